@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.20)
+project(tenon VERSION 0.1.0 LANGUAGES C)
+
+option(TENON_WERROR "Treat warnings as errors" OFF)
+option(TENON_TESTS "Build the C tests (needs cmocka)" OFF)
+set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Contraction would make constant folding and the interpreter round differently from kernels.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
+                    -Werror=switch -ffp-contract=off -fno-semantic-interposition)
+add_compile_definitions(_GNU_SOURCE)
+if(TENON_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TENON_SANITIZE)
+  add_compile_options(-fsanitize=${TENON_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${TENON_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+add_library(tenon_objects OBJECT ${sources})
+target_include_directories(tenon_objects PUBLIC include PRIVATE src)
+target_link_libraries(tenon_objects PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(tenon_static STATIC)
+add_library(tenon_shared SHARED)
+foreach(library tenon_static tenon_shared)
+  target_link_libraries(${library} PUBLIC tenon_objects)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tenon)
+endforeach()
+
+add_subdirectory(cli)
+if(SKBUILD)
+  add_subdirectory(python)
+endif()
+if(TENON_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

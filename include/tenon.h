@@ -1,0 +1,300 @@
+/* Tenon: a fusing tensor compiler and runtime for PyTorch programs. This is the whole public API.
+ *
+ *     tenon_model_parse(text, length, "model.ir", NULL, &model);
+ *     tenon_instance_create(model, &instance);
+ *     tenon_value_set_tensor(tenon_instance_argument(instance, 0), TENON_FLOAT32, 2, sizes, NULL,
+ *                            data, NULL, NULL);
+ *     tenon_instance_run(instance);
+ *     float *out = tenon_value_data(tenon_instance_result(instance, 0));
+ *
+ * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
+ * Threads: a model may be shared; an instance and its values belong to one thread at a time.
+ * Growth: types are opaque and enumerations only gain members, so give switches a default. */
+#ifndef TENON_H
+#define TENON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define TENON_API __attribute__((visibility("default")))
+#define TENON_VERSION "0.1.0"
+
+/* ---- Errors ---- */
+
+typedef enum tenon_status {
+    TENON_OK = 0,
+    TENON_ERROR_SYNTAX = 1,        /* malformed Graph text or file */
+    TENON_ERROR_TYPE = 2,          /* wrong number or kind of arguments; Python's TypeError */
+    TENON_ERROR_INVALID = 3,       /* an operator refuses its operands; RuntimeError */
+    TENON_ERROR_INDEX = 4,         /* an index or dimension is out of range; IndexError */
+    TENON_ERROR_ZERO_DIVISION = 5, /* a number (not a tensor) is divided by zero */
+    TENON_ERROR_UNSUPPORTED = 6,   /* valid, but neither Tenon nor a permitted fallback runs it */
+    TENON_ERROR_HOST = 7,          /* one of the caller's callbacks failed */
+    TENON_ERROR_IO = 8,
+    TENON_ERROR_MEMORY = 9
+} tenon_status;
+
+/* The message of this thread's latest failure. Valid until the thread's next call into Tenon. */
+TENON_API const char *tenon_last_error(void);
+
+/* Frees text that Tenon returned through a `char **`. NULL is allowed. */
+TENON_API void tenon_text_free(char *text);
+
+/* ---- Values: arguments, results and the operands of host operators ---- */
+
+/* Numbered as PyTorch's ScalarType. */
+typedef enum tenon_dtype {
+    TENON_UINT8 = 0,
+    TENON_INT8 = 1,
+    TENON_INT16 = 2,
+    TENON_INT32 = 3,
+    TENON_INT64 = 4,
+    TENON_FLOAT16 = 5,
+    TENON_FLOAT32 = 6,
+    TENON_FLOAT64 = 7,
+    TENON_BOOL = 11,
+    TENON_BFLOAT16 = 15
+} tenon_dtype;
+
+/* "float32" and so on, and the bytes of one element. NULL and 0 for a dtype that Tenon lacks. */
+TENON_API const char *tenon_dtype_name(tenon_dtype dtype);
+TENON_API size_t tenon_dtype_size(tenon_dtype dtype);
+
+typedef enum tenon_kind {
+    TENON_KIND_NONE = 0,
+    TENON_KIND_BOOL = 1,
+    TENON_KIND_INT = 2,
+    TENON_KIND_FLOAT = 3,
+    TENON_KIND_STRING = 4,
+    TENON_KIND_TENSOR = 5,
+    TENON_KIND_LIST = 6,
+    TENON_KIND_TUPLE = 7,
+    TENON_KIND_OPAQUE = 8 /* an object of the caller's, which only host operators can use */
+} tenon_kind;
+
+/* A place that holds one value. It belongs to the instance, host call or list that gave it out.
+ * Setting it drops what it held; a setter that fails leaves it, and any handle, as they were. */
+typedef struct tenon_value tenon_value;
+
+/* Called once when Tenon no longer needs a handle. */
+typedef void (*tenon_release_fn)(void *handle);
+
+/* A place of the caller's own, holding None. Destroying NULL is allowed. */
+TENON_API tenon_status tenon_value_create(tenon_value **value);
+TENON_API void tenon_value_destroy(tenon_value *value);
+
+TENON_API void tenon_value_set_none(tenon_value *value);
+TENON_API void tenon_value_set_bool(tenon_value *value, bool truth);
+TENON_API void tenon_value_set_int(tenon_value *value, int64_t number);
+TENON_API void tenon_value_set_float(tenon_value *value, double number);
+/* Copies the text. */
+TENON_API tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length);
+/* Describes the caller's CPU memory, which is not copied and must outlive every value that views
+ * it. `data` is the first element. Strides count elements and are not negative; NULL means
+ * row-major. `handle` and `release` may be NULL. A dtype, rank or stride that Tenon lacks gives
+ * TENON_ERROR_UNSUPPORTED: pass such a tensor as opaque. */
+TENON_API tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int rank,
+                                              const int64_t *sizes, const int64_t *strides,
+                                              void *data, void *handle, tenon_release_fn release);
+/* A new, uninitialised tensor in Tenon's memory. Strides are as above. */
+TENON_API tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int rank,
+                                             const int64_t *sizes, const int64_t *strides);
+/* A list or tuple of `count` Nones, to be filled through tenon_value_item. */
+TENON_API tenon_status tenon_value_set_list(tenon_value *value, size_t count);
+TENON_API tenon_status tenon_value_set_tuple(tenon_value *value, size_t count);
+TENON_API tenon_status tenon_value_set_opaque(tenon_value *value, void *handle,
+                                              tenon_release_fn release);
+/* Makes `value` hold the same object as `other`. This keeps a result past the next run. */
+TENON_API void tenon_value_assign(tenon_value *value, const tenon_value *other);
+/* For a host operator that resized a tensor in place: everything that holds it sees the change. */
+TENON_API tenon_status tenon_value_update_tensor(tenon_value *value, int rank, const int64_t *sizes,
+                                                 const int64_t *strides, void *data);
+
+/* A getter applied to another kind of value returns zero or NULL. Pointers live as long as the
+ * value holds the object. */
+TENON_API tenon_kind tenon_value_kind(const tenon_value *value);
+TENON_API bool tenon_value_bool(const tenon_value *value);
+TENON_API int64_t tenon_value_int(const tenon_value *value);
+TENON_API double tenon_value_float(const tenon_value *value);
+TENON_API const char *tenon_value_string(const tenon_value *value);
+/* The items of a list or tuple, the bytes of a string or the elements of a tensor. */
+TENON_API size_t tenon_value_count(const tenon_value *value);
+TENON_API tenon_value *tenon_value_item(const tenon_value *value, size_t index);
+TENON_API tenon_dtype tenon_value_dtype(const tenon_value *value);
+TENON_API int tenon_value_rank(const tenon_value *value);
+TENON_API const int64_t *tenon_value_sizes(const tenon_value *value);
+TENON_API const int64_t *tenon_value_strides(const tenon_value *value);
+TENON_API void *tenon_value_data(const tenon_value *value);
+/* The handle of an opaque value, or of the tensor whose memory this one uses. NULL for Tenon's own
+ * memory, such as a constant of the model, which must not be written. */
+TENON_API void *tenon_value_handle(const tenon_value *value);
+/* Whether Tenon made this tensor as a view of the handle's tensor. If so, `offset` (may be NULL)
+ * receives the distance between their first elements, in elements. */
+TENON_API bool tenon_value_is_view(const tenon_value *value, int64_t *offset);
+/* Whether Tenon has written to the tensor's memory since the tensor was set. */
+TENON_API bool tenon_value_was_written(const tenon_value *value);
+
+/* NumPy's .npy files. NumPy has no bfloat16, so it is saved as float32. */
+TENON_API tenon_status tenon_value_load_npy(tenon_value *value, const char *path);
+TENON_API tenon_status tenon_value_save_npy(const tenon_value *value, const char *path);
+
+/* ---- Options ---- */
+
+typedef struct tenon_options tenon_options;
+
+typedef enum tenon_option {
+    TENON_OPTION_STRICT = 0,       /* 1: fail rather than use the host or an unasked interpreter */
+    TENON_OPTION_FUSE = 1,         /* 0: one kernel for each operator. Default 1 */
+    TENON_OPTION_INTERPRET = 2,    /* 1: use the interpreter, as TENON_TARGET=interpreter does */
+    TENON_OPTION_DEFAULT_DTYPE = 3 /* the dtype of an int divided by an int. Default float32 */
+} tenon_option;
+
+TENON_API tenon_status tenon_options_create(tenon_options **options);
+TENON_API void tenon_options_destroy(tenon_options *options);
+TENON_API tenon_status tenon_options_set(tenon_options *options, tenon_option option,
+                                         int64_t value);
+
+/* ---- Models ---- */
+
+typedef struct tenon_model tenon_model;
+
+/* Reads Graph text. `name` starts error messages; it and `options` may be NULL. Nothing is compiled
+ * until a run shows the shapes. The model keeps none of the arguments. */
+TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
+                                         const tenon_options *options, tenon_model **model);
+TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
+                                        tenon_model **model);
+/* Destroy the model's instances, and values that hold its constants, first. NULL is allowed. */
+TENON_API void tenon_model_destroy(tenon_model *model);
+
+/* Strings live as long as the model. An index out of range gives NULL or -1. */
+TENON_API size_t tenon_model_input_count(const tenon_model *model);
+TENON_API const char *tenon_model_input_name(const tenon_model *model, size_t input);
+/* The type as Graph text spells it: "Tensor", "Float(4, 8)", "int", "Tensor[]". */
+TENON_API const char *tenon_model_input_type(const tenon_model *model, size_t input);
+/* The rank of an input whose type gives a dtype and every size, or else -1. These are examples
+ * that the text recorded: a run accepts any tensor. */
+TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
+                                        const int64_t **sizes);
+TENON_API size_t tenon_model_output_count(const tenon_model *model);
+/* The distinct operators of the model, in order of first use, and whether Tenon has each. */
+TENON_API size_t tenon_model_operator_count(const tenon_model *model);
+TENON_API const char *tenon_model_operator_name(const tenon_model *model, size_t index);
+TENON_API bool tenon_has_operator(const char *name);
+/* The model as Graph text. Free it with tenon_text_free. */
+TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
+
+/* ---- Instances ---- */
+
+typedef struct tenon_instance tenon_instance;
+
+TENON_API tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance);
+TENON_API void tenon_instance_destroy(tenon_instance *instance);
+
+/* Where to set an input, or NULL if there is no such input. It stays set between runs. */
+TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);
+/* Runs the model, compiling first if the arguments' types, sizes or strides are new. */
+TENON_API tenon_status tenon_instance_run(tenon_instance *instance);
+/* An output of the latest run, or NULL. It is dropped by the next run, or by setting it to None. */
+TENON_API tenon_value *tenon_instance_result(tenon_instance *instance, size_t output);
+
+typedef enum tenon_detail {
+    TENON_DETAIL_GROUPS = 0, /* groups, bytes saved, why fusion stopped, host operators */
+    TENON_DETAIL_KERNELS = 1 /* and each group's Kernel IR */
+} tenon_detail;
+
+/* Runs the model as tenon_instance_run does, and says how. Free the text with tenon_text_free. */
+TENON_API tenon_status tenon_instance_explain(tenon_instance *instance, tenon_detail detail,
+                                              char **text);
+
+/* Supplies the memory of results and of host operators' arguments: it must call
+ * tenon_value_set_tensor on `tensor` with exactly this layout. */
+typedef tenon_status (*tenon_allocate_fn)(void *context, tenon_value *tensor, tenon_dtype dtype,
+                                          int rank, const int64_t *sizes, const int64_t *strides);
+TENON_API void tenon_instance_set_allocator(tenon_instance *instance, tenon_allocate_fn allocate,
+                                            void *context);
+
+/* One node that Tenon cannot run. It and its values are valid only during the callback. */
+typedef struct tenon_host_call tenon_host_call;
+
+/* Runs the node and sets each of its results. Return TENON_ERROR_UNSUPPORTED to decline; any other
+ * failure ends the run with TENON_ERROR_HOST. */
+typedef tenon_status (*tenon_host_fn)(void *context, tenon_host_call *call);
+TENON_API void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context);
+
+/* "aten::matmul" */
+TENON_API const char *tenon_host_call_operator(const tenon_host_call *call);
+/* A number that names the node within its model, for the host's own caches. */
+TENON_API size_t tenon_host_call_node(const tenon_host_call *call);
+/* The node's `[name=value]`, or NULL. Front ends give the "overload" this way. */
+TENON_API const tenon_value *tenon_host_call_attribute(const tenon_host_call *call,
+                                                       const char *name);
+TENON_API size_t tenon_host_call_argument_count(const tenon_host_call *call);
+TENON_API tenon_value *tenon_host_call_argument(tenon_host_call *call, size_t index);
+TENON_API size_t tenon_host_call_result_count(const tenon_host_call *call);
+TENON_API tenon_value *tenon_host_call_result(tenon_host_call *call, size_t index);
+
+/* ---- Rewriting ---- */
+
+/* One match of a pattern, valid only during the filter. */
+typedef struct tenon_match tenon_match;
+typedef bool (*tenon_filter_fn)(void *context, const tenon_match *match);
+
+/* The pattern's values: each one's name (without the %), the name and type of what it matched, and
+ * the constant that it matched, or NULL where that is known only at run time. */
+TENON_API size_t tenon_match_count(const tenon_match *match);
+TENON_API const char *tenon_match_name(const tenon_match *match, size_t index);
+TENON_API const char *tenon_match_target(const tenon_match *match, size_t index);
+TENON_API const char *tenon_match_type(const tenon_match *match, size_t index);
+TENON_API const tenon_value *tenon_match_constant(const tenon_match *match, size_t index);
+
+/* Replaces each match of `pattern` in `graph` that `filter` (may be NULL) accepts. All are Graph
+ * text, and the replacement has the pattern's inputs and outputs. Free the result with
+ * tenon_text_free. */
+TENON_API tenon_status tenon_rewrite(const char *graph, const char *pattern,
+                                     const char *replacement, tenon_filter_fn filter, void *context,
+                                     char **text);
+
+/* ---- The process ---- */
+
+/* The version of the library that is loaded. */
+TENON_API const char *tenon_version(void);
+/* Lines of "name: value" about the CPU, threads and code generator. Loads LLVM to find out. Free
+ * the text with tenon_text_free. */
+TENON_API tenon_status tenon_describe_system(char **text);
+
+/* Counts since the process started. Names run from index 0 to the first NULL: traces,
+ * kernels_compiled, kernels_loaded (found already compiled), kernel_launches (all of them),
+ * interpreted_launches, host_ops. An unknown name counts -1. */
+TENON_API const char *tenon_stat_name(size_t index);
+TENON_API int64_t tenon_stat(const char *name);
+
+/* The setters below affect every model. Call them while none is running. */
+
+typedef enum tenon_log_level { TENON_LOG_WARNING = 0, TENON_LOG_DUMP = 1 } tenon_log_level;
+typedef void (*tenon_log_fn)(void *context, tenon_log_level level, const char *message);
+/* Receives warnings and what TENON_DUMP asks for. NULL restores the default, standard error. */
+TENON_API void tenon_set_log(tenon_log_fn log, void *context);
+
+/* The size of Tenon's own pool, the caller included. 0 restores the default. */
+TENON_API void tenon_set_thread_count(int count);
+
+typedef void (*tenon_tasks_fn)(int64_t first, int64_t last, void *work);
+/* Must cover [0, count) with calls to `tasks`, on any threads, and return when all are done. */
+typedef void (*tenon_parallel_fn)(void *context, int64_t count, tenon_tasks_fn tasks, void *work);
+/* Runs kernels on the caller's threads in place of Tenon's pool. NULL restores the pool. */
+TENON_API void tenon_set_parallel_for(tenon_parallel_fn parallel_for, void *context);
+
+/* A directory in which to look for libLLVM, beside the system's. Call it before the first run. */
+TENON_API tenon_status tenon_set_library_directory(const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,71 @@
+#include "base/arena.h"
+
+#include "base/status.h"
+
+#include <limits.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+// Chunks double between these sizes: a small plan stays small, and a large graph mallocs rarely.
+enum { SMALLEST_CHUNK = 2048, LARGEST_CHUNK = 1 << 20 };
+
+typedef struct Chunk {
+    struct Chunk *previous;
+    max_align_t data[];
+} Chunk;
+
+static void add_chunk(Arena *arena, size_t needed) {
+    size_t bytes = arena->total < SMALLEST_CHUNK ? SMALLEST_CHUNK : arena->total;
+    if (bytes > LARGEST_CHUNK)
+        bytes = LARGEST_CHUNK;
+    if (bytes < needed)
+        bytes = needed;
+    Chunk *chunk = malloc(sizeof(Chunk) + bytes);
+    if (!chunk)
+        fail(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+    chunk->previous = arena->chunks;
+    *arena = (Arena){chunk, (char *)chunk->data, bytes, arena->total + bytes};
+}
+
+void *arena_alloc(Arena *arena, size_t bytes) {
+    if (bytes > PTRDIFF_MAX / 2)
+        must(report_out_of_memory(bytes));
+    size_t padded = (bytes + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
+    if (padded > arena->left || !arena->next)
+        add_chunk(arena, padded);
+    void *memory = arena->next;
+    arena->next += padded;
+    arena->left -= padded;
+    return memset(memory, 0, bytes);
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t bytes) {
+    void *copy = arena_alloc(arena, bytes);
+    return bytes ? memcpy(copy, data, bytes) : copy;
+}
+
+char *arena_string(Arena *arena, const char *text, size_t length) {
+    char *copy = arena_alloc(arena, length + 1);
+    return length ? memcpy(copy, text, length) : copy;
+}
+
+void arena_free(Arena *arena) {
+    for (Chunk *chunk = arena->chunks; chunk;) {
+        Chunk *previous = chunk->previous;
+        free(chunk);
+        chunk = previous;
+    }
+    *arena = (Arena){0};
+}
+
+void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_bytes) {
+    if (count < *capacity)
+        return items;
+    if (count > INT_MAX / 2)
+        fail(TENON_ERROR_MEMORY, "out of memory: an array has more than %d items", count);
+    int larger = count < 2 ? 4 : 2 * count;
+    void *grown = arena_alloc(arena, (size_t)larger * item_bytes);
+    *capacity = larger;
+    return count ? memcpy(grown, items, (size_t)count * item_bytes) : grown;
+}

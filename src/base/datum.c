@@ -1,0 +1,254 @@
+// The lifetime of run-time values, and the setters of tenon.h. The getters are in datum_get.c.
+#include "base/datum.h"
+
+#include "base/pages.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_counted(const Datum *datum) {
+    return datum->kind >= TENON_KIND_STRING && datum->object->references != IMMORTAL;
+}
+
+static void drop(Datum datum) {
+    if (!is_counted(&datum) || --datum.object->references > 0)
+        return;
+    if (datum.object->release)
+        datum.object->release(datum.object->handle);
+    if (kind_is_sequence(datum.kind)) {
+        for (int i = 0; i < datum.list->count; i++)
+            drop(datum.list->items[i]);
+        free(datum.list->items);
+    } else if (datum.kind == TENON_KIND_TENSOR) {
+        if (datum.tensor->base)
+            drop((Datum){TENON_KIND_TENSOR, .tensor = datum.tensor->base});
+        free(datum.tensor->owned);
+    }
+    free(datum.object);
+}
+
+// The old value goes last, because a release callback may look at the place.
+static void replace(Datum *place, Datum datum) {
+    Datum old = *place;
+    *place = datum;
+    drop(old);
+}
+
+static Status replace_with_object(Datum *place, Kind kind, size_t bytes) {
+    Object *object = malloc(bytes);
+    if (!object)
+        return report_out_of_memory(bytes);
+    *object = (Object){.references = 1};
+    replace(place, (Datum){kind, .object = object});
+    return TENON_OK;
+}
+
+tenon_status tenon_value_create(tenon_value **value) {
+    *value = calloc(1, sizeof **value);
+    return *value ? TENON_OK : report_out_of_memory(sizeof **value);
+}
+
+void tenon_value_destroy(tenon_value *value) {
+    if (value)
+        drop(*value);
+    free(value);
+}
+
+void tenon_value_assign(tenon_value *value, const tenon_value *other) {
+    if (is_counted(other))
+        other->object->references++;
+    replace(value, *other);
+}
+
+void tenon_value_set_none(tenon_value *value) {
+    replace(value, (Datum){0});
+}
+
+void tenon_value_set_bool(tenon_value *value, bool truth) {
+    replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
+}
+
+void tenon_value_set_int(tenon_value *value, int64_t number) {
+    replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+}
+
+void tenon_value_set_float(tenon_value *value, double number) {
+    replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
+}
+
+tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {
+    StringObject *string = calloc(1, sizeof *string + length + 1);
+    if (!string)
+        return report_out_of_memory(length);
+    string->object.references = 1;
+    string->length = length;
+    if (length)
+        memcpy(string->text, text, length);
+    replace(value, (Datum){TENON_KIND_STRING, .string = string});
+    return TENON_OK;
+}
+
+tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_release_fn release) {
+    Status status = replace_with_object(value, TENON_KIND_OPAQUE, sizeof(Object));
+    if (status == TENON_OK)
+        *value->object = (Object){1, handle, release};
+    return status;
+}
+
+static Status set_sequence(Datum *value, Kind kind, size_t count) {
+    Datum *items = count < INT_MAX ? calloc(count + 1, sizeof *items) : NULL;
+    Status status = items ? replace_with_object(value, kind, sizeof(ListObject))
+                          : report_out_of_memory(count * sizeof *items);
+    if (status == TENON_OK)
+        *value->list = (ListObject){{.references = 1}, items, (int)count, (int)count + 1};
+    else
+        free(items);
+    return status;
+}
+
+tenon_status tenon_value_set_list(tenon_value *value, size_t count) {
+    return set_sequence(value, TENON_KIND_LIST, count);
+}
+
+tenon_status tenon_value_set_tuple(tenon_value *value, size_t count) {
+    return set_sequence(value, TENON_KIND_TUPLE, count);
+}
+
+Status datum_append(ListObject *list, const Datum *item) {
+    if (list->count == list->capacity) {
+        size_t bytes = 2 * (size_t)list->capacity * sizeof *item;
+        Datum *items = list->capacity < INT_MAX / 2 ? realloc(list->items, bytes) : NULL;
+        if (!items)
+            return report_out_of_memory(bytes);
+        list->items = items;
+        list->capacity *= 2;
+    }
+    list->items[list->count] = (Datum){0};
+    tenon_value_assign(&list->items[list->count++], item);
+    return TENON_OK;
+}
+
+static Status check_tensor(DType dtype, int rank, const int64_t *sizes, const int64_t *strides) {
+    if (!dtype_exists(dtype))
+        return report(TENON_ERROR_UNSUPPORTED, "Tenon has no dtype number %d", (int)dtype);
+    if (rank < 0 || rank > MAX_RANK)
+        return report(TENON_ERROR_UNSUPPORTED, "a tensor has %d dimensions; the limit is %d", rank,
+                      MAX_RANK);
+    if (!layout_is_possible(rank, sizes, strides))
+        return report(TENON_ERROR_UNSUPPORTED,
+                      "a tensor has a negative size or stride, or more than 2^48 elements");
+    return TENON_OK;
+}
+
+static void describe(Layout *layout, int rank, const int64_t *sizes, const int64_t *strides) {
+    if (!strides) {
+        *layout = layout_row_major(rank, sizes);
+        return;
+    }
+    layout->rank = rank;
+    for (int d = 0; d < rank; d++) {
+        layout->sizes[d] = sizes[d];
+        layout->strides[d] = strides[d];
+    }
+}
+
+// Rebinding an argument reuses its object, so that a warm call allocates nothing for its inputs.
+static bool is_reusable(const Datum *value) {
+    return value->kind == TENON_KIND_TENSOR && value->object->references == 1 &&
+           !value->object->release && !value->tensor->base && !value->tensor->owned;
+}
+
+tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int rank,
+                                    const int64_t *sizes, const int64_t *strides, void *data,
+                                    void *handle, tenon_release_fn release) {
+    Status status = check_tensor(dtype, rank, sizes, strides);
+    if (status != TENON_OK)
+        return status;
+    TensorObject *tensor = is_reusable(value) ? value->tensor : malloc(sizeof *tensor);
+    if (!tensor)
+        return report_out_of_memory(sizeof *tensor);
+    bool reused = is_reusable(value);
+    tensor->object = (Object){1, handle, release};
+    tensor->base = NULL;
+    tensor->owned = NULL;
+    tensor->data = data;
+    tensor->dtype = dtype;
+    tensor->written = false;
+    describe(&tensor->layout, rank, sizes, strides);
+    if (!reused)
+        replace(value, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
+    return TENON_OK;
+}
+
+tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int rank,
+                                   const int64_t *sizes, const int64_t *strides) {
+    Status status = check_tensor(dtype, rank, sizes, strides);
+    if (status != TENON_OK)
+        return status;
+    Layout layout;
+    describe(&layout, rank, sizes, strides);
+    size_t bytes = (size_t)(layout_span(&layout) * dtype_size(dtype));
+    void *data = pages_allocate(bytes);
+    if (!data)
+        return report_out_of_memory(bytes);
+    status = tenon_value_set_tensor(value, dtype, rank, sizes, strides, data, NULL, NULL);
+    if (status == TENON_OK)
+        value->tensor->owned = data;
+    else
+        free(data);
+    return status;
+}
+
+tenon_status tenon_value_update_tensor(tenon_value *value, int rank, const int64_t *sizes,
+                                       const int64_t *strides, void *data) {
+    if (value->kind != TENON_KIND_TENSOR || !is_counted(value))
+        return report(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
+    Status status = check_tensor(value->tensor->dtype, rank, sizes, strides);
+    if (status == TENON_OK) {
+        describe(&value->tensor->layout, rank, sizes, strides);
+        value->tensor->data = data;
+    }
+    return status;
+}
+
+Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset) {
+    TensorObject *base = of->base ? of->base : of;
+    TensorObject *tensor = malloc(sizeof *tensor);
+    if (!tensor)
+        return report_out_of_memory(sizeof *tensor);
+    // An empty tensor's data may be NULL, to which C forbids adding.
+    uintptr_t address = (uintptr_t)of->data + (uintptr_t)(offset * dtype_size(of->dtype));
+    *tensor = (TensorObject){{.references = 1},
+                             .base = base,
+                             .data = (char *)address,
+                             .dtype = of->dtype,
+                             .layout = *layout};
+    if (base->object.references != IMMORTAL)
+        base->object.references++;
+    replace(view, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
+    return TENON_OK;
+}
+
+Datum datum_constant_string(Arena *arena, const char *text, size_t length) {
+    StringObject *string = arena_alloc(arena, sizeof *string + length + 1);
+    string->object.references = IMMORTAL;
+    string->length = length;
+    if (length)
+        memcpy(string->text, text, length);
+    return (Datum){TENON_KIND_STRING, .string = string};
+}
+
+Datum datum_constant_sequence(Arena *arena, Kind kind, int count) {
+    ListObject *list = NEW(arena, ListObject, 1);
+    *list = (ListObject){{.references = IMMORTAL}, NEW(arena, Datum, count), count, count};
+    return (Datum){kind, .list = list};
+}
+
+Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout) {
+    TensorObject *tensor = NEW(arena, TensorObject, 1);
+    char *data = arena_alloc(arena, (size_t)(layout_span(layout) * dtype_size(dtype)));
+    *tensor =
+        (TensorObject){{.references = IMMORTAL}, .data = data, .dtype = dtype, .layout = *layout};
+    return (Datum){TENON_KIND_TENSOR, .tensor = tensor};
+}

@@ -1,0 +1,81 @@
+// Values at run time, which tenon.h calls tenon_value. A Datum is a number or a reference to a
+// counted object. Counts are not atomic, so only immortal objects, the constants in a Graph's
+// arena, are shared between threads. A zeroed Datum is None.
+#ifndef TENON_BASE_DATUM_H
+#define TENON_BASE_DATUM_H
+
+#include "base/arena.h"
+#include "base/dtype.h"
+#include "base/layout.h"
+#include "base/status.h"
+
+typedef tenon_kind Kind;
+typedef struct tenon_value Datum;
+
+enum { IMMORTAL = -1 };
+
+// The start of every object. An opaque value is nothing more.
+typedef struct Object {
+    int references;
+    void *handle;
+    tenon_release_fn release;
+} Object;
+
+typedef struct StringObject {
+    Object object;
+    size_t length;
+    char text[]; // ends in a NUL
+} StringObject;
+
+typedef struct ListObject {
+    Object object;
+    Datum *items;
+    int count;
+    int capacity;
+} ListObject;
+
+typedef struct TensorObject {
+    Object object;
+    struct TensorObject *base; // for a view: the tensor that keeps the memory alive
+    void *owned;               // memory to free with this object
+    char *data;
+    DType dtype;
+    bool written;
+    Layout layout;
+} TensorObject;
+
+struct tenon_value {
+    Kind kind;
+    union {
+        Scalar scalar; // .truth, .i64 or .f64
+        Object *object;
+        StringObject *string;
+        ListObject *list; // tuples too
+        TensorObject *tensor;
+    };
+};
+
+static inline bool kind_is_number(Kind kind) {
+    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT;
+}
+
+static inline bool kind_is_sequence(Kind kind) {
+    return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
+}
+
+// "int", "Tensor"
+const char *kind_name(Kind kind);
+// bool, int64 or float64.
+DType kind_dtype(Kind number);
+Kind dtype_kind(DType dtype);
+
+// Constants, which live as long as the arena. Items start as None; elements start as zero.
+Datum datum_constant_string(Arena *arena, const char *text, size_t length);
+Datum datum_constant_sequence(Arena *arena, Kind kind, int count);
+Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout);
+
+// Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
+Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
+Status datum_append(ListObject *list, const Datum *item);
+
+#endif

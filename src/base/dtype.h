@@ -1,0 +1,47 @@
+// Element types, and one element of any of them.
+#ifndef TENON_BASE_DTYPE_H
+#define TENON_BASE_DTYPE_H
+
+#include "tenon.h"
+
+typedef tenon_dtype DType;
+
+enum { DTYPE_LIMIT = TENON_BFLOAT16 + 1 };
+
+// An element as it lies in memory, in the low bytes. The other bytes are zero.
+typedef union Scalar {
+    uint64_t bits;
+    int64_t i64;
+    double f64;
+    float f32;
+    bool truth;
+} Scalar;
+
+bool dtype_exists(int64_t number);
+int dtype_size(DType dtype);
+// "float32"
+const char *dtype_name(DType dtype);
+// "Float", as Graph text and PyTorch's messages spell it.
+const char *dtype_torch_name(DType dtype);
+bool dtype_is_float(DType dtype);
+// float16 or bfloat16: these are stored and converted, but never computed on.
+bool dtype_is_narrow_float(DType dtype);
+// Not bool.
+bool dtype_is_integer(DType dtype);
+// The finite extremes.
+double dtype_lowest(DType dtype);
+double dtype_highest(DType dtype);
+
+// Converts as PyTorch does on x86-64. Integers wrap. A float that does not fit in int64 (for int64
+// and uint8) or in int32 (for the other integers) becomes that type's lowest value, then wraps.
+// 16-bit floats are reached through float32.
+Scalar scalar_from_double(DType dtype, double number);
+Scalar scalar_from_int(DType dtype, int64_t number);
+Scalar scalar_cast(DType to, DType from, Scalar scalar);
+double scalar_to_double(DType dtype, Scalar scalar);
+int64_t scalar_to_int(DType dtype, Scalar scalar);
+
+Scalar scalar_load(DType dtype, const void *array, int64_t index);
+void scalar_store(DType dtype, void *array, int64_t index, Scalar scalar);
+
+#endif

@@ -1,0 +1,57 @@
+// Sizes and strides: where each element of a tensor lies, relative to its first.
+#ifndef TENON_BASE_LAYOUT_H
+#define TENON_BASE_LAYOUT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { MAX_RANK = 12 };
+
+// No tensor has or spans more elements, so index arithmetic cannot overflow.
+#define MAX_ELEMENTS ((int64_t)1 << 48)
+
+typedef struct Layout {
+    int rank;
+    int64_t sizes[MAX_RANK];
+    int64_t strides[MAX_RANK];
+} Layout;
+
+static inline int64_t min_int(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t max_int(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+// Whether sizes and strides (which may be NULL) are not negative, and within MAX_ELEMENTS.
+bool layout_is_possible(int rank, const int64_t *sizes, const int64_t *strides);
+
+Layout layout_row_major(int rank, const int64_t *sizes);
+// Without gaps, with dimension order[0] outermost.
+Layout layout_in_order(int rank, const int64_t *sizes, const int *order);
+// Dimension d of the result is dimension order[d] of `layout`.
+Layout layout_permute(const Layout *layout, const int *order);
+// The dimensions by falling stride. Ties keep their order.
+void layout_memory_order(const Layout *layout, int *order);
+// The same elements in the same order, with the fewest dimensions.
+Layout layout_coalesce(const Layout *layout);
+
+int64_t layout_count(const Layout *layout);
+// From the first element to just past the last.
+int64_t layout_span(const Layout *layout);
+// The offset of the element that is `position`th in row-major order.
+int64_t layout_offset(const Layout *layout, int64_t position);
+
+bool layout_same_sizes(const Layout *a, const Layout *b);
+bool layout_equal(const Layout *a, const Layout *b);
+// Row-major, as PyTorch judges it: dimensions of size 1 may have any stride.
+bool layout_is_contiguous(const Layout *layout);
+// Some permutation of it is contiguous.
+bool layout_is_dense(const Layout *layout);
+
+#endif

@@ -1,0 +1,67 @@
+#include "base/status.h"
+
+#include <assert.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 2048 };
+
+static _Thread_local jmp_buf *landing;
+static _Thread_local Status thrown;
+static _Thread_local char message[MESSAGE_BYTES];
+
+static void record(const char *format, va_list arguments) {
+    char draft[MESSAGE_BYTES];
+    vsnprintf(draft, sizeof draft, format, arguments);
+    memcpy(message, draft, strlen(draft) + 1);
+}
+
+static _Noreturn void unwind(Status status) {
+    assert(landing && "a failure outside any attempt");
+    thrown = status;
+    longjmp(*landing, 1);
+}
+
+Status attempt(void (*body)(void *context), void *context) {
+    jmp_buf here;
+    jmp_buf *outer = landing;
+    if (setjmp(here)) {
+        landing = outer;
+        return thrown;
+    }
+    landing = &here;
+    body(context);
+    landing = outer;
+    return TENON_OK;
+}
+
+void fail(Status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    record(format, arguments);
+    va_end(arguments);
+    unwind(status);
+}
+
+void must(Status status) {
+    if (status != TENON_OK)
+        unwind(status);
+}
+
+Status report(Status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    record(format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+Status report_out_of_memory(size_t bytes) {
+    return report(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+}
+
+const char *tenon_last_error(void) {
+    return message;
+}

@@ -1,0 +1,27 @@
+// How failure travels. Compilation allocates only from arenas, so any pass can give up by calling
+// `fail`, which jumps back to the nearest `attempt`; the owner of the arena then frees it. Code
+// that holds other resources, and the warm call path, return the status that `report` gives
+// instead. A broken invariant is neither: it asserts.
+#ifndef TENON_BASE_STATUS_H
+#define TENON_BASE_STATUS_H
+
+#include "tenon.h"
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+typedef tenon_status Status;
+
+// Runs `body`, and returns TENON_OK or the status with which it failed.
+Status attempt(void (*body)(void *context), void *context);
+
+_Noreturn void fail(Status status, const char *format, ...) PRINTF_LIKE(2);
+
+// Passes on a status whose message has been recorded. Does nothing for TENON_OK.
+void must(Status status);
+
+// Records the message and returns the status. An argument may be tenon_last_error().
+Status report(Status status, const char *format, ...) PRINTF_LIKE(2);
+
+Status report_out_of_memory(size_t bytes);
+
+#endif

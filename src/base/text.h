@@ -1,0 +1,29 @@
+// Text that grows in an arena. Start one as `Text text = {.arena = arena}`.
+#ifndef TENON_BASE_TEXT_H
+#define TENON_BASE_TEXT_H
+
+#include "base/arena.h"
+#include "base/status.h"
+
+#include <stdarg.h>
+
+typedef struct Text {
+    Arena *arena;
+    char *bytes;
+    size_t length;
+    size_t capacity;
+} Text;
+
+void text_append(Text *text, const void *bytes, size_t length);
+void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
+void text_vprint(Text *text, const char *format, va_list arguments);
+// "[4, 3]"
+void text_print_ints(Text *text, const int64_t *numbers, int count);
+// Ends in a NUL, and is never NULL.
+const char *text_string(const Text *text);
+// A copy that outlives the arena, for tenon_text_free.
+char *text_export(const Text *text);
+
+const char *arena_print(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
+
+#endif

@@ -1,0 +1,154 @@
+// Kernel IR: one loop nest, as a dataflow graph of scalar instructions.
+//
+// A kernel has axes (loop variables) but no loop order: a target chooses that. Each instruction
+// knows which axes it varies with, and that is all a target needs to place it. Outer axes are
+// independent of each other. Inner axes are those that a REDUCE, or a STORE after one, runs over:
+//
+//     for each point of the outer axes:
+//         for each stage, in order:                 (stages.h)
+//             for each point of its inner axes:
+//                 accumulate its reductions, and do its stores
+//
+// Every extent, stride and offset is a slot. A pinned slot is compiled in; any other is passed when
+// the kernel is launched, so that one piece of machine code can serve many shapes.
+#ifndef TENON_KERNEL_KERNEL_H
+#define TENON_KERNEL_KERNEL_H
+
+#include "base/arena.h"
+#include "base/op.h"
+#include "base/table.h"
+#include "base/text.h"
+
+enum { MAX_AXES = 24, MAX_OPERANDS = 4 };
+
+// Bit i stands for axis i. Lower axes are further out in the order that the data suggests.
+typedef uint32_t AxisSet;
+
+#define AXIS_BIT(axis) ((AxisSet)1 << (axis))
+#define EACH_AXIS(axis, set)                                                                       \
+    for (int axis = 0; (set) >> axis; axis++)                                                      \
+        if ((set)&AXIS_BIT(axis))
+
+// These two are always pinned, so which accesses are contiguous is the same for every shape.
+enum { SLOT_ZERO, SLOT_ONE };
+
+typedef struct Slot {
+    int64_t value;
+    bool pinned;
+} Slot;
+
+// The element at buffer[offset + sum of axis * strides[axis]]. The numbers are slots.
+typedef struct Access {
+    int buffer;
+    int offset;
+    int strides[MAX_AXES];
+} Access;
+
+// An instruction, by its index. Operands come before their users.
+typedef int Ref;
+
+typedef enum InstrKind {
+    INSTR_CONSTANT,
+    INSTR_SCALAR, // the scalar argument `index`
+    INSTR_SLOT,   // the slot `index`, as an int64
+    INSTR_AXIS,   // the axis `index`, as an int64
+    INSTR_LOAD,   // access `index`, moved by operand SHIFT; reads nothing where GUARD is false
+    INSTR_APPLY,  // `op` of the operands
+    INSTR_CALL,   // the library's `op` of operands 0 and 1 where WHEN holds; elsewhere OTHERWISE
+    INSTR_REDUCE, // operand 0, combined by `op` over the axes `over`
+    INSTR_STORE   // operand VALUE to access `index`, moved by operand SHIFT
+} InstrKind;
+
+// Positions among the operands. SHIFT, GUARD, WHEN and OTHERWISE may be NONE.
+enum { VALUE = 0, SHIFT = 1, GUARD = 2, WHEN = 2, OTHERWISE = 3 };
+
+typedef struct Instr {
+    InstrKind kind;
+    Op op;
+    DType dtype;
+    int index;
+    Ref operands[MAX_OPERANDS]; // NONE where unused
+    Scalar constant;
+    AxisSet over; // the inner axes that a REDUCE or STORE runs over
+    AxisSet axes; // those that it varies with
+} Instr;
+
+typedef struct Kernel {
+    Arena *arena;
+    int axis_count;
+    int extents[MAX_AXES]; // slots
+    AxisSet outer;
+    ARRAY(Slot) slots;
+    ARRAY(DType) buffers;
+    ARRAY(DType) scalars;
+    ARRAY(Access) accesses;
+    ARRAY(Instr) instrs;
+    Table known; // finds an instruction that exists already
+} Kernel;
+
+// A launch passes an array of these: each buffer, each scalar, then each slot that is not pinned.
+typedef union Argument {
+    void *pointer;
+    Scalar scalar;
+} Argument;
+
+Kernel *kernel_create(Arena *arena);
+// A kernel with the same axes, slots, arguments and accesses, and no instructions.
+Kernel *kernel_create_like(Arena *arena, const Kernel *kernel);
+
+int kernel_add_slot(Kernel *k, int64_t value);
+int kernel_add_axis(Kernel *k, int64_t extent, bool outer);
+
+// The one constructor. It works out `axes`, folds constants and reuses an equal instruction.
+Ref kernel_add(Kernel *k, Instr instr);
+
+// Shorthands for kernel_add.
+Ref kernel_leaf(Kernel *k, InstrKind kind, DType dtype, int index);
+Ref kernel_constant(Kernel *k, DType dtype, Scalar constant);
+Ref kernel_float(Kernel *k, DType dtype, double number);
+Ref kernel_int(Kernel *k, DType dtype, int64_t number);
+Ref kernel_unary(Kernel *k, Op op, Ref a);
+Ref kernel_binary(Kernel *k, Op op, Ref a, Ref b);
+Ref kernel_where(Kernel *k, Ref condition, Ref a, Ref b);
+Ref kernel_fma(Kernel *k, Ref a, Ref b, Ref c);
+Ref kernel_cast(Kernel *k, DType dtype, Ref a);
+Ref kernel_bitcast(Kernel *k, DType dtype, Ref a);
+// `when` and `otherwise` are both NONE for a plain call. Otherwise the call is a rare path: a
+// target skips it unless some lane needs it.
+Ref kernel_call(Kernel *k, Op op, Ref a, Ref b, Ref when, Ref otherwise);
+Ref kernel_load(Kernel *k, const Access *access, Ref shift, Ref guard);
+Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over);
+void kernel_store(Kernel *k, const Access *access, Ref shift, Ref value);
+
+static inline const Instr *kernel_instr(const Kernel *k, Ref ref) {
+    return &k->instrs.items[ref];
+}
+
+static inline DType kernel_dtype(const Kernel *k, Ref ref) {
+    return k->instrs.items[ref].dtype;
+}
+
+static inline int64_t kernel_extent(const Kernel *k, int axis) {
+    return k->slots.items[k->extents[axis]].value;
+}
+
+// The stride of a load or store along an axis.
+int64_t kernel_stride(const Kernel *k, Ref ref, int axis);
+// The number of points in a set of axes.
+int64_t kernel_points(const Kernel *k, AxisSet axes);
+int kernel_argument_count(const Kernel *k);
+// Where a slot that is not pinned stands among the arguments.
+int kernel_slot_argument(const Kernel *k, int slot);
+
+// Copies the instructions that some store needs, passing each through `rebuild`, which gets it with
+// its operands already in the new kernel. With no `rebuild`, this only removes dead code.
+typedef Ref (*Rebuild)(Kernel *k, Instr instr, const void *context);
+Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, const void *context);
+
+// Bytes that are equal exactly when two kernels can share machine code.
+void kernel_identity(const Kernel *k, Text *bytes);
+void kernel_print(const Kernel *k, Text *text);
+// Fails with TENON_ERROR_INVALID if the types or axes of an instruction are inconsistent.
+void kernel_verify(const Kernel *k);
+
+#endif

@@ -1,0 +1,24 @@
+// What code generation needs to know about a CPU. Code is generated for a level, such as
+// x86-64-v3, rather than for one model, so that it can be kept and moved.
+#ifndef TENON_KERNEL_MACHINE_H
+#define TENON_KERNEL_MACHINE_H
+
+#include <stdbool.h>
+
+typedef struct Machine {
+    const char *name;
+    const char *triple;
+    const char *cpu; // LLVM's name for it
+    int vector_bytes;
+    int vector_registers;
+    bool has_fma;
+    bool converts_float16;
+} Machine;
+
+// The level with this name, or NULL.
+const Machine *machine_named(const char *name);
+
+// The best level that this CPU runs, or the lower one that TENON_CPU names.
+const Machine *machine_host(void);
+
+#endif
