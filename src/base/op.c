@@ -34,6 +34,33 @@ bool op_is_comparison(Op op) {
     return op == OP_EQ || op == OP_NE || op == OP_LT || op == OP_LE;
 }
 
+static bool is_defined_on(Op op, DType dtype) {
+    bool rounds = op == OP_FLOOR || op == OP_CEIL || op == OP_TRUNC || op == OP_ROUND;
+    if (op == OP_COPY || op == OP_WHERE)
+        return true;
+    if (dtype_is_narrow_float(dtype))
+        return false;
+    if (op == OP_NOT || op == OP_AND || op == OP_OR || op == OP_XOR)
+        return !dtype_is_float(dtype);
+    if (op == OP_REM || op == OP_SHL || op == OP_SHR)
+        return dtype_is_integer(dtype);
+    if (op == OP_NEG || op == OP_ABS || op == OP_SUB || op == OP_DIV)
+        return dtype != TENON_BOOL;
+    if (rounds || op == OP_SQRT || op == OP_COPYSIGN || op == OP_FMA || op_is_function(op))
+        return dtype_is_float(dtype) || (op == OP_POW && dtype == TENON_INT64);
+    return true;
+}
+
+bool op_accepts(Op op, DType dtype, const DType *operands) {
+    DType from = operands[op_arity(op) - 1];
+    if (op == OP_CAST || op == OP_BITCAST)
+        return op == OP_CAST || dtype_size(from) == dtype_size(dtype);
+    for (int i = 0; i < op_arity(op); i++)
+        if (operands[i] != (op == OP_WHERE && i == 0 ? TENON_BOOL : from))
+            return false;
+    return is_defined_on(op, from) && dtype == (op_is_comparison(op) ? TENON_BOOL : from);
+}
+
 Scalar op_identity(Op op, DType dtype) {
     if (op == OP_ADD || op == OP_MUL)
         return scalar_from_int(dtype, op == OP_MUL);

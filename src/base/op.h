@@ -96,6 +96,9 @@ int op_cost(Op op);
 bool op_is_function(Op op);
 bool op_is_comparison(Op op);
 
+// Whether these are valid dtypes for the result and the operands.
+bool op_accepts(Op op, DType dtype, const DType *operands);
+
 // What a reduction by ADD, MUL, MAX, MIN or UPPER starts from.
 Scalar op_identity(Op op, DType dtype);
 

@@ -52,6 +52,15 @@ void text_print_ints(Text *text, const int64_t *numbers, int count) {
     text_print(text, "]");
 }
 
+void text_print_scalar(Text *text, DType dtype, Scalar scalar) {
+    if (dtype == TENON_BOOL)
+        text_print(text, "%s", scalar.truth ? "true" : "false");
+    else if (dtype_is_integer(dtype))
+        text_print(text, "%" PRId64, scalar_to_int(dtype, scalar));
+    else
+        text_print(text, "%.*g", dtype == TENON_FLOAT64 ? 17 : 9, scalar_to_double(dtype, scalar));
+}
+
 const char *text_string(const Text *text) {
     return text->bytes ? text->bytes : "";
 }

@@ -3,6 +3,7 @@
 #define TENON_BASE_TEXT_H
 
 #include "base/arena.h"
+#include "base/dtype.h"
 #include "base/status.h"
 
 #include <stdarg.h>
@@ -19,6 +20,8 @@ void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_vprint(Text *text, const char *format, va_list arguments);
 // "[4, 3]"
 void text_print_ints(Text *text, const int64_t *numbers, int count);
+// For people to read: floats have the digits of a float32 unless they are float64.
+void text_print_scalar(Text *text, DType dtype, Scalar scalar);
 // Ends in a NUL, and is never NULL.
 const char *text_string(const Text *text);
 // A copy that outlives the arena, for tenon_text_free.

@@ -1,0 +1,13 @@
+// The library's only output: warnings, and the dumps that TENON_DUMP asks for.
+#ifndef TENON_BASE_LOG_H
+#define TENON_BASE_LOG_H
+
+#include "base/text.h"
+
+void log_warning(const char *message);
+
+// Whether TENON_DUMP, a list with commas, names this stage or is "all".
+bool dump_wanted(const char *stage);
+void dump(Arena *arena, const char *stage, const char *body);
+
+#endif

@@ -1,0 +1,28 @@
+// The order in which a kernel's effects, its reductions and stores, happen at each outer point.
+// A softmax has three stages: the maximum, the sum that needs it, and the store that needs both.
+#ifndef TENON_KERNEL_STAGES_H
+#define TENON_KERNEL_STAGES_H
+
+#include "kernel/kernel.h"
+
+// Effects that can share one pass over the same inner axes.
+typedef struct Stage {
+    AxisSet over;
+    int depth;
+    IntArray effects;
+} Stage;
+
+typedef struct Stages {
+    ARRAY(Stage) list;
+    // For each instruction, the longest chain of reductions that it waits for. Its value exists in
+    // stages of that depth and more.
+    int *depth;
+} Stages;
+
+Stages kernel_stages(Arena *arena, const Kernel *k);
+
+// Extends `marked` to everything that the marked instructions are computed from. The search does
+// not enter an instruction for which `given` (which may be NULL) holds, nor any reduction.
+void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given);
+
+#endif

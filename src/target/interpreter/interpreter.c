@@ -1,0 +1,222 @@
+// Each step applies one instruction to a block of points, so that the cost of decoding it is
+// shared. Outer points are taken in batches. Each stage then walks its inner points for the whole
+// batch, and a reduction keeps one total for each outer point of the batch: its "row".
+#include "target/interpreter/interpreter.h"
+
+#include "base/layout.h"
+#include "kernel/stages.h"
+
+#include <math.h>
+
+enum { BLOCK = 128 };
+
+typedef Scalar Register[BLOCK];
+
+typedef struct Interpreter {
+    Arena arena;
+    const Kernel *k;
+    const Argument *arguments;
+    int64_t *slots;
+    Register *registers; // by instruction. A reduction's is indexed by row, and any other by lane
+    Register *expanded;  // MAX_OPERANDS reductions, spread from rows to lanes
+    int lanes;
+    int rows[BLOCK];
+    int64_t coordinates[MAX_AXES][BLOCK];
+} Interpreter;
+
+static int64_t extent(const Interpreter *in, int axis) {
+    return in->slots[in->k->extents[axis]];
+}
+
+static int64_t count_points(const Interpreter *in, AxisSet axes) {
+    int64_t points = 1;
+    EACH_AXIS (axis, axes)
+        points *= extent(in, axis);
+    return points;
+}
+
+// Fills the lanes with consecutive points of the batch that starts at `first_row`.
+static void enter_block(Interpreter *in, AxisSet over, int64_t first_row, int64_t first) {
+    int64_t row_points = count_points(in, over);
+    for (int lane = 0; lane < in->lanes; lane++) {
+        in->rows[lane] = (int)((first + lane) / row_points);
+        int64_t outer = first_row + in->rows[lane];
+        int64_t inner = (first + lane) % row_points;
+        for (int axis = in->k->axis_count - 1; axis >= 0; axis--) {
+            if (!((in->k->outer | over) & AXIS_BIT(axis)))
+                continue;
+            int64_t *point = over & AXIS_BIT(axis) ? &inner : &outer;
+            in->coordinates[axis][lane] = *point % extent(in, axis);
+            *point /= extent(in, axis);
+        }
+    }
+}
+
+static const Scalar *operand(Interpreter *in, const Instr *instr, int position) {
+    Ref ref = instr->operands[position];
+    if (ref == NONE)
+        return NULL;
+    if (kernel_instr(in->k, ref)->kind != INSTR_REDUCE)
+        return in->registers[ref];
+    for (int lane = 0; lane < in->lanes; lane++)
+        in->expanded[position][lane] = in->registers[ref][in->rows[lane]];
+    return in->expanded[position];
+}
+
+static void access_memory(Interpreter *in, const Instr *instr, Scalar *out) {
+    const Access *access = &in->k->accesses.items[instr->index];
+    void *buffer = in->arguments[access->buffer].pointer;
+    const Scalar *value = operand(in, instr, VALUE);
+    const Scalar *shift = operand(in, instr, SHIFT);
+    const Scalar *guard = operand(in, instr, GUARD);
+    for (int lane = 0; lane < in->lanes; lane++) {
+        int64_t at = in->slots[access->offset] + (shift ? shift[lane].i64 : 0);
+        EACH_AXIS (axis, instr->axes)
+            at += in->coordinates[axis][lane] * in->slots[access->strides[axis]];
+        if (value)
+            scalar_store(instr->dtype, buffer, at, value[lane]);
+        else
+            out[lane] =
+                !guard || guard[lane].truth ? scalar_load(instr->dtype, buffer, at) : (Scalar){0};
+    }
+}
+
+#define FOR_LANES(expression)                                                                      \
+    for (int i = 0; i < lanes; i++) {                                                              \
+        Scalar result = {0};                                                                       \
+        result.f32 = (expression);                                                                 \
+        out[i] = result;                                                                           \
+    }                                                                                              \
+    return true
+
+// Most instructions of most kernels, without op_evaluate's choices for each element.
+static bool apply_float32(Op op, int lanes, Scalar *out, const Scalar *a, const Scalar *b,
+                          const Scalar *c) {
+    switch (op) {
+    case OP_ADD: FOR_LANES(a[i].f32 + b[i].f32);
+    case OP_SUB: FOR_LANES(a[i].f32 - b[i].f32);
+    case OP_MUL: FOR_LANES(a[i].f32 * b[i].f32);
+    case OP_DIV: FOR_LANES(a[i].f32 / b[i].f32);
+    case OP_FMA: FOR_LANES(fmaf(a[i].f32, b[i].f32, c[i].f32));
+    default: return false;
+    }
+}
+
+static void apply(Interpreter *in, const Instr *instr, Scalar *out) {
+    int arity = op_arity(instr->op);
+    const Scalar *a = operand(in, instr, 0);
+    const Scalar *b = arity > 1 ? operand(in, instr, 1) : a;
+    const Scalar *c = arity > 2 ? operand(in, instr, 2) : a;
+    if (instr->dtype == TENON_FLOAT32 && apply_float32(instr->op, in->lanes, out, a, b, c))
+        return;
+    const Scalar *when = instr->kind == INSTR_CALL ? operand(in, instr, WHEN) : NULL;
+    const Scalar *otherwise = operand(in, instr, OTHERWISE);
+    DType from = kernel_dtype(in->k, instr->operands[arity - 1]);
+    for (int i = 0; i < in->lanes; i++)
+        out[i] = when && !when[i].truth
+                     ? otherwise[i]
+                     : op_evaluate(instr->op, instr->dtype, from, (Scalar[]){a[i], b[i], c[i]});
+}
+
+// A long float32 sum would drift, so its total is kept in float64 until the stage ends.
+static DType total_dtype(const Instr *reduce) {
+    return reduce->op == OP_ADD && reduce->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : reduce->dtype;
+}
+
+static void accumulate(Interpreter *in, const Instr *instr, Scalar *totals) {
+    const Scalar *value = operand(in, instr, VALUE);
+    DType dtype = total_dtype(instr);
+    for (int lane = 0; lane < in->lanes; lane++) {
+        Scalar *total = &totals[in->rows[lane]];
+        Scalar operands[] = {*total, scalar_cast(dtype, instr->dtype, value[lane])};
+        *total = op_evaluate(instr->op, dtype, dtype, operands);
+    }
+}
+
+static void fill(Scalar *out, Scalar value) {
+    for (int lane = 0; lane < BLOCK; lane++)
+        out[lane] = value;
+}
+
+static void execute(Interpreter *in, Ref ref) {
+    const Instr *instr = kernel_instr(in->k, ref);
+    Scalar *out = in->registers[ref];
+    switch (instr->kind) {
+    case INSTR_CONSTANT: fill(out, instr->constant); break;
+    case INSTR_SCALAR: fill(out, in->arguments[in->k->buffers.count + instr->index].scalar); break;
+    case INSTR_SLOT: fill(out, (Scalar){.i64 = in->slots[instr->index]}); break;
+    case INSTR_AXIS:
+        for (int lane = 0; lane < in->lanes; lane++)
+            out[lane].i64 = in->coordinates[instr->index][lane];
+        break;
+    case INSTR_LOAD:
+    case INSTR_STORE: access_memory(in, instr, out); break;
+    case INSTR_APPLY:
+    case INSTR_CALL: apply(in, instr, out); break;
+    case INSTR_REDUCE: accumulate(in, instr, out); break;
+    }
+}
+
+// What a stage does at each block. Stores come last, since one may overwrite what a load reads.
+static IntArray list_steps(Interpreter *in, const Stage *stage) {
+    bool *needed = NEW(&in->arena, bool, in->k->instrs.count);
+    EACH (const Ref, effect, stage->effects)
+        needed[*effect] = true;
+    kernel_mark_operands(in->k, needed, NULL);
+    IntArray steps = {0};
+    for (int stores = 0; stores < 2; stores++)
+        for (Ref ref = 0; ref < in->k->instrs.count; ref++)
+            if (needed[ref] && (kernel_instr(in->k, ref)->kind == INSTR_STORE) == stores)
+                PUSH(&in->arena, steps, ref);
+    return steps;
+}
+
+static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64_t first_row,
+                      int rows) {
+    EACH (const Ref, effect, stage->effects) {
+        const Instr *instr = kernel_instr(in->k, *effect);
+        if (instr->kind == INSTR_REDUCE)
+            fill(in->registers[*effect], op_identity(instr->op, total_dtype(instr)));
+    }
+    int64_t points = rows * count_points(in, stage->over);
+    for (int64_t first = 0; first < points; first += BLOCK) {
+        in->lanes = (int)min_int(BLOCK, points - first);
+        enter_block(in, stage->over, first_row, first);
+        EACH (const Ref, step, steps)
+            execute(in, *step);
+    }
+    EACH (const Ref, effect, stage->effects) {
+        const Instr *instr = kernel_instr(in->k, *effect);
+        Scalar *totals = in->registers[*effect];
+        for (int row = 0; instr->kind == INSTR_REDUCE && row < rows; row++)
+            totals[row] = scalar_cast(instr->dtype, total_dtype(instr), totals[row]);
+    }
+}
+
+static void run(void *context) {
+    Interpreter *in = context;
+    const Kernel *k = in->k;
+    in->registers = NEW(&in->arena, Register, k->instrs.count);
+    in->expanded = NEW(&in->arena, Register, MAX_OPERANDS);
+    in->slots = NEW(&in->arena, int64_t, k->slots.count);
+    const Argument *passed = in->arguments + kernel_slot_argument(k, 0);
+    for (int slot = 0; slot < k->slots.count; slot++)
+        in->slots[slot] =
+            k->slots.items[slot].pinned ? k->slots.items[slot].value : (passed++)->scalar.i64;
+
+    Stages stages = kernel_stages(&in->arena, k);
+    IntArray *steps = NEW(&in->arena, IntArray, stages.list.count);
+    for (int s = 0; s < stages.list.count; s++)
+        steps[s] = list_steps(in, &stages.list.items[s]);
+    int64_t rows = count_points(in, k->outer);
+    for (int64_t row = 0; row < rows; row += BLOCK)
+        for (int s = 0; s < stages.list.count; s++)
+            run_stage(in, &stages.list.items[s], steps[s], row, (int)min_int(BLOCK, rows - row));
+}
+
+Status interpreter_run(const Kernel *expanded, const Argument *arguments) {
+    Interpreter in = {.k = expanded, .arguments = arguments};
+    Status status = attempt(run, &in);
+    arena_free(&in.arena);
+    return status;
+}
