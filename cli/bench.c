@@ -1,0 +1,207 @@
+// `tenon bench`: times a model fused, against the same model with one kernel per operator.
+//
+// Nothing is timed until both agree with a run that uses neither the fuser nor the code generator.
+// The two then take turns, so that a change in the machine's speed falls on both, and each reports
+// the median of its rounds, which a few interruptions do not move.
+#include "commands.h"
+#include "compare.h"
+#include "errors.h"
+#include "inputs.h"
+#include "program.h"
+#include "values.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { DEFAULT_ROUNDS = 21, CALLS_IN_LONGEST_ROUND = 1 << 20 };
+
+// Long enough to drown the cost of reading the clock, and of refilling caches after the other's
+// turn.
+static const double ROUND_SECONDS = 0.01;
+
+typedef struct Contender {
+    const char *name;
+    Program program;
+    const tenon_value *inputs; // never written: each program gets copies
+    bool writes_inputs;
+    double first_call_seconds;
+    int64_t launches;
+    int64_t interpreted_launches;
+    int calls_per_round;
+    double *seconds_per_call; // of each round
+} Contender;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static void restore_inputs(Contender *contender) {
+    for (size_t i = 0; i < tenon_value_count(contender->inputs); i++)
+        value_copy(tenon_instance_argument(contender->program.instance, i),
+                   tenon_value_item(contender->inputs, i));
+}
+
+static bool was_changed(const tenon_value *argument, const tenon_value *input) {
+    if (tenon_value_was_written(argument) ||
+        tenon_value_count(argument) != tenon_value_count(input))
+        return true;
+    for (size_t i = 0; value_is_sequence(input) && i < tenon_value_count(input); i++)
+        if (was_changed(tenon_value_item(argument, i), tenon_value_item(input, i)))
+            return true;
+    return false;
+}
+
+static double time_calls(tenon_instance *instance, int calls) {
+    double start = now();
+    for (int i = 0; i < calls; i++)
+        check(tenon_instance_run(instance));
+    return now() - start;
+}
+
+// The first call compiles, and shows what every later one will do.
+static void call_first(Contender *contender, const tenon_value *inputs) {
+    tenon_instance *instance = contender->program.instance;
+    contender->inputs = inputs;
+    restore_inputs(contender);
+    int64_t launches = tenon_stat("kernel_launches");
+    int64_t interpreted_launches = tenon_stat("interpreted_launches");
+    contender->first_call_seconds = time_calls(instance, 1);
+    contender->launches = tenon_stat("kernel_launches") - launches;
+    contender->interpreted_launches = tenon_stat("interpreted_launches") - interpreted_launches;
+    for (size_t i = 0; i < tenon_value_count(inputs); i++)
+        if (was_changed(tenon_instance_argument(instance, i), tenon_value_item(inputs, i)))
+            contender->writes_inputs = true;
+}
+
+static void check_against(const Contender *reference, const Contender *contender,
+                          Comparison *comparison) {
+    const tenon_model *model = reference->program.model;
+    tenon_instance *expected = reference->program.instance;
+    tenon_instance *actual = contender->program.instance;
+    for (size_t i = 0; i < tenon_model_output_count(model); i++)
+        if (!compare_values(comparison, tenon_instance_result(actual, i),
+                            tenon_instance_result(expected, i)))
+            die("output %zu (%s) disagrees with the interpreter: %s", i, contender->name,
+                comparison->mismatch);
+    if (!reference->writes_inputs && !contender->writes_inputs)
+        return;
+    for (size_t i = 0; i < tenon_model_input_count(model); i++)
+        if (!compare_values(comparison, tenon_instance_argument(actual, i),
+                            tenon_instance_argument(expected, i)))
+            die("input %%%s after the run (%s) disagrees with the interpreter: %s",
+                tenon_model_input_name(model, i), contender->name, comparison->mismatch);
+}
+
+static void check_both(const Request *request, const Contender *fused, const Contender *unfused) {
+    Contender reference = {.program = program_open(request, MODE_UNFUSED_INTERPRETED)};
+    call_first(&reference, fused->inputs);
+    Comparison of_fused = {0};
+    Comparison of_unfused = {0};
+    check_against(&reference, fused, &of_fused);
+    check_against(&reference, unfused, &of_unfused);
+    printf("checked: %zu value%s against the interpreter, unfused; largest difference %.2g\n",
+           of_fused.elements, plural(of_fused.elements), of_fused.largest_difference);
+    program_close(&reference.program);
+}
+
+// Left alone, a model that writes to its inputs would drift into infinities or subnormals, which
+// have other speeds. Its inputs are put back before each call, off the clock.
+static double time_round(Contender *contender) {
+    if (!contender->writes_inputs)
+        return time_calls(contender->program.instance, contender->calls_per_round);
+    double seconds = 0;
+    for (int i = 0; i < contender->calls_per_round; i++) {
+        restore_inputs(contender);
+        seconds += time_calls(contender->program.instance, 1);
+    }
+    return seconds;
+}
+
+// Also warms up. Restoring inputs counts here, since it may take far longer than the call.
+static void choose_calls_per_round(Contender *contender) {
+    contender->calls_per_round = 1;
+    while (contender->calls_per_round < CALLS_IN_LONGEST_ROUND) {
+        double start = now();
+        time_round(contender);
+        if (now() - start >= ROUND_SECONDS)
+            return;
+        contender->calls_per_round *= 2;
+    }
+}
+
+static void race(Contender *contenders, int count, int rounds) {
+    for (int i = 0; i < count; i++) {
+        contenders[i].seconds_per_call = resize(NULL, (size_t)rounds, sizeof(double));
+        choose_calls_per_round(&contenders[i]);
+    }
+    for (int round = 0; round < rounds; round++)
+        for (int i = 0; i < count; i++)
+            contenders[i].seconds_per_call[round] =
+                time_round(&contenders[i]) / contenders[i].calls_per_round;
+}
+
+static int by_size(const void *a, const void *b) {
+    double left = *(const double *)a;
+    double right = *(const double *)b;
+    return (left > right) - (left < right);
+}
+
+static double median(double *numbers, int count) {
+    qsort(numbers, (size_t)count, sizeof *numbers, by_size);
+    return (numbers[(count - 1) / 2] + numbers[count / 2]) / 2;
+}
+
+static void print_seconds(double seconds, int width) {
+    if (seconds < 1e-3)
+        printf("%*.2f us", width, seconds * 1e6);
+    else
+        printf("%*.2f ms", width, seconds * 1e3);
+}
+
+static void print_row(const Contender *contender, double seconds) {
+    printf("  %-24s %7" PRId64, contender->name, contender->launches);
+    print_seconds(seconds, 12);
+    puts(contender->interpreted_launches ? "  (interpreted)" : "");
+}
+
+static void print_times(Contender *fused, Contender *unfused, int rounds) {
+    double fused_seconds = median(fused->seconds_per_call, rounds);
+    double unfused_seconds = median(unfused->seconds_per_call, rounds);
+    printf("  %-24s %7s %14s\n", "", "kernels", "time per call");
+    print_row(fused, fused_seconds);
+    print_row(unfused, unfused_seconds);
+    printf("speed-up: %.2fx (medians of %d round%s%s)\n", unfused_seconds / fused_seconds, rounds,
+           plural((size_t)rounds), fused->writes_inputs ? "; inputs restored for each call" : "");
+    fputs("first fused call, with start-up and compiling: ", stdout);
+    print_seconds(fused->first_call_seconds, 0);
+    putchar('\n');
+}
+
+void command_bench(const Request *request) {
+    enum { FUSED, UNFUSED, CONTENDERS };
+    Contender contenders[CONTENDERS] = {
+        [FUSED] = {.name = "fused", .program = program_open(request, MODE_FUSED)},
+        [UNFUSED] = {.name = "one kernel per operator",
+                     .program = program_open(request, MODE_UNFUSED)},
+    };
+    const tenon_model *model = contenders[FUSED].program.model;
+    tenon_value *inputs = inputs_read_or_make_up(model, request);
+    inputs_print(model, inputs);
+    for (int i = 0; i < CONTENDERS; i++)
+        call_first(&contenders[i], inputs);
+    check_both(request, &contenders[FUSED], &contenders[UNFUSED]);
+
+    int rounds = request->rounds ? request->rounds : DEFAULT_ROUNDS;
+    race(contenders, CONTENDERS, rounds);
+    print_times(&contenders[FUSED], &contenders[UNFUSED], rounds);
+
+    for (int i = 0; i < CONTENDERS; i++) {
+        free(contenders[i].seconds_per_call);
+        program_close(&contenders[i].program);
+    }
+    tenon_value_destroy(inputs);
+}

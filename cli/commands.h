@@ -1,0 +1,13 @@
+// The commands. Each returns when it has succeeded, and dies otherwise.
+#ifndef TENON_CLI_COMMANDS_H
+#define TENON_CLI_COMMANDS_H
+
+#include "request.h"
+
+void command_run(const Request *request);
+void command_explain(const Request *request);
+void command_bench(const Request *request);
+void command_rewrite(const Request *request);
+void command_info(const Request *request);
+
+#endif

@@ -1,0 +1,99 @@
+// The `tenon` command: its help, and the table of commands with the flags that each takes.
+#include "commands.h"
+#include "errors.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char HELP[] =
+    "Tenon joins tensor operations into a few native kernels, and runs them.\n"
+    "\n"
+    "Usage:\n"
+    "  tenon run MODEL --input VALUE... [--output DIR]\n"
+    "      Run the model. Summarise its results, or write DIR/0.npy, DIR/1.npy, ...\n"
+    "  tenon explain MODEL [--input VALUE...] [--kernels]\n"
+    "      Show what was fused, and why fusion stopped. --kernels adds the Kernel IR.\n"
+    "  tenon bench MODEL [--input VALUE...] [--rounds N]\n"
+    "      Check the results, then time the model fused and with one kernel per operator.\n"
+    "  tenon rewrite GRAPH --pattern FILE --replacement FILE [--constant NAME...]\n"
+    "      Print the graph with each match replaced. --constant keeps only the matches\n"
+    "      in which the pattern's %NAME is a constant other than None.\n"
+    "  tenon info [MODEL]\n"
+    "      Describe this machine, or a model's inputs, outputs and operators.\n"
+    "  tenon --help | --version\n"
+    "\n"
+    "MODEL is a file of Graph text, as PyTorch prints it. Give one --input for each of its\n"
+    "inputs, in order. With none, explain and bench make them up from the graph's types.\n"
+    "  x.npy               a NumPy file\n"
+    "  16000  0.5  -inf    a number\n"
+    "  true  false  None\n"
+    "  [1,2]  (a.npy,3)    a list or a tuple of any of these\n"
+    "  f32:1x3x224x224     a made-up tensor: f16 bf16 f32 f64 i8 i16 i32 i64 u8 bool\n"
+    "  any text            for an input of type str\n"
+    "\n"
+    "Options of run, explain and bench:\n"
+    "  --strict            fail rather than fall back to the interpreter\n"
+    "  --no-fuse           one kernel per operator (run and explain)\n"
+    "  --threads N         the number of threads\n"
+    "\n"
+    "Environment:\n"
+    "  TENON_NUM_THREADS=N         the default number of threads\n"
+    "  TENON_LLVM=LIBRARY          the libLLVM that generates code\n"
+    "  TENON_TARGET=interpreter    generate no code\n";
+
+typedef struct Command {
+    const char *name;
+    void (*perform)(const Request *request);
+    const char *needs; // the file that must be named, or NULL
+    int flags;
+} Command;
+
+enum { FLAGS_OF_A_RUN = FLAG_INPUT | FLAG_STRICT | FLAG_THREADS };
+
+static const Command COMMANDS[] = {
+    {"run", command_run, "MODEL", FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_OUTPUT},
+    {"explain", command_explain, "MODEL", FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_KERNELS},
+    {"bench", command_bench, "MODEL", FLAGS_OF_A_RUN | FLAG_ROUNDS},
+    {"rewrite", command_rewrite, "GRAPH", FLAG_PATTERN | FLAG_REPLACEMENT | FLAG_CONSTANT},
+    {"info", command_info, NULL, 0},
+};
+
+static const Command *find_command(const char *name) {
+    for (size_t i = 0; i < sizeof COMMANDS / sizeof *COMMANDS; i++)
+        if (strcmp(COMMANDS[i].name, name) == 0)
+            return &COMMANDS[i];
+    die_of_usage("unknown %s '%s'; start with run, explain, bench, rewrite or info",
+                 name[0] == '-' ? "option" : "command", name);
+}
+
+static void perform(const Command *command, int count, char **words) {
+    Request request = request_parse(count, words, command->flags);
+    if (request.help) {
+        fputs(HELP, stdout);
+    } else {
+        if (command->needs && !request.file)
+            die_of_usage("'%s' needs a %s file", command->name, command->needs);
+        if (request.threads)
+            tenon_set_thread_count(request.threads);
+        command->perform(&request);
+    }
+    request_free(&request);
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2)
+        die_of_usage("no command given; start with run, explain, bench, rewrite or info");
+    const char *first = argv[1];
+    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+        fputs(HELP, stdout);
+    else if (strcmp(first, "--version") == 0)
+        printf("tenon %s\n", tenon_version());
+    else
+        perform(find_command(first), argc - 1, argv + 1);
+    // A full disk would otherwise leave a cut-off graph behind an exit status of zero.
+    if (fflush(stdout) != 0 || ferror(stdout))
+        die("cannot write to standard output: %s", strerror(errno));
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,50 @@
+// What the command line asks for.
+#ifndef TENON_CLI_REQUEST_H
+#define TENON_CLI_REQUEST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+// One bit each, so that a command can list those it takes. They start above every character, which
+// is what getopt_long returns for anything else.
+typedef enum Flag {
+    FLAG_INPUT = 1 << 8,
+    FLAG_OUTPUT = 1 << 9,
+    FLAG_STRICT = 1 << 10,
+    FLAG_NO_FUSE = 1 << 11,
+    FLAG_THREADS = 1 << 12,
+    FLAG_KERNELS = 1 << 13,
+    FLAG_ROUNDS = 1 << 14,
+    FLAG_PATTERN = 1 << 15,
+    FLAG_REPLACEMENT = 1 << 16,
+    FLAG_CONSTANT = 1 << 17,
+    FLAG_HELP = 1 << 18
+} Flag;
+
+// The values of a flag that may be repeated.
+typedef struct Words {
+    const char **items;
+    size_t count;
+} Words;
+
+// Strings point into argv. What was not given is zero.
+typedef struct Request {
+    const char *file;
+    Words inputs;
+    const char *output;
+    bool strict;
+    bool no_fuse;
+    int threads;
+    bool kernels;
+    int rounds;
+    const char *pattern;
+    const char *replacement;
+    Words constants;
+    bool help;
+} Request;
+
+// words[0] is the command's name. Dies at a flag that is not in `allowed`.
+Request request_parse(int count, char **words, int allowed);
+void request_free(Request *request);
+
+#endif

@@ -1,0 +1,78 @@
+// `tenon rewrite`: applies one rule to Graph text, and prints the result.
+#include "commands.h"
+#include "errors.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Filter {
+    const Words *constants;
+    const char *unknown; // a name among them that the pattern does not have
+    size_t accepted;
+    size_t refused;
+} Filter;
+
+// The caller frees the text.
+static char *read_text(const char *path) {
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        die("cannot open %s: %s", path, strerror(errno));
+    // Text has no NUL, so reading up to one reads all of it, from a pipe too.
+    char *text = NULL;
+    size_t capacity = 0;
+    ssize_t length = getdelim(&text, &capacity, '\0', file);
+    if (length < 0 && !feof(file))
+        die("cannot read %s: %s", path, strerror(errno));
+    if (length < 0)
+        die("%s is empty", path);
+    if (text[length - 1] == '\0')
+        die("%s is not Graph text in UTF-8: it has a NUL byte", path);
+    fclose(file);
+    return text;
+}
+
+static bool is_constant(Filter *filter, const tenon_match *match, const char *name) {
+    const char *bare = name[0] == '%' ? name + 1 : name;
+    for (size_t i = 0; i < tenon_match_count(match); i++) {
+        if (strcmp(tenon_match_name(match, i), bare) == 0) {
+            const tenon_value *constant = tenon_match_constant(match, i);
+            return constant && tenon_value_kind(constant) != TENON_KIND_NONE;
+        }
+    }
+    filter->unknown = bare;
+    return false;
+}
+
+static bool accept(void *context, const tenon_match *match) {
+    Filter *filter = context;
+    bool accepted = true;
+    for (size_t i = 0; i < filter->constants->count; i++)
+        accepted &= is_constant(filter, match, filter->constants->items[i]);
+    filter->accepted += accepted;
+    filter->refused += !accepted;
+    return accepted;
+}
+
+void command_rewrite(const Request *request) {
+    if (!request->pattern || !request->replacement)
+        die_of_usage("'rewrite' needs --%s FILE", request->pattern ? "replacement" : "pattern");
+    char *graph = read_text(request->file);
+    char *pattern = read_text(request->pattern);
+    char *replacement = read_text(request->replacement);
+    Filter filter = {.constants = &request->constants};
+    char *rewritten;
+    check(tenon_rewrite(graph, pattern, replacement, accept, &filter, &rewritten));
+    if (filter.unknown)
+        die("--constant: %s has no value named %%%s", request->pattern, filter.unknown);
+    fputs(rewritten, stdout);
+    // An unchanged graph is a success, but seldom what was meant.
+    if (!filter.accepted)
+        fprintf(stderr, "tenon: nothing was replaced: %s\n",
+                filter.refused ? "--constant refused every match" : "the pattern does not match");
+    tenon_text_free(rewritten);
+    free(replacement);
+    free(pattern);
+    free(graph);
+}

@@ -1,0 +1,173 @@
+// `tenon run`: runs a model once, then summarises its results or saves them.
+//
+// Results are numbered in the order in which they are written in the graph's `return`, with tuples
+// and lists opened, so that `return (%a, %b)` and a returned tuple of the two give the same files.
+#include "commands.h"
+#include "errors.h"
+#include "inputs.h"
+#include "program.h"
+#include "values.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum { ELEMENTS_SHOWN = 8 };
+
+typedef struct Destination {
+    const char *directory; // NULL for summaries
+    size_t next;           // the number of the next result
+} Destination;
+
+static void print_element(const tenon_value *tensor, size_t position) {
+    if (tensor_is_floating(tensor))
+        printf("%.7g", tensor_number(tensor, position));
+    else if (tenon_value_dtype(tensor) == TENON_BOOL)
+        fputs(tensor_integer(tensor, position) ? "true" : "false", stdout);
+    else
+        printf("%" PRId64, tensor_integer(tensor, position));
+}
+
+// NaNs are counted apart, because one would otherwise hide all the rest.
+static void print_statistics(const tenon_value *tensor) {
+    size_t count = tenon_value_count(tensor);
+    size_t nans = 0;
+    double lowest = INFINITY;
+    double highest = -INFINITY;
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) {
+        double number = tensor_number(tensor, i);
+        nans += isnan(number) != 0;
+        lowest = fmin(lowest, number);
+        highest = fmax(highest, number);
+        sum += isnan(number) ? 0 : number;
+    }
+    if (nans < count)
+        printf("  min %.7g  max %.7g  mean %.7g", lowest, highest, sum / (double)(count - nans));
+    if (nans)
+        printf("  %zu NaN", nans);
+}
+
+static void print_contents(const tenon_value *tensor) {
+    size_t count = tenon_value_count(tensor);
+    if (count > ELEMENTS_SHOWN)
+        print_statistics(tensor);
+    for (size_t i = 0; i < count && i < ELEMENTS_SHOWN; i++) {
+        fputs(i ? " " : "\n   ", stdout);
+        print_element(tensor, i);
+    }
+    if (count > ELEMENTS_SHOWN)
+        fputs(" ...", stdout);
+}
+
+static bool is_number(const tenon_value *value) {
+    tenon_kind kind = tenon_value_kind(value);
+    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT;
+}
+
+// Such a list, a shape for instance, is one result rather than one for each number.
+static bool is_list_of_numbers(const tenon_value *value) {
+    if (tenon_value_kind(value) != TENON_KIND_LIST || tenon_value_count(value) == 0)
+        return false;
+    const tenon_value *first = tenon_value_item(value, 0);
+    for (size_t i = 1; i < tenon_value_count(value); i++)
+        if (tenon_value_kind(tenon_value_item(value, i)) != tenon_value_kind(first))
+            return false;
+    return is_number(first);
+}
+
+// A number becomes a 0-dim array, and a list of them a 1-dim one, as with numpy.array.
+static void save_numbers(const tenon_value *value, const char *path) {
+    bool is_list = value_is_sequence(value);
+    int64_t count = is_list ? (int64_t)tenon_value_count(value) : 1;
+    tenon_kind kind = tenon_value_kind(is_list ? tenon_value_item(value, 0) : value);
+    tenon_dtype dtype = kind == TENON_KIND_FLOAT ? TENON_FLOAT64
+                        : kind == TENON_KIND_INT ? TENON_INT64
+                                                 : TENON_BOOL;
+    tenon_value *array = value_new();
+    check(tenon_value_set_empty(array, dtype, is_list ? 1 : 0, &count, NULL));
+    void *data = tenon_value_data(array);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        const tenon_value *number = is_list ? tenon_value_item(value, i) : value;
+        if (kind == TENON_KIND_FLOAT)
+            ((double *)data)[i] = tenon_value_float(number);
+        else if (kind == TENON_KIND_INT)
+            ((int64_t *)data)[i] = tenon_value_int(number);
+        else
+            ((bool *)data)[i] = tenon_value_bool(number);
+    }
+    check(tenon_value_save_npy(array, path));
+    tenon_value_destroy(array);
+}
+
+static void summarise(const tenon_value *value, size_t number) {
+    printf("%zu: ", number);
+    value_print(value);
+    if (tenon_value_kind(value) == TENON_KIND_TENSOR)
+        print_contents(value);
+    putchar('\n');
+}
+
+static void save(const tenon_value *value, const char *directory, size_t number) {
+    char path[PATH_MAX];
+    const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
+    if (snprintf(path, sizeof path, "%s%s%zu.npy", directory, slash, number) >= (int)sizeof path)
+        die("%s: %s", directory, strerror(ENAMETOOLONG));
+    if (tenon_value_kind(value) == TENON_KIND_TENSOR)
+        check(tenon_value_save_npy(value, path));
+    else
+        save_numbers(value, path);
+    printf("%s: ", path);
+    value_print(value);
+    putchar('\n');
+}
+
+// None and strings have no .npy form. They are printed, and keep their number, so that the names of
+// the other files do not depend on whether an optional result is there.
+static void deliver(Destination *destination, const tenon_value *value) {
+    bool is_array = tenon_value_kind(value) == TENON_KIND_TENSOR || is_number(value) ||
+                    is_list_of_numbers(value);
+    if (value_is_sequence(value) && !is_array)
+        for (size_t i = 0; i < tenon_value_count(value); i++)
+            deliver(destination, tenon_value_item(value, i));
+    else if (destination->directory && is_array)
+        save(value, destination->directory, destination->next++);
+    else
+        summarise(value, destination->next++);
+}
+
+// As `mkdir -p` does. A file in the way is reported by the step that meets it next.
+static void make_directories(const char *directory) {
+    char path[PATH_MAX];
+    size_t length = strlen(directory);
+    if (length >= sizeof path)
+        die("%s: %s", directory, strerror(ENAMETOOLONG));
+    for (size_t end = 1; end <= length; end++) {
+        if (end < length && directory[end] != '/')
+            continue;
+        memcpy(path, directory, end);
+        path[end] = '\0';
+        if (mkdir(path, ACCESSPERMS) != 0 && errno != EEXIST)
+            die("cannot create the directory %s: %s", path, strerror(errno));
+    }
+}
+
+void command_run(const Request *request) {
+    if (request->output && !request->output[0])
+        die_of_usage("--output needs the name of a directory");
+    Program program = program_open(request, request->no_fuse ? MODE_UNFUSED : MODE_FUSED);
+    tenon_value *inputs = inputs_read(program.model, request);
+    program_bind(&program, inputs);
+    tenon_value_destroy(inputs);
+    check(tenon_instance_run(program.instance));
+    if (request->output)
+        make_directories(request->output);
+    Destination destination = {request->output, 0};
+    for (size_t i = 0; i < tenon_model_output_count(program.model); i++)
+        deliver(&destination, tenon_instance_result(program.instance, i));
+    program_close(&program);
+}

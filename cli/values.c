@@ -1,0 +1,172 @@
+// Elements of tensors of any dtype and strides; copying and printing values.
+#include "values.h"
+
+#include "errors.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+// C11 has no 16-bit floats. A bfloat16 is the upper half of a float32; a float16 is laid out so:
+enum { HALF_SIGN = 0x8000, HALF_FRACTION_BITS = 10, HALF_SPECIAL_EXPONENT = 31, HALF_BIAS = 15 };
+
+typedef union FloatBits {
+    float number;
+    uint32_t bits;
+} FloatBits;
+
+static double from_float16(uint16_t bits) {
+    int exponent = (bits & ~HALF_SIGN) >> HALF_FRACTION_BITS;
+    double fraction = ldexp(bits & ((1 << HALF_FRACTION_BITS) - 1), -HALF_FRACTION_BITS);
+    double magnitude;
+    if (exponent == HALF_SPECIAL_EXPONENT)
+        magnitude = fraction == 0 ? INFINITY : NAN;
+    else if (exponent == 0)
+        magnitude = ldexp(fraction, 1 - HALF_BIAS);
+    else
+        magnitude = ldexp(1 + fraction, exponent - HALF_BIAS);
+    return bits & HALF_SIGN ? -magnitude : magnitude;
+}
+
+// The leading one of a normal number's significand carries into the exponent, and a subnormal has
+// none, so one formula serves both.
+static uint16_t to_float16(double number) {
+    int exponent = ilogb(fmax(fabs(number), ldexp(1, 1 - HALF_BIAS)));
+    int significand = (int)ldexp(fabs(number), HALF_FRACTION_BITS - exponent);
+    int magnitude = ((exponent + HALF_BIAS - 1) << HALF_FRACTION_BITS) + significand;
+    return (uint16_t)(number < 0 ? magnitude | HALF_SIGN : magnitude);
+}
+
+static size_t offset_of(const tenon_value *tensor, size_t position) {
+    const int64_t *sizes = tenon_value_sizes(tensor);
+    const int64_t *strides = tenon_value_strides(tensor);
+    size_t offset = 0;
+    for (int d = tenon_value_rank(tensor) - 1; d >= 0; d--) {
+        offset += position % (size_t)sizes[d] * (size_t)strides[d];
+        position /= (size_t)sizes[d];
+    }
+    return offset * tenon_dtype_size(tenon_value_dtype(tensor));
+}
+
+static void *element(const tenon_value *tensor, size_t position) {
+    return (char *)tenon_value_data(tensor) + offset_of(tensor, position);
+}
+
+bool tensor_is_floating(const tenon_value *tensor) {
+    tenon_dtype dtype = tenon_value_dtype(tensor);
+    return dtype == TENON_FLOAT16 || dtype == TENON_BFLOAT16 || dtype == TENON_FLOAT32 ||
+           dtype == TENON_FLOAT64;
+}
+
+int64_t tensor_integer(const tenon_value *tensor, size_t position) {
+    const void *place = element(tensor, position);
+    switch (tenon_value_dtype(tensor)) {
+    case TENON_INT8: return *(const int8_t *)place;
+    case TENON_INT16: return *(const int16_t *)place;
+    case TENON_INT32: return *(const int32_t *)place;
+    case TENON_INT64: return *(const int64_t *)place;
+    default: return *(const uint8_t *)place;
+    }
+}
+
+double tensor_number(const tenon_value *tensor, size_t position) {
+    const void *place = element(tensor, position);
+    switch (tenon_value_dtype(tensor)) {
+    case TENON_FLOAT16: return from_float16(*(const uint16_t *)place);
+    case TENON_BFLOAT16:
+        return (FloatBits){.bits = (uint32_t)(*(const uint16_t *)place) << 16}.number;
+    case TENON_FLOAT32: return *(const float *)place;
+    case TENON_FLOAT64: return *(const double *)place;
+    default: return (double)tensor_integer(tensor, position);
+    }
+}
+
+void tensor_set_number(tenon_value *tensor, size_t position, double number) {
+    void *place = element(tensor, position);
+    switch (tenon_value_dtype(tensor)) {
+    case TENON_FLOAT16: *(uint16_t *)place = to_float16(number); break;
+    case TENON_BFLOAT16: *(uint16_t *)place = (FloatBits){(float)number}.bits >> 16; break;
+    case TENON_FLOAT32: *(float *)place = (float)number; break;
+    case TENON_FLOAT64: *(double *)place = number; break;
+    case TENON_INT8: *(int8_t *)place = (int8_t)number; break;
+    case TENON_INT16: *(int16_t *)place = (int16_t)number; break;
+    case TENON_INT32: *(int32_t *)place = (int32_t)number; break;
+    case TENON_INT64: *(int64_t *)place = (int64_t)number; break;
+    default: *(uint8_t *)place = (uint8_t)number; break;
+    }
+}
+
+tenon_value *value_new(void) {
+    tenon_value *value;
+    check(tenon_value_create(&value));
+    return value;
+}
+
+bool value_is_sequence(const tenon_value *value) {
+    tenon_kind kind = tenon_value_kind(value);
+    return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
+}
+
+static void copy_tensor(tenon_value *copy, const tenon_value *original) {
+    tenon_dtype dtype = tenon_value_dtype(original);
+    check(tenon_value_set_empty(copy, dtype, tenon_value_rank(original),
+                                tenon_value_sizes(original), tenon_value_strides(original)));
+    size_t count = tenon_value_count(original);
+    // No stride is negative, so the last element is also the farthest.
+    if (count)
+        memcpy(tenon_value_data(copy), tenon_value_data(original),
+               offset_of(original, count - 1) + tenon_dtype_size(dtype));
+}
+
+static void copy_sequence(tenon_value *copy, const tenon_value *original) {
+    size_t count = tenon_value_count(original);
+    bool is_list = tenon_value_kind(original) == TENON_KIND_LIST;
+    check(is_list ? tenon_value_set_list(copy, count) : tenon_value_set_tuple(copy, count));
+    for (size_t i = 0; i < count; i++)
+        value_copy(tenon_value_item(copy, i), tenon_value_item(original, i));
+}
+
+void value_copy(tenon_value *copy, const tenon_value *original) {
+    if (tenon_value_kind(original) == TENON_KIND_TENSOR)
+        copy_tensor(copy, original);
+    else if (value_is_sequence(original))
+        copy_sequence(copy, original);
+    else
+        tenon_value_assign(copy, original);
+}
+
+static void print_tensor_type(const tenon_value *tensor) {
+    printf("%s[", tenon_dtype_name(tenon_value_dtype(tensor)));
+    for (int d = 0; d < tenon_value_rank(tensor); d++)
+        printf("%s%" PRId64, d ? ", " : "", tenon_value_sizes(tensor)[d]);
+    putchar(']');
+}
+
+static void print_items(const tenon_value *sequence, const char *brackets) {
+    putchar(brackets[0]);
+    for (size_t i = 0; i < tenon_value_count(sequence); i++) {
+        fputs(i ? ", " : "", stdout);
+        value_print(tenon_value_item(sequence, i));
+    }
+    putchar(brackets[1]);
+}
+
+// A whole float keeps its ".0", which tells it from an int.
+static void print_float(double number) {
+    printf(number == trunc(number) && fabs(number) < 1e15 ? "%.1f" : "%.15g", number);
+}
+
+void value_print(const tenon_value *value) {
+    switch (tenon_value_kind(value)) {
+    case TENON_KIND_NONE: fputs("None", stdout); break;
+    case TENON_KIND_BOOL: fputs(tenon_value_bool(value) ? "true" : "false", stdout); break;
+    case TENON_KIND_INT: printf("%" PRId64, tenon_value_int(value)); break;
+    case TENON_KIND_FLOAT: print_float(tenon_value_float(value)); break;
+    case TENON_KIND_STRING: printf("\"%s\"", tenon_value_string(value)); break;
+    case TENON_KIND_TENSOR: print_tensor_type(value); break;
+    case TENON_KIND_LIST: print_items(value, "[]"); break;
+    case TENON_KIND_TUPLE: print_items(value, "()"); break;
+    default: fputs("an object", stdout); break;
+    }
+}

@@ -1,0 +1,29 @@
+// Looking into values and copying them, in terms of tenon.h alone.
+#ifndef TENON_CLI_VALUES_H
+#define TENON_CLI_VALUES_H
+
+#include "tenon.h"
+
+// A place that holds None. The caller destroys it.
+tenon_value *value_new(void);
+
+// A list or a tuple.
+bool value_is_sequence(const tenon_value *value);
+
+// A deep copy, with the same strides.
+void value_copy(tenon_value *copy, const tenon_value *original);
+
+// Writes to standard output, with a tensor as its type alone: "float32[4, 8]".
+void value_print(const tenon_value *value);
+
+bool tensor_is_floating(const tenon_value *tensor);
+
+// The element that is `position`th in row-major order. Only a tensor that is not floating has
+// integers; any has numbers.
+int64_t tensor_integer(const tenon_value *tensor, size_t position);
+double tensor_number(const tenon_value *tensor, size_t position);
+
+// The number must be in the dtype's range. What does not fit of its fraction is cut off.
+void tensor_set_number(tenon_value *tensor, size_t position, double number);
+
+#endif
