@@ -1,0 +1,183 @@
+#include "fuse/group.h"
+
+#include "kernel/kernel.h"
+
+enum {
+    MAX_REDUCTION_LOOPS = 3,
+    // A cut is an axis. Some are kept back for the rows, and for each loop's first.
+    MAX_ROW_DIGITS = 3,
+    MAX_PLAIN_CUTS = MAX_AXES - 2 * MAX_ROW_DIGITS - MAX_REDUCTION_LOOPS - 1,
+    // Only rows run in parallel, so fewer than this are worth it only for a small group.
+    ENOUGH_ROWS = 8,
+    SMALL_GROUP = 1 << 16,
+    // An innermost axis this long is as good as a longer one.
+    LONG_ENOUGH = 32,
+    TINY_GROUP = 1 << 12
+};
+
+static bool has_cut(const Group *group, Cut cut) {
+    EACH (const Cut, other, group->cuts)
+        if (other->symbol == cut.symbol && other->at == cut.at)
+            return true;
+    return false;
+}
+
+static bool cut_agrees(const Indices *x, const Group *group, Cut cut) {
+    EACH (const Cut, other, group->cuts)
+        if (other->symbol == cut.symbol && other->at % cut.at && cut.at % other->at)
+            return false;
+    return x->symbols.items[cut.symbol].extent % cut.at == 0;
+}
+
+static void add_cut(Indices *x, Group *group, Cut cut, int limit) {
+    if (cut.at < x->symbols.items[cut.symbol].extent && group->cuts.count < limit &&
+        !has_cut(group, cut) && cut_agrees(x, group, cut))
+        PUSH(x->arena, group->cuts, cut);
+}
+
+static void cut_up_to(Indices *x, Group *group, Index at, int limit) {
+    Sum sum = index_sum(x, at);
+    EACH (const Term, term, sum.terms) {
+        Symbol symbol = term_symbol(x, term);
+        if (symbol_is_loop(symbol)) {
+            add_cut(x, group, (Cut){term->symbol, 1}, MAX_AXES);
+            add_cut(x, group, (Cut){term->symbol, term->divisor}, limit);
+            add_cut(x, group, (Cut){term->symbol, term->divisor * term->extent}, limit);
+        } else if (symbol.kind == SYMBOL_WINDOW) {
+            cut_up_to(x, group, symbol.index, limit);
+        }
+    }
+}
+
+void group_cut(Indices *x, Group *group, Index at) {
+    cut_up_to(x, group, at, MAX_PLAIN_CUTS);
+}
+
+static bool digits_agree(const Indices *x, const Group *group, Index at) {
+    Sum sum = index_sum(x, at);
+    EACH (const Term, term, sum.terms)
+        if (!cut_agrees(x, group, (Cut){term->symbol, term->divisor}) ||
+            !cut_agrees(x, group, (Cut){term->symbol, term->divisor * term->extent}))
+            return false;
+    return true;
+}
+
+bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split) {
+    if (!index_split_rows(x, at, group->count, split))
+        return false;
+    if (group->has_rows)
+        return split->row == group->rows.row;
+    return (split->rows >= ENOUGH_ROWS || group->count <= SMALL_GROUP) &&
+           index_sum(x, split->row).terms.count <= MAX_ROW_DIGITS &&
+           digits_agree(x, group, split->row);
+}
+
+void group_use_rows(Indices *x, Group *group, const RowSplit *split) {
+    group->has_rows = true;
+    group->rows = *split;
+    cut_up_to(x, group, split->row, MAX_AXES);
+}
+
+Index group_reduction_loop(Indices *x, const Group *group, int64_t length) {
+    if (group->rows.rows * length == group->count)
+        return group->rows.rest;
+    return index_loop(x, SYMBOL_INNER, length);
+}
+
+static int count_reduction_loops(const Indices *x, const Group *group) {
+    int count = 0;
+    EACH (const Cut, cut, group->cuts)
+        count += cut->at == 1 && x->symbols.items[cut->symbol].kind == SYMBOL_INNER;
+    return count;
+}
+
+bool group_has_room_for_reduction(Indices *x, const Group *group, int64_t length) {
+    return count_reduction_loops(x, group) < MAX_REDUCTION_LOOPS ||
+           has_cut(group, (Cut){index_loop_symbol(x, SYMBOL_INNER, length), 1});
+}
+
+// Whether the terms count from 0 to `count` without gaps, with each loop's digits in their order.
+static bool is_dense_in_order(Sum sum, int64_t count) {
+    int64_t reached = 1;
+    for (int step = 0; step < sum.terms.count; step++) {
+        int i = 0;
+        while (i < sum.terms.count && sum.terms.items[i].coefficient != reached)
+            i++;
+        if (i == sum.terms.count)
+            return false;
+        const Term *term = &sum.terms.items[i];
+        if (i && term[-1].symbol == term->symbol &&
+            (term[-1].coefficient > reached ||
+             term->divisor % (term[-1].divisor * term[-1].extent)))
+            return false;
+        reached *= term->extent;
+    }
+    return sum.constant == 0 && reached == count;
+}
+
+bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, RowSplit *split) {
+    Sum sum = index_sum(x, at);
+    *split = (RowSplit){0};
+    if (group->size >= MAX_GROUP_SIZE || group->stores.count >= MAX_GROUP_STORES ||
+        !is_dense_in_order(sum, count))
+        return false;
+    Sum outer = {0};
+    int64_t inner_symbol = NONE;
+    int64_t inner_points = 1;
+    EACH (const Term, term, sum.terms) {
+        SymbolKind kind = term_symbol(x, term).kind;
+        if (kind == SYMBOL_GROUP) {
+            PUSH(x->arena, outer.terms, *term);
+        } else if (kind == SYMBOL_INNER) {
+            inner_symbol = term->symbol;
+            inner_points *= term->extent;
+        } else {
+            return false;
+        }
+    }
+    if (inner_symbol == NONE && count == group->count)
+        return true;
+    if (inner_symbol != NONE && inner_points != x->symbols.items[inner_symbol].extent)
+        return false;
+    return digits_agree(x, group, at) &&
+           group_can_use_rows(x, group, index_of_sum(x, outer), split);
+}
+
+static int64_t innermost_extent(const Indices *x, const Group *group) {
+    int64_t extent = group->count;
+    EACH (const Cut, cut, group->cuts)
+        if (cut->at > 1 && x->symbols.items[cut->symbol].kind == SYMBOL_GROUP)
+            extent = min_int(extent, cut->at);
+    return extent;
+}
+
+bool group_can_merge(Indices *x, const Group *a, const Group *b) {
+    if (a->level != b->level || a->count != b->count || a->size + b->size > MAX_GROUP_SIZE ||
+        a->stores.count + b->stores.count > MAX_GROUP_STORES ||
+        (a->has_rows && b->has_rows && a->rows.row != b->rows.row))
+        return false;
+    int cuts = a->cuts.count;
+    int loops = count_reduction_loops(x, a);
+    EACH (const Cut, cut, b->cuts) {
+        if (!cut_agrees(x, a, *cut))
+            return false;
+        bool is_new = !has_cut(a, *cut);
+        cuts += is_new;
+        loops += is_new && cut->at == 1 && x->symbols.items[cut->symbol].kind == SYMBOL_INNER;
+    }
+    int64_t first = innermost_extent(x, a);
+    int64_t second = innermost_extent(x, b);
+    return cuts <= MAX_PLAIN_CUTS && loops <= MAX_REDUCTION_LOOPS &&
+           (first == second || min_int(first, second) >= LONG_ENOUGH || a->count <= TINY_GROUP);
+}
+
+void group_absorb(Indices *x, Group *group, const Group *other) {
+    EACH (const Store, store, other->stores)
+        PUSH(x->arena, group->stores, *store);
+    EACH (const Cut, cut, other->cuts)
+        add_cut(x, group, *cut, MAX_AXES);
+    if (other->has_rows)
+        group_use_rows(x, group, &other->rows);
+    group->size += other->size;
+    group->anchored |= other->anchored;
+}

@@ -1,0 +1,76 @@
+// A group: the stores that one kernel will do, and the loops that it needs for them.
+#ifndef TENON_FUSE_GROUP_H
+#define TENON_FUSE_GROUP_H
+
+#include "fuse/index.h"
+
+// Why a primitive is stored, rather than computed again wherever it is used.
+#define FOR_REASONS(X)                                                                             \
+    X(RESULT, "is a result")                                                                       \
+    X(WRITE, "is written in place")                                                                \
+    X(CHECK, "is checked for errors")                                                              \
+    X(REPEATED, "costs more to repeat than to store")                                              \
+    X(REDUCTION, "is a reduction that its users cannot finish row by row")                         \
+    X(PIECES, "is cheaper to fill piece by piece")                                                 \
+    X(OVERWRITTEN, "is read before a write overwrites it")                                         \
+    X(FULL, "would make its user's kernel too large")                                              \
+    X(UNFUSED, "is not fused, because fusion is off")
+
+#define REASON_ENUMERATOR(name, text) REASON_##name,
+typedef enum Reason { FOR_REASONS(REASON_ENUMERATOR) REASON_NONE } Reason;
+#undef REASON_ENUMERATOR
+
+// Element `from` of `value` goes to element `to` of the buffer of `owner`.
+typedef struct Store {
+    Prim owner;
+    Prim value;
+    Index from;
+    Index to;
+    Reason reason;
+} Store;
+
+// A loop is split where its variable is divided by `at`.
+typedef struct Cut {
+    int64_t symbol;
+    int64_t at;
+} Cut;
+
+// These bound compile time, the depth of lowering's recursion, and a kernel's arguments.
+enum { MAX_GROUP_SIZE = 320, MAX_GROUP_STORES = 16 };
+
+typedef struct Group {
+    int64_t count; // the extent of its loop
+    // Higher levels run earlier, and groups of one level do not depend on each other.
+    int level;
+    int merged_into; // another group, or NONE
+    ARRAY(Store) stores;
+    // Which digits of the loop are outer axes. Without `has_rows`, all are.
+    bool has_rows;
+    RowSplit rows;
+    // The cuts of a loop each divide the next. Every loop has one at 1.
+    ARRAY(Cut) cuts;
+    int size;      // the primitives computed in it
+    bool anchored; // another group's place was chosen by its level
+} Group;
+
+// Cuts the loops at the digits that `at` uses, as far as they agree with earlier cuts.
+void group_cut(Indices *x, Group *group, Index at);
+
+// Whether a value needed at `at` could be computed once for each outer point, as a reduction must.
+bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split);
+void group_use_rows(Indices *x, Group *group, const RowSplit *split);
+
+// The variable over which the group runs a reduction of this length. It is the rest of the group's
+// own loop if that fits, so that softmax sums the very exponentials that it later divides.
+Index group_reduction_loop(Indices *x, const Group *group, int64_t length);
+bool group_has_room_for_reduction(Indices *x, const Group *group, int64_t length);
+
+// Whether the group, computing a primitive at `at`, meets each of its `count` elements just once,
+// in an order that is good for storing. It must then use `split` for its rows, if that has any.
+bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, RowSplit *split);
+
+// Whether one loop nest serves both groups about as well as their own.
+bool group_can_merge(Indices *x, const Group *a, const Group *b);
+void group_absorb(Indices *x, Group *group, const Group *other);
+
+#endif

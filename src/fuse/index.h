@@ -1,0 +1,101 @@
+// Index arithmetic: which element of a primitive a loop needs.
+//
+// A group starts as one flat loop. An index is a constant plus multiples of *digits* of that loop's
+// variable, such as v / 64 % 8. A view takes an index apart by its sizes and puts it together again
+// by its strides; where the sizes divide evenly, that only splits and scales digits. So any chain
+// of views stays one sum, and the points at which digits were cut become the kernel's axes. Only
+// where sizes do not divide does a kernel have to divide at run time.
+#ifndef TENON_FUSE_INDEX_H
+#define TENON_FUSE_INDEX_H
+
+#include "graph/prim.h"
+
+// Equal sums have equal ids.
+typedef int Index;
+
+typedef enum SymbolKind {
+    SYMBOL_GROUP,  // the loop over a group's elements
+    SYMBOL_INNER,  // the loop of a reduction
+    SYMBOL_SUM,    // the value of `index`, whose digits could not be found
+    SYMBOL_WINDOW, // the value of `index`, which leaves the range where a cat takes another piece
+    SYMBOL_DATA    // the element `index` of the primitive `prim`
+} SymbolKind;
+
+// A number in [0, extent).
+typedef struct Symbol {
+    int64_t extent;
+    SymbolKind kind;
+    Index index;
+    Prim prim;
+    int unused;
+} Symbol;
+
+// coefficient * (symbol / divisor % extent)
+typedef struct Term {
+    int64_t symbol;
+    int64_t divisor;
+    int64_t extent;
+    int64_t coefficient;
+} Term;
+
+// Terms stand by symbol, then by rising divisor.
+typedef struct Sum {
+    int64_t constant;
+    ARRAY(Term) terms;
+} Sum;
+
+typedef struct Indices {
+    Arena *arena;
+    const PrimGraph *g;
+    ARRAY(Sum) sums;
+    ARRAY(Symbol) symbols;
+    Table known_sums;
+    Table known_symbols;
+} Indices;
+
+static inline Sum index_sum(const Indices *x, Index index) {
+    return x->sums.items[index];
+}
+
+static inline Symbol term_symbol(const Indices *x, const Term *term) {
+    return x->symbols.items[term->symbol];
+}
+
+static inline bool symbol_is_loop(Symbol symbol) {
+    return symbol.kind == SYMBOL_GROUP || symbol.kind == SYMBOL_INNER;
+}
+
+Index index_of_sum(Indices *x, Sum sum);
+int index_loop_symbol(Indices *x, SymbolKind kind, int64_t extent);
+// The variable of a loop.
+Index index_loop(Indices *x, SymbolKind kind, int64_t extent);
+// a * scale + b
+Index index_scale_add(Indices *x, Index a, int64_t scale, Index b);
+void index_bounds(Sum sum, int64_t *low, int64_t *high);
+
+// Where element `at` of a view lies. `shifts` are the view's run-time positions.
+Index index_view(Indices *x, const View *view, const Prim *shifts, Index at);
+
+// The pieces of a cat that element `at` may come from.
+typedef struct CatIndex {
+    int first;
+    int last;
+    Index row;
+    Index position; // along the joined dimension
+    Index within;
+} CatIndex;
+
+CatIndex index_cat(Indices *x, const PrimNode *cat, Index at);
+Index index_cat_piece(Indices *x, const PrimNode *cat, const CatIndex *parts, int piece);
+
+// Splits the group's loop into the digits that `at` uses and the others, and numbers the points of
+// each. Fails if `at` uses another symbol, or digits that overlap.
+typedef struct RowSplit {
+    Index row;
+    Index rest;
+    int64_t rows;
+} RowSplit;
+
+bool index_split_rows(Indices *x, Index at, int64_t group_count, RowSplit *split);
+
+#endif

@@ -1,0 +1,24 @@
+// Turns a group into a kernel.
+#ifndef TENON_FUSE_LOWER_H
+#define TENON_FUSE_LOWER_H
+
+#include "fuse/partition.h"
+#include "kernel/kernel.h"
+
+// A kernel's buffer starts `offset` elements into the buffer of `prim`. Keeping offsets out of the
+// kernel lets it serve every row of a loop, and every piece of a cat.
+typedef struct Binding {
+    Prim prim;
+    int64_t offset;
+} Binding;
+
+typedef struct Lowered {
+    Kernel *kernel;
+    ARRAY(Binding) buffers;
+    IntArray scalars;  // uniform primitives
+    IntArray computed; // the primitives that it computes, with repeats
+} Lowered;
+
+Lowered lower_group(Arena *arena, Partition *partition, const Group *group);
+
+#endif

@@ -1,0 +1,199 @@
+// The constructors of primitives. Common subexpressions are removed here, as nodes are made; dead
+// ones are simply never reached by the partitioner.
+#include "graph/prim.h"
+
+#include "graph/prim_simplify.h"
+
+#include <assert.h>
+#include <string.h>
+
+static Prim append(PrimGraph *g, PrimNode node) {
+    node.operands = arena_copy(g->arena, node.operands, (size_t)node.operand_count * sizeof(Prim));
+    if (node.view)
+        node.view = arena_copy(g->arena, node.view, sizeof *node.view);
+    node.origin = g->origin;
+    node.range = prim_range(g, &node);
+    PUSH(g->arena, g->nodes, node);
+    return g->nodes.count - 1;
+}
+
+static int describe_view(const View *view, int64_t *key) {
+    int length = 0;
+    key[length++] = view->offset;
+    for (int d = 0; d < view->layout.rank; d++) {
+        key[length++] = view->layout.sizes[d];
+        key[length++] = view->layout.strides[d];
+    }
+    for (int i = 0; i < view->shift_count; i++) {
+        key[length++] = view->shifts[i].extent;
+        key[length++] = view->shifts[i].stride;
+    }
+    return length;
+}
+
+static Prim intern(PrimGraph *g, PrimNode node) {
+    int64_t small[64];
+    int64_t *key = node.ends ? NEW(g->arena, int64_t, 5 + 2 * node.operand_count) : small;
+    int length = 0;
+    key[length++] = node.kind | node.op << 8 | node.dtype << 16 | (int64_t)node.operand_count << 32;
+    key[length++] = node.count;
+    key[length++] = node.value.i64;
+    key[length++] = node.length + node.source;
+    for (int i = 0; i < node.operand_count; i++) {
+        key[length++] = node.operands[i];
+        if (node.ends)
+            key[length++] = node.ends[i];
+    }
+    length += node.view ? describe_view(node.view, key + length) : 0;
+    int *known = table_place(g->arena, &g->known, key, (size_t)length * sizeof *key);
+    if (*known == NONE)
+        *known = append(g, node);
+    return *known;
+}
+
+Prim prim_constant(PrimGraph *g, DType dtype, Scalar value) {
+    return intern(g, (PrimNode){PRIM_CONSTANT, .dtype = dtype, .value = value});
+}
+
+Prim prim_size(PrimGraph *g, int64_t size) {
+    return intern(g, (PrimNode){PRIM_SIZE, .dtype = TENON_INT64, .value.i64 = size});
+}
+
+Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value) {
+    return intern(g, (PrimNode){PRIM_SCALAR, .dtype = dtype, .value = value, .source = source});
+}
+
+Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count) {
+    return append(g, (PrimNode){PRIM_INPUT, .dtype = dtype, .count = count, .source = source});
+}
+
+Prim prim_iota(PrimGraph *g, int64_t count) {
+    if (count == 1)
+        return prim_constant(g, TENON_INT64, (Scalar){0});
+    return intern(g, (PrimNode){PRIM_IOTA, .dtype = TENON_INT64, .count = count});
+}
+
+Prim prim_apply(PrimGraph *g, Op op, DType dtype, const Prim *operands) {
+    PrimNode node = {PRIM_APPLY, op, dtype, .operand_count = op_arity(op), .operands = operands};
+    Scalar values[MAX_ARITY];
+    bool fixed = true;
+    PrimKind folded = PRIM_CONSTANT;
+    for (int i = 0; i < node.operand_count; i++) {
+        const PrimNode *operand = prim_node(g, operands[i]);
+        node.count = max_int(node.count, operand->count);
+        values[i] = operand->value;
+        fixed &= prim_is_fixed(g, operands[i]);
+        folded = operand->kind == PRIM_SIZE ? PRIM_SIZE : folded;
+    }
+    Prim simpler = fixed ? NONE : prim_simplify(g, op, dtype, operands);
+    if (simpler != NONE)
+        return simpler;
+    if (node.count == UNIFORM)
+        node.value = op_evaluate(op, dtype, prim_dtype(g, operands[op_arity(op) - 1]), values);
+    return intern(g, fixed ? (PrimNode){folded, .dtype = dtype, .value = node.value} : node);
+}
+
+const Prim *prim_shifts(const PrimNode *node) {
+    return node->operands + node->operand_count - node->view->shift_count;
+}
+
+bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts) {
+    bool same = a->view->offset == view->offset && a->view->shift_count == view->shift_count &&
+                layout_equal(&a->view->layout, &view->layout);
+    for (int i = 0; same && i < view->shift_count; i++)
+        same =
+            prim_shifts(a)[i] == shifts[i] && a->view->shifts[i].stride == view->shifts[i].stride;
+    return same;
+}
+
+static bool picks_everything(const View *view, int64_t count) {
+    return !view->offset && !view->shift_count && layout_count(&view->layout) == count &&
+           layout_is_contiguous(&view->layout);
+}
+
+static Prim add_with_view(PrimGraph *g, PrimNode node, const Prim *shifts) {
+    Prim operands[2 + MAX_SHIFTS];
+    memcpy(operands, node.operands, (size_t)node.operand_count * sizeof(Prim));
+    for (int i = 0; i < node.view->shift_count; i++)
+        operands[node.operand_count++] = shifts[i];
+    node.operands = operands;
+    return node.kind == PRIM_UPDATE ? append(g, node) : intern(g, node);
+}
+
+Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) {
+    const PrimNode *from = prim_node(g, source);
+    View merged = *view;
+    merged.layout = layout_coalesce(&view->layout);
+    if (from->count == UNIFORM)
+        return source;
+    if (!prim_is_memory(g, source) && picks_everything(&merged, from->count))
+        return source;
+    // Reading what was just written need not wait for memory.
+    if (from->kind == PRIM_UPDATE && !from->boundary) {
+        if (prim_same_view(from, &merged, shifts))
+            return from->operands[1];
+        if (picks_everything(from->view, from->count))
+            return prim_view(g, from->operands[1], &merged, shifts);
+    }
+    PrimNode node = {PRIM_VIEW,          .dtype = from->dtype, .count = layout_count(&view->layout),
+                     .operand_count = 1, .operands = &source,  .view = &merged};
+    return add_with_view(g, node, shifts);
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    while (b) {
+        int64_t rest = a % b;
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+// Where pieces of the innermost dimension are whole vectors, their common divisor becomes the
+// length. Then all lanes of a vector lie in one piece, and no load needs a mask.
+enum { WHOLE_VECTOR = 8 };
+
+Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_count, int64_t rows,
+              int64_t length) {
+    if (piece_count == 1)
+        return pieces[0];
+    int64_t unit = 0;
+    for (int i = 0; i < piece_count; i++)
+        unit = common_divisor(sizes[i], unit);
+    if (length > 1 || !unit || unit % WHOLE_VECTOR)
+        unit = 1;
+    int64_t *ends = NEW(g->arena, int64_t, piece_count);
+    for (int i = 0; i < piece_count; i++)
+        ends[i] = (i ? ends[i - 1] : 0) + sizes[i] / unit;
+    return intern(g, (PrimNode){PRIM_CAT, .dtype = prim_dtype(g, pieces[0]),
+                                .count = rows * ends[piece_count - 1] * length * unit,
+                                .operand_count = piece_count, .operands = pieces,
+                                .length = length * unit, .ends = ends});
+}
+
+Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length) {
+    if (length == 1 || (prim_is_uniform(g, source) && op != OP_ADD && op != OP_MUL))
+        return source;
+    return intern(g, (PrimNode){PRIM_REDUCE, op, prim_dtype(g, source), count, .operand_count = 1,
+                                .operands = &source, .length = length});
+}
+
+Prim prim_copy(PrimGraph *g, Prim source, int64_t count) {
+    return append(g, (PrimNode){PRIM_APPLY, OP_COPY, prim_dtype(g, source), count,
+                                .operand_count = 1, .operands = &source});
+}
+
+Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View *view,
+                 const Prim *shifts) {
+    View merged = *view;
+    merged.layout = layout_coalesce(&view->layout);
+    PrimNode node = {PRIM_UPDATE,        .dtype = prim_dtype(g, base),      .count = count,
+                     .operand_count = 2, .operands = (Prim[]){base, value}, .view = &merged};
+    return add_with_view(g, node, shifts);
+}
+
+Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message) {
+    assert(prim_node(g, failed)->count == 1);
+    return append(g, (PrimNode){PRIM_CHECK, .dtype = TENON_BOOL, .count = 1, .operand_count = 1,
+                                .operands = &failed, .status = status, .message = message});
+}

@@ -1,0 +1,133 @@
+// The primitive graph: what a trace records. It is straight-line, pure and fully typed.
+//
+// A primitive is a flat array of `count` elements. Shapes live only in views, so a reshape costs
+// nothing, and a broadcast, a transpose and a slice are all one primitive. A uniform primitive has
+// one value and stands for an array of any length; run-time ints and floats are these too.
+#ifndef TENON_GRAPH_PRIM_H
+#define TENON_GRAPH_PRIM_H
+
+#include "base/arena.h"
+#include "base/layout.h"
+#include "base/op.h"
+#include "base/table.h"
+#include "base/text.h"
+
+// A primitive, by its index. Operands come before their users.
+typedef int Prim;
+
+typedef enum PrimKind {
+    PRIM_CONSTANT, // `value`, compiled into kernels
+    PRIM_SIZE,     // `value`, which came from a shape: passed to kernels, so that shapes share code
+    PRIM_SCALAR,   // the number, or the only element of the tensor, at `source`
+    PRIM_INPUT,    // the memory of the tensor at `source`
+    PRIM_IOTA,     // 0, 1, 2, ...
+    PRIM_APPLY,    // `op` of the operands, element by element
+    PRIM_VIEW,     // the elements of operand 0 that `view` picks. Further operands are its shifts
+    PRIM_CAT,      // the operands as [rows, piece, `length`], joined along the middle dimension
+    PRIM_REDUCE,   // each `length` consecutive elements of the operand, combined by `op`
+    PRIM_UPDATE,   // operand 0 with operand 1 written where `view` picks. Then the shifts
+    PRIM_CHECK     // the run fails with `status` and `message` if the operand is true
+} PrimKind;
+
+enum { MAX_SHIFTS = 4, UNIFORM = 0 };
+
+// A position that is known only at run time: an int64 operand in [0, extent), times `stride`.
+typedef struct Shift {
+    int64_t extent;
+    int64_t stride;
+} Shift;
+
+// Element i is at offset + layout_offset(layout, i) + the shifts.
+typedef struct View {
+    Layout layout;
+    int64_t offset;
+    int shift_count;
+    Shift shifts[MAX_SHIFTS];
+} View;
+
+// What is known about every element. The bounds say nothing of NaNs.
+typedef struct Range {
+    double low;
+    double high;
+    bool maybe_nan;
+} Range;
+
+typedef struct PrimNode {
+    PrimKind kind;
+    Op op;
+    DType dtype;
+    int64_t count; // or UNIFORM
+    int operand_count;
+    const Prim *operands;
+    Scalar value; // of a uniform primitive, in the call being traced
+    int source;
+    int64_t length;
+    const int64_t *ends; // where each piece of a cat ends
+    const View *view;
+    Status status;
+    const char *message;
+    Range range;
+    int origin;    // the operator that made it, as the tracer numbers them
+    bool boundary; // with fusion off: an operator's result, which must be stored
+} PrimNode;
+
+// Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
+// and each is used by one update at most, which is its last user.
+typedef struct PrimGraph {
+    Arena *arena;
+    ARRAY(PrimNode) nodes;
+    Table known;
+    int origin; // given to new nodes
+} PrimGraph;
+
+static inline const PrimNode *prim_node(const PrimGraph *g, Prim prim) {
+    return &g->nodes.items[prim];
+}
+
+static inline DType prim_dtype(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].dtype;
+}
+
+static inline bool prim_is_uniform(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].count == UNIFORM;
+}
+
+// Whether the value is the same in every call that the plan will serve.
+static inline bool prim_is_fixed(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].kind == PRIM_CONSTANT || g->nodes.items[prim].kind == PRIM_SIZE;
+}
+
+static inline bool prim_is_memory(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].kind == PRIM_INPUT || g->nodes.items[prim].kind == PRIM_UPDATE;
+}
+
+// Each constructor folds constants, simplifies, and reuses an equal primitive. No count is zero:
+// empty tensors need no primitives.
+Prim prim_constant(PrimGraph *g, DType dtype, Scalar value);
+Prim prim_size(PrimGraph *g, int64_t size);
+Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value);
+Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count);
+Prim prim_iota(PrimGraph *g, int64_t count);
+// `dtype` is the result's. Operands have one count, or are uniform.
+Prim prim_apply(PrimGraph *g, Op op, DType dtype, const Prim *operands);
+Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts);
+Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_count, int64_t rows,
+              int64_t length);
+Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
+
+// These three always make a new primitive.
+Prim prim_copy(PrimGraph *g, Prim source, int64_t count);
+Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View *view,
+                 const Prim *shifts);
+Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message);
+
+// Whether two updates or views pick the same elements in the same order.
+bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts);
+// The shifts among the operands of a view or an update.
+const Prim *prim_shifts(const PrimNode *node);
+
+void prim_graph_print(const PrimGraph *g, Text *text);
+// Fails with TENON_ERROR_INVALID if types, counts or the rules for memory are broken.
+void prim_graph_verify(const PrimGraph *g);
+
+#endif
