@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "base/datum.h"
+#include "base/table.h"
 #include "base/text.h"
 
 // Blocks, types and literals may nest this deep, which bounds every recursion over a Graph.
@@ -33,6 +34,7 @@ typedef struct Type {
     bool has_dtype; // for a tensor: "Float(...)" rather than "Tensor"
     DType dtype;
     const Layout *layout; // for a tensor whose sizes are all known, or else NULL
+    int depth;            // of the nesting below this type
 } Type;
 
 typedef struct Node Node;
@@ -47,6 +49,9 @@ typedef struct Variable {
 typedef struct Attribute {
     const char *name;
     Datum value; // immortal
+    // No Datum can hold the value (a type, `<Graph>`, a complex number, an enum, a dict), so it is
+    // a string of the text that spelled it.
+    bool is_verbatim;
 } Attribute;
 
 typedef struct Block {
@@ -75,6 +80,7 @@ typedef struct Graph {
     const char *name; // of the text, for messages
     ARRAY(Variable) variables;
     Block body;
+    Table names; // each name that is taken, and the last suffix that was added to it
 } Graph;
 
 // Fails with TENON_ERROR_SYNTAX and "name:line:column: ...". The result has been verified.
@@ -86,6 +92,9 @@ void graph_print(const Graph *graph, Text *text);
 // Fails unless each variable is defined once and before its uses, in a block that encloses them,
 // and each `prim::If`, `prim::Loop`, `prim::Constant` and subgraph has the right form.
 void graph_verify(const Graph *graph);
+
+// Returns the new variable. If its name is taken, it gets a free one: "x.1", "x.2" and so on.
+int graph_add_variable(Graph *graph, const char *name, const Type *type, Node *producer);
 
 bool node_is(const Node *node, const char *kind);
 const Datum *node_attribute(const Node *node, const char *name);
