@@ -1,0 +1,51 @@
+# Each target installs whatever it is missing, and says so. The steps are in scripts/.
+
+# Where to build, and whether warnings are errors (ON or OFF).
+export BUILD ?= build
+export WERROR ?= OFF
+# Flags for the benchmark: make bench ARGS="--kernels swiglu --sizes cache"
+ARGS ?=
+
+.PHONY: all demo test sanitize lint format bench clean venv package
+.NOTPARALLEL:
+
+all:
+	@scripts/install.sh build
+	@scripts/build.sh $(BUILD) tenon -DCMAKE_BUILD_TYPE=Release
+
+demo: all
+	@scripts/demo.sh
+
+test: package
+	@scripts/test.sh
+
+# Debug turns on the asserts, and the verifiers between passes.
+sanitize:
+	@scripts/install.sh build c-tests
+	@scripts/build.sh $(BUILD)/sanitize all -DCMAKE_BUILD_TYPE=Debug -DTENON_TESTS=ON \
+		-DTENON_SANITIZE=address,undefined
+	@scripts/ctest.sh $(BUILD)/sanitize
+
+lint: venv
+	@scripts/lint.sh
+
+format: venv
+	@scripts/lint.sh --format
+
+bench: package
+	@.venv/bin/python -m bench $(ARGS)
+
+# Leaves .venv, which is slow to download.
+clean:
+	rm -rf $(BUILD) .mypy_cache .pytest_cache .ruff_cache .hypothesis
+
+# .venv, with PyTorch and the pinned tools.
+venv:
+	@scripts/install.sh build c-tests python
+	@scripts/venv.sh
+
+# Tenon itself in .venv. Only what has changed is compiled again.
+package: venv
+	@echo "Building the Python package"
+	@.venv/bin/pip install --quiet --no-build-isolation --no-deps \
+		--config-settings cmake.define.TENON_WERROR=$(WERROR) --editable .

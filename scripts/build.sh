@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Configures and builds one target:  scripts/build.sh DIRECTORY TARGET [CMAKE_FLAG...]
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+directory=$1
+target=$2
+shift 2
+
+cmake -S . -B "$directory" -G Ninja "-DTENON_WERROR=$WERROR" "$@" >/dev/null
+cmake --build "$directory" --target "$target"

@@ -1,0 +1,84 @@
+"""Checks that every #include follows the arrows between the layers.
+
+A folder may include itself, tenon.h, the folders that it points to, and whatever those may include.
+Tests may include anything.
+"""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+ARROWS = {
+    "include": [],
+    "src/base": ["include"],
+    "src/graph": ["src/base"],
+    "src/value": ["src/graph"],
+    "src/ops": ["src/value"],
+    "src/trace": ["src/ops"],
+    "src/kernel": ["src/base"],
+    "src/fuse": ["src/graph", "src/kernel"],
+    # Files directly in src/target are shared by the targets, which do not see each other.
+    "src/target": ["src/kernel"],
+    "src/target/interpreter": ["src/target"],
+    "src/target/cpu": ["src/target"],
+    "src/format": ["src/ops"],
+    "src/runtime": [
+        "src/trace",
+        "src/fuse",
+        "src/target/interpreter",
+        "src/target/cpu",
+        "src/format",
+    ],
+    "cli": ["include"],
+    "python": ["include"],
+    "examples": ["include"],
+}
+
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+
+
+def layer_of(path: Path) -> str | None:
+    """The innermost folder of ARROWS that holds the file."""
+    folders = (parent.as_posix() for parent in path.relative_to(ROOT).parents)
+    return next((folder for folder in folders if folder in ARROWS), None)
+
+
+def reachable(layer: str) -> set[str]:
+    return {layer}.union(*(reachable(target) for target in ARROWS[layer]))
+
+
+def resolve(name: str, source: Path) -> Path | None:
+    """The file of ours that the compiler would find, or None for a system header."""
+    for directory in (source.parent, ROOT / "include", ROOT / "src"):
+        header = (directory / name).resolve()
+        if header.is_file() and header.is_relative_to(ROOT):
+            return header
+    return None
+
+
+def complaints(source: Path) -> Iterator[str]:
+    name = source.relative_to(ROOT)
+    layer = layer_of(source)
+    if layer is None:
+        yield f"{name}: its folder is in no layer; add it to ARROWS in scripts/check_includes.py"
+        return
+    for number, line in enumerate(source.read_text(encoding="utf-8").splitlines(), 1):
+        match = INCLUDE.match(line)
+        header = resolve(match[1], source) if match else None
+        if header and layer_of(header) not in reachable(layer):
+            yield f"{name}:{number}: {layer} may not include {header.relative_to(ROOT)}"
+
+
+def main() -> int:
+    tops = {layer.split("/")[0] for layer in ARROWS}
+    sources = sorted(source for top in tops for source in (ROOT / top).rglob("*.[ch]"))
+    found = [complaint for source in sources for complaint in complaints(source)]
+    print("\n".join(found) or f"{len(sources)} files follow the layout")
+    return 1 if found else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+# Sourced by the other scripts: strict mode, the repository's root as the working directory, and
+# what more than one of them needs.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+: "${BUILD:=build}" "${WERROR:=OFF}" "${PYTHON:=python3}"
+
+# The versions of LLVM that the C tests run against, where they are installed.
+# shellcheck disable=SC2034
+TESTED_LLVM=(15 19)
+OLDEST_LLVM=15
+
+heading() {
+    printf '\n== %s\n' "$*"
+}
+
+# Prints "VERSION FILE" for each libLLVM that Tenon can use, newest first. Its name is
+# libLLVM-15.so.1 up to version 17, and libLLVM.so.19.1 after.
+installed_llvm() {
+    PATH=$PATH:/sbin:/usr/sbin ldconfig -p |
+        sed -nE 's/^\s*(libLLVM(-|\.so\.)([0-9]+)\S*) .*/\3 \1/p' |
+        sort -k1,1nr -u |
+        while read -r version file; do
+            if ((version >= OLDEST_LLVM)); then echo "$version $file"; fi
+        done
+}
+
+# Prints the file of one version, or nothing.
+llvm_file() {
+    installed_llvm | sed -n "s/^$1 //p"
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs the C tests of one build:  scripts/ctest.sh DIRECTORY
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+# Without a working code generator, tests that allow the interpreter would pass and prove little.
+"$1/tenon" explain --strict examples/graphs/gelu_tanh.ir >/dev/null
+
+export UBSAN_OPTIONS=${UBSAN_OPTIONS:-print_stacktrace=1}
+ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error

@@ -1,0 +1,115 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing for each need named, and is silent if none is.
+#
+#     scripts/install.sh [build] [c-tests] [python] [tested-llvm]
+#
+# It looks for the tools rather than for their packages, so any system that has them passes.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+missing=()       # packages by name
+needs_llvm=false # any libllvm will do; which, only apt can say
+optional=()      # packages to install if this release has them
+
+have() {
+    command -v "$1" >/dev/null
+}
+
+have_header() {
+    have "${CC:-cc}" && echo "#include <$1>" | "${CC:-cc}" -E - &>/dev/null
+}
+
+have_python_headers() {
+    local include
+    include=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null) &&
+        [[ -f $include/Python.h ]]
+}
+
+check_build() {
+    have "${CC:-cc}" || missing+=(gcc)
+    have_header stdio.h || missing+=(libc6-dev)
+    have cmake || missing+=(cmake)
+    have ninja || missing+=(ninja-build)
+    have make || missing+=(make)
+    [[ -n ${TENON_LLVM:-} || -n $(installed_llvm) ]] || needs_llvm=true
+}
+
+check_python() {
+    "$PYTHON" -c 'import venv, ensurepip' &>/dev/null || missing+=(python3-venv ca-certificates)
+    have_python_headers || missing+=(python3-dev)
+    # Inductor, which the tests and the benchmark compare with, compiles C++.
+    have g++ || missing+=(g++)
+}
+
+check_tested_llvm() {
+    for version in "${TESTED_LLVM[@]}"; do
+        [[ -n $(llvm_file "$version") ]] || optional+=("libllvm$version")
+    done
+}
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# The usable libllvm packages of this release, newest first.
+available_llvm() {
+    apt-cache search --names-only '^libllvm[0-9]+$' | sed -E 's/^libllvm([0-9]+).*/\1/' |
+        sort -nr | while read -r version; do
+            if ((version >= OLDEST_LLVM)); then echo "libllvm$version"; fi
+        done
+}
+
+add_llvm_packages() {
+    local available preferred=libllvm${TESTED_LLVM[-1]}
+    available=$(available_llvm)
+    for package in "${optional[@]}"; do
+        if grep -qx "$package" <<<"$available"; then missing+=("$package"); fi
+    done
+    if ! $needs_llvm || [[ ${missing[*]} == *libllvm* ]]; then
+        return
+    elif [[ -z $available ]]; then
+        echo "This release has no libllvm from $OLDEST_LLVM on; Tenon will use its interpreter." >&2
+    else
+        missing+=("$(grep -x "$preferred" <<<"$available" || head -n 1 <<<"$available")")
+    fi
+}
+
+give_up() {
+    if $needs_llvm; then missing+=("libllvm${TESTED_LLVM[-1]} (or any from $OLDEST_LLVM on)"); fi
+    echo "Tenon needs these Debian packages, or their equivalents: ${missing[*]}" >&2
+    echo "$1 Install them, then run this again." >&2
+    exit 1
+}
+
+# Why nothing can be installed, or else nothing.
+obstacle() {
+    if ! have apt-get; then
+        echo "This system has no apt-get."
+    elif ((EUID != 0)) && ! have sudo; then
+        echo "You are not root, and there is no sudo."
+    fi
+}
+
+for need in "$@"; do
+    case $need in
+    build) check_build ;;
+    c-tests) have_header cmocka.h || missing+=(libcmocka-dev) ;;
+    python) check_python ;;
+    tested-llvm) check_tested_llvm ;;
+    *) echo "$0: unknown need '$need'" >&2 && exit 2 ;;
+    esac
+done
+
+if ((${#missing[@]} == 0)) && ! $needs_llvm; then
+    [[ ${#optional[@]} -gt 0 && -z $(obstacle) ]] || exit 0
+fi
+[[ -z $(obstacle) ]] || give_up "$(obstacle)"
+
+echo "Something is missing; updating apt's lists of packages"
+# One broken source need not stop the rest: the install below fails if it matters.
+as_root apt-get update -qq || true
+add_llvm_packages
+((${#missing[@]})) || exit 0
+echo "Installing with apt-get: ${missing[*]}"
+as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >/dev/null

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Runs every check, even after one has failed. With --format, rewrites the sources instead.
+# The tools come from .venv, where their versions are pinned.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+PATH=$PWD/.venv/bin:$PATH
+
+# Hidden folders, such as .venv, do not match the *.
+mapfile -t c_files < <(find -- * -path 'build*' -prune -o -name '*.[ch]' -print | sort)
+
+if [[ ${1:-} == --format ]]; then
+    clang-format -i "${c_files[@]}"
+    ruff check --quiet --select I --fix .
+    ruff format .
+    exit
+fi
+
+# tidy PATTERN [FLAG...] checks the files that match. One set of compiler flags serves them all, so
+# nothing has to be built first. Asserts stay on, because they tell the analyser what cannot happen.
+# Headers are checked where they are included.
+tidy() {
+    local python_headers
+    python_headers=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    printf '%s\n' "${c_files[@]}" | grep -P "$1" |
+        xargs -P "$(nproc)" -I FILE clang-tidy --quiet "${@:2}" FILE -- \
+            -std=c11 -D_GNU_SOURCE -Iinclude -Isrc -isystem "$python_headers" \
+            -fno-caret-diagnostics
+}
+
+failed=()
+check() {
+    heading "$1"
+    "${@:2}" || failed+=("$1")
+}
+
+check "clang-format" clang-format --dry-run --Werror "${c_files[@]}"
+check "includes" python scripts/check_includes.py
+check "ruff check" ruff check .
+check "ruff format" ruff format --check .
+check "mypy on the package" mypy python/tenon
+check "mypy on the benchmark" mypy --config-file bench/mypy.ini bench scripts
+check "clang-tidy" tidy '^(?!tests/).*\.c$'
+# The analyser does not know that a failed cmocka assertion never returns, and reports what would
+# follow if it did. The sanitizers cover the tests instead.
+check "clang-tidy on the tests" tidy '^tests/.*\.c$' '--checks=-clang-analyzer-*'
+
+if ((${#failed[@]})); then
+    heading "Failed (make format mends the formatting):"
+    printf '   %s\n' "${failed[@]}"
+    exit 1
+fi
+heading "Every check passed"
