@@ -1,0 +1,62 @@
+"""The one timing loop, which every contender goes through."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+# Long enough to drown the cost of reading the clock, and of refilling caches after another's turn.
+ROUND_SECONDS = 0.01
+
+# Just under the largest block whose release moves glibc's thresholds.
+LARGE_BLOCK_BYTES = 32 * 2**20 - 2**16
+
+
+def settle_allocator() -> None:
+    """Puts malloc in the state that it reaches in any process that has run for a while.
+
+    glibc maps and unmaps each large block, at a page fault for every 4 KiB, until one as large has
+    been freed. Without this, a case's time would depend on which cases had run before it.
+    """
+    torch.empty(LARGE_BLOCK_BYTES, dtype=torch.uint8)
+
+
+def race(
+    contenders: Mapping[str, Callable[..., Any]], args: Sequence[Any], rounds: int
+) -> dict[str, float]:
+    """The median seconds for one call of each contender.
+
+    They take turns, so that a change in the machine's speed falls on all, and a different one
+    starts each round, so that none always follows the same neighbour.
+    """
+    names = list(contenders)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    gc.disable()
+    try:
+        calls = {name: _calls_per_round(contenders[name], args) for name in names}
+        for round_number in range(rounds):
+            first = round_number % len(names)
+            for name in names[first:] + names[:first]:
+                samples[name].append(_time(contenders[name], args, calls[name]) / calls[name])
+    finally:
+        gc.enable()
+    return {name: statistics.median(samples[name]) for name in names}
+
+
+def _time(function: Callable[..., Any], args: Sequence[Any], calls: int) -> float:
+    """Each result is dropped at once, so allocating and freeing it are both on the clock."""
+    start = time.perf_counter()
+    for _ in range(calls):
+        function(*args)
+    return time.perf_counter() - start
+
+
+def _calls_per_round(function: Callable[..., Any], args: Sequence[Any]) -> int:
+    """Also warms the function up."""
+    calls = 1
+    while _time(function, args, calls) < ROUND_SECONDS:
+        calls *= 2
+    return calls
