@@ -1,0 +1,66 @@
+// The pass that leaves only instructions that a machine has. The formulas are in maths_*.c, by
+// family, and docs/maths.md has their measured errors.
+#include "kernel/maths.h"
+
+#include "kernel/maths_builder.h"
+
+typedef struct Expansion {
+    const Machine *machine;
+    // What each exp became. Once expanded, nothing else shows that it is not negative.
+    IntArray *exponentials;
+} Expansion;
+
+// log1p nearly always follows abs or exp (softplus, mish, log-sigmoid), and is then shorter.
+static bool may_be_negative(const Kernel *k, const Expansion *expansion, Ref x) {
+    EACH (const Ref, exponential, *expansion->exponentials)
+        if (*exponential == x)
+            return false;
+    const Instr *instr = kernel_instr(k, x);
+    return instr->kind != INSTR_APPLY || instr->op != OP_ABS;
+}
+
+static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Ref x, Ref y) {
+    switch (op) {
+    case OP_EXP: {
+        Ref exponential = maths_exp(m, x);
+        PUSH(m->k->arena, *expansion->exponentials, exponential);
+        return exponential;
+    }
+    case OP_EXPM1: return maths_expm1(m, x);
+    case OP_LOG: return maths_log(m, x);
+    case OP_LOG1P: return maths_log1p(m, x, may_be_negative(m->k, expansion, x));
+    case OP_TANH: return maths_tanh(m, x);
+    case OP_SIGMOID: return maths_sigmoid(m, x);
+    case OP_ERF: return maths_erf(m, x);
+    case OP_SIN:
+    case OP_COS: return maths_sin_or_cos(m, op, x);
+    case OP_POW: return maths_pow(m, x, y);
+    default: return kernel_call(m->k, op, x, y, NONE, NONE);
+    }
+}
+
+static Ref expand(Kernel *k, Instr instr, const void *context) {
+    const Expansion *expansion = context;
+    const Ref *operands = instr.operands;
+    if (instr.kind != INSTR_APPLY)
+        return kernel_add(k, instr);
+    if (instr.op == OP_CAST &&
+        (dtype_is_narrow_float(instr.dtype) || dtype_is_narrow_float(kernel_dtype(k, operands[0]))))
+        return maths_narrow_cast(k, expansion->machine, instr.dtype, operands[0]);
+    if (instr.op != OP_FMA && !op_is_function(instr.op))
+        return kernel_add(k, instr);
+    if (instr.op == OP_POW && !dtype_is_float(instr.dtype))
+        return kernel_call(k, OP_POW, operands[0], operands[1], NONE, NONE);
+
+    Maths m = maths_in(k, instr.dtype, expansion->machine->has_fma);
+    if (instr.op == OP_FMA)
+        return multiply_add(&m, operands[0], operands[1], operands[2]);
+    return expand_function(&m, expansion, instr.op, operands[0], operands[1]);
+}
+
+Kernel *kernel_expand(Arena *arena, const Kernel *kernel, const Machine *machine) {
+    IntArray exponentials = {0};
+    Expansion expansion = {machine, &exponentials};
+    // Folding, and casts that cancel, leave dead code behind.
+    return kernel_rebuild(arena, kernel_rebuild(arena, kernel, expand, &expansion), NULL, NULL);
+}
