@@ -1,0 +1,171 @@
+// Dispatcher: the base class of the callables that users hold. A call looks for a Binding that was
+// made for the same signature and whose guards hold. Only if there is none does Python run: the
+// subclass's `_bind` makes one.
+#include "native.h"
+
+// Enough for every sequence length of a small model, and still quick to search in order.
+enum { MAX_ENTRIES = 512 };
+
+// An entry is a tuple of a signature, its binding, and the objects that the signature names.
+enum { ENTRY_SIGNATURE, ENTRY_BINDING };
+
+typedef struct Dispatcher {
+    PyObject base;
+    PyObject *entries; // a list, with the latest used first
+    bool specializes;  // whether a binding is for one set of shapes and values, or only of types
+} Dispatcher;
+
+typedef struct Call {
+    PyObject *arguments;
+    PyObject *keywords; // NULL if there are none
+    Modes modes;
+    Signature signature;
+    Operands operands;
+} Call;
+
+static int scan(const Dispatcher *dispatcher, Call *call) {
+    Signature *signature = &call->signature;
+    signature_add_word(signature, (uint64_t)call->modes.others << 1 | call->modes.grad);
+    signature_add_word(signature, (uintptr_t)call->modes.default_dtype);
+    if (!dispatcher->specializes)
+        return signature_add_types(signature, call->arguments, call->keywords, &call->operands);
+    if (signature_add_tree(signature, call->arguments, &call->operands) < 0)
+        return -1;
+    return call->keywords ? signature_add_tree(signature, call->keywords, &call->operands) : 0;
+}
+
+// Another thread may have moved the entry while its guards were being checked.
+static int move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) {
+    if (index == 0 || index >= Py_SIZE(entries) || PyList_GetItem(entries, index) != entry)
+        return 0;
+    return PySequence_DelItem(entries, index) < 0 ? -1 : PyList_Insert(entries, 0, entry);
+}
+
+// Sets `binding` to a new reference and returns 1 if one fits.
+static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding) {
+    for (Py_ssize_t i = 0; i < Py_SIZE(dispatcher->entries); i++) {
+        PyObject *entry = PyList_GetItem(dispatcher->entries, i);
+        if (!signature_equals(&call->signature, PyTuple_GetItem(entry, ENTRY_SIGNATURE)))
+            continue;
+        Py_INCREF(entry);
+        PyObject *candidate = PyTuple_GetItem(entry, ENTRY_BINDING);
+        int fits = binding_accept(candidate, &call->operands);
+        if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0)
+            fits = -1;
+        if (fits > 0)
+            *binding = Py_NewRef(candidate);
+        Py_DECREF(entry);
+        if (fits != 0)
+            return fits;
+    }
+    return 0;
+}
+
+static PyObject *call_subclass(PyObject *self, const char *method, const Call *call) {
+    return PyObject_CallMethod(self, method, "ON", call->arguments,
+                               call->keywords ? Py_NewRef(call->keywords) : PyDict_New());
+}
+
+static int remember(const Dispatcher *dispatcher, const Call *call, PyObject *binding) {
+    PyObject *entry =
+        Py_BuildValue("NOO", signature_to_bytes(&call->signature), binding, call->signature.named);
+    int result = entry ? PyList_Insert(dispatcher->entries, 0, entry) : -1;
+    Py_XDECREF(entry);
+    if (result == 0 && Py_SIZE(dispatcher->entries) > MAX_ENTRIES)
+        result = PySequence_DelItem(dispatcher->entries, MAX_ENTRIES);
+    return result;
+}
+
+// Scans again, this time collecting the objects that the signature names.
+static int scan_to_keep(const Dispatcher *dispatcher, Call *call) {
+    call->signature.count = 0;
+    operands_truncate(&call->operands, 0);
+    call->signature.named = PyList_New(0);
+    return call->signature.named ? scan(dispatcher, call) : -1;
+}
+
+static PyObject *make_binding(PyObject *self, Call *call) {
+    const Dispatcher *dispatcher = (Dispatcher *)self;
+    PyObject *binding =
+        scan_to_keep(dispatcher, call) == 0 ? call_subclass(self, "_bind", call) : NULL;
+    if (binding && !PyObject_TypeCheck(binding, (PyTypeObject *)binding_type))
+        PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
+    // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
+    if (PyErr_Occurred() || binding_adopt(binding, &call->operands) < 0 ||
+        remember(dispatcher, call, binding) < 0 || torch_read_modes(&call->modes) < 0)
+        Py_CLEAR(binding);
+    Py_CLEAR(call->signature.named);
+    return binding;
+}
+
+static PyObject *dispatch(PyObject *self, Call *call) {
+    const Dispatcher *dispatcher = (Dispatcher *)self;
+    PyObject *binding = NULL;
+    if (scan(dispatcher, call) < 0 || look_up(dispatcher, call, &binding) < 0)
+        return NULL;
+    if (!binding && !(binding = make_binding(self, call)))
+        return NULL;
+    PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
+    Py_DECREF(binding);
+    return result;
+}
+
+static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
+    Call call;
+    call.arguments = arguments;
+    call.keywords = keywords && PyDict_Size(keywords) > 0 ? keywords : NULL;
+    if (torch_read_modes(&call.modes) < 0)
+        return NULL;
+    // Whatever is tracing must see each operator, and would see none of a kernel's.
+    if (call.modes.others < 0)
+        return call_subclass(self, "_call_while_traced", &call);
+    signature_init(&call.signature);
+    operands_init(&call.operands);
+    PyObject *result = dispatch(self, &call);
+    operands_free(&call.operands);
+    signature_free(&call.signature);
+    return result;
+}
+
+// ---- The Python type ----
+
+static PyObject *dispatcher_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)arguments;
+    (void)keywords;
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (self && !(((Dispatcher *)self)->entries = PyList_New(0)))
+        Py_CLEAR(self);
+    return self;
+}
+
+static int dispatcher_init(PyObject *self, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"specializes", NULL};
+    int specializes;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "p", names, &specializes))
+        return -1;
+    Dispatcher *dispatcher = (Dispatcher *)self;
+    dispatcher->specializes = specializes;
+    return PyList_SetSlice(dispatcher->entries, 0, PY_SSIZE_T_MAX, NULL);
+}
+
+static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(self));
+    Py_VISIT(((Dispatcher *)self)->entries);
+    return 0;
+}
+
+static void dispatcher_destroy(PyObject *self) {
+    PyObject_GC_UnTrack(self);
+    Py_XDECREF(((Dispatcher *)self)->entries);
+    free_object(self);
+}
+
+static PyType_Slot dispatcher_slots[] = {
+    {Py_tp_new, dispatcher_new},         {Py_tp_init, dispatcher_init},
+    {Py_tp_call, dispatcher_call},       {Py_tp_traverse, dispatcher_traverse},
+    {Py_tp_dealloc, dispatcher_destroy}, {0, NULL},
+};
+
+PyType_Spec dispatcher_spec = {"tenon._native.Dispatcher", sizeof(Dispatcher), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
+                               dispatcher_slots};

@@ -1,0 +1,117 @@
+// Runs a node that Tenon lacks by calling a Python function, which _host.py finds.
+#include "native.h"
+
+#include <string.h>
+
+// Gives None if nothing can run the node.
+static PyObject *function_for(PyObject *find, PyObject *found, const Framework *framework,
+                              const tenon_host_call *call) {
+    bool uses_numpy = framework == &numpy_framework;
+    PyObject *key = PyLong_FromSize_t(2 * tenon_host_call_node(call) + uses_numpy);
+    if (!key)
+        return NULL;
+    PyObject *function = Py_XNewRef(PyDict_GetItem(found, key));
+    if (!function) {
+        const tenon_value *overload = tenon_host_call_attribute(call, "overload");
+        function = PyObject_CallFunction(find, "szO", tenon_host_call_operator(call),
+                                         overload ? tenon_value_string(overload) : NULL,
+                                         uses_numpy ? Py_True : Py_False);
+        if (function && PyDict_SetItem(found, key, function) < 0)
+            Py_CLEAR(function);
+    }
+    Py_DECREF(key);
+    return function;
+}
+
+static PyObject *collect_arguments(const Framework *framework, tenon_host_call *call) {
+    size_t count = tenon_host_call_argument_count(call);
+    PyObject *arguments = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; arguments && i < count; i++) {
+        PyObject *argument = value_to_object(framework, tenon_host_call_argument(call, i));
+        if (!argument || PyTuple_SetItem(arguments, (Py_ssize_t)i, argument) < 0)
+            Py_CLEAR(arguments);
+    }
+    return arguments;
+}
+
+static bool has_layout(const tenon_value *value, const Array *array) {
+    size_t bytes = (size_t)array->rank * sizeof(int64_t);
+    return tenon_value_rank(value) == array->rank && tenon_value_data(value) == array->data &&
+           memcmp(tenon_value_sizes(value), array->sizes, bytes) == 0 &&
+           memcmp(tenon_value_strides(value), array->strides, bytes) == 0;
+}
+
+// Operators such as resize_, and those with `out=`, may move a tensor or change its shape.
+static int follow_resizes(tenon_host_call *call, PyObject *arguments) {
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
+        tenon_value *value = tenon_host_call_argument(call, i);
+        if (tenon_value_kind(value) != TENON_KIND_TENSOR || !tenon_value_handle(value))
+            continue;
+        Array array;
+        Reading reading = torch_framework.read(PyTuple_GetItem(arguments, (Py_ssize_t)i), &array);
+        if (reading == READ_FAILED)
+            return -1;
+        if (reading != READ_ARRAY || has_layout(value, &array))
+            continue;
+        tenon_status status =
+            tenon_value_update_tensor(value, array.rank, array.sizes, array.strides, array.data);
+        if (status != TENON_OK)
+            return raise_status(status);
+    }
+    return 0;
+}
+
+static int set_result(const Framework *framework, tenon_host_call *call, size_t index,
+                      PyObject *object, PyObject *arguments) {
+    tenon_value *result = tenon_host_call_result(call, index);
+    // An in-place operator returns its argument, and Tenon should know that they are one tensor.
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
+        const tenon_value *argument = tenon_host_call_argument(call, i);
+        if (object == PyTuple_GetItem(arguments, (Py_ssize_t)i) && tenon_value_handle(argument)) {
+            tenon_value_assign(result, argument);
+            return 0;
+        }
+    }
+    return value_own(framework, result, object);
+}
+
+static int set_results(const Framework *framework, tenon_host_call *call, PyObject *returned,
+                       PyObject *arguments) {
+    size_t count = tenon_host_call_result_count(call);
+    if (count <= 1)
+        return count == 0 ? 0 : set_result(framework, call, 0, returned, arguments);
+    if (!PyTuple_Check(returned) || (size_t)PyTuple_Size(returned) != count) {
+        PyErr_Format(PyExc_TypeError, "%s does not return the %zu values that the graph expects",
+                     tenon_host_call_operator(call), count);
+        return -1;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (set_result(framework, call, i, PyTuple_GetItem(returned, (Py_ssize_t)i), arguments) < 0)
+            return -1;
+    return 0;
+}
+
+static int call_function(const Framework *framework, PyObject *function, tenon_host_call *call) {
+    PyObject *arguments = collect_arguments(framework, call);
+    PyObject *returned = arguments ? PyObject_CallObject(function, arguments) : NULL;
+    int result = returned ? 0 : -1;
+    if (result == 0 && framework == &torch_framework)
+        result = follow_resizes(call, arguments);
+    if (result == 0)
+        result = set_results(framework, call, returned, arguments);
+    Py_XDECREF(returned);
+    Py_XDECREF(arguments);
+    return result;
+}
+
+tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
+                      tenon_host_call *call) {
+    PyObject *function = function_for(find, found, framework, call);
+    if (!function)
+        return TENON_ERROR_HOST;
+    tenon_status status = TENON_ERROR_UNSUPPORTED;
+    if (function != Py_None)
+        status = call_function(framework, function, call) == 0 ? TENON_OK : TENON_ERROR_HOST;
+    Py_DECREF(function);
+    return status;
+}

@@ -1,0 +1,158 @@
+// The module's table of contents, and the library's errors, warnings and counts in Python's terms.
+#include "native.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static PyObject *syntax_error;
+
+static PyObject *decode(const char *text) {
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
+PyObject *take_text(char *text) {
+    PyObject *string = decode(text);
+    tenon_text_free(text);
+    return string;
+}
+
+void free_object(PyObject *object) {
+    PyTypeObject *type = Py_TYPE(object);
+    freefunc free_memory = PyType_GetSlot(type, Py_tp_free);
+    free_memory(object);
+    Py_DECREF((PyObject *)type);
+}
+
+// ---- Errors ----
+
+static PyObject *exception_type(tenon_status status) {
+    switch (status) {
+    case TENON_ERROR_SYNTAX: return syntax_error;
+    case TENON_ERROR_TYPE: return PyExc_TypeError;
+    case TENON_ERROR_INDEX: return PyExc_IndexError;
+    case TENON_ERROR_ZERO_DIVISION: return PyExc_ZeroDivisionError;
+    case TENON_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
+    case TENON_ERROR_IO: return PyExc_OSError;
+    case TENON_ERROR_MEMORY: return PyExc_MemoryError;
+    default: return PyExc_RuntimeError;
+    }
+}
+
+int raise_status(tenon_status status) {
+    PyObject *message = PyErr_Occurred() ? NULL : decode(tenon_last_error());
+    if (message)
+        PyErr_SetObject(exception_type(status), message);
+    Py_XDECREF(message);
+    return -1;
+}
+
+// ---- Warnings ----
+
+// Warnings wait until the run is over: the library may log while it holds a lock, and a warning
+// can run any Python code, or be turned into an exception.
+typedef struct Warning {
+    struct Warning *next;
+    char message[];
+} Warning;
+
+static _Thread_local Warning *waiting;
+
+// Called with or without the GIL.
+static void receive_log(void *context, tenon_log_level level, const char *message) {
+    (void)context;
+    size_t length = strlen(message);
+    Warning *warning = level == TENON_LOG_WARNING ? malloc(sizeof *warning + length + 1) : NULL;
+    if (!warning) {
+        fprintf(stderr, "%s%s", message, length > 0 && message[length - 1] == '\n' ? "" : "\n");
+        return;
+    }
+    warning->next = NULL;
+    memcpy(warning->message, message, length + 1);
+    Warning **end = &waiting;
+    while (*end)
+        end = &(*end)->next;
+    *end = warning;
+}
+
+int issue_warnings(void) {
+    int result = 0;
+    while (waiting && result == 0) {
+        Warning *warning = waiting;
+        waiting = warning->next;
+        result = PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", warning->message);
+        free(warning);
+    }
+    return result;
+}
+
+// ---- Functions ----
+
+static PyObject *read_stats(PyObject *module, PyObject *unused) {
+    (void)module;
+    (void)unused;
+    PyObject *counts = PyDict_New();
+    for (size_t i = 0; counts && tenon_stat_name(i); i++) {
+        PyObject *count = PyLong_FromLongLong(tenon_stat(tenon_stat_name(i)));
+        if (!count || PyDict_SetItemString(counts, tenon_stat_name(i), count) < 0)
+            Py_CLEAR(counts);
+        Py_XDECREF(count);
+    }
+    return counts;
+}
+
+static PyObject *set_library_directory(PyObject *module, PyObject *path) {
+    (void)module;
+    const char *text = PyBytes_AsString(path);
+    if (!text)
+        return NULL;
+    tenon_status status = tenon_set_library_directory(text);
+    if (status == TENON_OK)
+        Py_RETURN_NONE;
+    raise_status(status);
+    return NULL;
+}
+
+static PyMethodDef functions[] = {
+    {"collect_explanations", program_collect_explanations, METH_VARARGS, NULL},
+    {"connect_numpy", numpy_connect, METH_O, NULL},
+    {"connect_torch", torch_connect, METH_VARARGS, NULL},
+    {"rewrite", rewrite_graph, METH_VARARGS, NULL},
+    {"set_library_directory", set_library_directory, METH_O, NULL},
+    {"stats", read_stats, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "tenon._native",
+    .m_size = -1,
+    .m_methods = functions,
+};
+
+// Adds a new reference, or NULL, to the module. The reference lasts as long as the process.
+static PyObject *add(PyObject *module, const char *name, PyObject *object) {
+    return PyModule_AddObjectRef(module, name, object) < 0 ? NULL : object;
+}
+
+static bool fill(PyObject *module) {
+    return (program_type = add(module, "Program", PyType_FromSpec(&program_spec))) &&
+           (binding_type = add(module, "Binding", PyType_FromSpec(&binding_spec))) &&
+           add(module, "Dispatcher", PyType_FromSpec(&dispatcher_spec)) &&
+           add(module, "version", PyUnicode_FromString(tenon_version())) &&
+           (syntax_error = add(module, "GraphSyntaxError",
+                               PyErr_NewExceptionWithDoc("tenon.GraphSyntaxError",
+                                                         "Graph text or a model file is malformed.",
+                                                         PyExc_ValueError, NULL)));
+}
+
+PyMODINIT_FUNC PyInit__native(void);
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *module = PyModule_Create(&definition);
+    if (module && !fill(module))
+        Py_CLEAR(module);
+    if (module)
+        tenon_set_log(receive_log, NULL);
+    return module;
+}

@@ -1,0 +1,174 @@
+// The extension module tenon._native: everything that a warm call runs. A call goes through
+//
+//     Dispatcher   finds the Binding for the arguments' signature, or asks Python to make one
+//     Binding      checks its guards, and fetches parameters and constants
+//     Program      converts the inputs, runs a tenon_model and converts the results
+//
+// As in Python's own API, a function that fails sets an exception and returns -1 or NULL, and the
+// GIL is held unless a comment says otherwise.
+#ifndef TENON_NATIVE_H
+#define TENON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "tenon.h"
+
+// ---- Tensors of PyTorch and of NumPy (torch.c, numpy.c) ----
+
+enum { MAX_RANK = 12 };
+
+typedef struct Array {
+    tenon_dtype dtype;
+    int rank;
+    void *data;
+    int64_t sizes[MAX_RANK];
+    int64_t strides[MAX_RANK];
+} Array;
+
+typedef enum Reading {
+    READ_FAILED = -1,
+    READ_OTHER,     // not a tensor
+    READ_ARRAY,     // a tensor that the Array describes
+    READ_OPAQUE,    // a tensor that only the host can use
+    READ_NEEDS_COPY // a tensor of which Tenon can use a copy
+} Reading;
+
+typedef struct Framework {
+    Reading (*read)(PyObject *object, Array *array);
+    // Only for READ_NEEDS_COPY.
+    PyObject *(*copy)(PyObject *tensor);
+    // Makes an uninitialised tensor with the array's layout, and sets the array's data.
+    PyObject *(*allocate)(Array *array);
+    PyObject *(*view)(PyObject *base, const Array *array, int64_t offset);
+    // Called after Tenon has written to an argument.
+    int (*note_write)(PyObject *tensor);
+} Framework;
+
+extern const Framework torch_framework;
+extern const Framework numpy_framework;
+
+// The state of this thread that changes what PyTorch code means.
+typedef struct Modes {
+    bool grad;
+    long others; // numbered by `modes` in _torch.py; negative while something else is tracing
+    const void *default_dtype;
+} Modes;
+
+PyObject *torch_connect(PyObject *module, PyObject *arguments);
+PyObject *numpy_connect(PyObject *module, PyObject *hooks);
+// All zero until PyTorch is connected.
+int torch_read_modes(Modes *modes);
+int torch_requires_grad(PyObject *tensor);
+// A string that differs whenever the kind or layout of a READ_OPAQUE tensor does.
+PyObject *torch_describe_opaque(PyObject *tensor);
+
+// ---- Python objects as Tenon's values (values.c) ----
+
+// An object and what reading it found, so that guarding and binding it take one reading.
+typedef struct Operand {
+    PyObject *object;
+    Reading reading;
+    Array array;
+} Operand;
+
+// A growing array that owns references to its objects. Most calls fit in `first`, on the stack.
+typedef struct Operands {
+    Operand *items;
+    size_t count;
+    size_t capacity;
+    Operand first[16];
+} Operands;
+
+void operands_init(Operands *operands);
+// Appends the object, read by the framework. The result is valid until the next append.
+Operand *operands_add(Operands *operands, const Framework *framework, PyObject *object);
+void operands_truncate(Operands *operands, size_t count);
+void operands_free(Operands *operands);
+
+// Sets a value that borrows the operand's object, which the caller keeps alive while it is used.
+int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand);
+// Sets a value that keeps the object alive.
+int value_own(const Framework *framework, tenon_value *value, PyObject *object);
+// Sets a value that keeps a new tensor alive.
+int value_allocate(const Framework *framework, tenon_value *value, Array *array);
+PyObject *value_to_object(const Framework *framework, const tenon_value *value);
+
+void array_set_layout(Array *array, tenon_dtype dtype, int rank, const int64_t *sizes,
+                      const int64_t *strides);
+bool array_is_empty(const Array *array);
+PyObject *tuple_of_integers(const int64_t *integers, int count);
+
+// ---- Signatures (signature.c) ----
+
+// Everything about a call that a capture may depend on, as words to compare.
+typedef struct Signature {
+    uint64_t *words;
+    size_t count;
+    size_t capacity;
+    bool out_of_memory;
+    PyObject *named; // if not NULL, a list that receives each object named by its address
+    uint64_t first[128];
+} Signature;
+
+void signature_init(Signature *signature);
+void signature_free(Signature *signature);
+void signature_add_word(Signature *signature, uint64_t word);
+// Adds an operand's type and, for a tensor, its dtype, sizes and strides.
+int signature_add_layout(Signature *signature, const Operand *operand);
+// Adds a tree of tuples, lists and dicts. Its tensors and floats are appended to `leaves`.
+int signature_add_tree(Signature *signature, PyObject *tree, Operands *leaves);
+// Adds only the arguments' types and keywords. Every argument is appended to `leaves`.
+int signature_add_types(Signature *signature, PyObject *arguments, PyObject *keywords,
+                        Operands *leaves);
+PyObject *signature_to_bytes(const Signature *signature);
+bool signature_equals(const Signature *signature, PyObject *bytes);
+
+// ---- Programs (program.c, host.c) ----
+
+typedef struct Run {
+    const Framework *framework;
+    const Operand *operands;
+    const size_t *order;    // for each input of the model, its index among the operands
+    bool refuses_gradients; // whether a tensor that requires grad is an error
+    bool always_tuple;      // otherwise one output is returned bare, and none as None
+    bool unexplained;       // hidden from tenon.explain
+} Run;
+
+extern PyType_Spec program_spec;
+extern PyObject *program_type;
+
+size_t program_input_count(PyObject *program);
+PyObject *program_run(PyObject *program, const Run *run);
+PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
+
+// Runs a node with the function that `find` gives for it, which the dict `found` remembers.
+tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
+                      tenon_host_call *call);
+
+// ---- Bindings and dispatchers (binding.c, dispatcher.c) ----
+
+extern PyType_Spec binding_spec;
+extern PyObject *binding_type;
+extern PyType_Spec dispatcher_spec;
+
+// If the guards hold, appends the binding's own inputs to the call's leaves and returns 1.
+int binding_accept(PyObject *binding, Operands *operands);
+// The same without the guards, for the call that the binding was just made for.
+int binding_adopt(PyObject *binding, Operands *operands);
+PyObject *binding_run(PyObject *binding, const Operands *operands, bool grad_mode);
+
+// ---- The module (module.c, rewrite.c) ----
+
+// Raises the exception for a status, unless a callback has already raised one. Returns -1.
+int raise_status(tenon_status status);
+// Issues the warnings that the library has logged on this thread.
+int issue_warnings(void);
+// Converts and frees text that the library returned.
+PyObject *take_text(char *text);
+// The last step of a destructor.
+void free_object(PyObject *object);
+
+PyObject *rewrite_graph(PyObject *module, PyObject *arguments);
+
+#endif

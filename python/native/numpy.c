@@ -1,0 +1,104 @@
+// NumPy's arrays, read through the buffer protocol and made by the functions of _numpy.py.
+#include "native.h"
+
+#include <string.h>
+
+static PyObject *hooks;      // the module _numpy.py
+static PyObject *array_type; // numpy.ndarray
+
+// `format` is in the notation of Python's struct module. A byte order other than ours is refused.
+static bool parse_format(const char *format, Py_ssize_t item_bytes, tenon_dtype *dtype) {
+    static const struct {
+        const char *letters;
+        tenon_dtype dtype;
+    } known[] = {
+        {"f", TENON_FLOAT32}, {"d", TENON_FLOAT64}, {"e", TENON_FLOAT16},
+        {"?", TENON_BOOL},    {"B", TENON_UINT8},   {"b", TENON_INT8},
+        {"h", TENON_INT16},   {"il", TENON_INT32},  {"lq", TENON_INT64},
+    };
+    if (strlen(format) != 1)
+        return false;
+    for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
+        *dtype = known[i].dtype;
+        if (strchr(known[i].letters, format[0]) && tenon_dtype_size(*dtype) == (size_t)item_bytes)
+            return true;
+    }
+    return false;
+}
+
+static Reading read_buffer(const Py_buffer *buffer, Array *array) {
+    // Any graph may write to its arguments, so read-only memory is never handed over.
+    if (buffer->readonly || buffer->ndim > MAX_RANK ||
+        !parse_format(buffer->format, buffer->itemsize, &array->dtype) ||
+        (uintptr_t)buffer->buf % (size_t)buffer->itemsize != 0)
+        return READ_NEEDS_COPY;
+    array->rank = buffer->ndim;
+    array->data = buffer->buf;
+    for (int axis = 0; axis < buffer->ndim; axis++) {
+        if (buffer->strides[axis] < 0 || buffer->strides[axis] % buffer->itemsize != 0)
+            return READ_NEEDS_COPY;
+        array->sizes[axis] = buffer->shape[axis];
+        array->strides[axis] = buffer->strides[axis] / buffer->itemsize;
+    }
+    return READ_ARRAY;
+}
+
+static Reading read_array(PyObject *object, Array *array) {
+    if (!PyObject_TypeCheck(object, (PyTypeObject *)array_type))
+        return READ_OTHER;
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO) < 0) {
+        PyErr_Clear();
+        return READ_NEEDS_COPY; // where _numpy.py says what is wrong with the dtype
+    }
+    Reading reading = read_buffer(&buffer, array);
+    PyBuffer_Release(&buffer); // the memory lives as long as the array
+    return reading;
+}
+
+static PyObject *copy_array(PyObject *original) {
+    return PyObject_CallMethod(hooks, "usable_copy", "(O)", original);
+}
+
+static PyObject *allocate_array(Array *array) {
+    PyObject *object = PyObject_CallMethod(hooks, "empty", "sNN", tenon_dtype_name(array->dtype),
+                                           tuple_of_integers(array->sizes, array->rank),
+                                           tuple_of_integers(array->strides, array->rank));
+    Py_buffer buffer;
+    if (!object || PyObject_GetBuffer(object, &buffer, PyBUF_STRIDED) < 0) {
+        Py_XDECREF(object);
+        return NULL;
+    }
+    array->data = buffer.buf;
+    PyBuffer_Release(&buffer);
+    return object;
+}
+
+static PyObject *view_array(PyObject *base, const Array *array, int64_t offset) {
+    return PyObject_CallMethod(hooks, "view", "ONNL", base,
+                               tuple_of_integers(array->sizes, array->rank),
+                               tuple_of_integers(array->strides, array->rank), (long long)offset);
+}
+
+static int write_back(PyObject *array) {
+    PyObject *result = PyObject_CallMethod(hooks, "write_back", "(O)", array);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+const Framework numpy_framework = {
+    .read = read_array,
+    .copy = copy_array,
+    .allocate = allocate_array,
+    .view = view_array,
+    .note_write = write_back,
+};
+
+PyObject *numpy_connect(PyObject *module, PyObject *source) {
+    (void)module;
+    array_type = PyObject_GetAttrString(source, "array_type");
+    if (!array_type)
+        return NULL;
+    hooks = Py_NewRef(source);
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,51 @@
+// tenon_rewrite with a filter written in Python.
+#include "native.h"
+
+// (name, target, type, is_constant, value). The value of a constant tensor is a NumPy array.
+static PyObject *describe_value(const tenon_match *match, size_t index) {
+    const tenon_value *constant = tenon_match_constant(match, index);
+    return Py_BuildValue("sssON", tenon_match_name(match, index), tenon_match_target(match, index),
+                         tenon_match_type(match, index), constant ? Py_True : Py_False,
+                         constant ? value_to_object(&numpy_framework, constant)
+                                  : Py_NewRef(Py_None));
+}
+
+static PyObject *describe_match(const tenon_match *match) {
+    size_t count = tenon_match_count(match);
+    PyObject *values = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; values && i < count; i++) {
+        PyObject *value = describe_value(match, i);
+        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value) < 0)
+            Py_CLEAR(values);
+    }
+    return values;
+}
+
+// A filter cannot stop the rewrite, so after an exception it refuses every match.
+static bool call_filter(void *filter, const tenon_match *match) {
+    if (PyErr_Occurred())
+        return false;
+    PyObject *answer = PyObject_CallFunction(filter, "(N)", describe_match(match));
+    bool accepted = answer == Py_True;
+    Py_XDECREF(answer);
+    return accepted;
+}
+
+PyObject *rewrite_graph(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *graph, *pattern, *replacement;
+    PyObject *filter;
+    if (!PyArg_ParseTuple(arguments, "sssO:rewrite", &graph, &pattern, &replacement, &filter))
+        return NULL;
+    char *text = NULL;
+    tenon_status status = tenon_rewrite(graph, pattern, replacement,
+                                        filter == Py_None ? NULL : call_filter, filter, &text);
+    if (status != TENON_OK) {
+        raise_status(status);
+        return NULL;
+    }
+    if (!PyErr_Occurred())
+        return take_text(text);
+    tenon_text_free(text);
+    return NULL;
+}

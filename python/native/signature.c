@@ -1,0 +1,219 @@
+// Writes a call's arguments as a string of words, so that finding the capture which fits is one
+// memcmp. Each object starts with its type, and each container gives its length, so different
+// calls never spell the same words. `map_leaves` in _trees.py visits leaves in the same order.
+#include "native.h"
+
+#include <string.h>
+
+void signature_init(Signature *signature) {
+    signature->words = signature->first;
+    signature->count = 0;
+    signature->capacity = sizeof signature->first / sizeof signature->first[0];
+    signature->out_of_memory = false;
+    signature->named = NULL;
+}
+
+void signature_free(Signature *signature) {
+    if (signature->words != signature->first)
+        PyMem_Free(signature->words);
+}
+
+static bool grow(Signature *signature) {
+    uint64_t *words = PyMem_Malloc(4 * signature->capacity * sizeof *words);
+    if (!words) {
+        signature->out_of_memory = true;
+        return false;
+    }
+    memcpy(words, signature->words, signature->count * sizeof *words);
+    signature_free(signature);
+    signature->words = words;
+    signature->capacity *= 4;
+    return true;
+}
+
+void signature_add_word(Signature *signature, uint64_t word) {
+    if (signature->count < signature->capacity || grow(signature))
+        signature->words[signature->count++] = word;
+}
+
+PyObject *signature_to_bytes(const Signature *signature) {
+    if (signature->out_of_memory)
+        return PyErr_NoMemory();
+    return PyBytes_FromStringAndSize((const char *)signature->words,
+                                     (Py_ssize_t)(signature->count * sizeof(uint64_t)));
+}
+
+bool signature_equals(const Signature *signature, PyObject *bytes) {
+    size_t length = signature->count * sizeof(uint64_t);
+    return !signature->out_of_memory && (size_t)Py_SIZE(bytes) == length &&
+           memcmp(PyBytes_AsString(bytes), signature->words, length) == 0;
+}
+
+// An address names an object only while the object lives, so a stored signature keeps it alive.
+static int add_identity(Signature *signature, PyObject *object) {
+    signature_add_word(signature, (uintptr_t)object);
+    return signature->named ? PyList_Append(signature->named, object) : 0;
+}
+
+static int add_type(Signature *signature, PyObject *object) {
+    return add_identity(signature, (PyObject *)Py_TYPE(object));
+}
+
+static int add_text(Signature *signature, PyObject *string) {
+    Py_ssize_t length;
+    const char *text = PyUnicode_AsUTF8AndSize(string, &length);
+    if (!text)
+        return -1;
+    signature_add_word(signature, (uint64_t)length);
+    for (Py_ssize_t start = 0; start < length; start += 8) {
+        uint64_t word = 0;
+        memcpy(&word, text + start, (size_t)(length - start < 8 ? length - start : 8));
+        signature_add_word(signature, word);
+    }
+    return 0;
+}
+
+// Takes a new reference to a string, or NULL.
+static int add_description(Signature *signature, PyObject *description) {
+    int result = description ? add_text(signature, description) : -1;
+    Py_XDECREF(description);
+    return result;
+}
+
+// Whether the object is immutable and its repr gives all of it. Equal ones are often not the same
+// object, and would each be captured afresh if they were told apart by address.
+static bool is_plain_value(PyObject *object) {
+    if (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object) ||
+        PyBytes_Check(object) || PySlice_Check(object) || PyRange_Check(object))
+        return true;
+    PyObject *name = PyType_GetName(Py_TYPE(object));
+    bool is_device = name && PyUnicode_CompareWithASCIIString(name, "device") == 0 &&
+                     !(PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE);
+    Py_XDECREF(name);
+    PyErr_Clear();
+    // NumPy's scalars are numbers that, unlike its arrays, have no length.
+    return is_device ||
+           (PyObject_CheckBuffer(object) && PyNumber_Check(object) && !PySequence_Check(object));
+}
+
+static int add_constant(Signature *signature, PyObject *object) {
+    if (add_type(signature, object) < 0)
+        return -1;
+    if (object == Py_None)
+        return 0;
+    if (PyUnicode_Check(object))
+        return add_text(signature, object);
+    if (PyLong_Check(object)) {
+        int overflow;
+        signature_add_word(signature, (uint64_t)PyLong_AsLongLongAndOverflow(object, &overflow));
+        signature_add_word(signature, (uint64_t)overflow);
+        if (!overflow)
+            return 0;
+    }
+    return is_plain_value(object) ? add_description(signature, PyObject_Repr(object))
+                                  : add_identity(signature, object);
+}
+
+int signature_add_layout(Signature *signature, const Operand *operand) {
+    if (add_type(signature, operand->object) < 0)
+        return -1;
+    signature_add_word(signature, (uint64_t)operand->reading);
+    if (operand->reading == READ_OPAQUE)
+        return add_description(signature, torch_describe_opaque(operand->object));
+    if (operand->reading != READ_ARRAY)
+        return 0;
+    const Array *array = &operand->array;
+    signature_add_word(signature, (uint64_t)array->dtype << 32 | (uint64_t)array->rank);
+    for (int axis = 0; axis < array->rank; axis++) {
+        signature_add_word(signature, (uint64_t)array->sizes[axis]);
+        signature_add_word(signature, (uint64_t)array->strides[axis]);
+    }
+    return 0;
+}
+
+// Python code can ask whether two tensors are one object, so the answer is part of the signature.
+static void add_first_occurrence(Signature *signature, const Operands *leaves, PyObject *tensor) {
+    size_t first = 0;
+    while (leaves->items[first].object != tensor)
+        first++;
+    signature_add_word(signature, first);
+}
+
+static int add_leaf(Signature *signature, PyObject *object, Operands *leaves) {
+    const Operand *leaf = operands_add(leaves, &torch_framework, object);
+    if (!leaf)
+        return -1;
+    if (leaf->reading != READ_OTHER) {
+        int result = signature_add_layout(signature, leaf);
+        add_first_occurrence(signature, leaves, object);
+        return result;
+    }
+    if (PyFloat_Check(object))
+        return add_type(signature, object);
+    operands_truncate(leaves, leaves->count - 1);
+    return add_constant(signature, object);
+}
+
+static int add_dict(Signature *signature, PyObject *dict, Operands *leaves) {
+    PyObject *key, *item;
+    signature_add_word(signature, (uint64_t)PyDict_Size(dict));
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &item);)
+        if (add_constant(signature, key) < 0 || signature_add_tree(signature, item, leaves) < 0)
+            return -1;
+    return 0;
+}
+
+static int add_sequence(Signature *signature, PyObject *sequence, bool is_tuple, Operands *leaves) {
+    Py_ssize_t count = Py_SIZE(sequence);
+    signature_add_word(signature, (uint64_t)count);
+    for (Py_ssize_t i = 0; i < count; i++) {
+        PyObject *item = is_tuple ? PyTuple_GetItem(sequence, i) : PyList_GetItem(sequence, i);
+        if (!item || signature_add_tree(signature, item, leaves) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int signature_add_tree(Signature *signature, PyObject *tree, Operands *leaves) {
+    unsigned long kind =
+        PyType_GetFlags(Py_TYPE(tree)) &
+        (Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_DICT_SUBCLASS);
+    if (!kind)
+        return add_leaf(signature, tree, leaves);
+    if (add_type(signature, tree) < 0 || Py_EnterRecursiveCall(" while reading the arguments"))
+        return -1;
+    // Reading a tensor lets other threads run, which could drop the container.
+    Py_INCREF(tree);
+    int result = kind == Py_TPFLAGS_DICT_SUBCLASS
+                     ? add_dict(signature, tree, leaves)
+                     : add_sequence(signature, tree, kind == Py_TPFLAGS_TUPLE_SUBCLASS, leaves);
+    Py_DECREF(tree);
+    Py_LeaveRecursiveCall();
+    return result;
+}
+
+// The types tell PyTorch's tensors from NumPy's. A list or tuple is judged by its first item.
+static int add_argument(Signature *signature, PyObject *argument, Operands *leaves) {
+    const Operand *leaf = operands_add(leaves, &torch_framework, argument);
+    if (!leaf || add_type(signature, argument) < 0)
+        return -1;
+    if (leaf->reading != READ_OTHER || !(PyList_Check(argument) || PyTuple_Check(argument)))
+        return 0;
+    PyObject *first = Py_SIZE(argument) ? PySequence_GetItem(argument, 0) : Py_NewRef(Py_None);
+    int result = first ? add_type(signature, first) : -1;
+    Py_XDECREF(first);
+    return result;
+}
+
+int signature_add_types(Signature *signature, PyObject *arguments, PyObject *keywords,
+                        Operands *leaves) {
+    signature_add_word(signature, (uint64_t)Py_SIZE(arguments));
+    for (Py_ssize_t i = 0; i < Py_SIZE(arguments); i++)
+        if (add_argument(signature, PyTuple_GetItem(arguments, i), leaves) < 0)
+            return -1;
+    PyObject *name, *argument;
+    for (Py_ssize_t position = 0; keywords && PyDict_Next(keywords, &position, &name, &argument);)
+        if (add_constant(signature, name) < 0 || add_argument(signature, argument, leaves) < 0)
+            return -1;
+    return 0;
+}

@@ -1,0 +1,320 @@
+// PyTorch's tensors and thread state, reached without linking libtorch. Tensors are read through
+// DLPack's exchange table. The rest uses C functions found in the library that is already loaded,
+// and the Python functions of _torch.py where a release lacks them.
+#include "native.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+// The parts of DLPack 1.3 that are used here.
+enum { DLPACK_MAJOR_VERSION = 1, DLPACK_CPU = 1 };
+enum { DLPACK_INT = 0, DLPACK_UINT = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
+
+typedef struct PackedTensor {
+    char *data;
+    int32_t device_type;
+    int32_t device_index;
+    int32_t rank;
+    uint8_t code;
+    uint8_t bits;
+    uint16_t lanes;
+    const int64_t *sizes;
+    const int64_t *strides;
+    uint64_t byte_offset;
+} PackedTensor;
+
+typedef struct ExchangeTable {
+    uint32_t major_version;
+    uint32_t minor_version;
+    const void *unused[4];
+    int (*read)(PyObject *tensor, PackedTensor *packed);
+} ExchangeTable;
+
+// The dispatch keys that this thread adds and removes. They are only ever compared.
+typedef struct DispatchKeys {
+    uint64_t included;
+    uint64_t excluded;
+} DispatchKeys;
+
+enum { TORCH_CPU = 0 };
+// The values of Modes.others that the dispatch keys alone decide: normal and inference mode.
+enum { PLAIN_MODES = 2 };
+
+// Any of these may be NULL.
+static struct Shims {
+    int (*empty_strided)(int64_t rank, const int64_t *sizes, const int64_t *strides, int32_t dtype,
+                         int32_t device_type, int32_t device_index, void **tensor);
+    int (*get_data)(void *tensor, void **data);
+    int (*to_object)(void *tensor, void *type, PyObject **object);
+    int (*delete_tensor)(void *tensor);
+    int (*parallel_for)(int64_t begin, int64_t end, int64_t grain, tenon_tasks_fn tasks,
+                        void *work);
+    bool (*grad_mode)(void);
+    DispatchKeys (*dispatch_keys)(void);
+} shims;
+
+static struct Hooks {
+    PyObject *tensor_type;
+    PyObject *parameter_type;
+    PyObject *exchange_capsule;
+    PyObject *bound_is_neg;
+    PyObject *requires_grad_name;
+    PyObject *is_grad_enabled;
+    PyObject *is_function_mode_enabled;
+    PyObject *get_default_dtype;
+    PyObject *increment_version;
+    PyObject *modes;
+    PyObject *dispatch_keys;
+    PyObject *describe_opaque;
+    PyObject *empty;
+    PyObject *view;
+} hooks;
+
+static const ExchangeTable *exchange; // NULL until PyTorch is connected
+static PyCFunction is_neg;            // Tensor.is_neg without the cost of a method call
+
+// Takes the result of a call that returns a bool.
+static int take_truth(PyObject *result) {
+    if (!result)
+        return -1;
+    int truth = result == Py_True;
+    Py_DECREF(result);
+    return truth;
+}
+
+// ---- Tensors ----
+
+static bool unpack_dtype(const PackedTensor *packed, tenon_dtype *dtype) {
+    static const struct {
+        uint8_t code, bits;
+        tenon_dtype dtype;
+    } known[] = {
+        {DLPACK_FLOAT, 32, TENON_FLOAT32},   {DLPACK_INT, 64, TENON_INT64},
+        {DLPACK_BOOL, 8, TENON_BOOL},        {DLPACK_FLOAT, 64, TENON_FLOAT64},
+        {DLPACK_BFLOAT, 16, TENON_BFLOAT16}, {DLPACK_FLOAT, 16, TENON_FLOAT16},
+        {DLPACK_INT, 32, TENON_INT32},       {DLPACK_UINT, 8, TENON_UINT8},
+        {DLPACK_INT, 16, TENON_INT16},       {DLPACK_INT, 8, TENON_INT8},
+    };
+    for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
+        if (known[i].code == packed->code && known[i].bits == packed->bits) {
+            *dtype = known[i].dtype;
+            return packed->lanes == 1;
+        }
+    }
+    return false;
+}
+
+static Reading read_plain_tensor(PyObject *tensor, Array *array) {
+    PackedTensor packed;
+    tenon_dtype dtype;
+    if (exchange->read(tensor, &packed) != 0) { // sparse, nested, quantised, meta
+        PyErr_Clear();
+        return READ_OPAQUE;
+    }
+    if (packed.device_type != DLPACK_CPU || packed.rank > MAX_RANK ||
+        !unpack_dtype(&packed, &dtype))
+        return READ_OPAQUE;
+    array_set_layout(array, dtype, packed.rank, packed.sizes, packed.strides);
+    array->data = packed.data ? packed.data + packed.byte_offset : NULL;
+    if (!array->data && !array_is_empty(array)) // autograd's zero tensors have no memory
+        return READ_OPAQUE;
+    // DLPack drops the bit which says that the memory holds the negated values.
+    int negated =
+        take_truth(is_neg ? is_neg(tensor, NULL) : PyObject_CallMethod(tensor, "is_neg", NULL));
+    return negated < 0 ? READ_FAILED : negated ? READ_OPAQUE : READ_ARRAY;
+}
+
+static Reading read_tensor(PyObject *object, Array *array) {
+    PyObject *type = (PyObject *)Py_TYPE(object);
+    if (type == hooks.tensor_type || type == hooks.parameter_type)
+        return read_plain_tensor(object, array);
+    bool is_subclass = exchange && PyObject_TypeCheck(object, (PyTypeObject *)hooks.tensor_type);
+    return is_subclass ? READ_OPAQUE : READ_OTHER;
+}
+
+static PyObject *allocate_through_python(Array *array) {
+    PyObject *tensor = PyObject_CallFunction(hooks.empty, "iNN", (int)array->dtype,
+                                             tuple_of_integers(array->sizes, array->rank),
+                                             tuple_of_integers(array->strides, array->rank));
+    if (tensor && read_tensor(tensor, array) != READ_ARRAY) {
+        Py_CLEAR(tensor);
+        PyErr_SetString(PyExc_RuntimeError, "torch.empty_strided gave no plain CPU tensor");
+    }
+    return tensor;
+}
+
+static PyObject *allocate_tensor(Array *array) {
+    void *tensor;
+    // A shim that fails gives no reason, so Python repeats the attempt and raises eager's error.
+    if (!shims.to_object || shims.empty_strided(array->rank, array->sizes, array->strides,
+                                                (int32_t)array->dtype, TORCH_CPU, 0, &tensor))
+        return allocate_through_python(array);
+    PyObject *object = NULL;
+    bool failed = shims.get_data(tensor, &array->data) || shims.to_object(tensor, NULL, &object);
+    shims.delete_tensor(tensor);
+    return failed ? PyErr_NoMemory() : object;
+}
+
+static PyObject *view_tensor(PyObject *base, const Array *array, int64_t offset) {
+    return PyObject_CallFunction(hooks.view, "ONNL", base,
+                                 tuple_of_integers(array->sizes, array->rank),
+                                 tuple_of_integers(array->strides, array->rank), (long long)offset);
+}
+
+// Autograd compares versions to notice that a tensor which it saved has changed.
+static int increment_version(PyObject *tensor) {
+    return take_truth(PyObject_CallFunction(hooks.increment_version, "((O))", tensor));
+}
+
+const Framework torch_framework = {
+    .read = read_tensor,
+    .allocate = allocate_tensor,
+    .view = view_tensor,
+    .note_write = increment_version,
+};
+
+int torch_requires_grad(PyObject *tensor) {
+    return take_truth(PyObject_GetAttr(tensor, hooks.requires_grad_name));
+}
+
+PyObject *torch_describe_opaque(PyObject *tensor) {
+    return PyObject_CallFunctionObjArgs(hooks.describe_opaque, tensor, NULL);
+}
+
+// ---- The thread's state ----
+
+// Autocast, inference mode, dispatch modes, vmap and tracing each change the dispatch keys. So
+// while the keys stay as they were when Python last found nothing special, nothing special is on.
+static int read_other_modes(long *others) {
+    static DispatchKeys plain_keys;
+    static long plain_modes = -1;
+
+    int has_function_mode = take_truth(PyObject_CallNoArgs(hooks.is_function_mode_enabled));
+    if (has_function_mode < 0)
+        return -1;
+    bool keys_decide = shims.dispatch_keys && !has_function_mode;
+    DispatchKeys keys = keys_decide ? shims.dispatch_keys() : (DispatchKeys){0, 0};
+    if (keys_decide && plain_modes >= 0 && keys.included == plain_keys.included &&
+        keys.excluded == plain_keys.excluded) {
+        *others = plain_modes;
+        return 0;
+    }
+    PyObject *number = PyObject_CallNoArgs(hooks.modes);
+    if (!number)
+        return -1;
+    *others = PyLong_AsLong(number);
+    Py_DECREF(number);
+    if (keys_decide && *others >= 0 && *others < PLAIN_MODES) {
+        plain_keys = keys;
+        plain_modes = *others;
+    }
+    return 0;
+}
+
+int torch_read_modes(Modes *modes) {
+    *modes = (Modes){0};
+    if (!exchange)
+        return 0;
+    int grad = shims.grad_mode ? shims.grad_mode()
+                               : take_truth(PyObject_CallNoArgs(hooks.is_grad_enabled));
+    PyObject *dtype = grad < 0 ? NULL : PyObject_CallNoArgs(hooks.get_default_dtype);
+    if (!dtype)
+        return -1;
+    modes->grad = grad;
+    modes->default_dtype = dtype; // PyTorch keeps each dtype alive
+    Py_DECREF(dtype);
+    return read_other_modes(&modes->others);
+}
+
+// ---- Connecting ----
+
+// Called without the GIL.
+static void run_on_torch_threads(void *context, int64_t count, tenon_tasks_fn tasks, void *work) {
+    (void)context;
+    shims.parallel_for(0, count, 1, tasks, work);
+}
+
+static int fetch_hooks(PyObject *source) {
+#define HOOK(name)                                                                                 \
+    { #name, &hooks.name }
+    const struct {
+        const char *name;
+        PyObject **place;
+    } wanted[] = {
+        HOOK(tensor_type),
+        HOOK(parameter_type),
+        HOOK(exchange_capsule),
+        HOOK(bound_is_neg),
+        HOOK(requires_grad_name),
+        HOOK(is_grad_enabled),
+        HOOK(is_function_mode_enabled),
+        HOOK(get_default_dtype),
+        HOOK(increment_version),
+        HOOK(modes),
+        HOOK(dispatch_keys),
+        HOOK(describe_opaque),
+        HOOK(empty),
+        HOOK(view),
+    };
+#undef HOOK
+    for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {
+        PyObject *hook = PyObject_GetAttrString(source, wanted[i].name);
+        if (!hook)
+            return -1;
+        Py_XDECREF(*wanted[i].place);
+        *wanted[i].place = hook;
+    }
+    return 0;
+}
+
+// The one function that is not in PyTorch's stable interface is used only if it agrees with Python.
+static bool dispatch_keys_agree(void) {
+    unsigned long long included, excluded;
+    PyObject *expected = PyObject_CallNoArgs(hooks.dispatch_keys);
+    bool known = expected && PyArg_ParseTuple(expected, "KK", &included, &excluded);
+    Py_XDECREF(expected);
+    PyErr_Clear();
+    DispatchKeys keys = shims.dispatch_keys();
+    return known && keys.included == included && keys.excluded == excluded;
+}
+
+static void find_shims(const char *library_name) {
+    shims = (struct Shims){0};
+    void *library = library_name ? dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!library)
+        return;
+    shims.empty_strided = dlsym(library, "aoti_torch_empty_strided");
+    shims.get_data = dlsym(library, "aoti_torch_get_data_ptr");
+    shims.delete_tensor = dlsym(library, "aoti_torch_delete_tensor_object");
+    if (shims.empty_strided && shims.get_data && shims.delete_tensor)
+        shims.to_object = dlsym(library, "torch_tensor_to_pyobject"); // from PyTorch 2.14
+    shims.parallel_for = dlsym(library, "torch_parallel_for");
+    shims.grad_mode = dlsym(library, "aoti_torch_grad_mode_is_enabled");
+    shims.dispatch_keys = dlsym(library, "_ZN3c104impl26tls_local_dispatch_key_setEv");
+    if (shims.dispatch_keys && !dispatch_keys_agree())
+        shims.dispatch_keys = NULL;
+}
+
+PyObject *torch_connect(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *source;
+    const char *library_name;
+    if (!PyArg_ParseTuple(arguments, "Oz", &source, &library_name) || fetch_hooks(source) < 0)
+        return NULL;
+    const ExchangeTable *table =
+        PyCapsule_GetPointer(hooks.exchange_capsule, "dlpack_exchange_api");
+    if (!table)
+        return NULL;
+    if (table->major_version != DLPACK_MAJOR_VERSION || !table->read)
+        return PyErr_Format(PyExc_ImportError, "Tenon cannot read this PyTorch's DLPack %u tensors",
+                            table->major_version);
+    exchange = table;
+    bool is_plain_method = PyCFunction_Check(hooks.bound_is_neg) &&
+                           PyCFunction_GetFlags(hooks.bound_is_neg) == METH_NOARGS;
+    is_neg = is_plain_method ? PyCFunction_GetFunction(hooks.bound_is_neg) : NULL;
+    find_shims(library_name);
+    // Sharing PyTorch's threads keeps two pools from fighting over the cores.
+    bool shares_threads = shims.parallel_for && !getenv("TENON_NUM_THREADS");
+    tenon_set_parallel_for(shares_threads ? run_on_torch_threads : NULL, NULL);
+    Py_RETURN_NONE;
+}

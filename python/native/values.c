@@ -1,0 +1,276 @@
+// Python objects as Tenon's values, and back. The handle of a tensor or opaque value is its
+// Python object, so an argument that comes back as a result is the very same object.
+#include "native.h"
+
+#include <string.h>
+
+// ---- Arrays and operands ----
+
+void array_set_layout(Array *array, tenon_dtype dtype, int rank, const int64_t *sizes,
+                      const int64_t *strides) {
+    array->dtype = dtype;
+    array->rank = rank;
+    for (int axis = 0; axis < rank; axis++) {
+        array->sizes[axis] = sizes[axis];
+        array->strides[axis] = strides[axis];
+    }
+}
+
+bool array_is_empty(const Array *array) {
+    for (int axis = 0; axis < array->rank; axis++)
+        if (array->sizes[axis] == 0)
+            return true;
+    return false;
+}
+
+// The bytes from the first element to the end of the last.
+static size_t array_span(const Array *array) {
+    int64_t last = 0;
+    for (int axis = 0; axis < array->rank; axis++)
+        last += (array->sizes[axis] - 1) * array->strides[axis];
+    return array_is_empty(array) ? 0 : (size_t)(last + 1) * tenon_dtype_size(array->dtype);
+}
+
+PyObject *tuple_of_integers(const int64_t *integers, int count) {
+    PyObject *tuple = PyTuple_New(count);
+    for (int i = 0; tuple && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(integers[i]);
+        if (!item || PyTuple_SetItem(tuple, i, item) < 0)
+            Py_CLEAR(tuple);
+    }
+    return tuple;
+}
+
+void operands_init(Operands *operands) {
+    operands->items = operands->first;
+    operands->count = 0;
+    operands->capacity = sizeof operands->first / sizeof operands->first[0];
+}
+
+static int operands_grow(Operands *operands) {
+    Operand *items = PyMem_Malloc(4 * operands->capacity * sizeof *items);
+    if (!items) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    memcpy(items, operands->items, operands->count * sizeof *items);
+    if (operands->items != operands->first)
+        PyMem_Free(operands->items);
+    operands->items = items;
+    operands->capacity *= 4;
+    return 0;
+}
+
+Operand *operands_add(Operands *operands, const Framework *framework, PyObject *object) {
+    if (operands->count == operands->capacity && operands_grow(operands) < 0)
+        return NULL;
+    Operand *operand = &operands->items[operands->count++];
+    operand->object = Py_NewRef(object);
+    operand->reading = framework->read(object, &operand->array);
+    return operand->reading == READ_FAILED ? NULL : operand;
+}
+
+void operands_truncate(Operands *operands, size_t count) {
+    while (operands->count > count)
+        Py_DECREF(operands->items[--operands->count].object);
+}
+
+void operands_free(Operands *operands) {
+    operands_truncate(operands, 0);
+    if (operands->items != operands->first)
+        PyMem_Free(operands->items);
+}
+
+// ---- From Python ----
+
+// Called with or without the GIL.
+static void release_object(void *handle) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject *)handle);
+    PyGILState_Release(state);
+}
+
+static int check(tenon_status status) {
+    return status == TENON_OK ? 0 : raise_status(status);
+}
+
+static int set_opaque(tenon_value *value, PyObject *object, bool owns) {
+    if (check(tenon_value_set_opaque(value, object, owns ? release_object : NULL)) < 0)
+        return -1;
+    if (owns)
+        Py_INCREF(object);
+    return 0;
+}
+
+static int set_tensor(tenon_value *value, PyObject *object, const Array *array, bool owns) {
+    if (check(tenon_value_set_tensor(value, array->dtype, array->rank, array->sizes, array->strides,
+                                     array->data, object, owns ? release_object : NULL)) < 0)
+        return -1;
+    if (owns)
+        Py_INCREF(object);
+    return 0;
+}
+
+static int set_copy(const Framework *framework, tenon_value *value, PyObject *tensor) {
+    PyObject *copy = framework->copy(tensor);
+    int result = copy ? value_own(framework, value, copy) : -1;
+    Py_XDECREF(copy);
+    return result;
+}
+
+static int set_integer(tenon_value *value, PyObject *object, bool owns) {
+    int overflow;
+    long long number = PyLong_AsLongLongAndOverflow(object, &overflow);
+    if (overflow)
+        return set_opaque(value, object, owns);
+    if (number == -1 && PyErr_Occurred())
+        return -1;
+    tenon_value_set_int(value, number);
+    return 0;
+}
+
+static int set_float(tenon_value *value, PyObject *object) {
+    double number = PyFloat_AsDouble(object);
+    if (number == -1.0 && PyErr_Occurred())
+        return -1;
+    tenon_value_set_float(value, number);
+    return 0;
+}
+
+static int set_string(tenon_value *value, PyObject *object) {
+    Py_ssize_t length;
+    const char *text = PyUnicode_AsUTF8AndSize(object, &length);
+    return text ? check(tenon_value_set_string(value, text, (size_t)length)) : -1;
+}
+
+// The items are owned, because another thread could take them out of a list during the run.
+static int set_sequence(const Framework *framework, tenon_value *value, PyObject *object) {
+    PyObject *items = PySequence_Tuple(object);
+    if (!items || Py_EnterRecursiveCall(" while passing a list to Tenon")) {
+        Py_XDECREF(items);
+        return -1;
+    }
+    size_t count = (size_t)PyTuple_Size(items);
+    int result = check(PyList_Check(object) ? tenon_value_set_list(value, count)
+                                            : tenon_value_set_tuple(value, count));
+    for (size_t i = 0; result == 0 && i < count; i++)
+        result =
+            value_own(framework, tenon_value_item(value, i), PyTuple_GetItem(items, (Py_ssize_t)i));
+    Py_LeaveRecursiveCall();
+    Py_DECREF(items);
+    return result;
+}
+
+// Whether the object is of a class in Python's `numbers` module, as NumPy's scalars are.
+static bool is_number(PyObject *object, const char *class_name) {
+    if (!PyNumber_Check(object))
+        return false;
+    PyObject *numbers = PyImport_ImportModule("numbers");
+    PyObject *number_class = numbers ? PyObject_GetAttrString(numbers, class_name) : NULL;
+    bool result = number_class && PyObject_IsInstance(object, number_class) == 1;
+    PyErr_Clear();
+    Py_XDECREF(number_class);
+    Py_XDECREF(numbers);
+    return result;
+}
+
+static int set_other(const Framework *framework, tenon_value *value, PyObject *object, bool owns) {
+    if (object == Py_None) {
+        tenon_value_set_none(value);
+        return 0;
+    }
+    if (PyBool_Check(object)) {
+        tenon_value_set_bool(value, object == Py_True);
+        return 0;
+    }
+    if (PyFloat_Check(object))
+        return set_float(value, object);
+    if (PyLong_Check(object) || is_number(object, "Integral"))
+        return set_integer(value, object, owns);
+    if (PyUnicode_Check(object))
+        return set_string(value, object);
+    if (PyList_Check(object) || PyTuple_Check(object))
+        return set_sequence(framework, value, object);
+    return is_number(object, "Real") ? set_float(value, object) : set_opaque(value, object, owns);
+}
+
+static int set_operand(const Framework *framework, tenon_value *value, const Operand *operand,
+                       bool owns) {
+    switch (operand->reading) {
+    case READ_ARRAY: return set_tensor(value, operand->object, &operand->array, owns);
+    case READ_OTHER: return set_other(framework, value, operand->object, owns);
+    case READ_OPAQUE: return set_opaque(value, operand->object, owns);
+    case READ_NEEDS_COPY: return set_copy(framework, value, operand->object);
+    case READ_FAILED: break;
+    }
+    return -1;
+}
+
+int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand) {
+    return set_operand(framework, value, operand, false);
+}
+
+int value_own(const Framework *framework, tenon_value *value, PyObject *object) {
+    Operand operand;
+    operand.object = object;
+    operand.reading = framework->read(object, &operand.array);
+    return set_operand(framework, value, &operand, true);
+}
+
+int value_allocate(const Framework *framework, tenon_value *value, Array *array) {
+    PyObject *tensor = framework->allocate(array);
+    int result = tensor ? set_tensor(value, tensor, array, true) : -1;
+    Py_XDECREF(tensor);
+    return result;
+}
+
+// ---- To Python ----
+
+static PyObject *tensor_to_object(const Framework *framework, const tenon_value *value) {
+    PyObject *handle = tenon_value_handle(value);
+    int64_t offset = 0;
+    if (handle && !tenon_value_is_view(value, &offset))
+        return Py_NewRef(handle);
+    Array array;
+    array_set_layout(&array, tenon_value_dtype(value), tenon_value_rank(value),
+                     tenon_value_sizes(value), tenon_value_strides(value));
+    if (handle)
+        return framework->view(handle, &array, offset);
+    // Tenon's own memory, which Python must neither write nor outlive.
+    PyObject *copy = framework->allocate(&array);
+    if (copy && !array_is_empty(&array))
+        memcpy(array.data, tenon_value_data(value), array_span(&array));
+    return copy;
+}
+
+static PyObject *sequence_to_object(const Framework *framework, const tenon_value *value) {
+    bool is_list = tenon_value_kind(value) == TENON_KIND_LIST;
+    Py_ssize_t count = (Py_ssize_t)tenon_value_count(value);
+    if (Py_EnterRecursiveCall(" while taking a list from Tenon"))
+        return NULL;
+    PyObject *sequence = is_list ? PyList_New(count) : PyTuple_New(count);
+    for (Py_ssize_t i = 0; sequence && i < count; i++) {
+        PyObject *item = value_to_object(framework, tenon_value_item(value, (size_t)i));
+        if (!item || (is_list ? PyList_SetItem : PyTuple_SetItem)(sequence, i, item) < 0)
+            Py_CLEAR(sequence);
+    }
+    Py_LeaveRecursiveCall();
+    return sequence;
+}
+
+PyObject *value_to_object(const Framework *framework, const tenon_value *value) {
+    switch (tenon_value_kind(value)) {
+    case TENON_KIND_TENSOR: return tensor_to_object(framework, value);
+    case TENON_KIND_NONE: Py_RETURN_NONE;
+    case TENON_KIND_BOOL: return PyBool_FromLong(tenon_value_bool(value));
+    case TENON_KIND_INT: return PyLong_FromLongLong(tenon_value_int(value));
+    case TENON_KIND_FLOAT: return PyFloat_FromDouble(tenon_value_float(value));
+    case TENON_KIND_STRING:
+        return PyUnicode_DecodeUTF8(tenon_value_string(value), (Py_ssize_t)tenon_value_count(value),
+                                    "replace");
+    case TENON_KIND_LIST:
+    case TENON_KIND_TUPLE: return sequence_to_object(framework, value);
+    case TENON_KIND_OPAQUE: return Py_NewRef((PyObject *)tenon_value_handle(value));
+    }
+    return PyErr_Format(PyExc_TypeError, "Tenon gave a value of an unknown kind");
+}

@@ -1,0 +1,49 @@
+"""Tenon joins tensor operations into a few native kernels and runs them with little overhead.
+
+    torch.compile(model, backend="tenon")    through Dynamo, for any PyTorch program
+    tenon.jit(function_or_module)            without Dynamo: a faster start and cheaper calls
+    tenon.parse(text), tenon.load(path)      from Graph text, with or without PyTorch
+
+Importing this package does not import PyTorch.
+"""
+
+import os
+import sys
+
+from tenon import _native
+from tenon._errors import CaptureError
+from tenon._explain import explain
+from tenon._graph import Graph, load, parse
+from tenon._jit import jit
+from tenon._native import GraphSyntaxError
+from tenon._rewrite import MatchedValue, rewrite
+
+__all__ = [
+    "CaptureError",
+    "Graph",
+    "GraphSyntaxError",
+    "MatchedValue",
+    "explain",
+    "jit",
+    "load",
+    "parse",
+    "rewrite",
+    "stats",
+]
+__version__ = _native.version
+
+# Conda installs libLLVM here.
+_native.set_library_directory(os.fsencode(os.path.join(sys.prefix, "lib")))
+
+
+def stats() -> dict[str, int]:
+    """Counts since the process started.
+
+    traces                 plans made, one for each region and set of shapes
+    kernels_compiled       kernels turned into machine code
+    kernels_loaded         kernels found already compiled
+    kernel_launches        kernels run, in any way
+    interpreted_launches   those of them that the interpreter ran
+    host_ops               operators handed back to PyTorch
+    """
+    return _native.stats()

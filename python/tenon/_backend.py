@@ -1,0 +1,105 @@
+"""The backend for `torch.compile(model, backend="tenon")`.
+
+AOTAutograd turns Dynamo's graph into ATen operators: one graph where no gradient is needed, and
+otherwise a forward and a backward one. Each becomes one program, for every shape.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.schemas import SubclassCreationMeta
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+
+from tenon._fx import write_graph
+from tenon._native import Binding
+from tenon._program import Options, make_program
+
+# PyTorch's modes trade compile time for speed in ways that have no counterpart here.
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, int, torch.SymInt)
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    settings = _read_options(mode, options or {})
+    direct: list[Binding] = []
+
+    def compile_for_autograd(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return _boxed(_compile(graph, settings))
+
+    def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        binding = _compile(graph, settings)
+        if _needs_no_wrapper(module, example_inputs, graph):
+            direct.append(binding)
+        return _boxed(binding)
+
+    wrapped = aot_autograd(
+        fw_compiler=compile_for_autograd,
+        inference_compiler=compile_for_inference,
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+    return direct[-1] if direct else wrapped
+
+
+def _read_options(mode: str | None, options: Mapping[str, Any]) -> Options:
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"unknown mode {mode!r}; the modes are {', '.join(_MODES)}")
+    known = [field.name for field in dataclasses.fields(Options)]
+    for name in options:
+        if name not in known:
+            raise ValueError(f"Tenon has no option {name!r}; its options are {', '.join(known)}")
+    return Options(**options)
+
+
+def _compile(graph: GraphModule, options: Options) -> Binding:
+    writer, outputs = write_graph(graph)
+    # A graph with one output returns it bare, and AOTAutograd expects a sequence.
+    text = writer.finish(outputs if len(outputs) > 1 else [writer.make_tuple(outputs)])
+    input_count = len(graph.graph.find_nodes(op="placeholder"))
+    return Binding(make_program(text, "torch.compile", options), input_count, tuple(writer.sources))
+
+
+def _boxed(binding: Binding) -> Callable[..., Any]:
+    """AOTAutograd's convention: the inputs arrive in one list."""
+
+    def call(inputs: list[Any]) -> list[Any]:
+        return list(binding(*inputs))
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def _needs_no_wrapper(module: GraphModule, inputs: Sequence[Any], graph: GraphModule) -> bool:
+    """Whether AOTAutograd's wrappers, which take longer than a small graph, would do nothing."""
+    context = TracingContext.try_get()
+    facts = context.fw_metadata if context else None
+    if facts is None or not all(type(value) in _PLAIN_INPUTS for value in inputs):
+        return False
+    needs_grad = any(getattr(value, "requires_grad", False) for value in inputs)
+    return (
+        _arity(module) == _arity(graph)
+        and not (needs_grad and torch.is_grad_enabled())
+        and not any(fact.mutates_data or fact.mutates_metadata for fact in facts.input_info)
+        and not any(fact.mutates_storage_metadata for fact in facts.input_info)
+        and not any(
+            isinstance(fact, SubclassCreationMeta) for fact in facts.subclass_fw_graph_out_meta
+        )
+        and facts.num_outputs_aliased == 0
+        and facts.num_intermediate_bases == 0
+        and facts.grad_enabled_mutation is None
+        and not facts.tokens
+    )
+
+
+def _arity(module: GraphModule) -> tuple[int, int]:
+    outputs: Any = module.graph.output_node().args[0]
+    return len(module.graph.find_nodes(op="placeholder")), len(outputs)

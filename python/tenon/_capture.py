@@ -1,0 +1,189 @@
+"""Captures one call of a Python function or module as a graph, without Dynamo.
+
+The code runs once on the real arguments while its operators are recorded. Whatever that run changed
+is then put back, and its results are thrown away: the caller's answer comes from the graph.
+"""
+
+import contextlib
+import functools
+import gc
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tenon._errors import CaptureError, cannot_capture
+from tenon._interceptor import Interceptor
+from tenon._native import Binding
+from tenon._owners import Owners, Place, store
+from tenon._program import Guards, ProgramCache
+from tenon._recorder import Recorder
+from tenon._trees import Builder, Template, leaves, map_leaves
+
+# Capturing sets flags that belong to the whole process.
+_lock = threading.RLock()
+
+
+def capture(
+    callee: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    programs: ProgramCache,
+) -> Binding:
+    if forward_ad._current_level >= 0:
+        raise CaptureError("tenon.jit does not support forward-mode automatic differentiation")
+    with _lock:
+        return _Capture(callee, args, kwargs).run(programs)
+
+
+class _Capture:
+    def __init__(
+        self, callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._callee = callee
+        named = list(_named_leaves(callee, args, kwargs))
+        self._shared = [callee, *(leaf for _, leaf in named)]
+        self._owners = Owners()
+        self._owners.adopt_callee(callee)
+        self._owners.watch((vars(forward_ad), "_current_level"), forward_ad._current_level)
+        self._recorder = Recorder(self._owners, any(type(leaf) is int for _, leaf in named))
+        self._leaf_count = 0
+        self._aliases: dict[int, torch.Tensor] = {}
+        stand_ins = iter([self._stand_in(name, leaf) for name, leaf in named])
+        self._arguments = map_leaves(lambda _: next(stand_ins), (args, kwargs))
+
+    def _stand_in(self, name: str, argument: Any) -> Any:
+        """What the code receives for one leaf of its arguments."""
+        if not isinstance(argument, torch.Tensor | float):
+            self._owners.adopt_argument(argument, name)
+            return argument
+        leaf, recorder = self._leaf_count, self._recorder
+        self._leaf_count += 1
+        if isinstance(argument, float):
+            proxy = recorder.floats.add_argument(leaf, argument)
+            recorder.written_floats[proxy.key] = recorder.writer.add_input(name, "float", leaf)
+            return proxy
+        if id(argument) not in self._aliases:
+            alias = self._aliases[id(argument)] = _alias(argument)
+            recorder.add_input(alias, name, leaf)
+            recorder.check_gradient(alias)
+        return self._aliases[id(argument)]
+
+    def run(self, programs: ProgramCache) -> Binding:
+        outputs, finish = self._record()
+        # Nothing of ours refers to the run's tensors any more, so any that live were kept.
+        if self._recorder.survivors():
+            gc.collect()
+        if self._recorder.survivors():
+            raise cannot_capture(
+                "keeps a tensor that it computed in a list, a cache or another Python object"
+            )
+        writer, floats = self._recorder.writer, self._recorder.floats
+        program = programs.get(writer.finish(outputs))
+        condition = floats.condition(programs, self._leaf_count)
+        guards = Guards(self._owners.watches, tuple(self._owners.lengths), floats.pins(), condition)
+        return Binding(program, self._leaf_count, tuple(writer.sources), guards, finish)
+
+    def _record(self) -> tuple[list[Any], Builder | None]:
+        """Runs the code. Returns the graph's outputs, and what makes the result from them."""
+        args, kwargs = self._arguments
+        before = list(leaves(self._arguments))
+        try:
+            with _capturing(), self._owners.adopting_called_modules():  # noqa: SIM117
+                with Interceptor(self._recorder), self._recorder:
+                    result = self._callee(*args, **kwargs)
+        except Exception as error:
+            # PyTorch's argument parser turns a refusal into a complaint about types.
+            if self._recorder.refusal and self._recorder.refusal is not error:
+                raise self._recorder.refusal from error
+            raise
+        finally:
+            self._recorder.undo_writes()
+            assignments = self._owners.undo_assignments()
+        if self._recorder.refusal:
+            raise self._recorder.refusal
+        if _identities(leaves(self._arguments)) != _identities(before):
+            raise cannot_capture("changes a list or dict that it was given")
+        return self._outputs(result, assignments)
+
+    def _outputs(
+        self, result: Any, assignments: list[tuple[Place, Any]]
+    ) -> tuple[list[Any], Builder | None]:
+        if not assignments and _is_tuples_of_tensors(result):
+            # The extension returns these without Python's help.
+            is_several = type(result) is tuple and len(result) > 1
+            return [self._output(item) for item in (result if is_several else [result])], None
+        template = Template(self._shared)
+        build = template.add(result)
+        stores = [(place, template.add(value)) for place, value in assignments]
+        outputs = [self._output(output) for output in template.outputs]
+        return outputs, functools.partial(_finish, build, stores)
+
+    def _output(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return self._recorder.writer.make_tuple([self._output(item) for item in result])
+        if isinstance(result, torch.Tensor):
+            self._recorder.check_gradient(result)
+        return self._recorder.value_of(result)
+
+
+def _finish(build: Builder, stores: list[tuple[Place, Builder]], outputs: Sequence[Any]) -> Any:
+    for place, build_value in stores:
+        store(place, build_value(outputs))
+    return build(outputs)
+
+
+def _is_tuples_of_tensors(result: Any) -> bool:
+    if type(result) is tuple:
+        return all(map(_is_tuples_of_tensors, result))
+    return result is None or isinstance(result, torch.Tensor)
+
+
+def _identities(named_leaves: Any) -> list[tuple[str, int]]:
+    return [(name, id(leaf)) for name, leaf in named_leaves]
+
+
+def _named_leaves(
+    callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[tuple[str, Any]]:
+    try:
+        parameters = inspect.signature(getattr(callee, "forward", callee)).parameters.values()
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    except (TypeError, ValueError):  # built-in functions have no signature
+        names = []
+    for index, argument in enumerate(args):
+        yield from leaves(argument, names[index] if index < len(names) else f"args.{index}")
+    yield from leaves(kwargs)
+
+
+def _alias(tensor: torch.Tensor) -> torch.Tensor:
+    """Another object for the same tensor. The code may also reach the original, as a global or a
+    parameter, and those uses must not follow the argument when a later call passes another."""
+    alias = tensor.detach()
+    if type(tensor) is torch.nn.Parameter:
+        alias = torch.nn.Parameter(alias, requires_grad=False)
+    if tensor.requires_grad and not alias.is_inference():
+        alias.requires_grad_()
+    return alias
+
+
+@contextlib.contextmanager
+def _capturing() -> Iterator[None]:
+    """Sets PyTorch up for a recording, and restores it and the random state afterwards."""
+    was_compiling = torch.compiler._is_compiling_flag
+    was_caching = torch.is_autocast_cache_enabled()
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    # Libraries leave out their checks on tensor data when they see this flag.
+    torch.compiler._is_compiling_flag = True
+    # A weight's cast must be recorded, not found in autocast's cache.
+    torch.set_autocast_cache_enabled(False)
+    try:
+        # TorchScript's own fusers would run scripted callees without showing their operators.
+        with torch.random.fork_rng(devices), torch.jit.optimized_execution(False):
+            yield
+    finally:
+        torch.compiler._is_compiling_flag = was_compiling
+        torch.set_autocast_cache_enabled(was_caching)

@@ -1,0 +1,105 @@
+"""`explain`: what Tenon does with one call."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tenon import _native
+from tenon._jit import jit
+
+
+def explain(callee: Callable[..., Any], /, *args: Any, kernels: bool = False, **kwargs: Any) -> str:
+    """Says which operators were fused, the bytes saved, why fusion stopped, and what PyTorch ran.
+
+    `callee` is a function, a module, or a result of `jit`, `parse`, `load` or `torch.compile`. It
+    is called once, on copies of the arguments. With `kernels`, each group's Kernel IR is shown too.
+    """
+    memories: dict[int, Any] = {}
+    args, kwargs = _copy(args, memories), _copy(kwargs, memories)
+    is_compiled = _is_torch_compiled(callee)
+    if not is_compiled and not _is_tenon(callee):
+        callee = jit(callee)
+    explanations: list[str] = []
+    # Under torch.compile, the grad mode decides which graph is to be explained.
+    with _leaving_no_trace(callee, keeps_grad_mode=is_compiled):
+        _native.collect_explanations(explanations, kernels)
+        try:
+            callee(*args, **kwargs)
+        finally:
+            _native.collect_explanations(None, False)
+    if not explanations:
+        return "Tenon ran nothing: the call had no graph, or was compiled by another backend.\n"
+    if len(explanations) == 1:
+        return explanations[0]
+    count = len(explanations)
+    return "\n".join(f"Graph {i} of {count}\n{text}" for i, text in enumerate(explanations, 1))
+
+
+def _is_tenon(callee: Any) -> bool:
+    parts = callee, getattr(callee, "forward", None), getattr(callee, "__func__", None)
+    return any(isinstance(part, _native.Dispatcher) for part in parts)
+
+
+def _is_torch_compiled(callee: object) -> bool:
+    marks = ("_torchdynamo_orig_callable", "_orig_mod", "_compiled_call_impl")
+    return any(getattr(callee, mark, None) is not None for mark in marks)
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[None]:
+    """Restores the random state, and a module's buffers."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    modules = callee.modules() if isinstance(callee, torch.nn.Module) else ()
+    saved = [
+        (module, name, buffer, buffer.clone())
+        for module in modules
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    grad_mode = keeps_grad_mode and torch.is_grad_enabled()
+    try:
+        with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(grad_mode):
+            yield
+    finally:
+        for module, name, buffer, copy in saved:
+            module._buffers[name] = buffer
+            if not torch.equal(buffer, copy):
+                buffer.data.copy_(copy)
+
+
+def _copy(value: Any, memories: dict[int, Any]) -> Any:
+    """Copies tensors and arrays with their strides, which decide what the kernels look like."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(value, torch.Tensor):
+        if id(value) not in memories:
+            memories[id(value)] = _copy_tensor(value, memories)
+        return memories[id(value)]
+    if numpy and isinstance(value, numpy.ndarray):
+        return value.copy(order="K")
+    if isinstance(value, dict):
+        result = value.copy()
+        result.update({key: _copy(item, memories) for key, item in value.items()})
+        return result
+    if isinstance(value, list | tuple):
+        return getattr(type(value), "_make", type(value))([_copy(x, memories) for x in value])
+    return value
+
+
+def _copy_tensor(tensor: Any, memories: dict[int, Any]) -> Any:
+    """Tensors that shared memory share the copy of it."""
+    import torch
+
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    if not is_plain or tensor.is_quantized or tensor.is_neg() or tensor.is_conj():
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+    storage = tensor.untyped_storage()
+    if id(storage) not in memories:
+        memories[id(storage)] = storage.clone()
+    copy = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
+    copy.set_(memories[id(storage)], tensor.storage_offset(), tensor.shape, tensor.stride())
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(copy, tensor.requires_grad)
+    return copy.requires_grad_(tensor.requires_grad)

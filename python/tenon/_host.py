@@ -1,0 +1,156 @@
+"""Finds the PyTorch operator that runs a node which Tenon lacks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+Operator = Callable[..., Any]
+
+# A node that calls its first operand, a Python function, with the others.
+PYTHON_CALL = "python::call"
+
+# The Python types that each kind of schema type takes as they are, and then those that it converts.
+_ACCEPTED: dict[str, tuple[tuple[type, ...], tuple[type, ...]]] = {
+    "TensorType": ((torch.Tensor,), (int, float, bool)),
+    "NumberType": ((int, float, bool, complex), ()),
+    "IntType": ((int, torch.dtype, torch.layout, torch.memory_format), (bool,)),
+    "SymIntType": ((int,), (bool,)),
+    "FloatType": ((float,), (int,)),
+    "ComplexType": ((complex,), ()),
+    "BoolType": ((bool,), (int,)),
+    "StringType": ((str,), ()),
+    "DeviceObjType": ((str, torch.device), ()),
+    "GeneratorType": ((torch.Generator,), ()),
+    "NoneType": ((type(None),), ()),
+    "TupleType": ((tuple,), ()),
+    "DictType": ((dict,), ()),
+}
+
+
+def find_operator(name: str, overload: str | None, numpy: bool) -> Operator | None:
+    """A function from the node's operands to its results, or None if PyTorch has none either."""
+    if name == PYTHON_CALL:
+        return _call_python
+    namespace, _, short_name = name.partition("::")
+    schemas = torch._C._jit_get_schemas_for_operator(name)
+    if overload is not None:
+        schemas = [schema for schema in schemas if schema.overload_name == overload]
+    if not schemas:
+        return None
+    packet = getattr(getattr(torch.ops, namespace), short_name)
+    overloads = [_Overload(getattr(packet, s.overload_name or "default"), s) for s in schemas]
+    operator = overloads[0] if overload is not None else _Overloads(name, overloads)
+    return functools.partial(_call_with_arrays, operator) if numpy else operator
+
+
+def _call_python(function: Operator, *operands: Any) -> Any:
+    return function(*operands)
+
+
+class _Overload:
+    """One overload, called as Graph text calls it: every argument by position."""
+
+    def __init__(self, operator: Operator, schema: torch.FunctionSchema) -> None:
+        self.schema = schema
+        self._operator = operator
+        self._keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
+        self._positional_count = len(schema.arguments) - len(self._keywords)
+
+    def __call__(self, *operands: Any) -> Any:
+        # The graph already holds whatever casts autocast made when it was captured.
+        if torch._C._is_any_autocast_enabled():
+            with torch._C._DisableAutocast():
+                return self(*operands)
+        if self._keywords:
+            keywords = dict(zip(self._keywords, operands[self._positional_count :], strict=False))
+            result = self._operator(*operands[: self._positional_count], **keywords)
+        else:
+            result = self._operator(*operands)
+        return str(result) if type(result) is torch.device else result
+
+    def accepts(self, operands: tuple[Any, ...], converts: bool) -> bool:
+        arguments = self.schema.arguments
+        if len(operands) > len(arguments) and not str(self.schema).count("..."):
+            return False
+        return all(argument.has_default_value() for argument in arguments[len(operands) :]) and all(
+            _fits(operand, argument.type, converts)
+            for operand, argument in zip(operands, arguments, strict=False)
+        )
+
+
+class _Overloads:
+    """Chooses by the operands' kinds, because TorchScript's text does not name overloads."""
+
+    def __init__(self, name: str, overloads: list[_Overload]) -> None:
+        self._name = name
+        self._overloads = overloads
+        self._chosen: dict[tuple[object, ...], _Overload] = {}
+
+    def __call__(self, *operands: Any) -> Any:
+        kinds = tuple(_kind(operand) for operand in operands)
+        if kinds not in self._chosen:
+            self._chosen[kinds] = self._choose(operands)
+        return self._chosen[kinds](*operands)
+
+    def _choose(self, operands: tuple[Any, ...]) -> _Overload:
+        # Printed graphs give every argument, so the overload that needs fewest defaults is theirs.
+        candidates = sorted(self._overloads, key=lambda overload: len(overload.schema.arguments))
+        for converts in (False, True):
+            for overload in candidates:
+                if overload.accepts(operands, converts):
+                    return overload
+        given = ", ".join(type(operand).__name__ for operand in operands)
+        schemas = "".join(f"\n    {overload.schema}" for overload in self._overloads)
+        raise TypeError(f"{self._name} has no overload that takes ({given}). It has:{schemas}")
+
+
+def _kind(operand: object) -> object:
+    if isinstance(operand, list):
+        return frozenset(_kind(item) for item in operand)
+    return type(operand)
+
+
+def _fits(operand: object, expected: Any, converts: bool) -> bool:
+    kind = expected.kind()
+    if kind == "OptionalType":
+        return operand is None or _fits(operand, expected.getElementType(), converts)
+    if kind == "ListType":
+        if not isinstance(operand, list | tuple):  # `int[2] stride` also takes one int
+            return converts and type(operand) is int and _fits(0, expected.getElementType(), False)
+        return all(_fits(item, expected.getElementType(), converts) for item in operand)
+    if kind not in _ACCEPTED:
+        return kind in ("AnyType", "VarType")
+    exact, converted = _ACCEPTED[kind]
+    given = torch.Tensor if isinstance(operand, torch.Tensor) else type(operand)
+    return given in exact or (converts and given in converted)
+
+
+def _call_with_arrays(operator: Operator, *operands: Any) -> Any:
+    """Runs the operator on tensors that share the arrays' memory."""
+    arrays: dict[int, tuple[torch.Tensor, Any]] = {}
+
+    def to_tensors(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            tensor = torch.from_numpy(value)
+            arrays[id(tensor)] = tensor, value
+            return tensor
+        return _map_sequence(to_tensors, value)
+
+    def to_arrays(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return arrays[id(value)][1] if id(value) in arrays else value.numpy()
+        return _map_sequence(to_arrays, value)
+
+    result = operator(*to_tensors(operands))
+    if any(tensor.shape != array.shape for tensor, array in arrays.values()):
+        raise NotImplementedError("a NumPy array cannot be reshaped in place; use PyTorch tensors")
+    return to_arrays(result)
+
+
+def _map_sequence(function: Operator, value: Any) -> Any:
+    if isinstance(value, list):
+        return [function(item) for item in value]
+    return tuple(function(item) for item in value) if isinstance(value, tuple) else value

@@ -1,0 +1,102 @@
+"""`jit`: PyTorch functions and modules, compiled without Dynamo."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from tenon._native import Binding, Dispatcher
+from tenon._program import Options, ProgramCache
+
+Callee = TypeVar("Callee", bound=Callable[..., Any])
+
+
+class JitFunction(Dispatcher):
+    """Calls are handled in C. Only a call with a new signature comes to `_bind`."""
+
+    def __init__(self, callee: Callable[..., Any], options: Options) -> None:
+        from tenon import _script
+
+        self._is_scripted = _script.is_scripted(callee)
+        # A TorchScript graph holds for any shapes and values. A recording holds for one set.
+        super().__init__(specializes=not self._is_scripted)
+        functools.update_wrapper(self, callee, updated=())
+        self.callee = callee
+        self.options = options
+        self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
+
+    @functools.cached_property
+    def _scripted_graph(self) -> Any:
+        from tenon import _script
+
+        return _script.ScriptedGraph(self.callee)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+        import torch
+
+        from tenon._capture import capture
+
+        if self._is_scripted:
+            binding: Binding = self._scripted_graph.bind(args, kwargs, self._programs)
+            return binding
+        # Called from code under torch.compile, the capture would itself be compiled.
+        run = torch.compiler.disable(capture) if "torch._dynamo" in sys.modules else capture
+        return run(self.callee, args, kwargs, self._programs)
+
+    def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.callee(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Lets `jit` decorate a method. The instance is then one of the arguments."""
+        is_method = instance is not None and isinstance(self.callee, types.FunctionType)
+        return types.MethodType(self, instance) if is_method else self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # Where `jit` is a decorator, the function's name finds this object, not the function.
+        found: object = sys.modules.get(self.__module__)
+        for name in getattr(self, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        return self.__qualname__ if found is self else (JitFunction, (self.callee, self.options))  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"tenon.jit({self.callee!r})"
+
+
+@overload
+def jit(
+    callee: Callee, /, *, strict: bool = ..., freeze: bool = ..., fuse: bool = ...
+) -> Callee: ...
+@overload
+def jit(
+    *, strict: bool = ..., freeze: bool = ..., fuse: bool = ...
+) -> Callable[[Callee], Callee]: ...
+def jit(
+    callee: Any = None, /, *, strict: bool = False, freeze: bool = False, fuse: bool = True
+) -> Any:
+    """Compiles a function or module, plain, scripted or traced. Also a decorator.
+
+    Plain Python runs once for each signature, while its operators are recorded. After that,
+    parameters and buffers are read from their modules on each call, and other Python state is not
+    read again. Control flow on a tensor's data raises CaptureError. No gradients are computed:
+    where a tensor requires grad, call the result under `torch.no_grad()`.
+
+    With `strict`, an operator that Tenon lacks is an error, and is not handed to PyTorch. With
+    `fuse=False`, each operator is a kernel of its own. `freeze` is a promise that the weights will
+    not change, of which no use is made yet.
+    """
+    options = Options(strict, freeze, fuse)
+    if callee is None:
+        return functools.partial(jit, strict=strict, freeze=freeze, fuse=fuse)
+    if not callable(callee):
+        raise TypeError(f"tenon.jit takes a function or a module, not {type(callee).__name__}")
+    import torch
+
+    from tenon._module import JitModule
+
+    if isinstance(callee, JitModule):
+        callee = callee.original
+    elif isinstance(callee, JitFunction):
+        callee = callee.callee
+    is_module = isinstance(callee, torch.nn.Module)
+    return JitModule(callee, options) if is_module else JitFunction(callee, options)

@@ -1,0 +1,75 @@
+"""The result of `jit(module)`: the same parameters and state, with a compiled call."""
+
+import functools
+import operator
+from typing import Any, Self
+
+import torch
+
+from tenon._jit import JitFunction
+from tenon._program import Options
+
+# Sharing these tables gives both modules the same children and tensors under the same names.
+_SHARED_TABLES = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+
+
+class JitModule(torch.nn.Module):
+    """Attributes that it lacks are read from the original module, and all are written there."""
+
+    original: torch.nn.Module
+
+    def __init__(self, original: torch.nn.Module, options: Options) -> None:
+        super().__init__()
+        compiled = JitFunction(original, options)
+        vars(self).update({name: vars(original)[name] for name in _SHARED_TABLES})
+        vars(self).update(original=original, forward=compiled, _entry=compiled)
+        del vars(self)["training"]
+
+    # Module.__call__ takes longer to find that there are no hooks than a small model takes to run.
+    # This property leads straight to the extension, until a hook is registered.
+    __call__ = property(operator.attrgetter("_entry"))
+
+    def _enable_hooks(self) -> None:
+        vars(self)["_entry"] = functools.partial(torch.nn.Module.__call__, self)
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._enable_hooks()
+        return super().register_forward_hook(*args, **kwargs)
+
+    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._enable_hooks()
+        return super().register_forward_pre_hook(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["original"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.original, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.original, name)
+
+    # The original's class may override any of the methods below.
+
+    def train(self, mode: bool = True) -> Self:
+        self.original.train(mode)
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self.original._apply(*args, **kwargs)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.state_dict(*args, **kwargs)
+
+    def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self.original.load_state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self.original._load_from_state_dict(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JitModule, (self.original, vars(self)["forward"].options)
+
+    def __repr__(self) -> str:
+        return f"tenon.jit({self.original!r})"

@@ -1,0 +1,69 @@
+"""The extension module, whose source is in python/native."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any, Self
+
+version: str
+
+class GraphSyntaxError(ValueError): ...
+
+class Program:
+    """A model of the C library. With no text, `name` is the path of a file."""
+
+    def __new__(
+        cls,
+        text: str | None,
+        name: bytes,
+        strict: bool,
+        fuse: bool,
+        default_dtype: int,
+        host: Callable[[str, str | None, bool], Callable[..., Any] | None],
+    ) -> Self: ...
+    def input_names(self) -> list[str]: ...
+    def text(self) -> str: ...
+
+class Binding:
+    """A program, and how to feed it from a call that has `leaf_count` leaves.
+
+    Each source is the index of a leaf, or an (owner, key) to look up on every call. `guards` is a
+    `_program.Guards`; with it, the tensors that are looked up must also keep their layouts.
+    `finish` turns the tuple of outputs into the result. Calling a binding skips the guards.
+    """
+
+    def __new__(
+        cls,
+        program: Program,
+        leaf_count: int,
+        sources: tuple[int | tuple[object, str], ...],
+        guards: tuple[Any, ...] | None = None,
+        finish: Callable[[tuple[Any, ...]], Any] | None = None,
+        numpy: bool = False,
+    ) -> Self: ...
+    def __call__(self, *leaves: Any) -> Any: ...
+
+class Dispatcher:
+    """Runs the binding that fits a call. A subclass provides the two methods below.
+
+    If it specializes, the leaves are the tensors and floats inside the arguments, and a binding
+    serves one set of shapes and other values. If not, the leaves are the arguments themselves,
+    and a binding serves one set of types.
+    """
+
+    def __init__(self, specializes: bool) -> None: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding: ...
+    def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+def collect_explanations(explanations: list[str] | None, with_kernels: bool, /) -> None: ...
+def connect_numpy(hooks: ModuleType, /) -> None: ...
+def connect_torch(hooks: ModuleType, library_name: str | None, /) -> None: ...
+def rewrite(
+    graph: str,
+    pattern: str,
+    replacement: str,
+    filter: Callable[[list[tuple[str, str, str, bool, Any]]], bool] | None,
+    /,
+) -> str: ...
+def set_library_directory(path: bytes, /) -> None: ...
+def stats() -> dict[str, int]: ...

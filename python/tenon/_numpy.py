@@ -1,0 +1,58 @@
+"""Connects the extension to NumPy. The extension (numpy.c) looks up these names."""
+
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from tenon import _native
+
+Array = NDArray[Any]
+
+_DTYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+_MAX_RANK = 12
+
+array_type = np.ndarray
+
+# For each living result of `usable_copy`, by its id, the array that it stands for.
+_originals: dict[int, Array] = {}
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    if name not in _DTYPE_NAMES:
+        raise TypeError(f"Tenon and NumPy have no {name} in common; use PyTorch tensors")
+    return np.dtype(name)
+
+
+def usable_copy(array: Array) -> Array:
+    """Stands in for an array that is read-only, reversed, unaligned or byte-swapped."""
+    if array.ndim > _MAX_RANK:
+        raise TypeError(f"Tenon takes arrays of up to {_MAX_RANK} dimensions, not {array.ndim}")
+    copy = np.array(array, dtype=_dtype(array.dtype.name))
+    _originals[id(copy)] = array
+    weakref.finalize(copy, _originals.pop, id(copy))
+    return copy
+
+
+def write_back(array: Array) -> None:
+    if id(array) in _originals:
+        np.copyto(_originals[id(array)], array)
+
+
+def empty(dtype_name: str, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    dtype = _dtype(dtype_name)
+    last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    memory = np.empty(0 if 0 in sizes else last + 1, dtype)
+    return np.ndarray(sizes, dtype, memory, 0, [stride * dtype.itemsize for stride in strides])
+
+
+def view(base: Array, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Array:
+    # as_strided cannot move the start, so a row of two elements leads to it.
+    start = as_strided(base, (2,), (offset * base.itemsize,))[1:]
+    return as_strided(start, sizes, [stride * base.itemsize for stride in strides])
+
+
+_native.connect_numpy(sys.modules[__name__])

@@ -1,0 +1,86 @@
+"""What every front end shares: options, and turning Graph text into a Program."""
+
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from tenon._native import Binding, Program
+
+# Where an input comes from: a leaf of the call, by index, or an item or attribute of an owner.
+Source = int | tuple[object, str]
+
+_FLOAT32 = 6
+
+
+def constant_source(value: object) -> Source:
+    return {"value": value}, "value"
+
+
+class Guards(NamedTuple):
+    """What must still be true, beyond the signature, for a capture to be used again."""
+
+    # (dict, key, the object that is there), or (dict, key) where nothing is.
+    watches: tuple[tuple[Any, ...], ...]
+    # (dict, its length)
+    lengths: tuple[tuple[dict[Any, Any], int], ...]
+    # (leaf, its exact value)
+    pins: tuple[tuple[int, float], ...]
+    # A graph from the float leaves to a bool.
+    condition: Binding | None
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    freeze: bool = False
+    fuse: bool = True
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, bool):
+                raise TypeError(f"Tenon's option {field.name} must be True or False, not {value!r}")
+
+
+def default_dtype() -> int:
+    if "torch" not in sys.modules or sys.modules["torch"] is None:
+        return _FLOAT32
+    from tenon import _torch
+
+    return _torch.DTYPE_NUMBERS[_torch.get_default_dtype()]
+
+
+def _find_operator(name: str, overload: str | None, numpy: bool) -> Callable[..., Any] | None:
+    try:
+        from tenon import _host
+    except ImportError:  # without PyTorch, the library's error names the operator
+        return None
+    return _host.find_operator(name, overload, numpy)
+
+
+def make_program(text: str | None, name: str, options: Options) -> Program:
+    """Parses the text or, with no text, loads the file called `name`."""
+    return Program(
+        text, os.fsencode(name), options.strict, options.fuse, default_dtype(), _find_operator
+    )
+
+
+class ProgramCache:
+    """The programs of one callable. Captures that differ only in shapes or in the values of
+    inputs write the same text, and sharing its program lets them share plans and kernels."""
+
+    def __init__(self, name: str, options: Options) -> None:
+        self._name = name
+        self._options = options
+        self._programs: weakref.WeakValueDictionary[tuple[str, int], Program]
+        self._programs = weakref.WeakValueDictionary()
+
+    def get(self, text: str) -> Program:
+        key = text, default_dtype()
+        program = self._programs.get(key)
+        if program is None:
+            program = self._programs[key] = make_program(text, self._name, self._options)
+        return program

@@ -1,0 +1,310 @@
+"""Records the ATen operators that Python code runs on real tensors, as nodes of a graph."""
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from tenon._errors import CaptureError, cannot_capture, needs_gradient
+from tenon._floats import FloatGuards, FloatProxy, write
+from tenon._owners import Owners
+from tenon._program import Source, constant_source
+from tenon._writer import GraphWriter, Value, all_arguments, is_library_file
+
+aten = torch.ops.aten
+
+# Operators that give Python a number which the signature decides, and no element does.
+_METADATA_QUERIES = frozenset(
+    {"dim", "is_complex", "is_contiguous", "is_floating_point", "is_same_size", "is_signed"}
+    | {"is_strides_like_format", "is_non_overlapping_and_dense", "is_pinned", "numel", "size"}
+    | {"stride", "sym_numel", "sym_size", "sym_stride", "sym_is_contiguous", "result_type"}
+    | {"dense_dim", "sparse_dim", "device", "layout", "is_conj", "is_neg", "_fused_sdp_choice"}
+)
+# Operators whose results' shapes depend on data, although they lack the tag that says so.
+_SHAPED_BY_DATA = (
+    aten.where.default,
+    aten.nonzero_numpy.default,
+    aten.repeat_interleave.self_Tensor,
+    aten.tensor_split.tensor_indices_or_sections,
+    aten._pack_padded_sequence.default,
+    aten._pad_packed_sequence.default,
+)
+# The normalisations write to these without their schemas saying so.
+_RUNNING_STATISTICS = ("running_mean", "running_var")
+
+
+@dataclass
+class Tracked:
+    """A tensor that the graph has a value for. It is held weakly, as the code itself holds it."""
+
+    tensor: weakref.ref[torch.Tensor]
+    value: Value
+    is_input: bool
+    is_shaped_by_data: bool = False
+
+
+def tensors_in(values: Any) -> list[torch.Tensor]:
+    if isinstance(values, list | tuple):
+        return [tensor for value in values for tensor in tensors_in(value)]
+    return [values] if isinstance(values, torch.Tensor) else []
+
+
+def _memory(tensor: torch.Tensor) -> object:
+    """An object that the tensor shares with its views."""
+    has_storage = type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(
+        tensor
+    )
+    return tensor.untyped_storage() if has_storage else tensor
+
+
+class _IdentitySet:
+    """Holds objects weakly, and by identity: tensors compare by element."""
+
+    def __init__(self) -> None:
+        self._items: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    def add(self, item: object) -> None:
+        self._items[id(item)] = item
+
+    def discard(self, item: object) -> None:
+        self._items.pop(id(item), None)
+
+    def __contains__(self, item: object) -> bool:
+        return id(item) in self._items
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, owners: Owners, lifts_integers: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.writer = GraphWriter()
+        self.floats = FloatGuards()
+        self.written_floats: dict[object, Value] = {}
+        # The stand-ins whose values the current PyTorch function was given, and those found again.
+        self.offered_floats: list[FloatProxy] = []
+        self.used_floats: list[FloatProxy] = []
+        # The first refusal, kept in case the captured code catches it.
+        self.refusal: CaptureError | None = None
+        self._owners = owners
+        self._lifts_integers = lifts_integers
+        self._tracked: dict[int, Tracked] = {}
+        self._input_memory = _IdentitySet()
+        self._computed_memory = _IdentitySet()
+        self._constant_memory = _IdentitySet()  # computed from literals alone
+        self._saved_tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._saved_generators: list[tuple[torch.Generator, torch.Tensor]] = []
+        self._is_paused = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports Dynamo, which takes over a second
+
+    def refuse(self, error: CaptureError) -> CaptureError:
+        self.refusal = self.refusal or error
+        return error
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    # ---- Tensors and their values ----
+
+    def _find(self, tensor: torch.Tensor) -> Tracked | None:
+        tracked = self._tracked.get(id(tensor))
+        return tracked if tracked and tracked.tensor() is tensor else None
+
+    def add_input(self, tensor: torch.Tensor, name: str, source: Source) -> Value:
+        value = self.writer.add_input(name, "Tensor", source)
+        self._tracked[id(tensor)] = Tracked(weakref.ref(tensor), value, is_input=True)
+        self._input_memory.add(_memory(tensor))
+        return value
+
+    def value_of(self, operand: Any) -> Any:
+        """The operand for the writer. A tensor that is met for the first time becomes an input."""
+        if isinstance(operand, list | tuple):
+            return [self.value_of(item) for item in operand]
+        if isinstance(operand, FloatProxy):
+            is_ours = operand.guards is self.floats
+            return write(operand, self.writer, self.written_floats) if is_ours else operand.example
+        if not isinstance(operand, torch.Tensor):
+            return operand
+        if tracked := self._find(operand):
+            return tracked.value
+        if _memory(operand) in self._computed_memory:
+            raise self.refuse(cannot_capture("wraps a tensor's memory in a new kind of tensor"))
+        name, source = self._owners.find(operand) or ("captured", constant_source(operand))
+        return self.add_input(operand, name, source)
+
+    def is_constant(self, tensor: torch.Tensor) -> bool:
+        return _memory(tensor) in self._constant_memory
+
+    def is_shaped_by_data(self, tensor: torch.Tensor) -> bool:
+        tracked = self._find(tensor)
+        return tracked is not None and tracked.is_shaped_by_data
+
+    def survivors(self) -> list[Value]:
+        """The values that vary from call to call, and that something still refers to."""
+        alive = [(x.tensor(), x.value) for x in self._tracked.values() if not x.is_input]
+        return [value for x, value in alive if x is not None and not self.is_constant(x)]
+
+    def check_gradient(self, tensor: torch.Tensor) -> None:
+        if tensor.requires_grad and torch.is_grad_enabled():
+            name = self.value_of(tensor).name
+            raise self.refuse(needs_gradient("a tensor" if name.isdigit() else f"'{name}'"))
+
+    def set_place(self) -> None:
+        frame: Any = sys._getframe()
+        while frame.f_back and is_library_file(frame.f_code.co_filename):
+            frame = frame.f_back
+        self.writer.set_place(frame.f_code.co_filename, frame.f_lineno)
+
+    # ---- Operators ----
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if self._is_paused or func.namespace == "profiler":
+            return func(*args, **(kwargs or {}))
+        with torch._C.DisableTorchFunction():
+            self.set_place()
+            if func is aten.lift_fresh.default:
+                return self._record_literal(args[0])
+            return self._record(func, args, kwargs or {})
+
+    def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
+        if not self._find(tensor):
+            value = self.writer.call(aten.clone.default, [tensor.clone(), None], tensor)
+            self._tracked[id(tensor)] = Tracked(weakref.ref(tensor), value, is_input=False)
+            self._computed_memory.add(_memory(tensor))
+            self._constant_memory.add(_memory(tensor))
+        return tensor
+
+    def _record(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        arguments = all_arguments(operator, args, kwargs)
+        inputs = tensors_in(arguments)
+        for tensor in inputs:
+            self.check_gradient(tensor)
+        used_count = len(self.used_floats)
+        operands = [
+            self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
+            for index, (schema, argument) in enumerate(
+                zip(operator._schema.arguments, arguments, strict=True)
+            )
+        ]
+        is_constant = (
+            all(map(self.is_constant, inputs))
+            and len(self.used_floats) == used_count
+            and torch.Tag.nondeterministic_seeded not in operator.tags
+            and operator.namespace == "aten"
+        )
+        written = self._prepare_writes(operator, arguments)
+        result = operator(*args, **kwargs)
+        if result is not None and not tensors_in(result) and result != []:
+            self._check_query(operator, inputs, is_constant)
+            return result
+        is_shaped_by_data = not is_constant and (
+            _shapes_by_data(operator, arguments) or any(map(self.is_shaped_by_data, inputs))
+        )
+        if is_shaped_by_data and isinstance(result, list):
+            raise self.refuse(cannot_capture("splits a tensor whose shape depends on data"))
+        # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
+        # with this signature.
+        if written or is_shaped_by_data or not any(result is tensor for tensor in inputs):
+            values = self.writer.call(operator, operands, result)
+            self._track(result, values, is_constant, is_shaped_by_data)
+        if not is_constant:
+            for tensor in written:
+                self._constant_memory.discard(_memory(tensor))
+        return result
+
+    def _operand(self, operator: OpOverload, schema: Any, argument: Any, is_given: bool) -> Any:
+        if is_given and type(argument) is float:
+            for proxy in self.offered_floats:
+                if proxy.example.hex() == argument.hex():
+                    self.used_floats.append(proxy)
+                    return self.value_of(proxy)
+        # Each int argument is captured for its value. Passing the ints that are mere operands as
+        # inputs makes those captures one graph. A constant exponent is worth a kernel of its own.
+        is_operand = str(schema.type) in ("Tensor", "number", "Optional[number]")
+        lifts = self._lifts_integers and is_given and is_operand and schema.name != "exponent"
+        if lifts and type(argument) is int and abs(argument) < 2**63:
+            return self.writer.add_input("integer", "int", constant_source(argument))
+        return self.value_of(argument)
+
+    def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
+        """Python is about to receive a number, which the recording would keep for ever."""
+        is_metadata = operator._opname in _METADATA_QUERIES
+        if not is_constant and (not is_metadata or any(map(self.is_shaped_by_data, inputs))):
+            raise self.refuse(cannot_capture(f"reads a tensor's data into Python ({operator})"))
+
+    def _track(self, result: Any, values: Any, is_constant: bool, is_shaped_by_data: bool) -> None:
+        if isinstance(result, list | tuple):
+            for item, value in zip(result, values, strict=True):
+                self._track(item, value, is_constant, is_shaped_by_data)
+        elif isinstance(result, torch.Tensor):
+            known = self._find(result)
+            is_input = known is not None and known.is_input
+            self._tracked[id(result)] = Tracked(
+                weakref.ref(result), values, is_input, is_shaped_by_data
+            )
+            memory = _memory(result)
+            if memory not in self._input_memory and memory not in self._computed_memory:
+                self._computed_memory.add(memory)
+                if is_constant:
+                    self._constant_memory.add(memory)
+        elif result is not None and not is_constant:
+            raise self.refuse(cannot_capture("calls an operator that returns tensors and numbers"))
+
+    # ---- Leaving no trace ----
+
+    def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:
+        """Saves what the operator is about to change outside the capture. Returns all it writes."""
+        written = []
+        for schema, argument in zip(operator._schema.arguments, arguments, strict=True):
+            if isinstance(argument, torch.Generator):
+                self._saved_generators.append((argument, argument.get_state()))
+            if schema.is_write or schema.name in _RUNNING_STATISTICS:
+                written += tensors_in(argument)
+        for tensor in written:
+            tracked = self._find(tensor)
+            if torch.Tag.inplace_view in operator.tags:
+                if tracked and tracked.is_input:
+                    raise self.refuse(cannot_capture(f"reshapes an input in place ({operator})"))
+            elif _memory(tensor) in self._input_memory:
+                self._saved_tensors.append((tensor.detach(), tensor.clone()))
+        return written
+
+    def undo_writes(self) -> None:
+        while self._saved_generators:
+            generator, state = self._saved_generators.pop()
+            generator.set_state(state)
+        # Inference mode may write to any tensor, and leaves version counters alone.
+        with torch.inference_mode():
+            while self._saved_tensors:
+                tensor, saved = self._saved_tensors.pop()
+                _without_repeats(tensor, tensor).copy_(_without_repeats(saved, tensor))
+
+
+def _without_repeats(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Drops the dimensions in which `like` is expanded: `fill_` can write them, `copy_` cannot."""
+    if like.layout != torch.strided:
+        return tensor
+    return tensor[tuple(slice(1 if stride == 0 else None) for stride in like.stride())]
+
+
+def _shapes_by_data(operator: OpOverload, arguments: list[Any]) -> bool:
+    if operator is aten.index.Tensor:
+        return any(x.dtype in (torch.bool, torch.uint8) for x in tensors_in(arguments[1]))
+    if operator is aten.one_hot.default:
+        return bool(arguments[1] < 0)
+    return torch.Tag.dynamic_output_shape in operator.tags or operator in _SHAPED_BY_DATA

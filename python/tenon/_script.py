@@ -1,0 +1,180 @@
+"""Rewrites the graph of a scripted or traced function or module as Graph text.
+
+PyTorch's own printing will not do: it rounds or omits tensor constants, and it does not name
+overloads. A module's attributes become inputs, which are read from their owners on each call.
+"""
+
+import collections
+import operator
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tenon._graph import arrange_arguments
+from tenon._native import Binding
+from tenon._program import ProgramCache, Source
+from tenon._writer import GraphWriter, Value, literal, schema_type_text
+
+# Tenon has no dicts, so they stay Python's own.
+_DICT_OPERATORS: dict[str, Callable[..., Any]] = {
+    "aten::__getitem__": operator.getitem,
+    "aten::_set_item": operator.setitem,
+    "aten::Delete": operator.delitem,
+}
+
+
+def is_scripted(callee: object) -> bool:
+    if isinstance(callee, torch.jit.ScriptModule):
+        # Hooks are not part of the graph, so a module that has some is recorded like any other.
+        return not (callee._forward_hooks or callee._forward_pre_hooks)
+    return isinstance(callee, torch.jit.ScriptFunction | torch.ScriptMethod)
+
+
+@dataclass
+class _Module:
+    """A value of the graph that is the module, or one inside it."""
+
+    owner: Any
+    path: str
+
+
+class ScriptedGraph:
+    def __init__(self, callee: Any) -> None:
+        function = callee._c._get_method("forward") if hasattr(callee, "_c") else callee
+        graph = function.inlined_graph
+        self._name: str = function.name
+        self._writer = GraphWriter()
+        self._values: dict[int, Any] = {}
+        self._assigned = {node.s("name") for node in graph.findAllNodes("prim::SetAttr")}
+        self._attributes: dict[str, Value] = {}
+        self._parameters = self._add_inputs(function, list(graph.inputs()))
+        self._add_nodes(graph)
+        results = list(graph.outputs())
+        self._text = self._writer.finish([self._value(result) for result in results])
+        self._finish = _named_tuple_maker(results[0].type()) if len(results) == 1 else None
+
+    def bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], programs: ProgramCache
+    ) -> Binding:
+        if torch._C._is_any_autocast_enabled():
+            raise NotImplementedError(
+                "tenon.jit cannot apply autocast to a TorchScript graph; give it the Python code"
+            )
+        names = [parameter.name for parameter in self._parameters]
+        defaults = {p.name: p.default_value for p in self._parameters if p.has_default_value()}
+        arguments = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
+        sources: list[Source] = [*arguments, *self._writer.sources[len(arguments) :]]
+        program = programs.get(self._text)
+        return Binding(program, len(args) + len(kwargs), tuple(sources), finish=self._finish)
+
+    def _add_inputs(self, function: Any, inputs: list[Any]) -> list[Any]:
+        parameters = list(function.schema.arguments)
+        if isinstance(function, torch.ScriptMethod):
+            self._values[inputs.pop(0).unique()] = _Module(function.owner, "self")
+            del parameters[0]
+        for index, (value, parameter) in enumerate(zip(inputs, parameters, strict=True)):
+            type_text = schema_type_text(value.type())
+            self._values[value.unique()] = self._writer.add_input(parameter.name, type_text, index)
+        return parameters
+
+    def _value(self, value: Any) -> Any:
+        known = self._values[value.unique()]
+        return known.owner if isinstance(known, _Module) else known
+
+    def _define(self, values: Sequence[Any], written: Sequence[Any]) -> None:
+        self._values.update(zip((value.unique() for value in values), written, strict=False))
+
+    def _add_nodes(self, block: Any) -> None:
+        for node in block.nodes():
+            place = re.search(r'File "(.*)", line (\d+)|^(.*)\((\d+)\): ', node.sourceRange(), re.M)
+            path, line = (place[1] or place[3], place[2] or place[4]) if place else (None, 0)
+            self._writer.set_place(path, int(line))
+            self._define(list(node.outputs()), self._add_node(node))
+
+    def _add_node(self, node: Any) -> Sequence[Any]:
+        kind = node.kind()
+        if kind == "prim::Constant":
+            # Inlining leaves behind constants that name functions.
+            return [self._constant(node.output().toIValue()) if node.hasUses() else None]
+        if kind == "prim::GetAttr":
+            return [self._get_attribute(node)]
+        if kind == "prim::PythonOp":
+            raise NotImplementedError(f"tenon.jit cannot run TorchScript's call of {node.pyname()}")
+        operands = [self._value(value) for value in node.inputs()]
+        types = [schema_type_text(value.type()) for value in node.outputs()]
+        if function := _python_equivalent(node):
+            return [self._writer.call_python(function, operands, types[0] if types else "NoneType")]
+        outputs = self._writer.nodes(kind, operands, types, _attributes(node))
+        for index, block in enumerate(node.blocks()):
+            inputs = [self._writer.new_value(schema_type_text(x.type())) for x in block.inputs()]
+            self._define(list(block.inputs()), inputs)
+            with self._writer.block(index, inputs) as results:
+                self._add_nodes(block)
+                results += [self._value(value) for value in block.outputs()]
+        return outputs
+
+    def _constant(self, value: Any) -> Value:
+        if isinstance(value, tuple):
+            return self._writer.make_tuple([self._constant(item) for item in value])
+        return self._writer.operand(value)
+
+    def _get_attribute(self, node: Any) -> Any:
+        module, name = self._values[node.input().unique()], node.s("name")
+        type_text = schema_type_text(node.output().type())
+        if not isinstance(module, _Module) or name in self._assigned:
+            return self._writer.call_python(getattr, [self._value(node.input()), name], type_text)
+        path, item = f"{module.path}.{name}", module.owner.getattr(name)
+        if isinstance(item, torch.ScriptModule):
+            return _Module(item, path)
+        if isinstance(item, list | dict) and any(map(_writes_to, node.output().uses())):
+            raise NotImplementedError(f"tenon.jit cannot change the container {path} in place")
+        if path not in self._attributes:
+            self._attributes[path] = self._writer.add_input(path, type_text, (module.owner, name))
+        return self._attributes[path]
+
+
+def _schema(node: Any) -> torch.FunctionSchema | None:
+    text = node.schema()
+    return None if text == "(no schema)" else torch._C.parse_schema(text)
+
+
+def _writes_to(use: Any) -> bool:
+    schema = _schema(use.user)
+    return schema is not None and use.offset == 0 and schema.arguments[0].is_write
+
+
+def _attributes(node: Any) -> dict[str, str]:
+    attributes = {}
+    for name in node.attributeNames():
+        kind = node.kindOf(name)
+        if kind in ("i", "f", "s") and (text := literal(getattr(node, kind)(name))):
+            attributes[name] = text
+    if schema := _schema(node):
+        attributes["overload"] = f'"{schema.overload_name}"'
+    return attributes
+
+
+def _python_equivalent(node: Any) -> Callable[..., Any] | None:
+    """A function for a node that works on Python's objects, and that torch.ops cannot run."""
+    if node.kind() == "prim::SetAttr":
+        name = node.s("name")
+        return lambda owner, value: owner.setattr(name, value)
+    if node.kind() == "prim::DictConstruct":
+        return lambda *items: dict(zip(items[::2], items[1::2], strict=True))
+    if node.kind() in _DICT_OPERATORS and node.inputsAt(0).type().kind() == "DictType":
+        return _DICT_OPERATORS[node.kind()]
+    return None
+
+
+def _named_tuple_maker(result_type: Any) -> Callable[[tuple[Any, ...]], Any] | None:
+    """A graph's tuples have no field names, so Python adds them to the result."""
+    if result_type.kind() != "TupleType" or "NamedTuple(" not in str(result_type):
+        return None
+    fields = re.findall(r"(\w+) : ", str(result_type))
+    if not str(result_type).startswith("NamedTuple(") or len(fields) != len(result_type.elements()):
+        return None
+    result_class = collections.namedtuple("Result", fields)  # type: ignore[misc]
+    return lambda outputs: result_class(*outputs[0])

@@ -1,0 +1,92 @@
+"""Connects the extension to PyTorch. The extension (torch.c) looks up these names."""
+
+import sys
+from typing import Any
+
+import torch
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _disable_current_modes
+
+from tenon import _native
+
+if not hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
+    raise ImportError(f"Tenon needs PyTorch 2.10 or later, and this is {torch.__version__}")
+
+# The dtypes that Tenon has, as tenon.h and TorchScript number them.
+DTYPE_NUMBERS = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.bool: 11,
+    torch.bfloat16: 15,
+}
+_DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+
+tensor_type = torch.Tensor
+parameter_type = torch.nn.Parameter
+exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
+requires_grad_name = sys.intern("requires_grad")
+is_grad_enabled = torch.is_grad_enabled
+is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
+get_default_dtype = torch.get_default_dtype
+increment_version = torch._C._increment_version
+with _disable_current_modes():
+    bound_is_neg = torch.empty(0, device="cpu").is_neg
+
+# torch.c relies on the first two numbers meaning that there is no autocast and no default device.
+_mode_numbers: dict[tuple[Any, ...], int] = {(False, (), ()): 0, (True, (), ()): 1}
+
+
+def modes() -> int:
+    """Numbers this thread's inference mode, autocast and default device; -1 if it is traced."""
+    function_modes = _get_current_function_mode_stack()
+    if (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or not all(isinstance(mode, DeviceContext) for mode in function_modes)
+    ):
+        return -1
+    autocasts = tuple(
+        (device, torch.get_autocast_dtype(device))
+        for device in _AUTOCAST_DEVICES
+        if torch.is_autocast_enabled(device)
+    )
+    devices = tuple(mode.device for mode in function_modes)
+    key = torch.is_inference_mode_enabled(), autocasts, devices
+    return _mode_numbers.setdefault(key, len(_mode_numbers))
+
+
+def dispatch_keys() -> tuple[int, int]:
+    included = torch._C._dispatch_tls_local_include_set()
+    excluded = torch._C._dispatch_tls_local_exclude_set()
+    return included.raw_repr(), excluded.raw_repr()
+
+
+def describe_opaque(tensor: torch.Tensor) -> str:
+    if tensor.is_nested:
+        shape: object = [piece.shape for piece in tensor.unbind()]
+    else:
+        shape = tensor.shape, tensor.stride() if tensor.layout == torch.strided else None
+    flags = tensor.is_neg(), tensor.is_conj()
+    return repr((tensor.dtype, tensor.device, tensor.layout, shape, flags))
+
+
+def empty(dtype: int, sizes: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
+    return torch.empty_strided(sizes, strides, dtype=_DTYPES[dtype], device="cpu")
+
+
+def view(
+    base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> torch.Tensor:
+    return base.as_strided(sizes, strides, base.storage_offset() + offset)
+
+
+_native.connect_torch(sys.modules[__name__], "libtorch_cpu.so")
