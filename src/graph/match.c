@@ -224,12 +224,17 @@ static bool encloses_barrier(const Matcher *matcher) {
 }
 
 // A pattern may hold a barrier, such as `relu_`. But that write must not move past another node,
-// which might read what it writes.
+// which might read what it writes: neither one outside the match, nor one that the pattern has on
+// its other side.
 static bool moves_barrier(const Matcher *matcher, int position) {
+    const RuleStep *steps = matcher->rule->steps.items;
     for (int i = 0; i < matcher->rule->steps.count; i++) {
         int from = matcher->chosen[i];
         if (!matcher->sites.items[from].is_barrier)
             continue;
+        for (int j = 0; j < matcher->rule->steps.count; j++)
+            if ((matcher->chosen[j] < from) != (steps[j].order < steps[i].order))
+                return true;
         for (int at = (int)min_int(from, position); at < max_int(from, position); at++)
             if (!is_chosen(matcher, at) &&
                 !node_is(matcher->sites.items[at].node, "prim::Constant"))

@@ -1,13 +1,14 @@
 // Reads Graph text by recursive descent.
 //
 //     graph = "graph" "(" declarations ")" ":" { node } "return" uses { "with" kind "=" graph }
-//     node  = declarations "=" kind [ "[" attributes "]" ] "(" uses ")" [ scope ] { block }
+//     node  = [ declarations "=" ] kind [ "[" attributes "]" ] "(" uses ")" [ scope ] { block }
 //     block = "blockN" "(" declarations ")" ":" { node } "->" uses
 //
 // Indentation means nothing: "->" and "return" end the blocks. Names are resolved as they are read,
 // so that a wrong one is reported where it stands; graph_verify then checks the form of each node.
 #include "graph/parse.h"
 
+#include <assert.h>
 #include <string.h>
 
 // Attributes are found by a linear search, which this keeps short.
@@ -66,13 +67,18 @@ static Declaration parse_declaration(Scanner *scanner) {
     return declaration;
 }
 
+static Definition *definition_of(const Parser *parser, int variable) {
+    assert(parser->definitions.items && variable < parser->definitions.count);
+    return &parser->definitions.items[variable];
+}
+
 static int define(Parser *parser, Declaration declaration, Node *producer) {
     const char *name = declaration.name;
     int *variable = table_place(parser->arena, &parser->namespace->variables, name, strlen(name));
     if (*variable != NONE)
         scan_fail(parser->scanner, declaration.position,
                   "expected a new name, found %%%s, which line %d already defines", name,
-                  parser->definitions.items[*variable].line);
+                  definition_of(parser, *variable)->line);
     const Type *type = declaration.type ? declaration.type : type_simple(TYPE_TENSOR);
     *variable = graph_add_variable(parser->graph, name, type, producer);
     PUSH(parser->arena, parser->definitions, (Definition){.line = declaration.position.line});
@@ -85,7 +91,7 @@ static int parse_use(Parser *parser) {
     int variable = table_find(&parser->namespace->variables, name, strlen(name));
     if (variable == NONE)
         scan_fail(parser->scanner, start, "%%%s is not defined before this use", name);
-    Definition definition = parser->definitions.items[variable];
+    Definition definition = *definition_of(parser, variable);
     if (definition.is_closed)
         scan_fail(parser->scanner, start,
                   "%%%s is used outside the block that defines it (line %d)", name,
@@ -124,10 +130,10 @@ static Block parse_block(Parser *parser, const char *end, int depth) {
     parse_results(parser, &block);
 
     EACH (int, parameter, block.parameters)
-        parser->definitions.items[*parameter].is_closed = true;
+        definition_of(parser, *parameter)->is_closed = true;
     EACH (Node *, node, block.nodes)
         EACH (int, output, (*node)->outputs)
-            parser->definitions.items[*output].is_closed = true;
+            definition_of(parser, *output)->is_closed = true;
     return block;
 }
 
@@ -138,6 +144,11 @@ static bool sees_block(const Scanner *scanner) {
 }
 
 // ---- Nodes ----
+
+static bool sees_kind(const Scanner *scanner) {
+    size_t length = scan_word_length(scanner);
+    return length && strncmp(scanner->at + length, "::", 2) == 0;
+}
 
 static const char *parse_kind(Scanner *scanner) {
     Scanner start = *scanner;
@@ -248,7 +259,8 @@ static Node *parse_node(Parser *parser, int depth) {
     Scanner *scanner = parser->scanner;
     Node *node = NEW(parser->arena, Node, 1);
     Declarations outputs = {0};
-    while (scan_item(scanner, outputs.count, "="))
+    bool has_equals = !sees_kind(scanner);
+    while (has_equals && scan_item(scanner, outputs.count, "="))
         PUSH(parser->arena, outputs, parse_declaration(scanner));
     parse_operator(scanner, node, &outputs);
     parse_uses(parser, &node->inputs);
@@ -267,7 +279,7 @@ static Node *parse_node(Parser *parser, int depth) {
 static void parse_nodes(Parser *parser, Block *block, const char *end, int depth) {
     Scanner *scanner = parser->scanner;
     while (!scan_accept(scanner, end)) {
-        if (!scan_sees(scanner, "%") && !scan_sees(scanner, "="))
+        if (!scan_sees(scanner, "%") && !scan_sees(scanner, "=") && !sees_kind(scanner))
             scan_fail_expected(scanner, arena_print(parser->arena, "a node or '%s'", end));
         PUSH(parser->arena, block->nodes, parse_node(parser, depth));
     }
@@ -284,13 +296,14 @@ static const Group *accept_with(Scanner *scanner, const Namespace *namespace) {
     Position start = ahead.position;
     const char *kind = parse_kind(&ahead);
     int index = table_find(&namespace->group_kinds, kind, strlen(kind));
-    if (index == NONE || namespace->groups.items[index].node->is_subgraph)
+    const Group *group = index == NONE ? NULL : &namespace->groups.items[index];
+    if (!group || group->node->is_subgraph)
         return NULL;
-    if (namespace->groups.items[index].is_repeated)
+    if (group->is_repeated)
         scan_fail(scanner, start, "expected one node named %s for this body, found several", kind);
     scan_expect(&ahead, "=");
     *scanner = ahead;
-    return &namespace->groups.items[index];
+    return group;
 }
 
 static Block parse_graph(Parser *parser, int depth) {

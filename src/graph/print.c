@@ -142,7 +142,8 @@ static void print_node(Printer *printer, const Node *node, int indent) {
     Text *text = printer->text;
     text_print(text, "%*s", indent, "");
     print_declarations(printer, node->outputs, ", ");
-    text_print(text, " = %s", node->kind);
+    // PyTorch prints an "=" with nothing before it, but cannot read that.
+    text_print(text, "%s%s", node->outputs.count ? " = " : "", node->kind);
     print_attributes(printer, node);
     print_uses(printer, node->inputs);
     text_print(text, "%s%s\n", node->place ? " # " : "", node->place ? node->place : "");

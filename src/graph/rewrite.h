@@ -9,6 +9,7 @@
 // One operator of the pattern, and how to find its counterpart once the earlier steps have theirs.
 typedef struct RuleStep {
     const Node *node;
+    int order; // among the pattern's operators, as they are written
     int link;  // a variable that it shares with an earlier step; NONE for the first step
     int input; // where `link` is among its inputs, or NONE if it produces `link`
 } RuleStep;

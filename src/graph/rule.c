@@ -38,16 +38,17 @@ static void check_pattern_results(const Graph *pattern) {
 
 typedef struct Planner {
     Rule *rule;
-    ARRAY(const Node *) waiting;
+    ARRAY(RuleStep) waiting;
     bool *is_bound; // by variable of the pattern
 } Planner;
 
 static void add_step(Planner *planner, int index, int link, int input) {
-    const Node *node = planner->waiting.items[index];
+    const Node *node = planner->waiting.items[index].node;
+    RuleStep step = {node, planner->waiting.items[index].order, link, input};
     planner->waiting.count--;
     for (int i = index; i < planner->waiting.count; i++)
         planner->waiting.items[i] = planner->waiting.items[i + 1];
-    PUSH(planner->rule->pattern->arena, planner->rule->steps, (RuleStep){node, link, input});
+    PUSH(planner->rule->pattern->arena, planner->rule->steps, step);
     EACH (const int, variable, node->inputs)
         planner->is_bound[*variable] = true;
     EACH (const int, variable, node->outputs)
@@ -56,7 +57,7 @@ static void add_step(Planner *planner, int index, int link, int input) {
 
 static bool add_producer(Planner *planner) {
     for (int i = planner->waiting.count - 1; i >= 0; i--)
-        EACH (const int, output, planner->waiting.items[i]->outputs)
+        EACH (const int, output, planner->waiting.items[i].node->outputs)
             if (planner->is_bound[*output]) {
                 add_step(planner, i, *output, NONE);
                 return true;
@@ -67,7 +68,7 @@ static bool add_producer(Planner *planner) {
 // A constant links nothing, because each of its uses may match a different, equal constant.
 static bool add_user(Planner *planner) {
     for (int i = planner->waiting.count - 1; i >= 0; i--) {
-        IntArray inputs = planner->waiting.items[i]->inputs;
+        IntArray inputs = planner->waiting.items[i].node->inputs;
         for (int input = 0; input < inputs.count; input++) {
             int link = inputs.items[input];
             if (planner->is_bound[link] && !graph_constant(planner->rule->pattern, link)) {
@@ -87,7 +88,8 @@ static const bool *plan_steps(Rule *rule) {
         if ((*node)->blocks.count)
             reject_node(pattern, *node, "a pattern cannot hold blocks");
         if (!node_is(*node, "prim::Constant"))
-            PUSH(pattern->arena, planner.waiting, *node);
+            PUSH(pattern->arena, planner.waiting,
+                 (RuleStep){*node, .order = planner.waiting.count});
     }
     if (planner.waiting.count == 0)
         fail(TENON_ERROR_INVALID, "%s: a pattern needs an operator other than prim::Constant",
@@ -99,7 +101,7 @@ static const bool *plan_steps(Rule *rule) {
     // Producers go first: a variable has only one, while its users have to be searched.
     while (planner.waiting.count > 0)
         if (!add_producer(&planner) && !add_user(&planner))
-            reject_node(pattern, planner.waiting.items[0],
+            reject_node(pattern, planner.waiting.items[0].node,
                         "a pattern must be connected, but no variable links this to its last "
                         "operator");
     return planner.is_bound;

@@ -52,13 +52,13 @@ static Graph *parse(const char *text) {
 
 static Graph *load(const char *name) {
     FILE *file = fopen(arena_print(&arena, "tests/graphs/pytorch_%s.ir", name), "rb");
-    assert_non_null(file);
-    Text text = {.arena = &arena};
-    char bytes[4096];
-    for (size_t count; (count = fread(bytes, 1, sizeof bytes, file)) > 0;)
-        text_append(&text, bytes, count);
-    fclose(file);
-    return parse(text_string(&text));
+    enum { MOST_BYTES = 1 << 16 };
+    char *text = arena_alloc(&arena, MOST_BYTES + 1);
+    size_t length = file ? fread(text, 1, MOST_BYTES, file) : 0;
+    if (file)
+        fclose(file);
+    assert_in_range(length, 1, MOST_BYTES - 1);
+    return parse(text);
 }
 
 static const char *error_of_bytes(const char *text, size_t length) {
@@ -127,7 +127,7 @@ static const char CLEAN[] = "graph(%x : Float(4, 8),\n"
                             "  %y : Tensor = prim::Loop(%n, %go, %x) # f.py:3:4\n"
                             "    block0(%i : int, %z : Tensor):\n"
                             "      %w : Tensor = aten::mul(%z, %i) # my dir/f.py:4:12\n"
-                            "       = prim::Print(%w)\n"
+                            "      prim::Print(%w)\n"
                             "      -> (%go, %w)\n"
                             "  return (%y)\n";
 
@@ -147,7 +147,7 @@ static void a_graph_has_the_structure_of_its_text(void **state) {
     assert_string_equal(node_describe(&arena, graph, body->nodes.items[0]),
                         "my dir/f.py:4:12: aten::mul");
     assert_string_equal(node_describe(&arena, graph, body->nodes.items[1]),
-                        "m.ir:7:10: prim::Print");
+                        "m.ir:7:7: prim::Print");
 }
 
 static const char *replace_all(const char *text, const char *from, const char *to) {
@@ -171,6 +171,7 @@ static void the_way_a_text_was_saved_changes_nothing(void **state) {
         replace_all(CLEAN, "[value=1]()", "[ value = 1 ] ( )  # always true"),
         replace_all(CLEAN, "(%y)\n", "(%y)"),
         replace_all(CLEAN, "(%y)", "%y"),
+        replace_all(CLEAN, "prim::Print", " = prim::Print"),
         arena_print(&arena, "\xef\xbb\xbf%s", CLEAN),
         arena_print(&arena, "\n\n    %s", CLEAN),
     };

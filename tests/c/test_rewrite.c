@@ -305,6 +305,14 @@ static void a_pattern_may_write_but_its_write_stays_in_order(void **state) {
                          rule));
 }
 
+static void a_matched_write_keeps_its_order_within_the_match(void **state) {
+    (void)state;
+    Rule rule = {.pattern = "graph(%x): %c = aten::cos(%x) %r = aten::relu_(%x) return (%c, %r)",
+                 .replacement = SIN_COS.replacement};
+    assert_true(matches(rule.pattern, rule));
+    assert_false(matches("graph(%x): %r = aten::relu_(%x) %c = aten::cos(%x) return (%c)", rule));
+}
+
 // ---- Several outputs ----
 
 static void a_replacement_precedes_the_uses_of_its_outputs(void **state) {
@@ -474,6 +482,7 @@ int main(void) {
         TEST(matches_lie_within_one_block),
         TEST(nothing_matches_across_a_barrier),
         TEST(a_pattern_may_write_but_its_write_stays_in_order),
+        TEST(a_matched_write_keeps_its_order_within_the_match),
         TEST(a_replacement_precedes_the_uses_of_its_outputs),
         TEST(a_match_cannot_depend_on_itself),
         TEST(the_search_backtracks_over_users),
