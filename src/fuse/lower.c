@@ -84,11 +84,21 @@ static Ref add_scaled(Lowering *l, Ref sum, Ref value, int64_t scale) {
     return sum == NONE ? scaled : kernel_binary(l->k, OP_ADD, sum, scaled);
 }
 
-static Ref symbol_value(Lowering *l, Symbol symbol) {
-    if (symbol_is_loop(symbol))
-        return index_value(l, index_loop(l->x, symbol.kind, symbol.extent));
-    return symbol.kind == SYMBOL_DATA ? element(l, symbol.prim, symbol.index)
-                                      : index_value(l, symbol.index);
+// The symbol of a term. Of a loop, only the axes that can affect the term's digit are counted.
+static Ref symbol_value(Lowering *l, const Term *term) {
+    Symbol symbol = term_symbol(l->x, term);
+    if (symbol.kind == SYMBOL_DATA)
+        return element(l, symbol.prim, symbol.index);
+    if (!symbol_is_loop(symbol))
+        return index_value(l, symbol.index);
+    Sum sum = {0};
+    for (int i = 0; i < l->k->axis_count; i++) {
+        Axis axis = l->axes[i];
+        if (axis.symbol == term->symbol && term->divisor % (axis.divisor * axis.extent) &&
+            axis.divisor % (term->divisor * term->extent))
+            PUSH(l->arena, sum.terms, (Term){axis.symbol, axis.divisor, axis.extent, axis.divisor});
+    }
+    return index_value(l, index_of_sum(l->x, sum));
 }
 
 // Succeeds if the digit is made of whole axes.
@@ -113,7 +123,7 @@ static void add_index(Lowering *l, Address *address, Index index, int64_t scale)
         if (symbol.kind == SYMBOL_WINDOW && term->divisor == 1 && !wraps) {
             add_index(l, address, symbol.index, scale * term->coefficient);
         } else if (!add_axes(l, address, term, scale * term->coefficient)) {
-            Ref digit = symbol_value(l, symbol);
+            Ref digit = symbol_value(l, term);
             if (term->divisor > 1)
                 digit = kernel_binary(l->k, OP_DIV, digit, slot(l, term->divisor));
             if (wraps)

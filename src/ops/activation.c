@@ -1,0 +1,149 @@
+// Activation functions. Conditions are written so that a NaN takes the branch that keeps it.
+#include "ops/table.h"
+
+#include <math.h>
+#include <string.h>
+
+static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+    return binary(b, OP_MIN, binary(b, OP_MAX, x, low), high);
+}
+
+static Tensor *relu6(Builder *b, Tensor *x) {
+    return clamp(b, x, constant(b, x, 0), constant(b, x, 6));
+}
+
+static Tensor *lower_relu(Builder *b, const Call *c) {
+    return with_constant(b, OP_MAX, c->x[0], 0);
+}
+
+static Tensor *lower_relu6(Builder *b, const Call *c) {
+    return relu6(b, c->x[0]);
+}
+
+static Tensor *lower_hardtanh(Builder *b, const Call *c) {
+    if (c->dtype == TENON_UINT8)
+        for (int i = 1; i <= 2; i++)
+            if (decide_truth(b, with_constant(b, OP_LE, c->args[i].tensor, -1)))
+                invalid("cannot do hardtanh on an unsigned type with negative limits");
+    return clamp(b, c->x[0], c->x[1], c->x[2]);
+}
+
+static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
+    return with_constant(b, OP_DIV, relu6(b, with_constant(b, OP_ADD, c->x[0], 3)), 6);
+}
+
+static Tensor *lower_hardswish(Builder *b, const Call *c) {
+    Tensor *gate = relu6(b, with_constant(b, OP_ADD, c->x[0], 3));
+    return with_constant(b, OP_DIV, binary(b, OP_MUL, c->x[0], gate), 6);
+}
+
+static Tensor *lower_hardshrink(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *limit = widen(b, cast(b, c->x[1], c->dtype));
+    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
+}
+
+static Tensor *lower_threshold(Builder *b, const Call *c) {
+    return where(b, binary(b, OP_LE, c->x[0], c->x[1]), c->x[2], c->x[0]);
+}
+
+static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, c->x[1]));
+}
+
+static Tensor *lower_elu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *below = binary(b, OP_MUL, unary(b, OP_EXPM1, binary(b, OP_MUL, x, c->x[3])),
+                           binary(b, OP_MUL, c->x[1], c->x[2]));
+    return where(b, with_constant(b, OP_LT, x, 0), below, binary(b, OP_MUL, x, c->x[2]));
+}
+
+static Tensor *lower_gelu(Builder *b, const Call *c) {
+    const char *approximate = c->args[1].string;
+    Tensor *x = c->x[0];
+    Tensor *step;
+    if (!strcmp(approximate, "none")) {
+        step = unary(b, OP_ERF, with_constant(b, OP_MUL, x, M_SQRT1_2));
+    } else if (!strcmp(approximate, "tanh")) {
+        Tensor *cube = binary(b, OP_MUL, binary(b, OP_MUL, x, x), x);
+        Tensor *inner = multiply_add(b, cube, constant(b, x, 0.044715), x);
+        step = unary(b, OP_TANH, with_constant(b, OP_MUL, inner, sqrt(2 / M_PI)));
+    } else {
+        invalid("approximate must be 'none' or 'tanh', but is '%s'", approximate);
+    }
+    return binary(b, OP_MUL, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, step, 1));
+}
+
+static Tensor *lower_silu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    return binary(b, OP_DIV, x, with_constant(b, OP_ADD, unary(b, OP_EXP, unary(b, OP_NEG, x)), 1));
+}
+
+static Tensor *softplus(Builder *b, Tensor *x) {
+    return unary(b, OP_LOG1P, unary(b, OP_EXP, x));
+}
+
+static Tensor *lower_softplus(Builder *b, const Call *c) {
+    Tensor *scaled = binary(b, OP_MUL, c->x[0], c->x[1]);
+    return where(b, binary(b, OP_LT, c->x[2], scaled), c->x[0],
+                 binary(b, OP_DIV, softplus(b, scaled), c->x[1]));
+}
+
+static Tensor *lower_mish(Builder *b, const Call *c) {
+    return binary(b, OP_MUL, c->x[0], unary(b, OP_TANH, softplus(b, c->x[0])));
+}
+
+static Tensor *lower_log_sigmoid(Builder *b, const Call *c) {
+    Tensor *x = widen(b, c->x[0]);
+    if (!dtype_is_float(x->dtype))
+        invalid("not implemented for '%s'", dtype_torch_name(x->dtype));
+    Tensor *tail = softplus(b, unary(b, OP_NEG, unary(b, OP_ABS, x)));
+    return finish(b, binary(b, OP_SUB, with_constant(b, OP_MIN, x, 0), tail), c->x[0]->dtype);
+}
+
+// A negative eps means none.
+static Tensor *lower_logit(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *one = constant(b, x, 1);
+    Tensor *eps = c->x[1] ? widen(b, cast(b, c->x[1], c->dtype)) : NULL;
+    if (eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0))) {
+        Tensor *high = widen(b, cast(b, binary(b, OP_SUB, one, eps), c->dtype));
+        x = where(b, binary(b, OP_LT, x, eps), eps, binary(b, OP_LOWER, x, high));
+    }
+    return unary(b, OP_LOG, binary(b, OP_DIV, x, binary(b, OP_SUB, one, x)));
+}
+
+// Dropout is the identity outside training.
+static Tensor *lower_dropout(Builder *b, const Call *c) {
+    Tensor *p = cast(b, c->x[1], TENON_FLOAT64);
+    if (decide_truth(b, binary(b, OP_OR, with_constant(b, OP_LT, p, 0),
+                               binary(b, OP_LT, constant(b, p, 1), p))))
+        invalid("the probability must be between 0 and 1");
+    if (bool_argument(b, c, 2) && decide_truth(b, p))
+        unsupported("Tenon has no random numbers");
+    return c->x[0];
+}
+
+// clang-format off
+const Operator ACTIVATION_OPERATORS[] = {
+    {"sigmoid(Tensor self)", TO_FLOAT, .op = OP_SIGMOID},
+    {"logit(Tensor self, float? eps=None)", TO_FLOAT, .lower = lower_logit},
+    {"relu(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu},
+    {"relu6(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu6},
+    {"hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
+    {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
+    {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
+    {"hardshrink(Tensor self, Scalar lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
+    {"threshold(Tensor self, Scalar threshold, Scalar value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
+    {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
+    {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
+    {"gelu(Tensor self, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
+    {"silu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
+    {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
+    {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
+    {"log_sigmoid(Tensor self)", PLAIN, .lower = lower_log_sigmoid},
+    {"dropout|dropout_|feature_dropout(Tensor input, float p, bool train)", PLAIN, .lower = lower_dropout},
+    {0},
+};
+// clang-format on

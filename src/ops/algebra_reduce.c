@@ -1,0 +1,102 @@
+// Reductions over any set of dimensions. A view brings those dimensions innermost, which is all
+// that the primitive handles; the kernel still walks memory in whatever order is best.
+#include "ops/algebra.h"
+
+// Only a reduction's results run in parallel. Where they are few and the work is large, it is done
+// in two steps: blocks first. The blocks depend on the shape alone, so the sum is always the same.
+enum {
+    SPLIT_WORK = 1 << 17,
+    SPLIT_BLOCKS = 32,
+    SHORTEST_BLOCK = 16,
+    FEW_ROWS = 8,
+    FEW_COLUMNS = 2048, // side by side in memory, so a task takes several hundred
+    BLOCK_UNIT = 64     // a block of one dimension is whole vectors
+};
+
+int64_t reduced_count(const Tensor *x, DimSet dims) {
+    int64_t count = 1;
+    for (int d = 0; d < rank_of(x); d++)
+        count *= dims & DIM_BIT(d) ? sizes_of(x)[d] : 1;
+    return count;
+}
+
+// Reduces `blocks` runs of `length` elements, from `start` on, in each of `count` rows. The result
+// is [blocks, count].
+static Prim reduce_blocks(Builder *b, Op op, Prim rows, int64_t count, int64_t row, int64_t start,
+                          int64_t blocks, int64_t length) {
+    View view = {{3, {blocks, count, length}, {length, row, 1}}, .offset = start};
+    return prim_reduce(&b->prims, op, prim_view(&b->prims, rows, &view, NULL), blocks * count,
+                       length);
+}
+
+// A block is a multiple of `unit`, so that it takes whole inner dimensions.
+static Prim reduce_in_two_steps(Builder *b, Op op, Prim rows, int64_t count, int64_t length,
+                                int64_t unit) {
+    int64_t block = unit * divide_up(max_int(length / SPLIT_BLOCKS, SHORTEST_BLOCK), unit);
+    int64_t blocks = length / block;
+    if (blocks < 2)
+        return prim_reduce(&b->prims, op, rows, count, length);
+    Prim partial = reduce_blocks(b, op, rows, count, length, 0, blocks, block);
+    View by_row = {{2, {count, blocks}, {1, count}}, .offset = 0};
+    Prim total =
+        prim_reduce(&b->prims, op, prim_view(&b->prims, partial, &by_row, NULL), count, blocks);
+    if (blocks * block == length)
+        return total;
+    Prim rest = reduce_blocks(b, op, rows, count, length, blocks * block, 1, length % block);
+    return prim_apply(&b->prims, op, prim_dtype(&b->prims, rows), (Prim[]){total, rest});
+}
+
+static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
+    int memory[MAX_RANK];
+    int order[MAX_RANK];
+    int placed = 0;
+    layout_memory_order(layout_of(x), memory);
+    for (int d = 0; d < rank_of(x); d++)
+        if (!(dims & DIM_BIT(d)))
+            order[placed++] = d;
+    int64_t outermost = 1;
+    bool is_along_rows = true;
+    for (int i = 0; i < rank_of(x); i++) {
+        bool is_reduced = dims & DIM_BIT(memory[i]);
+        if (is_reduced)
+            order[placed++] = memory[i];
+        if (is_reduced && outermost == 1)
+            outermost = sizes_of(x)[memory[i]];
+        if (sizes_of(x)[memory[i]] > 1)
+            is_along_rows = is_reduced;
+    }
+    Layout in_order = layout_in_order(rank_of(x), sizes_of(x), order);
+    Prim rows = tensor_read(b, x, &in_order);
+    int64_t length = reduced_count(x, dims);
+    int64_t count = count_of(x) / length;
+    if (count_of(x) < SPLIT_WORK || count >= (is_along_rows ? FEW_ROWS : FEW_COLUMNS))
+        return prim_reduce(&b->prims, op, rows, count, length);
+    int64_t unit = outermost == length && is_along_rows ? BLOCK_UNIT : length / outermost;
+    return reduce_in_two_steps(b, op, rows, count, length, unit);
+}
+
+Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep) {
+    int64_t sizes[MAX_RANK];
+    int rank = 0;
+    for (int d = 0; d < rank_of(x); d++)
+        if (!(dims & DIM_BIT(d)) || keep == KEEP_DIMS)
+            sizes[rank++] = dims & DIM_BIT(d) ? 1 : sizes_of(x)[d];
+    Layout layout = layout_row_major(rank, sizes);
+    Prim elements = count_of(x) ? reduce_elements(b, op, x, dims)
+                                : prim_constant(&b->prims, x->dtype, op_identity(op, x->dtype));
+    return tensor_create(b, elements, &layout);
+}
+
+Tensor *average(Builder *b, Tensor *x, DimSet dims) {
+    return binary(b, OP_DIV, reduce(b, OP_ADD, x, dims, KEEP_DIMS),
+                  size_constant(b, x, reduced_count(x, dims)));
+}
+
+void require_none(Builder *b, Tensor *failed, Status status, const char *message) {
+    Tensor *any = reduce(b, OP_MAX, failed, DIM_BIT(rank_of(failed)) - 1, DROP_DIMS);
+    Prim truth = any->storage->version;
+    if (!prim_is_uniform(&b->prims, truth))
+        PUSH(b->arena, b->checks, prim_check(&b->prims, truth, status, message));
+    else if (decide(b, truth).truth)
+        fail(status, "%s", message);
+}

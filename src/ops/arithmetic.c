@@ -1,0 +1,239 @@
+// Arithmetic and the elementary functions. Each follows eager's own order of operations, since that
+// decides the rounding.
+#include "ops/table.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is_integral(const Tensor *x) {
+    return !dtype_is_float(x->dtype);
+}
+
+static bool is_one(Builder *b, const Tensor *number) {
+    return is_fixed(b, number) && decide_float(b, number) == 1;
+}
+
+static Tensor *alpha_of(Builder *b, const Call *c) {
+    if (is_integral(c->x[0]) && c->args[2].kind == TENON_KIND_FLOAT)
+        invalid("for integral input tensors, argument alpha must not be a floating point number");
+    return widen(b, cast(b, c->x[2], c->dtype));
+}
+
+static Tensor *lower_add(Builder *b, const Call *c) {
+    Tensor *alpha = alpha_of(b, c);
+    return is_one(b, alpha) ? binary(b, OP_ADD, c->x[0], c->x[1])
+                            : multiply_add(b, c->x[1], alpha, c->x[0]);
+}
+
+static Tensor *lower_sub(Builder *b, const Call *c) {
+    int first = c->row->flags & REVERSED ? 1 : 0;
+    for (int i = 0; i < 2; i++)
+        if (c->args[i].tensor->dtype == TENON_BOOL && !c->x[0]->is_number)
+            invalid("subtraction with a bool tensor is not supported; use ^ or logical_not");
+    Tensor *alpha = alpha_of(b, c);
+    return is_one(b, alpha)
+               ? binary(b, OP_SUB, c->x[first], c->x[1 - first])
+               : multiply_add(b, c->x[1 - first], unary(b, OP_NEG, alpha), c->x[first]);
+}
+
+// A tensor of floats may be divided by zero, but Python's `//` and `%` refuse it.
+static void require_divisor(Builder *b, Tensor *x, Tensor *y) {
+    bool on_numbers = x->is_number && y->is_number;
+    if ((is_integral(x) || on_numbers) && count_of(x))
+        require_none(b, with_constant(b, OP_EQ, y, 0),
+                     on_numbers ? TENON_ERROR_ZERO_DIVISION : TENON_ERROR_INVALID,
+                     "ZeroDivisionError: division or modulo by zero");
+}
+
+// Has the sign of x.
+static Tensor *truncated_remainder(Builder *b, Tensor *x, Tensor *y) {
+    require_divisor(b, x, y);
+    return binary(b, is_integral(x) ? OP_REM : OP_FMOD, x, y);
+}
+
+// Where rounding the quotient towards zero rounded it up.
+static Tensor *signs_differ(Builder *b, Tensor *remainder, Tensor *y) {
+    Tensor *differ =
+        binary(b, OP_NE, with_constant(b, OP_LT, remainder, 0), with_constant(b, OP_LT, y, 0));
+    return binary(b, OP_AND, with_constant(b, OP_NE, remainder, 0), differ);
+}
+
+static Tensor *lower_fmod(Builder *b, const Call *c) {
+    return truncated_remainder(b, c->x[0], c->x[1]);
+}
+
+static Tensor *lower_remainder(Builder *b, const Call *c) {
+    Tensor *y = c->x[1];
+    Tensor *remainder = truncated_remainder(b, c->x[0], y);
+    return where(b, signs_differ(b, remainder, y), binary(b, OP_ADD, remainder, y), remainder);
+}
+
+// Eager divides two 16-bit tensors in their own dtype, rounding after each step.
+static Tensor *round_step(Builder *b, const Call *c, Tensor *x) {
+    return count_of(c->x[1]) == 1 ? x : widen(b, cast(b, x, c->dtype));
+}
+
+// Python's algorithm. floor(x / y) is wrong where the quotient rounds up to an integer.
+static Tensor *lower_floor_divide(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    Tensor *remainder = truncated_remainder(b, x, y);
+    Tensor *borrow = cast(b, signs_differ(b, remainder, y), x->dtype);
+    if (is_integral(x))
+        return binary(b, OP_SUB, binary(b, OP_DIV, x, y), borrow);
+    Tensor *multiple = round_step(b, c, binary(b, OP_SUB, x, remainder));
+    Tensor *near = round_step(b, c, binary(b, OP_DIV, multiple, y));
+    near = round_step(b, c, binary(b, OP_SUB, near, borrow));
+    Tensor *whole = unary(b, OP_FLOOR, near);
+    Tensor *fell_short = binary(b, OP_LT, constant(b, x, 0.5), binary(b, OP_SUB, near, whole));
+    whole = where(b, fell_short, with_constant(b, OP_ADD, whole, 1), whole);
+    Tensor *quotient = binary(b, OP_DIV, x, y);
+    Tensor *zero = binary(b, OP_COPYSIGN, constant(b, x, 0), quotient);
+    whole = where(b, with_constant(b, OP_EQ, near, 0), zero, whole);
+    return where(b, with_constant(b, OP_EQ, y, 0), quotient, whole);
+}
+
+static Tensor *lower_rounded_divide(Builder *b, const Call *c) {
+    const char *mode = c->args[2].string;
+    if (!strcmp(mode, "floor"))
+        return lower_floor_divide(b, c);
+    if (strcmp(mode, "trunc") != 0)
+        invalid("rounding_mode must be None, 'trunc' or 'floor', but is '%s'", mode);
+    require_divisor(b, c->x[0], c->x[1]);
+    Tensor *quotient = binary(b, OP_DIV, c->x[0], c->x[1]);
+    return is_integral(quotient) ? quotient : unary(b, OP_TRUNC, round_step(b, c, quotient));
+}
+
+static Tensor *reciprocal(Builder *b, Tensor *x) {
+    return binary(b, OP_DIV, constant(b, x, 1), x);
+}
+
+static Tensor *lower_reciprocal(Builder *b, const Call *c) {
+    return reciprocal(b, c->x[0]);
+}
+
+static Tensor *lower_rsqrt(Builder *b, const Call *c) {
+    return reciprocal(b, unary(b, OP_SQRT, c->x[0]));
+}
+
+static Tensor *lower_square(Builder *b, const Call *c) {
+    if (c->dtype == TENON_BOOL)
+        unsupported("the square of a bool tensor is an int64 tensor");
+    return binary(b, OP_MUL, c->x[0], c->x[0]);
+}
+
+// The exponents for which eager does not call pow, or NULL.
+static Tensor *simple_power(Builder *b, const Call *c, Tensor *exponent) {
+    static const double SIMPLE[] = {0, 1, 2, 3, -1, -2, 0.5, -0.5};
+    Tensor *x = c->x[0];
+    Tensor *is_simple = bool_value(b, false).tensor;
+    for (int i = 0; i < COUNT_OF(SIMPLE); i++)
+        is_simple = binary(b, OP_OR, is_simple, with_constant(b, OP_EQ, exponent, SIMPLE[i]));
+    if (!decide_truth(b, is_simple))
+        return NULL;
+    double k = decide_float(b, exponent);
+    if (c->dtype == TENON_FLOAT16 && k != 0 && k != 1 && k != 2)
+        return NULL;
+    Tensor *power = k == 0 ? constant(b, x, 1) : fabs(k) == 0.5 ? unary(b, OP_SQRT, x) : x;
+    for (int i = 1; i < fabs(k); i++)
+        power = widen(b, cast(b, binary(b, OP_MUL, power, x), c->dtype));
+    return k < 0 ? reciprocal(b, power) : power;
+}
+
+static Tensor *lower_pow(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    if (y->is_number) {
+        Tensor *exponent = cast(b, c->args[1].tensor, TENON_FLOAT64);
+        if (is_integral(x) && decide_truth(b, with_constant(b, OP_LT, exponent, 0))) {
+            if (x->is_number)
+                unsupported("an int to a negative power is a float");
+            invalid("integers to negative integer powers are not allowed");
+        }
+        Tensor *power = x->is_number ? NULL : simple_power(b, c, exponent);
+        if (power)
+            return power;
+    }
+    if (c->dtype == TENON_BOOL)
+        invalid("not implemented for 'Bool'");
+    DType dtype = is_integral(x) ? TENON_INT64 : x->dtype;
+    return binary(b, OP_POW, cast(b, x, dtype), cast(b, y, dtype));
+}
+
+static Tensor *lower_sign(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *zero = constant(b, x, 0);
+    Tensor *not_positive = where(b, binary(b, OP_LT, x, zero), constant(b, x, -1), zero);
+    return where(b, binary(b, OP_LT, zero, x), constant(b, x, 1), not_positive);
+}
+
+static Tensor *lower_rounding(Builder *b, const Call *c) {
+    return is_integral(c->x[0]) ? c->x[0] : unary(b, c->row->op, c->x[0]);
+}
+
+static Tensor *lower_frac(Builder *b, const Call *c) {
+    return binary(b, OP_SUB, c->x[0], unary(b, OP_TRUNC, c->x[0]));
+}
+
+// Starts from the nearer end, so that weights 0 and 1 give the ends exactly.
+static Tensor *lower_lerp(Builder *b, const Call *c) {
+    Tensor *weight = c->x[2];
+    if (c->args[0].tensor->dtype != c->args[1].tensor->dtype)
+        unsupported("the ends have different dtypes");
+    Tensor *is_near = with_constant(b, OP_LT, unary(b, OP_ABS, weight), 0.5);
+    return multiply_add(b, where(b, is_near, weight, with_constant(b, OP_SUB, weight, 1)),
+                        binary(b, OP_SUB, c->x[1], c->x[0]), where(b, is_near, c->x[0], c->x[1]));
+}
+
+static Tensor *lower_addcmul(Builder *b, const Call *c) {
+    return multiply_add(b, binary(b, OP_MUL, c->x[3], c->x[1]), c->x[2], c->x[0]);
+}
+
+static Tensor *lower_addcdiv(Builder *b, const Call *c) {
+    if (is_integral(c->args[1].tensor) && is_integral(c->args[2].tensor))
+        invalid("integer division with addcdiv is not supported");
+    Tensor *quotient = binary(b, OP_DIV, binary(b, OP_MUL, c->x[3], c->x[1]), c->x[2]);
+    return binary(b, OP_ADD, c->x[0], quotient);
+}
+
+#define FUNCTION(names, name)                                                                      \
+    { names "(Operand self)", TO_FLOAT, .op = OP_##name }
+#define ROUNDING(names, name)                                                                      \
+    { names "(Operand self)", PROMOTE, NO_BOOL, lower_rounding, OP_##name }
+
+// clang-format off
+const Operator ARITHMETIC_OPERATORS[] = {
+    {"add(Operand self, Operand other, Scalar alpha=1)", PROMOTE, .lower = lower_add},
+    {"sub|subtract(Operand self, Operand other, Scalar alpha=1)", PROMOTE, NO_BOOL, .lower = lower_sub},
+    {"rsub(Tensor self, Operand other, Scalar alpha=1)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_sub},
+    {"mul|multiply(Operand self, Operand other)", PROMOTE, EXACT_SCALAR, .op = OP_MUL},
+    {"div|divide(Operand self, Operand other, str rounding_mode)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_rounded_divide},
+    {"div|divide|true_divide(Operand self, Operand other, str? rounding_mode=None)", TO_FLOAT, EXACT_SCALAR, .op = OP_DIV},
+    {"floor_divide|floordiv(Operand self, Operand other)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_floor_divide},
+    {"fmod(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_fmod},
+    {"remainder(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_remainder},
+    {"pow(Operand self, Operand exponent)", PROMOTE, .lower = lower_pow},
+    {"square(Tensor self)", PROMOTE, .lower = lower_square},
+    {"reciprocal(Tensor self)", TO_FLOAT, .lower = lower_reciprocal},
+    {"rsqrt(Tensor self)", TO_FLOAT, .lower = lower_rsqrt},
+    {"neg|negative(Operand self)", PROMOTE, NO_BOOL, .op = OP_NEG},
+    {"abs|absolute|prim::abs(Operand self)", PROMOTE, NO_BOOL, .op = OP_ABS},
+    {"sign|sgn(Tensor self)", PROMOTE, .lower = lower_sign},
+    {"frac(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_frac},
+    {"copysign(Operand self, Operand other)", TO_FLOAT, .op = OP_COPYSIGN},
+    {"atan2|arctan2(Operand self, Operand other)", TO_FLOAT, .op = OP_ATAN2},
+    {"lerp(Tensor self, Tensor end, Scalar weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
+    {"lerp(Tensor self, Tensor end, Tensor weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
+    {"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, NO_BOOL, .lower = lower_addcmul},
+    {"addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, ONLY_FLOAT, .lower = lower_addcdiv},
+    ROUNDING("floor", FLOOR), ROUNDING("ceil", CEIL), ROUNDING("trunc|fix", TRUNC), ROUNDING("round", ROUND),
+    FUNCTION("sqrt", SQRT), FUNCTION("exp", EXP), FUNCTION("exp2", EXP2), FUNCTION("expm1", EXPM1),
+    FUNCTION("log", LOG), FUNCTION("log2", LOG2), FUNCTION("log10", LOG10), FUNCTION("log1p", LOG1P),
+    FUNCTION("lgamma", LGAMMA), FUNCTION("erf", ERF), FUNCTION("erfc", ERFC), FUNCTION("erfinv", ERFINV),
+    FUNCTION("sin", SIN), FUNCTION("cos", COS), FUNCTION("tan", TAN),
+    FUNCTION("asin|arcsin", ASIN), FUNCTION("acos|arccos", ACOS), FUNCTION("atan|arctan", ATAN),
+    FUNCTION("sinh", SINH), FUNCTION("cosh", COSH), FUNCTION("tanh", TANH),
+    FUNCTION("asinh|arcsinh", ASINH), FUNCTION("acosh|arccosh", ACOSH), FUNCTION("atanh|arctanh", ATANH),
+    {0},
+};
+// clang-format on

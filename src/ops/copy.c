@@ -1,0 +1,260 @@
+// Operators that move or convert elements without computing on them.
+#include "ops/table.h"
+
+static Tensor *copy_in_format(Builder *b, Tensor *x, DType dtype, MemoryFormat format) {
+    Layout layout = layout_in_format(layout_of(x), format);
+    return copy_as(b, cast(b, x, dtype), &layout);
+}
+
+static Tensor *clone(Builder *b, Tensor *x) {
+    return copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
+}
+
+static Tensor *lower_identity(Builder *b, const Call *c) {
+    (void)b;
+    return c->x[0];
+}
+
+static Tensor *lower_clone(Builder *b, const Call *c) {
+    return copy_in_format(b, c->x[0], c->x[0]->dtype, format_argument(b, c, 1, FORMAT_PRESERVE));
+}
+
+static Tensor *lower_contiguous(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
+    if (layout_has_format(layout_of(x), format))
+        return x;
+    if (format == FORMAT_PRESERVE)
+        invalid("cannot make a tensor contiguous in the preserve format");
+    return copy_in_format(b, x, x->dtype, format);
+}
+
+// Every form of `to` ends in `non_blocking, copy, memory_format`, and gives x itself if it can.
+static Tensor *convert(Builder *b, const Call *c, DType dtype) {
+    Tensor *x = c->x[0];
+    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
+    bool is_laid_out = format == FORMAT_PRESERVE || format == suggested_format(layout_of(x));
+    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, c->count - 2))
+        return x;
+    return copy_in_format(b, x, dtype, format);
+}
+
+static Tensor *lower_to_dtype(Builder *b, const Call *c) {
+    return convert(b, c, dtype_argument(b, c, 1, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_device(Builder *b, const Call *c) {
+    require_cpu(c, 1);
+    return convert(b, c, dtype_argument(b, c, 2, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_options(Builder *b, const Call *c) {
+    return convert(b, c, options_argument(b, c, 1, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_other(Builder *b, const Call *c) {
+    return convert(b, c, c->x[1]->dtype);
+}
+
+static Tensor *lower_type_as(Builder *b, const Call *c) {
+    return cast(b, c->x[0], c->x[1]->dtype);
+}
+
+static Tensor *lower_to_copy(Builder *b, const Call *c) {
+    DType dtype = options_argument(b, c, 1, c->x[0]->dtype);
+    return copy_in_format(b, c->x[0], dtype, format_argument(b, c, 6, FORMAT_PRESERVE));
+}
+
+static Tensor *lower_convert_element_type(Builder *b, const Call *c) {
+    return copy_in_format(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype), FORMAT_PRESERVE);
+}
+
+static Tensor *lower_autocast_down(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    bool applies = x->dtype == TENON_FLOAT32 && bool_argument(b, c, 2);
+    return applies ? cast(b, x, dtype_argument(b, c, 4, x->dtype)) : x;
+}
+
+static Tensor *lower_autocast_up(Builder *b, const Call *c) {
+    return bool_argument(b, c, 2) ? widen(b, c->x[0]) : c->x[0];
+}
+
+static void write_converted(Builder *b, Tensor *target, Tensor *source) {
+    Layout sizes = broadcast_sizes(b, (Tensor *[]){target, source}, 2);
+    Tensor *value = copy_as(b, cast(b, source, target->dtype), &sizes);
+    check_in_place(b, target, value);
+    check_no_partial_overlap(target, source);
+    tensor_write(b, target, value);
+}
+
+static Tensor *lower_copy_in_place(Builder *b, const Call *c) {
+    write_converted(b, c->x[0], c->x[1]);
+    return c->x[0];
+}
+
+// The functional forms of writes, as AOTAutograd makes them: they write into a clone.
+static Tensor *clone_to_write(Builder *b, Tensor *x) {
+    if (!layout_is_dense(layout_of(x)))
+        unsupported("the result would keep the gaps of its input");
+    return clone(b, x);
+}
+
+static Tensor *lower_copy(Builder *b, const Call *c) {
+    Tensor *result = clone(b, c->x[0]);
+    write_converted(b, result, c->x[1]);
+    return result;
+}
+
+static void scatter_into(Builder *b, Tensor *part, Tensor *source) {
+    if (!layout_same_sizes(layout_of(part), layout_of(source)))
+        invalid("the source has sizes %s, but its place has sizes %s",
+                sizes_text(b, layout_of(source)), sizes_text(b, layout_of(part)));
+    write_converted(b, part, source);
+}
+
+static Tensor *lower_slice_scatter(Builder *b, const Call *c) {
+    Tensor *result = clone_to_write(b, c->x[0]);
+    scatter_into(b, slice(b, c, result, 2), c->x[1]);
+    return result;
+}
+
+static Tensor *lower_select_scatter(Builder *b, const Call *c) {
+    Tensor *result = clone_to_write(b, c->x[0]);
+    int dim = dim_argument(b, c, 2, rank_of(result));
+    scatter_into(b, select_index(b, result, dim, c->x[3]), c->x[1]);
+    return result;
+}
+
+// For history's sake, eager lets a tensor of sizes [0] stand in any cat.
+static bool is_skipped(const Tensor *piece) {
+    return rank_of(piece) == 1 && sizes_of(piece)[0] == 0;
+}
+
+static Layout joined_layout(Builder *b, Values pieces, const Tensor *model, int dim) {
+    Layout layout = *layout_of(model);
+    MemoryFormat format = suggested_format(layout_of(pieces.items[0].tensor));
+    layout.sizes[dim] = 0;
+    EACH (const Value, piece, pieces) {
+        Layout own = *layout_of(piece->tensor);
+        format = suggested_format(&own) == format ? format : FORMAT_CONTIGUOUS;
+        if (is_skipped(piece->tensor))
+            continue;
+        own.sizes[dim] = layout.sizes[dim] += own.sizes[dim];
+        if (!layout_same_sizes(&own, &layout))
+            invalid("sizes %s and %s must match except in dimension %d",
+                    sizes_text(b, layout_of(model)), sizes_text(b, layout_of(piece->tensor)), dim);
+        layout = checked_layout(layout.rank, layout.sizes);
+    }
+    return layout_in_format(&layout, format);
+}
+
+// The primitive joins the pieces as they will lie in the result's memory.
+static Prim join(Builder *b, Values pieces, const Layout *layout, int dim, DType dtype) {
+    Prim *elements = NEW(b->arena, Prim, pieces.count);
+    int64_t *sizes = NEW(b->arena, int64_t, pieces.count);
+    int count = 0;
+    EACH (const Value, piece, pieces) {
+        if (!count_of(piece->tensor))
+            continue;
+        Layout part = *layout;
+        sizes[count] = part.sizes[dim] = sizes_of(piece->tensor)[dim];
+        elements[count++] = tensor_read(b, cast(b, piece->tensor, dtype), &part);
+    }
+    int64_t length = layout->strides[dim];
+    int64_t rows = layout_count(layout) / (layout->sizes[dim] * length);
+    return prim_cat(&b->prims, elements, sizes, count, rows, length);
+}
+
+static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
+    if (!pieces.count)
+        invalid("expected a non-empty list of tensors");
+    Tensor *model = pieces.items[0].tensor;
+    DType dtype = model->dtype;
+    EACH (const Value, piece, pieces) {
+        if (!rank_of(piece->tensor))
+            invalid("a tensor with no dimensions cannot be concatenated");
+        model = is_skipped(model) ? piece->tensor : model;
+        dtype = promote_types(dtype, piece->tensor->dtype);
+    }
+    int along = is_skipped(model) ? 0 : wrap_dim(dim, rank_of(model));
+    Layout layout = joined_layout(b, pieces, model, along);
+    Prim elements = layout_count(&layout) ? join(b, pieces, &layout, along, dtype)
+                                          : prim_constant(&b->prims, dtype, (Scalar){0});
+    return tensor_create(b, elements, &layout);
+}
+
+static Tensor *lower_cat(Builder *b, const Call *c) {
+    return cat(b, list_items(b, c->args[0].list), int_argument(b, c, 1));
+}
+
+// The fusers' form, with the tensors as arguments and the dimension as an attribute or last.
+static Tensor *lower_variadic_cat(Builder *b, const Call *c) {
+    const Datum *attribute = node_attribute(c->node, "dim");
+    Values pieces = {0};
+    for (int i = 0; i < c->count && c->args[i].kind == TENON_KIND_TENSOR; i++)
+        PUSH(b->arena, pieces, c->args[i]);
+    if (attribute && pieces.count == c->count)
+        return cat(b, pieces, tenon_value_int(attribute));
+    if (pieces.count != c->count - 1 || c->args[pieces.count].kind != TENON_KIND_INT)
+        invalid("takes tensors and a dimension");
+    return cat(b, pieces, int_argument(b, c, pieces.count));
+}
+
+static Tensor *lower_stack(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    Values pieces = {0};
+    int dim = 0;
+    EACH (const Value, item, items) {
+        const Layout *first = layout_of(items.items[0].tensor);
+        if (!layout_same_sizes(first, layout_of(item->tensor)))
+            invalid("expects tensors of equal sizes, but got %s and %s", sizes_text(b, first),
+                    sizes_text(b, layout_of(item->tensor)));
+        dim = item == items.items ? dim_argument(b, c, 1, first->rank + 1) : dim;
+        PUSH(b->arena, pieces, tensor_value(unsqueeze(b, item->tensor, dim)));
+    }
+    return cat(b, pieces, dim);
+}
+
+// Only primitives may have negative strides, so the view is copied at once.
+static Tensor *lower_flip(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    DimSet dims = ints_argument(b, c, 1).count ? dims_argument(b, c, 1, rank_of(x)) : 0;
+    Tensor *flipped = tensor_view(b, x, layout_of(x), 0);
+    Layout *layout = &flipped->view.layout;
+    for (int d = 0; d < layout->rank; d++) {
+        if (dims & DIM_BIT(d)) {
+            flipped->view.offset += (layout->sizes[d] - 1) * layout->strides[d];
+            layout->strides[d] = -layout->strides[d];
+        }
+    }
+    Layout result = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    return copy_as(b, flipped, &result);
+}
+
+#define TO_FLAGS "bool non_blocking=False, bool copy=False, int? memory_format=None)"
+
+// clang-format off
+const Operator COPY_OPERATORS[] = {
+    {"lift_fresh|resolve_conj|resolve_neg|positive|cpu(Tensor self)", .lower = lower_identity},
+    {"clone|lift_fresh_copy(Tensor self, int? memory_format=None)", .lower = lower_clone},
+    {"contiguous(Tensor self, int memory_format=0)", .lower = lower_contiguous},
+    {"to(Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to_dtype},
+    {"to(Tensor self, Tensor other, " TO_FLAGS, .lower = lower_to_other},
+    {"to(Tensor self, str? device, int? dtype=None, " TO_FLAGS, .lower = lower_to_device},
+    {"to(Tensor self, " OPTIONS ", " TO_FLAGS, .lower = lower_to_options},
+    {"type_as(Tensor self, Tensor other)", .lower = lower_type_as},
+    {"_to_copy(Tensor self, " OPTIONS ", bool non_blocking=False, int? memory_format=None)", .lower = lower_to_copy},
+    {"prims::convert_element_type(Tensor a, int dtype)", .lower = lower_convert_element_type},
+    {"_autocast_to_reduced_precision(Tensor self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower = lower_autocast_down},
+    {"_autocast_to_full_precision(Tensor self, bool cuda_enabled, bool cpu_enabled)", .lower = lower_autocast_up},
+    {"copy_(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy_in_place},
+    {"copy(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy},
+    {"slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice_scatter},
+    {"select_scatter(Tensor self, Tensor src, int dim, int index)", .lower = lower_select_scatter},
+    {"cat|concat|concatenate(Tensor[] tensors, int dim=0)", .lower = lower_cat},
+    {"prim::FusedConcat|prim::VarConcat(...)", .lower = lower_variadic_cat},
+    {"stack(Tensor[] tensors, int dim=0)", .lower = lower_stack},
+    {"flip(Tensor self, int[] dims)", .lower = lower_flip},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,144 @@
+// Tensors made from numbers. They cost nothing until something stores them.
+#include "ops/table.h"
+
+#include <math.h>
+#include <string.h>
+
+// The `empty` forms give zeros: any contents are right for them.
+static Tensor *filled(Builder *b, const Call *c, Tensor *value, DType dtype, const Layout *layout) {
+    if (!value)
+        value = int_value(b, strstr(c->node->kind, "ones") != NULL).tensor;
+    return copy_as(b, checked_cast(b, value, dtype), layout);
+}
+
+static DType inferred_dtype(const Builder *b, const Tensor *value) {
+    return value && !dtype_is_float(value->dtype) ? value->dtype : b->default_float;
+}
+
+static Tensor *lower_zeros(Builder *b, const Call *c) {
+    Layout layout = sizes_argument(b, c, 0);
+    layout = layout_in_format(&layout, format_argument(b, c, 5, FORMAT_CONTIGUOUS));
+    return filled(b, c, NULL, options_argument(b, c, 1, b->default_float), &layout);
+}
+
+static Tensor *lower_full(Builder *b, const Call *c) {
+    Layout layout = sizes_argument(b, c, 0);
+    return filled(b, c, c->x[1], options_argument(b, c, 2, inferred_dtype(b, c->x[1])), &layout);
+}
+
+// `self, [fill_value,] options, memory_format`
+static Tensor *lower_like(Builder *b, const Call *c) {
+    int options = c->count - 5;
+    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
+    Layout layout = layout_in_format(layout_of(c->x[0]), format);
+    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
+    return filled(b, c, options > 1 ? c->x[1] : NULL, dtype, &layout);
+}
+
+// `self, size, [fill_value,] options`
+static Tensor *lower_new(Builder *b, const Call *c) {
+    int options = c->count - 4;
+    Layout layout = sizes_argument(b, c, 1);
+    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
+    return filled(b, c, options > 2 ? c->x[2] : NULL, dtype, &layout);
+}
+
+static Tensor *lower_scalar_tensor(Builder *b, const Call *c) {
+    return filled(b, c, c->x[0], options_argument(b, c, 1, b->default_float), &(Layout){0});
+}
+
+static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
+    return copy_as(b, c->x[0], &(Layout){0});
+}
+
+// TorchScript's `torch.tensor`, of a number or a flat list of them.
+static Tensor *lower_tensor(Builder *b, const Call *c) {
+    require_cpu(c, 2);
+    if (c->x[0])
+        return filled(b, c, c->x[0], dtype_argument(b, c, 1, inferred_dtype(b, c->x[0])),
+                      &(Layout){0});
+    Values items = list_items(b, c->args[0].list);
+    EACH (const Value, item, items)
+        if (!kind_is_number(item->kind) || item->kind != items.items[0].kind)
+            unsupported("the list is not of numbers of one kind");
+    if (!items.count)
+        unsupported("the list is empty");
+    DType dtype = dtype_argument(b, c, 1, inferred_dtype(b, items.items[0].tensor));
+    Prim *elements = NEW(b->arena, Prim, items.count);
+    int64_t *sizes = NEW(b->arena, int64_t, items.count);
+    for (int i = 0; i < items.count; i++) {
+        elements[i] = checked_cast(b, items.items[i].tensor, dtype)->storage->version;
+        sizes[i] = 1;
+    }
+    Layout layout = {1, {items.count}, {1}};
+    return tensor_create(b, prim_cat(&b->prims, elements, sizes, items.count, 1, 1), &layout);
+}
+
+// Unlike other writes, a fill accepts a tensor that has been expanded.
+static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *value = c->count > 1 ? c->x[1] : int_value(b, 0).tensor;
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    Layout distinct = *layout_of(x);
+    for (int d = 0; d < distinct.rank; d++)
+        if (!distinct.strides[d])
+            distinct.sizes[d] = min_int(distinct.sizes[d], 1);
+    tensor_write(b, tensor_view(b, x, &distinct, 0), checked_cast(b, value, x->dtype));
+    return x;
+}
+
+static Tensor *lower_fill(Builder *b, const Call *c) {
+    Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
+    if (c->count > 1 && rank_of(c->x[1]))
+        invalid("the value must have no dimensions, but has %d", rank_of(c->x[1]));
+    return filled(b, c, c->x[1], c->x[0]->dtype, &layout);
+}
+
+// `[start,] end, [step,] options`. Only the length is a decision, so the start may change.
+static Tensor *lower_arange(Builder *b, const Call *c) {
+    int given = c->count - 4;
+    Tensor *bounds[] = {given > 1 ? c->x[0] : int_value(b, 0).tensor, c->x[given > 1],
+                        given > 2 ? c->x[2] : int_value(b, 1).tensor};
+    DType natural = result_type(b, bounds, COUNT_OF(bounds));
+    DType dtype = options_argument(b, c, given, dtype_is_float(natural) ? natural : TENON_INT64);
+    if (dtype == TENON_BOOL || dtype_is_narrow_float(dtype) ||
+        (dtype_is_float(natural) && !dtype_is_float(dtype)))
+        unsupported("eager's rounding of this range depends on its vector width");
+    DType exact = dtype_is_float(dtype) ? TENON_FLOAT64 : TENON_INT64;
+    Tensor *start = cast(b, bounds[0], exact);
+    Tensor *step = cast(b, bounds[2], exact);
+    Tensor *distance = cast(b, binary(b, OP_SUB, cast(b, bounds[1], exact), start), TENON_FLOAT64);
+    double length = decide_float(b, binary(b, OP_DIV, distance, cast(b, step, TENON_FLOAT64)));
+    if (!(length >= 0 && length <= (double)MAX_ELEMENTS))
+        invalid("the bounds and the step do not make a range");
+    Tensor *steps = cast(b, iota(b, (int64_t)ceil(length), 0, 1), exact);
+    Tensor *offsets = binary(b, OP_MUL, steps, step);
+    return finish(b, binary(b, OP_ADD, offsets, start), dtype);
+}
+
+#define ALL_OPTIONS "int? dtype, int? layout, str? device, bool? pin_memory)"
+
+// clang-format off
+const Operator CREATION_OPERATORS[] = {
+    {"zeros|ones|empty(int[] size, " OPTIONS ", int? memory_format=None)", .lower = lower_zeros},
+    {"full(int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_full},
+    {"zeros_like|ones_like|empty_like(Tensor self, " OPTIONS ", int? memory_format=None)", .lower = lower_like},
+    {"full_like(Tensor self, Scalar fill_value, " OPTIONS ", int? memory_format=None)", .lower = lower_like},
+    {"new_zeros|new_ones|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new},
+    {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
+    {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
+    {"prim::NumToTensor(Scalar a)", .lower = lower_number_to_tensor},
+    {"tensor(Scalar data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
+    {"tensor(list data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
+    {"fill_(Tensor self, Operand value)", .lower = lower_fill_in_place},
+    {"zero_(Tensor self)", .lower = lower_fill_in_place},
+    {"fill(Tensor self, Operand value)", .lower = lower_fill},
+    {"zero(Tensor self)", .lower = lower_fill},
+    // With defaults, an end or a step could be taken for a dtype.
+    {"arange(Scalar end, " ALL_OPTIONS, .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, " ALL_OPTIONS, .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, Scalar step, " ALL_OPTIONS, .lower = lower_arange},
+    {0},
+};
+// clang-format on

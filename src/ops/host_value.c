@@ -1,0 +1,294 @@
+// Operators that the trace itself evaluates: on lists, tuples, strings and shapes. They leave
+// nothing in a kernel. Arithmetic on numbers shares the pointwise rows.
+#include "ops/table.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
+    Value sequence = sequence_value(b, kind);
+    for (int i = 0; i < count; i++)
+        list_append(b, sequence.list, items[i]);
+    return sequence;
+}
+
+static Value lower_first(Builder *b, const Call *c) {
+    (void)b;
+    return c->args[0];
+}
+
+static Value lower_none(Builder *b, const Call *c) {
+    (void)b;
+    (void)c;
+    return (Value){0};
+}
+
+// ---- Lists and tuples ----
+
+static Value lower_list(Builder *b, const Call *c) {
+    return sequence_of(b, TENON_KIND_LIST, c->args, c->count);
+}
+
+static Value lower_tuple(Builder *b, const Call *c) {
+    return sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
+}
+
+static int item_position(Builder *b, const Call *c, int count) {
+    int64_t index = int_argument(b, c, 1);
+    if (index < -count || index >= count)
+        fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for %d items", index, count);
+    return (int)(index < 0 ? index + count : index);
+}
+
+static Value lower_get_item(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    return items.items[item_position(b, c, items.count)];
+}
+
+static Value lower_set_item(Builder *b, const Call *c) {
+    int position = item_position(b, c, list_items(b, c->args[0].list).count);
+    list_edit(b, c->args[0].list)->items[position] = c->args[2];
+    return c->args[0];
+}
+
+static Value lower_append(Builder *b, const Call *c) {
+    list_append(b, c->args[0].list, c->args[1]);
+    return c->args[0];
+}
+
+static void extend(Builder *b, List *list, List *more) {
+    Values items = list_items(b, more);
+    for (int i = 0; i < items.count; i++)
+        list_append(b, list, items.items[i]);
+}
+
+static Value lower_extend(Builder *b, const Call *c) {
+    extend(b, c->args[0].list, c->args[1].list);
+    return c->args[0];
+}
+
+// `list(a)` and `a + b`.
+static Value lower_join(Builder *b, const Call *c) {
+    Value joined = sequence_value(b, TENON_KIND_LIST);
+    for (int i = 0; i < c->count; i++)
+        extend(b, joined.list, c->args[i].list);
+    return joined;
+}
+
+static Value lower_pop(Builder *b, const Call *c) {
+    int position = item_position(b, c, list_items(b, c->args[0].list).count);
+    Values *items = list_edit(b, c->args[0].list);
+    Value item = items->items[position];
+    memmove(&items->items[position], &items->items[position + 1],
+            (size_t)(--items->count - position) * sizeof item);
+    return item;
+}
+
+static Value lower_insert(Builder *b, const Call *c) {
+    int64_t index = int_argument(b, c, 1);
+    Values *items = list_edit(b, c->args[0].list);
+    int64_t position = index < 0 ? max_int(index + items->count, 0) : min_int(index, items->count);
+    PUSH(b->arena, *items, c->args[2]);
+    memmove(&items->items[position + 1], &items->items[position],
+            (size_t)(items->count - 1 - position) * sizeof(Value));
+    items->items[position] = c->args[2];
+    return (Value){0};
+}
+
+static Value lower_reverse(Builder *b, const Call *c) {
+    Values *items = list_edit(b, c->args[0].list);
+    for (int low = 0, high = items->count - 1; low < high; low++, high--) {
+        Value item = items->items[low];
+        items->items[low] = items->items[high];
+        items->items[high] = item;
+    }
+    return (Value){0};
+}
+
+static Value lower_clear(Builder *b, const Call *c) {
+    list_edit(b, c->args[0].list)->count = 0;
+    return (Value){0};
+}
+
+static Value lower_length(Builder *b, const Call *c) {
+    return size_value(b, list_items(b, c->args[0].list).count);
+}
+
+// ---- Comparisons of things that are not numbers ----
+
+static Value compare(Builder *b, const Call *c, bool equal) {
+    return bool_value(b, equal == (c->row->op == OP_EQ));
+}
+
+static Value lower_is(Builder *b, const Call *c) {
+    if (is_given(c, 0) && is_given(c, 1))
+        unsupported("only None has an identity in a trace");
+    return compare(b, c, is_given(c, 0) == is_given(c, 1));
+}
+
+static Value lower_equal_strings(Builder *b, const Call *c) {
+    return compare(b, c, !strcmp(c->args[0].string, c->args[1].string));
+}
+
+static Value lower_equal_ints(Builder *b, const Call *c) {
+    Ints left = ints_argument(b, c, 0);
+    Ints right = ints_argument(b, c, 1);
+    return compare(b, c,
+                   left.count == right.count &&
+                       !memcmp(left.items, right.items, (size_t)left.count * sizeof(int64_t)));
+}
+
+// ---- Numbers ----
+
+static Tensor *as_number(Builder *b, Tensor *x) {
+    return x->is_number ? x : tensor_item(b, x);
+}
+
+static Tensor *lower_item(Builder *b, const Call *c) {
+    return as_number(b, c->x[0]);
+}
+
+static Tensor *lower_int(Builder *b, const Call *c) {
+    return checked_cast(b, as_number(b, c->x[0]), TENON_INT64);
+}
+
+static Tensor *lower_float(Builder *b, const Call *c) {
+    return cast(b, as_number(b, c->x[0]), TENON_FLOAT64);
+}
+
+static Tensor *lower_bool(Builder *b, const Call *c) {
+    return cast(b, as_number(b, c->x[0]), TENON_BOOL);
+}
+
+// `for i in range(start, stop, step)` is a loop over a length, and an index derived from its count.
+static Tensor *lower_range_length(Builder *b, const Call *c) {
+    int64_t step = int_argument(b, c, 2);
+    if (!step)
+        invalid("the step of a range must not be zero");
+    Tensor *distance = binary(b, OP_SUB, c->x[1], c->x[0]);
+    Tensor *padded =
+        binary(b, OP_ADD, distance, int_constant(b, distance, step - (step > 0 ? 1 : -1)));
+    return with_constant(b, OP_MAX, binary(b, OP_DIV, padded, c->x[2]), 0);
+}
+
+static Tensor *lower_derive_index(Builder *b, const Call *c) {
+    return multiply_add(b, c->x[0], c->x[2], c->x[1]);
+}
+
+// ---- What a tensor's guard fixes ----
+
+static Value one_or_all(Builder *b, const Call *c, const int64_t *numbers) {
+    int rank = rank_of(c->x[0]);
+    if (c->count > 1 && !rank)
+        fail(TENON_ERROR_INDEX, "the tensor has no dimensions");
+    if (c->count > 1)
+        return size_value(b, numbers[dim_argument(b, c, 1, rank)]);
+    Value list = sequence_value(b, TENON_KIND_LIST);
+    for (int d = 0; d < rank; d++)
+        list_append(b, list.list, size_value(b, numbers[d]));
+    return list;
+}
+
+static Value lower_size(Builder *b, const Call *c) {
+    return one_or_all(b, c, sizes_of(c->x[0]));
+}
+
+static Value lower_stride(Builder *b, const Call *c) {
+    return one_or_all(b, c, layout_of(c->x[0])->strides);
+}
+
+static Value lower_rows(Builder *b, const Call *c) {
+    if (!rank_of(c->x[0]))
+        invalid("a tensor with no dimensions has no length");
+    return size_value(b, sizes_of(c->x[0])[0]);
+}
+
+static Value lower_dim(Builder *b, const Call *c) {
+    return int_value(b, rank_of(c->x[0]));
+}
+
+static Value lower_numel(Builder *b, const Call *c) {
+    return size_value(b, count_of(c->x[0]));
+}
+
+static Value lower_dtype(Builder *b, const Call *c) {
+    return int_value(b, c->x[0]->dtype);
+}
+
+static Value lower_device(Builder *b, const Call *c) {
+    (void)b;
+    (void)c;
+    return (Value){TENON_KIND_STRING, .string = "cpu"};
+}
+
+static Value lower_is_floating_point(Builder *b, const Call *c) {
+    return bool_value(b, dtype_is_float(c->x[0]->dtype));
+}
+
+static Value lower_is_contiguous(Builder *b, const Call *c) {
+    MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
+    return bool_value(b, layout_has_format(layout_of(c->x[0]), format));
+}
+
+// ---- TorchScript's own ----
+
+// Its fusers guard their groups this way. Tenon has guards of its own, so the fused branch is
+// right.
+static Value lower_type_check(Builder *b, const Call *c) {
+    Value outputs = lower_tuple(b, c);
+    list_append(b, outputs.list, bool_value(b, true));
+    return outputs;
+}
+
+static Value lower_raise(Builder *b, const Call *c) {
+    (void)b;
+    invalid("%s%s%s", is_given(c, 1) ? c->args[1].string : "", is_given(c, 1) ? ": " : "",
+            c->args[0].string);
+}
+
+// clang-format off
+const Operator HOST_VALUE_OPERATORS[] = {
+    {"prim::ListConstruct(...)", .lower_value = lower_list},
+    {"prim::TupleConstruct(...)", .lower_value = lower_tuple},
+    {"prim::ListUnpack|prim::TupleUnpack(list items)", PLAIN, MANY, .lower_value = lower_first},
+    {"__getitem__|prim::TupleIndex(list items, int index)", .lower_value = lower_get_item},
+    {"_set_item(list items, int index, Any item)", .lower_value = lower_set_item},
+    {"append(list items, Any item)", .lower_value = lower_append},
+    {"extend|add_(list items, list more)", .lower_value = lower_extend},
+    {"add(list items, list more)", .lower_value = lower_join},
+    {"list|copy(list items)", .lower_value = lower_join},
+    {"pop|Delete(list items, int index=-1)", .lower_value = lower_pop},
+    {"insert(list items, int index, Any item)", .lower_value = lower_insert},
+    {"reverse(list items)", .lower_value = lower_reverse},
+    {"clear(list items)", .lower_value = lower_clear},
+    {"len(list items)", .lower_value = lower_length},
+    {"__is__(Any a, Any b)", .op = OP_EQ, .lower_value = lower_is},
+    {"__isnot__(Any a, Any b)", .op = OP_NE, .lower_value = lower_is},
+    {"eq(str a, str b)", .op = OP_EQ, .lower_value = lower_equal_strings},
+    {"ne(str a, str b)", .op = OP_NE, .lower_value = lower_equal_strings},
+    {"eq(int[] a, int[] b)", .op = OP_EQ, .lower_value = lower_equal_ints},
+    {"ne(int[] a, int[] b)", .op = OP_NE, .lower_value = lower_equal_ints},
+    {"item|_local_scalar_dense|ScalarImplicit(Operand self)", .lower = lower_item},
+    {"Int|IntImplicit(Operand self)", .lower = lower_int},
+    {"Float|FloatImplicit(Operand self)", .lower = lower_float},
+    {"Bool|is_nonzero(Operand self)", .lower = lower_bool},
+    {"__range_length(int start, int stop, int step)", .lower = lower_range_length},
+    {"__derive_index(int index, int start, int step)", .lower = lower_derive_index},
+    {"size|sym_size(Tensor self)", .lower_value = lower_size},
+    {"size|sym_size(Tensor self, int dim)", .lower_value = lower_size},
+    {"stride|sym_stride(Tensor self)", .lower_value = lower_stride},
+    {"stride|sym_stride(Tensor self, int dim)", .lower_value = lower_stride},
+    {"len(Tensor self)", .lower_value = lower_rows},
+    {"dim(Tensor self)", .lower_value = lower_dim},
+    {"numel|sym_numel(Tensor self)", .lower_value = lower_numel},
+    {"prim::dtype(Tensor self)", .lower_value = lower_dtype},
+    {"prim::device(Tensor self)", .lower_value = lower_device},
+    {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},
+    {"is_contiguous(Tensor self, int? memory_format=None)", .lower_value = lower_is_contiguous},
+    {"prim::unchecked_cast|prim::profile|prim::Guard(Any value)", .lower_value = lower_first},
+    {"prim::Uninitialized|prim::profile()", .lower_value = lower_none},
+    {"prim::TypeCheck(...)", PLAIN, MANY, .lower_value = lower_type_check},
+    {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,266 @@
+// Softmax and the norms: reduce along some dimensions, and scale each element by the result.
+#include "ops/table.h"
+
+#include <inttypes.h>
+
+static Tensor *require_float(Tensor *x) {
+    if (!dtype_is_float(x->dtype))
+        invalid("not implemented for '%s'", dtype_torch_name(x->dtype));
+    return x;
+}
+
+// Subtracting the row's maximum keeps exp from overflowing. That maximum may pass over a NaN, which
+// reaches every element through the sum anyway.
+Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
+    DimSet row = rank_of(x) ? DIM_BIT(dim) : 0;
+    Tensor *wide = widen(b, require_float(x));
+    Tensor *shifted = binary(b, OP_SUB, wide, reduce(b, OP_UPPER, wide, row, KEEP_DIMS));
+    Tensor *weights = unary(b, OP_EXP, shifted);
+    Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
+    Tensor *result =
+        logarithm ? binary(b, OP_SUB, shifted, unary(b, OP_LOG, total))
+                  : binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    return finish(b, result, x->dtype);
+}
+
+// The third argument is a dtype, or `half_to_float`.
+static Tensor *lower_softmax(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (c->args[2].kind != TENON_KIND_BOOL)
+        x = cast(b, x, dtype_argument(b, c, 2, x->dtype));
+    else if (bool_argument(b, c, 2))
+        invalid("half to float conversion is not supported on CPU");
+    return softmax(b, x, dim_argument(b, c, 1, rank_of(x)), c->row->op == OP_LOG);
+}
+
+static Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
+    Tensor *root = unary(b, OP_SQRT, binary(b, OP_ADD, variance, cast(b, eps, variance->dtype)));
+    return binary(b, OP_DIV, constant(b, root, 1), root);
+}
+
+// x * weight + bias, of which either may be NULL.
+static Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
+    if (weight && bias)
+        return multiply_add(b, x, weight, bias);
+    return weight ? binary(b, OP_MUL, x, weight) : bias ? binary(b, OP_ADD, x, bias) : x;
+}
+
+// Parameters have the input's dtype, or are all float32 beside a 16-bit input. Statistics follow
+// them.
+static DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count) {
+    DType dtype = x->dtype;
+    bool seen = false;
+    for (int i = 0; i < count; i++) {
+        if (!parameters[i])
+            continue;
+        if (!seen && dtype_is_narrow_float(dtype) && parameters[i]->dtype == TENON_FLOAT32)
+            dtype = TENON_FLOAT32;
+        seen = true;
+        if (parameters[i]->dtype != dtype)
+            invalid("expected parameters of type %s, but found %s", dtype_torch_name(dtype),
+                    dtype_torch_name(parameters[i]->dtype));
+    }
+    return dtype;
+}
+
+// Checks `input, normalized_shape` and the parameters after them.
+static DimSet trailing_dims(Builder *b, const Call *c, int parameter_count) {
+    Tensor *x = require_float(c->x[0]);
+    Layout shape = sizes_argument(b, c, 1);
+    int leading = rank_of(x) - shape.rank;
+    bool fits = shape.rank > 0 && leading >= 0;
+    for (int d = 0; fits && d < shape.rank; d++)
+        fits = shape.sizes[d] == sizes_of(x)[leading + d];
+    if (!fits)
+        invalid("normalized_shape %s is not the end of the input's sizes %s", sizes_text(b, &shape),
+                sizes_text(b, layout_of(x)));
+    for (int i = 2; i < 2 + parameter_count; i++)
+        if (c->x[i] && !layout_same_sizes(layout_of(c->x[i]), &shape))
+            invalid("a parameter has sizes %s, but normalized_shape is %s",
+                    sizes_text(b, layout_of(c->x[i])), sizes_text(b, &shape));
+    return DIM_BIT(rank_of(x)) - DIM_BIT(leading);
+}
+
+static Tensor *widen_optional(Builder *b, Tensor *x) {
+    return x ? widen(b, x) : NULL;
+}
+
+static Value lower_layer_norm(Builder *b, const Call *c) {
+    DimSet dims = trailing_dims(b, c, 2);
+    DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
+    Tensor *x = widen(b, c->x[0]);
+    Tensor *mean = average(b, x, dims);
+    Tensor *centred = binary(b, OP_SUB, x, mean);
+    Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, centred, centred), dims), c->x[4]);
+    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, c->x[2]),
+                       widen_optional(b, c->x[3]));
+    y = finish(b, y, c->x[0]->dtype);
+    if (!(c->row->flags & MANY))
+        return tensor_value(y);
+    return tuple_of(b, 3,
+                    (Tensor *[]){y, finish(b, mean, statistics), finish(b, scale, statistics)});
+}
+
+// ---- Batch norm and instance norm ----
+
+typedef struct ChannelNorm {
+    Tensor *input;
+    Tensor *weight;
+    Tensor *bias;
+    Tensor *running_mean;
+    Tensor *running_variance;
+    Tensor *momentum;
+    Tensor *eps;
+    bool measures; // uses the input's own statistics
+    DimSet dims;   // over these
+} ChannelNorm;
+
+typedef struct Normalised {
+    Tensor *output;
+    Tensor *mean;
+    Tensor *inverse_deviation;
+    Tensor *next_running_mean;
+    Tensor *next_running_variance;
+} Normalised;
+
+// A vector with an element for each channel, as it broadcasts against x.
+static Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x) {
+    if (!vector)
+        return NULL;
+    if (count_of(vector) != sizes_of(x)[1])
+        invalid("a parameter should have %" PRId64 " elements, but has %" PRId64, sizes_of(x)[1],
+                count_of(vector));
+    Layout layout = {.rank = rank_of(x)};
+    for (int d = 0; d < layout.rank; d++)
+        layout.sizes[d] = d == 1 ? sizes_of(x)[1] : 1;
+    return reshape(b, vector, &layout);
+}
+
+// Instance norm has a statistic for each sample, and tracks their mean.
+static Tensor *track(Builder *b, const ChannelNorm *n, Tensor *running, Tensor *statistic) {
+    if (!running)
+        return NULL;
+    Tensor *momentum = cast(b, n->momentum, TENON_FLOAT64);
+    Tensor *old = cast(b, by_channel(b, running, n->input), TENON_FLOAT64);
+    Tensor *kept = binary(b, OP_MUL, old, binary(b, OP_SUB, constant(b, old, 1), momentum));
+    Tensor *next = multiply_add(b, average(b, statistic, DIM_BIT(0)), momentum, kept);
+    return finish(b, reshape(b, next, layout_of(running)), running->dtype);
+}
+
+static Normalised measure(Builder *b, const ChannelNorm *n) {
+    Tensor *x = cast(b, n->input, TENON_FLOAT64);
+    Tensor *mean = average(b, x, n->dims);
+    Tensor *centred = binary(b, OP_SUB, x, mean);
+    Tensor *squares = reduce(b, OP_ADD, binary(b, OP_MUL, centred, centred), n->dims, KEEP_DIMS);
+    int64_t count = reduced_count(x, n->dims);
+    Tensor *variance = binary(b, OP_DIV, squares, size_constant(b, x, count));
+    Tensor *unbiased = binary(b, OP_DIV, squares, size_constant(b, x, count - 1));
+    return (Normalised){NULL, mean, inverse_root(b, variance, n->eps),
+                        track(b, n, n->running_mean, mean),
+                        track(b, n, n->running_variance, unbiased)};
+}
+
+static Normalised normalise_channels(Builder *b, const ChannelNorm *n, MemoryFormat format) {
+    Tensor *x = widen(b, require_float(n->input));
+    if (rank_of(x) < 2 || !count_of(x))
+        unsupported("the input is empty or has no channels");
+    Normalised result = {0};
+    if (n->measures) {
+        result = measure(b, n);
+    } else if (n->running_mean && n->running_variance) {
+        result.mean = by_channel(b, n->running_mean, x);
+        result.inverse_deviation =
+            inverse_root(b, widen(b, by_channel(b, n->running_variance, x)), n->eps);
+    } else {
+        invalid("running_mean and running_var must be defined in evaluation mode");
+    }
+    Tensor *scale = affine(b, cast(b, result.inverse_deviation, x->dtype),
+                           widen_optional(b, by_channel(b, n->weight, x)), NULL);
+    Tensor *y = affine(b, binary(b, OP_SUB, x, cast(b, result.mean, x->dtype)), scale,
+                       widen_optional(b, by_channel(b, n->bias, x)));
+    Layout layout = layout_in_format(layout_of(x), format);
+    result.output = copy_as(b, cast(b, y, n->input->dtype), &layout);
+    return result;
+}
+
+// `input, weight, bias, [running_mean, running_var,] [training,] momentum, eps, [cudnn_enabled]`
+static ChannelNorm read_channel_norm(Builder *b, const Call *c, DimSet kept) {
+    ChannelNorm n = {c->x[0], c->x[1], c->x[2], .dims = (DIM_BIT(rank_of(c->x[0])) - 1) & ~kept};
+    int next = 3;
+    if (c->args[next].kind != TENON_KIND_BOOL) {
+        n.running_mean = c->x[next++];
+        n.running_variance = c->x[next++];
+    }
+    n.measures = c->args[next].kind == TENON_KIND_BOOL && bool_argument(b, c, next);
+    next += c->args[next].kind == TENON_KIND_BOOL;
+    n.momentum = c->x[next];
+    n.eps = c->x[next + 1];
+    return n;
+}
+
+static DType channel_parameter_dtype(const ChannelNorm *n) {
+    return parameter_dtype(
+        n->input, (Tensor *[]){n->weight, n->bias, n->running_mean, n->running_variance}, 4);
+}
+
+static void update_running(Builder *b, const ChannelNorm *n, const Normalised *result) {
+    if (result->next_running_mean)
+        tensor_write(b, n->running_mean, result->next_running_mean);
+    if (result->next_running_variance)
+        tensor_write(b, n->running_variance, result->next_running_variance);
+}
+
+static Tensor *lower_instance_norm(Builder *b, const Call *c) {
+    ChannelNorm n = read_channel_norm(b, c, DIM_BIT(0) | DIM_BIT(1));
+    channel_parameter_dtype(&n);
+    Normalised result = normalise_channels(b, &n, FORMAT_CONTIGUOUS);
+    update_running(b, &n, &result);
+    return result.output;
+}
+
+// The native forms also give the statistics, which are empty unless they were measured. The
+// functional form gives the running ones too, and leaves its arguments alone.
+static Value lower_batch_norm(Builder *b, const Call *c) {
+    ChannelNorm n = read_channel_norm(b, c, DIM_BIT(1));
+    DType dtype = channel_parameter_dtype(&n);
+    const Layout *layout = layout_of(n.input);
+    MemoryFormat format =
+        layout_is_contiguous(layout) ? FORMAT_CONTIGUOUS : suggested_format(layout);
+    Normalised result = normalise_channels(b, &n, format);
+    Tensor *outputs[] = {result.output, result.mean, result.inverse_deviation,
+                         n.measures ? result.next_running_mean : n.running_mean,
+                         n.measures ? result.next_running_variance : n.running_variance};
+    Layout vector = {1, {n.measures ? layout->sizes[1] : 0}, {1}};
+    for (int i = 1; i <= 2; i++)
+        outputs[i] = n.measures ? finish(b, reshape(b, outputs[i], &vector), dtype)
+                                : copy_as(b, cast(b, n.eps, dtype), &vector);
+    if (!node_is(c->node, "aten::_native_batch_norm_legit_functional")) {
+        update_running(b, &n, &result);
+        return c->row->flags & MANY ? tuple_of(b, 3, outputs) : tensor_value(result.output);
+    }
+    for (int i = 3; i <= 4; i++)
+        outputs[i] = finish(b, outputs[i], dtype);
+    return tuple_of(b, 5, outputs);
+}
+
+#define AFFINE "(Tensor input, Tensor? weight, Tensor? bias, "
+#define RUNNING "Tensor? running_mean, Tensor? running_var, "
+#define TRACKED "Tensor running_mean, Tensor running_var, "
+
+// clang-format off
+const Operator NORMALISATION_OPERATORS[] = {
+    {"softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax},
+    {"_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax},
+    {"log_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax, .op = OP_LOG},
+    {"_log_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax, .op = OP_LOG},
+    {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enable=True)", .lower_value = lower_layer_norm},
+    {"native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps)", PLAIN, MANY, .lower_value = lower_layer_norm},
+    {"instance_norm" AFFINE RUNNING "bool use_input_stats, float momentum, float eps, bool cudnn_enabled)", .lower = lower_instance_norm},
+    {"batch_norm" AFFINE RUNNING "bool training, float momentum, float eps, bool cudnn_enabled)", .lower_value = lower_batch_norm},
+    {"native_batch_norm|_native_batch_norm_legit" AFFINE RUNNING "bool training, float momentum, float eps)", PLAIN, MANY, .lower_value = lower_batch_norm},
+    {"_native_batch_norm_legit" AFFINE "bool training, float momentum, float eps)", PLAIN, MANY, .lower_value = lower_batch_norm},
+    {"_native_batch_norm_legit_no_training" AFFINE TRACKED "float momentum, float eps)", PLAIN, MANY, .lower_value = lower_batch_norm},
+    {"_native_batch_norm_legit_functional" AFFINE TRACKED "bool training, float momentum, float eps)", PLAIN, MANY, .lower_value = lower_batch_norm},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,166 @@
+// Finds an operator's row, and does what all rows share: defaults, promotion and writing in place.
+#include "ops/operator.h"
+
+#include "ops/schema.h"
+
+#include <string.h>
+
+struct Overloads {
+    ARRAY(Schema) schemas;
+};
+
+static const Operator *const FAMILIES[] = {
+    HOST_VALUE_OPERATORS, REDUCTION_OPERATORS, ARITHMETIC_OPERATORS,    LOGIC_OPERATORS,
+    ACTIVATION_OPERATORS, VIEW_OPERATORS,      SLICE_OPERATORS,         COPY_OPERATORS,
+    CREATION_OPERATORS,   INDEXING_OPERATORS,  NORMALISATION_OPERATORS,
+};
+
+// Counts the rows with a name, and with `found` collects them.
+static int find_rows(Arena *arena, const char *name, bool in_place, Overloads *found) {
+    size_t length = strlen(name);
+    if (in_place && (length < 2 || name[--length] != '_' || name[length - 1] == '_'))
+        return 0;
+    int count = 0;
+    for (int family = 0; family < COUNT_OF(FAMILIES); family++) {
+        for (const Operator *row = FAMILIES[family]; row->schema; row++) {
+            if ((in_place && row->rule == PLAIN && !(row->flags & IN_PLACE)) ||
+                !schema_has_name(row->schema, name, length))
+                continue;
+            count++;
+            if (found) {
+                Schema schema = schema_parse(arena, row);
+                schema.in_place = in_place;
+                PUSH(arena, found->schemas, schema);
+            }
+        }
+    }
+    return count;
+}
+
+const Overloads *operator_find(Arena *arena, const char *name) {
+    Overloads *found = NEW(arena, Overloads, 1);
+    find_rows(arena, name, false, found);
+    find_rows(arena, name, true, found);
+    return found->schemas.count ? found : NULL;
+}
+
+bool operator_exists(const char *name) {
+    return find_rows(NULL, name, false, NULL) || find_rows(NULL, name, true, NULL);
+}
+
+static const Schema *choose(Builder *b, const Overloads *overloads, Values arguments) {
+    bool has_target = arguments.count && arguments.items[0].kind == TENON_KIND_TENSOR;
+    EACH (const Schema, schema, overloads->schemas)
+        if ((has_target || !schema->in_place) && schema_accepts(b, schema, arguments))
+            return schema;
+    Text text = {.arena = b->arena};
+    EACH (const Value, argument, arguments) {
+        if (argument->kind == TENON_KIND_OPAQUE)
+            unsupported("an argument has a dtype, layout or device that Tenon lacks");
+        text_print(&text, "%s%s", argument > arguments.items ? ", " : "",
+                   kind_name(argument->kind));
+    }
+    text_print(&text, "); Tenon has");
+    EACH (const Schema, schema, overloads->schemas)
+        text_print(&text, "%s %s", schema > overloads->schemas.items ? " and" : "",
+                   strchr(schema->row->schema, '('));
+    fail(TENON_ERROR_TYPE, "no overload takes (%s", text_string(&text));
+}
+
+static DType common_dtype(Builder *b, const Schema *schema, const Call *c) {
+    Tensor *promoted[MAX_PARAMETERS] = {0};
+    for (int i = 0; i < schema->parameters.count; i++)
+        if (schema->parameters.items[i].role == ROLE_PROMOTED)
+            promoted[i] = c->x[i];
+    DType dtype = result_type(b, promoted, schema->parameters.count);
+    if (c->row->rule == TO_FLOAT && !dtype_is_float(dtype))
+        dtype = b->default_float;
+    int refusal = dtype_is_float(dtype) ? NO_FLOAT : dtype == TENON_BOOL ? NO_BOOL : NO_INTEGER;
+    if (c->row->flags & refusal)
+        invalid("not implemented for '%s'", dtype_torch_name(dtype));
+    return dtype;
+}
+
+// Converts c->x, and returns the operands as eager sees them when it chooses strides.
+static void convert_operands(Builder *b, const Schema *schema, Call *c, Tensor **seen) {
+    DType wide = dtype_is_narrow_float(c->dtype) ? TENON_FLOAT32 : c->dtype;
+    int flags = c->row->flags;
+    for (int i = 0; i < schema->parameters.count; i++) {
+        Role role = c->x[i] ? schema->parameters.items[i].role : ROLE_NONE;
+        Tensor **place = &seen[flags & REVERSED && i < 2 ? 1 - i : i];
+        if (role == ROLE_MASK) {
+            *place = c->x[i];
+        } else if (role == ROLE_CONVERTED) {
+            c->x[i] = checked_cast(b, c->x[i], wide);
+        } else if (role == ROLE_PROMOTED) {
+            bool is_exact = flags & EXACT_SCALAR && i == 1 && count_of(c->x[i]) == 1 &&
+                            dtype_is_narrow_float(c->dtype);
+            *place = (flags & CHECKED ? checked_cast : cast)(b, c->x[i], c->dtype);
+            c->x[i] = cast(b, is_exact ? c->x[i] : *place, wide);
+        }
+    }
+}
+
+static Tensor *lower_tensor(Builder *b, const Call *c) {
+    if (c->row->lower)
+        return c->row->lower(b, c);
+    return op_arity(c->row->op) == 1 ? unary(b, c->row->op, c->x[0])
+                                     : binary(b, c->row->op, c->x[0], c->x[1]);
+}
+
+// On numbers alone, the same rows are Python's arithmetic: in int64 and float64.
+static Tensor *lower_pointwise(Builder *b, const Schema *schema, Call *c) {
+    bool on_numbers = true;
+    for (int i = 0; i < c->count; i++)
+        on_numbers &= c->args[i].kind != TENON_KIND_TENSOR;
+    c->dtype = common_dtype(b, schema, c);
+    if (on_numbers)
+        c->dtype = kind_dtype(dtype_kind(c->dtype));
+    Tensor *seen[MAX_PARAMETERS] = {0};
+    convert_operands(b, schema, c, seen);
+    Layout layout = elementwise_layout(b, seen, schema->parameters.count);
+    Tensor *result = cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
+    return on_numbers ? result : copy_as(b, result, &layout);
+}
+
+static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
+    Tensor *target = c->args[0].tensor;
+    check_in_place(b, target, result);
+    for (int i = 1; i < c->count; i++)
+        if (c->args[i].kind == TENON_KIND_TENSOR)
+            check_no_partial_overlap(target, c->args[i].tensor);
+    tensor_write(b, target, cast(b, result, target->dtype));
+    return target;
+}
+
+static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Values arguments) {
+    for (int i = arguments.count; i < schema->parameters.count; i++)
+        PUSH(b->arena, arguments, value_of_constant(b, &schema->parameters.items[i].default_value));
+    Call call = {
+        .row = schema->row, .node = node, .count = arguments.count, .args = arguments.items};
+    for (int i = 0; i < schema->parameters.count; i++)
+        if (call.args[i].kind == TENON_KIND_TENSOR || kind_is_number(call.args[i].kind))
+            call.x[i] = call.args[i].tensor;
+    return call;
+}
+
+Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments) {
+    const Schema *schema = choose(b, overloads, arguments);
+    const Operator *row = schema->row;
+    Call call = prepare_call(b, schema, node, arguments);
+    Value result;
+    if (row->lower_value) {
+        result = row->lower_value(b, &call);
+    } else {
+        Tensor *x = row->rule == PLAIN ? lower_tensor(b, &call) : lower_pointwise(b, schema, &call);
+        result = tensor_value(schema->in_place ? write_in_place(b, &call, x) : x);
+    }
+    Values results = {0};
+    if (row->flags & MANY)
+        results = list_items(b, result.list);
+    else if (node->outputs.count)
+        PUSH(b->arena, results, result);
+    if (results.count != node->outputs.count)
+        invalid("gives %d values, but the node has %d outputs", results.count, node->outputs.count);
+    return results;
+}

@@ -1,0 +1,19 @@
+// Operators: how the tracer finds one by name and applies it to values.
+#ifndef TENON_OPS_OPERATOR_H
+#define TENON_OPS_OPERATOR_H
+
+#include "graph/graph.h"
+#include "value/value.h"
+
+typedef struct Overloads Overloads;
+
+// The table's rows for a name such as "aten::add" or "aten::add_", or NULL if it has none.
+const Overloads *operator_find(Arena *arena, const char *name);
+bool operator_exists(const char *name);
+
+// Applies the first overload that accepts the arguments, and gives a value for each of the node's
+// outputs. It fails with TENON_ERROR_TYPE if none does, with TENON_ERROR_UNSUPPORTED if the
+// lowering gives up, and otherwise as eager would. A failure changes no value.
+Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments);
+
+#endif

@@ -1,0 +1,60 @@
+// Eager's rules for the dtype of a result, and for what may be written in place.
+#include "ops/table.h"
+
+static int category(DType dtype) {
+    return dtype_is_float(dtype) ? 2 : dtype != TENON_BOOL;
+}
+
+DType promote_types(DType a, DType b) {
+    if (category(a) != category(b))
+        return category(a) > category(b) ? a : b;
+    if (a != b && dtype_size(a) == dtype_size(b))
+        return dtype_is_float(a) ? TENON_FLOAT32 : TENON_INT16;
+    return dtype_size(a) >= dtype_size(b) ? a : b;
+}
+
+DType result_type(const Builder *b, Tensor *const *operands, int count) {
+    enum { DIMENSIONED, ZERO_DIM, NUMBER, TIERS };
+    DType tiers[TIERS] = {TENON_BOOL, TENON_BOOL, TENON_BOOL};
+    for (int i = 0; i < count; i++) {
+        const Tensor *x = operands[i];
+        if (!x)
+            continue;
+        int tier = x->is_number ? NUMBER : rank_of(x) ? DIMENSIONED : ZERO_DIM;
+        DType dtype = x->is_number && dtype_is_float(x->dtype) ? b->default_float : x->dtype;
+        tiers[tier] = promote_types(tiers[tier], dtype);
+    }
+    // A lower tier counts only if it is of a higher category.
+    DType result = tiers[DIMENSIONED];
+    for (int tier = ZERO_DIM; tier < TIERS; tier++)
+        if (category(tiers[tier]) > category(result))
+            result = tiers[tier];
+    return result;
+}
+
+void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
+    const Layout *layout = layout_of(target);
+    if (!layout_same_sizes(layout, layout_of(x)))
+        invalid("a result of sizes %s cannot be written to a tensor of sizes %s",
+                sizes_text(b, layout_of(x)), sizes_text(b, layout));
+    if (category(x->dtype) > category(target->dtype))
+        invalid("result type %s can't be cast to the desired output type %s",
+                dtype_torch_name(x->dtype), dtype_torch_name(target->dtype));
+    for (int d = 0; d < layout->rank && count_of(target); d++)
+        if (layout->sizes[d] > 1 && layout->strides[d] == 0)
+            invalid("more than one element of the written-to tensor refers to a single memory "
+                    "location; clone it first");
+}
+
+// Like eager, this judges only tensors without gaps.
+void check_no_partial_overlap(const Tensor *target, const Tensor *x) {
+    if (x->storage != target->storage || x->view.shift_count || target->view.shift_count ||
+        !layout_is_dense(layout_of(x)) || !layout_is_dense(layout_of(target)))
+        return;
+    int64_t start = max_int(x->view.offset, target->view.offset);
+    int64_t end = min_int(x->view.offset + count_of(x), target->view.offset + count_of(target));
+    if (start < end &&
+        (x->view.offset != target->view.offset || !layout_equal(layout_of(x), layout_of(target))))
+        invalid("some elements of the input tensor and the written-to tensor refer to a single "
+                "memory location; clone the input first");
+}

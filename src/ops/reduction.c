@@ -1,0 +1,182 @@
+// Sums, extremes and moments.
+#include "ops/table.h"
+
+// Most reductions are `self, dim, keepdim`, or `self` alone for all dimensions.
+typedef struct Reduction {
+    Tensor *x;
+    DimSet dims;
+    Keep keep;
+} Reduction;
+
+static Reduction read_reduction(Builder *b, const Call *c, int keepdim_position) {
+    Tensor *x = c->x[0];
+    if (c->count <= keepdim_position)
+        return (Reduction){x, DIM_BIT(rank_of(x)) - 1, DROP_DIMS};
+    DimSet dims = dims_argument(b, c, 1, rank_of(x));
+    return (Reduction){x, dims, keep_argument(b, c, keepdim_position)};
+}
+
+// From a result whose dimensions were kept.
+static Tensor *finish_reduction(Builder *b, Reduction r, Tensor *result, DType dtype) {
+    return finish(b, r.keep == KEEP_DIMS ? result : drop_dims(b, result, r.dims), dtype);
+}
+
+static Tensor *accumulate(Builder *b, Op op, Reduction r, DType dtype) {
+    return finish(b, reduce(b, op, widen(b, cast(b, r.x, dtype)), r.dims, r.keep), dtype);
+}
+
+static DType sum_dtype(const Tensor *x) {
+    return dtype_is_float(x->dtype) ? x->dtype : TENON_INT64;
+}
+
+static Tensor *lower_sum(Builder *b, const Call *c) {
+    DType dtype = dtype_argument(b, c, c->count - 1, sum_dtype(c->x[0]));
+    return accumulate(b, c->row->op, read_reduction(b, c, 2), dtype);
+}
+
+static Tensor *lower_mean(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    DType dtype = dtype_argument(b, c, c->count - 1, r.x->dtype);
+    if (!dtype_is_float(dtype))
+        invalid("the dtype must be a floating point one, but is %s", dtype_name(dtype));
+    Tensor *x = cast(b, r.x, dtype_is_narrow_float(dtype) ? TENON_FLOAT32 : dtype);
+    return finish_reduction(b, r, average(b, x, r.dims), dtype);
+}
+
+// Undoes a broadcast. _grad_sum_to_size gives None where there was none.
+static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Layout target = is_given(c, 1) ? sizes_argument(b, c, 1) : *layout_of(x);
+    if (layout_same_sizes(&target, layout_of(x)))
+        return x;
+    int leading = rank_of(x) - target.rank;
+    DimSet dims = 0;
+    bool expands = leading >= 0;
+    for (int d = 0; expands && d < rank_of(x); d++) {
+        if (d >= leading && target.sizes[d - leading] == sizes_of(x)[d])
+            continue;
+        expands = d < leading || target.sizes[d - leading] == 1;
+        dims |= DIM_BIT(d);
+    }
+    if (!expands)
+        invalid("sizes %s cannot be expanded to sizes %s", sizes_text(b, &target),
+                sizes_text(b, layout_of(x)));
+    return reshape(b, accumulate(b, OP_ADD, (Reduction){x, dims, KEEP_DIMS}, sum_dtype(x)),
+                   &target);
+}
+
+static Reduction read_extreme(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    bool has_dims = c->count > 1 && ints_argument(b, c, 1).count;
+    if (!reduced_count(r.x, r.dims))
+        fail(has_dims ? TENON_ERROR_INDEX : TENON_ERROR_INVALID,
+             "a dimension of size 0 has no greatest or least element");
+    return r;
+}
+
+static Tensor *lower_extreme(Builder *b, const Call *c) {
+    return accumulate(b, c->row->op, read_extreme(b, c), c->x[0]->dtype);
+}
+
+// A second pass finds the first position that holds the extreme, or a NaN.
+static Tensor *position_of(Builder *b, Tensor *x, Tensor *extreme, DimSet dims) {
+    Layout counting = *layout_of(x);
+    for (int d = 0; d < counting.rank; d++)
+        counting.sizes[d] = dims & DIM_BIT(d) ? counting.sizes[d] : 1;
+    Tensor *positions = reshape(b, iota(b, reduced_count(x, dims), 0, 1), &counting);
+    Tensor *found = binary(b, OP_OR, binary(b, OP_EQ, x, extreme), binary(b, OP_NE, x, x));
+    Tensor *never = int_constant(b, positions, INT64_MAX);
+    return reduce(b, OP_MIN, where(b, found, positions, never), dims, KEEP_DIMS);
+}
+
+static Value lower_extreme_and_position(Builder *b, const Call *c) {
+    Reduction r = read_extreme(b, c);
+    Tensor *x = widen(b, r.x);
+    Tensor *extreme = reduce(b, c->row->op, x, r.dims, KEEP_DIMS);
+    Tensor *position = position_of(b, x, extreme, r.dims);
+    return tuple_of(b, 2,
+                    (Tensor *[]){finish_reduction(b, r, extreme, r.x->dtype),
+                                 finish_reduction(b, r, position, TENON_INT64)});
+}
+
+static Tensor *lower_position(Builder *b, const Call *c) {
+    if (c->x[0]->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    if (!count_of(c->x[0]) && !is_given(c, 1))
+        fail(TENON_ERROR_INDEX, "an empty tensor has no greatest or least element");
+    return lower_extreme_and_position(b, c).list->items.items[1].tensor;
+}
+
+static Tensor *lower_any(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    if (c->count > 1 && is_given(c, 1) && !ints_argument(b, c, 1).count)
+        r.dims = 0;
+    Tensor *truth = accumulate(b, c->row->op, r, TENON_BOOL);
+    return cast(b, truth, r.x->dtype == TENON_UINT8 ? TENON_UINT8 : TENON_BOOL);
+}
+
+// Two passes in float64, so that neither a large mean nor large squares lose anything. The
+// correction is `unbiased`, or a number that defaults to 1.
+static Value moments(Builder *b, const Call *c, bool root) {
+    Reduction r = read_reduction(b, c, 3);
+    if (!dtype_is_float(r.x->dtype))
+        invalid("supports only floating point dtypes, but the tensor is %s",
+                dtype_name(r.x->dtype));
+    Tensor *x = cast(b, r.x, TENON_FLOAT64);
+    Tensor *given = c->x[c->count > 2 ? 2 : 1];
+    Tensor *correction = given ? cast(b, given, TENON_FLOAT64) : constant(b, x, 1);
+    Tensor *freedom = binary(b, OP_SUB, size_constant(b, x, reduced_count(x, r.dims)), correction);
+    Tensor *mean = average(b, x, r.dims);
+    Tensor *deviation = binary(b, OP_SUB, x, mean);
+    Tensor *squares = reduce(b, OP_ADD, binary(b, OP_MUL, deviation, deviation), r.dims, KEEP_DIMS);
+    Tensor *spread = binary(b, OP_DIV, squares, with_constant(b, OP_MAX, freedom, 0));
+    spread = root ? unary(b, OP_SQRT, spread) : spread;
+    Value both = tuple_of(b, 2,
+                          (Tensor *[]){finish_reduction(b, r, spread, r.x->dtype),
+                                       finish_reduction(b, r, mean, r.x->dtype)});
+    return c->row->flags & MANY ? both : both.list->items.items[0];
+}
+
+static Value lower_var(Builder *b, const Call *c) {
+    return moments(b, c, false);
+}
+
+static Value lower_std(Builder *b, const Call *c) {
+    return moments(b, c, true);
+}
+
+#define UNBIASED "(Tensor self, bool unbiased)"
+#define CORRECTED "(Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False)"
+
+// clang-format off
+const Operator REDUCTION_OPERATORS[] = {
+    {"sum(Tensor self, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
+    {"sum(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
+    {"prod(Tensor self, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"prod(Tensor self, int dim, bool keepdim, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"mean(Tensor self, int? dtype=None)", .lower = lower_mean},
+    {"mean(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_mean},
+    {"sum_to_size|_grad_sum_to_size(Tensor self, int[]? size)", .lower = lower_sum_to_size},
+    {"amax(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MAX},
+    {"amin(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MIN},
+    {"max(Tensor self)", .lower = lower_extreme, .op = OP_MAX},
+    {"min(Tensor self)", .lower = lower_extreme, .op = OP_MIN},
+    {"max(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MAX, .lower_value = lower_extreme_and_position},
+    {"min(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MIN, .lower_value = lower_extreme_and_position},
+    {"argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MAX},
+    {"argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MIN},
+    {"any(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
+    {"any(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
+    {"all(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
+    {"all(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
+    {"var" UNBIASED, .lower_value = lower_var},
+    {"var" CORRECTED, .lower_value = lower_var},
+    {"std" UNBIASED, .lower_value = lower_std},
+    {"std" CORRECTED, .lower_value = lower_std},
+    {"var_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_var},
+    {"var_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_var},
+    {"std_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_std},
+    {"std_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_std},
+    {0},
+};
+// clang-format on

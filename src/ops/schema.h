@@ -1,0 +1,30 @@
+// The schemas of table.h, parsed.
+#ifndef TENON_OPS_SCHEMA_H
+#define TENON_OPS_SCHEMA_H
+
+#include "ops/table.h"
+
+// What a pointwise rule does with an argument.
+typedef enum Role { ROLE_NONE, ROLE_PROMOTED, ROLE_MASK, ROLE_CONVERTED } Role;
+
+typedef struct Parameter {
+    unsigned kinds;      // a bit for each Kind that it accepts
+    unsigned item_kinds; // likewise for the items of a list, or 0 for any
+    Role role;
+    bool has_default;
+    Datum default_value;
+} Parameter;
+
+typedef struct Schema {
+    const Operator *row;
+    ARRAY(Parameter) parameters;
+    bool is_variadic;
+    bool in_place; // the row was found under its name with `_` added
+} Schema;
+
+// Whether this is one of the schema's names. `name` has its namespace, and `length` bytes.
+bool schema_has_name(const char *schema, const char *name, size_t length);
+Schema schema_parse(Arena *arena, const Operator *row);
+bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
+
+#endif

@@ -1,0 +1,168 @@
+// Views of part of a tensor.
+#include "ops/table.h"
+
+#include <inttypes.h>
+
+// No program wants more views than this from one operator, and each takes memory to trace.
+enum { MAX_PIECES = 1 << 20 };
+
+static int sliced_dim(Tensor *x, int64_t dim) {
+    if (!rank_of(x))
+        fail(TENON_ERROR_INDEX, "a tensor with no dimensions cannot be sliced or split");
+    return wrap_dim(dim, rank_of(x));
+}
+
+// An index that is known only at run time stays so: one plan then serves every row of a loop.
+Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
+    dim = sliced_dim(x, dim);
+    int64_t size = sizes_of(x)[dim];
+    Tensor *limit = size_constant(b, index, size);
+    Tensor *wrapped =
+        where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, limit), index);
+    if (decide_truth(b, binary(b, OP_OR, with_constant(b, OP_LT, wrapped, 0),
+                               binary(b, OP_LE, limit, wrapped))))
+        fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for dimension %d of sizes %s",
+             decide_int(b, index), dim, sizes_text(b, layout_of(x)));
+    // One shift is kept free for a gather.
+    if (is_fixed(b, wrapped) || x->view.shift_count >= MAX_SHIFTS - 1)
+        return drop_dims(b, narrow(b, x, dim, decide_int(b, wrapped), 1), DIM_BIT(dim));
+    Tensor *row = drop_dims(b, x, DIM_BIT(dim));
+    row->view.shifts[row->view.shift_count] = (Shift){size, layout_of(x)->strides[dim]};
+    row->shifts[row->view.shift_count++] = wrapped->storage->version;
+    return row;
+}
+
+static Tensor *lower_select(Builder *b, const Call *c) {
+    return select_index(b, c->x[0], sliced_dim(c->x[0], int_argument(b, c, 1)), c->x[2]);
+}
+
+static int64_t bound_argument(Builder *b, const Call *c, int position, int64_t size,
+                              int64_t otherwise) {
+    int64_t bound = is_given(c, position) ? int_argument(b, c, position) : otherwise;
+    return bound < 0 ? max_int(bound + size, 0) : min_int(bound, size);
+}
+
+// The arguments are `dim, start, end, step`.
+Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument) {
+    int dim = sliced_dim(x, int_argument(b, c, first_argument));
+    int64_t size = sizes_of(x)[dim];
+    int64_t start = bound_argument(b, c, first_argument + 1, size, 0);
+    int64_t end = max_int(bound_argument(b, c, first_argument + 2, size, size), start);
+    int64_t step = int_argument(b, c, first_argument + 3);
+    if (step <= 0)
+        invalid("the step must be positive, but is %" PRId64, step);
+    Tensor *part = narrow(b, x, dim, start, end > start ? (end - start - 1) / step + 1 : 0);
+    // A step beyond the end is never taken, and might overflow.
+    part->view.layout.strides[dim] *= step <= size ? step : 1;
+    return part;
+}
+
+static Tensor *lower_slice(Builder *b, const Call *c) {
+    return slice(b, c, c->x[0], 1);
+}
+
+static Tensor *lower_narrow(Builder *b, const Call *c) {
+    int dim = sliced_dim(c->x[0], int_argument(b, c, 1));
+    int64_t size = sizes_of(c->x[0])[dim];
+    int64_t start = int_argument(b, c, 2);
+    int64_t length = int_argument(b, c, 3);
+    if (start < -size || start > size)
+        fail(TENON_ERROR_INDEX, "start %" PRId64 " is out of range for size %" PRId64, start, size);
+    start += start < 0 ? size : 0;
+    if (length < 0 || length > size - start)
+        invalid("length %" PRId64 " from %" PRId64 " does not fit in size %" PRId64, length, start,
+                size);
+    return narrow(b, c->x[0], dim, start, length);
+}
+
+// Pieces of `length`, but for a shorter last one.
+static Value split_evenly(Builder *b, Tensor *x, int dim, int64_t length, int64_t pieces) {
+    if (pieces > MAX_PIECES)
+        unsupported("%" PRId64 " pieces are too many to trace", pieces);
+    Value list = sequence_value(b, TENON_KIND_LIST);
+    for (int64_t i = 0; i < pieces; i++) {
+        int64_t left = sizes_of(x)[dim] - i * length;
+        list_append(b, list.list,
+                    tensor_value(narrow(b, x, dim, i * length, min_int(length, left))));
+    }
+    return list;
+}
+
+static int split_dim(Tensor *x, int64_t dim) {
+    if (!rank_of(x))
+        invalid("a tensor with no dimensions cannot be split");
+    return wrap_dim(dim, rank_of(x));
+}
+
+// Rounding the length up may leave fewer pieces than were asked for.
+static Value chunk(Builder *b, Tensor *x, int64_t chunks, int64_t dim) {
+    int along = split_dim(x, dim);
+    int64_t size = sizes_of(x)[along];
+    if (chunks <= 0)
+        invalid("the number of chunks must be positive, but is %" PRId64, chunks);
+    int64_t length = size ? (size - 1) / chunks + 1 : 0;
+    return split_evenly(b, x, along, length, size ? divide_up(size, length) : chunks);
+}
+
+static Value lower_chunk(Builder *b, const Call *c) {
+    int64_t chunks = int_argument(b, c, 1);
+    return chunk(b, c->x[0], chunks, int_argument(b, c, 2));
+}
+
+static Value lower_constant_chunk(Builder *b, const Call *c) {
+    const Datum *chunks = node_attribute(c->node, "chunks");
+    const Datum *dim = node_attribute(c->node, "dim");
+    if (!chunks || !dim)
+        invalid("needs the attributes chunks and dim");
+    return chunk(b, c->x[0], tenon_value_int(chunks), tenon_value_int(dim));
+}
+
+static Value lower_split(Builder *b, const Call *c) {
+    int dim = split_dim(c->x[0], int_argument(b, c, 2));
+    int64_t size = sizes_of(c->x[0])[dim];
+    int64_t length = int_argument(b, c, 1);
+    if (length < 0 || (!length && size))
+        invalid("split_size must be positive, but is %" PRId64, length);
+    return split_evenly(b, c->x[0], dim, length, size ? (size - 1) / length + 1 : 1);
+}
+
+static Value lower_split_with_sizes(Builder *b, const Call *c) {
+    int dim = split_dim(c->x[0], int_argument(b, c, 2));
+    int64_t size = sizes_of(c->x[0])[dim];
+    Ints lengths = ints_argument(b, c, 1);
+    Value list = sequence_value(b, TENON_KIND_LIST);
+    int64_t start = 0;
+    int taken = 0;
+    for (; taken < lengths.count; taken++) {
+        int64_t length = lengths.items[taken];
+        if (length < 0 || length > size - start)
+            break;
+        list_append(b, list.list, tensor_value(narrow(b, c->x[0], dim, start, length)));
+        start += length;
+    }
+    if (taken < lengths.count || start != size)
+        invalid("the sizes must not be negative, and must add up to %" PRId64, size);
+    return list;
+}
+
+static Value lower_unbind(Builder *b, const Call *c) {
+    int dim = sliced_dim(c->x[0], int_argument(b, c, 1));
+    Value list = split_evenly(b, c->x[0], dim, 1, sizes_of(c->x[0])[dim]);
+    EACH (Value, piece, list.list->items)
+        piece->tensor = drop_dims(b, piece->tensor, DIM_BIT(dim));
+    return list;
+}
+
+// clang-format off
+const Operator SLICE_OPERATORS[] = {
+    {"select(Tensor self, int dim, int index)", .lower = lower_select},
+    {"slice(Tensor self, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice},
+    {"narrow(Tensor self, int dim, int start, int length)", .lower = lower_narrow},
+    {"chunk|unsafe_chunk(Tensor self, int chunks, int dim=0)", .lower_value = lower_chunk},
+    {"prim::ConstantChunk(Tensor self)", PLAIN, MANY, .lower_value = lower_constant_chunk},
+    {"split|unsafe_split(Tensor self, int split_size, int dim=0)", .lower_value = lower_split},
+    {"split|split_with_sizes|unsafe_split_with_sizes(Tensor self, int[] split_sizes, int dim=0)", .lower_value = lower_split_with_sizes},
+    {"unbind(Tensor self, int dim=0)", .lower_value = lower_unbind},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,121 @@
+// The operator table. A row is a schema, a rule for dtypes and a lowering; each family of operators
+// keeps its rows at the end of its own file.
+//
+// A schema is `name|alias(Type name=default, ...)`, in the namespace aten unless it says otherwise.
+// Arguments are positional, and the first row whose types fit is taken. The types are
+//
+//     Tensor   Operand (a tensor or a number)   Mask (a tensor that takes no part in promotion)
+//     Scalar (any number)   float (any number)   int   bool   str   Any
+//     int[]   Tensor[]   list (a list or a tuple)   ... (any further arguments)
+//
+// and a `?` after one admits None.
+#ifndef TENON_OPS_TABLE_H
+#define TENON_OPS_TABLE_H
+
+#include "graph/graph.h"
+#include "ops/algebra.h"
+
+enum { MAX_PARAMETERS = 10 };
+
+// A pointwise rule has the table do all but the arithmetic. It promotes the Tensor and Operand
+// arguments to a common dtype, widens 16-bit floats, converts Scalar and float arguments to match,
+// and afterwards rounds the result and gives it eager's strides. It also provides the in-place
+// form.
+typedef enum Rule {
+    PLAIN,    // not pointwise: the lowering gets the arguments as they are
+    PROMOTE,  // to the common dtype
+    TO_FLOAT, // the same, but integers and bools become the default float
+    TO_BOOL   // compares in the common dtype, and the result is bool
+} Rule;
+
+enum {
+    // Common dtypes that eager refuses.
+    NO_BOOL = 1 << 0,
+    NO_INTEGER = 1 << 1,
+    NO_FLOAT = 1 << 2,
+    ONLY_FLOAT = NO_BOOL | NO_INTEGER,
+    // A second operand of one element is not rounded to a 16-bit common dtype.
+    EXACT_SCALAR = 1 << 3,
+    // A number that the common dtype cannot hold is an error.
+    CHECKED = 1 << 4,
+    // The second operand comes first in choosing strides.
+    REVERSED = 1 << 5,
+    // A PLAIN row has an in-place form too.
+    IN_PLACE = 1 << 6,
+    // The lowering returns a tuple with an item for each output.
+    MANY = 1 << 7
+};
+
+typedef struct Call {
+    const struct Operator *row;
+    const Node *node;
+    int count;
+    const Value *args;         // with defaults filled in
+    Tensor *x[MAX_PARAMETERS]; // those that are tensors or numbers, converted by the rule, or NULL
+    DType dtype;               // the common dtype, before widening
+} Call;
+
+// A row has one of the two lowerings, or neither: then it applies `op` to its operands.
+typedef struct Operator {
+    const char *schema;
+    Rule rule;
+    int flags;
+    Tensor *(*lower)(Builder *b, const Call *c);
+    Op op;
+    Value (*lower_value)(Builder *b, const Call *c);
+} Operator;
+
+// Each ends in a row without a schema.
+extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPERATORS[],
+    VIEW_OPERATORS[], SLICE_OPERATORS[], COPY_OPERATORS[], CREATION_OPERATORS[],
+    REDUCTION_OPERATORS[], NORMALISATION_OPERATORS[], INDEXING_OPERATORS[], HOST_VALUE_OPERATORS[];
+
+// ---- Promotion (promote.c) ----
+
+// Dimensioned tensors, 0-dim tensors and numbers have less and less say. NULLs are skipped.
+DType result_type(const Builder *b, Tensor *const *operands, int count);
+DType promote_types(DType a, DType b);
+// Fails if eager would refuse to write x into `target` in place.
+void check_in_place(Builder *b, const Tensor *target, const Tensor *x);
+// Fails if eager would refuse to read x while it writes `target`.
+void check_no_partial_overlap(const Tensor *target, const Tensor *x);
+
+// ---- Reading arguments (arguments.c). Ints become decisions. ----
+
+typedef struct Ints {
+    int64_t *items;
+    int count;
+} Ints;
+
+static inline bool is_given(const Call *c, int position) {
+    return c->args[position].kind != TENON_KIND_NONE;
+}
+
+int64_t int_argument(Builder *b, const Call *c, int position);
+bool bool_argument(Builder *b, const Call *c, int position);
+Keep keep_argument(Builder *b, const Call *c, int position);
+Ints ints_argument(Builder *b, const Call *c, int position);
+// A list of sizes, as a row-major layout.
+Layout sizes_argument(Builder *b, const Call *c, int position);
+// A dimension of a tensor of this rank, counted from the end if negative.
+int wrap_dim(int64_t dim, int rank);
+int dim_argument(Builder *b, const Call *c, int position, int rank);
+// An int or a list of them. None and an empty list mean all.
+DimSet dims_argument(Builder *b, const Call *c, int position, int rank);
+DType dtype_argument(Builder *b, const Call *c, int position, DType otherwise);
+MemoryFormat format_argument(Builder *b, const Call *c, int position, MemoryFormat otherwise);
+// Gives up unless the device is None or the CPU.
+void require_cpu(const Call *c, int position);
+// Reads these four from `position` on, and gives up on all but plain CPU tensors.
+#define OPTIONS "int? dtype=None, int? layout=None, str? device=None, bool? pin_memory=None"
+DType options_argument(Builder *b, const Call *c, int position, DType otherwise);
+
+Value tuple_of(Builder *b, int count, Tensor *const *tensors);
+
+// ---- Lowerings that other families build on ----
+
+Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm);
+Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument);
+Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index);
+
+#endif

@@ -1,0 +1,226 @@
+// Views that keep every element: they only rearrange sizes and strides.
+#include "ops/table.h"
+
+#include <inttypes.h>
+
+static Tensor *lower_alias(Builder *b, const Call *c) {
+    return tensor_view(b, c->x[0], layout_of(c->x[0]), 0);
+}
+
+// Sizes for `count` elements, of which one may be -1.
+static Layout infer_sizes(Builder *b, Ints sizes, int64_t count) {
+    Text asked = {.arena = b->arena};
+    text_print_ints(&asked, sizes.items, sizes.count);
+    int unknown = NONE;
+    for (int d = 0; d < sizes.count && unknown == NONE; d++)
+        if (sizes.items[d] == -1)
+            sizes.items[unknown = d] = 1;
+    Layout known = checked_layout(sizes.count, sizes.items);
+    if (unknown != NONE && layout_count(&known))
+        sizes.items[unknown] = count / layout_count(&known);
+    Layout layout = checked_layout(sizes.count, sizes.items);
+    if (layout_count(&layout) != count || (unknown != NONE && !layout_count(&known)))
+        invalid("shape %s is invalid for input of size %" PRId64, text_string(&asked), count);
+    return layout;
+}
+
+// The second argument is a list of sizes, or a tensor that has them.
+static Ints target_sizes(Builder *b, const Call *c) {
+    if (!c->x[1])
+        return ints_argument(b, c, 1);
+    return (Ints){arena_copy(b->arena, sizes_of(c->x[1]), sizeof layout_of(c->x[1])->sizes),
+                  rank_of(c->x[1])};
+}
+
+static Tensor *lower_view(Builder *b, const Call *c) {
+    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(c->x[0]));
+    if (!restride(layout_of(c->x[0]), &layout))
+        invalid("view size %s is not compatible with the tensor's sizes and strides; use reshape",
+                sizes_text(b, &layout));
+    return tensor_view(b, c->x[0], &layout, 0);
+}
+
+static Tensor *lower_reshape(Builder *b, const Call *c) {
+    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(c->x[0]));
+    return reshape(b, c->x[0], &layout);
+}
+
+// x with the dimensions from `first` to `last` replaced by those of `middle`.
+static Tensor *replace_dims(Builder *b, Tensor *x, int first, int last, const Layout *middle) {
+    int64_t sizes[2 * MAX_RANK];
+    int rank = 0;
+    for (int d = 0; d < first; d++)
+        sizes[rank++] = sizes_of(x)[d];
+    for (int d = 0; d < middle->rank; d++)
+        sizes[rank++] = middle->sizes[d];
+    for (int d = last + 1; d < rank_of(x); d++)
+        sizes[rank++] = sizes_of(x)[d];
+    Layout layout = checked_layout(rank, sizes);
+    return reshape(b, x, &layout);
+}
+
+static Tensor *lower_flatten(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int first = dim_argument(b, c, 1, rank_of(x));
+    int last = dim_argument(b, c, 2, rank_of(x));
+    if (first > last)
+        invalid("start_dim cannot come after end_dim");
+    if (first == last && rank_of(x))
+        return x;
+    Layout joined = {1, {reduced_count(x, DIM_BIT(last + 1) - DIM_BIT(first))}, {1}};
+    return replace_dims(b, x, first, last, &joined);
+}
+
+static Tensor *lower_unflatten(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    Ints sizes = ints_argument(b, c, 2);
+    if (!rank_of(x) || !sizes.count)
+        invalid("needs a dimension, and sizes to give it");
+    Layout parts = infer_sizes(b, sizes, sizes_of(x)[dim]);
+    return replace_dims(b, x, dim, dim, &parts);
+}
+
+static Tensor *lower_squeeze(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    bool none = is_given(c, 1) && !ints_argument(b, c, 1).count;
+    DimSet dims = none ? 0 : dims_argument(b, c, 1, rank_of(x));
+    for (int d = 0; d < rank_of(x); d++)
+        if (sizes_of(x)[d] != 1)
+            dims &= ~DIM_BIT(d);
+    return drop_dims(b, x, dims);
+}
+
+static Tensor *lower_unsqueeze(Builder *b, const Call *c) {
+    return unsqueeze(b, c->x[0], dim_argument(b, c, 1, rank_of(c->x[0]) + 1));
+}
+
+static Tensor *lower_permute(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Ints dims = ints_argument(b, c, 1);
+    if (dims.count != rank_of(x))
+        invalid("the tensor has %d dimensions, but the order has %d", rank_of(x), dims.count);
+    dims_argument(b, c, 1, rank_of(x)); // refuses repeats
+    int order[MAX_RANK];
+    for (int d = 0; d < dims.count; d++)
+        order[d] = wrap_dim(dims.items[d], rank_of(x));
+    return permute(b, x, order);
+}
+
+static Tensor *transpose(Builder *b, Tensor *x, int64_t first, int64_t second) {
+    int one = wrap_dim(first, rank_of(x));
+    int other = wrap_dim(second, rank_of(x));
+    int order[MAX_RANK];
+    for (int d = 0; d < MAX_RANK; d++)
+        order[d] = d == one ? other : d == other ? one : d;
+    return permute(b, x, order);
+}
+
+static Tensor *lower_transpose(Builder *b, const Call *c) {
+    int64_t first = int_argument(b, c, 1);
+    return transpose(b, c->x[0], first, int_argument(b, c, 2));
+}
+
+static Tensor *lower_t(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) > 2)
+        invalid("expects a tensor with at most 2 dimensions, but it has %d", rank_of(c->x[0]));
+    return transpose(b, c->x[0], 0, -1);
+}
+
+static Tensor *lower_matrix_transpose(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) == 1)
+        invalid("expects matrices, but the tensor has 1 dimension");
+    return transpose(b, c->x[0], rank_of(c->x[0]) ? -2 : -1, -1);
+}
+
+static Tensor *lower_reverse_dims(Builder *b, const Call *c) {
+    int order[MAX_RANK];
+    for (int d = 0; d < rank_of(c->x[0]); d++)
+        order[d] = rank_of(c->x[0]) - 1 - d;
+    return permute(b, c->x[0], order);
+}
+
+static Tensor *expand(Builder *b, Tensor *x, Ints sizes) {
+    if (sizes.count < rank_of(x))
+        invalid("%d sizes are too few for a tensor of sizes %s", sizes.count,
+                sizes_text(b, layout_of(x)));
+    while (rank_of(x) < sizes.count) {
+        if (sizes.items[sizes.count - rank_of(x) - 1] == -1)
+            invalid("a new dimension cannot have the size -1");
+        x = unsqueeze(b, x, 0);
+    }
+    Layout layout = *layout_of(x);
+    for (int d = 0; d < layout.rank; d++) {
+        if (sizes.items[d] == -1 || sizes.items[d] == layout.sizes[d])
+            continue;
+        if (layout.sizes[d] != 1)
+            invalid("size %" PRId64 " of dimension %d cannot be expanded to %" PRId64,
+                    layout.sizes[d], d, sizes.items[d]);
+        layout.sizes[d] = sizes.items[d];
+        layout.strides[d] = 0;
+    }
+    return tensor_view(b, x, &layout, 0);
+}
+
+static Tensor *lower_expand(Builder *b, const Call *c) {
+    return expand(b, c->x[0], target_sizes(b, c));
+}
+
+static Value lower_broadcast_tensors(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    Tensor **tensors = NEW(b->arena, Tensor *, items.count);
+    for (int i = 0; i < items.count; i++)
+        tensors[i] = items.items[i].tensor;
+    Layout all = broadcast_sizes(b, tensors, items.count);
+    Value result = sequence_value(b, TENON_KIND_LIST);
+    for (int i = 0; i < items.count; i++)
+        list_append(b, result.list,
+                    tensor_value(expand(b, tensors[i], (Ints){all.sizes, all.rank})));
+    return result;
+}
+
+// The offset counts from the start of the storage. Of an input, Tenon knows neither that start nor
+// the memory beyond its elements.
+static Tensor *lower_as_strided(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Layout layout = sizes_argument(b, c, 1);
+    Ints strides = ints_argument(b, c, 2);
+    if (strides.count != layout.rank ||
+        !layout_is_possible(layout.rank, layout.sizes, strides.items))
+        invalid("there must be a stride for each size, and none may be negative");
+    for (int d = 0; d < layout.rank; d++)
+        layout.strides[d] = strides.items[d];
+    int64_t offset = is_given(c, 3) ? int_argument(b, c, 3) : x->view.offset;
+    bool fits = offset >= 0 && offset <= x->storage->count - layout_span(&layout);
+    if (x->view.shift_count || (x->storage->source != NONE && (is_given(c, 3) || !fits)))
+        unsupported("the view depends on where an input lies in its storage");
+    if (!fits)
+        invalid("sizes %s with these strides reach outside the storage", sizes_text(b, &layout));
+    return tensor_view(b, x, &layout, offset - x->view.offset);
+}
+
+// clang-format off
+const Operator VIEW_OPERATORS[] = {
+    {"alias|detach|prim::data(Tensor self)", .lower = lower_alias},
+    {"view|_unsafe_view(Tensor self, int[] size)", .lower = lower_view},
+    {"view_as(Tensor self, Tensor other)", .lower = lower_view},
+    {"reshape(Tensor self, int[] shape)", .lower = lower_reshape},
+    {"_reshape_alias(Tensor self, int[] size, int[] stride)", .lower = lower_reshape},
+    {"reshape_as(Tensor self, Tensor other)", .lower = lower_reshape},
+    {"flatten(Tensor self, int start_dim=0, int end_dim=-1)", .lower = lower_flatten},
+    {"unflatten(Tensor self, int dim, int[] sizes)", .lower = lower_unflatten},
+    {"squeeze(Tensor self, int[]? dim=None)", .lower = lower_squeeze},
+    {"squeeze(Tensor self, int dim)", .lower = lower_squeeze},
+    {"unsqueeze(Tensor self, int dim)", .lower = lower_unsqueeze},
+    {"permute(Tensor self, int[] dims)", .lower = lower_permute},
+    {"transpose|swapaxes|swapdims(Tensor self, int dim0, int dim1)", .lower = lower_transpose},
+    {"t(Tensor self)", .lower = lower_t},
+    {"mT(Tensor self)", .lower = lower_matrix_transpose},
+    {"numpy_T(Tensor self)", .lower = lower_reverse_dims},
+    {"expand|broadcast_to(Tensor self, int[] size, bool implicit=False)", .lower = lower_expand},
+    {"expand_as(Tensor self, Tensor other)", .lower = lower_expand},
+    {"broadcast_tensors(Tensor[] tensors)", .lower_value = lower_broadcast_tensors},
+    {"as_strided(Tensor self, int[] size, int[] stride, int? storage_offset=None)", .lower = lower_as_strided},
+    {0},
+};
+// clang-format on

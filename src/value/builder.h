@@ -1,0 +1,43 @@
+// The record of one trace: the primitives that it made, and what it assumed about its inputs.
+#ifndef TENON_VALUE_BUILDER_H
+#define TENON_VALUE_BUILDER_H
+
+#include "base/datum.h"
+#include "graph/prim.h"
+
+// A run-time value that the trace read, and what a later call must have there to use the same plan.
+// Of a number only the kind matters, and of a tensor never the address.
+typedef struct Source {
+    int parent;            // the list or tuple that holds it, or NONE
+    int index;             // its place there, or else its variable
+    const Datum *constant; // a constant of the Graph, found here instead
+    Kind kind;
+    DType dtype;
+    const Layout *layout;
+    const char *string;
+    int count; // of a list, once that has been read; or NONE
+    bool is_written;
+} Source;
+
+typedef struct Builder {
+    Arena *arena;
+    PrimGraph prims;
+    ARRAY(Source) sources;
+    ARRAY(const Datum *) samples; // what each source is in the call being traced
+    IntArray decisions;           // uniform primitives that must have the value they have now
+    IntArray checks;
+    ARRAY(struct Storage *) written; // of sources
+    ARRAY(struct List *) changed;    // likewise
+    DType default_float;
+    bool needs_data; // the failure under way only asks for the region to end first
+} Builder;
+
+// The value of a uniform primitive. The plan will serve only calls in which it is the same.
+Scalar decide(Builder *b, Prim uniform);
+
+// Gives up on the operator, which the host may then run.
+#define unsupported(...) fail(TENON_ERROR_UNSUPPORTED, __VA_ARGS__)
+// Refuses the operator, as eager would.
+#define invalid(...) fail(TENON_ERROR_INVALID, __VA_ARGS__)
+
+#endif

@@ -1,0 +1,135 @@
+#include "value/tensor.h"
+
+Scalar decide(Builder *b, Prim uniform) {
+    if (!prim_is_fixed(&b->prims, uniform))
+        PUSH(b->arena, b->decisions, uniform);
+    return prim_node(&b->prims, uniform)->value;
+}
+
+// Stands for the elements of an empty tensor.
+static Prim nothing(Builder *b, DType dtype) {
+    return prim_constant(&b->prims, dtype, (Scalar){0});
+}
+
+static Tensor *create(Builder *b, Prim version, const Layout *layout, int source) {
+    Storage *storage = NEW(b->arena, Storage, 1);
+    *storage = (Storage){layout_span(layout), version, source, NONE};
+    Tensor *x = NEW(b->arena, Tensor, 1);
+    x->storage = storage;
+    x->dtype = prim_dtype(&b->prims, version);
+    x->view.layout = *layout;
+    x->source = source;
+    x->product = NONE;
+    return x;
+}
+
+Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout) {
+    return create(b, elements, layout, NONE);
+}
+
+Tensor *tensor_of_source(Builder *b, int source) {
+    const TensorObject *sample = b->samples.items[source]->tensor;
+    int64_t span = layout_span(&sample->layout);
+    Prim memory =
+        span ? prim_input(&b->prims, sample->dtype, source, span) : nothing(b, sample->dtype);
+    return create(b, memory, &sample->layout, source);
+}
+
+Tensor *tensor_number(Builder *b, Prim uniform) {
+    Tensor *x = create(b, uniform, &(Layout){0}, NONE);
+    x->is_number = true;
+    return x;
+}
+
+Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t offset) {
+    if (!layout_is_possible(layout->rank, layout->sizes, layout->strides))
+        invalid("the result would have a negative size or more than 2^48 elements");
+    Tensor *view = arena_copy(b->arena, x, sizeof *x);
+    view->view.layout = *layout;
+    view->view.offset += offset;
+    view->is_number = false;
+    view->source = view->product = NONE;
+    return view;
+}
+
+Layout broadcast_layout(const Layout *layout, int rank, const int64_t *sizes) {
+    Layout wide = {.rank = rank};
+    for (int d = 0; d < rank; d++) {
+        int own = d - (rank - layout->rank);
+        wide.sizes[d] = sizes[d];
+        wide.strides[d] = own >= 0 && layout->sizes[own] == sizes[d] ? layout->strides[own] : 0;
+    }
+    return wide;
+}
+
+static View view_in_order_of(const Tensor *x, const Layout *like) {
+    int order[MAX_RANK];
+    layout_memory_order(like, order);
+    Layout wide = broadcast_layout(layout_of(x), like->rank, like->sizes);
+    View view = x->view;
+    view.layout = layout_permute(&wide, order);
+    return view;
+}
+
+Prim tensor_read(Builder *b, const Tensor *x, const Layout *like) {
+    if (prim_is_uniform(&b->prims, x->storage->version))
+        return x->storage->version;
+    if (layout_count(like) == 0)
+        return nothing(b, x->dtype);
+    View view = view_in_order_of(x, like);
+    return prim_view(&b->prims, x->storage->version, &view, x->shifts);
+}
+
+// Holds when each stride steps over all the dimensions inside it.
+static bool elements_are_distinct(const Layout *in_memory_order) {
+    int64_t span = 1;
+    for (int d = in_memory_order->rank - 1; d >= 0; d--) {
+        if (in_memory_order->sizes[d] > 1 && in_memory_order->strides[d] < span)
+            return false;
+        span += (in_memory_order->sizes[d] - 1) * in_memory_order->strides[d];
+    }
+    return true;
+}
+
+static void note_write(Builder *b, Storage *storage) {
+    Source *source = &b->sources.items[storage->source];
+    if (source->constant || b->samples.items[storage->source]->object->references == IMMORTAL)
+        invalid("a constant of the graph cannot be written; clone it first");
+    if (!source->is_written)
+        PUSH(b->arena, b->written, storage);
+    source->is_written = true;
+}
+
+void tensor_write(Builder *b, Tensor *x, const Tensor *value) {
+    if (count_of(x) == 0)
+        return;
+    Storage *storage = x->storage;
+    View view = view_in_order_of(x, layout_of(x));
+    if (!elements_are_distinct(&view.layout))
+        unsupported("the tensor to be written may overlap itself");
+    Prim elements = tensor_read(b, value, layout_of(x));
+    if (storage->source != NONE)
+        note_write(b, storage);
+    if (storage->source == NONE && count_of(x) == storage->count)
+        storage->version = elements;
+    else
+        storage->version =
+            prim_update(&b->prims, storage->version, storage->count, elements, &view, x->shifts);
+}
+
+Tensor *tensor_item(Builder *b, const Tensor *x) {
+    if (count_of(x) != 1)
+        invalid("a tensor with %lld elements cannot be converted to a number",
+                (long long)count_of(x));
+    Prim element = tensor_read(b, x, layout_of(x));
+    int source = x->storage->source;
+    if (source != NONE && x->storage->count == 1 && !b->sources.items[source].is_written) {
+        Scalar value = scalar_load(x->dtype, b->samples.items[source]->tensor->data, 0);
+        element = prim_scalar(&b->prims, x->dtype, source, value);
+    } else if (!prim_is_uniform(&b->prims, element)) {
+        b->needs_data = true;
+        unsupported("the value of a tensor is needed");
+    }
+    DType dtype = kind_dtype(dtype_kind(x->dtype));
+    return tensor_number(b, prim_apply(&b->prims, OP_CAST, dtype, &element));
+}

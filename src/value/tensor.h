@@ -1,0 +1,59 @@
+// A traced tensor is a view of a version of a storage. Its layout is eager's, though its storage
+// may never exist. A write gives the storage a new version, which every view of it then sees;
+// primitives themselves never change.
+#ifndef TENON_VALUE_TENSOR_H
+#define TENON_VALUE_TENSOR_H
+
+#include "value/builder.h"
+
+typedef struct Storage {
+    int64_t count;
+    Prim version;
+    int source;  // whose memory it is, or NONE if the trace computes it
+    int product; // see trace/products.h
+} Storage;
+
+typedef struct Tensor {
+    Storage *storage;
+    DType dtype;
+    View view;
+    Prim shifts[MAX_SHIFTS];
+    bool is_number; // an int, float or bool: no dimensions, and the least say in promotion
+    int source;     // if it is that very tensor, or NONE
+    int product;
+} Tensor;
+
+static inline const Layout *layout_of(const Tensor *x) {
+    return &x->view.layout;
+}
+
+static inline int rank_of(const Tensor *x) {
+    return x->view.layout.rank;
+}
+
+static inline const int64_t *sizes_of(const Tensor *x) {
+    return x->view.layout.sizes;
+}
+
+static inline int64_t count_of(const Tensor *x) {
+    return layout_count(&x->view.layout);
+}
+
+// A tensor with a storage of its own. `layout` is dense, and `elements` are in its memory's order.
+Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout);
+Tensor *tensor_of_source(Builder *b, int source);
+Tensor *tensor_number(Builder *b, Prim uniform);
+// Another view of x's storage, starting `offset` elements after x.
+Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t offset);
+
+// x's elements, broadcast to the sizes of `like`, in the order of its memory.
+Prim tensor_read(Builder *b, const Tensor *x, const Layout *like);
+// `value` has x's dtype, and broadcasts to its sizes.
+void tensor_write(Builder *b, Tensor *x, const Tensor *value);
+// The only element, as a number. If that has yet to be computed, the region ends first.
+Tensor *tensor_item(Builder *b, const Tensor *x);
+
+// x's layout with strides of zero where it broadcasts to `sizes`. It must be able to.
+Layout broadcast_layout(const Layout *layout, int rank, const int64_t *sizes);
+
+#endif

@@ -1,0 +1,55 @@
+// Values as the tracer sees them. Strings and the structure of lists are simply known; numbers and
+// tensors are primitives, whose values only a run will give.
+#ifndef TENON_VALUE_VALUE_H
+#define TENON_VALUE_VALUE_H
+
+#include "value/tensor.h"
+
+// A zeroed Value is None.
+typedef struct Value {
+    Kind kind;
+    union {
+        Tensor *tensor; // numbers too
+        const char *string;
+        struct List *list; // tuples too
+        int opaque;        // its source
+    };
+} Value;
+
+typedef ARRAY(Value) Values;
+
+// A list that comes from a source stays closed until it is read, and holds only what has been
+// appended to it. So a loop that collects results has one plan, whatever the list's length.
+typedef struct List {
+    Values items;
+    int source; // or NONE
+    bool is_closed;
+    int product;
+} List;
+
+// Reads a variable of the running call, or a constant of the Graph.
+Value value_of_variable(Builder *b, int variable, const Datum *datum);
+Value value_of_constant(Builder *b, const Datum *constant);
+
+Value tensor_value(Tensor *x);
+Value number_value(Builder *b, Kind kind, Scalar number);
+Value bool_value(Builder *b, bool truth);
+Value int_value(Builder *b, int64_t number);
+// An int that came from a shape.
+Value size_value(Builder *b, int64_t size);
+// An empty list or tuple.
+Value sequence_value(Builder *b, Kind kind);
+
+// The items, for reading.
+Values list_items(Builder *b, List *list);
+// The items, for changing.
+Values *list_edit(Builder *b, List *list);
+void list_append(Builder *b, List *list, Value item);
+
+// The values of numbers, as decisions (builder.h).
+int64_t decide_int(Builder *b, const Tensor *number);
+double decide_float(Builder *b, const Tensor *number);
+bool decide_truth(Builder *b, const Tensor *number);
+bool is_fixed(const Builder *b, const Tensor *number);
+
+#endif
