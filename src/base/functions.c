@@ -114,7 +114,6 @@ static const struct {
     [OP_FMOD] = {.binary32 = fmodf, fmod},
 };
 
-// Elements move by memcpy, because callers keep them in Scalars and in untyped blocks.
 static void map_scalars(Op op, DType dtype, char *out, const char *a, const char *b,
                         int64_t count) {
     bool unary = op_arity(op) == 1;
@@ -159,6 +158,8 @@ static void find_vector_forms(void) {
         char name[32];
         snprintf(name, sizeof name, "_ZGVdN8%s_%sf", operands, op_name(op));
         vector_forms[function_index(op, TENON_FLOAT32)].symbol = dlsym(library, name);
+        if (op == OP_LOG10) // glibc 2.36's float64 form makes log10(1e7) more than 7
+            continue;
         snprintf(name, sizeof name, "_ZGVdN4%s_%s", operands, op_name(op));
         vector_forms[function_index(op, TENON_FLOAT64)].symbol = dlsym(library, name);
     }

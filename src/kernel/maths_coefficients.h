@@ -102,12 +102,12 @@ static const double COS_64[] = {-0x1p-1,
                                 -0x1.8f5f3e1eac586p-37};
 
 // G(a), for ERF_32
-static const double ERF_GUIDE_32[] = {0x1p0, -0x1.0ce8dap-1, 0x1.71f4f6p-3};
+static const double ERF_GUIDE_32[] = {0x1.fffffep-1, -0x1.0ce8dap-1, 0x1.71f4f6p-3};
 
-// erf(a) = a G(a) / (a G(a) + P(a)^2) up to 3.92, within 2^-23.7
-static const double ERF_32[] = {0x1.e1feb2p-1,   -0x1.8e834p-1,  0x1.97d39p-3,
-                                -0x1.c35f78p-7,  0x1.42434cp-10, 0x1.2c18c8p-10,
-                                -0x1.5bbe4ep-10, 0x1.6ab4ep-12,  -0x1.da66aep-16};
+// erf(a) = a G(a) / (a G(a) + P(a)^2) up to 3.92, within 2^-24.1
+static const double ERF_32[] = {0x1.e1febp-1,    -0x1.8e8308p-1, 0x1.97cb8ap-3,
+                                -0x1.c19d86p-7,  0x1.2aa03p-10,  0x1.40fe7ap-10,
+                                -0x1.659f58p-10, 0x1.74175cp-12, -0x1.e86438p-16};
 
 // erf(x) = x P(x^2) up to 1, within 2^-56.0
 static const double ERF_NEAR_64[] = {
@@ -117,9 +117,9 @@ static const double ERF_NEAR_64[] = {
 
 // erf(1 + t) = 1 - exp(P(t)) up to t = 5, within 2^-52.8
 static const double ERF_FAR_64[] = {
-    -0x1.d97fbf27aa2a4p0,   -0x1.51c9b0006c07ap1,  -0x1.afabc11a4077cp-1,  -0x1.5477f07e9a05dp-5,
-    0x1.48c9cf24e3885p-7,   -0x1.033ef0d9bd2edp-9, 0x1.f196e3e15882fp-13,  0x1.bb3f73b86cf86p-16,
-    -0x1.cc175b02da402p-16, 0x1.4e54936116e31p-17, -0x1.4324ac77f319ep-19, 0x1.a6ba53dcbe3e2p-22,
-    -0x1.31f586836302ep-25, -0x1.695a74241b47p-32, 0x1.f2333877fee83p-32,  -0x1.317998e6789e9p-35};
+    -0x1.d97fbf27aa2a4p0,   -0x1.51c9b0006c07ap1,   -0x1.afabc11a4077cp-1,  -0x1.5477f07e9a05dp-5,
+    0x1.48c9cf24e3885p-7,   -0x1.033ef0d9bd2edp-9,  0x1.f196e3e15883p-13,   0x1.bb3f73b86cf7cp-16,
+    -0x1.cc175b02da3f7p-16, 0x1.4e54936116e21p-17,  -0x1.4324ac77f3177p-19, 0x1.a6ba53dcbe36p-22,
+    -0x1.31f5868362effp-25, -0x1.695a74241d1e5p-32, 0x1.f2333877ff1e9p-32,  -0x1.317998e678b51p-35};
 
 #endif

@@ -36,7 +36,7 @@ static Ref power_of_two(const Maths *m, Ref biased) {
     return from_bits(m, shift_left(m, biased, m->fraction_bits));
 }
 
-// The smallest x, near enough, whose exp is infinite.
+// A little past the first x whose exp is infinite.
 static double overflow_point(const Maths *m) {
     return (m->bias + 1.25) * M_LN2;
 }
@@ -44,11 +44,12 @@ static double overflow_point(const Maths *m) {
 // Results run from subnormal to infinite, which is more than one power of two can span, so exp
 // scales by two halves of n in turn. The lower clamp is where both halves become 0, far below where
 // the result does. A masked softmax's -inf or -1e9 thus gives 0 with no multiplication that
-// underflows, which some CPUs take a hundred cycles over.
-static Reduced reduce_for_any_result(const Maths *m, Ref x) {
-    return reduce(m, clamp(m, x, -2 * m->bias * M_LN2, overflow_point(m)), 2 * m->bias);
+// underflows, which is slow on some CPUs.
+static Ref clamp_to_any_result(const Maths *m, Ref x) {
+    return clamp(m, x, -2 * m->bias * M_LN2, overflow_point(m));
 }
 
+// value * 2^n, where n was given twice the format's bias: one for each half.
 static Ref scale_to_any_result(const Maths *m, Ref value, Reduced reduced) {
     Ref exponent_field = to_bits(m, number(m, INFINITY));
     Ref half = bit_and(m, shift_left(m, reduced.biased, m->fraction_bits - 1), exponent_field);
@@ -57,12 +58,13 @@ static Ref scale_to_any_result(const Maths *m, Ref value, Reduced reduced) {
 }
 
 Ref maths_exp(const Maths *m, Ref x) {
-    Reduced reduced = reduce_for_any_result(m, x);
+    Reduced reduced = reduce(m, clamp_to_any_result(m, x), 2 * m->bias);
     return scale_to_any_result(m, evaluate(m, FITTED(m, EXP), reduced.r), reduced);
 }
 
 Ref maths_exp_roughly(const Maths *m, Ref x) {
-    Reduced reduced = count_steps(m, x = clamp(m, x, -110, 90), M_LN2, m->bias);
+    x = clamp(m, x, -110, 90); // 0 and infinity, once narrowed
+    Reduced reduced = count_steps(m, x, M_LN2, m->bias);
     Ref r = multiply_add(m, reduced.n, number(m, -M_LN2), x);
     return multiply(m, evaluate(m, POLYNOMIAL(EXP_FOR_POW_32), r), power_of_two(m, reduced.biased));
 }
@@ -70,7 +72,7 @@ Ref maths_exp_roughly(const Maths *m, Ref x) {
 // Everything but the last addition is accurate to a fraction of an ULP, so that a result which a
 // float can hold, such as 10^2, comes out exactly. x.low must be small even where x.high is huge.
 Ref maths_exp_of_pair(const Maths *m, Pair x) {
-    Ref high = clamp(m, x.high, -2 * m->bias * M_LN2, overflow_point(m));
+    Ref high = clamp_to_any_result(m, x.high);
     Reduced reduced = count_steps(m, high, M_LN2, 2 * m->bias);
     Ref exact = multiply_add(m, reduced.n, number(m, -LN2_64[0]), high);
     Ref small = multiply_add(m, reduced.n, number(m, -LN2_64[1]), x.low);
@@ -127,8 +129,8 @@ Ref maths_tanh(const Maths *m, Ref x) {
     Reduced reduced = count_steps(m, x, M_LN2 / 2, m->bias);
     Ref r = multiply_add(m, reduced.n, number(m, -M_LN2 / 2), x);
     Ref square = multiply(m, r, r);
-    Ref near_zero =
-        multiply_add(m, multiply(m, r, square), evaluate(m, FITTED(m, TANH), square), r);
+    Ref ratio = multiply_add(m, square, evaluate(m, FITTED(m, TANH), square), number(m, 1));
+    Ref near_zero = multiply(m, r, ratio);
 
     Ref scale = power_of_two(m, reduced.biased);
     Ref sum = add(m, scale, number(m, 1));
@@ -139,7 +141,8 @@ Ref maths_tanh(const Maths *m, Ref x) {
 
 // erf(a) = a G / (a G + P^2), for polynomials G and P. A plain ratio of polynomials is two
 // instructions shorter, but near 1 it shows all the rounding errors of both. Here those of G
-// cancel, those of P fade as P does, and the result cannot pass 1.
+// cancel, those of P fade as P does, and the result cannot pass 1. At the clamp, P^2 is too small
+// to change the sum.
 static Ref erf_single(const Maths *m, Ref size) {
     Ref a = at_most(m, size, number(m, 3.92));
     Ref top = multiply(m, a, evaluate(m, POLYNOMIAL(ERF_GUIDE_32), a));
