@@ -34,7 +34,7 @@ class Owners:
         """Requires that the place still holds this very object, or is still ABSENT."""
         self._watches[id(place[0]), place[1]] = place if expected is ABSENT else (*place, expected)
 
-    def adopt_module(self, module: torch.nn.Module, prefix: str = "") -> None:
+    def adopt_module(self, module: torch.nn.Module, prefix: str = "self.") -> None:
         # A scripted module keeps its state in C++, so its tensors are captured by reference.
         if id(module) in self._adopted or isinstance(module, torch.jit.ScriptModule):
             return

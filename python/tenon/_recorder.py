@@ -178,6 +178,8 @@ class Recorder(TorchDispatchMode):
             self.set_place()
             if func is aten.lift_fresh.default:
                 return self._record_literal(args[0])
+            if func is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
+                return args[0]
             return self._record(func, args, kwargs or {})
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:

@@ -89,7 +89,8 @@ class Template:
             return _constant(value)
         if isinstance(recipe, str):
             return _constant(value)
-        make, arguments, state, items, pairs = [*recipe, None, None, None][:5]
+        make, arguments = recipe[:2]
+        state, items, pairs = (*recipe[2:], None, None, None)[:3]
         count = len(self.outputs)
         parts = self.add((arguments, state, list(items or ()), list(pairs or ())))
         return _constant(value) if len(self.outputs) == count else _object(make, parts)
