@@ -216,8 +216,9 @@ static int read_sources(Binding *binding, PyObject *sources) {
         PyErr_SetString(PyExc_ValueError, "each input of the program needs one source");
         return -1;
     }
-    if (!(binding->order = allocate_for(sources, sizeof(size_t))) ||
-        !(binding->places = allocate_for(sources, sizeof(Place))))
+    binding->order = allocate_for(sources, sizeof(size_t));
+    binding->places = allocate_for(sources, sizeof(Place));
+    if (!binding->order || !binding->places)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(sources); i++) {
         PyObject *source = PyTuple_GetItem(sources, i);
@@ -235,7 +236,8 @@ static int read_sources(Binding *binding, PyObject *sources) {
 }
 
 static int read_watches(Binding *binding, PyObject *watches) {
-    if (!(binding->watches = allocate_for(watches, sizeof(Watch))))
+    binding->watches = allocate_for(watches, sizeof(Watch));
+    if (!binding->watches)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(watches); i++) {
         Watch *watch = &binding->watches[binding->watch_count++];
@@ -247,7 +249,8 @@ static int read_watches(Binding *binding, PyObject *watches) {
 }
 
 static int read_lengths(Binding *binding, PyObject *lengths) {
-    if (!(binding->lengths = allocate_for(lengths, sizeof(Length))))
+    binding->lengths = allocate_for(lengths, sizeof(Length));
+    if (!binding->lengths)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(lengths); i++) {
         Length *length = &binding->lengths[binding->length_count++];
@@ -259,7 +262,8 @@ static int read_lengths(Binding *binding, PyObject *lengths) {
 }
 
 static int read_pins(Binding *binding, PyObject *pins) {
-    if (!(binding->pins = allocate_for(pins, sizeof(Pin))))
+    binding->pins = allocate_for(pins, sizeof(Pin));
+    if (!binding->pins)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(pins); i++) {
         Pin *pin = &binding->pins[binding->pin_count++];

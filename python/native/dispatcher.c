@@ -103,7 +103,9 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     PyObject *binding = NULL;
     if (scan(dispatcher, call) < 0 || look_up(dispatcher, call, &binding) < 0)
         return NULL;
-    if (!binding && !(binding = make_binding(self, call)))
+    if (!binding)
+        binding = make_binding(self, call);
+    if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
     Py_DECREF(binding);
@@ -133,7 +135,10 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *arguments, PyObjec
     (void)arguments;
     (void)keywords;
     PyObject *self = PyType_GenericAlloc(type, 0);
-    if (self && !(((Dispatcher *)self)->entries = PyList_New(0)))
+    if (!self)
+        return NULL;
+    ((Dispatcher *)self)->entries = PyList_New(0);
+    if (!((Dispatcher *)self)->entries)
         Py_CLEAR(self);
     return self;
 }

@@ -56,7 +56,7 @@ typedef struct Modes {
 } Modes;
 
 PyObject *torch_connect(PyObject *module, PyObject *arguments);
-PyObject *numpy_connect(PyObject *module, PyObject *hooks);
+PyObject *numpy_connect(PyObject *module, PyObject *source);
 // All zero until PyTorch is connected.
 int torch_read_modes(Modes *modes);
 int torch_requires_grad(PyObject *tensor);
@@ -138,8 +138,8 @@ typedef struct Run {
 extern PyType_Spec program_spec;
 extern PyObject *program_type;
 
-size_t program_input_count(PyObject *program);
-PyObject *program_run(PyObject *program, const Run *run);
+size_t program_input_count(PyObject *self);
+PyObject *program_run(PyObject *self, const Run *run);
 PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
 
 // Runs a node with the function that `find` gives for it, which the dict `found` remembers.
@@ -153,10 +153,10 @@ extern PyObject *binding_type;
 extern PyType_Spec dispatcher_spec;
 
 // If the guards hold, appends the binding's own inputs to the call's leaves and returns 1.
-int binding_accept(PyObject *binding, Operands *operands);
+int binding_accept(PyObject *self, Operands *operands);
 // The same without the guards, for the call that the binding was just made for.
-int binding_adopt(PyObject *binding, Operands *operands);
-PyObject *binding_run(PyObject *binding, const Operands *operands, bool grad_mode);
+int binding_adopt(PyObject *self, Operands *operands);
+PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
 
 // ---- The module (module.c, rewrite.c) ----
 

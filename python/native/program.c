@@ -202,8 +202,8 @@ PyObject *program_run(PyObject *self, const Run *run) {
     return results;
 }
 
-size_t program_input_count(PyObject *program) {
-    return ((Program *)program)->input_count;
+size_t program_input_count(PyObject *self) {
+    return ((Program *)self)->input_count;
 }
 
 PyObject *program_collect_explanations(PyObject *module, PyObject *arguments) {
