@@ -28,18 +28,27 @@ if(TENON_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 add_library(tenon_objects OBJECT ${sources})
 target_include_directories(tenon_objects PUBLIC include PRIVATE src)
-target_link_libraries(tenon_objects PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tenon_objects PUBLIC ${system_libraries})
 
-add_library(tenon_static STATIC)
 add_library(tenon_shared SHARED)
-foreach(library tenon_static tenon_shared)
-  target_link_libraries(${library} PUBLIC tenon_objects)
-  set_target_properties(${library} PROPERTIES OUTPUT_NAME tenon)
-endforeach()
+target_link_libraries(tenon_shared PUBLIC tenon_objects)
+
+# Inner names such as `cast` and `reduce` would clash with a program's own. So the static library is
+# one object, in which only the API is global.
+add_custom_command(OUTPUT tenon.o
+  COMMAND ${CMAKE_LINKER} -r -o tenon.o $<TARGET_OBJECTS:tenon_objects>
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden tenon.o
+  DEPENDS tenon_objects $<TARGET_OBJECTS:tenon_objects>
+  COMMAND_EXPAND_LISTS)
+add_library(tenon_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenon.o)
+target_include_directories(tenon_static PUBLIC include)
+target_link_libraries(tenon_static PUBLIC ${system_libraries})
+set_target_properties(tenon_static tenon_shared PROPERTIES OUTPUT_NAME tenon LINKER_LANGUAGE C)
 
 add_subdirectory(cli)
 if(SKBUILD)

@@ -72,6 +72,29 @@ char *text_export(const Text *text) {
     return copy;
 }
 
+typedef struct Production {
+    Arena arena;
+    void (*write)(Text *text, const void *context);
+    const void *context;
+    char *out;
+} Production;
+
+static void produce(void *context) {
+    Production *production = context;
+    Text text = {.arena = &production->arena};
+    production->write(&text, production->context);
+    production->out = text_export(&text);
+}
+
+Status text_produce(void (*write)(Text *text, const void *context), const void *context,
+                    char **out) {
+    Production production = {.write = write, .context = context};
+    Status status = attempt(produce, &production);
+    arena_free(&production.arena);
+    *out = production.out;
+    return status;
+}
+
 void tenon_text_free(char *text) {
     free(text);
 }

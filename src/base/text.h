@@ -27,6 +27,10 @@ const char *text_string(const Text *text);
 // A copy that outlives the arena, for tenon_text_free.
 char *text_export(const Text *text);
 
+// Exports what `write` prints, or gives the status with which it failed.
+Status text_produce(void (*write)(Text *text, const void *context), const void *context,
+                    char **out);
+
 const char *arena_print(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
 
 #endif

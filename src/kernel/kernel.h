@@ -26,7 +26,7 @@ typedef uint32_t AxisSet;
 
 #define AXIS_BIT(axis) ((AxisSet)1 << (axis))
 #define EACH_AXIS(axis, set)                                                                       \
-    for (int axis = 0; (set) >> axis; axis++)                                                      \
+    for (int axis = 0; (set) >> (axis); (axis)++)                                                  \
         if ((set)&AXIS_BIT(axis))
 
 // These two are always pinned, so which accesses are contiguous is the same for every shape.

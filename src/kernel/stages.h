@@ -21,6 +21,11 @@ typedef struct Stages {
 
 Stages kernel_stages(Arena *arena, const Kernel *k);
 
+// A long float32 sum would drift, so its total is kept in float64 until the stage ends.
+static inline DType total_dtype(const Instr *reduce) {
+    return reduce->op == OP_ADD && reduce->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : reduce->dtype;
+}
+
 // Extends `marked` to everything that the marked instructions are computed from. The search does
 // not enter an instruction for which `given` (which may be NULL) holds, nor any reduction.
 void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given);

@@ -76,8 +76,7 @@ static Tensor *lower_gelu(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_silu(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    return binary(b, OP_DIV, x, with_constant(b, OP_ADD, unary(b, OP_EXP, unary(b, OP_NEG, x)), 1));
+    return binary(b, OP_MUL, c->x[0], unary(b, OP_SIGMOID, c->x[0]));
 }
 
 static Tensor *softplus(Builder *b, Tensor *x) {

@@ -199,7 +199,7 @@ static Tensor *lower_addcdiv(Builder *b, const Call *c) {
 #define FUNCTION(names, name)                                                                      \
     { names "(Operand self)", TO_FLOAT, .op = OP_##name }
 #define ROUNDING(names, name)                                                                      \
-    { names "(Operand self)", PROMOTE, NO_BOOL, lower_rounding, OP_##name }
+    { names "(Operand self)", PROMOTE, NO_BOOL, lower_rounding, .op = OP_##name }
 
 // clang-format off
 const Operator ARITHMETIC_OPERATORS[] = {

@@ -7,7 +7,7 @@ list(REMOVE_ITEM support ${tests})
 
 add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC tenon_static ${CMOCKA})
+target_link_libraries(test_support PUBLIC tenon_objects ${CMOCKA})
 
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)

@@ -118,11 +118,6 @@ static void apply(Interpreter *in, const Instr *instr, Scalar *out) {
                      : op_evaluate(instr->op, instr->dtype, from, (Scalar[]){a[i], b[i], c[i]});
 }
 
-// A long float32 sum would drift, so its total is kept in float64 until the stage ends.
-static DType total_dtype(const Instr *reduce) {
-    return reduce->op == OP_ADD && reduce->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : reduce->dtype;
-}
-
 static void accumulate(Interpreter *in, const Instr *instr, Scalar *totals) {
     const Scalar *value = operand(in, instr, VALUE);
     DType dtype = total_dtype(instr);

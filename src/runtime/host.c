@@ -1,0 +1,63 @@
+// Hands one step to the host. Its arguments and results are variables of the frame, so the next
+// region guards whatever the host did to them.
+#include "runtime/model.h"
+#include "runtime/stats.h"
+
+struct tenon_host_call {
+    tenon_instance *instance;
+    const Step *step;
+};
+
+Status run_on_host(tenon_instance *instance, const Plan *plan) {
+    const Program *program = instance->model->program;
+    tenon_host_call call = {instance, &program->steps.items[plan->end]};
+    EACH (const int, output, call.step->outputs)
+        tenon_value_set_none(frame_place(instance, *output));
+    Status status =
+        instance->host ? instance->host(instance->host_context, &call) : TENON_ERROR_UNSUPPORTED;
+    if (status == TENON_ERROR_UNSUPPORTED)
+        return report(plan->refusal, "%s", plan->refusal_message);
+    stat_add(STAT_HOST_OPS, 1);
+    if (status != TENON_OK)
+        return report(TENON_ERROR_HOST, "the host failed to run %s", call.step->node->kind);
+    EACH (const int, input, call.step->inputs)
+        if (program->last_use[*input] <= plan->end)
+            tenon_value_set_none(&instance->frame[*input]);
+    return TENON_OK;
+}
+
+const char *tenon_host_call_operator(const tenon_host_call *call) {
+    return call->step->node->kind;
+}
+
+size_t tenon_host_call_node(const tenon_host_call *call) {
+    return (size_t)(call->step - call->instance->model->program->steps.items);
+}
+
+const tenon_value *tenon_host_call_attribute(const tenon_host_call *call, const char *name) {
+    return node_attribute(call->step->node, name);
+}
+
+size_t tenon_host_call_argument_count(const tenon_host_call *call) {
+    return (size_t)call->step->inputs.count;
+}
+
+// A constant is copied into the frame, so that the host cannot set the model's own.
+tenon_value *tenon_host_call_argument(tenon_host_call *call, size_t index) {
+    if (index >= tenon_host_call_argument_count(call))
+        return NULL;
+    int variable = call->step->inputs.items[index];
+    Datum *place = frame_place(call->instance, variable);
+    tenon_value_assign(place, frame_value(call->instance, variable));
+    return place;
+}
+
+size_t tenon_host_call_result_count(const tenon_host_call *call) {
+    return (size_t)call->step->outputs.count;
+}
+
+tenon_value *tenon_host_call_result(tenon_host_call *call, size_t index) {
+    return index < tenon_host_call_result_count(call)
+               ? &call->instance->frame[call->step->outputs.items[index]]
+               : NULL;
+}

@@ -1,0 +1,206 @@
+// A call: find a plan for the current step or make one, run it, and go on from where it ends.
+#include "runtime/model.h"
+#include "runtime/report.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+static void set_up(void *context) {
+    tenon_instance *instance = context;
+    const tenon_model *model = instance->model;
+    int variables = model->program->variable_count;
+    instance->frame = NEW(&instance->arena, Datum, variables);
+    instance->is_held = NEW(&instance->arena, bool, variables);
+    instance->held = NEW(&instance->arena, int, variables);
+    instance->arguments = NEW(&instance->arena, Datum, tenon_model_input_count(model));
+    instance->results = NEW(&instance->arena, Datum, tenon_model_output_count(model));
+}
+
+tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance) {
+    *instance = calloc(1, sizeof **instance);
+    if (!*instance)
+        return report_out_of_memory(sizeof **instance);
+    (*instance)->model = model;
+    Status status = attempt(set_up, *instance);
+    if (status != TENON_OK) {
+        tenon_instance_destroy(*instance);
+        *instance = NULL;
+    }
+    return status;
+}
+
+static void drop_all(Datum *values, size_t count) {
+    for (size_t i = 0; values && i < count; i++)
+        tenon_value_set_none(&values[i]);
+}
+
+void tenon_instance_destroy(tenon_instance *instance) {
+    if (!instance)
+        return;
+    drop_all(instance->results, tenon_model_output_count(instance->model));
+    drop_all(instance->arguments, tenon_model_input_count(instance->model));
+    workspace_free(&instance->workspace);
+    arena_free(&instance->arena);
+    free(instance);
+}
+
+tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input) {
+    return input < tenon_model_input_count(instance->model) ? &instance->arguments[input] : NULL;
+}
+
+tenon_value *tenon_instance_result(tenon_instance *instance, size_t output) {
+    return output < tenon_model_output_count(instance->model) ? &instance->results[output] : NULL;
+}
+
+void tenon_instance_set_allocator(tenon_instance *instance, tenon_allocate_fn allocate,
+                                  void *context) {
+    instance->allocate = allocate;
+    instance->allocate_context = context;
+}
+
+void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context) {
+    instance->host = host;
+    instance->host_context = context;
+}
+
+// ---- Finding plans ----
+
+static Status compile(tenon_instance *instance, int step, bool inputs_overlap, Report *report,
+                      Plan **plan) {
+    const tenon_model *model = instance->model;
+    const tenon_options *options = &model->options;
+    PlanRequest request = {{model->program, step, instance->frame, options->default_float,
+                            options->fuse, inputs_overlap},
+                           options->interpret,
+                           options->strict,
+                           instance->host != NULL,
+                           report};
+    return plan_create(&request, plan);
+}
+
+// Leaves the workspace as plan_matches does.
+static Status find_or_compile(tenon_instance *instance, int step, bool inputs_overlap,
+                              const Plan **found) {
+    _Atomic(Plan *) *plans = &instance->model->plans[step];
+    for (;;) {
+        for (const Plan *plan = *plans; plan; plan = plan->next) {
+            Status status = workspace_reserve(&instance->workspace, plan);
+            *found = plan;
+            if (status != TENON_OK ||
+                (plan->inputs_overlap == inputs_overlap && plan_matches(instance, plan)))
+                return status;
+        }
+        Plan *made = NULL;
+        Status status = compile(instance, step, inputs_overlap, NULL, &made);
+        if (status != TENON_OK)
+            return status;
+        made->next = *plans;
+        while (!atomic_compare_exchange_weak(plans, &made->next, made)) {
+        }
+    }
+}
+
+// Only a plan knows what is written, so a call whose inputs overlap finds the ordinary one first.
+static Status find_plan(tenon_instance *instance, int step, const Plan **plan) {
+    Status status = find_or_compile(instance, step, false, plan);
+    if (status == TENON_OK && plan_inputs_overlap(instance, *plan))
+        status = find_or_compile(instance, step, true, plan);
+    return status;
+}
+
+// Plans keep nothing that only a report needs, so the region is compiled again.
+static void describe_plan(tenon_instance *instance, int step, const Plan *plan, Report *report) {
+    int *seen = table_place(&report->arena, &report->described, &plan, sizeof(Plan *));
+    Plan *again = NULL;
+    if (*seen != NONE)
+        return;
+    *seen = step;
+    must(compile(instance, step, plan->inputs_overlap, report, &again));
+    plan_destroy(again);
+}
+
+// ---- Calls ----
+
+static Status begin_call(tenon_instance *instance) {
+    const tenon_model *model = instance->model;
+    IntArray inputs = model->graph->body.parameters;
+    drop_all(instance->results, tenon_model_output_count(model));
+    for (int i = 0; i < inputs.count; i++) {
+        const Datum *argument = &instance->arguments[i];
+        if (!(model->input_kinds[i] & 1U << argument->kind))
+            return report(TENON_ERROR_TYPE, "%s: input %d (%%%s) must be %s, but is %s",
+                          model->graph->name, i, tenon_model_input_name(model, (size_t)i),
+                          tenon_model_input_type(model, (size_t)i), kind_name(argument->kind));
+        tenon_value_assign(frame_place(instance, inputs.items[i]), argument);
+    }
+    return TENON_OK;
+}
+
+// With a report this may unwind.
+static Status run_regions(tenon_instance *instance, Report *report) {
+    Status status = begin_call(instance);
+    for (int step = 0; status == TENON_OK;) {
+        const Plan *plan = NULL;
+        status = find_plan(instance, step, &plan);
+        if (status != TENON_OK)
+            break;
+        if (report)
+            describe_plan(instance, step, plan, report);
+        status = plan_execute(instance, plan);
+        if (plan->exit == EXIT_RETURN)
+            break;
+        if (plan->exit == EXIT_HOST && status == TENON_OK)
+            status = run_on_host(instance, plan);
+        step = plan->end + (plan->exit == EXIT_HOST);
+    }
+    return status;
+}
+
+static Status end_call(tenon_instance *instance, Status status) {
+    IntArray outputs = instance->model->graph->body.results;
+    for (int i = 0; i < outputs.count && status == TENON_OK; i++)
+        tenon_value_assign(&instance->results[i], frame_value(instance, outputs.items[i]));
+    while (instance->held_count) {
+        int variable = instance->held[--instance->held_count];
+        instance->is_held[variable] = false;
+        tenon_value_set_none(&instance->frame[variable]);
+    }
+    instance->is_running = false;
+    return status;
+}
+
+static Status claim(tenon_instance *instance) {
+    if (instance->is_running)
+        return report(TENON_ERROR_INVALID, "the instance is already running; use another one");
+    instance->is_running = true;
+    return TENON_OK;
+}
+
+tenon_status tenon_instance_run(tenon_instance *instance) {
+    Status status = claim(instance);
+    return status == TENON_OK ? end_call(instance, run_regions(instance, NULL)) : status;
+}
+
+typedef struct Explaining {
+    tenon_instance *instance;
+    Report report;
+    char *text;
+} Explaining;
+
+static void explain(void *context) {
+    Explaining *e = context;
+    must(run_regions(e->instance, &e->report));
+    report_totals(&e->report);
+    e->text = text_export(&e->report.text);
+}
+
+tenon_status tenon_instance_explain(tenon_instance *instance, tenon_detail detail, char **text) {
+    Explaining e = {instance, {.program = instance->model->program, .detail = detail}, NULL};
+    e.report.text.arena = &e.report.arena;
+    Status status = claim(instance);
+    if (status == TENON_OK)
+        status = end_call(instance, attempt(explain, &e));
+    arena_free(&e.report.arena);
+    *text = e.text;
+    return status;
+}

@@ -1,0 +1,79 @@
+// A model is shared between threads; an instance is one thread's.
+#ifndef TENON_RUNTIME_MODEL_H
+#define TENON_RUNTIME_MODEL_H
+
+#include "runtime/plan.h"
+
+struct tenon_options {
+    bool strict;
+    bool fuse;
+    bool interpret;
+    DType default_float;
+};
+
+struct tenon_model {
+    Arena arena;
+    tenon_options options;
+    const Graph *graph;
+    const Program *program;
+    unsigned *input_kinds;  // for each input, a bit for each Kind that it accepts
+    _Atomic(Plan *) *plans; // for each step, the plans that start there, newest first
+};
+
+// What running a plan needs. It grows to suit the largest plan, and a warm call allocates none of
+// it.
+typedef struct Workspace {
+    const Datum **sources;
+    Scalar *registers;
+    Datum *products;
+    Argument *arguments;
+    int capacity; // of each
+    char *slab;
+    int64_t slab_bytes;
+} Workspace;
+
+struct tenon_instance {
+    Arena arena;
+    tenon_model *model;
+    Datum *arguments;
+    Datum *results;
+    Datum *frame;  // by variable
+    bool *is_held; // by variable: whether it is in `held`
+    int *held;     // the variables that the call has set, to drop when it ends
+    int held_count;
+    Workspace workspace;
+    tenon_allocate_fn allocate;
+    void *allocate_context;
+    tenon_host_fn host;
+    void *host_context;
+    bool is_running;
+};
+
+static inline Datum *frame_place(tenon_instance *instance, int variable) {
+    if (!instance->is_held[variable]) {
+        instance->is_held[variable] = true;
+        instance->held[instance->held_count++] = variable;
+    }
+    return &instance->frame[variable];
+}
+
+static inline const Datum *frame_value(const tenon_instance *instance, int variable) {
+    const Datum *constant = instance->model->program->constants[variable];
+    return constant ? constant : &instance->frame[variable];
+}
+
+// ---- execute.c ----
+
+Status workspace_reserve(Workspace *workspace, const Plan *plan);
+void workspace_free(Workspace *workspace);
+// Checks the guards. This leaves the sources and scalars in the workspace, for the calls below.
+bool plan_matches(tenon_instance *instance, const Plan *plan);
+bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan);
+Status plan_execute(tenon_instance *instance, const Plan *plan);
+
+// ---- host.c ----
+
+// Has the host run the step at which the plan ends.
+Status run_on_host(tenon_instance *instance, const Plan *plan);
+
+#endif

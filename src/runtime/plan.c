@@ -1,0 +1,263 @@
+// Compiles a region, and copies what a run needs out of the compilation's arena into the plan's.
+#include "runtime/plan.h"
+
+#include "base/log.h"
+#include "fuse/lower.h"
+#include "runtime/report.h"
+#include "runtime/slab.h"
+#include "runtime/stats.h"
+
+#include <stdlib.h>
+
+#ifdef NDEBUG
+enum { VERIFY = false };
+#else
+enum { VERIFY = true };
+#endif
+
+typedef struct Planner {
+    const PlanRequest *request;
+    Arena scratch;
+    Plan *plan;
+    Arena *kept; // the plan's
+    Region *region;
+    const PrimGraph *g;
+    Partition *partition;
+    int *registers; // by uniform primitive
+    Place *places;  // by the primitive that names a buffer
+} Planner;
+
+// ---- Guards and scalars ----
+
+static const char *keep_string(Planner *p, const char *string) {
+    return string ? arena_print(p->kept, "%s", string) : NULL;
+}
+
+static void keep_sources(Planner *p) {
+    EACH (const Source, traced, p->region->builder.sources) {
+        Source source = *traced;
+        source.layout = source.layout ? arena_copy(p->kept, source.layout, sizeof(Layout)) : NULL;
+        source.string = keep_string(p, source.string);
+        if (source.is_written)
+            PUSH(p->kept, p->plan->written, p->plan->sources.count);
+        PUSH(p->kept, p->plan->sources, source);
+    }
+}
+
+static bool *find_needed_scalars(Planner *p, const Lowered *kernels) {
+    bool *needed = NEW(&p->scratch, bool, p->g->nodes.count);
+    EACH (const Prim, decision, p->region->builder.decisions)
+        needed[*decision] = true;
+    for (int i = 0; i < p->partition->groups.count; i++)
+        EACH (const Prim, scalar, kernels[i].scalars)
+            needed[*scalar] = true;
+    EACH (const Product, product, p->region->products.list) {
+        if (product->kind == PRODUCT_NUMBER)
+            needed[product->prim] = true;
+        for (int i = 0; product->kind == PRODUCT_VIEW && i < product->items.count; i++)
+            needed[product->items.items[i]] = true;
+    }
+    for (Prim prim = p->g->nodes.count - 1; prim >= 0; prim--)
+        for (int i = 0; needed[prim] && i < prim_node(p->g, prim)->operand_count; i++)
+            needed[prim_node(p->g, prim)->operands[i]] = true;
+    return needed;
+}
+
+static void plan_scalar(Planner *p, Prim prim) {
+    const PrimNode *node = prim_node(p->g, prim);
+    ScalarStep step = {.result = p->plan->registers.count,
+                       .source = node->kind == PRIM_SCALAR ? node->source : NONE,
+                       .op = node->op,
+                       .dtype = node->dtype};
+    for (int i = 0; i < node->operand_count; i++) {
+        step.operands[i] = p->registers[node->operands[i]];
+        step.from = prim_dtype(p->g, node->operands[i]);
+    }
+    p->registers[prim] = step.result;
+    PUSH(p->kept, p->plan->registers, node->value);
+    if (!prim_is_fixed(p->g, prim))
+        PUSH(p->kept, p->plan->scalar_steps, step);
+}
+
+static void plan_scalars(Planner *p, const Lowered *kernels) {
+    bool *needed = find_needed_scalars(p, kernels);
+    p->registers = NEW(&p->scratch, int, p->g->nodes.count);
+    for (Prim prim = 0; prim < p->g->nodes.count; prim++)
+        if (needed[prim])
+            plan_scalar(p, prim);
+    EACH (const Prim, decision, p->region->builder.decisions)
+        PUSH(p->kept, p->plan->decisions,
+             (Decision){p->registers[*decision], prim_node(p->g, *decision)->value});
+}
+
+// ---- Memory ----
+
+static void keep_products(Planner *p) {
+    EACH (const Product, traced, p->region->products.list) {
+        Product product = *traced;
+        product.items = (IntArray){0};
+        EACH (const int, item, traced->items)
+            PUSH(p->kept, product.items,
+                 product.kind == PRODUCT_VIEW ? p->registers[*item] : *item);
+        product.view = product.view ? arena_copy(p->kept, product.view, sizeof(View)) : NULL;
+        product.string = keep_string(p, product.string);
+        if (product.kind == PRODUCT_NUMBER)
+            product.index = p->registers[product.prim];
+        PUSH(p->kept, p->plan->products, product);
+    }
+    EACH (const Assignment, assignment, p->region->assignments)
+        PUSH(p->kept, p->plan->assignments, *assignment);
+}
+
+// Inputs and results have memory of their own. Every other buffer is leased from the slab.
+static void place_buffers(Planner *p, const Lowered *kernels) {
+    p->places = NEW(&p->scratch, Place, p->g->nodes.count);
+    for (Prim prim = 0; prim < p->g->nodes.count; prim++)
+        p->places[prim] = prim_node(p->g, prim)->kind == PRIM_INPUT
+                              ? (Place){MEMORY_SOURCE, prim_node(p->g, prim)->source, 0}
+                              : (Place){MEMORY_SLAB, NONE, 0};
+    for (int i = 0; i < p->plan->products.count; i++) {
+        const Product *product = &p->plan->products.items[i];
+        if (product->kind == PRODUCT_TENSOR && product->prim != NONE)
+            p->places[p->partition->buffer[product->prim]] = (Place){MEMORY_PRODUCT, i, 0};
+    }
+    ARRAY(Lease) leases = {0};
+    for (int launch = 0; launch < p->partition->groups.count; launch++) {
+        EACH (const Binding, binding, kernels[launch].buffers) {
+            const PrimNode *node = prim_node(p->g, binding->prim);
+            Place *place = &p->places[binding->prim];
+            if (place->index == NONE) {
+                place->index = leases.count;
+                PUSH(&p->scratch, leases,
+                     (Lease){node->count * dtype_size(node->dtype), .first = launch});
+            }
+            if (place->memory == MEMORY_SLAB && leases.items)
+                leases.items[place->index].last = launch;
+        }
+    }
+    p->plan->slab_bytes = slab_place(&p->scratch, leases.items, leases.count);
+    for (Prim prim = 0; prim < p->g->nodes.count && leases.items; prim++)
+        if (p->places[prim].memory == MEMORY_SLAB && p->places[prim].index != NONE)
+            p->places[prim].offset = leases.items[p->places[prim].index].offset;
+}
+
+// ---- Launches ----
+
+static const char *describe_step(Planner *p, int step) {
+    const Program *program = p->request->trace.program;
+    return node_describe(&p->scratch, program->graph, program->steps.items[step].node);
+}
+
+static Check plan_check(Planner *p, Prim prim) {
+    const PrimNode *node = prim_node(p->g, prim);
+    return (Check){p->places[prim], node->status,
+                   arena_print(p->kept, "%s: %s", describe_step(p, node->origin), node->message)};
+}
+
+static void plan_launch(Planner *p, const Group *group, const Lowered *lowered) {
+    Launch launch = {.variant = variant_for(&p->scratch, lowered->kernel, p->request->interpret,
+                                            p->request->strict)};
+    EACH (const Binding, binding, lowered->buffers) {
+        Place place = p->places[binding->prim];
+        place.offset += binding->offset * dtype_size(prim_dtype(p->g, binding->prim));
+        PUSH(p->kept, launch.buffers, place);
+    }
+    EACH (const Prim, scalar, lowered->scalars)
+        PUSH(p->kept, launch.scalars, p->registers[*scalar]);
+    // Of several failures, the program's first is reported.
+    EACH (const Prim, check, p->region->builder.checks)
+        EACH (const Store, store, group->stores)
+            if (store->owner == *check)
+                PUSH(p->kept, launch.checks, plan_check(p, *check));
+    PUSH(p->kept, p->plan->launches, launch);
+    p->plan->most_arguments =
+        (int)max_int(p->plan->most_arguments, kernel_argument_count(lowered->kernel));
+    if (p->request->report)
+        report_kernel(p->request->report, p->partition, group, lowered, launch.variant);
+}
+
+// ---- The pipeline ----
+
+static void inspect_primitives(Planner *p) {
+    Text text = {.arena = &p->scratch};
+    if (dump_wanted("primitives")) {
+        prim_graph_print(p->g, &text);
+        dump(&p->scratch, "primitives", text_string(&text));
+    }
+    if (VERIFY)
+        prim_graph_verify(p->g);
+}
+
+static void inspect_kernel(Planner *p, const Kernel *kernel) {
+    Text text = {.arena = &p->scratch};
+    if (dump_wanted("kernel")) {
+        kernel_print(kernel, &text);
+        dump(&p->scratch, "kernel", text_string(&text));
+    }
+    if (VERIFY)
+        kernel_verify(kernel);
+}
+
+// A region that no host can follow is refused before anything is compiled or run.
+static void keep_exit(Planner *p) {
+    Plan *plan = p->plan;
+    plan->inputs_overlap = p->request->trace.inputs_overlap;
+    plan->exit = p->region->exit;
+    plan->end = p->region->end;
+    if (plan->exit != EXIT_HOST)
+        return;
+    plan->refusal = p->region->refusal;
+    plan->refusal_message =
+        arena_print(p->kept, "%s: %s", describe_step(p, plan->end), p->region->reason);
+    if (p->request->strict || !p->request->has_host)
+        fail(plan->refusal, "%s%s", plan->refusal_message,
+             p->request->strict ? " (and strict mode forbids handing it to the host)" : "");
+}
+
+static void compile(void *context) {
+    Planner *p = context;
+    const PlanRequest *request = p->request;
+    Region *region = p->region = trace_region(&p->scratch, &request->trace);
+    stat_add(STAT_TRACES, 1);
+    keep_exit(p);
+    p->g = &region->builder.prims;
+    inspect_primitives(p);
+
+    p->partition =
+        partition(&p->scratch, &(PartitionRequest){p->g, region->roots, request->trace.fuse,
+                                                   request->trace.inputs_overlap});
+    int count = p->partition->groups.count;
+    Lowered *kernels = NEW(&p->scratch, Lowered, count);
+    for (int i = 0; i < count; i++) {
+        kernels[i] = lower_group(&p->scratch, p->partition, p->partition->groups.items[i]);
+        inspect_kernel(p, kernels[i].kernel);
+    }
+
+    keep_sources(p);
+    plan_scalars(p, kernels);
+    keep_products(p);
+    place_buffers(p, kernels);
+    for (int i = 0; i < count; i++)
+        plan_launch(p, p->partition->groups.items[i], &kernels[i]);
+    if (request->report)
+        report_exit(request->report, region);
+}
+
+Status plan_create(const PlanRequest *request, Plan **plan) {
+    Planner p = {.request = request, .plan = calloc(1, sizeof(Plan))};
+    if (!p.plan)
+        return report_out_of_memory(sizeof(Plan));
+    p.kept = &p.plan->arena;
+    Status status = attempt(compile, &p);
+    arena_free(&p.scratch);
+    if (status == TENON_OK)
+        *plan = p.plan;
+    else
+        plan_destroy(p.plan);
+    return status;
+}
+
+void plan_destroy(Plan *plan) {
+    arena_free(&plan->arena);
+    free(plan);
+}

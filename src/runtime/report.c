@@ -1,0 +1,129 @@
+#include "runtime/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { NAMED_OPERATORS = 6 };
+
+#define REASON_TEXT(name, text) text,
+static const char *const REASONS[] = {FOR_REASONS(REASON_TEXT)};
+
+static const Node *node_of(const Report *report, int step) {
+    return report->program->steps.items[step].node;
+}
+
+static const char *describe(Report *report, int step) {
+    return node_describe(&report->arena, report->program->graph, node_of(report, step));
+}
+
+static const char *bytes_text(Report *report, double bytes) {
+    static const char *const UNITS[] = {"bytes", "KiB", "MiB", "GiB"};
+    int unit = 0;
+    for (; bytes >= 10 * 1024 && unit < COUNT_OF(UNITS) - 1; unit++)
+        bytes /= 1024;
+    return arena_print(&report->arena, "%.0f %s", bytes, UNITS[unit]);
+}
+
+static double bytes_of(const PrimNode *node) {
+    return (double)node->count * dtype_size(node->dtype);
+}
+
+static int compare_ints(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+static void sort_distinct(IntArray *array) {
+    int kept = 0;
+    if (array->count)
+        qsort(array->items, (size_t)array->count, sizeof(int), compare_ints);
+    EACH (const int, item, *array)
+        if (!kept || array->items[kept - 1] != *item)
+            array->items[kept++] = *item;
+    array->count = kept;
+}
+
+// The steps whose work the kernel does. A view belongs to the operator that reads it.
+static IntArray steps_of(Report *report, const PrimGraph *g, const Lowered *lowered) {
+    IntArray steps = {0};
+    EACH (const Prim, prim, lowered->computed)
+        PUSH(&report->arena, steps, prim_node(g, *prim)->origin);
+    sort_distinct(&steps);
+    return steps;
+}
+
+static void print_name(Report *report, IntArray steps) {
+    text_print(&report->text, "fused");
+    for (int i = 0; i < steps.count && i < NAMED_OPERATORS; i++) {
+        const char *name = strrchr(node_of(report, steps.items[i])->kind, ':') + 1;
+        text_print(&report->text, "_%s", name + strspn(name, "_"));
+    }
+}
+
+// Unfused, a value that passes from one operator to another is written once and read once.
+static double bytes_saved(Report *report, const Partition *partition, const Lowered *lowered) {
+    const PrimGraph *g = partition->indices.g;
+    IntArray passed = {0};
+    EACH (const Prim, prim, lowered->computed) {
+        const PrimNode *user = prim_node(g, *prim);
+        for (int i = 0; i < user->operand_count; i++)
+            if (prim_node(g, user->operands[i])->origin != user->origin &&
+                prim_node(g, user->operands[i])->kind != PRIM_VIEW &&
+                partition->buffer[user->operands[i]] == NONE)
+                PUSH(&report->arena, passed, user->operands[i]);
+    }
+    sort_distinct(&passed);
+    double bytes = 0;
+    EACH (const Prim, prim, passed)
+        bytes += 2 * bytes_of(prim_node(g, *prim));
+    return bytes;
+}
+
+static void print_kernel_ir(Report *report, const Kernel *kernel) {
+    Text ir = {.arena = &report->arena};
+    kernel_print(kernel, &ir);
+    for (const char *line = text_string(&ir); *line; line = strchr(line, '\n') + 1)
+        text_print(&report->text, "    | %.*s\n", (int)strcspn(line, "\n"), line);
+}
+
+void report_kernel(Report *report, const Partition *partition, const Group *group,
+                   const Lowered *lowered, const Variant *variant) {
+    const PrimGraph *g = partition->indices.g;
+    Text *text = &report->text;
+    IntArray steps = steps_of(report, g, lowered);
+    text_print(text, "kernel %d: ", ++report->kernels);
+    print_name(report, steps);
+    text_print(text, ", over %" PRId64 " element%s, %s\n", group->count,
+               group->count == 1 ? "" : "s",
+               variant->interpreted ? "interpreted" : machine_host()->name);
+    EACH (const int, step, steps)
+        text_print(text, "    %s\n", describe(report, *step));
+    EACH (const Store, store, group->stores) {
+        const PrimNode *node = prim_node(g, store->owner);
+        double elements = store->value == store->owner ? (double)node->count : (double)group->count;
+        text_print(text, "    stores %s from %s, which %s\n",
+                   bytes_text(report, elements * dtype_size(node->dtype)),
+                   node_of(report, node->origin)->kind, REASONS[store->reason]);
+    }
+    double saved = bytes_saved(report, partition, lowered);
+    report->bytes_saved += saved;
+    if (saved > 0)
+        text_print(text, "    saves %s of memory traffic\n", bytes_text(report, saved));
+    if (report->detail >= TENON_DETAIL_KERNELS)
+        print_kernel_ir(report, lowered->kernel);
+}
+
+void report_exit(Report *report, const Region *region) {
+    report->host_operators += region->exit == EXIT_HOST;
+    if (region->exit == EXIT_HOST)
+        text_print(&report->text, "host: %s: %s\n", describe(report, region->end), region->reason);
+    else if (region->exit == EXIT_CONTINUE && node_of(report, region->end))
+        text_print(&report->text, "fusion stops before %s: %s\n", describe(report, region->end),
+                   region->reason);
+}
+
+void report_totals(Report *report) {
+    text_print(&report->text, "%d kernel%s, %d host operator%s, %s of memory traffic saved\n",
+               report->kernels, report->kernels == 1 ? "" : "s", report->host_operators,
+               report->host_operators == 1 ? "" : "s", bytes_text(report, report->bytes_saved));
+}

@@ -1,0 +1,118 @@
+// The lock covers only the table. Compiling and logging happen outside it, since a log callback may
+// need a lock of its own, such as Python's.
+#include "runtime/variant.h"
+
+#include "base/log.h"
+#include "kernel/maths.h"
+#include "runtime/stats.h"
+#include "target/interpreter/interpreter.h"
+
+#include <pthread.h>
+#include <string.h>
+
+static struct {
+    pthread_mutex_t lock;
+    Arena arena;
+    Table places;
+    ARRAY(Variant *) variants;
+    Table warned;
+} cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+typedef struct Request {
+    Arena *scratch;
+    const Kernel *kernel;
+    bool interpret;
+    Text key;
+    Variant made;
+    const Variant *found;
+    bool is_first_warning;
+} Request;
+
+static Status with_lock(void (*body)(void *), Request *request) {
+    pthread_mutex_lock(&cache.lock);
+    Status status = attempt(body, request);
+    pthread_mutex_unlock(&cache.lock);
+    return status;
+}
+
+static void look_up(void *context) {
+    Request *r = context;
+    int place = table_find(&cache.places, r->key.bytes, r->key.length);
+    r->found = place == NONE ? NULL : cache.variants.items[place];
+}
+
+// Another thread may have made the same variant meanwhile. Then that one is used.
+static void publish(void *context) {
+    Request *r = context;
+    look_up(r);
+    if (r->found)
+        return;
+    PUSH(&cache.arena, cache.variants, NEW(&cache.arena, Variant, 1));
+    int place = cache.variants.count - 1;
+    *table_place(&cache.arena, &cache.places, r->key.bytes, r->key.length) = place;
+    *cache.variants.items[place] = r->made;
+    r->found = cache.variants.items[place];
+    r->made = (Variant){0};
+}
+
+static void note_warning(void *context) {
+    Request *r = context;
+    const char *cause = r->found->failure;
+    int *seen = table_place(&cache.arena, &cache.warned, cause, strlen(cause));
+    r->is_first_warning = *seen == NONE;
+    *seen = 0;
+}
+
+static void generate_code(void *context) {
+    Request *r = context;
+    const Machine *machine = machine_host();
+    r->made.code = cpu_compile(r->scratch, kernel_expand(r->scratch, r->kernel, machine), machine);
+}
+
+static void make(void *context) {
+    Request *r = context;
+    if (!r->interpret) {
+        Status status = attempt(generate_code, r);
+        if (status == TENON_OK) {
+            stat_add(STAT_KERNELS_COMPILED, 1);
+            return;
+        }
+        if (status == TENON_ERROR_MEMORY)
+            must(status);
+        r->made.failure = arena_print(&r->made.arena, "%s", tenon_last_error());
+    }
+    r->made.interpreted = kernel_expand(&r->made.arena, r->kernel, machine_host());
+}
+
+const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret, bool strict) {
+    Request r = {scratch, kernel, interpret, .key.arena = scratch};
+    text_print(&r.key, "%s %d ", machine_host()->name, interpret);
+    kernel_identity(kernel, &r.key);
+    must(with_lock(look_up, &r));
+    if (!r.found) {
+        Status status = attempt(make, &r);
+        if (status == TENON_OK)
+            status = with_lock(publish, &r);
+        cpu_free(&r.made.code);
+        arena_free(&r.made.arena);
+        must(status);
+    }
+    if (r.found->failure && strict)
+        fail(TENON_ERROR_UNSUPPORTED, "%s (and strict mode forbids the interpreter)",
+             r.found->failure);
+    if (r.found->failure)
+        must(with_lock(note_warning, &r));
+    if (r.is_first_warning)
+        log_warning(arena_print(scratch, "%s; until then kernels run in the interpreter, slowly",
+                                r.found->failure));
+    return r.found;
+}
+
+Status variant_launch(const Variant *variant, const Argument *arguments) {
+    if (!variant->interpreted) {
+        cpu_launch(&variant->code, arguments);
+        return TENON_OK;
+    }
+    stat_add(STAT_INTERPRETED_LAUNCHES, 1);
+    return interpreter_run(variant->interpreted, arguments);
+}

@@ -1,0 +1,264 @@
+// The function around a kernel's bodies: its arguments, the loop over tasks, and each action's
+// loops.
+#include "target/cpu/emit.h"
+
+#include "base/layout.h"
+#include "target/cpu/emitter.h"
+
+// Copies are added to a strip while it stays under this many instructions, to bound compile time.
+enum { UNROLLED_SIZE = 400 };
+
+static bool is_pinned(const Emitter *e, int axis) {
+    return e->k->slots.items[e->k->extents[axis]].pinned;
+}
+
+static Register extent_of(const Emitter *e, int axis) {
+    return e->slots[e->k->extents[axis]];
+}
+
+// Whether every task has all of the axis, so that its length is known here.
+static bool is_whole(const Emitter *e, int axis) {
+    return is_pinned(e, axis) &&
+           (!(e->k->outer & AXIS_BIT(axis)) || e->s->block[axis] >= kernel_extent(e->k, axis));
+}
+
+static Register is_less(Writer *w, Register a, Register b) {
+    return write_binary(w, OP_LT, a, b);
+}
+
+// ---- Strips ----
+
+static void emit_vector_loop(Emitter *e, Body body, Register start, Register end, bool masked) {
+    Writer *w = e->w;
+    int join = begin_if(w, is_less(w, start, end));
+    Loop loop = begin_loop(w, start, end, (int64_t)body.copies * body.lanes);
+    body.within = loop.counter;
+    if (masked)
+        body.mask =
+            is_less(w, lane_numbers(w, body.lanes), write_index(w, "sub", end, loop.counter));
+    emit_body(e, &body);
+    end_loop(w, loop);
+    end_if(w, join);
+}
+
+// Whole groups of vectors, then what is left. Blocks are whole groups, so with a pinned extent that
+// remainder is known, and needs no loop and at most one mask.
+static void emit_strip(Emitter *e, const Action *action) {
+    Writer *w = e->w;
+    int axis = action->axis;
+    Body body = {action, e->s->lanes, .copies = MAX_UNROLL};
+    while (body.copies > 1 && body.copies * action->refs.count > UNROLLED_SIZE)
+        body.copies /= 2;
+    int64_t group = (int64_t)body.copies * body.lanes;
+    int64_t extent = kernel_extent(e->k, axis);
+    Register whole_groups = write_index(w, "and", e->length[axis], index_of(w, -group));
+    if (!is_pinned(e, axis) || extent >= group)
+        emit_vector_loop(e, body, index_of(w, 0), whole_groups, false);
+    if (!is_pinned(e, axis)) {
+        body.copies = 1;
+        emit_vector_loop(e, body, whole_groups, e->length[axis], true);
+    } else if (extent % group) {
+        int join = begin_if(w, is_less(w, whole_groups, e->length[axis]));
+        body.copies = (int)divide_up(extent % group, body.lanes);
+        body.within = whole_groups;
+        if (extent % body.lanes)
+            body.mask = is_less(w, lane_numbers(w, body.lanes), index_of(w, extent % body.lanes));
+        emit_body(e, &body);
+        end_if(w, join);
+    }
+}
+
+// ---- Reductions ----
+
+static void emit_start(Emitter *e, Ref ref, int column_axis) {
+    Writer *w = e->w;
+    const Instr *instr = kernel_instr(e->k, ref);
+    DType dtype = total_dtype(instr);
+    Register identity = constant_of(w, dtype, op_identity(instr->op, dtype));
+    Register zero = index_of(w, 0);
+    if (column_axis == NONE) {
+        e->scratch[ref] = write_alloca(w, dtype, e->s->lanes);
+        write_store(w, location_at(e->scratch[ref], dtype, e->s->lanes, zero), identity);
+        return;
+    }
+    Loop loop = begin_loop(w, zero, e->length[column_axis], e->s->lanes);
+    write_store(w, scratch_location(e, ref, column_axis, loop.counter, e->s->lanes), identity);
+    end_loop(w, loop);
+}
+
+// Folds the upper half of the totals onto the lower, until one lane is left.
+static void emit_finish(Emitter *e, Ref ref) {
+    Writer *w = e->w;
+    const Instr *instr = kernel_instr(e->k, ref);
+    Register totals = write_load(
+        w, location_at(e->scratch[ref], total_dtype(instr), e->s->lanes, index_of(w, 0)));
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < totals.lanes; lane++)
+        picks[lane] = lane;
+    for (int half = totals.lanes / 2; half >= 1; half /= 2) {
+        Register lower = shuffle(w, totals, totals, picks, half);
+        totals = write_binary(w, instr->op, lower, shuffle(w, totals, totals, picks + half, half));
+    }
+    Register total =
+        write_value(w, totals.dtype, SCALAR, "extractelement %s, i64 0", typed(w, totals));
+    e->scalars[ref] = write_cast(w, instr->dtype, total);
+}
+
+// ---- Transposes ----
+
+// Swaps ever smaller blocks across the diagonal.
+static void transpose_square(Writer *w, Register *rows) {
+    for (int size = TRANSPOSED_SIDE / 2; size >= 1; size /= 2) {
+        int upper[TRANSPOSED_SIDE];
+        int lower[TRANSPOSED_SIDE];
+        for (int lane = 0; lane < TRANSPOSED_SIDE; lane++) {
+            upper[lane] = lane & size ? TRANSPOSED_SIDE + lane - size : lane;
+            lower[lane] = upper[lane] + size;
+        }
+        for (int row = 0; row < TRANSPOSED_SIDE; row++) {
+            if (row & size)
+                continue;
+            Register first = rows[row];
+            rows[row] = shuffle(w, first, rows[row + size], upper, TRANSPOSED_SIDE);
+            rows[row + size] = shuffle(w, first, rows[row + size], lower, TRANSPOSED_SIDE);
+        }
+    }
+}
+
+static bool has_ragged_square(const Emitter *e, int axis) {
+    return !is_pinned(e, axis) || kernel_extent(e->k, axis) % TRANSPOSED_SIDE;
+}
+
+// A square that overhangs the tile repeats its last row, and masks its last columns.
+static void emit_transpose(Emitter *e, Ref load, int across) {
+    Writer *w = e->w;
+    const Instr *instr = kernel_instr(e->k, load);
+    DType dtype = instr->dtype == TENON_BOOL ? TENON_UINT8 : instr->dtype;
+    int axis = e->s->column_axis;
+    Loop down = begin_loop(w, index_of(w, 0), e->length[axis], TRANSPOSED_SIDE);
+    Loop along = begin_loop(w, index_of(w, 0), e->length[across], TRANSPOSED_SIDE);
+    Register rows[TRANSPOSED_SIDE];
+    e->within[across] = along.counter;
+    for (int row = 0; row < TRANSPOSED_SIDE; row++) {
+        Register within = write_index(w, "add", down.counter, index_of(w, row));
+        if (has_ragged_square(e, axis))
+            within = write_binary(w, OP_MIN, within,
+                                  write_index(w, "sub", e->length[axis], index_of(w, 1)));
+        Location at = location_at(e->buffers[e->k->accesses.items[instr->index].buffer], dtype,
+                                  TRANSPOSED_SIDE, access_offset(e, load, axis, within));
+        if (has_ragged_square(e, across))
+            at.mask = is_less(w, lane_numbers(w, TRANSPOSED_SIDE),
+                              write_index(w, "sub", e->length[across], along.counter));
+        rows[row] = write_load(w, at);
+    }
+    transpose_square(w, rows);
+    for (int row = 0; row < TRANSPOSED_SIDE; row++) {
+        e->within[across] = write_index(w, "add", along.counter, index_of(w, row));
+        Location at = scratch_location(e, load, axis, down.counter, TRANSPOSED_SIDE);
+        at.dtype = dtype;
+        write_store(w, at, rows[row]);
+    }
+    end_loop(w, along);
+    end_loop(w, down);
+}
+
+// ---- The function ----
+
+static void emit_actions(Emitter *e) {
+    Loop open[MAX_AXES];
+    int depth = 0;
+    EACH (const Action, action, e->s->actions) {
+        switch (action->kind) {
+        case ACTION_LOOP:
+            open[depth] = begin_loop(e->w, index_of(e->w, 0), e->length[action->axis], 1);
+            e->within[action->axis] = open[depth++].counter;
+            break;
+        case ACTION_END: end_loop(e->w, open[--depth]); break;
+        case ACTION_SCALARS: emit_body(e, &(Body){action, SCALAR, .copies = 1}); break;
+        case ACTION_STRIP: emit_strip(e, action); break;
+        case ACTION_TRANSPOSE:
+            EACH (const Ref, ref, action->refs)
+                emit_transpose(e, *ref, action->axis);
+            break;
+        case ACTION_START:
+            EACH (const Ref, ref, action->refs)
+                emit_start(e, *ref, action->axis);
+            break;
+        case ACTION_FINISH:
+            EACH (const Ref, ref, action->refs)
+                emit_finish(e, *ref);
+            break;
+        }
+    }
+}
+
+// Takes this axis's block out of the task's number, and returns what is left of that.
+static Register enter_block(Emitter *e, int axis, Register task) {
+    Writer *w = e->w;
+    if (is_whole(e, axis))
+        return task;
+    Register block = index_of(w, e->s->block[axis]);
+    Register padded = write_index(w, "add", extent_of(e, axis), index_of(w, e->s->block[axis] - 1));
+    Register blocks = write_index(w, "udiv", padded, block);
+    e->start[axis] = write_index(w, "mul", write_index(w, "urem", task, blocks), block);
+    bool is_even = e->s->block[axis] == 1 ||
+                   (is_pinned(e, axis) && kernel_extent(e->k, axis) % e->s->block[axis] == 0);
+    e->length[axis] = is_even
+                          ? block
+                          : write_binary(w, OP_MIN, block,
+                                         write_index(w, "sub", extent_of(e, axis), e->start[axis]));
+    return write_index(w, "udiv", task, blocks);
+}
+
+static void read_arguments(Emitter *e) {
+    Writer *w = e->w;
+    const Kernel *k = e->k;
+    for (int i = 0; i < k->buffers.count; i++)
+        e->buffers[i] = write_named(
+            w, "load ptr, ptr %s", write_named(w, "getelementptr ptr, ptr %%arguments, i64 %d", i));
+    int64_t passed = kernel_slot_argument(k, 0);
+    for (int i = 0; i < k->slots.count; i++)
+        e->slots[i] = k->slots.items[i].pinned
+                          ? index_of(w, k->slots.items[i].value)
+                          : write_load(w, location_at("%arguments", TENON_INT64, SCALAR,
+                                                      index_of(w, passed++)));
+    for (int axis = 0; axis < k->axis_count; axis++) {
+        e->start[axis] = index_of(w, 0);
+        e->length[axis] = extent_of(e, axis);
+    }
+    for (Ref ref = 0; ref < k->instrs.count; ref++) {
+        const Instr *instr = kernel_instr(k, ref);
+        if (e->s->scratch[ref].count)
+            e->scratch[ref] =
+                write_alloca(w, instr->kind == INSTR_REDUCE ? total_dtype(instr) : instr->dtype,
+                             e->s->scratch[ref].count);
+    }
+}
+
+const char *emit_module(Arena *arena, const Kernel *k, const Schedule *schedule) {
+    Writer w = {arena, {.arena = arena}, {.arena = arena}, .declarations = {.arena = arena}};
+    Emitter e = {&w,
+                 k,
+                 schedule,
+                 .slots = NEW(arena, Register, k->slots.count),
+                 .buffers = NEW(arena, const char *, k->buffers.count),
+                 .scalars = NEW(arena, Register, k->instrs.count),
+                 .scratch = NEW(arena, const char *, k->instrs.count)};
+    read_arguments(&e);
+    Loop tasks = begin_loop(&w, (Register){"%first", TENON_INT64, SCALAR},
+                            (Register){"%last", TENON_INT64, SCALAR}, 1);
+    Register task = tasks.counter;
+    if (schedule->column_axis != NONE)
+        task = enter_block(&e, schedule->column_axis, task);
+    for (int i = schedule->order.count - 1; i >= 0; i--)
+        task = enter_block(&e, schedule->order.items[i], task);
+    emit_actions(&e);
+    end_loop(&w, tasks);
+    return arena_print(arena,
+                       "@nothing = private constant [%d x i64] zeroinitializer\n\n"
+                       "define void @" KERNEL_SYMBOL
+                       "(ptr %%arguments, i64 %%first, i64 %%last, ptr %%functions) nounwind {\n"
+                       "block0:\n%s%s  ret void\n}\n\n%s",
+                       schedule->lanes, text_string(&w.entry), text_string(&w.body),
+                       text_string(&w.declarations));
+}

@@ -1,0 +1,11 @@
+// Writes a scheduled kernel as a module of LLVM IR, whose one function is a KernelFunction (cpu.h).
+#ifndef TENON_TARGET_CPU_EMIT_H
+#define TENON_TARGET_CPU_EMIT_H
+
+#include "target/cpu/schedule.h"
+
+#define KERNEL_SYMBOL "kernel"
+
+const char *emit_module(Arena *arena, const Kernel *k, const Schedule *schedule);
+
+#endif

@@ -1,0 +1,193 @@
+// Chooses the axis for vectors by an estimate of cycles, and then the blocks.
+#include "target/cpu/schedule.h"
+
+#include "base/layout.h"
+
+#include <math.h>
+
+enum {
+    // Cycles, as in op_cost.
+    LANE_BY_LANE = 2,   // for each lane of a gather or scatter
+    TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
+    MASKED_STORE = 8,
+    COMBINE_LANES = 12,
+    STRIP_COST = 2,
+
+    TASK_CYCLES = 8000, // long enough to hide finding its place, short enough to share out
+    // With arrays on the stack, a tile should stay in the first-level cache, and serve enough rows
+    // to
+    // repay filling them.
+    SCRATCH_TILE = 512,
+    SCRATCH_ROWS = 32,
+    TRANSPOSED_TILE = 128
+};
+
+static bool varies(const Kernel *k, Ref ref, int axis) {
+    return ref != NONE && kernel_instr(k, ref)->axes & AXIS_BIT(axis);
+}
+
+bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across) {
+    const Instr *instr = kernel_instr(k, load);
+    if (instr->kind != INSTR_LOAD || across == NONE || instr->axes & ~k->outer ||
+        instr->operands[SHIFT] != NONE || instr->operands[GUARD] != NONE)
+        return false;
+    return kernel_stride(k, load, across) == 1 &&
+           kernel_stride(k, load, lane_axis) > MAX_SHUFFLED_STRIDE &&
+           kernel_extent(k, across) >= TRANSPOSED_SIDE / 2;
+}
+
+static double access_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
+    const Instr *instr = kernel_instr(k, ref);
+    int64_t stride = kernel_stride(k, ref, lane_axis);
+    if (varies(k, instr->operands[SHIFT], lane_axis))
+        return LANE_BY_LANE * lanes;
+    if (stride == 1)
+        return 1;
+    bool shuffles = instr->kind == INSTR_LOAD && stride > 1 && stride <= MAX_SHUFFLED_STRIDE;
+    return shuffles ? 2 * (double)stride : LANE_BY_LANE * lanes;
+}
+
+double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
+    const Instr *instr = kernel_instr(k, ref);
+    switch (instr->kind) {
+    case INSTR_CONSTANT:
+    case INSTR_SCALAR:
+    case INSTR_SLOT: return 0;
+    case INSTR_AXIS:
+    case INSTR_REDUCE: return 1;
+    case INSTR_APPLY: return op_cost(instr->op);
+    case INSTR_CALL: return instr->operands[WHEN] == NONE ? op_cost(instr->op) : 2;
+    case INSTR_LOAD:
+    case INSTR_STORE: break;
+    }
+    return lane_axis == NONE ? 1 : access_cost(k, ref, lane_axis, lanes);
+}
+
+// The widest element sets the lanes. Indices do not count: they are rare, and would halve them.
+static int choose_lanes(const Kernel *k, const Machine *machine) {
+    int widest = 1;
+    EACH (const Instr, instr, k->instrs) {
+        bool is_access = instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE;
+        int size = dtype_size(instr->dtype);
+        if (instr->axes)
+            widest = (int)max_int(widest, is_access || instr->dtype != TENON_INT64 ? size : 4);
+    }
+    return machine->vector_bytes / widest;
+}
+
+static int find_across(const Kernel *k, int lane_axis) {
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
+        EACH_AXIS (axis, k->outer)
+            if (is_transposable(k, ref, lane_axis, axis))
+                return axis;
+    return NONE;
+}
+
+static int lowest_axis(AxisSet axes) {
+    return axes ? __builtin_ctz(axes) : NONE;
+}
+
+static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, int lanes,
+                                 int across) {
+    const Instr *instr = kernel_instr(k, ref);
+    AxisSet axes = instr->axes | instr->over;
+    int axis = lowest_axis(axes & lane_axes);
+    double cost = vector_cost(k, ref, axis, lanes);
+    if (axis == NONE)
+        return cost * (double)kernel_points(k, axes);
+    int64_t extent = kernel_extent(k, axis);
+    double once = instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE ? STRIP_COST : 0;
+    if (instr->kind == INSTR_STORE && cost == 1 && extent % lanes)
+        once += MASKED_STORE;
+    if (is_transposable(k, ref, axis, across))
+        cost = TRANSPOSE_COST;
+    double cycles = (cost * (double)divide_up(extent, lanes) + once) *
+                    (double)kernel_points(k, axes & ~AXIS_BIT(axis));
+    bool combines = instr->kind == INSTR_REDUCE && instr->over & lane_axes;
+    return cycles + (combines ? COMBINE_LANES * (double)kernel_points(k, k->outer) : 0);
+}
+
+static double estimate_cycles(const Kernel *k, AxisSet lane_axes, int lanes) {
+    int across = lane_axes & k->outer ? find_across(k, lowest_axis(lane_axes)) : NONE;
+    double cycles = 1;
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
+        cycles += instruction_cycles(k, ref, lane_axes, lanes, across);
+    return cycles;
+}
+
+// Of equally good axes, the innermost.
+static AxisSet best_axis(const Kernel *k, AxisSet candidates, int lanes) {
+    AxisSet best = 0;
+    double least = INFINITY;
+    EACH_AXIS (axis, candidates) {
+        double cycles = estimate_cycles(k, AXIS_BIT(axis), lanes);
+        best = cycles <= least ? AXIS_BIT(axis) : best;
+        least = fmin(cycles, least);
+    }
+    return best;
+}
+
+static void choose_lane_axes(const Kernel *k, const Stages *stages, Schedule *s) {
+    AxisSet along_rows = 0;
+    EACH (const Stage, stage, stages->list)
+        if (!(along_rows & stage->over))
+            along_rows |= best_axis(k, stage->over, s->lanes);
+    AxisSet down_columns = best_axis(k, k->outer, s->lanes);
+    bool uses_rows =
+        along_rows && (!down_columns || estimate_cycles(k, along_rows, s->lanes) <=
+                                            estimate_cycles(k, down_columns, s->lanes));
+    s->lane_axes = uses_rows ? along_rows : down_columns;
+    s->column_axis = uses_rows ? NONE : lowest_axis(down_columns);
+    s->across = s->column_axis == NONE ? NONE : find_across(k, s->column_axis);
+}
+
+// Blocks of about this size that divide the extent evenly, in multiples of `unit`.
+static int64_t even_block(int64_t extent, int64_t size, int64_t unit) {
+    int64_t block = divide_up(extent, divide_up(extent, max_int(size, 1)));
+    return divide_up(block, unit) * unit;
+}
+
+// From the innermost axis out, each takes as much as the task has room for.
+static void choose_blocks(const Kernel *k, Schedule *s, bool has_scratch) {
+    double cycles = estimate_cycles(k, s->lane_axes, s->lanes) / (double)kernel_points(k, k->outer);
+    bool is_pointwise = k->outer == AXIS_BIT(k->axis_count) - 1;
+    if (s->column_axis != NONE) {
+        int64_t size = s->across != NONE ? TRANSPOSED_TILE
+                       : has_scratch     ? SCRATCH_TILE
+                                         : (int64_t)(TASK_CYCLES / cycles);
+        int64_t extent = kernel_extent(k, s->column_axis);
+        s->block[s->column_axis] = even_block(extent, size, (int64_t)MAX_UNROLL * s->lanes);
+        cycles *= (double)min_int(extent, s->block[s->column_axis]);
+    }
+    for (int i = s->order.count - 1; i >= 0; i--) {
+        int axis = s->order.items[i];
+        int64_t size = (int64_t)(TASK_CYCLES / cycles);
+        bool shares_columns = has_scratch && i == s->order.count - 1 && is_pointwise;
+        if (axis == s->across)
+            size = SCRATCH_ROWS;
+        else if (shares_columns)
+            size = max_int(size, SCRATCH_ROWS);
+        s->block[axis] =
+            even_block(kernel_extent(k, axis), size, axis == s->across ? TRANSPOSED_SIDE : 1);
+        cycles *= (double)s->block[axis];
+    }
+    s->task_cycles = cycles;
+}
+
+Schedule *schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine) {
+    Schedule *s = NEW(arena, Schedule, 1);
+    Stages stages = kernel_stages(arena, k);
+    s->lanes = choose_lanes(k, machine);
+    choose_lane_axes(k, &stages, s);
+    EACH_AXIS (axis, k->outer)
+        if (axis != s->column_axis && axis != s->across)
+            PUSH(arena, s->order, axis);
+    if (s->across != NONE)
+        PUSH(arena, s->order, s->across);
+    // Small tiles are worth having only if placement finds values to keep in them.
+    choose_blocks(k, s, true);
+    place_instructions(arena, k, &stages, s);
+    if (!s->scratch_bytes)
+        choose_blocks(k, s, false);
+    return s;
+}

@@ -1,0 +1,70 @@
+// The loops of a kernel on a CPU. Vectors run along one of two kinds of axis:
+//
+//   - along an outer axis, for pointwise work and for reductions down columns. That loop is always
+//     innermost, and covers one tile of the axis. A reduction has a total for each column of the
+//     tile;
+//   - along each stage's own inner axis, for reductions along rows. A reduction has one vector of
+//     totals, whose lanes are combined at the end of the row.
+//
+// A task is a block of each outer axis. Blocks depend on the shape alone, never on the threads.
+#ifndef TENON_TARGET_CPU_SCHEDULE_H
+#define TENON_TARGET_CPU_SCHEDULE_H
+
+#include "kernel/machine.h"
+#include "kernel/stages.h"
+
+enum {
+    MAX_UNROLL = 4,
+    MAX_SHUFFLED_STRIDE = 4, // up to here, a strided load reads whole vectors and shuffles them
+    TRANSPOSED_SIDE = 8
+};
+
+typedef enum ActionKind {
+    ACTION_LOOP, // over `axis`, one point at a time, until the matching end
+    ACTION_END,
+    ACTION_SCALARS, // computes `refs` once
+    ACTION_STRIP,   // computes `refs` in a vector loop over `axis`, and fills the arrays of `kept`
+    ACTION_TRANSPOSE, // fills the arrays of the loads `refs`, which are contiguous along `axis`
+    ACTION_START,     // sets the totals of the reductions `refs` to their identity
+    ACTION_FINISH     // combines the lanes of their totals
+} ActionKind;
+
+typedef struct Action {
+    ActionKind kind;
+    int axis;
+    IntArray refs;
+    IntArray kept;
+} Action;
+
+// An array on the stack, through which a value passes from one strip to others. Its strides are
+// padded to whole vectors, so no access to it needs a mask.
+typedef struct Scratch {
+    int64_t count; // 0 if the value has none
+    int64_t strides[MAX_AXES];
+} Scratch;
+
+typedef struct Schedule {
+    int lanes;
+    int column_axis;   // the outer axis that vectors run along, or NONE
+    AxisSet lane_axes; // that one, or else one of each stage's inner axes
+    int across;        // the outer axis along which transposed loads are contiguous, or NONE
+    IntArray order;    // the outer axes but `column_axis`, outermost first
+    int64_t block[MAX_AXES];
+    double task_cycles;
+
+    ARRAY(Action) actions; // what a task does
+    Scratch *scratch;      // by instruction
+    int64_t scratch_bytes;
+} Schedule;
+
+Schedule *schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine);
+
+// Whether a load that strides along `lane_axis` could be read along `across` and transposed.
+bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across);
+// Roughly the cycles of one vector of an instruction.
+double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes);
+
+// placement.c: fills in the actions and the scratch arrays, for the loops that have been chosen.
+void place_instructions(Arena *arena, const Kernel *k, const Stages *stages, Schedule *schedule);
+
+#endif

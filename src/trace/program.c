@@ -1,0 +1,151 @@
+#include "trace/program.h"
+
+#include <string.h>
+
+typedef struct Layouter {
+    Arena *arena;
+    Program *program;
+    Table names; // operator to its place in `operators` and `overloads`
+    ARRAY(const Overloads *) overloads;
+} Layouter;
+
+static void lay_out_block(Layouter *l, const Block *block);
+
+static int next_step(const Layouter *l) {
+    return l->program->steps.count;
+}
+
+static int add_step(Layouter *l, Step step) {
+    PUSH(l->arena, l->program->steps, step);
+    return next_step(l) - 1;
+}
+
+static void add_move(Layouter *l, const Node *node, IntArray from, IntArray to) {
+    add_step(l, (Step){STEP_MOVE, node, from, to, .target = NONE});
+}
+
+static void jump_here(Layouter *l, int step) {
+    l->program->steps.items[step].target = next_step(l);
+}
+
+static IntArray after_first(IntArray array) {
+    return (IntArray){array.items + 1, array.count - 1, array.count - 1};
+}
+
+static void lay_out_if(Layouter *l, const Node *node) {
+    int branch = add_step(l, (Step){STEP_BRANCH, node, .inputs = node->inputs});
+    lay_out_block(l, &node->blocks.items[0]);
+    add_move(l, node, node->blocks.items[0].results, node->outputs);
+    int jump = add_step(l, (Step){STEP_JUMP, .node = node});
+    jump_here(l, branch);
+    lay_out_block(l, &node->blocks.items[1]);
+    add_move(l, node, node->blocks.items[1].results, node->outputs);
+    jump_here(l, jump);
+}
+
+// Loop(trips, condition, carried...) has a block (counter, carried...) -> (condition, carried...).
+static void lay_out_loop(Layouter *l, const Node *node) {
+    const Block *body = &node->blocks.items[0];
+    int counter = body->parameters.items[0];
+    IntArray state = body->parameters;
+    state.items = arena_copy(l->arena, state.items, (size_t)state.count * sizeof(int));
+    state.items[0] = l->program->variable_count++;
+    IntArray test = {0};
+    PUSH(l->arena, test, node->inputs.items[0]);
+    PUSH(l->arena, test, state.items[0]);
+
+    add_step(l,
+             (Step){STEP_LOOP_ENTER, node, after_first(node->inputs), state, .counter = counter});
+    int head = add_step(l, (Step){STEP_LOOP_HEAD, node, test, .counter = counter});
+    lay_out_block(l, body);
+    add_step(l, (Step){STEP_LOOP_NEXT, node, body->results, state, head, .counter = counter});
+    jump_here(l, head);
+    add_move(l, node, after_first(state), node->outputs);
+}
+
+static void lay_out_subgraph(Layouter *l, const Node *node) {
+    const Block *body = &node->blocks.items[0];
+    add_move(l, node, node->inputs, body->parameters);
+    lay_out_block(l, body);
+    add_move(l, node, body->results, node->outputs);
+}
+
+static void lay_out_operator(Layouter *l, const Node *node) {
+    int *place = table_place(l->arena, &l->names, node->kind, strlen(node->kind));
+    if (*place == NONE) {
+        *place = l->overloads.count;
+        PUSH(l->arena, l->overloads, operator_find(l->arena, node->kind));
+        PUSH(l->arena, l->program->operators, node->kind);
+    }
+    add_step(l, (Step){STEP_OPERATOR, node, node->inputs, node->outputs,
+                       .overloads = l->overloads.items[*place]});
+}
+
+// A constant that the parser could only quote, such as a complex number, is an unknown operator.
+static bool is_usable_constant(const Node *node) {
+    EACH (const Attribute, attribute, node->attributes)
+        if (attribute->is_verbatim)
+            return false;
+    return node_is(node, "prim::Constant");
+}
+
+static void lay_out_block(Layouter *l, const Block *block) {
+    for (int i = 0; i < block->nodes.count; i++) {
+        const Node *node = block->nodes.items[i];
+        if (node_is(node, "prim::If"))
+            lay_out_if(l, node);
+        else if (node_is(node, "prim::Loop"))
+            lay_out_loop(l, node);
+        else if (node->is_subgraph)
+            lay_out_subgraph(l, node);
+        else if (node->blocks.count)
+            fail(TENON_ERROR_UNSUPPORTED, "%s: only prim::If and prim::Loop may have blocks",
+                 node_describe(l->arena, l->program->graph, node));
+        else if (!is_usable_constant(node))
+            lay_out_operator(l, node);
+    }
+}
+
+// A variable that is made before a loop and used in it is needed until the loop's end.
+static void find_last_uses(Arena *arena, Program *program) {
+    int *made = program->made = NEW(arena, int, program->variable_count);
+    IntArray heads = {0};
+    program->last_use = NEW(arena, int, program->variable_count);
+    for (int variable = 0; variable < program->variable_count; variable++)
+        program->last_use[variable] = NONE;
+    for (int at = 0; at < program->steps.count; at++) {
+        const Step *step = &program->steps.items[at];
+        if (step->kind == STEP_LOOP_HEAD) {
+            PUSH(arena, heads, at);
+            program->last_use[step->counter] = step->target - 1;
+            made[step->counter] = at;
+        }
+        EACH (const int, input, step->inputs) {
+            int loop = 0;
+            while (loop < heads.count && heads.items[loop] < made[*input])
+                loop++;
+            int end = loop < heads.count ? program->steps.items[heads.items[loop]].target - 1 : at;
+            program->last_use[*input] = (int)max_int(program->last_use[*input], end);
+        }
+        EACH (const int, output, step->outputs)
+            made[*output] = made[*output] ? made[*output] : at + 1;
+        heads.count -= step->kind == STEP_LOOP_NEXT;
+    }
+}
+
+Program *program_create(Arena *arena, const Graph *graph) {
+    Program *program = NEW(arena, Program, 1);
+    program->graph = graph;
+    program->variable_count = graph->variables.count;
+    Layouter l = {.arena = arena, .program = program};
+    lay_out_block(&l, &graph->body);
+    add_step(&l, (Step){STEP_RETURN, .inputs = graph->body.results});
+    find_last_uses(arena, program);
+    program->constants = NEW(arena, const Datum *, program->variable_count);
+    for (int variable = 0; variable < graph->variables.count; variable++) {
+        const Node *producer = graph->variables.items[variable].producer;
+        if (producer && is_usable_constant(producer))
+            program->constants[variable] = graph_constant(graph, variable);
+    }
+    return program;
+}

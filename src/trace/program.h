@@ -1,0 +1,42 @@
+// A Graph laid out as numbered steps with jumps, so that a place in it is one int, from which a
+// trace can resume.
+#ifndef TENON_TRACE_PROGRAM_H
+#define TENON_TRACE_PROGRAM_H
+
+#include "ops/operator.h"
+
+typedef enum StepKind {
+    STEP_OPERATOR,
+    STEP_MOVE,       // all inputs to the outputs at once
+    STEP_BRANCH,     // to `target` unless the input is true
+    STEP_JUMP,       // to `target`
+    STEP_LOOP_ENTER, // a move, and `counter` = 0
+    STEP_LOOP_HEAD,  // to `target` unless `counter` < input 0 and input 1 is true
+    STEP_LOOP_NEXT,  // a move, `counter` += 1, and back to `target`
+    STEP_RETURN
+} StepKind;
+
+typedef struct Step {
+    StepKind kind;
+    const Node *node;
+    IntArray inputs;
+    IntArray outputs;
+    int target;
+    int counter;
+    const Overloads *overloads; // NULL for an operator that Tenon lacks
+} Step;
+
+typedef struct Program {
+    const Graph *graph;
+    ARRAY(Step) steps;
+    int variable_count;      // the Graph's, and one for each loop's condition
+    const Datum **constants; // by variable. A constant has no step, and is never in a frame
+    // By variable: the steps from `made` to `last_use` could read it.
+    int *made;
+    int *last_use;
+    ARRAY(const char *) operators;
+} Program;
+
+Program *program_create(Arena *arena, const Graph *graph);
+
+#endif

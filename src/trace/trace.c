@@ -1,0 +1,251 @@
+// Branches and short loops are decided here, so only the path that the call takes is recorded, and
+// each decision becomes a guard. A variable of the frame is read, and guarded, only when a step
+// uses it; the others pass through a region untouched.
+#include "trace/trace.h"
+
+// A loop is unrolled if its length is fixed and at most this. The second limit is for nests.
+enum { LONGEST_UNROLLED = 32, MOST_ITERATIONS = 256 };
+
+typedef struct Bound {
+    int variable;
+    Value value;
+    bool is_assigned; // by this region, rather than read from the frame
+} Bound;
+
+typedef struct Tracer {
+    const TraceRequest *request;
+    const Program *program;
+    Region *region;
+    Builder *b;
+    Table places; // variable to its place in `bound`
+    ARRAY(Bound) bound;
+    int at;
+    bool has_moved;
+    int iterations;
+    Values arguments;
+    Values results;
+} Tracer;
+
+static const Step *current_step(const Tracer *t) {
+    return &t->program->steps.items[t->at];
+}
+
+static Bound *bind(Tracer *t, int variable, bool *is_new) {
+    int *place = table_place(t->b->arena, &t->places, &variable, sizeof variable);
+    *is_new = *place == NONE;
+    if (*is_new) {
+        *place = t->bound.count;
+        PUSH(t->b->arena, t->bound, (Bound){.variable = variable});
+    }
+    return &t->bound.items[*place];
+}
+
+static Value get(Tracer *t, int variable) {
+    bool is_new;
+    Bound *bound = bind(t, variable, &is_new);
+    const Datum *constant = t->program->constants[variable];
+    if (is_new)
+        bound->value = constant ? value_of_constant(t->b, constant)
+                                : value_of_variable(t->b, variable, &t->request->frame[variable]);
+    return bound->value;
+}
+
+static void set(Tracer *t, int variable, Value value) {
+    bool is_new;
+    *bind(t, variable, &is_new) = (Bound){variable, value, true};
+}
+
+static Values get_all(Tracer *t, IntArray variables) {
+    Values values = {0};
+    EACH (const int, variable, variables)
+        PUSH(t->b->arena, values, get(t, *variable));
+    return values;
+}
+
+static const char *describe_step(const Tracer *t) {
+    return node_describe(t->b->arena, t->program->graph, current_step(t)->node);
+}
+
+static Prim get_number(Tracer *t, int variable, DType dtype) {
+    Value value = get(t, variable);
+    if (!kind_is_number(value.kind))
+        fail(TENON_ERROR_TYPE, "%s: expects a bool or an int, but got %s", describe_step(t),
+             kind_name(value.kind));
+    return prim_apply(&t->b->prims, OP_CAST, dtype, &value.tensor->storage->version);
+}
+
+static bool stop(Tracer *t, Exit exit, const char *reason) {
+    t->region->exit = exit;
+    t->region->reason = reason;
+    return false;
+}
+
+// ---- Operators ----
+
+// Python's `floor` gives an int, and TorchScript's `pow` of two ints a float: the type says which.
+static Value as_declared(Tracer *t, int variable, Value value) {
+    TypeKind declared = t->program->graph->variables.items[variable].type->kind;
+    if (!kind_is_number(value.kind) || (declared != TYPE_INT && declared != TYPE_FLOAT))
+        return value;
+    DType dtype = declared == TYPE_INT ? TENON_INT64 : TENON_FLOAT64;
+    Prim number = prim_apply(&t->b->prims, OP_CAST, dtype, &value.tensor->storage->version);
+    return tensor_value(tensor_number(t->b, number));
+}
+
+static void mark_boundary(Tracer *t, Value value) {
+    if (value.kind != TENON_KIND_TENSOR)
+        return;
+    PrimNode *node = &t->b->prims.nodes.items[value.tensor->storage->version];
+    node->boundary |= node->count != UNIFORM && node->kind != PRIM_INPUT;
+}
+
+static void apply_operator(void *context) {
+    Tracer *t = context;
+    t->results =
+        operator_apply(t->b, current_step(t)->overloads, current_step(t)->node, t->arguments);
+}
+
+static bool hand_to_host(Tracer *t, Status refusal, const char *why) {
+    t->region->refusal = refusal;
+    return stop(t, EXIT_HOST, arena_print(t->b->arena, "%s", why));
+}
+
+static bool handle_failure(Tracer *t, Status status) {
+    if (t->b->needs_data)
+        return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
+    if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
+        return hand_to_host(t, status, tenon_last_error());
+    // Eager would have done the writes, or failed at a check, before it got here.
+    if (status != TENON_ERROR_MEMORY && (t->b->written.count || t->b->checks.count))
+        return stop(t, EXIT_CONTINUE, "it fails");
+    const char *why = arena_print(t->b->arena, "%s", tenon_last_error());
+    fail(status, "%s: %s", describe_step(t), why);
+}
+
+static bool trace_operator(Tracer *t, const Step *step) {
+    if (!step->overloads)
+        return hand_to_host(t, TENON_ERROR_UNSUPPORTED, "Tenon does not have this operator");
+    t->arguments = get_all(t, step->inputs);
+    int checks = t->b->checks.count;
+    Status status = attempt(apply_operator, t);
+    if (status != TENON_OK) {
+        t->b->checks.count = checks;
+        return handle_failure(t, status);
+    }
+    for (int i = 0; i < step->outputs.count; i++) {
+        set(t, step->outputs.items[i], as_declared(t, step->outputs.items[i], t->results.items[i]));
+        if (!t->request->fuse)
+            mark_boundary(t, t->results.items[i]);
+    }
+    t->at++;
+    if (t->request->inputs_overlap && (t->b->written.count || t->b->changed.count))
+        return stop(t, EXIT_CONTINUE, "the step before it wrote to memory that inputs share");
+    return true;
+}
+
+// ---- Control flow ----
+
+static void move(Tracer *t, const Step *step) {
+    Values values = get_all(t, step->inputs);
+    for (int i = 0; i < values.count; i++)
+        set(t, step->outputs.items[i], values.items[i]);
+}
+
+// A long loop is one region, which starts here and is entered once for each iteration.
+static bool trace_loop_head(Tracer *t, const Step *step) {
+    PrimGraph *g = &t->b->prims;
+    Prim counter = get_number(t, step->counter, TENON_INT64);
+    Prim trips = get_number(t, step->inputs.items[0], TENON_INT64);
+    Prim is_early = prim_apply(g, OP_LT, TENON_BOOL, (Prim[]){counter, trips});
+    Prim condition = get_number(t, step->inputs.items[1], TENON_BOOL);
+    Prim goes_on = prim_apply(g, OP_AND, TENON_BOOL, (Prim[]){is_early, condition});
+    bool is_short = prim_is_fixed(g, is_early) && prim_is_fixed(g, trips) &&
+                    prim_node(g, trips)->value.i64 <= LONGEST_UNROLLED &&
+                    t->iterations++ < MOST_ITERATIONS;
+    bool is_over = prim_is_fixed(g, goes_on) && !prim_node(g, goes_on)->value.truth;
+    if (t->has_moved && !is_short && !is_over)
+        return stop(t, EXIT_CONTINUE, "the loop is too long to unroll");
+    t->at = decide(t->b, goes_on).truth ? t->at + 1 : step->target;
+    return true;
+}
+
+static void advance_counter(Tracer *t, const Step *step) {
+    Prim one = int_value(t->b, 1).tensor->storage->version;
+    Prim operands[] = {get_number(t, step->counter, TENON_INT64), one};
+    Prim next = prim_apply(&t->b->prims, OP_ADD, TENON_INT64, operands);
+    set(t, step->counter, tensor_value(tensor_number(t->b, next)));
+}
+
+// False when the region ends.
+static bool trace_step(Tracer *t) {
+    const Step *step = current_step(t);
+    int next = t->at + 1;
+    t->b->prims.origin = t->at;
+    switch (step->kind) {
+    case STEP_OPERATOR: return trace_operator(t, step);
+    case STEP_LOOP_HEAD: return trace_loop_head(t, step);
+    case STEP_RETURN: return stop(t, EXIT_RETURN, "");
+    case STEP_MOVE: move(t, step); break;
+    case STEP_JUMP: next = step->target; break;
+    case STEP_BRANCH:
+        if (!decide(t->b, get_number(t, step->inputs.items[0], TENON_BOOL)).truth)
+            next = step->target;
+        break;
+    case STEP_LOOP_ENTER:
+        move(t, step);
+        set(t, step->counter, int_value(t->b, 0));
+        break;
+    case STEP_LOOP_NEXT:
+        move(t, step);
+        advance_counter(t, step);
+        next = step->target;
+        break;
+    }
+    t->at = next;
+    return true;
+}
+
+// ---- The end of a region ----
+
+// A variable that a loop's next iteration will define again is not needed at its head.
+static bool is_live(const Tracer *t, int variable) {
+    return t->program->last_use[variable] >= t->at && t->program->made[variable] <= t->at;
+}
+
+static void assign_live_variables(Tracer *t) {
+    Region *region = t->region;
+    EACH (const Bound, bound, t->bound) {
+        bool live = is_live(t, bound->variable);
+        if (live && bound->is_assigned)
+            PUSH(t->b->arena, region->assignments,
+                 (Assignment){bound->variable, product_of(&region->products, bound->value)});
+        else if (!live && t->region->exit != EXIT_RETURN && !t->program->constants[bound->variable])
+            PUSH(t->b->arena, region->assignments, (Assignment){bound->variable, NONE});
+    }
+    products_add_changes(&region->products);
+}
+
+static void collect_roots(Region *region) {
+    Builder *b = &region->builder;
+    EACH (const Product, product, region->products.list)
+        if (product->kind == PRODUCT_TENSOR && product->prim != NONE)
+            PUSH(b->arena, region->roots, product->prim);
+    for (int i = 0; i < b->written.count; i++)
+        PUSH(b->arena, region->roots, b->written.items[i]->version);
+    EACH (const Prim, check, b->checks)
+        PUSH(b->arena, region->roots, *check);
+}
+
+Region *trace_region(Arena *arena, const TraceRequest *request) {
+    Region *region = NEW(arena, Region, 1);
+    Builder *b = &region->builder;
+    *b = (Builder){.arena = arena, .prims.arena = arena, .default_float = request->default_float};
+    region->products.b = b;
+    Tracer t = {request, request->program, region, b, .at = request->start};
+    while (trace_step(&t))
+        t.has_moved = true;
+    region->end = t.at;
+    assign_live_variables(&t);
+    collect_roots(region);
+    return region;
+}

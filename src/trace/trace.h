@@ -1,0 +1,46 @@
+// The tracer walks a Program with the values of one call, and records tensor work as primitives.
+// It goes as far as it can without running anything: that stretch is a region.
+#ifndef TENON_TRACE_TRACE_H
+#define TENON_TRACE_TRACE_H
+
+#include "trace/products.h"
+#include "trace/program.h"
+
+typedef struct TraceRequest {
+    const Program *program;
+    int start;
+    const Datum *frame; // the running call's variables
+    DType default_float;
+    bool fuse;
+    // Something that the region writes shares memory with another source. The region then ends at
+    // its first write, and whatever follows reads memory afresh.
+    bool inputs_overlap;
+} TraceRequest;
+
+typedef enum Exit {
+    EXIT_RETURN,
+    EXIT_CONTINUE, // with another region
+    EXIT_HOST      // after the host has run the step
+} Exit;
+
+// A variable takes a product, or with NONE is dropped.
+typedef struct Assignment {
+    int variable;
+    int product;
+} Assignment;
+
+typedef struct Region {
+    Builder builder; // the origin of a primitive is its step
+    Products products;
+    ARRAY(Assignment) assignments;
+    IntArray roots; // the primitives that must be stored
+    Exit exit;
+    int end;            // the first step that it does not do
+    const char *reason; // why it ends there
+    Status refusal;     // for EXIT_HOST: the error if no host takes the step
+} Region;
+
+// Fails as eager would, with the node's place before the message.
+Region *trace_region(Arena *arena, const TraceRequest *request);
+
+#endif
