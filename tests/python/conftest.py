@@ -1,0 +1,15 @@
+import pytest
+import torch
+from oracle import environment
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "interpreter"])
+def target(request):
+    """Runs a test on generated code, and again on the interpreter."""
+    with environment(TENON_TARGET=request.param):
+        yield request.param

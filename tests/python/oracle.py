@@ -1,0 +1,100 @@
+"""Compares Tenon with eager PyTorch: values, dtypes, strides, aliasing and writes to inputs."""
+
+import collections
+import contextlib
+import os
+
+import torch
+from agreement import assert_agrees, in_float64
+from torch.utils._pytree import tree_leaves, tree_map
+
+import tenon
+
+
+@contextlib.contextmanager
+def counting():
+    """Yields a Counter that, after the block, holds how much each of tenon.stats() grew."""
+    before = tenon.stats()
+    grown = collections.Counter()
+    yield grown
+    grown.update({name: count - before[name] for name, count in tenon.stats().items()})
+
+
+@contextlib.contextmanager
+def environment(**variables):
+    """Tenon reads TENON_TARGET as it makes a model, and TENON_CPU as it compiles a kernel."""
+    saved = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in saved.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def duplicate(args):
+    """A deep copy that keeps strides, offsets and shared storage."""
+    storages = {}
+
+    def copy(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        storage = value.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = storage.clone()
+        return value.new_empty(0).set_(
+            storages[storage._cdata], value.storage_offset(), value.shape, value.stride()
+        )
+
+    return tree_map(copy, args)
+
+
+def _tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _strides(tensor):
+    """Those that say where an element lies: not of a dimension of size 1, nor of an empty tensor."""
+    return [
+        s for n, s in zip(tensor.shape, tensor.stride(), strict=True) if n > 1 and tensor.numel()
+    ]
+
+
+def _aliasing(tree):
+    """For each tensor, the first that shares its storage and how far apart they start."""
+    first = {}
+    found = []
+    for position, tensor in enumerate(t for t in _tensors(tree) if t.numel()):
+        key = tensor.untyped_storage()._cdata
+        owner, address = first.setdefault(key, (position, tensor.data_ptr()))
+        found.append((owner, tensor.data_ptr() - address))
+    return found
+
+
+def compare(compiled, fn, args, *, exact=False):
+    """Calls both on copies of the arguments. Returns what the compiled call added to the stats."""
+    ours, theirs = duplicate(args), duplicate(args)
+    expected = fn(*theirs)
+    with counting() as counts:
+        actual = compiled(*ours)
+
+    def in_full(*values):
+        return fn(*values), values
+
+    assert_agrees((actual, ours), (expected, theirs), lambda: in_float64(in_full, args))
+    if exact:
+        torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert list(map(_strides, _tensors(actual))) == list(map(_strides, _tensors(expected)))
+    assert _aliasing((ours, actual)) == _aliasing((theirs, expected))
+    return counts
+
+
+def check(fn, *args, kernels=None, exact=False, **options):
+    """Compares a strict tenon.jit of `fn` with eager, and the kernels it launches with `kernels`."""
+    counts = compare(tenon.jit(fn, **{"strict": True, **options}), fn, args, exact=exact)
+    if kernels is not None:
+        assert counts["kernel_launches"] == kernels, tenon.explain(fn, *args)
+    return counts
