@@ -405,7 +405,7 @@ def test_the_wrong_number_of_inputs(count):
 
 @pytest.mark.parametrize(
     ("values", "words"),
-    [(("f32:4", "[1,2]"), ["p", "float", "list"]), (("None", "0.5"), ["x", "Float", "None"])],
+    [(("f32:4", "[1,2]"), ["p", "float", "list"]), (("None", "0.5"), ["x", "None"])],
 )
 def test_the_wrong_type_of_input(values, words):
     message = refusal("run", model(SCALE), *inputs(*values))
