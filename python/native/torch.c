@@ -50,7 +50,7 @@ static struct Shims {
     int (*parallel_for)(int64_t begin, int64_t end, int64_t grain, tenon_tasks_fn tasks,
                         void *work);
     bool (*grad_mode)(void);
-    DispatchKeys (*dispatch_keys)(void);
+    void *keys_library; // where `thread_keys` may look
 } shims;
 
 static struct Hooks {
@@ -64,7 +64,7 @@ static struct Hooks {
     PyObject *get_default_dtype;
     PyObject *increment_version;
     PyObject *modes;
-    PyObject *dispatch_keys;
+    PyObject *toggle_dispatch_keys;
     PyObject *describe_opaque;
     PyObject *empty;
     PyObject *view;
@@ -183,6 +183,14 @@ PyObject *torch_describe_opaque(PyObject *tensor) {
 
 // ---- The thread's state ----
 
+// The keys are a thread-local variable, for which dlsym gives the calling thread's own address.
+static const DispatchKeys *thread_keys(void) {
+    static _Thread_local const DispatchKeys *keys;
+    if (!keys && shims.keys_library)
+        keys = dlsym(shims.keys_library, "_ZN3c104impl26raw_local_dispatch_key_setE");
+    return shims.keys_library ? keys : NULL;
+}
+
 // Autocast, inference mode, dispatch modes, vmap and tracing each change the dispatch keys. So
 // while the keys stay as they were when Python last found nothing special, nothing special is on.
 static int read_other_modes(long *others) {
@@ -192,10 +200,9 @@ static int read_other_modes(long *others) {
     int has_function_mode = take_truth(PyObject_CallNoArgs(hooks.is_function_mode_enabled));
     if (has_function_mode < 0)
         return -1;
-    bool keys_decide = shims.dispatch_keys && !has_function_mode;
-    DispatchKeys keys = keys_decide ? shims.dispatch_keys() : (DispatchKeys){0, 0};
-    if (keys_decide && plain_modes >= 0 && keys.included == plain_keys.included &&
-        keys.excluded == plain_keys.excluded) {
+    const DispatchKeys *keys = has_function_mode ? NULL : thread_keys();
+    if (keys && plain_modes >= 0 && keys->included == plain_keys.included &&
+        keys->excluded == plain_keys.excluded) {
         *others = plain_modes;
         return 0;
     }
@@ -204,8 +211,8 @@ static int read_other_modes(long *others) {
         return -1;
     *others = PyLong_AsLong(number);
     Py_DECREF(number);
-    if (keys_decide && *others >= 0 && *others < PLAIN_MODES) {
-        plain_keys = keys;
+    if (keys && *others >= 0 && *others < PLAIN_MODES) {
+        plain_keys = *keys;
         plain_modes = *others;
     }
     return 0;
@@ -251,7 +258,7 @@ static int fetch_hooks(PyObject *source) {
         HOOK(get_default_dtype),
         HOOK(increment_version),
         HOOK(modes),
-        HOOK(dispatch_keys),
+        HOOK(toggle_dispatch_keys),
         HOOK(describe_opaque),
         HOOK(empty),
         HOOK(view),
@@ -267,15 +274,19 @@ static int fetch_hooks(PyObject *source) {
     return 0;
 }
 
-// The one function that is not in PyTorch's stable interface is used only if it agrees with Python.
-static bool dispatch_keys_agree(void) {
-    unsigned long long included, excluded;
-    PyObject *expected = PyObject_CallNoArgs(hooks.dispatch_keys);
-    bool known = expected && PyArg_ParseTuple(expected, "KK", &included, &excluded);
-    Py_XDECREF(expected);
+// The variable is not part of PyTorch's stable interface, so it is trusted only if it is seen to
+// follow changes that Python makes.
+static bool keys_follow_python(void) {
+    const DispatchKeys *keys = thread_keys();
+    if (!keys)
+        return false;
+    DispatchKeys before = *keys;
+    Py_XDECREF(PyObject_CallNoArgs(hooks.toggle_dispatch_keys));
     PyErr_Clear();
-    DispatchKeys keys = shims.dispatch_keys();
-    return known && keys.included == included && keys.excluded == excluded;
+    bool follow = keys->included != before.included && keys->excluded != before.excluded;
+    Py_XDECREF(PyObject_CallNoArgs(hooks.toggle_dispatch_keys));
+    PyErr_Clear();
+    return follow;
 }
 
 static void find_shims(const char *library_name) {
@@ -290,9 +301,9 @@ static void find_shims(const char *library_name) {
         shims.to_object = dlsym(library, "torch_tensor_to_pyobject"); // from PyTorch 2.14
     shims.parallel_for = dlsym(library, "torch_parallel_for");
     shims.grad_mode = dlsym(library, "aoti_torch_grad_mode_is_enabled");
-    shims.dispatch_keys = dlsym(library, "_ZN3c104impl26tls_local_dispatch_key_setEv");
-    if (shims.dispatch_keys && !dispatch_keys_agree())
-        shims.dispatch_keys = NULL;
+    shims.keys_library = library;
+    if (!keys_follow_python())
+        shims.keys_library = NULL;
 }
 
 PyObject *torch_connect(PyObject *module, PyObject *arguments) {

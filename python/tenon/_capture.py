@@ -17,6 +17,7 @@ from torch.autograd import forward_ad
 
 from tenon._errors import CaptureError, cannot_capture
 from tenon._interceptor import Interceptor
+from tenon._memory import private_alias
 from tenon._native import Binding
 from tenon._owners import Owners, Place, store
 from tenon._program import Guards, ProgramCache
@@ -67,8 +68,8 @@ class _Capture:
             recorder.written_floats[proxy.key] = recorder.writer.add_input(name, "float", leaf)
             return proxy
         if id(argument) not in self._aliases:
-            alias = self._aliases[id(argument)] = _alias(argument)
-            recorder.add_input(alias, name, leaf)
+            alias = self._aliases[id(argument)] = private_alias(argument)
+            recorder.add_argument(alias, name, leaf)
             recorder.check_gradient(alias)
         return self._aliases[id(argument)]
 
@@ -157,17 +158,6 @@ def _named_leaves(
     for index, argument in enumerate(args):
         yield from leaves(argument, names[index] if index < len(names) else f"args.{index}")
     yield from leaves(kwargs)
-
-
-def _alias(tensor: torch.Tensor) -> torch.Tensor:
-    """Another object for the same tensor. The code may also reach the original, as a global or a
-    parameter, and those uses must not follow the argument when a later call passes another."""
-    alias = tensor.detach()
-    if type(tensor) is torch.nn.Parameter:
-        alias = torch.nn.Parameter(alias, requires_grad=False)
-    if tensor.requires_grad and not alias.is_inference():
-        alias.requires_grad_()
-    return alias
 
 
 @contextlib.contextmanager

@@ -13,8 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tenon._errors import CaptureError, cannot_capture, needs_gradient
 from tenon._floats import FloatGuards, FloatProxy, write
+from tenon._memory import Memories, Memory, layout_of
 from tenon._owners import Owners
-from tenon._program import Source, constant_source
+from tenon._program import constant_source
 from tenon._writer import GraphWriter, Value, all_arguments, is_library_file
 
 aten = torch.ops.aten
@@ -55,30 +56,6 @@ def tensors_in(values: Any) -> list[torch.Tensor]:
     return [values] if isinstance(values, torch.Tensor) else []
 
 
-def _memory(tensor: torch.Tensor) -> object:
-    """An object that the tensor shares with its views."""
-    has_storage = type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(
-        tensor
-    )
-    return tensor.untyped_storage() if has_storage else tensor
-
-
-class _IdentitySet:
-    """Holds objects weakly, and by identity: tensors compare by element."""
-
-    def __init__(self) -> None:
-        self._items: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-
-    def add(self, item: object) -> None:
-        self._items[id(item)] = item
-
-    def discard(self, item: object) -> None:
-        self._items.pop(id(item), None)
-
-    def __contains__(self, item: object) -> bool:
-        return id(item) in self._items
-
-
 class Recorder(TorchDispatchMode):
     def __init__(self, owners: Owners, lifts_integers: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -93,9 +70,7 @@ class Recorder(TorchDispatchMode):
         self._owners = owners
         self._lifts_integers = lifts_integers
         self._tracked: dict[int, Tracked] = {}
-        self._input_memory = _IdentitySet()
-        self._computed_memory = _IdentitySet()
-        self._constant_memory = _IdentitySet()  # computed from literals alone
+        self._memories = Memories()
         self._saved_tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._saved_generators: list[tuple[torch.Generator, torch.Tensor]] = []
         self._is_paused = False
@@ -122,11 +97,29 @@ class Recorder(TorchDispatchMode):
         tracked = self._tracked.get(id(tensor))
         return tracked if tracked and tracked.tensor() is tensor else None
 
-    def add_input(self, tensor: torch.Tensor, name: str, source: Source) -> Value:
-        value = self.writer.add_input(name, "Tensor", source)
-        self._tracked[id(tensor)] = Tracked(weakref.ref(tensor), value, is_input=True)
-        self._input_memory.add(_memory(tensor))
-        return value
+    def _remember(self, tensor: torch.Tensor, tracked: Tracked, if_new: Memory) -> Value:
+        self._tracked[id(tensor)] = tracked
+        memory = self._memories.find_or_add(tensor, if_new)
+        if memory.tensors is not None:
+            memory.tensors[layout_of(tensor)] = tracked
+        return tracked.value
+
+    def add_argument(self, alias: torch.Tensor, name: str, leaf: int) -> None:
+        tracked = Tracked(weakref.ref(alias), self.writer.add_input(name, "Tensor", leaf), True)
+        self._remember(alias, tracked, Memory(is_input=True))
+
+    def _add_captured(self, tensor: torch.Tensor) -> Value:
+        name, source = self._owners.find(tensor) or ("captured", constant_source(tensor))
+        tracked = Tracked(weakref.ref(tensor), self.writer.add_input(name, "Tensor", source), True)
+        return self._remember(tensor, tracked, Memory(is_input=True, tensors=None))
+
+    def _add_rewrapped(self, tensor: torch.Tensor, original: Tracked | None) -> Value:
+        if original is None:
+            raise self.refuse(cannot_capture("makes a tensor by means that PyTorch does not show"))
+        operands = [original.value, type(tensor)]
+        value = self.writer.call_python(torch.Tensor.as_subclass, operands, "Tensor")
+        tracked = Tracked(weakref.ref(tensor), value, False, original.is_shaped_by_data)
+        return self._remember(tensor, tracked, Memory())
 
     def value_of(self, operand: Any) -> Any:
         """The operand for the writer. A tensor that is met for the first time becomes an input."""
@@ -139,13 +132,14 @@ class Recorder(TorchDispatchMode):
             return operand
         if tracked := self._find(operand):
             return tracked.value
-        if _memory(operand) in self._computed_memory:
-            raise self.refuse(cannot_capture("wraps a tensor's memory in a new kind of tensor"))
-        name, source = self._owners.find(operand) or ("captured", constant_source(operand))
-        return self.add_input(operand, name, source)
+        memory = self._memories.find(operand)
+        if memory is None or memory.tensors is None:
+            return self._add_captured(operand)
+        return self._add_rewrapped(operand, memory.tensors.get(layout_of(operand)))
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
-        return _memory(tensor) in self._constant_memory
+        memory = self._memories.find(tensor)
+        return memory is not None and memory.is_constant
 
     def is_shaped_by_data(self, tensor: torch.Tensor) -> bool:
         tracked = self._find(tensor)
@@ -186,9 +180,7 @@ class Recorder(TorchDispatchMode):
         """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
         if not self._find(tensor):
             value = self.writer.call(aten.clone.default, [tensor.clone(), None], tensor)
-            self._tracked[id(tensor)] = Tracked(weakref.ref(tensor), value, is_input=False)
-            self._computed_memory.add(_memory(tensor))
-            self._constant_memory.add(_memory(tensor))
+            self._track(tensor, value, is_constant=True, is_shaped_by_data=False)
         return tensor
 
     def _record(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -226,7 +218,7 @@ class Recorder(TorchDispatchMode):
             self._track(result, values, is_constant, is_shaped_by_data)
         if not is_constant:
             for tensor in written:
-                self._constant_memory.discard(_memory(tensor))
+                self._memories.find_or_add(tensor, Memory()).is_constant = False
         return result
 
     def _operand(self, operator: OpOverload, schema: Any, argument: Any, is_given: bool) -> Any:
@@ -256,14 +248,8 @@ class Recorder(TorchDispatchMode):
         elif isinstance(result, torch.Tensor):
             known = self._find(result)
             is_input = known is not None and known.is_input
-            self._tracked[id(result)] = Tracked(
-                weakref.ref(result), values, is_input, is_shaped_by_data
-            )
-            memory = _memory(result)
-            if memory not in self._input_memory and memory not in self._computed_memory:
-                self._computed_memory.add(memory)
-                if is_constant:
-                    self._constant_memory.add(memory)
+            tracked = Tracked(weakref.ref(result), values, is_input, is_shaped_by_data)
+            self._remember(result, tracked, Memory(is_constant=is_constant))
         elif result is not None and not is_constant:
             raise self.refuse(cannot_capture("calls an operator that returns tensors and numbers"))
 
@@ -282,7 +268,7 @@ class Recorder(TorchDispatchMode):
             if torch.Tag.inplace_view in operator.tags:
                 if tracked and tracked.is_input:
                     raise self.refuse(cannot_capture(f"reshapes an input in place ({operator})"))
-            elif _memory(tensor) in self._input_memory:
+            elif self._memories.find_or_add(tensor, Memory()).is_input:
                 self._saved_tensors.append((tensor.detach(), tensor.clone()))
         return written
 

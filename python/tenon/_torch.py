@@ -64,10 +64,13 @@ def modes() -> int:
     return _mode_numbers.setdefault(key, len(_mode_numbers))
 
 
-def dispatch_keys() -> tuple[int, int]:
-    included = torch._C._dispatch_tls_local_include_set()
-    excluded = torch._C._dispatch_tls_local_exclude_set()
-    return included.raw_repr(), excluded.raw_repr()
+def toggle_dispatch_keys() -> None:
+    """Changes one included and one excluded key of this thread. A second call undoes it."""
+    key = torch._C.DispatchKey.Python
+    is_included = torch._C._dispatch_tls_is_dispatch_key_included(key)
+    is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded(key)
+    torch._C._dispatch_tls_set_dispatch_key_included(key, not is_included)
+    torch._C._dispatch_tls_set_dispatch_key_excluded(key, not is_excluded)
 
 
 def describe_opaque(tensor: torch.Tensor) -> str:

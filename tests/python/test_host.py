@@ -128,10 +128,16 @@ def test_names_from_the_users_code_stay_text(tmp_path):
 
 
 def test_an_argument_outlives_the_call():
-    compiled = tenon.jit(lambda x: operators.remember(x * 2, "") + 1)
+    compiled = tenon.parse("""
+graph(%x : Tensor):
+  %text : str = prim::Constant[value=""]()
+  %negated : Tensor = aten::neg(%x)
+  %copy : Tensor = tenon_test::remember(%negated, %text)
+  return (%copy)
+""")
     for value in (1.0, 5.0):
         compiled(torch.full((3,), value))
-    assert [entry[0][0].item() for entry in received[-2:]] == [2, 10]
+    assert [entry[0][0].item() for entry in received[-2:]] == [-1, -5]
 
 
 def test_writes_by_the_host_are_seen_through_views():

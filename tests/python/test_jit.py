@@ -146,6 +146,25 @@ def test_arguments_that_were_one_object_are_told_apart_later():
     function.check(torch.randn(3), torch.randn(3))
 
 
+class Tagged(torch.Tensor):
+    pass
+
+
+def test_a_tensor_is_followed_into_a_new_wrapper():
+    function = Counted(lambda x: nn.Parameter(x, requires_grad=False) * (x + 1).as_subclass(Tagged))
+    for _ in range(2):
+        function.check(torch.randn(3))
+    assert type(function.compiled(torch.randn(3))) is Tagged
+
+
+def test_a_captured_view_of_an_argument_stays_itself():
+    table = torch.randn(2, 3)
+    whole = table[:]
+    function = Counted(lambda x: x.detach() * 2 + whole)
+    function.check(table)
+    function.check(torch.randn(2, 3))
+
+
 def test_results_alias_as_in_eager():
     x = torch.randn(4, 6)[1:]
     same, view, fresh = tenon.jit(lambda x: (x.contiguous(), x.t()[2:], x * 1))(x)
@@ -598,7 +617,7 @@ def test_a_scripted_module_may_assign_attributes_and_return_a_dict():
 
 def test_traced_constants_are_exact():
     table = torch.randn(40, dtype=torch.float64)
-    traced = torch.jit.trace(lambda x: (x * table + math.pi) / x.size(0), table)
+    traced = torch.jit.trace(lambda x: (x * table + math.pi) / x.size(0), -table)
     x = torch.randn(40, dtype=torch.float64)
     assert_close(tenon.jit(traced)(x), traced(x), rtol=0, atol=0)
 

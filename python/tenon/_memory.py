@@ -1,0 +1,72 @@
+"""What a capture knows about each block of tensor memory, which a tensor shares with its views."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+@dataclass
+class Memory:
+    # It outlives the capture, so writes to it have to be undone.
+    is_input: bool = False
+    # It was computed from literals alone, so Python may read it.
+    is_constant: bool = False
+    # Where only the capture has this storage: the recorded tensors in it, by layout. This is how a
+    # tensor is recognised after `as_subclass` or `nn.Parameter`, which no mode can see.
+    tensors: dict[object, Any] | None = field(default_factory=dict)
+
+
+class Memories:
+    def __init__(self) -> None:
+        self._known: Any = WeakIdKeyDictionary()
+
+    def find(self, tensor: torch.Tensor) -> Memory | None:
+        memory: Memory | None = self._known.get(_storage(tensor))
+        return memory
+
+    def find_or_add(self, tensor: torch.Tensor, new: Memory) -> Memory:
+        memory: Memory = self._known.setdefault(_storage(tensor), new)
+        return memory
+
+
+def _has_plain_storage(tensor: torch.Tensor) -> bool:
+    is_wrapper = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    return torch._C._has_storage(tensor) and not is_wrapper and not tensor.is_nested
+
+
+def _storage(tensor: torch.Tensor) -> object:
+    with torch._C.DisableTorchFunction():
+        return tensor.untyped_storage() if _has_plain_storage(tensor) else tensor
+
+
+def layout_of(tensor: torch.Tensor) -> object:
+    """Tells apart the views of one storage."""
+    with torch._C.DisableTorchFunction():
+        if not _has_plain_storage(tensor):
+            return None
+        flags = tensor.is_neg(), tensor.is_conj()
+        return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), flags
+
+
+def private_alias(tensor: torch.Tensor) -> torch.Tensor:
+    """The same elements, as another tensor in another storage object.
+
+    The captured code may also reach an argument as a global or a parameter. Those uses must not
+    follow the argument when a later call passes a different one.
+    """
+    with torch._C.DisableTorchFunction():
+        alias = tensor.detach()
+        # Only a storage that owns its memory can grow, as an empty `out=` argument must.
+        if _has_plain_storage(tensor) and tensor.numel() > 0 and tensor.data_ptr() != 0:
+            with torch.inference_mode(tensor.is_inference()):
+                storage: Any = tensor.untyped_storage()[:]
+                alias = tensor.data
+                alias.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        if type(alias) is not type(tensor):
+            alias = torch.Tensor._make_subclass(type(tensor), alias)
+        vars(alias).update(vars(tensor))
+        return (
+            alias.requires_grad_() if tensor.requires_grad and not alias.is_inference() else alias
+        )
