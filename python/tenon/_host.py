@@ -1,6 +1,7 @@
 """Finds the PyTorch operator that runs a node which Tenon lacks."""
 
 import functools
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,8 @@ Operator = Callable[..., Any]
 
 # A node that calls its first operand, a Python function, with the others.
 PYTHON_CALL = "python::call"
+
+_WRITTEN_CONTAINER = re.compile(r"(\[\]|Dict\([^()]*\))\(\w!\)")
 
 # The Python types that each kind of schema type takes as they are, and then those that it converts.
 _ACCEPTED: dict[str, tuple[tuple[type, ...], tuple[type, ...]]] = {
@@ -34,8 +37,12 @@ def find_operator(name: str, overload: str | None, numpy: bool) -> Operator | No
     """A function from the node's operands to its results, or None if PyTorch has none either."""
     if name == PYTHON_CALL:
         return _call_python
+    if name == "aten::format":
+        return _format
     namespace, _, short_name = name.partition("::")
     schemas = torch._C._jit_get_schemas_for_operator(name)
+    # The host is given copies of lists and dicts, so a change to one would be lost.
+    schemas = [schema for schema in schemas if not _WRITTEN_CONTAINER.search(str(schema))]
     if overload is not None:
         schemas = [schema for schema in schemas if schema.overload_name == overload]
     if not schemas:
@@ -50,12 +57,26 @@ def _call_python(function: Operator, *operands: Any) -> Any:
     return function(*operands)
 
 
+# torch.ops can call neither an operator with any number of arguments nor one on a list of any type.
+
+
+def _format(template: str, *operands: Any) -> str:
+    first, *pieces = template.split("{}")
+    return first + "".join(f"{x}{piece}" for x, piece in zip(operands, pieces, strict=False))
+
+
+def _slice(
+    items: list[Any], start: int | None = None, end: int | None = None, step: int = 1
+) -> Any:
+    return items[start:end:step]
+
+
 class _Overload:
     """One overload, called as Graph text calls it: every argument by position."""
 
     def __init__(self, operator: Operator, schema: torch.FunctionSchema) -> None:
         self.schema = schema
-        self._operator = operator
+        self._operator = _slice if str(operator) == "aten.slice.t" else operator
         self._keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
         self._positional_count = len(schema.arguments) - len(self._keywords)
 
@@ -73,7 +94,7 @@ class _Overload:
 
     def accepts(self, operands: tuple[Any, ...], converts: bool) -> bool:
         arguments = self.schema.arguments
-        if len(operands) > len(arguments) and not str(self.schema).count("..."):
+        if len(operands) > len(arguments):
             return False
         return all(argument.has_default_value() for argument in arguments[len(operands) :]) and all(
             _fits(operand, argument.type, converts)

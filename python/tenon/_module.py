@@ -21,7 +21,7 @@ class JitModule(torch.nn.Module):
     def __init__(self, original: torch.nn.Module, options: Options) -> None:
         super().__init__()
         compiled = JitFunction(original, options)
-        vars(self).update({name: vars(original)[name] for name in _SHARED_TABLES})
+        vars(self).update({name: getattr(original, name) for name in _SHARED_TABLES})
         vars(self).update(original=original, forward=compiled, _entry=compiled)
         del vars(self)["training"]
 

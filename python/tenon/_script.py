@@ -29,7 +29,8 @@ _DICT_OPERATORS: dict[str, Callable[..., Any]] = {
 def is_scripted(callee: object) -> bool:
     if isinstance(callee, torch.jit.ScriptModule):
         # Hooks are not part of the graph, so a module that has some is recorded like any other.
-        return not (callee._forward_hooks or callee._forward_pre_hooks)
+        has_hooks = callee._forward_hooks or callee._forward_pre_hooks
+        return not has_hooks and callee._c._has_method("forward")
     return isinstance(callee, torch.jit.ScriptFunction | torch.ScriptMethod)
 
 
@@ -171,10 +172,9 @@ def _python_equivalent(node: Any) -> Callable[..., Any] | None:
 
 def _named_tuple_maker(result_type: Any) -> Callable[[tuple[Any, ...]], Any] | None:
     """A graph's tuples have no field names, so Python adds them to the result."""
-    if result_type.kind() != "TupleType" or "NamedTuple(" not in str(result_type):
-        return None
-    fields = re.findall(r"(\w+) : ", str(result_type))
-    if not str(result_type).startswith("NamedTuple(") or len(fields) != len(result_type.elements()):
+    text = result_type.str()
+    fields = re.findall(r"(\w+) : ", text)
+    if not text.startswith("NamedTuple(") or len(fields) != len(result_type.elements()):
         return None
     result_class = collections.namedtuple("Result", fields)  # type: ignore[misc]
     return lambda outputs: result_class(*outputs[0])

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import tenon
+from tenon import _host
 
 # Operators of the test's own, which Tenon will never have.
 library = torch.library.Library("tenon_test", "DEF")
@@ -97,6 +98,11 @@ def test_an_operator_that_nobody_has():
     graph = tenon.parse("graph(%x : Tensor):\n  %y : Tensor = nowhere::nothing(%x)\n  return (%y)")
     with pytest.raises(NotImplementedError, match="nowhere::nothing"):
         graph(torch.ones(1))
+
+
+def test_the_host_declines_to_change_a_copy_of_a_list():
+    assert _host.find_operator("aten::sort", "int", False) is None
+    assert _host.find_operator("aten::_foreach_neg_", "", False) is not None
 
 
 def test_exceptions_pass_through_unchanged():

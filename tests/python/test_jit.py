@@ -615,6 +615,26 @@ def test_a_scripted_module_may_assign_attributes_and_return_a_dict():
     assert [compiled(torch.ones(1))["scaled"].item() for _ in range(3)] == [1, 2, 3]
 
 
+@torch.no_grad()
+def test_a_traced_module():
+    module, x = small_network().eval(), torch.randn(5, 4)
+    compiled = tenon.jit(torch.jit.trace(module, torch.randn(2, 4)))
+    assert_close(compiled(x), module(x))
+    assert list(compiled.state_dict()) == list(module.state_dict())
+
+
+def test_scripted_named_tuples_list_slices_and_errors():
+    def function(x, count: int):
+        if count < 0:
+            raise ValueError(f"{count} is negative")
+        return Pair(x.new_ones(x.shape[count:]), x + count)
+
+    compiled = tenon.jit(torch.jit.script(function))
+    assert compiled(torch.ones(2, 3), 1).first.shape == (3,)
+    with pytest.raises(RuntimeError, match="-2 is negative"):
+        compiled(torch.ones(2, 3), -2)
+
+
 def test_traced_constants_are_exact():
     table = torch.randn(40, dtype=torch.float64)
     traced = torch.jit.trace(lambda x: (x * table + math.pi) / x.size(0), -table)
