@@ -66,8 +66,9 @@ static struct Hooks {
     PyObject *modes;
     PyObject *toggle_dispatch_keys;
     PyObject *describe_opaque;
-    PyObject *empty;
-    PyObject *view;
+    PyObject *allocators;
+    PyObject *as_strided;
+    PyObject *storage_offset;
 } hooks;
 
 static const ExchangeTable *exchange; // NULL until PyTorch is connected
@@ -133,9 +134,15 @@ static Reading read_tensor(PyObject *object, Array *array) {
 }
 
 static PyObject *allocate_through_python(Array *array) {
-    PyObject *tensor = PyObject_CallFunction(hooks.empty, "iNN", (int)array->dtype,
-                                             tuple_of_integers(array->sizes, array->rank),
-                                             tuple_of_integers(array->strides, array->rank));
+    PyObject *number = PyLong_FromLong(array->dtype);
+    PyObject *allocator = number ? PyObject_GetItem(hooks.allocators, number) : NULL;
+    Py_XDECREF(number);
+    if (!allocator)
+        return NULL;
+    PyObject *tensor =
+        PyObject_CallFunction(allocator, "NN", tuple_of_integers(array->sizes, array->rank),
+                              tuple_of_integers(array->strides, array->rank));
+    Py_DECREF(allocator);
     if (tensor && read_tensor(tensor, array) != READ_ARRAY) {
         Py_CLEAR(tensor);
         PyErr_SetString(PyExc_RuntimeError, "torch.empty_strided gave no plain CPU tensor");
@@ -156,9 +163,14 @@ static PyObject *allocate_tensor(Array *array) {
 }
 
 static PyObject *view_tensor(PyObject *base, const Array *array, int64_t offset) {
-    return PyObject_CallFunction(hooks.view, "ONNL", base,
+    PyObject *start = PyObject_CallFunctionObjArgs(hooks.storage_offset, base, NULL);
+    if (!start)
+        return NULL;
+    long long storage_offset = PyLong_AsLongLong(start) + offset;
+    Py_DECREF(start);
+    return PyObject_CallFunction(hooks.as_strided, "ONNL", base,
                                  tuple_of_integers(array->sizes, array->rank),
-                                 tuple_of_integers(array->strides, array->rank), (long long)offset);
+                                 tuple_of_integers(array->strides, array->rank), storage_offset);
 }
 
 // Autograd compares versions to notice that a tensor which it saved has changed.
@@ -260,8 +272,9 @@ static int fetch_hooks(PyObject *source) {
         HOOK(modes),
         HOOK(toggle_dispatch_keys),
         HOOK(describe_opaque),
-        HOOK(empty),
-        HOOK(view),
+        HOOK(allocators),
+        HOOK(as_strided),
+        HOOK(storage_offset),
     };
 #undef HOOK
     for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {

@@ -1,5 +1,6 @@
 """Connects the extension to PyTorch. The extension (torch.c) looks up these names."""
 
+import functools
 import sys
 from typing import Any
 
@@ -26,7 +27,6 @@ DTYPE_NUMBERS = {
     torch.bool: 11,
     torch.bfloat16: 15,
 }
-_DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 
 tensor_type = torch.Tensor
@@ -37,6 +37,13 @@ is_grad_enabled = torch.is_grad_enabled
 is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 get_default_dtype = torch.get_default_dtype
 increment_version = torch._C._increment_version
+as_strided = torch.Tensor.as_strided
+storage_offset = torch.Tensor.storage_offset
+# By the number of a dtype, a function of sizes and strides.
+allocators = {
+    number: functools.partial(torch.empty_strided, dtype=dtype, device=torch.device("cpu"))
+    for dtype, number in DTYPE_NUMBERS.items()
+}
 with _disable_current_modes():
     bound_is_neg = torch.empty(0, device="cpu").is_neg
 
@@ -80,16 +87,6 @@ def describe_opaque(tensor: torch.Tensor) -> str:
         shape = tensor.shape, tensor.stride() if tensor.layout == torch.strided else None
     flags = tensor.is_neg(), tensor.is_conj()
     return repr((tensor.dtype, tensor.device, tensor.layout, shape, flags))
-
-
-def empty(dtype: int, sizes: tuple[int, ...], strides: tuple[int, ...]) -> torch.Tensor:
-    return torch.empty_strided(sizes, strides, dtype=_DTYPES[dtype], device="cpu")
-
-
-def view(
-    base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int
-) -> torch.Tensor:
-    return base.as_strided(sizes, strides, base.storage_offset() + offset)
 
 
 _native.connect_torch(sys.modules[__name__], "libtorch_cpu.so")

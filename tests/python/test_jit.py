@@ -57,7 +57,7 @@ def decorated(x):
 
 
 def test_a_warm_call_is_one_kernel_and_no_python():
-    compiled = tenon.jit(lambda x, y, p, n: (x * y + p, x - n), strict=True)
+    compiled = tenon.jit(lambda x, y, p, n: (x * y + p, x - n, y[1:]), strict=True)
     arguments = torch.randn(4, 64), torch.randn(4, 64), 0.5, 3
     compiled(*arguments)
     frames, launches = [], tenon.stats()["kernel_launches"]
