@@ -148,12 +148,22 @@ Scalar scalar_cast(DType to, DType from, Scalar scalar) {
     return scalar_from_int(to, scalar_to_int(from, scalar));
 }
 
+// A constant size makes each of these one move, not a call.
+static void copy_element(void *to, const void *from, DType dtype) {
+    switch (dtype_size(dtype)) {
+    case 1: memcpy(to, from, 1); break;
+    case 2: memcpy(to, from, 2); break;
+    case 4: memcpy(to, from, 4); break;
+    default: memcpy(to, from, 8); break;
+    }
+}
+
 Scalar scalar_load(DType dtype, const void *array, int64_t index) {
     Scalar scalar = {0};
-    memcpy(&scalar, (const char *)array + index * dtype_size(dtype), (size_t)dtype_size(dtype));
+    copy_element(&scalar, (const char *)array + index * dtype_size(dtype), dtype);
     return dtype == TENON_BOOL ? (Scalar){.bits = scalar.bits != 0} : scalar;
 }
 
 void scalar_store(DType dtype, void *array, int64_t index, Scalar scalar) {
-    memcpy((char *)array + index * dtype_size(dtype), &scalar, (size_t)dtype_size(dtype));
+    copy_element((char *)array + index * dtype_size(dtype), &scalar, dtype);
 }

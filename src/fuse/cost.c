@@ -14,37 +14,43 @@ static double access_cost(const PrimNode *node) {
     return node->count * dtype_size(node->dtype) > CACHE_BYTES ? MEMORY_ACCESS : CACHED_ACCESS;
 }
 
-static double element_cost(const PrimGraph *g, const double *costs, Prim prim) {
+static Cost cost_of(const PrimGraph *g, const Cost *costs, Prim prim) {
     const PrimNode *node = prim_node(g, prim);
     if (node->count == UNIFORM)
-        return 0;
+        return (Cost){0};
     // A reduction is never repeated: where it would be, it is stored.
     if (prim_is_memory(g, prim) || node->kind == PRIM_REDUCE)
-        return access_cost(node);
-    double cost = node->kind == PRIM_APPLY ? op_cost(node->op) : node->kind != PRIM_VIEW;
-    for (int i = 0; i < node->operand_count; i++)
+        return (Cost){access_cost(node), node->kind == PRIM_REDUCE};
+    Cost cost = {node->kind == PRIM_APPLY ? op_cost(node->op) : node->kind != PRIM_VIEW, false};
+    for (int i = 0; i < node->operand_count; i++) {
         if (!i || node->operands[i] != node->operands[i - 1])
-            cost += costs[node->operands[i]];
-    return fmin(cost, HIGHEST_COST);
+            cost.element = fmin(cost.element + costs[node->operands[i]].element, HIGHEST_COST);
+        cost.follows_reduction |=
+            node->kind == PRIM_APPLY && costs[node->operands[i]].follows_reduction;
+    }
+    return cost;
 }
 
-double *cost_of_elements(Arena *arena, const PrimGraph *g) {
-    double *costs = NEW(arena, double, g->nodes.count);
+const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g) {
+    Cost *costs = NEW(arena, Cost, g->nodes.count);
     for (Prim prim = 0; prim < g->nodes.count; prim++)
-        costs[prim] = element_cost(g, costs, prim);
+        costs[prim] = cost_of(g, costs, prim);
     return costs;
 }
 
-// A value is hoisted out of the innermost loops that it does not vary with.
-double cost_evaluations(const Indices *x, const Group *group, Index at) {
+// A value is hoisted out of the innermost loops that it does not vary with. A reduction will make
+// the loops that it varies with the outer ones.
+double cost_evaluations(Indices *x, const Group *group, Cost cost, Index at) {
+    RowSplit split;
+    if (cost.follows_reduction && group_can_use_rows(x, group, at, &split))
+        return (double)split.rows;
     Sum sum = index_sum(x, at);
     int64_t evaluations = 1;
     EACH (const Term, term, sum.terms) {
         Symbol symbol = term_symbol(x, term);
         int64_t points =
             symbol.kind == SYMBOL_INNER ? group->rows.rows * symbol.extent : group->count;
-        bool is_uniform = symbol.kind == SYMBOL_DATA && prim_is_uniform(x->g, symbol.prim);
-        if (!is_uniform)
+        if (symbol.kind != SYMBOL_DATA || !prim_is_uniform(x->g, symbol.prim))
             evaluations =
                 max_int(evaluations, symbol_is_loop(symbol) ? points / term->divisor : points);
     }
@@ -55,13 +61,28 @@ double cost_of_storing(const PrimNode *node, double loads) {
     return ((double)node->count + loads) * access_cost(node);
 }
 
+static double share_of_range(const PrimNode *cat, const CatIndex *parts, int piece) {
+    int64_t range = cat->ends[parts->last] - (parts->first ? cat->ends[parts->first - 1] : 0);
+    return (double)(cat->ends[piece] - (piece ? cat->ends[piece - 1] : 0)) / (double)range;
+}
+
+// Pieces that follow each other along an outer axis get loops of their own (kernel/split.h).
+double cost_share_of_piece(const Indices *x, const Group *group, const PrimNode *cat,
+                           const CatIndex *parts, int piece) {
+    Sum position = index_sum(x, parts->position);
+    bool splits =
+        position.terms.count == 1 && group_has_outer_digit(x, group, position.terms.items);
+    return splits ? share_of_range(cat, parts, piece) : 1;
+}
+
 // A piece outside its range loads nothing from memory, but its arithmetic is still done.
-double cost_of_picking(const double *element_costs, const PrimNode *cat, int first, int last) {
+double cost_of_picking(const Indices *x, const Group *group, const Cost *costs, const PrimNode *cat,
+                       const CatIndex *parts) {
     double waste = 0;
-    double total = (double)(cat->ends[last] - (first ? cat->ends[first - 1] : 0));
-    for (int i = first; i <= last; i++) {
-        double share = (double)(cat->ends[i] - (i ? cat->ends[i - 1] : 0)) / total;
-        waste += (1 - share) * fmax(element_costs[cat->operands[i]] - access_cost(cat) + 1, 1);
+    for (int i = parts->first; i <= parts->last; i++) {
+        double excess =
+            cost_share_of_piece(x, group, cat, parts, i) - share_of_range(cat, parts, i);
+        waste += excess * fmax(costs[cat->operands[i]].element - access_cost(cat) + 1, 1);
     }
     return waste;
 }

@@ -12,18 +12,29 @@ enum { KERNEL_COST = 24000 };
 typedef struct Demand {
     int group;
     Index at;
+    double skipped; // the share of the group's loop that does without it: other pieces of a cat
 } Demand;
 
-// For each primitive, what one element costs if nothing between it and memory is stored.
-double *cost_of_elements(Arena *arena, const PrimGraph *g);
+typedef struct Cost {
+    double element;         // of one, if nothing between it and memory is stored
+    bool follows_reduction; // it is pointwise work on the result of one
+} Cost;
 
-// How often the group computes a value that it needs at `at`.
-double cost_evaluations(const Indices *x, const Group *group, Index at);
+// For each primitive.
+const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g);
+
+// How often the group computes a primitive that it needs at `at`.
+double cost_evaluations(Indices *x, const Group *group, Cost cost, Index at);
 
 // What storing a primitive and loading it `loads` times adds.
 double cost_of_storing(const PrimNode *node, double loads);
 
-// What a cat wastes if it computes the pieces `first` to `last` for one element, and picks one.
-double cost_of_picking(const double *element_costs, const PrimNode *cat, int first, int last);
+// The share of the group's loop in which a piece of a cat is computed.
+double cost_share_of_piece(const Indices *x, const Group *group, const PrimNode *cat,
+                           const CatIndex *parts, int piece);
+
+// What a group wastes on one element of a cat by computing several pieces and picking one.
+double cost_of_picking(const Indices *x, const Group *group, const Cost *costs, const PrimNode *cat,
+                       const CatIndex *parts);
 
 #endif

@@ -78,6 +78,17 @@ void group_use_rows(Indices *x, Group *group, const RowSplit *split) {
     cut_up_to(x, group, split->row, MAX_AXES);
 }
 
+bool group_has_outer_digit(const Indices *x, const Group *group, const Term *digit) {
+    if (!group->has_rows)
+        return term_symbol(x, digit).kind == SYMBOL_GROUP;
+    Sum row = index_sum(x, group->rows.row);
+    EACH (const Term, term, row.terms)
+        if (term->symbol == digit->symbol && term->divisor <= digit->divisor &&
+            digit->divisor * digit->extent <= term->divisor * term->extent)
+            return true;
+    return false;
+}
+
 Index group_reduction_loop(Indices *x, const Group *group, int64_t length) {
     if (group->rows.rows * length == group->count)
         return group->rows.rest;
@@ -179,5 +190,6 @@ void group_absorb(Indices *x, Group *group, const Group *other) {
     if (other->has_rows)
         group_use_rows(x, group, &other->rows);
     group->size += other->size;
-    group->anchored |= other->anchored;
+    group->has_followers |= other->has_followers;
+    group->has_leaders |= other->has_leaders;
 }

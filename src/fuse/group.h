@@ -49,8 +49,10 @@ typedef struct Group {
     RowSplit rows;
     // The cuts of a loop each divide the next. Every loop has one at 1.
     ARRAY(Cut) cuts;
-    int size;      // the primitives computed in it
-    bool anchored; // another group's place was chosen by its level
+    int size; // the primitives computed in it
+    // What keeps it from moving to a later level, or to an earlier one.
+    bool has_followers;
+    bool has_leaders;
 } Group;
 
 // Cuts the loops at the digits that `at` uses, as far as they agree with earlier cuts.
@@ -59,6 +61,9 @@ void group_cut(Indices *x, Group *group, Index at);
 // Whether a value needed at `at` could be computed once for each outer point, as a reduction must.
 bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split);
 void group_use_rows(Indices *x, Group *group, const RowSplit *split);
+
+// Whether a term is a digit of the group's loop that lies among its outer axes.
+bool group_has_outer_digit(const Indices *x, const Group *group, const Term *digit);
 
 // The variable over which the group runs a reduction of this length. It is the rest of the group's
 // own loop if that fits, so that softmax sums the very exponentials that it later divides.

@@ -51,14 +51,13 @@ static bool uses_axis(const Lowering *l, Index index, const Axis *axis) {
 
 static void add_axes_of_loop(Lowering *l, int64_t symbol) {
     const Group *group = l->group;
-    bool is_group_loop = l->x->symbols.items[symbol].kind == SYMBOL_GROUP;
     for (int64_t top = l->x->symbols.items[symbol].extent; top > 1;) {
         int64_t below = 1;
         EACH (const Cut, cut, group->cuts)
             if (cut->symbol == symbol && cut->at < top)
                 below = max_int(below, cut->at);
         Axis axis = {symbol, below, top / below};
-        bool outer = is_group_loop && (!group->has_rows || uses_axis(l, group->rows.row, &axis));
+        bool outer = group_has_outer_digit(l->x, group, &(Term){symbol, below, axis.extent, 1});
         l->axes[kernel_add_axis(l->k, axis.extent, outer)] = axis;
         top = below;
     }

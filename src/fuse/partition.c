@@ -33,7 +33,7 @@ typedef struct Partitioner {
     const PrimGraph *g;
     Indices *x;
     Prim *buffer;
-    const double *costs;
+    const Cost *costs;
     bool *is_root;
     Demands *demands;
     Overwrite *overwrites;
@@ -65,14 +65,19 @@ static Index loop_of(Partitioner *p, int group) {
     return index_loop(p->x, SYMBOL_GROUP, group_of(p, group)->count);
 }
 
-static void demand(Partitioner *p, Prim prim, int group, Index at) {
+static void demand(Partitioner *p, Prim prim, Demand d) {
     if (!prim_is_uniform(p->g, prim))
-        PUSH(p->arena, p->demands[prim], (Demand){group, at});
+        PUSH(p->arena, p->demands[prim], d);
+}
+
+static Demand moved_to(Demand d, Index at) {
+    return (Demand){d.group, at, d.skipped};
 }
 
 static void add_store(Partitioner *p, int group, Store store) {
     PUSH(p->arena, group_of(p, group)->stores, store);
     group_cut(p->x, group_of(p, group), store.to);
+    group_of(p, group)->has_leaders |= store.reason == REASON_WRITE || store.reason == REASON_CHECK;
 }
 
 static int origin_of(const Partitioner *p, const Group *group) {
@@ -113,9 +118,12 @@ static int level_before(const Partitioner *p, const Demands *demands) {
     return level;
 }
 
-static void note_loads(Partitioner *p, const Demands *demands) {
-    EACH (const Demand, d, *demands)
-        group_cut(p->x, group_of(p, d->group), d->at);
+static void note_loads(Partitioner *p, Prim prim) {
+    EACH (const Demand, d, p->demands[prim]) {
+        Group *group = group_of(p, d->group);
+        group_cut(p->x, group, d->at);
+        group->has_leaders |= prim_node(p->g, prim)->kind != PRIM_INPUT;
+    }
 }
 
 // ---- Computing a primitive in a group ----
@@ -123,8 +131,11 @@ static void note_loads(Partitioner *p, const Demands *demands) {
 static void compute_cat(Partitioner *p, const PrimNode *cat, Demand d) {
     CatIndex parts = index_cat(p->x, cat, d.at);
     group_cut(p->x, group_of(p, d.group), parts.position);
-    for (int i = parts.first; i <= parts.last; i++)
-        demand(p, cat->operands[i], d.group, index_cat_piece(p->x, cat, &parts, i));
+    for (int i = parts.first; i <= parts.last; i++) {
+        double share = cost_share_of_piece(p->x, group_of(p, d.group), cat, &parts, i);
+        Index at = index_cat_piece(p->x, cat, &parts, i);
+        demand(p, cat->operands[i], (Demand){d.group, at, 1 - share * (1 - d.skipped)});
+    }
 }
 
 static void compute_reduction(Partitioner *p, const PrimNode *node, Demand d) {
@@ -134,7 +145,7 @@ static void compute_reduction(Partitioner *p, const PrimNode *node, Demand d) {
     group_use_rows(p->x, group, &split);
     Index loop = group_reduction_loop(p->x, group, node->length);
     group_cut(p->x, group, loop);
-    demand(p, node->operands[0], d.group, index_scale_add(p->x, d.at, node->length, loop));
+    demand(p, node->operands[0], moved_to(d, index_scale_add(p->x, d.at, node->length, loop)));
 }
 
 static void compute(Partitioner *p, Prim prim, Demand d) {
@@ -142,15 +153,15 @@ static void compute(Partitioner *p, Prim prim, Demand d) {
     group_of(p, d.group)->size++;
     switch (node->kind) {
     case PRIM_VIEW:
-        demand(p, node->operands[0], d.group,
-               index_view(p->x, node->view, prim_shifts(node), d.at));
+        demand(p, node->operands[0],
+               moved_to(d, index_view(p->x, node->view, prim_shifts(node), d.at)));
         for (int i = 1; i < node->operand_count; i++)
-            demand(p, node->operands[i], d.group, d.at);
+            demand(p, node->operands[i], d);
         break;
     case PRIM_APPLY:
     case PRIM_CHECK:
         for (int i = 0; i < node->operand_count; i++)
-            demand(p, node->operands[i], d.group, d.at);
+            demand(p, node->operands[i], d);
         break;
     case PRIM_CAT: compute_cat(p, node, d); break;
     case PRIM_REDUCE: compute_reduction(p, node, d); break;
@@ -170,7 +181,8 @@ static Overwrite overwrite_of_source(const Partitioner *p, const PrimNode *node)
 }
 
 // A read is safe in an earlier kernel than the write, or in the same loop if it reads the very
-// element that is written. Failing that, a write that nothing waits for can move later.
+// element that is written. Failing that, the write moves later or the read earlier, if either is
+// free to.
 static bool make_read_safe(Partitioner *p, const PrimNode *view, Demand d) {
     Overwrite overwrite = overwrite_of_source(p, view);
     if (!p->request->inputs_overlap &&
@@ -179,9 +191,12 @@ static bool make_read_safe(Partitioner *p, const PrimNode *view, Demand d) {
         return true;
     Group *reader = group_of(p, d.group);
     Group *writer = group_of(p, overwrite.group);
-    if (reader != writer && reader->level <= writer->level && !writer->anchored)
+    bool is_late = reader != writer && reader->level <= writer->level;
+    if (is_late && !writer->has_followers)
         writer->level = reader->level - 1;
-    reader->anchored |= reader->level > writer->level;
+    else if (is_late && !reader->has_leaders)
+        reader->level = writer->level + 1;
+    reader->has_followers |= reader->level > writer->level;
     return reader->level > writer->level;
 }
 
@@ -211,7 +226,10 @@ static const Demand *find_host(Partitioner *p, Prim prim, RowSplit *split) {
         return NULL;
     const Group *group = group_of(p, host->group);
     bool allowed = p->request->fuse || origin_of(p, group) == node->origin;
-    return allowed && group_can_store(p->x, group, host->at, node->count, split) ? host : NULL;
+    if (!allowed || !group_can_store(p->x, group, host->at, node->count, split))
+        return NULL;
+    // Fixing a group's rows limits its loop order. That is a fair price only for a result.
+    return !split->rows || group->has_rows || p->is_root[prim] ? host : NULL;
 }
 
 static bool can_reduce(Partitioner *p, const PrimNode *node, Demand d) {
@@ -221,7 +239,8 @@ static bool can_reduce(Partitioner *p, const PrimNode *node, Demand d) {
 }
 
 // Whether a group can compute a reduction, or pick between the pieces of a cat at a fair price.
-static bool can_compute(Partitioner *p, const PrimNode *node, Demand d, bool stored_anyway) {
+static bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
+    const PrimNode *node = prim_node(p->g, prim);
     if (node->kind == PRIM_REDUCE)
         return can_reduce(p, node, d);
     if (node->kind != PRIM_CAT)
@@ -229,8 +248,9 @@ static bool can_compute(Partitioner *p, const PrimNode *node, Demand d, bool sto
     CatIndex parts = index_cat(p->x, node, d.at);
     if (parts.last - parts.first >= MAX_PICKED)
         return false;
-    double evaluations = cost_evaluations(p->x, group_of(p, d.group), d.at);
-    double waste = evaluations * cost_of_picking(p->costs, node, parts.first, parts.last);
+    const Group *group = group_of(p, d.group);
+    double evaluations = cost_evaluations(p->x, group, p->costs[prim], d.at);
+    double waste = evaluations * cost_of_picking(p->x, group, p->costs, node, &parts);
     double traffic = stored_anyway ? 0 : cost_of_storing(node, evaluations);
     return waste <= traffic + (double)node->operand_count * KERNEL_COST;
 }
@@ -255,8 +275,8 @@ static void store_pieces(Partitioner *p, Prim prim, int level, Reason reason) {
         place.layout = layout_coalesce(&place.layout);
         add_store(p, group,
                   (Store){prim, cat->operands[i], at, index_view(p->x, &place, NULL, at), reason});
-        group_of(p, group)->anchored = true;
-        demand(p, cat->operands[i], group, at);
+        group_of(p, group)->has_followers = true;
+        demand(p, cat->operands[i], (Demand){group, at, 0});
     }
 }
 
@@ -275,14 +295,14 @@ static void store_in_new_group(Partitioner *p, Prim prim, Reason reason) {
     const PrimNode *node = prim_node(p->g, prim);
     int level = level_for_new_group(p, prim);
     int group = new_group(p, node->count, level);
-    Demand whole = {group, loop_of(p, group)};
-    if (node->kind == PRIM_CAT && (has_equal_pieces(node) || !can_compute(p, node, whole, true))) {
+    Demand whole = {group, loop_of(p, group), 0};
+    if (node->kind == PRIM_CAT && (has_equal_pieces(node) || !can_compute(p, prim, whole, true))) {
         p->groups.count--;
         store_pieces(p, prim, level, reason);
         return;
     }
     add_store(p, group, (Store){prim, prim, whole.at, whole.at, reason});
-    group_of(p, group)->anchored =
+    group_of(p, group)->has_followers =
         p->demands[prim].count || node->kind == PRIM_CHECK || overwrite_of_source(p, node).update;
     compute(p, prim, whole);
 }
@@ -291,17 +311,17 @@ static void store(Partitioner *p, Prim prim, Reason reason) {
     RowSplit split;
     const Demand *host = find_host(p, prim, &split);
     p->buffer[prim] = prim;
-    if (host && can_compute(p, prim_node(p->g, prim), *host, true)) {
+    if (host && can_compute(p, prim, *host, true)) {
         Group *group = group_of(p, host->group);
         if (split.rows)
             group_use_rows(p->x, group, &split);
         add_store(p, host->group, (Store){prim, prim, host->at, host->at, reason});
-        group->anchored |= p->demands[prim].count > 1;
+        group->has_followers |= p->demands[prim].count > 1;
         compute(p, prim, *host);
     } else {
         store_in_new_group(p, prim, reason);
     }
-    note_loads(p, &p->demands[prim]);
+    note_loads(p, prim);
 }
 
 // ---- Updates ----
@@ -319,16 +339,17 @@ static Overwrite place_update(Partitioner *p, Prim prim) {
     if (next.update)
         level = (int)max_int(level, group_of(p, next.group)->level + 1);
     if (prim_node(p->g, p->buffer[prim])->kind == PRIM_INPUT) {
-        level = (int)max_int(level, p->check_level);
+        level = (int)max_int(level, p->check_level + 1);
         p->write_level = (int)max_int(p->write_level, level);
     }
     int group = new_group(p, layout_count(&node->view->layout), level);
     Index at = loop_of(p, group);
     Index to = index_view(p->x, node->view, prim_shifts(node), at);
     add_store(p, group, (Store){prim, node->operands[1], at, to, REASON_WRITE});
-    group_of(p, group)->anchored = p->demands[prim].count || next.update;
+    group_of(p, group)->has_followers =
+        p->demands[prim].count || next.update || p->check_level >= 0;
     for (int i = 1; i < node->operand_count; i++)
-        demand(p, node->operands[i], group, at);
+        demand(p, node->operands[i], (Demand){group, at, 0});
     return (Overwrite){prim, group, to};
 }
 
@@ -338,8 +359,8 @@ static void fill_base(Partitioner *p, Prim prim, Overwrite first) {
     int group = new_group(p, node->count, group_of(p, first.group)->level + 1);
     Index at = loop_of(p, group);
     add_store(p, group, (Store){prim, node->operands[0], at, at, REASON_WRITE});
-    group_of(p, group)->anchored = true;
-    demand(p, node->operands[0], group, at);
+    group_of(p, group)->has_followers = true;
+    demand(p, node->operands[0], (Demand){group, at, 0});
 }
 
 static void visit_update(Partitioner *p, Prim prim) {
@@ -350,7 +371,7 @@ static void visit_update(Partitioner *p, Prim prim) {
         return;
     if (is_read || node->boundary || !hides(p, overwrite.update, node))
         overwrite = place_update(p, prim);
-    note_loads(p, &p->demands[prim]);
+    note_loads(p, prim);
     if (prim_is_memory(p->g, node->operands[0]))
         p->overwrites[node->operands[0]] = overwrite;
     else
@@ -367,13 +388,14 @@ static bool is_worth_storing(Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     double evaluations = 0;
     EACH (const Demand, d, p->demands[prim])
-        evaluations += cost_evaluations(p->x, group_of(p, d->group), d->at);
+        evaluations +=
+            (1 - d->skipped) * cost_evaluations(p->x, group_of(p, d->group), p->costs[prim], d->at);
     double repeats = evaluations - (double)node->count;
-    if (repeats <= 0 || node->kind == PRIM_REDUCE)
-        return repeats > 0;
+    if (repeats < 1 || node->kind == PRIM_REDUCE)
+        return repeats >= 1;
     RowSplit split;
     double kernel = find_host(p, prim, &split) ? 0 : KERNEL_COST;
-    return repeats * p->costs[prim] > cost_of_storing(node, evaluations) + kernel;
+    return repeats * p->costs[prim].element > cost_of_storing(node, evaluations) + kernel;
 }
 
 // A reduction is computed by one group at most, and on one choice of its rows.
@@ -402,7 +424,7 @@ static Reason reason_to_store(Partitioner *p, Prim prim) {
     EACH (const Demand, d, *demands) {
         if (group_of(p, d->group)->size >= MAX_GROUP_SIZE)
             return REASON_FULL;
-        if (!can_compute(p, node, *d, false) ||
+        if (!can_compute(p, prim, *d, false) ||
             (node->kind == PRIM_REDUCE && !same_rows(p, *d, demands->items[0])))
             return own;
     }
@@ -418,7 +440,7 @@ static void visit(Partitioner *p, Prim prim) {
     if (kind == PRIM_UPDATE) {
         visit_update(p, prim);
     } else if (kind == PRIM_INPUT) {
-        note_loads(p, demands);
+        note_loads(p, prim);
     } else if (demands->count || p->is_root[prim]) {
         Reason reason = reason_to_store(p, prim);
         if (reason != REASON_NONE)
@@ -484,10 +506,11 @@ Partition *partition(Arena *arena, const PartitionRequest *request) {
                      .g = g,
                      .x = &result->indices,
                      .buffer = result->buffer,
-                     .costs = cost_of_elements(arena, g),
+                     .costs = cost_of_primitives(arena, g),
                      .is_root = NEW(arena, bool, g->nodes.count),
                      .demands = NEW(arena, Demands, g->nodes.count),
                      .overwrites = NEW(arena, Overwrite, g->nodes.count),
+                     .check_level = -1,
                      .write_level = -1};
     EACH (const Prim, root, request->roots)
         p.is_root[*root] = true;

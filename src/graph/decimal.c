@@ -29,7 +29,7 @@ double decimal_read(const char *digits) {
 
 void decimal_print(Text *text, DType dtype, Scalar number) {
     double wide = scalar_to_double(dtype, number);
-    char digits[32];
+    char digits[40];
     locale_t previous = enter_plain_locale();
     // %g drops trailing zeros, so there is no need to try fewer digits than always survive.
     for (int precision = dtype == TENON_FLOAT64 ? DBL_DIG : FLT_DIG;; precision++) {

@@ -121,6 +121,15 @@ static void describe_plan(tenon_instance *instance, int step, const Plan *plan, 
 
 // ---- Calls ----
 
+// A tensor's type may give sizes, but they are only an example.
+static Status refuse_argument(const Graph *graph, int input, const Datum *argument) {
+    const Variable *variable = &graph->variables.items[graph->body.parameters.items[input]];
+    return report(TENON_ERROR_TYPE, "%s: input %d (%%%s) must be %s, but is %s", graph->name, input,
+                  variable->name,
+                  variable->type->kind == TYPE_TENSOR ? "Tensor" : variable->type->text,
+                  kind_name(argument->kind));
+}
+
 static Status begin_call(tenon_instance *instance) {
     const tenon_model *model = instance->model;
     IntArray inputs = model->graph->body.parameters;
@@ -128,9 +137,7 @@ static Status begin_call(tenon_instance *instance) {
     for (int i = 0; i < inputs.count; i++) {
         const Datum *argument = &instance->arguments[i];
         if (!(model->input_kinds[i] & 1U << argument->kind))
-            return report(TENON_ERROR_TYPE, "%s: input %d (%%%s) must be %s, but is %s",
-                          model->graph->name, i, tenon_model_input_name(model, (size_t)i),
-                          tenon_model_input_type(model, (size_t)i), kind_name(argument->kind));
+            return refuse_argument(model->graph, i, argument);
         tenon_value_assign(frame_place(instance, inputs.items[i]), argument);
     }
     return TENON_OK;

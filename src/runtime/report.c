@@ -43,11 +43,14 @@ static void sort_distinct(IntArray *array) {
     array->count = kept;
 }
 
-// The steps whose work the kernel does. A view belongs to the operator that reads it.
-static IntArray steps_of(Report *report, const PrimGraph *g, const Lowered *lowered) {
+// The steps whose work the kernel does. A view is work only if it gathers or is stored.
+static IntArray steps_of(Report *report, const Partition *partition, const Lowered *lowered) {
     IntArray steps = {0};
-    EACH (const Prim, prim, lowered->computed)
-        PUSH(&report->arena, steps, prim_node(g, *prim)->origin);
+    EACH (const Prim, prim, lowered->computed) {
+        const PrimNode *node = prim_node(partition->indices.g, *prim);
+        if (node->kind != PRIM_VIEW || node->view->shift_count || partition->buffer[*prim] != NONE)
+            PUSH(&report->arena, steps, node->origin);
+    }
     sort_distinct(&steps);
     return steps;
 }
@@ -90,7 +93,7 @@ void report_kernel(Report *report, const Partition *partition, const Group *grou
                    const Lowered *lowered, const Variant *variant) {
     const PrimGraph *g = partition->indices.g;
     Text *text = &report->text;
-    IntArray steps = steps_of(report, g, lowered);
+    IntArray steps = steps_of(report, partition, lowered);
     text_print(text, "kernel %d: ", ++report->kernels);
     print_name(report, steps);
     text_print(text, ", over %" PRId64 " element%s, %s\n", group->count,

@@ -235,30 +235,43 @@ static void read_arguments(Emitter *e) {
     }
 }
 
-const char *emit_module(Arena *arena, const Kernel *k, const Schedule *schedule) {
-    Writer w = {arena, {.arena = arena}, {.arena = arena}, .declarations = {.arena = arena}};
-    Emitter e = {&w,
+static void emit_tasks(Writer *w, const Schedule *schedule, Register first, Register last) {
+    const Kernel *k = schedule->kernel;
+    Emitter e = {w,
                  k,
                  schedule,
-                 .slots = NEW(arena, Register, k->slots.count),
-                 .buffers = NEW(arena, const char *, k->buffers.count),
-                 .scalars = NEW(arena, Register, k->instrs.count),
-                 .scratch = NEW(arena, const char *, k->instrs.count)};
+                 .slots = NEW(w->arena, Register, k->slots.count),
+                 .buffers = NEW(w->arena, const char *, k->buffers.count),
+                 .scalars = NEW(w->arena, Register, k->instrs.count),
+                 .scratch = NEW(w->arena, const char *, k->instrs.count)};
+    int join = begin_if(w, is_less(w, first, last));
     read_arguments(&e);
-    Loop tasks = begin_loop(&w, (Register){"%first", TENON_INT64, SCALAR},
-                            (Register){"%last", TENON_INT64, SCALAR}, 1);
+    Loop tasks = begin_loop(w, first, last, 1);
     Register task = tasks.counter;
     if (schedule->column_axis != NONE)
         task = enter_block(&e, schedule->column_axis, task);
     for (int i = schedule->order.count - 1; i >= 0; i--)
         task = enter_block(&e, schedule->order.items[i], task);
     emit_actions(&e);
-    end_loop(&w, tasks);
+    end_loop(w, tasks);
+    end_if(w, join);
+}
+
+const char *emit_module(Arena *arena, Schedules schedules) {
+    Writer w = {arena, {.arena = arena}, {.arena = arena}, .declarations = {.arena = arena}};
+    Register first = {"%first", TENON_INT64, SCALAR};
+    Register last = {"%last", TENON_INT64, SCALAR};
+    for (int i = 0; i < schedules.count - 1; i++) {
+        Register count = index_of(&w, schedule_task_count(schedules.items[i]));
+        emit_tasks(&w, schedules.items[i], first, write_binary(&w, OP_MIN, last, count));
+        first = write_binary(&w, OP_MAX, write_index(&w, "sub", first, count), index_of(&w, 0));
+        last = write_index(&w, "sub", last, count);
+    }
+    emit_tasks(&w, schedules.items[schedules.count - 1], first, last);
     return arena_print(arena,
-                       "@nothing = private constant [%d x i64] zeroinitializer\n\n"
+                       "@nothing = private constant [64 x i8] zeroinitializer, align 64\n\n"
                        "define void @" KERNEL_SYMBOL
                        "(ptr %%arguments, i64 %%first, i64 %%last, ptr %%functions) nounwind {\n"
                        "block0:\n%s%s  ret void\n}\n\n%s",
-                       schedule->lanes, text_string(&w.entry), text_string(&w.body),
-                       text_string(&w.declarations));
+                       text_string(&w.entry), text_string(&w.body), text_string(&w.declarations));
 }

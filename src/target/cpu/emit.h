@@ -6,6 +6,6 @@
 
 #define KERNEL_SYMBOL "kernel"
 
-const char *emit_module(Arena *arena, const Kernel *k, const Schedule *schedule);
+const char *emit_module(Arena *arena, Schedules schedules);
 
 #endif

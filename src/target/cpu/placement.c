@@ -7,10 +7,8 @@
 
 #include "base/layout.h"
 
-enum {
-    WORTH_KEEPING = 3,       // cycles; keeping costs a store and a load
-    SCRATCH_LIMIT = 96 << 10 // bytes of stack
-};
+// In cycles. Keeping costs a store and a load.
+enum { WORTH_KEEPING = 3 };
 
 typedef struct Placer {
     Arena *arena;
@@ -89,7 +87,7 @@ static bool reserve_scratch(Placer *p, Ref ref, int lane_axis, AxisSet others, b
     }
     int64_t bytes =
         scratch.count * dtype_size(instr->kind == INSTR_REDUCE ? total_dtype(instr) : instr->dtype);
-    if (optional && p->s->scratch_bytes + bytes > SCRATCH_LIMIT)
+    if (optional && p->s->scratch_bytes + bytes > p->s->scratch_limit)
         return false;
     p->s->scratch[ref] = scratch;
     p->s->scratch_bytes += bytes;

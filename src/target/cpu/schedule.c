@@ -2,6 +2,7 @@
 #include "target/cpu/schedule.h"
 
 #include "base/layout.h"
+#include "kernel/split.h"
 
 #include <math.h>
 
@@ -19,7 +20,14 @@ enum {
     // repay filling them.
     SCRATCH_TILE = 512,
     SCRATCH_ROWS = 32,
-    TRANSPOSED_TILE = 128
+    TRANSPOSED_TILE = 128,
+    STACK_BYTES = 96 << 10,
+
+    // Each part takes time to compile, and is a pass of its own over memory. So parts must save
+    // this
+    // many cycles, and this percentage.
+    SPLIT_CYCLES = 2000,
+    SPLIT_PERCENT = 30
 };
 
 static bool varies(const Kernel *k, Ref ref, int axis) {
@@ -149,7 +157,7 @@ static int64_t even_block(int64_t extent, int64_t size, int64_t unit) {
 
 // From the innermost axis out, each takes as much as the task has room for.
 static void choose_blocks(const Kernel *k, Schedule *s, bool has_scratch) {
-    double cycles = estimate_cycles(k, s->lane_axes, s->lanes) / (double)kernel_points(k, k->outer);
+    double cycles = s->cycles / (double)kernel_points(k, k->outer);
     bool is_pointwise = k->outer == AXIS_BIT(k->axis_count) - 1;
     if (s->column_axis != NONE) {
         int64_t size = s->across != NONE ? TRANSPOSED_TILE
@@ -171,14 +179,17 @@ static void choose_blocks(const Kernel *k, Schedule *s, bool has_scratch) {
             even_block(kernel_extent(k, axis), size, axis == s->across ? TRANSPOSED_SIDE : 1);
         cycles *= (double)s->block[axis];
     }
-    s->task_cycles = cycles;
 }
 
-Schedule *schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine) {
+static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machine *machine,
+                                     int part_count) {
     Schedule *s = NEW(arena, Schedule, 1);
+    s->kernel = k;
+    s->scratch_limit = STACK_BYTES / part_count;
     Stages stages = kernel_stages(arena, k);
     s->lanes = choose_lanes(k, machine);
     choose_lane_axes(k, &stages, s);
+    s->cycles = estimate_cycles(k, s->lane_axes, s->lanes);
     EACH_AXIS (axis, k->outer)
         if (axis != s->column_axis && axis != s->across)
             PUSH(arena, s->order, axis);
@@ -190,4 +201,25 @@ Schedule *schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine)
     if (!s->scratch_bytes)
         choose_blocks(k, s, false);
     return s;
+}
+
+Schedules schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine) {
+    Schedules whole = {0};
+    PUSH(arena, whole, schedule_part(arena, k, machine, 1));
+    Parts parts = kernel_split(arena, k);
+    Schedules split = {0};
+    double saved = whole.items[0]->cycles;
+    for (int i = 0; parts.count > 1 && i < parts.count; i++) {
+        PUSH(arena, split, schedule_part(arena, parts.kernels[i], machine, parts.count));
+        saved -= split.items[i]->cycles;
+    }
+    bool pays = saved > SPLIT_CYCLES && 100 * saved > SPLIT_PERCENT * whole.items[0]->cycles;
+    return split.count && pays ? split : whole;
+}
+
+int64_t schedule_task_count(const Schedule *schedule) {
+    int64_t tasks = 1;
+    EACH_AXIS (axis, schedule->kernel->outer)
+        tasks *= divide_up(kernel_extent(schedule->kernel, axis), schedule->block[axis]);
+    return tasks;
 }

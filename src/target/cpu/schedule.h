@@ -44,20 +44,28 @@ typedef struct Scratch {
 } Scratch;
 
 typedef struct Schedule {
+    const Kernel *kernel;
     int lanes;
     int column_axis;   // the outer axis that vectors run along, or NONE
     AxisSet lane_axes; // that one, or else one of each stage's inner axes
     int across;        // the outer axis along which transposed loads are contiguous, or NONE
     IntArray order;    // the outer axes but `column_axis`, outermost first
     int64_t block[MAX_AXES];
-    double task_cycles;
+    double cycles; // an estimate, for all tasks together
 
     ARRAY(Action) actions; // what a task does
     Scratch *scratch;      // by instruction
     int64_t scratch_bytes;
+    int64_t scratch_limit;
 } Schedule;
 
-Schedule *schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine);
+// A kernel has one schedule, or one for each of its parts (kernel/split.h) where that is faster.
+// Their tasks are numbered one after another.
+typedef ARRAY(const Schedule *) Schedules;
+
+Schedules schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine);
+// With the extents that the kernel's slots have now.
+int64_t schedule_task_count(const Schedule *schedule);
 
 // Whether a load that strides along `lane_axis` could be read along `across` and transposed.
 bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across);

@@ -35,20 +35,32 @@ static int64_t count_points(const Interpreter *in, AxisSet axes) {
     return points;
 }
 
-// Fills the lanes with consecutive points of the batch that starts at `first_row`.
+// Fills the lanes with consecutive points of the batch that starts at `first_row`. Only the first
+// is found by division; the rest count on from it, as an odometer does.
 static void enter_block(Interpreter *in, AxisSet over, int64_t first_row, int64_t first) {
+    int order[MAX_AXES]; // fastest first
+    int count = 0;
+    for (int outer = 0; outer < 2; outer++)
+        for (int axis = in->k->axis_count - 1; axis >= 0; axis--)
+            if ((outer ? in->k->outer : over) & AXIS_BIT(axis))
+                order[count++] = axis;
     int64_t row_points = count_points(in, over);
+    int64_t point = first_row * row_points + first;
+    int64_t place[MAX_AXES];
+    for (int i = 0; i < count; i++) {
+        place[i] = point % extent(in, order[i]);
+        point /= extent(in, order[i]);
+    }
+    int row = (int)(first / row_points);
+    int inner_count = __builtin_popcount(over);
     for (int lane = 0; lane < in->lanes; lane++) {
-        in->rows[lane] = (int)((first + lane) / row_points);
-        int64_t outer = first_row + in->rows[lane];
-        int64_t inner = (first + lane) % row_points;
-        for (int axis = in->k->axis_count - 1; axis >= 0; axis--) {
-            if (!((in->k->outer | over) & AXIS_BIT(axis)))
-                continue;
-            int64_t *point = over & AXIS_BIT(axis) ? &inner : &outer;
-            in->coordinates[axis][lane] = *point % extent(in, axis);
-            *point /= extent(in, axis);
-        }
+        in->rows[lane] = row;
+        for (int i = 0; i < count; i++)
+            in->coordinates[order[i]][lane] = place[i];
+        int carried = 0;
+        while (carried < count && ++place[carried] == extent(in, order[carried]))
+            place[carried++] = 0;
+        row += carried >= inner_count;
     }
 }
 
@@ -69,35 +81,54 @@ static void access_memory(Interpreter *in, const Instr *instr, Scalar *out) {
     const Scalar *value = operand(in, instr, VALUE);
     const Scalar *shift = operand(in, instr, SHIFT);
     const Scalar *guard = operand(in, instr, GUARD);
+    int64_t at[BLOCK];
+    for (int lane = 0; lane < in->lanes; lane++)
+        at[lane] = in->slots[access->offset] + (shift ? shift[lane].i64 : 0);
+    EACH_AXIS (axis, instr->axes)
+        for (int lane = 0; lane < in->lanes; lane++)
+            at[lane] += in->coordinates[axis][lane] * in->slots[access->strides[axis]];
     for (int lane = 0; lane < in->lanes; lane++) {
-        int64_t at = in->slots[access->offset] + (shift ? shift[lane].i64 : 0);
-        EACH_AXIS (axis, instr->axes)
-            at += in->coordinates[axis][lane] * in->slots[access->strides[axis]];
         if (value)
-            scalar_store(instr->dtype, buffer, at, value[lane]);
-        else
-            out[lane] =
-                !guard || guard[lane].truth ? scalar_load(instr->dtype, buffer, at) : (Scalar){0};
+            scalar_store(instr->dtype, buffer, at[lane], value[lane]);
+        else if (!guard || guard[lane].truth)
+            out[lane] = scalar_load(instr->dtype, buffer, at[lane]);
     }
 }
 
-#define FOR_LANES(expression)                                                                      \
+#define FOR_LANES(member, expression)                                                              \
     for (int i = 0; i < lanes; i++) {                                                              \
         Scalar result = {0};                                                                       \
-        result.f32 = (expression);                                                                 \
+        result.member = (expression);                                                              \
         out[i] = result;                                                                           \
     }                                                                                              \
     return true
 
-// Most instructions of most kernels, without op_evaluate's choices for each element.
+// These two cover most instructions of most kernels, without op_evaluate's choices for each
+// element.
 static bool apply_float32(Op op, int lanes, Scalar *out, const Scalar *a, const Scalar *b,
                           const Scalar *c) {
     switch (op) {
-    case OP_ADD: FOR_LANES(a[i].f32 + b[i].f32);
-    case OP_SUB: FOR_LANES(a[i].f32 - b[i].f32);
-    case OP_MUL: FOR_LANES(a[i].f32 * b[i].f32);
-    case OP_DIV: FOR_LANES(a[i].f32 / b[i].f32);
-    case OP_FMA: FOR_LANES(fmaf(a[i].f32, b[i].f32, c[i].f32));
+    case OP_NEG: FOR_LANES(f32, -a[i].f32);
+    case OP_ABS: FOR_LANES(f32, fabsf(a[i].f32));
+    case OP_ADD: FOR_LANES(f32, a[i].f32 + b[i].f32);
+    case OP_SUB: FOR_LANES(f32, a[i].f32 - b[i].f32);
+    case OP_MUL: FOR_LANES(f32, a[i].f32 * b[i].f32);
+    case OP_DIV: FOR_LANES(f32, a[i].f32 / b[i].f32);
+    case OP_FMA: FOR_LANES(f32, fmaf(a[i].f32, b[i].f32, c[i].f32));
+    case OP_UPPER: FOR_LANES(f32, b[i].f32 > a[i].f32 ? b[i].f32 : a[i].f32);
+    case OP_LOWER: FOR_LANES(f32, b[i].f32 < a[i].f32 ? b[i].f32 : a[i].f32);
+    default: return false;
+    }
+}
+
+static bool apply_to_bits(Op op, int lanes, Scalar *out, const Scalar *a, const Scalar *b,
+                          const Scalar *c) {
+    switch (op) {
+    case OP_BITCAST: FOR_LANES(bits, a[i].bits);
+    case OP_AND: FOR_LANES(bits, a[i].bits & b[i].bits);
+    case OP_OR: FOR_LANES(bits, a[i].bits | b[i].bits);
+    case OP_XOR: FOR_LANES(bits, a[i].bits ^ b[i].bits);
+    case OP_WHERE: FOR_LANES(bits, a[i].truth ? b[i].bits : c[i].bits);
     default: return false;
     }
 }
@@ -107,7 +138,8 @@ static void apply(Interpreter *in, const Instr *instr, Scalar *out) {
     const Scalar *a = operand(in, instr, 0);
     const Scalar *b = arity > 1 ? operand(in, instr, 1) : a;
     const Scalar *c = arity > 2 ? operand(in, instr, 2) : a;
-    if (instr->dtype == TENON_FLOAT32 && apply_float32(instr->op, in->lanes, out, a, b, c))
+    if (apply_to_bits(instr->op, in->lanes, out, a, b, c) ||
+        (instr->dtype == TENON_FLOAT32 && apply_float32(instr->op, in->lanes, out, a, b, c)))
         return;
     const Scalar *when = instr->kind == INSTR_CALL ? operand(in, instr, WHEN) : NULL;
     const Scalar *otherwise = operand(in, instr, OTHERWISE);

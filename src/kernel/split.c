@@ -1,0 +1,123 @@
+#include "kernel/split.h"
+
+// scale * axis + offset
+typedef struct Linear {
+    bool exists;
+    int axis; // NONE for a constant
+    int64_t scale;
+    int64_t offset;
+} Linear;
+
+// The range [first, first + extent) of an axis.
+typedef struct Window {
+    int axis;
+    int64_t first;
+    int64_t extent;
+} Window;
+
+// Well clear of overflow, even times an extent.
+static bool is_small(int64_t number) {
+    return number > -INT32_MAX && number < INT32_MAX;
+}
+
+// Follows sums and products only a short way: that is all the lowering of a cat makes.
+static Linear as_linear(const Kernel *k, Ref ref, int depth) {
+    const Instr *instr = kernel_instr(k, ref);
+    if (instr->dtype != TENON_INT64 || !depth)
+        return (Linear){0};
+    if (instr->kind == INSTR_AXIS)
+        return (Linear){is_small(kernel_extent(k, instr->index)), instr->index, 1, 0};
+    if (instr->kind == INSTR_CONSTANT || instr->kind == INSTR_SLOT) {
+        int64_t value =
+            instr->kind == INSTR_SLOT ? k->slots.items[instr->index].value : instr->constant.i64;
+        return (Linear){is_small(value), NONE, 0, value};
+    }
+    if (instr->kind != INSTR_APPLY || (instr->op != OP_ADD && instr->op != OP_MUL))
+        return (Linear){0};
+    Linear a = as_linear(k, instr->operands[0], depth - 1);
+    Linear b = as_linear(k, instr->operands[1], depth - 1);
+    if (!a.exists || !b.exists || (a.axis != NONE && b.axis != NONE))
+        return (Linear){0};
+    bool adds = instr->op == OP_ADD;
+    int64_t scale = adds ? a.scale + b.scale : a.scale * b.offset + b.scale * a.offset;
+    int64_t offset = adds ? a.offset + b.offset : a.offset * b.offset;
+    return (Linear){is_small(scale) && is_small(offset), a.axis == NONE ? b.axis : a.axis, scale,
+                    offset};
+}
+
+// For a comparison along one axis, a value that is positive exactly where it holds.
+static Linear margin_of(const Kernel *k, const Instr *instr) {
+    enum { DEPTH = 8 };
+    if (instr->kind != INSTR_APPLY || (instr->op != OP_LT && instr->op != OP_LE))
+        return (Linear){0};
+    Linear a = as_linear(k, instr->operands[0], DEPTH);
+    Linear b = as_linear(k, instr->operands[1], DEPTH);
+    if (!a.exists || !b.exists || (a.axis == NONE) == (b.axis == NONE))
+        return (Linear){0};
+    return (Linear){true, a.axis == NONE ? b.axis : a.axis, b.scale - a.scale,
+                    b.offset - a.offset + (instr->op == OP_LE)};
+}
+
+// The first point at which the answer is not that at 0, or 0 if there is none.
+static int64_t turning_point(const Kernel *k, Linear margin) {
+    if (!margin.scale || (margin.offset > 0) == (margin.scale > 0))
+        return 0;
+    int64_t point = margin.scale > 0 ? -margin.offset / margin.scale + 1
+                                     : (margin.offset - margin.scale - 1) / -margin.scale;
+    return point < kernel_extent(k, margin.axis) ? point : 0;
+}
+
+static bool is_true(const Kernel *k, Ref ref) {
+    return ref != NONE && kernel_instr(k, ref)->kind == INSTR_CONSTANT &&
+           kernel_instr(k, ref)->constant.truth;
+}
+
+static Ref rebuild_in_window(Kernel *k, Instr instr, const void *context) {
+    const Window *window = context;
+    if (kernel_extent(k, window->axis) != window->extent)
+        k->extents[window->axis] = kernel_add_slot(k, window->extent);
+    if (instr.kind == INSTR_AXIS && instr.index == window->axis && window->first)
+        return kernel_binary(k, OP_ADD, kernel_add(k, instr),
+                             kernel_int(k, TENON_INT64, window->first));
+    if (instr.kind == INSTR_LOAD || instr.kind == INSTR_STORE) {
+        Access *access = &k->accesses.items[instr.index];
+        int64_t skipped = window->first * k->slots.items[access->strides[window->axis]].value;
+        access->offset = kernel_add_slot(k, k->slots.items[access->offset].value + skipped);
+        if (is_true(k, instr.operands[GUARD]))
+            instr.operands[GUARD] = NONE;
+    }
+    Linear margin = margin_of(k, &instr);
+    if (margin.exists && !turning_point(k, margin))
+        return kernel_int(k, TENON_BOOL, margin.offset > 0);
+    return kernel_add(k, instr);
+}
+
+static const Kernel *narrow_kernel(Arena *arena, const Kernel *k, Window window) {
+    return kernel_rebuild(arena, kernel_rebuild(arena, k, rebuild_in_window, &window), NULL, NULL);
+}
+
+static bool split_part(Arena *arena, Parts *parts, int part) {
+    const Kernel *k = parts->kernels[part];
+    EACH (const Instr, instr, k->instrs) {
+        Linear margin = margin_of(k, instr);
+        int64_t point =
+            margin.exists && k->outer & AXIS_BIT(margin.axis) ? turning_point(k, margin) : 0;
+        if (!point)
+            continue;
+        int64_t rest = kernel_extent(k, margin.axis) - point;
+        parts->kernels[part] = narrow_kernel(arena, k, (Window){margin.axis, 0, point});
+        parts->kernels[parts->count++] =
+            narrow_kernel(arena, k, (Window){margin.axis, point, rest});
+        return true;
+    }
+    return false;
+}
+
+Parts kernel_split(Arena *arena, const Kernel *k) {
+    Parts parts = {{k}, 1};
+    if (kernel_argument_count(k) > kernel_slot_argument(k, 0))
+        return parts;
+    for (int part = 0; part < parts.count && parts.count < MAX_PARTS;)
+        part += !split_part(arena, &parts, part);
+    return parts;
+}

@@ -1,0 +1,20 @@
+// Splits a kernel's outer axes where a comparison of an axis changes its answer, as it does between
+// the pieces of a cat. Within a part the answer is known, so a part computes only its own piece and
+// needs no masks.
+#ifndef TENON_KERNEL_SPLIT_H
+#define TENON_KERNEL_SPLIT_H
+
+#include "kernel/kernel.h"
+
+enum { MAX_PARTS = 16 };
+
+// Kernels with the same arguments, which together do the work of the whole, in any order.
+typedef struct Parts {
+    const Kernel *kernels[MAX_PARTS];
+    int count;
+} Parts;
+
+// A kernel with a slot that is not pinned stays whole.
+Parts kernel_split(Arena *arena, const Kernel *k);
+
+#endif
