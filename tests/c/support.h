@@ -2,7 +2,8 @@
 #ifndef TENON_TESTS_SUPPORT_H
 #define TENON_TESTS_SUPPORT_H
 
-#include "tenon.h"
+// Before cmocka, which makes `fail` a macro.
+#include "base/status.h"
 
 // cmocka needs these first.
 #include <setjmp.h>

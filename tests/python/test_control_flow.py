@@ -1,0 +1,239 @@
+"""Branches, loops, lists and regions, on TorchScript's own graphs."""
+
+import pytest
+import torch
+from oracle import compare
+
+import tenon
+
+randn = torch.randn
+
+
+def scripted(fn, **options):
+    """Compares the compiled script with the plain function, and gives what the call counted."""
+    compiled = tenon.jit(torch.jit.script(fn), **{"strict": True, **options})
+    return lambda *args: compare(compiled, fn, args)
+
+
+def test_a_branch_on_a_scalar_is_a_guard_and_does_not_split_the_kernel(target):
+    def fn(x, p: float):
+        y = x * p
+        z = y.exp()
+        y = y + z if p > 1 else y - 1
+        return y.tanh()
+
+    call = scripted(fn)
+    counts = [call(randn(9), p) for p in (2.0, 3.0, 0.5, -1.0, 7.0)]
+    assert [c["traces"] for c in counts] == [1, 0, 1, 0, 0]
+    assert [c["kernel_launches"] for c in counts] == [1] * 5
+
+
+def test_an_unknown_operator_is_an_error_only_when_reached():
+    def fn(x, invert: bool):
+        y = x + 1
+        if invert:
+            y = torch.linalg.inv(y)
+        return y * 2
+
+    call = scripted(fn)
+    assert call(randn(3, 3), False)["kernel_launches"] == 1
+    with pytest.raises(NotImplementedError, match="aten::linalg_inv"):
+        call(randn(3, 3), True)
+
+
+def test_a_branch_on_a_tensor_ends_a_region(target):
+    def fn(x):
+        y = x * 2
+        if y.sum() > 0:
+            return y + 1
+        return y * y.max().item()
+
+    call = scripted(fn)
+    assert call(torch.rand(9))["kernel_launches"] == 2
+    call(-torch.rand(9))
+    assert call(-torch.rand(9))["traces"] == 0
+
+
+def test_the_item_of_an_input_is_a_run_time_scalar(target):
+    def fn(x, scale):
+        return x * float(scale) + 1
+
+    call = scripted(fn)
+    assert call(randn(9), torch.tensor(2.5))["traces"] == 1
+    counts = call(randn(9), torch.tensor(-4.0))
+    assert (counts["traces"], counts["kernel_launches"]) == (0, 1)
+
+
+def test_arithmetic_on_scalars_makes_no_kernel():
+    def fn(x, n: int, p: float):
+        return (n // 3 - n % -4) * x.size(0), p / n + p**2, n > p, -n, max(n, 2), int(p), float(n)
+
+    call = scripted(fn)
+    for n, p in [(7, 1.5), (-7, -2.25), (2**40, 1e-3)]:
+        assert call(randn(5), n, p)["kernel_launches"] == 0
+
+
+def test_an_int_divided_by_zero_is_an_error():
+    def fn(x, n: int):
+        return x * (7 // n)
+
+    compiled = tenon.jit(torch.jit.script(fn), strict=True)
+    compiled(randn(3), 2)
+    with pytest.raises(ZeroDivisionError, match="test_control_flow.py"):
+        compiled(randn(3), 0)
+
+
+def test_a_short_loop_is_unrolled_into_one_kernel(target):
+    def fn(steps, state):
+        for t in range(steps.size(0)):
+            for _ in range(2):
+                state = (state + steps[t]).tanh()
+        return state
+
+    call = scripted(fn)
+    assert call(randn(5, 9), randn(9))["kernel_launches"] == 1
+    assert call(randn(0, 9), randn(9))["kernel_launches"] == 0
+
+
+def test_a_long_loop_has_the_same_plans_for_any_length(target):
+    def fn(steps, state, out, n: int):
+        for t in range(n):
+            state = state * 0.5 + steps[t] * t
+            out[-1 - t] = state
+        return state
+
+    call = scripted(fn)
+    args = randn(500, 9), randn(9), torch.zeros(500, 9)
+    assert call(*args, 3)["traces"] <= 4
+    counts = call(*args, 500)
+    assert (counts["traces"], counts["kernel_launches"]) == (0, 500)
+    with pytest.raises(IndexError, match="index 500 is out of range"):
+        tenon.jit(torch.jit.script(fn))(*args, 501)
+
+
+def test_a_while_loop_runs_until_a_tensor_says_so(target):
+    def fn(x):
+        steps = 0
+        while x.abs().amax() > 1:
+            x = x / 2
+            steps += 1
+        return x, steps
+
+    call = scripted(fn)
+    call(randn(9) * 100)
+    assert call(randn(9) * 1e6)["traces"] == 0
+    call(torch.zeros(9))
+
+
+def test_carried_values_move_all_at_once(target):
+    def fn(a, b, n: int):
+        for i in range(1, n, 2):
+            a, b = b, a + b * i
+            if i % 3 == 0:
+                continue
+            if i > 8:
+                break
+            b = b - 1
+        return a, b
+
+    call = scripted(fn)
+    for n in (0, 2, 7, 40):
+        call(randn(4), randn(4), n)
+
+
+def test_a_list_grows_in_a_long_loop_without_new_plans(target):
+    def fn(x, n: int):
+        rows = [x]
+        same = rows
+        for _ in range(n):
+            x = x * 0.9 + 1
+            rows.append(x)
+        return torch.stack(same), len(rows)
+
+    call = scripted(fn)
+    call(randn(5), 3)
+    assert call(randn(5), 60)["traces"] == 1, "only the stack depends on the length"
+
+
+def test_a_list_is_changed_across_regions(target):
+    def fn(x, n: int):
+        queue = [x, x + 1, x + 2]
+        for i in range(n):
+            first = queue.pop(0)
+            queue.append(first * queue[-1].tanh())
+            queue[1] = queue[1] + i
+            queue.insert(1, queue.pop())
+            queue.reverse()
+        return queue
+
+    scripted(fn)(randn(5), 7)
+
+
+def test_a_cat_grows_in_a_loop(target):
+    def fn(x, n: int):
+        grown = x
+        for _ in range(n):
+            grown = torch.cat([grown, grown[-1:] * 0.5 + x])
+        return grown
+
+    scripted(fn)(randn(1, 6), 9)
+
+
+def test_views_stay_views_across_regions(target):
+    def fn(x, n: int):
+        whole = x * 2
+        row, column = whole[1], whole[:, 2]
+        for _ in range(n):
+            row.add_(column * 0.25)
+            column.mul_(-1)
+        return whole, row, x[n % 4]
+
+    call = scripted(fn)
+    for n in (0, 1, 5):
+        call(randn(4, 4), n)
+
+
+def test_the_host_runs_an_operator_in_the_middle_of_a_loop(target):
+    def fn(x, weight):
+        for _ in range(4):
+            x = torch.mm(x.tanh(), weight) + x
+        return x
+
+    counts = scripted(fn, strict=False)(randn(3, 3), randn(3, 3))
+    assert counts["host_ops"] == 4
+
+
+def test_inputs_that_begin_to_overlap_get_another_plan(target):
+    def fn(target, other):
+        before = other * 3
+        target.mul_(2)
+        return before + other
+
+    call = scripted(fn)
+    memory = randn(30)
+    assert call(memory[:12], memory[12:24])["kernel_launches"] == 1
+    call(memory[:12], memory[5:17])
+    call(memory[:12], memory[:12])
+    assert call(memory[:12], memory[18:])["kernel_launches"] == 1
+
+
+def test_writes_before_an_error_have_happened():
+    def fn(x, y):
+        x.add_(1)
+        assert x.size(0) == y.size(0), "the lengths differ"
+        return x + y
+
+    x = torch.zeros(3)
+    with pytest.raises(RuntimeError, match="the lengths differ"):
+        tenon.jit(torch.jit.script(fn), strict=True)(x, torch.zeros(4))
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_a_list_that_tenon_cannot_change_is_an_error_and_not_a_wrong_answer():
+    def fn(x, n: int):
+        sizes = [n, 2, 3]
+        sizes.sort()
+        return x.reshape(sizes)
+
+    with pytest.raises(NotImplementedError, match="aten::sort"):
+        tenon.jit(torch.jit.script(fn))(randn(24), 4)
