@@ -5,8 +5,12 @@
 
 #include "fuse/group.h"
 
-// One more kernel: a microsecond. A launch takes far less, but the kernel also has to be compiled.
-enum { KERNEL_COST = 24000 };
+enum {
+    // One more kernel: a microsecond. A launch takes far less, but it also has to be compiled.
+    KERNEL_COST = 24000,
+    // This much arithmetic on an element is free: it runs while the loads and stores do.
+    HIDDEN_COST = 2
+};
 
 // A place where a primitive is needed.
 typedef struct Demand {

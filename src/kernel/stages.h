@@ -21,9 +21,11 @@ typedef struct Stages {
 
 Stages kernel_stages(Arena *arena, const Kernel *k);
 
-// A long float32 sum would drift, so its total is kept in float64 until the stage ends.
-static inline DType total_dtype(const Instr *reduce) {
-    return reduce->op == OP_ADD && reduce->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : reduce->dtype;
+// The dtype in which a value is held between steps. A long float32 sum would drift, so its total is
+// float64.
+static inline DType held_dtype(const Instr *instr) {
+    bool is_sum = instr->kind == INSTR_REDUCE && instr->op == OP_ADD;
+    return is_sum && instr->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : instr->dtype;
 }
 
 // Extends `marked` to everything that the marked instructions are computed from. The search does

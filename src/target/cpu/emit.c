@@ -73,7 +73,7 @@ static void emit_strip(Emitter *e, const Action *action) {
 static void emit_start(Emitter *e, Ref ref, int column_axis) {
     Writer *w = e->w;
     const Instr *instr = kernel_instr(e->k, ref);
-    DType dtype = total_dtype(instr);
+    DType dtype = held_dtype(instr);
     Register identity = constant_of(w, dtype, op_identity(instr->op, dtype));
     Register zero = index_of(w, 0);
     if (column_axis == NONE) {
@@ -90,8 +90,8 @@ static void emit_start(Emitter *e, Ref ref, int column_axis) {
 static void emit_finish(Emitter *e, Ref ref) {
     Writer *w = e->w;
     const Instr *instr = kernel_instr(e->k, ref);
-    Register totals = write_load(
-        w, location_at(e->scratch[ref], total_dtype(instr), e->s->lanes, index_of(w, 0)));
+    Register totals =
+        write_load(w, location_at(e->scratch[ref], held_dtype(instr), e->s->lanes, index_of(w, 0)));
     int picks[MAX_LANES];
     for (int lane = 0; lane < totals.lanes; lane++)
         picks[lane] = lane;
@@ -165,7 +165,7 @@ static void emit_transpose(Emitter *e, Ref load, int across) {
 // ---- The function ----
 
 static void emit_actions(Emitter *e) {
-    Loop open[MAX_AXES];
+    Loop open[MAX_AXES] = {0};
     int depth = 0;
     EACH (const Action, action, e->s->actions) {
         switch (action->kind) {
@@ -229,9 +229,7 @@ static void read_arguments(Emitter *e) {
     for (Ref ref = 0; ref < k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(k, ref);
         if (e->s->scratch[ref].count)
-            e->scratch[ref] =
-                write_alloca(w, instr->kind == INSTR_REDUCE ? total_dtype(instr) : instr->dtype,
-                             e->s->scratch[ref].count);
+            e->scratch[ref] = write_alloca(w, held_dtype(instr), e->s->scratch[ref].count);
     }
 }
 

@@ -40,7 +40,7 @@ Location scratch_location(Emitter *e, Ref ref, int lane_axis, Register within, i
             offset = write_index(
                 e->w, "add", offset,
                 write_index(e->w, "mul", e->within[axis], index_of(e->w, strides[axis])));
-    DType dtype = instr->kind == INSTR_REDUCE ? total_dtype(instr) : instr->dtype;
+    DType dtype = held_dtype(instr);
     return location_at(e->scratch[ref], dtype, lanes, offset);
 }
 
@@ -212,7 +212,7 @@ static void accumulate(Writer *w, Op op, Location totals, Register value) {
 // Along a row the copies are combined in pairs first, so the loop carries one total.
 static void emit_reduce(BodyEmitter *b, Ref ref) {
     const Instr *instr = kernel_instr(b->e->k, ref);
-    bool along_row = instr->over & AXIS_BIT(b->axis);
+    bool along_row = b->e->s->column_axis == NONE;
     Register identity = constant_of(b->w, instr->dtype, op_identity(instr->op, instr->dtype));
     Copies values = {0};
     int count = b->body->copies;
@@ -226,7 +226,7 @@ static void emit_reduce(BodyEmitter *b, Ref ref) {
     if (!along_row)
         return;
     Location totals =
-        location_at(b->e->scratch[ref], total_dtype(instr), b->body->lanes, index_of(b->w, 0));
+        location_at(b->e->scratch[ref], held_dtype(instr), b->body->lanes, index_of(b->w, 0));
     for (int distance = 1; distance < count; distance *= 2)
         for (int copy = 0; copy + distance < count; copy += 2 * distance)
             values[copy] = write_binary(b->w, instr->op, values[copy], values[copy + distance]);

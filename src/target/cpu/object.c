@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 
+#include <assert.h>
 #include <elf.h>
 #include <errno.h>
 #include <string.h>
@@ -111,6 +112,7 @@ Mapped object_map(Arena *arena, const char *object, size_t length, const char *e
         fail(TENON_ERROR_UNSUPPORTED, "the code generator did not give an ELF object");
     Loader l = {object, (const void *)(object + header->e_shoff), .section_count = header->e_shnum};
     lay_out(arena, &l);
+    assert(l.bytes > 0);
     for (int i = 0; i < l.section_count; i++)
         if (l.sections[i].sh_type == SHT_RELA && is_loaded(&l.sections[l.sections[i].sh_info]))
             apply_relocations(&l, (unsigned)i);

@@ -66,6 +66,15 @@ static bool *ready_among(Placer *p, const bool *needed, AxisSet axes) {
 
 // ---- Scratch arrays ----
 
+// Adds a dimension outside the others. False if its size is not known.
+static bool add_dimension(const Placer *p, Scratch *scratch, int axis, int64_t unit) {
+    bool is_outer = p->k->outer & AXIS_BIT(axis);
+    int64_t size = is_outer ? p->s->block[axis] : kernel_extent(p->k, axis);
+    scratch->strides[axis] = scratch->count;
+    scratch->count *= divide_up(size, unit) * unit;
+    return is_outer || p->k->slots.items[p->k->extents[axis]].pinned;
+}
+
 // The array is indexed by `lane_axis`, and by those of `others` that the value varies with. It is
 // refused if it is optional and does not fit.
 static bool reserve_scratch(Placer *p, Ref ref, int lane_axis, AxisSet others, bool optional) {
@@ -73,20 +82,12 @@ static bool reserve_scratch(Placer *p, Ref ref, int lane_axis, AxisSet others, b
     Scratch scratch = {.count = 1};
     if (p->s->scratch[ref].count)
         return true;
-    for (int i = -1; i < p->k->axis_count; i++) {
-        int axis = i < 0 ? lane_axis : i;
-        if (i >= 0 && (axis == lane_axis || !(others & instr->axes & AXIS_BIT(axis))))
-            continue;
-        bool is_outer = p->k->outer & AXIS_BIT(axis);
-        if (!is_outer && !p->k->slots.items[p->k->extents[axis]].pinned)
+    if (!add_dimension(p, &scratch, lane_axis, max_int(p->s->lanes, TRANSPOSED_SIDE)))
+        return false;
+    EACH_AXIS (axis, others & instr->axes & ~AXIS_BIT(lane_axis))
+        if (!add_dimension(p, &scratch, axis, 1))
             return false;
-        int64_t size = is_outer ? p->s->block[axis] : kernel_extent(p->k, axis);
-        int64_t unit = i < 0 ? max_int(p->s->lanes, TRANSPOSED_SIDE) : 1;
-        scratch.strides[axis] = scratch.count;
-        scratch.count *= divide_up(size, unit) * unit;
-    }
-    int64_t bytes =
-        scratch.count * dtype_size(instr->kind == INSTR_REDUCE ? total_dtype(instr) : instr->dtype);
+    int64_t bytes = scratch.count * dtype_size(held_dtype(instr));
     if (optional && p->s->scratch_bytes + bytes > p->s->scratch_limit)
         return false;
     p->s->scratch[ref] = scratch;

@@ -152,7 +152,7 @@ static void apply(Interpreter *in, const Instr *instr, Scalar *out) {
 
 static void accumulate(Interpreter *in, const Instr *instr, Scalar *totals) {
     const Scalar *value = operand(in, instr, VALUE);
-    DType dtype = total_dtype(instr);
+    DType dtype = held_dtype(instr);
     for (int lane = 0; lane < in->lanes; lane++) {
         Scalar *total = &totals[in->rows[lane]];
         Scalar operands[] = {*total, scalar_cast(dtype, instr->dtype, value[lane])};
@@ -203,7 +203,7 @@ static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64
     EACH (const Ref, effect, stage->effects) {
         const Instr *instr = kernel_instr(in->k, *effect);
         if (instr->kind == INSTR_REDUCE)
-            fill(in->registers[*effect], op_identity(instr->op, total_dtype(instr)));
+            fill(in->registers[*effect], op_identity(instr->op, held_dtype(instr)));
     }
     int64_t points = rows * count_points(in, stage->over);
     for (int64_t first = 0; first < points; first += BLOCK) {
@@ -216,7 +216,7 @@ static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64
         const Instr *instr = kernel_instr(in->k, *effect);
         Scalar *totals = in->registers[*effect];
         for (int row = 0; instr->kind == INSTR_REDUCE && row < rows; row++)
-            totals[row] = scalar_cast(instr->dtype, total_dtype(instr), totals[row]);
+            totals[row] = scalar_cast(instr->dtype, held_dtype(instr), totals[row]);
     }
 }
 

@@ -1,0 +1,131 @@
+// Making and merging groups, and passing their demands from a primitive to its operands.
+#include "fuse/partitioner.h"
+
+int resolve_group(const Partitioner *p, int group) {
+    while (p->groups.items[group]->merged_into != NONE)
+        group = p->groups.items[group]->merged_into;
+    return group;
+}
+
+Group *group_of(const Partitioner *p, int group) {
+    return p->groups.items[resolve_group(p, group)];
+}
+
+int new_group(Partitioner *p, int64_t count, int level) {
+    Group *group = NEW(p->arena, Group, 1);
+    *group = (Group){.count = count, .level = level, .merged_into = NONE};
+    group_cut(p->x, group, index_loop(p->x, SYMBOL_GROUP, count));
+    PUSH(p->arena, p->groups, group);
+    return p->groups.count - 1;
+}
+
+Index loop_of(Partitioner *p, int group) {
+    return index_loop(p->x, SYMBOL_GROUP, group_of(p, group)->count);
+}
+
+void add_demand(Partitioner *p, Prim prim, Demand d) {
+    if (!prim_is_uniform(p->g, prim))
+        PUSH(p->arena, p->demands[prim], d);
+}
+
+static Demand moved_to(Demand d, Index at) {
+    return (Demand){d.group, at, d.skipped};
+}
+
+void add_store(Partitioner *p, int group, Store store) {
+    PUSH(p->arena, group_of(p, group)->stores, store);
+    group_cut(p->x, group_of(p, group), store.to);
+    group_of(p, group)->has_leaders |= store.reason == REASON_WRITE || store.reason == REASON_CHECK;
+}
+
+int origin_of(const Partitioner *p, const Group *group) {
+    return prim_node(p->g, group->stores.items[0].owner)->origin;
+}
+
+bool try_merge(Partitioner *p, int into, int other) {
+    Group *a = group_of(p, into);
+    Group *b = group_of(p, other);
+    if (a == b)
+        return true;
+    if (!group_can_merge(p->x, a, b) || (!p->request->fuse && origin_of(p, a) != origin_of(p, b)))
+        return false;
+    group_absorb(p->x, a, b);
+    b->merged_into = resolve_group(p, into);
+    return true;
+}
+
+void merge_demands(Partitioner *p, Demands *demands) {
+    int kept = 0;
+    EACH (const Demand, next, *demands) {
+        bool met = false;
+        for (int i = (int)max_int(kept - MAX_DEMANDS, 0); i < kept && !met; i++)
+            met = demands->items[i].at == next->at &&
+                  try_merge(p, demands->items[i].group, next->group);
+        if (!met)
+            demands->items[kept++] = *next;
+    }
+    demands->count = kept;
+}
+
+int level_before(const Partitioner *p, const Demands *demands) {
+    int level = demands->count ? group_of(p, demands->items[0].group)->level + 1 : 0;
+    EACH (const Demand, d, *demands)
+        level = (int)max_int(level, group_of(p, d->group)->level + 1);
+    return level;
+}
+
+void note_loads(Partitioner *p, Prim prim) {
+    EACH (const Demand, d, p->demands[prim]) {
+        Group *group = group_of(p, d->group);
+        group_cut(p->x, group, d->at);
+        group->has_leaders |= prim_node(p->g, prim)->kind != PRIM_INPUT;
+    }
+}
+
+// ---- Computing a primitive in a group ----
+
+static void compute_cat(Partitioner *p, const PrimNode *cat, Demand d) {
+    CatIndex parts = index_cat(p->x, cat, d.at);
+    group_cut(p->x, group_of(p, d.group), parts.position);
+    for (int i = parts.first; i <= parts.last; i++) {
+        double share = cost_share_of_piece(p->x, group_of(p, d.group), cat, &parts, i);
+        Index at = index_cat_piece(p->x, cat, &parts, i);
+        add_demand(p, cat->operands[i], (Demand){d.group, at, 1 - share * (1 - d.skipped)});
+    }
+}
+
+static void compute_reduction(Partitioner *p, const PrimNode *node, Demand d) {
+    Group *group = group_of(p, d.group);
+    RowSplit split;
+    index_split_rows(p->x, d.at, group->count, &split);
+    group_use_rows(p->x, group, &split);
+    Index loop = group_reduction_loop(p->x, group, node->length);
+    group_cut(p->x, group, loop);
+    add_demand(p, node->operands[0], moved_to(d, index_scale_add(p->x, d.at, node->length, loop)));
+}
+
+void compute_in_group(Partitioner *p, Prim prim, Demand d) {
+    const PrimNode *node = prim_node(p->g, prim);
+    group_of(p, d.group)->size++;
+    switch (node->kind) {
+    case PRIM_VIEW:
+        add_demand(p, node->operands[0],
+                   moved_to(d, index_view(p->x, node->view, prim_shifts(node), d.at)));
+        for (int i = 1; i < node->operand_count; i++)
+            add_demand(p, node->operands[i], d);
+        break;
+    case PRIM_APPLY:
+    case PRIM_CHECK:
+        for (int i = 0; i < node->operand_count; i++)
+            add_demand(p, node->operands[i], d);
+        break;
+    case PRIM_CAT: compute_cat(p, node, d); break;
+    case PRIM_REDUCE: compute_reduction(p, node, d); break;
+    case PRIM_IOTA: group_cut(p->x, group_of(p, d.group), d.at); break;
+    case PRIM_CONSTANT:
+    case PRIM_SIZE:
+    case PRIM_SCALAR:
+    case PRIM_INPUT:
+    case PRIM_UPDATE: break;
+    }
+}

@@ -1,0 +1,71 @@
+// What the files of the partitioner share. partition.c tells how it works.
+#ifndef TENON_FUSE_PARTITIONER_H
+#define TENON_FUSE_PARTITIONER_H
+
+#include "fuse/cost.h"
+#include "fuse/partition.h"
+
+// A primitive that is needed in more places is stored, which keeps the pass linear.
+enum { MAX_DEMANDS = 16 };
+
+typedef ARRAY(Demand) Demands;
+
+// The update that overwrites an input or an earlier update.
+typedef struct Overwrite {
+    Prim update; // 0, which is never an update, if there is none
+    int group;
+    Index to;
+} Overwrite;
+
+typedef struct Partitioner {
+    Arena *arena;
+    const PartitionRequest *request;
+    const PrimGraph *g;
+    Indices *x;
+    Prim *buffer;
+    const Cost *costs;
+    bool *is_root;
+    Demands *demands;
+    Overwrite *overwrites;
+    ARRAY(Group *) groups;
+    // An error stops the run after its kernel, so checks and writes to inputs keep their order.
+    int check_level;
+    int write_level;
+} Partitioner;
+
+// ---- demand.c: groups, and what they need ----
+
+// A group is named by its index, which stays valid when it is merged into another.
+int new_group(Partitioner *p, int64_t count, int level);
+int resolve_group(const Partitioner *p, int group);
+Group *group_of(const Partitioner *p, int group);
+Index loop_of(Partitioner *p, int group);
+// The operator whose result the group stores first.
+int origin_of(const Partitioner *p, const Group *group);
+void add_store(Partitioner *p, int group, Store store);
+bool try_merge(Partitioner *p, int into, int other);
+
+void add_demand(Partitioner *p, Prim prim, Demand d);
+// Groups that need the same elements become one where they can, and their demands with them.
+void merge_demands(Partitioner *p, Demands *demands);
+// The lowest level that runs before all of these demands.
+int level_before(const Partitioner *p, const Demands *demands);
+// Meets a demand by computing the primitive, which passes demands on to its operands.
+void compute_in_group(Partitioner *p, Prim prim, Demand d);
+// Meets all the demands on a primitive by loading it.
+void note_loads(Partitioner *p, Prim prim);
+
+// ---- update.c: writes in place ----
+
+void visit_update(Partitioner *p, Prim prim);
+// The update that will overwrite what this primitive reads, if it is a view of memory.
+Overwrite overwrite_of_source(const Partitioner *p, const PrimNode *node);
+// Tries to have every group that needs the primitive read it before it is overwritten.
+bool make_reads_safe(Partitioner *p, Prim prim);
+
+// ---- order.c ----
+
+// Puts the groups in order, and merges independent ones that run over the same loops.
+void order_groups(Partitioner *p, Partition *result);
+
+#endif
