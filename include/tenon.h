@@ -269,7 +269,7 @@ TENON_API const char *tenon_version(void);
 TENON_API tenon_status tenon_describe_system(char **text);
 
 /* Counts since the process started. Names run from index 0 to the first NULL: traces,
- * kernels_compiled, kernels_loaded (from files; always 0 so far), kernel_launches (all of them),
+ * kernels_compiled, kernels_loaded (from files, so always 0), kernel_launches (all of them),
  * interpreted_launches, host_ops. An unknown name counts -1. */
 TENON_API const char *tenon_stat_name(size_t index);
 TENON_API int64_t tenon_stat(const char *name);

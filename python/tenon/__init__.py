@@ -41,7 +41,7 @@ def stats() -> dict[str, int]:
 
     traces                 plans made, one for each region and set of shapes
     kernels_compiled       kernels turned into machine code
-    kernels_loaded         kernels found already compiled
+    kernels_loaded         kernels read from files; always 0, as none are kept on disk
     kernel_launches        kernels run, in any way
     interpreted_launches   those of them that the interpreter ran
     host_ops               operators handed back to PyTorch

@@ -19,10 +19,10 @@ static struct {
 } cache = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 typedef struct Request {
-    Arena *scratch;
     const Kernel *kernel;
     bool interpret;
     Text key;
+    Arena codegen; // freed at once, as a large graph has many kernels
     Variant made;
     const Variant *found;
     bool is_first_warning;
@@ -66,7 +66,8 @@ static void note_warning(void *context) {
 static void generate_code(void *context) {
     Request *r = context;
     const Machine *machine = machine_host();
-    r->made.code = cpu_compile(r->scratch, kernel_expand(r->scratch, r->kernel, machine), machine);
+    r->made.code =
+        cpu_compile(&r->codegen, kernel_expand(&r->codegen, r->kernel, machine), machine);
 }
 
 static void make(void *context) {
@@ -85,7 +86,7 @@ static void make(void *context) {
 }
 
 const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret, bool strict) {
-    Request r = {scratch, kernel, interpret, .key.arena = scratch};
+    Request r = {kernel, interpret, .key.arena = scratch};
     text_print(&r.key, "%s %d ", machine_host()->name, interpret);
     kernel_identity(kernel, &r.key);
     must(with_lock(look_up, &r));
@@ -93,6 +94,7 @@ const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret,
         Status status = attempt(make, &r);
         if (status == TENON_OK)
             status = with_lock(publish, &r);
+        arena_free(&r.codegen);
         cpu_free(&r.made.code);
         arena_free(&r.made.arena);
         must(status);

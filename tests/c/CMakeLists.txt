@@ -15,3 +15,8 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+add_executable(embed ${PROJECT_SOURCE_DIR}/examples/embed.c)
+target_link_libraries(embed PRIVATE tenon_static)
+add_test(NAME example_embed COMMAND embed)
+set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "^1 3 6 10\n$")
