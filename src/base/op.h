@@ -78,7 +78,7 @@
     X(ASINH, "asinh", 1, 70)                                                                       \
     X(ACOSH, "acosh", 1, 70)                                                                       \
     X(ATANH, "atanh", 1, 70)                                                                       \
-    X(FMOD, "fmod", 2, 200)
+    X(FMOD, "fmod", 2, 12)
 
 #define OP_ENUMERATOR(name, text, arity, cost) OP_##name,
 typedef enum Op { FOR_BASIC_OPS(OP_ENUMERATOR) FOR_FUNCTION_OPS(OP_ENUMERATOR) } Op;

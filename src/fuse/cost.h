@@ -9,7 +9,9 @@ enum {
     // One more kernel: a microsecond. A launch takes far less, but it also has to be compiled.
     KERNEL_COST = 24000,
     // This much arithmetic on an element is free: it runs while the loads and stores do.
-    HIDDEN_COST = 2
+    HIDDEN_COST = 2,
+    // Finding an element by division, and so loading it lane by lane.
+    DIVISION_COST = 40
 };
 
 // A place where a primitive is needed.

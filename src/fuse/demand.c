@@ -84,6 +84,14 @@ void note_loads(Partitioner *p, Prim prim) {
 
 // ---- Computing a primitive in a group ----
 
+static void compute_view(Partitioner *p, const PrimNode *node, Demand d) {
+    Index at = index_view(p->x, node->view, prim_shifts(node), d.at);
+    group_cut(p->x, group_of(p, d.group), at);
+    add_demand(p, node->operands[0], moved_to(d, at));
+    for (int i = 1; i < node->operand_count; i++)
+        add_demand(p, node->operands[i], d);
+}
+
 static void compute_cat(Partitioner *p, const PrimNode *cat, Demand d) {
     CatIndex parts = index_cat(p->x, cat, d.at);
     group_cut(p->x, group_of(p, d.group), parts.position);
@@ -108,12 +116,7 @@ void compute_in_group(Partitioner *p, Prim prim, Demand d) {
     const PrimNode *node = prim_node(p->g, prim);
     group_of(p, d.group)->size++;
     switch (node->kind) {
-    case PRIM_VIEW:
-        add_demand(p, node->operands[0],
-                   moved_to(d, index_view(p->x, node->view, prim_shifts(node), d.at)));
-        for (int i = 1; i < node->operand_count; i++)
-            add_demand(p, node->operands[i], d);
-        break;
+    case PRIM_VIEW: compute_view(p, node, d); break;
     case PRIM_APPLY:
     case PRIM_CHECK:
         for (int i = 0; i < node->operand_count; i++)

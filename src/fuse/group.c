@@ -53,13 +53,19 @@ void group_cut(Indices *x, Group *group, Index at) {
     cut_up_to(x, group, at, MAX_PLAIN_CUTS);
 }
 
-static bool digits_agree(const Indices *x, const Group *group, Index at) {
+static bool digit_agrees(const Indices *x, const Group *group, const Term *digit) {
+    return cut_agrees(x, group, (Cut){digit->symbol, digit->divisor}) &&
+           cut_agrees(x, group, (Cut){digit->symbol, digit->divisor * digit->extent});
+}
+
+bool group_must_divide(const Indices *x, const Group *group, Index at) {
     Sum sum = index_sum(x, at);
-    EACH (const Term, term, sum.terms)
-        if (!cut_agrees(x, group, (Cut){term->symbol, term->divisor}) ||
-            !cut_agrees(x, group, (Cut){term->symbol, term->divisor * term->extent}))
-            return false;
-    return true;
+    EACH (const Term, term, sum.terms) {
+        Symbol symbol = term_symbol(x, term);
+        if (symbol.kind == SYMBOL_SUM || (symbol_is_loop(symbol) && !digit_agrees(x, group, term)))
+            return true;
+    }
+    return false;
 }
 
 bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split) {
@@ -69,7 +75,7 @@ bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *spli
         return split->row == group->rows.row;
     return (split->rows >= ENOUGH_ROWS || group->count <= SMALL_GROUP) &&
            index_sum(x, split->row).terms.count <= MAX_ROW_DIGITS &&
-           digits_agree(x, group, split->row);
+           !group_must_divide(x, group, split->row);
 }
 
 void group_use_rows(Indices *x, Group *group, const RowSplit *split) {
@@ -150,7 +156,7 @@ bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, Ro
         return true;
     if (inner_symbol != NONE && inner_points != x->symbols.items[inner_symbol].extent)
         return false;
-    return digits_agree(x, group, at) &&
+    return !group_must_divide(x, group, at) &&
            group_can_use_rows(x, group, index_of_sum(x, outer), split);
 }
 

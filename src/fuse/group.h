@@ -12,6 +12,7 @@
     X(REPEATED, "costs more to repeat than to store")                                              \
     X(REDUCTION, "is a reduction that its users cannot finish row by row")                         \
     X(PIECES, "is cheaper to fill piece by piece")                                                 \
+    X(MISALIGNED, "does not line up with its user's loops")                                        \
     X(OVERWRITTEN, "is read before a write overwrites it")                                         \
     X(FULL, "would make its user's kernel too large")                                              \
     X(UNFUSED, "is not fused, because fusion is off")
@@ -57,6 +58,9 @@ typedef struct Group {
 
 // Cuts the loops at the digits that `at` uses, as far as they agree with earlier cuts.
 void group_cut(Indices *x, Group *group, Index at);
+
+// Whether the group would have to divide, for each element, to find `at`.
+bool group_must_divide(const Indices *x, const Group *group, Index at);
 
 // Whether a value needed at `at` could be computed once for each outer point, as a reduction must.
 bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split);

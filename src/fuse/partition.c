@@ -114,7 +114,7 @@ static void store_in_new_group(Partitioner *p, Prim prim, Reason reason) {
 
 static void store(Partitioner *p, Prim prim, Reason reason) {
     RowSplit split;
-    const Demand *host = find_host(p, prim, &split);
+    const Demand *host = reason == REASON_MISALIGNED ? NULL : find_host(p, prim, &split);
     p->buffer[prim] = prim;
     if (host && can_compute(p, prim, *host, true)) {
         Group *group = group_of(p, host->group);
@@ -146,6 +146,19 @@ static bool is_worth_storing(Partitioner *p, Prim prim) {
            cost_of_storing(node, evaluations) + kernel;
 }
 
+// A view whose sizes do not divide the loop's is fast only in a loop of its own.
+static bool is_worth_aligning(Partitioner *p, Prim prim) {
+    const PrimNode *view = prim_node(p->g, prim);
+    double divisions = 0;
+    EACH (const Demand, d, p->demands[prim]) {
+        const Group *group = group_of(p, d->group);
+        if (!group_must_divide(p->x, group, d->at) &&
+            group_must_divide(p->x, group, index_view(p->x, view->view, prim_shifts(view), d->at)))
+            divisions += cost_evaluations(p->x, group, p->costs[prim], d->at);
+    }
+    return divisions * DIVISION_COST > cost_of_storing(view, divisions) + KERNEL_COST;
+}
+
 // A reduction is computed by one group at most, and on one choice of its rows.
 static bool same_rows(Partitioner *p, Demand a, Demand b) {
     Group *group = group_of(p, a.group);
@@ -164,6 +177,8 @@ static Reason reason_to_store(Partitioner *p, Prim prim) {
         return REASON_UNFUSED;
     if (!make_reads_safe(p, prim))
         return REASON_OVERWRITTEN;
+    if (node->kind == PRIM_VIEW && is_worth_aligning(p, prim))
+        return REASON_MISALIGNED;
     // Storing these would save nothing: a view's source is judged for itself.
     if (node->kind == PRIM_IOTA || (node->kind == PRIM_VIEW && node->operand_count == 1 &&
                                     prim_is_memory(p->g, node->operands[0])))

@@ -4,6 +4,8 @@
 
 #include "kernel/maths_builder.h"
 
+#include <math.h>
+
 typedef struct Expansion {
     const Machine *machine;
     // What each exp became. Once expanded, nothing else shows that it is not negative.
@@ -17,6 +19,21 @@ static bool may_be_negative(const Kernel *k, const Expansion *expansion, Ref x) 
             return false;
     const Instr *instr = kernel_instr(k, x);
     return instr->kind != INSTR_APPLY || instr->op != OP_ABS;
+}
+
+// Exact. While the quotient is a small integer, rounding can only make it one too large, and an FMA
+// takes that multiple away with no error. Large quotients, infinities and NaN go to the library.
+static Ref expand_fmod(const Maths *m, Ref x, Ref y) {
+    if (!m->has_fma)
+        return kernel_call(m->k, OP_FMOD, x, y, NONE, NONE);
+    Ref divisor = absolute(m, y);
+    Ref quotient = kernel_unary(m->k, OP_TRUNC, divide(m, absolute(m, x), divisor));
+    Ref rest = multiply_add(m, negate(m, quotient), divisor, absolute(m, x));
+    rest = where(m, less(m, rest, number(m, 0)), add(m, rest, divisor), rest);
+    Ref is_ordinary = bit_and(m, less(m, quotient, number(m, ldexp(1, m->fraction_bits))),
+                              less(m, divisor, number(m, INFINITY)));
+    return kernel_call(m->k, OP_FMOD, x, y, kernel_unary(m->k, OP_NOT, is_ordinary),
+                       kernel_binary(m->k, OP_COPYSIGN, rest, x));
 }
 
 static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Ref x, Ref y) {
@@ -35,6 +52,7 @@ static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Re
     case OP_SIN:
     case OP_COS: return maths_sin_or_cos(m, op, x);
     case OP_POW: return maths_pow(m, x, y);
+    case OP_FMOD: return expand_fmod(m, x, y);
     default: return kernel_call(m->k, op, x, y, NONE, NONE);
     }
 }

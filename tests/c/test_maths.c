@@ -326,6 +326,24 @@ static void pow_is_exact_where_it_can_be(void **state) {
     }
 }
 
+// Next to a multiple of the divisor, the quotient rounds up to an integer that is too large.
+static void fmod_is_exact(void **state) {
+    (void)state;
+    EACH (const DType, dtype, ALL(FLOATS)) {
+        start(*dtype);
+        push_special_pairs();
+        for (int i = 1; i < SWEEP; i++) {
+            double divisor = scalar_to_double(*dtype, any_float(i));
+            push(divisor * trunc(exp2(spread(i, 0, 56))), divisor);
+            push(spread(i, -100, 100), sin(i));
+        }
+        run(OP_FMOD, "x86-64-v3");
+        for (int i = 0; i < data.count; i++)
+            assert_true(error_in_ulps(element(data.out, i),
+                                      fmodl(element(data.x, i), element(data.y, i))) == 0);
+    }
+}
+
 static void landmarks_are_exact(void **state) {
     (void)state;
     static const struct Landmark {
@@ -567,6 +585,7 @@ int main(void) {
         cmocka_unit_test(log1p_of_abs_is_shorter_and_the_same),
         cmocka_unit_test(pow_is_within_4_ulp),
         cmocka_unit_test(pow_is_exact_where_it_can_be),
+        cmocka_unit_test(fmod_is_exact),
         cmocka_unit_test(landmarks_are_exact),
         cmocka_unit_test(hot_functions_stay_short),
         cmocka_unit_test(fma_rounds_twice_only_without_the_instruction),

@@ -99,6 +99,14 @@ def test_a_long_reduction_with_few_results_has_two_steps(shape, dims, target):
     check(lambda x: (x + 1).amax(dims), randn(shape), kernels=2, exact=True)
 
 
+def test_a_broadcast_that_a_reshape_cuts_across_is_stored_only_if_it_is_large(target):
+    def fn(x, before, after):
+        return (x + before).reshape(-1, len(after)) + after
+
+    check(fn, randn(6, 4), randn(4), randn(6), kernels=1, exact=True)
+    check(fn, randn(258, 400), randn(400), randn(258), kernels=2, exact=True)
+
+
 def test_no_result_depends_on_the_number_of_threads():
     compiled = tenon.jit(lambda x: (x.sum(), x.sum(0), x.var(1), x.softmax(0)), strict=True)
     x = randn(1500, 1100)

@@ -5,9 +5,6 @@
 #include "base/layout.h"
 #include "target/cpu/emitter.h"
 
-// Copies are added to a strip while it stays under this many instructions, to bound compile time.
-enum { UNROLLED_SIZE = 400 };
-
 static bool is_pinned(const Emitter *e, int axis) {
     return e->k->slots.items[e->k->extents[axis]].pinned;
 }
@@ -46,9 +43,8 @@ static void emit_vector_loop(Emitter *e, Body body, Register start, Register end
 static void emit_strip(Emitter *e, const Action *action) {
     Writer *w = e->w;
     int axis = action->axis;
-    Body body = {action, e->s->lanes, .copies = MAX_UNROLL};
-    while (body.copies > 1 && body.copies * action->refs.count > UNROLLED_SIZE)
-        body.copies /= 2;
+    Body body = {action, e->s->lanes,
+                 .copies = choose_copies(e->k, action->refs, axis, e->s->lanes)};
     int64_t group = (int64_t)body.copies * body.lanes;
     int64_t extent = kernel_extent(e->k, axis);
     Register whole_groups = write_index(w, "and", e->length[axis], index_of(w, -group));

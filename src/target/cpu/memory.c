@@ -107,6 +107,15 @@ static Register shuffled_load(Writer *w, const Location *at) {
     return result;
 }
 
+static Register reversed_load(Writer *w, const Location *at) {
+    Register last = write_index(w, "sub", at->offset, index_of(w, at->lanes - 1));
+    Register loaded = plain_load(w, at->dtype, at->lanes, pointer_to(w, at, last));
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < at->lanes; lane++)
+        picks[lane] = at->lanes - 1 - lane;
+    return shuffle(w, loaded, loaded, picks, at->lanes);
+}
+
 static Register load_lane_by_lane(Writer *w, const Location *at) {
     Register result = {"poison", at->dtype, at->lanes};
     for (int lane = 0; lane < at->lanes; lane++) {
@@ -124,7 +133,7 @@ static Register load_stored(Writer *w, const Location *at) {
         return masked_access(w, at, (Register){0});
     if (has_stride(at, 2, MAX_SHUFFLED_STRIDE) && at->known_stride <= at->lanes)
         return shuffled_load(w, at);
-    return load_lane_by_lane(w, at);
+    return has_stride(at, -1, -1) ? reversed_load(w, at) : load_lane_by_lane(w, at);
 }
 
 Register write_load(Writer *w, Location at) {

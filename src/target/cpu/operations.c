@@ -56,8 +56,10 @@ static Register cast_float16(Writer *w, DType dtype, Register a) {
                        between, type_text(w, dtype, a.lanes));
 }
 
+// uint8 wraps through int64. But a float32 too large for int32 has a low byte of zero either way.
 static Register cast_float_to_integer(Writer *w, DType dtype, Register a) {
-    DType wide = dtype == TENON_INT64 || dtype == TENON_UINT8 ? TENON_INT64 : TENON_INT32;
+    bool needs_64_bits = dtype == TENON_INT64 || (dtype == TENON_UINT8 && a.dtype == TENON_FLOAT64);
+    DType wide = needs_64_bits ? TENON_INT64 : TENON_INT32;
     Register limit = number(w, a, -dtype_lowest(wide));
     Register fits = compare(w, OP_LT, intrinsic(w, "fabs", &a, 1), limit);
     Register whole = convert(w, "fptosi", a, wide);

@@ -14,7 +14,8 @@ enum {
     COMBINE_LANES = 12,
     STRIP_COST = 2,
 
-    TASK_CYCLES = 8000, // long enough to hide finding its place, short enough to share out
+    UNROLLED_SIZE = 400, // instructions in a strip, with all its copies; this bounds compile time
+    TASK_CYCLES = 8000,  // long enough to hide finding its place, short enough to share out
     // With arrays on the stack, a tile should stay in the first-level cache, and serve enough rows
     // to
     // repay filling them.
@@ -51,8 +52,8 @@ static double access_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
         return LANE_BY_LANE * lanes;
     if (stride == 1)
         return 1;
-    bool shuffles = instr->kind == INSTR_LOAD && stride > 1 && stride <= MAX_SHUFFLED_STRIDE;
-    return shuffles ? 2 * (double)stride : LANE_BY_LANE * lanes;
+    bool shuffles = stride == -1 || (stride > 1 && stride <= MAX_SHUFFLED_STRIDE);
+    return shuffles && instr->kind == INSTR_LOAD ? 2 * fabs((double)stride) : LANE_BY_LANE * lanes;
 }
 
 double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
@@ -69,6 +70,21 @@ double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
     case INSTR_STORE: break;
     }
     return lane_axis == NONE ? 1 : access_cost(k, ref, lane_axis, lanes);
+}
+
+// More copies hide the latency of arithmetic. They do nothing for accesses that go lane by lane,
+// which are also the slowest to compile.
+int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes) {
+    int copies = MAX_UNROLL;
+    EACH (const Ref, ref, refs) {
+        InstrKind kind = kernel_instr(k, *ref)->kind;
+        if ((kind == INSTR_LOAD || kind == INSTR_STORE) &&
+            access_cost(k, *ref, lane_axis, lanes) >= LANE_BY_LANE * lanes)
+            return 1;
+    }
+    while (copies > 1 && copies * refs.count > UNROLLED_SIZE)
+        copies /= 2;
+    return copies;
 }
 
 // The widest element sets the lanes. Indices do not count: they are rare, and would halve them.

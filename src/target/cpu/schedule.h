@@ -72,6 +72,9 @@ bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across);
 // Roughly the cycles of one vector of an instruction.
 double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes);
 
+// How many vectors a strip of these instructions computes at once: a power of two.
+int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes);
+
 // placement.c: fills in the actions and the scratch arrays, for the loops that have been chosen.
 void place_instructions(Arena *arena, const Kernel *k, const Stages *stages, Schedule *schedule);
 
