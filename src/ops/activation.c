@@ -20,12 +20,17 @@ static Tensor *lower_relu6(Builder *b, const Call *c) {
     return relu6(b, c->x[0]);
 }
 
+// Unlike clamp's bounds, these never promote the tensor: for integers they are truncated.
+static Tensor *hardtanh_bound(Builder *b, const Call *c, Tensor *bound) {
+    if (!dtype_is_float(c->dtype))
+        bound = checked_cast(b, bound, TENON_INT64);
+    if (c->dtype == TENON_UINT8 && decide_truth(b, with_constant(b, OP_LT, bound, 0)))
+        invalid("cannot do hardtanh on an unsigned type with negative limits");
+    return in_common_dtype(b, c, bound);
+}
+
 static Tensor *lower_hardtanh(Builder *b, const Call *c) {
-    if (c->dtype == TENON_UINT8)
-        for (int i = 1; i <= 2; i++)
-            if (decide_truth(b, with_constant(b, OP_LE, c->args[i].tensor, -1)))
-                invalid("cannot do hardtanh on an unsigned type with negative limits");
-    return clamp(b, c->x[0], c->x[1], c->x[2]);
+    return clamp(b, c->x[0], hardtanh_bound(b, c, c->x[1]), hardtanh_bound(b, c, c->x[2]));
 }
 
 static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
@@ -39,12 +44,12 @@ static Tensor *lower_hardswish(Builder *b, const Call *c) {
 
 static Tensor *lower_hardshrink(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    Tensor *limit = widen(b, cast(b, c->x[1], c->dtype));
+    Tensor *limit = in_common_dtype(b, c, c->x[1]);
     return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
 }
 
 static Tensor *lower_threshold(Builder *b, const Call *c) {
-    return where(b, binary(b, OP_LE, c->x[0], c->x[1]), c->x[2], c->x[0]);
+    return where(b, binary(b, OP_LE, c->x[0], c->x[1]), in_common_dtype(b, c, c->x[2]), c->x[0]);
 }
 
 static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
@@ -94,9 +99,7 @@ static Tensor *lower_mish(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_log_sigmoid(Builder *b, const Call *c) {
-    Tensor *x = widen(b, c->x[0]);
-    if (!dtype_is_float(x->dtype))
-        invalid("not implemented for '%s'", dtype_torch_name(x->dtype));
+    Tensor *x = widen(b, require_float(c->x[0]));
     Tensor *tail = softplus(b, unary(b, OP_NEG, unary(b, OP_ABS, x)));
     return finish(b, binary(b, OP_SUB, with_constant(b, OP_MIN, x, 0), tail), c->x[0]->dtype);
 }
@@ -105,7 +108,7 @@ static Tensor *lower_log_sigmoid(Builder *b, const Call *c) {
 static Tensor *lower_logit(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
     Tensor *one = constant(b, x, 1);
-    Tensor *eps = c->x[1] ? widen(b, cast(b, c->x[1], c->dtype)) : NULL;
+    Tensor *eps = c->x[1] ? in_common_dtype(b, c, c->x[1]) : NULL;
     if (eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0))) {
         Tensor *high = widen(b, cast(b, binary(b, OP_SUB, one, eps), c->dtype));
         x = where(b, binary(b, OP_LT, x, eps), eps, binary(b, OP_LOWER, x, high));
@@ -119,22 +122,32 @@ static Tensor *lower_dropout(Builder *b, const Call *c) {
     if (decide_truth(b, binary(b, OP_OR, with_constant(b, OP_LT, p, 0),
                                binary(b, OP_LT, constant(b, p, 1), p))))
         invalid("the probability must be between 0 and 1");
-    if (bool_argument(b, c, 2) && decide_truth(b, p))
+    if (bool_argument(b, c, 2) && count_of(c->x[0]) && decide_truth(b, p))
         unsupported("Tenon has no random numbers");
     return c->x[0];
+}
+
+// The native form gives a copy, and a mask of what it kept. It takes None to mean training.
+static Value lower_native_dropout(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (count_of(x) && (!is_given(c, 2) || bool_argument(b, c, 2)))
+        unsupported("Tenon has no random numbers");
+    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    Tensor *kept = cast(b, bool_value(b, true).tensor, count_of(x) ? TENON_BOOL : x->dtype);
+    return tuple_of(b, 2, (Tensor *[]){copy_as(b, x, &layout), copy_as(b, kept, &layout)});
 }
 
 // clang-format off
 const Operator ACTIVATION_OPERATORS[] = {
     {"sigmoid(Tensor self)", TO_FLOAT, .op = OP_SIGMOID},
-    {"logit(Tensor self, float? eps=None)", TO_FLOAT, .lower = lower_logit},
+    {"logit(Tensor self, Number? eps=None)", TO_FLOAT, .lower = lower_logit},
     {"relu(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu},
     {"relu6(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu6},
-    {"hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
+    {"hardtanh(Tensor self, Number min_val=-1, Number max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
     {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
     {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
-    {"hardshrink(Tensor self, Scalar lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
-    {"threshold(Tensor self, Scalar threshold, Scalar value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
+    {"hardshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
+    {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
     {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
     {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
     {"gelu(Tensor self, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
@@ -143,6 +156,7 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
     {"log_sigmoid(Tensor self)", PLAIN, .lower = lower_log_sigmoid},
     {"dropout|dropout_|feature_dropout(Tensor input, float p, bool train)", PLAIN, .lower = lower_dropout},
+    {"native_dropout(Tensor input, float p, bool? train)", PLAIN, MANY, .lower_value = lower_native_dropout},
     {0},
 };
 // clang-format on

@@ -94,10 +94,18 @@ static Tensor *overflows(Builder *b, Tensor *number, DType dtype) {
     return binary(b, OP_AND, outside, with_constant(b, OP_LT, unary(b, OP_ABS, value), INFINITY));
 }
 
+void require_fit(Builder *b, Tensor *x, DType dtype) {
+    if (x->dtype == dtype || x->dtype == TENON_BOOL || dtype == TENON_BOOL ||
+        dtype == TENON_FLOAT64)
+        return;
+    require_none(b, overflows(b, x, dtype), TENON_ERROR_INVALID,
+                 arena_print(b->arena, "value cannot be converted to type %s without overflow",
+                             dtype_name(dtype)));
+}
+
 Tensor *checked_cast(Builder *b, Tensor *x, DType dtype) {
-    if (x->is_number && x->dtype != dtype && dtype != TENON_BOOL && dtype != TENON_FLOAT64 &&
-        decide_truth(b, overflows(b, x, dtype)))
-        invalid("value cannot be converted to type %s without overflow", dtype_name(dtype));
+    if (x->is_number)
+        require_fit(b, x, dtype);
     return cast(b, x, dtype);
 }
 

@@ -36,6 +36,8 @@ Tensor *bitcast(Builder *b, Tensor *x, DType dtype);
 Tensor *widen(Builder *b, Tensor *x);
 // As `cast`, but a number that the dtype cannot hold is an error.
 Tensor *checked_cast(Builder *b, Tensor *x, DType dtype);
+// That check alone, for a tensor too.
+void require_fit(Builder *b, Tensor *x, DType dtype);
 
 // A tensor with its own storage and this dense layout, to whose sizes x broadcasts.
 Tensor *copy_as(Builder *b, const Tensor *x, const Layout *layout);

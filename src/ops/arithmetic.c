@@ -13,27 +13,30 @@ static bool is_one(Builder *b, const Tensor *number) {
     return is_fixed(b, number) && decide_float(b, number) == 1;
 }
 
-static Tensor *alpha_of(Builder *b, const Call *c) {
-    if (is_integral(c->x[0]) && c->args[2].kind == TENON_KIND_FLOAT)
+static void check_alpha(const Call *c) {
+    if (c->args[2].kind == TENON_KIND_BOOL && c->dtype != TENON_BOOL)
+        invalid("a bool alpha is only supported for bool results");
+    if (c->args[2].kind == TENON_KIND_FLOAT && !dtype_is_float(c->dtype))
         invalid("for integral input tensors, argument alpha must not be a floating point number");
-    return widen(b, cast(b, c->x[2], c->dtype));
 }
 
 static Tensor *lower_add(Builder *b, const Call *c) {
-    Tensor *alpha = alpha_of(b, c);
-    return is_one(b, alpha) ? binary(b, OP_ADD, c->x[0], c->x[1])
-                            : multiply_add(b, c->x[1], alpha, c->x[0]);
+    check_alpha(c);
+    return is_one(b, c->x[2]) ? binary(b, OP_ADD, c->x[0], c->x[1])
+                              : multiply_add(b, c->x[1], in_common_dtype(b, c, c->x[2]), c->x[0]);
 }
 
+// Alpha is negated before it is converted: an int's zero has no sign, and int8 holds -128.
 static Tensor *lower_sub(Builder *b, const Call *c) {
-    int first = c->row->flags & REVERSED ? 1 : 0;
+    Tensor *x = c->x[c->row->flags & REVERSED ? 1 : 0];
+    Tensor *y = c->x[c->row->flags & REVERSED ? 0 : 1];
     for (int i = 0; i < 2; i++)
-        if (c->args[i].tensor->dtype == TENON_BOOL && !c->x[0]->is_number)
-            invalid("subtraction with a bool tensor is not supported; use ^ or logical_not");
-    Tensor *alpha = alpha_of(b, c);
-    return is_one(b, alpha)
-               ? binary(b, OP_SUB, c->x[first], c->x[1 - first])
-               : multiply_add(b, c->x[1 - first], unary(b, OP_NEG, alpha), c->x[first]);
+        if (c->args[i].tensor->dtype == TENON_BOOL && !(x->is_number && y->is_number))
+            unsupported("subtraction with a bool tensor is not supported; use ^ or logical_not");
+    check_alpha(c);
+    if (is_one(b, c->x[2]))
+        return binary(b, OP_SUB, x, y);
+    return multiply_add(b, y, in_common_dtype(b, c, unary(b, OP_NEG, c->x[2])), x);
 }
 
 // A tensor of floats may be divided by zero, but Python's `//` and `%` refuse it.
@@ -140,24 +143,39 @@ static Tensor *simple_power(Builder *b, const Call *c, Tensor *exponent) {
     return k < 0 ? reciprocal(b, power) : power;
 }
 
-static Tensor *lower_pow(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *y = c->x[1];
-    if (y->is_number) {
-        Tensor *exponent = cast(b, c->args[1].tensor, TENON_FLOAT64);
-        if (is_integral(x) && decide_truth(b, with_constant(b, OP_LT, exponent, 0))) {
-            if (x->is_number)
-                unsupported("an int to a negative power is a float");
-            invalid("integers to negative integer powers are not allowed");
-        }
-        Tensor *power = x->is_number ? NULL : simple_power(b, c, exponent);
-        if (power)
-            return power;
-    }
+static Tensor *general_power(Builder *b, const Call *c) {
     if (c->dtype == TENON_BOOL)
-        invalid("not implemented for 'Bool'");
-    DType dtype = is_integral(x) ? TENON_INT64 : x->dtype;
-    return binary(b, OP_POW, cast(b, x, dtype), cast(b, y, dtype));
+        refuse_dtype(c->dtype);
+    DType dtype = is_integral(c->x[0]) ? TENON_INT64 : c->x[0]->dtype;
+    return binary(b, OP_POW, cast(b, c->x[0], dtype), cast(b, c->x[1], dtype));
+}
+
+static Tensor *lower_pow(Builder *b, const Call *c) {
+    if (!c->x[1]->is_number)
+        return general_power(b, c);
+    Tensor *exponent = cast(b, c->args[1].tensor, TENON_FLOAT64);
+    if (is_integral(c->x[0]) && decide_truth(b, with_constant(b, OP_LT, exponent, 0)))
+        invalid("integers to negative integer powers are not allowed");
+    Tensor *power = simple_power(b, c, exponent);
+    if (power)
+        return power;
+    // Only for float32 does eager keep the exponent as a double.
+    if (c->dtype != TENON_FLOAT32)
+        require_fit(b, c->args[1].tensor, c->dtype);
+    return general_power(b, c);
+}
+
+// Python's ints do not wrap, and become floats under a negative exponent.
+static Tensor *lower_power_of_number(Builder *b, const Call *c) {
+    if (c->x[1]->is_number && is_integral(c->x[0])) {
+        Tensor *exponent = cast(b, c->x[1], TENON_FLOAT64);
+        Tensor *size =
+            unary(b, OP_ABS, binary(b, OP_POW, cast(b, c->x[0], TENON_FLOAT64), exponent));
+        if (!decide_truth(b, binary(b, OP_AND, with_constant(b, OP_LT, size, 0x1p63),
+                                    binary(b, OP_LE, constant(b, exponent, 0), exponent))))
+            unsupported("this power of an int is not an int64");
+    }
+    return general_power(b, c);
 }
 
 static Tensor *lower_sign(Builder *b, const Call *c) {
@@ -171,6 +189,13 @@ static Tensor *lower_rounding(Builder *b, const Call *c) {
     return is_integral(c->x[0]) ? c->x[0] : unary(b, c->row->op, c->x[0]);
 }
 
+static Tensor *lower_round_decimals(Builder *b, const Call *c) {
+    int64_t decimals = int_argument(b, c, 1);
+    double scale = pow(10, fabs((double)decimals));
+    Tensor *scaled = with_constant(b, decimals < 0 ? OP_DIV : OP_MUL, c->x[0], scale);
+    return with_constant(b, decimals < 0 ? OP_MUL : OP_DIV, unary(b, OP_ROUND, scaled), scale);
+}
+
 static Tensor *lower_frac(Builder *b, const Call *c) {
     return binary(b, OP_SUB, c->x[0], unary(b, OP_TRUNC, c->x[0]));
 }
@@ -178,8 +203,9 @@ static Tensor *lower_frac(Builder *b, const Call *c) {
 // Starts from the nearer end, so that weights 0 and 1 give the ends exactly.
 static Tensor *lower_lerp(Builder *b, const Call *c) {
     Tensor *weight = c->x[2];
-    if (c->args[0].tensor->dtype != c->args[1].tensor->dtype)
-        unsupported("the ends have different dtypes");
+    for (int i = 1; i <= (rank_of(weight) ? 2 : 1); i++)
+        if (c->args[i].tensor->dtype != c->args[0].tensor->dtype)
+            unsupported("the operands have different dtypes");
     Tensor *is_near = with_constant(b, OP_LT, unary(b, OP_ABS, weight), 0.5);
     return multiply_add(b, where(b, is_near, weight, with_constant(b, OP_SUB, weight, 1)),
                         binary(b, OP_SUB, c->x[1], c->x[0]), where(b, is_near, c->x[0], c->x[1]));
@@ -203,16 +229,17 @@ static Tensor *lower_addcdiv(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator ARITHMETIC_OPERATORS[] = {
-    {"add(Operand self, Operand other, Scalar alpha=1)", PROMOTE, .lower = lower_add},
-    {"sub|subtract(Operand self, Operand other, Scalar alpha=1)", PROMOTE, NO_BOOL, .lower = lower_sub},
-    {"rsub(Tensor self, Operand other, Scalar alpha=1)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_sub},
+    {"add(Operand self, Operand other, Number alpha=1)", PROMOTE, .lower = lower_add},
+    {"sub|subtract(Operand self, Operand other, Number alpha=1)", PROMOTE, NO_BOOL, .lower = lower_sub},
+    {"rsub(Tensor self, Operand other, Number alpha=1)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_sub},
     {"mul|multiply(Operand self, Operand other)", PROMOTE, EXACT_SCALAR, .op = OP_MUL},
     {"div|divide(Operand self, Operand other, str rounding_mode)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_rounded_divide},
     {"div|divide|true_divide(Operand self, Operand other, str? rounding_mode=None)", TO_FLOAT, EXACT_SCALAR, .op = OP_DIV},
     {"floor_divide|floordiv(Operand self, Operand other)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_floor_divide},
     {"fmod(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_fmod},
     {"remainder(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_remainder},
-    {"pow(Operand self, Operand exponent)", PROMOTE, .lower = lower_pow},
+    {"pow(Tensor self, Operand exponent)", PROMOTE, .lower = lower_pow},
+    {"pow(Operand self, Operand exponent)", PROMOTE, ROW_MAJOR, .lower = lower_power_of_number},
     {"square(Tensor self)", PROMOTE, .lower = lower_square},
     {"reciprocal(Tensor self)", TO_FLOAT, .lower = lower_reciprocal},
     {"rsqrt(Tensor self)", TO_FLOAT, .lower = lower_rsqrt},
@@ -226,6 +253,7 @@ const Operator ARITHMETIC_OPERATORS[] = {
     {"lerp(Tensor self, Tensor end, Tensor weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
     {"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, NO_BOOL, .lower = lower_addcmul},
     {"addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, ONLY_FLOAT, .lower = lower_addcdiv},
+    {"round(Tensor self, int decimals)", PROMOTE, ONLY_FLOAT, .lower = lower_round_decimals},
     ROUNDING("floor", FLOOR), ROUNDING("ceil", CEIL), ROUNDING("trunc|fix", TRUNC), ROUNDING("round", ROUND),
     FUNCTION("sqrt", SQRT), FUNCTION("exp", EXP), FUNCTION("exp2", EXP2), FUNCTION("expm1", EXPM1),
     FUNCTION("log", LOG), FUNCTION("log2", LOG2), FUNCTION("log10", LOG10), FUNCTION("log1p", LOG1P),

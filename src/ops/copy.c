@@ -6,13 +6,15 @@ static Tensor *copy_in_format(Builder *b, Tensor *x, DType dtype, MemoryFormat f
     return copy_as(b, cast(b, x, dtype), &layout);
 }
 
-static Tensor *clone(Builder *b, Tensor *x) {
-    return copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
-}
-
 static Tensor *lower_identity(Builder *b, const Call *c) {
     (void)b;
     return c->x[0];
+}
+
+static Tensor *lower_positive(Builder *b, const Call *c) {
+    if (c->x[0]->dtype == TENON_BOOL)
+        refuse_dtype(TENON_BOOL);
+    return lower_identity(b, c);
 }
 
 static Tensor *lower_clone(Builder *b, const Call *c) {
@@ -87,20 +89,35 @@ static void write_converted(Builder *b, Tensor *target, Tensor *source) {
     tensor_write(b, target, value);
 }
 
+static bool is_same_view(const Tensor *x, const Tensor *y) {
+    return x->storage == y->storage && x->view.offset == y->view.offset && !x->view.shift_count &&
+           !y->view.shift_count && layout_equal(layout_of(x), layout_of(y));
+}
+
+// A copy to itself does nothing, even to an expanded tensor.
 static Tensor *lower_copy_in_place(Builder *b, const Call *c) {
-    write_converted(b, c->x[0], c->x[1]);
+    if (!is_same_view(c->x[0], c->x[1]))
+        write_converted(b, c->x[0], c->x[1]);
     return c->x[0];
 }
 
-// The functional forms of writes, as AOTAutograd makes them: they write into a clone.
+// The functional forms of writes, as AOTAutograd makes them, write into a clone that keeps any gaps
+// between elements, so that later views of it work as they would on the original.
+static Tensor *blank_like(Builder *b, Tensor *x) {
+    Layout layout =
+        is_expanded(x) ? layout_in_format(layout_of(x), FORMAT_PRESERVE) : *layout_of(x);
+    Layout memory = {1, {layout_span(&layout)}, {1}};
+    return tensor_view(b, copy_as(b, constant(b, x, 0), &memory), &layout, 0);
+}
+
 static Tensor *clone_to_write(Builder *b, Tensor *x) {
-    if (!layout_is_dense(layout_of(x)))
-        unsupported("the result would keep the gaps of its input");
-    return clone(b, x);
+    Tensor *result = blank_like(b, x);
+    tensor_write(b, result, x);
+    return result;
 }
 
 static Tensor *lower_copy(Builder *b, const Call *c) {
-    Tensor *result = clone(b, c->x[0]);
+    Tensor *result = blank_like(b, c->x[0]);
     write_converted(b, result, c->x[1]);
     return result;
 }
@@ -167,7 +184,7 @@ static Prim join(Builder *b, Values pieces, const Layout *layout, int dim, DType
 
 static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     if (!pieces.count)
-        invalid("expected a non-empty list of tensors");
+        unsupported("expected a non-empty list of tensors"); // the host raises ValueError
     Tensor *model = pieces.items[0].tensor;
     DType dtype = model->dtype;
     EACH (const Value, piece, pieces) {
@@ -200,19 +217,47 @@ static Tensor *lower_variadic_cat(Builder *b, const Call *c) {
     return cat(b, pieces, int_argument(b, c, pieces.count));
 }
 
+// Eager joins along an existing dimension where there is one, and then divides it. That keeps
+// channels-last pieces channels-last.
 static Tensor *lower_stack(Builder *b, const Call *c) {
     Values items = list_items(b, c->args[0].list);
+    if (!items.count)
+        invalid("expected a non-empty list of tensors");
+    Tensor *first = items.items[0].tensor;
+    int dim = dim_argument(b, c, 1, rank_of(first) + 1);
     Values pieces = {0};
-    int dim = 0;
     EACH (const Value, item, items) {
-        const Layout *first = layout_of(items.items[0].tensor);
-        if (!layout_same_sizes(first, layout_of(item->tensor)))
-            invalid("expects tensors of equal sizes, but got %s and %s", sizes_text(b, first),
-                    sizes_text(b, layout_of(item->tensor)));
-        dim = item == items.items ? dim_argument(b, c, 1, first->rank + 1) : dim;
-        PUSH(b->arena, pieces, tensor_value(unsqueeze(b, item->tensor, dim)));
+        if (!layout_same_sizes(layout_of(first), layout_of(item->tensor)))
+            invalid("expects tensors of equal sizes, but got %s and %s",
+                    sizes_text(b, layout_of(first)), sizes_text(b, layout_of(item->tensor)));
+        PUSH(b->arena, pieces,
+             dim < rank_of(first) ? *item : tensor_value(unsqueeze(b, item->tensor, dim)));
     }
-    return cat(b, pieces, dim);
+    Layout stacked = *layout_of(unsqueeze(b, first, dim));
+    stacked.sizes[dim] = items.count;
+    return reshape(b, cat(b, pieces, dim), &stacked);
+}
+
+// Each repeated dimension gains an outer one, along which x is broadcast.
+static Tensor *lower_repeat(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Layout repeats = sizes_argument(b, c, 1);
+    if (repeats.rank < rank_of(x))
+        invalid("%d repeats are too few for %d dimensions", repeats.rank, rank_of(x));
+    while (rank_of(x) < repeats.rank)
+        x = unsqueeze(b, x, 0);
+    int64_t sizes[MAX_RANK];
+    for (int d = repeats.rank - 1; d >= 0; d--) {
+        if (__builtin_mul_overflow(sizes_of(x)[d], repeats.sizes[d], &sizes[d]))
+            invalid("the result would have more than 2^48 elements");
+        if (repeats.sizes[d] == 1)
+            continue;
+        x = unsqueeze(b, x, d);
+        x->view.layout.sizes[d] = repeats.sizes[d];
+        x->view.layout.strides[d] = 0;
+    }
+    Layout layout = checked_layout(repeats.rank, sizes);
+    return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
 }
 
 // Only primitives may have negative strides, so the view is copied at once.
@@ -235,7 +280,8 @@ static Tensor *lower_flip(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator COPY_OPERATORS[] = {
-    {"lift_fresh|resolve_conj|resolve_neg|positive|cpu(Tensor self)", .lower = lower_identity},
+    {"lift_fresh|resolve_conj|resolve_neg|cpu(Tensor self)", .lower = lower_identity},
+    {"positive(Tensor self)", .lower = lower_positive},
     {"clone|lift_fresh_copy(Tensor self, int? memory_format=None)", .lower = lower_clone},
     {"contiguous(Tensor self, int memory_format=0)", .lower = lower_contiguous},
     {"to(Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to_dtype},
@@ -254,6 +300,7 @@ const Operator COPY_OPERATORS[] = {
     {"cat|concat|concatenate(Tensor[] tensors, int dim=0)", .lower = lower_cat},
     {"prim::FusedConcat|prim::VarConcat(...)", .lower = lower_variadic_cat},
     {"stack(Tensor[] tensors, int dim=0)", .lower = lower_stack},
+    {"repeat(Tensor self, int[] repeats)", .lower = lower_repeat},
     {"flip(Tensor self, int[] dims)", .lower = lower_flip},
     {0},
 };

@@ -2,28 +2,29 @@
 #include "ops/table.h"
 
 #include <math.h>
-#include <string.h>
 
-// The `empty` forms give zeros: any contents are right for them.
-static Tensor *filled(Builder *b, const Call *c, Tensor *value, DType dtype, const Layout *layout) {
-    if (!value)
-        value = int_value(b, strstr(c->node->kind, "ones") != NULL).tensor;
-    return copy_as(b, checked_cast(b, value, dtype), layout);
+static Tensor *filled(Builder *b, Tensor *value, DType dtype, const Layout *layout) {
+    return copy_as(b, fill_value(b, value, dtype, layout_count(layout)), layout);
+}
+
+// Zero or one: the identity of the row's `op`. Any contents are right for the `empty` forms.
+static Tensor *implied_value(Builder *b, const Call *c) {
+    return number_value(b, TENON_KIND_INT, op_identity(c->row->op, TENON_INT64)).tensor;
 }
 
 static DType inferred_dtype(const Builder *b, const Tensor *value) {
-    return value && !dtype_is_float(value->dtype) ? value->dtype : b->default_float;
+    return dtype_is_float(value->dtype) ? b->default_float : value->dtype;
 }
 
-static Tensor *lower_zeros(Builder *b, const Call *c) {
+static Tensor *lower_uniform(Builder *b, const Call *c) {
     Layout layout = sizes_argument(b, c, 0);
     layout = layout_in_format(&layout, format_argument(b, c, 5, FORMAT_CONTIGUOUS));
-    return filled(b, c, NULL, options_argument(b, c, 1, b->default_float), &layout);
+    return filled(b, implied_value(b, c), options_argument(b, c, 1, b->default_float), &layout);
 }
 
 static Tensor *lower_full(Builder *b, const Call *c) {
     Layout layout = sizes_argument(b, c, 0);
-    return filled(b, c, c->x[1], options_argument(b, c, 2, inferred_dtype(b, c->x[1])), &layout);
+    return filled(b, c->x[1], options_argument(b, c, 2, inferred_dtype(b, c->x[1])), &layout);
 }
 
 // `self, [fill_value,] options, memory_format`
@@ -32,7 +33,7 @@ static Tensor *lower_like(Builder *b, const Call *c) {
     MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
     Layout layout = layout_in_format(layout_of(c->x[0]), format);
     DType dtype = options_argument(b, c, options, c->x[0]->dtype);
-    return filled(b, c, options > 1 ? c->x[1] : NULL, dtype, &layout);
+    return filled(b, options > 1 ? c->x[1] : implied_value(b, c), dtype, &layout);
 }
 
 // `self, size, [fill_value,] options`
@@ -40,11 +41,11 @@ static Tensor *lower_new(Builder *b, const Call *c) {
     int options = c->count - 4;
     Layout layout = sizes_argument(b, c, 1);
     DType dtype = options_argument(b, c, options, c->x[0]->dtype);
-    return filled(b, c, options > 2 ? c->x[2] : NULL, dtype, &layout);
+    return filled(b, options > 2 ? c->x[2] : implied_value(b, c), dtype, &layout);
 }
 
 static Tensor *lower_scalar_tensor(Builder *b, const Call *c) {
-    return filled(b, c, c->x[0], options_argument(b, c, 1, b->default_float), &(Layout){0});
+    return filled(b, c->x[0], options_argument(b, c, 1, b->default_float), &(Layout){0});
 }
 
 static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
@@ -54,8 +55,10 @@ static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
 // TorchScript's `torch.tensor`, of a number or a flat list of them.
 static Tensor *lower_tensor(Builder *b, const Call *c) {
     require_cpu(c, 2);
+    if (bool_argument(b, c, 3))
+        unsupported("the result would require grad");
     if (c->x[0])
-        return filled(b, c, c->x[0], dtype_argument(b, c, 1, inferred_dtype(b, c->x[0])),
+        return filled(b, c->x[0], dtype_argument(b, c, 1, inferred_dtype(b, c->x[0])),
                       &(Layout){0});
     Values items = list_items(b, c->args[0].list);
     EACH (const Value, item, items)
@@ -77,22 +80,18 @@ static Tensor *lower_tensor(Builder *b, const Call *c) {
 // Unlike other writes, a fill accepts a tensor that has been expanded.
 static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    Tensor *value = c->count > 1 ? c->x[1] : int_value(b, 0).tensor;
-    if (rank_of(value))
-        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    Tensor *value = c->count > 1 ? c->x[1] : implied_value(b, c);
     Layout distinct = *layout_of(x);
     for (int d = 0; d < distinct.rank; d++)
         if (!distinct.strides[d])
             distinct.sizes[d] = min_int(distinct.sizes[d], 1);
-    tensor_write(b, tensor_view(b, x, &distinct, 0), checked_cast(b, value, x->dtype));
+    tensor_write(b, tensor_view(b, x, &distinct, 0), fill_value(b, value, x->dtype, count_of(x)));
     return x;
 }
 
 static Tensor *lower_fill(Builder *b, const Call *c) {
     Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
-    if (c->count > 1 && rank_of(c->x[1]))
-        invalid("the value must have no dimensions, but has %d", rank_of(c->x[1]));
-    return filled(b, c, c->x[1], c->x[0]->dtype, &layout);
+    return filled(b, c->count > 1 ? c->x[1] : implied_value(b, c), c->x[0]->dtype, &layout);
 }
 
 // `[start,] end, [step,] options`. Only the length is a decision, so the start may change.
@@ -117,24 +116,28 @@ static Tensor *lower_arange(Builder *b, const Call *c) {
     return finish(b, binary(b, OP_ADD, offsets, start), dtype);
 }
 
+#define FORMATTED OPTIONS ", int? memory_format=None)"
 #define ALL_OPTIONS "int? dtype, int? layout, str? device, bool? pin_memory)"
 
 // clang-format off
 const Operator CREATION_OPERATORS[] = {
-    {"zeros|ones|empty(int[] size, " OPTIONS ", int? memory_format=None)", .lower = lower_zeros},
+    {"zeros|empty(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_ADD},
+    {"ones(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_MUL},
     {"full(int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_full},
-    {"zeros_like|ones_like|empty_like(Tensor self, " OPTIONS ", int? memory_format=None)", .lower = lower_like},
-    {"full_like(Tensor self, Scalar fill_value, " OPTIONS ", int? memory_format=None)", .lower = lower_like},
-    {"new_zeros|new_ones|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new},
+    {"zeros_like|empty_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_ADD},
+    {"ones_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_MUL},
+    {"full_like(Tensor self, Scalar fill_value, " FORMATTED, .lower = lower_like},
+    {"new_zeros|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_ADD},
+    {"new_ones(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_MUL},
     {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
     {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
     {"prim::NumToTensor(Scalar a)", .lower = lower_number_to_tensor},
     {"tensor(Scalar data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
     {"tensor(list data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
     {"fill_(Tensor self, Operand value)", .lower = lower_fill_in_place},
-    {"zero_(Tensor self)", .lower = lower_fill_in_place},
+    {"zero_(Tensor self)", .lower = lower_fill_in_place, .op = OP_ADD},
     {"fill(Tensor self, Operand value)", .lower = lower_fill},
-    {"zero(Tensor self)", .lower = lower_fill},
+    {"zero(Tensor self)", .lower = lower_fill, .op = OP_ADD},
     // With defaults, an end or a step could be taken for a dtype.
     {"arange(Scalar end, " ALL_OPTIONS, .lower = lower_arange},
     {"arange(Scalar start, Scalar end, " ALL_OPTIONS, .lower = lower_arange},

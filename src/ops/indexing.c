@@ -81,6 +81,14 @@ static Tensor *at_least_1d(Builder *b, Tensor *x) {
     return rank_of(x) ? x : unsqueeze(b, x, 0);
 }
 
+// Which error a bad index gives depends on which of eager's loops meets it.
+static Tensor *select_rows(Builder *b, Tensor *x, int dim, Tensor *index) {
+    Status status =
+        dim == 1 || (rank_of(x) > 1 && !count_of(x)) ? TENON_ERROR_INVALID : TENON_ERROR_INDEX;
+    index = checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, status);
+    return take(b, x, dim, &index, 1);
+}
+
 static Tensor *lower_index_select(Builder *b, const Call *c) {
     Tensor *x = at_least_1d(b, c->x[0]);
     int dim = dim_argument(b, c, 1, rank_of(x));
@@ -88,9 +96,7 @@ static Tensor *lower_index_select(Builder *b, const Call *c) {
         fail(TENON_ERROR_INDEX, "the index must be a vector");
     if (!rank_of(c->x[0]) && count_of(c->x[2]) != 1)
         invalid("a tensor with no dimensions takes exactly one index");
-    Tensor *index = checked_index(b, at_least_1d(b, c->x[2]), sizes_of(x)[dim], REFUSE_NEGATIVE,
-                                  dim ? TENON_ERROR_INVALID : TENON_ERROR_INDEX);
-    Tensor *result = take(b, x, dim, &index, 1);
+    Tensor *result = select_rows(b, x, dim, at_least_1d(b, c->x[2]));
     return rank_of(c->x[0]) ? result : drop_dims(b, result, DIM_BIT(0));
 }
 
@@ -98,9 +104,18 @@ static Tensor *lower_embedding(Builder *b, const Call *c) {
     Tensor *table = c->x[0];
     if (rank_of(table) != 2)
         invalid("the weight must have 2 dimensions, but has %d", rank_of(table));
-    Tensor *index =
-        checked_index(b, c->x[1], sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INDEX);
-    return take(b, table, 0, &index, 1);
+    return select_rows(b, table, 0, c->x[1]);
+}
+
+// Row-major but for gaps, counting dimensions of size 1 too.
+static bool strides_descend(const Layout *layout) {
+    int64_t inner = 1;
+    for (int d = layout->rank - 1; d >= 0; d--) {
+        if (layout->strides[d] < inner)
+            return false;
+        inner = layout->strides[d] * layout->sizes[d];
+    }
+    return true;
 }
 
 // x[:, rows, columns]: integer tensors on neighbouring dimensions.
@@ -120,16 +135,15 @@ static Tensor *lower_index(Builder *b, const Call *c) {
         Tensor *index = items.items[d].tensor;
         if (items.items[d].kind != TENON_KIND_TENSOR || dtype_size(index->dtype) < 4 ||
             dtype_is_float(index->dtype) || d != first + count || !count_of(index) ||
-            !layout_is_contiguous(layout_of(index)))
+            !count_of(x) || !layout_is_contiguous(layout_of(index)))
             unsupported("only contiguous integer indices on neighbouring dimensions are lowered");
         indices[count++] =
             checked_index(b, index, sizes_of(x)[d], WRAP_NEGATIVE, TENON_ERROR_INDEX);
     }
     // Eager lays the result out like the dimensions that it keeps.
     Tensor *kept = drop_dims(b, x, DIM_BIT(first + count) - DIM_BIT(first));
-    Layout like = layout_in_format(layout_of(kept), FORMAT_PRESERVE);
-    if (!count || !layout_is_contiguous(&like))
-        unsupported("the result would not be row-major");
+    if (!count || !strides_descend(layout_of(kept)))
+        unsupported("the result might not be row-major");
     return take(b, x, first, indices, count);
 }
 
@@ -205,6 +219,18 @@ static Value lower_nll_loss(Builder *b, const Call *c) {
     return negative_likelihood(b, c, c->x[0], class_dim(b, c));
 }
 
+static Value lower_nll_loss_of_rows(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) > 2)
+        invalid("the input must have 1 or 2 dimensions, but has %d", rank_of(c->x[0]));
+    return lower_nll_loss(b, c);
+}
+
+static Value lower_nll_loss_of_images(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) != 4)
+        invalid("the input must have 4 dimensions, but has %d", rank_of(c->x[0]));
+    return lower_nll_loss(b, c);
+}
+
 static Value lower_cross_entropy(Builder *b, const Call *c) {
     if (decide_truth(b, c->x[5]))
         unsupported("label smoothing is not lowered");
@@ -221,8 +247,11 @@ const Operator INDEXING_OPERATORS[] = {
     {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)", .lower = lower_embedding},
     {"index(Tensor self, list indices)", .lower = lower_index},
     {"gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)", .lower = lower_gather},
-    {"nll_loss|nll_loss2d|nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
-    {"nll_loss_forward|nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss},
+    {"nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
+    {"nll_loss" LOSS ")", .lower_value = lower_nll_loss_of_rows},
+    {"nll_loss_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rows},
+    {"nll_loss2d" LOSS ")", .lower_value = lower_nll_loss_of_images},
+    {"nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_images},
     {"cross_entropy_loss" LOSS ", float label_smoothing=0)", .lower_value = lower_cross_entropy},
     {0},
 };

@@ -84,12 +84,27 @@ static Tensor *lower_nan_to_num(Builder *b, const Call *c) {
     return copy_as(b, cast(b, result, x->dtype), &layout);
 }
 
-// The upper bound is applied last, so it wins over a larger lower one.
-static Tensor *lower_clamp(Builder *b, const Call *c) {
-    if (!c->x[1] && !c->x[2])
+// One bound that is a tensor makes this `maximum` or `minimum`, which alone take bools.
+static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+    if (!low && !high)
         invalid("at least one of 'min' or 'max' must not be None");
-    Tensor *x = c->x[1] ? binary(b, OP_MAX, c->x[0], c->x[1]) : c->x[0];
-    return c->x[2] ? binary(b, OP_MIN, x, c->x[2]) : x;
+    if (x->dtype == TENON_BOOL && ((low && high) || (low ? low : high)->is_number))
+        refuse_dtype(x->dtype);
+    // The upper bound is applied last, so it wins over a larger lower one.
+    x = low ? binary(b, OP_MAX, x, low) : x;
+    return high ? binary(b, OP_MIN, x, high) : x;
+}
+
+static Tensor *lower_clamp(Builder *b, const Call *c) {
+    return clamp(b, c->x[0], c->x[1], c->x[2]);
+}
+
+static Tensor *lower_clamp_min(Builder *b, const Call *c) {
+    return clamp(b, c->x[0], c->x[1], NULL);
+}
+
+static Tensor *lower_clamp_max(Builder *b, const Call *c) {
+    return clamp(b, c->x[0], NULL, c->x[1]);
 }
 
 // fmax and fmin: a NaN loses.
@@ -100,6 +115,10 @@ static Tensor *lower_number_wins(Builder *b, const Call *c) {
 static Tensor *lower_where(Builder *b, const Call *c) {
     if (c->x[0]->dtype != TENON_BOOL && c->x[0]->dtype != TENON_UINT8)
         invalid("the condition must be a bool tensor, but is %s", dtype_name(c->x[0]->dtype));
+    // Eager first makes a number a 0-dim tensor, which may overflow.
+    for (int i = 1; i <= 2; i++)
+        if (c->x[i]->is_number)
+            fill_value(b, c->args[i].tensor, c->dtype, 1);
     return where(b, cast(b, c->x[0], TENON_BOOL), c->x[1], c->x[2]);
 }
 
@@ -109,7 +128,8 @@ static Tensor *lower_masked_fill(Builder *b, const Call *c) {
         invalid("the mask must be a bool tensor, but is %s", dtype_name(c->x[1]->dtype));
     if (rank_of(c->x[2]))
         invalid("the value must have no dimensions, but has %d", rank_of(c->x[2]));
-    return finish(b, where(b, c->x[1], checked_cast(b, c->x[2], x->dtype), x), x->dtype);
+    require_fit(b, c->x[2], x->dtype);
+    return finish(b, where(b, c->x[1], cast(b, c->x[2], x->dtype), x), x->dtype);
 }
 
 #define PAIR "(Operand self, Operand other)"
@@ -146,9 +166,9 @@ const Operator LOGIC_OPERATORS[] = {
     {"fmax(Tensor self, Tensor other)", PROMOTE, 0, lower_number_wins, .op = OP_UPPER},
     {"fmin(Tensor self, Tensor other)", PROMOTE, 0, lower_number_wins, .op = OP_LOWER},
     {"clamp|clip(Tensor self, Operand? min=None, Operand? max=None)", PROMOTE, CHECKED, .lower = lower_clamp},
-    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED, .op = OP_MAX},
-    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED, .op = OP_MIN},
-    {"where(Mask condition, Operand self, Operand other)", PROMOTE, CHECKED, .lower = lower_where},
+    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED, .lower = lower_clamp_min},
+    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED, .lower = lower_clamp_max},
+    {"where(Mask condition, Operand self, Operand other)", PROMOTE, .lower = lower_where},
     {"masked_fill(Tensor self, Mask mask, Operand value)", PLAIN, IN_PLACE, .lower = lower_masked_fill},
     {0},
 };

@@ -3,12 +3,6 @@
 
 #include <inttypes.h>
 
-static Tensor *require_float(Tensor *x) {
-    if (!dtype_is_float(x->dtype))
-        invalid("not implemented for '%s'", dtype_torch_name(x->dtype));
-    return x;
-}
-
 // Subtracting the row's maximum keeps exp from overflowing. That maximum may pass over a NaN, which
 // reaches every element through the sum anyway.
 Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
@@ -26,11 +20,12 @@ Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
 // The third argument is a dtype, or `half_to_float`.
 static Tensor *lower_softmax(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, 1, rank_of(x));
     if (c->args[2].kind != TENON_KIND_BOOL)
         x = cast(b, x, dtype_argument(b, c, 2, x->dtype));
     else if (bool_argument(b, c, 2))
         invalid("half to float conversion is not supported on CPU");
-    return softmax(b, x, dim_argument(b, c, 1, rank_of(x)), c->row->op == OP_LOG);
+    return count_of(x) ? softmax(b, x, dim, c->row->op == OP_LOG) : finish(b, x, x->dtype);
 }
 
 static Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
@@ -89,7 +84,8 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     DimSet dims = trailing_dims(b, c, 2);
     DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
     Tensor *x = widen(b, c->x[0]);
-    Tensor *mean = average(b, x, dims);
+    // Eager's mean of an empty row is zero.
+    Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
     Tensor *centred = binary(b, OP_SUB, x, mean);
     Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, centred, centred), dims), c->x[4]);
     Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, c->x[2]),
@@ -133,6 +129,8 @@ static Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x) {
     Layout layout = {.rank = rank_of(x)};
     for (int d = 0; d < layout.rank; d++)
         layout.sizes[d] = d == 1 ? sizes_of(x)[1] : 1;
+    if (rank_of(vector) != 1)
+        unsupported("a parameter is not a vector");
     return reshape(b, vector, &layout);
 }
 
@@ -155,24 +153,23 @@ static Normalised measure(Builder *b, const ChannelNorm *n) {
     int64_t count = reduced_count(x, n->dims);
     Tensor *variance = binary(b, OP_DIV, squares, size_constant(b, x, count));
     Tensor *unbiased = binary(b, OP_DIV, squares, size_constant(b, x, count - 1));
-    return (Normalised){NULL, mean, inverse_root(b, variance, n->eps),
-                        track(b, n, n->running_mean, mean),
+    Tensor *scale = inverse_root(b, variance, n->eps);
+    // With no eps, eager scales a constant channel by zero rather than by infinity.
+    if (!decide_truth(b, n->eps))
+        scale = where(b, with_constant(b, OP_EQ, variance, 0), variance, scale);
+    return (Normalised){NULL, mean, scale, track(b, n, n->running_mean, mean),
                         track(b, n, n->running_variance, unbiased)};
 }
 
 static Normalised normalise_channels(Builder *b, const ChannelNorm *n, MemoryFormat format) {
-    Tensor *x = widen(b, require_float(n->input));
-    if (rank_of(x) < 2 || !count_of(x))
-        unsupported("the input is empty or has no channels");
+    Tensor *x = widen(b, n->input);
     Normalised result = {0};
     if (n->measures) {
         result = measure(b, n);
-    } else if (n->running_mean && n->running_variance) {
+    } else {
         result.mean = by_channel(b, n->running_mean, x);
         result.inverse_deviation =
             inverse_root(b, widen(b, by_channel(b, n->running_variance, x)), n->eps);
-    } else {
-        invalid("running_mean and running_var must be defined in evaluation mode");
     }
     Tensor *scale = affine(b, cast(b, result.inverse_deviation, x->dtype),
                            widen_optional(b, by_channel(b, n->weight, x)), NULL);
@@ -185,7 +182,8 @@ static Normalised normalise_channels(Builder *b, const ChannelNorm *n, MemoryFor
 
 // `input, weight, bias, [running_mean, running_var,] [training,] momentum, eps, [cudnn_enabled]`
 static ChannelNorm read_channel_norm(Builder *b, const Call *c, DimSet kept) {
-    ChannelNorm n = {c->x[0], c->x[1], c->x[2], .dims = (DIM_BIT(rank_of(c->x[0])) - 1) & ~kept};
+    ChannelNorm n = {require_float(c->x[0]), c->x[1], c->x[2],
+                     .dims = (DIM_BIT(rank_of(c->x[0])) - 1) & ~kept};
     int next = 3;
     if (c->args[next].kind != TENON_KIND_BOOL) {
         n.running_mean = c->x[next++];
@@ -195,12 +193,11 @@ static ChannelNorm read_channel_norm(Builder *b, const Call *c, DimSet kept) {
     next += c->args[next].kind == TENON_KIND_BOOL;
     n.momentum = c->x[next];
     n.eps = c->x[next + 1];
+    if (rank_of(n.input) < 2 || !sizes_of(n.input)[1] || !n.running_mean != !n.running_variance)
+        unsupported("needs channels, and both running statistics or neither");
+    if (!n.measures && !n.running_mean)
+        invalid("running_mean and running_var must be defined in evaluation mode");
     return n;
-}
-
-static DType channel_parameter_dtype(const ChannelNorm *n) {
-    return parameter_dtype(
-        n->input, (Tensor *[]){n->weight, n->bias, n->running_mean, n->running_variance}, 4);
 }
 
 static void update_running(Builder *b, const ChannelNorm *n, const Normalised *result) {
@@ -212,25 +209,49 @@ static void update_running(Builder *b, const ChannelNorm *n, const Normalised *r
 
 static Tensor *lower_instance_norm(Builder *b, const Call *c) {
     ChannelNorm n = read_channel_norm(b, c, DIM_BIT(0) | DIM_BIT(1));
-    channel_parameter_dtype(&n);
+    bool has_parameters = n.weight || n.bias || n.running_mean;
+    if (!sizes_of(n.input)[0] && has_parameters)
+        unsupported("there are no samples to repeat the parameters for");
+    if (!count_of(n.input))
+        return finish(b, n.input, n.input->dtype);
+    DType dtype = (n.weight ? n.weight : n.input)->dtype;
+    if (n.running_mean && (n.running_mean->dtype != dtype || n.running_variance->dtype != dtype))
+        unsupported("eager converts these running statistics to another dtype first");
+    parameter_dtype(n.input, (Tensor *[]){n.weight, n.bias, n.running_mean}, 3);
     Normalised result = normalise_channels(b, &n, FORMAT_CONTIGUOUS);
     update_running(b, &n, &result);
     return result.output;
+}
+
+// Where no operand has gaps, eager keeps a format that the input has. Otherwise it guesses one.
+static MemoryFormat batch_norm_format(const Tensor *x, Tensor *const *parameters, int count) {
+    static const MemoryFormat FORMATS[] = {FORMAT_CONTIGUOUS, FORMAT_CHANNELS_LAST,
+                                           FORMAT_CHANNELS_LAST_3D};
+    bool has_gaps = false;
+    for (int i = 0; i < count; i++)
+        has_gaps |= parameters[i] && !layout_is_contiguous(layout_of(parameters[i]));
+    for (int i = 0; i < COUNT_OF(FORMATS) && !has_gaps; i++)
+        if (layout_has_format(layout_of(x), FORMATS[i]))
+            return FORMATS[i];
+    return suggested_format(layout_of(x));
 }
 
 // The native forms also give the statistics, which are empty unless they were measured. The
 // functional form gives the running ones too, and leaves its arguments alone.
 static Value lower_batch_norm(Builder *b, const Call *c) {
     ChannelNorm n = read_channel_norm(b, c, DIM_BIT(1));
-    DType dtype = channel_parameter_dtype(&n);
-    const Layout *layout = layout_of(n.input);
-    MemoryFormat format =
-        layout_is_contiguous(layout) ? FORMAT_CONTIGUOUS : suggested_format(layout);
+    if (!count_of(n.input) && c->row->flags & MANY)
+        unsupported("the input is empty");
+    if (!count_of(n.input))
+        return tensor_value(finish(b, n.input, n.input->dtype));
+    Tensor *parameters[] = {n.weight, n.bias, n.running_mean, n.running_variance};
+    DType dtype = parameter_dtype(n.input, parameters, COUNT_OF(parameters));
+    MemoryFormat format = batch_norm_format(n.input, parameters, COUNT_OF(parameters));
     Normalised result = normalise_channels(b, &n, format);
     Tensor *outputs[] = {result.output, result.mean, result.inverse_deviation,
                          n.measures ? result.next_running_mean : n.running_mean,
                          n.measures ? result.next_running_variance : n.running_variance};
-    Layout vector = {1, {n.measures ? layout->sizes[1] : 0}, {1}};
+    Layout vector = {1, {n.measures ? sizes_of(n.input)[1] : 0}, {1}};
     for (int i = 1; i <= 2; i++)
         outputs[i] = n.measures ? finish(b, reshape(b, outputs[i], &vector), dtype)
                                 : copy_as(b, cast(b, n.eps, dtype), &vector);

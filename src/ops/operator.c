@@ -3,6 +3,7 @@
 
 #include "ops/schema.h"
 
+#include <stdio.h>
 #include <string.h>
 
 struct Overloads {
@@ -15,15 +16,35 @@ static const Operator *const FAMILIES[] = {
     CREATION_OPERATORS,   INDEXING_OPERATORS,  NORMALISATION_OPERATORS,
 };
 
+enum { LONGEST_NAME = 80 };
+
+// "aten::add" for "aten::add_", and "aten::__and__" for "aten::__iand__". False for other names.
+static bool name_of_pure_form(const char *name, char pure[LONGEST_NAME]) {
+    static const char AUGMENTED[] = "aten::__i";
+    int length = (int)strnlen(name, LONGEST_NAME);
+    if (length < 2 || length == LONGEST_NAME || name[length - 1] != '_')
+        return false;
+    if (name[length - 2] != '_')
+        return snprintf(pure, LONGEST_NAME, "%.*s", length - 1, name) > 0;
+    return !strncmp(name, AUGMENTED, strlen(AUGMENTED)) &&
+           snprintf(pure, LONGEST_NAME, "aten::__%s", name + strlen(AUGMENTED)) > 0;
+}
+
+static bool has_in_place_form(const Operator *row) {
+    return row->rule != PLAIN || row->flags & (IN_PLACE | VIEW_IN_PLACE);
+}
+
 // Counts the rows with a name, and with `found` collects them.
 static int find_rows(Arena *arena, const char *name, bool in_place, Overloads *found) {
-    size_t length = strlen(name);
-    if (in_place && (length < 2 || name[--length] != '_' || name[length - 1] == '_'))
+    char pure[LONGEST_NAME];
+    if (in_place && !name_of_pure_form(name, pure))
         return 0;
+    name = in_place ? pure : name;
+    size_t length = strlen(name);
     int count = 0;
     for (int family = 0; family < COUNT_OF(FAMILIES); family++) {
         for (const Operator *row = FAMILIES[family]; row->schema; row++) {
-            if ((in_place && row->rule == PLAIN && !(row->flags & IN_PLACE)) ||
+            if ((in_place && !has_in_place_form(row)) ||
                 !schema_has_name(row->schema, name, length))
                 continue;
             count++;
@@ -46,6 +67,16 @@ const Overloads *operator_find(Arena *arena, const char *name) {
 
 bool operator_exists(const char *name) {
     return find_rows(NULL, name, false, NULL) || find_rows(NULL, name, true, NULL);
+}
+
+// Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
+static void refuse_out_form(const Node *node) {
+    const Datum *overload = node_attribute(node, "overload");
+    if (!overload || overload->kind != TENON_KIND_STRING)
+        return;
+    const char *separator = strrchr(overload->string->text, '_');
+    if (!strcmp(separator ? separator + 1 : overload->string->text, "out"))
+        unsupported("out= forms are not lowered");
 }
 
 static const Schema *choose(Builder *b, const Overloads *overloads, Values arguments) {
@@ -77,7 +108,7 @@ static DType common_dtype(Builder *b, const Schema *schema, const Call *c) {
         dtype = b->default_float;
     int refusal = dtype_is_float(dtype) ? NO_FLOAT : dtype == TENON_BOOL ? NO_BOOL : NO_INTEGER;
     if (c->row->flags & refusal)
-        invalid("not implemented for '%s'", dtype_torch_name(dtype));
+        refuse_dtype(dtype);
     return dtype;
 }
 
@@ -118,13 +149,27 @@ static Tensor *lower_pointwise(Builder *b, const Schema *schema, Call *c) {
         c->dtype = kind_dtype(dtype_kind(c->dtype));
     Tensor *seen[MAX_PARAMETERS] = {0};
     convert_operands(b, schema, c, seen);
-    Layout layout = elementwise_layout(b, seen, schema->parameters.count);
+    Layout layout = (c->row->flags & ROW_MAJOR ? broadcast_sizes : elementwise_layout)(
+        b, seen, schema->parameters.count);
     Tensor *result = cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
     return on_numbers ? result : copy_as(b, result, &layout);
 }
 
+// Every variable that holds the tensor sees the change. One from outside the trace is the host's
+// object, which only the host can change.
+static Tensor *become_view(Tensor *target, const Tensor *view) {
+    if (target->source != NONE)
+        unsupported("the sizes of an input would change");
+    target->view = view->view;
+    return target;
+}
+
 static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
     Tensor *target = c->args[0].tensor;
+    if (c->row->flags & VIEW_IN_PLACE)
+        return become_view(target, result);
+    if (c->row->flags & IN_PLACE && is_expanded(target))
+        unsupported("eager lets only some operators write to an expanded tensor");
     check_in_place(b, target, result);
     for (int i = 1; i < c->count; i++)
         if (c->args[i].kind == TENON_KIND_TENSOR)
@@ -145,6 +190,7 @@ static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Val
 }
 
 Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments) {
+    refuse_out_form(node);
     const Schema *schema = choose(b, overloads, arguments);
     const Operator *row = schema->row;
     Call call = prepare_call(b, schema, node, arguments);

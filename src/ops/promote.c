@@ -32,6 +32,35 @@ DType result_type(const Builder *b, Tensor *const *operands, int count) {
     return result;
 }
 
+void refuse_dtype(DType dtype) {
+    unsupported("not implemented for '%s'", dtype_torch_name(dtype));
+}
+
+Tensor *require_float(Tensor *x) {
+    if (!dtype_is_float(x->dtype))
+        refuse_dtype(x->dtype);
+    return x;
+}
+
+Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number) {
+    return widen(b, checked_cast(b, number, c->dtype));
+}
+
+// Eager's short cut for a single element lets a 16-bit float overflow to infinity.
+Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count) {
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    bool may_overflow = count == 1 && dtype_is_narrow_float(dtype);
+    return may_overflow ? cast(b, value, dtype) : checked_cast(b, value, dtype);
+}
+
+bool is_expanded(const Tensor *x) {
+    for (int d = 0; d < rank_of(x) && count_of(x); d++)
+        if (sizes_of(x)[d] > 1 && layout_of(x)->strides[d] == 0)
+            return true;
+    return false;
+}
+
 void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
     const Layout *layout = layout_of(target);
     if (!layout_same_sizes(layout, layout_of(x)))
@@ -40,10 +69,9 @@ void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
     if (category(x->dtype) > category(target->dtype))
         invalid("result type %s can't be cast to the desired output type %s",
                 dtype_torch_name(x->dtype), dtype_torch_name(target->dtype));
-    for (int d = 0; d < layout->rank && count_of(target); d++)
-        if (layout->sizes[d] > 1 && layout->strides[d] == 0)
-            invalid("more than one element of the written-to tensor refers to a single memory "
-                    "location; clone it first");
+    if (is_expanded(target))
+        invalid("more than one element of the written-to tensor refers to a single memory "
+                "location; clone it first");
 }
 
 // Like eager, this judges only tensors without gaps.

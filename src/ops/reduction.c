@@ -35,19 +35,21 @@ static Tensor *lower_sum(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_mean(Builder *b, const Call *c) {
-    Reduction r = read_reduction(b, c, 2);
-    DType dtype = dtype_argument(b, c, c->count - 1, r.x->dtype);
+    DType dtype = dtype_argument(b, c, c->count - 1, c->x[0]->dtype);
     if (!dtype_is_float(dtype))
         invalid("the dtype must be a floating point one, but is %s", dtype_name(dtype));
+    Reduction r = read_reduction(b, c, 2);
     Tensor *x = cast(b, r.x, dtype_is_narrow_float(dtype) ? TENON_FLOAT32 : dtype);
     return finish_reduction(b, r, average(b, x, r.dims), dtype);
 }
 
-// Undoes a broadcast. _grad_sum_to_size gives None where there was none.
+// Undoes a broadcast. _grad_sum_to_size gives None where there was none. Sizes of [] always sum.
 static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    Layout target = is_given(c, 1) ? sizes_argument(b, c, 1) : *layout_of(x);
-    if (layout_same_sizes(&target, layout_of(x)))
+    if (!is_given(c, 1))
+        return x;
+    Layout target = sizes_argument(b, c, 1);
+    if (target.rank && layout_same_sizes(&target, layout_of(x)))
         return x;
     int leading = rank_of(x) - target.rank;
     DimSet dims = 0;
@@ -118,13 +120,13 @@ static Tensor *lower_any(Builder *b, const Call *c) {
 // Two passes in float64, so that neither a large mean nor large squares lose anything. The
 // correction is `unbiased`, or a number that defaults to 1.
 static Value moments(Builder *b, const Call *c, bool root) {
-    Reduction r = read_reduction(b, c, 3);
-    if (!dtype_is_float(r.x->dtype))
+    if (!dtype_is_float(c->x[0]->dtype))
         invalid("supports only floating point dtypes, but the tensor is %s",
-                dtype_name(r.x->dtype));
+                dtype_name(c->x[0]->dtype));
+    Reduction r = read_reduction(b, c, 3);
     Tensor *x = cast(b, r.x, TENON_FLOAT64);
     Tensor *given = c->x[c->count > 2 ? 2 : 1];
-    Tensor *correction = given ? cast(b, given, TENON_FLOAT64) : constant(b, x, 1);
+    Tensor *correction = given && count_of(x) ? cast(b, given, TENON_FLOAT64) : constant(b, x, 1);
     Tensor *freedom = binary(b, OP_SUB, size_constant(b, x, reduced_count(x, r.dims)), correction);
     Tensor *mean = average(b, x, r.dims);
     Tensor *deviation = binary(b, OP_SUB, x, mean);

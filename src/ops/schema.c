@@ -19,6 +19,7 @@ static const struct {
     {"Mask", KIND(TENSOR), 0, ROLE_MASK},
     {"Scalar", NUMBER, 0, ROLE_CONVERTED},
     {"float", NUMBER, 0, ROLE_CONVERTED},
+    {"Number", NUMBER, 0, ROLE_NONE},
     {"int", KIND(INT), 0, ROLE_NONE},
     {"bool", KIND(BOOL), 0, ROLE_NONE},
     {"str", KIND(STRING), 0, ROLE_NONE},

@@ -61,15 +61,23 @@ static Tensor *lower_slice(Builder *b, const Call *c) {
     return slice(b, c, c->x[0], 1);
 }
 
+static int split_dim(Tensor *x, int64_t dim) {
+    if (!rank_of(x))
+        invalid("a tensor with no dimensions cannot be narrowed or split");
+    return wrap_dim(dim, rank_of(x));
+}
+
 static Tensor *lower_narrow(Builder *b, const Call *c) {
-    int dim = sliced_dim(c->x[0], int_argument(b, c, 1));
+    int dim = split_dim(c->x[0], int_argument(b, c, 1));
     int64_t size = sizes_of(c->x[0])[dim];
     int64_t start = int_argument(b, c, 2);
     int64_t length = int_argument(b, c, 3);
+    if (length < 0)
+        invalid("the length must not be negative, but is %" PRId64, length);
     if (start < -size || start > size)
         fail(TENON_ERROR_INDEX, "start %" PRId64 " is out of range for size %" PRId64, start, size);
     start += start < 0 ? size : 0;
-    if (length < 0 || length > size - start)
+    if (length > size - start)
         invalid("length %" PRId64 " from %" PRId64 " does not fit in size %" PRId64, length, start,
                 size);
     return narrow(b, c->x[0], dim, start, length);
@@ -88,18 +96,12 @@ static Value split_evenly(Builder *b, Tensor *x, int dim, int64_t length, int64_
     return list;
 }
 
-static int split_dim(Tensor *x, int64_t dim) {
-    if (!rank_of(x))
-        invalid("a tensor with no dimensions cannot be split");
-    return wrap_dim(dim, rank_of(x));
-}
-
 // Rounding the length up may leave fewer pieces than were asked for.
 static Value chunk(Builder *b, Tensor *x, int64_t chunks, int64_t dim) {
-    int along = split_dim(x, dim);
-    int64_t size = sizes_of(x)[along];
     if (chunks <= 0)
         invalid("the number of chunks must be positive, but is %" PRId64, chunks);
+    int along = split_dim(x, dim);
+    int64_t size = sizes_of(x)[along];
     int64_t length = size ? (size - 1) / chunks + 1 : 0;
     return split_evenly(b, x, along, length, size ? divide_up(size, length) : chunks);
 }

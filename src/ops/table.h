@@ -5,7 +5,8 @@
 // Arguments are positional, and the first row whose types fit is taken. The types are
 //
 //     Tensor   Operand (a tensor or a number)   Mask (a tensor that takes no part in promotion)
-//     Scalar (any number)   float (any number)   int   bool   str   Any
+//     Scalar (any number)   float (any number)   Number (any, which no rule converts)
+//     int   bool   str   Any
 //     int[]   Tensor[]   list (a list or a tuple)   ... (any further arguments)
 //
 // and a `?` after one admits None.
@@ -40,10 +41,14 @@ enum {
     CHECKED = 1 << 4,
     // The second operand comes first in choosing strides.
     REVERSED = 1 << 5,
-    // A PLAIN row has an in-place form too.
-    IN_PLACE = 1 << 6,
+    // The result is row-major, whatever the operands are.
+    ROW_MAJOR = 1 << 6,
+    // A PLAIN row has an in-place form too, which writes the result.
+    IN_PLACE = 1 << 7,
+    // The row is a view with an in-place form, which changes only sizes and strides.
+    VIEW_IN_PLACE = 1 << 8,
     // The lowering returns a tuple with an item for each output.
-    MANY = 1 << 7
+    MANY = 1 << 9
 };
 
 typedef struct Call {
@@ -75,6 +80,16 @@ extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPER
 // Dimensioned tensors, 0-dim tensors and numbers have less and less say. NULLs are skipped.
 DType result_type(const Builder *b, Tensor *const *operands, int count);
 DType promote_types(DType a, DType b);
+// Fails for a dtype that eager has no kernel for. Eager raises NotImplementedError there, as this
+// status does; and the host has the last word, in case its version has gained the kernel.
+_Noreturn void refuse_dtype(DType dtype);
+Tensor *require_float(Tensor *x);
+// A number as eager keeps it in a variable of the common dtype: checked, rounded, and then widened.
+Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number);
+// A number or a 0-dim tensor, as eager converts it to fill `count` elements.
+Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count);
+// Whether a stride of zero makes several elements one.
+bool is_expanded(const Tensor *x);
 // Fails if eager would refuse to write x into `target` in place.
 void check_in_place(Builder *b, const Tensor *target, const Tensor *x);
 // Fails if eager would refuse to read x while it writes `target`.

@@ -201,7 +201,8 @@ static Tensor *lower_as_strided(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator VIEW_OPERATORS[] = {
-    {"alias|detach|prim::data(Tensor self)", .lower = lower_alias},
+    {"alias|prim::data(Tensor self)", .lower = lower_alias},
+    {"detach(Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_alias},
     {"view|_unsafe_view(Tensor self, int[] size)", .lower = lower_view},
     {"view_as(Tensor self, Tensor other)", .lower = lower_view},
     {"reshape(Tensor self, int[] shape)", .lower = lower_reshape},
@@ -209,12 +210,12 @@ const Operator VIEW_OPERATORS[] = {
     {"reshape_as(Tensor self, Tensor other)", .lower = lower_reshape},
     {"flatten(Tensor self, int start_dim=0, int end_dim=-1)", .lower = lower_flatten},
     {"unflatten(Tensor self, int dim, int[] sizes)", .lower = lower_unflatten},
-    {"squeeze(Tensor self, int[]? dim=None)", .lower = lower_squeeze},
-    {"squeeze(Tensor self, int dim)", .lower = lower_squeeze},
-    {"unsqueeze(Tensor self, int dim)", .lower = lower_unsqueeze},
+    {"squeeze(Tensor self, int[]? dim=None)", PLAIN, VIEW_IN_PLACE, .lower = lower_squeeze},
+    {"squeeze(Tensor self, int dim)", PLAIN, VIEW_IN_PLACE, .lower = lower_squeeze},
+    {"unsqueeze(Tensor self, int dim)", PLAIN, VIEW_IN_PLACE, .lower = lower_unsqueeze},
     {"permute(Tensor self, int[] dims)", .lower = lower_permute},
-    {"transpose|swapaxes|swapdims(Tensor self, int dim0, int dim1)", .lower = lower_transpose},
-    {"t(Tensor self)", .lower = lower_t},
+    {"transpose|swapaxes|swapdims(Tensor self, int dim0, int dim1)", PLAIN, VIEW_IN_PLACE, .lower = lower_transpose},
+    {"t(Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_t},
     {"mT(Tensor self)", .lower = lower_matrix_transpose},
     {"numpy_T(Tensor self)", .lower = lower_reverse_dims},
     {"expand|broadcast_to(Tensor self, int[] size, bool implicit=False)", .lower = lower_expand},
