@@ -25,11 +25,12 @@ Tensor *iota(Builder *b, int64_t size, int dim, int rank) {
     return tensor_create(b, prim_iota(&b->prims, max_int(size, 1)), &layout);
 }
 
+// There are MAX_ARITY operands, of which those that the operation does not take are NULL.
 static Tensor *apply(Builder *b, Op op, DType dtype, Tensor *const *operands,
                      const Layout *layout) {
-    Prim elements[MAX_ARITY];
+    Prim elements[MAX_ARITY] = {0};
     bool is_number = true;
-    for (int i = 0; i < op_arity(op); i++) {
+    for (int i = 0; i < MAX_ARITY && operands[i]; i++) {
         elements[i] = tensor_read(b, operands[i], layout);
         is_number &= operands[i]->is_number;
     }

@@ -159,7 +159,7 @@ static Tensor *lower_pointwise(Builder *b, const Schema *schema, Call *c) {
 // object, which only the host can change.
 static Tensor *become_view(Tensor *target, const Tensor *view) {
     if (target->source != NONE)
-        unsupported("the sizes of an input would change");
+        unsupported("only the host can change an input's sizes, strides or history");
     target->view = view->view;
     return target;
 }
