@@ -45,6 +45,7 @@ typedef struct Binding {
     Pin *pins;
     size_t pin_count;
     PyObject *condition; // a Binding, or NULL
+    PyObject *check;     // a Python function, or NULL
     PyObject *layouts;   // the signature of what the places held, or NULL if any will do
 } Binding;
 
@@ -84,6 +85,13 @@ static bool condition_holds(const Binding *condition, const Operands *operands) 
     bool holds = answer == Py_True;
     Py_XDECREF(answer);
     PyErr_Clear();
+    return holds;
+}
+
+static int check_holds(PyObject *check) {
+    PyObject *answer = PyObject_CallNoArgs(check);
+    int holds = answer ? answer == Py_True : -1;
+    Py_XDECREF(answer);
     return holds;
 }
 
@@ -155,6 +163,9 @@ int binding_accept(PyObject *self, Operands *operands) {
     if (!python_state_holds(binding, operands) ||
         (binding->condition && !condition_holds((Binding *)binding->condition, operands)))
         return 0;
+    int checked = binding->check ? check_holds(binding->check) : 1;
+    if (checked <= 0)
+        return checked;
     // The dispatcher reads every leaf as PyTorch's.
     if (binding->framework != &torch_framework && read_leaves(binding, operands) < 0)
         return -1;
@@ -241,7 +252,7 @@ static int read_watches(Binding *binding, PyObject *watches) {
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(watches); i++) {
         Watch *watch = &binding->watches[binding->watch_count++];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(watches, i), "O!U|O", &PyDict_Type, &watch->dict,
+        if (!PyArg_ParseTuple(PyTuple_GetItem(watches, i), "O!O|O", &PyDict_Type, &watch->dict,
                               &watch->key, &watch->expected))
             return -1;
     }
@@ -289,9 +300,10 @@ static int remember_layouts(Binding *binding) {
 }
 
 static int read_guards(Binding *binding, PyObject *guards) {
-    PyObject *watches, *lengths, *pins, *condition;
-    if (!PyArg_ParseTuple(guards, "O!O!O!O", &PyTuple_Type, &watches, &PyTuple_Type, &lengths,
-                          &PyTuple_Type, &pins, &condition) ||
+    PyObject *watches, *lengths, *pins, *condition, *check = Py_None;
+    int keeps_layouts = true;
+    if (!PyArg_ParseTuple(guards, "O!O!O!O|Op", &PyTuple_Type, &watches, &PyTuple_Type, &lengths,
+                          &PyTuple_Type, &pins, &condition, &check, &keeps_layouts) ||
         read_watches(binding, watches) < 0 || read_lengths(binding, lengths) < 0 ||
         read_pins(binding, pins) < 0)
         return -1;
@@ -304,7 +316,8 @@ static int read_guards(Binding *binding, PyObject *guards) {
         }
         binding->condition = condition;
     }
-    return binding->place_count > 0 ? remember_layouts(binding) : 0;
+    binding->check = check == Py_None ? NULL : check;
+    return keeps_layouts && binding->place_count > 0 ? remember_layouts(binding) : 0;
 }
 
 static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords) {

@@ -38,6 +38,8 @@ typedef struct Framework {
     Reading (*read)(PyObject *object, Array *array);
     // Only for READ_NEEDS_COPY.
     PyObject *(*copy)(PyObject *tensor);
+    // With `copy`. Fails if the two share memory, because a copy hid a write from one of them.
+    int (*check_apart)(PyObject *written, PyObject *other);
     // Makes an uninitialised tensor with the array's layout, and sets the array's data.
     PyObject *(*allocate)(Array *array);
     PyObject *(*view)(PyObject *base, const Array *array, int64_t offset);

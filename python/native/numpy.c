@@ -60,6 +60,12 @@ static PyObject *copy_array(PyObject *original) {
     return PyObject_CallMethod(hooks, "usable_copy", "(O)", original);
 }
 
+static int check_apart(PyObject *written, PyObject *other) {
+    PyObject *result = PyObject_CallMethod(hooks, "check_apart", "OO", written, other);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 static PyObject *allocate_array(Array *array) {
     PyObject *object = PyObject_CallMethod(hooks, "empty", "sNN", tenon_dtype_name(array->dtype),
                                            tuple_of_integers(array->sizes, array->rank),
@@ -89,6 +95,7 @@ static int write_back(PyObject *array) {
 const Framework numpy_framework = {
     .read = read_array,
     .copy = copy_array,
+    .check_apart = check_apart,
     .allocate = allocate_array,
     .view = view_array,
     .note_write = write_back,

@@ -159,10 +159,28 @@ static int note_writes(const Framework *framework, const tenon_value *value) {
     return 0;
 }
 
+static int check_copies(const Worker *worker, const Run *run) {
+    size_t count = worker->program->input_count;
+    for (size_t i = 0; i < count; i++) {
+        const Operand *written = &run->operands[run->order[i]];
+        if (written->reading == READ_OTHER ||
+            !tenon_value_was_written(tenon_instance_argument(worker->instance, i)))
+            continue;
+        for (size_t j = 0; j < count; j++) {
+            const Operand *other = &run->operands[run->order[j]];
+            bool copied = written->reading == READ_NEEDS_COPY || other->reading == READ_NEEDS_COPY;
+            if (j != i && copied && other->reading != READ_OTHER &&
+                run->framework->check_apart(written->object, other->object) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
 // Reports writes, and leaves the instance owning no Python object. Borrowed tensors stay bound,
 // although they are never looked at again, so that binding the next ones allocates nothing.
 static int finish(const Worker *worker, const Run *run, bool ran) {
-    int result = 0;
+    int result = ran && run->framework->copy ? check_copies(worker, run) : 0;
     for (size_t i = 0; tenon_instance_result(worker->instance, i); i++)
         tenon_value_set_none(tenon_instance_result(worker->instance, i));
     for (size_t i = 0; i < worker->program->input_count; i++) {

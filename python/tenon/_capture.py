@@ -8,19 +8,19 @@ import contextlib
 import functools
 import gc
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from tenon._errors import CaptureError, cannot_capture
+from tenon._errors import cannot_capture
 from tenon._interceptor import Interceptor
 from tenon._memory import private_alias
 from tenon._native import Binding
 from tenon._owners import Owners, Place, store
-from tenon._program import Guards, ProgramCache
+from tenon._program import Guards, ProgramCache, forward_mode_guards
 from tenon._recorder import Recorder
 from tenon._trees import Builder, Template, leaves, map_leaves
 
@@ -34,8 +34,6 @@ def capture(
     kwargs: dict[str, Any],
     programs: ProgramCache,
 ) -> Binding:
-    if forward_ad._current_level >= 0:
-        raise CaptureError("tenon.jit does not support forward-mode automatic differentiation")
     with _lock:
         return _Capture(callee, args, kwargs).run(programs)
 
@@ -49,7 +47,8 @@ class _Capture:
         self._shared = [callee, *(leaf for _, leaf in named)]
         self._owners = Owners()
         self._owners.adopt_callee(callee)
-        self._owners.watch((vars(forward_ad), "_current_level"), forward_ad._current_level)
+        for table, key, expected in forward_mode_guards().watches:
+            self._owners.watch((table, key), expected)
         self._recorder = Recorder(self._owners, any(type(leaf) is int for _, leaf in named))
         self._leaf_count = 0
         self._aliases: dict[int, torch.Tensor] = {}
@@ -75,27 +74,45 @@ class _Capture:
 
     def run(self, programs: ProgramCache) -> Binding:
         outputs, finish = self._record()
-        # Nothing of ours refers to the run's tensors any more, so any that live were kept.
-        if self._recorder.survivors():
-            gc.collect()
-        if self._recorder.survivors():
-            raise cannot_capture(
-                "keeps a tensor that it computed in a list, a cache or another Python object"
-            )
+        self._check_what_was_kept()
         writer, floats = self._recorder.writer, self._recorder.floats
         program = programs.get(writer.finish(outputs))
         condition = floats.condition(programs, self._leaf_count)
-        guards = Guards(self._owners.watches, tuple(self._owners.lengths), floats.pins(), condition)
+        owners = self._owners
+        guards = Guards(
+            owners.watches,
+            tuple(owners.lengths),
+            floats.pins(),
+            condition,
+            owners.contents_check(),
+            keeps_layouts=True,
+        )
         return Binding(program, self._leaf_count, tuple(writer.sources), guards, finish)
+
+    def _check_what_was_kept(self) -> None:
+        # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
+        del self._arguments, self._aliases
+        if self._recorder.has_survivors():
+            gc.collect()
+        if self._recorder.has_survivors():
+            raise cannot_capture(
+                "keeps a tensor that it was given or computed in a list, a cache or another "
+                "Python object"
+            )
+        # Each call would start such a generator afresh, and the graph would go on with this one.
+        generators = self._recorder.generators
+        if any(_holds_alone(generators, key) for key in generators):
+            raise cannot_capture("makes its own torch.Generator")
 
     def _record(self) -> tuple[list[Any], Builder | None]:
         """Runs the code. Returns the graph's outputs, and what makes the result from them."""
         args, kwargs = self._arguments
         before = list(leaves(self._arguments))
         try:
-            with _capturing(), self._owners.adopting_called_modules():  # noqa: SIM117
+            with _capturing(), self._owners.adopting_called_modules():
                 with Interceptor(self._recorder), self._recorder:
                     result = self._callee(*args, **kwargs)
+                self._recorder.check_seed()
         except Exception as error:
             # PyTorch's argument parser turns a refusal into a complaint about types.
             if self._recorder.refusal and self._recorder.refusal is not error:
@@ -113,15 +130,18 @@ class _Capture:
     def _outputs(
         self, result: Any, assignments: list[tuple[Place, Any]]
     ) -> tuple[list[Any], Builder | None]:
-        if not assignments and _is_tuples_of_tensors(result):
+        step_for = self._recorder.autograd_step
+        is_plain = not assignments and _is_tuples_of_tensors(result)
+        if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
             # The extension returns these without Python's help.
             is_several = type(result) is tuple and len(result) > 1
             return [self._output(item) for item in (result if is_several else [result])], None
-        template = Template(self._shared)
+        template = Template([*self._shared, *self._owners.adopted])
         build = template.add(result)
         stores = [(place, template.add(value)) for place, value in assignments]
         outputs = [self._output(output) for output in template.outputs]
-        return outputs, functools.partial(_finish, build, stores)
+        steps = {i: step for i, output in enumerate(template.outputs) if (step := step_for(output))}
+        return outputs, functools.partial(_finish, build, stores, steps)
 
     def _output(self, result: Any) -> Any:
         if type(result) is tuple:
@@ -131,7 +151,20 @@ class _Capture:
         return self._recorder.value_of(result)
 
 
-def _finish(build: Builder, stores: list[tuple[Place, Builder]], outputs: Sequence[Any]) -> Any:
+def _holds_alone(table: dict[int, Any], key: int) -> bool:
+    """Whether nothing else refers to the item. This is for what takes no weak references."""
+    control = {key: object()}
+    return sys.getrefcount(table[key]) == sys.getrefcount(control[key])
+
+
+def _finish(
+    build: Builder,
+    stores: list[tuple[Place, Builder]],
+    steps: dict[int, Callable[[torch.Tensor], torch.Tensor]],
+    outputs: Sequence[Any],
+) -> Any:
+    if steps:
+        outputs = [steps[i](output) if i in steps else output for i, output in enumerate(outputs)]
     for place, build_value in stores:
         store(place, build_value(outputs))
     return build(outputs)
@@ -173,6 +206,7 @@ def _capturing() -> Iterator[None]:
     try:
         # TorchScript's own fusers would run scripted callees without showing their operators.
         with torch.random.fork_rng(devices), torch.jit.optimized_execution(False):
+            torch.rand((), device="cpu")  # a newly seeded state now means that the code seeded it
             yield
     finally:
         torch.compiler._is_compiling_flag = was_compiling

@@ -13,7 +13,7 @@ def explain(callee: Callable[..., Any], /, *args: Any, kernels: bool = False, **
     """Says which operators were fused, the bytes saved, why fusion stopped, and what PyTorch ran.
 
     `callee` is a function, a module, or a result of `jit`, `parse`, `load` or `torch.compile`. It
-    is called once, on copies of the arguments. With `kernels`, each group's Kernel IR is shown too.
+    is called once, on copies of the tensors given. `kernels` adds each group's Kernel IR.
     """
     memories: dict[int, Any] = {}
     args, kwargs = _copy(args, memories), _copy(kwargs, memories)

@@ -201,6 +201,10 @@ class FloatProxy(torch.SymFloat):
         getattr(0.0, name)  # asking for what no float has must not pin the value
         return getattr(self.pin(), name)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        numbers = [x.pin() if isinstance(x, FloatProxy) else x for x in operands]
+        return getattr(ufunc, method)(*numbers, **options)
+
     def __deepcopy__(self, memo: object) -> "FloatProxy":
         return self
 

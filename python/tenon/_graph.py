@@ -7,7 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tenon._native import Binding, Dispatcher, Program
-from tenon._program import Options, Source, constant_source, default_dtype, make_program
+from tenon._program import (
+    Options,
+    Source,
+    constant_source,
+    default_dtype,
+    forward_mode_guards,
+    make_program,
+)
 
 
 class Graph(Dispatcher):
@@ -52,7 +59,8 @@ class Graph(Dispatcher):
         if default_dtype() not in self._programs:
             self._programs[default_dtype()] = make_program(self._text, self._name, self._options)
         program: Program = self._programs[default_dtype()]
-        return Binding(program, len(args) + len(kwargs), tuple(sources), numpy=uses_numpy)
+        guards = None if uses_numpy else forward_mode_guards()
+        return Binding(program, len(args) + len(kwargs), tuple(sources), guards, numpy=uses_numpy)
 
     def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise RuntimeError(

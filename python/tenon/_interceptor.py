@@ -67,10 +67,12 @@ class Interceptor(TorchFunctionMode):
         if reason := self._objection(func, name, args):
             raise self._recorder.refuse(cannot_capture(reason))
         operands = [leaf for _, leaf in leaves((args, kwargs))]
+        self._recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
+        self._recorder.is_under_autocast = torch._C._is_any_autocast_enabled()
         # Autograd's layer is what takes composite operators apart. Autocast needs the parts.
         with (
             contextlib.nullcontext()
-            if torch._C._is_any_autocast_enabled()
+            if self._recorder.is_under_autocast
             else torch._C._ExcludeDispatchKeyGuard(_ABOVE_COMPOSITES)
         ):
             if any(isinstance(operand, FloatProxy) for operand in operands):
@@ -84,6 +86,8 @@ class Interceptor(TorchFunctionMode):
         """Why the call would make a recording wrong for other inputs, if it would."""
         if name in _EXPOSE_MEMORY or (name in _READ_ELEMENTS and not self._is_constant(args)):
             return f"reads a tensor's data into Python ({function.__name__})"
+        if name == "grad" and function.__name__ == "__get__":
+            return "reads a tensor's .grad, which each backward pass may replace"
         if name in _BUILD_FROM_LISTS:
             lists = [argument for argument in args if isinstance(argument, list | tuple)]
             return None if self._is_constant(lists) else "makes a tensor from a list of tensors"

@@ -3,6 +3,7 @@
 import functools
 import sys
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
@@ -10,6 +11,9 @@ from tenon._native import Binding, Dispatcher
 from tenon._program import Options, ProgramCache
 
 Callee = TypeVar("Callee", bound=Callable[..., Any])
+
+# As many as dispatcher.c keeps.
+_MANY_CAPTURES = 512
 
 
 class JitFunction(Dispatcher):
@@ -24,6 +28,7 @@ class JitFunction(Dispatcher):
         functools.update_wrapper(self, callee, updated=())
         self.callee = callee
         self.options = options
+        self._capture_count = 0
         self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
 
     @functools.cached_property
@@ -40,9 +45,21 @@ class JitFunction(Dispatcher):
         if self._is_scripted:
             binding: Binding = self._scripted_graph.bind(args, kwargs, self._programs)
             return binding
+        self._count_capture()
         # Called from code under torch.compile, the capture would itself be compiled.
         run = torch.compiler.disable(capture) if "torch._dynamo" in sys.modules else capture
         return run(self.callee, args, kwargs, self._programs)
+
+    def _count_capture(self) -> None:
+        self._capture_count += 1
+        if self._capture_count == _MANY_CAPTURES + 1:
+            warnings.warn(
+                f"tenon.jit has captured {self._programs.name} {_MANY_CAPTURES} times, and each "
+                "capture is slower than an eager call. A new shape, int or object among the "
+                'arguments needs a new one; torch.compile(backend="tenon") does not',
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.callee(*args, **kwargs)

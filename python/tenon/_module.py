@@ -11,6 +11,13 @@ from tenon._program import Options
 
 # Sharing these tables gives both modules the same children and tensors under the same names.
 _SHARED_TABLES = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
+_HOOK_TABLES = (
+    "_forward_hooks",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+)
 
 
 class JitModule(torch.nn.Module):
@@ -49,6 +56,17 @@ class JitModule(torch.nn.Module):
     def __delattr__(self, name: str) -> None:
         delattr(self.original, name)
 
+    # Python looks for these in the class, so `__getattr__` does not supply them.
+
+    def __getitem__(self, key: Any) -> Any:
+        return operator.getitem(vars(self)["original"], key)
+
+    def __len__(self) -> int:
+        return len(vars(self)["original"])
+
+    def __bool__(self) -> bool:
+        return bool(self.original)
+
     # The original's class may override any of the methods below.
 
     def train(self, mode: bool = True) -> Self:
@@ -69,7 +87,13 @@ class JitModule(torch.nn.Module):
         self.original._load_from_state_dict(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JitModule, (self.original, vars(self)["forward"].options)
+        hooks = {name: vars(self)[name] for name in _HOOK_TABLES}
+        return JitModule, (self.original, vars(self)["forward"].options), hooks
+
+    def __setstate__(self, hooks: dict[str, Any]) -> None:
+        vars(self).update(hooks)
+        if any(hooks.values()):
+            self._enable_hooks()
 
     def __repr__(self) -> str:
         return f"tenon.jit({self.original!r})"

@@ -27,8 +27,8 @@ class Binding:
     """A program, and how to feed it from a call that has `leaf_count` leaves.
 
     Each source is the index of a leaf, or an (owner, key) to look up on every call. `guards` is a
-    `_program.Guards`; with it, the tensors that are looked up must also keep their layouts.
-    `finish` turns the tuple of outputs into the result. Calling a binding skips the guards.
+    `_program.Guards`. `finish` turns the tuple of outputs into the result. Calling a binding skips
+    the guards.
     """
 
     def __new__(

@@ -37,6 +37,14 @@ def usable_copy(array: Array) -> Array:
     return copy
 
 
+def check_apart(written: Array, other: Array) -> None:
+    if np.shares_memory(written, other):
+        raise ValueError(
+            "the graph writes to an array that overlaps another argument, and one of the two is "
+            "read-only, reversed, unaligned or byte-swapped; pass a copy"
+        )
+
+
 def write_back(array: Array) -> None:
     if id(array) in _originals:
         np.copyto(_originals[id(array)], array)

@@ -3,24 +3,33 @@
 import contextlib
 import threading
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 
+from tenon._contents import Snapshot, can_change, items_of
 from tenon._errors import CaptureError
+from tenon._floats import FloatProxy
 from tenon._trees import leaves
 
-Place = tuple[dict[str, Any], str]
+Place = tuple[dict[Any, Any], Any]
 
 ABSENT = object()
+
+# Deep enough for `cache.layers[0].keys`. With no limit, one reference could lead to the whole heap.
+_ARGUMENT_DEPTH = 4
+_NOT_DATA = (torch.Tensor, type, types.ModuleType, types.FunctionType, types.MethodType)
+_ATOMS = (type(None), bool, int, float, str)
 
 
 class Owners:
     def __init__(self) -> None:
         self.lengths: list[tuple[dict[Any, Any], int]] = []
-        self._watches: dict[tuple[int, str], tuple[Any, ...]] = {}
+        self._watches: dict[tuple[int, Any], tuple[Any, ...]] = {}
+        self._contents: list[Snapshot] = []
+        self._argument_tables: set[int] = set()
         self._adopted: dict[int, object] = {}
         self._snapshots: list[tuple[dict[str, Any], dict[str, Any]]] = []
         # By the id of a tensor: its dotted name and each place that holds it.
@@ -29,6 +38,10 @@ class Owners:
     @property
     def watches(self) -> tuple[tuple[Any, ...], ...]:
         return tuple(self._watches.values())
+
+    @property
+    def adopted(self) -> list[object]:
+        return list(self._adopted.values())
 
     def watch(self, place: Place, expected: object) -> None:
         """Requires that the place still holds this very object, or is still ABSENT."""
@@ -41,8 +54,12 @@ class Owners:
         self._adopted[id(module)] = module
         attributes = vars(module)
         self.watch((attributes, "training"), attributes.get("training", ABSENT))
-        for growing in (module._modules, module._forward_hooks, module._forward_pre_hooks):
+        hooks = module._forward_hooks, module._forward_pre_hooks
+        for growing in (module._modules, module._parameters, module._buffers, *hooks):
             self.lengths.append((growing, len(growing)))
+        for registered in hooks:
+            for number, hook in registered.items():
+                self.watch((registered, number), hook)
         self._add_table(attributes, prefix)
         for table in (module._parameters, module._buffers):
             self._add_table(table, prefix)
@@ -53,18 +70,42 @@ class Owners:
             if child is not None:
                 self.adopt_module(child, f"{prefix}{key}.")
 
-    def adopt_argument(self, argument: object, name: str) -> None:
-        """The signature knows an object only by its address, so its attributes are watched."""
+    def adopt_argument(self, argument: object, name: str, depth: int = _ARGUMENT_DEPTH) -> None:
+        """The signature knows an object only by its address, so what it holds is watched."""
         if isinstance(argument, torch.nn.Module):
             self.adopt_module(argument, f"{name}.")
-        elif (
-            type(getattr(argument, "__dict__", None)) is dict and id(argument) not in self._adopted
-        ):
-            self._adopted[id(argument)] = argument
-            self._add_table(vars(argument), f"{name}.")
-            for key, item in vars(argument).items():
-                if not isinstance(item, torch.Tensor):
-                    self.watch((vars(argument), key), item)
+        is_data = type(argument) not in _ATOMS and not isinstance(argument, _NOT_DATA)
+        is_new = id(argument) not in self._adopted and not isinstance(argument, torch.nn.Module)
+        if depth == 0 or not is_data or not is_new:
+            return
+        self._adopted[id(argument)] = argument
+        if can_change(argument):
+            self._contents.append(Snapshot(argument))
+        for index, item in enumerate(items_of(argument)):
+            self.adopt_argument(item, f"{name}.{index}", depth - 1)
+        if type(getattr(argument, "__dict__", None)) is dict:
+            self._adopt_attributes(vars(argument), name, depth)
+
+    def _adopt_attributes(self, attributes: dict[str, Any], name: str, depth: int) -> None:
+        self._argument_tables.add(id(attributes))
+        self._add_table(attributes, f"{name}.")
+        self.lengths.append((attributes, len(attributes)))
+        for key, item in list(attributes.items()):
+            if not isinstance(item, torch.Tensor):
+                self.watch((attributes, key), item)
+                self.adopt_argument(item, f"{name}.{key}", depth - 1)
+
+    def contents_check(self) -> Callable[[], bool] | None:
+        """After the run: a guard for what the watches do not cover."""
+        contents = self._contents
+
+        def hold() -> bool:
+            return all(snapshot.holds() for snapshot in contents)
+
+        # A recording would not repeat what the code did to them, so it serves only this call.
+        if not hold():
+            return lambda: False
+        return hold if contents else None
 
     def adopt_callee(self, callee: object) -> None:
         """Adopts the modules that the callee is, belongs to, or names."""
@@ -112,18 +153,24 @@ class Owners:
         return name, places[0]
 
     def undo_assignments(self) -> list[tuple[Place, Any]]:
-        """Puts back the tensors that the captured code replaced, and returns what replaced them."""
+        """Puts back what the captured code replaced, and returns what replaced it.
+
+        That is any attribute of an argument, and a module's tensors and computed floats.
+        """
         assignments = []
         for table, before in self._snapshots:
             for key in [*before, *(key for key in table if key not in before)]:
                 old, new = before.get(key, ABSENT), table.get(key, ABSENT)
-                if new is old or not (isinstance(old, torch.Tensor) or _holds_tensor(new)):
+                if new is old or not self._is_repeated(table, old, new):
                     continue
                 assignments.append(((table, key), new))
                 store((table, key), old)
                 if not isinstance(old, torch.Tensor):
                     self.watch((table, key), old)
         return assignments
+
+    def _is_repeated(self, table: dict[str, Any], old: object, new: object) -> bool:
+        return id(table) in self._argument_tables or isinstance(old, torch.Tensor) or _varies(new)
 
 
 def store(place: Place, value: object) -> None:
@@ -134,5 +181,5 @@ def store(place: Place, value: object) -> None:
         table[key] = value
 
 
-def _holds_tensor(tree: object) -> bool:
-    return any(isinstance(leaf, torch.Tensor) for _, leaf in leaves(tree))
+def _varies(tree: object) -> bool:
+    return any(isinstance(leaf, torch.Tensor | FloatProxy) for _, leaf in leaves(tree))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from tenon._errors import CaptureError
 from tenon._native import Binding, Program
 
 # Where an input comes from: a leaf of the call, by index, or an item or attribute of an owner.
@@ -25,11 +26,24 @@ class Guards(NamedTuple):
     # (dict, key, the object that is there), or (dict, key) where nothing is.
     watches: tuple[tuple[Any, ...], ...]
     # (dict, its length)
-    lengths: tuple[tuple[dict[Any, Any], int], ...]
+    lengths: tuple[tuple[dict[Any, Any], int], ...] = ()
     # (leaf, its exact value)
-    pins: tuple[tuple[int, float], ...]
+    pins: tuple[tuple[int, float], ...] = ()
     # A graph from the float leaves to a bool.
-    condition: Binding | None
+    condition: Binding | None = None
+    # For what only Python can compare.
+    check: Callable[[], bool] | None = None
+    # Whether the tensors that are looked up must keep their layouts.
+    keeps_layouts: bool = False
+
+
+def forward_mode_guards() -> Guards:
+    """Kernels carry no tangents, so no call may be made while forward-mode autograd is on."""
+    from torch.autograd import forward_ad
+
+    if forward_ad._current_level >= 0:
+        raise CaptureError("Tenon does not support forward-mode automatic differentiation")
+    return Guards(((vars(forward_ad), "_current_level", forward_ad._current_level),))
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,7 @@ class ProgramCache:
     inputs write the same text, and sharing its program lets them share plans and kernels."""
 
     def __init__(self, name: str, options: Options) -> None:
-        self._name = name
+        self.name = name
         self._options = options
         self._programs: weakref.WeakValueDictionary[tuple[str, int], Program]
         self._programs = weakref.WeakValueDictionary()
@@ -82,5 +96,5 @@ class ProgramCache:
         key = text, default_dtype()
         program = self._programs.get(key)
         if program is None:
-            program = self._programs[key] = make_program(text, self._name, self._options)
+            program = self._programs[key] = make_program(text, self.name, self._options)
         return program

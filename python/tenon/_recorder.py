@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +48,8 @@ class Tracked:
     value: Value
     is_input: bool
     is_shaped_by_data: bool = False
+    # Whether it came from `detach`, directly or through views.
+    is_detached: bool = False
 
 
 def tensors_in(values: Any) -> list[torch.Tensor]:
@@ -67,12 +69,18 @@ class Recorder(TorchDispatchMode):
         self.used_floats: list[FloatProxy] = []
         # The first refusal, kept in case the captured code catches it.
         self.refusal: CaptureError | None = None
+        # The generators that the code passed, by id. Operators receive other wrappers of them.
+        self.generators: dict[int, torch.Generator] = {}
+        # Whether autocast is on for the current PyTorch function. It is always off this far down.
+        self.is_under_autocast = False
         self._owners = owners
         self._lifts_integers = lifts_integers
         self._tracked: dict[int, Tracked] = {}
         self._memories = Memories()
         self._saved_tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._saved_generators: list[tuple[torch.Generator, torch.Tensor]] = []
+        # By id, the arguments that nothing should refer to after the run.
+        self._arguments: dict[int, weakref.ref[torch.Tensor]] = {}
         self._is_paused = False
 
     @classmethod
@@ -107,6 +115,7 @@ class Recorder(TorchDispatchMode):
     def add_argument(self, alias: torch.Tensor, name: str, leaf: int) -> None:
         tracked = Tracked(weakref.ref(alias), self.writer.add_input(name, "Tensor", leaf), True)
         self._remember(alias, tracked, Memory(is_input=True))
+        self._arguments[id(alias)] = tracked.tensor
 
     def _add_captured(self, tensor: torch.Tensor) -> Value:
         name, source = self._owners.find(tensor) or ("captured", constant_source(tensor))
@@ -145,10 +154,21 @@ class Recorder(TorchDispatchMode):
         tracked = self._find(tensor)
         return tracked is not None and tracked.is_shaped_by_data
 
-    def survivors(self) -> list[Value]:
-        """The values that vary from call to call, and that something still refers to."""
-        alive = [(x.tensor(), x.value) for x in self._tracked.values() if not x.is_input]
-        return [value for x, value in alive if x is not None and not self.is_constant(x)]
+    def has_survivors(self) -> bool:
+        """Whether something still refers to a tensor that varies from call to call."""
+        computed = [x.tensor for x in self._tracked.values() if not x.is_input]
+        tensors = (reference() for reference in (*self._arguments.values(), *computed))
+        return any(x is not None and not self.is_constant(x) for x in tensors)
+
+    def autograd_step(self, result: Any) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        """What gives a result of the graph, which knows no autograd, eager's `requires_grad`."""
+        tracked = self._find(result) if isinstance(result, torch.Tensor) else None
+        memory = self._memories.find(result) if tracked else None
+        if tracked is None or memory is None or tracked.is_input:
+            return None
+        if memory.is_input:
+            return torch.Tensor.detach if tracked.is_detached else None
+        return torch.Tensor.requires_grad_ if result.requires_grad else None
 
     def check_gradient(self, tensor: torch.Tensor) -> None:
         if tensor.requires_grad and torch.is_grad_enabled():
@@ -188,6 +208,8 @@ class Recorder(TorchDispatchMode):
         inputs = tensors_in(arguments)
         for tensor in inputs:
             self.check_gradient(tensor)
+            if operator.namespace != "aten":  # a custom operator may keep it, and will each time
+                self._arguments.pop(id(tensor), None)
         used_count = len(self.used_floats)
         operands = [
             self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
@@ -201,6 +223,7 @@ class Recorder(TorchDispatchMode):
             and torch.Tag.nondeterministic_seeded not in operator.tags
             and operator.namespace == "aten"
         )
+        self._check_repeatable(operator, inputs)
         written = self._prepare_writes(operator, arguments)
         result = operator(*args, **kwargs)
         if result is not None and not tensors_in(result) and result != []:
@@ -216,6 +239,7 @@ class Recorder(TorchDispatchMode):
         if written or is_shaped_by_data or not any(result is tensor for tensor in inputs):
             values = self.writer.call(operator, operands, result)
             self._track(result, values, is_constant, is_shaped_by_data)
+            self._follow_detach(operator, inputs, result)
         if not is_constant:
             for tensor in written:
                 self._memories.find_or_add(tensor, Memory()).is_constant = False
@@ -234,6 +258,29 @@ class Recorder(TorchDispatchMode):
         if lifts and type(argument) is int and abs(argument) < 2**63:
             return self.writer.add_input("integer", "int", constant_source(argument))
         return self.value_of(argument)
+
+    def _check_repeatable(self, operator: OpOverload, inputs: list[torch.Tensor]) -> None:
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            self.check_seed()
+        # Under autocast, composite operators arrive as parts with this call's sizes written in.
+        is_sized = any(argument.name == "size" for argument in operator._schema.arguments)
+        if is_sized and self.is_under_autocast and any(map(self.is_shaped_by_data, inputs)):
+            reason = "reshapes, under autocast, a tensor whose shape depends on data"
+            raise self.refuse(cannot_capture(reason))
+
+    def check_seed(self) -> None:
+        """Seeding is no operator, but leaves a state that the capture did not start with."""
+        seeded = torch.Generator().manual_seed(torch.initial_seed())
+        if torch.equal(seeded.get_state(), torch.get_rng_state()):
+            raise self.refuse(cannot_capture("seeds the random number generator"))
+
+    def _follow_detach(self, operator: OpOverload, inputs: list[torch.Tensor], result: Any) -> None:
+        base = self._find(inputs[0]) if inputs else None
+        if base is None or not (operator is aten.detach.default or base.is_detached):
+            return
+        for tensor in tensors_in(result):
+            if self._memories.find(tensor) is self._memories.find(inputs[0]):
+                self._tracked[id(tensor)].is_detached = True
 
     def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
         """Python is about to receive a number, which the recording would keep for ever."""

@@ -15,7 +15,7 @@ import torch
 
 from tenon._graph import arrange_arguments
 from tenon._native import Binding
-from tenon._program import ProgramCache, Source
+from tenon._program import ProgramCache, Source, forward_mode_guards
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
 
 # Tenon has no dicts, so they stay Python's own.
@@ -68,8 +68,8 @@ class ScriptedGraph:
         defaults = {p.name: p.default_value for p in self._parameters if p.has_default_value()}
         arguments = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
         sources: list[Source] = [*arguments, *self._writer.sources[len(arguments) :]]
-        program = programs.get(self._text)
-        return Binding(program, len(args) + len(kwargs), tuple(sources), finish=self._finish)
+        program, guards = programs.get(self._text), forward_mode_guards()
+        return Binding(program, len(args) + len(kwargs), tuple(sources), guards, self._finish)
 
     def _add_inputs(self, function: Any, inputs: list[Any]) -> list[Any]:
         parameters = list(function.schema.arguments)

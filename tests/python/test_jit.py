@@ -9,12 +9,15 @@ import pickle
 import subprocess
 import sys
 import threading
+import types
 import weakref
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import tenon
@@ -381,6 +384,125 @@ def test_a_gradient_is_never_silently_dropped():
         assert not compiled(torch.ones(3, requires_grad=True)).requires_grad
 
 
+def test_a_tangent_is_never_silently_dropped():
+    x = torch.ones(3)
+    traced = torch.jit.trace(torch.sin, x)
+    for compiled in (tenon.jit(torch.sin), tenon.jit(traced), tenon.parse(str(traced.graph))):
+        assert_close(compiled(x), x.sin())
+        with forward_ad.dual_level(), pytest.raises(tenon.CaptureError, match="forward-mode"):
+            compiled(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[1:],
+        lambda x: x.detach(),
+        lambda x: x.data[1:],
+        lambda x: (x + 1).requires_grad_(),
+    ],
+)
+@torch.no_grad()
+def test_results_require_grad_as_in_eager(function):
+    compiled = tenon.jit(function, strict=True)
+    for x in (torch.randn(3), torch.randn(3, requires_grad=True)):
+        assert_close(compiled(x), function(x))
+        assert compiled(x).requires_grad == function(x).requires_grad
+
+
+def test_a_generator_from_outside_advances_as_in_eager():
+    ours, theirs = (torch.Generator().manual_seed(1) for _ in range(2))
+    compiled = tenon.jit(lambda x: x + torch.rand(3, generator=ours))
+    for _ in range(3):
+        assert_close(compiled(torch.zeros(3)), torch.rand(3, generator=theirs))
+
+
+def test_numpy_functions_take_a_float_argument():
+    function = Counted(lambda x, p: x * np.exp(p) * (np.float32(0.1) * p))
+    for p in (0.5, 2.0):
+        function.check(torch.randn(3, dtype=torch.float64), p)
+
+
+# ---- Objects as arguments ----
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    item: object
+
+
+@pytest.mark.parametrize(
+    ("holder", "read", "change"),
+    [
+        (np.ones(3), torch.from_numpy, lambda a: a.fill(2)),
+        ({1}, len, lambda s: s.add(2)),
+        (collections.deque([1]), sum, lambda d: d.append(2)),
+        (
+            collections.UserDict(a=torch.ones(3)),
+            lambda d: d["a"],
+            lambda d: d.update(a=torch.zeros(3)),
+        ),
+        (Slotted(torch.ones(3)), lambda s: s.item, lambda s: setattr(s, "item", torch.zeros(3))),
+        (types.SimpleNamespace(), lambda n: getattr(n, "a", 1), lambda n: setattr(n, "a", 2)),
+        (
+            Slotted([types.SimpleNamespace(a=1)]),
+            lambda s: s.item[0].a,
+            lambda s: setattr(s.item[0], "a", 2),
+        ),
+    ],
+)
+def test_a_change_inside_an_argument_is_seen(holder, read, change):
+    function, x = Counted(lambda x, holder: x * read(holder)), torch.randn(3)
+    function.check(x, holder)
+    function.check(x, holder)
+    assert function.runs == 1
+    change(holder)
+    function.check(x, holder)
+
+
+def test_changes_to_an_argument_happen_on_every_call():
+    def step(x, state):
+        state.position += 1
+        return x * state.position
+
+    def log(x, state):
+        state.sizes.append(len(x))
+        return x * len(state.sizes)
+
+    x, state = torch.ones(3), types.SimpleNamespace(position=0, sizes=[])
+    compiled_step, compiled_log = tenon.jit(step), tenon.jit(log)
+    for _ in range(2):
+        state.position = 0
+        assert [compiled_step(x, state)[0].item() for _ in range(2)] == [1, 2]
+    for _ in range(2):
+        state.sizes.clear()
+        assert [compiled_log(x, state)[0].item() for _ in range(2)] == [1, 2]
+
+
+@torch.no_grad()
+def test_a_decoder_extends_the_cache_that_it_is_given():
+    import transformers
+
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    compiled, ours, theirs = tenon.jit(model), None, None
+    for tokens in torch.randint(50, (1, 5)).split([3, 1, 1], dim=1):
+        actual, expected = (
+            compiled(tokens, past_key_values=ours),
+            model(tokens, past_key_values=theirs),
+        )
+        assert_close(actual.logits, expected.logits)
+        ours, theirs = actual.past_key_values, expected.past_key_values
+
+
+def test_capturing_on_every_call_gives_one_warning():
+    compiled = tenon.jit(lambda x, tag: x)
+    with pytest.warns(RuntimeWarning, match="captured <lambda> 512 times") as caught:
+        for tag in range(520):
+            compiled(torch.ones(1), tag)
+    assert len(caught) == 1
+
+
 # ---- What cannot be recorded ----
 
 kept = []
@@ -399,6 +521,12 @@ kept = []
         lambda x: x.sum() / len(x[x > 0]),
         lambda x: x.unsqueeze_(0),
         lambda x: kept.append(x * 2),
+        lambda x: kept.append(x),
+        lambda x: (x * i for i in range(2)),
+        lambda x: x if x.grad is None else x - x.grad,
+        lambda x: (torch.manual_seed(0), torch.rand_like(x))[1],
+        lambda x: x + torch.rand(4, generator=torch.Generator().manual_seed(1)),
+        torch.autocast("cpu")(lambda x: x.view(2, 2)[x[:2] < 9].flatten().sum()),
     ],
 )
 def test_code_that_a_recording_would_get_wrong_is_refused(function):
@@ -537,6 +665,42 @@ def test_copying_and_pickling(duplicate):
         parameter.zero_()
     assert_close(other(x), expected)
     assert duplicate(decorated) is decorated
+
+
+@torch.no_grad()
+def test_a_new_parameter_and_a_replaced_hook_are_seen():
+    class Summing(nn.Module):
+        def forward(self, x):
+            return x + sum(self.parameters())
+
+    module, x = Summing(), torch.zeros(2)
+    compiled = tenon.jit(module)
+    with module.register_forward_hook(lambda module, args, result: result + 1):
+        assert compiled(x).tolist() == [1, 1]
+    module.register_forward_hook(lambda module, args, result: result + 2)
+    assert compiled(x).tolist() == [2, 2]
+    module.extra = nn.Parameter(torch.ones(2))
+    assert compiled(x).tolist() == [3, 3]
+
+
+def test_a_module_keeps_a_float_argument_as_a_float():
+    class Remembering(nn.Module):
+        def forward(self, x, scale):
+            self.scale = scale
+            return x * scale
+
+    compiled = tenon.jit(Remembering())
+    for scale in (0.5, 0.25):
+        assert compiled(torch.ones(()), scale) == scale
+        assert type(compiled.scale) is float and compiled.scale == scale
+
+
+def test_a_copy_keeps_its_hooks_and_a_container_its_items():
+    compiled = tenon.jit(nn.Sequential(nn.ReLU(), nn.Identity()))
+    compiled.register_forward_hook(lambda module, args, result: result + 1)
+    assert copy.deepcopy(compiled)(torch.ones(2)).tolist() == [2, 2]
+    assert len(compiled) == 2 and compiled[1] is compiled.original[1]
+    assert tenon.jit(nn.ReLU())
 
 
 @torch.no_grad()

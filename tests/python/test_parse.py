@@ -126,6 +126,21 @@ def test_arrays_that_tenon_cannot_use_in_place():
         tenon.parse(WRITE_AND_VIEW)(x)
 
 
+def test_a_write_that_a_copied_array_would_miss_is_an_error():
+    graph = tenon.parse("""
+        graph(%x : Tensor, %w : Tensor):
+          %written : Tensor = aten::neg_(%x)
+          %y : Tensor = aten::abs(%w)
+          return (%y)
+    """)
+    array = np.arange(4.0)
+    assert graph(array[::2], array[::-2]).tolist() == [3, 1]
+    assert array.tolist() == [0, 1, -2, 3]
+    for arguments in ((array, array[::-1]), (array[::-1], array)):
+        with pytest.raises(ValueError, match="overlaps another argument"):
+            graph(*arguments)
+
+
 def test_what_pytorch_prints_is_valid_input():
     def function(x, steps: int):
         for i in range(steps):
