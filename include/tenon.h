@@ -111,9 +111,6 @@ TENON_API tenon_status tenon_value_set_opaque(tenon_value *value, void *handle,
                                               tenon_release_fn release);
 /* Makes `value` hold the same object as `other`. This keeps a result past the next run. */
 TENON_API void tenon_value_assign(tenon_value *value, const tenon_value *other);
-/* For a host operator that resized a tensor in place: everything that holds it sees the change. */
-TENON_API tenon_status tenon_value_update_tensor(tenon_value *value, int rank, const int64_t *sizes,
-                                                 const int64_t *strides, void *data);
 
 /* A getter applied to another kind of value returns zero or NULL. Pointers live as long as the
  * value holds the object. */
@@ -238,6 +235,11 @@ TENON_API size_t tenon_host_call_argument_count(const tenon_host_call *call);
 TENON_API tenon_value *tenon_host_call_argument(tenon_host_call *call, size_t index);
 TENON_API size_t tenon_host_call_result_count(const tenon_host_call *call);
 TENON_API tenon_value *tenon_host_call_result(tenon_host_call *call, size_t index);
+/* For an operator that resized an argument, or an item of one, in place. This fails if its memory
+ * moved while the model still needs another view of it; the host must then fail too. */
+TENON_API tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *argument,
+                                                     int rank, const int64_t *sizes,
+                                                     const int64_t *strides, void *data);
 
 /* ---- Rewriting ---- */
 

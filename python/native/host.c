@@ -53,8 +53,8 @@ static int follow_resizes(tenon_host_call *call, PyObject *arguments) {
             return -1;
         if (reading != READ_ARRAY || has_layout(value, &array))
             continue;
-        tenon_status status =
-            tenon_value_update_tensor(value, array.rank, array.sizes, array.strides, array.data);
+        tenon_status status = tenon_host_call_update_tensor(call, value, array.rank, array.sizes,
+                                                            array.strides, array.data);
         if (status != TENON_OK)
             return raise_status(status);
     }

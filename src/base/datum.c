@@ -11,21 +11,37 @@ static bool is_counted(const Datum *datum) {
     return datum->kind >= TENON_KIND_STRING && datum->object->references != IMMORTAL;
 }
 
-static void drop(Datum datum) {
+// A list that dies joins `dead`, chained through the handle that lists do not otherwise use.
+static void let_go(Datum datum, ListObject **dead) {
     if (!is_counted(&datum) || --datum.object->references > 0)
         return;
+    if (kind_is_sequence(datum.kind)) {
+        datum.object->handle = *dead;
+        *dead = datum.list;
+        return;
+    }
     if (datum.object->release)
         datum.object->release(datum.object->handle);
-    if (kind_is_sequence(datum.kind)) {
-        for (int i = 0; i < datum.list->count; i++)
-            drop(datum.list->items[i]);
-        free(datum.list->items);
-    } else if (datum.kind == TENON_KIND_TENSOR) {
+    if (datum.kind == TENON_KIND_TENSOR) {
         if (datum.tensor->base)
-            drop((Datum){TENON_KIND_TENSOR, .tensor = datum.tensor->base});
+            let_go((Datum){TENON_KIND_TENSOR, .tensor = datum.tensor->base}, dead);
         free(datum.tensor->owned);
     }
     free(datum.object);
+}
+
+// A loop can nest lists to any depth, so this does not recurse through them.
+static void drop(Datum datum) {
+    ListObject *dead = NULL;
+    let_go(datum, &dead);
+    while (dead) {
+        ListObject *list = dead;
+        dead = list->object.handle;
+        for (int i = 0; i < list->count; i++)
+            let_go(list->items[i], &dead);
+        free(list->items);
+        free(list);
+    }
 }
 
 // The old value goes last, because a release callback may look at the place.
@@ -200,14 +216,12 @@ tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int ra
     return status;
 }
 
-tenon_status tenon_value_update_tensor(tenon_value *value, int rank, const int64_t *sizes,
-                                       const int64_t *strides, void *data) {
-    if (value->kind != TENON_KIND_TENSOR || !is_counted(value))
-        return report(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
-    Status status = check_tensor(value->tensor->dtype, rank, sizes, strides);
+Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
+                         const int64_t *strides, void *data) {
+    Status status = check_tensor(tensor->dtype, rank, sizes, strides);
     if (status == TENON_OK) {
-        describe(&value->tensor->layout, rank, sizes, strides);
-        value->tensor->data = data;
+        describe(&tensor->layout, rank, sizes, strides);
+        tensor->data = data;
     }
     return status;
 }

@@ -63,6 +63,12 @@ static inline bool kind_is_sequence(Kind kind) {
     return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
 }
 
+// Whether a tensor's memory, or a list, belongs to a Graph, and so must not be written.
+static inline bool datum_is_constant(const Datum *datum) {
+    bool is_view = datum->kind == TENON_KIND_TENSOR && datum->tensor->base;
+    return (is_view ? &datum->tensor->base->object : datum->object)->references == IMMORTAL;
+}
+
 // "int", "Tensor"
 const char *kind_name(Kind kind);
 // bool, int64 or float64.
@@ -76,6 +82,8 @@ Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout);
 
 // Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
+Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
+                         const int64_t *strides, void *data);
 Status datum_append(ListObject *list, const Datum *item);
 
 #endif

@@ -51,9 +51,10 @@ typedef struct Group {
     // The cuts of a loop each divide the next. Every loop has one at 1.
     ARRAY(Cut) cuts;
     int size; // the primitives computed in it
-    // What keeps it from moving to a later level, or to an earlier one.
-    bool has_followers;
-    bool has_leaders;
+    // A group may still change its level, to get out of the way of a write (update.c), as long as
+    // no order that was chosen by that level breaks.
+    bool has_followers; // something must run after it, so its level cannot fall
+    bool has_leaders;   // something must run before it, so its level cannot rise
 } Group;
 
 // Cuts the loops at the digits that `at` uses, as far as they agree with earlier cuts.

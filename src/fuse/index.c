@@ -57,7 +57,17 @@ Index index_of_sum(Indices *x, Sum sum) {
     return *known;
 }
 
+int index_divisions(const Indices *x, Index index) {
+    Sum sum = index_sum(x, index);
+    int divisions = 0;
+    EACH (const Term, term, sum.terms)
+        divisions = (int)max_int(divisions, term_symbol(x, term).divisions);
+    return divisions;
+}
+
 static int find_symbol(Indices *x, Symbol symbol) {
+    if (symbol.kind == SYMBOL_SUM || symbol.kind == SYMBOL_WINDOW)
+        symbol.divisions = index_divisions(x, symbol.index) + (symbol.kind == SYMBOL_SUM);
     int *known = table_place(x->arena, &x->known_symbols, &symbol, sizeof symbol);
     if (*known == NONE) {
         PUSH(x->arena, x->symbols, symbol);

@@ -27,7 +27,7 @@ typedef struct Symbol {
     SymbolKind kind;
     Index index;
     Prim prim;
-    int unused;
+    int divisions; // how many, one after another, its value takes
 } Symbol;
 
 // coefficient * (symbol / divisor % extent)
@@ -71,6 +71,7 @@ int index_loop_symbol(Indices *x, SymbolKind kind, int64_t extent);
 Index index_loop(Indices *x, SymbolKind kind, int64_t extent);
 // a * scale + b
 Index index_scale_add(Indices *x, Index a, int64_t scale, Index b);
+int index_divisions(const Indices *x, Index index);
 void index_bounds(Sum sum, int64_t *low, int64_t *high);
 
 // Where element `at` of a view lies. `shifts` are the view's run-time positions.

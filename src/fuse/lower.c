@@ -21,7 +21,10 @@ typedef struct Lowering {
     Kernel *k;
     Lowered result;
     Axis axes[MAX_AXES];
-    Table elements; // (primitive, index) to instruction
+    // What has been lowered already, so that shared work stays shared.
+    Table elements; // by primitive and index
+    Table indices;  // by index
+    Table guards;   // by index
 } Lowering;
 
 // An index in terms of the axes, and whatever part of it has to be computed.
@@ -93,8 +96,9 @@ static Ref symbol_value(Lowering *l, const Term *term) {
     Sum sum = {0};
     for (int i = 0; i < l->k->axis_count; i++) {
         Axis axis = l->axes[i];
-        if (axis.symbol == term->symbol && term->divisor % (axis.divisor * axis.extent) &&
-            axis.divisor % (term->divisor * term->extent))
+        bool is_below = term->divisor % (axis.divisor * axis.extent) == 0;  // lost in the division
+        bool is_above = axis.divisor % (term->divisor * term->extent) == 0; // lost in the remainder
+        if (axis.symbol == term->symbol && !is_below && !is_above)
             PUSH(l->arena, sum.terms, (Term){axis.symbol, axis.divisor, axis.extent, axis.divisor});
     }
     return index_value(l, index_of_sum(l->x, sum));
@@ -138,13 +142,10 @@ static Address address_of(Lowering *l, Index index) {
     return address;
 }
 
-static Ref *remembered(Lowering *l, Prim prim, Index at) {
-    return table_place(l->arena, &l->elements, (int[]){prim, at}, 2 * sizeof(int));
-}
-
 static Ref index_value(Lowering *l, Index index) {
-    if (*remembered(l, NONE, index) != NONE)
-        return *remembered(l, NONE, index);
+    Ref known = table_find(&l->indices, &index, sizeof index);
+    if (known != NONE)
+        return known;
     Address address = address_of(l, index);
     Ref sum = address.constant ? slot(l, address.constant) : NONE;
     for (int axis = 0; axis < l->k->axis_count; axis++)
@@ -154,7 +155,7 @@ static Ref index_value(Lowering *l, Index index) {
     if (address.shift != NONE)
         sum = add_scaled(l, sum, address.shift, 1);
     sum = sum == NONE ? slot(l, 0) : sum;
-    *remembered(l, NONE, index) = sum;
+    *table_place(l->arena, &l->indices, &index, sizeof index) = sum;
     return sum;
 }
 
@@ -174,8 +175,8 @@ static Ref window_guard(Lowering *l, Symbol window) {
 
 // An index is in bounds as long as every window that it is made from is. NONE if there is none.
 static Ref guard_of(Lowering *l, Index index) {
-    enum { GUARD_KEY = NONE - 1, UNGUARDED = NONE - 1 };
-    Ref guard = *remembered(l, GUARD_KEY, index);
+    enum { UNGUARDED = NONE - 1 }; // in the table, where NONE means not yet known
+    Ref guard = table_find(&l->guards, &index, sizeof index);
     if (guard != NONE)
         return guard == UNGUARDED ? NONE : guard;
     Sum sum = index_sum(l->x, index);
@@ -186,7 +187,7 @@ static Ref guard_of(Lowering *l, Index index) {
         if (symbol.kind == SYMBOL_WINDOW)
             guard = both(l, guard, window_guard(l, symbol));
     }
-    *remembered(l, GUARD_KEY, index) = guard == NONE ? UNGUARDED : guard;
+    *table_place(l->arena, &l->guards, &index, sizeof index) = guard == NONE ? UNGUARDED : guard;
     return guard;
 }
 
@@ -284,8 +285,8 @@ static bool is_stored_here(const Lowering *l, Prim prim) {
 
 static Ref element(Lowering *l, Prim prim, Index at) {
     bool is_uniform = prim_is_uniform(l->g, prim);
-    Index key = is_uniform ? NONE : at;
-    Ref ref = *remembered(l, prim, key);
+    int key[] = {prim, is_uniform ? NONE : at};
+    Ref ref = table_find(&l->elements, key, sizeof key);
     if (ref != NONE)
         return ref;
     if (is_uniform)
@@ -294,7 +295,7 @@ static Ref element(Lowering *l, Prim prim, Index at) {
         ref = load(l, prim, at);
     else
         ref = compute(l, prim, at);
-    *remembered(l, prim, key) = ref;
+    *table_place(l->arena, &l->elements, key, sizeof key) = ref;
     return ref;
 }
 

@@ -10,8 +10,10 @@
 
 #include "fuse/partitioner.h"
 
-// The most pieces of a cat that one kernel chooses between.
-enum { MAX_PICKED = 16 };
+enum {
+    MAX_PICKED = 16,  // the most pieces of a cat that one kernel chooses between
+    MAX_DIVISIONS = 3 // in a row, to find one element: each is slow to compile
+};
 
 // ---- Storing a primitive ----
 
@@ -152,6 +154,9 @@ static bool is_worth_aligning(Partitioner *p, Prim prim) {
     double divisions = 0;
     EACH (const Demand, d, p->demands[prim]) {
         const Group *group = group_of(p, d->group);
+        if (index_divisions(p->x, d->at) >= MAX_DIVISIONS &&
+            !prim_is_memory(p->g, view->operands[0]))
+            return true;
         if (!group_must_divide(p->x, group, d->at) &&
             group_must_divide(p->x, group, index_view(p->x, view->view, prim_shifts(view), d->at)))
             divisions += cost_evaluations(p->x, group, p->costs[prim], d->at);

@@ -38,7 +38,10 @@ bool make_reads_safe(Partitioner *p, Prim prim) {
 
 // ---- Updates ----
 
+// Whether nobody could tell that the earlier update was left out. After a failed check they could.
 static bool hides(const Partitioner *p, Prim later, const PrimNode *earlier) {
+    if (p->check_level >= 0)
+        return false;
     const PrimNode *node = prim_node(p->g, later);
     return layout_count(&node->view->layout) == node->count ||
            prim_same_view(node, earlier->view, prim_shifts(earlier));

@@ -18,7 +18,7 @@ typedef int Prim;
 typedef enum PrimKind {
     PRIM_CONSTANT, // `value`, compiled into kernels
     PRIM_SIZE,     // `value`, which came from a shape: passed to kernels, so that shapes share code
-    PRIM_SCALAR,   // the number, or the only element of the tensor, at `source`
+    PRIM_SCALAR,   // the number at `source`, a tensor's only element, or a list's length
     PRIM_INPUT,    // the memory of the tensor at `source`
     PRIM_IOTA,     // 0, 1, 2, ...
     PRIM_APPLY,    // `op` of the operands, element by element

@@ -33,20 +33,16 @@ static Value lower_tuple(Builder *b, const Call *c) {
     return sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
 }
 
-static int item_position(Builder *b, const Call *c, int count) {
-    int64_t index = int_argument(b, c, 1);
-    if (index < -count || index >= count)
-        fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for %d items", index, count);
-    return (int)(index < 0 ? index + count : index);
+static int item_position(Builder *b, const Call *c) {
+    return (int)decide(b, list_position(b, c->args[0].list, c->x[1])).i64;
 }
 
 static Value lower_get_item(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
-    return items.items[item_position(b, c, items.count)];
+    return list_item(b, c->args[0].list, c->x[1]);
 }
 
 static Value lower_set_item(Builder *b, const Call *c) {
-    int position = item_position(b, c, list_items(b, c->args[0].list).count);
+    int position = item_position(b, c);
     list_edit(b, c->args[0].list)->items[position] = c->args[2];
     return c->args[0];
 }
@@ -75,8 +71,32 @@ static Value lower_join(Builder *b, const Call *c) {
     return joined;
 }
 
+// A bound of a slice, within [lowest, lowest + count].
+static int64_t slice_bound(Builder *b, const Call *c, int position, int count, int64_t lowest) {
+    int64_t bound = int_argument(b, c, position);
+    return min_int(max_int(bound < 0 ? bound + count : bound, lowest), lowest + count);
+}
+
+static Value lower_slice(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    int64_t step = max_int(min_int(int_argument(b, c, 3), INT32_MAX), INT32_MIN);
+    if (!step)
+        invalid("the step of a slice must not be zero");
+    int64_t lowest = step < 0 ? -1 : 0;
+    int64_t start = is_given(c, 1) ? slice_bound(b, c, 1, items.count, lowest)
+                    : step < 0     ? items.count - 1
+                                   : 0;
+    int64_t end = is_given(c, 2) ? slice_bound(b, c, 2, items.count, lowest)
+                  : step < 0     ? -1
+                                 : items.count;
+    Value part = sequence_value(b, TENON_KIND_LIST);
+    for (int64_t i = start; step < 0 ? i > end : i < end; i += step)
+        list_append(b, part.list, items.items[i]);
+    return part;
+}
+
 static Value lower_pop(Builder *b, const Call *c) {
-    int position = item_position(b, c, list_items(b, c->args[0].list).count);
+    int position = item_position(b, c);
     Values *items = list_edit(b, c->args[0].list);
     Value item = items->items[position];
     memmove(&items->items[position], &items->items[position + 1],
@@ -111,7 +131,7 @@ static Value lower_clear(Builder *b, const Call *c) {
 }
 
 static Value lower_length(Builder *b, const Call *c) {
-    return size_value(b, list_items(b, c->args[0].list).count);
+    return list_length(b, c->args[0].list);
 }
 
 // ---- Comparisons of things that are not numbers ----
@@ -120,10 +140,14 @@ static Value compare(Builder *b, const Call *c, bool equal) {
     return bool_value(b, equal == (c->row->op == OP_EQ));
 }
 
+// Whether two inputs are one object is not guarded, so the trace cannot know it.
 static Value lower_is(Builder *b, const Call *c) {
-    if (is_given(c, 0) && is_given(c, 1))
-        unsupported("only None has an identity in a trace");
-    return compare(b, c, is_given(c, 0) == is_given(c, 1));
+    if (!is_given(c, 0) || !is_given(c, 1))
+        return compare(b, c, is_given(c, 0) == is_given(c, 1));
+    if (c->args[0].kind != TENON_KIND_TENSOR || c->args[1].kind != TENON_KIND_TENSOR ||
+        (c->x[0] != c->x[1] && c->x[0]->source != NONE && c->x[1]->source != NONE))
+        unsupported("the trace does not know whether these are one object");
+    return compare(b, c, c->x[0] == c->x[1]);
 }
 
 static Value lower_equal_strings(Builder *b, const Call *c) {
@@ -240,6 +264,38 @@ static Value lower_type_check(Builder *b, const Call *c) {
     return outputs;
 }
 
+static void print_formatted(Builder *b, const Call *c, int position, Text *text) {
+    Value value = c->args[position];
+    if (value.kind == TENON_KIND_STRING) {
+        text_print(text, "%s", value.string);
+    } else if (value.kind == TENON_KIND_INT) {
+        text_print(text, "%" PRId64, int_argument(b, c, position));
+    } else {
+        Values items =
+            value.kind == TENON_KIND_LIST ? list_items(b, value.list) : (Values){&value, 1, 1};
+        EACH (const Value, item, items)
+            if (item->kind != TENON_KIND_INT)
+                unsupported("only strings, ints and lists of ints are formatted");
+        Ints ints = ints_argument(b, c, position);
+        text_print_ints(text, ints.items, ints.count);
+    }
+}
+
+// Mostly for the messages of exceptions.
+static Value lower_format(Builder *b, const Call *c) {
+    Text text = {.arena = b->arena};
+    const char *rest = c->args[0].string;
+    for (int position = 1; strstr(rest, "{}"); position++) {
+        if (position == c->count)
+            invalid("there are too few values for the format");
+        text_append(&text, rest, (size_t)(strstr(rest, "{}") - rest));
+        print_formatted(b, c, position, &text);
+        rest = strstr(rest, "{}") + 2;
+    }
+    text_print(&text, "%s", rest);
+    return (Value){TENON_KIND_STRING, .string = text_string(&text)};
+}
+
 static Value lower_raise(Builder *b, const Call *c) {
     (void)b;
     invalid("%s%s%s", is_given(c, 1) ? c->args[1].string : "", is_given(c, 1) ? ": " : "",
@@ -257,6 +313,7 @@ const Operator HOST_VALUE_OPERATORS[] = {
     {"extend|add_(list items, list more)", .lower_value = lower_extend},
     {"add(list items, list more)", .lower_value = lower_join},
     {"list|copy(list items)", .lower_value = lower_join},
+    {"slice(list items, int? start=None, int? end=None, int step=1)", .lower_value = lower_slice},
     {"pop|Delete(list items, int index=-1)", .lower_value = lower_pop},
     {"insert(list items, int index, Any item)", .lower_value = lower_insert},
     {"reverse(list items)", .lower_value = lower_reverse},
@@ -288,6 +345,7 @@ const Operator HOST_VALUE_OPERATORS[] = {
     {"prim::unchecked_cast|prim::profile|prim::Guard(Any value)", .lower_value = lower_first},
     {"prim::Uninitialized|prim::profile()", .lower_value = lower_none},
     {"prim::TypeCheck(...)", PLAIN, MANY, .lower_value = lower_type_check},
+    {"format(str self, ...)", .lower_value = lower_format},
     {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
     {0},
 };

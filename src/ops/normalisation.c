@@ -87,9 +87,13 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     // Eager's mean of an empty row is zero.
     Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
     Tensor *centred = binary(b, OP_SUB, x, mean);
-    Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, centred, centred), dims), c->x[4]);
-    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, c->x[2]),
-                       widen_optional(b, c->x[3]));
+    // The mean's rounding error, which would be all that is left of a row of nearly equal values.
+    Tensor *error = average(b, centred, dims);
+    Tensor *variance = binary(b, OP_SUB, average(b, binary(b, OP_MUL, centred, centred), dims),
+                              binary(b, OP_MUL, error, error));
+    Tensor *scale = inverse_root(b, with_constant(b, OP_MAX, variance, 0), c->x[4]);
+    Tensor *y = affine(b, binary(b, OP_MUL, binary(b, OP_SUB, centred, error), scale),
+                       widen_optional(b, c->x[2]), widen_optional(b, c->x[3]));
     y = finish(b, y, c->x[0]->dtype);
     if (!(c->row->flags & MANY))
         return tensor_value(y);

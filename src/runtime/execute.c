@@ -1,4 +1,4 @@
-// The warm path: checking a plan's guards, and running it. Nothing here unwinds.
+// Runs a plan whose guards hold. This is the warm path, so nothing here unwinds.
 #include "runtime/model.h"
 
 #include "base/pages.h"
@@ -19,7 +19,8 @@ Status workspace_reserve(Workspace *workspace, const Plan *plan) {
     if (needed < workspace->capacity)
         return TENON_OK;
     size_t capacity = 2 * (size_t)needed + 1;
-    size_t each = sizeof(Datum) + sizeof(Datum *) + sizeof(Scalar) + sizeof(Argument);
+    size_t each =
+        sizeof(Datum) + sizeof(Datum *) + sizeof(Span) + sizeof(Scalar) + sizeof(Argument);
     Datum *block = calloc(capacity, each);
     if (!block)
         return report_out_of_memory(capacity * each);
@@ -28,80 +29,9 @@ Status workspace_reserve(Workspace *workspace, const Plan *plan) {
     workspace->registers = (Scalar *)(block + capacity);
     workspace->arguments = (Argument *)(workspace->registers + capacity);
     workspace->sources = (const Datum **)(workspace->arguments + capacity);
+    workspace->spans = (Span *)(workspace->sources + capacity);
     workspace->capacity = (int)capacity;
     return TENON_OK;
-}
-
-// ---- Guards ----
-
-static bool source_matches(const Source *source, const Datum *datum) {
-    if (datum->kind != source->kind)
-        return false;
-    if (source->is_written && datum->object->references == IMMORTAL)
-        return false;
-    if (source->layout)
-        return datum->tensor->dtype == source->dtype &&
-               layout_equal(&datum->tensor->layout, source->layout);
-    if (source->string)
-        return !strcmp(datum->string->text, source->string);
-    return source->count == NONE || datum->list->count == source->count;
-}
-
-static Scalar evaluate(const Workspace *workspace, const ScalarStep *step) {
-    if (step->source == NONE) {
-        const Scalar *registers = workspace->registers;
-        Scalar operands[] = {registers[step->operands[0]], registers[step->operands[1]],
-                             registers[step->operands[2]]};
-        return op_evaluate(step->op, step->dtype, step->from, operands);
-    }
-    const Datum *datum = workspace->sources[step->source];
-    return datum->kind == TENON_KIND_TENSOR ? scalar_load(step->dtype, datum->tensor->data, 0)
-                                            : datum->scalar;
-}
-
-bool plan_matches(tenon_instance *instance, const Plan *plan) {
-    Workspace *workspace = &instance->workspace;
-    for (int i = 0; i < plan->sources.count; i++) {
-        const Source *source = &plan->sources.items[i];
-        const Datum *datum = source->constant ? source->constant
-                             : source->parent == NONE
-                                 ? &instance->frame[source->index]
-                                 : &workspace->sources[source->parent]->list->items[source->index];
-        if (!source_matches(source, datum))
-            return false;
-        workspace->sources[i] = datum;
-    }
-    for (int i = 0; i < plan->registers.count; i++)
-        workspace->registers[i] = plan->registers.items[i];
-    EACH (const ScalarStep, step, plan->scalar_steps)
-        workspace->registers[step->result] = evaluate(workspace, step);
-    EACH (const Decision, decision, plan->decisions)
-        if (workspace->registers[decision->scalar].bits != decision->value.bits)
-            return false;
-    return true;
-}
-
-static uintptr_t end_address(const TensorObject *tensor) {
-    return (uintptr_t)tensor->data +
-           (uintptr_t)(layout_span(&tensor->layout) * dtype_size(tensor->dtype));
-}
-
-static bool shares_memory(const Datum *a, const Datum *b) {
-    if (a->kind != b->kind)
-        return false;
-    if (a->kind != TENON_KIND_TENSOR)
-        return a->object == b->object;
-    return (uintptr_t)a->tensor->data < end_address(b->tensor) &&
-           (uintptr_t)b->tensor->data < end_address(a->tensor);
-}
-
-bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan) {
-    const Datum **sources = instance->workspace.sources;
-    EACH (const int, written, plan->written)
-        for (int other = 0; other < plan->sources.count; other++)
-            if (other != *written && shares_memory(sources[*written], sources[other]))
-                return true;
-    return false;
 }
 
 // ---- Products ----

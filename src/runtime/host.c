@@ -8,6 +8,58 @@ struct tenon_host_call {
     const Step *step;
 };
 
+// The memory that a tensor had before the host ran.
+typedef struct Vacated {
+    const TensorObject *tensor;
+    const char *data;
+    int64_t bytes;
+} Vacated;
+
+static int64_t bytes_of(const TensorObject *tensor) {
+    return layout_span(&tensor->layout) * dtype_size(tensor->dtype);
+}
+
+static const TensorObject *owner_of(const TensorObject *tensor) {
+    return tensor->base ? tensor->base : tensor;
+}
+
+static bool still_uses(const Datum *datum, Vacated vacated, int depth) {
+    if (kind_is_sequence(datum->kind)) {
+        for (int i = 0; depth < MAX_NESTING && i < datum->list->count; i++)
+            if (still_uses(&datum->list->items[i], vacated, depth + 1))
+                return true;
+        return false;
+    }
+    if (datum->kind != TENON_KIND_TENSOR || datum->tensor == vacated.tensor ||
+        !bytes_of(datum->tensor))
+        return false;
+    uintptr_t start = (uintptr_t)datum->tensor->data;
+    return owner_of(datum->tensor) == owner_of(vacated.tensor) ||
+           (start < (uintptr_t)vacated.data + (uintptr_t)vacated.bytes &&
+            (uintptr_t)vacated.data < start + (uintptr_t)bytes_of(datum->tensor));
+}
+
+// Resizing may free a tensor's memory, and Tenon cannot follow its other views to the new place.
+tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *argument, int rank,
+                                           const int64_t *sizes, const int64_t *strides,
+                                           void *data) {
+    if (argument->kind != TENON_KIND_TENSOR || datum_is_constant(argument))
+        return report(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
+    const tenon_instance *instance = call->instance;
+    const int *last_use = instance->model->program->last_use;
+    Vacated vacated = {argument->tensor, argument->tensor->data, bytes_of(argument->tensor)};
+    for (int i = 0; data != vacated.data && i < instance->held_count; i++) {
+        int variable = instance->held[i];
+        if (last_use[variable] > (int)tenon_host_call_node(call) &&
+            still_uses(&instance->frame[variable], vacated, 0))
+            return report(TENON_ERROR_INVALID,
+                          "%s moved a tensor to other memory while a view of it was still in use; "
+                          "take the view afterwards",
+                          call->step->node->kind);
+    }
+    return datum_move_tensor(argument->tensor, rank, sizes, strides, data);
+}
+
 Status run_on_host(tenon_instance *instance, const Plan *plan) {
     const Program *program = instance->model->program;
     tenon_host_call call = {instance, &program->steps.items[plan->end]};

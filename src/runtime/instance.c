@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+enum { MAX_TRIES = 4 };
+
 static void set_up(void *context) {
     tenon_instance *instance = context;
     const tenon_model *model = instance->model;
@@ -78,11 +80,12 @@ static Status compile(tenon_instance *instance, int step, bool inputs_overlap, R
     return plan_create(&request, plan);
 }
 
-// Leaves the workspace as plan_matches does.
+// Leaves the workspace as plan_matches does. A new plan matches the call that it was traced from,
+// unless another thread is changing a tensor whose value it read.
 static Status find_or_compile(tenon_instance *instance, int step, bool inputs_overlap,
                               const Plan **found) {
     _Atomic(Plan *) *plans = &instance->model->plans[step];
-    for (;;) {
+    for (int tries = 0; tries < MAX_TRIES; tries++) {
         for (const Plan *plan = *plans; plan; plan = plan->next) {
             Status status = workspace_reserve(&instance->workspace, plan);
             *found = plan;
@@ -98,6 +101,7 @@ static Status find_or_compile(tenon_instance *instance, int step, bool inputs_ov
         while (!atomic_compare_exchange_weak(plans, &made->next, made)) {
         }
     }
+    return report(TENON_ERROR_INVALID, "an argument keeps changing while the call reads it");
 }
 
 // Only a plan knows what is written, so a call whose inputs overlap finds the ordinary one first.

@@ -20,10 +20,18 @@ struct tenon_model {
     _Atomic(Plan *) *plans; // for each step, the plans that start there, newest first
 };
 
+// The memory of a source.
+typedef struct Span {
+    uintptr_t start;
+    uintptr_t end;
+    bool is_written;
+} Span;
+
 // What running a plan needs. It grows to suit the largest plan, and a warm call allocates none of
 // it.
 typedef struct Workspace {
     const Datum **sources;
+    Span *spans;
     Scalar *registers;
     Datum *products;
     Argument *arguments;
@@ -62,13 +70,16 @@ static inline const Datum *frame_value(const tenon_instance *instance, int varia
     return constant ? constant : &instance->frame[variable];
 }
 
+// ---- guard.c ----
+
+// Checks the guards. This leaves the sources and scalars in the workspace, for the calls below.
+bool plan_matches(tenon_instance *instance, const Plan *plan);
+bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan);
+
 // ---- execute.c ----
 
 Status workspace_reserve(Workspace *workspace, const Plan *plan);
 void workspace_free(Workspace *workspace);
-// Checks the guards. This leaves the sources and scalars in the workspace, for the calls below.
-bool plan_matches(tenon_instance *instance, const Plan *plan);
-bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan);
 Status plan_execute(tenon_instance *instance, const Plan *plan);
 
 // ---- host.c ----

@@ -38,6 +38,7 @@ static void keep_sources(Planner *p) {
         Source source = *traced;
         source.layout = source.layout ? arena_copy(p->kept, source.layout, sizeof(Layout)) : NULL;
         source.string = keep_string(p, source.string);
+        source.position = source.position == NONE ? NONE : p->registers[source.position];
         if (source.is_written)
             PUSH(p->kept, p->plan->written, p->plan->sources.count);
         PUSH(p->kept, p->plan->sources, source);
@@ -48,6 +49,9 @@ static bool *find_needed_scalars(Planner *p, const Lowered *kernels) {
     bool *needed = NEW(&p->scratch, bool, p->g->nodes.count);
     EACH (const Prim, decision, p->region->builder.decisions)
         needed[*decision] = true;
+    EACH (const Source, source, p->region->builder.sources)
+        if (source->position != NONE)
+            needed[source->position] = true;
     for (int i = 0; i < p->partition->groups.count; i++)
         EACH (const Prim, scalar, kernels[i].scalars)
             needed[*scalar] = true;
@@ -233,8 +237,8 @@ static void compile(void *context) {
         inspect_kernel(p, kernels[i].kernel);
     }
 
-    keep_sources(p);
     plan_scalars(p, kernels);
+    keep_sources(p);
     keep_products(p);
     place_buffers(p, kernels);
     for (int i = 0; i < count; i++)

@@ -47,13 +47,13 @@ typedef struct Plan {
     struct Plan *next; // for the same step
     bool inputs_overlap;
 
-    ARRAY(Source) sources;
+    ARRAY(Source) sources;   // like products, with registers in place of uniform primitives
     IntArray written;        // sources
     ARRAY(Scalar) registers; // as they start: those that no step sets are fixed
     ARRAY(ScalarStep) scalar_steps;
     ARRAY(Decision) decisions;
 
-    ARRAY(Product) products; // with registers in place of uniform primitives
+    ARRAY(Product) products;
     ARRAY(Launch) launches;
     int64_t slab_bytes;
     int most_arguments;

@@ -116,12 +116,13 @@ static void find_last_uses(Arena *arena, Program *program) {
     for (int at = 0; at < program->steps.count; at++) {
         const Step *step = &program->steps.items[at];
         if (step->kind == STEP_LOOP_HEAD) {
+            // The counter is no step's input or output, and lives from the head to the last step.
             PUSH(arena, heads, at);
             program->last_use[step->counter] = step->target - 1;
             made[step->counter] = at;
         }
         EACH (const int, input, step->inputs) {
-            int loop = 0;
+            int loop = 0; // the outermost open one that began after the input was made
             while (loop < heads.count && heads.items[loop] < made[*input])
                 loop++;
             int end = loop < heads.count ? program->steps.items[heads.items[loop]].target - 1 : at;

@@ -110,13 +110,14 @@ static bool hand_to_host(Tracer *t, Status refusal, const char *why) {
     return stop(t, EXIT_HOST, arena_print(t->b->arena, "%s", why));
 }
 
-static bool handle_failure(Tracer *t, Status status) {
+// The operator has left no effect behind. Either the region ends before it, or the trace fails.
+static bool handle_failure(Tracer *t, Status status, Effects before) {
     if (t->b->needs_data)
         return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
     if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
         return hand_to_host(t, status, tenon_last_error());
     // Eager would have done the writes, or failed at a check, before it got here.
-    if (status != TENON_ERROR_MEMORY && (t->b->written.count || t->b->checks.count))
+    if (status != TENON_ERROR_MEMORY && (before.written || before.changed || before.checks))
         return stop(t, EXIT_CONTINUE, "it fails");
     const char *why = arena_print(t->b->arena, "%s", tenon_last_error());
     fail(status, "%s: %s", describe_step(t), why);
@@ -126,11 +127,11 @@ static bool trace_operator(Tracer *t, const Step *step) {
     if (!step->overloads)
         return hand_to_host(t, TENON_ERROR_UNSUPPORTED, "Tenon does not have this operator");
     t->arguments = get_all(t, step->inputs);
-    int checks = t->b->checks.count;
+    Effects before = effects_so_far(t->b);
     Status status = attempt(apply_operator, t);
     if (status != TENON_OK) {
-        t->b->checks.count = checks;
-        return handle_failure(t, status);
+        undo_effects_since(t->b, before);
+        return handle_failure(t, status, before);
     }
     for (int i = 0; i < step->outputs.count; i++) {
         set(t, step->outputs.items[i], as_declared(t, step->outputs.items[i], t->results.items[i]));

@@ -10,14 +10,21 @@
 typedef struct Source {
     int parent;            // the list or tuple that holds it, or NONE
     int index;             // its place there, or else its variable
+    Prim position;         // its place there, if that is a run-time scalar; or NONE
     const Datum *constant; // a constant of the Graph, found here instead
     Kind kind;
     DType dtype;
     const Layout *layout;
+    int64_t bytes; // that a tensor spans
     const char *string;
     int count; // of a list, once that has been read; or NONE
     bool is_written;
 } Source;
+
+typedef struct Write {
+    struct Storage *storage;
+    Prim replaced;
+} Write;
 
 typedef struct Builder {
     Arena *arena;
@@ -26,6 +33,7 @@ typedef struct Builder {
     ARRAY(const Datum *) samples; // what each source is in the call being traced
     IntArray decisions;           // uniform primitives that must have the value they have now
     IntArray checks;
+    ARRAY(Write) writes;             // all of them, so that they can be undone
     ARRAY(struct Storage *) written; // of sources
     ARRAY(struct List *) changed;    // likewise
     DType default_float;
@@ -34,6 +42,17 @@ typedef struct Builder {
 
 // The value of a uniform primitive. The plan will serve only calls in which it is the same.
 Scalar decide(Builder *b, Prim uniform);
+
+// The effects of a trace so far. An operator that fails part of the way must leave none of its own.
+typedef struct Effects {
+    int writes;
+    int written;
+    int changed;
+    int checks;
+} Effects;
+
+Effects effects_so_far(const Builder *b);
+void undo_effects_since(Builder *b, Effects before);
 
 // Gives up on the operator, which the host may then run.
 #define unsupported(...) fail(TENON_ERROR_UNSUPPORTED, __VA_ARGS__)

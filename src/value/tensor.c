@@ -1,11 +1,5 @@
 #include "value/tensor.h"
 
-Scalar decide(Builder *b, Prim uniform) {
-    if (!prim_is_fixed(&b->prims, uniform))
-        PUSH(b->arena, b->decisions, uniform);
-    return prim_node(&b->prims, uniform)->value;
-}
-
 // Stands for the elements of an empty tensor.
 static Prim nothing(Builder *b, DType dtype) {
     return prim_constant(&b->prims, dtype, (Scalar){0});
@@ -93,7 +87,7 @@ static bool elements_are_distinct(const Layout *in_memory_order) {
 
 static void note_write(Builder *b, Storage *storage) {
     Source *source = &b->sources.items[storage->source];
-    if (source->constant || b->samples.items[storage->source]->object->references == IMMORTAL)
+    if (datum_is_constant(b->samples.items[storage->source]))
         invalid("a constant of the graph cannot be written; clone it first");
     if (!source->is_written)
         PUSH(b->arena, b->written, storage);
@@ -110,6 +104,7 @@ void tensor_write(Builder *b, Tensor *x, const Tensor *value) {
     Prim elements = tensor_read(b, value, layout_of(x));
     if (storage->source != NONE)
         note_write(b, storage);
+    PUSH(b->arena, b->writes, (Write){storage, storage->version});
     if (storage->source == NONE && count_of(x) == storage->count)
         storage->version = elements;
     else

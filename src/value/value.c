@@ -1,5 +1,11 @@
 #include "value/value.h"
 
+#include <inttypes.h>
+#include <string.h>
+
+// A shorter list is read whole, so that a loop over it can be unrolled.
+enum { LONG_LIST = 33 };
+
 Value tensor_value(Tensor *x) {
     return (Value){x->is_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
 }
@@ -26,6 +32,12 @@ Value sequence_value(Builder *b, Kind kind) {
     return (Value){kind, .list = list};
 }
 
+static const char *text_of(const Datum *string) {
+    if (strlen(string->string->text) != string->string->length)
+        invalid("a string that holds a NUL character can only be passed to the host");
+    return string->string->text;
+}
+
 // Records the guard on a run-time value, and gives the value that stands for it.
 static Value read_source(Builder *b, Source source, const Datum *datum) {
     int id = b->sources.count;
@@ -40,8 +52,9 @@ static Value read_source(Builder *b, Source source, const Datum *datum) {
         value.tensor = tensor_of_source(b, id);
         source.dtype = value.tensor->dtype;
         source.layout = layout_of(value.tensor);
+        source.bytes = value.tensor->storage->count * dtype_size(source.dtype);
     } else if (datum->kind == TENON_KIND_STRING) {
-        source.string = value.string = datum->string->text;
+        source.string = value.string = text_of(datum);
     } else if (kind_is_sequence(datum->kind)) {
         value = sequence_value(b, datum->kind);
         value.list->source = id;
@@ -54,7 +67,7 @@ static Value read_source(Builder *b, Source source, const Datum *datum) {
 }
 
 Value value_of_variable(Builder *b, int variable, const Datum *datum) {
-    return read_source(b, (Source){.parent = NONE, .index = variable}, datum);
+    return read_source(b, (Source){NONE, variable, .position = NONE}, datum);
 }
 
 // A tensor's elements are not compiled in, so graphs that differ only in them share kernels.
@@ -62,12 +75,14 @@ Value value_of_constant(Builder *b, const Datum *constant) {
     if (kind_is_number(constant->kind))
         return number_value(b, constant->kind, constant->scalar);
     if (constant->kind == TENON_KIND_TENSOR)
-        return read_source(b, (Source){.parent = NONE, .constant = constant}, constant);
+        return read_source(b, (Source){NONE, .position = NONE, .constant = constant}, constant);
     if (!kind_is_sequence(constant->kind))
-        return (Value){constant->kind, .string = tenon_value_string(constant)};
+        return (Value){constant->kind,
+                       .string = constant->kind == TENON_KIND_STRING ? text_of(constant) : NULL};
     Value value = sequence_value(b, constant->kind);
     for (int i = 0; i < constant->list->count; i++)
         list_append(b, value.list, value_of_constant(b, &constant->list->items[i]));
+    value.list->is_constant = true;
     return value;
 }
 
@@ -79,7 +94,7 @@ Values list_items(Builder *b, List *list) {
     b->sources.items[list->source].count = sample->count;
     for (int i = 0; i < sample->count; i++)
         PUSH(b->arena, items,
-             read_source(b, (Source){.parent = list->source, .index = i}, &sample->items[i]));
+             read_source(b, (Source){list->source, i, .position = NONE}, &sample->items[i]));
     EACH (const Value, appended, list->items)
         PUSH(b->arena, items, *appended);
     list->is_closed = false;
@@ -87,11 +102,58 @@ Values list_items(Builder *b, List *list) {
     return items;
 }
 
+static Prim apply(Builder *b, Op op, Prim left, Prim right) {
+    DType dtype = op_is_comparison(op) ? TENON_BOOL : prim_dtype(&b->prims, left);
+    return prim_apply(&b->prims, op, dtype, (Prim[]){left, right});
+}
+
+// The length of a list that can stay closed, as a run-time scalar; or else NONE.
+static Prim long_length(Builder *b, const List *list) {
+    if (!list->is_closed || list->items.count)
+        return NONE;
+    Scalar count = {.i64 = b->samples.items[list->source]->list->count};
+    Prim length = prim_scalar(&b->prims, TENON_INT64, list->source, count);
+    if (count.i64 < LONG_LIST)
+        return NONE;
+    decide(b, apply(b, OP_LE, prim_size(&b->prims, LONG_LIST), length));
+    return length;
+}
+
+Value list_length(Builder *b, List *list) {
+    Prim length = long_length(b, list);
+    return length == NONE ? size_value(b, list_items(b, list).count)
+                          : tensor_value(tensor_number(b, length));
+}
+
+Prim list_position(Builder *b, List *list, const Tensor *index) {
+    Prim length = list_length(b, list).tensor->storage->version;
+    Prim given = index->storage->version;
+    Prim zero = prim_size(&b->prims, 0);
+    Prim choices[] = {apply(b, OP_LT, given, zero), apply(b, OP_ADD, given, length), given};
+    Prim position = prim_apply(&b->prims, OP_WHERE, TENON_INT64, choices);
+    if (!decide(b, apply(b, OP_AND, apply(b, OP_LE, zero, position),
+                         apply(b, OP_LT, position, length)))
+             .truth)
+        fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for %" PRId64 " items",
+             decide(b, given).i64, decide(b, length).i64);
+    return position;
+}
+
+Value list_item(Builder *b, List *list, const Tensor *index) {
+    Prim position = list_position(b, list, index);
+    if (!list->is_closed)
+        return list->items.items[decide(b, position).i64];
+    const ListObject *sample = b->samples.items[list->source]->list;
+    return read_source(b, (Source){list->source, .position = position},
+                       &sample->items[prim_node(&b->prims, position)->value.i64]);
+}
+
 static void note_change(Builder *b, List *list) {
+    if (list->is_constant ||
+        (list->source != NONE && datum_is_constant(b->samples.items[list->source])))
+        invalid("a constant of the graph cannot be changed; copy it first");
     if (list->source == NONE || b->sources.items[list->source].is_written)
         return;
-    if (b->samples.items[list->source]->object->references == IMMORTAL)
-        invalid("a constant of the graph cannot be changed");
     b->sources.items[list->source].is_written = true;
     PUSH(b->arena, b->changed, list);
 }

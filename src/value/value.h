@@ -18,12 +18,13 @@ typedef struct Value {
 
 typedef ARRAY(Value) Values;
 
-// A list that comes from a source stays closed until it is read, and holds only what has been
-// appended to it. So a loop that collects results has one plan, whatever the list's length.
+// A list that comes from a source stays closed until all of it is read, and holds only what has
+// been appended to it. So a loop that collects results, or walks a long list, has one plan.
 typedef struct List {
     Values items;
     int source; // or NONE
     bool is_closed;
+    bool is_constant;
     int product;
 } List;
 
@@ -42,6 +43,10 @@ Value sequence_value(Builder *b, Kind kind);
 
 // The items, for reading.
 Values list_items(Builder *b, List *list);
+// These leave a long list closed. An index may count from the end, and fails if it is out of range.
+Value list_length(Builder *b, List *list);
+Prim list_position(Builder *b, List *list, const Tensor *index);
+Value list_item(Builder *b, List *list, const Tensor *index);
 // The items, for changing.
 Values *list_edit(Builder *b, List *list);
 void list_append(Builder *b, List *list, Value item);

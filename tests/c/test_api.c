@@ -246,6 +246,25 @@ static void a_long_chain_compiles_without_deep_recursion(void **state) {
     run_close(run);
 }
 
+static void a_deeply_nested_result_is_freed_without_recursion(void **state) {
+    (void)state;
+    Run run = run_open("graph(%n : int):\n"
+                       "  %true : bool = prim::Constant[value=1]()\n"
+                       "  %nest : Any = prim::Loop(%n, %true, %n)\n"
+                       "    block0(%i : int, %inner : Any):\n"
+                       "      %outer : Any = prim::TupleConstruct(%inner)\n"
+                       "      -> (%true, %outer)\n"
+                       "  return (%nest)\n");
+    tenon_value_set_int(tenon_instance_argument(run.instance, 0), 300000);
+    assert_ok(tenon_instance_run(run.instance));
+    int depth = 0;
+    for (const tenon_value *at = tenon_instance_result(run.instance, 0);
+         (at = tenon_value_item(at, 0));)
+        depth++;
+    assert_int_equal(depth, 300000);
+    run_close(run);
+}
+
 // The largest size runs on the pool, which the callers compete for.
 static void *call_repeatedly(void *model) {
     Run run = {model, NULL};
@@ -303,6 +322,7 @@ int main(void) {
         cmocka_unit_test(a_loop_appends_to_the_callers_list),
         cmocka_unit_test(temporaries_do_not_overwrite_each_other),
         cmocka_unit_test(a_long_chain_compiles_without_deep_recursion),
+        cmocka_unit_test(a_deeply_nested_result_is_freed_without_recursion),
         cmocka_unit_test(threads_share_a_model_and_the_pool),
         cmocka_unit_test(only_large_kernels_go_to_the_callers_parallel_for),
     };

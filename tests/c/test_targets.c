@@ -102,6 +102,17 @@ static void build_cat(Case *c) {
           kernel_where(k, is_left, piece, kernel_unary(k, OP_EXP, load(c, RIGHT, 1, 0))));
 }
 
+static void build_many_totals(Case *c) {
+    add_axes(c, false, true);
+    Ref x = load(c, LEFT, c->columns, 1);
+    Ref sum = load(c, RIGHT, 0, 1);
+    for (int i = 0; i < 70; i++) {
+        Ref term = kernel_binary(c->k, OP_ADD, x, kernel_float(c->k, TENON_FLOAT32, i));
+        sum = kernel_binary(c->k, OP_ADD, sum, kernel_reduce(c->k, OP_ADD, term, AXIS_BIT(0)));
+    }
+    store(c, 0, 1, sum);
+}
+
 static const Build BUILDERS[] = {build_column_term, build_transpose, build_strided,
                                  build_rows,        build_columns,   build_cat};
 
@@ -250,6 +261,8 @@ static void schedules_follow_the_data(void **state) {
     assert_int_equal(count_actions(term, ACTION_STRIP), 2);
     assert_int_equal(term->scratch_bytes, 512 * sizeof(float));
     assert_int_equal(schedules_for(&c, build_cat).count, 2);
+    const Schedule *totals = schedules_for(&c, build_many_totals).items[0];
+    assert_in_range(totals->scratch_bytes, 1, totals->scratch_limit);
     arena_free(&c.arena);
 }
 

@@ -237,3 +237,103 @@ def test_a_list_that_tenon_cannot_change_is_an_error_and_not_a_wrong_answer():
 
     with pytest.raises(NotImplementedError, match="aten::sort"):
         tenon.jit(torch.jit.script(fn))(randn(24), 4)
+
+
+def test_a_loop_over_a_long_list_has_the_same_plans_for_any_length(target):
+    def fn(rows: list[torch.Tensor], total):
+        for row in rows:
+            total = total * 0.5 + row * rows[-1]
+        return total, rows[2]
+
+    call = scripted(fn)
+    assert call(list(randn(5, 3)), randn(3))["kernel_launches"] == 1
+    call(list(randn(40, 3)), randn(3))
+    assert call(list(randn(700, 3)), randn(3))["traces"] == 0
+    call([randn(3), randn(1)] * 30, randn(3))
+
+
+def test_two_names_for_one_list_see_the_same_items(target):
+    def fn(x, n: int):
+        first = [x]
+        second = first if n > 0 else [x, x]
+        for _ in range(n):
+            first.append(x * 2)
+            x = second[1] + second[-1]
+        return x
+
+    scripted(fn)(randn(3), 3)
+
+
+def test_tensors_have_an_identity(target):
+    def fn(x, y):
+        z = x + 1
+        return y.contiguous() is y, z is x, z.contiguous() is z, x is not x
+
+    call = scripted(fn)
+    call(randn(3), randn(2, 3))
+    call(randn(3), randn(2, 3).t())
+
+
+def test_sizes_can_be_sliced_and_formatted():
+    def fn(x):
+        if x.dim() > 3:
+            raise ValueError(f"too many dimensions: {x.dim()}, in {x.shape[1:]}")
+        return x.reshape(x.shape[::-1]).sum(0).reshape([-1] + list(x.shape[-9:1]))
+
+    scripted(fn)(randn(2, 3, 4))
+    with pytest.raises(RuntimeError, match=r"ValueError: too many dimensions: 4, in \[2, 3, 4\]"):
+        tenon.jit(torch.jit.script(fn), strict=True)(randn(1, 2, 3, 4))
+
+
+def test_an_operator_that_gives_up_half_way_has_written_nothing():
+    def fn(x, mean):
+        shared = torch.ones(1).expand(2)
+        return torch.batch_norm(x, None, None, mean, shared, True, 0.1, 1e-5, False)
+
+    assert scripted(fn, strict=False)(randn(5, 2), torch.zeros(2))["host_ops"] == 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "%view = aten::select(%table, %zero, %zero)\n%p : float = aten::Float(%total)\n"
+        "%same = aten::add_(%view, %zero)",
+        "%same : int[] = aten::append(%sizes, %zero)",
+    ],
+)
+def test_a_constant_is_never_changed(change):
+    graph = tenon.parse(f"""
+        graph(%x : Tensor):
+          %zero : int = prim::Constant[value=0]()
+          %sizes : int[] = prim::Constant[value=[1, 2]]()
+          %table : Long(1) = prim::Constant[value={{2}}]()
+          %total = aten::sum(%x)
+          {change}
+          return (%table, %sizes)
+    """)
+    with pytest.raises(RuntimeError, match="a constant of the graph cannot be"):
+        graph(randn(3))
+
+
+def test_a_string_is_not_cut_short_at_a_nul():
+    graph = tenon.parse("graph(%a : str, %b : str):\n %c : bool = aten::eq(%a, %b)\n return (%c)")
+    assert graph("a", "a") is True
+    with pytest.raises(RuntimeError, match="NUL"):
+        graph("a\0b", "a\0c")
+
+
+def test_a_view_is_not_left_pointing_at_memory_that_a_resize_freed():
+    def stale(x):
+        y = x + 1
+        view = y[1:]
+        y.resize_(100_000).fill_(3)
+        return view + 1
+
+    def fresh(x):
+        y = x + 1
+        total = y[1:].sum()
+        return y.resize_(100_000).fill_(3)[1:] + total
+
+    with pytest.raises(RuntimeError, match="aten::resize_ moved a tensor"):
+        tenon.jit(torch.jit.script(stale))(randn(9))
+    scripted(fresh, strict=False)(randn(9))

@@ -107,6 +107,20 @@ def test_a_broadcast_that_a_reshape_cuts_across_is_stored_only_if_it_is_large(ta
     check(fn, randn(258, 400), randn(400), randn(258), kernels=2, exact=True)
 
 
+def test_views_that_never_line_up_are_cut_into_short_chains(target):
+    def fn(x):
+        for rows in [6, 10, 14] * 20:
+            x = x.reshape(rows, -1).t()
+        return x + 1
+
+    counts = check(fn, randn(210), exact=True)
+    assert counts["kernel_launches"] > 1 and counts["kernels_compiled"] <= 10
+
+
+def test_the_sum_of_one_negative_zero_is_positive(target):
+    check(lambda x: 1 / x.sum(1), torch.tensor([[-0.0], [0.0]]), exact=True)
+
+
 def test_no_result_depends_on_the_number_of_threads():
     compiled = tenon.jit(lambda x: (x.sum(), x.sum(0), x.var(1), x.softmax(0)), strict=True)
     x = randn(1500, 1100)
@@ -211,6 +225,7 @@ def test_a_bad_index_fails_before_a_later_write_and_after_an_earlier_one(target)
         early.add_(1)
         picked = table[index]
         late.add_(1)
+        early.mul_(10)
         return picked[:1]
 
     early, late = torch.zeros(3), torch.zeros(3)
@@ -218,4 +233,4 @@ def test_a_bad_index_fails_before_a_later_write_and_after_an_earlier_one(target)
     compiled(randn(5, 2), torch.tensor([0, 4]), early, late)
     with pytest.raises(IndexError, match=r"test_fusion.py:\d+.*out of range"):
         compiled(randn(5, 2), torch.tensor([0, 5]), early, late)
-    assert (early.tolist(), late.tolist()) == ([2.0] * 3, [1.0] * 3)
+    assert (early.tolist(), late.tolist()) == ([11.0] * 3, [1.0] * 3)

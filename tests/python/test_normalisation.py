@@ -4,8 +4,10 @@ import math
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from operands import FLOATS, LAYOUTS, check_all, sample
+from oracle import check
 
 SOFTMAX = [f"x.{name}({dim})" for name in ("softmax", "log_softmax") for dim in (1, -1)]
 NORMS = [
@@ -82,3 +84,12 @@ def test_softmax_of_masked_and_extreme_rows(dtype, target):
 def test_softmax_converts_first_and_takes_no_dimensions():
     expressions = ["x.softmax(0, torch.float64)", "x[0].log_softmax(0, torch.float32)"]
     check_all(expressions, x=sample(9, dtype=torch.int16))
+
+
+@pytest.mark.parametrize("width", [7, 24, 300, 1001])
+def test_layer_norm_of_equal_values_is_the_bias(width):
+    rows = (torch.randn(50, 1) * 100).expand(50, width).contiguous()
+    weight, bias = torch.randn(2, width)
+    check(
+        lambda x, w, b: F.layer_norm(x, (width,), w, b), rows, weight, bias, kernels=1, exact=True
+    )

@@ -220,6 +220,7 @@ void place_instructions(Arena *arena, const Kernel *k, const Stages *stages, Sch
                 .available = NEW(arena, bool, k->instrs.count),
                 .scope = NEW(arena, int, k->instrs.count)};
     schedule->scratch = NEW(arena, Scratch, k->instrs.count);
+    schedule->scratch_bytes = schedule->actions.count = 0;
     IntArray effects = {0};
     EACH (const Stage, stage, stages->list)
         EACH (const Ref, effect, stage->effects)

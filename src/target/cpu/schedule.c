@@ -171,14 +171,13 @@ static int64_t even_block(int64_t extent, int64_t size, int64_t unit) {
     return divide_up(block, unit) * unit;
 }
 
-// From the innermost axis out, each takes as much as the task has room for.
-static void choose_blocks(const Kernel *k, Schedule *s, bool has_scratch) {
+// From the innermost axis out, each takes as much as the task has room for. `tile` is the most
+// columns that the scratch arrays may have, or 0 if there are none.
+static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
     double cycles = s->cycles / (double)kernel_points(k, k->outer);
     bool is_pointwise = k->outer == AXIS_BIT(k->axis_count) - 1;
     if (s->column_axis != NONE) {
-        int64_t size = s->across != NONE ? TRANSPOSED_TILE
-                       : has_scratch     ? SCRATCH_TILE
-                                         : (int64_t)(TASK_CYCLES / cycles);
+        int64_t size = tile ? tile : (int64_t)(TASK_CYCLES / cycles);
         int64_t extent = kernel_extent(k, s->column_axis);
         s->block[s->column_axis] = even_block(extent, size, (int64_t)MAX_UNROLL * s->lanes);
         cycles *= (double)min_int(extent, s->block[s->column_axis]);
@@ -186,7 +185,7 @@ static void choose_blocks(const Kernel *k, Schedule *s, bool has_scratch) {
     for (int i = s->order.count - 1; i >= 0; i--) {
         int axis = s->order.items[i];
         int64_t size = (int64_t)(TASK_CYCLES / cycles);
-        bool shares_columns = has_scratch && i == s->order.count - 1 && is_pointwise;
+        bool shares_columns = tile && i == s->order.count - 1 && is_pointwise;
         if (axis == s->across)
             size = SCRATCH_ROWS;
         else if (shares_columns)
@@ -212,10 +211,14 @@ static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machin
     if (s->across != NONE)
         PUSH(arena, s->order, s->across);
     // Small tiles are worth having only if placement finds values to keep in them.
-    choose_blocks(k, s, true);
-    place_instructions(arena, k, &stages, s);
+    int64_t tile = s->across == NONE ? SCRATCH_TILE : TRANSPOSED_TILE;
+    do {
+        choose_blocks(k, s, tile);
+        place_instructions(arena, k, &stages, s);
+        tile /= 2;
+    } while (s->scratch_bytes > s->scratch_limit && tile >= (int64_t)MAX_UNROLL * s->lanes);
     if (!s->scratch_bytes)
-        choose_blocks(k, s, false);
+        choose_blocks(k, s, 0);
     return s;
 }
 
