@@ -96,6 +96,7 @@ static Ref symbol_value(Lowering *l, const Term *term) {
     Sum sum = {0};
     for (int i = 0; i < l->k->axis_count; i++) {
         Axis axis = l->axes[i];
+        assert(axis.divisor > 0 && axis.extent > 1);
         bool is_below = term->divisor % (axis.divisor * axis.extent) == 0;  // lost in the division
         bool is_above = axis.divisor % (term->divisor * term->extent) == 0; // lost in the remainder
         if (axis.symbol == term->symbol && !is_below && !is_above)

@@ -175,7 +175,8 @@ Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length
     DType dtype = prim_dtype(g, source);
     // A sum starts from +0, which turns a lone -0 into +0.
     if (length == 1 && op == OP_ADD)
-        return prim_apply(g, op, dtype, (Prim[]){source, prim_constant(g, dtype, (Scalar){0})});
+        return prim_apply(g, op, dtype,
+                          (Prim[MAX_ARITY]){source, prim_constant(g, dtype, (Scalar){0})});
     if (length == 1 || (prim_is_uniform(g, source) && op != OP_ADD && op != OP_MUL))
         return source;
     return intern(g, (PrimNode){PRIM_REDUCE, op, dtype, count, .operand_count = 1,

@@ -5,10 +5,10 @@ import contextlib
 import os
 
 import torch
-from agreement import assert_agrees, in_float64
 from torch.utils._pytree import tree_leaves, tree_map
 
 import tenon
+from agreement import assert_agrees, in_float64
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def _tensors(tree):
 
 
 def _strides(tensor):
-    """Those that say where an element lies: not of a dimension of size 1, nor of an empty tensor."""
+    """Those that place an element: not of a dimension of size 1, nor of an empty tensor."""
     return [
         s for n, s in zip(tensor.shape, tensor.stride(), strict=True) if n > 1 and tensor.numel()
     ]
@@ -93,7 +93,7 @@ def compare(compiled, fn, args, *, exact=False):
 
 
 def check(fn, *args, kernels=None, exact=False, **options):
-    """Compares a strict tenon.jit of `fn` with eager, and the kernels it launches with `kernels`."""
+    """Compares a strict tenon.jit of `fn` with eager, and its launches with `kernels`."""
     counts = compare(tenon.jit(fn, **{"strict": True, **options}), fn, args, exact=exact)
     if kernels is not None:
         assert counts["kernel_launches"] == kernels, tenon.explain(fn, *args)

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from oracle import compare
 
 import tenon
+from oracle import compare
 
 randn = torch.randn
 
@@ -79,7 +79,7 @@ def test_an_int_divided_by_zero_is_an_error():
 
     compiled = tenon.jit(torch.jit.script(fn), strict=True)
     compiled(randn(3), 2)
-    with pytest.raises(ZeroDivisionError, match="test_control_flow.py"):
+    with pytest.raises(ZeroDivisionError, match=r"test_control_flow\.py"):
         compiled(randn(3), 0)
 
 
@@ -278,7 +278,7 @@ def test_sizes_can_be_sliced_and_formatted():
     def fn(x):
         if x.dim() > 3:
             raise ValueError(f"too many dimensions: {x.dim()}, in {x.shape[1:]}")
-        return x.reshape(x.shape[::-1]).sum(0).reshape([-1] + list(x.shape[-9:1]))
+        return x.reshape(x.shape[::-1]).sum(0).reshape(x.shape[-9:2])
 
     scripted(fn)(randn(2, 3, 4))
     with pytest.raises(RuntimeError, match=r"ValueError: too many dimensions: 4, in \[2, 3, 4\]"):

@@ -15,9 +15,9 @@ import textwrap
 
 import pytest
 import torch
-from oracle import check, compare, counting
 
 import tenon
+from oracle import check, compare, counting
 
 INF, NAN = math.inf, math.nan
 
@@ -246,7 +246,8 @@ def test_f7_without_code_generation_the_interpreter_gives_the_same_result(tmp_pa
         import sys, torch, tenon
         torch.manual_seed(0)
         x = torch.randn(5, 37)
-        results = [tenon.jit(fn)(x) for fn in (lambda x: (x * x).tanh(), lambda x: x.exp() - x.erf())]
+        functions = lambda x: (x * x).tanh(), lambda x: x.exp() - x.erf()
+        results = [tenon.jit(fn)(x) for fn in functions]
         torch.save((results, tenon.stats()), sys.argv[1])
     """
 

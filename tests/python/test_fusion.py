@@ -6,9 +6,9 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
-from oracle import check
 
 import tenon
+from oracle import check
 
 randn = torch.randn
 

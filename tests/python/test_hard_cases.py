@@ -1,6 +1,7 @@
 """Kinds of fault that were reported against other fusers."""
 
 import pytest
+
 from hard_cases import CASES
 from oracle import check
 

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from oracle import check, environment
 from random_programs import Program
 

@@ -1,6 +1,7 @@
 """The benchmark's kernels agree with eager at every size, and each is one kernel."""
 
 import pytest
+
 from oracle import check
 from workloads import KERNELS, SIZES
 

@@ -7,6 +7,8 @@
 
 #include "base/layout.h"
 
+#include <assert.h>
+
 // In cycles. Keeping costs a store and a load.
 enum { WORTH_KEEPING = 3 };
 
@@ -80,6 +82,7 @@ static bool add_dimension(const Placer *p, Scratch *scratch, int axis, int64_t u
 static bool reserve_scratch(Placer *p, Ref ref, int lane_axis, AxisSet others, bool optional) {
     const Instr *instr = kernel_instr(p->k, ref);
     Scratch scratch = {.count = 1};
+    assert(lane_axis >= 0);
     if (p->s->scratch[ref].count)
         return true;
     if (!add_dimension(p, &scratch, lane_axis, max_int(p->s->lanes, TRANSPOSED_SIDE)))
@@ -151,10 +154,11 @@ static void hoist_transposes(Placer *p) {
 
 static void open_loop(Placer *p, int axis, IntArray targets) {
     hoist_scalars(p, targets);
-    if (p->s->column_axis != NONE)
+    if (p->s->column_axis != NONE) {
         hoist_columns(p, targets);
-    if (axis == p->s->across)
-        hoist_transposes(p);
+        if (axis == p->s->across)
+            hoist_transposes(p);
+    }
     add_action(p, (Action){ACTION_LOOP, .axis = axis});
     p->bound |= AXIS_BIT(axis);
 }

@@ -6,6 +6,7 @@
 #include "base/layout.h"
 #include "kernel/stages.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum { BLOCK = 128 };
@@ -168,6 +169,7 @@ static void fill(Scalar *out, Scalar value) {
 static void execute(Interpreter *in, Ref ref) {
     const Instr *instr = kernel_instr(in->k, ref);
     Scalar *out = in->registers[ref];
+    assert(out);
     switch (instr->kind) {
     case INSTR_CONSTANT: fill(out, instr->constant); break;
     case INSTR_SCALAR: fill(out, in->arguments[in->k->buffers.count + instr->index].scalar); break;
