@@ -194,20 +194,31 @@ def _named_leaves(
 
 
 @contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """Makes `is_compiling()` true, so that libraries leave out their checks on tensor data."""
+    if not hasattr(torch.compiler, "_is_compiling_flag"):  # PyTorch 2.16 keeps one for each thread
+        with torch.compiler._compile_session_context():
+            yield
+        return
+    was_compiling = torch.compiler._is_compiling_flag
+    torch.compiler._is_compiling_flag = True
+    try:
+        yield
+    finally:
+        torch.compiler._is_compiling_flag = was_compiling
+
+
+@contextlib.contextmanager
 def _capturing() -> Iterator[None]:
     """Sets PyTorch up for a recording, and restores it and the random state afterwards."""
-    was_compiling = torch.compiler._is_compiling_flag
     was_caching = torch.is_autocast_cache_enabled()
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    # Libraries leave out their checks on tensor data when they see this flag.
-    torch.compiler._is_compiling_flag = True
     # A weight's cast must be recorded, not found in autocast's cache.
     torch.set_autocast_cache_enabled(False)
     try:
         # TorchScript's own fusers would run scripted callees without showing their operators.
-        with torch.random.fork_rng(devices), torch.jit.optimized_execution(False):
+        with _compiling(), torch.random.fork_rng(devices), torch.jit.optimized_execution(False):
             torch.rand((), device="cpu")  # a newly seeded state now means that the code seeded it
             yield
     finally:
-        torch.compiler._is_compiling_flag = was_compiling
         torch.set_autocast_cache_enabled(was_caching)

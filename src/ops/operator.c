@@ -128,6 +128,8 @@ static void convert_operands(Builder *b, const Schema *schema, Call *c, Tensor *
                             dtype_is_narrow_float(c->dtype);
             *place = (flags & CHECKED ? checked_cast : cast)(b, c->x[i], c->dtype);
             c->x[i] = cast(b, is_exact ? c->x[i] : *place, wide);
+            if (flags & BY_TENSORS && (*place)->is_number)
+                *place = NULL;
         }
     }
 }

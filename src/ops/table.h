@@ -48,7 +48,9 @@ enum {
     // The row is a view with an in-place form, which changes only sizes and strides.
     VIEW_IN_PLACE = 1 << 8,
     // The lowering returns a tuple with an item for each output.
-    MANY = 1 << 9
+    MANY = 1 << 9,
+    // Numbers are not operands when strides are chosen.
+    BY_TENSORS = 1 << 10
 };
 
 typedef struct Call {

@@ -828,3 +828,11 @@ def test_fuse_false_runs_a_kernel_for_each_operator():
     before = tenon.stats()["kernel_launches"]
     assert_close(compiled(x), (x * x + x).tanh())
     assert tenon.stats()["kernel_launches"] == before + 3
+
+
+def test_is_compiling_is_true_during_a_capture_only():
+    def fn(x):
+        return x + int(torch.compiler.is_compiling())
+
+    assert tenon.jit(fn)(torch.zeros(1)).item() == 1
+    assert not torch.compiler.is_compiling()

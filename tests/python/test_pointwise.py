@@ -18,7 +18,7 @@ from operands import (
     sample,
     script,
 )
-from oracle import compare, environment
+from oracle import check, compare, environment
 
 
 def calls(pattern, names):
@@ -233,3 +233,10 @@ def test_a_number_that_is_an_argument_is_checked_on_every_call():
         compare(compiled, lambda x, n: x.add(x, alpha=n), (x, n))
     with pytest.raises(RuntimeError, match="overflow"):
         compiled(x, 128)
+
+
+@pytest.mark.parametrize("expression", ["x.clamp(-1, 1)", "x.clamp_min(0.5)", "x**2", "x * 2"])
+def test_a_number_has_eagers_say_in_strides(expression):
+    """The strides of dimensions of size 1 decide whether the cat is channels-last."""
+    x = torch.randn(48).as_strided((1, 4, 1, 12), (1, 1, 4, 4))
+    check(eval(f"lambda x: torch.cat([{expression}] * 2)"), x)
