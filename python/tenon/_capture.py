@@ -20,7 +20,7 @@ from tenon._interceptor import Interceptor
 from tenon._memory import private_alias
 from tenon._native import Binding
 from tenon._owners import Owners, Place, store
-from tenon._program import Guards, ProgramCache, forward_mode_guards
+from tenon._program import Guards, ProgramCache, constant_of, forward_mode_guards
 from tenon._recorder import Recorder
 from tenon._trees import Builder, Template, leaves, map_leaves
 
@@ -101,8 +101,12 @@ class _Capture:
             )
         # Each call would start such a generator afresh, and the graph would go on with this one.
         generators = self._recorder.generators
-        if any(_holds_alone(generators, key) for key in generators):
-            raise cannot_capture("makes its own torch.Generator")
+        sources = self._recorder.writer.sources
+        for key in generators:
+            # From PyTorch 2.16 on, the graph's input is that very object and not another wrapper.
+            inputs = sum(constant_of(source) is generators[key] for source in sources)
+            if _other_references(generators, key) == inputs:
+                raise cannot_capture("makes its own torch.Generator")
 
     def _record(self) -> tuple[list[Any], Builder | None]:
         """Runs the code. Returns the graph's outputs, and what makes the result from them."""
@@ -151,10 +155,10 @@ class _Capture:
         return self._recorder.value_of(result)
 
 
-def _holds_alone(table: dict[int, Any], key: int) -> bool:
-    """Whether nothing else refers to the item. This is for what takes no weak references."""
+def _other_references(table: dict[int, Any], key: int) -> int:
+    """How often anything else refers to the item. This is for what takes no weak references."""
     control = {key: object()}
-    return sys.getrefcount(table[key]) == sys.getrefcount(control[key])
+    return sys.getrefcount(table[key]) - sys.getrefcount(control[key])
 
 
 def _finish(

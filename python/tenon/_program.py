@@ -20,6 +20,12 @@ def constant_source(value: object) -> Source:
     return {"value": value}, "value"
 
 
+def constant_of(source: Source) -> object:
+    """What a constant source holds, or None for another source."""
+    owner = source[0] if isinstance(source, tuple) else None
+    return owner.get("value") if isinstance(owner, dict) else None
+
+
 class Guards(NamedTuple):
     """What must still be true, beyond the signature, for a capture to be used again."""
 
