@@ -204,7 +204,7 @@ tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int ra
         return status;
     Layout layout;
     describe(&layout, rank, sizes, strides);
-    size_t bytes = (size_t)(layout_span(&layout) * dtype_size(dtype));
+    size_t bytes = span_bytes(dtype, &layout);
     void *data = pages_allocate(bytes);
     if (!data)
         return report_out_of_memory(bytes);
@@ -227,7 +227,7 @@ Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
 }
 
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset) {
-    TensorObject *base = of->base ? of->base : of;
+    TensorObject *base = tensor_owner(of);
     TensorObject *tensor = malloc(sizeof *tensor);
     if (!tensor)
         return report_out_of_memory(sizeof *tensor);
@@ -261,7 +261,7 @@ Datum datum_constant_sequence(Arena *arena, Kind kind, int count) {
 
 Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout) {
     TensorObject *tensor = NEW(arena, TensorObject, 1);
-    char *data = arena_alloc(arena, (size_t)(layout_span(layout) * dtype_size(dtype)));
+    char *data = arena_alloc(arena, span_bytes(dtype, layout));
     *tensor =
         (TensorObject){{.references = IMMORTAL}, .data = data, .dtype = dtype, .layout = *layout};
     return (Datum){TENON_KIND_TENSOR, .tensor = tensor};

@@ -63,10 +63,21 @@ static inline bool kind_is_sequence(Kind kind) {
     return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
 }
 
+// The tensor that keeps this one's memory alive.
+static inline TensorObject *tensor_owner(TensorObject *tensor) {
+    return tensor->base ? tensor->base : tensor;
+}
+
+// From the first element of a tensor to just past its last.
+static inline size_t span_bytes(DType dtype, const Layout *layout) {
+    return (size_t)(layout_span(layout) * dtype_size(dtype));
+}
+
 // Whether a tensor's memory, or a list, belongs to a Graph, and so must not be written.
 static inline bool datum_is_constant(const Datum *datum) {
-    bool is_view = datum->kind == TENON_KIND_TENSOR && datum->tensor->base;
-    return (is_view ? &datum->tensor->base->object : datum->object)->references == IMMORTAL;
+    bool is_tensor = datum->kind == TENON_KIND_TENSOR;
+    return (is_tensor ? &tensor_owner(datum->tensor)->object : datum->object)->references ==
+           IMMORTAL;
 }
 
 // "int", "Tensor"

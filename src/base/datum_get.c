@@ -25,8 +25,7 @@ static const TensorObject *tensor_of(const Datum *value) {
 }
 
 static const TensorObject *base_of(const Datum *value) {
-    const TensorObject *tensor = tensor_of(value);
-    return tensor->base ? tensor->base : tensor;
+    return value->kind == TENON_KIND_TENSOR ? tensor_owner(value->tensor) : tensor_of(value);
 }
 
 tenon_kind tenon_value_kind(const tenon_value *value) {

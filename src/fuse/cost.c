@@ -62,8 +62,8 @@ double cost_of_storing(const PrimNode *node, double loads) {
 }
 
 static double share_of_range(const PrimNode *cat, const CatIndex *parts, int piece) {
-    int64_t range = cat->ends[parts->last] - (parts->first ? cat->ends[parts->first - 1] : 0);
-    return (double)(cat->ends[piece] - (piece ? cat->ends[piece - 1] : 0)) / (double)range;
+    int64_t range = cat->ends[parts->last] - cat_start(cat, parts->first);
+    return (double)cat_size(cat, piece) / (double)range;
 }
 
 // Pieces that follow each other along an outer axis get loops of their own (kernel/split.h).

@@ -179,9 +179,8 @@ CatIndex index_cat(Indices *x, const PrimNode *cat, Index at) {
 }
 
 Index index_cat_piece(Indices *x, const PrimNode *cat, const CatIndex *parts, int piece) {
-    int64_t start = piece ? cat->ends[piece - 1] : 0;
-    int64_t size = cat->ends[piece] - start;
-    Sum position = {.constant = -start};
+    int64_t size = cat_size(cat, piece);
+    Sum position = {.constant = -cat_start(cat, piece)};
     add_scaled(x, &position, index_sum(x, parts->position), 1);
     Sum sum = {0};
     add_scaled(x, &sum, index_sum(x, parts->row), size * cat->length);

@@ -64,7 +64,7 @@ static bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway)
 
 static bool has_equal_pieces(const PrimNode *cat) {
     for (int i = 1; i < cat->operand_count; i++)
-        if (cat->ends[i] != (i + 1) * cat->ends[0])
+        if (cat_size(cat, i) != cat_size(cat, 0))
             return false;
     return true;
 }
@@ -74,9 +74,8 @@ static void store_pieces(Partitioner *p, Prim prim, int level, Reason reason) {
     const PrimNode *cat = prim_node(p->g, prim);
     int64_t row = cat->ends[cat->operand_count - 1] * cat->length;
     for (int i = 0; i < cat->operand_count; i++) {
-        int64_t start = (i ? cat->ends[i - 1] : 0) * cat->length;
-        View place = {{2, {cat->count / row, cat->ends[i] * cat->length - start}, {row, 1}},
-                      .offset = start};
+        View place = {{2, {cat->count / row, cat_size(cat, i) * cat->length}, {row, 1}},
+                      .offset = cat_start(cat, i) * cat->length};
         int group = new_group(p, layout_count(&place.layout), level);
         Index at = loop_of(p, group);
         place.layout = layout_coalesce(&place.layout);

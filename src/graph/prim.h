@@ -101,6 +101,15 @@ static inline bool prim_is_memory(const PrimGraph *g, Prim prim) {
     return g->nodes.items[prim].kind == PRIM_INPUT || g->nodes.items[prim].kind == PRIM_UPDATE;
 }
 
+// Along the joined dimension of a cat.
+static inline int64_t cat_start(const PrimNode *cat, int piece) {
+    return piece ? cat->ends[piece - 1] : 0;
+}
+
+static inline int64_t cat_size(const PrimNode *cat, int piece) {
+    return cat->ends[piece] - cat_start(cat, piece);
+}
+
 // Each constructor folds constants, simplifies, and reuses an equal primitive. No count is zero:
 // empty tensors need no primitives.
 Prim prim_constant(PrimGraph *g, DType dtype, Scalar value);

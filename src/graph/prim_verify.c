@@ -35,7 +35,7 @@ static bool apply_fits(const PrimGraph *g, const PrimNode *node) {
 static bool cat_fits(const PrimGraph *g, const PrimNode *node) {
     int64_t slice = node->count / node->ends[node->operand_count - 1];
     for (int i = 0; i < node->operand_count; i++) {
-        int64_t size = node->ends[i] - (i ? node->ends[i - 1] : 0);
+        int64_t size = cat_size(node, i);
         if (prim_dtype(g, node->operands[i]) != node->dtype ||
             !has_count(g, node->operands[i], size * slice))
             return false;

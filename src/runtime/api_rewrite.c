@@ -4,41 +4,31 @@
 #include <string.h>
 
 typedef struct Request {
-    Arena arena;
     const char *graph;
     const char *pattern;
     const char *replacement;
     RewriteHooks hooks;
-    char *result;
 } Request;
 
-static Graph *parse(Request *request, const char *text, const char *name) {
+static Graph *parse(Arena *arena, const char *text, const char *name) {
     if (!text)
         fail(TENON_ERROR_TYPE, "%s: expected Graph text, found NULL", name);
-    return graph_parse(&request->arena, text, strlen(text), name);
+    return graph_parse(arena, text, strlen(text), name);
 }
 
-static void rewrite(void *context) {
-    Request *request = context;
-    Graph *graph = parse(request, request->graph, "graph");
-    const Graph *pattern = parse(request, request->pattern, "pattern");
-    const Graph *replacement = parse(request, request->replacement, "replacement");
+static void rewrite(Text *text, const void *context) {
+    const Request *request = context;
+    Graph *graph = parse(text->arena, request->graph, "graph");
+    const Graph *pattern = parse(text->arena, request->pattern, "pattern");
+    const Graph *replacement = parse(text->arena, request->replacement, "replacement");
     graph_rewrite(graph, rule_create(pattern, replacement), &request->hooks);
-    Text text = {.arena = &request->arena};
-    graph_print(graph, &text);
-    request->result = text_export(&text);
+    graph_print(graph, text);
 }
 
 tenon_status tenon_rewrite(const char *graph, const char *pattern, const char *replacement,
                            tenon_filter_fn filter, void *context, char **text) {
-    Request request = {.graph = graph,
-                       .pattern = pattern,
-                       .replacement = replacement,
-                       .hooks = {tenon_has_operator, filter, context}};
-    Status status = attempt(rewrite, &request);
-    arena_free(&request.arena);
-    *text = request.result;
-    return status;
+    Request request = {graph, pattern, replacement, {tenon_has_operator, filter, context}};
+    return text_produce(rewrite, &request, text);
 }
 
 size_t tenon_match_count(const tenon_match *match) {

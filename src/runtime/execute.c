@@ -44,7 +44,7 @@ static Status allocate(tenon_instance *instance, Datum *datum, DType dtype, cons
     if (status != TENON_OK || datum->kind != TENON_KIND_TENSOR || datum->tensor->dtype != dtype ||
         !layout_equal(&datum->tensor->layout, layout))
         return report(TENON_ERROR_HOST, "the allocator did not give the tensor that was asked for");
-    pages_prefer_huge(datum->tensor->data, (size_t)(layout_span(layout) * dtype_size(dtype)));
+    pages_prefer_huge(datum->tensor->data, span_bytes(dtype, layout));
     return TENON_OK;
 }
 
@@ -135,7 +135,7 @@ static Status run_launches(Workspace *workspace, const Plan *plan) {
     EACH (const int, source, plan->written) {
         const Datum *datum = workspace->sources[*source];
         if (datum->kind == TENON_KIND_TENSOR)
-            (datum->tensor->base ? datum->tensor->base : datum->tensor)->written = true;
+            tensor_owner(datum->tensor)->written = true;
     }
     int launched = 0;
     while (launched < plan->launches.count && status == TENON_OK)

@@ -10,18 +10,10 @@ struct tenon_host_call {
 
 // The memory that a tensor had before the host ran.
 typedef struct Vacated {
-    const TensorObject *tensor;
+    TensorObject *tensor;
     const char *data;
-    int64_t bytes;
+    size_t bytes;
 } Vacated;
-
-static int64_t bytes_of(const TensorObject *tensor) {
-    return layout_span(&tensor->layout) * dtype_size(tensor->dtype);
-}
-
-static const TensorObject *owner_of(const TensorObject *tensor) {
-    return tensor->base ? tensor->base : tensor;
-}
 
 static bool still_uses(const Datum *datum, Vacated vacated, int depth) {
     if (kind_is_sequence(datum->kind)) {
@@ -30,13 +22,15 @@ static bool still_uses(const Datum *datum, Vacated vacated, int depth) {
                 return true;
         return false;
     }
-    if (datum->kind != TENON_KIND_TENSOR || datum->tensor == vacated.tensor ||
-        !bytes_of(datum->tensor))
+    if (datum->kind != TENON_KIND_TENSOR || datum->tensor == vacated.tensor)
+        return false;
+    size_t bytes = span_bytes(datum->tensor->dtype, &datum->tensor->layout);
+    if (!bytes)
         return false;
     uintptr_t start = (uintptr_t)datum->tensor->data;
-    return owner_of(datum->tensor) == owner_of(vacated.tensor) ||
-           (start < (uintptr_t)vacated.data + (uintptr_t)vacated.bytes &&
-            (uintptr_t)vacated.data < start + (uintptr_t)bytes_of(datum->tensor));
+    return tensor_owner(datum->tensor) == tensor_owner(vacated.tensor) ||
+           (start < (uintptr_t)vacated.data + vacated.bytes &&
+            (uintptr_t)vacated.data < start + bytes);
 }
 
 // Resizing may free a tensor's memory, and Tenon cannot follow its other views to the new place.
@@ -47,7 +41,8 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
         return report(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
     const tenon_instance *instance = call->instance;
     const int *last_use = instance->model->program->last_use;
-    Vacated vacated = {argument->tensor, argument->tensor->data, bytes_of(argument->tensor)};
+    Vacated vacated = {argument->tensor, argument->tensor->data,
+                       span_bytes(argument->tensor->dtype, &argument->tensor->layout)};
     for (int i = 0; data != vacated.data && i < instance->held_count; i++) {
         int variable = instance->held[i];
         if (last_use[variable] > (int)tenon_host_call_node(call) &&

@@ -3,8 +3,8 @@
 // uses it; the others pass through a region untouched.
 #include "trace/trace.h"
 
-// A loop is unrolled if its length is fixed and at most this. The second limit is for nests.
-enum { LONGEST_UNROLLED = 32, MOST_ITERATIONS = 256 };
+// Unrolled in one region, which bounds nests of short loops.
+enum { MOST_ITERATIONS = 256 };
 
 typedef struct Bound {
     int variable;

@@ -3,9 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-// A shorter list is read whole, so that a loop over it can be unrolled.
-enum { LONG_LIST = 33 };
-
 Value tensor_value(Tensor *x) {
     return (Value){x->is_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
 }
@@ -113,9 +110,9 @@ static Prim long_length(Builder *b, const List *list) {
         return NONE;
     Scalar count = {.i64 = b->samples.items[list->source]->list->count};
     Prim length = prim_scalar(&b->prims, TENON_INT64, list->source, count);
-    if (count.i64 < LONG_LIST)
+    if (count.i64 <= LONGEST_UNROLLED)
         return NONE;
-    decide(b, apply(b, OP_LE, prim_size(&b->prims, LONG_LIST), length));
+    decide(b, apply(b, OP_LT, prim_size(&b->prims, LONGEST_UNROLLED), length));
     return length;
 }
 

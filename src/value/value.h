@@ -5,6 +5,10 @@
 
 #include "value/tensor.h"
 
+// A loop of fixed length is unrolled up to this. A list up to this long is read whole, so that a
+// loop over it can be.
+enum { LONGEST_UNROLLED = 32 };
+
 // A zeroed Value is None.
 typedef struct Value {
     Kind kind;
