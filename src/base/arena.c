@@ -69,3 +69,17 @@ void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t ite
     *capacity = larger;
     return count ? memcpy(grown, items, (size_t)count * item_bytes) : grown;
 }
+
+static int compare_ints(const void *a, const void *b) {
+    return *(const int *)a - *(const int *)b;
+}
+
+void sort_distinct(IntArray *array) {
+    int kept = 0;
+    if (array->count)
+        qsort(array->items, (size_t)array->count, sizeof(int), compare_ints);
+    EACH (const int, item, *array)
+        if (!kept || array->items[kept - 1] != *item)
+            array->items[kept++] = *item;
+    array->count = kept;
+}

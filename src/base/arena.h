@@ -44,6 +44,9 @@ void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t ite
 
 typedef ARRAY(int) IntArray;
 
+// Sorts, and removes repeats.
+void sort_distinct(IntArray *array);
+
 // The id of nothing, in any array that names its items by index.
 enum { NONE = -1 };
 

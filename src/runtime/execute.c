@@ -99,28 +99,6 @@ static Status make_product(tenon_instance *instance, const Product *product, Dat
 
 // ---- Launches ----
 
-// A kernel's base may lie outside its buffer, so this adds to an address and not to a pointer.
-static void *address_of(const Workspace *workspace, Place place) {
-    const char *base = place.memory == MEMORY_SOURCE ? workspace->sources[place.index]->tensor->data
-                       : place.memory == MEMORY_PRODUCT
-                           ? workspace->products[place.index].tensor->data
-                           : workspace->slab;
-    return (void *)((uintptr_t)base + (uintptr_t)place.offset);
-}
-
-static Status run_launch(Workspace *workspace, const Launch *launch) {
-    Argument *argument = workspace->arguments;
-    EACH (const Place, place, launch->buffers)
-        (argument++)->pointer = address_of(workspace, *place);
-    EACH (const int, scalar, launch->scalars)
-        (argument++)->scalar = workspace->registers[*scalar];
-    Status status = variant_launch(launch->variant, workspace->arguments);
-    EACH (const Check, check, launch->checks)
-        if (status == TENON_OK && *(const bool *)address_of(workspace, check->failed))
-            status = report(check->status, "%s", check->message);
-    return status;
-}
-
 static Status reserve_slab(Workspace *workspace, int64_t bytes) {
     if (bytes <= workspace->slab_bytes)
         return TENON_OK;
@@ -137,9 +115,11 @@ static Status run_launches(Workspace *workspace, const Plan *plan) {
         if (datum->kind == TENON_KIND_TENSOR)
             tensor_owner(datum->tensor)->written = true;
     }
+    Operands operands = {workspace->sources, workspace->products, workspace->slab,
+                         workspace->registers, workspace->arguments};
     int launched = 0;
     while (launched < plan->launches.count && status == TENON_OK)
-        status = run_launch(workspace, &plan->launches.items[launched++]);
+        status = launch_run(&plan->launches.items[launched++], &operands);
     if (launched)
         stat_add(STAT_KERNEL_LAUNCHES, launched);
     return status;

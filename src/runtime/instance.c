@@ -76,6 +76,7 @@ static Status compile(tenon_instance *instance, int step, bool inputs_overlap, R
                            options->interpret,
                            options->strict,
                            instance->host != NULL,
+                           model->constants,
                            report};
     return plan_create(&request, plan);
 }

@@ -92,6 +92,7 @@ static void parse(void *context) {
         graph_print(model->graph, &text);
         dump(arena, "graph", text_string(&text));
     }
+    model->constants = constant_pool_create();
     model->program = program_create(arena, model->graph);
     model->plans = arena_alloc(arena, (size_t)model->program->steps.count * sizeof *model->plans);
     model->input_kinds = NEW(arena, unsigned, tenon_model_input_count(model));
@@ -142,6 +143,7 @@ void tenon_model_destroy(tenon_model *model) {
             plan = next;
         }
     }
+    constant_pool_release(model->constants);
     arena_free(&model->arena);
     free(model);
 }

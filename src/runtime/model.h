@@ -16,6 +16,7 @@ struct tenon_model {
     tenon_options options;
     const Graph *graph;
     const Program *program;
+    ConstantPool *constants;
     unsigned *input_kinds;  // for each input, a bit for each Kind that it accepts
     _Atomic(Plan *) *plans; // for each step, the plans that start there, newest first
 };

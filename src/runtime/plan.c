@@ -159,8 +159,10 @@ static Check plan_check(Planner *p, Prim prim) {
 }
 
 static void plan_launch(Planner *p, const Group *group, const Lowered *lowered) {
-    Launch launch = {.variant = variant_for(&p->scratch, lowered->kernel, p->request->interpret,
-                                            p->request->strict)};
+    Launch launch = {
+        .variant =
+            variant_for(&p->scratch, lowered->kernel, p->request->interpret, p->request->strict),
+        .label = label_of(p->kept, p->request->trace.program, p->partition, lowered->computed)};
     EACH (const Binding, binding, lowered->buffers) {
         Place place = p->places[binding->prim];
         place.offset += binding->offset * dtype_size(prim_dtype(p->g, binding->prim));
@@ -177,7 +179,7 @@ static void plan_launch(Planner *p, const Group *group, const Lowered *lowered) 
     p->plan->most_arguments =
         (int)max_int(p->plan->most_arguments, kernel_argument_count(lowered->kernel));
     if (p->request->report)
-        report_kernel(p->request->report, p->partition, group, lowered, launch.variant);
+        report_kernel(p->request->report, p->partition, group, lowered, &launch);
 }
 
 // ---- The pipeline ----

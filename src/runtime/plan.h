@@ -3,7 +3,8 @@
 #ifndef TENON_RUNTIME_PLAN_H
 #define TENON_RUNTIME_PLAN_H
 
-#include "runtime/variant.h"
+#include "runtime/constants.h"
+#include "runtime/launch.h"
 #include "trace/trace.h"
 
 // Sets register `result` from a source, or by applying `op` to other registers.
@@ -20,27 +21,6 @@ typedef struct Decision {
     int scalar;
     Scalar value;
 } Decision;
-
-typedef enum Memory { MEMORY_SOURCE, MEMORY_PRODUCT, MEMORY_SLAB } Memory;
-
-typedef struct Place {
-    Memory memory;
-    int index;
-    int64_t offset; // in bytes
-} Place;
-
-typedef struct Check {
-    Place failed; // a bool
-    Status status;
-    const char *message;
-} Check;
-
-typedef struct Launch {
-    const Variant *variant;
-    ARRAY(Place) buffers;
-    IntArray scalars;
-    ARRAY(Check) checks;
-} Launch;
 
 typedef struct Plan {
     Arena arena;
@@ -70,6 +50,7 @@ typedef struct PlanRequest {
     bool interpret;
     bool strict;
     bool has_host;
+    ConstantPool *constants;
     struct Report *report; // or NULL
 } PlanRequest;
 

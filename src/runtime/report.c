@@ -1,10 +1,7 @@
 #include "runtime/report.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { NAMED_OPERATORS = 6 };
 
 #define REASON_TEXT(name, text) text,
 static const char *const REASONS[] = {FOR_REASONS(REASON_TEXT)};
@@ -27,40 +24,6 @@ static const char *bytes_text(Report *report, double bytes) {
 
 static double bytes_of(const PrimNode *node) {
     return (double)node->count * dtype_size(node->dtype);
-}
-
-static int compare_ints(const void *a, const void *b) {
-    return *(const int *)a - *(const int *)b;
-}
-
-static void sort_distinct(IntArray *array) {
-    int kept = 0;
-    if (array->count)
-        qsort(array->items, (size_t)array->count, sizeof(int), compare_ints);
-    EACH (const int, item, *array)
-        if (!kept || array->items[kept - 1] != *item)
-            array->items[kept++] = *item;
-    array->count = kept;
-}
-
-// The steps whose work the kernel does. A view is work only if it gathers or is stored.
-static IntArray steps_of(Report *report, const Partition *partition, const Lowered *lowered) {
-    IntArray steps = {0};
-    EACH (const Prim, prim, lowered->computed) {
-        const PrimNode *node = prim_node(partition->indices.g, *prim);
-        if (node->kind != PRIM_VIEW || node->view->shift_count || partition->buffer[*prim] != NONE)
-            PUSH(&report->arena, steps, node->origin);
-    }
-    sort_distinct(&steps);
-    return steps;
-}
-
-static void print_name(Report *report, IntArray steps) {
-    text_print(&report->text, "fused");
-    for (int i = 0; i < steps.count && i < NAMED_OPERATORS; i++) {
-        const char *name = strrchr(node_of(report, steps.items[i])->kind, ':') + 1;
-        text_print(&report->text, "_%s", name + strspn(name, "_"));
-    }
 }
 
 // Unfused, a value that passes from one operator to another is written once and read once.
@@ -90,16 +53,14 @@ static void print_kernel_ir(Report *report, const Kernel *kernel) {
 }
 
 void report_kernel(Report *report, const Partition *partition, const Group *group,
-                   const Lowered *lowered, const Variant *variant) {
+                   const Lowered *lowered, const Launch *launch) {
     const PrimGraph *g = partition->indices.g;
     Text *text = &report->text;
-    IntArray steps = steps_of(report, partition, lowered);
-    text_print(text, "kernel %d: ", ++report->kernels);
-    print_name(report, steps);
+    text_print(text, "kernel %d: %s", ++report->kernels, launch->label.name);
     text_print(text, ", over %" PRId64 " element%s, %s\n", group->count,
                group->count == 1 ? "" : "s",
-               variant->interpreted ? "interpreted" : machine_host()->name);
-    EACH (const int, step, steps)
+               launch->variant->interpreted ? "interpreted" : machine_host()->name);
+    EACH (const int, step, launch->label.steps)
         text_print(text, "    %s\n", describe(report, *step));
     EACH (const Store, store, group->stores) {
         const PrimNode *node = prim_node(g, store->owner);

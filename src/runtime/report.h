@@ -17,7 +17,7 @@ typedef struct Report {
 } Report;
 
 void report_kernel(Report *report, const Partition *partition, const Group *group,
-                   const Lowered *lowered, const Variant *variant);
+                   const Lowered *lowered, const Launch *launch);
 void report_exit(Report *report, const Region *region);
 void report_totals(Report *report);
 

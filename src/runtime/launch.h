@@ -1,0 +1,42 @@
+// A launch: a kernel, and where a run finds its arguments.
+#ifndef TENON_RUNTIME_LAUNCH_H
+#define TENON_RUNTIME_LAUNCH_H
+
+#include "base/datum.h"
+#include "runtime/label.h"
+#include "runtime/variant.h"
+
+typedef enum Memory { MEMORY_SOURCE, MEMORY_PRODUCT, MEMORY_SLAB } Memory;
+
+typedef struct Place {
+    Memory memory;
+    int index;
+    int64_t offset; // in bytes
+} Place;
+
+typedef struct Check {
+    Place failed; // a bool
+    Status status;
+    const char *message;
+} Check;
+
+typedef struct Launch {
+    const Variant *variant;
+    Label label;
+    ARRAY(Place) buffers;
+    IntArray scalars; // registers
+    ARRAY(Check) checks;
+} Launch;
+
+// What the places and registers of a plan are in one run.
+typedef struct Operands {
+    const Datum *const *sources;
+    const Datum *products;
+    char *slab;
+    const Scalar *registers;
+    Argument *arguments; // room for those of any launch
+} Operands;
+
+Status launch_run(const Launch *launch, const Operands *operands);
+
+#endif
