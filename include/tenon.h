@@ -128,7 +128,7 @@ TENON_API const int64_t *tenon_value_sizes(const tenon_value *value);
 TENON_API const int64_t *tenon_value_strides(const tenon_value *value);
 TENON_API void *tenon_value_data(const tenon_value *value);
 /* The handle of an opaque value, or of the tensor whose memory this one uses. NULL for Tenon's own
- * memory, such as a constant of the model, which must not be written. */
+ * memory, such as a constant in the Graph's text, which must not be written. */
 TENON_API void *tenon_value_handle(const tenon_value *value);
 /* Whether Tenon made this tensor as a view of the handle's tensor. If so, `offset` (may be NULL)
  * receives the distance between their first elements, in elements. */
@@ -168,6 +168,17 @@ TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *o
                                         tenon_model **model);
 /* Destroy the model's instances, and values that hold its constants, first. NULL is allowed. */
 TENON_API void tenon_model_destroy(tenon_model *model);
+
+/* Makes an input a constant, so that what depends only on constants is computed once, and weights
+ * are packed once. The tensor is not copied: its elements must not change, and the model holds it
+ * until it is destroyed. Its argument is then ignored, a run that would write to it fails, and
+ * results and host operators still see its handle. Call this before the model's first instance. */
+TENON_API tenon_status tenon_model_freeze_input(tenon_model *model, size_t input,
+                                                const tenon_value *tensor);
+/* Makes `model` keep one copy, with `other` and all that share with it, of what they compute from
+ * the same frozen memory. They may be destroyed in any order. Call this before `model`'s first
+ * instance; `other` may be in use. */
+TENON_API tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other);
 
 /* Strings live as long as the model. An index out of range gives NULL or -1. */
 TENON_API size_t tenon_model_input_count(const tenon_model *model);

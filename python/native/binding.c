@@ -26,6 +26,13 @@ typedef struct Pin {
     uint64_t bits;
 } Pin;
 
+// A frozen tensor, which is in a place if that has an owner, and is otherwise a leaf.
+typedef struct Seal {
+    Place place;
+    size_t leaf;
+    Stamp stamp;
+} Seal;
+
 // The arrays borrow their objects from `description`.
 typedef struct Binding {
     PyObject base;
@@ -44,6 +51,8 @@ typedef struct Binding {
     size_t length_count;
     Pin *pins;
     size_t pin_count;
+    Seal *seals;
+    size_t seal_count;
     PyObject *condition; // a Binding, or NULL
     PyObject *check;     // a Python function, or NULL
     PyObject *layouts;   // the signature of what the places held, or NULL if any will do
@@ -122,6 +131,27 @@ static PyObject *fetch(const Place *place) {
     return Py_NewRef(item ? item : Py_None);
 }
 
+static bool seal_holds(const Seal *seal, const Operands *operands) {
+    if (!seal->place.owner)
+        return stamp_holds(&seal->stamp, &operands->items[seal->leaf]);
+    Operand operand;
+    operand.object = fetch(&seal->place);
+    operand.reading =
+        operand.object ? torch_framework.read(operand.object, &operand.array) : READ_FAILED;
+    bool holds = stamp_holds(&seal->stamp, &operand);
+    Py_XDECREF(operand.object);
+    if (!holds)
+        PyErr_Clear();
+    return holds;
+}
+
+static bool seals_hold(const Binding *binding, const Operands *operands) {
+    for (size_t i = 0; i < binding->seal_count; i++)
+        if (!seal_holds(&binding->seals[i], operands))
+            return false;
+    return true;
+}
+
 static int fetch_places(const Binding *binding, Operands *operands) {
     for (size_t i = 0; i < binding->place_count; i++) {
         PyObject *object = fetch(&binding->places[i]);
@@ -160,7 +190,7 @@ int binding_adopt(PyObject *self, Operands *operands) {
 
 int binding_accept(PyObject *self, Operands *operands) {
     const Binding *binding = (Binding *)self;
-    if (!python_state_holds(binding, operands) ||
+    if (!python_state_holds(binding, operands) || !seals_hold(binding, operands) ||
         (binding->condition && !condition_holds((Binding *)binding->condition, operands)))
         return 0;
     int checked = binding->check ? check_holds(binding->check) : 1;
@@ -203,7 +233,10 @@ static PyObject *binding_call(PyObject *self, PyObject *arguments, PyObject *key
     for (Py_ssize_t i = 0; ready && i < Py_SIZE(arguments); i++)
         ready = operands_add(&operands, binding->framework, PyTuple_GetItem(arguments, i));
     ready = ready && fetch_places(binding, &operands) == 0;
-    PyObject *result = ready ? binding_run(self, &operands, false) : NULL;
+    PyObject *result = NULL;
+    if (ready)
+        result = seals_hold(binding, &operands) ? binding_run(self, &operands, false)
+                                                : Py_NewRef(Py_NotImplemented);
     operands_free(&operands);
     return result;
 }
@@ -222,6 +255,13 @@ static int read_leaf_index(const Binding *binding, PyObject *number, size_t *ind
     return PyErr_Occurred() ? -1 : 0;
 }
 
+// Sets either `place` or `leaf`.
+static int read_source(const Binding *binding, PyObject *source, Place *place, size_t *leaf) {
+    if (!PyTuple_Check(source))
+        return read_leaf_index(binding, source, leaf);
+    return PyArg_ParseTuple(source, "OU", &place->owner, &place->key) ? 0 : -1;
+}
+
 static int read_sources(Binding *binding, PyObject *sources) {
     if ((size_t)PyTuple_Size(sources) != program_input_count(binding->program)) {
         PyErr_SetString(PyExc_ValueError, "each input of the program needs one source");
@@ -232,16 +272,11 @@ static int read_sources(Binding *binding, PyObject *sources) {
     if (!binding->order || !binding->places)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(sources); i++) {
-        PyObject *source = PyTuple_GetItem(sources, i);
-        if (!PyTuple_Check(source)) {
-            if (read_leaf_index(binding, source, &binding->order[i]) < 0)
-                return -1;
-            continue;
-        }
         Place *place = &binding->places[binding->place_count];
-        if (!PyArg_ParseTuple(source, "OU", &place->owner, &place->key))
+        if (read_source(binding, PyTuple_GetItem(sources, i), place, &binding->order[i]) < 0)
             return -1;
-        binding->order[i] = binding->leaf_count + binding->place_count++;
+        if (place->owner)
+            binding->order[i] = binding->leaf_count + binding->place_count++;
     }
     return 0;
 }
@@ -287,6 +322,21 @@ static int read_pins(Binding *binding, PyObject *pins) {
     return 0;
 }
 
+static int read_seals(Binding *binding, PyObject *stamps) {
+    binding->seals = allocate_for(stamps, sizeof(Seal));
+    if (!binding->seals)
+        return -1;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(stamps); i++) {
+        Seal *seal = &binding->seals[binding->seal_count++];
+        PyObject *source, *tensor;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(stamps, i), "OO", &source, &tensor) ||
+            read_source(binding, source, &seal->place, &seal->leaf) < 0 ||
+            stamp_take(&seal->stamp, tensor) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int remember_layouts(Binding *binding) {
     Operands operands;
     Signature signature;
@@ -300,12 +350,13 @@ static int remember_layouts(Binding *binding) {
 }
 
 static int read_guards(Binding *binding, PyObject *guards) {
-    PyObject *watches, *lengths, *pins, *condition, *check = Py_None;
-    int keeps_layouts = true;
-    if (!PyArg_ParseTuple(guards, "O!O!O!O|Op", &PyTuple_Type, &watches, &PyTuple_Type, &lengths,
-                          &PyTuple_Type, &pins, &condition, &check, &keeps_layouts) ||
+    PyObject *watches, *lengths, *pins, *condition, *check, *stamps;
+    int keeps_layouts;
+    if (!PyArg_ParseTuple(guards, "O!O!O!OOpO!", &PyTuple_Type, &watches, &PyTuple_Type, &lengths,
+                          &PyTuple_Type, &pins, &condition, &check, &keeps_layouts, &PyTuple_Type,
+                          &stamps) ||
         read_watches(binding, watches) < 0 || read_lengths(binding, lengths) < 0 ||
-        read_pins(binding, pins) < 0)
+        read_pins(binding, pins) < 0 || read_seals(binding, stamps) < 0)
         return -1;
     if (condition != Py_None) {
         const Binding *other = (Binding *)condition;
@@ -360,6 +411,7 @@ static void binding_destroy(PyObject *self) {
     PyMem_Free(binding->watches);
     PyMem_Free(binding->lengths);
     PyMem_Free(binding->pins);
+    PyMem_Free(binding->seals);
     Py_XDECREF(binding->layouts);
     Py_XDECREF(binding->description);
     free_object(self);

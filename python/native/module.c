@@ -119,6 +119,7 @@ static PyMethodDef functions[] = {
     {"connect_torch", torch_connect, METH_VARARGS, NULL},
     {"rewrite", rewrite_graph, METH_VARARGS, NULL},
     {"set_library_directory", set_library_directory, METH_O, NULL},
+    {"stamp_of", stamp_describe, METH_O, NULL},
     {"stats", read_stats, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

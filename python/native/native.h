@@ -62,6 +62,8 @@ PyObject *numpy_connect(PyObject *module, PyObject *source);
 // All zero until PyTorch is connected.
 int torch_read_modes(Modes *modes);
 int torch_requires_grad(PyObject *tensor);
+// The count of writes that autograd keeps.
+long long torch_version(PyObject *tensor);
 // A string that differs whenever the kind or layout of a READ_OPAQUE tensor does.
 PyObject *torch_describe_opaque(PyObject *tensor);
 
@@ -101,6 +103,17 @@ void array_set_layout(Array *array, tenon_dtype dtype, int rank, const int64_t *
 bool array_is_empty(const Array *array);
 PyObject *tuple_of_integers(const int64_t *integers, int count);
 
+// ---- Frozen tensors (stamp.c) ----
+
+typedef struct Stamp {
+    Array array;
+    long long version;
+} Stamp;
+
+int stamp_take(Stamp *stamp, PyObject *tensor);
+bool stamp_holds(const Stamp *stamp, const Operand *operand);
+PyObject *stamp_describe(PyObject *module, PyObject *object);
+
 // ---- Signatures (signature.c) ----
 
 // Everything about a call that a capture may depend on, as words to compare.
@@ -131,7 +144,7 @@ bool signature_equals(const Signature *signature, PyObject *bytes);
 typedef struct Run {
     const Framework *framework;
     const Operand *operands;
-    const size_t *order;    // for each input of the model, its index among the operands
+    const size_t *order;    // for each live input, its index among the operands
     bool refuses_gradients; // whether a tensor that requires grad is an error
     bool always_tuple;      // otherwise one output is returned bare, and none as None
     bool unexplained;       // hidden from tenon.explain
@@ -140,6 +153,7 @@ typedef struct Run {
 extern PyType_Spec program_spec;
 extern PyObject *program_type;
 
+// Of the inputs that are not frozen.
 size_t program_input_count(PyObject *self);
 PyObject *program_run(PyObject *self, const Run *run);
 PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);

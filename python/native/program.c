@@ -18,7 +18,10 @@ typedef struct Worker {
 typedef struct Program {
     PyObject base;
     tenon_model *model;
+    size_t *inputs; // those of the model that are not frozen
     size_t input_count;
+    size_t frozen_elements;
+    PyObject *frozen; // keeps the frozen tensors and their memory alive
     size_t output_count;
     Worker *idle; // guarded by the GIL
     PyObject *find_operator;
@@ -77,6 +80,10 @@ static Worker *take_worker(Program *program) {
 
 // ---- Running ----
 
+static tenon_value *argument_of(const Worker *worker, size_t input) {
+    return tenon_instance_argument(worker->instance, worker->program->inputs[input]);
+}
+
 static int requires_grad(const tenon_value *value) {
     for (size_t i = 0; tenon_value_item(value, i); i++) {
         int result = requires_grad(tenon_value_item(value, i));
@@ -96,13 +103,13 @@ static int refuse_gradient(const Program *program, size_t input, const tenon_val
         PyErr_Format(PyExc_RuntimeError,
                      "'%s' requires grad, and this call would not record gradients. Make it under "
                      "torch.no_grad(), or train through torch.compile(backend=\"tenon\")",
-                     tenon_model_input_name(program->model, input));
+                     tenon_model_input_name(program->model, program->inputs[input]));
     return result == 0 ? 0 : -1;
 }
 
 static int bind_arguments(const Worker *worker, const Run *run, size_t *elements) {
     for (size_t i = 0; i < worker->program->input_count; i++) {
-        tenon_value *argument = tenon_instance_argument(worker->instance, i);
+        tenon_value *argument = argument_of(worker, i);
         const Operand *operand = &run->operands[run->order[i]];
         if (value_borrow(run->framework, argument, operand) < 0 ||
             (run->refuses_gradients && refuse_gradient(worker->program, i, argument) < 0))
@@ -163,8 +170,7 @@ static int check_copies(const Worker *worker, const Run *run) {
     size_t count = worker->program->input_count;
     for (size_t i = 0; i < count; i++) {
         const Operand *written = &run->operands[run->order[i]];
-        if (written->reading == READ_OTHER ||
-            !tenon_value_was_written(tenon_instance_argument(worker->instance, i)))
+        if (written->reading == READ_OTHER || !tenon_value_was_written(argument_of(worker, i)))
             continue;
         for (size_t j = 0; j < count; j++) {
             const Operand *other = &run->operands[run->order[j]];
@@ -184,7 +190,7 @@ static int finish(const Worker *worker, const Run *run, bool ran) {
     for (size_t i = 0; tenon_instance_result(worker->instance, i); i++)
         tenon_value_set_none(tenon_instance_result(worker->instance, i));
     for (size_t i = 0; i < worker->program->input_count; i++) {
-        tenon_value *argument = tenon_instance_argument(worker->instance, i);
+        tenon_value *argument = argument_of(worker, i);
         if (result == 0 && ran)
             result = note_writes(run->framework, argument);
         if (run->operands[run->order[i]].reading != READ_ARRAY)
@@ -207,7 +213,7 @@ PyObject *program_run(PyObject *self, const Run *run) {
     if (!worker)
         return NULL;
     worker->framework = run->framework;
-    size_t elements = 0;
+    size_t elements = program->frozen_elements;
     bool bound = bind_arguments(worker, run, &elements) == 0;
     PyObject *results =
         bound && execute(worker, run, elements) == 0 ? convert_results(worker, run) : NULL;
@@ -262,15 +268,63 @@ static tenon_status create_model(const char *text, size_t length, const char *na
     return status;
 }
 
+static int freeze_input(Program *program, size_t input, PyObject *tensor) {
+    Operand operand = {.object = tensor};
+    operand.reading = torch_framework.read(tensor, &operand.array);
+    tenon_value *value = NULL;
+    tenon_status status = tenon_value_create(&value);
+    if (status == TENON_OK && value_borrow(&torch_framework, value, &operand) < 0)
+        status = TENON_ERROR_HOST;
+    if (status == TENON_OK) {
+        program->frozen_elements += tenon_value_count(value);
+        status = tenon_model_freeze_input(program->model, input, value);
+    }
+    tenon_value_destroy(value);
+    return status == TENON_OK ? 0 : raise_status(status);
+}
+
+// Freezes the inputs that the dict has, and lists the others.
+static int sort_inputs(Program *program, PyObject *frozen) {
+    size_t count = tenon_model_input_count(program->model);
+    program->frozen = PyDict_Copy(frozen);
+    program->inputs = PyMem_Calloc(count + 1, sizeof(size_t));
+    if (!program->inputs)
+        PyErr_NoMemory();
+    for (size_t i = 0; i < count && !PyErr_Occurred(); i++) {
+        PyObject *key = PyLong_FromSize_t(i);
+        PyObject *pair = key ? PyDict_GetItem(program->frozen, key) : NULL;
+        PyObject *tensor, *storage;
+        Py_XDECREF(key);
+        if (!pair)
+            program->inputs[program->input_count++] = i;
+        else if (PyArg_ParseTuple(pair, "OO", &tensor, &storage))
+            freeze_input(program, i, tensor);
+    }
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+static int share_constants(Program *program, PyObject *other) {
+    if (other == Py_None)
+        return 0;
+    if ((PyObject *)Py_TYPE(other) != program_type) {
+        PyErr_SetString(PyExc_TypeError, "a Program can share constants only with another");
+        return -1;
+    }
+    tenon_status status = tenon_model_share_constants(program->model, ((Program *)other)->model);
+    return status == TENON_OK ? 0 : raise_status(status);
+}
+
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"text", "name", "strict", "fuse", "default_dtype", "host", NULL};
+    static char *names[] = {"text", "name",   "strict", "fuse", "default_dtype",
+                            "host", "frozen", "sharer", NULL};
     const char *text, *name;
     Py_ssize_t length;
     Settings settings;
-    PyObject *find_operator;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "z#yppiO", names, &text, &length, &name,
-                                     &settings.strict, &settings.fuse, &settings.default_dtype,
-                                     &find_operator))
+    PyObject *find_operator, *frozen, *sharer;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "z#yppiOO!O", names, &text, &length,
+                                     &name, &settings.strict, &settings.fuse,
+                                     &settings.default_dtype, &find_operator, &PyDict_Type, &frozen,
+                                     &sharer))
         return NULL;
     Program *program = (Program *)PyType_GenericAlloc(type, 0);
     if (!program)
@@ -280,11 +334,11 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     tenon_status status = create_model(text, (size_t)length, name, &settings, &program->model);
     if (status != TENON_OK)
         raise_status(status);
-    if (PyErr_Occurred()) {
+    if (PyErr_Occurred() || sort_inputs(program, frozen) < 0 ||
+        share_constants(program, sharer) < 0) {
         Py_DECREF((PyObject *)program);
         return NULL;
     }
-    program->input_count = tenon_model_input_count(program->model);
     program->output_count = tenon_model_output_count(program->model);
     return (PyObject *)program;
 }
@@ -299,6 +353,8 @@ static void program_destroy(PyObject *self) {
         PyMem_Free(worker);
     }
     tenon_model_destroy(program->model);
+    PyMem_Free(program->inputs);
+    Py_XDECREF(program->frozen);
     Py_XDECREF(program->find_operator);
     Py_XDECREF(program->found_operators);
     free_object(self);
@@ -309,7 +365,8 @@ static PyObject *program_input_names(PyObject *self, PyObject *unused) {
     const Program *program = (Program *)self;
     PyObject *names = PyList_New((Py_ssize_t)program->input_count);
     for (size_t i = 0; names && i < program->input_count; i++) {
-        PyObject *name = PyUnicode_FromString(tenon_model_input_name(program->model, i));
+        PyObject *name =
+            PyUnicode_FromString(tenon_model_input_name(program->model, program->inputs[i]));
         if (!name || PyList_SetItem(names, (Py_ssize_t)i, name) < 0)
             Py_CLEAR(names);
     }

@@ -59,6 +59,7 @@ static struct Hooks {
     PyObject *exchange_capsule;
     PyObject *bound_is_neg;
     PyObject *requires_grad_name;
+    PyObject *version_name;
     PyObject *is_grad_enabled;
     PyObject *is_function_mode_enabled;
     PyObject *get_default_dtype;
@@ -189,6 +190,13 @@ int torch_requires_grad(PyObject *tensor) {
     return take_truth(PyObject_GetAttr(tensor, hooks.requires_grad_name));
 }
 
+long long torch_version(PyObject *tensor) {
+    PyObject *number = PyObject_GetAttr(tensor, hooks.version_name);
+    long long version = number ? PyLong_AsLongLong(number) : -1;
+    Py_XDECREF(number);
+    return version;
+}
+
 PyObject *torch_describe_opaque(PyObject *tensor) {
     return PyObject_CallFunctionObjArgs(hooks.describe_opaque, tensor, NULL);
 }
@@ -265,6 +273,7 @@ static int fetch_hooks(PyObject *source) {
         HOOK(exchange_capsule),
         HOOK(bound_is_neg),
         HOOK(requires_grad_name),
+        HOOK(version_name),
         HOOK(is_grad_enabled),
         HOOK(is_function_mode_enabled),
         HOOK(get_default_dtype),

@@ -14,6 +14,7 @@ from torch._functorch._aot_autograd.schemas import SubclassCreationMeta
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
+from tenon._frozen_graph import FrozenGraph, freezable_inputs, mark_captured_inputs, stop_sharing
 from tenon._fx import write_graph
 from tenon._native import Binding
 from tenon._program import Options, make_program
@@ -31,23 +32,33 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     settings = _read_options(mode, options or {})
-    direct: list[Binding] = []
+    direct: list[Callable[..., Any]] = []
+    if settings.freeze:
+        mark_captured_inputs(module)
 
-    def compile_for_autograd(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        return _boxed(_compile(graph, settings))
+    def compile_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return _boxed(_compile(graph, settings, trains=True))
+
+    def compile_backward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        return _boxed(_compile(graph, dataclasses.replace(settings, freeze=False), trains=True))
 
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        binding = _compile(graph, settings)
+        binding = _compile(graph, settings, trains=False)
         if _needs_no_wrapper(module, example_inputs, graph):
             direct.append(binding)
         return _boxed(binding)
 
     wrapped = aot_autograd(
-        fw_compiler=compile_for_autograd,
+        fw_compiler=compile_forward,
+        bw_compiler=compile_backward,
         inference_compiler=compile_for_inference,
         keep_inference_input_mutations=True,
     )(module, example_inputs)
     return direct[-1] if direct else wrapped
+
+
+# `torch.compiler.reset` calls this.
+backend.reset = stop_sharing  # type: ignore[attr-defined]
 
 
 def _read_options(mode: str | None, options: Mapping[str, Any]) -> Options:
@@ -60,15 +71,19 @@ def _read_options(mode: str | None, options: Mapping[str, Any]) -> Options:
     return Options(**options)
 
 
-def _compile(graph: GraphModule, options: Options) -> Binding:
+def _compile(graph: GraphModule, options: Options, trains: bool) -> Callable[..., Any]:
     writer, outputs = write_graph(graph)
     # A graph with one output returns it bare, and AOTAutograd expects a sequence.
     text = writer.finish(outputs if len(outputs) > 1 else [writer.make_tuple(outputs)])
+    if options.freeze:
+        context = TracingContext.try_get()
+        static = context.fw_metadata.static_input_indices if context and context.fw_metadata else []
+        return FrozenGraph(text, writer.sources, freezable_inputs(graph, static, trains), options)
     input_count = len(graph.graph.find_nodes(op="placeholder"))
     return Binding(make_program(text, "torch.compile", options), input_count, tuple(writer.sources))
 
 
-def _boxed(binding: Binding) -> Callable[..., Any]:
+def _boxed(binding: Callable[..., Any]) -> Callable[..., Any]:
     """AOTAutograd's convention: the inputs arrive in one list."""
 
     def call(inputs: list[Any]) -> list[Any]:

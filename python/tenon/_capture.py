@@ -16,11 +16,12 @@ from typing import Any
 import torch
 
 from tenon._errors import cannot_capture
+from tenon._freeze import Freezer
 from tenon._interceptor import Interceptor
 from tenon._memory import private_alias
 from tenon._native import Binding
 from tenon._owners import Owners, Place, store
-from tenon._program import Guards, ProgramCache, constant_of, forward_mode_guards
+from tenon._program import Guards, constant_of, forward_mode_guards
 from tenon._recorder import Recorder
 from tenon._trees import Builder, Template, leaves, map_leaves
 
@@ -32,10 +33,10 @@ def capture(
     callee: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    programs: ProgramCache,
+    freezer: Freezer,
 ) -> Binding:
     with _lock:
-        return _Capture(callee, args, kwargs).run(programs)
+        return _Capture(callee, args, kwargs).run(freezer)
 
 
 class _Capture:
@@ -51,6 +52,8 @@ class _Capture:
             self._owners.watch((table, key), expected)
         self._recorder = Recorder(self._owners, any(type(leaf) is int for _, leaf in named))
         self._leaf_count = 0
+        self._written: list[torch.Tensor] = []
+        self._assigned: list[Place] = []
         self._aliases: dict[int, torch.Tensor] = {}
         stand_ins = iter([self._stand_in(name, leaf) for name, leaf in named])
         self._arguments = map_leaves(lambda _: next(stand_ins), (args, kwargs))
@@ -72,13 +75,19 @@ class _Capture:
             recorder.check_gradient(alias)
         return self._aliases[id(argument)]
 
-    def run(self, programs: ProgramCache) -> Binding:
+    def run(self, freezer: Freezer) -> Binding:
         outputs, finish = self._record()
         self._check_what_was_kept()
         writer, floats = self._recorder.writer, self._recorder.floats
-        program = programs.get(writer.finish(outputs))
-        condition = floats.condition(programs, self._leaf_count)
         owners = self._owners
+        frozen = freezer.program(
+            writer.finish(outputs),
+            writer.sources,
+            self._written,
+            self._assigned,
+            owners.argument_tensors,
+        )
+        condition = floats.condition(freezer.programs, self._leaf_count)
         guards = Guards(
             owners.watches,
             tuple(owners.lengths),
@@ -86,8 +95,9 @@ class _Capture:
             condition,
             owners.contents_check(),
             keeps_layouts=True,
+            stamps=frozen.stamps,
         )
-        return Binding(program, self._leaf_count, tuple(writer.sources), guards, finish)
+        return Binding(frozen.program, self._leaf_count, frozen.sources, guards, finish)
 
     def _check_what_was_kept(self) -> None:
         # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
@@ -123,8 +133,9 @@ class _Capture:
                 raise self._recorder.refusal from error
             raise
         finally:
-            self._recorder.undo_writes()
+            self._written = self._recorder.undo_writes()
             assignments = self._owners.undo_assignments()
+            self._assigned = [place for place, _ in assignments]
         if self._recorder.refusal:
             raise self._recorder.refusal
         if _identities(leaves(self._arguments)) != _identities(before):

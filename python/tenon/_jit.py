@@ -21,6 +21,7 @@ class JitFunction(Dispatcher):
 
     def __init__(self, callee: Callable[..., Any], options: Options) -> None:
         from tenon import _script
+        from tenon._freeze import Freezer
 
         self._is_scripted = _script.is_scripted(callee)
         # A TorchScript graph holds for any shapes and values. A recording holds for one set.
@@ -30,6 +31,16 @@ class JitFunction(Dispatcher):
         self.options = options
         self._capture_count = 0
         self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
+        self._freezer = Freezer(self._programs)
+
+    def thaw(self) -> None:
+        """Makes the next call freeze the weights again."""
+        if self.options.freeze:
+            self._freezer.thaw()
+            self._forget_bindings()
+
+    def _forget_bindings(self) -> None:
+        super().__init__(specializes=not self._is_scripted)
 
     @functools.cached_property
     def _scripted_graph(self) -> Any:
@@ -38,17 +49,25 @@ class JitFunction(Dispatcher):
         return _script.ScriptedGraph(self.callee)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+        thaw_count = self._freezer.thaw_count
+        try:
+            return self._capture(args, kwargs)
+        finally:
+            if self._freezer.thaw_count != thaw_count:
+                self._forget_bindings()
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
         import torch
 
         from tenon._capture import capture
 
         if self._is_scripted:
-            binding: Binding = self._scripted_graph.bind(args, kwargs, self._programs)
+            binding: Binding = self._scripted_graph.bind(args, kwargs, self._freezer)
             return binding
         self._count_capture()
         # Called from code under torch.compile, the capture would itself be compiled.
         run = torch.compiler.disable(capture) if "torch._dynamo" in sys.modules else capture
-        return run(self.callee, args, kwargs, self._programs)
+        return run(self.callee, args, kwargs, self._freezer)
 
     def _count_capture(self) -> None:
         self._capture_count += 1
@@ -58,7 +77,7 @@ class JitFunction(Dispatcher):
                 "capture is slower than an eager call. A new shape, int or object among the "
                 'arguments needs a new one; torch.compile(backend="tenon") does not',
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -99,8 +118,9 @@ def jit(
     where a tensor requires grad, call the result under `torch.no_grad()`.
 
     With `strict`, an operator that Tenon lacks is an error, and is not handed to PyTorch. With
-    `fuse=False`, each operator is a kernel of its own. `freeze` is a promise that the weights will
-    not change, of which no use is made yet.
+    `fuse=False`, each operator is a kernel of its own. `freeze` is a promise that parameters,
+    buffers and captured tensors will not change, other than by this code's own writes. They are
+    then constants, which are folded and packed once.
     """
     options = Options(strict, freeze, fuse)
     if callee is None:

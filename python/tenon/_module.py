@@ -39,6 +39,9 @@ class JitModule(torch.nn.Module):
     def _enable_hooks(self) -> None:
         vars(self)["_entry"] = functools.partial(torch.nn.Module.__call__, self)
 
+    def _thaw(self) -> None:
+        vars(self)["forward"].thaw()
+
     def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
         self._enable_hooks()
         return super().register_forward_hook(*args, **kwargs)
@@ -51,6 +54,8 @@ class JitModule(torch.nn.Module):
         return getattr(vars(self)["original"], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, torch.Tensor):
+            self._thaw()
         setattr(self.original, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -74,6 +79,7 @@ class JitModule(torch.nn.Module):
         return self
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._thaw()
         self.original._apply(*args, **kwargs)
         return self
 
@@ -81,9 +87,11 @@ class JitModule(torch.nn.Module):
         return self.original.state_dict(*args, **kwargs)
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._thaw()
         return self.original.load_state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._thaw()
         self.original._load_from_state_dict(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,7 +9,11 @@ version: str
 class GraphSyntaxError(ValueError): ...
 
 class Program:
-    """A model of the C library. With no text, `name` is the path of a file."""
+    """A model of the C library. With no text, `name` is the path of a file.
+
+    `frozen` maps inputs to a tensor and its storage. They become constants, and count as inputs
+    no longer. What is computed from them is shared with `sharer`.
+    """
 
     def __new__(
         cls,
@@ -19,6 +23,8 @@ class Program:
         fuse: bool,
         default_dtype: int,
         host: Callable[[str, str | None, bool], Callable[..., Any] | None],
+        frozen: dict[int, tuple[Any, Any]],
+        sharer: Program | None,
     ) -> Self: ...
     def input_names(self) -> list[str]: ...
     def text(self) -> str: ...
@@ -28,7 +34,7 @@ class Binding:
 
     Each source is the index of a leaf, or an (owner, key) to look up on every call. `guards` is a
     `_program.Guards`. `finish` turns the tuple of outputs into the result. Calling a binding skips
-    the guards.
+    every guard but the stamps, and gives NotImplemented if one of those fails.
     """
 
     def __new__(
@@ -66,4 +72,7 @@ def rewrite(
     /,
 ) -> str: ...
 def set_library_directory(path: bytes, /) -> None: ...
+def stamp_of(tensor: object, /) -> tuple[Any, ...] | None:
+    """Its address, dtype, layout and version; None unless it is a tensor that kernels can read."""
+
 def stats() -> dict[str, int]: ...

@@ -27,6 +27,8 @@ _ATOMS = (type(None), bool, int, float, str)
 class Owners:
     def __init__(self) -> None:
         self.lengths: list[tuple[dict[Any, Any], int]] = []
+        # The ids of the tensors that arguments other than modules hold.
+        self.argument_tensors: set[int] = set()
         self._watches: dict[tuple[int, Any], tuple[Any, ...]] = {}
         self._contents: list[Snapshot] = []
         self._argument_tables: set[int] = set()
@@ -74,6 +76,8 @@ class Owners:
         """The signature knows an object only by its address, so what it holds is watched."""
         if isinstance(argument, torch.nn.Module):
             self.adopt_module(argument, f"{name}.")
+        if isinstance(argument, torch.Tensor):
+            self.argument_tensors.add(id(argument))
         is_data = type(argument) not in _ATOMS and not isinstance(argument, _NOT_DATA)
         is_new = id(argument) not in self._adopted and not isinstance(argument, torch.nn.Module)
         if depth == 0 or not is_data or not is_new:
@@ -93,7 +97,7 @@ class Owners:
         for key, item in list(attributes.items()):
             if not isinstance(item, torch.Tensor):
                 self.watch((attributes, key), item)
-                self.adopt_argument(item, f"{name}.{key}", depth - 1)
+            self.adopt_argument(item, f"{name}.{key}", depth - 1)
 
     def contents_check(self) -> Callable[[], bool] | None:
         """After the run: a guard for what the watches do not cover."""

@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -41,6 +41,8 @@ class Guards(NamedTuple):
     check: Callable[[], bool] | None = None
     # Whether the tensors that are looked up must keep their layouts.
     keeps_layouts: bool = False
+    # (source, a frozen tensor): what is there must still have the stamp that the tensor has now.
+    stamps: tuple[tuple[Source, Any], ...] = ()
 
 
 def forward_mode_guards() -> Guards:
@@ -81,11 +83,19 @@ def _find_operator(name: str, overload: str | None, numpy: bool) -> Callable[...
     return _host.find_operator(name, overload, numpy)
 
 
-def make_program(text: str | None, name: str, options: Options) -> Program:
-    """Parses the text or, with no text, loads the file called `name`."""
-    return Program(
-        text, os.fsencode(name), options.strict, options.fuse, default_dtype(), _find_operator
-    )
+def make_program(
+    text: str | None,
+    name: str,
+    options: Options,
+    frozen: Mapping[int, Any] | None = None,
+    sharer: Program | None = None,
+) -> Program:
+    """Parses the text or, with no text, loads the file called `name`. `frozen` has the tensors for
+    the inputs that become constants."""
+    # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
+    held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
+    settings = options.strict, options.fuse, default_dtype()
+    return Program(text, os.fsencode(name), *settings, _find_operator, held, sharer)
 
 
 class ProgramCache:
@@ -94,13 +104,19 @@ class ProgramCache:
 
     def __init__(self, name: str, options: Options) -> None:
         self.name = name
-        self._options = options
-        self._programs: weakref.WeakValueDictionary[tuple[str, int], Program]
+        self.options = options
+        self._programs: weakref.WeakValueDictionary[tuple[object, ...], Program]
         self._programs = weakref.WeakValueDictionary()
 
-    def get(self, text: str) -> Program:
-        key = text, default_dtype()
+    def get(self, text: str, frozen: Mapping[int, Any] | None = None) -> Program:
+        key = text, default_dtype(), *((index, id(x)) for index, x in (frozen or {}).items())
         program = self._programs.get(key)
         if program is None:
-            program = self._programs[key] = make_program(text, self.name, self._options)
+            sharer = next(iter(self._programs.values()), None)
+            program = make_program(text, self.name, self.options, frozen, sharer)
+            self._programs[key] = program
         return program
+
+    def clear(self) -> None:
+        """Later programs will share nothing with earlier ones."""
+        self._programs.clear()

@@ -11,6 +11,7 @@ import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tenon._aliases import RUNNING_STATISTICS, TRAINING_FLAGS
 from tenon._errors import CaptureError, cannot_capture, needs_gradient
 from tenon._floats import FloatGuards, FloatProxy, write
 from tenon._memory import Memories, Memory, layout_of
@@ -36,8 +37,6 @@ _SHAPED_BY_DATA = (
     aten._pack_padded_sequence.default,
     aten._pad_packed_sequence.default,
 )
-# The normalisations write to these without their schemas saying so.
-_RUNNING_STATISTICS = ("running_mean", "running_var")
 
 
 @dataclass
@@ -305,10 +304,16 @@ class Recorder(TorchDispatchMode):
     def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:
         """Saves what the operator is about to change outside the capture. Returns all it writes."""
         written = []
-        for schema, argument in zip(operator._schema.arguments, arguments, strict=True):
+        pairs = list(zip(operator._schema.arguments, arguments, strict=True))
+        updates = all(argument for schema, argument in pairs if schema.name in TRAINING_FLAGS)
+        for schema, argument in pairs:
             if isinstance(argument, torch.Generator):
                 self._saved_generators.append((argument, argument.get_state()))
-            if schema.is_write or schema.name in _RUNNING_STATISTICS:
+            if schema.is_write or (
+                updates
+                and schema.name in RUNNING_STATISTICS
+                and not operator._opname.endswith("no_training")
+            ):
                 written += tensors_in(argument)
         for tensor in written:
             tracked = self._find(tensor)
@@ -319,7 +324,9 @@ class Recorder(TorchDispatchMode):
                 self._saved_tensors.append((tensor.detach(), tensor.clone()))
         return written
 
-    def undo_writes(self) -> None:
+    def undo_writes(self) -> list[torch.Tensor]:
+        """Returns the tensors that were written."""
+        written = [tensor for tensor, _ in self._saved_tensors]
         while self._saved_generators:
             generator, state = self._saved_generators.pop()
             generator.set_state(state)
@@ -328,6 +335,7 @@ class Recorder(TorchDispatchMode):
             while self._saved_tensors:
                 tensor, saved = self._saved_tensors.pop()
                 _without_repeats(tensor, tensor).copy_(_without_repeats(saved, tensor))
+        return written
 
 
 def _without_repeats(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:

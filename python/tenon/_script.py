@@ -5,6 +5,7 @@ overloads. A module's attributes become inputs, which are read from their owners
 """
 
 import collections
+import functools
 import operator
 import re
 from collections.abc import Callable, Sequence
@@ -13,9 +14,12 @@ from typing import Any
 
 import torch
 
+from tenon._aliases import schema_of, written_values
+from tenon._freeze import Freezer, fetch
 from tenon._graph import arrange_arguments
 from tenon._native import Binding
-from tenon._program import ProgramCache, Source, forward_mode_guards
+from tenon._program import Source, forward_mode_guards
+from tenon._trees import leaves
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
 
 # Tenon has no dicts, so they stay Python's own.
@@ -45,7 +49,7 @@ class _Module:
 class ScriptedGraph:
     def __init__(self, callee: Any) -> None:
         function = callee._c._get_method("forward") if hasattr(callee, "_c") else callee
-        graph = function.inlined_graph
+        graph = self._graph = function.inlined_graph
         self._name: str = function.name
         self._writer = GraphWriter()
         self._values: dict[int, Any] = {}
@@ -57,9 +61,7 @@ class ScriptedGraph:
         self._text = self._writer.finish([self._value(result) for result in results])
         self._finish = _named_tuple_maker(results[0].type()) if len(results) == 1 else None
 
-    def bind(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], programs: ProgramCache
-    ) -> Binding:
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], freezer: Freezer) -> Binding:
         if torch._C._is_any_autocast_enabled():
             raise NotImplementedError(
                 "tenon.jit cannot apply autocast to a TorchScript graph; give it the Python code"
@@ -68,8 +70,45 @@ class ScriptedGraph:
         defaults = {p.name: p.default_value for p in self._parameters if p.has_default_value()}
         arguments = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
         sources: list[Source] = [*arguments, *self._writer.sources[len(arguments) :]]
-        program, guards = programs.get(self._text), forward_mode_guards()
-        return Binding(program, len(args) + len(kwargs), tuple(sources), guards, self._finish)
+        guards = forward_mode_guards()
+        evaluating: list[Any] = []
+        written = self._written_tensors(evaluating) if freezer.programs.options.freeze else []
+        defaulted = [id(fetch(source)) for source in arguments]
+        frozen = freezer.program(self._text, sources, written, live=defaulted)
+        check = functools.partial(_are_evaluating, evaluating) if evaluating else None
+        guards = guards._replace(stamps=frozen.stamps, check=check)
+        return Binding(
+            frozen.program, len(args) + len(kwargs), frozen.sources, guards, self._finish
+        )
+
+    def _written_tensors(self, evaluating: list[Any]) -> list[Any]:
+        """The attributes and constants that a call may write, and the items of those. This holds
+        while the modules that are added to `evaluating` stay in eval mode."""
+        numbers = written_values(
+            self._graph, lambda flag: self._truth(flag, evaluating) is not False
+        )
+        written = [self._values.get(number) for number in numbers]
+        sources = [self._writer.source_of(value) for value in written if isinstance(value, Value)]
+        return [leaf for source in sources if source for _, leaf in leaves(fetch(source))]
+
+    def _truth(self, flag: Any, evaluating: list[Any]) -> bool | None:
+        """The value of a bool that follows from modules being in eval mode, or else None."""
+        node = flag.node()
+        if node.kind() == "prim::Constant":
+            return bool(flag.toIValue())
+        if (
+            node.kind() == "prim::If"
+            and (truth := self._truth(node.input(), evaluating)) is not None
+        ):
+            taken = list(node.blocks())[0 if truth else 1]
+            return self._truth(list(taken.outputs())[flag.offset()], evaluating)
+        if node.kind() == "prim::GetAttr" and node.s("name") == "training":
+            module = self._values[node.input().unique()]
+            is_fixed = isinstance(module, _Module) and "training" not in self._assigned
+            if is_fixed and not module.owner.getattr("training"):
+                evaluating.append(module.owner)
+                return False
+        return None
 
     def _add_inputs(self, function: Any, inputs: list[Any]) -> list[Any]:
         parameters = list(function.schema.arguments)
@@ -137,13 +176,12 @@ class ScriptedGraph:
         return self._attributes[path]
 
 
-def _schema(node: Any) -> torch.FunctionSchema | None:
-    text = node.schema()
-    return None if text == "(no schema)" else torch._C.parse_schema(text)
+def _are_evaluating(modules: list[Any]) -> bool:
+    return not any(module.getattr("training") for module in modules)
 
 
 def _writes_to(use: Any) -> bool:
-    schema = _schema(use.user)
+    schema = schema_of(use.user)
     return schema is not None and use.offset == 0 and schema.arguments[0].is_write
 
 
@@ -153,7 +191,7 @@ def _attributes(node: Any) -> dict[str, str]:
         kind = node.kindOf(name)
         if kind in ("i", "f", "s") and (text := literal(getattr(node, kind)(name))):
             attributes[name] = text
-    if schema := _schema(node):
+    if schema := schema_of(node):
         attributes["overload"] = f'"{schema.overload_name}"'
     return attributes
 

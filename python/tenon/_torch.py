@@ -33,6 +33,7 @@ tensor_type = torch.Tensor
 parameter_type = torch.nn.Parameter
 exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
 requires_grad_name = sys.intern("requires_grad")
+version_name = sys.intern("_version")
 is_grad_enabled = torch.is_grad_enabled
 is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 get_default_dtype = torch.get_default_dtype

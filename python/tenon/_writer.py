@@ -142,6 +142,9 @@ class GraphWriter:
         self.sources.append(source)
         return self._inputs[-1]
 
+    def source_of(self, value: Value) -> Source | None:
+        return self.sources[self._inputs.index(value)] if value in self._inputs else None
+
     # ---- Operands ----
 
     def operand(self, value: Any) -> Value:

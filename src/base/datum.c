@@ -266,3 +266,14 @@ Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout) {
         (TensorObject){{.references = IMMORTAL}, .data = data, .dtype = dtype, .layout = *layout};
     return (Datum){TENON_KIND_TENSOR, .tensor = tensor};
 }
+
+Datum datum_constant_alias(Arena *arena, const TensorObject *tensor) {
+    TensorObject *alias = NEW(arena, TensorObject, 1);
+    *alias = (TensorObject){{IMMORTAL, tensor->object.handle},
+                            .base = tensor->base ? datum_constant_alias(arena, tensor->base).tensor
+                                                 : NULL,
+                            .data = tensor->data,
+                            .dtype = tensor->dtype,
+                            .layout = tensor->layout};
+    return (Datum){TENON_KIND_TENSOR, .tensor = alias};
+}

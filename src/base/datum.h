@@ -90,6 +90,8 @@ Kind dtype_kind(DType dtype);
 Datum datum_constant_string(Arena *arena, const char *text, size_t length);
 Datum datum_constant_sequence(Arena *arena, Kind kind, int count);
 Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout);
+// A constant with the memory and handle of a tensor that the caller keeps alive.
+Datum datum_constant_alias(Arena *arena, const TensorObject *tensor);
 
 // Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);

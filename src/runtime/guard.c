@@ -41,7 +41,7 @@ static int evaluate_up_to(Workspace *workspace, const Plan *plan, int next, int 
 static const Datum *find_source(const tenon_instance *instance, const Source *source) {
     const Workspace *workspace = &instance->workspace;
     if (source->parent == NONE)
-        return source->constant ? source->constant : &instance->frame[source->index];
+        return &instance->frame[source->index];
     int64_t position =
         source->position == NONE ? source->index : workspace->registers[source->position].i64;
     return tenon_value_item(workspace->sources[source->parent], (size_t)position);
@@ -56,6 +56,9 @@ bool plan_matches(tenon_instance *instance, const Plan *plan) {
         workspace->registers[i] = plan->registers.items[i];
     for (int i = 0; i < plan->sources.count; i++) {
         const Source *source = &plan->sources.items[i];
+        workspace->sources[i] = source->constant;
+        if (source->constant)
+            continue;
         step = evaluate_up_to(workspace, plan, step, source->position);
         workspace->sources[i] = find_source(instance, source);
         if (!source_matches(source, workspace->sources[i]))
@@ -80,7 +83,7 @@ static int collect_spans(const Workspace *workspace, const Plan *plan) {
     for (int i = 0; i < plan->sources.count; i++) {
         const Source *source = &plan->sources.items[i];
         bool is_list = kind_is_sequence(source->kind);
-        if (!is_list && !source->bytes)
+        if (source->constant || (!is_list && !source->bytes))
             continue;
         const Datum *datum = workspace->sources[i];
         uintptr_t start = is_list ? (uintptr_t)datum->list : (uintptr_t)datum->tensor->data;

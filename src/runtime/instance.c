@@ -23,6 +23,7 @@ tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance
     if (!*instance)
         return report_out_of_memory(sizeof **instance);
     (*instance)->model = model;
+    model->has_had_instance = true;
     Status status = attempt(set_up, *instance);
     if (status != TENON_OK) {
         tenon_instance_destroy(*instance);
@@ -139,11 +140,11 @@ static Status begin_call(tenon_instance *instance) {
     const tenon_model *model = instance->model;
     IntArray inputs = model->graph->body.parameters;
     drop_all(instance->results, tenon_model_output_count(model));
-    for (int i = 0; i < inputs.count; i++) {
-        const Datum *argument = &instance->arguments[i];
-        if (!(model->input_kinds[i] & 1U << argument->kind))
-            return refuse_argument(model->graph, i, argument);
-        tenon_value_assign(frame_place(instance, inputs.items[i]), argument);
+    EACH (const int, input, model->live_inputs) {
+        const Datum *argument = &instance->arguments[*input];
+        if (!(model->input_kinds[*input] & 1U << argument->kind))
+            return refuse_argument(model->graph, *input, argument);
+        tenon_value_assign(frame_place(instance, inputs.items[*input]), argument);
     }
     return TENON_OK;
 }

@@ -96,8 +96,11 @@ static void parse(void *context) {
     model->program = program_create(arena, model->graph);
     model->plans = arena_alloc(arena, (size_t)model->program->steps.count * sizeof *model->plans);
     model->input_kinds = NEW(arena, unsigned, tenon_model_input_count(model));
-    for (size_t i = 0; i < tenon_model_input_count(model); i++)
+    model->frozen = NEW(arena, Datum, tenon_model_input_count(model));
+    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
         model->input_kinds[i] = accepted_kinds(input_variable(model, i)->type);
+        PUSH(arena, model->live_inputs, (int)i);
+    }
 }
 
 tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
@@ -144,9 +147,69 @@ void tenon_model_destroy(tenon_model *model) {
         }
     }
     constant_pool_release(model->constants);
+    for (size_t i = 0; model->frozen && i < tenon_model_input_count(model); i++)
+        tenon_value_set_none(&model->frozen[i]);
     arena_free(&model->arena);
     free(model);
 }
+
+// ---- Constants ----
+
+static Status check_unused(const tenon_model *model, const char *what) {
+    return model->has_had_instance
+               ? report(TENON_ERROR_INVALID, "%s: %s only before the model's first instance",
+                        model->graph->name, what)
+               : TENON_OK;
+}
+
+typedef struct Freezing {
+    tenon_model *model;
+    int input;
+    const Datum *tensor;
+} Freezing;
+
+static void freeze(void *context) {
+    const Freezing *f = context;
+    tenon_model *model = f->model;
+    Datum *constant = NEW(&model->arena, Datum, 1);
+    *constant = datum_constant_alias(&model->arena, f->tensor->tensor);
+    model->program->constants[model->graph->body.parameters.items[f->input]] = constant;
+    tenon_value_assign(&model->frozen[f->input], f->tensor);
+    int kept = 0;
+    EACH (const int, input, model->live_inputs)
+        if (*input != f->input)
+            model->live_inputs.items[kept++] = *input;
+    model->live_inputs.count = kept;
+}
+
+tenon_status tenon_model_freeze_input(tenon_model *model, size_t input, const tenon_value *tensor) {
+    const Variable *variable = input_variable(model, input);
+    const char *name = model->graph->name;
+    if (!variable)
+        return report(TENON_ERROR_INDEX, "%s: there is no input %zu to freeze", name, input);
+    if (tensor->kind != TENON_KIND_TENSOR || !(model->input_kinds[input] & 1U << tensor->kind))
+        return report(
+            TENON_ERROR_TYPE,
+            "%s: only a tensor can be frozen, but input %zu (%%%s) is %s and was given %s", name,
+            input, variable->name, variable->type->text, kind_name(tensor->kind));
+    if (model->frozen[input].kind != TENON_KIND_NONE)
+        return report(TENON_ERROR_INVALID, "%s: input %zu (%%%s) is already frozen", name, input,
+                      variable->name);
+    Status status = check_unused(model, "an input can be frozen");
+    return status == TENON_OK ? attempt(freeze, &(Freezing){model, (int)input, tensor}) : status;
+}
+
+tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other) {
+    Status status = check_unused(model, "constants can be shared");
+    if (status == TENON_OK) {
+        ConstantPool *own = model->constants;
+        model->constants = constant_pool_retain(other->constants);
+        constant_pool_release(own);
+    }
+    return status;
+}
+
+// ---- Descriptions ----
 
 size_t tenon_model_input_count(const tenon_model *model) {
     return (size_t)model->graph->body.parameters.count;

@@ -15,10 +15,13 @@ struct tenon_model {
     Arena arena;
     tenon_options options;
     const Graph *graph;
-    const Program *program;
+    Program *program;
     ConstantPool *constants;
     unsigned *input_kinds;  // for each input, a bit for each Kind that it accepts
     _Atomic(Plan *) *plans; // for each step, the plans that start there, newest first
+    Datum *frozen;          // by input: the caller's tensor, held for the constant that uses it
+    IntArray live_inputs;   // the others
+    _Atomic bool has_had_instance; // from then on, nothing above but `plans` changes
 };
 
 // The memory of a source.
