@@ -14,27 +14,49 @@ static double access_cost(const PrimNode *node) {
     return node->count * dtype_size(node->dtype) > CACHE_BYTES ? MEMORY_ACCESS : CACHED_ACCESS;
 }
 
+static bool is_total(const PrimNode *node) {
+    return node->kind == PRIM_REDUCE || node->kind == PRIM_CONTRACT || node->kind == PRIM_SCAN;
+}
+
 static Cost cost_of(const PrimGraph *g, const Cost *costs, Prim prim) {
     const PrimNode *node = prim_node(g, prim);
     if (node->count == UNIFORM)
         return (Cost){0};
-    // A reduction is never repeated: where it would be, it is stored.
-    if (prim_is_memory(g, prim) || node->kind == PRIM_REDUCE)
-        return (Cost){access_cost(node), node->kind == PRIM_REDUCE};
-    Cost cost = {node->kind == PRIM_APPLY ? op_cost(node->op) : node->kind != PRIM_VIEW, false};
+    // A total is never repeated: where it would be, it is stored.
+    if (prim_is_memory(g, prim) || is_total(node))
+        return (Cost){access_cost(node), node->kind == PRIM_REDUCE, node->kind == PRIM_CONTRACT,
+                      .latest = is_total(node) ? prim : 0};
+    Cost cost = {.element = node->kind == PRIM_APPLY ? op_cost(node->op) : node->kind != PRIM_VIEW};
     for (int i = 0; i < node->operand_count; i++) {
+        Cost operand = costs[node->operands[i]];
         if (!i || node->operands[i] != node->operands[i - 1])
-            cost.element = fmin(cost.element + costs[node->operands[i]].element, HIGHEST_COST);
-        cost.follows_reduction |=
-            node->kind == PRIM_APPLY && costs[node->operands[i]].follows_reduction;
+            cost.element = fmin(cost.element + operand.element, HIGHEST_COST);
+        cost.follows_reduction |= node->kind == PRIM_APPLY && operand.follows_reduction;
+        if (operand.latest > cost.latest)
+            cost.follows_contraction = operand.follows_contraction && node->kind != PRIM_CAT &&
+                                       prim_node(g, node->operands[i])->count == node->count;
+        cost.latest = (Prim)max_int(cost.latest, operand.latest);
     }
     return cost;
 }
 
+static int64_t frozen_elements(const PrimGraph *g, const Cost *costs, Prim prim) {
+    const PrimNode *node = prim_node(g, prim);
+    int64_t elements = node->kind == PRIM_INPUT ? node->count : 0;
+    for (int i = 0; i < node->operand_count; i++) {
+        int64_t more = costs[node->operands[i]].frozen_elements;
+        elements = node->kind == PRIM_CAT ? min_int(elements + more, node->count)
+                                          : max_int(elements, more);
+    }
+    return node->is_frozen ? elements : 0;
+}
+
 const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g) {
     Cost *costs = NEW(arena, Cost, g->nodes.count);
-    for (Prim prim = 0; prim < g->nodes.count; prim++)
+    for (Prim prim = 0; prim < g->nodes.count; prim++) {
         costs[prim] = cost_of(g, costs, prim);
+        costs[prim].frozen_elements = frozen_elements(g, costs, prim);
+    }
     return costs;
 }
 

@@ -19,11 +19,15 @@ typedef struct Demand {
     int group;
     Index at;
     double skipped; // the share of the group's loop that does without it: other pieces of a cat
+    bool is_factor; // a contraction wants it, and only loads will do
 } Demand;
 
 typedef struct Cost {
-    double element;         // of one, if nothing between it and memory is stored
-    bool follows_reduction; // it is pointwise work on the result of one
+    double element;           // of one, if nothing between it and memory is stored
+    bool follows_reduction;   // it is pointwise work on the result of one
+    bool follows_contraction; // it is an epilogue: the same, and nothing else has come between
+    Prim latest;              // the last reduction or contraction that it needs, or 0
+    int64_t frozen_elements;  // of a frozen primitive: about how many it is computed from
 } Cost;
 
 // For each primitive.

@@ -29,7 +29,7 @@ void add_demand(Partitioner *p, Prim prim, Demand d) {
 }
 
 static Demand moved_to(Demand d, Index at) {
-    return (Demand){d.group, at, d.skipped};
+    return (Demand){d.group, at, d.skipped, d.is_factor};
 }
 
 void add_store(Partitioner *p, int group, Store store) {
@@ -60,6 +60,7 @@ void merge_demands(Partitioner *p, Demands *demands) {
         bool met = false;
         for (int i = (int)max_int(kept - MAX_DEMANDS, 0); i < kept && !met; i++)
             met = demands->items[i].at == next->at &&
+                  demands->items[i].is_factor == next->is_factor &&
                   try_merge(p, demands->items[i].group, next->group);
         if (!met)
             demands->items[kept++] = *next;
@@ -82,6 +83,18 @@ void note_loads(Partitioner *p, Prim prim) {
     }
 }
 
+static void use_rows_at(Partitioner *p, Group *group, Index at) {
+    RowSplit split;
+    index_split_rows(p->x, at, group->count, &split);
+    group_use_rows(p->x, group, &split);
+}
+
+void make_ordered(Partitioner *p, int group, const View *view) {
+    View rows = {.layout = view->layout};
+    use_rows_at(p, group_of(p, group), index_view(p->x, &rows, NULL, loop_of(p, group)));
+    group_of(p, group)->kind = GROUP_ORDERED;
+}
+
 // ---- Computing a primitive in a group ----
 
 static void compute_view(Partitioner *p, const PrimNode *node, Demand d) {
@@ -98,18 +111,36 @@ static void compute_cat(Partitioner *p, const PrimNode *cat, Demand d) {
     for (int i = parts.first; i <= parts.last; i++) {
         double share = cost_share_of_piece(p->x, group_of(p, d.group), cat, &parts, i);
         Index at = index_cat_piece(p->x, cat, &parts, i);
-        add_demand(p, cat->operands[i], (Demand){d.group, at, 1 - share * (1 - d.skipped)});
+        add_demand(p, cat->operands[i],
+                   (Demand){d.group, at, .skipped = 1 - share * (1 - d.skipped)});
     }
 }
 
 static void compute_reduction(Partitioner *p, const PrimNode *node, Demand d) {
     Group *group = group_of(p, d.group);
-    RowSplit split;
-    index_split_rows(p->x, d.at, group->count, &split);
-    group_use_rows(p->x, group, &split);
+    use_rows_at(p, group, d.at);
     Index loop = group_reduction_loop(p->x, group, node->length);
     group_cut(p->x, group, loop);
     add_demand(p, node->operands[0], moved_to(d, index_scale_add(p->x, d.at, node->length, loop)));
+}
+
+static void compute_contraction(Partitioner *p, const PrimNode *node, Demand d) {
+    Group *group = group_of(p, d.group);
+    use_rows_at(p, group, loop_of(p, d.group));
+    group->kind = GROUP_CONTRACTION;
+    for (int i = 0; i < 2; i++) {
+        Index at = index_factor(p->x, node, i, d.at);
+        group_cut(p->x, group, index_loop(p->x, SYMBOL_INNER, node->length));
+        group_cut(p->x, group, at);
+        add_demand(p, node->operands[i], (Demand){d.group, at, .is_factor = true});
+    }
+}
+
+// A scan is always stored by a group of its own, since it reads its last total back.
+static void compute_scan(Partitioner *p, const PrimNode *node, Demand d) {
+    View rows = {{2, {node->count / node->length, node->length}, {1, 0}}, .offset = 0};
+    make_ordered(p, d.group, &rows);
+    add_demand(p, node->operands[0], d);
 }
 
 void compute_in_group(Partitioner *p, Prim prim, Demand d) {
@@ -124,6 +155,8 @@ void compute_in_group(Partitioner *p, Prim prim, Demand d) {
         break;
     case PRIM_CAT: compute_cat(p, node, d); break;
     case PRIM_REDUCE: compute_reduction(p, node, d); break;
+    case PRIM_CONTRACT: compute_contraction(p, node, d); break;
+    case PRIM_SCAN: compute_scan(p, node, d); break;
     case PRIM_IOTA: group_cut(p->x, group_of(p, d.group), d.at); break;
     case PRIM_CONSTANT:
     case PRIM_SIZE:

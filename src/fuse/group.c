@@ -72,7 +72,7 @@ bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *spli
     if (!index_split_rows(x, at, group->count, split))
         return false;
     if (group->has_rows)
-        return split->row == group->rows.row;
+        return split->row == group->rows.row && group->kind == GROUP_PLAIN;
     return (split->rows >= ENOUGH_ROWS || group->count <= SMALL_GROUP) &&
            index_sum(x, split->row).terms.count <= MAX_ROW_DIGITS &&
            !group_must_divide(x, group, split->row);
@@ -132,11 +132,23 @@ static bool is_dense_in_order(Sum sum, int64_t count) {
     return sum.constant == 0 && reached == count;
 }
 
+// Unlike is_dense_in_order, this lets the digits stand in any order.
+bool group_meets_once(const Indices *x, const Group *group, Index at, int64_t count) {
+    Sum sum = index_sum(x, at);
+    int64_t points = 1;
+    EACH (const Term, term, sum.terms) {
+        if (term_symbol(x, term).kind != SYMBOL_GROUP || term->divisor != points)
+            return false;
+        points *= term->extent;
+    }
+    return points == group->count && count == group->count;
+}
+
 bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, RowSplit *split) {
     Sum sum = index_sum(x, at);
     *split = (RowSplit){0};
-    if (group->size >= MAX_GROUP_SIZE || group->stores.count >= MAX_GROUP_STORES ||
-        !is_dense_in_order(sum, count))
+    if (group->is_prologue || group->kind == GROUP_ORDERED || group->size >= MAX_GROUP_SIZE ||
+        group->stores.count >= MAX_GROUP_STORES || !is_dense_in_order(sum, count))
         return false;
     Sum outer = {0};
     int64_t inner_symbol = NONE;
@@ -169,6 +181,8 @@ static int64_t innermost_extent(const Indices *x, const Group *group) {
 }
 
 bool group_can_merge(Indices *x, const Group *a, const Group *b) {
+    if (a->kind != GROUP_PLAIN || b->kind != GROUP_PLAIN || a->is_prologue || b->is_prologue)
+        return false;
     if (a->level != b->level || a->count != b->count || a->size + b->size > MAX_GROUP_SIZE ||
         a->stores.count + b->stores.count > MAX_GROUP_STORES ||
         (a->has_rows && b->has_rows && a->rows.row != b->rows.row))

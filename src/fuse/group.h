@@ -11,6 +11,10 @@
     X(CHECK, "is checked for errors")                                                              \
     X(REPEATED, "costs more to repeat than to store")                                              \
     X(REDUCTION, "is a reduction that its users cannot finish row by row")                         \
+    X(CONTRACTION, "is a product, or follows one, that its users cannot compute tile by tile")     \
+    X(FACTOR, "is read many times by a product")                                                   \
+    X(SCAN, "is a running total")                                                                  \
+    X(FOLDED, "is the same in every call")                                                         \
     X(PIECES, "is cheaper to fill piece by piece")                                                 \
     X(MISALIGNED, "does not line up with its user's loops")                                        \
     X(OVERWRITTEN, "is read before a write overwrites it")                                         \
@@ -39,8 +43,17 @@ typedef struct Cut {
 // These bound compile time, the depth of lowering's recursion, and a kernel's arguments.
 enum { MAX_GROUP_SIZE = 320, MAX_GROUP_STORES = 16 };
 
+// Only plain groups merge. The others have their loops, or their time, to themselves.
+typedef enum GroupKind {
+    GROUP_PLAIN,
+    GROUP_CONTRACTION, // each point is one sum of products, and pointwise work on it
+    GROUP_ORDERED      // a scan or a scatter, whose rows run one point after another
+} GroupKind;
+
 typedef struct Group {
-    int64_t count; // the extent of its loop
+    GroupKind kind;
+    bool is_prologue; // it runs once, when the plan is made, and stores one frozen primitive
+    int64_t count;    // the extent of its loop
     // Higher levels run earlier, and groups of one level do not depend on each other.
     int level;
     int merged_into; // another group, or NONE
@@ -74,6 +87,9 @@ bool group_has_outer_digit(const Indices *x, const Group *group, const Term *dig
 // own loop if that fits, so that softmax sums the very exponentials that it later divides.
 Index group_reduction_loop(Indices *x, const Group *group, int64_t length);
 bool group_has_room_for_reduction(Indices *x, const Group *group, int64_t length);
+
+// Whether `at` meets each of `count` elements at just one point of the group's loop.
+bool group_meets_once(const Indices *x, const Group *group, Index at, int64_t count);
 
 // Whether the group, computing a primitive at `at`, meets each of its `count` elements just once,
 // in an order that is good for storing. It must then use `split` for its rows, if that has any.

@@ -159,6 +159,12 @@ Index index_view(Indices *x, const View *view, const Prim *shifts, Index at) {
     return index_of_sum(x, sum);
 }
 
+Index index_factor(Indices *x, const PrimNode *contraction, int operand, Index at) {
+    View view = contraction_view(contraction, operand);
+    Index inner = index_loop(x, SYMBOL_INNER, contraction->length);
+    return index_view(x, &view, NULL, index_scale_add(x, at, contraction->length, inner));
+}
+
 CatIndex index_cat(Indices *x, const PrimNode *cat, Index at) {
     int64_t total = cat->ends[cat->operand_count - 1];
     Sum rest = index_sum(x, at);

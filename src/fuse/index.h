@@ -77,6 +77,9 @@ void index_bounds(Sum sum, int64_t *low, int64_t *high);
 // Where element `at` of a view lies. `shifts` are the view's run-time positions.
 Index index_view(Indices *x, const View *view, const Prim *shifts, Index at);
 
+// Where the factors of element `at` of a contraction lie in one of its operands.
+Index index_factor(Indices *x, const PrimNode *contraction, int operand, Index at);
+
 // The pieces of a cat that element `at` may come from.
 typedef struct CatIndex {
     int first;

@@ -21,6 +21,7 @@ typedef struct Lowering {
     Kernel *k;
     Lowered result;
     Axis axes[MAX_AXES];
+    int factor; // 1 or 2 within an operand of a contraction, which shares nothing with the rest
     // What has been lowered already, so that shared work stays shared.
     Table elements; // by primitive and index
     Table indices;  // by index
@@ -194,17 +195,23 @@ static Ref guard_of(Lowering *l, Index index) {
 
 // ---- Memory and arguments ----
 
+static bool is_frozen_factor(const Lowering *l, Prim prim) {
+    return l->factor && !l->group->is_prologue && l->partition->is_kept[prim];
+}
+
 static Access access_of(Lowering *l, Prim prim, const Address *address) {
     Prim owner = l->partition->buffer[prim];
-    int buffer = 0;
-    while (buffer < l->result.buffers.count && l->result.buffers.items[buffer].prim != owner)
+    bool is_frozen = is_frozen_factor(l, prim);
+    int buffer = is_frozen ? l->result.buffers.count : 0;
+    while (buffer < l->result.buffers.count && (l->result.buffers.items[buffer].prim != owner ||
+                                                l->result.buffers.items[buffer].is_frozen))
         buffer++;
     if (buffer == l->result.buffers.count) {
-        PUSH(l->arena, l->result.buffers, (Binding){owner, address->constant});
+        PUSH(l->arena, l->result.buffers, (Binding){owner, address->constant, is_frozen});
         PUSH(l->arena, l->k->buffers, prim_dtype(l->g, prim));
     }
     int64_t offset = address->constant - l->result.buffers.items[buffer].offset;
-    Access access = {buffer, .offset = kernel_add_slot(l->k, offset)};
+    Access access = {buffer, .offset = kernel_add_slot(l->k, offset), .is_frozen = is_frozen};
     for (int axis = 0; axis < l->k->axis_count; axis++)
         access.strides[axis] = kernel_add_slot(l->k, address->strides[axis]);
     return access;
@@ -256,6 +263,29 @@ static Ref compute_reduction(Lowering *l, const PrimNode *node, Index at) {
     return kernel_reduce(l->k, node->op, value, axes_of(l, loop));
 }
 
+static Ref compute_contraction(Lowering *l, const PrimNode *node, Index at) {
+    Ref factors[2];
+    for (int i = 0; i < 2; i++) {
+        l->factor = i + 1;
+        factors[i] = element(l, node->operands[i], index_factor(l->x, node, i, at));
+    }
+    l->factor = 0;
+    return kernel_contract(l->k, factors[0], factors[1], kernel_axes(l->k) & ~l->k->outer);
+}
+
+// The total so far is the element that was stored last.
+static Ref compute_scan(Lowering *l, Prim prim, Index at) {
+    const PrimNode *node = prim_node(l->g, prim);
+    Ref has_total = kernel_binary(l->k, OP_LT, slot(l, 0), index_value(l, l->group->rows.rest));
+    Address address = address_of(l, at);
+    address.constant--;
+    Access access = access_of(l, prim, &address);
+    Ref total =
+        kernel_where(l->k, has_total, kernel_load(l->k, &access, address.shift, has_total),
+                     kernel_constant(l->k, node->dtype, op_identity(node->op, node->dtype)));
+    return kernel_binary(l->k, node->op, total, element(l, node->operands[0], at));
+}
+
 static Ref compute(Lowering *l, Prim prim, Index at) {
     const PrimNode *node = prim_node(l->g, prim);
     PUSH(l->arena, l->result.computed, prim);
@@ -266,6 +296,8 @@ static Ref compute(Lowering *l, Prim prim, Index at) {
         return element(l, node->operands[0], index_view(l->x, node->view, prim_shifts(node), at));
     case PRIM_CAT: return compute_cat(l, node, at);
     case PRIM_REDUCE: return compute_reduction(l, node, at);
+    case PRIM_SCAN: return compute_scan(l, prim, at);
+    case PRIM_CONTRACT: return compute_contraction(l, node, at);
     case PRIM_CHECK: return element(l, node->operands[0], at);
     case PRIM_CONSTANT:
     case PRIM_SIZE:
@@ -286,7 +318,7 @@ static bool is_stored_here(const Lowering *l, Prim prim) {
 
 static Ref element(Lowering *l, Prim prim, Index at) {
     bool is_uniform = prim_is_uniform(l->g, prim);
-    int key[] = {prim, is_uniform ? NONE : at};
+    int key[] = {prim, is_uniform ? NONE : at, is_uniform ? 0 : l->factor};
     Ref ref = table_find(&l->elements, key, sizeof key);
     if (ref != NONE)
         return ref;
@@ -307,6 +339,7 @@ Lowered lower_group(Arena *arena, Partition *partition, const Group *group) {
                   .partition = partition,
                   .group = group,
                   .k = kernel_create(arena)};
+    l.k->is_ordered = group->kind == GROUP_ORDERED;
     EACH (const Cut, cut, group->cuts)
         if (cut->at == 1)
             add_axes_of_loop(&l, cut->symbol);
@@ -314,7 +347,9 @@ Lowered lower_group(Arena *arena, Partition *partition, const Group *group) {
         Ref value = element(&l, store->value, store->from);
         Address address = address_of(&l, store->to);
         Access access = access_of(&l, store->owner, &address);
-        kernel_store(l.k, &access, address.shift, value);
+        const PrimNode *owner = prim_node(l.g, store->owner);
+        Op op = l.k->is_ordered && owner->is_scatter ? owner->op : OP_COPY;
+        kernel_combine(l.k, op, &access, address.shift, value);
         PUSH(arena, l.result.computed, store->owner);
     }
     l.result.kernel = l.k;

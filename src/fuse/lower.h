@@ -10,6 +10,7 @@
 typedef struct Binding {
     Prim prim;
     int64_t offset;
+    bool is_frozen; // as its access is
 } Binding;
 
 typedef struct Lowered {

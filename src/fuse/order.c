@@ -24,7 +24,9 @@ void order_groups(Partitioner *p, Partition *result) {
     Ranked *ranked = NEW(p->arena, Ranked, p->groups.count);
     int count = 0;
     for (int i = 0; i < p->groups.count; i++)
-        if (resolve_group(p, i) == i)
+        if (group_of(p, i)->is_prologue)
+            PUSH(p->arena, result->prologue, group_of(p, i));
+        else if (resolve_group(p, i) == i)
             ranked[count++] = (Ranked){group_of(p, i)->level, group_of(p, i)->count, i};
     qsort(ranked, (size_t)count, sizeof *ranked, compare_ranks);
     int kept = 0;

@@ -16,9 +16,12 @@ typedef struct PartitionRequest {
 typedef struct Partition {
     Indices indices;
     ARRAY(Group *) groups; // in the order in which they run
+    ARRAY(Group *) prologue;
     // For each primitive, the one that names its buffer, or NONE if it is not stored. Updates in
     // place share the buffer of the first, or of the input that they update.
     Prim *buffer;
+    // For each primitive, whether it is a constant of the Graph or is stored by the prologue.
+    bool *is_kept;
 } Partition;
 
 Partition *partition(Arena *arena, const PartitionRequest *request);

@@ -23,6 +23,7 @@ typedef struct Partitioner {
     const PrimGraph *g;
     Indices *x;
     Prim *buffer;
+    bool *is_kept;
     const Cost *costs;
     bool *is_root;
     Demands *demands;
@@ -44,6 +45,9 @@ Index loop_of(Partitioner *p, int group);
 int origin_of(const Partitioner *p, const Group *group);
 void add_store(Partitioner *p, int group, Store store);
 bool try_merge(Partitioner *p, int into, int other);
+// The loop goes over the view. Its dimensions with a stride are the rows, and the others run in
+// order.
+void make_ordered(Partitioner *p, int group, const View *view);
 
 void add_demand(Partitioner *p, Prim prim, Demand d);
 // Groups that need the same elements become one where they can, and their demands with them.
@@ -54,6 +58,16 @@ int level_before(const Partitioner *p, const Demands *demands);
 void compute_in_group(Partitioner *p, Prim prim, Demand d);
 // Meets all the demands on a primitive by loading it.
 void note_loads(Partitioner *p, Prim prim);
+
+// ---- store.c: which group stores a primitive ----
+
+// Whether a group can compute a total, or pick between the pieces of a cat at a fair price.
+bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway);
+// Whether a group that needs the primitive could store it too.
+bool has_host(Partitioner *p, Prim prim);
+// Whether it may be computed once and kept.
+bool can_fold(const Partitioner *p, Prim prim);
+void store(Partitioner *p, Prim prim, Reason reason);
 
 // ---- update.c: writes in place ----
 

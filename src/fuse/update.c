@@ -13,7 +13,7 @@ Overwrite overwrite_of_source(const Partitioner *p, const PrimNode *node) {
 // free to.
 static bool make_read_safe(Partitioner *p, const PrimNode *view, Demand d) {
     Overwrite overwrite = overwrite_of_source(p, view);
-    if (!p->request->inputs_overlap &&
+    if (!p->request->inputs_overlap && !prim_node(p->g, overwrite.update)->is_scatter &&
         index_view(p->x, view->view, prim_shifts(view), d.at) == overwrite.to &&
         try_merge(p, overwrite.group, d.group))
         return true;
@@ -40,9 +40,9 @@ bool make_reads_safe(Partitioner *p, Prim prim) {
 
 // Whether nobody could tell that the earlier update was left out. After a failed check they could.
 static bool hides(const Partitioner *p, Prim later, const PrimNode *earlier) {
-    if (p->check_level >= 0)
-        return false;
     const PrimNode *node = prim_node(p->g, later);
+    if (p->check_level >= 0 || node->is_scatter)
+        return false;
     return layout_count(&node->view->layout) == node->count ||
            prim_same_view(node, earlier->view, prim_shifts(earlier));
 }
@@ -60,11 +60,13 @@ static Overwrite place_update(Partitioner *p, Prim prim) {
     int group = new_group(p, layout_count(&node->view->layout), level);
     Index at = loop_of(p, group);
     Index to = index_view(p->x, node->view, prim_shifts(node), at);
+    if (node->is_scatter)
+        make_ordered(p, group, node->view);
     add_store(p, group, (Store){prim, node->operands[1], at, to, REASON_WRITE});
     group_of(p, group)->has_followers =
         p->demands[prim].count || next.update || p->check_level >= 0;
     for (int i = 1; i < node->operand_count; i++)
-        add_demand(p, node->operands[i], (Demand){group, at, 0});
+        add_demand(p, node->operands[i], (Demand){group, .at = at});
     return (Overwrite){prim, group, to};
 }
 
@@ -75,7 +77,7 @@ static void fill_base(Partitioner *p, Prim prim, Overwrite first) {
     Index at = loop_of(p, group);
     add_store(p, group, (Store){prim, node->operands[0], at, at, REASON_WRITE});
     group_of(p, group)->has_followers = true;
-    add_demand(p, node->operands[0], (Demand){group, at, 0});
+    add_demand(p, node->operands[0], (Demand){group, .at = at});
 }
 
 void visit_update(Partitioner *p, Prim prim) {

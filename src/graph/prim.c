@@ -7,48 +7,67 @@
 #include <assert.h>
 #include <string.h>
 
+static bool never_changes(const PrimGraph *g, const PrimNode *node) {
+    if (node->kind == PRIM_INPUT)
+        return node->is_frozen;
+    bool frozen =
+        node->kind != PRIM_SCALAR && node->kind != PRIM_UPDATE && node->kind != PRIM_CHECK;
+    for (int i = 0; i < node->operand_count; i++)
+        frozen &= prim_node(g, node->operands[i])->is_frozen;
+    return frozen;
+}
+
 static Prim append(PrimGraph *g, PrimNode node) {
     node.operands = arena_copy(g->arena, node.operands, (size_t)node.operand_count * sizeof(Prim));
     if (node.view)
         node.view = arena_copy(g->arena, node.view, sizeof *node.view);
+    if (node.contraction)
+        node.contraction = arena_copy(g->arena, node.contraction, sizeof *node.contraction);
     node.origin = g->origin;
     node.range = prim_range(g, &node);
+    node.is_frozen = never_changes(g, &node);
     PUSH(g->arena, g->nodes, node);
     return g->nodes.count - 1;
 }
 
-static int describe_view(const View *view, int64_t *key) {
-    int length = 0;
-    key[length++] = view->offset;
-    for (int d = 0; d < view->layout.rank; d++) {
-        key[length++] = view->layout.sizes[d];
-        key[length++] = view->layout.strides[d];
-    }
-    for (int i = 0; i < view->shift_count; i++) {
-        key[length++] = view->shifts[i].extent;
-        key[length++] = view->shifts[i].stride;
-    }
-    return length;
+static void describe_view(const View *view, Text *bytes) {
+    size_t rank = (size_t)view->layout.rank;
+    int64_t head[] = {view->offset, view->layout.rank};
+    text_append(bytes, head, sizeof head);
+    text_append(bytes, view->layout.sizes, rank * sizeof(int64_t));
+    text_append(bytes, view->layout.strides, rank * sizeof(int64_t));
+    text_append(bytes, view->shifts, (size_t)view->shift_count * sizeof(Shift));
+}
+
+void prim_describe(const PrimNode *node, Text *bytes) {
+    int64_t head[] = {node->kind | node->op << 8 | node->dtype << 16 | node->is_reordering << 24 |
+                          (int64_t)node->operand_count << 32,
+                      node->count, node->value.i64, node->length};
+    text_append(bytes, head, sizeof head);
+    if (node->ends)
+        text_append(bytes, node->ends, (size_t)node->operand_count * sizeof *node->ends);
+    if (node->view)
+        describe_view(node->view, bytes);
+    if (node->contraction)
+        text_append(bytes, node->contraction, sizeof *node->contraction);
 }
 
 static Prim intern(PrimGraph *g, PrimNode node) {
-    int64_t small[64];
-    int64_t *key = node.ends ? NEW(g->arena, int64_t, 5 + 2 * node.operand_count) : small;
-    int length = 0;
-    key[length++] = node.kind | node.op << 8 | node.dtype << 16 | (int64_t)node.operand_count << 32;
-    key[length++] = node.count;
-    key[length++] = node.value.i64;
-    key[length++] = node.length + node.source;
-    for (int i = 0; i < node.operand_count; i++) {
-        key[length++] = node.operands[i];
-        if (node.ends)
-            key[length++] = node.ends[i];
-    }
-    length += node.view ? describe_view(node.view, key + length) : 0;
-    int *known = table_place(g->arena, &g->known, key, (size_t)length * sizeof *key);
+    g->key.arena = g->arena;
+    g->key.length = 0;
+    prim_describe(&node, &g->key);
+    text_append(&g->key, &node.source, sizeof node.source);
+    text_append(&g->key, node.operands, (size_t)node.operand_count * sizeof(Prim));
+    int *known = table_place(g->arena, &g->known, g->key.bytes, g->key.length);
     if (*known == NONE)
         *known = append(g, node);
     return *known;
+}
+
+Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands) {
+    PrimNode clone = *node;
+    clone.operands = operands;
+    return append(g, clone);
 }
 
 Prim prim_constant(PrimGraph *g, DType dtype, Scalar value) {
@@ -63,8 +82,9 @@ Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value) {
     return intern(g, (PrimNode){PRIM_SCALAR, .dtype = dtype, .value = value, .source = source});
 }
 
-Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count) {
-    return append(g, (PrimNode){PRIM_INPUT, .dtype = dtype, .count = count, .source = source});
+Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count, bool is_frozen) {
+    return append(g, (PrimNode){PRIM_INPUT, .dtype = dtype, .count = count, .source = source,
+                                .is_frozen = is_frozen});
 }
 
 Prim prim_iota(PrimGraph *g, int64_t count) {
@@ -73,7 +93,34 @@ Prim prim_iota(PrimGraph *g, int64_t count) {
     return intern(g, (PrimNode){PRIM_IOTA, .dtype = TENON_INT64, .count = count});
 }
 
+// The view that undoes a permutation.
+static View inverse_of(const Layout *permutation) {
+    int order[MAX_RANK];
+    layout_memory_order(permutation, order);
+    Layout permuted = layout_row_major(permutation->rank, permutation->sizes);
+    return (View){.layout = layout_permute(&permuted, order)};
+}
+
+static bool can_look_through(const PrimNode *node) {
+    return node->is_reordering && !node->boundary;
+}
+
+static Prim apply_before(PrimGraph *g, const View *reordering, Op op, DType dtype,
+                         const Prim *operands) {
+    View inverse = inverse_of(&reordering->layout);
+    Prim earlier[MAX_ARITY] = {0};
+    for (int i = 0; i < op_arity(op); i++) {
+        const PrimNode *operand = prim_node(g, operands[i]);
+        bool cancels = can_look_through(operand) && prim_same_view(operand, reordering, NULL);
+        earlier[i] = cancels ? operand->operands[0] : prim_view(g, operands[i], &inverse, NULL);
+    }
+    return prim_reorder(g, prim_apply(g, op, dtype, earlier), &reordering->layout);
+}
+
 Prim prim_apply(PrimGraph *g, Op op, DType dtype, const Prim *operands) {
+    for (int i = 0; i < op_arity(op); i++)
+        if (can_look_through(prim_node(g, operands[i])))
+            return apply_before(g, prim_node(g, operands[i])->view, op, dtype, operands);
     PrimNode node = {PRIM_APPLY, op, dtype, .operand_count = op_arity(op), .operands = operands};
     Scalar values[MAX_ARITY];
     bool fixed = true;
@@ -129,7 +176,7 @@ Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) 
     if (!prim_is_memory(g, source) && picks_everything(&merged, from->count))
         return source;
     // Reading what was just written need not wait for memory.
-    if (from->kind == PRIM_UPDATE && !from->boundary) {
+    if (from->kind == PRIM_UPDATE && !from->boundary && !from->is_scatter) {
         if (prim_same_view(from, &merged, shifts))
             return from->operands[1];
         if (picks_everything(from->view, from->count))
@@ -138,6 +185,16 @@ Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) 
     PrimNode node = {PRIM_VIEW,          .dtype = from->dtype, .count = layout_count(&view->layout),
                      .operand_count = 1, .operands = &source,  .view = &merged};
     return add_with_view(g, node, shifts);
+}
+
+Prim prim_reorder(PrimGraph *g, Prim source, const Layout *permutation) {
+    View view = {.layout = layout_coalesce(permutation)};
+    const PrimNode *from = prim_node(g, source);
+    if (from->count == UNIFORM || picks_everything(&view, from->count))
+        return source;
+    return intern(g, (PrimNode){PRIM_VIEW, .dtype = from->dtype, .count = from->count,
+                                .operand_count = 1, .operands = &source, .view = &view,
+                                .is_reordering = true});
 }
 
 static int64_t common_divisor(int64_t a, int64_t b) {
@@ -183,6 +240,42 @@ Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length
                                 .operands = &source, .length = length});
 }
 
+Prim prim_scan(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length) {
+    if (length == 1)
+        return prim_reduce(g, op, source, count, length);
+    return intern(g, (PrimNode){PRIM_SCAN, op, prim_dtype(g, source), count, .operand_count = 1,
+                                .operands = &source, .length = length});
+}
+
+View contraction_view(const PrimNode *node, int operand) {
+    Contraction c = *node->contraction;
+    int64_t length = node->length;
+    Layout layout = {5,
+                     {c.batches, c.rows, c.groups, c.columns, length},
+                     {c.rows * c.groups * length, c.groups * length, length, 0, 1}};
+    if (operand) {
+        layout.strides[0] = c.groups * c.columns * length;
+        layout.strides[1] = 0;
+        layout.strides[2] = c.columns * length;
+        layout.strides[3] = length;
+    }
+    return (View){.layout = layout_coalesce(&layout)};
+}
+
+Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length) {
+    int64_t count = sizes.batches * sizes.rows * sizes.groups * sizes.columns;
+    PrimNode node = {PRIM_CONTRACT,       OP_FMA,
+                     prim_dtype(g, left), count,
+                     .operand_count = 2,  .operands = (Prim[]){left, right},
+                     .length = length,    .contraction = &sizes};
+    if (length > 1)
+        return intern(g, node);
+    View views[] = {contraction_view(&node, 0), contraction_view(&node, 1)};
+    Prim factors[MAX_ARITY] = {prim_view(g, left, &views[0], NULL),
+                               prim_view(g, right, &views[1], NULL)};
+    return prim_reduce(g, OP_ADD, prim_apply(g, OP_MUL, node.dtype, factors), count, 1);
+}
+
 Prim prim_copy(PrimGraph *g, Prim source, int64_t count) {
     return append(g, (PrimNode){PRIM_APPLY, OP_COPY, prim_dtype(g, source), count,
                                 .operand_count = 1, .operands = &source});
@@ -195,6 +288,14 @@ Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View 
     PrimNode node = {PRIM_UPDATE,        .dtype = prim_dtype(g, base),      .count = count,
                      .operand_count = 2, .operands = (Prim[]){base, value}, .view = &merged};
     return add_with_view(g, node, shifts);
+}
+
+Prim prim_scatter(PrimGraph *g, Op op, Prim base, int64_t count, Prim value, const View *view,
+                  const Prim *shifts) {
+    Prim update = prim_update(g, base, count, value, view, shifts);
+    g->nodes.items[update].op = op;
+    g->nodes.items[update].is_scatter = true;
+    return update;
 }
 
 Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message) {

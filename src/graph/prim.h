@@ -25,6 +25,8 @@ typedef enum PrimKind {
     PRIM_VIEW,     // the elements of operand 0 that `view` picks. Further operands are its shifts
     PRIM_CAT,      // the operands as [rows, piece, `length`], joined along the middle dimension
     PRIM_REDUCE,   // each `length` consecutive elements of the operand, combined by `op`
+    PRIM_SCAN,     // the same, but each element is the total so far
+    PRIM_CONTRACT, // sums of `length` products of the two operands, which `contraction` pairs
     PRIM_UPDATE,   // operand 0 with operand 1 written where `view` picks. Then the shifts
     PRIM_CHECK     // the run fails with `status` and `message` if the operand is true
 } PrimKind;
@@ -45,6 +47,16 @@ typedef struct View {
     Shift shifts[MAX_SHIFTS];
 } View;
 
+// The operands are [batches, rows, groups, length] and [batches, groups, columns, length], and the
+// result is [batches, rows, groups, columns]. The operands are usually views, so this is every
+// matrix product and every convolution.
+typedef struct Contraction {
+    int64_t batches;
+    int64_t rows;
+    int64_t groups;
+    int64_t columns;
+} Contraction;
+
 // What is known about every element. The bounds say nothing of NaNs.
 typedef struct Range {
     double low;
@@ -64,11 +76,15 @@ typedef struct PrimNode {
     int64_t length;
     const int64_t *ends; // where each piece of a cat ends
     const View *view;
+    const Contraction *contraction;
     Status status;
     const char *message;
     Range range;
-    int origin;    // the operator that made it, as the tracer numbers them
-    bool boundary; // with fusion off: an operator's result, which must be stored
+    bool is_frozen;     // it is the same in every call: no operand comes from an argument
+    bool is_reordering; // a view made by prim_reorder
+    bool is_scatter;    // an update made by prim_scatter
+    int origin;         // the operator that made it, as the tracer numbers them
+    bool boundary;      // with fusion off: an operator's result, which must be stored
 } PrimNode;
 
 // Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
@@ -77,6 +93,7 @@ typedef struct PrimGraph {
     Arena *arena;
     ARRAY(PrimNode) nodes;
     Table known;
+    Text key;   // of the node being made
     int origin; // given to new nodes
 } PrimGraph;
 
@@ -115,21 +132,38 @@ static inline int64_t cat_size(const PrimNode *cat, int piece) {
 Prim prim_constant(PrimGraph *g, DType dtype, Scalar value);
 Prim prim_size(PrimGraph *g, int64_t size);
 Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value);
-Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count);
+Prim prim_input(PrimGraph *g, DType dtype, int source, int64_t count, bool is_frozen);
 Prim prim_iota(PrimGraph *g, int64_t count);
 // `dtype` is the result's. Operands have one count, or are uniform.
 Prim prim_apply(PrimGraph *g, Op op, DType dtype, const Prim *operands);
 Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts);
+// A view that only permutes its source. Elementwise work on it is done on the source instead, and
+// permuted afterwards. So the layout that a convolution likes spreads to the next convolution.
+Prim prim_reorder(PrimGraph *g, Prim source, const Layout *permutation);
 Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_count, int64_t rows,
               int64_t length);
 Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
+Prim prim_scan(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
+Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
 
-// These three always make a new primitive.
+// These always make a new primitive.
 Prim prim_copy(PrimGraph *g, Prim source, int64_t count);
 Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View *view,
                  const Prim *shifts);
+// An update that may pick an element many times, along the dimensions whose stride is zero. The
+// writes happen in order, and each combines with what is there by `op`, or with OP_COPY replaces
+// it.
+Prim prim_scatter(PrimGraph *g, Op op, Prim base, int64_t count, Prim value, const View *view,
+                  const Prim *shifts);
 Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message);
 
+// A node like this one, which may be from another graph, with other operands. It is not simplified.
+Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands);
+
+// Appends bytes that are equal when two nodes do the same to their operands.
+void prim_describe(const PrimNode *node, Text *bytes);
+// The elements of an operand of a contraction, one for each product.
+View contraction_view(const PrimNode *node, int operand);
 // Whether two updates or views pick the same elements in the same order.
 bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts);
 // The shifts among the operands of a view or an update.

@@ -23,12 +23,20 @@ static void print_operation(const PrimNode *node, Text *text) {
         text_print(text, "]");
         break;
     case PRIM_SCALAR: text_print(text, "scalar[source=%d]", node->source); break;
-    case PRIM_INPUT: text_print(text, "input[source=%d]", node->source); break;
+    case PRIM_INPUT:
+        text_print(text, "%s[source=%d]", node->is_frozen ? "frozen" : "input", node->source);
+        break;
     case PRIM_IOTA: text_print(text, "iota"); break;
     case PRIM_APPLY: text_print(text, "%s", op_name(node->op)); break;
     case PRIM_VIEW:
     case PRIM_UPDATE:
-        text_print(text, "%s", node->kind == PRIM_VIEW ? "view" : "update");
+        if (node->is_scatter)
+            text_print(text, "scatter[op=%s]", op_name(node->op));
+        else
+            text_print(text, "%s",
+                       node->kind == PRIM_UPDATE ? "update"
+                       : node->is_reordering     ? "reorder"
+                                                 : "view");
         print_view(node->view, text);
         break;
     case PRIM_CAT:
@@ -37,7 +45,16 @@ static void print_operation(const PrimNode *node, Text *text) {
         text_print(text, "]");
         break;
     case PRIM_REDUCE:
-        text_print(text, "reduce[op=%s, length=%" PRId64 "]", op_name(node->op), node->length);
+    case PRIM_SCAN:
+        text_print(text, "%s[op=%s, length=%" PRId64 "]",
+                   node->kind == PRIM_SCAN ? "scan" : "reduce", op_name(node->op), node->length);
+        break;
+    case PRIM_CONTRACT:
+        text_print(text,
+                   "contract[batches=%" PRId64 ", rows=%" PRId64 ", groups=%" PRId64
+                   ", columns=%" PRId64 ", length=%" PRId64 "]",
+                   node->contraction->batches, node->contraction->rows, node->contraction->groups,
+                   node->contraction->columns, node->length);
         break;
     case PRIM_CHECK: text_print(text, "check"); break;
     }

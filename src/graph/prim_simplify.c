@@ -86,6 +86,8 @@ Range prim_range(const PrimGraph *g, const PrimNode *node) {
     case PRIM_INPUT:
     case PRIM_CAT:
     case PRIM_REDUCE:
+    case PRIM_SCAN:
+    case PRIM_CONTRACT:
     case PRIM_UPDATE:
     case PRIM_CHECK: break;
     }

@@ -43,6 +43,16 @@ static bool cat_fits(const PrimGraph *g, const PrimNode *node) {
     return true;
 }
 
+static bool contraction_fits(const PrimGraph *g, const PrimNode *node) {
+    const int64_t counts[] = {node->count / node->contraction->columns * node->length,
+                              node->count / node->contraction->rows * node->length};
+    for (int i = 0; i < 2; i++)
+        if (prim_dtype(g, node->operands[i]) != node->dtype ||
+            !has_count(g, node->operands[i], counts[i]))
+            return false;
+    return !dtype_is_narrow_float(node->dtype);
+}
+
 static bool operands_fit(const PrimGraph *g, const PrimNode *node) {
     switch (node->kind) {
     case PRIM_CONSTANT:
@@ -54,6 +64,9 @@ static bool operands_fit(const PrimGraph *g, const PrimNode *node) {
     case PRIM_VIEW: return view_fits(g, node, prim_node(g, node->operands[0])->count);
     case PRIM_CAT: return cat_fits(g, node);
     case PRIM_REDUCE: return has_count(g, node->operands[0], node->count * node->length);
+    case PRIM_SCAN:
+        return has_count(g, node->operands[0], node->count) && node->count % node->length == 0;
+    case PRIM_CONTRACT: return contraction_fits(g, node);
     case PRIM_UPDATE:
         return view_fits(g, node, node->count) && has_count(g, node->operands[0], node->count) &&
                has_count(g, node->operands[1], layout_count(&node->view->layout)) &&

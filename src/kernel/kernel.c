@@ -53,6 +53,8 @@ static AxisSet axes_of(const Kernel *k, const Instr *instr) {
         for (int axis = 0; axis < k->axis_count; axis++)
             if (k->accesses.items[instr->index].strides[axis] != SLOT_ZERO)
                 axes |= AXIS_BIT(axis);
+    if (instr->kind == INSTR_STORE && k->is_ordered)
+        return kernel_axes(k);
     // Effects happen once for each outer point, even where their operands do not change.
     return instr->kind == INSTR_REDUCE  ? k->outer
            : instr->kind == INSTR_STORE ? k->outer | axes
@@ -155,19 +157,35 @@ Ref kernel_call(Kernel *k, Op op, Ref a, Ref b, Ref when, Ref otherwise) {
         k, (Instr){INSTR_CALL, op, kernel_dtype(k, a), .operands = {a, b, when, otherwise}});
 }
 
-static Ref add_access(Kernel *k, InstrKind kind, const Access *access, Ref value, Ref shift,
+static Ref add_access(Kernel *k, InstrKind kind, Op op, const Access *access, Ref value, Ref shift,
                       Ref guard) {
     PUSH(k->arena, k->accesses, *access);
-    return kernel_add(k, (Instr){kind, OP_COPY, k->buffers.items[access->buffer],
-                                 k->accesses.count - 1, .operands = {value, shift, guard, NONE}});
+    return kernel_add(k, (Instr){kind, op, k->buffers.items[access->buffer], k->accesses.count - 1,
+                                 .operands = {value, shift, guard, NONE}});
 }
 
 Ref kernel_load(Kernel *k, const Access *access, Ref shift, Ref guard) {
-    return add_access(k, INSTR_LOAD, access, NONE, shift, guard);
+    return add_access(k, INSTR_LOAD, OP_COPY, access, NONE, shift, guard);
 }
 
 void kernel_store(Kernel *k, const Access *access, Ref shift, Ref value) {
-    add_access(k, INSTR_STORE, access, value, shift, NONE);
+    kernel_combine(k, OP_COPY, access, shift, value);
+}
+
+void kernel_combine(Kernel *k, Op op, const Access *access, Ref shift, Ref value) {
+    add_access(k, INSTR_STORE, op, access, value, shift, NONE);
+}
+
+Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over) {
+    return kernel_add(k, (Instr){INSTR_REDUCE, OP_FMA, kernel_dtype(k, a),
+                                 .operands = {a, b, NONE, NONE}, .over = over});
+}
+
+Ref kernel_contraction(const Kernel *k) {
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
+        if (kernel_instr(k, ref)->kind == INSTR_REDUCE && kernel_instr(k, ref)->op == OP_FMA)
+            return ref;
+    return NONE;
 }
 
 Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over) {
@@ -176,7 +194,7 @@ Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over) {
 }
 
 int64_t kernel_stride(const Kernel *k, Ref ref, int axis) {
-    return k->slots.items[k->accesses.items[kernel_instr(k, ref)->index].strides[axis]].value;
+    return k->slots.items[kernel_access(k, ref)->strides[axis]].value;
 }
 
 int64_t kernel_points(const Kernel *k, AxisSet axes) {
@@ -228,6 +246,7 @@ void kernel_identity(const Kernel *k, Text *bytes) {
     text_append(bytes, &k->axis_count, sizeof k->axis_count);
     text_append(bytes, k->extents, (size_t)k->axis_count * sizeof k->extents[0]);
     text_append(bytes, &k->outer, sizeof k->outer);
+    text_append(bytes, &k->is_ordered, sizeof k->is_ordered);
     APPEND_ARRAY(bytes, k->buffers);
     APPEND_ARRAY(bytes, k->scalars);
     APPEND_ARRAY(bytes, k->accesses);

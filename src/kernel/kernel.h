@@ -42,6 +42,9 @@ typedef struct Access {
     int buffer;
     int offset;
     int strides[MAX_AXES];
+    // Every launch finds the same values here, and no other access has this buffer. So a target may
+    // ask for them in another form. An int, so that the struct has no padding.
+    int is_frozen;
 } Access;
 
 // An instruction, by its index. Operands come before their users.
@@ -55,8 +58,10 @@ typedef enum InstrKind {
     INSTR_LOAD,   // access `index`, moved by operand SHIFT; reads nothing where GUARD is false
     INSTR_APPLY,  // `op` of the operands
     INSTR_CALL,   // the library's `op` of operands 0 and 1 where WHEN holds; elsewhere OTHERWISE
-    INSTR_REDUCE, // operand 0, combined by `op` over the axes `over`
-    INSTR_STORE   // operand VALUE to access `index`, moved by operand SHIFT
+    INSTR_REDUCE, // operand 0, combined by `op` over the axes `over`. By FMA, it is a contraction:
+                  // the sum of the products of operands 0 and 1
+    INSTR_STORE   // operand VALUE to access `index`, moved by operand SHIFT. Unless `op` is COPY,
+                  // it is combined with what is there
 } InstrKind;
 
 // Positions among the operands. SHIFT, GUARD, WHEN and OTHERWISE may be NONE.
@@ -78,6 +83,8 @@ typedef struct Kernel {
     int axis_count;
     int extents[MAX_AXES]; // slots
     AxisSet outer;
+    // Inner points run one after another, and each sees what the earlier ones stored.
+    bool is_ordered;
     ARRAY(Slot) slots;
     ARRAY(DType) buffers;
     ARRAY(DType) scalars;
@@ -118,7 +125,9 @@ Ref kernel_bitcast(Kernel *k, DType dtype, Ref a);
 Ref kernel_call(Kernel *k, Op op, Ref a, Ref b, Ref when, Ref otherwise);
 Ref kernel_load(Kernel *k, const Access *access, Ref shift, Ref guard);
 Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over);
+Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over);
 void kernel_store(Kernel *k, const Access *access, Ref shift, Ref value);
+void kernel_combine(Kernel *k, Op op, const Access *access, Ref shift, Ref value);
 
 static inline const Instr *kernel_instr(const Kernel *k, Ref ref) {
     return &k->instrs.items[ref];
@@ -132,6 +141,17 @@ static inline int64_t kernel_extent(const Kernel *k, int axis) {
     return k->slots.items[k->extents[axis]].value;
 }
 
+static inline AxisSet kernel_axes(const Kernel *k) {
+    return AXIS_BIT(k->axis_count) - 1;
+}
+
+static inline const Access *kernel_access(const Kernel *k, Ref ref) {
+    return &k->accesses.items[k->instrs.items[ref].index];
+}
+
+// The kernel's contraction, or NONE. One that has a contraction has no other reduction, and stores
+// only at outer points.
+Ref kernel_contraction(const Kernel *k);
 // The stride of a load or store along an axis.
 int64_t kernel_stride(const Kernel *k, Ref ref, int axis);
 // The number of points in a set of axes.

@@ -60,6 +60,9 @@ static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Re
 static Ref expand(Kernel *k, Instr instr, const void *context) {
     const Expansion *expansion = context;
     const Ref *operands = instr.operands;
+    if (instr.kind == INSTR_REDUCE && instr.op == OP_FMA)
+        return kernel_reduce(k, OP_ADD, kernel_binary(k, OP_MUL, operands[0], operands[1]),
+                             instr.over);
     if (instr.kind != INSTR_APPLY)
         return kernel_add(k, instr);
     if (instr.op == OP_CAST &&

@@ -29,7 +29,7 @@ static void print_operands(const Kernel *k, const Ref *operands, int count, Text
 static void print_access(const Kernel *k, const Instr *instr, Text *text) {
     const Access *access = &k->accesses.items[instr->index];
     const char *plus = "";
-    text_print(text, "b%d[", access->buffer);
+    text_print(text, "%sb%d[", access->is_frozen ? "frozen " : "", access->buffer);
     for (int axis = 0; axis < k->axis_count; axis++) {
         if (access->strides[axis] == SLOT_ZERO)
             continue;
@@ -81,7 +81,7 @@ static void print_value(const Kernel *k, const Instr *instr, Text *text) {
         break;
     case INSTR_REDUCE:
         text_print(text, "reduce %s", op_name(instr->op));
-        print_operands(k, instr->operands, 1, text);
+        print_operands(k, instr->operands, instr->op == OP_FMA ? 2 : 1, text);
         text_print(text, " over");
         EACH_AXIS (axis, instr->over)
             text_print(text, " i%d", axis);
@@ -91,7 +91,11 @@ static void print_value(const Kernel *k, const Instr *instr, Text *text) {
 
 void kernel_print(const Kernel *k, Text *text) {
     for (int axis = 0; axis < k->axis_count; axis++) {
-        text_print(text, "%s i%d < ", k->outer & AXIS_BIT(axis) ? "outer" : "inner", axis);
+        text_print(text, "%s i%d < ",
+                   k->outer & AXIS_BIT(axis) ? "outer"
+                   : k->is_ordered           ? "ordered"
+                                             : "inner",
+                   axis);
         print_slot(k, k->extents[axis], text);
         text_print(text, "\n");
     }
@@ -101,7 +105,8 @@ void kernel_print(const Kernel *k, Text *text) {
             continue;
         if (instr->kind == INSTR_STORE) {
             print_access(k, instr, text);
-            print_clause(k, "=", instr->operands[VALUE], text);
+            text_print(text, " %s= ", instr->op == OP_COPY ? "" : op_name(instr->op));
+            print_operand(k, instr->operands[VALUE], text);
         } else {
             text_print(text, "%%%d : %s = ", ref, dtype_name(instr->dtype));
             print_value(k, instr, text);

@@ -27,7 +27,9 @@ static bool is_typed(const Kernel *k, const Instr *instr) {
     case INSTR_CALL:
         return apply_is_typed(k, instr) && is_absent_or(k, operands[WHEN], TENON_BOOL) &&
                is_absent_or(k, operands[OTHERWISE], instr->dtype);
-    case INSTR_REDUCE: return instr->over && !dtype_is_narrow_float(instr->dtype);
+    case INSTR_REDUCE:
+        return instr->over && is_absent_or(k, operands[1], instr->dtype) &&
+               !dtype_is_narrow_float(instr->dtype);
     case INSTR_LOAD:
     case INSTR_STORE:
         return is_absent_or(k, operands[VALUE], instr->dtype) &&

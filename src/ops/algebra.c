@@ -1,4 +1,4 @@
-// Elementwise operations, copies and views. Reductions are in algebra_reduce.c.
+// Elementwise operations, copies and views. The rest of the vocabulary is in algebra_*.c.
 #include "ops/algebra.h"
 
 #include <math.h>
@@ -121,6 +121,18 @@ Tensor *finish(Builder *b, Tensor *x, DType dtype) {
 
 Tensor *permute(Builder *b, Tensor *x, const int *order) {
     Layout layout = layout_permute(layout_of(x), order);
+    return tensor_view(b, x, &layout, 0);
+}
+
+Tensor *transpose(Builder *b, Tensor *x, int first, int second) {
+    int order[MAX_RANK];
+    for (int d = 0; d < MAX_RANK; d++)
+        order[d] = d == first ? second : d == second ? first : d;
+    return permute(b, x, order);
+}
+
+Tensor *expand(Builder *b, Tensor *x, const Layout *sizes) {
+    Layout layout = broadcast_layout(layout_of(x), sizes->rank, sizes->sizes);
     return tensor_view(b, x, &layout, 0);
 }
 

@@ -44,18 +44,42 @@ Tensor *copy_as(Builder *b, const Tensor *x, const Layout *layout);
 // A new row-major tensor of this dtype: how most composite operators end.
 Tensor *finish(Builder *b, Tensor *x, DType dtype);
 
+// The pieces, which have one dtype, side by side along `dim` in a tensor with this dense layout.
+Tensor *join(Builder *b, Tensor *const *pieces, int count, int dim, const Layout *layout);
+// x with `before[d]` and `after[d]` more elements along each dimension, which hold the number
+// `value`. A negative amount takes elements away. The dimensions keep their order in memory.
+Tensor *pad(Builder *b, Tensor *x, const int64_t *before, const int64_t *after, Tensor *value);
+
+// Images are [samples, channels, ...]. Convolutions work with the channels last in memory, whatever
+// layout eager gives their results, and end in tensor_reorder. So may any other lowering.
+Layout channels_last(const Layout *sizes);
+bool is_reordered_image(const Builder *b, const Tensor *x);
+// x, with the channels last in memory if that is how its elements are computed.
+Tensor *as_computed(Builder *b, Tensor *x);
+
 // The result is row-major. Over no elements it is op_identity.
 Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep);
+// Each element is the total by `op` of those up to it along `dim`. The result is row-major.
+Tensor *scan(Builder *b, Op op, Tensor *x, int dim);
 // The number of elements that such a reduction combines.
 int64_t reduced_count(const Tensor *x, DimSet dims);
 // The mean of a float tensor, with its dimensions kept.
 Tensor *average(Builder *b, Tensor *x, DimSet dims);
+
+// Sums of products, as prim_contract gives them. Each operand is read in row-major order, and may
+// have any sizes with the right count. The result is row-major, with the sizes of `shape`.
+Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape);
+// x [..., rows, length] times y [..., length, columns], whose leading dimensions broadcast. Neither
+// is a 16-bit float. The result is row-major.
+Tensor *matrix_product(Builder *b, Tensor *x, Tensor *y);
 
 // Makes the run fail with this message if any element of `failed` is true.
 void require_none(Builder *b, Tensor *failed, Status status, const char *message);
 
 // Views.
 Tensor *permute(Builder *b, Tensor *x, const int *order);
+Tensor *transpose(Builder *b, Tensor *x, int first, int second);
+Tensor *expand(Builder *b, Tensor *x, const Layout *sizes);
 Tensor *unsqueeze(Builder *b, Tensor *x, int dim);
 Tensor *drop_dims(Builder *b, Tensor *x, DimSet dims);
 Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length);

@@ -87,6 +87,17 @@ Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep) {
     return tensor_create(b, elements, &layout);
 }
 
+Tensor *scan(Builder *b, Op op, Tensor *x, int dim) {
+    if (!count_of(x))
+        return finish(b, x, x->dtype);
+    int order[MAX_RANK];
+    for (int d = 0; d < rank_of(x); d++)
+        order[d] = d == rank_of(x) - 1 ? dim : d + (d >= dim);
+    Layout rows = layout_in_order(rank_of(x), sizes_of(x), order);
+    Prim totals = prim_scan(&b->prims, op, tensor_read(b, x, &rows), count_of(x), sizes_of(x)[dim]);
+    return finish(b, tensor_create(b, totals, &rows), x->dtype);
+}
+
 Tensor *average(Builder *b, Tensor *x, DimSet dims) {
     return binary(b, OP_DIV, reduce(b, OP_ADD, x, dims, KEEP_DIMS),
                   size_constant(b, x, reduced_count(x, dims)));

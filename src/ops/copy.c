@@ -165,23 +165,6 @@ static Layout joined_layout(Builder *b, Values pieces, const Tensor *model, int 
     return layout_in_format(&layout, format);
 }
 
-// The primitive joins the pieces as they will lie in the result's memory.
-static Prim join(Builder *b, Values pieces, const Layout *layout, int dim, DType dtype) {
-    Prim *elements = NEW(b->arena, Prim, pieces.count);
-    int64_t *sizes = NEW(b->arena, int64_t, pieces.count);
-    int count = 0;
-    EACH (const Value, piece, pieces) {
-        if (!count_of(piece->tensor))
-            continue;
-        Layout part = *layout;
-        sizes[count] = part.sizes[dim] = sizes_of(piece->tensor)[dim];
-        elements[count++] = tensor_read(b, cast(b, piece->tensor, dtype), &part);
-    }
-    int64_t length = layout->strides[dim];
-    int64_t rows = layout_count(layout) / (layout->sizes[dim] * length);
-    return prim_cat(&b->prims, elements, sizes, count, rows, length);
-}
-
 static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     if (!pieces.count)
         unsupported("expected a non-empty list of tensors"); // the host raises ValueError
@@ -195,9 +178,14 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     }
     int along = is_skipped(model) ? 0 : wrap_dim(dim, rank_of(model));
     Layout layout = joined_layout(b, pieces, model, along);
-    Prim elements = layout_count(&layout) ? join(b, pieces, &layout, along, dtype)
-                                          : prim_constant(&b->prims, dtype, (Scalar){0});
-    return tensor_create(b, elements, &layout);
+    Tensor **converted = NEW(b->arena, Tensor *, pieces.count);
+    bool is_image = false;
+    for (int i = 0; i < pieces.count; i++) {
+        converted[i] = cast(b, pieces.items[i].tensor, dtype);
+        is_image |= is_reordered_image(b, converted[i]);
+    }
+    Layout working = is_image ? channels_last(&layout) : layout;
+    return tensor_reorder(b, join(b, converted, pieces.count, along, &working), &layout);
 }
 
 static Tensor *lower_cat(Builder *b, const Call *c) {

@@ -16,7 +16,7 @@
 #include "graph/graph.h"
 #include "ops/algebra.h"
 
-enum { MAX_PARAMETERS = 10 };
+enum { MAX_PARAMETERS = 20 };
 
 // A pointwise rule has the table do all but the arithmetic. It promotes the Tensor and Operand
 // arguments to a common dtype, widens 16-bit floats, converts Scalar and float arguments to match,
@@ -75,7 +75,8 @@ typedef struct Operator {
 // Each ends in a row without a schema.
 extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPERATORS[],
     VIEW_OPERATORS[], SLICE_OPERATORS[], COPY_OPERATORS[], CREATION_OPERATORS[],
-    REDUCTION_OPERATORS[], NORMALISATION_OPERATORS[], INDEXING_OPERATORS[], HOST_VALUE_OPERATORS[];
+    REDUCTION_OPERATORS[], MATRIX_OPERATORS[], NORMALISATION_OPERATORS[], INDEXING_OPERATORS[],
+    HOST_VALUE_OPERATORS[];
 
 // ---- Promotion (promote.c) ----
 
@@ -132,6 +133,9 @@ Value tuple_of(Builder *b, int count, Tensor *const *tensors);
 // ---- Lowerings that other families build on ----
 
 Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm);
+// x times the transposed weight, plus the bias if that is not NULL. It is not rounded: the result
+// of 16-bit operands is float32.
+Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument);
 Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index);
 

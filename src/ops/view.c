@@ -107,30 +107,26 @@ static Tensor *lower_permute(Builder *b, const Call *c) {
     return permute(b, x, order);
 }
 
-static Tensor *transpose(Builder *b, Tensor *x, int64_t first, int64_t second) {
+static Tensor *swap_dims(Builder *b, Tensor *x, int64_t first, int64_t second) {
     int one = wrap_dim(first, rank_of(x));
-    int other = wrap_dim(second, rank_of(x));
-    int order[MAX_RANK];
-    for (int d = 0; d < MAX_RANK; d++)
-        order[d] = d == one ? other : d == other ? one : d;
-    return permute(b, x, order);
+    return transpose(b, x, one, wrap_dim(second, rank_of(x)));
 }
 
 static Tensor *lower_transpose(Builder *b, const Call *c) {
     int64_t first = int_argument(b, c, 1);
-    return transpose(b, c->x[0], first, int_argument(b, c, 2));
+    return swap_dims(b, c->x[0], first, int_argument(b, c, 2));
 }
 
 static Tensor *lower_t(Builder *b, const Call *c) {
     if (rank_of(c->x[0]) > 2)
         invalid("expects a tensor with at most 2 dimensions, but it has %d", rank_of(c->x[0]));
-    return transpose(b, c->x[0], 0, -1);
+    return swap_dims(b, c->x[0], 0, -1);
 }
 
 static Tensor *lower_matrix_transpose(Builder *b, const Call *c) {
     if (rank_of(c->x[0]) == 1)
         invalid("expects matrices, but the tensor has 1 dimension");
-    return transpose(b, c->x[0], rank_of(c->x[0]) ? -2 : -1, -1);
+    return swap_dims(b, c->x[0], rank_of(c->x[0]) ? -2 : -1, -1);
 }
 
 static Tensor *lower_reverse_dims(Builder *b, const Call *c) {
@@ -140,7 +136,7 @@ static Tensor *lower_reverse_dims(Builder *b, const Call *c) {
     return permute(b, c->x[0], order);
 }
 
-static Tensor *expand(Builder *b, Tensor *x, Ints sizes) {
+static Tensor *expand_to(Builder *b, Tensor *x, Ints sizes) {
     if (sizes.count < rank_of(x))
         invalid("%d sizes are too few for a tensor of sizes %s", sizes.count,
                 sizes_text(b, layout_of(x)));
@@ -163,7 +159,7 @@ static Tensor *expand(Builder *b, Tensor *x, Ints sizes) {
 }
 
 static Tensor *lower_expand(Builder *b, const Call *c) {
-    return expand(b, c->x[0], target_sizes(b, c));
+    return expand_to(b, c->x[0], target_sizes(b, c));
 }
 
 static Value lower_broadcast_tensors(Builder *b, const Call *c) {
@@ -175,7 +171,7 @@ static Value lower_broadcast_tensors(Builder *b, const Call *c) {
     Value result = sequence_value(b, TENON_KIND_LIST);
     for (int i = 0; i < items.count; i++)
         list_append(b, result.list,
-                    tensor_value(expand(b, tensors[i], (Ints){all.sizes, all.rank})));
+                    tensor_value(expand_to(b, tensors[i], (Ints){all.sizes, all.rank})));
     return result;
 }
 

@@ -1,5 +1,5 @@
-// A pool is a list. A model has hundreds of constants, and they are looked up only when a plan is
-// made, by keys that nearly always differ in their first bytes.
+// A pool is a list: a model has hundreds of constants, and they are looked up only when a plan is
+// made.
 #include "runtime/constants.h"
 
 #include "base/pages.h"

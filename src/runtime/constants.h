@@ -8,6 +8,7 @@
 
 typedef struct Constant Constant;
 typedef struct ConstantPool ConstantPool;
+typedef ARRAY(Constant *) Constants;
 
 // Pools and constants are counted, and any thread may use them. Releasing NULL is allowed.
 ConstantPool *constant_pool_create(void);

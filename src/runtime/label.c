@@ -6,9 +6,9 @@ enum { NAMED_OPERATORS = 6 };
 
 // Roughly, in the unit of op_cost.
 static double work_of(const PrimNode *node) {
-    double each = node->kind == PRIM_APPLY    ? op_cost(node->op)
-                  : node->kind == PRIM_REDUCE ? (double)node->length
-                                              : 0.5;
+    double each = node->kind == PRIM_APPLY                                   ? op_cost(node->op)
+                  : node->kind == PRIM_REDUCE || node->kind == PRIM_CONTRACT ? (double)node->length
+                                                                             : 0.5;
     return each * (double)node->count;
 }
 

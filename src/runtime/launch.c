@@ -2,10 +2,13 @@
 
 // A kernel's base may lie outside its buffer, so this adds to an address and not to a pointer.
 static void *address_of(const Operands *operands, Place place) {
-    const char *base = place.memory == MEMORY_SOURCE ? operands->sources[place.index]->tensor->data
-                       : place.memory == MEMORY_PRODUCT
-                           ? operands->products[place.index].tensor->data
-                           : operands->slab;
+    const char *base = NULL;
+    switch (place.memory) {
+    case MEMORY_SOURCE: base = operands->sources[place.index]->tensor->data; break;
+    case MEMORY_PRODUCT: base = operands->products[place.index].tensor->data; break;
+    case MEMORY_SLAB: base = operands->slab; break;
+    case MEMORY_CONSTANT: break;
+    }
     return (void *)((uintptr_t)base + (uintptr_t)place.offset);
 }
 

@@ -6,7 +6,12 @@
 #include "runtime/label.h"
 #include "runtime/variant.h"
 
-typedef enum Memory { MEMORY_SOURCE, MEMORY_PRODUCT, MEMORY_SLAB } Memory;
+typedef enum Memory {
+    MEMORY_SOURCE,
+    MEMORY_PRODUCT,
+    MEMORY_SLAB,
+    MEMORY_CONSTANT // which never moves, so the offset is its address
+} Memory;
 
 typedef struct Place {
     Memory memory;

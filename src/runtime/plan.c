@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "fuse/lower.h"
+#include "runtime/prologue.h"
 #include "runtime/report.h"
 #include "runtime/slab.h"
 #include "runtime/stats.h"
@@ -24,7 +25,8 @@ typedef struct Planner {
     const PrimGraph *g;
     Partition *partition;
     int *registers; // by uniform primitive
-    Place *places;  // by the primitive that names a buffer
+    Prologue *prologue;
+    Place *places; // by the primitive that names a buffer
 } Planner;
 
 // ---- Guards and scalars ----
@@ -117,7 +119,8 @@ static void keep_products(Planner *p) {
 static void place_buffers(Planner *p, const Lowered *kernels) {
     p->places = NEW(&p->scratch, Place, p->g->nodes.count);
     for (Prim prim = 0; prim < p->g->nodes.count; prim++)
-        p->places[prim] = prim_node(p->g, prim)->kind == PRIM_INPUT
+        p->places[prim] = p->partition->is_kept[prim] ? (Place){MEMORY_CONSTANT, 0, 0}
+                          : prim_node(p->g, prim)->kind == PRIM_INPUT
                               ? (Place){MEMORY_SOURCE, prim_node(p->g, prim)->source, 0}
                               : (Place){MEMORY_SLAB, NONE, 0};
     for (int i = 0; i < p->plan->products.count; i++) {
@@ -160,11 +163,13 @@ static Check plan_check(Planner *p, Prim prim) {
 
 static void plan_launch(Planner *p, const Group *group, const Lowered *lowered) {
     Launch launch = {
-        .variant =
-            variant_for(&p->scratch, lowered->kernel, p->request->interpret, p->request->strict),
         .label = label_of(p->kept, p->request->trace.program, p->partition, lowered->computed)};
+    VariantRequest request = {launch.label.name, p->request->interpret, p->request->strict};
+    launch.variant = variant_for(&p->scratch, lowered->kernel, &request);
     EACH (const Binding, binding, lowered->buffers) {
         Place place = p->places[binding->prim];
+        if (place.memory == MEMORY_CONSTANT)
+            place.offset = (intptr_t)prologue_value(p->prologue, binding->prim);
         place.offset += binding->offset * dtype_size(prim_dtype(p->g, binding->prim));
         PUSH(p->kept, launch.buffers, place);
     }
@@ -243,6 +248,7 @@ static void compile(void *context) {
     keep_sources(p);
     keep_products(p);
     place_buffers(p, kernels);
+    p->prologue = prologue_create(&p->scratch, request, &region->builder, p->partition, p->plan);
     for (int i = 0; i < count; i++)
         plan_launch(p, p->partition->groups.items[i], &kernels[i]);
     if (request->report)
@@ -264,6 +270,8 @@ Status plan_create(const PlanRequest *request, Plan **plan) {
 }
 
 void plan_destroy(Plan *plan) {
+    for (int i = 0; i < plan->constants.count; i++)
+        constant_release(plan->constants.items[i]);
     arena_free(&plan->arena);
     free(plan);
 }

@@ -35,6 +35,7 @@ typedef struct Plan {
 
     ARRAY(Product) products;
     ARRAY(Launch) launches;
+    Constants constants;
     int64_t slab_bytes;
     int most_arguments;
 

@@ -20,7 +20,7 @@ static struct {
 
 typedef struct Request {
     const Kernel *kernel;
-    bool interpret;
+    const VariantRequest *asked;
     Text key;
     Arena codegen; // freed at once, as a large graph has many kernels
     Variant made;
@@ -72,7 +72,7 @@ static void generate_code(void *context) {
 
 static void make(void *context) {
     Request *r = context;
-    if (!r->interpret) {
+    if (!r->asked->interpret) {
         Status status = attempt(generate_code, r);
         if (status == TENON_OK) {
             stat_add(STAT_KERNELS_COMPILED, 1);
@@ -85,9 +85,9 @@ static void make(void *context) {
     r->made.interpreted = kernel_expand(&r->made.arena, r->kernel, machine_host());
 }
 
-const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret, bool strict) {
-    Request r = {kernel, interpret, .key.arena = scratch};
-    text_print(&r.key, "%s %d ", machine_host()->name, interpret);
+const Variant *variant_for(Arena *scratch, const Kernel *kernel, const VariantRequest *request) {
+    Request r = {kernel, request, .key.arena = scratch};
+    text_print(&r.key, "%s %d ", machine_host()->name, request->interpret);
     kernel_identity(kernel, &r.key);
     must(with_lock(look_up, &r));
     if (!r.found) {
@@ -99,7 +99,7 @@ const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret,
         arena_free(&r.made.arena);
         must(status);
     }
-    if (r.found->failure && strict)
+    if (r.found->failure && request->strict)
         fail(TENON_ERROR_UNSUPPORTED, "%s (and strict mode forbids the interpreter)",
              r.found->failure);
     if (r.found->failure)

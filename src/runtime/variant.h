@@ -12,9 +12,15 @@ typedef struct Variant {
     const char *failure;       // why there is none, unless the interpreter was asked for
 } Variant;
 
+typedef struct VariantRequest {
+    const char *name; // for profilers, if the variant is new
+    bool interpret;
+    bool strict;
+} VariantRequest;
+
 // Finds or compiles the kernel. If code cannot be generated, it fails when `strict`, and otherwise
 // warns, once for each cause, and falls back on the interpreter.
-const Variant *variant_for(Arena *scratch, const Kernel *kernel, bool interpret, bool strict);
+const Variant *variant_for(Arena *scratch, const Kernel *kernel, const VariantRequest *request);
 
 Status variant_launch(const Variant *variant, const Argument *arguments);
 

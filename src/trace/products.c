@@ -13,14 +13,16 @@ static int add_source(Products *products, int source) {
     return add(products, (Product){PRODUCT_SOURCE, .index = source});
 }
 
-// Equal results are one primitive, but must not share memory.
+// Equal results are one primitive, but must not share memory. Nor may a result be the model's own
+// folded copy.
 static Prim contents_of(Products *products, const Storage *storage) {
     Builder *b = products->b;
     Prim version = storage->version;
     if (!storage->count)
         return NONE;
     int *stored = table_place(b->arena, &products->stored, &version, sizeof version);
-    if (*stored == NONE && !prim_is_uniform(&b->prims, version)) {
+    if (*stored == NONE && !prim_is_uniform(&b->prims, version) &&
+        !prim_node(&b->prims, version)->is_frozen) {
         *stored = version;
         return version;
     }

@@ -21,11 +21,11 @@ Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout) {
     return create(b, elements, layout, NONE);
 }
 
-Tensor *tensor_of_source(Builder *b, int source) {
+Tensor *tensor_of_source(Builder *b, int source, bool is_frozen) {
     const TensorObject *sample = b->samples.items[source]->tensor;
     int64_t span = layout_span(&sample->layout);
-    Prim memory =
-        span ? prim_input(&b->prims, sample->dtype, source, span) : nothing(b, sample->dtype);
+    Prim memory = span ? prim_input(&b->prims, sample->dtype, source, span, is_frozen)
+                       : nothing(b, sample->dtype);
     return create(b, memory, &sample->layout, source);
 }
 
@@ -74,6 +74,17 @@ Prim tensor_read(Builder *b, const Tensor *x, const Layout *like) {
     return prim_view(&b->prims, x->storage->version, &view, x->shifts);
 }
 
+Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout) {
+    if (count_of(x) == 0)
+        return tensor_create(b, nothing(b, x->dtype), layout);
+    int order[MAX_RANK];
+    layout_memory_order(layout_of(x), order);
+    Layout own = layout_in_order(rank_of(x), sizes_of(x), order);
+    Tensor *dense = tensor_create(b, tensor_read(b, x, &own), &own);
+    View view = view_in_order_of(dense, layout);
+    return tensor_create(b, prim_reorder(&b->prims, dense->storage->version, &view.layout), layout);
+}
+
 // Holds when each stride steps over all the dimensions inside it.
 static bool elements_are_distinct(const Layout *in_memory_order) {
     int64_t span = 1;
@@ -86,6 +97,9 @@ static bool elements_are_distinct(const Layout *in_memory_order) {
 }
 
 static void note_write(Builder *b, Storage *storage) {
+    PUSH(b->arena, b->writes, (Write){storage, storage->version});
+    if (storage->source == NONE)
+        return;
     Source *source = &b->sources.items[storage->source];
     if (datum_is_constant(b->samples.items[storage->source]))
         invalid("a constant of the graph cannot be written; clone it first");
@@ -102,14 +116,23 @@ void tensor_write(Builder *b, Tensor *x, const Tensor *value) {
     if (!elements_are_distinct(&view.layout))
         unsupported("the tensor to be written may overlap itself");
     Prim elements = tensor_read(b, value, layout_of(x));
-    if (storage->source != NONE)
-        note_write(b, storage);
-    PUSH(b->arena, b->writes, (Write){storage, storage->version});
+    note_write(b, storage);
     if (storage->source == NONE && count_of(x) == storage->count)
         storage->version = elements;
     else
         storage->version =
             prim_update(&b->prims, storage->version, storage->count, elements, &view, x->shifts);
+}
+
+void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op) {
+    if (count_of(x) == 0)
+        return;
+    Storage *storage = x->storage;
+    Layout in_order = layout_row_major(rank_of(x), sizes_of(x));
+    Prim elements = tensor_read(b, value, &in_order);
+    note_write(b, storage);
+    storage->version = prim_scatter(&b->prims, op, storage->version, storage->count, elements,
+                                    &x->view, x->shifts);
 }
 
 Tensor *tensor_item(Builder *b, const Tensor *x) {

@@ -41,7 +41,7 @@ static inline int64_t count_of(const Tensor *x) {
 
 // A tensor with a storage of its own. `layout` is dense, and `elements` are in its memory's order.
 Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout);
-Tensor *tensor_of_source(Builder *b, int source);
+Tensor *tensor_of_source(Builder *b, int source, bool is_frozen);
 Tensor *tensor_number(Builder *b, Prim uniform);
 // Another view of x's storage, starting `offset` elements after x.
 Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t offset);
@@ -50,6 +50,12 @@ Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t o
 Prim tensor_read(Builder *b, const Tensor *x, const Layout *like);
 // `value` has x's dtype, and broadcasts to its sizes.
 void tensor_write(Builder *b, Tensor *x, const Tensor *value);
+// The same for an x whose elements may repeat: along the dimensions whose stride is zero, where its
+// shifts alone place them. Writes are in row-major order, and combine by `op` as in prim_scatter.
+void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op);
+// A tensor with x's values and this dense layout, whose elements are still computed in the order of
+// x's memory: see prim_reorder.
+Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout);
 // The only element, as a number. If that has yet to be computed, the region ends first.
 Tensor *tensor_item(Builder *b, const Tensor *x);
 

@@ -266,7 +266,10 @@ void emit_body(Emitter *e, const Body *body) {
         const Instr *instr = kernel_instr(e->k, *ref);
         for (int copy = 0; instr->kind == INSTR_STORE && copy < body->copies; copy++) {
             Register value = vector_operand(&b, instr->operands[VALUE], copy);
-            write_store(e->w, access_location(&b, *ref, copy), value);
+            Location at = access_location(&b, *ref, copy);
+            if (instr->op != OP_COPY)
+                value = write_binary(e->w, instr->op, write_load(e->w, at), value);
+            write_store(e->w, at, value);
         }
     }
 }

@@ -151,15 +151,16 @@ static AxisSet best_axis(const Kernel *k, AxisSet candidates, int lanes) {
     return best;
 }
 
+// The rows of an ordered kernel can only be run one point at a time.
 static void choose_lane_axes(const Kernel *k, const Stages *stages, Schedule *s) {
     AxisSet along_rows = 0;
     EACH (const Stage, stage, stages->list)
-        if (!(along_rows & stage->over))
+        if (!(along_rows & stage->over) && !k->is_ordered)
             along_rows |= best_axis(k, stage->over, s->lanes);
     AxisSet down_columns = best_axis(k, k->outer, s->lanes);
-    bool uses_rows =
-        along_rows && (!down_columns || estimate_cycles(k, along_rows, s->lanes) <=
-                                            estimate_cycles(k, down_columns, s->lanes));
+    bool uses_rows = (along_rows || k->is_ordered) &&
+                     (!down_columns || estimate_cycles(k, along_rows, s->lanes) <=
+                                           estimate_cycles(k, down_columns, s->lanes));
     s->lane_axes = uses_rows ? along_rows : down_columns;
     s->column_axis = uses_rows ? NONE : lowest_axis(down_columns);
     s->across = s->column_axis == NONE ? NONE : find_across(k, s->column_axis);
@@ -175,7 +176,7 @@ static int64_t even_block(int64_t extent, int64_t size, int64_t unit) {
 // columns that the scratch arrays may have, or 0 if there are none.
 static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
     double cycles = s->cycles / (double)kernel_points(k, k->outer);
-    bool is_pointwise = k->outer == AXIS_BIT(k->axis_count) - 1;
+    bool is_pointwise = k->outer == kernel_axes(k);
     if (s->column_axis != NONE) {
         int64_t size = tile ? tile : (int64_t)(TASK_CYCLES / cycles);
         int64_t extent = kernel_extent(k, s->column_axis);

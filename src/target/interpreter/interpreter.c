@@ -76,6 +76,14 @@ static const Scalar *operand(Interpreter *in, const Instr *instr, int position) 
     return in->expanded[position];
 }
 
+static void store(const Instr *instr, void *buffer, int64_t at, Scalar value) {
+    DType dtype = instr->dtype;
+    if (instr->op != OP_COPY)
+        value =
+            op_evaluate(instr->op, dtype, dtype, (Scalar[]){scalar_load(dtype, buffer, at), value});
+    scalar_store(dtype, buffer, at, value);
+}
+
 static void access_memory(Interpreter *in, const Instr *instr, Scalar *out) {
     const Access *access = &in->k->accesses.items[instr->index];
     void *buffer = in->arguments[access->buffer].pointer;
@@ -90,7 +98,7 @@ static void access_memory(Interpreter *in, const Instr *instr, Scalar *out) {
             at[lane] += in->coordinates[axis][lane] * in->slots[access->strides[axis]];
     for (int lane = 0; lane < in->lanes; lane++) {
         if (value)
-            scalar_store(instr->dtype, buffer, at[lane], value[lane]);
+            store(instr, buffer, at[lane], value[lane]);
         else if (!guard || guard[lane].truth)
             out[lane] = scalar_load(instr->dtype, buffer, at[lane]);
     }
@@ -154,6 +162,11 @@ static void apply(Interpreter *in, const Instr *instr, Scalar *out) {
 static void accumulate(Interpreter *in, const Instr *instr, Scalar *totals) {
     const Scalar *value = operand(in, instr, VALUE);
     DType dtype = held_dtype(instr);
+    if (dtype != instr->dtype) {
+        for (int lane = 0; lane < in->lanes; lane++)
+            totals[in->rows[lane]].f64 += value[lane].f32;
+        return;
+    }
     for (int lane = 0; lane < in->lanes; lane++) {
         Scalar *total = &totals[in->rows[lane]];
         Scalar operands[] = {*total, scalar_cast(dtype, instr->dtype, value[lane])};
@@ -208,8 +221,8 @@ static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64
             fill(in->registers[*effect], op_identity(instr->op, held_dtype(instr)));
     }
     int64_t points = rows * count_points(in, stage->over);
-    for (int64_t first = 0; first < points; first += BLOCK) {
-        in->lanes = (int)min_int(BLOCK, points - first);
+    for (int64_t first = 0; first < points; first += in->lanes) {
+        in->lanes = (int)min_int(in->k->is_ordered ? 1 : BLOCK, points - first);
         enter_block(in, stage->over, first_row, first);
         EACH (const Ref, step, steps)
             execute(in, *step);

@@ -1,0 +1,223 @@
+// Once a primitive is to be stored, this finds the group that does it: one that computes all of it
+// anyway, a new one, or one for each piece of a cat.
+#include "fuse/partitioner.h"
+
+enum {
+    MAX_PICKED = 16,       // the most pieces of a cat that one kernel chooses between
+    MAX_EPILOGUE_CUTS = 6, // so that enough are left for the factors
+    // A folded value stays in memory. Beyond this, it may be no larger than what it is made from.
+    SMALL_FOLD = 1 << 18
+};
+
+// ---- What a group can compute ----
+
+static bool can_reduce(Partitioner *p, const PrimNode *node, Demand d) {
+    RowSplit split;
+    return group_can_use_rows(p->x, group_of(p, d.group), d.at, &split) &&
+           group_has_room_for_reduction(p->x, group_of(p, d.group), node->length);
+}
+
+// Whether a factor's views, down to what will be loaded, line up with the group's loops.
+static bool factor_lines_up(Partitioner *p, const Group *group, Prim factor, Index at) {
+    while (!group_must_divide(p->x, group, at)) {
+        const PrimNode *node = prim_node(p->g, factor);
+        if (node->kind != PRIM_VIEW)
+            return true;
+        at = index_view(p->x, node->view, prim_shifts(node), at);
+        factor = node->operands[0];
+    }
+    return false;
+}
+
+// A group has room for one contraction, if its points are the contraction's elements. A group that
+// is no more than those needs no division that another would not.
+static bool can_contract(Partitioner *p, const PrimNode *node, Demand d) {
+    const Group *group = group_of(p, d.group);
+    bool fits = group->kind == GROUP_PLAIN && !group->has_rows &&
+                group->cuts.count <= MAX_EPILOGUE_CUTS &&
+                group_meets_once(p->x, group, d.at, node->count);
+    for (int i = 0; fits && i < 2 && (group->cuts.count > 1 || d.at != loop_of(p, d.group)); i++)
+        fits = factor_lines_up(p, group, node->operands[i], index_factor(p->x, node, i, d.at));
+    return fits;
+}
+
+static bool can_pick(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
+    const PrimNode *node = prim_node(p->g, prim);
+    CatIndex parts = index_cat(p->x, node, d.at);
+    if (parts.last - parts.first >= MAX_PICKED)
+        return false;
+    const Group *group = group_of(p, d.group);
+    double evaluations = cost_evaluations(p->x, group, p->costs[prim], d.at);
+    double waste = evaluations * cost_of_picking(p->x, group, p->costs, node, &parts);
+    double traffic = stored_anyway ? 0 : cost_of_storing(node, evaluations);
+    return waste <= traffic + (double)node->operand_count * KERNEL_COST;
+}
+
+bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
+    const PrimNode *node = prim_node(p->g, prim);
+    return node->kind == PRIM_REDUCE     ? can_reduce(p, node, d)
+           : node->kind == PRIM_CONTRACT ? can_contract(p, node, d)
+           : node->kind == PRIM_CAT      ? can_pick(p, prim, d, stored_anyway)
+                                         : node->kind != PRIM_SCAN;
+}
+
+bool can_fold(const Partitioner *p, Prim prim) {
+    int64_t read = p->costs[prim].frozen_elements;
+    return p->request->fuse && read && !p->is_root[prim] &&
+           prim_node(p->g, prim)->count <= max_int(read, SMALL_FOLD);
+}
+
+// ---- In a group that needs it ----
+
+// The demand whose group could store the primitive as well: the only one at the earliest level.
+static const Demand *find_host(Partitioner *p, Prim prim, RowSplit *split) {
+    const PrimNode *node = prim_node(p->g, prim);
+    int level = level_before(p, &p->demands[prim]) - 1;
+    const Demand *host = NULL;
+    EACH (const Demand, d, p->demands[prim]) {
+        if (group_of(p, d->group)->level != level)
+            continue;
+        if (host)
+            return NULL;
+        host = d;
+    }
+    if (!host || host->is_factor || overwrite_of_source(p, node).update)
+        return NULL;
+    const Group *group = group_of(p, host->group);
+    // An epilogue belongs with its contraction, for which such a group has no room.
+    if (p->costs[prim].follows_contraction && group->has_rows)
+        return NULL;
+    bool allowed = p->request->fuse || origin_of(p, group) == node->origin;
+    if (!allowed || !group_can_store(p->x, group, host->at, node->count, split))
+        return NULL;
+    // Fixing a group's rows limits its loop order. That is a fair price only for a result.
+    return !split->rows || group->has_rows || p->is_root[prim] ? host : NULL;
+}
+
+bool has_host(Partitioner *p, Prim prim) {
+    RowSplit split;
+    return find_host(p, prim, &split);
+}
+
+static bool store_in_host(Partitioner *p, Prim prim, Reason reason) {
+    RowSplit split;
+    const Demand *host = find_host(p, prim, &split);
+    if (!host || !can_compute(p, prim, *host, true))
+        return false;
+    Group *group = group_of(p, host->group);
+    if (split.rows)
+        group_use_rows(p->x, group, &split);
+    add_store(p, host->group, (Store){prim, prim, host->at, host->at, reason});
+    group->has_followers |= p->demands[prim].count > 1;
+    compute_in_group(p, prim, *host);
+    return true;
+}
+
+// ---- Piece by piece ----
+
+// Where the elements of a primitive go in the buffer of a cat, which it is part of.
+typedef struct Place {
+    View view;
+    const struct Place *within; // or NULL
+} Place;
+
+typedef struct Filling {
+    Prim cat;
+    int level;
+    Reason reason;
+} Filling;
+
+// Only a cat from the same operator counts, since one that grows in a loop would be copied whole
+// at each step.
+static bool is_nested(const Partitioner *p, const PrimNode *cat, int piece) {
+    const PrimNode *node = prim_node(p->g, cat->operands[piece]);
+    return node->kind == PRIM_CAT && node->origin == cat->origin;
+}
+
+// Equal pieces merge into one kernel later, and a contraction cannot be one piece among others.
+static bool wants_pieces(const Partitioner *p, const PrimNode *cat) {
+    bool are_equal = true;
+    for (int i = 0; i < cat->operand_count; i++) {
+        if (p->costs[cat->operands[i]].follows_contraction || is_nested(p, cat, i))
+            return true;
+        are_equal &= cat_size(cat, i) == cat_size(cat, 0);
+    }
+    return are_equal;
+}
+
+static int new_storing_group(Partitioner *p, Prim prim, int64_t count, int level) {
+    int group = new_group(p, count, level);
+    group_of(p, group)->is_prologue = p->is_kept[prim];
+    return group;
+}
+
+static void store_piece(Partitioner *p, Filling filling, Prim piece, const Place *place) {
+    int group = new_storing_group(p, filling.cat, layout_count(&place->view.layout), filling.level);
+    Index at = loop_of(p, group);
+    Index to = at;
+    for (; place; place = place->within)
+        to = index_view(p->x, &place->view, NULL, to);
+    add_store(p, group, (Store){filling.cat, piece, at, to, filling.reason});
+    group_of(p, group)->has_followers = true;
+    add_demand(p, piece, (Demand){group, .at = at});
+}
+
+// Each piece is stored straight into its place, and so is each piece of a piece: that is how an
+// image gets a border on four sides.
+static void store_pieces(Partitioner *p, Filling filling, const PrimNode *cat,
+                         const Place *within) {
+    int64_t row = cat->ends[cat->operand_count - 1] * cat->length;
+    for (int i = 0; i < cat->operand_count; i++) {
+        Layout layout = {2, {cat->count / row, cat_size(cat, i) * cat->length}, {row, 1}};
+        Place place = {{layout_coalesce(&layout), .offset = cat_start(cat, i) * cat->length},
+                       within};
+        if (is_nested(p, cat, i))
+            store_pieces(p, filling, prim_node(p->g, cat->operands[i]), &place);
+        else
+            store_piece(p, filling, cat->operands[i], &place);
+    }
+}
+
+// ---- In a new group ----
+
+static int level_for_new_group(Partitioner *p, Prim prim) {
+    const PrimNode *node = prim_node(p->g, prim);
+    int level = level_before(p, &p->demands[prim]);
+    Overwrite overwrite = overwrite_of_source(p, node);
+    if (overwrite.update)
+        level = (int)max_int(level, group_of(p, overwrite.group)->level + 1);
+    if (node->kind == PRIM_CHECK)
+        level = p->check_level = (int)max_int(p->check_level, p->write_level + 1);
+    return level;
+}
+
+static void store_in_new_group(Partitioner *p, Prim prim, Reason reason) {
+    const PrimNode *node = prim_node(p->g, prim);
+    int level = level_for_new_group(p, prim);
+    int group = new_storing_group(p, prim, node->count, level);
+    Demand whole = {group, .at = loop_of(p, group)};
+    if (node->kind == PRIM_CAT && (wants_pieces(p, node) || !can_pick(p, prim, whole, true))) {
+        p->groups.count--;
+        store_pieces(p, (Filling){prim, level, reason}, node, NULL);
+        return;
+    }
+    add_store(p, group, (Store){prim, prim, whole.at, whole.at, reason});
+    group_of(p, group)->has_followers =
+        p->demands[prim].count || node->kind == PRIM_CHECK || overwrite_of_source(p, node).update;
+    compute_in_group(p, prim, whole);
+}
+
+static bool prologue_needs(const Partitioner *p, Prim prim) {
+    EACH (const Demand, d, p->demands[prim])
+        if (group_of(p, d->group)->is_prologue)
+            return true;
+    return false;
+}
+
+void store(Partitioner *p, Prim prim, Reason reason) {
+    p->buffer[prim] = prim;
+    p->is_kept[prim] = can_fold(p, prim) || prologue_needs(p, prim);
+    if (p->is_kept[prim] || reason == REASON_MISALIGNED || !store_in_host(p, prim, reason))
+        store_in_new_group(p, prim, reason);
+    note_loads(p, prim);
+}

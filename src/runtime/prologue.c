@@ -1,0 +1,109 @@
+// Nothing is computed until a launch asks for it, and then only if the model's pool lacks it.
+#include "runtime/prologue.h"
+
+struct Prologue {
+    Arena *arena;
+    const PlanRequest *request;
+    const Builder *builder;
+    Partition *partition;
+    const PrimGraph *g;
+    Plan *plan;
+};
+
+Prologue *prologue_create(Arena *arena, const PlanRequest *request, const Builder *builder,
+                          Partition *partition, Plan *plan) {
+    Prologue *p = NEW(arena, Prologue, 1);
+    *p = (Prologue){arena, request, builder, partition, partition->indices.g, plan};
+    return p;
+}
+
+static const void *address_of_input(const Prologue *p, const PrimNode *input) {
+    return p->builder->sources.items[input->source].constant->tensor->data;
+}
+
+// Describes how a primitive is made, in terms that hold in any graph: nodes are numbered as they
+// are met, and an input is its address. Whoever holds the key also keeps that memory alive.
+static void describe(const Prologue *p, Prim root, Text *key) {
+    Table numbers = {0};
+    IntArray met = {0};
+    PUSH(p->arena, met, root);
+    for (int next = 0; next < met.count; next++) {
+        const PrimNode *node = prim_node(p->g, met.items[next]);
+        prim_describe(node, key);
+        if (node->kind == PRIM_INPUT)
+            text_print(key, "%p", address_of_input(p, node));
+        for (int i = 0; i < node->operand_count; i++) {
+            int *number = table_place(p->arena, &numbers, &node->operands[i], sizeof(Prim));
+            if (*number == NONE) {
+                *number = met.count;
+                PUSH(p->arena, met, node->operands[i]);
+            }
+            text_append(key, number, sizeof *number);
+        }
+    }
+}
+
+// ---- Holding constants ----
+
+// The plan's list is a stack, so that a failure at any point releases everything.
+static Constant *hold(Prologue *p, const Text *key, size_t bytes, bool *is_new) {
+    Constants *held = &p->plan->constants;
+    PUSH(&p->plan->arena, *held, NULL);
+    Constant *constant = constant_find(p->request->constants, key);
+    *is_new = !constant;
+    if (*is_new)
+        constant = constant_create(p->request->constants, key, bytes);
+    return held->items[held->count - 1] = constant;
+}
+
+static void release_down_to(Prologue *p, int count) {
+    while (p->plan->constants.count > count)
+        constant_release(p->plan->constants.items[--p->plan->constants.count]);
+}
+
+// ---- Folding ----
+
+static const void *value_of(Prologue *p, Prim prim);
+
+static void *moved(const Prologue *p, const void *base, Binding binding) {
+    int64_t bytes = binding.offset * dtype_size(prim_dtype(p->g, binding.prim));
+    return (void *)((uintptr_t)base + (uintptr_t)bytes);
+}
+
+static void run_group(Prologue *p, const Group *group, void *result) {
+    Lowered lowered = lower_group(p->arena, p->partition, group);
+    Argument *arguments = NEW(p->arena, Argument, kernel_argument_count(lowered.kernel));
+    Argument *argument = arguments;
+    EACH (const Binding, binding, lowered.buffers) {
+        bool is_result = binding->prim == group->stores.items[0].owner;
+        (argument++)->pointer = moved(p, is_result ? result : value_of(p, binding->prim), *binding);
+    }
+    EACH (const Prim, scalar, lowered.scalars)
+        (argument++)->scalar = prim_node(p->g, *scalar)->value;
+    VariantRequest request = {"prologue", p->request->interpret, p->request->strict};
+    must(variant_launch(variant_for(p->arena, lowered.kernel, &request), arguments));
+}
+
+static const void *value_of(Prologue *p, Prim prim) {
+    const PrimNode *node = prim_node(p->g, prim);
+    if (node->kind == PRIM_INPUT)
+        return address_of_input(p, node);
+    Text key = {.arena = p->arena};
+    describe(p, prim, &key);
+    bool is_new;
+    Constant *constant = hold(p, &key, (size_t)(node->count * dtype_size(node->dtype)), &is_new);
+    if (!is_new)
+        return constant_data(constant);
+    for (int i = 0; i < p->partition->prologue.count; i++)
+        if (p->partition->prologue.items[i]->stores.items[0].owner == prim)
+            run_group(p, p->partition->prologue.items[i], constant_data(constant));
+    constant_publish(constant);
+    return constant_data(constant);
+}
+
+const void *prologue_value(Prologue *prologue, Prim prim) {
+    int held = prologue->plan->constants.count;
+    const void *value = value_of(prologue, prim);
+    release_down_to(prologue, held + 1);
+    return value;
+}

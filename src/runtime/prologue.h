@@ -1,0 +1,17 @@
+// The prologue: the work on a model's constants that is done once, while a plan is made. The plan
+// holds what it needs of the results, and whatever only led to them is freed at once.
+#ifndef TENON_RUNTIME_PROLOGUE_H
+#define TENON_RUNTIME_PROLOGUE_H
+
+#include "fuse/lower.h"
+#include "runtime/plan.h"
+
+typedef struct Prologue Prologue;
+
+Prologue *prologue_create(Arena *arena, const PlanRequest *request, const Builder *builder,
+                          Partition *partition, Plan *plan);
+
+// The memory of a primitive that the partition keeps.
+const void *prologue_value(Prologue *prologue, Prim prim);
+
+#endif
