@@ -1,15 +1,25 @@
-"""Times the kernels of workloads.py through tenon.jit, beside eager PyTorch and Inductor."""
+"""Times the kernels and models of workloads.py, and one product, beside Tenon's peers."""
 
 import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 
 from . import report, workloads
-from .measure import Case, Row, kernel_case, measure
+from .measure import Case, Row, kernel_case, measure, model_case
 from .peers import PEERS
+from .product import product_case
 from .timing import settle_allocator
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    cases: Sequence[Case]
+    peers: Sequence[str]
+    format: Callable[[str, Sequence[Row], Sequence[str]], str]
 
 
 def positive(text: str) -> int:
@@ -21,64 +31,81 @@ def positive(text: str) -> int:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 
-    def select(flag: str, names: Iterable[str]) -> None:
-        choices = list(names)
-        hint = f"any of {', '.join(choices)} (default: all)"
-        parser.add_argument(
-            flag, nargs="+", choices=choices, default=choices, metavar="NAME", help=hint
-        )
+    def select(flag: str, names: Iterable[str], default: str = "all") -> None:
+        hint = f"any of {', '.join(names)} (default: {default})"
+        parser.add_argument(flag, nargs="+", choices=list(names), metavar="NAME", help=hint)
 
+    select("--sections", SECTIONS, "those that --kernels, --sizes or --models narrow, or else all")
     select("--kernels", workloads.KERNELS)
     select("--sizes", workloads.SIZES)
+    select("--models", workloads.MODELS)
     select("--peers", PEERS)
     parser.add_argument(
         "--threads", nargs="+", type=positive, default=[1, 2], metavar="N", help="default: 1 2"
     )
     parser.add_argument("--rounds", type=positive, default=9, metavar="N", help="default: 9")
-    return parser.parse_args()
+    options = parser.parse_args()
+    narrowed = {"kernels": options.kernels or options.sizes, "models": options.models}
+    options.sections = options.sections or list(filter(narrowed.get, SECTIONS)) or list(SECTIONS)
+    options.peers = options.peers or list(PEERS)
+    return options
 
 
-def select_cases(options: argparse.Namespace) -> dict[str, list[Case]]:
-    """The cases of each table, by its title."""
-    tables = {}
-    for size in options.sizes:
+def kernel_tables(options: argparse.Namespace) -> Iterator[Table]:
+    peers = [peer for peer in options.peers if PEERS[peer].runs_kernels]
+    for size in options.sizes or workloads.SIZES:
         rows, columns = workloads.SIZES[size]
-        title = f"{size} ({rows} x {columns})"
-        tables[title] = [kernel_case(name, size) for name in options.kernels]
-    return tables
+        cases = [kernel_case(name, size) for name in options.kernels or workloads.KERNELS]
+        yield Table(f"{size} ({rows} x {columns})", cases, peers, report.kernel_table)
 
 
-def measure_tables(options: argparse.Namespace) -> dict[str, list[Row]]:
+def model_tables(options: argparse.Namespace) -> Iterator[Table]:
+    names = options.models or workloads.MODELS
+    for title, small in ("small models", True), ("large models", False):
+        cases = [model_case(name) for name in names if (name in workloads.SMALL_MODELS) == small]
+        if cases:
+            yield Table(title, cases, options.peers, report.model_table)
+
+
+def product_tables(options: argparse.Namespace) -> Iterator[Table]:
+    peers = [peer for peer in options.peers if peer == "eager"]
+    yield Table("matrix product", [product_case()], peers, report.product_table)
+
+
+SECTIONS = {"kernels": kernel_tables, "models": model_tables, "product": product_tables}
+
+
+def measure_tables(tables: Sequence[Table], options: argparse.Namespace) -> dict[str, list[Row]]:
     """Prints each table as soon as it is complete."""
-    groups = select_cases(options)
-    progress = report.Progress(len(options.threads) * sum(map(len, groups.values())))
-    tables = {}
+    progress = report.Progress(len(options.threads) * sum(len(table.cases) for table in tables))
+    results = {}
     for threads in options.threads:
-        # Tenon runs its kernels on PyTorch's pool, so this governs every contender.
+        # Tenon runs its kernels on PyTorch's pool, and ONNX Runtime's is given the same size.
         torch.set_num_threads(threads)
-        for group, cases in groups.items():
-            title = f"{group}, {threads} thread{'' if threads == 1 else 's'}"
+        for table in tables:
+            title = f"{table.title}, {threads} thread{'' if threads == 1 else 's'}"
             rows = []
-            for case in cases:
+            for case in table.cases:
                 progress.start(f"{title}: {case.name}")
-                rows.append(measure(case, options.peers, options.rounds))
+                rows.append(measure(case, table.peers, options.rounds))
             progress.clear()
-            print(report.table(title, rows, options.peers), flush=True)
-            tables[title] = rows
-    return tables
+            print(table.format(title, rows, table.peers), flush=True)
+            results[title] = rows
+    return results
 
 
 def main() -> int:
     options = parse_arguments()
-    for peer in options.peers:
+    tables = [table for section in options.sections for table in SECTIONS[section](options)]
+    for peer in {peer for table in tables for peer in table.peers}:
         if handicap := PEERS[peer].handicap():
             sys.exit(f"bench: refusing to run. {handicap}")
     settle_allocator()
     print(report.describe_run(options.rounds), flush=True)
-    tables = measure_tables(options)
-    if len(tables) > 1:
-        print(report.summary(tables))
-    return 1 if any(row.failure for rows in tables.values() for row in rows) else 0
+    results = measure_tables(tables, options)
+    if len(results) > 1:
+        print(report.summary(results))
+    return 1 if any(row.failed for rows in results.values() for row in rows) else 0
 
 
 if __name__ == "__main__":

@@ -1,19 +1,26 @@
 """One row of a table: prepare Tenon and its peers for a case, check their results, time them."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
+import numpy as np
 import torch
 
 import tenon
 
 from . import workloads
 from .agreement import assert_agrees, in_float64
-from .peers import PEERS, Function
+from .peers import PEERS, Arguments, Function
 from .timing import race
+from .weights import enliven
 
 TENON = "tenon"
+TENON_LIVE = "tenon-live"
 
 
 @dataclass(frozen=True)
@@ -21,22 +28,28 @@ class Case:
     name: str
     # Gives the function or module, and its arguments, which it must not write to. They are built
     # late, because the arguments of all cases would not fit in memory together.
-    build: Callable[[], tuple[Function, Sequence[Any]]]
+    build: Callable[[], tuple[Function, Arguments]]
+    # Timed in the same rounds, by name, but neither checked nor counted as peers.
+    yardsticks: Mapping[str, Function] = field(default_factory=dict)
 
 
 @dataclass
 class Row:
     name: str
     seconds: dict[str, float] = field(default_factory=dict)  # of one call, by contender
-    launches: int = 0  # Tenon's, in one call
-    failure: str | None = None  # why Tenon gave no result, or a wrong one; nothing was timed
+    launches: int | None = None  # Tenon's, in one call
+    errors: dict[str, str] = field(default_factory=dict)  # why a contender was not timed
     doubts: list[str] = field(default_factory=list)  # peers whose results disagree with eager
 
     @property
-    def speedup(self) -> float:
-        """Over the fastest peer."""
-        best = min(seconds for name, seconds in self.seconds.items() if name != TENON)
-        return best / self.seconds[TENON]
+    def failed(self) -> bool:
+        """Whether Tenon gave no result, or a wrong one."""
+        return any(name not in PEERS for name in self.errors)
+
+    def speedup(self, peers: Iterable[str] = PEERS) -> float | None:
+        """Over the fastest of these peers, if both it and Tenon were timed."""
+        times = [self.seconds[name] for name in peers if name in self.seconds]
+        return min(times) / self.seconds[TENON] if times and TENON in self.seconds else None
 
 
 def kernel_case(name: str, size: str) -> Case:
@@ -44,39 +57,77 @@ def kernel_case(name: str, size: str) -> Case:
     return Case(name, lambda: (function, make_inputs(*workloads.SIZES[size])))
 
 
+def model_case(name: str) -> Case:
+    def build() -> tuple[Function, Arguments]:
+        module, args = workloads.MODELS[name]()
+        enliven(module, args)
+        return module, args
+
+    return Case(name, build)
+
+
 @torch.no_grad()
 def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
     torch.manual_seed(0)
     function, args = case.build()
+    is_module = isinstance(function, torch.nn.Module)
     expected = function(*args)
+    exact = functools.cache(lambda: in_float64(function, args))
 
     def check(contender: Function) -> None:
         # The first call compiles; the second takes the path that is timed.
         for _ in range(2):
-            assert_agrees(contender(*args), expected, lambda: in_float64(function, args))
+            result = contender(*args)
+            if isinstance(result, np.ndarray):
+                result = torch.from_numpy(result)
+            assert_agrees(result, expected, exact)
 
     row = Row(case.name)
-    contenders: dict[str, Function] = {TENON: tenon.jit(function, strict=True)}
-    try:
-        check(contenders[TENON])
-    except Exception as error:  # reported under the table, so that the other cases still run
-        row.failure = f"{type(error).__name__}: {error}"
-        return row
-    row.launches = _count_launches(contenders[TENON], args)
+    contenders = dict(case.yardsticks)
+    for name, freeze in ({TENON: True, TENON_LIVE: False} if is_module else {TENON: False}).items():
+        with _noting_error(row, name):
+            compiled = tenon.jit(function, strict=True, freeze=freeze)
+            check(compiled)
+            contenders[name] = compiled
+    if TENON in contenders:
+        row.launches = _count_launches(contenders[TENON], args)
 
-    for peer in peers:
-        contenders[peer] = PEERS[peer].prepare(function)
-        try:
-            if contenders[peer] is not function:
-                check(contenders[peer])
-        except AssertionError:
-            # It is timed all the same: leaving it out could only flatter Tenon.
-            row.doubts.append(peer)
-    row.seconds = race(contenders, args, rounds)
+    for name in peers:
+        with _noting_error(row, name), _quietly():
+            prepared = PEERS[name].prepare(function, args)
+            try:
+                if prepared is not function:
+                    check(prepared)
+            except AssertionError:
+                # It is timed all the same: leaving it out could only flatter Tenon.
+                row.doubts.append(name)
+            contenders[name] = prepared
+    # The kernels' contenders all share PyTorch's threads, and have no weights to bring into cache.
+    row.seconds = race(contenders, args, rounds, isolate=is_module) if contenders else {}
     return row
 
 
-def _count_launches(compiled: Function, args: Sequence[Any]) -> int:
+@contextlib.contextmanager
+def _noting_error(row: Row, contender: str) -> Iterator[None]:
+    """The error is reported under the table, and the other contenders and cases still run."""
+    try:
+        yield
+    except Exception as error:
+        row.errors[contender] = f"{type(error).__name__}: {error}"
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Keeps the chatter of tracers and exporters out of the tables."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _count_launches(compiled: Function, args: Arguments) -> int:
     before = tenon.stats()["kernel_launches"]
     compiled(*args)
     return tenon.stats()["kernel_launches"] - before

@@ -7,12 +7,17 @@ import statistics
 import sys
 import textwrap
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import torch
 
-from .measure import TENON, Row
+from .measure import TENON, TENON_LIVE, Row
+from .peers import PEERS
+from .product import OPERATIONS, PEAK
+
+# Of a peer's error, which can hold a whole graph.
+REASON_CHARACTERS = 300
 
 
 class Progress:
@@ -42,43 +47,81 @@ def describe_run(rounds: int) -> str:
         f"Tenon {importlib.metadata.version('tenon-jit')}, PyTorch {torch.__version__}, "
         f"Python {platform.python_version()}\n"
         f"Medians of {rounds} interleaved rounds under no_grad; results are checked first.\n"
-        "A speed-up is over the fastest peer; launches are Tenon's kernels in one call."
+        "A speed-up is over the fastest peer; launches are Tenon's kernels in one call.\n"
+        f"A module's weights are frozen for {TENON}, and not for {TENON_LIVE}."
     )
 
 
-def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
-    contenders = [*peers, TENON]
-    lines = [["", *contenders, "speed-up", "launches"]]
-    for row in rows:
-        if row.failure:
-            lines.append([row.name, *[""] * len(peers), "FAILED", "", ""])
-        else:
-            times = [_duration(row.seconds[name]) for name in contenders]
-            lines.append([row.name, *times, f"{row.speedup:.2f}x", str(row.launches)])
-    lines.append(["geomean", *[""] * len(contenders), _geomean(rows), ""])
-    return "\n\n".join([f"\n### {title}", _markdown(lines), *_notes(rows)])
+def kernel_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    return _times_table(title, rows, [*peers, TENON], {"speed-up": peers})
+
+
+def model_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    ratios = {f"over {peer}": [peer] for peer in ("eager", "inductor") if peer in peers}
+    return _times_table(title, rows, [*peers, TENON, TENON_LIVE], {**ratios, "speed-up": peers})
+
+
+def product_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    (row,) = rows
+    lines = [[row.name, "time", "GFLOP/s", "share of the peak"]]
+    for name in [PEAK, *peers, TENON, TENON_LIVE]:
+        rates = ["", ""]
+        if seconds := row.seconds.get(name):
+            rates = [f"{OPERATIONS / seconds / 1e9:.1f}", f"{row.seconds[PEAK] / seconds:.0%}"]
+        lines.append([name, _time_cell(row, name), *rates])
+    return _section(title, lines, _notes(rows))
 
 
 def summary(tables: Mapping[str, Sequence[Row]]) -> str:
     lines = [["", "geomean", "lowest"]]
     for title, rows in tables.items():
-        lowest = min((row for row in rows if row.seconds), key=lambda r: r.speedup, default=None)
-        described = f"{lowest.name} {lowest.speedup:.2f}x" if lowest else ""
-        lines.append([title, _geomean(rows), described])
-    return f"\n### Speed-up over the fastest peer\n\n{_markdown(lines)}"
+        speedups = [(speedup, row.name) for row in rows if (speedup := row.speedup())]
+        lowest = "{1} {0:.2f}x".format(*min(speedups)) if speedups else ""
+        lines.append([title, _geomean(rows, PEERS), lowest])
+    return _section("Speed-up over the fastest peer", lines, [])
 
 
-def _geomean(rows: Sequence[Row]) -> str:
+def _times_table(
+    title: str, rows: Sequence[Row], contenders: Sequence[str], ratios: Mapping[str, Sequence[str]]
+) -> str:
+    """Each of `ratios` is a heading, and the peers whose fastest it compares Tenon with."""
+    lines = [["", *contenders, *ratios, "launches"]]
+    for row in rows:
+        times = [_time_cell(row, name) for name in contenders]
+        speedups = [f"{x:.2f}x" if (x := row.speedup(peers)) else "" for peers in ratios.values()]
+        launches = "" if row.launches is None else str(row.launches)
+        lines.append([row.name, *times, *speedups, launches])
+    means = [_geomean(rows, peers) for peers in ratios.values()]
+    lines.append(["geomean", *[""] * len(contenders), *means, ""])
+    return _section(title, lines, _notes(rows))
+
+
+def _section(title: str, lines: Sequence[Sequence[str]], notes: Iterable[str]) -> str:
+    return "\n\n".join([f"\n### {title}", _markdown(lines), *notes])
+
+
+def _time_cell(row: Row, contender: str) -> str:
+    if contender in row.seconds:
+        return _duration(row.seconds[contender])
+    return "cannot run" if contender in PEERS else "FAILED"
+
+
+def _geomean(rows: Sequence[Row], peers: Iterable[str]) -> str:
+    speedups = [speedup for row in rows if (speedup := row.speedup(peers))]
     # A mean over the survivors would look like a result.
-    if any(row.failure for row in rows):
+    if len(speedups) < len(rows):
         return "none"
-    return f"{statistics.geometric_mean(row.speedup for row in rows):.2f}x"
+    return f"{statistics.geometric_mean(speedups):.2f}x"
 
 
 def _notes(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
-        if row.failure:
-            yield f"{row.name} failed:\n\n{textwrap.indent(row.failure, '    ')}"
+        for name, error in row.errors.items():
+            if name in PEERS:
+                reason = textwrap.shorten(error, REASON_CHARACTERS)
+                yield f"{row.name}: {name} cannot run it:\n\n    {reason}"
+            else:
+                yield f"{row.name}: {name} failed:\n\n{textwrap.indent(error, '    ')}"
         for peer in row.doubts:
             yield f"{row.name}: the result from {peer} disagrees with eager; it was timed anyway."
 

@@ -1,15 +1,21 @@
 """The one timing loop, which every contender goes through."""
 
 import gc
+import os
 import statistics
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 # Long enough to drown the cost of reading the clock, and of refilling caches after another's turn.
 ROUND_SECONDS = 0.01
+
+# Far longer than any pool spins by default before its threads sleep.
+IDLE_DEADLINE_SECONDS = 5
 
 # Just under the largest block whose release moves glibc's thresholds.
 LARGE_BLOCK_BYTES = 32 * 2**20 - 2**16
@@ -25,12 +31,14 @@ def settle_allocator() -> None:
 
 
 def race(
-    contenders: Mapping[str, Callable[..., Any]], args: Sequence[Any], rounds: int
+    contenders: Mapping[str, Callable[..., Any]], args: Sequence[Any], rounds: int, *, isolate: bool
 ) -> dict[str, float]:
     """The median seconds for one call of each contender.
 
     They take turns, so that a change in the machine's speed falls on all, and a different one
-    starts each round, so that none always follows the same neighbour.
+    starts each round, so that none always follows the same neighbour. With `isolate`, a turn waits
+    for the threads of the last to sleep, and begins with a call that is not timed, which wakes the
+    contender's own threads and brings its weights back into cache.
     """
     names = list(contenders)
     samples: dict[str, list[float]] = {name: [] for name in names}
@@ -40,10 +48,33 @@ def race(
         for round_number in range(rounds):
             first = round_number % len(names)
             for name in names[first:] + names[:first]:
+                if isolate:
+                    _wait_for_idle_threads()
+                    contenders[name](*args)
                 samples[name].append(_time(contenders[name], args, calls[name]) / calls[name])
     finally:
         gc.enable()
     return {name: statistics.median(samples[name]) for name in names}
+
+
+def _wait_for_idle_threads() -> None:
+    """A pool spins for a while after its work, and would take a core from another pool."""
+    deadline = time.monotonic() + IDLE_DEADLINE_SECONDS
+    others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
+    while any(map(_is_running, others)):
+        if time.monotonic() > deadline:
+            raise SystemExit(
+                "bench: idle threads keep spinning, and would slow whichever peer is being timed. "
+                "Unset OMP_WAIT_POLICY and GOMP_SPINCOUNT."
+            )
+        time.sleep(0.001)
+
+
+def _is_running(thread: str) -> bool:
+    try:
+        return "\nState:\tR" in Path("/proc/self/task", thread, "status").read_text()
+    except (FileNotFoundError, ProcessLookupError):  # it has ended
+        return False
 
 
 def _time(function: Callable[..., Any], args: Sequence[Any], calls: int) -> float:

@@ -1,7 +1,12 @@
 #!/usr/bin/env bash
-# Creates .venv if there is none, and brings it up to requirements-dev.txt.
+# Creates .venv if there is none, and brings it up to requirements-dev.txt, or to
+# requirements-NAME.txt.
+#
+#     scripts/venv.sh [NAME]
+#
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
+requirements=requirements-${1:-dev}.txt
 
 if [[ ! -x .venv/bin/pip ]]; then
     echo "Creating .venv with $("$PYTHON" --version)"
@@ -9,9 +14,9 @@ if [[ ! -x .venv/bin/pip ]]; then
 fi
 
 # The copy is made last, so an install that was interrupted is tried again.
-if ! cmp -s requirements-dev.txt .venv/requirements-dev.txt; then
-    echo "Installing in .venv (PyTorch takes some minutes):" \
-        "$(grep '^[a-z]' requirements-dev.txt | xargs)"
-    .venv/bin/pip install --quiet --requirement requirements-dev.txt
-    cp requirements-dev.txt .venv/
+if ! cmp -s "$requirements" ".venv/$requirements"; then
+    echo "Installing in .venv (it can take some minutes):" \
+        "$(grep '^[a-z]' "$requirements" | xargs)"
+    .venv/bin/pip install --quiet --requirement "$requirements" --constraint requirements-dev.txt
+    cp "$requirements" .venv/
 fi
