@@ -6,7 +6,7 @@ export WERROR ?= OFF
 # Flags for the benchmark: make bench ARGS="--kernels swiglu --sizes cache"
 ARGS ?=
 
-.PHONY: all demo test sanitize lint format bench clean venv package
+.PHONY: all demo test sanitize lint format bench examples clean venv package
 .NOTPARALLEL:
 
 all:
@@ -33,7 +33,15 @@ format: venv
 	@scripts/lint.sh --format
 
 bench: package
+	@scripts/venv.sh bench
 	@.venv/bin/python -m bench $(ARGS)
+
+# Not part of `make test`, because they download pretrained models (550 MB).
+examples: package
+	@scripts/venv.sh examples
+	.venv/bin/python examples/minilm.py
+	.venv/bin/python examples/resnet.py
+	.venv/bin/python examples/generate.py
 
 # Leaves .venv, which is slow to download.
 clean:

@@ -1,4 +1,4 @@
-"""Embeds sentences with a pretrained MiniLM through torch.compile(backend="tenon").
+"""Embeds sentences with a pretrained MiniLM, on Tenon alone, through torch.compile.
 
     .venv/bin/python examples/minilm.py [MODEL_OR_FOLDER]
 
@@ -7,19 +7,15 @@ differs from eager PyTorch's by more than 1e-4.
 """
 
 import argparse
-import statistics
 import sys
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import torch
 import torch.nn.functional as F
+from comparison import compare
 from transformers import AutoModel, AutoTokenizer
 
-import tenon
-
 TOLERANCE = 1e-4
-ROUNDS = 20
 SENTENCES = [
     "A mortise and tenon joint holds two pieces of wood together.",
     "Carpenters connect beams by fitting a tongue into a matching hole.",
@@ -45,17 +41,6 @@ class Embedder(torch.nn.Module):
         return states, F.normalize((states * mask).sum(1) / mask.sum(1), dim=1)
 
 
-def median_milliseconds(models: list[Callable[[Tokens], object]], tokens: Tokens) -> list[float]:
-    """The models take turns, so that a busy machine slows all of them alike."""
-    times: list[list[float]] = [[] for _ in models]
-    for _ in range(ROUNDS):
-        for model, samples in zip(models, times, strict=True):
-            start = time.perf_counter()
-            model(tokens)
-            samples.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(samples) for samples in times]
-
-
 def show_nearest(embeddings: torch.Tensor) -> None:
     similarity = (embeddings @ embeddings.T).fill_diagonal_(-1)
     for sentence, row in zip(SENTENCES, similarity, strict=True):
@@ -70,29 +55,11 @@ def main() -> int:
     tokenizer = AutoTokenizer.from_pretrained(name)
     tokens = dict(tokenizer(SENTENCES, padding=True, return_tensors="pt"))
     eager = Embedder(name).eval()
-    compiled = torch.compile(eager, backend="tenon", fullgraph=True)
+    compiled = torch.compile(eager, backend="tenon", fullgraph=True, options={"strict": True})
 
-    start = time.perf_counter()
-    compiled(tokens)
-    first_call = time.perf_counter() - start
-    before = tenon.stats()
-    states, embeddings = compiled(tokens)
-    counts = {name: count - before[name] for name, count in tenon.stats().items()}
-    expected_states, expected_embeddings = eager(tokens)
-    difference = torch.maximum(
-        (states - expected_states).abs().max(), (embeddings - expected_embeddings).abs().max()
-    ).item()
-    eager_time, tenon_time = median_milliseconds([eager, compiled], tokens)
-
+    (_, embeddings), difference = compare(eager, compiled, tokens)
+    print(f"largest difference from eager: {difference:.1e} (allowed: {TOLERANCE:.0e})\n")
     show_nearest(embeddings)
-    print(f"\nlargest difference from eager: {difference:.1e} (allowed: {TOLERANCE:.0e})")
-    print(
-        f"each call: {counts['kernel_launches']} fused kernels "
-        f"({counts['interpreted_launches']} interpreted), "
-        f"{counts['host_ops']} operators handed back to PyTorch"
-    )
-    print(f"first call: {first_call:.1f} s, with {before['kernels_compiled']} kernels compiled")
-    print(f"later calls: eager {eager_time:.1f} ms, Tenon {tenon_time:.1f} ms")
     return 0 if difference <= TOLERANCE else 1
 
 
