@@ -1,0 +1,80 @@
+// Losses that pick a class.
+#include "ops/selection.h"
+
+enum { REDUCTION_NONE, REDUCTION_MEAN, REDUCTION_SUM };
+
+static int class_dim(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = rank_of(x) > 1;
+    if (!rank_of(x) || !dtype_is_float(x->dtype) || c->x[1]->dtype != TENON_INT64 ||
+        !layout_same_sizes(layout_of(c->x[1]), layout_of(drop_dims(b, x, DIM_BIT(dim)))) ||
+        !count_of(x))
+        unsupported("the target is not one int64 class for each row of a float input");
+    Tensor *weight = c->x[2];
+    if (weight &&
+        (weight->dtype != x->dtype || rank_of(weight) != 1 || count_of(weight) != sizes_of(x)[dim]))
+        invalid("the weight must have the input's dtype and an element for each class");
+    return dim;
+}
+
+// `self, target, weight, reduction, ignore_index`. Gives the loss and the total weight.
+static Value negative_likelihood(Builder *b, const Call *c, Tensor *log_probabilities, int dim) {
+    Tensor *x = widen(b, log_probabilities);
+    Tensor *ignored = binary(b, OP_EQ, c->x[1], c->x[4]);
+    Tensor *target = where(b, ignored, constant(b, c->x[1], 0), c->x[1]);
+    target = checked_index(b, target, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INDEX);
+    Tensor *zero = constant(b, x, 0);
+    Tensor *weight = c->x[2] ? take(b, widen(b, c->x[2]), 0, target) : constant(b, x, 1);
+    Tensor *picked = drop_dims(b, gather_along(b, x, dim, unsqueeze(b, target, dim)), DIM_BIT(dim));
+    Tensor *loss = where(b, ignored, zero, binary(b, OP_MUL, unary(b, OP_NEG, picked), weight));
+    DimSet all = DIM_BIT(rank_of(loss)) - 1;
+    int64_t reduction = int_argument(b, c, 3);
+    Tensor *total = reduction == REDUCTION_NONE && all
+                        ? zero
+                        : reduce(b, OP_ADD, where(b, ignored, zero, weight), all, DROP_DIMS);
+    if (reduction != REDUCTION_NONE)
+        loss = reduce(b, OP_ADD, loss, all, DROP_DIMS);
+    if (reduction == REDUCTION_MEAN)
+        loss = binary(b, OP_DIV, loss, total);
+    DType dtype = log_probabilities->dtype;
+    Value both = tuple_of(b, 2, (Tensor *[]){finish(b, loss, dtype), finish(b, total, dtype)});
+    return c->row->flags & MANY ? both : both.list->items.items[0];
+}
+
+static Value lower_nll_loss(Builder *b, const Call *c) {
+    return negative_likelihood(b, c, c->x[0], class_dim(b, c));
+}
+
+static Value lower_nll_loss_of_rows(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) > 2)
+        invalid("the input must have 1 or 2 dimensions, but has %d", rank_of(c->x[0]));
+    return lower_nll_loss(b, c);
+}
+
+static Value lower_nll_loss_of_images(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) != 4)
+        invalid("the input must have 4 dimensions, but has %d", rank_of(c->x[0]));
+    return lower_nll_loss(b, c);
+}
+
+static Value lower_cross_entropy(Builder *b, const Call *c) {
+    if (decide_truth(b, c->x[5]))
+        unsupported("label smoothing is not lowered");
+    int dim = class_dim(b, c);
+    return negative_likelihood(b, c, softmax(b, c->x[0], dim, true), dim);
+}
+
+#define LOSS                                                                                       \
+    "(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, int ignore_index=-100"
+
+// clang-format off
+const Operator LOSS_OPERATORS[] = {
+    {"nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
+    {"nll_loss" LOSS ")", .lower_value = lower_nll_loss_of_rows},
+    {"nll_loss_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rows},
+    {"nll_loss2d" LOSS ")", .lower_value = lower_nll_loss_of_images},
+    {"nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_images},
+    {"cross_entropy_loss" LOSS ", float label_smoothing=0)", .lower_value = lower_cross_entropy},
+    {0},
+};
+// clang-format on
