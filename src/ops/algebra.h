@@ -56,6 +56,17 @@ Layout channels_last(const Layout *sizes);
 bool is_reordered_image(const Builder *b, const Tensor *x);
 // x, with the channels last in memory if that is how its elements are computed.
 Tensor *as_computed(Builder *b, Tensor *x);
+// A new tensor with this dense layout, whose channels are computed last if those of `input` are.
+Tensor *present_like(Builder *b, Tensor *result, const Tensor *input, const Layout *layout);
+
+// These keep the order that the dimensions of x, or of `like`, have in memory.
+Layout layout_in_order_of(const Tensor *x, const int64_t *sizes);
+Tensor *join_in_order(Builder *b, Tensor *const *pieces, int count, int dim, const Tensor *like);
+// The reduced dimensions are kept.
+Tensor *reduce_in_order(Builder *b, Op op, Tensor *x, DimSet dims);
+// Along `dim`, the elements at these int64 positions, which must be in range.
+Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions);
+Tensor *flip(Builder *b, Tensor *x, DimSet dims);
 
 // The result is row-major. Over no elements it is op_identity.
 Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep);

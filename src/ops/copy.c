@@ -248,20 +248,9 @@ static Tensor *lower_repeat(Builder *b, const Call *c) {
     return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
 }
 
-// Only primitives may have negative strides, so the view is copied at once.
 static Tensor *lower_flip(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    DimSet dims = ints_argument(b, c, 1).count ? dims_argument(b, c, 1, rank_of(x)) : 0;
-    Tensor *flipped = tensor_view(b, x, layout_of(x), 0);
-    Layout *layout = &flipped->view.layout;
-    for (int d = 0; d < layout->rank; d++) {
-        if (dims & DIM_BIT(d)) {
-            flipped->view.offset += (layout->sizes[d] - 1) * layout->strides[d];
-            layout->strides[d] = -layout->strides[d];
-        }
-    }
-    Layout result = layout_in_format(layout_of(x), FORMAT_PRESERVE);
-    return copy_as(b, flipped, &result);
+    return flip(b, x, ints_argument(b, c, 1).count ? dims_argument(b, c, 1, rank_of(x)) : 0);
 }
 
 #define TO_FLAGS "bool non_blocking=False, bool copy=False, int? memory_format=None)"

@@ -1,0 +1,70 @@
+// Steps that keep their operand's order in memory, so that an image whose channels are computed
+// last stays that way from one convolution to the next.
+#include "ops/algebra.h"
+
+Tensor *present_like(Builder *b, Tensor *result, const Tensor *input, const Layout *layout) {
+    if (!is_reordered_image(b, input))
+        return copy_as(b, result, layout);
+    Layout working = channels_last(layout);
+    return tensor_reorder(b, copy_as(b, result, &working), layout);
+}
+
+Layout layout_in_order_of(const Tensor *x, const int64_t *sizes) {
+    int order[MAX_RANK];
+    layout_memory_order(layout_of(x), order);
+    return layout_in_order(rank_of(x), checked_layout(rank_of(x), sizes).sizes, order);
+}
+
+Tensor *reduce_in_order(Builder *b, Op op, Tensor *x, DimSet dims) {
+    int order[MAX_RANK];
+    int inverse[MAX_RANK];
+    DimSet moved = 0;
+    layout_memory_order(layout_of(x), order);
+    for (int i = 0; i < rank_of(x); i++) {
+        inverse[order[i]] = i;
+        moved |= dims & DIM_BIT(order[i]) ? DIM_BIT(i) : 0;
+    }
+    return permute(b, reduce(b, op, permute(b, x, order), moved, KEEP_DIMS), inverse);
+}
+
+Tensor *join_in_order(Builder *b, Tensor *const *pieces, int count, int dim, const Tensor *like) {
+    Layout whole = *layout_of(like);
+    whole.sizes[dim] = 0;
+    for (int i = 0; i < count; i++)
+        whole.sizes[dim] += sizes_of(pieces[i])[dim];
+    whole = layout_in_order_of(like, whole.sizes);
+    return join(b, pieces, count, dim, &whole);
+}
+
+Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions) {
+    Layout base = *layout_of(x);
+    base.sizes[dim] = count_of(positions);
+    base.strides[dim] = 0;
+    Layout result = layout_in_order_of(x, base.sizes);
+    if (!layout_count(&result))
+        return copy_as(b, constant(b, x, 0), &result);
+    if (x->view.shift_count == MAX_SHIFTS)
+        unsupported("more than %d dimensions are indexed", MAX_SHIFTS);
+    Layout column = {.rank = base.rank - dim};
+    for (int d = 0; d < column.rank; d++)
+        column.sizes[d] = d ? 1 : base.sizes[dim];
+    Tensor *moved = tensor_view(b, x, &base, 0);
+    int shift = moved->view.shift_count++;
+    moved->shifts[shift] = tensor_read(b, reshape(b, positions, &column), &result);
+    moved->view.shifts[shift] = (Shift){sizes_of(x)[dim], layout_of(x)->strides[dim]};
+    return copy_as(b, moved, &result);
+}
+
+// Only primitives may have negative strides, so the view is copied at once.
+Tensor *flip(Builder *b, Tensor *x, DimSet dims) {
+    Tensor *flipped = tensor_view(b, x, layout_of(x), 0);
+    Layout *layout = &flipped->view.layout;
+    for (int d = 0; d < layout->rank; d++) {
+        if (dims & DIM_BIT(d)) {
+            flipped->view.offset += (layout->sizes[d] - 1) * layout->strides[d];
+            layout->strides[d] = -layout->strides[d];
+        }
+    }
+    Layout result = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    return copy_as(b, flipped, &result);
+}
