@@ -181,6 +181,21 @@ static void print_times(Contender *fused, Contender *unfused, int rounds) {
     putchar('\n');
 }
 
+// Reading the clock around each kernel slows a call, so these runs come after the race.
+static void print_profile(Contender *contender, int rounds) {
+    tenon_profile *profile;
+    char *table;
+    check(tenon_profile_create(&profile));
+    tenon_instance_set_profile(contender->program.instance, profile);
+    for (int round = 0; round < rounds; round++)
+        time_round(contender);
+    tenon_instance_set_profile(contender->program.instance, NULL);
+    check(tenon_profile_print(profile, (int64_t)rounds * contender->calls_per_round, &table));
+    printf("\nwhere a fused call's time goes (means):\n%s", table);
+    tenon_text_free(table);
+    tenon_profile_destroy(profile);
+}
+
 void command_bench(const Request *request) {
     enum { FUSED, UNFUSED, CONTENDERS };
     Contender contenders[CONTENDERS] = {
@@ -198,6 +213,7 @@ void command_bench(const Request *request) {
     int rounds = request->rounds ? request->rounds : DEFAULT_ROUNDS;
     race(contenders, CONTENDERS, rounds);
     print_times(&contenders[FUSED], &contenders[UNFUSED], rounds);
+    print_profile(&contenders[FUSED], rounds);
 
     for (int i = 0; i < CONTENDERS; i++) {
         free(contenders[i].seconds_per_call);

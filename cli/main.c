@@ -17,6 +17,7 @@ static const char HELP[] =
     "      Show what was fused, and why fusion stopped. --kernels adds the Kernel IR.\n"
     "  tenon bench MODEL [--input VALUE...] [--rounds N]\n"
     "      Check the results, then time the model fused and with one kernel per operator.\n"
+    "      Show the time of each kernel, and of each kind of operator.\n"
     "  tenon rewrite GRAPH --pattern FILE --replacement FILE [--constant NAME...]\n"
     "      Print the graph with each match replaced. --constant keeps only the matches\n"
     "      in which the pattern's %NAME is a constant other than None.\n"

@@ -252,6 +252,55 @@ TENON_API tenon_status tenon_host_call_update_tensor(tenon_host_call *call, teno
                                                      int rank, const int64_t *sizes,
                                                      const int64_t *strides, void *data);
 
+/* ---- Timing ---- */
+
+/* One launch of a kernel, or one host operator. It is valid only during the callback. */
+typedef struct tenon_event tenon_event;
+typedef enum tenon_moment { TENON_MOMENT_BEGIN = 0, TENON_MOMENT_END = 1 } tenon_moment;
+
+/* Called on the thread that runs the instance. An event that fails ends too. */
+typedef void (*tenon_observe_fn)(void *context, const tenon_event *event, tenon_moment moment);
+/* NULL stops observing. Set this, and the profile, between runs. */
+TENON_API void tenon_instance_set_observer(tenon_instance *instance, tenon_observe_fn observe,
+                                           void *context);
+/* "fused_mul_add", or a host operator's "aten::sort". It lives as long as the model. */
+TENON_API const char *tenon_event_name(const tenon_event *event);
+TENON_API bool tenon_event_is_host(const tenon_event *event);
+
+/* Sums the times of events. It may serve the instances of several models, one run at a time, and
+ * outlive them. Destroying NULL is allowed. */
+typedef struct tenon_profile tenon_profile;
+
+TENON_API tenon_status tenon_profile_create(tenon_profile **profile);
+TENON_API void tenon_profile_destroy(tenon_profile *profile);
+/* Adds the instance's later runs to the profile, which must outlive them. NULL stops that. */
+TENON_API void tenon_instance_set_profile(tenon_instance *instance, tenon_profile *profile);
+/* The time of whole runs. It includes any compiling, so run once before you set the profile. */
+TENON_API double tenon_profile_seconds(const tenon_profile *profile);
+/* Both groupings as tables, divided by `calls`. Free the text with tenon_text_free. */
+TENON_API tenon_status tenon_profile_print(tenon_profile *profile, int64_t calls, char **text);
+
+typedef enum tenon_grouping {
+    TENON_BY_KERNEL = 0,  /* a row for each kernel or host operator, at each place in the model */
+    TENON_BY_OPERATOR = 1 /* their sums for each kind of operator, with the host's apart */
+} tenon_grouping;
+
+/* A row and its strings live as long as the profile. */
+typedef struct tenon_row tenon_row;
+
+/* Slowest first, and NULL after the last. */
+TENON_API const tenon_row *tenon_profile_row(tenon_profile *profile, tenon_grouping grouping,
+                                             size_t index);
+TENON_API const char *tenon_row_name(const tenon_row *row);
+/* A kernel counts as the operator with most of its arithmetic. The place is that operator's, such
+ * as "model.py:12:0"; in a sum it is "". */
+TENON_API const char *tenon_row_operator(const tenon_row *row);
+TENON_API const char *tenon_row_place(const tenon_row *row);
+TENON_API bool tenon_row_is_host(const tenon_row *row);
+/* The number of events, and their time together. */
+TENON_API int64_t tenon_row_count(const tenon_row *row);
+TENON_API double tenon_row_seconds(const tenon_row *row);
+
 /* ---- Rewriting ---- */
 
 /* One match of a pattern, valid only during the filter. */

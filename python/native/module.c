@@ -7,7 +7,7 @@
 
 static PyObject *syntax_error;
 
-static PyObject *decode(const char *text) {
+PyObject *decode(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
@@ -22,6 +22,36 @@ void free_object(PyObject *object) {
     freefunc free_memory = PyType_GetSlot(type, Py_tp_free);
     free_memory(object);
     Py_DECREF((PyObject *)type);
+}
+
+// ---- Scratch memory ----
+
+// Buffers grow fourfold, so a large call goes through only a few sizes. The GIL guards these.
+enum { SPARE_COUNT = 16, LARGEST_SPARE = 1 << 20 };
+static struct {
+    void *memory;
+    size_t bytes;
+} spares[SPARE_COUNT];
+
+void *scratch_take(size_t bytes) {
+    for (int i = 0; i < SPARE_COUNT; i++) {
+        if (spares[i].bytes == bytes) {
+            spares[i].bytes = 0;
+            return spares[i].memory;
+        }
+    }
+    return PyMem_Malloc(bytes);
+}
+
+void scratch_give(void *memory, size_t bytes) {
+    for (int i = 0; i < SPARE_COUNT && bytes <= LARGEST_SPARE; i++) {
+        if (spares[i].bytes == 0) {
+            spares[i].memory = memory;
+            spares[i].bytes = bytes;
+            return;
+        }
+    }
+    PyMem_Free(memory);
 }
 
 // ---- Errors ----
@@ -117,6 +147,7 @@ static PyMethodDef functions[] = {
     {"collect_explanations", program_collect_explanations, METH_VARARGS, NULL},
     {"connect_numpy", numpy_connect, METH_O, NULL},
     {"connect_torch", torch_connect, METH_VARARGS, NULL},
+    {"profile", profile_calls, METH_VARARGS, NULL},
     {"rewrite", rewrite_graph, METH_VARARGS, NULL},
     {"set_library_directory", set_library_directory, METH_O, NULL},
     {"stamp_of", stamp_describe, METH_O, NULL},

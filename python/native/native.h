@@ -64,6 +64,10 @@ int torch_read_modes(Modes *modes);
 int torch_requires_grad(PyObject *tensor);
 // The count of writes that autograd keeps.
 long long torch_version(PyObject *tensor);
+// Whether torch.profiler is recording. This is one look into a dict.
+bool torch_is_profiling(void);
+// A context manager of the profiler's, already entered.
+PyObject *torch_open_range(const char *name);
 // A string that differs whenever the kind or layout of a READ_OPAQUE tensor does.
 PyObject *torch_describe_opaque(PyObject *tensor);
 
@@ -162,6 +166,18 @@ PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
 tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
                       tenon_host_call *call);
 
+// ---- Timing (profile.c) ----
+
+typedef struct Watcher {
+    tenon_profile *profile;
+    PyObject *range; // torch.profiler's, for the kernel that is running
+} Watcher;
+
+// Returns whether anything is timing this thread's runs. If so, call watch_end after the run.
+bool watch_begin(Watcher *watcher, tenon_instance *instance);
+void watch_end(const Watcher *watcher, tenon_instance *instance);
+PyObject *profile_calls(PyObject *module, PyObject *arguments);
+
 // ---- Bindings and dispatchers (binding.c, dispatcher.c) ----
 
 extern PyType_Spec binding_spec;
@@ -180,8 +196,13 @@ PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
 int raise_status(tenon_status status);
 // Issues the warnings that the library has logged on this thread.
 int issue_warnings(void);
+// UTF-8 from the library, which may quote any bytes.
+PyObject *decode(const char *text);
 // Converts and frees text that the library returned.
 PyObject *take_text(char *text);
+// Memory for the length of a call. The next call gets the same, and so allocates none.
+void *scratch_take(size_t bytes);
+void scratch_give(void *memory, size_t bytes);
 // The last step of a destructor.
 void free_object(PyObject *object);
 

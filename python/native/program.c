@@ -123,12 +123,16 @@ static int bind_arguments(const Worker *worker, const Run *run, size_t *elements
 static int execute(const Worker *worker, const Run *run, size_t elements) {
     bool explains = explanations && !run->unexplained;
     char *text = NULL;
+    Watcher watcher;
+    bool is_watched = watch_begin(&watcher, worker->instance);
     PyThreadState *thread = elements < SMALL_RUN_ELEMENTS ? NULL : PyEval_SaveThread();
     tenon_status status = explains
                               ? tenon_instance_explain(worker->instance, explanation_detail, &text)
                               : tenon_instance_run(worker->instance);
     if (thread)
         PyEval_RestoreThread(thread);
+    if (is_watched)
+        watch_end(&watcher, worker->instance);
     if (status != TENON_OK)
         return raise_status(status);
     if (!explains)

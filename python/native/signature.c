@@ -15,11 +15,11 @@ void signature_init(Signature *signature) {
 
 void signature_free(Signature *signature) {
     if (signature->words != signature->first)
-        PyMem_Free(signature->words);
+        scratch_give(signature->words, signature->capacity * sizeof(uint64_t));
 }
 
 static bool grow(Signature *signature) {
-    uint64_t *words = PyMem_Malloc(4 * signature->capacity * sizeof *words);
+    uint64_t *words = scratch_take(4 * signature->capacity * sizeof *words);
     if (!words) {
         signature->out_of_memory = true;
         return false;

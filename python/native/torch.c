@@ -70,6 +70,9 @@ static struct Hooks {
     PyObject *allocators;
     PyObject *as_strided;
     PyObject *storage_offset;
+    PyObject *profiler_globals;
+    PyObject *profiling_name;
+    PyObject *open_range;
 } hooks;
 
 static const ExchangeTable *exchange; // NULL until PyTorch is connected
@@ -253,6 +256,15 @@ int torch_read_modes(Modes *modes) {
     return read_other_modes(&modes->others);
 }
 
+bool torch_is_profiling(void) {
+    return exchange &&
+           PyDict_GetItemWithError(hooks.profiler_globals, hooks.profiling_name) == Py_True;
+}
+
+PyObject *torch_open_range(const char *name) {
+    return PyObject_CallFunction(hooks.open_range, "s", name);
+}
+
 // ---- Connecting ----
 
 // Called without the GIL.
@@ -284,6 +296,9 @@ static int fetch_hooks(PyObject *source) {
         HOOK(allocators),
         HOOK(as_strided),
         HOOK(storage_offset),
+        HOOK(profiler_globals),
+        HOOK(profiling_name),
+        HOOK(open_range),
     };
 #undef HOOK
     for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {

@@ -47,15 +47,19 @@ void operands_init(Operands *operands) {
     operands->capacity = sizeof operands->first / sizeof operands->first[0];
 }
 
+static void give_back_items(Operands *operands) {
+    if (operands->items != operands->first)
+        scratch_give(operands->items, operands->capacity * sizeof(Operand));
+}
+
 static int operands_grow(Operands *operands) {
-    Operand *items = PyMem_Malloc(4 * operands->capacity * sizeof *items);
+    Operand *items = scratch_take(4 * operands->capacity * sizeof *items);
     if (!items) {
         PyErr_NoMemory();
         return -1;
     }
     memcpy(items, operands->items, operands->count * sizeof *items);
-    if (operands->items != operands->first)
-        PyMem_Free(operands->items);
+    give_back_items(operands);
     operands->items = items;
     operands->capacity *= 4;
     return 0;
@@ -77,8 +81,7 @@ void operands_truncate(Operands *operands, size_t count) {
 
 void operands_free(Operands *operands) {
     operands_truncate(operands, 0);
-    if (operands->items != operands->first)
-        PyMem_Free(operands->items);
+    give_back_items(operands);
 }
 
 // ---- From Python ----

@@ -16,6 +16,7 @@ from tenon._explain import explain
 from tenon._graph import Graph, load, parse
 from tenon._jit import jit
 from tenon._native import GraphSyntaxError
+from tenon._profile import Profile, ProfileRow, profile
 from tenon._rewrite import MatchedValue, rewrite
 
 __all__ = [
@@ -23,10 +24,13 @@ __all__ = [
     "Graph",
     "GraphSyntaxError",
     "MatchedValue",
+    "Profile",
+    "ProfileRow",
     "explain",
     "jit",
     "load",
     "parse",
+    "profile",
     "rewrite",
     "stats",
 ]

@@ -15,17 +15,11 @@ def explain(callee: Callable[..., Any], /, *args: Any, kernels: bool = False, **
     `callee` is a function, a module, or a result of `jit`, `parse`, `load` or `torch.compile`. It
     is called once, on copies of the tensors given. `kernels` adds each group's Kernel IR.
     """
-    memories: dict[int, Any] = {}
-    args, kwargs = _copy(args, memories), _copy(kwargs, memories)
-    is_compiled = _is_torch_compiled(callee)
-    if not is_compiled and not _is_tenon(callee):
-        callee = jit(callee)
     explanations: list[str] = []
-    # Under torch.compile, the grad mode decides which graph is to be explained.
-    with _leaving_no_trace(callee, keeps_grad_mode=is_compiled):
+    with rehearsing(callee, args, kwargs) as call:
         _native.collect_explanations(explanations, kernels)
         try:
-            callee(*args, **kwargs)
+            call()
         finally:
             _native.collect_explanations(None, False)
     if not explanations:
@@ -34,6 +28,19 @@ def explain(callee: Callable[..., Any], /, *args: Any, kernels: bool = False, **
         return explanations[0]
     count = len(explanations)
     return "\n".join(f"Graph {i} of {count}\n{text}" for i, text in enumerate(explanations, 1))
+
+
+@contextlib.contextmanager
+def rehearsing(callee: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[Callable[[], Any]]:
+    """Gives a function that makes the call through Tenon, on copies of its tensors."""
+    memories: dict[int, Any] = {}
+    args, kwargs = _copy(args, memories), _copy(kwargs, memories)
+    is_compiled = _is_torch_compiled(callee)
+    if not is_compiled and not _is_tenon(callee):
+        callee = jit(callee)
+    # Under torch.compile, the grad mode decides which graph runs.
+    with _leaving_no_trace(callee, keeps_grad_mode=is_compiled):
+        yield lambda: callee(*args, **kwargs)
 
 
 def _is_tenon(callee: Any) -> bool:

@@ -64,6 +64,12 @@ class Dispatcher:
 def collect_explanations(explanations: list[str] | None, with_kernels: bool, /) -> None: ...
 def connect_numpy(hooks: ModuleType, /) -> None: ...
 def connect_torch(hooks: ModuleType, library_name: str | None, /) -> None: ...
+
+_Row = tuple[str, str, str, bool, int, float]
+
+def profile(call: Callable[[], Any], repeats: int, /) -> tuple[str, list[_Row], list[_Row], float]:
+    """The table, the rows by kernel and by operator, and the seconds of all the runs."""
+
 def rewrite(
     graph: str,
     pattern: str,

@@ -40,6 +40,8 @@ get_default_dtype = torch.get_default_dtype
 increment_version = torch._C._increment_version
 as_strided = torch.Tensor.as_strided
 storage_offset = torch.Tensor.storage_offset
+profiler_globals = vars(torch.autograd.profiler)
+profiling_name = sys.intern("_is_profiler_enabled")
 # By the number of a dtype, a function of sizes and strides.
 allocators = {
     number: functools.partial(torch.empty_strided, dtype=dtype, device=torch.device("cpu"))
@@ -79,6 +81,13 @@ def toggle_dispatch_keys() -> None:
     is_excluded = torch._C._dispatch_tls_is_dispatch_key_excluded(key)
     torch._C._dispatch_tls_set_dispatch_key_included(key, not is_included)
     torch._C._dispatch_tls_set_dispatch_key_excluded(key, not is_excluded)
+
+
+def open_range(name: str) -> object:
+    """Unlike `record_function`, this runs no operator of its own."""
+    recording = torch._C._profiler._RecordFunctionFast(name)
+    recording.__enter__()
+    return recording
 
 
 def describe_opaque(tensor: torch.Tensor) -> str:

@@ -1,6 +1,7 @@
 // The lifetime of run-time values, and the setters of tenon.h. The getters are in datum_get.c.
 #include "base/datum.h"
 
+#include "base/blocks.h"
 #include "base/pages.h"
 
 #include <limits.h>
@@ -9,6 +10,16 @@
 
 static bool is_counted(const Datum *datum) {
     return datum->kind >= TENON_KIND_STRING && datum->object->references != IMMORTAL;
+}
+
+static size_t string_bytes(size_t length) {
+    return sizeof(StringObject) + length + 1;
+}
+
+static size_t object_bytes(Datum datum) {
+    return datum.kind == TENON_KIND_TENSOR   ? sizeof(TensorObject)
+           : datum.kind == TENON_KIND_STRING ? string_bytes(datum.string->length)
+                                             : sizeof(Object);
 }
 
 // A list that dies joins `dead`, chained through the handle that lists do not otherwise use.
@@ -27,7 +38,7 @@ static void let_go(Datum datum, ListObject **dead) {
             let_go((Datum){TENON_KIND_TENSOR, .tensor = datum.tensor->base}, dead);
         free(datum.tensor->owned);
     }
-    free(datum.object);
+    block_give(datum.object, object_bytes(datum));
 }
 
 // A loop can nest lists to any depth, so this does not recurse through them.
@@ -39,8 +50,8 @@ static void drop(Datum datum) {
         dead = list->object.handle;
         for (int i = 0; i < list->count; i++)
             let_go(list->items[i], &dead);
-        free(list->items);
-        free(list);
+        block_give(list->items, (size_t)list->capacity * sizeof(Datum));
+        block_give(list, sizeof *list);
     }
 }
 
@@ -52,7 +63,7 @@ static void replace(Datum *place, Datum datum) {
 }
 
 static Status replace_with_object(Datum *place, Kind kind, size_t bytes) {
-    Object *object = malloc(bytes);
+    Object *object = block_take(bytes);
     if (!object)
         return report_out_of_memory(bytes);
     *object = (Object){.references = 1};
@@ -94,10 +105,11 @@ void tenon_value_set_float(tenon_value *value, double number) {
 }
 
 tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {
-    StringObject *string = calloc(1, sizeof *string + length + 1);
+    StringObject *string = block_take(string_bytes(length));
     if (!string)
         return report_out_of_memory(length);
-    string->object.references = 1;
+    string->object = (Object){.references = 1};
+    string->text[length] = '\0';
     string->length = length;
     if (length)
         memcpy(string->text, text, length);
@@ -113,13 +125,16 @@ tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_rele
 }
 
 static Status set_sequence(Datum *value, Kind kind, size_t count) {
-    Datum *items = count < INT_MAX ? calloc(count + 1, sizeof *items) : NULL;
-    Status status = items ? replace_with_object(value, kind, sizeof(ListObject))
-                          : report_out_of_memory(count * sizeof *items);
+    size_t bytes = (count + 1) * sizeof(Datum);
+    Datum *items = count < INT_MAX ? block_take(bytes) : NULL;
+    if (!items)
+        return report_out_of_memory(bytes);
+    memset(items, 0, bytes);
+    Status status = replace_with_object(value, kind, sizeof(ListObject));
     if (status == TENON_OK)
         *value->list = (ListObject){{.references = 1}, items, (int)count, (int)count + 1};
     else
-        free(items);
+        block_give(items, bytes);
     return status;
 }
 
@@ -134,9 +149,11 @@ tenon_status tenon_value_set_tuple(tenon_value *value, size_t count) {
 Status datum_append(ListObject *list, const Datum *item) {
     if (list->count == list->capacity) {
         size_t bytes = 2 * (size_t)list->capacity * sizeof *item;
-        Datum *items = list->capacity < INT_MAX / 2 ? realloc(list->items, bytes) : NULL;
+        Datum *items = list->capacity < INT_MAX / 2 ? block_take(bytes) : NULL;
         if (!items)
             return report_out_of_memory(bytes);
+        memcpy(items, list->items, bytes / 2);
+        block_give(list->items, bytes / 2);
         list->items = items;
         list->capacity *= 2;
     }
@@ -181,7 +198,7 @@ tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int r
     Status status = check_tensor(dtype, rank, sizes, strides);
     if (status != TENON_OK)
         return status;
-    TensorObject *tensor = is_reusable(value) ? value->tensor : malloc(sizeof *tensor);
+    TensorObject *tensor = is_reusable(value) ? value->tensor : block_take(sizeof *tensor);
     if (!tensor)
         return report_out_of_memory(sizeof *tensor);
     bool reused = is_reusable(value);
@@ -228,7 +245,7 @@ Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
 
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset) {
     TensorObject *base = tensor_owner(of);
-    TensorObject *tensor = malloc(sizeof *tensor);
+    TensorObject *tensor = block_take(sizeof *tensor);
     if (!tensor)
         return report_out_of_memory(sizeof *tensor);
     // An empty tensor's data may be NULL, to which C forbids adding.
@@ -245,7 +262,7 @@ Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64
 }
 
 Datum datum_constant_string(Arena *arena, const char *text, size_t length) {
-    StringObject *string = arena_alloc(arena, sizeof *string + length + 1);
+    StringObject *string = arena_alloc(arena, string_bytes(length));
     string->object.references = IMMORTAL;
     string->length = length;
     if (length)
@@ -269,7 +286,7 @@ Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout) {
 
 Datum datum_constant_alias(Arena *arena, const TensorObject *tensor) {
     TensorObject *alias = NEW(arena, TensorObject, 1);
-    *alias = (TensorObject){{IMMORTAL, tensor->object.handle},
+    *alias = (TensorObject){{.references = IMMORTAL, .handle = tensor->object.handle},
                             .base = tensor->base ? datum_constant_alias(arena, tensor->base).tensor
                                                  : NULL,
                             .data = tensor->data,

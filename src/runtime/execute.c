@@ -2,6 +2,7 @@
 #include "runtime/model.h"
 
 #include "base/pages.h"
+#include "runtime/profile.h"
 #include "runtime/stats.h"
 
 #include <stdlib.h>
@@ -108,7 +109,15 @@ static Status reserve_slab(Workspace *workspace, int64_t bytes) {
     return workspace->slab ? TENON_OK : report_out_of_memory((size_t)bytes);
 }
 
-static Status run_launches(Workspace *workspace, const Plan *plan) {
+static Status run_watched(const tenon_instance *instance, const Launch *launch,
+                          const Operands *operands) {
+    tenon_event event = {instance, launch, .step = launch->label.main_step};
+    event_begin(&event);
+    return event_end(&event, launch_run(launch, operands));
+}
+
+static Status run_launches(tenon_instance *instance, const Plan *plan) {
+    Workspace *workspace = &instance->workspace;
     Status status = reserve_slab(workspace, plan->slab_bytes);
     EACH (const int, source, plan->written) {
         const Datum *datum = workspace->sources[*source];
@@ -118,8 +127,12 @@ static Status run_launches(Workspace *workspace, const Plan *plan) {
     Operands operands = {workspace->sources, workspace->products, workspace->slab,
                          workspace->registers, workspace->arguments};
     int launched = 0;
-    while (launched < plan->launches.count && status == TENON_OK)
-        status = launch_run(&plan->launches.items[launched++], &operands);
+    if (instance_is_watched(instance))
+        while (launched < plan->launches.count && status == TENON_OK)
+            status = run_watched(instance, &plan->launches.items[launched++], &operands);
+    else
+        while (launched < plan->launches.count && status == TENON_OK)
+            status = launch_run(&plan->launches.items[launched++], &operands);
     if (launched)
         stat_add(STAT_KERNEL_LAUNCHES, launched);
     return status;
@@ -135,7 +148,7 @@ Status plan_execute(tenon_instance *instance, const Plan *plan) {
          made++)
         status = make_product(instance, &recipes[made], &products[made]);
     if (status == TENON_OK)
-        status = run_launches(workspace, plan);
+        status = run_launches(instance, plan);
     for (; made < plan->products.count && status == TENON_OK; made++)
         status = make_product(instance, &recipes[made], &products[made]);
 

@@ -1,7 +1,6 @@
 // Whether a plan serves the values in the frame. This is the first thing that every warm call does.
 #include "runtime/model.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static bool source_matches(const Source *source, const Datum *datum) {
@@ -71,10 +70,18 @@ bool plan_matches(tenon_instance *instance, const Plan *plan) {
     return true;
 }
 
-static int compare_spans(const void *left, const void *right) {
-    uintptr_t a = ((const Span *)left)->start;
-    uintptr_t b = ((const Span *)right)->start;
-    return (a > b) - (a < b);
+// Shell's sort, because qsort allocates.
+static void sort_spans(Span *spans, int count) {
+    for (int gap = count; gap > 1;) {
+        gap = gap / 3 + 1;
+        for (int i = gap; i < count; i++) {
+            Span span = spans[i];
+            int place = i;
+            for (; place >= gap && spans[place - gap].start > span.start; place -= gap)
+                spans[place] = spans[place - gap];
+            spans[place] = span;
+        }
+    }
 }
 
 // A list spans the first byte of its object, so it overlaps only itself.
@@ -99,7 +106,7 @@ bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan) {
         return false;
     Span *spans = instance->workspace.spans;
     int count = collect_spans(&instance->workspace, plan);
-    qsort(spans, (size_t)count, sizeof *spans, compare_spans);
+    sort_spans(spans, count);
     uintptr_t end_of_any = 0;
     uintptr_t end_of_written = 0;
     for (const Span *span = spans; span < spans + count; span++) {

@@ -1,6 +1,7 @@
 // Hands one step to the host. Its arguments and results are variables of the frame, so the next
 // region guards whatever the host did to them.
 #include "runtime/model.h"
+#include "runtime/profile.h"
 #include "runtime/stats.h"
 
 struct tenon_host_call {
@@ -55,7 +56,7 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
     return datum_move_tensor(argument->tensor, rank, sizes, strides, data);
 }
 
-Status run_on_host(tenon_instance *instance, const Plan *plan) {
+static Status hand_over(tenon_instance *instance, const Plan *plan) {
     const Program *program = instance->model->program;
     tenon_host_call call = {instance, &program->steps.items[plan->end]};
     EACH (const int, output, call.step->outputs)
@@ -71,6 +72,14 @@ Status run_on_host(tenon_instance *instance, const Plan *plan) {
         if (program->last_use[*input] <= plan->end)
             tenon_value_set_none(&instance->frame[*input]);
     return TENON_OK;
+}
+
+Status run_on_host(tenon_instance *instance, const Plan *plan) {
+    if (!instance_is_watched(instance))
+        return hand_over(instance, plan);
+    tenon_event event = {instance, .step = plan->end};
+    event_begin(&event);
+    return event_end(&event, hand_over(instance, plan));
 }
 
 const char *tenon_host_call_operator(const tenon_host_call *call) {

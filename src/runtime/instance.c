@@ -1,5 +1,6 @@
 // A call: find a plan for the current step or make one, run it, and go on from where it ends.
 #include "runtime/model.h"
+#include "runtime/profile.h"
 #include "runtime/report.h"
 
 #include <stdatomic.h>
@@ -64,6 +65,16 @@ void tenon_instance_set_allocator(tenon_instance *instance, tenon_allocate_fn al
 void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context) {
     instance->host = host;
     instance->host_context = context;
+}
+
+void tenon_instance_set_observer(tenon_instance *instance, tenon_observe_fn observe,
+                                 void *context) {
+    instance->observe = observe;
+    instance->observe_context = context;
+}
+
+void tenon_instance_set_profile(tenon_instance *instance, tenon_profile *profile) {
+    instance->profile = profile;
 }
 
 // ---- Finding plans ----
@@ -151,6 +162,7 @@ static Status begin_call(tenon_instance *instance) {
 
 // With a report this may unwind.
 static Status run_regions(tenon_instance *instance, Report *report) {
+    double start = instance->profile ? seconds_now() : 0;
     Status status = begin_call(instance);
     for (int step = 0; status == TENON_OK;) {
         const Plan *plan = NULL;
@@ -166,6 +178,8 @@ static Status run_regions(tenon_instance *instance, Report *report) {
             status = run_on_host(instance, plan);
         step = plan->end + (plan->exit == EXIT_HOST);
     }
+    if (instance->profile)
+        profile_add_run(instance->profile, seconds_now() - start);
     return status;
 }
 

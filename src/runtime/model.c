@@ -105,10 +105,12 @@ static void parse(void *context) {
 
 tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                const tenon_options *options, tenon_model **model) {
+    static _Atomic int64_t serial;
     Parsing parsing = {calloc(1, sizeof(tenon_model)), text, length, name ? name : "graph"};
     *model = NULL;
     if (!parsing.model)
         return report_out_of_memory(sizeof(tenon_model));
+    parsing.model->serial = serial++;
     parsing.model->options = options ? *options : DEFAULT_OPTIONS;
     Status status = attempt(parse, &parsing);
     if (status == TENON_OK)

@@ -13,6 +13,7 @@ struct tenon_options {
 
 struct tenon_model {
     Arena arena;
+    int64_t serial; // unlike its address, no later model has it
     tenon_options options;
     const Graph *graph;
     Program *program;
@@ -58,6 +59,9 @@ struct tenon_instance {
     void *allocate_context;
     tenon_host_fn host;
     void *host_context;
+    tenon_observe_fn observe;
+    void *observe_context;
+    tenon_profile *profile;
     bool is_running;
 };
 

@@ -261,6 +261,17 @@ def test_bench_finds_one_kernel_for_each_example(graph):
     assert re.search(r"checked: [1-9]\d* values", report)
 
 
+def test_bench_times_each_kernel_and_kind_of_operator():
+    graph = model("""graph(%x : Float(64, 32), %y : Float(7)):
+      %a : Tensor = aten::tanh(%x)
+      %b : Tensor = aten::tanh(%y)
+      return (%a, %b)""")
+    kernels, operators = tenon("bench", graph, "--rounds", "1").stdout.split("  operator\n")
+    places = re.findall(r"[um]s +[\d.]+% +1  fused_tanh  .*:(\d):\d+\n", kernels)
+    assert sorted(places) == ["2", "3"]
+    assert re.match(r" *[\d.]+ [um]s +[\d.]+% +2  aten::tanh\n", operators)
+
+
 def test_bench_restores_inputs_that_the_model_writes():
     # With what one call leaves in the input, the next would divide by zero.
     graph = model("""graph(%x : Long(64)):

@@ -1,0 +1,93 @@
+// Sizes are rounded up to powers of two, and each has a list of spare blocks.
+#include "base/blocks.h"
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(address, bytes) ((void)0)
+#endif
+
+// The largest block holds a list of 4,096 items, and a thread keeps as many bytes as an optimiser's
+// step over thousands of tensors needs.
+enum { SMALLEST = 64, SIZES = 11, MOST_KEPT_BYTES = 4 << 20 };
+
+typedef struct Spares {
+    char *first[SIZES];
+    size_t bytes;
+    bool is_registered; // to be freed when the thread ends
+} Spares;
+
+static _Thread_local Spares spares;
+static pthread_key_t key;
+static bool has_key;
+
+static size_t bytes_of(int size) {
+    return (size_t)SMALLEST << size;
+}
+
+// SIZES for a block too large to keep.
+static int size_for(size_t bytes) {
+    int size = 0;
+    while (size < SIZES && bytes_of(size) < bytes)
+        size++;
+    return size;
+}
+
+// At the end, so that the sanitizer can watch the start, where an object has its count.
+static char **link_of(char *block, int size) {
+    return (char **)(block + bytes_of(size)) - 1;
+}
+
+static char *pop(Spares *kept, int size) {
+    char *block = kept->first[size];
+    kept->first[size] = *link_of(block, size);
+    kept->bytes -= bytes_of(size);
+    ASAN_UNPOISON_MEMORY_REGION(block, bytes_of(size));
+    return block;
+}
+
+static void free_spares(void *context) {
+    Spares *kept = context;
+    for (int size = 0; size < SIZES; size++)
+        while (kept->first[size])
+            free(pop(kept, size));
+    kept->is_registered = false;
+}
+
+static void create_key(void) {
+    has_key = pthread_key_create(&key, free_spares) == 0;
+}
+
+static bool may_keep(Spares *kept, int size) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    if (!kept->is_registered) {
+        pthread_once(&once, create_key);
+        kept->is_registered = has_key && pthread_setspecific(key, kept) == 0;
+    }
+    return kept->is_registered && size < SIZES && kept->bytes + bytes_of(size) <= MOST_KEPT_BYTES;
+}
+
+void *block_take(size_t bytes) {
+    int size = size_for(bytes);
+    if (size == SIZES)
+        return malloc(bytes);
+    return spares.first[size] ? pop(&spares, size) : malloc(bytes_of(size));
+}
+
+void block_give(void *block, size_t bytes) {
+    Spares *kept = &spares;
+    int size = size_for(bytes);
+    if (!may_keep(kept, size)) {
+        free(block);
+        return;
+    }
+    *link_of(block, size) = kept->first[size];
+    kept->first[size] = block;
+    kept->bytes += bytes_of(size);
+    ASAN_POISON_MEMORY_REGION(block, bytes_of(size) - sizeof(char *));
+}
