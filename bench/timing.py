@@ -42,16 +42,20 @@ def race(
     """
     names = list(contenders)
     samples: dict[str, list[float]] = {name: [] for name in names}
+
+    def take_turn(name: str) -> Callable[..., Any]:
+        if isolate:
+            _wait_for_idle_threads()
+            contenders[name](*args)
+        return contenders[name]
+
     gc.disable()
     try:
-        calls = {name: _calls_per_round(contenders[name], args) for name in names}
+        calls = {name: _calls_per_round(take_turn(name), args) for name in names}
         for round_number in range(rounds):
             first = round_number % len(names)
             for name in names[first:] + names[:first]:
-                if isolate:
-                    _wait_for_idle_threads()
-                    contenders[name](*args)
-                samples[name].append(_time(contenders[name], args, calls[name]) / calls[name])
+                samples[name].append(_time(take_turn(name), args, calls[name]) / calls[name])
     finally:
         gc.enable()
     return {name: statistics.median(samples[name]) for name in names}
