@@ -64,9 +64,7 @@ static Tensor *lower_elu(Builder *b, const Call *c) {
     return where(b, with_constant(b, OP_LT, x, 0), below, binary(b, OP_MUL, x, c->x[2]));
 }
 
-static Tensor *lower_gelu(Builder *b, const Call *c) {
-    const char *approximate = c->args[1].string;
-    Tensor *x = c->x[0];
+Tensor *gelu(Builder *b, Tensor *x, const char *approximate) {
     Tensor *step;
     if (!strcmp(approximate, "none")) {
         step = unary(b, OP_ERF, with_constant(b, OP_MUL, x, M_SQRT1_2));
@@ -78,6 +76,10 @@ static Tensor *lower_gelu(Builder *b, const Call *c) {
         invalid("approximate must be 'none' or 'tanh', but is '%s'", approximate);
     }
     return binary(b, OP_MUL, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, step, 1));
+}
+
+static Tensor *lower_gelu(Builder *b, const Call *c) {
+    return gelu(b, c->x[0], c->args[1].string);
 }
 
 static Tensor *lower_silu(Builder *b, const Call *c) {

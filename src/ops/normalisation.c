@@ -80,10 +80,9 @@ static Tensor *widen_optional(Builder *b, Tensor *x) {
     return x ? widen(b, x) : NULL;
 }
 
-static Value lower_layer_norm(Builder *b, const Call *c) {
-    DimSet dims = trailing_dims(b, c, 2);
-    DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
-    Tensor *x = widen(b, c->x[0]);
+LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
+                     Tensor *eps) {
+    Tensor *x = widen(b, input);
     // Eager's mean of an empty row is zero.
     Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
     Tensor *centred = binary(b, OP_SUB, x, mean);
@@ -91,14 +90,21 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     Tensor *error = average(b, centred, dims);
     Tensor *variance = binary(b, OP_SUB, average(b, binary(b, OP_MUL, centred, centred), dims),
                               binary(b, OP_MUL, error, error));
-    Tensor *scale = inverse_root(b, with_constant(b, OP_MAX, variance, 0), c->x[4]);
+    Tensor *scale = inverse_root(b, with_constant(b, OP_MAX, variance, 0), eps);
     Tensor *y = affine(b, binary(b, OP_MUL, binary(b, OP_SUB, centred, error), scale),
-                       widen_optional(b, c->x[2]), widen_optional(b, c->x[3]));
-    y = finish(b, y, c->x[0]->dtype);
+                       widen_optional(b, weight), widen_optional(b, bias));
+    return (LayerNorm){finish(b, y, input->dtype), mean, scale};
+}
+
+static Value lower_layer_norm(Builder *b, const Call *c) {
+    DimSet dims = trailing_dims(b, c, 2);
+    DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
+    LayerNorm n = layer_norm(b, c->x[0], dims, c->x[2], c->x[3], c->x[4]);
     if (!(c->row->flags & MANY))
-        return tensor_value(y);
+        return tensor_value(n.output);
     return tuple_of(b, 3,
-                    (Tensor *[]){y, finish(b, mean, statistics), finish(b, scale, statistics)});
+                    (Tensor *[]){n.output, finish(b, n.mean, statistics),
+                                 finish(b, n.inverse_deviation, statistics)});
 }
 
 // ---- Batch norm and instance norm ----

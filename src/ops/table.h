@@ -77,7 +77,8 @@ extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPER
     VIEW_OPERATORS[], SLICE_OPERATORS[], COPY_OPERATORS[], CREATION_OPERATORS[],
     REDUCTION_OPERATORS[], MATRIX_OPERATORS[], NORMALISATION_OPERATORS[], INDEXING_OPERATORS[],
     LOSS_OPERATORS[], SCATTER_OPERATORS[], BAG_OPERATORS[], CUMULATIVE_OPERATORS[],
-    RECURRENT_OPERATORS[], POOLING_OPERATORS[], PADDING_OPERATORS[], HOST_VALUE_OPERATORS[];
+    RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[], POOLING_OPERATORS[], PADDING_OPERATORS[],
+    HOST_VALUE_OPERATORS[];
 
 // ---- Promotion (promote.c) ----
 
@@ -133,6 +134,17 @@ Value tuple_of(Builder *b, int count, Tensor *const *tensors);
 
 // ---- Lowerings that other families build on ----
 
+typedef struct LayerNorm {
+    Tensor *output; // row-major, with the input's dtype
+    Tensor *mean;
+    Tensor *inverse_deviation;
+} LayerNorm;
+
+// The weight and the bias may be NULL.
+LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
+                     Tensor *eps);
+// x is not a 16-bit float.
+Tensor *gelu(Builder *b, Tensor *x, const char *approximate);
 Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm);
 // x times the transposed weight, plus the bias if that is not NULL. It is not rounded: the result
 // of 16-bit operands is float32.
