@@ -49,14 +49,13 @@ class Freezer:
         if not self.programs.options.freeze:
             return Frozen(self.programs.get(text), tuple(sources))
         found = {i: fetch(source) for i, source in enumerate(sources)}
-        tensors = {i: tensor for i, tensor in found.items() if stamp_of(tensor)}
-        self._note_changes(tensors.values(), written, assigned)
         excluded = set(live)
+        tensors = {i: x for i, x in found.items() if id(x) not in excluded and stamp_of(x)}
+        self._note_changes(tensors.values(), written, assigned)
         chosen = {
             i: tensor
             for i, tensor in tensors.items()
-            if id(tensor) not in excluded
-            and not (tensor.requires_grad and torch.is_grad_enabled())
+            if not (tensor.requires_grad and torch.is_grad_enabled())
             and not self._is_state(sources[i], tensor)
         }
         program = self.programs.get(text, chosen)

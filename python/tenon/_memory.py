@@ -1,10 +1,16 @@
 """What a capture knows about each block of tensor memory, which a tensor shares with its views."""
 
+import hashlib
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
+
+from tenon._native import stamp_of
+
+_copies: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
 
 
 @dataclass
@@ -48,6 +54,17 @@ def layout_of(tensor: torch.Tensor) -> object:
             return None
         flags = tensor.is_neg(), tensor.is_conj()
         return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), flags
+
+
+def shared_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy that must never be written. Equal literals get the same one, so that captures which
+    freeze them still share a program."""
+    copy = tensor.clone()
+    if not stamp_of(copy) or copy.numel() == 0:
+        return copy
+    elements = copy.as_strided([copy.numel()], [1]).view(torch.uint8).numpy()
+    key = copy.dtype, copy.shape, copy.stride(), hashlib.sha256(elements.data).digest()
+    return _copies.setdefault(key, copy)
 
 
 def private_alias(tensor: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tenon._aliases import RUNNING_STATISTICS, TRAINING_FLAGS
 from tenon._errors import CaptureError, cannot_capture, needs_gradient
 from tenon._floats import FloatGuards, FloatProxy, write
-from tenon._memory import Memories, Memory, layout_of
+from tenon._memory import Memories, Memory, layout_of, shared_copy
 from tenon._owners import Owners
 from tenon._program import constant_source
 from tenon._writer import GraphWriter, Value, all_arguments, is_library_file
@@ -198,7 +198,7 @@ class Recorder(TorchDispatchMode):
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
         if not self._find(tensor):
-            value = self.writer.call(aten.clone.default, [tensor.clone(), None], tensor)
+            value = self.writer.call(aten.clone.default, [shared_copy(tensor), None], tensor)
             self._track(tensor, value, is_constant=True, is_shaped_by_data=False)
         return tensor
 

@@ -97,11 +97,38 @@ static void nothing_is_allocated_if_the_caller_supplies_the_results(void **state
     run_close(run);
 }
 
+static const char LAYERS[] = "graph(%x : Tensor, %frozen : Tensor, %live : Tensor):\n"
+                             "  %none : NoneType = prim::Constant()\n"
+                             "  %first : Tensor = aten::linear(%x, %frozen, %none)\n"
+                             "  %hidden : Tensor = aten::relu(%first)\n"
+                             "  %second : Tensor = aten::linear(%hidden, %live, %none)\n"
+                             "  return (%second)\n";
+
+static void products_allocate_nothing_to_pack_their_weights(void **state) {
+    (void)state;
+    Run run = {0};
+    tenon_value *weight = NULL;
+    assert_ok(tenon_model_parse(LAYERS, sizeof LAYERS - 1, NULL, NULL, &run.model));
+    assert_ok(tenon_value_create(&weight));
+    assert_ok(
+        tenon_value_set_tensor(weight, TENON_FLOAT32, SIZES(256, 256), NULL, input, NULL, NULL));
+    assert_ok(tenon_model_freeze_input(run.model, 1, weight));
+    assert_ok(tenon_instance_create(run.model, &run.instance));
+    tenon_value_destroy(weight);
+    bind_counting(run, 2, SIZES(96, 256));
+    for (int rows = 1; rows <= 64; rows *= 64) {
+        bind_counting(run, 0, SIZES(rows, 256));
+        assert_int_equal(count_in_warm_calls(run, NULL, rows, 5), 5);
+    }
+    run_close(run);
+}
+
 int main(void) {
     tenon_set_thread_count(2);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_new_result_is_one_allocation),
         cmocka_unit_test(nothing_is_allocated_if_the_caller_supplies_the_results),
+        cmocka_unit_test(products_allocate_nothing_to_pack_their_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -136,6 +136,27 @@ static void models_that_share_outlive_each_other(void **state) {
     run_close(third);
 }
 
+// Breaking the promise shows whose copy of exp(w) a model reads.
+static void only_models_that_share_use_one_copy(void **state) {
+    (void)state;
+    static const char GRAPH[] = "graph(%w : Tensor, %x : Tensor):\n"
+                                "  %folded : Tensor = aten::exp(%w)\n"
+                                "  %result : Tensor = aten::mul(%folded, %x)\n"
+                                "  return (%result)\n";
+    Weight weight = {{0, 0, 0}, 0};
+    Run first = open_frozen(GRAPH, &weight, NULL);
+    Run runs[] = {first, open_frozen(GRAPH, &weight, first.model),
+                  open_frozen(GRAPH, &weight, NULL)};
+    for (int i = 0; i < 3; i++) {
+        bind_counting(runs[i], 1, SIZES(2 + i, 3));
+        run_counting(runs[i]);
+        assert_float_equal(result_floats(runs[i], 0)[1], i < 2 ? 1 : 2.7182817F, 1e-6);
+        weight.elements[1] = 1;
+    }
+    for (int i = 0; i < 3; i++)
+        run_close(runs[i]);
+}
+
 // Returns NULL if an answer was wrong.
 static void *run_on_own_instance(void *model) {
     static const Weight SAME = {{1, 2, 3}, 0};
@@ -169,6 +190,7 @@ int main(void) {
         cmocka_unit_test(the_host_sees_a_frozen_input_and_nothing_writes_it),
         cmocka_unit_test(freezing_is_refused_with_a_reason),
         cmocka_unit_test(models_that_share_outlive_each_other),
+        cmocka_unit_test(only_models_that_share_use_one_copy),
         cmocka_unit_test(threads_share_a_frozen_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -162,8 +162,9 @@ def test_signatures_share_constants_and_callables_do_not(made):
     model, x = network(), torch.randn(2, 4)
     first = jitted(model)
     first(x)
-    first(x.t().contiguous().t()[None].expand(2, 2, 4).repeat(1, 4, 1))
-    assert all(program.shares for program in made[1:])
+    with torch.autocast("cpu"):
+        first(x)
+    assert [program.shares for program in made] == [False, True]
     model[0].weight.data.mul_(2)
     assert_close(jitted(model)(x), model(x))
     assert not made[-1].shares
@@ -184,6 +185,13 @@ def test_a_closure_is_frozen(way, made):
     frozen = way(lambda x: x * table.exp() + torch.tensor([1.0, 2, 3, 4]))
     assert_close(frozen(x), x * table.exp() + torch.arange(1, 5))
     assert [len(program.live) for program in made] == [1]
+
+
+def test_captures_with_equal_literals_share_a_program(made):
+    frozen, x = jitted(lambda x, n: x * torch.tensor([0.5, n // 4]) + n), torch.randn(2)
+    for n in (2, 3, 4):
+        assert_close(frozen(x, n), x * torch.tensor([0.5, n // 4]) + n)
+    assert len(made) == 2
 
 
 def test_tensors_that_an_argument_holds_stay_live():
