@@ -16,6 +16,7 @@ from torch.fx import GraphModule
 
 from tenon._frozen_graph import FrozenGraph, freezable_inputs, mark_captured_inputs, stop_sharing
 from tenon._fx import write_graph
+from tenon._in_place import restore_writes
 from tenon._native import Binding
 from tenon._program import Options, make_program
 
@@ -43,6 +44,7 @@ def backend(
         return _boxed(_compile(graph, dataclasses.replace(settings, freeze=False), trains=True))
 
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        restore_writes(graph.graph)
         binding = _compile(graph, settings, trains=False)
         if _needs_no_wrapper(module, example_inputs, graph):
             direct.append(binding)

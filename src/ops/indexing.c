@@ -32,20 +32,65 @@ static Tensor *lower_index(Builder *b, const Call *c) {
     return read_selection(b, &selection, &layout);
 }
 
-static Tensor *lower_gather(Builder *b, const Call *c) {
-    Tensor *x = at_least_1d(b, c->x[0]);
-    Tensor *index = at_least_1d(b, c->x[2]);
-    int dim = dim_argument(b, c, 1, rank_of(x));
+static Tensor *gather(Builder *b, Tensor *x, int dim, Tensor *index) {
     if (!count_of(index))
         return finish(b, index, x->dtype);
-    bool fits = rank_of(index) == rank_of(x);
-    for (int d = 0; fits && d < rank_of(x); d++)
-        fits = d == dim || sizes_of(index)[d] <= sizes_of(x)[d];
-    if (!fits)
-        invalid("an index of sizes %s does not fit sizes %s apart from dimension %d",
-                sizes_text(b, layout_of(index)), sizes_text(b, layout_of(x)), dim);
-    index = checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
-    return reshape(b, gather_along(b, x, dim, index), layout_of(c->x[2]));
+    x = at_least_1d(b, x);
+    Tensor *positions = at_least_1d(b, index);
+    require_index_within(b, positions, x, dim);
+    positions = checked_index(b, positions, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    return reshape(b, gather_along(b, x, dim, positions), layout_of(index));
+}
+
+static Tensor *lower_gather(Builder *b, const Call *c) {
+    return gather(b, c->x[0], dim_argument(b, c, 1, rank_of(c->x[0])), c->x[2]);
+}
+
+static Tensor *flattened(Builder *b, Tensor *x) {
+    return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
+}
+
+static void require_int64(const Tensor *index) {
+    if (index->dtype != TENON_INT64)
+        invalid("the indices must be int64, but are %s", dtype_name(index->dtype));
+}
+
+static Tensor *lower_take(Builder *b, const Call *c) {
+    require_int64(c->x[1]);
+    Tensor *index = checked_index(b, c->x[1], count_of(c->x[0]), WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    return take(b, flattened(b, c->x[0]), 0, index);
+}
+
+// Along a dimension, eager takes every index modulo its size.
+static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *index = c->x[1];
+    require_int64(index);
+    if (!is_given(c, 2))
+        return gather(b, flattened(b, x), 0, flattened(b, index));
+    if (rank_of(x) != rank_of(index))
+        invalid("the input has %d dimensions, but the indices have %d", rank_of(x), rank_of(index));
+    int dim = dim_argument(b, c, 2, rank_of(x));
+    if (!rank_of(x) || !sizes_of(x)[dim])
+        unsupported("there is no dimension to take from, or it is empty");
+    Layout sizes = broadcast_sizes(b, (Tensor *[]){narrow(b, x, dim, 0, 1), index}, 2);
+    Tensor *size = size_constant(b, index, sizes_of(x)[dim]);
+    index = binary(b, OP_REM, index, size);
+    index = where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, size), index);
+    index = expand(b, index, &sizes);
+    sizes.sizes[dim] = sizes_of(x)[dim];
+    return gather_along(b, expand(b, x, &sizes), dim, index);
+}
+
+static Tensor *lower_one_hot(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    require_int64(x);
+    int64_t classes = int_argument(b, c, 1);
+    if (classes < 1)
+        unsupported("the number of classes depends on the values");
+    x = unsqueeze(b, checked_index(b, x, classes, REFUSE_NEGATIVE, TENON_ERROR_INVALID),
+                  rank_of(x));
+    return finish(b, binary(b, OP_EQ, x, iota(b, classes, 0, 1)), TENON_INT64);
 }
 
 // clang-format off
@@ -54,6 +99,9 @@ const Operator INDEXING_OPERATORS[] = {
     {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)", .lower = lower_embedding},
     {"index|_unsafe_index(Tensor self, list indices)", .lower = lower_index},
     {"gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)", .lower = lower_gather},
+    {"take(Tensor self, Tensor index)", .lower = lower_take},
+    {"take_along_dim(Tensor self, Tensor indices, int? dim=None)", .lower = lower_take_along_dim},
+    {"one_hot(Tensor self, int num_classes=-1)", .lower = lower_one_hot},
     {0},
 };
 // clang-format on

@@ -24,6 +24,16 @@ Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negativ
     return binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0), last);
 }
 
+void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim) {
+    bool fits = rank_of(index) == rank_of(x);
+    for (int d = 0; fits && d < rank_of(x); d++)
+        fits = d == dim || sizes_of(index)[d] <= sizes_of(x)[d];
+    if (!fits)
+        invalid("an index of sizes %s does not fit sizes %s%s", sizes_text(b, layout_of(index)),
+                sizes_text(b, layout_of(x)),
+                dim == NONE ? "" : arena_print(b->arena, " apart from dimension %d", dim));
+}
+
 Tensor *at_least_1d(Builder *b, Tensor *x) {
     return rank_of(x) ? x : unsqueeze(b, x, 0);
 }
@@ -182,6 +192,15 @@ Tensor *gather_along(Builder *b, Tensor *x, int dim, Tensor *positions) {
     return read_row_major(b, select_along(x, dim, positions));
 }
 
+// Kernels cannot combine 16-bit floats in memory, so this works in a float32 copy of all of x.
+static void combine_widened(Builder *b, Selection selection, Tensor *value, Op op) {
+    Tensor *x = selection.x;
+    Layout memory = {1, {layout_span(layout_of(x))}, {1}};
+    selection.x = tensor_view(b, widen(b, tensor_view(b, x, &memory, 0)), layout_of(x), 0);
+    write_selection(b, &selection, widen(b, value), op);
+    tensor_write(b, x, cast(b, selection.x, x->dtype));
+}
+
 // Where no element can be chosen twice, order does not matter, and the write is an ordinary one.
 void write_selection(Builder *b, const Selection *selection, Tensor *value, Op op) {
     Layout in_order = checked_layout(selection->base.rank, selection->base.sizes);
@@ -193,9 +212,9 @@ void write_selection(Builder *b, const Selection *selection, Tensor *value, Op o
             value = cast(b, binary(b, op, old, widen(b, value)), value->dtype);
         }
         tensor_write(b, shifted_view(b, selection, &selection->base), value);
-        return;
+    } else if (op != OP_COPY && dtype_is_narrow_float(value->dtype)) {
+        combine_widened(b, *selection, value, op);
+    } else {
+        tensor_scatter(b, shifted_view(b, selection, &in_order), value, op);
     }
-    if (op != OP_COPY && dtype_is_narrow_float(value->dtype))
-        unsupported("a scatter cannot combine 16-bit floats");
-    tensor_scatter(b, shifted_view(b, selection, &in_order), value, op);
 }

@@ -85,15 +85,16 @@ Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout) {
     return tensor_create(b, prim_reorder(&b->prims, dense->storage->version, &view.layout), layout);
 }
 
-// Holds when each stride steps over all the dimensions inside it.
-static bool elements_are_distinct(const Layout *in_memory_order) {
+// It cannot if each stride steps over all the dimensions inside it.
+bool tensor_may_overlap_itself(const Tensor *x) {
+    Layout in_memory_order = view_in_order_of(x, layout_of(x)).layout;
     int64_t span = 1;
-    for (int d = in_memory_order->rank - 1; d >= 0; d--) {
-        if (in_memory_order->sizes[d] > 1 && in_memory_order->strides[d] < span)
-            return false;
-        span += (in_memory_order->sizes[d] - 1) * in_memory_order->strides[d];
+    for (int d = in_memory_order.rank - 1; d >= 0 && count_of(x); d--) {
+        if (in_memory_order.sizes[d] > 1 && in_memory_order.strides[d] < span)
+            return true;
+        span += (in_memory_order.sizes[d] - 1) * in_memory_order.strides[d];
     }
-    return true;
+    return false;
 }
 
 static void note_write(Builder *b, Storage *storage) {
@@ -113,7 +114,7 @@ void tensor_write(Builder *b, Tensor *x, const Tensor *value) {
         return;
     Storage *storage = x->storage;
     View view = view_in_order_of(x, layout_of(x));
-    if (!elements_are_distinct(&view.layout))
+    if (tensor_may_overlap_itself(x))
         unsupported("the tensor to be written may overlap itself");
     Prim elements = tensor_read(b, value, layout_of(x));
     note_write(b, storage);

@@ -48,6 +48,8 @@ Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t o
 
 // x's elements, broadcast to the sizes of `like`, in the order of its memory.
 Prim tensor_read(Builder *b, const Tensor *x, const Layout *like);
+// False if its strides show that no two elements are one.
+bool tensor_may_overlap_itself(const Tensor *x);
 // `value` has x's dtype, and broadcasts to its sizes.
 void tensor_write(Builder *b, Tensor *x, const Tensor *value);
 // The same for an x whose elements may repeat: along the dimensions whose stride is zero, where its

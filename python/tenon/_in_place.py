@@ -1,0 +1,105 @@
+"""Turns AOTAutograd's functional updates of an input back into the writes that they were.
+
+For `cache[:, :, position] = key`, AOTAutograd makes an updated copy of the whole cache, has later
+operators read that, and ends the graph by copying it all into the input. Written in place, as the
+user's own code had it, the same update stores one row.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Graph, Node
+
+_aten = torch.ops.aten
+
+# Each has an in-place form with the same overloads.
+_INDEXED = {
+    _aten.index_put,
+    _aten.index_copy,
+    _aten.index_add,
+    _aten.index_fill,
+    _aten.scatter,
+    _aten.scatter_add,
+    _aten.scatter_reduce,
+}
+# `(base, part, *place)`, and the view of `(base, *place)` that gets the part.
+_OF_VIEWS = {_aten.select_scatter: _aten.select.int, _aten.slice_scatter: _aten.slice.Tensor}
+_READS_NO_ELEMENTS = {_aten.sym_size, _aten.sym_stride, _aten.sym_numel, _aten.sym_storage_offset}
+
+
+def restore_writes(graph: Graph) -> None:
+    """For inference only: a backward graph may need a copy that the forward graph made."""
+    for write in graph.find_nodes(op="call_function", target=_aten.copy_.default):
+        target: Any = write.args[0]
+        updates = _updates_leading_to(write)
+        if updates and _only_the_latest_is_read(write, updates):
+            for update in updates:
+                _write_in_place(update, target)
+            # This copies nothing, but still marks the input as written.
+            write.args = (target, target)
+
+
+def _family(node: Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _is_view(node: Node) -> bool:
+    if isinstance(node.target, OpOverload):
+        return bool(node.target.is_view) or _family(node) is _aten._unsafe_view
+    return node.target is operator.getitem
+
+
+def _owner(node: Any) -> Any:
+    """The node whose memory this is."""
+    while isinstance(node, Node) and _is_view(node):
+        node = node.args[0]
+    return node
+
+
+def _updates_leading_to(write: Node) -> list[Node]:
+    """Those that make, from the input itself, what is copied into it. They are in order."""
+    versions = dict.fromkeys([write.args[0]])
+    for node in write.graph.nodes:
+        is_update = _family(node) in _INDEXED or _family(node) in _OF_VIEWS
+        if is_update and _owner(node.args[0]) in versions:
+            versions[node] = None
+    needed = {_owner(write.args[1])}
+    updates: list[Any] = list(versions)[1:]
+    for update in reversed(updates):
+        if update in needed:
+            needed.update(map(_owner, update.args[: 2 if _family(update) in _OF_VIEWS else 1]))
+    return [update for update in updates if update in needed]
+
+
+def _only_the_latest_is_read(write: Node, updates: list[Node]) -> bool:
+    """Whether no operator needs contents that an update in place would have overwritten."""
+    latest = write.args[0]
+    versions = {latest, *updates}
+    for node in write.graph.nodes:
+        if _is_view(node) or _family(node) in _READS_NO_ELEMENTS:
+            continue
+        read: list[Node] = []
+        is_write = node in versions or node is write
+        torch.fx.map_arg((node.args[is_write:], node.kwargs), read.append)
+        if any(owner in versions and owner is not latest for owner in map(_owner, read)):
+            return False
+        latest = node if node in versions else latest
+    return True
+
+
+def _write_in_place(update: Any, target: Node) -> None:
+    """The updates before it are in place already, so its base is a view of the target."""
+    base, graph, family = update.args[0], update.graph, _family(update)
+    update.replace_all_uses_with(base)
+    if family in _INDEXED:
+        update.target = getattr(getattr(_aten, f"{family.__name__}_"), update.target._overloadname)
+    elif _owner(update.args[1]) is target:
+        graph.erase_node(update)
+    else:
+        part, *place = update.args[1:]
+        with graph.inserting_before(update):
+            view = graph.call_function(_OF_VIEWS[family], (base, *place), update.kwargs)
+        view.meta = update.meta = {**update.meta, "val": part.meta["val"]}
+        update.target, update.args, update.kwargs = _aten.copy_.default, (view, part), {}
