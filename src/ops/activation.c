@@ -52,16 +52,70 @@ static Tensor *lower_threshold(Builder *b, const Call *c) {
     return where(b, binary(b, OP_LE, c->x[0], c->x[1]), in_common_dtype(b, c, c->x[2]), c->x[0]);
 }
 
+static Tensor *leaky_relu(Builder *b, Tensor *x, Tensor *slope) {
+    return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, slope));
+}
+
 static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
+    return leaky_relu(b, c->x[0], c->x[1]);
+}
+
+// The weight has one slope, or one for each channel.
+static Tensor *lower_prelu(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, c->x[1]));
+    Tensor *slope = c->x[1];
+    if (slope->dtype != x->dtype)
+        invalid("the weight is %s, but the input is %s", dtype_name(slope->dtype),
+                dtype_name(x->dtype));
+    if (node_is(c->node, "aten::prelu")) {
+        int64_t channels = rank_of(x) > 1 ? sizes_of(x)[1] : 1;
+        if (rank_of(slope) > 1 || (count_of(slope) != 1 && count_of(slope) != channels))
+            invalid("the weight must have one element, or one for each channel");
+        Layout sizes = {.rank = rank_of(x)};
+        for (int d = 0; d < sizes.rank; d++)
+            sizes.sizes[d] = d == 1 ? count_of(slope) : 1;
+        slope = reshape(b, slope, &sizes);
+    }
+    Layout layout = elementwise_layout(b, (Tensor *[]){require_float(x), slope}, 2);
+    return copy_as(b, cast(b, leaky_relu(b, widen(b, x), widen(b, slope)), x->dtype), &layout);
+}
+
+static Tensor *elu(Builder *b, Tensor *x, Tensor *alpha, Tensor *scale, Tensor *input_scale) {
+    Tensor *below = binary(b, OP_MUL, unary(b, OP_EXPM1, binary(b, OP_MUL, x, input_scale)),
+                           binary(b, OP_MUL, alpha, scale));
+    return where(b, with_constant(b, OP_LT, x, 0), below, binary(b, OP_MUL, x, scale));
 }
 
 static Tensor *lower_elu(Builder *b, const Call *c) {
+    return elu(b, c->x[0], c->x[1], c->x[2], c->x[3]);
+}
+
+static Tensor *lower_selu(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    Tensor *below = binary(b, OP_MUL, unary(b, OP_EXPM1, binary(b, OP_MUL, x, c->x[3])),
-                           binary(b, OP_MUL, c->x[1], c->x[2]));
-    return where(b, with_constant(b, OP_LT, x, 0), below, binary(b, OP_MUL, x, c->x[2]));
+    return elu(b, x, constant(b, x, 1.6732632423543772), constant(b, x, 1.0507009873554805),
+               constant(b, x, 1));
+}
+
+static Tensor *lower_celu(Builder *b, const Call *c) {
+    Tensor *one = constant(b, c->x[0], 1);
+    if (!decide_truth(b, c->x[1]))
+        invalid("alpha must not be zero");
+    return elu(b, c->x[0], c->x[1], one, binary(b, OP_DIV, one, c->x[1]));
+}
+
+// The second half gates the first.
+static Tensor *lower_glu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (!rank_of(x))
+        invalid("a tensor with no dimensions cannot be halved");
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    int64_t half = sizes_of(x)[dim] / 2;
+    if (sizes_of(x)[dim] % 2)
+        invalid("dimension %d of sizes %s cannot be halved", dim, sizes_text(b, layout_of(x)));
+    Tensor *halves[] = {narrow(b, require_float(x), dim, 0, half), narrow(b, x, dim, half, half)};
+    Layout layout = elementwise_layout(b, halves, 2);
+    Tensor *gate = unary(b, OP_SIGMOID, widen(b, halves[1]));
+    return copy_as(b, cast(b, binary(b, OP_MUL, widen(b, halves[0]), gate), x->dtype), &layout);
 }
 
 Tensor *gelu(Builder *b, Tensor *x, const char *approximate) {
@@ -152,6 +206,10 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
     {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
     {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
+    {"selu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_selu},
+    {"celu(Tensor self, Scalar alpha=1)", PROMOTE, ONLY_FLOAT, .lower = lower_celu},
+    {"prelu|_prelu_kernel(Tensor self, Tensor weight)", PLAIN, .lower = lower_prelu},
+    {"glu(Tensor self, int dim=-1)", PLAIN, .lower = lower_glu},
     {"gelu(Tensor self, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
     {"silu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
     {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},

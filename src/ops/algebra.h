@@ -66,6 +66,8 @@ Tensor *join_in_order(Builder *b, Tensor *const *pieces, int count, int dim, con
 Tensor *reduce_in_order(Builder *b, Op op, Tensor *x, DimSet dims);
 // Along `dim`, the elements at these int64 positions, which must be in range.
 Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions);
+// Each element `times` times in a row along `dim`.
+Tensor *repeat_each(Builder *b, Tensor *x, int dim, int64_t times);
 Tensor *flip(Builder *b, Tensor *x, DimSet dims);
 
 // The result is row-major. Over no elements it is op_identity.

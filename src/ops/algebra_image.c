@@ -55,6 +55,22 @@ Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions) {
     return copy_as(b, moved, &result);
 }
 
+Tensor *repeat_each(Builder *b, Tensor *x, int dim, int64_t times) {
+    int order[MAX_RANK];
+    layout_memory_order(layout_of(x), order);
+    Layout result = *layout_of(x);
+    if (__builtin_mul_overflow(result.sizes[dim], times, &result.sizes[dim]))
+        invalid("the result would have more than 2^48 elements");
+    result = layout_in_order_of(x, result.sizes);
+    int place = 0;
+    while (order[place] != dim)
+        place++;
+    Tensor *single = unsqueeze(b, permute(b, x, order), place + 1);
+    Layout repeated = *layout_of(single);
+    repeated.sizes[place + 1] = times;
+    return tensor_view(b, finish(b, expand(b, single, &repeated), x->dtype), &result, 0);
+}
+
 // Only primitives may have negative strides, so the view is copied at once.
 Tensor *flip(Builder *b, Tensor *x, DimSet dims) {
     Tensor *flipped = tensor_view(b, x, layout_of(x), 0);

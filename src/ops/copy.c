@@ -1,4 +1,4 @@
-// Operators that move or convert elements without computing on them.
+// Operators that move or convert elements without computing on them, and `diff`, which joins.
 #include "ops/table.h"
 
 static Tensor *copy_in_format(Builder *b, Tensor *x, DType dtype, MemoryFormat format) {
@@ -227,9 +227,7 @@ static Tensor *lower_stack(Builder *b, const Call *c) {
 }
 
 // Each repeated dimension gains an outer one, along which x is broadcast.
-static Tensor *lower_repeat(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Layout repeats = sizes_argument(b, c, 1);
+static Tensor *repeat(Builder *b, Tensor *x, Layout repeats) {
     if (repeats.rank < rank_of(x))
         invalid("%d repeats are too few for %d dimensions", repeats.rank, rank_of(x));
     while (rank_of(x) < repeats.rank)
@@ -246,6 +244,94 @@ static Tensor *lower_repeat(Builder *b, const Call *c) {
     }
     Layout layout = checked_layout(repeats.rank, sizes);
     return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
+}
+
+static Tensor *lower_repeat(Builder *b, const Call *c) {
+    return repeat(b, c->x[0], sizes_argument(b, c, 1));
+}
+
+// Unlike `repeat`, it takes missing leading repeats to be 1.
+static Tensor *lower_tile(Builder *b, const Call *c) {
+    Layout given = sizes_argument(b, c, 1);
+    Layout repeats = {.rank = (int)max_int(given.rank, rank_of(c->x[0]))};
+    for (int d = 0, own = given.rank - repeats.rank; d < repeats.rank; d++, own++)
+        repeats.sizes[d] = own < 0 ? 1 : given.sizes[own];
+    return repeat(b, c->x[0], repeats);
+}
+
+static Tensor *flattened(Builder *b, Tensor *x) {
+    return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
+}
+
+static Tensor *lower_repeat_interleave(Builder *b, const Call *c) {
+    Tensor *x = is_given(c, 2) ? c->x[0] : flattened(b, c->x[0]);
+    int dim = is_given(c, 2) ? dim_argument(b, c, 2, rank_of(x)) : 0;
+    int64_t times = int_argument(b, c, 1);
+    if (times < 0)
+        invalid("the repeats must not be negative");
+    if (!rank_of(x))
+        unsupported("the tensor has no dimensions");
+    x = repeat_each(b, finish(b, x, x->dtype), dim, times);
+    if (is_given(c, 3) && int_argument(b, c, 3) != sizes_of(x)[dim])
+        invalid("output_size is not the size that the repeats give");
+    return finish(b, x, x->dtype);
+}
+
+static Tensor *cat_pair(Builder *b, Tensor *first, Tensor *second, int dim) {
+    return cat(b, (Values){(Value[]){tensor_value(first), tensor_value(second)}, 2, 2}, dim);
+}
+
+static Tensor *roll(Builder *b, Tensor *x, int64_t shift, int dim) {
+    int64_t size = sizes_of(x)[dim];
+    int64_t start = (size - shift % size) % size;
+    return cat_pair(b, narrow(b, x, dim, start, size - start), narrow(b, x, dim, 0, start), dim);
+}
+
+// With no dimensions given, the elements roll as one row.
+static Tensor *lower_roll(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Ints shifts = ints_argument(b, c, 1);
+    Ints dims = ints_argument(b, c, 2);
+    if (shifts.count != max_int(dims.count, 1))
+        invalid("there are %d shifts for %d dimensions", shifts.count, dims.count);
+    if (!count_of(x))
+        return finish(b, x, x->dtype);
+    if (!dims.count)
+        return reshape(b, roll(b, flattened(b, x), shifts.items[0], 0), layout_of(x));
+    if (!rank_of(x))
+        fail(TENON_ERROR_INDEX, "the tensor has no dimension to roll along");
+    for (int i = 0; i < dims.count; i++)
+        x = roll(b, x, shifts.items[i], wrap_dim(dims.items[i], rank_of(x)));
+    return x;
+}
+
+// Each difference is rounded and laid out as a subtraction of its own would be.
+static Tensor *lower_diff(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int64_t order = int_argument(b, c, 1);
+    if (!rank_of(x) || order < 0)
+        invalid("needs at least one dimension, and an order that is not negative");
+    int dim = order || c->x[3] || c->x[4] ? dim_argument(b, c, 2, rank_of(x)) : 0;
+    Values pieces = {0};
+    Tensor *given[] = {c->x[3], x, c->x[4]};
+    for (int i = 0; i < COUNT_OF(given); i++) {
+        if (given[i] && rank_of(given[i]) != rank_of(x))
+            invalid("prepend and append must have the input's %d dimensions", rank_of(x));
+        if (given[i])
+            PUSH(b->arena, pieces, tensor_value(given[i]));
+    }
+    Tensor *joined = pieces.count > 1 ? cat(b, pieces, dim) : x;
+    if (!order)
+        return copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
+    for (x = joined; order && sizes_of(x)[dim]; order--) {
+        Tensor *sides[] = {narrow(b, x, dim, 1, sizes_of(x)[dim] - 1),
+                           narrow(b, x, dim, 0, sizes_of(x)[dim] - 1)};
+        Layout layout = elementwise_layout(b, sides, 2);
+        Tensor *difference = binary(b, x->dtype == TENON_BOOL ? OP_XOR : OP_SUB, widen(b, sides[0]),
+                                    widen(b, sides[1]));
+        x = copy_as(b, cast(b, difference, x->dtype), &layout);
+    }
+    return x == c->x[0] ? finish(b, x, x->dtype) : x;
 }
 
 static Tensor *lower_flip(Builder *b, const Call *c) {
@@ -278,6 +364,10 @@ const Operator COPY_OPERATORS[] = {
     {"prim::FusedConcat|prim::VarConcat(...)", .lower = lower_variadic_cat},
     {"stack(Tensor[] tensors, int dim=0)", .lower = lower_stack},
     {"repeat(Tensor self, int[] repeats)", .lower = lower_repeat},
+    {"tile(Tensor self, int[] dims)", .lower = lower_tile},
+    {"repeat_interleave(Tensor self, int repeats, int? dim=None, int? output_size=None)", .lower = lower_repeat_interleave},
+    {"roll(Tensor self, int[] shifts, int[] dims=[])", .lower = lower_roll},
+    {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)", .lower = lower_diff},
     {"flip(Tensor self, int[] dims)", .lower = lower_flip},
     {0},
 };

@@ -116,6 +116,15 @@ static Tensor *lower_arange(Builder *b, const Call *c) {
     return finish(b, binary(b, OP_ADD, offsets, start), dtype);
 }
 
+// `n, [m,] options`
+static Tensor *lower_eye(Builder *b, const Call *c) {
+    int given = c->count - 4;
+    Tensor *rows = iota(b, int_argument(b, c, 0), 0, 2);
+    Tensor *columns = iota(b, int_argument(b, c, given - 1), 1, 2);
+    return finish(b, binary(b, OP_EQ, rows, columns),
+                  options_argument(b, c, given, b->default_float));
+}
+
 #define FORMATTED OPTIONS ", int? memory_format=None)"
 #define ALL_OPTIONS "int? dtype, int? layout, str? device, bool? pin_memory)"
 
@@ -142,6 +151,8 @@ const Operator CREATION_OPERATORS[] = {
     {"arange(Scalar end, " ALL_OPTIONS, .lower = lower_arange},
     {"arange(Scalar start, Scalar end, " ALL_OPTIONS, .lower = lower_arange},
     {"arange(Scalar start, Scalar end, Scalar step, " ALL_OPTIONS, .lower = lower_arange},
+    {"eye(int n, " ALL_OPTIONS, .lower = lower_eye},
+    {"eye(int n, int m, " ALL_OPTIONS, .lower = lower_eye},
     {0},
 };
 // clang-format on

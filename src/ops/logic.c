@@ -132,6 +132,18 @@ static Tensor *lower_masked_fill(Builder *b, const Call *c) {
     return finish(b, where(b, c->x[1], cast(b, c->x[2], x->dtype), x), x->dtype);
 }
 
+// The row's `op` is OP_LOWER for the lower triangle, and OP_UPPER for the upper.
+static Tensor *lower_triangle(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (rank_of(x) < 2)
+        invalid("the input must have at least 2 dimensions, but has %d", rank_of(x));
+    const int64_t *matrix = &sizes_of(x)[rank_of(x) - 2];
+    Tensor *diagonal = binary(b, OP_SUB, iota(b, matrix[1], 1, 2), iota(b, matrix[0], 0, 2));
+    Tensor *is_kept = c->row->op == OP_LOWER ? binary(b, OP_LE, diagonal, c->x[1])
+                                             : binary(b, OP_LE, c->x[1], diagonal);
+    return finish(b, where(b, is_kept, x, constant(b, x, 0)), x->dtype);
+}
+
 #define PAIR "(Operand self, Operand other)"
 
 // clang-format off
@@ -170,6 +182,8 @@ const Operator LOGIC_OPERATORS[] = {
     {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp_max},
     {"where(Mask condition, Operand self, Operand other)", PROMOTE, .lower = lower_where},
     {"masked_fill(Tensor self, Mask mask, Operand value)", PLAIN, IN_PLACE, .lower = lower_masked_fill},
+    {"tril(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, lower_triangle, .op = OP_LOWER},
+    {"triu(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, lower_triangle, .op = OP_UPPER},
     {0},
 };
 // clang-format on

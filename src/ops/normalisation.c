@@ -1,7 +1,9 @@
 // Softmax and the norms: reduce along some dimensions, and scale each element by the result.
 #include "ops/table.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 
 // Subtracting the row's maximum keeps exp from overflowing. That maximum may pass over a NaN, which
 // reaches every element through the sum anyway.
@@ -26,6 +28,17 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
     else if (bool_argument(b, c, 2))
         invalid("half to float conversion is not supported on CPU");
     return count_of(x) ? softmax(b, x, dim, c->row->op == OP_LOG) : finish(b, x, x->dtype);
+}
+
+// A row that is all -inf gives zeros rather than NaN.
+static Tensor *lower_safe_softmax(Builder *b, const Call *c) {
+    Tensor *result = lower_softmax(b, c);
+    Tensor *x = widen(b, c->x[0]);
+    if (!dtype_is_float(x->dtype))
+        return result;
+    DimSet row = rank_of(x) ? DIM_BIT(dim_argument(b, c, 1, rank_of(x))) : 0;
+    Tensor *is_masked = reduce(b, OP_MIN, with_constant(b, OP_EQ, x, -INFINITY), row, KEEP_DIMS);
+    return finish(b, where(b, is_masked, constant(b, result, 0), result), result->dtype);
 }
 
 static Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
@@ -80,20 +93,36 @@ static Tensor *widen_optional(Builder *b, Tensor *x) {
     return x ? widen(b, x) : NULL;
 }
 
-LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
-                     Tensor *eps) {
-    Tensor *x = widen(b, input);
+typedef struct Moments {
+    Tensor *mean;
+    Tensor *centred;
+    Tensor *inverse_deviation;
+} Moments;
+
+// The mean over `first`, if there are any such dimensions, and then over `dims`.
+static Tensor *average_in_steps(Builder *b, Tensor *x, DimSet first, DimSet dims) {
+    return average(b, first ? average(b, x, first) : x, dims & ~first);
+}
+
+static Moments moments_of(Builder *b, Tensor *x, DimSet first, DimSet dims, Tensor *eps) {
     // Eager's mean of an empty row is zero.
-    Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
+    Tensor *mean =
+        count_of(x) ? average_in_steps(b, x, first, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
     Tensor *centred = binary(b, OP_SUB, x, mean);
     // The mean's rounding error, which would be all that is left of a row of nearly equal values.
-    Tensor *error = average(b, centred, dims);
-    Tensor *variance = binary(b, OP_SUB, average(b, binary(b, OP_MUL, centred, centred), dims),
-                              binary(b, OP_MUL, error, error));
-    Tensor *scale = inverse_root(b, with_constant(b, OP_MAX, variance, 0), eps);
-    Tensor *y = affine(b, binary(b, OP_MUL, binary(b, OP_SUB, centred, error), scale),
+    Tensor *error = average_in_steps(b, centred, first, dims);
+    Tensor *squares = average_in_steps(b, binary(b, OP_MUL, centred, centred), first, dims);
+    Tensor *variance = binary(b, OP_SUB, squares, binary(b, OP_MUL, error, error));
+    return (Moments){mean, binary(b, OP_SUB, centred, error),
+                     inverse_root(b, with_constant(b, OP_MAX, variance, 0), eps)};
+}
+
+LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
+                     Tensor *eps) {
+    Moments m = moments_of(b, widen(b, input), 0, dims, eps);
+    Tensor *y = affine(b, binary(b, OP_MUL, m.centred, m.inverse_deviation),
                        widen_optional(b, weight), widen_optional(b, bias));
-    return (LayerNorm){finish(b, y, input->dtype), mean, scale};
+    return (LayerNorm){finish(b, y, input->dtype), m.mean, m.inverse_deviation};
 }
 
 static Value lower_layer_norm(Builder *b, const Call *c) {
@@ -105,6 +134,88 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     return tuple_of(b, 3,
                     (Tensor *[]){n.output, finish(b, n.mean, statistics),
                                  finish(b, n.inverse_deviation, statistics)});
+}
+
+static Tensor *lower_rms_norm(Builder *b, const Call *c) {
+    DimSet dims = trailing_dims(b, c, 1);
+    Tensor *x = widen(b, c->x[0]);
+    Tensor *weight = c->x[2];
+    if (weight && weight->dtype != c->x[0]->dtype)
+        unsupported("the weight has another dtype than the input");
+    Tensor *eps =
+        c->x[3] ? c->x[3] : constant(b, x, x->dtype == TENON_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
+    Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, x, x), dims), eps);
+    Tensor *y = affine(b, binary(b, OP_MUL, x, scale), widen_optional(b, weight), NULL);
+    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
+    return copy_as(b, cast(b, y, c->x[0]->dtype), &layout);
+}
+
+// ---- Group norm ----
+
+static int64_t pixel_count(const Tensor *x) {
+    return reduced_count(x, ~(DIM_BIT(0) | DIM_BIT(1)));
+}
+
+// The input as [samples, groups, channels of a group, pixels].
+static Layout grouped_sizes(Builder *b, const Tensor *x, int64_t groups) {
+    if (groups < 1 || sizes_of(x)[1] % groups)
+        invalid("the channels of sizes %s cannot be divided into %" PRId64 " groups",
+                sizes_text(b, layout_of(x)), groups);
+    int64_t pixels = pixel_count(x);
+    if (!pixels || !sizes_of(x)[1])
+        unsupported("the groups are empty");
+    return layout_row_major(4,
+                            (int64_t[]){sizes_of(x)[0], groups, sizes_of(x)[1] / groups, pixels});
+}
+
+static Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped) {
+    if (!parameter)
+        return NULL;
+    int64_t channels = grouped->sizes[1] * grouped->sizes[2];
+    if (rank_of(parameter) != 1 || count_of(parameter) != channels)
+        invalid("a parameter should be a vector of %" PRId64 " elements, but has sizes %s",
+                channels, sizes_text(b, layout_of(parameter)));
+    Layout sizes = {3, {grouped->sizes[1], grouped->sizes[2], 1}, {0}};
+    return widen(b, reshape(b, parameter, &sizes));
+}
+
+// With the channels last, a group's few channels are no row for vectors to run along. So each
+// channel is averaged over its pixels first.
+static Value group_norm(Builder *b, const Call *c, const Layout *grouped, Tensor *const *parameters,
+                        Tensor *eps) {
+    enum { CHANNELS = 2, PIXELS };
+    Tensor *input = require_float(c->x[0]);
+    DType statistics = parameter_dtype(input, parameters, 2);
+    Layout layout = layout_in_format(layout_of(input), suggested_format(layout_of(input)));
+    Layout working = is_reordered_image(b, input) ? channels_last(&layout) : layout;
+    Tensor *x = widen(b, reshape(b, copy_as(b, input, &working), grouped));
+    DimSet first = layout_is_contiguous(&working) ? 0 : DIM_BIT(PIXELS);
+    Moments m = moments_of(b, x, first, DIM_BIT(CHANNELS) | DIM_BIT(PIXELS), eps);
+    Tensor *scale = affine(b, m.inverse_deviation, by_group(b, parameters[0], grouped), NULL);
+    Tensor *y = affine(b, m.centred, scale, by_group(b, parameters[1], grouped));
+    y = present_like(b, reshape(b, cast(b, y, input->dtype), &layout), input, &layout);
+    if (!(c->row->flags & MANY))
+        return tensor_value(y);
+    Layout each = layout_row_major(2, grouped->sizes);
+    return tuple_of(b, 3,
+                    (Tensor *[]){y, finish(b, reshape(b, m.mean, &each), statistics),
+                                 finish(b, reshape(b, m.inverse_deviation, &each), statistics)});
+}
+
+static Value lower_group_norm(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) < 2)
+        fail(TENON_ERROR_INDEX, "the input has no dimension for channels");
+    Layout grouped = grouped_sizes(b, c->x[0], int_argument(b, c, 1));
+    return group_norm(b, c, &grouped, c->x + 2, c->x[4]);
+}
+
+static Value lower_native_group_norm(Builder *b, const Call *c) {
+    const Layout *input = layout_of(c->x[0]);
+    if (input->rank < 2 || int_argument(b, c, 3) != input->sizes[0] ||
+        int_argument(b, c, 4) != input->sizes[1] || int_argument(b, c, 5) != pixel_count(c->x[0]))
+        unsupported("N, C and HxW are not the input's own sizes");
+    Layout grouped = grouped_sizes(b, c->x[0], int_argument(b, c, 6));
+    return group_norm(b, c, &grouped, c->x + 1, c->x[7]);
 }
 
 // ---- Batch norm and instance norm ----
@@ -284,8 +395,12 @@ const Operator NORMALISATION_OPERATORS[] = {
     {"_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax},
     {"log_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax, .op = OP_LOG},
     {"_log_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax, .op = OP_LOG},
+    {"_safe_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_safe_softmax},
     {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enable=True)", .lower_value = lower_layer_norm},
     {"native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps)", PLAIN, MANY, .lower_value = lower_layer_norm},
+    {"rms_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None)", .lower = lower_rms_norm},
+    {"group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enabled=True)", .lower_value = lower_group_norm},
+    {"native_group_norm" AFFINE "int N, int C, int HxW, int group, float eps)", PLAIN, MANY, .lower_value = lower_native_group_norm},
     {"instance_norm" AFFINE RUNNING "bool use_input_stats, float momentum, float eps, bool cudnn_enabled)", .lower = lower_instance_norm},
     {"batch_norm" AFFINE RUNNING "bool training, float momentum, float eps, bool cudnn_enabled)", .lower_value = lower_batch_norm},
     {"native_batch_norm|_native_batch_norm_legit" AFFINE RUNNING "bool training, float momentum, float eps)", PLAIN, MANY, .lower_value = lower_batch_norm},

@@ -1,4 +1,4 @@
-// Padding and rolling. Along each dimension the result is a few pieces side by side: a number, or
+// Padding. Along each dimension the result is a few pieces side by side: a number, or
 // views of the input.
 #include "ops/table.h"
 

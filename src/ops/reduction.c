@@ -1,6 +1,8 @@
 // Sums, extremes and moments.
 #include "ops/table.h"
 
+#include <math.h>
+
 // Most reductions are `self, dim, keepdim`, or `self` alone for all dimensions.
 typedef struct Reduction {
     Tensor *x;
@@ -147,6 +149,49 @@ static Value lower_std(Builder *b, const Call *c) {
     return moments(b, c, true);
 }
 
+static Tensor *vector_norm(Builder *b, Tensor *x, double order, DimSet dims) {
+    Tensor *size = unary(b, OP_ABS, x);
+    if (isinf(order))
+        return reduce(b, order > 0 ? OP_MAX : OP_MIN, size, dims, KEEP_DIMS);
+    if (order == 0)
+        size = cast(b, with_constant(b, OP_NE, x, 0), x->dtype);
+    if (order == 0 || order == 1 || reduced_count(x, dims) == 1)
+        return reduce(b, OP_ADD, size, dims, KEEP_DIMS);
+    if (order == 2)
+        return unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, x, x), dims, KEEP_DIMS));
+    Tensor *sum = reduce(b, OP_ADD, with_constant(b, OP_POW, size, order), dims, KEEP_DIMS);
+    return with_constant(b, OP_POW, sum, 1 / order);
+}
+
+// `self, order, dim, keepdim, dtype`
+static Tensor *lower_vector_norm(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    DType dtype = dtype_argument(b, c, 4, x->dtype);
+    if (!dtype_is_float(x->dtype) || promote_types(x->dtype, dtype) != dtype)
+        invalid("the input must be a float, and the dtype must hold it");
+    double order = c->x[1] ? decide_float(b, cast(b, c->x[1], TENON_FLOAT64)) : 2;
+    Reduction r = {x, dims_argument(b, c, 2, rank_of(x)), keep_argument(b, c, 3)};
+    if (!reduced_count(x, r.dims) && (order < 0 || isinf(order)))
+        unsupported("this norm of no elements is not defined");
+    return finish_reduction(b, r, vector_norm(b, widen(b, cast(b, x, dtype)), order, r.dims),
+                            dtype);
+}
+
+// The greatest element is taken out first, unless it is infinite.
+static Tensor *lower_logsumexp(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    if (!ints_argument(b, c, 1).count && rank_of(r.x))
+        unsupported("no dimensions are given");
+    DType dtype = dtype_is_float(r.x->dtype) ? r.x->dtype : b->default_float;
+    Tensor *x = widen(b, cast(b, r.x, dtype));
+    Tensor *peak = reduce(b, OP_UPPER, x, r.dims, KEEP_DIMS);
+    peak = where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak,
+                 constant(b, x, 0));
+    Tensor *sum =
+        reduce(b, OP_ADD, unary(b, OP_EXP, binary(b, OP_SUB, x, peak)), r.dims, KEEP_DIMS);
+    return finish_reduction(b, r, binary(b, OP_ADD, unary(b, OP_LOG, sum), peak), dtype);
+}
+
 #define UNBIASED "(Tensor self, bool unbiased)"
 #define CORRECTED "(Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False)"
 
@@ -171,6 +216,8 @@ const Operator REDUCTION_OPERATORS[] = {
     {"any(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
     {"all(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
     {"all(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
+    {"linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
+    {"logsumexp(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_logsumexp},
     {"var" UNBIASED, .lower_value = lower_var},
     {"var" CORRECTED, .lower_value = lower_var},
     {"std" UNBIASED, .lower_value = lower_std},

@@ -155,6 +155,40 @@ static Value lower_unbind(Builder *b, const Call *c) {
     return list;
 }
 
+// Windows along a dimension. Their elements are a new last dimension.
+static Tensor *lower_unfold(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    int64_t size = rank_of(x) ? sizes_of(x)[dim] : 1;
+    int64_t length = int_argument(b, c, 2);
+    int64_t step = int_argument(b, c, 3);
+    if (length < 0 || length > size || step < 1)
+        invalid("the size must be from 0 to %" PRId64 ", and the step must be positive", size);
+    Layout layout = *layout_of(unsqueeze(b, x, rank_of(x)));
+    layout.strides[rank_of(x)] = layout.strides[dim];
+    layout.sizes[dim] = (size - length) / step + 1;
+    layout.strides[dim] *= step <= size ? step : 1;
+    layout.sizes[rank_of(x)] = length;
+    return tensor_view(b, x, &layout, 0);
+}
+
+static Tensor *lower_diagonal(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int64_t offset = max_int(min_int(int_argument(b, c, 1), MAX_ELEMENTS), -MAX_ELEMENTS);
+    int rows = dim_argument(b, c, 2, rank_of(x));
+    int columns = dim_argument(b, c, 3, rank_of(x));
+    if (rows == columns)
+        invalid("the two dimensions must differ, but both are %d", rows);
+    int64_t top = max_int(-offset, 0);
+    int64_t left = max_int(offset, 0);
+    int64_t length = max_int(min_int(sizes_of(x)[rows] - top, sizes_of(x)[columns] - left), 0);
+    const int64_t *strides = layout_of(x)->strides;
+    Layout layout = *layout_of(drop_dims(b, x, DIM_BIT(rows) | DIM_BIT(columns)));
+    layout.sizes[layout.rank] = length;
+    layout.strides[layout.rank++] = strides[rows] + strides[columns];
+    return tensor_view(b, x, &layout, length ? top * strides[rows] + left * strides[columns] : 0);
+}
+
 // clang-format off
 const Operator SLICE_OPERATORS[] = {
     {"select(Tensor self, int dim, int index)", .lower = lower_select},
@@ -165,6 +199,8 @@ const Operator SLICE_OPERATORS[] = {
     {"split|unsafe_split(Tensor self, int split_size, int dim=0)", .lower_value = lower_split},
     {"split|split_with_sizes|unsafe_split_with_sizes(Tensor self, int[] split_sizes, int dim=0)", .lower_value = lower_split_with_sizes},
     {"unbind(Tensor self, int dim=0)", .lower_value = lower_unbind},
+    {"unfold(Tensor self, int dimension, int size, int step)", .lower = lower_unfold},
+    {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1)", .lower = lower_diagonal},
     {0},
 };
 // clang-format on

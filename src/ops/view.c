@@ -136,6 +136,27 @@ static Tensor *lower_reverse_dims(Builder *b, const Call *c) {
     return permute(b, c->x[0], order);
 }
 
+// The other dimensions keep their order.
+static Tensor *lower_movedim(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Ints from = ints_argument(b, c, 1);
+    Ints to = ints_argument(b, c, 2);
+    if (from.count != to.count)
+        invalid("there are %d sources, but %d destinations", from.count, to.count);
+    DimSet moved = from.count ? dims_argument(b, c, 1, rank_of(x)) : 0;
+    DimSet taken = to.count ? dims_argument(b, c, 2, rank_of(x)) : 0;
+    int order[MAX_RANK];
+    for (int i = 0; i < from.count; i++)
+        order[wrap_dim(to.items[i], rank_of(x))] = wrap_dim(from.items[i], rank_of(x));
+    for (int d = 0, next = 0; d < rank_of(x); d++) {
+        while (moved & DIM_BIT(next))
+            next++;
+        if (!(taken & DIM_BIT(d)))
+            order[d] = next++;
+    }
+    return permute(b, x, order);
+}
+
 static Tensor *expand_to(Builder *b, Tensor *x, Ints sizes) {
     if (sizes.count < rank_of(x))
         invalid("%d sizes are too few for a tensor of sizes %s", sizes.count,
@@ -211,6 +232,8 @@ const Operator VIEW_OPERATORS[] = {
     {"unsqueeze(Tensor self, int dim)", PLAIN, VIEW_IN_PLACE, .lower = lower_unsqueeze},
     {"permute(Tensor self, int[] dims)", .lower = lower_permute},
     {"transpose|swapaxes|swapdims(Tensor self, int dim0, int dim1)", PLAIN, VIEW_IN_PLACE, .lower = lower_transpose},
+    {"movedim|moveaxis(Tensor self, int source, int destination)", .lower = lower_movedim},
+    {"movedim|moveaxis(Tensor self, int[] source, int[] destination)", .lower = lower_movedim},
     {"t(Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_t},
     {"mT(Tensor self)", .lower = lower_matrix_transpose},
     {"numpy_T(Tensor self)", .lower = lower_reverse_dims},
