@@ -1,11 +1,12 @@
 """The one timing loop, which every contender goes through."""
 
+import contextlib
 import gc
 import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,23 +50,55 @@ def race(
             contenders[name](*args)
         return contenders[name]
 
-    gc.disable()
-    try:
+    with _without_collection(), _core_reserved() if isolate else contextlib.nullcontext():
         calls = {name: _calls_per_round(take_turn(name), args) for name in names}
         for round_number in range(rounds):
             first = round_number % len(names)
             for name in names[first:] + names[:first]:
                 samples[name].append(_time(take_turn(name), args, calls[name]) / calls[name])
+    return {name: statistics.median(samples[name]) for name in names}
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
     finally:
         gc.enable()
-    return {name: statistics.median(samples[name]) for name in names}
+
+
+@contextlib.contextmanager
+def _core_reserved() -> Iterator[None]:
+    """Gives this thread a core that no other thread of the process may use.
+
+    Linux may wake a pool's thread on the core of its waker. The two then spin in turn at each
+    barrier, and each waits a whole time slice for the other.
+    """
+    cores = os.sched_getaffinity(0)
+    reserved = {min(cores)} if torch.get_num_threads() > 1 and len(cores) > 1 else set()
+    _set_cores(reserved or cores, cores - reserved)
+    try:
+        yield
+    finally:
+        _set_cores(cores, cores)
+
+
+def _set_cores(own: set[int], others: set[int]) -> None:
+    os.sched_setaffinity(0, own)
+    for thread in _other_threads():
+        with contextlib.suppress(ProcessLookupError):  # it has ended
+            os.sched_setaffinity(thread, others)
+
+
+def _other_threads() -> set[int]:
+    return set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
 
 
 def _wait_for_idle_threads() -> None:
     """A pool spins for a while after its work, and would take a core from another pool."""
     deadline = time.monotonic() + IDLE_DEADLINE_SECONDS
-    others = set(os.listdir("/proc/self/task")) - {str(threading.get_native_id())}
-    while any(map(_is_running, others)):
+    while any(map(_is_running, _other_threads())):
         if time.monotonic() > deadline:
             raise SystemExit(
                 "bench: idle threads keep spinning, and would slow whichever peer is being timed. "
@@ -74,9 +107,9 @@ def _wait_for_idle_threads() -> None:
         time.sleep(0.001)
 
 
-def _is_running(thread: str) -> bool:
+def _is_running(thread: int) -> bool:
     try:
-        return "\nState:\tR" in Path("/proc/self/task", thread, "status").read_text()
+        return "\nState:\tR" in Path(f"/proc/self/task/{thread}/status").read_text()
     except (FileNotFoundError, ProcessLookupError):  # it has ended
         return False
 
