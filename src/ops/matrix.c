@@ -58,8 +58,11 @@ static Tensor *lower_linear(Builder *b, const Call *c) {
     if (!bias)
         return finish(b, y, weight->dtype);
     // Eager has several routes, which differ in what else they accept.
-    if (bias->dtype != weight->dtype || rank_of(weight) != 2)
-        unsupported("the bias has another dtype than the weight, or the weight is a vector");
+    if (bias->dtype != weight->dtype || rank_of(bias) > rank_of(y))
+        unsupported(
+            "the bias has another dtype than the weight, or more dimensions than the result");
+    if (rank_of(weight) == 1 && rank_of(c->x[0]) > 1)
+        unsupported("a bias goes with a weight that is a vector");
     require_broadcast(b, bias, y);
     return finish(b, binary(b, OP_ADD, y, widen(b, bias)), weight->dtype);
 }
@@ -83,6 +86,9 @@ static Tensor *scaled(Builder *b, Tensor *x, Tensor *number) {
 static Tensor *add_product(Builder *b, const Call *c, Tensor *product) {
     require_same_dtype(c->x[0], c->x[1]);
     require_broadcast(b, c->x[0], product);
+    if (rank_of(product) == 1 && !count_of(c->x[1]) &&
+        !layout_same_sizes(layout_of(c->x[0]), layout_of(product)))
+        unsupported("with an empty matrix, eager does not broadcast the addend");
     if (!decide_truth(b, c->x[4]))
         unsupported("with an alpha of zero, eager may or may not look at the factors");
     Tensor *sum = scaled(b, product, c->x[4]);

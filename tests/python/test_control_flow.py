@@ -196,7 +196,7 @@ def test_views_stay_views_across_regions(target):
 def test_the_host_runs_an_operator_in_the_middle_of_a_loop(target):
     def fn(x, weight):
         for _ in range(4):
-            x = torch.mm(x.tanh(), weight) + x
+            x = torch.linalg.cross(x.tanh(), weight) + x
         return x
 
     counts = scripted(fn, strict=False)(randn(3, 3), randn(3, 3))

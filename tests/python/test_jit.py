@@ -177,7 +177,7 @@ def test_calls_keep_no_tensor_alive():
 
 
 def test_threads_share_one_function():
-    compiled = tenon.jit(lambda x, p: (x @ x).tanh() * p)
+    compiled = tenon.jit(lambda x, p: torch.linalg.matrix_power(x, 2).tanh() * p)
     errors = []
 
     def work(size):

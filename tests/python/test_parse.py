@@ -144,7 +144,7 @@ def test_a_write_that_a_copied_array_would_miss_is_an_error():
 def test_what_pytorch_prints_is_valid_input():
     def function(x, steps: int):
         for i in range(steps):
-            x = x * 2 if i % 2 == 0 else torch.tanh(x @ x)
+            x = x * 2 if i % 2 == 0 else torch.tanh(torch.linalg.cross(x, x.t()))
         return x
 
     graph, x = tenon.parse(str(torch.jit.script(function).graph)), torch.randn(3, 3)

@@ -1,0 +1,165 @@
+"""Recurrent layers and their cells."""
+
+import pytest
+import torch
+from torch import nn
+
+import tenon
+from layers import check_compiled_module, check_module, live_and_frozen
+from operands import FLOATS, check_all, sample, script
+from oracle import check, compare, counting
+
+pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
+
+LAYERS = {
+    "lstm": nn.LSTM,
+    "projected": lambda *args, **options: nn.LSTM(*args, proj_size=3, **options),
+    "gru": nn.GRU,
+    "tanh": nn.RNN,
+    "relu": lambda *args, **options: nn.RNN(*args, nonlinearity="relu", **options),
+}
+CELLS = [
+    "torch.lstm_cell(x, (h, c), wi, wh, bi, bh)",
+    "torch.lstm_cell(x, (h, c), wi, wh)",
+    "torch.gru_cell(x, h, wi[:21], wh[:21], bi[:21], bh[:21])",
+    "torch.gru_cell(x, h, wi[:21], wh[:21], None, bh[:21])",
+    "torch.rnn_tanh_cell(x, h, wi[:7], wh[:7], bi[:7], bh[:7])",
+    "torch.rnn_relu_cell(x, h, wi[:7], wh[:7], bi[:7])",
+]
+
+
+def first_state(layer, *samples):
+    cells = layer.num_layers * (1 + layer.bidirectional)
+    hidden = torch.randn(cells, *samples, layer.proj_size or layer.hidden_size)
+    if isinstance(layer, nn.LSTM):
+        return hidden, torch.randn(cells, *samples, layer.hidden_size)
+    return hidden
+
+
+def cell_operands(dtype=torch.float32, samples=3):
+    sizes = {"x": (samples, 5), "h": (samples, 7), "c": (samples, 7), "wi": (28, 5), "wh": (28, 7)}
+    sizes |= {"bi": (28,), "bh": (28,)}
+    return {name: sample(*size, dtype=dtype) / 4 for name, size in sizes.items()}
+
+
+@live_and_frozen
+@pytest.mark.parametrize("kind", LAYERS)
+def test_stacked_and_bidirectional(kind, freeze):
+    layer = LAYERS[kind](5, 19, num_layers=2, bidirectional=True, batch_first=True)
+    check_module(layer, torch.randn(3, 6, 5), first_state(layer, 3), freeze=freeze)
+
+
+@pytest.mark.parametrize("kind", LAYERS)
+def test_no_biases_and_no_first_state(kind, target):
+    check_module(LAYERS[kind](5, 7, bias=False), torch.randn(4, 2, 5))
+
+
+@pytest.mark.parametrize("sizes", [(1, 3, 5), (4, 0, 5), (4, 5)], ids=str)
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_one_step_no_samples_and_no_batch(kind, sizes):
+    layer = LAYERS[kind](5, 7)
+    check_module(layer, torch.randn(sizes), first_state(layer, *sizes[1:-1]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_other_dtypes(kind, dtype):
+    check_module(LAYERS[kind](5, 17, num_layers=2).to(dtype), sample(6, 4, 5, dtype=dtype))
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru", "tanh"])
+def test_steps_share_kernels_and_take_two_launches(kind):
+    layer = LAYERS[kind](5, 23)
+    short = check_module(layer, torch.randn(10, 2, 5))
+    long = check_module(layer, torch.randn(210, 2, 5))
+    assert long["kernel_launches"] - short["kernel_launches"] <= 2 * 200
+    # Only those that cover every step are new: the inputs' product, and clearing the output.
+    assert long["kernels_compiled"] <= 2
+
+
+def test_results_can_be_written_apart():
+    layer = nn.GRU(5, 7).requires_grad_(False)
+
+    def function(x):
+        output, last = layer(x)
+        output[-1] += 1
+        return output, last.mul_(2)
+
+    check(function, torch.randn(1, 2, 5))
+    check(function, torch.randn(3, 2, 5))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_cells(dtype):
+    check_all(CELLS, **cell_operands(dtype))
+
+
+def test_cells_of_transposed_and_empty_operands():
+    check_all(CELLS, **{name: x.t().contiguous().t() for name, x in cell_operands().items()})
+    check_all(CELLS, **cell_operands(samples=0))
+
+
+@pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
+def test_cells_through_torch_compile(cell):
+    check_compiled_module(cell(5, 7), torch.randn(3, 5))
+
+
+@pytest.mark.parametrize("kind", ["lstm", "gru"])
+def test_layers_through_torch_compile_where_it_allows_them(kind):
+    with torch._dynamo.config.patch(allow_rnn=True):
+        check_compiled_module(LAYERS[kind](5, 7, bidirectional=True), torch.randn(3, 2, 5))
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_layer_that_onednn_runs(reverse):
+    options = f"{reverse}, [], 2, 7, 1, True, False, False, False"
+    call = f"aten.mkldnn_rnn_layer(x, wi, wh, bi, bh, h, c, {options})"
+    with torch.no_grad():
+        check_all([call], **cell_operands() | {"x": sample(4, 3, 5)})
+
+
+@torch.no_grad()
+def test_dropout_in_training_is_left_to_pytorch():
+    layer, x = nn.LSTM(5, 7, num_layers=2, dropout=0.5), torch.randn(4, 2, 5)
+    with pytest.raises(NotImplementedError, match="random numbers"):
+        tenon.jit(layer, strict=True)(x)
+    check_module(layer.eval(), x)
+
+
+@torch.no_grad()
+def test_packed_sequences_are_left_to_pytorch():
+    weights = list(nn.GRU(5, 7).parameters())
+
+    def function(data, sizes, first):
+        return torch.gru(data, sizes, first, weights, True, 1, 0.0, False, False)
+
+    args = torch.randn(5, 5), torch.tensor([2, 2, 1]), torch.randn(1, 2, 7)
+    with pytest.raises(NotImplementedError, match="packed sequence"):
+        tenon.jit(function, strict=True)(*args)
+    with counting() as counts:
+        compare(tenon.jit(function), function, args)
+    assert counts["host_ops"] == 1
+
+
+LSTM = "torch.lstm({}, [h[None], c[None]], [wi, wh, bi, bh], {}, 0.0, False, False, False)"
+
+
+@pytest.mark.parametrize(
+    ("expression", "message"),
+    [
+        ("torch.lstm_cell(x, [h], wi, wh)", "two states"),
+        ("torch.lstm_cell(x[:, :4], [h, c], wi, wh)", r"weight_ih should have sizes \[28, 4\]"),
+        ("torch.lstm_cell(x[:2], [h, c], wi, wh)", r"hidden state should have sizes \[2, 7\]"),
+        ("torch.lstm_cell(x.double(), [h, c], wi, wh)", "like the input"),
+        ("torch.gru_cell(x, h, wi, wh)", r"weight_ih should have sizes \[21, 5\]"),
+        ("torch.gru_cell(x, h[0], wi, wh)", "should have 2 dimensions"),
+        (LSTM.format("x[None][:0]", "True, 1"), "at least one step"),
+        (LSTM.format("x[None]", "True, 2"), "4 parameters do not make 2 layers"),
+        (LSTM.format("x[None]", "False, 2"), "one for each layer"),
+        (LSTM.format("x", "True, 1"), "should have 3 dimensions"),
+    ],
+)
+def test_errors(expression, message):
+    operands = cell_operands()
+    with pytest.raises(RuntimeError, match=message):
+        script([f"return {expression}"], **operands)(*operands.values())
