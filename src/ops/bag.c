@@ -25,11 +25,8 @@ static int64_t step_of(Builder *b, Prim offsets) {
         return 1;
     if (node->kind != PRIM_APPLY)
         return 0;
-    if (node->op == OP_CAST)
-        return dtype_size(node->dtype) >= 4 && dtype_is_integer(node->dtype) &&
-                       node->count < INT32_MAX
-                   ? step_of(b, node->operands[0])
-                   : 0;
+    if (node->op == OP_CAST && node->dtype == TENON_INT32)
+        return step_of(b, node->operands[0]);
     bool is_scaled = node->op == OP_MUL && prim_is_uniform(&b->prims, node->operands[1]) &&
                      prim_node(&b->prims, node->operands[0])->kind == PRIM_IOTA;
     return is_scaled ? decide(b, node->operands[1]).i64 : 0;
@@ -107,8 +104,8 @@ static int64_t padding_argument(Builder *b, const Call *c) {
 
 static Entries look_up(Builder *b, const Call *c, int64_t padding) {
     Tensor *table = c->x[TABLE];
-    Tensor *indices =
-        checked_index(b, c->x[INDICES], sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    Tensor *indices = cast(b, c->x[INDICES], TENON_INT64);
+    indices = checked_index(b, indices, sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
     Tensor *rows = widen(b, take(b, table, 0, indices));
     if (c->x[WEIGHTS])
         rows = binary(b, OP_MUL, rows, unsqueeze(b, widen(b, c->x[WEIGHTS]), 1));
@@ -154,6 +151,8 @@ static void check_arguments(const Call *c, int64_t mode, int64_t bags) {
         unsupported("the weight is not a matrix, or the indices and offsets are not vectors");
     if (!dtype_is_float(c->x[TABLE]->dtype))
         invalid("the weight must have a floating point dtype");
+    if (!bags && count_of(c->x[OFFSETS]) && count_of(c->x[INDICES]))
+        invalid("there are indices, but the only offset is the last one, so there is no bag");
     if (mode < MODE_SUM || mode > MODE_MAX || bags < 1)
         unsupported("the mode is unknown, or there are no bags");
     if (weights && mode != MODE_SUM)

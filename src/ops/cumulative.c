@@ -15,10 +15,23 @@ static Tensor *lower_cumulative(Builder *b, const Call *c) {
     return finish(b, scan(b, c->row->op, x, dim), dtype);
 }
 
+static Tensor *lower_cumulative_in_place(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *totals = lower_cumulative(b, c);
+    if (dtype_argument(b, c, 2, x->dtype) != x->dtype)
+        invalid("in place, the dtype must be the tensor's own");
+    if (x->dtype == TENON_BOOL)
+        refuse_dtype(x->dtype);
+    tensor_write(b, x, cast(b, totals, x->dtype));
+    return x;
+}
+
 // clang-format off
 const Operator CUMULATIVE_OPERATORS[] = {
     {"cumsum(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_ADD},
     {"cumprod(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_MUL},
+    {"cumsum_(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_ADD},
+    {"cumprod_(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_MUL},
     {0},
 };
 // clang-format on

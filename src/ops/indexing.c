@@ -50,13 +50,8 @@ static Tensor *flattened(Builder *b, Tensor *x) {
     return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
 }
 
-static void require_int64(const Tensor *index) {
-    if (index->dtype != TENON_INT64)
-        invalid("the indices must be int64, but are %s", dtype_name(index->dtype));
-}
-
 static Tensor *lower_take(Builder *b, const Call *c) {
-    require_int64(c->x[1]);
+    require_int64(c->x[1], TENON_ERROR_INVALID);
     Tensor *index = checked_index(b, c->x[1], count_of(c->x[0]), WRAP_NEGATIVE, TENON_ERROR_INDEX);
     return take(b, flattened(b, c->x[0]), 0, index);
 }
@@ -65,9 +60,14 @@ static Tensor *lower_take(Builder *b, const Call *c) {
 static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
     Tensor *index = c->x[1];
-    require_int64(index);
-    if (!is_given(c, 2))
+    if (!is_given(c, 2)) {
+        Layout flat = {1, {count_of(x)}, {1}};
+        Layout flat_index = {1, {count_of(index)}, {1}};
+        if (!restride(layout_of(x), &flat) || !restride(layout_of(index), &flat_index))
+            invalid("without a dimension, the input and the indices must be viewable as vectors");
         return gather(b, flattened(b, x), 0, flattened(b, index));
+    }
+    require_int64(index, TENON_ERROR_INVALID);
     if (rank_of(x) != rank_of(index))
         invalid("the input has %d dimensions, but the indices have %d", rank_of(x), rank_of(index));
     int dim = dim_argument(b, c, 2, rank_of(x));
@@ -84,7 +84,7 @@ static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
 
 static Tensor *lower_one_hot(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    require_int64(x);
+    require_int64(x, TENON_ERROR_INVALID);
     int64_t classes = int_argument(b, c, 1);
     if (classes < 1)
         unsupported("the number of classes depends on the values");

@@ -93,7 +93,8 @@ static Tensor *only_mask(Builder *b, Tensor *x, Values items) {
         mask = items.items[d].tensor;
         place = d;
     }
-    if (!mask || mask->dtype != TENON_BOOL || items.count - 1 + rank_of(mask) > rank_of(x))
+    if (!mask || mask->dtype != TENON_BOOL ||
+        items.count - 1 + max_int(rank_of(mask), 1) > rank_of(x))
         return NULL;
     for (int d = 0; d < rank_of(mask); d++)
         if (sizes_of(mask)[d] != sizes_of(x)[place + d])
@@ -143,6 +144,8 @@ static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
     Tensor *source = c->x[3];
     if (rank_of(c->x[2]) > 1)
         fail(TENON_ERROR_INDEX, "the index must be a vector");
+    if (!rank_of(source) && count_of(c->x[2]) != 1)
+        fail(TENON_ERROR_INDEX, "a source with no dimensions takes exactly one index");
     if (rank_of(source) != rank_of(c->x[0]))
         unsupported("the source and the destination differ in their number of dimensions");
     require_same_dtype(c->x[0], source);
@@ -150,26 +153,23 @@ static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
                            layout_of(drop_dims(b, source, DIM_BIT(dim)))))
         invalid("sizes %s and %s must match except in dimension %d",
                 sizes_text(b, layout_of(c->x[0])), sizes_text(b, layout_of(source)), dim);
-    if (sizes_of(at_least_1d(b, source))[dim] != count_of(c->x[2]))
+    if (rank_of(source) && sizes_of(source)[dim] != count_of(c->x[2]))
         fail(miscount, "the source, of sizes %s, must have a slice for each index",
              sizes_text(b, layout_of(source)));
 }
 
-// Eager looks at no index if the slices are empty.
 static Tensor *slice_positions(Builder *b, Tensor *x, int dim, Tensor *index, Negatives negatives,
                                Status status) {
-    index = at_least_1d(b, index);
-    if (!count_of(drop_dims(b, x, DIM_BIT(dim))))
-        return cast(b, index, TENON_INT64);
-    return checked_index(b, index, sizes_of(x)[dim], negatives, status);
+    if (!count_of(x) && count_of(index))
+        unsupported("whether eager checks an index into an empty tensor depends on its loop");
+    return checked_index(b, at_least_1d(b, index), sizes_of(x)[dim], negatives, status);
 }
 
 static Tensor *lower_index_copy(Builder *b, const Call *c) {
     int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
     Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
-    if (c->x[2]->dtype != TENON_INT64)
-        invalid("the index must be int64, but is %s", dtype_name(c->x[2]->dtype));
     check_slices(b, c, dim, TENON_ERROR_INDEX);
+    require_int64(c->x[2], TENON_ERROR_INVALID);
     Tensor *x = at_least_1d(b, result);
     Selection selection = select_slices(
         b, x, dim, slice_positions(b, x, dim, c->x[2], REFUSE_NEGATIVE, TENON_ERROR_INDEX));
@@ -181,6 +181,7 @@ static Tensor *lower_index_copy(Builder *b, const Call *c) {
 static Status index_add_error(Builder *b, const Call *c, int dim) {
     int rank = rank_of(c->x[0]);
     bool is_scatter = rank > 1 && (dim == 0 || dim == rank - 1) && c->x[2]->dtype == TENON_INT64 &&
+                      c->x[4]->dtype != TENON_BOOL &&
                       decide_truth(b, with_constant(b, OP_EQ, c->x[4], 1));
     return is_scatter ? TENON_ERROR_INVALID : TENON_ERROR_INDEX;
 }
@@ -205,8 +206,7 @@ static Tensor *lower_index_fill(Builder *b, const Call *c) {
     Tensor *result = destination(b, c, FORMAT_PRESERVE);
     if (rank_of(c->x[3]))
         invalid("the value must have no dimensions, but has %d", rank_of(c->x[3]));
-    if (c->x[2]->dtype != TENON_INT64)
-        fail(TENON_ERROR_INDEX, "the index must be int64, but is %s", dtype_name(c->x[2]->dtype));
+    require_int64(c->x[2], TENON_ERROR_INDEX);
     int dim = dim_argument(b, c, 1, rank_of(result));
     if (rank_of(c->x[2]) > 1)
         invalid("the index must be a vector");
@@ -222,6 +222,8 @@ static Tensor *lower_index_fill(Builder *b, const Call *c) {
 // The part of the source that has an index.
 static Tensor *indexed_part(Builder *b, Tensor *source, Tensor *index) {
     source = at_least_1d(b, source);
+    if (rank_of(source) < rank_of(index))
+        unsupported("the source has fewer dimensions than the index");
     require_index_within(b, index, source, NONE);
     for (int d = 0; d < rank_of(source); d++)
         source = narrow(b, source, d, 0, sizes_of(index)[d]);

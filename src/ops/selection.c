@@ -24,6 +24,11 @@ Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negativ
     return binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0), last);
 }
 
+void require_int64(const Tensor *index, Status status) {
+    if (index->dtype != TENON_INT64)
+        fail(status, "indices must be int64, but are %s", dtype_name(index->dtype));
+}
+
 void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim) {
     bool fits = rank_of(index) == rank_of(x);
     for (int d = 0; fits && d < rank_of(x); d++)

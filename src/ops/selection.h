@@ -17,6 +17,7 @@ typedef enum Negatives { REFUSE_NEGATIVE, WRAP_NEGATIVE } Negatives;
 
 // As int64 in [0, size). The run fails with `status` if an index had to be moved there.
 Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negatives, Status status);
+void require_int64(const Tensor *index, Status status);
 // Fails unless the index has x's rank, and is no larger along any dimension but `dim`, or NONE.
 void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim);
 Tensor *at_least_1d(Builder *b, Tensor *x);
