@@ -1,5 +1,14 @@
 #include "base/layout.h"
 
+int64_t even_side(int64_t extent, int64_t most, int64_t unit) {
+    if (extent <= most)
+        return extent;
+    for (int64_t side = most / unit * unit; 2 * side > most; side -= unit)
+        if (extent % side == 0)
+            return side;
+    return min_int(extent, round_up(divide_up(extent, divide_up(extent, most)), unit));
+}
+
 bool layout_is_possible(int rank, const int64_t *sizes, const int64_t *strides) {
     double count = 1;
     double span = 0;

@@ -28,6 +28,14 @@ static inline int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
+static inline int64_t round_up(int64_t a, int64_t unit) {
+    return divide_up(a, unit) * unit;
+}
+
+// The side of blocks that cut an extent evenly: a multiple of `unit`, of at most about `most`. It
+// divides the extent if one of more than half that does.
+int64_t even_side(int64_t extent, int64_t most, int64_t unit);
+
 // Whether sizes and strides (which may be NULL) are not negative, and within MAX_ELEMENTS.
 bool layout_is_possible(int rank, const int64_t *sizes, const int64_t *strides);
 

@@ -352,6 +352,7 @@ Lowered lower_group(Arena *arena, Partition *partition, const Group *group) {
         kernel_combine(l.k, op, &access, address.shift, value);
         PUSH(arena, l.result.computed, store->owner);
     }
+    l.result.group = group;
     l.result.kernel = l.k;
     return l.result;
 }

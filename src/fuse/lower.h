@@ -14,6 +14,7 @@ typedef struct Binding {
 } Binding;
 
 typedef struct Lowered {
+    const Group *group;
     Kernel *kernel;
     ARRAY(Binding) buffers;
     IntArray scalars;  // uniform primitives

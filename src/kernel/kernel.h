@@ -160,6 +160,13 @@ int kernel_argument_count(const Kernel *k);
 // Where a slot that is not pinned stands among the arguments.
 int kernel_slot_argument(const Kernel *k, int slot);
 
+// Its value in a launch. With no arguments, the value that it had when the kernel was made.
+static inline int64_t kernel_slot_value(const Kernel *k, const Argument *arguments, int slot) {
+    Slot own = k->slots.items[slot];
+    return own.pinned || !arguments ? own.value
+                                    : arguments[kernel_slot_argument(k, slot)].scalar.i64;
+}
+
 // Copies the instructions that some store needs, passing each through `rebuild`, which gets it with
 // its operands already in the new kernel. With no `rebuild`, this only removes dead code.
 typedef Ref (*Rebuild)(Kernel *k, Instr instr, const void *context);

@@ -75,10 +75,10 @@ typedef struct Operator {
 // Each ends in a row without a schema.
 extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPERATORS[],
     VIEW_OPERATORS[], SLICE_OPERATORS[], COPY_OPERATORS[], CREATION_OPERATORS[],
-    REDUCTION_OPERATORS[], MATRIX_OPERATORS[], NORMALISATION_OPERATORS[], INDEXING_OPERATORS[],
-    LOSS_OPERATORS[], SCATTER_OPERATORS[], BAG_OPERATORS[], CUMULATIVE_OPERATORS[],
-    RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[], POOLING_OPERATORS[], PADDING_OPERATORS[],
-    UPSAMPLE_OPERATORS[], HOST_VALUE_OPERATORS[];
+    CONVOLUTION_OPERATORS[], ATTENTION_OPERATORS[], REDUCTION_OPERATORS[], MATRIX_OPERATORS[],
+    NORMALISATION_OPERATORS[], INDEXING_OPERATORS[], LOSS_OPERATORS[], SCATTER_OPERATORS[],
+    BAG_OPERATORS[], CUMULATIVE_OPERATORS[], RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[],
+    POOLING_OPERATORS[], PADDING_OPERATORS[], UPSAMPLE_OPERATORS[], HOST_VALUE_OPERATORS[];
 
 // ---- Promotion (promote.c) ----
 
@@ -151,5 +151,24 @@ Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm);
 Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument);
 Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index);
+
+// The operands are [..., tokens, width], and their leading dimensions broadcast.
+typedef struct Attention {
+    Tensor *query;
+    Tensor *key;
+    Tensor *value;
+    Tensor *mask; // NULL, or added to the scores. A bool one says which keys may be seen
+    bool is_causal;
+    Tensor *scale; // a number, or NULL for one over the root of the width
+} Attention;
+
+// None of these is rounded to 16 bits.
+typedef struct Attended {
+    Tensor *output;
+    Tensor *weights;
+    Tensor *log_total; // of each query's exponentials
+} Attended;
+
+Attended attention(Builder *b, const Attention *a);
 
 #endif

@@ -14,6 +14,7 @@ struct Constant {
     Constant **link; // what points to it, once it is published
     int references;
     void *data;
+    size_t bytes;
     size_t key_length;
     char key[];
 };
@@ -68,7 +69,7 @@ Constant *constant_create(ConstantPool *pool, const Text *key, size_t bytes) {
         return NULL;
     }
     *constant = (Constant){constant_pool_retain(pool), .references = 1, .data = data,
-                           .key_length = key->length};
+                           .bytes = bytes, .key_length = key->length};
     memcpy(constant->key, key->bytes, key->length);
     return constant;
 }
@@ -86,6 +87,10 @@ void constant_publish(Constant *constant) {
 
 void *constant_data(const Constant *constant) {
     return constant->data;
+}
+
+size_t constant_bytes(const Constant *constant) {
+    return constant->bytes;
 }
 
 void constant_release(Constant *constant) {

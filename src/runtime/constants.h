@@ -21,6 +21,7 @@ Constant *constant_find(ConstantPool *pool, const Text *key);
 Constant *constant_create(ConstantPool *pool, const Text *key, size_t bytes);
 void constant_publish(Constant *constant);
 void *constant_data(const Constant *constant);
+size_t constant_bytes(const Constant *constant);
 void constant_release(Constant *constant);
 
 #endif

@@ -3,14 +3,15 @@
 #define TENON_RUNTIME_LAUNCH_H
 
 #include "base/datum.h"
+#include "runtime/banded.h"
 #include "runtime/label.h"
-#include "runtime/variant.h"
 
 typedef enum Memory {
     MEMORY_SOURCE,
     MEMORY_PRODUCT,
     MEMORY_SLAB,
-    MEMORY_CONSTANT // which never moves, so the offset is its address
+    MEMORY_REGISTER, // a scalar, passed by value
+    MEMORY_CONSTANT  // which never moves, so the offset is its address
 } Memory;
 
 typedef struct Place {
@@ -26,10 +27,10 @@ typedef struct Check {
 } Check;
 
 typedef struct Launch {
-    const Variant *variant;
+    const Variant *variant; // or else it is banded
+    const Banded *banded;
     Label label;
-    ARRAY(Place) buffers;
-    IntArray scalars; // registers
+    ARRAY(Place) arguments;
     ARRAY(Check) checks;
 } Launch;
 

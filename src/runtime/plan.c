@@ -2,10 +2,9 @@
 #include "runtime/plan.h"
 
 #include "base/log.h"
-#include "fuse/lower.h"
-#include "runtime/prologue.h"
+#include "fuse/weights.h"
+#include "runtime/planner.h"
 #include "runtime/report.h"
-#include "runtime/slab.h"
 #include "runtime/stats.h"
 
 #include <stdlib.h>
@@ -15,19 +14,6 @@ enum { VERIFY = false };
 #else
 enum { VERIFY = true };
 #endif
-
-typedef struct Planner {
-    const PlanRequest *request;
-    Arena scratch;
-    Plan *plan;
-    Arena *kept; // the plan's
-    Region *region;
-    const PrimGraph *g;
-    Partition *partition;
-    int *registers; // by uniform primitive
-    Prologue *prologue;
-    Place *places; // by the primitive that names a buffer
-} Planner;
 
 // ---- Guards and scalars ----
 
@@ -96,8 +82,6 @@ static void plan_scalars(Planner *p, const Lowered *kernels) {
              (Decision){p->registers[*decision], prim_node(p->g, *decision)->value});
 }
 
-// ---- Memory ----
-
 static void keep_products(Planner *p) {
     EACH (const Product, traced, p->region->products.list) {
         Product product = *traced;
@@ -113,78 +97,6 @@ static void keep_products(Planner *p) {
     }
     EACH (const Assignment, assignment, p->region->assignments)
         PUSH(p->kept, p->plan->assignments, *assignment);
-}
-
-// Inputs and results have memory of their own. Every other buffer is leased from the slab.
-static void place_buffers(Planner *p, const Lowered *kernels) {
-    p->places = NEW(&p->scratch, Place, p->g->nodes.count);
-    for (Prim prim = 0; prim < p->g->nodes.count; prim++)
-        p->places[prim] = p->partition->is_kept[prim] ? (Place){MEMORY_CONSTANT, 0, 0}
-                          : prim_node(p->g, prim)->kind == PRIM_INPUT
-                              ? (Place){MEMORY_SOURCE, prim_node(p->g, prim)->source, 0}
-                              : (Place){MEMORY_SLAB, NONE, 0};
-    for (int i = 0; i < p->plan->products.count; i++) {
-        const Product *product = &p->plan->products.items[i];
-        if (product->kind == PRODUCT_TENSOR && product->prim != NONE)
-            p->places[p->partition->buffer[product->prim]] = (Place){MEMORY_PRODUCT, i, 0};
-    }
-    ARRAY(Lease) leases = {0};
-    for (int launch = 0; launch < p->partition->groups.count; launch++) {
-        EACH (const Binding, binding, kernels[launch].buffers) {
-            const PrimNode *node = prim_node(p->g, binding->prim);
-            Place *place = &p->places[binding->prim];
-            if (place->index == NONE) {
-                place->index = leases.count;
-                PUSH(&p->scratch, leases,
-                     (Lease){node->count * dtype_size(node->dtype), .first = launch});
-            }
-            if (place->memory == MEMORY_SLAB && leases.items)
-                leases.items[place->index].last = launch;
-        }
-    }
-    p->plan->slab_bytes = slab_place(&p->scratch, leases.items, leases.count);
-    for (Prim prim = 0; prim < p->g->nodes.count && leases.items; prim++)
-        if (p->places[prim].memory == MEMORY_SLAB && p->places[prim].index != NONE)
-            p->places[prim].offset = leases.items[p->places[prim].index].offset;
-}
-
-// ---- Launches ----
-
-static const char *describe_step(Planner *p, int step) {
-    const Program *program = p->request->trace.program;
-    return node_describe(&p->scratch, program->graph, program->steps.items[step].node);
-}
-
-static Check plan_check(Planner *p, Prim prim) {
-    const PrimNode *node = prim_node(p->g, prim);
-    return (Check){p->places[prim], node->status,
-                   arena_print(p->kept, "%s: %s", describe_step(p, node->origin), node->message)};
-}
-
-static void plan_launch(Planner *p, const Group *group, const Lowered *lowered) {
-    Launch launch = {
-        .label = label_of(p->kept, p->request->trace.program, p->partition, lowered->computed)};
-    VariantRequest request = {launch.label.name, p->request->interpret, p->request->strict};
-    launch.variant = variant_for(&p->scratch, lowered->kernel, &request);
-    EACH (const Binding, binding, lowered->buffers) {
-        Place place = p->places[binding->prim];
-        if (place.memory == MEMORY_CONSTANT)
-            place.offset = (intptr_t)prologue_value(p->prologue, binding->prim);
-        place.offset += binding->offset * dtype_size(prim_dtype(p->g, binding->prim));
-        PUSH(p->kept, launch.buffers, place);
-    }
-    EACH (const Prim, scalar, lowered->scalars)
-        PUSH(p->kept, launch.scalars, p->registers[*scalar]);
-    // Of several failures, the program's first is reported.
-    EACH (const Prim, check, p->region->builder.checks)
-        EACH (const Store, store, group->stores)
-            if (store->owner == *check)
-                PUSH(p->kept, launch.checks, plan_check(p, *check));
-    PUSH(p->kept, p->plan->launches, launch);
-    p->plan->most_arguments =
-        (int)max_int(p->plan->most_arguments, kernel_argument_count(lowered->kernel));
-    if (p->request->report)
-        report_kernel(p->request->report, p->partition, group, lowered, &launch);
 }
 
 // ---- The pipeline ----
@@ -232,6 +144,8 @@ static void compile(void *context) {
     stat_add(STAT_TRACES, 1);
     keep_exit(p);
     p->g = &region->builder.prims;
+    if (request->trace.fuse)
+        region_renumber(region, rewrite_weights(&region->builder.prims, region->roots));
     inspect_primitives(p);
 
     p->partition =
@@ -244,15 +158,23 @@ static void compile(void *context) {
         inspect_kernel(p, kernels[i].kernel);
     }
 
+    Chains chains = find_chains(&p->scratch, p->partition, kernels,
+                                request->trace.fuse && !request->trace.inputs_overlap);
+
     plan_scalars(p, kernels);
     keep_sources(p);
     keep_products(p);
-    place_buffers(p, kernels);
+    p->memory = plan_memory(&p->scratch, p->partition, chains, &region->products);
+    if (VERIFY)
+        memory_verify(&p->scratch, p->partition, chains, &p->memory);
+    p->plan->slab_bytes = p->memory.slab_bytes;
     p->prologue = prologue_create(&p->scratch, request, &region->builder, p->partition, p->plan);
-    for (int i = 0; i < count; i++)
-        plan_launch(p, p->partition->groups.items[i], &kernels[i]);
-    if (request->report)
+    for (int i = 0; i < chains.count; i++)
+        plan_launch(p, chains.items[i]);
+    if (request->report) {
+        report_memory(request->report, &p->memory, p->plan->constants);
         report_exit(request->report, region);
+    }
 }
 
 Status plan_create(const PlanRequest *request, Plan **plan) {

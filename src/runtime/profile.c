@@ -33,7 +33,7 @@ struct tenon_profile {
 
 // Equal kernels are one variant, so the step tells one layer from another.
 typedef struct KernelKey {
-    const Variant *variant;
+    const void *code; // a variant, or a banded chain
     int64_t model;
     int64_t step;
 } KernelKey;
@@ -84,7 +84,11 @@ static tenon_row *kernel_row(tenon_profile *profile, const tenon_event *event) {
     Arena *arena = &profile->arena;
     Rows *rows = &profile->rows[TENON_BY_KERNEL];
     const tenon_model *model = event->instance->model;
-    KernelKey key = {event->launch ? event->launch->variant : NULL, model->serial, event->step};
+    const Launch *launch = event->launch;
+    const void *code = !launch           ? NULL
+                       : launch->variant ? (const void *)launch->variant
+                                         : launch->banded;
+    KernelKey key = {code, model->serial, event->step};
     tenon_row *row = find_row(rows, &key, sizeof key);
     if (row)
         return row;

@@ -107,3 +107,20 @@ const void *prologue_value(Prologue *prologue, Prim prim) {
     release_down_to(prologue, held + 1);
     return value;
 }
+
+const void *prologue_packed(Prologue *prologue, Binding binding, const CpuCode *code) {
+    int held = prologue->plan->constants.count;
+    Text key = {.arena = prologue->arena};
+    describe(prologue, binding.prim, &key);
+    text_append(&key, &binding.offset, sizeof binding.offset);
+    cpu_describe_packing(code, &key);
+    bool is_new;
+    Constant *packed = hold(prologue, &key, cpu_packing(code).bytes, &is_new);
+    if (is_new) {
+        const void *value = moved(prologue, value_of(prologue, binding.prim), binding);
+        cpu_pack(prologue->arena, code, value, constant_data(packed));
+        constant_publish(packed);
+    }
+    release_down_to(prologue, held + 1);
+    return constant_data(packed);
+}

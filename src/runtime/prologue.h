@@ -13,5 +13,7 @@ Prologue *prologue_create(Arena *arena, const PlanRequest *request, const Builde
 
 // The memory of a primitive that the partition keeps.
 const void *prologue_value(Prologue *prologue, Prim prim);
+// The memory of a launch's frozen buffer, packed as its code wants it.
+const void *prologue_packed(Prologue *prologue, Binding binding, const CpuCode *code);
 
 #endif

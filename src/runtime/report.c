@@ -52,29 +52,60 @@ static void print_kernel_ir(Report *report, const Kernel *kernel) {
         text_print(&report->text, "    | %.*s\n", (int)strcspn(line, "\n"), line);
 }
 
-void report_kernel(Report *report, const Partition *partition, const Group *group,
-                   const Lowered *lowered, const Launch *launch) {
-    const PrimGraph *g = partition->indices.g;
-    Text *text = &report->text;
-    text_print(text, "kernel %d: %s", ++report->kernels, launch->label.name);
-    text_print(text, ", over %" PRId64 " element%s, %s\n", group->count,
-               group->count == 1 ? "" : "s",
-               launch->variant->interpreted ? "interpreted" : machine_host()->name);
-    EACH (const int, step, launch->label.steps)
-        text_print(text, "    %s\n", describe(report, *step));
+// Returns the bytes of traffic that the chain saves by not storing them all.
+static double print_stores(Report *report, const PrimGraph *g, const Chain *chain,
+                           const Launch *launch, const Group *group) {
+    double saved = 0;
     EACH (const Store, store, group->stores) {
         const PrimNode *node = prim_node(g, store->owner);
+        const char *kind = node_of(report, node->origin)->kind;
         double elements = store->value == store->owner ? (double)node->count : (double)group->count;
-        text_print(text, "    stores %s from %s, which %s\n",
-                   bytes_text(report, elements * dtype_size(node->dtype)),
-                   node_of(report, node->origin)->kind, REASONS[store->reason]);
+        const char *bytes = bytes_text(report, elements * dtype_size(node->dtype));
+        if (!chain_passes(chain, store->owner)) {
+            text_print(&report->text, "    stores %s from %s, which %s\n", bytes, kind,
+                       REASONS[store->reason]);
+            continue;
+        }
+        text_print(&report->text, "    passes %s from %s on in bands of %" PRId64 " rows\n", bytes,
+                   kind, banded_height(launch->banded));
+        saved += 2 * bytes_of(node);
     }
-    double saved = bytes_saved(report, partition, lowered);
+    return saved;
+}
+
+void report_launch(Report *report, const Partition *partition, const Chain *chain,
+                   const Launch *launch) {
+    Text *text = &report->text;
+    int64_t count = chain->kernels[chain->count - 1]->group->count;
+    bool is_interpreted = launch->variant ? launch->variant->interpreted != NULL
+                                          : banded_is_interpreted(launch->banded);
+    text_print(text, "kernel %d: %s, over %" PRId64 " element%s, %s\n", ++report->kernels,
+               launch->label.name, count, count == 1 ? "" : "s",
+               is_interpreted ? "interpreted" : machine_host()->name);
+    EACH (const int, step, launch->label.steps)
+        text_print(text, "    %s\n", describe(report, *step));
+    double saved = 0;
+    for (int i = 0; i < chain->count; i++)
+        saved +=
+            print_stores(report, partition->indices.g, chain, launch, chain->kernels[i]->group) +
+            bytes_saved(report, partition, chain->kernels[i]);
     report->bytes_saved += saved;
     if (saved > 0)
         text_print(text, "    saves %s of memory traffic\n", bytes_text(report, saved));
-    if (report->detail >= TENON_DETAIL_KERNELS)
-        print_kernel_ir(report, lowered->kernel);
+    for (int i = 0; i < chain->count && report->detail >= TENON_DETAIL_KERNELS; i++)
+        print_kernel_ir(report, chain->kernels[i]->kernel);
+}
+
+// Regions run one after another, and share one slab.
+void report_memory(Report *report, const MemoryPlan *memory, Constants constants) {
+    report->slab_bytes = max_int(report->slab_bytes, memory->slab_bytes);
+    report->peak_bytes = max_int(report->peak_bytes, memory->peak_bytes);
+    for (int i = 0; i < constants.count; i++) {
+        int *seen =
+            table_place(&report->arena, &report->counted, &constants.items[i], sizeof(Constant *));
+        report->constant_bytes += *seen == NONE ? (double)constant_bytes(constants.items[i]) : 0;
+        *seen = 0;
+    }
 }
 
 void report_exit(Report *report, const Region *region) {
@@ -87,6 +118,13 @@ void report_exit(Report *report, const Region *region) {
 }
 
 void report_totals(Report *report) {
+    if (report->slab_bytes)
+        text_print(&report->text,
+                   "slab: %" PRId64 " bytes, of which at most %" PRId64 " are in use at once\n",
+                   report->slab_bytes, report->peak_bytes);
+    if (report->constant_bytes > 0)
+        text_print(&report->text, "folded and packed once: %s\n",
+                   bytes_text(report, report->constant_bytes));
     text_print(&report->text, "%d kernel%s, %d host operator%s, %s of memory traffic saved\n",
                report->kernels, report->kernels == 1 ? "" : "s", report->host_operators,
                report->host_operators == 1 ? "" : "s", bytes_text(report, report->bytes_saved));

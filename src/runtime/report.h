@@ -2,7 +2,7 @@
 #ifndef TENON_RUNTIME_REPORT_H
 #define TENON_RUNTIME_REPORT_H
 
-#include "fuse/lower.h"
+#include "runtime/memory.h"
 #include "runtime/plan.h"
 
 typedef struct Report {
@@ -11,13 +11,18 @@ typedef struct Report {
     const Program *program;
     tenon_detail detail;
     Table described; // plans: a loop meets the same ones again
+    Table counted;   // constants
     int kernels;
     int host_operators;
     double bytes_saved;
+    int64_t slab_bytes;
+    int64_t peak_bytes;
+    double constant_bytes;
 } Report;
 
-void report_kernel(Report *report, const Partition *partition, const Group *group,
-                   const Lowered *lowered, const Launch *launch);
+void report_launch(Report *report, const Partition *partition, const Chain *chain,
+                   const Launch *launch);
+void report_memory(Report *report, const MemoryPlan *memory, Constants constants);
 void report_exit(Report *report, const Region *region);
 void report_totals(Report *report);
 

@@ -1,4 +1,4 @@
-// The memory planner: where in one slab each temporary buffer lies.
+// Packs buffers with known lifetimes into one slab.
 #ifndef TENON_RUNTIME_SLAB_H
 #define TENON_RUNTIME_SLAB_H
 
@@ -17,5 +17,7 @@ typedef struct Lease {
 // Sets the offsets, so that buffers in use together do not overlap, and returns the slab's size.
 // The leases stand in the order of their first launch.
 int64_t slab_place(Arena *arena, Lease *leases, int count);
+// The most bytes that are in use at once.
+int64_t slab_peak(Arena *arena, const Lease *leases, int count);
 
 #endif

@@ -25,6 +25,7 @@ typedef struct Request {
     Arena codegen; // freed at once, as a large graph has many kernels
     Variant made;
     const Variant *found;
+    bool is_part; // of another kernel, with which it is counted
     bool is_first_warning;
 } Request;
 
@@ -63,11 +64,22 @@ static void note_warning(void *context) {
     *seen = 0;
 }
 
+static const Variant *find_or_make(Request *r, Arena *scratch);
+
+// Parts are variants too, so kernels that differ elsewhere share them.
+static const CpuCode *compile_part(void *context, const Kernel *part, const char *name) {
+    Request *whole = context;
+    Request r = {part, .asked = &(VariantRequest){.name = name}, .is_part = true};
+    const Variant *variant = find_or_make(&r, &whole->codegen);
+    if (variant->failure)
+        fail(TENON_ERROR_UNSUPPORTED, "%s", variant->failure);
+    return &variant->code;
+}
+
 static void generate_code(void *context) {
     Request *r = context;
-    const Machine *machine = machine_host();
-    r->made.code =
-        cpu_compile(&r->codegen, kernel_expand(&r->codegen, r->kernel, machine), machine);
+    CpuRequest request = {machine_host(), r->asked->name, &r->made.arena, compile_part, r};
+    r->made.code = cpu_compile(&r->codegen, r->kernel, &request);
 }
 
 static void make(void *context) {
@@ -75,7 +87,7 @@ static void make(void *context) {
     if (!r->asked->interpret) {
         Status status = attempt(generate_code, r);
         if (status == TENON_OK) {
-            stat_add(STAT_KERNELS_COMPILED, 1);
+            stat_add(STAT_KERNELS_COMPILED, !r->is_part);
             return;
         }
         if (status == TENON_ERROR_MEMORY)
@@ -85,20 +97,26 @@ static void make(void *context) {
     r->made.interpreted = kernel_expand(&r->made.arena, r->kernel, machine_host());
 }
 
+static const Variant *find_or_make(Request *r, Arena *scratch) {
+    r->key.arena = scratch;
+    text_print(&r->key, "%s %d ", machine_host()->name, r->asked->interpret);
+    kernel_identity(r->kernel, &r->key);
+    must(with_lock(look_up, r));
+    if (r->found)
+        return r->found;
+    Status status = attempt(make, r);
+    if (status == TENON_OK)
+        status = with_lock(publish, r);
+    arena_free(&r->codegen);
+    cpu_free(&r->made.code);
+    arena_free(&r->made.arena);
+    must(status);
+    return r->found;
+}
+
 const Variant *variant_for(Arena *scratch, const Kernel *kernel, const VariantRequest *request) {
-    Request r = {kernel, request, .key.arena = scratch};
-    text_print(&r.key, "%s %d ", machine_host()->name, request->interpret);
-    kernel_identity(kernel, &r.key);
-    must(with_lock(look_up, &r));
-    if (!r.found) {
-        Status status = attempt(make, &r);
-        if (status == TENON_OK)
-            status = with_lock(publish, &r);
-        arena_free(&r.codegen);
-        cpu_free(&r.made.code);
-        arena_free(&r.made.arena);
-        must(status);
-    }
+    Request r = {kernel, .asked = request};
+    find_or_make(&r, scratch);
     if (r.found->failure && request->strict)
         fail(TENON_ERROR_UNSUPPORTED, "%s (and strict mode forbids the interpreter)",
              r.found->failure);
@@ -111,10 +129,15 @@ const Variant *variant_for(Arena *scratch, const Kernel *kernel, const VariantRe
 }
 
 Status variant_launch(const Variant *variant, const Argument *arguments) {
-    if (!variant->interpreted) {
-        cpu_launch(&variant->code, arguments);
-        return TENON_OK;
-    }
+    if (!variant->interpreted)
+        return cpu_launch(&variant->code, arguments);
     stat_add(STAT_INTERPRETED_LAUNCHES, 1);
     return interpreter_run(variant->interpreted, arguments);
+}
+
+Status variant_run(const Variant *variant, const Argument *arguments, char *scratch) {
+    if (variant->interpreted)
+        return interpreter_run(variant->interpreted, arguments);
+    cpu_run(&variant->code, arguments, scratch);
+    return TENON_OK;
 }

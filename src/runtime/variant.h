@@ -23,5 +23,8 @@ typedef struct VariantRequest {
 const Variant *variant_for(Arena *scratch, const Kernel *kernel, const VariantRequest *request);
 
 Status variant_launch(const Variant *variant, const Argument *arguments);
+// On this thread, with `variant->code.scratch_bytes` from the caller. It is not counted as a
+// launch.
+Status variant_run(const Variant *variant, const Argument *arguments, char *scratch);
 
 #endif

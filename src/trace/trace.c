@@ -250,3 +250,27 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     collect_roots(region);
     return region;
 }
+
+static IntArray renumbered(Arena *arena, IntArray prims, const Prim *moved) {
+    IntArray result = {0};
+    EACH (const Prim, prim, prims)
+        PUSH(arena, result, moved[*prim]);
+    return result;
+}
+
+void region_renumber(Region *region, const Prim *moved) {
+    Builder *b = &region->builder;
+    if (!moved)
+        return;
+    region->roots = renumbered(b->arena, region->roots, moved);
+    b->decisions = renumbered(b->arena, b->decisions, moved);
+    b->checks = renumbered(b->arena, b->checks, moved);
+    EACH (Source, source, b->sources)
+        source->position = source->position == NONE ? NONE : moved[source->position];
+    EACH (Product, product, region->products.list) {
+        if (product->kind == PRODUCT_VIEW)
+            product->items = renumbered(b->arena, product->items, moved);
+        else if (product->prim != NONE)
+            product->prim = moved[product->prim];
+    }
+}

@@ -42,5 +42,7 @@ typedef struct Region {
 
 // Fails as eager would, with the node's place before the message.
 Region *trace_region(Arena *arena, const TraceRequest *request);
+// After a pass has replaced the graph: `moved` says where each primitive went. NULL is no change.
+void region_renumber(Region *region, const Prim *moved);
 
 #endif

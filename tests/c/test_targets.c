@@ -39,7 +39,8 @@ static Access access_with(Case *c, int buffer, int64_t row_stride, int64_t colum
     c->counts[buffer] = (c->rows - 1) * row_stride + (c->columns - 1) * column_stride + 1;
     return (Access){buffer,
                     SLOT_ZERO,
-                    {kernel_add_slot(c->k, row_stride), kernel_add_slot(c->k, column_stride)}};
+                    {kernel_add_slot(c->k, row_stride), kernel_add_slot(c->k, column_stride)},
+                    .is_frozen = false};
 }
 
 static Ref load(Case *c, int buffer, int64_t row_stride, int64_t column_stride) {
@@ -146,7 +147,7 @@ static void assert_code_matches_interpreter(const Case *c, const CpuCode *code, 
     for (int slot = 0; slot < c->k->slots.count; slot++)
         if (!c->k->slots.items[slot].pinned)
             arguments[kernel_slot_argument(c->k, slot)].scalar.i64 = c->k->slots.items[slot].value;
-    cpu_launch(code, arguments);
+    assert_ok(cpu_launch(code, arguments));
     Fenced expected = fence(c, OUT, at_end);
     arguments[OUT].pointer = expected.elements;
     assert_ok(interpreter_run(c->k, arguments));
@@ -178,7 +179,7 @@ static void pinned_kernels_match_the_interpreter(void **state) {
             int builder = i / COUNT_OF(SHAPES);
             Case c = {.dtype = DTYPES[(i + builder) % COUNT_OF(DTYPES)], shape[0], shape[1]};
             build(&c, BUILDERS[builder], machine, true);
-            CpuCode code = cpu_compile(&c.arena, c.k, machine);
+            CpuCode code = cpu_compile(&c.arena, c.k, &(CpuRequest){machine, .name = "test"});
             assert_code_matches_interpreter(&c, &code, true);
             assert_code_matches_interpreter(&c, &code, false);
             cpu_free(&code);
@@ -202,7 +203,7 @@ static void one_kernel_with_passed_slots_serves_every_shape(void **state) {
             if (i)
                 assert_memory_equal(identity.bytes, first.bytes, first.length);
             else
-                code = cpu_compile(&c.arena, c.k, machine_host());
+                code = cpu_compile(&c.arena, c.k, &(CpuRequest){machine_host(), .name = "test"});
             assert_code_matches_interpreter(&c, &code, true);
             arena_free(&c.arena);
         }

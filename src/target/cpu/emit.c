@@ -210,14 +210,11 @@ static void read_arguments(Emitter *e) {
     Writer *w = e->w;
     const Kernel *k = e->k;
     for (int i = 0; i < k->buffers.count; i++)
-        e->buffers[i] = write_named(
-            w, "load ptr, ptr %s", write_named(w, "getelementptr ptr, ptr %%arguments, i64 %d", i));
-    int64_t passed = kernel_slot_argument(k, 0);
+        e->buffers[i] = pointer_argument(w, i);
+    int passed = kernel_slot_argument(k, 0);
     for (int i = 0; i < k->slots.count; i++)
-        e->slots[i] = k->slots.items[i].pinned
-                          ? index_of(w, k->slots.items[i].value)
-                          : write_load(w, location_at("%arguments", TENON_INT64, SCALAR,
-                                                      index_of(w, passed++)));
+        e->slots[i] = k->slots.items[i].pinned ? index_of(w, k->slots.items[i].value)
+                                               : index_argument(w, passed++);
     for (int axis = 0; axis < k->axis_count; axis++) {
         e->start[axis] = index_of(w, 0);
         e->length[axis] = extent_of(e, axis);
@@ -252,7 +249,7 @@ static void emit_tasks(Writer *w, const Schedule *schedule, Register first, Regi
 }
 
 const char *emit_module(Arena *arena, Schedules schedules) {
-    Writer w = {arena, {.arena = arena}, {.arena = arena}, .declarations = {.arena = arena}};
+    Writer w = writer_in(arena);
     Register first = {"%first", TENON_INT64, SCALAR};
     Register last = {"%last", TENON_INT64, SCALAR};
     for (int i = 0; i < schedules.count - 1; i++) {
@@ -262,10 +259,5 @@ const char *emit_module(Arena *arena, Schedules schedules) {
         last = write_index(&w, "sub", last, count);
     }
     emit_tasks(&w, schedules.items[schedules.count - 1], first, last);
-    return arena_print(arena,
-                       "@nothing = private constant [64 x i8] zeroinitializer, align 64\n\n"
-                       "define void @" KERNEL_SYMBOL
-                       "(ptr %%arguments, i64 %%first, i64 %%last, ptr %%functions) nounwind {\n"
-                       "block0:\n%s%s  ret void\n}\n\n%s",
-                       text_string(&w.entry), text_string(&w.body), text_string(&w.declarations));
+    return finish_module(&w);
 }

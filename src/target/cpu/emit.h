@@ -4,8 +4,6 @@
 
 #include "target/cpu/schedule.h"
 
-#define KERNEL_SYMBOL "kernel"
-
 const char *emit_module(Arena *arena, Schedules schedules);
 
 #endif

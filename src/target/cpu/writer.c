@@ -165,3 +165,29 @@ void end_if(Writer *w, int label) {
     write_line(w, "br label %%block%d", label);
     begin_block(w, label);
 }
+
+Writer writer_in(Arena *arena) {
+    return (Writer){arena, {.arena = arena}, {.arena = arena}, .declarations = {.arena = arena}};
+}
+
+const char *finish_module(Writer *w) {
+    return arena_print(w->arena,
+                       "@nothing = private constant [64 x i8] zeroinitializer, align 64\n\n"
+                       "define void @" KERNEL_SYMBOL
+                       "(ptr %%arguments, i64 %%first, i64 %%last, ptr %%functions) nounwind {\n"
+                       "block0:\n%s%s  ret void\n}\n\n%s",
+                       text_string(&w->entry), text_string(&w->body),
+                       text_string(&w->declarations));
+}
+
+static const char *argument_address(Writer *w, int index) {
+    return write_named(w, "getelementptr i64, ptr %%arguments, i64 %d", index);
+}
+
+const char *pointer_argument(Writer *w, int index) {
+    return write_named(w, "load ptr, ptr %s", argument_address(w, index));
+}
+
+Register index_argument(Writer *w, int index) {
+    return write_value(w, TENON_INT64, SCALAR, "load i64, ptr %s", argument_address(w, index));
+}

@@ -32,6 +32,14 @@ typedef struct Loop {
     int64_t step;
 } Loop;
 
+#define KERNEL_SYMBOL "kernel"
+
+// The function is a KernelFunction (cpu.h), with %arguments, %first, %last and %functions.
+Writer writer_in(Arena *arena);
+const char *finish_module(Writer *w);
+const char *pointer_argument(Writer *w, int index);
+Register index_argument(Writer *w, int index);
+
 const char *type_text(Writer *w, DType dtype, int lanes);
 // "<8 x float> %v3"
 const char *typed(Writer *w, Register value);

@@ -1,0 +1,234 @@
+// Both rewrites need to know that nothing else uses a value, which only a whole trace can tell. So
+// this is a pass, which copies the graph, and not a rule in the constructors.
+#include "fuse/weights.h"
+
+#include "fuse/index.h"
+
+// A contraction, and the chain of steps after it that scale or shift each column.
+typedef struct Layer {
+    Prim product;
+    Prim last;
+    bool is_scaled;
+    int leader; // the first of the layers that it is joined with; it may be its own
+    int next;   // the next of those, or NONE
+    // In the new graph: the joined result, and this layer's columns among its columns.
+    Prim joined;
+    int64_t first_column;
+    int64_t all_columns;
+} Layer;
+
+typedef struct Rewriter {
+    Arena *arena;
+    const PrimGraph *old;
+    PrimGraph *g;
+    Indices indices;
+    int *uses;
+    Prim *user;         // the only one, if there is one use
+    bool *has_epilogue; // something other than a view uses it
+    ARRAY(Layer) layers;
+    int *layer_of; // by primitive, from a layer's product to its last step; or NONE
+    Prim *moved;
+} Rewriter;
+
+static int64_t columns_of(const PrimNode *product) {
+    return product->contraction->groups * product->contraction->columns;
+}
+
+// ---- Finding layers ----
+
+static void count_uses(Rewriter *r, IntArray roots) {
+    EACH (const Prim, root, roots) {
+        r->uses[*root] += 2;
+        r->has_epilogue[*root] = true;
+    }
+    for (Prim prim = r->old->nodes.count - 1; prim >= 0; prim--) {
+        const PrimNode *node = prim_node(r->old, prim);
+        for (int i = 0; r->uses[prim] && i < node->operand_count; i++) {
+            r->uses[node->operands[i]]++;
+            r->user[node->operands[i]] = prim;
+            r->has_epilogue[node->operands[i]] |= node->kind != PRIM_VIEW;
+        }
+    }
+}
+
+// Whether a primitive is a frozen vector, viewed as the same in every row.
+static bool is_row_of(Rewriter *r, const PrimNode *product, Prim prim) {
+    const PrimNode *node = prim_node(r->old, prim);
+    if (!node->is_frozen || node->count == UNIFORM)
+        return false;
+    Index at = index_loop(&r->indices, SYMBOL_GROUP, node->count);
+    for (; node->kind == PRIM_VIEW; node = prim_node(r->old, node->operands[0]))
+        at = index_view(&r->indices, node->view, prim_shifts(node), at);
+    Sum sum = index_sum(&r->indices, at);
+    EACH (const Term, term, sum.terms)
+        if (term_symbol(&r->indices, term).kind != SYMBOL_GROUP ||
+            columns_of(product) % (term->divisor * term->extent))
+            return false;
+    return true;
+}
+
+// x + a, x - a, x * a or x * a + b.
+static bool continues_layer(Rewriter *r, const Layer *layer) {
+    const PrimNode *step = prim_node(r->old, r->user[layer->last]);
+    if (r->uses[layer->last] != 1 || step->kind != PRIM_APPLY ||
+        (step->op != OP_ADD && step->op != OP_SUB && step->op != OP_MUL && step->op != OP_FMA) ||
+        (step->operands[0] != layer->last && step->op != OP_ADD && step->op != OP_MUL))
+        return false;
+    for (int i = 0; i < step->operand_count; i++)
+        if (step->operands[i] != layer->last &&
+            !is_row_of(r, prim_node(r->old, layer->product), step->operands[i]))
+            return false;
+    return true;
+}
+
+static bool has_weights(const PrimGraph *g, const PrimNode *node) {
+    return node->kind == PRIM_CONTRACT && !node->is_frozen && node->contraction->batches == 1 &&
+           dtype_is_float(node->dtype) && prim_node(g, node->operands[1])->is_frozen &&
+           !prim_is_uniform(g, node->operands[1]);
+}
+
+// An epilogue of its own would need a kernel of its own, once the layer is part of a larger one.
+static void join_with_earlier(Rewriter *r, Table *last_with_left, int index) {
+    Layer *layer = &r->layers.items[index];
+    const PrimNode *product = prim_node(r->old, layer->product);
+    if (r->has_epilogue[layer->last] || product->contraction->groups > 1)
+        return;
+    int64_t key[] = {product->operands[0], product->contraction->rows, product->length};
+    int *earlier = table_place(r->arena, last_with_left, key, sizeof key);
+    if (*earlier != NONE) {
+        r->layers.items[*earlier].next = index;
+        layer->leader = r->layers.items[*earlier].leader;
+    }
+    *earlier = index;
+}
+
+static bool is_rewritten(const Rewriter *r, const Layer *layer) {
+    return layer->is_scaled || r->layers.items[layer->leader].next != NONE;
+}
+
+static bool find_layers(Rewriter *r) {
+    Table last_with_left = {0};
+    for (Prim prim = 0; prim < r->old->nodes.count; prim++) {
+        r->layer_of[prim] = NONE;
+        if (!r->uses[prim] || !has_weights(r->old, prim_node(r->old, prim)))
+            continue;
+        Layer layer = {prim, prim, .leader = r->layers.count, .next = NONE};
+        while (continues_layer(r, &layer)) {
+            layer.last = r->user[layer.last];
+            Op op = prim_node(r->old, layer.last)->op;
+            layer.is_scaled |= op == OP_MUL || op == OP_FMA;
+        }
+        PUSH(r->arena, r->layers, layer);
+        join_with_earlier(r, &last_with_left, r->layers.count - 1);
+    }
+    bool found = false;
+    for (int i = 0; i < r->layers.count; i++) {
+        const Layer *layer = &r->layers.items[i];
+        if (!is_rewritten(r, layer))
+            continue;
+        found = true;
+        for (Prim prim = layer->product; prim != layer->last; prim = r->user[prim])
+            r->layer_of[prim] = i;
+        r->layer_of[layer->last] = i;
+    }
+    return found;
+}
+
+// ---- Building the new graph ----
+
+static Prim viewed(Rewriter *r, Prim prim, Layout layout, int64_t offset) {
+    return prim_view(r->g, prim, &(View){layout, .offset = offset}, NULL);
+}
+
+// The layer is `product * scale + shift`. Gives the weights times the scale, and the shift.
+static Prim fold_layer(Rewriter *r, const Layer *layer, Prim *shift) {
+    const PrimNode *product = prim_node(r->old, layer->product);
+    DType dtype = product->dtype;
+    Prim scale = prim_constant(r->g, dtype, scalar_from_double(dtype, 1));
+    *shift = prim_constant(r->g, dtype, scalar_from_double(dtype, -0.0));
+    for (Prim prim = layer->product; prim != layer->last; prim = r->user[prim]) {
+        const PrimNode *step = prim_node(r->old, r->user[prim]);
+        Prim operands[MAX_ARITY] = {*shift};
+        for (int i = 0, count = 1; i < step->operand_count; i++)
+            if (step->operands[i] != prim)
+                operands[count++] = viewed(r, r->moved[step->operands[i]],
+                                           (Layout){1, {columns_of(product)}, {1}}, 0);
+        *shift = prim_apply(r->g, step->op, dtype, operands);
+        if (step->op == OP_MUL || step->op == OP_FMA)
+            scale = prim_apply(r->g, OP_MUL, dtype, (Prim[MAX_ARITY]){scale, operands[1]});
+    }
+    scale = viewed(r, scale, (Layout){2, {columns_of(product), product->length}, {1, 0}}, 0);
+    return prim_apply(r->g, OP_MUL, dtype,
+                      (Prim[MAX_ARITY]){r->moved[product->operands[1]], scale});
+}
+
+static void build_joined(Rewriter *r, Layer *leader) {
+    const PrimNode *product = prim_node(r->old, leader->product);
+    IntArray weights = {0};
+    IntArray shifts = {0};
+    ARRAY(int64_t) sizes = {0};
+    for (int i = leader->leader; i != NONE; i = r->layers.items[i].next) {
+        Layer *layer = &r->layers.items[i];
+        Prim shift;
+        PUSH(r->arena, weights, fold_layer(r, layer, &shift));
+        PUSH(r->arena, shifts, shift);
+        PUSH(r->arena, sizes, columns_of(prim_node(r->old, layer->product)));
+        layer->first_column = leader->all_columns;
+        leader->all_columns += sizes.items[sizes.count - 1];
+    }
+    Contraction all = *product->contraction;
+    all.columns = leader->all_columns / all.groups;
+    Prim right = prim_cat(r->g, weights.items, sizes.items, sizes.count, 1, product->length);
+    Prim sums = prim_contract(r->g, r->moved[product->operands[0]], right, all, product->length);
+    Prim shift = prim_cat(r->g, shifts.items, sizes.items, sizes.count, 1, 1);
+    shift = viewed(r, shift, (Layout){2, {all.rows, leader->all_columns}, {0, 1}}, 0);
+    leader->joined = prim_apply(r->g, OP_ADD, product->dtype, (Prim[MAX_ARITY]){sums, shift});
+}
+
+static void rebuild_layer(Rewriter *r, Layer *layer, Prim prim) {
+    Layer *leader = &r->layers.items[layer->leader];
+    const PrimNode *product = prim_node(r->old, layer->product);
+    if (prim == leader->product)
+        build_joined(r, leader);
+    Layout own = {2, {product->contraction->rows, columns_of(product)}, {leader->all_columns, 1}};
+    if (prim == layer->last)
+        r->moved[prim] = viewed(r, leader->joined, own, layer->first_column);
+}
+
+static void rebuild(Rewriter *r, Prim prim) {
+    const PrimNode *node = prim_node(r->old, prim);
+    r->g->origin = node->origin;
+    if (r->layer_of[prim] != NONE) {
+        rebuild_layer(r, &r->layers.items[r->layer_of[prim]], prim);
+    } else if (r->uses[prim] || node->count == UNIFORM) {
+        Prim *operands = NEW(r->arena, Prim, node->operand_count);
+        for (int i = 0; i < node->operand_count; i++)
+            operands[i] = r->moved[node->operands[i]];
+        r->moved[prim] = prim_clone(r->g, node, operands);
+    }
+}
+
+// Frozen primitives go first, since the first of joined layers needs the weights of all.
+const Prim *rewrite_weights(PrimGraph *g, IntArray roots) {
+    Arena *arena = g->arena;
+    const PrimGraph old = *g;
+    int count = old.nodes.count;
+    Rewriter r = {arena,
+                  &old,
+                  g,
+                  {.arena = arena, .g = &old},
+                  .uses = NEW(arena, int, count),
+                  .user = NEW(arena, Prim, count),
+                  .has_epilogue = NEW(arena, bool, count),
+                  .layer_of = NEW(arena, int, count),
+                  .moved = NEW(arena, Prim, count)};
+    count_uses(&r, roots);
+    if (!find_layers(&r))
+        return NULL;
+    *g = (PrimGraph){.arena = arena};
+    for (int frozen = 1; frozen >= 0; frozen--)
+        for (Prim prim = 0; prim < count; prim++)
+            if (prim_node(&old, prim)->is_frozen == frozen)
+                rebuild(&r, prim);
+    return r.moved;
+}

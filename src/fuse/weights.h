@@ -1,0 +1,16 @@
+// Rewrites contractions whose right operand is frozen, so that there is less to do in each call.
+//
+//   - A frozen scale for each column, as in a batch norm, goes into the weights.
+//   - Products that share their left operand, as a query, key and value do, become one.
+//
+// The new weights are frozen primitives like any other, so the prologue computes them.
+#ifndef TENON_FUSE_WEIGHTS_H
+#define TENON_FUSE_WEIGHTS_H
+
+#include "graph/prim.h"
+
+// Replaces the graph, and returns where each primitive went. The roots and every uniform primitive
+// are kept. If there is nothing to rewrite, it returns NULL.
+const Prim *rewrite_weights(PrimGraph *g, IntArray roots);
+
+#endif

@@ -1,0 +1,235 @@
+// Every access gets a pointer of its own, which already stands at the box. So a slice knows nothing
+// of the whole's size, and serves every kernel that does the same to a box of the same shape.
+#include "kernel/slice.h"
+
+typedef ARRAY(Supply) Supplies;
+
+typedef struct Slicer {
+    Arena *arena;
+    const Kernel *whole;
+    const SliceRequest *request;
+    Kernel *k;
+    bool *is_needed;    // by instruction of the whole
+    int axes[MAX_AXES]; // what each of its axes has become, or NONE
+    AxisSet cut;
+    Supplies buffers;
+    Supplies scalars;
+    Supplies slots;
+} Slicer;
+
+static bool is_pinned(const Kernel *k, int slot) {
+    return k->slots.items[slot].pinned;
+}
+
+static int passed_slot(Slicer *s, int64_t typical, Supply supply) {
+    PUSH(s->arena, s->k->slots, (Slot){typical, false});
+    PUSH(s->arena, s->slots, supply);
+    return s->k->slots.count - 1;
+}
+
+static int copy_slot(Slicer *s, int slot) {
+    int64_t value = s->whole->slots.items[slot].value;
+    if (is_pinned(s->whole, slot))
+        return kernel_add_slot(s->k, value);
+    return passed_slot(s, value,
+                       (Supply){SUPPLY_ARGUMENT, .index = kernel_slot_argument(s->whole, slot)});
+}
+
+// ---- Axes ----
+
+static int64_t side(const Slicer *s, int axis) {
+    int64_t block = s->request->block[axis];
+    return s->cut & AXIS_BIT(axis) ? block : kernel_extent(s->whole, axis);
+}
+
+static bool is_even(const Slicer *s, int axis) {
+    return is_pinned(s->whole, s->whole->extents[axis]) && !(s->request->ragged & AXIS_BIT(axis)) &&
+           kernel_extent(s->whole, axis) % side(s, axis) == 0;
+}
+
+// Whether a step along `outer` is, for everything in the slice, just the box's side along `inner`.
+static bool continues(const Slicer *s, int outer, int inner) {
+    const Kernel *k = s->whole;
+    const int64_t *strides = s->request->strides;
+    AxisSet both = AXIS_BIT(outer) | AXIS_BIT(inner);
+    if ((s->request->outer & both) != both || !is_even(s, inner) ||
+        (strides && strides[outer] != side(s, inner) * strides[inner]))
+        return false;
+    for (Ref ref = 0; ref < k->instrs.count; ref++) {
+        const Instr *instr = kernel_instr(k, ref);
+        if (s->is_needed[ref] && instr->kind == INSTR_AXIS && instr->axes & both)
+            return false;
+        if (!s->is_needed[ref] || (instr->kind != INSTR_LOAD && instr->kind != INSTR_STORE))
+            continue;
+        const int *own = kernel_access(k, ref)->strides;
+        if (!is_pinned(k, own[outer]) || !is_pinned(k, own[inner]) ||
+            kernel_stride(k, ref, outer) != side(s, inner) * kernel_stride(k, ref, inner))
+            return false;
+    }
+    return true;
+}
+
+// Axes that continue each other become one, with the strides of the innermost.
+static void add_axes(Slicer *s) {
+    IntArray kept = {0};
+    EACH (const int, axis, s->request->axes)
+        if (side(s, *axis) > 1)
+            PUSH(s->arena, kept, *axis);
+    for (int first = 0, last = 0; first < kept.count; first = ++last) {
+        int axis = kept.items[first];
+        int64_t scale = 1;
+        while (last + 1 < kept.count && continues(s, kept.items[last], kept.items[last + 1]))
+            scale *= side(s, kept.items[++last]);
+        int added =
+            kernel_add_axis(s->k, side(s, axis) * scale, s->request->outer & AXIS_BIT(axis));
+        if (!is_even(s, axis))
+            s->k->extents[added] =
+                passed_slot(s, side(s, axis) * scale, (Supply){SUPPLY_LENGTH, axis, scale});
+        s->axes[kept.items[last]] = added;
+    }
+}
+
+static AxisSet copy_axes(const Slicer *s, AxisSet axes) {
+    AxisSet copied = 0;
+    EACH_AXIS (axis, axes)
+        copied |= s->axes[axis] == NONE ? 0 : AXIS_BIT(s->axes[axis]);
+    return copied;
+}
+
+static Ref copy_coordinate(Slicer *s, int axis) {
+    Ref within = s->axes[axis] == NONE ? kernel_int(s->k, TENON_INT64, 0)
+                                       : kernel_leaf(s->k, INSTR_AXIS, TENON_INT64, s->axes[axis]);
+    if (!(s->cut & AXIS_BIT(axis)))
+        return within;
+    int start = passed_slot(s, 0, (Supply){SUPPLY_START, .index = axis});
+    return kernel_binary(s->k, OP_ADD, within, kernel_leaf(s->k, INSTR_SLOT, TENON_INT64, start));
+}
+
+// ---- Instructions ----
+
+static Access new_access(Slicer *s, DType dtype, Supply supply) {
+    PUSH(s->arena, s->k->buffers, dtype);
+    PUSH(s->arena, s->buffers, supply);
+    return (Access){.buffer = s->k->buffers.count - 1};
+}
+
+static int copy_access(Slicer *s, const Instr *instr) {
+    const Access *whole = &s->whole->accesses.items[instr->index];
+    int64_t local_at = s->request->local_at ? s->request->local_at[whole->buffer] : NONE;
+    Access access = new_access(s, instr->dtype,
+                               local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
+                                                : (Supply){SUPPLY_BOX, .index = instr->index});
+    for (int axis = 0; axis < s->whole->axis_count; axis++)
+        if (s->axes[axis] != NONE)
+            access.strides[s->axes[axis]] = copy_slot(s, whole->strides[axis]);
+    PUSH(s->arena, s->k->accesses, access);
+    return s->k->accesses.count - 1;
+}
+
+static Access scratch_access(Slicer *s, Ref ref) {
+    Access access = new_access(s, kernel_dtype(s->whole, ref), (Supply){.kind = SUPPLY_SCRATCH});
+    for (int axis = 0; axis < s->whole->axis_count; axis++)
+        if (s->axes[axis] != NONE)
+            access.strides[s->axes[axis]] = kernel_add_slot(s->k, s->request->strides[axis]);
+    return access;
+}
+
+static Ref copy(Slicer *s, Instr instr) {
+    switch (instr.kind) {
+    case INSTR_AXIS: return copy_coordinate(s, instr.index);
+    case INSTR_SLOT: instr.index = copy_slot(s, instr.index); break;
+    case INSTR_LOAD:
+    case INSTR_STORE: instr.index = copy_access(s, &instr); break;
+    case INSTR_SCALAR:
+        PUSH(s->arena, s->k->scalars, instr.dtype);
+        PUSH(s->arena, s->scalars,
+             (Supply){SUPPLY_ARGUMENT, .index = s->whole->buffers.count + instr.index});
+        instr.index = s->scalars.count - 1;
+        break;
+    case INSTR_CONSTANT:
+    case INSTR_APPLY:
+    case INSTR_CALL:
+    case INSTR_REDUCE: break;
+    }
+    instr.over = copy_axes(s, instr.over);
+    return kernel_add(s->k, instr);
+}
+
+static void find_needed(Slicer *s) {
+    const Kernel *k = s->whole;
+    for (Ref ref = k->instrs.count - 1; ref >= 0; ref--) {
+        const Instr *instr = kernel_instr(k, ref);
+        s->is_needed[ref] |=
+            s->request->wanted == NONE ? instr->kind == INSTR_STORE : ref == s->request->wanted;
+        for (int i = 0; s->is_needed[ref] && ref != s->request->given && i < MAX_OPERANDS; i++)
+            if (instr->operands[i] != NONE)
+                s->is_needed[instr->operands[i]] = true;
+    }
+}
+
+static void copy_instructions(Slicer *s) {
+    Ref *moved = NEW(s->arena, Ref, s->whole->instrs.count);
+    for (Ref ref = 0; ref < s->whole->instrs.count; ref++) {
+        if (!s->is_needed[ref])
+            continue;
+        Instr instr = *kernel_instr(s->whole, ref);
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            instr.operands[i] = instr.operands[i] == NONE ? NONE : moved[instr.operands[i]];
+        bool passes = ref == s->request->given || ref == s->request->wanted;
+        Access scratch = passes ? scratch_access(s, ref) : (Access){0};
+        moved[ref] =
+            ref == s->request->given ? kernel_load(s->k, &scratch, NONE, NONE) : copy(s, instr);
+        if (ref == s->request->wanted)
+            kernel_store(s->k, &scratch, NONE, moved[ref]);
+    }
+}
+
+Slice kernel_slice(Arena *arena, const Kernel *whole, const SliceRequest *request) {
+    Slicer s = {arena, whole, request, kernel_create(arena),
+                .is_needed = NEW(arena, bool, whole->instrs.count)};
+    for (int axis = 0; axis < whole->axis_count; axis++) {
+        bool is_cut = request->block[axis] < kernel_extent(whole, axis) ||
+                      !is_pinned(whole, whole->extents[axis]);
+        s.cut |= is_cut ? AXIS_BIT(axis) : 0;
+        s.axes[axis] = NONE;
+    }
+    find_needed(&s);
+    add_axes(&s);
+    copy_instructions(&s);
+    Slice slice = {whole, s.k, .cut = s.cut};
+    const Supplies *lists[] = {&s.buffers, &s.scalars, &s.slots};
+    for (int i = 0; i < COUNT_OF(lists); i++)
+        EACH (const Supply, supply, *lists[i])
+            PUSH(arena, slice.supplies, *supply);
+    return slice;
+}
+
+// ---- At run time ----
+
+// A kernel's base may lie outside its buffer, so this adds to an address and not to a pointer.
+void *box_address(const Kernel *k, const Access *access, const Argument *arguments, const Box *box,
+                  AxisSet axes) {
+    int64_t offset = kernel_slot_value(k, arguments, access->offset);
+    EACH_AXIS (axis, axes)
+        offset += box->start[axis] * kernel_slot_value(k, arguments, access->strides[axis]);
+    return (void *)((uintptr_t)arguments[access->buffer].pointer +
+                    (uintptr_t)(offset * dtype_size(k->buffers.items[access->buffer])));
+}
+
+void slice_arguments(const Slice *slice, const Argument *arguments, const Box *box, void *scratch,
+                     Argument *out) {
+    const Kernel *k = slice->whole;
+    EACH (const Supply, supply, slice->supplies) {
+        int index = supply->index;
+        switch (supply->kind) {
+        case SUPPLY_BOX:
+            out->pointer = box_address(k, &k->accesses.items[index], arguments, box, slice->cut);
+            break;
+        case SUPPLY_SCRATCH: out->pointer = (char *)scratch + supply->scale; break;
+        case SUPPLY_ARGUMENT: *out = arguments[index]; break;
+        case SUPPLY_START: out->scalar.i64 = box->start[index]; break;
+        case SUPPLY_LENGTH: out->scalar.i64 = box->length[index] * supply->scale; break;
+        }
+        out++;
+    }
+}

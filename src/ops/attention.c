@@ -1,0 +1,144 @@
+// Attention is two products with a softmax between them, exactly as people write it by hand. The
+// three kernels then run band by band (fuse/band.h), so the scores are never all in memory.
+#include "ops/table.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+// Query i sees the keys up to i.
+static Tensor *hide_later_keys(Builder *b, Tensor *scores) {
+    int rank = rank_of(scores);
+    Tensor *is_seen = binary(b, OP_LE, iota(b, sizes_of(scores)[rank - 1], 1, 2),
+                             iota(b, sizes_of(scores)[rank - 2], 0, 2));
+    return where(b, is_seen, scores, constant(b, scores, -INFINITY));
+}
+
+static Tensor *add_mask(Builder *b, Tensor *scores, Tensor *mask) {
+    if (mask->dtype == TENON_BOOL)
+        mask = where(b, mask, constant(b, scores, 0), constant(b, scores, -INFINITY));
+    Tensor *sum = binary(b, OP_ADD, scores, cast(b, mask, scores->dtype));
+    if (!layout_same_sizes(layout_of(sum), layout_of(scores)))
+        invalid("a mask of sizes %s does not broadcast to the scores' %s",
+                sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(scores)));
+    return sum;
+}
+
+static Tensor *usual_scale(Builder *b, const Tensor *query) {
+    Tensor *width =
+        cast(b, size_value(b, sizes_of(query)[rank_of(query) - 1]).tensor, TENON_FLOAT64);
+    return binary(b, OP_DIV, constant(b, width, 1), unary(b, OP_SQRT, width));
+}
+
+// A query that may see no key gets weights of zero, where a plain softmax would give NaN.
+Attended attention(Builder *b, const Attention *a) {
+    Tensor *keys = transpose(b, widen(b, a->key), rank_of(a->key) - 2, rank_of(a->key) - 1);
+    Tensor *scores = matrix_product(b, widen(b, a->query), keys);
+    Tensor *scale = a->scale ? a->scale : usual_scale(b, a->query);
+    scores = binary(b, OP_MUL, scores, cast(b, scale, scores->dtype));
+    scores = a->mask ? add_mask(b, scores, a->mask) : scores;
+    scores = a->is_causal ? hide_later_keys(b, scores) : scores;
+
+    DimSet row = DIM_BIT(rank_of(scores) - 1);
+    Tensor *peak = reduce(b, OP_UPPER, scores, row, KEEP_DIMS);
+    peak = where(b, with_constant(b, OP_EQ, peak, -INFINITY), constant(b, peak, 0), peak);
+    Tensor *weights = unary(b, OP_EXP, binary(b, OP_SUB, scores, peak));
+    Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
+    total = where(b, with_constant(b, OP_EQ, total, 0), constant(b, total, 1), total);
+    weights = binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    weights = finish(b, weights, weights->dtype);
+    return (Attended){matrix_product(b, weights, widen(b, a->value)), weights,
+                      drop_dims(b, binary(b, OP_ADD, peak, unary(b, OP_LOG, total)), row)};
+}
+
+// Each head of x, repeated until there are as many as the query has. It is only a view.
+static Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query) {
+    int dim = rank_of(x) - 3;
+    if (dim < 0 || rank_of(query) < 3)
+        fail(TENON_ERROR_INDEX, "grouped heads need at least 3 dimensions");
+    int64_t heads = sizes_of(query)[rank_of(query) - 3];
+    if (!sizes_of(x)[dim] || heads % sizes_of(x)[dim])
+        invalid("%" PRId64 " heads of keys or values do not divide the query's %" PRId64,
+                sizes_of(x)[dim], heads);
+    Tensor *single = unsqueeze(b, x, dim + 1);
+    Layout repeated = *layout_of(single);
+    Layout merged = *layout_of(x);
+    repeated.sizes[dim + 1] = heads / sizes_of(x)[dim];
+    merged.sizes[dim] = heads;
+    return reshape(b, expand(b, single, &repeated), &merged);
+}
+
+static int64_t size_from_end(const Tensor *x, int back) {
+    return sizes_of(x)[rank_of(x) - back];
+}
+
+static void check_operands(Builder *b, const Attention *a, Tensor *dropout) {
+    DType dtype = a->query->dtype;
+    if (a->key->dtype != dtype || a->value->dtype != dtype)
+        invalid("the query, key and value must have the same dtype");
+    if (rank_of(a->query) < 2 || rank_of(a->key) < 2 || rank_of(a->value) < 2)
+        invalid("the query, key and value must have at least 2 dimensions");
+    if (a->mask && a->mask->dtype != TENON_BOOL && a->mask->dtype != TENON_FLOAT32 &&
+        a->mask->dtype != dtype)
+        invalid("the mask must be bool, float32 or of the query's dtype");
+    if (!dtype_is_float(dtype) || decide_truth(b, dropout) || !count_of(a->query) ||
+        !count_of(a->key) || !count_of(a->value))
+        unsupported("attention with dropout, on integers or on empty tensors is not lowered");
+    if (size_from_end(a->query, 1) != size_from_end(a->key, 1) ||
+        size_from_end(a->key, 2) != size_from_end(a->value, 2))
+        invalid("a query of sizes %s, a key of sizes %s and a value of sizes %s do not fit",
+                sizes_text(b, layout_of(a->query)), sizes_text(b, layout_of(a->key)),
+                sizes_text(b, layout_of(a->value)));
+}
+
+// Whether eager would use its tiled kernel, whose result is laid out like the query.
+static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
+    const Tensor *all[] = {a->query, a->key, a->value};
+    for (int i = 0; i < COUNT_OF(all); i++)
+        if (rank_of(all[i]) != 4 || layout_of(all[i])->strides[3] != 1 ||
+            sizes_of(all[i])[0] != sizes_of(a->query)[0] ||
+            sizes_of(all[i])[3] != sizes_of(a->query)[3] ||
+            (sizes_of(all[i])[1] != sizes_of(a->query)[1] && !groups_heads))
+            return false;
+    return sizes_of(a->key)[1] == sizes_of(a->value)[1] &&
+           (!a->mask || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
+}
+
+static Attended attend(Builder *b, Attention a, bool groups_heads) {
+    bool is_like_query = eager_uses_tiles(&a, groups_heads);
+    if (a.mask && a.is_causal && !is_like_query)
+        invalid("a mask cannot be given together with is_causal");
+    if (groups_heads) {
+        a.key = for_each_head(b, a.key, a.query);
+        a.value = for_each_head(b, a.value, a.query);
+    }
+    Attended result = attention(b, &a);
+    Layout layout = is_like_query ? layout_in_format(layout_of(a.query), FORMAT_PRESERVE)
+                                  : *layout_of(result.output);
+    result.output = copy_as(b, cast(b, result.output, a.query->dtype), &layout);
+    return result;
+}
+
+static Tensor *lower_attention(Builder *b, const Call *c) {
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), c->x[6]};
+    check_operands(b, &a, c->x[4]);
+    return attend(b, a, bool_argument(b, c, 7)).output;
+}
+
+// What torch.compile makes of it. The logarithm of each total is for the backward pass.
+static Value lower_tiled_attention(Builder *b, const Call *c) {
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), c->x[6]};
+    check_operands(b, &a, c->x[3]);
+    if (!eager_uses_tiles(&a, true) || (a.mask && a.mask->dtype == TENON_BOOL))
+        unsupported("these are not operands that eager would give this kernel");
+    Attended result = attend(b, a, true);
+    Layout totals = layout_in_order(3, sizes_of(a.query), (int[]){0, 2, 1});
+    return tuple_of(b, 2, (Tensor *[]){result.output, copy_as(b, result.log_total, &totals)});
+}
+
+// clang-format off
+const Operator ATTENTION_OPERATORS[] = {
+    {"scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, bool is_causal=False, float? scale=None, bool enable_gqa=False)", .lower = lower_attention},
+    {"_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float dropout_p=0, bool is_causal=False, Tensor? attn_mask=None, float? scale=None)", PLAIN, MANY, .lower_value = lower_tiled_attention},
+    {0},
+};
+// clang-format on

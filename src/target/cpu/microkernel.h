@@ -1,0 +1,39 @@
+// The loop in which a contraction spends its time. It is generated for a dtype and a tile's shape,
+// and everything else is an argument, so a process compiles only a handful.
+#ifndef TENON_TARGET_CPU_MICROKERNEL_H
+#define TENON_TARGET_CPU_MICROKERNEL_H
+
+#include "target/cpu/cpu.h"
+
+typedef struct TileShape {
+    int dtype;
+    int lanes;
+    int rows;
+    int vectors;
+    int panel_vectors;
+} TileShape;
+
+// A microkernel's tasks are tiles, one below another. For each of `depth` steps, it adds
+// ROWS[ROW_OFFSETS[row] + DEPTH_OFFSETS[step]] times a row of the panels to that row's sums.
+// Offsets and strides count elements.
+enum {
+    TILE_ROW_FACTOR,
+    TILE_ROW_OFFSETS,
+    TILE_DEPTH_OFFSETS,
+    TILE_DEPTH,
+    TILE_PANELS, // each is [depth][panel_vectors * lanes]
+    TILE_PANEL_STRIDE,
+    TILE_SUMS,
+    TILE_SUM_STRIDE,
+    TILE_ADDS, // whether the sums are added to what is there
+    TILE_PREFETCH,
+    TILE_PREFETCH_STEP, // bytes, for every STEPS_AT_ONCE steps
+    TILE_ARGUMENTS
+};
+
+enum { STEPS_AT_ONCE = 4 };
+
+// Finds or compiles it. Fails as cpu_compile does.
+KernelFunction microkernel_for(Arena *arena, TileShape shape, const Machine *machine);
+
+#endif

@@ -1,0 +1,232 @@
+// for each block:                       a task
+//     for each chunk of the depth:
+//         for each strip of columns:    packed now, unless that was done once and for all
+//             for each tile of rows:    the microkernel
+//     the epilogue
+//
+// Frozen panels lie as [batch][panel][depth][column], whatever the blocks are, so that kernels for
+// any number of rows share them.
+#include "target/cpu/tiled.h"
+
+#include "base/layout.h"
+#include "target/cpu/microkernel.h"
+
+#include <string.h>
+
+typedef struct Run {
+    const Tiled *t;
+    const Argument *arguments;
+    char *scratch;
+    int64_t extents[MAX_AXES];
+    int64_t depth;
+    Box box;
+    Argument tile[TILE_ARGUMENTS];
+} Run;
+
+static void begin_run(Run *r, const Tiled *t, const Argument *arguments, char *scratch) {
+    r->t = t;
+    r->arguments = arguments;
+    r->scratch = scratch;
+    r->depth = 1;
+    for (int axis = 0; axis < t->k->axis_count; axis++) {
+        r->extents[axis] = kernel_slot_value(t->k, arguments, t->k->extents[axis]);
+        r->depth *= t->k->outer & AXIS_BIT(axis) ? 1 : r->extents[axis];
+        r->box.start[axis] = 0;
+        r->box.length[axis] = min_int(t->tiling.block[axis], r->extents[axis]);
+    }
+}
+
+// ---- Boxes ----
+
+static void move_box(Run *r, int axis, int64_t start) {
+    r->box.start[axis] = start;
+    r->box.length[axis] = min_int(r->t->tiling.block[axis], r->extents[axis] - start);
+}
+
+static void enter_block(Run *r, IntArray axes, int64_t number) {
+    for (int i = axes.count - 1; i >= 0 && number; i--) {
+        int axis = axes.items[i];
+        int64_t blocks = divide_up(r->extents[axis], r->t->tiling.block[axis]);
+        move_box(r, axis, number % blocks * r->t->tiling.block[axis]);
+        number /= blocks;
+    }
+}
+
+// After the last block it goes back to the first, and says so with false.
+static bool next_block(Run *r, IntArray axes) {
+    for (int i = axes.count - 1; i >= 0; i--) {
+        int axis = axes.items[i];
+        int64_t next = r->box.start[axis] + r->box.length[axis];
+        move_box(r, axis, next < r->extents[axis] ? next : 0);
+        if (next < r->extents[axis])
+            return true;
+    }
+    return false;
+}
+
+static int64_t box_points(const Run *r, IntArray axes) {
+    int64_t points = 1;
+    EACH (const int, axis, axes)
+        points *= r->box.length[*axis];
+    return points;
+}
+
+static void run_slice(const Run *r, const CompiledSlice *part, void *memory) {
+    Argument *arguments = (Argument *)r->scratch;
+    slice_arguments(&part->slice, r->arguments, &r->box, memory, arguments);
+    cpu_run(part->code, arguments, NULL);
+}
+
+// ---- Panels ----
+
+// Lanes past the last column hold zeros, so that they cannot slow the arithmetic down.
+static void pack_panel(Run *r, int64_t column, char *panel) {
+    const Tiled *t = r->t;
+    int axis = t->tiling.column_axis;
+    int64_t block_start = r->box.start[axis];
+    r->box.start[axis] = column;
+    r->box.length[axis] = min_int(t->panel, r->extents[axis] - column);
+    if (r->box.length[axis] % t->tiling.lanes)
+        memset(panel, 0, (size_t)(box_points(r, t->tiling.depth) * t->panel * t->element_bytes));
+    run_slice(r, &t->pack_columns, panel);
+    move_box(r, axis, block_start);
+}
+
+// In bytes, among the frozen panels of the box's batch.
+static int64_t frozen_offset(const Run *r, int64_t column, int64_t step) {
+    const Tiled *t = r->t;
+    int64_t batch = 0;
+    EACH (const int, axis, t->tiling.batches)
+        batch = batch * r->extents[*axis] + r->box.start[*axis];
+    int64_t columns = batch ? round_up(r->extents[t->tiling.column_axis], t->panel) : 0;
+    return ((batch * columns + column) * r->depth + step * t->panel) * t->element_bytes;
+}
+
+void tiled_pack(const Tiled *t, const Argument *arguments, char *packed, char *scratch) {
+    Run r;
+    begin_run(&r, t, arguments, scratch);
+    do {
+        for (int64_t column = 0; column < r.extents[t->tiling.column_axis]; column += t->panel) {
+            for (int64_t step = 0; step < r.depth; next_block(&r, t->tiling.depth)) {
+                pack_panel(&r, column, packed + frozen_offset(&r, column, step));
+                step += box_points(&r, t->tiling.depth);
+            }
+        }
+    } while (next_block(&r, t->tiling.batches));
+}
+
+// The panel that is needed next is fetched meanwhile: the next of the block, or its first in the
+// next chunk, or else the first of the next block.
+static void find_frozen_panels(Run *r, int64_t column, int64_t step) {
+    const Tiled *t = r->t;
+    int axis = t->tiling.column_axis;
+    uintptr_t packed = (uintptr_t)r->arguments[t->tiling.frozen_buffer].pointer;
+    int64_t next_step = step + r->tile[TILE_DEPTH].scalar.i64;
+    int64_t next = column + t->panel < r->box.start[axis] + r->box.length[axis]
+                       ? frozen_offset(r, column + t->panel, step)
+                   : next_step < r->depth ? frozen_offset(r, r->box.start[axis], next_step)
+                                          : frozen_offset(r, column + t->panel, 0);
+    r->tile[TILE_PANELS].pointer = (void *)(packed + (uintptr_t)frozen_offset(r, column, step));
+    r->tile[TILE_PANEL_STRIDE].scalar.i64 = r->depth * t->panel;
+    r->tile[TILE_PREFETCH].pointer = (void *)(packed + (uintptr_t)next);
+}
+
+static void pack_live_panels(Run *r, int64_t column, int64_t width) {
+    const Tiled *t = r->t;
+    char *panels = r->scratch + t->panels_at;
+    int64_t steps = r->tile[TILE_DEPTH].scalar.i64;
+    for (int64_t done = 0; done < width; done += t->panel)
+        pack_panel(r, column + done, panels + done * steps * t->element_bytes);
+    r->tile[TILE_PANELS].pointer = r->tile[TILE_PREFETCH].pointer = panels;
+    r->tile[TILE_PANEL_STRIDE].scalar.i64 = steps * t->panel;
+}
+
+// ---- Multiplying ----
+
+// Rows are shared evenly between tiles: the first are one taller than the others.
+typedef struct Tiles {
+    int64_t height; // of the others
+    int64_t count;
+    int64_t taller;
+} Tiles;
+
+static void multiply_strip(Run *r, Tiles tiles, int64_t vectors, char *sums) {
+    const Tiled *t = r->t;
+    Argument *tile = r->tile;
+    int64_t done = tiles.taller * (tiles.height + 1);
+    if (tiles.taller) {
+        tile[TILE_ROW_OFFSETS].pointer = (void *)t->row_offsets;
+        tile[TILE_SUMS].pointer = sums;
+        t->microkernels[tiles.height + 1][vectors](tile, 0, tiles.taller, NULL);
+        tile[TILE_PREFETCH].scalar.i64 += tiles.taller *
+                                          (tile[TILE_DEPTH].scalar.i64 / STEPS_AT_ONCE) *
+                                          tile[TILE_PREFETCH_STEP].scalar.i64;
+    }
+    tile[TILE_ROW_OFFSETS].pointer = (void *)(t->row_offsets + done);
+    tile[TILE_SUMS].pointer = sums + done * t->sum_stride * t->element_bytes;
+    t->microkernels[tiles.height][vectors](tile, 0, tiles.count - tiles.taller, NULL);
+}
+
+static void *find_rows(Run *r) {
+    const Tiled *t = r->t;
+    if (!t->tiling.packs_rows)
+        return box_address(t->k, kernel_access(t->k, t->tiling.row_factor), r->arguments, &r->box,
+                           kernel_axes(t->k));
+    run_slice(r, &t->pack_rows, r->scratch + t->rows_at);
+    return r->scratch + t->rows_at;
+}
+
+static void multiply_chunk(Run *r, Tiles tiles, int64_t step) {
+    const Tiled *t = r->t;
+    int64_t first = r->box.start[t->tiling.column_axis];
+    int64_t columns = r->box.length[t->tiling.column_axis];
+    int64_t strip = (int64_t)t->tiling.tile_vectors * t->tiling.lanes;
+    r->tile[TILE_ROW_FACTOR].pointer = find_rows(r);
+    r->tile[TILE_DEPTH].scalar.i64 = box_points(r, t->tiling.depth);
+    r->tile[TILE_ADDS].scalar.i64 = step;
+    for (int64_t done = 0; done < columns; done += strip) {
+        int64_t width = min_int(strip, columns - done);
+        if (t->tiling.frozen_buffer == NONE)
+            pack_live_panels(r, first + done, width);
+        else
+            find_frozen_panels(r, first + done, step);
+        multiply_strip(r, tiles,
+                       width == strip ? t->tiling.tile_vectors : divide_up(width, t->tiling.lanes),
+                       r->scratch + t->sums_at + done * t->element_bytes);
+    }
+}
+
+static void run_block(Run *r) {
+    const Tiled *t = r->t;
+    int64_t rows = box_points(r, t->tiling.rows);
+    int64_t count = divide_up(rows, TILE_ROWS);
+    Tiles tiles = {rows / count, count, rows % count};
+    r->tile[TILE_PREFETCH_STEP].scalar.i64 =
+        t->tiling.frozen_buffer == NONE
+            ? 0
+            : divide_up(STEPS_AT_ONCE * t->panel * t->element_bytes, max_int(count, STEPS_AT_ONCE));
+    for (int64_t step = 0; step < r->depth; next_block(r, t->tiling.depth)) {
+        multiply_chunk(r, tiles, step);
+        step += r->tile[TILE_DEPTH].scalar.i64;
+    }
+    run_slice(r, &t->epilogue, r->scratch + t->sums_at);
+}
+
+int64_t tiled_task_count(const Tiled *t, const Argument *arguments) {
+    int64_t count = 1;
+    EACH (const int, axis, t->task_axes)
+        count *= divide_up(kernel_slot_value(t->k, arguments, t->k->extents[*axis]),
+                           t->tiling.block[*axis]);
+    return count;
+}
+
+void tiled_run(const Tiled *t, const Argument *arguments, int64_t first, int64_t last,
+               char *scratch) {
+    Run r;
+    begin_run(&r, t, arguments, scratch);
+    r.tile[TILE_DEPTH_OFFSETS].pointer = (void *)t->depth_offsets;
+    r.tile[TILE_SUM_STRIDE].scalar.i64 = t->sum_stride;
+    enter_block(&r, t->task_axes, first);
+    for (int64_t task = first; task < last; task++, next_block(&r, t->task_axes))
+        run_block(&r);
+}
