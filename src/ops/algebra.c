@@ -174,3 +174,7 @@ Tensor *reshape(Builder *b, Tensor *x, const Layout *sizes) {
     layout = layout_row_major(sizes->rank, sizes->sizes);
     return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
 }
+
+Tensor *flatten(Builder *b, Tensor *x) {
+    return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
+}

@@ -98,5 +98,6 @@ Tensor *drop_dims(Builder *b, Tensor *x, DimSet dims);
 Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length);
 // A view if there is one, or else a copy.
 Tensor *reshape(Builder *b, Tensor *x, const Layout *sizes);
+Tensor *flatten(Builder *b, Tensor *x);
 
 #endif

@@ -1,6 +1,7 @@
 // Steps that keep their operand's order in memory, so that an image whose channels are computed
 // last stays that way from one convolution to the next.
 #include "ops/algebra.h"
+#include "ops/selection.h"
 
 Tensor *present_like(Builder *b, Tensor *result, const Tensor *input, const Layout *layout) {
     if (!is_reordered_image(b, input))
@@ -37,22 +38,9 @@ Tensor *join_in_order(Builder *b, Tensor *const *pieces, int count, int dim, con
 }
 
 Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions) {
-    Layout base = *layout_of(x);
-    base.sizes[dim] = count_of(positions);
-    base.strides[dim] = 0;
-    Layout result = layout_in_order_of(x, base.sizes);
-    if (!layout_count(&result))
-        return copy_as(b, constant(b, x, 0), &result);
-    if (x->view.shift_count == MAX_SHIFTS)
-        unsupported("more than %d dimensions are indexed", MAX_SHIFTS);
-    Layout column = {.rank = base.rank - dim};
-    for (int d = 0; d < column.rank; d++)
-        column.sizes[d] = d ? 1 : base.sizes[dim];
-    Tensor *moved = tensor_view(b, x, &base, 0);
-    int shift = moved->view.shift_count++;
-    moved->shifts[shift] = tensor_read(b, reshape(b, positions, &column), &result);
-    moved->view.shifts[shift] = (Shift){sizes_of(x)[dim], layout_of(x)->strides[dim]};
-    return copy_as(b, moved, &result);
+    Selection slices = select_slices(b, x, dim, flatten(b, positions));
+    Layout layout = layout_in_order_of(x, slices.base.sizes);
+    return read_selection(b, &slices, &layout);
 }
 
 Tensor *repeat_each(Builder *b, Tensor *x, int dim, int64_t times) {

@@ -259,12 +259,8 @@ static Tensor *lower_tile(Builder *b, const Call *c) {
     return repeat(b, c->x[0], repeats);
 }
 
-static Tensor *flattened(Builder *b, Tensor *x) {
-    return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
-}
-
 static Tensor *lower_repeat_interleave(Builder *b, const Call *c) {
-    Tensor *x = is_given(c, 2) ? c->x[0] : flattened(b, c->x[0]);
+    Tensor *x = is_given(c, 2) ? c->x[0] : flatten(b, c->x[0]);
     int dim = is_given(c, 2) ? dim_argument(b, c, 2, rank_of(x)) : 0;
     int64_t times = int_argument(b, c, 1);
     if (times < 0)
@@ -297,7 +293,7 @@ static Tensor *lower_roll(Builder *b, const Call *c) {
     if (!count_of(x))
         return finish(b, x, x->dtype);
     if (!dims.count)
-        return reshape(b, roll(b, flattened(b, x), shifts.items[0], 0), layout_of(x));
+        return reshape(b, roll(b, flatten(b, x), shifts.items[0], 0), layout_of(x));
     if (!rank_of(x))
         fail(TENON_ERROR_INDEX, "the tensor has no dimension to roll along");
     for (int i = 0; i < dims.count; i++)

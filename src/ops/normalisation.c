@@ -95,34 +95,29 @@ static Tensor *widen_optional(Builder *b, Tensor *x) {
 
 typedef struct Moments {
     Tensor *mean;
-    Tensor *centred;
-    Tensor *inverse_deviation;
+    Tensor *error; // of the mean, which would be all that is left of a row of nearly equal values
+    Tensor *variance;
 } Moments;
 
-// The mean over `first`, if there are any such dimensions, and then over `dims`.
-static Tensor *average_in_steps(Builder *b, Tensor *x, DimSet first, DimSet dims) {
-    return average(b, first ? average(b, x, first) : x, dims & ~first);
-}
-
-static Moments moments_of(Builder *b, Tensor *x, DimSet first, DimSet dims, Tensor *eps) {
+static Moments moments_of(Builder *b, Tensor *x, DimSet dims) {
     // Eager's mean of an empty row is zero.
-    Tensor *mean =
-        count_of(x) ? average_in_steps(b, x, first, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
+    Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
     Tensor *centred = binary(b, OP_SUB, x, mean);
-    // The mean's rounding error, which would be all that is left of a row of nearly equal values.
-    Tensor *error = average_in_steps(b, centred, first, dims);
-    Tensor *squares = average_in_steps(b, binary(b, OP_MUL, centred, centred), first, dims);
-    Tensor *variance = binary(b, OP_SUB, squares, binary(b, OP_MUL, error, error));
-    return (Moments){mean, binary(b, OP_SUB, centred, error),
-                     inverse_root(b, with_constant(b, OP_MAX, variance, 0), eps)};
+    Tensor *error = average(b, centred, dims);
+    Tensor *variance = binary(b, OP_SUB, average(b, binary(b, OP_MUL, centred, centred), dims),
+                              binary(b, OP_MUL, error, error));
+    return (Moments){mean, error, with_constant(b, OP_MAX, variance, 0)};
 }
 
 LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
                      Tensor *eps) {
-    Moments m = moments_of(b, widen(b, input), 0, dims, eps);
-    Tensor *y = affine(b, binary(b, OP_MUL, m.centred, m.inverse_deviation),
-                       widen_optional(b, weight), widen_optional(b, bias));
-    return (LayerNorm){finish(b, y, input->dtype), m.mean, m.inverse_deviation};
+    Tensor *x = widen(b, input);
+    Moments m = moments_of(b, x, dims);
+    Tensor *scale = inverse_root(b, m.variance, eps);
+    Tensor *centred = binary(b, OP_SUB, binary(b, OP_SUB, x, m.mean), m.error);
+    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, weight),
+                       widen_optional(b, bias));
+    return (LayerNorm){finish(b, y, input->dtype), m.mean, scale};
 }
 
 static Value lower_layer_norm(Builder *b, const Call *c) {
@@ -152,11 +147,13 @@ static Tensor *lower_rms_norm(Builder *b, const Call *c) {
 
 // ---- Group norm ----
 
+// The input is taken as [samples, groups, channels of a group, pixels].
+enum { GROUPED_CHANNELS = 2, GROUPED_PIXELS };
+
 static int64_t pixel_count(const Tensor *x) {
     return reduced_count(x, ~(DIM_BIT(0) | DIM_BIT(1)));
 }
 
-// The input as [samples, groups, channels of a group, pixels].
 static Layout grouped_sizes(Builder *b, const Tensor *x, int64_t groups) {
     if (groups < 1 || sizes_of(x)[1] % groups)
         invalid("the channels of sizes %s cannot be divided into %" PRId64 " groups",
@@ -179,27 +176,43 @@ static Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped) {
     return widen(b, reshape(b, parameter, &sizes));
 }
 
-// With the channels last, a group's few channels are no row for vectors to run along. So each
-// channel is averaged over its pixels first.
+// With the channels last, a group's few channels are no row for vectors to run along. So the passes
+// over the image go channel by channel, and only the channels' statistics are grouped: a group's
+// variance is that within its channels plus that between them.
+static LayerNorm normalise_by_channel(Builder *b, Tensor *x, Tensor *weight, Tensor *bias,
+                                      Tensor *eps) {
+    Moments within = moments_of(b, x, DIM_BIT(GROUPED_PIXELS));
+    Tensor *means = binary(b, OP_ADD, within.mean, within.error);
+    Moments between = moments_of(b, means, DIM_BIT(GROUPED_CHANNELS));
+    Tensor *variance =
+        binary(b, OP_ADD, average(b, within.variance, DIM_BIT(GROUPED_CHANNELS)), between.variance);
+    Tensor *inverse_deviation = inverse_root(b, variance, eps);
+    Tensor *scale = affine(b, inverse_deviation, weight, NULL);
+    Tensor *shift = affine(b, binary(b, OP_SUB, means, between.mean), scale, bias);
+    return (LayerNorm){affine(b, binary(b, OP_SUB, x, means), scale, shift), between.mean,
+                       inverse_deviation};
+}
+
 static Value group_norm(Builder *b, const Call *c, const Layout *grouped, Tensor *const *parameters,
                         Tensor *eps) {
-    enum { CHANNELS = 2, PIXELS };
     Tensor *input = require_float(c->x[0]);
     DType statistics = parameter_dtype(input, parameters, 2);
+    Tensor *weight = by_group(b, parameters[0], grouped);
+    Tensor *bias = by_group(b, parameters[1], grouped);
     Layout layout = layout_in_format(layout_of(input), suggested_format(layout_of(input)));
     Layout working = is_reordered_image(b, input) ? channels_last(&layout) : layout;
     Tensor *x = widen(b, reshape(b, copy_as(b, input, &working), grouped));
-    DimSet first = layout_is_contiguous(&working) ? 0 : DIM_BIT(PIXELS);
-    Moments m = moments_of(b, x, first, DIM_BIT(CHANNELS) | DIM_BIT(PIXELS), eps);
-    Tensor *scale = affine(b, m.inverse_deviation, by_group(b, parameters[0], grouped), NULL);
-    Tensor *y = affine(b, m.centred, scale, by_group(b, parameters[1], grouped));
-    y = present_like(b, reshape(b, cast(b, y, input->dtype), &layout), input, &layout);
+    DimSet group = DIM_BIT(GROUPED_CHANNELS) | DIM_BIT(GROUPED_PIXELS);
+    LayerNorm n = layout_is_contiguous(&working) ? layer_norm(b, x, group, weight, bias, eps)
+                                                 : normalise_by_channel(b, x, weight, bias, eps);
+    Tensor *y = reshape(b, cast(b, n.output, input->dtype), &layout);
+    y = present_like(b, y, input, &layout);
     if (!(c->row->flags & MANY))
         return tensor_value(y);
     Layout each = layout_row_major(2, grouped->sizes);
     return tuple_of(b, 3,
-                    (Tensor *[]){y, finish(b, reshape(b, m.mean, &each), statistics),
-                                 finish(b, reshape(b, m.inverse_deviation, &each), statistics)});
+                    (Tensor *[]){y, finish(b, reshape(b, n.mean, &each), statistics),
+                                 finish(b, reshape(b, n.inverse_deviation, &each), statistics)});
 }
 
 static Value lower_group_norm(Builder *b, const Call *c) {
