@@ -9,6 +9,8 @@
 // A window of up to SMALL_WINDOW elements is combined elementwise, so that the work fuses with its
 // neighbours as any pointwise work does.
 enum { MAX_POOLED = 3, SMALL_WINDOW = 16 };
+// Eager skips the padding, whereas here it costs as much as the image.
+enum { LONGEST_OVERHANG = 256 };
 
 // The windows along one dimension.
 typedef struct Windows {
@@ -144,12 +146,17 @@ static void count_windows(Windows *w, bool ceil_mode) {
     if (w->padding < 0 || w->padding > w->length / 2)
         invalid("the padding must be from 0 to half of the kernel size, but is %" PRId64,
                 w->padding);
-    int64_t room = w->input + 2 * w->padding - (w->length - 1) * w->dilation - 1;
-    room += ceil_mode ? w->stride - 1 : 0;
+    int64_t span = (w->length - 1) * w->dilation + 1;
+    int64_t room = w->input + 2 * w->padding - span + (ceil_mode ? w->stride - 1 : 0);
     if (room < 0)
         invalid("the window is larger than the padded input, so the output size is too small");
+    if (span > w->input + LONGEST_OVERHANG)
+        unsupported("the window is nearly all padding");
     w->count = room / w->stride + 1;
     w->count -= (w->count - 1) * w->stride >= w->input + w->padding;
+    // A step that is never taken might overflow.
+    w->stride = w->count > 1 ? w->stride : 1;
+    w->dilation = w->length > 1 ? w->dilation : 1;
 }
 
 // `self, kernel_size, stride, padding, [dilation,] ceil_mode`
@@ -169,11 +176,10 @@ static Pool sliding_pool(Builder *b, const Call *c) {
     return pool;
 }
 
+// Uneven windows round outwards. Some does so at both ends, unless the remainder divides the count.
 static int64_t longest_window(int64_t input, int64_t count) {
-    int64_t longest = 0;
-    for (int64_t i = 0; i < count; i++)
-        longest = max_int(longest, divide_up((i + 1) * input, count) - i * input / count);
-    return longest;
+    int64_t remainder = input % count;
+    return divide_up(input, count) + (remainder && count % remainder);
 }
 
 // `self, output_size`

@@ -1,0 +1,237 @@
+"""Pooling, padding, upsampling and group norm."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from operands import (
+    DTYPES,
+    FLOATS,
+    LAYOUTS,
+    check_all,
+    defined,
+    evaluate,
+    function_of,
+    sample,
+    script,
+)
+from oracle import check, compare, environment
+
+MAXIMA = [
+    "F.max_pool2d(x, 3, 2, 1)",
+    "F.max_pool2d(x, (1, 2), (2, 3), (0, 1), (1, 2), ceil_mode=True, return_indices=True)",
+    "F.max_pool2d(x, 5, 1, 2, return_indices=True)",
+    "F.adaptive_max_pool2d(x, (4, 3), return_indices=True)",
+    "F.max_pool1d(x[:, :, 0], 3, 2, 1)",
+    "F.max_pool1d(x[:, :, 0], 2, return_indices=True)",
+    "F.max_pool3d(x[:, :, None], (1, 3, 2), 2, (0, 1, 1))",
+]
+AVERAGES = [
+    "F.avg_pool2d(x, (1, 2))",
+    "F.avg_pool2d(x, 3, 2, 1, ceil_mode=True)",
+    "F.avg_pool2d(x, 5, 3, 2, ceil_mode=True, count_include_pad=False)",
+    "F.avg_pool2d(x, 2, 1, 1, divisor_override=3)",
+    "F.adaptive_avg_pool2d(x, 1)",
+    "F.adaptive_avg_pool2d(x, (4, 11))",
+    "F.avg_pool1d(x[:, :, 0], 3, 2, 1)",
+    "F.adaptive_avg_pool3d(x[:, :, None], 2)",
+]
+PADDING = [
+    "F.pad(x, (1, 2, 0, 3, 1, 0), value=1.5)",
+    "F.pad(x, (-1, 2, 1, -1))",
+    "F.pad(x, (-1, -2))",
+    *(f"F.pad(x, (3, 1, 0, 0), '{mode}')" for mode in ["reflect", "replicate", "circular"]),
+    *(f"F.pad(x, (-2, 3, 0, 0), '{mode}')" for mode in ["reflect", "replicate", "circular"]),
+    "F.pad(x, (1, 0, 2, 4), 'replicate')",
+    "aten.reflection_pad1d(x[:, :, 0], (2, 7))",
+    "aten.replication_pad3d(x[:, :, None], (1, 1, 0, 2, 1, 0))",
+]
+NEAREST = [
+    "F.interpolate(x, scale_factor=(3, 2))",
+    "F.interpolate(x, scale_factor=(1.7, 2.1))",
+    "F.interpolate(x, scale_factor=(140.3, 2.1))",
+    "F.interpolate(x, (5, 3), mode='nearest-exact')",
+    "F.interpolate(x[:, :, 0], scale_factor=41)",
+    "F.interpolate(x[:, :, None], scale_factor=2, mode='nearest-exact')",
+    "F.pixel_shuffle(x, 2)",
+    "F.pixel_unshuffle(F.pixel_shuffle(x, 2), 2)",
+]
+INTERPOLATION = [
+    "F.interpolate(x, scale_factor=(2, 1.3), mode='bilinear')",
+    "F.interpolate(x, (9, 5), mode='bilinear', align_corners=True)",
+    "F.interpolate(x, (4, 13), mode='bicubic')",
+    "F.interpolate(x[:, :, 0], 300, mode='linear')",
+    "F.interpolate(x[:, :, None], (1, 2, 9), mode='trilinear')",
+]
+GROUP_NORM = [
+    "F.group_norm(x, 2)",
+    "F.group_norm(x, 4, w, b, 1e-3)",
+    "F.group_norm(x[:, :, 0], 1, None, b)",
+]
+FAMILIES = {
+    "maxima": MAXIMA,
+    "averages": AVERAGES,
+    "padding": PADDING,
+    "nearest": NEAREST,
+    "interpolation": INTERPOLATION,
+    "group_norm": GROUP_NORM,
+}
+MOVES = MAXIMA + PADDING + NEAREST
+SUMS = AVERAGES + INTERPOLATION + GROUP_NORM
+
+
+def operands(layout="contiguous", dtype=torch.float32):
+    vectors = {"w": sample(12, dtype=dtype), "b": sample(12, dtype=dtype)}
+    return {"x": LAYOUTS[layout](sample(2, 12, 7, 8, dtype=dtype)), **vectors}
+
+
+@pytest.fixture
+def interpreted():
+    with environment(TENON_TARGET="interpreter"):
+        yield
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_generated_code(family, layout):
+    check_all(FAMILIES[family], **operands(layout))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout(layout, interpreted):
+    values = operands(layout)
+    moves = [e for e in MOVES if layout != "empty" or "shuffle" not in e]
+    check_all(moves, exact=True, **values)
+    check_all(SUMS, **values)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_every_dtype(dtype, interpreted):
+    values = operands("channels_last", dtype)
+    expressions = MOVES + (SUMS if dtype in FLOATS else AVERAGES[:4])
+    check_all(defined(expressions, **values), **values)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_one_image_without_a_batch(layout, interpreted):
+    x = operands(layout)["x"][0]
+    check_all([*MAXIMA[:4], *AVERAGES[:6], *PADDING[:10], *NEAREST[-2:]], x=x)
+    check_all(["F.max_pool3d(x, 2)"], x=sample(3, 4, 5, 6).movedim(-1, 0))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_nans_infinities_and_ties(layout, interpreted):
+    x = sample(2, 12, 7, 8).round()
+    x[torch.rand_like(x) < 0.1] = math.nan
+    x[torch.rand_like(x) < 0.1] = math.inf
+    x[0, :5] = -math.inf
+    check_all(MAXIMA[:6] + AVERAGES + INTERPOLATION, x=LAYOUTS[layout](x))
+
+
+@pytest.mark.parametrize("length", range(1, 14))
+def test_adaptive_windows_of_every_proportion(length, interpreted):
+    pools = [f"F.adaptive_avg_pool1d(x, {count})" for count in range(1, 14)]
+    check_all(pools, x=sample(2, length))
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+def test_group_norm_far_from_zero(layout, interpreted):
+    values = operands(layout)
+    values["x"] += 100
+    native = "torch.native_group_norm(x, w, b, 2, 12, 56, 3, 1e-5)"
+    check_all([*GROUP_NORM, native], **values)
+
+
+def test_float32_parameters_beside_a_16_bit_group_norm(interpreted):
+    values = operands() | {"x": sample(2, 12, 7, 8, dtype=torch.bfloat16)}
+    check_all(["torch.native_group_norm(x, w, b, 2, 12, 56, 3, 1e-5)"], **values)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.max_pool2d(x.relu(), 3, 2, 1) + 1",
+        "F.max_pool2d(x, 3, 2, 1, return_indices=True)[0]",
+        "F.avg_pool2d(x * 2, 2).relu()",
+        "F.adaptive_avg_pool2d(x.relu(), 1) * 2",
+        "F.interpolate(x, scale_factor=2) + 1",
+        "F.pixel_shuffle(x, 2).relu()",
+    ],
+)
+def test_one_kernel_with_its_neighbours(expression, layout):
+    check(lambda x: evaluate(expression, x=x), operands(layout)["x"], kernels=1)
+
+
+def test_group_norm_is_one_kernel_with_the_channels_first():
+    check(lambda x, w, b: F.silu(F.group_norm(x, 4, w, b)), *operands().values(), kernels=1)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_through_torch_compile(family, interpreted):
+    torch.compiler.reset()
+    # PyTorch rewrites upsampling for this path, and its version ignores eager's special cases.
+    expressions = [NEAREST[0], *NEAREST[-3:]] if family == "nearest" else FAMILIES[family][:3]
+    function = function_of(expressions, "xwb")
+    compiled = torch.compile(function, backend="tenon", fullgraph=True, options={"strict": True})
+    compare(compiled, function, tuple(operands().values()))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "max_pool2d(x, [0, 2])",
+        "max_pool2d(x, [2, 2], [0, 1])",
+        "max_pool2d(x, [2, 2], [1, 1], [2, 0])",
+        "max_pool2d(x, [9, 2])",
+        "max_pool2d(x, [2, 2, 2])",
+        "max_pool2d(x[:, :0], [2, 2])",
+        "max_pool2d(x > 0, [2, 2])",
+        "max_pool1d(x[0].long(), [2])",
+        "avg_pool2d(x, [2, 2], [2, 2], [0, 0], False, True, 0)",
+        "avg_pool2d(x.int(), [2, 2])",
+        "adaptive_avg_pool2d(x, [2, -1])",
+        "pad(x, [1, 1, 1])",
+        "pad(x, [-5, -4])",
+        "pad(x.to(torch.int8), [1, 1], 'constant', 300.0)",
+        "pad(x, [8, 0, 0, 0], 'reflect')",
+        "pad(x, [9, 0, 0, 0], 'circular')",
+        "pad(x, [1, 1, 1, 1], 'replicate', 1.0)",
+        "pad(x, [1, 1], 'reflect')",
+        "pad(x, [1, 1, 1, 1], 'mirror')",
+        "reflection_pad2d(x, [1, 1])",
+        "upsample_nearest2d(x, [0, 4])",
+        "upsample_nearest2d(x[0], [4, 4])",
+        "upsample_nearest2d(x, [4, 4], [2.0, 2.0])",
+        "upsample_bilinear2d(x.int(), [4, 4], False)",
+        "pixel_shuffle(x, 3)",
+        "pixel_shuffle(x, 0)",
+        "pixel_unshuffle(x, 2)",
+        "group_norm(x, 5)",
+        "group_norm(x, 2, x[0, 0, 0])",
+        "group_norm(x, 2, x[0, :, 0, 0].double())",
+    ],
+)
+def test_errors(call):
+    x = operands()["x"]
+    with pytest.raises(RuntimeError) as expected:
+        evaluate(f"aten.{call}", x=x)
+    with pytest.raises(expected.type) as actual:
+        script([f"return torch.ops.aten.{call}"], x=x)(x)
+    assert actual.type is expected.type
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.adaptive_avg_pool2d(x, (0, 2))",
+        "F.max_pool2d(x, 1001, 1, 500)",
+        "F.interpolate(x.to(torch.uint8), scale_factor=2, mode='bilinear')",
+        "F.pixel_unshuffle(x[:0], 1)",
+    ],
+)
+def test_forms_that_go_to_the_host(expression):
+    counts = check(lambda x: evaluate(expression, x=x), operands()["x"].abs(), strict=False)
+    assert counts["host_ops"] == 1
