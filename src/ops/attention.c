@@ -71,7 +71,7 @@ static int64_t size_from_end(const Tensor *x, int back) {
     return sizes_of(x)[rank_of(x) - back];
 }
 
-static void check_operands(Builder *b, const Attention *a, Tensor *dropout) {
+static void check_kinds(const Attention *a) {
     DType dtype = a->query->dtype;
     if (a->key->dtype != dtype || a->value->dtype != dtype)
         invalid("the query, key and value must have the same dtype");
@@ -80,7 +80,10 @@ static void check_operands(Builder *b, const Attention *a, Tensor *dropout) {
     if (a->mask && a->mask->dtype != TENON_BOOL && a->mask->dtype != TENON_FLOAT32 &&
         a->mask->dtype != dtype)
         invalid("the mask must be bool, float32 or of the query's dtype");
-    if (!dtype_is_float(dtype) || decide_truth(b, dropout) || !count_of(a->query) ||
+}
+
+static void check_sizes(Builder *b, const Attention *a, Tensor *dropout) {
+    if (!dtype_is_float(a->query->dtype) || decide_truth(b, dropout) || !count_of(a->query) ||
         !count_of(a->key) || !count_of(a->value))
         unsupported("attention with dropout, on integers or on empty tensors is not lowered");
     if (size_from_end(a->query, 1) != size_from_end(a->key, 1) ||
@@ -120,14 +123,22 @@ static Attended attend(Builder *b, Attention a, bool groups_heads) {
 
 static Tensor *lower_attention(Builder *b, const Call *c) {
     Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), c->x[6]};
-    check_operands(b, &a, c->x[4]);
+    check_kinds(&a);
+    // With no results or no values, eager does not even broadcast.
+    Layout sizes = *layout_of(a.query);
+    sizes.sizes[sizes.rank - 1] = size_from_end(a.value, 1);
+    sizes = checked_layout(sizes.rank, sizes.sizes);
+    if (!layout_count(&sizes) || !count_of(a.value))
+        return copy_as(b, constant(b, a.query, 0), &sizes);
+    check_sizes(b, &a, c->x[4]);
     return attend(b, a, bool_argument(b, c, 7)).output;
 }
 
 // What torch.compile makes of it. The logarithm of each total is for the backward pass.
 static Value lower_tiled_attention(Builder *b, const Call *c) {
     Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), c->x[6]};
-    check_operands(b, &a, c->x[3]);
+    check_kinds(&a);
+    check_sizes(b, &a, c->x[3]);
     if (!eager_uses_tiles(&a, true) || (a.mask && a.mask->dtype == TENON_BOOL))
         unsupported("these are not operands that eager would give this kernel");
     Attended result = attend(b, a, true);

@@ -215,11 +215,13 @@ static void count_outputs(Builder *b, Convolution *v, int d) {
         unsupported("an image or a kernel is empty, or is very large");
     int64_t reach = sweep->dilation * (taps_of(v, d) - 1) + 1;
     int64_t padding = sweep->before + sweep->after;
-    if (v->is_transposed && sweep->extra >= sweep->stride)
-        unsupported("the output padding is not less than the stride");
+    if (v->is_transposed && sweep->extra >= max_int(sweep->stride, sweep->dilation))
+        unsupported("the output padding must be less than the stride or the dilation");
     sweep->outputs = v->is_transposed ? (size - 1) * sweep->stride + reach + sweep->extra - padding
                      : size + padding < reach ? 0
                                               : (size + padding - reach) / sweep->stride + 1;
+    if (v->is_transposed && !sweep->outputs)
+        unsupported("the result is empty, which only some of eager's routes allow");
     if (sweep->outputs < 1)
         invalid("an input of sizes %s is too small for a weight of sizes %s",
                 sizes_text(b, layout_of(v->image)), sizes_text(b, layout_of(v->weight)));
@@ -245,14 +247,25 @@ static void check_channels(Builder *b, const Convolution *v) {
         unsupported("whether eager convolves this dtype depends on the route that it takes");
 }
 
-// Eager keeps channels last if either operand has them so, but only in two dimensions for sure.
-static MemoryFormat result_format(const Convolution *v) {
+// Eager makes a signal contiguous, and convolves it as an image of one row.
+static bool signal_has_channels_last(Builder *b, const Convolution *v) {
+    bool is_copied =
+        !layout_is_contiguous(layout_of(v->image)) || v->sweeps[0].before != v->sweeps[0].after;
+    Tensor *signal = is_copied ? finish(b, v->image, v->image->dtype) : v->image;
+    return suggested_format(layout_of(unsqueeze(b, signal, 2))) == FORMAT_CHANNELS_LAST ||
+           suggested_format(layout_of(unsqueeze(b, v->weight, 2))) == FORMAT_CHANNELS_LAST;
+}
+
+// Eager keeps channels last if either operand has them so, but in three dimensions not for sure.
+static bool result_has_channels_last(Builder *b, const Convolution *v) {
+    if (v->dims == 1)
+        return signal_has_channels_last(b, v);
     MemoryFormat format = suggested_format(layout_of(v->image));
     if (format == FORMAT_CONTIGUOUS)
         format = suggested_format(layout_of(v->weight));
     if (format == FORMAT_CHANNELS_LAST_3D)
         unsupported("eager's strides for this layout depend on the route that it takes");
-    return format;
+    return format == FORMAT_CHANNELS_LAST;
 }
 
 // Where the arguments after `input, weight, bias, stride, padding` stand. NONE if absent.
@@ -281,7 +294,7 @@ static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_tr
         read_padding(b, c, &v, d);
         count_outputs(b, &v, d);
     }
-    MemoryFormat format = result_format(&v);
+    bool has_channels_last = result_has_channels_last(b, &v);
     v.weight = arranged_weight(b, &v);
     if (!is_transposed)
         v.image = padded(b, &v);
@@ -290,7 +303,8 @@ static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_tr
     for (int d = 0; d < dims + 2; d++)
         order[d] = d == 0 ? 0 : d == 1 ? dims + 1 : d - 1;
     y = permute(b, cast(b, y, c->x[0]->dtype), order);
-    Layout layout = layout_in_format(layout_of(y), format);
+    Layout layout =
+        has_channels_last ? channels_last(layout_of(y)) : layout_row_major(rank_of(y), sizes_of(y));
     y = tensor_reorder(b, y, &layout);
     return is_batched ? y : drop_dims(b, y, DIM_BIT(0));
 }
