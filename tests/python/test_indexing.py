@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import tenon
-from operands import DTYPES, FLOATS, LAYOUTS, check_all, sample
-from oracle import compare
+from operands import DTYPES, FLOATS, LAYOUTS, check_all, sample, script
+from oracle import compare, environment
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -54,3 +54,43 @@ def test_a_bad_index_fails_only_its_own_call(function, bad, target):
     with pytest.raises(eager.type, match="out of range"):
         compiled(x, torch.tensor([3, bad, 1]))
     compare(compiled, pick, (x, good))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_index_lays_its_result_out_as_eager_does(layout):
+    expressions = ["x[:, i]", "x[:, i.T]", "x[:, i.int(), :, i[0]]", "x[:, i[:0]]"]
+    expressions += ["x[:, i[:, :1], :, i[0] - 3]", "aten._unsafe_index(x, [None, i[::2]])"]
+    x = LAYOUTS[layout](sample(2, 3, 4, 5))
+    with environment(TENON_TARGET="interpreter"):
+        check_all(expressions, x=x, i=torch.randint(3, (4, 6)), exact=True)
+
+
+def test_more_indices_than_a_view_has_shifts(target):
+    expressions = ["x[i, i - 1, :, 1 - i, i, i.flip(0), -i]"]
+    expressions += ["x.index_put((i, 1 - i, i, i, -i, i), x[0, 0, 0, 0, 0, 0], True)"]
+    check_all(expressions, x=sample(2, 3, 4, 2, 3, 2, 5), i=torch.randint(2, (9,)))
+
+
+def test_take_and_one_hot(target):
+    expressions = ["x.T.take(i - 7)", "x.take_along_dim(i)", "x.take_along_dim(i[:1] - 9, 1)"]
+    expressions += ["x[:, :1].take_along_dim(i, 0)", "F.one_hot(i.T, 11)"]
+    check_all(expressions, x=sample(3, 5), i=torch.randint(11, (3, 4)), exact=True)
+
+
+@pytest.mark.parametrize(
+    ("expression", "error"),
+    [
+        ("x[i + 3]", IndexError),
+        ("x[i, i[:2]]", IndexError),
+        ("x[i.float()]", IndexError),
+        ("x.take(i - 17)", IndexError),
+        ("F.one_hot(i, 2)", RuntimeError),
+        ("x[x > 0]", NotImplementedError),
+        ("F.one_hot(i)", NotImplementedError),
+    ],
+)
+def test_errors(expression, error):
+    operands = {"x": sample(4, 4), "i": torch.arange(3)}
+    with pytest.raises(error) as raised:
+        script([f"return {expression}"], **operands)(*operands.values())
+    assert raised.type is error
