@@ -58,7 +58,7 @@ static Tensor *find_owners(Builder *b, Tensor *offsets, int64_t bags, int64_t en
 static Bags find_bags(Builder *b, Tensor *offsets, int64_t count, int64_t entries) {
     int64_t step = step_of(b, tensor_read(b, offsets, layout_of(offsets)));
     if (entries && entries % count == 0 && step == entries / count &&
-        entries <= dtype_highest(offsets->dtype)) {
+        (double)entries <= dtype_highest(offsets->dtype)) {
         Tensor *owners = expand(b, iota(b, count, 0, 2), &(Layout){2, {count, step}, {0}});
         return (Bags){count, step, reshape(b, owners, &(Layout){1, {entries}, {1}})};
     }
