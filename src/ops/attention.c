@@ -96,20 +96,22 @@ static void check_sizes(Builder *b, const Attention *a, Tensor *dropout) {
 // Whether eager would use its tiled kernel, whose result is laid out like the query.
 static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
     const Tensor *all[] = {a->query, a->key, a->value};
+    int rank = rank_of(a->query);
+    if (rank != 3 && rank != 4)
+        return false;
     for (int i = 0; i < COUNT_OF(all); i++)
-        if (rank_of(all[i]) != 4 || layout_of(all[i])->strides[3] != 1 ||
-            sizes_of(all[i])[0] != sizes_of(a->query)[0] ||
-            sizes_of(all[i])[3] != sizes_of(a->query)[3] ||
-            (sizes_of(all[i])[1] != sizes_of(a->query)[1] && !groups_heads))
+        if (rank_of(all[i]) != rank || layout_of(all[i])->strides[rank - 1] != 1 ||
+            size_from_end(all[i], 1) != size_from_end(a->query, 1) ||
+            (rank == 4 && sizes_of(all[i])[0] != sizes_of(a->query)[0]))
             return false;
-    return sizes_of(a->key)[1] == sizes_of(a->value)[1] &&
-           (!a->mask || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
+    int64_t heads = size_from_end(a->key, 3);
+    return heads == size_from_end(a->value, 3) &&
+           (heads == size_from_end(a->query, 3) || heads == 1 || groups_heads) &&
+           (!a->mask || rank == 3 || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
 }
 
 static Attended attend(Builder *b, Attention a, bool groups_heads) {
     bool is_like_query = eager_uses_tiles(&a, groups_heads);
-    if (a.mask && a.is_causal && !is_like_query)
-        invalid("a mask cannot be given together with is_causal");
     if (groups_heads) {
         a.key = for_each_head(b, a.key, a.query);
         a.value = for_each_head(b, a.value, a.query);
@@ -124,6 +126,8 @@ static Attended attend(Builder *b, Attention a, bool groups_heads) {
 static Tensor *lower_attention(Builder *b, const Call *c) {
     Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), c->x[6]};
     check_kinds(&a);
+    if (a.mask && a.is_causal)
+        invalid("a mask cannot be given together with is_causal");
     // With no results or no values, eager does not even broadcast.
     Layout sizes = *layout_of(a.query);
     sizes.sizes[sizes.rank - 1] = size_from_end(a.value, 1);
@@ -131,6 +135,10 @@ static Tensor *lower_attention(Builder *b, const Call *c) {
     if (!layout_count(&sizes) || !count_of(a.value))
         return copy_as(b, constant(b, a.query, 0), &sizes);
     check_sizes(b, &a, c->x[4]);
+    if (a.mask && (rank_of(a.query) == 4 ? rank_of(a.mask) < 2
+                                         : rank_of(a.query) == 3 && rank_of(a.mask) == 4))
+        unsupported(
+            "whether eager takes a mask of this rank depends on the kernel that it chooses");
     return attend(b, a, bool_argument(b, c, 7)).output;
 }
 
@@ -139,7 +147,8 @@ static Value lower_tiled_attention(Builder *b, const Call *c) {
     Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), c->x[6]};
     check_kinds(&a);
     check_sizes(b, &a, c->x[3]);
-    if (!eager_uses_tiles(&a, true) || (a.mask && a.mask->dtype == TENON_BOOL))
+    if (rank_of(a.query) != 4 || !eager_uses_tiles(&a, true) ||
+        (a.mask && a.mask->dtype == TENON_BOOL))
         unsupported("these are not operands that eager would give this kernel");
     Attended result = attend(b, a, true);
     Layout totals = layout_in_order(3, sizes_of(a.query), (int[]){0, 2, 1});
