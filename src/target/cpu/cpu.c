@@ -78,15 +78,6 @@ static bool can_unroll(const Kernel *k) {
     return can;
 }
 
-// Without tiles, a contraction is a reduction like any other, unless it is better written out.
-static Schedules schedule_contraction(Arena *arena, const Kernel *k, const Machine *machine) {
-    Schedules looped = schedule_loops(arena, k, machine);
-    if (!can_unroll(k))
-        return looped;
-    Schedules unrolled = schedule_loops(arena, kernel_unroll(arena, k), machine);
-    return cycles_of(unrolled) < cycles_of(looped) ? unrolled : looped;
-}
-
 static CpuCode compile_tiled(Arena *arena, const Kernel *kernel, const CpuRequest *request) {
     const Kernel *k = kernel_rebuild(request->kept, kernel, NULL, NULL);
     Tiling tiling;
@@ -96,16 +87,23 @@ static CpuCode compile_tiled(Arena *arena, const Kernel *kernel, const CpuReques
                      .scratch_bytes = tiled->scratch_bytes};
 }
 
+// A schedule counts a cycle for each instruction, and a processor does about two.
+static bool is_better_tiled(Arena *arena, const Kernel *k, const Machine *machine, Schedules looped) {
+    Tiling tiling;
+    return choose_tiling(arena, k, machine, &tiling) && 2 * tiling.cycles < cycles_of(looped);
+}
+
+// Without tiles, a contraction is a reduction like any other, unless it is better written out.
 CpuCode cpu_compile(Arena *arena, const Kernel *kernel, const CpuRequest *request) {
     const Machine *machine = request->machine;
+    Schedules schedules = schedule_loops(arena, kernel, machine);
     bool contracts = kernel_contraction(kernel) != NONE;
-    Schedules schedules =
-        (contracts ? schedule_contraction : schedule_loops)(arena, kernel, machine);
-    // A schedule counts a cycle for each instruction, and a processor does about two.
-    Tiling tiling;
-    if (contracts && choose_tiling(arena, kernel, machine, &tiling) &&
-        2 * tiling.cycles < cycles_of(schedules))
+    if (contracts && is_better_tiled(arena, kernel, machine, schedules))
         return compile_tiled(arena, kernel, request);
+    if (contracts && can_unroll(kernel)) {
+        Schedules unrolled = schedule_loops(arena, kernel_unroll(arena, kernel), machine);
+        schedules = cycles_of(unrolled) < cycles_of(schedules) ? unrolled : schedules;
+    }
     CpuCode code = cpu_assemble(arena, emit_module(arena, schedules), machine, request->name);
     count_tasks(schedules, &code);
     return code;
