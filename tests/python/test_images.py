@@ -169,6 +169,23 @@ def test_group_norm_is_one_kernel_with_the_channels_first():
     check(lambda x, w, b: F.silu(F.group_norm(x, 4, w, b)), *operands().values(), kernels=1)
 
 
+@pytest.mark.parametrize(
+    "expression",
+    [MAXIMA[0], AVERAGES[5], PADDING[1], PADDING[3], NEAREST[0], INTERPOLATION[0], GROUP_NORM[1]],
+)
+def test_an_image_stays_channels_last_between_convolutions(expression):
+    """Only the kernels at the two ends may depend on the layout of the input."""
+
+    def network(x, w, b, filters):
+        x = F.conv2d(x, filters, padding=1).relu()
+        return F.conv2d(evaluate(expression, x=x, w=w, b=b), filters)
+
+    filters = sample(12, 12, 3, 3) / 20
+    check(network, *operands("channels_last").values(), filters)
+    counts = check(network, *operands("contiguous").values(), filters)
+    assert counts["kernels_compiled"] <= 2
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_through_torch_compile(family, interpreted):
     torch.compiler.reset()
