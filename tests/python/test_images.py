@@ -1,6 +1,7 @@
 """Pooling, padding, upsampling and group norm."""
 
 import math
+import re
 
 import pytest
 import torch
@@ -173,17 +174,22 @@ def test_group_norm_is_one_kernel_with_the_channels_first():
     "expression",
     [MAXIMA[0], AVERAGES[5], PADDING[1], PADDING[3], NEAREST[0], INTERPOLATION[0], GROUP_NORM[1]],
 )
-def test_an_image_stays_channels_last_between_convolutions(expression):
-    """Only the kernels at the two ends may depend on the layout of the input."""
+def test_an_image_stays_channels_last_between_convolutions(expression, capfd):
+    """With the channels first, some access would step by the pixels of an image in the middle."""
+    pixels = set()
 
     def network(x, w, b, filters):
-        x = F.conv2d(x, filters, padding=1).relu()
-        return F.conv2d(evaluate(expression, x=x, w=w, b=b), filters)
+        before = F.conv2d(x, filters).relu()
+        after = evaluate(expression, x=before, w=w, b=b)
+        pixels.update(math.prod(image.shape[2:]) for image in (before, after))
+        return F.conv2d(after, filters)
 
-    filters = sample(12, 12, 3, 3) / 20
-    check(network, *operands("channels_last").values(), filters)
-    counts = check(network, *operands("contiguous").values(), filters)
-    assert counts["kernels_compiled"] <= 2
+    x, filters = sample(1, 16, 15, 19), sample(16, 16, 3, 3) / 20
+    with environment(TENON_DUMP="kernel"):
+        check(network, x, sample(16), sample(16), filters)
+    strides = {int(stride) for stride in re.findall(r"i\d+ \* (\d+)", capfd.readouterr().err)}
+    assert 15 * 19 in strides
+    assert not strides & pixels
 
 
 @pytest.mark.parametrize("family", FAMILIES)
