@@ -1,62 +1,104 @@
 #include "kernel/unroll.h"
 
-// One point of the inner axes.
-typedef struct Point {
-    AxisSet axes;
-    int64_t at[MAX_AXES];
-} Point;
+#include "base/layout.h"
 
-static Ref at_point(Kernel *k, Instr instr, const Point *point) {
-    if (instr.kind == INSTR_AXIS)
-        return kernel_int(k, TENON_INT64, point->at[instr.index]);
+// Each multiply-add waits for the last, so a long sum is several chains.
+enum { LONGEST_CHAIN = 16 };
+
+// Each step along an inner axis now covers `sides` of its old points. `at` is one of those.
+typedef struct Unrolling {
+    AxisSet axes;
+    int64_t sides[MAX_AXES];
+    int64_t at[MAX_AXES];
+    int64_t products;
+} Unrolling;
+
+static Unrolling plan_unrolling(const Kernel *k, int64_t most) {
+    Unrolling u = {kernel_axes(k) & ~k->outer, .products = 1};
+    for (int axis = k->axis_count - 1; axis >= 0; axis--) {
+        bool is_pinned = u.axes & AXIS_BIT(axis) && k->slots.items[k->extents[axis]].pinned;
+        EACH (const Access, access, k->accesses)
+            is_pinned &= k->slots.items[access->offset].pinned && k->slots.items[access->strides[axis]].pinned;
+        int64_t side = is_pinned ? min_int(most / u.products, kernel_extent(k, axis)) : 1;
+        while (kernel_extent(k, axis) % side)
+            side--;
+        u.products *= u.sides[axis] = side;
+        most = side == kernel_extent(k, axis) ? most : u.products;
+    }
+    return u;
+}
+
+int64_t unrollable_products(const Kernel *kernel, int64_t most) {
+    return plan_unrolling(kernel, most).products;
+}
+
+static bool is_whole(const Kernel *k, const Unrolling *u, int axis) {
+    return u->sides[axis] == kernel_extent(k, axis);
+}
+
+static Ref at_point(Kernel *k, Instr instr, const Unrolling *u) {
+    if (instr.kind == INSTR_AXIS) {
+        Ref within = kernel_int(k, TENON_INT64, u->at[instr.index]);
+        Ref start = kernel_binary(k, OP_MUL, kernel_add(k, instr), kernel_int(k, TENON_INT64, u->sides[instr.index]));
+        return is_whole(k, u, instr.index) ? within : kernel_binary(k, OP_ADD, start, within);
+    }
     if (instr.kind != INSTR_LOAD)
         return kernel_add(k, instr);
     Access access = k->accesses.items[instr.index];
     int64_t offset = k->slots.items[access.offset].value;
-    EACH_AXIS (axis, point->axes) {
-        offset += point->at[axis] * k->slots.items[access.strides[axis]].value;
-        access.strides[axis] = SLOT_ZERO;
+    EACH_AXIS (axis, u->axes) {
+        int64_t stride = k->slots.items[access.strides[axis]].value;
+        offset += u->at[axis] * stride;
+        if (u->sides[axis] > 1)
+            access.strides[axis] = kernel_add_slot(k, is_whole(k, u, axis) ? 0 : stride * u->sides[axis]);
     }
     access.offset = kernel_add_slot(k, offset);
     return kernel_load(k, &access, instr.operands[SHIFT], instr.operands[GUARD]);
 }
 
-// Adds a copy of everything before `sum` that varies with its axes, and notes where each went.
-static void copy_factors(Kernel *k, const Instr *sum, const Point *point, int count, Ref *moved) {
+// Copies those of the first `count` instructions that vary with the inner axes, for one product.
+static void copy_factors(Kernel *k, Unrolling *u, int64_t product, int count, Ref *moved) {
+    for (int axis = k->axis_count - 1; axis >= 0; product /= u->sides[axis--])
+        u->at[axis] = product % u->sides[axis];
     for (Ref ref = 0; ref < count; ref++) {
         Instr instr = *kernel_instr(k, ref);
         for (int i = 0; i < MAX_OPERANDS; i++)
             instr.operands[i] = instr.operands[i] == NONE ? NONE : moved[instr.operands[i]];
-        moved[ref] = instr.axes & sum->over ? at_point(k, instr, point) : ref;
+        moved[ref] = instr.axes & u->axes ? at_point(k, instr, u) : ref;
     }
 }
 
-static Ref unroll(Kernel *k, Instr instr, const void *unused) {
-    (void)unused;
+static Ref multiply_add(Kernel *k, Ref a, Ref b, Ref c) {
+    return dtype_is_float(kernel_dtype(k, a)) ? kernel_fma(k, a, b, c)
+                                              : kernel_binary(k, OP_ADD, kernel_binary(k, OP_MUL, a, b), c);
+}
+
+static Ref unroll(Kernel *k, Instr instr, const void *context) {
     if (instr.kind != INSTR_REDUCE)
         return kernel_add(k, instr);
+    Unrolling u = *(const Unrolling *)context;
     int count = k->instrs.count;
     Ref *moved = NEW(k->arena, Ref, count);
-    Ref total = kernel_int(k, instr.dtype, 0);
-    for (int64_t i = 0; i < kernel_points(k, instr.over); i++) {
-        Point point = {.axes = instr.over};
-        int64_t rest = i;
-        for (int axis = k->axis_count - 1; axis >= 0; axis--) {
-            if (instr.over & AXIS_BIT(axis)) {
-                point.at[axis] = rest % kernel_extent(k, axis);
-                rest /= kernel_extent(k, axis);
-            }
-        }
-        copy_factors(k, &instr, &point, count, moved);
-        Ref a = moved[instr.operands[0]];
-        Ref b = moved[instr.operands[1]];
-        total = dtype_is_float(instr.dtype)
-                    ? kernel_fma(k, a, b, total)
-                    : kernel_binary(k, OP_ADD, kernel_binary(k, OP_MUL, a, b), total);
+    int64_t chain_count = divide_up(u.products, LONGEST_CHAIN);
+    Ref *chains = NEW(k->arena, Ref, chain_count);
+    for (int64_t i = 0; i < u.products; i++) {
+        copy_factors(k, &u, i, count, moved);
+        Ref *chain = &chains[i % chain_count];
+        *chain = multiply_add(k, moved[instr.operands[0]], moved[instr.operands[1]],
+                              i < chain_count ? kernel_int(k, instr.dtype, 0) : *chain);
     }
-    return total;
+    for (int64_t i = 1; i < chain_count; i++)
+        chains[0] = kernel_binary(k, OP_ADD, chains[0], chains[i]);
+    AxisSet left = 0;
+    EACH_AXIS (axis, u.axes) {
+        left |= is_whole(k, &u, axis) ? 0 : AXIS_BIT(axis);
+        if (u.sides[axis] > 1)
+            k->extents[axis] = kernel_add_slot(k, kernel_extent(k, axis) / u.sides[axis]);
+    }
+    return left ? kernel_reduce(k, OP_ADD, chains[0], left) : chains[0];
 }
 
-Kernel *kernel_unroll(Arena *arena, const Kernel *kernel) {
-    return kernel_rebuild(arena, kernel_rebuild(arena, kernel, unroll, NULL), NULL, NULL);
+Kernel *kernel_unroll(Arena *arena, const Kernel *kernel, int64_t most) {
+    Unrolling u = plan_unrolling(kernel, most);
+    return kernel_rebuild(arena, kernel_rebuild(arena, kernel, unroll, &u), NULL, NULL);
 }

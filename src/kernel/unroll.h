@@ -1,11 +1,14 @@
-// Writes a short contraction out as a chain of multiply-adds, which leaves a pointwise kernel. That
-// is the best form of a depthwise convolution, where no factor is shared between lanes.
+// Writes a contraction's products out as multiply-adds. With all of a short one written out, the
+// kernel is pointwise: the best form of a depthwise convolution, where lanes share no factor. With
+// a few at a time, a long one adds to its totals that much less often.
 #ifndef TENON_KERNEL_UNROLL_H
 #define TENON_KERNEL_UNROLL_H
 
 #include "kernel/kernel.h"
 
-// The kernel has a contraction, whose extents, offsets and strides are pinned.
-Kernel *kernel_unroll(Arena *arena, const Kernel *kernel);
+// How many products could be written out together, up to `most`: the innermost axes, and a divisor
+// of the next. 1 if the contraction's shape is not pinned.
+int64_t unrollable_products(const Kernel *kernel, int64_t most);
+Kernel *kernel_unroll(Arena *arena, const Kernel *kernel, int64_t most);
 
 #endif

@@ -14,8 +14,11 @@
 
 #include <string.h>
 
-// The most products that are written out. Beyond this, compiling them takes too long.
-enum { LONGEST_UNROLLED_SUM = 64 };
+enum {
+    // A sum up to this long is written out whole. Beyond it, compiling takes too long.
+    SHORT_SUM = 64,
+    PRODUCTS_AT_ONCE = 8 // of a longer one
+};
 
 CpuCode cpu_assemble(Arena *arena, const char *ir, const Machine *machine, const char *name) {
     const char *library = NULL;
@@ -66,18 +69,6 @@ static Schedules schedule_loops(Arena *arena, const Kernel *k, const Machine *ma
     return schedule_kernel(arena, kernel_expand(arena, k, machine), machine);
 }
 
-static bool can_unroll(const Kernel *k) {
-    AxisSet depth = kernel_axes(k) & ~k->outer;
-    bool can = kernel_points(k, depth) <= LONGEST_UNROLLED_SUM;
-    EACH_AXIS (axis, depth) {
-        can &= k->slots.items[k->extents[axis]].pinned;
-        EACH (const Access, access, k->accesses)
-            can &= k->slots.items[access->offset].pinned &&
-                   k->slots.items[access->strides[axis]].pinned;
-    }
-    return can;
-}
-
 static CpuCode compile_tiled(Arena *arena, const Kernel *kernel, const CpuRequest *request) {
     const Kernel *k = kernel_rebuild(request->kept, kernel, NULL, NULL);
     Tiling tiling;
@@ -93,6 +84,16 @@ static bool is_better_tiled(Arena *arena, const Kernel *k, const Machine *machin
     return choose_tiling(arena, k, machine, &tiling) && 2 * tiling.cycles < cycles_of(looped);
 }
 
+// Vectors that run along the sum already add up several products at once.
+static Schedules unroll_if_better(Arena *arena, const Kernel *k, const Machine *machine, Schedules looped) {
+    bool is_short = kernel_points(k, kernel_axes(k) & ~k->outer) <= SHORT_SUM;
+    int64_t most = is_short ? SHORT_SUM : PRODUCTS_AT_ONCE;
+    if (unrollable_products(k, most) == 1 || (!is_short && looped.items[0]->column_axis == NONE))
+        return looped;
+    Schedules unrolled = schedule_loops(arena, kernel_unroll(arena, k, most), machine);
+    return cycles_of(unrolled) < cycles_of(looped) ? unrolled : looped;
+}
+
 // Without tiles, a contraction is a reduction like any other, unless it is better written out.
 CpuCode cpu_compile(Arena *arena, const Kernel *kernel, const CpuRequest *request) {
     const Machine *machine = request->machine;
@@ -100,10 +101,8 @@ CpuCode cpu_compile(Arena *arena, const Kernel *kernel, const CpuRequest *reques
     bool contracts = kernel_contraction(kernel) != NONE;
     if (contracts && is_better_tiled(arena, kernel, machine, schedules))
         return compile_tiled(arena, kernel, request);
-    if (contracts && can_unroll(kernel)) {
-        Schedules unrolled = schedule_loops(arena, kernel_unroll(arena, kernel), machine);
-        schedules = cycles_of(unrolled) < cycles_of(schedules) ? unrolled : schedules;
-    }
+    if (contracts)
+        schedules = unroll_if_better(arena, kernel, machine, schedules);
     CpuCode code = cpu_assemble(arena, emit_module(arena, schedules), machine, request->name);
     count_tasks(schedules, &code);
     return code;

@@ -15,6 +15,7 @@ typedef struct TileWriter {
     const char *rows[TILE_ROWS];
     const char *panels[MAX_TILE_VECTORS];
     const char *depth_offsets;
+    Register prefetch_step;
     // Variables on the stack, which LLVM turns into registers.
     const char *sums[TILE_ROWS][MAX_TILE_VECTORS];
     const char *prefetched;
@@ -76,8 +77,8 @@ static void write_step(const TileWriter *t, Register step) {
     }
 }
 
-// Asks for as many lines as one step reads. Four tiles then fetch the whole of the next panel.
-static void write_prefetch(const TileWriter *t, Register step) {
+// Asks for as many lines as one step reads, so four tiles fetch a whole panel.
+static void write_prefetch(const TileWriter *t) {
     Writer *w = t->w;
     const char *next = write_named(w, "load ptr, ptr %s", t->prefetched);
     int bytes = t->shape.panel_vectors * t->machine->vector_bytes;
@@ -86,16 +87,15 @@ static void write_prefetch(const TileWriter *t, Register step) {
         write_line(w, "call void @llvm.prefetch.p0(ptr %s, i32 0, i32 2, i32 1)",
                    write_named(w, "getelementptr i8, ptr %s, i64 %d", next, line));
     write_line(w, "store ptr %s, ptr %s",
-               write_named(w, "getelementptr i8, ptr %s, %s", next, typed(w, step)), t->prefetched);
+               write_named(w, "getelementptr i8, ptr %s, %s", next, typed(w, t->prefetch_step)), t->prefetched);
 }
 
 static void write_steps(const TileWriter *t, Register start, Register end, int at_once) {
     Writer *w = t->w;
-    Register prefetch_step = index_argument(w, TILE_PREFETCH_STEP);
     int join = begin_if(w, write_binary(w, OP_LT, start, end));
     Loop loop = begin_loop(w, start, end, at_once);
     if (at_once == STEPS_AT_ONCE && t->shape.vectors <= t->shape.panel_vectors)
-        write_prefetch(t, prefetch_step);
+        write_prefetch(t);
     for (int i = 0; i < at_once; i++)
         write_step(t, linear(w, loop.counter, 1, i));
     end_loop(w, loop);
@@ -103,6 +103,16 @@ static void write_steps(const TileWriter *t, Register start, Register end, int a
 }
 
 // ---- A tile ----
+
+// Later tiles ask for one line again and again, which costs less than a branch would.
+static void begin_prefetch(TileWriter *t, Register tile) {
+    Writer *w = t->w;
+    Register fetches = write_binary(w, OP_LT, tile, index_argument(w, TILE_PREFETCH_TILES));
+    Register start = write_index(w, "mul", write_where(w, fetches, tile, index_of(w, 0)), index_argument(w, TILE_PREFETCH_STRIDE));
+    t->prefetch_step = write_where(w, fetches, index_argument(w, TILE_PREFETCH_STEP), index_of(w, 0));
+    t->prefetched = write_alloca(w, TENON_INT64, 1);
+    write_line(w, "store ptr %s, ptr %s", write_named(w, "getelementptr i8, ptr %s, %s", pointer_argument(w, TILE_PREFETCH), typed(w, start)), t->prefetched);
+}
 
 static void begin_tile(TileWriter *t, Register tile) {
     Writer *w = t->w;
@@ -139,11 +149,11 @@ static void end_tile(const TileWriter *t, Register tile, bool adds) {
 static const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
     Writer writer = writer_in(arena);
     Writer *w = &writer;
-    TileWriter t = {w, shape, machine, .prefetched = write_alloca(w, TENON_INT64, 1)};
-    write_line(w, "store ptr %s, ptr %s", pointer_argument(w, TILE_PREFETCH), t.prefetched);
+    TileWriter t = {w, shape, .machine = machine};
     Loop tiles = begin_loop(w, (Register){"%first", TENON_INT64, SCALAR},
                             (Register){"%last", TENON_INT64, SCALAR}, 1);
     begin_tile(&t, tiles.counter);
+    begin_prefetch(&t, tiles.counter);
     Register depth = index_argument(w, TILE_DEPTH);
     Register whole = write_index(w, "and", depth, index_of(w, -STEPS_AT_ONCE));
     write_steps(&t, index_of(w, 0), whole, STEPS_AT_ONCE);

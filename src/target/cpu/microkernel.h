@@ -26,8 +26,12 @@ enum {
     TILE_SUMS,
     TILE_SUM_STRIDE,
     TILE_ADDS, // whether the sums are added to what is there
+    // Meanwhile the first few tiles fetch what is needed next: each from its own start, and moving
+    // on after every STEPS_AT_ONCE steps. These count bytes.
     TILE_PREFETCH,
-    TILE_PREFETCH_STEP, // bytes, for every STEPS_AT_ONCE steps
+    TILE_PREFETCH_TILES,
+    TILE_PREFETCH_STRIDE,
+    TILE_PREFETCH_STEP,
     TILE_ARGUMENTS
 };
 

@@ -197,6 +197,17 @@ static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
     }
 }
 
+// Whether each of a few steps along the axis would reduce the whole of one large operand again. Such
+// an axis goes innermost, where the steps find each row in the cache.
+static bool rereads_a_matrix(const Kernel *k, int axis) {
+    enum { FEW_STEPS = 16, LARGE_OPERAND = 1 << 16 };
+    EACH (const Instr, instr, k->instrs)
+        if (instr->kind == INSTR_LOAD && !(instr->axes & AXIS_BIT(axis)) && instr->axes & k->outer &&
+            instr->axes & ~k->outer && kernel_points(k, instr->axes) >= LARGE_OPERAND)
+            return kernel_extent(k, axis) <= FEW_STEPS;
+    return false;
+}
+
 static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machine *machine,
                                      int part_count) {
     Schedule *s = NEW(arena, Schedule, 1);
@@ -206,9 +217,10 @@ static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machin
     s->lanes = choose_lanes(k, machine);
     choose_lane_axes(k, &stages, s);
     s->cycles = estimate_cycles(k, s->lane_axes, s->lanes);
-    EACH_AXIS (axis, k->outer)
-        if (axis != s->column_axis && axis != s->across)
-            PUSH(arena, s->order, axis);
+    for (int last = 0; last < 2; last++)
+        EACH_AXIS (axis, k->outer)
+            if (axis != s->column_axis && axis != s->across && rereads_a_matrix(k, axis) == last)
+                PUSH(arena, s->order, axis);
     if (s->across != NONE)
         PUSH(arena, s->order, s->across);
     // Small tiles are worth having only if placement finds values to keep in them.

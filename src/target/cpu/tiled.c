@@ -115,30 +115,67 @@ void tiled_pack(const Tiled *t, const Argument *arguments, char *packed, char *s
     } while (next_block(&r, t->tiling.batches));
 }
 
-// The panel that is needed next is fetched meanwhile: the next of the block, or its first in the
-// next chunk, or else the first of the next block.
-static void find_frozen_panels(Run *r, int64_t column, int64_t step) {
-    const Tiled *t = r->t;
-    int axis = t->tiling.column_axis;
-    uintptr_t packed = (uintptr_t)r->arguments[t->tiling.frozen_buffer].pointer;
-    int64_t next_step = step + r->tile[TILE_DEPTH].scalar.i64;
-    int64_t next = column + t->panel < r->box.start[axis] + r->box.length[axis]
-                       ? frozen_offset(r, column + t->panel, step)
-                   : next_step < r->depth ? frozen_offset(r, r->box.start[axis], next_step)
-                                          : frozen_offset(r, column + t->panel, 0);
-    r->tile[TILE_PANELS].pointer = (void *)(packed + (uintptr_t)frozen_offset(r, column, step));
-    r->tile[TILE_PANEL_STRIDE].scalar.i64 = r->depth * t->panel;
-    r->tile[TILE_PREFETCH].pointer = (void *)(packed + (uintptr_t)next);
+// ---- Fetching ahead ----
+
+// The panel after this one: the block's next, or its first in the next chunk, or else the first of
+// the next block.
+static void find_next_panel(const Run *r, int64_t *column, int64_t *step) {
+    int axis = r->t->tiling.column_axis;
+    int64_t next_step = *step + r->tile[TILE_DEPTH].scalar.i64;
+    *column += r->t->panel;
+    if (*column < r->box.start[axis] + r->box.length[axis])
+        return;
+    *column = next_step < r->depth ? r->box.start[axis] : *column;
+    *step = next_step < r->depth ? next_step : 0;
 }
 
-static void pack_live_panels(Run *r, int64_t column, int64_t width) {
+static void fetch(Run *r, uintptr_t start, int64_t tiles, int64_t stride, int64_t step) {
+    r->tile[TILE_PREFETCH].pointer = (void *)start;
+    r->tile[TILE_PREFETCH_TILES].scalar.i64 = tiles;
+    r->tile[TILE_PREFETCH_STRIDE].scalar.i64 = stride;
+    r->tile[TILE_PREFETCH_STEP].scalar.i64 = step;
+}
+
+// A panel whose columns lie side by side, and whose steps are this many bytes apart.
+static void fetch_by_steps(Run *r, uintptr_t start, int64_t step_bytes) {
+    fetch(r, start, STEPS_AT_ONCE, r->tile[TILE_DEPTH].scalar.i64 / STEPS_AT_ONCE * step_bytes, step_bytes);
+}
+
+// What the next live panel will be packed from, if the factor is a matrix in either order.
+static void fetch_unpacked(Run *r, int64_t column, int64_t step) {
     const Tiled *t = r->t;
+    int64_t columns = column - r->box.start[t->tiling.column_axis];
+    if (!t->unpacked) {
+        fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+        return;
+    }
+    uintptr_t start = (uintptr_t)box_address(t->k, t->unpacked, r->arguments, &r->box, t->k->outer) +
+                      (uintptr_t)(columns * t->column_bytes + step * t->step_bytes);
+    if (t->column_bytes < t->step_bytes)
+        fetch_by_steps(r, start, t->step_bytes);
+    else
+        fetch(r, start, t->panel, t->column_bytes, STEPS_AT_ONCE * t->step_bytes);
+}
+
+static void find_panels(Run *r, int64_t column, int64_t width, int64_t step) {
+    const Tiled *t = r->t;
+    int64_t next_column = column;
+    int64_t next_step = step;
+    find_next_panel(r, &next_column, &next_step);
+    if (t->tiling.frozen_buffer != NONE) {
+        char *packed = r->arguments[t->tiling.frozen_buffer].pointer;
+        r->tile[TILE_PANELS].pointer = packed + frozen_offset(r, column, step);
+        r->tile[TILE_PANEL_STRIDE].scalar.i64 = r->depth * t->panel;
+        fetch_by_steps(r, (uintptr_t)packed + (uintptr_t)frozen_offset(r, next_column, next_step), t->panel * t->element_bytes);
+        return;
+    }
     char *panels = r->scratch + t->panels_at;
     int64_t steps = r->tile[TILE_DEPTH].scalar.i64;
     for (int64_t done = 0; done < width; done += t->panel)
         pack_panel(r, column + done, panels + done * steps * t->element_bytes);
-    r->tile[TILE_PANELS].pointer = r->tile[TILE_PREFETCH].pointer = panels;
+    r->tile[TILE_PANELS].pointer = panels;
     r->tile[TILE_PANEL_STRIDE].scalar.i64 = steps * t->panel;
+    fetch_unpacked(r, next_column, next_step);
 }
 
 // ---- Multiplying ----
@@ -150,21 +187,16 @@ typedef struct Tiles {
     int64_t taller;
 } Tiles;
 
+// Each taller tile has moved the others down by a row.
 static void multiply_strip(Run *r, Tiles tiles, int64_t vectors, char *sums) {
     const Tiled *t = r->t;
-    Argument *tile = r->tile;
-    int64_t done = tiles.taller * (tiles.height + 1);
-    if (tiles.taller) {
-        tile[TILE_ROW_OFFSETS].pointer = (void *)t->row_offsets;
-        tile[TILE_SUMS].pointer = sums;
-        t->microkernels[tiles.height + 1][vectors](tile, 0, tiles.taller, NULL);
-        tile[TILE_PREFETCH].scalar.i64 += tiles.taller *
-                                          (tile[TILE_DEPTH].scalar.i64 / STEPS_AT_ONCE) *
-                                          tile[TILE_PREFETCH_STEP].scalar.i64;
-    }
-    tile[TILE_ROW_OFFSETS].pointer = (void *)(t->row_offsets + done);
-    tile[TILE_SUMS].pointer = sums + done * t->sum_stride * t->element_bytes;
-    t->microkernels[tiles.height][vectors](tile, 0, tiles.count - tiles.taller, NULL);
+    r->tile[TILE_ROW_OFFSETS].pointer = (void *)t->row_offsets;
+    r->tile[TILE_SUMS].pointer = sums;
+    if (tiles.taller)
+        t->microkernels[tiles.height + 1][vectors](r->tile, 0, tiles.taller, NULL);
+    r->tile[TILE_ROW_OFFSETS].pointer = (void *)(t->row_offsets + tiles.taller);
+    r->tile[TILE_SUMS].pointer = sums + tiles.taller * t->sum_stride * t->element_bytes;
+    t->microkernels[tiles.height][vectors](r->tile, tiles.taller, tiles.count, NULL);
 }
 
 static void *find_rows(Run *r) {
@@ -186,10 +218,7 @@ static void multiply_chunk(Run *r, Tiles tiles, int64_t step) {
     r->tile[TILE_ADDS].scalar.i64 = step;
     for (int64_t done = 0; done < columns; done += strip) {
         int64_t width = min_int(strip, columns - done);
-        if (t->tiling.frozen_buffer == NONE)
-            pack_live_panels(r, first + done, width);
-        else
-            find_frozen_panels(r, first + done, step);
+        find_panels(r, first + done, width, step);
         multiply_strip(r, tiles,
                        width == strip ? t->tiling.tile_vectors : divide_up(width, t->tiling.lanes),
                        r->scratch + t->sums_at + done * t->element_bytes);
@@ -201,10 +230,6 @@ static void run_block(Run *r) {
     int64_t rows = box_points(r, t->tiling.rows);
     int64_t count = divide_up(rows, TILE_ROWS);
     Tiles tiles = {rows / count, count, rows % count};
-    r->tile[TILE_PREFETCH_STEP].scalar.i64 =
-        t->tiling.frozen_buffer == NONE
-            ? 0
-            : divide_up(STEPS_AT_ONCE * t->panel * t->element_bytes, max_int(count, STEPS_AT_ONCE));
     for (int64_t step = 0; step < r->depth; next_block(r, t->tiling.depth)) {
         multiply_chunk(r, tiles, step);
         step += r->tile[TILE_DEPTH].scalar.i64;

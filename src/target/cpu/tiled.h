@@ -28,6 +28,10 @@ typedef struct Tiled {
     // Of the row factor, for each row of a block and each step of a chunk.
     const int64_t *row_offsets;
     const int64_t *depth_offsets;
+    // The load behind the column factor, if all its steps are evenly spaced; or else NULL.
+    const Access *unpacked;
+    int64_t column_bytes;
+    int64_t step_bytes;
 
     // Scratch memory starts with the arguments of a slice. These parts follow, at these bytes.
     size_t sums_at;

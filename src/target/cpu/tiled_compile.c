@@ -75,6 +75,20 @@ static void prepare_columns(Arena *arena, Tiled *t, const CpuRequest *request) {
     t->pack_columns = compile_slice(t, slicing, request, "panel");
 }
 
+static void find_unpacked(Tiled *t) {
+    const Kernel *k = t->k;
+    IntArray depth = t->tiling.depth;
+    Ref load = load_of(k, t->tiling.column_factor);
+    for (int i = 1; load != NONE && i < depth.count; i++)
+        if (kernel_stride(k, load, depth.items[i - 1]) != kernel_stride(k, load, depth.items[i]) * kernel_extent(k, depth.items[i]))
+            return;
+    if (load == NONE)
+        return;
+    t->unpacked = kernel_access(k, load);
+    t->column_bytes = kernel_stride(k, load, t->tiling.column_axis) * dtype_size(kernel_dtype(k, load));
+    t->step_bytes = kernel_stride(k, load, depth.items[depth.count - 1]) * dtype_size(kernel_dtype(k, load));
+}
+
 static void prepare_epilogue(Arena *arena, Tiled *t, const CpuRequest *request) {
     const Tiling *tiling = &t->tiling;
     int64_t strides[MAX_AXES] = {0};
@@ -156,6 +170,7 @@ const Tiled *tiled_compile(Arena *arena, const Kernel *k, const Tiling *tiling,
     prepare_microkernels(arena, t, request->machine);
     prepare_rows(arena, t, request);
     prepare_columns(arena, t, request);
+    find_unpacked(t);
     prepare_epilogue(arena, t, request);
 
     int64_t rows = block_points(tiling, tiling->rows);
@@ -176,9 +191,7 @@ size_t tiled_packed_bytes(const Tiled *t) {
 
 void tiled_describe_packing(const Tiled *t, Text *bytes) {
     const Kernel *k = t->k;
-    Ref load = t->tiling.column_factor;
-    while (kernel_instr(k, load)->kind != INSTR_LOAD)
-        load = kernel_instr(k, load)->operands[0];
+    Ref load = load_of(k, t->tiling.column_factor);
     int64_t head[] = {t->panel, kernel_dtype(k, t->tiling.sum), t->tiling.batches.count};
     text_append(bytes, head, sizeof head);
     IntArray axes = {0};

@@ -32,8 +32,7 @@ static bool varies(const Kernel *k, Ref ref, int axis) {
     return kernel_instr(k, ref)->axes & AXIS_BIT(axis);
 }
 
-// The load behind a factor that is a load, converted or not; or else NONE.
-static Ref load_of(const Kernel *k, Ref factor) {
+Ref load_of(const Kernel *k, Ref factor) {
     const Instr *instr = kernel_instr(k, factor);
     if (instr->kind == INSTR_APPLY && instr->op == OP_CAST)
         return load_of(k, instr->operands[0]);

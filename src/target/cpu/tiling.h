@@ -36,6 +36,8 @@ typedef struct Tiling {
 // The best tiling of a kernel's contraction. False if no axis could be its columns.
 bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, Tiling *tiling);
 
+// The load behind a factor that is a load with pinned strides, converted or not; or else NONE.
+Ref load_of(const Kernel *k, Ref factor);
 // The points of a block along some axes.
 int64_t block_points(const Tiling *tiling, IntArray axes);
 
