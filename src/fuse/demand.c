@@ -136,7 +136,7 @@ static void compute_contraction(Partitioner *p, const PrimNode *node, Demand d) 
     }
 }
 
-// A scan is always stored by a group of its own, since it reads its last total back.
+// A scan is always stored, by a group of its own.
 static void compute_scan(Partitioner *p, const PrimNode *node, Demand d) {
     View rows = {{2, {node->count / node->length, node->length}, {1, 0}}, .offset = 0};
     make_ordered(p, d.group, &rows);

@@ -273,19 +273,6 @@ static Ref compute_contraction(Lowering *l, const PrimNode *node, Index at) {
     return kernel_contract(l->k, factors[0], factors[1], kernel_axes(l->k) & ~l->k->outer);
 }
 
-// The total so far is the element that was stored last.
-static Ref compute_scan(Lowering *l, Prim prim, Index at) {
-    const PrimNode *node = prim_node(l->g, prim);
-    Ref has_total = kernel_binary(l->k, OP_LT, slot(l, 0), index_value(l, l->group->rows.rest));
-    Address address = address_of(l, at);
-    address.constant--;
-    Access access = access_of(l, prim, &address);
-    Ref total =
-        kernel_where(l->k, has_total, kernel_load(l->k, &access, address.shift, has_total),
-                     kernel_constant(l->k, node->dtype, op_identity(node->op, node->dtype)));
-    return kernel_binary(l->k, node->op, total, element(l, node->operands[0], at));
-}
-
 static Ref compute(Lowering *l, Prim prim, Index at) {
     const PrimNode *node = prim_node(l->g, prim);
     PUSH(l->arena, l->result.computed, prim);
@@ -296,7 +283,9 @@ static Ref compute(Lowering *l, Prim prim, Index at) {
         return element(l, node->operands[0], index_view(l->x, node->view, prim_shifts(node), at));
     case PRIM_CAT: return compute_cat(l, node, at);
     case PRIM_REDUCE: return compute_reduction(l, node, at);
-    case PRIM_SCAN: return compute_scan(l, prim, at);
+    case PRIM_SCAN:
+        return kernel_reduce(l->k, node->op, element(l, node->operands[0], at),
+                             axes_of(l, l->group->rows.rest));
     case PRIM_CONTRACT: return compute_contraction(l, node, at);
     case PRIM_CHECK: return element(l, node->operands[0], at);
     case PRIM_CONSTANT:

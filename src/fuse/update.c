@@ -56,6 +56,9 @@ static Overwrite place_update(Partitioner *p, Prim prim) {
     if (prim_node(p->g, p->buffer[prim])->kind == PRIM_INPUT) {
         level = (int)max_int(level, p->check_level + 1);
         p->write_level = (int)max_int(p->write_level, level);
+    } else {
+        // A value that others need sooner is written by the kernel that computes it for them.
+        level = (int)max_int(level, level_before(p, &p->demands[node->operands[1]]));
     }
     int group = new_group(p, layout_count(&node->view->layout), level);
     Index at = loop_of(p, group);

@@ -53,7 +53,7 @@ static AxisSet axes_of(const Kernel *k, const Instr *instr) {
         for (int axis = 0; axis < k->axis_count; axis++)
             if (k->accesses.items[instr->index].strides[axis] != SLOT_ZERO)
                 axes |= AXIS_BIT(axis);
-    if (instr->kind == INSTR_STORE && k->is_ordered)
+    if ((instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE) && k->is_ordered)
         return kernel_axes(k);
     // Effects happen once for each outer point, even where their operands do not change.
     return instr->kind == INSTR_REDUCE  ? k->outer

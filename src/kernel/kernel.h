@@ -83,7 +83,8 @@ typedef struct Kernel {
     int axis_count;
     int extents[MAX_AXES]; // slots
     AxisSet outer;
-    // Inner points run one after another, and each sees what the earlier ones stored.
+    // Inner points run one after another, and each sees what the earlier ones stored. A reduction
+    // is then the total so far, and only a store may use it.
     bool is_ordered;
     ARRAY(Slot) slots;
     ARRAY(DType) buffers;

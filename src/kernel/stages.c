@@ -11,7 +11,7 @@ static int *find_depths(Arena *arena, const Kernel *k, int *deepest) {
         for (int i = 0; i < MAX_OPERANDS; i++)
             if (instr->operands[i] != NONE && depth[instr->operands[i]] > depth[ref])
                 depth[ref] = depth[instr->operands[i]];
-        depth[ref] += instr->kind == INSTR_REDUCE;
+        depth[ref] += instr->kind == INSTR_REDUCE && !k->is_ordered;
         if (depth[ref] > *deepest)
             *deepest = depth[ref];
     }
@@ -46,7 +46,7 @@ Stages kernel_stages(Arena *arena, const Kernel *k) {
         const Instr *instr = kernel_instr(k, ref);
         int depth = stages.depth[ref];
         if (instr->kind == INSTR_REDUCE)
-            depth--;
+            depth -= !k->is_ordered;
         else if (instr->kind != INSTR_STORE)
             continue;
         else if (!instr->over || loaded[buffer_of(k, instr)])

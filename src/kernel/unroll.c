@@ -18,7 +18,8 @@ static Unrolling plan_unrolling(const Kernel *k, int64_t most) {
     for (int axis = k->axis_count - 1; axis >= 0; axis--) {
         bool is_pinned = u.axes & AXIS_BIT(axis) && k->slots.items[k->extents[axis]].pinned;
         EACH (const Access, access, k->accesses)
-            is_pinned &= k->slots.items[access->offset].pinned && k->slots.items[access->strides[axis]].pinned;
+            is_pinned &= k->slots.items[access->offset].pinned &&
+                         k->slots.items[access->strides[axis]].pinned;
         int64_t side = is_pinned ? min_int(most / u.products, kernel_extent(k, axis)) : 1;
         while (kernel_extent(k, axis) % side)
             side--;
@@ -39,7 +40,8 @@ static bool is_whole(const Kernel *k, const Unrolling *u, int axis) {
 static Ref at_point(Kernel *k, Instr instr, const Unrolling *u) {
     if (instr.kind == INSTR_AXIS) {
         Ref within = kernel_int(k, TENON_INT64, u->at[instr.index]);
-        Ref start = kernel_binary(k, OP_MUL, kernel_add(k, instr), kernel_int(k, TENON_INT64, u->sides[instr.index]));
+        Ref start = kernel_binary(k, OP_MUL, kernel_add(k, instr),
+                                  kernel_int(k, TENON_INT64, u->sides[instr.index]));
         return is_whole(k, u, instr.index) ? within : kernel_binary(k, OP_ADD, start, within);
     }
     if (instr.kind != INSTR_LOAD)
@@ -50,7 +52,8 @@ static Ref at_point(Kernel *k, Instr instr, const Unrolling *u) {
         int64_t stride = k->slots.items[access.strides[axis]].value;
         offset += u->at[axis] * stride;
         if (u->sides[axis] > 1)
-            access.strides[axis] = kernel_add_slot(k, is_whole(k, u, axis) ? 0 : stride * u->sides[axis]);
+            access.strides[axis] =
+                kernel_add_slot(k, is_whole(k, u, axis) ? 0 : stride * u->sides[axis]);
     }
     access.offset = kernel_add_slot(k, offset);
     return kernel_load(k, &access, instr.operands[SHIFT], instr.operands[GUARD]);
@@ -69,8 +72,9 @@ static void copy_factors(Kernel *k, Unrolling *u, int64_t product, int count, Re
 }
 
 static Ref multiply_add(Kernel *k, Ref a, Ref b, Ref c) {
-    return dtype_is_float(kernel_dtype(k, a)) ? kernel_fma(k, a, b, c)
-                                              : kernel_binary(k, OP_ADD, kernel_binary(k, OP_MUL, a, b), c);
+    return dtype_is_float(kernel_dtype(k, a))
+               ? kernel_fma(k, a, b, c)
+               : kernel_binary(k, OP_ADD, kernel_binary(k, OP_MUL, a, b), c);
 }
 
 static Ref unroll(Kernel *k, Instr instr, const void *context) {

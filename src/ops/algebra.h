@@ -72,7 +72,8 @@ Tensor *flip(Builder *b, Tensor *x, DimSet dims);
 
 // The result is row-major. Over no elements it is op_identity.
 Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep);
-// Each element is the total by `op` of those up to it along `dim`. The result is row-major.
+// Each element is the total by `op` of those up to it along `dim`. A float32 sum is carried in
+// float64. The result is row-major.
 Tensor *scan(Builder *b, Op op, Tensor *x, int dim);
 // The number of elements that such a reduction combines.
 int64_t reduced_count(const Tensor *x, DimSet dims);

@@ -5,11 +5,16 @@
 #include <inttypes.h>
 #include <math.h>
 
+// From this many queries on, causal attention is done in parts.
+enum { LONG_CAUSAL = 256 };
+
 // Query i sees the keys up to i.
-static Tensor *hide_later_keys(Builder *b, Tensor *scores) {
+static Tensor *hide_later_keys(Builder *b, Tensor *scores, int64_t first_query) {
     int rank = rank_of(scores);
-    Tensor *is_seen = binary(b, OP_LE, iota(b, sizes_of(scores)[rank - 1], 1, 2),
-                             iota(b, sizes_of(scores)[rank - 2], 0, 2));
+    Tensor *queries = iota(b, sizes_of(scores)[rank - 2], 0, 2);
+    queries =
+        first_query ? binary(b, OP_ADD, queries, size_constant(b, queries, first_query)) : queries;
+    Tensor *is_seen = binary(b, OP_LE, iota(b, sizes_of(scores)[rank - 1], 1, 2), queries);
     return where(b, is_seen, scores, constant(b, scores, -INFINITY));
 }
 
@@ -36,7 +41,7 @@ Attended attention(Builder *b, const Attention *a) {
     Tensor *scale = a->scale ? a->scale : usual_scale(b, a->query);
     scores = binary(b, OP_MUL, scores, cast(b, scale, scores->dtype));
     scores = a->mask ? add_mask(b, scores, a->mask) : scores;
-    scores = a->is_causal ? hide_later_keys(b, scores) : scores;
+    scores = a->is_causal ? hide_later_keys(b, scores, a->first_query) : scores;
 
     DimSet row = DIM_BIT(rank_of(scores) - 1);
     Tensor *peak = reduce(b, OP_UPPER, scores, row, KEEP_DIMS);
@@ -110,13 +115,49 @@ static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
            (!a->mask || rank == 3 || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
 }
 
+static Tensor *joined(Builder *b, Tensor *const *parts, int count, int dim, int64_t size) {
+    Layout layout = *layout_of(parts[0]);
+    layout.sizes[dim] = size;
+    layout = checked_layout(layout.rank, layout.sizes);
+    return join(b, parts, count, dim, &layout);
+}
+
+// Each part of the queries leaves out the keys that none of them sees. Four parts do five eighths
+// of the work; more would save little, and each has kernels of its own.
+static Attended attend_causally(Builder *b, const Attention *a) {
+    enum { MOST_PARTS = 4, SHORTEST_PART = 128, WHOLE_VECTORS = 16 };
+    int64_t queries = size_from_end(a->query, 2);
+    int64_t length =
+        round_up(max_int(divide_up(queries, MOST_PARTS), SHORTEST_PART), WHOLE_VECTORS);
+    Tensor *outputs[MOST_PARTS];
+    Tensor *totals[MOST_PARTS];
+    int count = 0;
+    for (int64_t first = 0; first < queries; first += length, count++) {
+        Attention part = *a;
+        int64_t end = min_int(first + length, queries);
+        int64_t keys = min_int(end, size_from_end(a->key, 2));
+        part.first_query = first;
+        part.query = narrow(b, a->query, rank_of(a->query) - 2, first, end - first);
+        part.key = narrow(b, a->key, rank_of(a->key) - 2, 0, keys);
+        part.value = narrow(b, a->value, rank_of(a->value) - 2, 0, keys);
+        Attended result = attention(b, &part);
+        outputs[count] = result.output;
+        totals[count] = result.log_total;
+    }
+    return (Attended){joined(b, outputs, count, rank_of(outputs[0]) - 2, queries),
+                      .log_total = joined(b, totals, count, rank_of(totals[0]) - 1, queries)};
+}
+
 static Attended attend(Builder *b, Attention a, bool groups_heads) {
     bool is_like_query = eager_uses_tiles(&a, groups_heads);
     if (groups_heads) {
         a.key = for_each_head(b, a.key, a.query);
         a.value = for_each_head(b, a.value, a.query);
     }
-    Attended result = attention(b, &a);
+    // Eager's other kernel passes on a NaN in a value that no query sees.
+    bool skips_keys =
+        a.is_causal && !a.mask && is_like_query && size_from_end(a.query, 2) >= LONG_CAUSAL;
+    Attended result = skips_keys ? attend_causally(b, &a) : attention(b, &a);
     Layout layout = is_like_query ? layout_in_format(layout_of(a.query), FORMAT_PRESERVE)
                                   : *layout_of(result.output);
     result.output = copy_as(b, cast(b, result.output, a.query->dtype), &layout);
@@ -124,7 +165,7 @@ static Attended attend(Builder *b, Attention a, bool groups_heads) {
 }
 
 static Tensor *lower_attention(Builder *b, const Call *c) {
-    Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), c->x[6]};
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), .scale = c->x[6]};
     check_kinds(&a);
     if (a.mask && a.is_causal)
         invalid("a mask cannot be given together with is_causal");
@@ -144,7 +185,7 @@ static Tensor *lower_attention(Builder *b, const Call *c) {
 
 // What torch.compile makes of it. The logarithm of each total is for the backward pass.
 static Value lower_tiled_attention(Builder *b, const Call *c) {
-    Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), c->x[6]};
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), .scale = c->x[6]};
     check_kinds(&a);
     check_sizes(b, &a, c->x[3]);
     if (rank_of(a.query) != 4 || !eager_uses_tiles(&a, true) ||

@@ -1,7 +1,8 @@
 // Running sums and products.
 #include "ops/table.h"
 
-// Eager keeps the total of float32 in float64, and that of 16-bit floats in float32.
+// Eager keeps the total of float32 in float64, and that of 16-bit floats in float32. A scan
+// does the first by itself, for a sum.
 static Tensor *lower_cumulative(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
     int dim = dim_argument(b, c, 1, rank_of(x));
@@ -11,7 +12,7 @@ static Tensor *lower_cumulative(Builder *b, const Call *c) {
     x = cast(b, x, dtype);
     if (!rank_of(x))
         return finish(b, x, dtype);
-    x = dtype == TENON_FLOAT32 ? cast(b, x, TENON_FLOAT64) : widen(b, x);
+    x = dtype == TENON_FLOAT32 && c->row->op == OP_MUL ? cast(b, x, TENON_FLOAT64) : widen(b, x);
     return finish(b, scan(b, c->row->op, x, dim), dtype);
 }
 

@@ -159,7 +159,8 @@ typedef struct Attention {
     Tensor *value;
     Tensor *mask; // NULL, or added to the scores. A bool one says which keys may be seen
     bool is_causal;
-    Tensor *scale; // a number, or NULL for one over the root of the width
+    Tensor *scale;       // a number, or NULL for one over the root of the width
+    int64_t first_query; // how many come before these, if it is causal
 } Attention;
 
 // None of these is rounded to 16 bits.

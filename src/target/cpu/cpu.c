@@ -79,13 +79,15 @@ static CpuCode compile_tiled(Arena *arena, const Kernel *kernel, const CpuReques
 }
 
 // A schedule counts a cycle for each instruction, and a processor does about two.
-static bool is_better_tiled(Arena *arena, const Kernel *k, const Machine *machine, Schedules looped) {
+static bool is_better_tiled(Arena *arena, const Kernel *k, const Machine *machine,
+                            Schedules looped) {
     Tiling tiling;
     return choose_tiling(arena, k, machine, &tiling) && 2 * tiling.cycles < cycles_of(looped);
 }
 
 // Vectors that run along the sum already add up several products at once.
-static Schedules unroll_if_better(Arena *arena, const Kernel *k, const Machine *machine, Schedules looped) {
+static Schedules unroll_if_better(Arena *arena, const Kernel *k, const Machine *machine,
+                                  Schedules looped) {
     bool is_short = kernel_points(k, kernel_axes(k) & ~k->outer) <= SHORT_SUM;
     int64_t most = is_short ? SHORT_SUM : PRODUCTS_AT_ONCE;
     if (unrollable_products(k, most) == 1 || (!is_short && looped.items[0]->column_axis == NONE))

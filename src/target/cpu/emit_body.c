@@ -204,9 +204,11 @@ static void emit_call(BodyEmitter *b, const Instr *instr, Copies results) {
 
 // ---- Effects ----
 
-static void accumulate(Writer *w, Op op, Location totals, Register value) {
-    write_store(w, totals,
-                write_binary(w, op, write_load(w, totals), write_cast(w, totals.dtype, value)));
+// Returns the total so far.
+static Register accumulate(Writer *w, Op op, Location totals, Register value) {
+    Register total = write_binary(w, op, write_load(w, totals), write_cast(w, totals.dtype, value));
+    write_store(w, totals, total);
+    return write_cast(w, value.dtype, total);
 }
 
 // Along a row the copies are combined in pairs first, so the loop carries one total.
@@ -219,7 +221,8 @@ static void emit_reduce(BodyEmitter *b, Ref ref) {
     for (int copy = 0; copy < count; copy++) {
         values[copy] = vector_operand(b, instr->operands[VALUE], copy);
         if (!along_row)
-            accumulate(b->w, instr->op, kept_location(b, ref, copy), values[copy]);
+            b->vectors[ref][copy] =
+                accumulate(b->w, instr->op, kept_location(b, ref, copy), values[copy]);
         else if (mask_of(b, copy).name)
             values[copy] = write_where(b->w, mask_of(b, copy), values[copy], identity);
     }
@@ -230,7 +233,7 @@ static void emit_reduce(BodyEmitter *b, Ref ref) {
     for (int distance = 1; distance < count; distance *= 2)
         for (int copy = 0; copy + distance < count; copy += 2 * distance)
             values[copy] = write_binary(b->w, instr->op, values[copy], values[copy + distance]);
-    accumulate(b->w, instr->op, totals, values[0]);
+    b->vectors[ref][0] = accumulate(b->w, instr->op, totals, values[0]);
 }
 
 static void emit_instruction(BodyEmitter *b, Ref ref) {

@@ -87,7 +87,8 @@ static void write_prefetch(const TileWriter *t) {
         write_line(w, "call void @llvm.prefetch.p0(ptr %s, i32 0, i32 2, i32 1)",
                    write_named(w, "getelementptr i8, ptr %s, i64 %d", next, line));
     write_line(w, "store ptr %s, ptr %s",
-               write_named(w, "getelementptr i8, ptr %s, %s", next, typed(w, t->prefetch_step)), t->prefetched);
+               write_named(w, "getelementptr i8, ptr %s, %s", next, typed(w, t->prefetch_step)),
+               t->prefetched);
 }
 
 static void write_steps(const TileWriter *t, Register start, Register end, int at_once) {
@@ -108,10 +109,15 @@ static void write_steps(const TileWriter *t, Register start, Register end, int a
 static void begin_prefetch(TileWriter *t, Register tile) {
     Writer *w = t->w;
     Register fetches = write_binary(w, OP_LT, tile, index_argument(w, TILE_PREFETCH_TILES));
-    Register start = write_index(w, "mul", write_where(w, fetches, tile, index_of(w, 0)), index_argument(w, TILE_PREFETCH_STRIDE));
-    t->prefetch_step = write_where(w, fetches, index_argument(w, TILE_PREFETCH_STEP), index_of(w, 0));
+    Register start = write_index(w, "mul", write_where(w, fetches, tile, index_of(w, 0)),
+                                 index_argument(w, TILE_PREFETCH_STRIDE));
+    t->prefetch_step =
+        write_where(w, fetches, index_argument(w, TILE_PREFETCH_STEP), index_of(w, 0));
     t->prefetched = write_alloca(w, TENON_INT64, 1);
-    write_line(w, "store ptr %s, ptr %s", write_named(w, "getelementptr i8, ptr %s, %s", pointer_argument(w, TILE_PREFETCH), typed(w, start)), t->prefetched);
+    write_line(w, "store ptr %s, ptr %s",
+               write_named(w, "getelementptr i8, ptr %s, %s", pointer_argument(w, TILE_PREFETCH),
+                           typed(w, start)),
+               t->prefetched);
 }
 
 static void begin_tile(TileWriter *t, Register tile) {

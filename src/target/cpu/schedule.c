@@ -197,13 +197,14 @@ static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
     }
 }
 
-// Whether each of a few steps along the axis would reduce the whole of one large operand again. Such
-// an axis goes innermost, where the steps find each row in the cache.
+// Whether each of a few steps along the axis would reduce the whole of one large operand again.
+// Such an axis goes innermost, where the steps find each row in the cache.
 static bool rereads_a_matrix(const Kernel *k, int axis) {
     enum { FEW_STEPS = 16, LARGE_OPERAND = 1 << 16 };
     EACH (const Instr, instr, k->instrs)
-        if (instr->kind == INSTR_LOAD && !(instr->axes & AXIS_BIT(axis)) && instr->axes & k->outer &&
-            instr->axes & ~k->outer && kernel_points(k, instr->axes) >= LARGE_OPERAND)
+        if (instr->kind == INSTR_LOAD && !(instr->axes & AXIS_BIT(axis)) &&
+            instr->axes & k->outer && instr->axes & ~k->outer &&
+            kernel_points(k, instr->axes) >= LARGE_OPERAND)
             return kernel_extent(k, axis) <= FEW_STEPS;
     return false;
 }

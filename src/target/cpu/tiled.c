@@ -138,7 +138,8 @@ static void fetch(Run *r, uintptr_t start, int64_t tiles, int64_t stride, int64_
 
 // A panel whose columns lie side by side, and whose steps are this many bytes apart.
 static void fetch_by_steps(Run *r, uintptr_t start, int64_t step_bytes) {
-    fetch(r, start, STEPS_AT_ONCE, r->tile[TILE_DEPTH].scalar.i64 / STEPS_AT_ONCE * step_bytes, step_bytes);
+    fetch(r, start, STEPS_AT_ONCE, r->tile[TILE_DEPTH].scalar.i64 / STEPS_AT_ONCE * step_bytes,
+          step_bytes);
 }
 
 // What the next live panel will be packed from, if the factor is a matrix in either order.
@@ -149,8 +150,9 @@ static void fetch_unpacked(Run *r, int64_t column, int64_t step) {
         fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
         return;
     }
-    uintptr_t start = (uintptr_t)box_address(t->k, t->unpacked, r->arguments, &r->box, t->k->outer) +
-                      (uintptr_t)(columns * t->column_bytes + step * t->step_bytes);
+    uintptr_t start =
+        (uintptr_t)box_address(t->k, t->unpacked, r->arguments, &r->box, t->k->outer) +
+        (uintptr_t)(columns * t->column_bytes + step * t->step_bytes);
     if (t->column_bytes < t->step_bytes)
         fetch_by_steps(r, start, t->step_bytes);
     else
@@ -166,7 +168,8 @@ static void find_panels(Run *r, int64_t column, int64_t width, int64_t step) {
         char *packed = r->arguments[t->tiling.frozen_buffer].pointer;
         r->tile[TILE_PANELS].pointer = packed + frozen_offset(r, column, step);
         r->tile[TILE_PANEL_STRIDE].scalar.i64 = r->depth * t->panel;
-        fetch_by_steps(r, (uintptr_t)packed + (uintptr_t)frozen_offset(r, next_column, next_step), t->panel * t->element_bytes);
+        fetch_by_steps(r, (uintptr_t)packed + (uintptr_t)frozen_offset(r, next_column, next_step),
+                       t->panel * t->element_bytes);
         return;
     }
     char *panels = r->scratch + t->panels_at;

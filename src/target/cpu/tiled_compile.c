@@ -80,13 +80,16 @@ static void find_unpacked(Tiled *t) {
     IntArray depth = t->tiling.depth;
     Ref load = load_of(k, t->tiling.column_factor);
     for (int i = 1; load != NONE && i < depth.count; i++)
-        if (kernel_stride(k, load, depth.items[i - 1]) != kernel_stride(k, load, depth.items[i]) * kernel_extent(k, depth.items[i]))
+        if (kernel_stride(k, load, depth.items[i - 1]) !=
+            kernel_stride(k, load, depth.items[i]) * kernel_extent(k, depth.items[i]))
             return;
     if (load == NONE)
         return;
     t->unpacked = kernel_access(k, load);
-    t->column_bytes = kernel_stride(k, load, t->tiling.column_axis) * dtype_size(kernel_dtype(k, load));
-    t->step_bytes = kernel_stride(k, load, depth.items[depth.count - 1]) * dtype_size(kernel_dtype(k, load));
+    t->column_bytes =
+        kernel_stride(k, load, t->tiling.column_axis) * dtype_size(kernel_dtype(k, load));
+    t->step_bytes =
+        kernel_stride(k, load, depth.items[depth.count - 1]) * dtype_size(kernel_dtype(k, load));
 }
 
 static void prepare_epilogue(Arena *arena, Tiled *t, const CpuRequest *request) {

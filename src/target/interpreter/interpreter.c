@@ -73,6 +73,11 @@ static const Scalar *operand(Interpreter *in, const Instr *instr, int position) 
         return in->registers[ref];
     for (int lane = 0; lane < in->lanes; lane++)
         in->expanded[position][lane] = in->registers[ref][in->rows[lane]];
+    // A running total has not been rounded yet.
+    const Instr *total = kernel_instr(in->k, ref);
+    if (in->k->is_ordered)
+        in->expanded[position][0] =
+            scalar_cast(total->dtype, held_dtype(total), in->expanded[position][0]);
     return in->expanded[position];
 }
 
