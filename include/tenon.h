@@ -235,7 +235,7 @@ typedef struct tenon_host_call tenon_host_call;
 typedef tenon_status (*tenon_host_fn)(void *context, tenon_host_call *call);
 TENON_API void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context);
 
-/* "aten::matmul" */
+/* "aten::linalg_inv" */
 TENON_API const char *tenon_host_call_operator(const tenon_host_call *call);
 /* A number that names the node within its model, for the host's own caches. */
 TENON_API size_t tenon_host_call_node(const tenon_host_call *call);
