@@ -45,14 +45,20 @@ static void emit_strip(Emitter *e, const Action *action) {
     int axis = action->axis;
     Body body = {action, e->s->lanes,
                  .copies = choose_copies(e->k, action->refs, axis, e->s->lanes)};
-    int64_t group = (int64_t)body.copies * body.lanes;
     int64_t extent = kernel_extent(e->k, axis);
+    // A passed extent is most often the one that the kernel was made with.
+    while (!is_pinned(e, axis) && body.copies > 1 && (int64_t)body.copies * body.lanes > extent)
+        body.copies /= 2;
+    int64_t group = (int64_t)body.copies * body.lanes;
     Register whole_groups = write_index(w, "and", e->length[axis], index_of(w, -group));
     if (!is_pinned(e, axis) || extent >= group)
         emit_vector_loop(e, body, index_of(w, 0), whole_groups, false);
     if (!is_pinned(e, axis)) {
+        Register whole_vectors = write_index(w, "and", e->length[axis], index_of(w, -body.lanes));
         body.copies = 1;
-        emit_vector_loop(e, body, whole_groups, e->length[axis], true);
+        if (group > body.lanes)
+            emit_vector_loop(e, body, whole_groups, whole_vectors, false);
+        emit_vector_loop(e, body, whole_vectors, e->length[axis], true);
     } else if (extent % group) {
         int join = begin_if(w, is_less(w, whole_groups, e->length[axis]));
         body.copies = (int)divide_up(extent % group, body.lanes);

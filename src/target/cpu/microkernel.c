@@ -127,10 +127,6 @@ static void begin_tile(TileWriter *t, Register tile) {
     for (int row = 0; row < t->shape.rows; row++) {
         t->rows[row] =
             advanced(t, factor, read_index(w, offsets, linear(w, tile, t->shape.rows, row)));
-        for (int vector = 0; vector < t->shape.vectors; vector++) {
-            t->sums[row][vector] = write_alloca(w, t->shape.dtype, t->shape.lanes);
-            write_store(w, sum_at(t, row, vector), constant_of(w, t->shape.dtype, (Scalar){0}));
-        }
     }
     t->depth_offsets = pointer_argument(w, TILE_DEPTH_OFFSETS);
     t->panels[0] = pointer_argument(w, TILE_PANELS);
@@ -138,7 +134,17 @@ static void begin_tile(TileWriter *t, Register tile) {
         t->panels[panel] = advanced(t, t->panels[panel - 1], index_argument(w, TILE_PANEL_STRIDE));
 }
 
-static void end_tile(const TileWriter *t, Register tile, bool adds) {
+static void clear_sums(TileWriter *t) {
+    for (int row = 0; row < t->shape.rows; row++) {
+        for (int vector = 0; vector < t->shape.vectors; vector++) {
+            t->sums[row][vector] = write_alloca(t->w, t->shape.dtype, t->shape.lanes);
+            write_store(t->w, sum_at(t, row, vector),
+                        constant_of(t->w, t->shape.dtype, (Scalar){0}));
+        }
+    }
+}
+
+static void store_sums(const TileWriter *t, Register tile, bool adds) {
     Writer *w = t->w;
     Register stride = index_argument(w, TILE_SUM_STRIDE);
     const char *sums = advanced(t, pointer_argument(w, TILE_SUMS),
@@ -152,6 +158,22 @@ static void end_tile(const TileWriter *t, Register tile, bool adds) {
     }
 }
 
+static void write_run(TileWriter *t, Register tile, Register start) {
+    Writer *w = t->w;
+    Register end = write_binary(w, OP_MIN, write_index(w, "add", start, index_of(w, t->shape.run)),
+                                index_argument(w, TILE_DEPTH));
+    Register whole = write_index(w, "and", end, index_of(w, -STEPS_AT_ONCE));
+    clear_sums(t);
+    write_steps(t, start, whole, STEPS_AT_ONCE);
+    write_steps(t, whole, end, 1);
+    Register earlier = write_index(w, "or", index_argument(w, TILE_ADDS), start);
+    for (int adds = 0; adds < 2; adds++) {
+        int join = begin_if(w, write_binary(w, adds ? OP_NE : OP_EQ, earlier, index_of(w, 0)));
+        store_sums(t, tile, adds);
+        end_if(w, join);
+    }
+}
+
 static const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
     Writer writer = writer_in(arena);
     Writer *w = &writer;
@@ -160,16 +182,9 @@ static const char *write_microkernel(Arena *arena, TileShape shape, const Machin
                             (Register){"%last", TENON_INT64, SCALAR}, 1);
     begin_tile(&t, tiles.counter);
     begin_prefetch(&t, tiles.counter);
-    Register depth = index_argument(w, TILE_DEPTH);
-    Register whole = write_index(w, "and", depth, index_of(w, -STEPS_AT_ONCE));
-    write_steps(&t, index_of(w, 0), whole, STEPS_AT_ONCE);
-    write_steps(&t, whole, depth, 1);
-    Register asked = index_argument(w, TILE_ADDS);
-    for (int adds = 0; adds < 2; adds++) {
-        int join = begin_if(w, write_binary(w, adds ? OP_NE : OP_EQ, asked, index_of(w, 0)));
-        end_tile(&t, tiles.counter, adds);
-        end_if(w, join);
-    }
+    Loop runs = begin_loop(w, index_of(w, 0), index_argument(w, TILE_DEPTH), shape.run);
+    write_run(&t, tiles.counter, runs.counter);
+    end_loop(w, runs);
     end_loop(w, tiles);
     return finish_module(w);
 }

@@ -11,6 +11,7 @@ typedef struct TileShape {
     int rows;
     int vectors;
     int panel_vectors;
+    int run; // how many steps are summed from zero, before that sum joins the total
 } TileShape;
 
 // A microkernel's tasks are tiles, one below another. For each of `depth` steps, it adds

@@ -146,7 +146,7 @@ static void prepare_microkernels(Arena *arena, Tiled *t, const Machine *machine)
     find_heights(t, has_height);
     find_widths(t, has_width);
     TileShape shape = {kernel_dtype(t->k, t->tiling.sum), t->tiling.lanes,
-                       .panel_vectors = t->tiling.panel_vectors};
+                       .panel_vectors = t->tiling.panel_vectors, .run = t->tiling.run};
     for (shape.rows = 1; shape.rows <= TILE_ROWS; shape.rows++)
         for (shape.vectors = 1; shape.vectors <= MAX_TILE_VECTORS; shape.vectors++)
             if (has_height[shape.rows] && has_width[shape.vectors])

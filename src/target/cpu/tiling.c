@@ -7,8 +7,7 @@
 #include <math.h>
 
 enum {
-    // A panel's chunk should stay in the first-level cache while the rows pass over it. Each
-    // chunk's sum starts from zero, which also keeps long sums accurate.
+    // A panel's chunk should stay in the first-level cache while the rows pass over it.
     PANEL_BYTES = 24 << 10,
     LONGEST_CHUNK = 384,
     // Columns this small stay in the second-level cache, so a block can be few rows, and stay in
@@ -22,10 +21,16 @@ enum {
     ENOUGH_TASKS = 16,
     TASK_CYCLES = 20000, // no block is cut smaller for the sake of threads
 
+    // A sum's error grows with its length. Runs this long match the error of eager's matrix
+    // kernels, and with few rows that of its matrix-vector ones.
+    LONG_RUN = 128,
+    SHORT_RUN = 32,
+
     // Two multiply-adds start in each cycle, and each takes four.
     SUMS_IN_FLIGHT = 8,
     BLOCK_CYCLES = 300,
-    TILE_CYCLES = 20
+    TILE_CYCLES = 20,
+    LINE_CYCLES = 4 // for a step that finds its rows in another cache line, and often another page
 };
 
 static bool varies(const Kernel *k, Ref ref, int axis) {
@@ -137,15 +142,20 @@ static void choose_blocks(const Kernel *k, Tiling *t) {
 
 // ---- Cycles ----
 
-// For one element, to bring a factor into scratch memory that is contiguous along `axis`.
+static bool is_contiguous_along(const Kernel *k, Ref load, AxisSet axes) {
+    EACH_AXIS (axis, axes)
+        if (load != NONE && kernel_stride(k, load, axis) == 1)
+            return true;
+    return false;
+}
+
+// For one element, to bring a factor into scratch memory that is contiguous along `axis`: by a
+// copy, by a transpose, or lane by lane.
 static double packing_cycles(const Kernel *k, const Tiling *t, Ref factor, int axis) {
     Ref load = load_of(k, factor);
-    if (load != NONE && kernel_stride(k, load, axis) == 1)
-        return 2.0 / t->lanes;
-    for (int across = 0; load != NONE && across < k->axis_count; across++)
-        if (kernel_stride(k, load, across) == 1)
-            return 0.5;
-    return 2;
+    return is_contiguous_along(k, load, AXIS_BIT(axis))   ? 2.0 / t->lanes
+           : is_contiguous_along(k, load, kernel_axes(k)) ? 0.5
+                                                          : 2;
 }
 
 static double epilogue_cycles(const Kernel *k, const Tiling *t) {
@@ -173,6 +183,8 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
     if (t->frozen_buffer == NONE)
         cycles += row_blocks * (double)columns * depth *
                   packing_cycles(k, t, t->column_factor, t->column_axis);
+    if (!t->packs_rows && !is_contiguous_along(k, t->row_factor, kernel_axes(k) & ~k->outer))
+        cycles += tiles * depth * LINE_CYCLES;
     if (t->packs_rows)
         cycles += column_blocks * rows * depth *
                   packing_cycles(k, t, t->row_factor, t->depth.items[t->depth.count - 1]);
@@ -185,6 +197,7 @@ static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->lanes = machine->vector_bytes / dtype_size(kernel_dtype(k, t->sum));
     t->panel_vectors = (machine->vector_registers - 2) / (TILE_ROWS + 1);
     int64_t panels = min_int(max_int(TILE_ROWS / points_of(k, t->rows), 1), MOST_PANELS);
+    t->run = panels > 1 ? SHORT_RUN : LONG_RUN;
     t->tile_vectors = t->panel_vectors * (int)panels;
 }
 

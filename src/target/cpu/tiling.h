@@ -30,6 +30,7 @@ typedef struct Tiling {
     int lanes;
     int panel_vectors;
     int tile_vectors; // whole panels: a tile with few rows has room for several
+    int run;          // as in TileShape
     double cycles;
 } Tiling;
 
