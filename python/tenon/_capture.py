@@ -18,6 +18,7 @@ import torch
 from tenon._errors import cannot_capture
 from tenon._freeze import Freezer
 from tenon._interceptor import Interceptor
+from tenon._layers import layers_as_in_eager
 from tenon._memory import private_alias
 from tenon._native import Binding
 from tenon._owners import Owners, Place, store
@@ -124,7 +125,7 @@ class _Capture:
         before = list(leaves(self._arguments))
         try:
             with _capturing(), self._owners.adopting_called_modules():
-                with Interceptor(self._recorder), self._recorder:
+                with layers_as_in_eager(), Interceptor(self._recorder), self._recorder:
                     result = self._callee(*args, **kwargs)
                 self._recorder.check_seed()
         except Exception as error:

@@ -1,12 +1,12 @@
 """Sees each call of a PyTorch function before it becomes ATen operators.
 
-That is early enough to do three things which the recorder cannot: keep composite operators such as
-`linear` and `layer_norm` whole, notice the reads of data that use no operator, and follow float
-arguments into the operators that take a plain `double`.
+That is early enough to do what the recorder cannot: keep composite operators such as `linear` and
+`layer_norm` whole, notice the reads of data that use no operator, follow float arguments into the
+operators that take a plain `double`, and tell a tensor that is an index from one that Python reads.
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -37,6 +37,9 @@ _READ_SHAPE = frozenset(
     {"shape", "size", "len", "numel", "nelement", "stride", "nbytes", "is_contiguous"}
 )
 _BUILD_FROM_LISTS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
+_INDEXING = frozenset({"getitem", "setitem"})
+# As an index, PyTorch takes a shorter list for a tuple if it holds a tensor or a slice.
+_LONG_LIST = 32
 
 _ABOVE_COMPOSITES = (
     torch._C.DispatchKeySet(torch._C.DispatchKey.AutogradFunctionality)
@@ -69,15 +72,25 @@ class Interceptor(TorchFunctionMode):
         operands = [leaf for _, leaf in leaves((args, kwargs))]
         self._recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
         self._recorder.is_under_autocast = torch._C._is_any_autocast_enabled()
+        self._recorder.is_indexing = name in _INDEXING and self._only_selects(args[1])
         # Autograd's layer is what takes composite operators apart. Autocast needs the parts.
         with (
             contextlib.nullcontext()
             if self._recorder.is_under_autocast
             else torch._C._ExcludeDispatchKeyGuard(_ABOVE_COMPOSITES)
         ):
-            if any(isinstance(operand, FloatProxy) for operand in operands):
-                return self._call_with_floats(func, name, (args, kwargs), operands)
-            return func(*args, **kwargs)
+            try:
+                if any(isinstance(operand, FloatProxy) for operand in operands):
+                    return self._call_with_floats(func, name, (args, kwargs), operands)
+                return func(*args, **kwargs)
+            finally:
+                self._recorder.is_indexing, self._recorder.position = False, None
+
+    def _only_selects(self, index: Any) -> bool:
+        """Whether any tensor that the index reads as a number is one of its parts, as in `x[:, i]`.
+        One in a slice would decide a shape."""
+        slices = [part for part in _parts(index) if isinstance(part, slice)]
+        return self._is_constant([[part.start, part.stop, part.step] for part in slices])
 
     def _is_constant(self, values: Any) -> bool:
         return all(map(self._recorder.is_constant, tensors_in(values)))
@@ -91,9 +104,13 @@ class Interceptor(TorchFunctionMode):
         if name in _BUILD_FROM_LISTS:
             lists = [argument for argument in args if isinstance(argument, list | tuple)]
             return None if self._is_constant(lists) else "makes a tensor from a list of tensors"
+        if name in _INDEXING:
+            lists = [part for part in _parts(args[1]) if isinstance(part, list | tuple)]
+            if not self._is_constant(lists):
+                return "indexes with a list of tensors; torch.stack makes one tensor of them"
         if getattr(function, "__name__", "") == "__set__":
             return f"assigns to a tensor's .{function.__self__.__name__}"
-        if name in _READ_SHAPE or (name in ("getitem", "setitem") and _has_stop(args[1])):
+        if name in _READ_SHAPE or (name in _INDEXING and _has_stop(args[1])):
             shaped = any(map(self._recorder.is_shaped_by_data, tensors_in(args[:1])))
             return "uses in Python a shape that depends on a tensor's data" if shaped else None
         return None
@@ -138,7 +155,12 @@ def _is_unique(proxy: FloatProxy, operands: list[Any]) -> bool:
     return all(n != proxy.example and (n == n or proxy.example == proxy.example) for n in numbers)
 
 
+def _parts(index: Any) -> Sequence[Any]:
+    """What an index has for each dimension."""
+    is_short_list = isinstance(index, list) and len(index) < _LONG_LIST
+    return index if isinstance(index, tuple) or is_short_list else (index,)
+
+
 def _has_stop(index: Any) -> bool:
     """PyTorch skips a slice that keeps the whole dimension, which depends on the shape."""
-    parts = index if isinstance(index, tuple) else (index,)
-    return any(isinstance(part, slice) and part.stop is not None for part in parts)
+    return any(isinstance(part, slice) and part.stop is not None for part in _parts(index))

@@ -28,6 +28,7 @@ _METADATA_QUERIES = frozenset(
     | {"stride", "sym_numel", "sym_size", "sym_stride", "sym_is_contiguous", "result_type"}
     | {"dense_dim", "sparse_dim", "device", "layout", "is_conj", "is_neg", "_fused_sdp_choice"}
 )
+_ITEMS = (aten.item.default, aten._local_scalar_dense.default)
 # Operators whose results' shapes depend on data, although they lack the tag that says so.
 _SHAPED_BY_DATA = (
     aten.where.default,
@@ -72,6 +73,9 @@ class Recorder(TorchDispatchMode):
         self.generators: dict[int, torch.Generator] = {}
         # Whether autocast is on for the current PyTorch function. It is always off this far down.
         self.is_under_autocast = False
+        # Whether that function is indexing, which follows each `item` with a `select` of its value.
+        self.is_indexing = False
+        self.position: Value | None = None
         self._owners = owners
         self._lifts_integers = lifts_integers
         self._tracked: dict[int, Tracked] = {}
@@ -193,6 +197,8 @@ class Recorder(TorchDispatchMode):
                 return self._record_literal(args[0])
             if func is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
                 return args[0]
+            if self.is_indexing and func in _ITEMS and _is_position(args[0]):
+                return self._record_position(args[0])
             return self._record(func, args, kwargs or {})
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -201,6 +207,13 @@ class Recorder(TorchDispatchMode):
             value = self.writer.call(aten.clone.default, [shared_copy(tensor), None], tensor)
             self._track(tensor, value, is_constant=True, is_shaped_by_data=False)
         return tensor
+
+    def _record_position(self, tensor: torch.Tensor) -> Any:
+        position = tensor.item()
+        is_known = self.is_constant(tensor)
+        operands = [self.value_of(tensor)]
+        self.position = None if is_known else self.writer.node("aten::Int", operands, "int")
+        return position
 
     def _record(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         arguments = all_arguments(operator, args, kwargs)
@@ -216,6 +229,10 @@ class Recorder(TorchDispatchMode):
                 zip(operator._schema.arguments, arguments, strict=True)
             )
         ]
+        if self.position and operator is aten.select.int:
+            operands[2], self.position = self.position, None
+            # The view shares what is known of its base, and differs from call to call.
+            self._memories.find_or_add(inputs[0], Memory()).is_constant = False
         is_constant = (
             all(map(self.is_constant, inputs))
             and len(self.used_floats) == used_count
@@ -336,6 +353,11 @@ class Recorder(TorchDispatchMode):
                 tensor, saved = self._saved_tensors.pop()
                 _without_repeats(tensor, tensor).copy_(_without_repeats(saved, tensor))
         return written
+
+
+def _is_position(tensor: torch.Tensor) -> bool:
+    """Indexing takes a bool or a byte as a mask."""
+    return tensor.dim() == 0 and tensor.dtype in (torch.int64, torch.int32, torch.int16, torch.int8)
 
 
 def _without_repeats(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
