@@ -28,6 +28,8 @@ _DICT_OPERATORS: dict[str, Callable[..., Any]] = {
     "aten::_set_item": operator.setitem,
     "aten::Delete": operator.delitem,
 }
+_MODE_QUERIES = ("aten::is_autocast_enabled", "aten::is_grad_enabled")
+_MODE_SETTERS = ("prim::Enter", "aten::set_grad_enabled")
 
 
 def is_scripted(callee: object) -> bool:
@@ -46,6 +48,16 @@ class _Module:
     path: str
 
 
+class _Modes:
+    """Answers the operators of these names, for a graph that sets no mode itself."""
+
+    is_autocast_enabled = False  # `bind` refuses the others
+
+    @property
+    def is_grad_enabled(self) -> bool:
+        return torch.is_grad_enabled()
+
+
 class ScriptedGraph:
     def __init__(self, callee: Any) -> None:
         function = callee._c._get_method("forward") if hasattr(callee, "_c") else callee
@@ -54,6 +66,7 @@ class ScriptedGraph:
         self._writer = GraphWriter()
         self._values: dict[int, Any] = {}
         self._assigned = {node.s("name") for node in graph.findAllNodes("prim::SetAttr")}
+        self._sets_modes = any(map(graph.findAllNodes, _MODE_SETTERS))
         self._attributes: dict[str, Value] = {}
         self._parameters = self._add_inputs(function, list(graph.inputs()))
         self._add_nodes(graph)
@@ -141,6 +154,11 @@ class ScriptedGraph:
             return [self._constant(node.output().toIValue()) if node.hasUses() else None]
         if kind == "prim::GetAttr":
             return [self._get_attribute(node)]
+        if kind in _MODE_QUERIES and not self._sets_modes:
+            name = kind.removeprefix("aten::")
+            return [self._writer.add_input(name, "bool", (_Modes(), name))]
+        if _is_empty_and_only_counted(node):
+            return [self._writer.operand([])]
         if kind == "prim::PythonOp":
             raise NotImplementedError(f"tenon.jit cannot run TorchScript's call of {node.pyname()}")
         operands = [self._value(value) for value in node.inputs()]
@@ -178,6 +196,12 @@ class ScriptedGraph:
 
 def _are_evaluating(modules: list[Any]) -> bool:
     return not any(module.getattr("training") for module in modules)
+
+
+def _is_empty_and_only_counted(node: Any) -> bool:
+    """Such a dict is what `len(getattr(module, "_forward_hooks", {}))` leaves. A list will do."""
+    is_empty = node.kind() == "prim::DictConstruct" and not node.inputsSize()
+    return is_empty and all(use.user.kind() == "aten::len" for use in node.output().uses())
 
 
 def _writes_to(use: Any) -> bool:

@@ -134,6 +134,39 @@ static Value lower_length(Builder *b, const Call *c) {
     return list_length(b, c->args[0].list);
 }
 
+// A row's operation says which truth settles the answer.
+static Value lower_all_or_any(Builder *b, const Call *c) {
+    bool settling = c->row->op == OP_OR;
+    Values items = list_items(b, c->args[0].list);
+    EACH (const Value, item, items) {
+        if (!kind_is_number(item->kind))
+            unsupported("the list must hold numbers");
+        if (decide_truth(b, item->tensor) == settling)
+            return bool_value(b, settling);
+    }
+    return bool_value(b, !settling);
+}
+
+// ---- Strings ----
+
+static Value lower_string_length(Builder *b, const Call *c) {
+    return int_value(b, (int64_t)strlen(c->args[0].string));
+}
+
+static Value lower_contains_string(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    EACH (const Value, item, items)
+        if (item->kind == TENON_KIND_STRING && !strcmp(item->string, c->args[1].string))
+            return bool_value(b, true);
+    return bool_value(b, false);
+}
+
+// A device is its name, such as "cuda:0".
+static Value lower_device_type(Builder *b, const Call *c) {
+    const char *name = c->args[0].string;
+    return (Value){TENON_KIND_STRING, .string = arena_string(b->arena, name, strcspn(name, ":"))};
+}
+
 // ---- Comparisons of things that are not numbers ----
 
 static Value compare(Builder *b, const Call *c, bool equal) {
@@ -249,6 +282,12 @@ static Value lower_is_floating_point(Builder *b, const Call *c) {
     return bool_value(b, dtype_is_float(c->x[0]->dtype));
 }
 
+// A nested tensor is opaque, so the host answers for it.
+static Value lower_is_nested(Builder *b, const Call *c) {
+    (void)c;
+    return bool_value(b, false);
+}
+
 static Value lower_is_contiguous(Builder *b, const Call *c) {
     MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
     return bool_value(b, layout_has_format(layout_of(c->x[0]), format));
@@ -319,6 +358,11 @@ const Operator HOST_VALUE_OPERATORS[] = {
     {"reverse(list items)", .lower_value = lower_reverse},
     {"clear(list items)", .lower_value = lower_clear},
     {"len(list items)", .lower_value = lower_length},
+    {"all(list items)", .op = OP_AND, .lower_value = lower_all_or_any},
+    {"any(list items)", .op = OP_OR, .lower_value = lower_all_or_any},
+    {"len(str self)", .lower_value = lower_string_length},
+    {"__contains__(list items, str item)", .lower_value = lower_contains_string},
+    {"prim::type(str device)", .lower_value = lower_device_type},
     {"__is__(Any a, Any b)", .op = OP_EQ, .lower_value = lower_is},
     {"__isnot__(Any a, Any b)", .op = OP_NE, .lower_value = lower_is},
     {"eq(str a, str b)", .op = OP_EQ, .lower_value = lower_equal_strings},
@@ -340,6 +384,7 @@ const Operator HOST_VALUE_OPERATORS[] = {
     {"numel|sym_numel(Tensor self)", .lower_value = lower_numel},
     {"prim::dtype(Tensor self)", .lower_value = lower_dtype},
     {"prim::device(Tensor self)", .lower_value = lower_device},
+    {"prim::is_nested(Tensor self)", .lower_value = lower_is_nested},
     {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},
     {"is_contiguous(Tensor self, int? memory_format=None)", .lower_value = lower_is_contiguous},
     {"prim::unchecked_cast|prim::profile|prim::Guard(Any value)", .lower_value = lower_first},

@@ -337,3 +337,16 @@ def test_a_view_is_not_left_pointing_at_memory_that_a_resize_freed():
     with pytest.raises(RuntimeError, match="aten::resize_ moved a tensor"):
         tenon.jit(torch.jit.script(stale))(randn(9))
     scripted(fresh, strict=False)(randn(9))
+
+
+def test_questions_about_lists_strings_and_modes():
+    def ask(x: torch.Tensor, name: str, n: int):
+        counts = all([n, 1]), any([0, n]), all([n > 1, True]), len(name)
+        places = name in ["cuda", "é"], x.device.type == name, x.is_nested
+        return counts, places, torch.is_grad_enabled(), torch.is_autocast_enabled()
+
+    script = torch.jit.script(ask)
+    compiled = tenon.jit(script, strict=True)
+    for name, n in [("cpu", 0), ("é", 1), ("", 2)]:
+        with torch.set_grad_enabled(n == 1):
+            assert compiled(randn(2), name, n) == script(randn(2), name, n)

@@ -146,6 +146,31 @@ def test_modules_through_torch_compile(name, masks):
     check_compiled_module(*masked(*MODULES[name], masks))
 
 
+@pytest.mark.filterwarnings("ignore:Converting mask")
+def test_an_encoder_needs_no_hint_about_its_mask():
+    model, x = encoder(), tokens()
+    compiled = tenon.jit(model, strict=True)
+    for mask in (nn.Transformer.generate_square_subsequent_mask(POSITIONS), LATER.T * 0.5):
+        compare(compiled, as_function(model), (x, mask))
+
+
+def test_a_decoder_needs_no_hint_about_its_mask():
+    layer = nn.TransformerDecoderLayer(WIDTH, HEADS, 37, batch_first=True)
+    model, x, memory = randomised(nn.TransformerDecoder(layer, 1)), tokens(), tokens()
+    compiled = tenon.jit(model, strict=True)
+    for mask in (LATER, LATER.T.contiguous()):
+        torch.testing.assert_close(compiled(x, memory, mask), model(x, memory, mask))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.*")
+@live_and_frozen
+def test_a_scripted_encoder_layer(freeze):
+    layer = encoder_layer()
+    compiled = tenon.jit(torch.jit.script(layer), strict=True, freeze=freeze)
+    for args in ((tokens(),), (tokens(), None, PADDING)):
+        compare(compiled, as_function(layer), args)
+
+
 def test_a_whole_transformer_with_positions_first():
     with pytest.warns(UserWarning, match="enable_nested_tensor"):
         model = randomised(nn.Transformer(WIDTH, HEADS, 1, 1, 37, activation="gelu"))
