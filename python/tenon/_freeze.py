@@ -1,5 +1,6 @@
 """`freeze=True` for `jit`: which inputs of a graph become constants, and until when."""
 
+import collections
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,10 @@ from typing import Any, NamedTuple
 import torch
 
 from tenon._native import Program, stamp_of
-from tenon._program import ProgramCache, Source, constant_source
+from tenon._program import ProgramCache, Source, constant_of, constant_source
+
+# An input that has been changed or replaced this often is no weight, and stays live from then on.
+MOST_CHANGES = 16
 
 
 class Frozen(NamedTuple):
@@ -30,6 +34,7 @@ class Freezer:
         # What any capture changes is state, even for the captures that only read it.
         self._written: set[int] = set()
         self._assigned: set[tuple[int, str]] = set()
+        self._changes: collections.Counter[tuple[int, str]] = collections.Counter()
 
     def thaw(self) -> None:
         self.programs.clear()
@@ -61,7 +66,7 @@ class Freezer:
         program = self.programs.get(text, chosen)
         self._stamps[program] = [(sources[i], stamp_of(tensor)) for i, tensor in chosen.items()]
         rest = tuple(source for i, source in enumerate(sources) if i not in chosen)
-        return Frozen(program, rest, _sentinel(sources, chosen))
+        return Frozen(program, rest, tuple(_guarded(sources[i], x) for i, x in chosen.items()))
 
     def _note_changes(
         self, inputs: Iterable[Any], written: Iterable[Any], assigned: Iterable[tuple[object, str]]
@@ -69,15 +74,19 @@ class Freezer:
         memories = {_memory_of(tensor) for tensor in written if stamp_of(tensor)}
         self._written |= memories & {_memory_of(tensor) for tensor in inputs}
         self._assigned |= {(id(owner), key) for owner, key in assigned}
-        for source, stamp in [pair for pairs in self._stamps.values() for pair in pairs]:
-            tensor = fetch(source)
-            if stamp_of(tensor) != stamp or self._is_state(source, tensor):
-                self.thaw()
-                return
+        frozen = [pair for pairs in self._stamps.values() for pair in pairs]
+        changed = {_identity(x) for x, stamp in frozen if stamp_of(fetch(x)) != stamp}
+        self._changes.update(changed)
+        if changed or any(self._is_state(source, fetch(source)) for source, _ in frozen):
+            self.thaw()
 
     def _is_state(self, source: Any, tensor: torch.Tensor) -> bool:
         owner, key = source
-        return (id(owner), key) in self._assigned or _memory_of(tensor) in self._written
+        return (
+            (id(owner), key) in self._assigned
+            or _memory_of(tensor) in self._written
+            or self._changes[_identity(source)] >= MOST_CHANGES
+        )
 
 
 def fetch(source: Source) -> Any:
@@ -92,12 +101,15 @@ def _memory_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
 
 
-def _sentinel(sources: Sequence[Any], frozen: dict[int, Any]) -> tuple[tuple[Source, Any], ...]:
-    """Checking every weight would slow each call. Loading, training, converting or moving a model
-    changes all of them, so one is enough to notice that."""
-    if not frozen:
-        return ()
-    index = max(frozen, key=lambda i: (frozen[i].is_floating_point(), frozen[i].numel()))
+def _guarded(source: Any, tensor: torch.Tensor) -> tuple[Source, Any]:
+    """Each call checks every frozen tensor. Holding one is not enough to keep its memory, which
+    `share_memory_` or resizing its storage frees."""
     # Reading a scripted module's attribute takes longer than a small call.
-    is_quick = isinstance(sources[index][0], dict)
-    return ((sources[index] if is_quick else constant_source(frozen[index]), frozen[index]),)
+    return source if isinstance(source[0], dict) else constant_source(tensor), tensor
+
+
+def _identity(source: Any) -> tuple[int, str]:
+    """The same for each capture that finds a tensor in this place, or in no module at all."""
+    owner, key = source
+    constant = constant_of(source)
+    return id(owner if constant is None else constant), key

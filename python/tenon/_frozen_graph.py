@@ -16,12 +16,9 @@ from torch._dynamo.source import is_from_global_source, is_from_nonlocal_source
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
-from tenon._freeze import fetch
+from tenon._freeze import MOST_CHANGES, fetch
 from tenon._native import Binding, Program, stamp_of
 from tenon._program import Guards, Options, Source, make_program
-
-# An input that has been changed or replaced this often is no weight, and stays live from then on.
-_MOST_CHANGES = 16
 
 # By the stamps of its weights, a program with which graphs for other shapes can share constants.
 _sharers: weakref.WeakValueDictionary[frozenset[object], Program] = weakref.WeakValueDictionary()
@@ -63,6 +60,11 @@ def _may_write(user: Node, node: Node) -> bool:
     return user.op != "output"
 
 
+def _may_change_unseen(tensor: torch.Tensor) -> bool:
+    """Another graph of the same code may write a buffer, and inference mode counts no writes."""
+    return tensor.is_inference() and not isinstance(tensor, torch.nn.Parameter)
+
+
 class FrozenGraph:
     def __init__(
         self, text: str, sources: Sequence[Source], freezable: list[int], options: Options
@@ -88,8 +90,13 @@ class FrozenGraph:
     def _freeze(self, inputs: Sequence[Any]) -> Binding:
         if stale := self._entries.pop(self._key(inputs), None):
             self._changes.update(i for i, old in stale[1].items() if stamp_of(inputs[i]) != old)
-        if any(self._changes[index] >= _MOST_CHANGES for index in self._freezable):
-            self._freezable = [i for i in self._freezable if self._changes[i] < _MOST_CHANGES]
+        kept = [
+            index
+            for index in self._freezable
+            if self._changes[index] < MOST_CHANGES and not _may_change_unseen(inputs[index])
+        ]
+        if kept != self._freezable:
+            self._freezable = kept
             self._entries.clear()
         key = self._key(inputs)
         stamps: dict[int, object] = {i: s for i in self._freezable if (s := stamp_of(inputs[i]))}

@@ -112,6 +112,41 @@ def test_changing_the_whole_model_freezes_it_again(way):
     assert counts["traces"] == 0
 
 
+def free_and_refill(tensor):
+    values, storage = tensor.clone(), tensor.untyped_storage()
+    size = storage.nbytes()
+    storage.resize_(0)
+    storage.resize_(size)
+    tensor.copy_(values * 2)
+
+
+@every_way
+def test_changing_or_moving_one_small_weight_freezes_again(way):
+    model, x = network(), torch.randn(2, 4)
+    frozen = way(model)
+    frozen(x)
+    for change in (
+        lambda: model[1].running_var.mul_(3),
+        lambda: model[3].bias.share_memory_().data.add_(1),
+        lambda: free_and_refill(model[0].bias),
+        lambda: setattr(model[1].weight, "data", torch.randn(8)),
+    ):
+        change()
+        assert_close(frozen(x), model(x))
+
+
+@pytest.mark.parametrize("way", [jitted, compiled])
+def test_tied_weights_can_be_changed_and_untied(way):
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4)), torch.randn(2, 4)
+    model[2].weight = model[0].weight
+    frozen = way(model)
+    frozen(x)
+    model[0].weight.mul_(2)
+    assert_close(frozen(x), model(x))
+    model[2].weight = nn.Parameter(torch.randn(4, 4))
+    assert_close(frozen(x), model(x))
+
+
 @pytest.mark.parametrize("way", [jitted, scripted, compiled])
 def test_what_the_graph_writes_stays_live(way):
     model = Counter()
@@ -123,12 +158,14 @@ def test_what_the_graph_writes_stays_live(way):
     assert counts["traces"] == 0
 
 
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("way", [jitted, scripted, compiled])
-def test_statistics_that_training_writes_are_seen_by_evaluation(way):
-    model, x = network(), torch.randn(2, 4)
-    eager, frozen = copy.deepcopy(model), way(model)
-    for mode in (False, True, False, True, False):
-        assert_close(frozen.train(mode)(x), eager.train(mode)(x), atol=1e-4, rtol=1e-4)
+def test_statistics_that_training_writes_are_seen_by_evaluation(way, context):
+    with context():
+        model, x = network(), torch.randn(2, 4)
+        eager, frozen = copy.deepcopy(model), way(model)
+        for mode in (False, True, False, True, False):
+            assert_close(frozen.train(mode)(x), eager.train(mode)(x), atol=1e-4, rtol=1e-4)
 
 
 def test_a_place_that_one_capture_rebinds_is_live_in_the_others():
@@ -279,9 +316,10 @@ def test_dynamos_cache_does_not_keep_frozen_weights_alive():
     assert storage() is None
 
 
-def test_a_buffer_that_keeps_changing_becomes_live(made):
+@pytest.mark.parametrize("way", [jitted, compiled])
+def test_a_buffer_that_keeps_changing_becomes_live(way, made):
     model, x = network(), torch.randn(2, 4)
-    frozen = compiled(model)
+    frozen = way(model)
     for _ in range(20):
         model[1].running_mean.add_(0.1)
         assert_close(frozen(x), model(x))
