@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 _aten = torch.ops.aten
 
@@ -34,7 +35,7 @@ def restore_writes(graph: Graph) -> None:
     for write in graph.find_nodes(op="call_function", target=_aten.copy_.default):
         target: Any = write.args[0]
         updates = _updates_leading_to(write)
-        if updates and _only_the_latest_is_read(write, updates):
+        if updates and _only_the_latest_is_read(write, updates) and _nothing_moves(write, updates):
             for update in updates:
                 _write_in_place(update, target)
             # This copies nothing, but still marks the input as written.
@@ -87,6 +88,41 @@ def _only_the_latest_is_read(write: Node, updates: list[Node]) -> bool:
             return False
         latest = node if node in versions else latest
     return True
+
+
+def _nothing_moves(write: Node, updates: list[Node]) -> bool:
+    """Whether each copy that would be left out has the same elements on both sides. With `out=`,
+    the input can be given an update of its own transpose, or one part of it another part."""
+    target: Any = write.args[0]
+    # What each version, and each view of one, becomes once the updates are in place.
+    views = {target: target.meta["val"]}
+    for node in write.graph.nodes:
+        if node in updates:
+            views[node] = views[node.args[0]]
+        elif _is_view(node) and node.args[0] in views:
+            try:
+                views[node] = _apply(node.target, node.args, node.kwargs, views)
+            except (RuntimeError, ValueError):  # a copy's strides allowed this view
+                return False
+    copies = [(views[target], views[write.args[1]])]
+    for update in updates:
+        base, part, *place = update.args
+        if _family(update) in _OF_VIEWS and part in views:
+            slot = _apply(_OF_VIEWS[_family(update)], (base, *place), update.kwargs, views)
+            copies.append((slot, views[part]))
+    return all(statically_known_true(sym_eq(_layout(a), _layout(b))) for a, b in copies)
+
+
+def _apply(view: Any, args: Any, kwargs: Any, views: dict[Node, Any]) -> Any:
+    args, kwargs = torch.fx.map_arg((args, kwargs), lambda x: views.get(x, x.meta["val"]))
+    return view(*args, **kwargs)
+
+
+def _layout(tensor: torch.Tensor) -> tuple[Any, ...]:
+    """The stride of a dimension with one element means nothing."""
+    pairs = zip(tensor.shape, tensor.stride(), strict=True)
+    strides = [0 if statically_known_true(size == 1) else stride for size, stride in pairs]
+    return tensor.storage_offset(), *tensor.shape, *strides
 
 
 def _write_in_place(update: Any, target: Node) -> None:

@@ -214,9 +214,10 @@ def test_writing_a_row_of_a_cache_stores_only_that_row(statement, way):
     assert largest_store(compiled, args) <= scores
 
 
-def test_a_position_that_is_a_tensor_with_no_dimensions():
+@pytest.mark.parametrize("way", ["jit", "compile"])
+def test_a_position_that_is_a_tensor_with_no_dimensions(way):
     step = decoding_step("cache[:, :, p[0]] = k[:, :, 0]")
-    compiled = compiled_by("compile", step)
+    compiled = compiled_by(way, step)
     compare(compiled, step, cache_arguments(5))
     assert compare(compiled, step, cache_arguments(9))["traces"] == 0
     assert largest_store(compiled, cache_arguments(9)) <= 2 * 256 * 4
@@ -234,6 +235,22 @@ def test_compile_keeps_old_contents_and_aliases_apart():
         return old, row, between, cache, updated, stale
 
     compare(compiled_by("compile", run), run, (sample(3, 8), sample(3, 8), torch.tensor([2, 4])))
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        lambda x: torch.ops.aten.slice_scatter.out(x.t(), x[:2] * 2, 0, 0, 2, out=x),
+        lambda x: torch.ops.aten.slice_scatter.out(x, x[2:], 0, 1, 3, out=x),
+    ],
+    ids=["transposed", "shifted"],
+)
+def test_an_update_that_moves_elements_stays_a_copy(update):
+    def run(x):
+        return update(x).sum(0)
+
+    torch.compiler.reset()
+    compare(torch.compile(run, backend="tenon", fullgraph=True), run, (sample(4, 4),))
 
 
 def test_an_update_whose_base_is_read_later_stays_a_copy():
