@@ -42,7 +42,8 @@ static const char HELP[] =
     "Environment:\n"
     "  TENON_NUM_THREADS=N         the default number of threads\n"
     "  TENON_LLVM=LIBRARY          the libLLVM that generates code\n"
-    "  TENON_TARGET=interpreter    generate no code\n";
+    "  TENON_TARGET=interpreter    generate no code\n"
+    "  TENON_PERF_MAP=1            name the kernels for Linux perf, in /tmp/perf-PID.map\n";
 
 typedef struct Command {
     const char *name;
