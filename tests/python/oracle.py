@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import os
+import re
+import types
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -33,6 +35,17 @@ def environment(**variables):
                 del os.environ[name]
             else:
                 os.environ[name] = value
+
+
+@contextlib.contextmanager
+def threads(count):
+    """Tenon runs on PyTorch's threads."""
+    saved = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(saved)
 
 
 def duplicate(args):
@@ -74,6 +87,18 @@ def _aliasing(tree):
     return found
 
 
+class _WithArguments(torch.nn.Module):
+    """Also returns the arguments. It is a module so that `in_float64` finds the weights of one."""
+
+    def __init__(self, fn):
+        super().__init__()
+        # A submodule is copied and widened; anything else is hidden from the copy.
+        self.fn = fn if isinstance(fn, torch.nn.Module) else lambda *args: fn(*args)
+
+    def forward(self, *args):
+        return self.fn(*args), args
+
+
 def compare(compiled, fn, args, *, exact=False):
     """Calls both on copies of the arguments. Returns what the compiled call added to the stats."""
     ours, theirs = duplicate(args), duplicate(args)
@@ -81,10 +106,7 @@ def compare(compiled, fn, args, *, exact=False):
     with counting() as counts:
         actual = compiled(*ours)
 
-    def in_full(*values):
-        return fn(*values), values
-
-    assert_agrees((actual, ours), (expected, theirs), lambda: in_float64(in_full, args))
+    assert_agrees((actual, ours), (expected, theirs), lambda: in_float64(_WithArguments(fn), args))
     if exact:
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
     assert list(map(_strides, _tensors(actual))) == list(map(_strides, _tensors(expected)))
@@ -98,3 +120,13 @@ def check(fn, *args, kernels=None, exact=False, **options):
     if kernels is not None:
         assert counts["kernel_launches"] == kernels, tenon.explain(fn, *args)
     return counts
+
+
+def explained(fn, *args, **options):
+    """The bytes of the slab, the most of them in use at once, and the bytes of each store."""
+    text = tenon.explain(tenon.jit(fn, strict=True, **options), *args)
+    slab = re.search(r"^slab: (\d+) bytes, of which at most (\d+)", text, re.MULTILINE)
+    units = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+    stores = [int(n) * units[unit] for n, unit in re.findall(r"stores (\d+) (\w+) from", text)]
+    size, peak = map(int, slab.groups()) if slab else (0, 0)
+    return types.SimpleNamespace(slab=size, peak=peak, stores=stores)
