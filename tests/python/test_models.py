@@ -8,8 +8,9 @@ from torch.utils._pytree import tree_leaves
 
 import models
 import tenon
+import workloads
 from agreement import assert_agrees, in_float64
-from oracle import counting
+from oracle import counting, explained
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +61,13 @@ def test_results_are_far_above_the_tolerance(example):
 @pytest.mark.parametrize("freeze", [False, True], ids=["live", "frozen"])
 def test_jit(example, freeze):
     example.check(tenon.jit(example.module, strict=True, freeze=freeze))
+
+
+@pytest.mark.parametrize("freeze", [False, True], ids=["live", "frozen"])
+@pytest.mark.parametrize("example", workloads.MODELS, indirect=True)
+def test_the_slab_is_little_more_than_the_peak(example, freeze):
+    plan = explained(example.module, *example.first[0], freeze=freeze)
+    assert 0 < plan.peak <= plan.slab <= 1.15 * plan.peak
 
 
 # Dynamo refuses to trace PyTorch's recurrent layers, whatever the backend.
