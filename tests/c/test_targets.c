@@ -1,5 +1,6 @@
 // Generated code against the interpreter, on kernels built by hand: with slots pinned and passed,
 // at each vector width that this CPU runs, and with every buffer against an unmapped page.
+#include "fence.h"
 #include "support.h"
 
 #include "kernel/maths.h"
@@ -9,8 +10,6 @@
 #include "target/interpreter/interpreter.h"
 
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 enum { OUT, LEFT, RIGHT, BUFFERS, MOST_ARGUMENTS = 32 };
 
@@ -117,45 +116,25 @@ static void build_many_totals(Case *c) {
 static const Build BUILDERS[] = {build_column_term, build_transpose, build_strided,
                                  build_rows,        build_columns,   build_cat};
 
-typedef struct Fenced {
-    char *mapping;
-    size_t mapped;
-    void *elements;
-} Fenced;
-
-// Small whole numbers, so that sums are exact in any order. They touch the page after, or before.
-static Fenced fence(const Case *c, int buffer, bool at_end) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
-    size_t bytes = (size_t)(c->counts[buffer] * dtype_size(c->dtype));
-    size_t usable = (bytes + page - 1) / page * page;
-    char *mapping = mmap(NULL, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    assert_int_equal(mprotect(mapping + page, usable, PROT_READ | PROT_WRITE), 0);
-    Fenced fenced = {mapping, usable + 2 * page, mapping + page + (at_end ? usable - bytes : 0)};
-    for (int64_t i = 0; i < c->counts[buffer]; i++)
-        scalar_store(c->dtype, fenced.elements, i,
-                     scalar_from_int(c->dtype, (i * 7 + buffer) % 11 % 5));
-    return fenced;
-}
-
 static void assert_code_matches_interpreter(const Case *c, const CpuCode *code, bool at_end) {
     Fenced buffers[BUFFERS];
     Argument arguments[MOST_ARGUMENTS];
     for (int i = 0; i < BUFFERS; i++) {
-        buffers[i] = fence(c, i, at_end);
+        buffers[i] = fence(c->dtype, c->counts[i], i, at_end);
         arguments[i].pointer = buffers[i].elements;
     }
     for (int slot = 0; slot < c->k->slots.count; slot++)
         if (!c->k->slots.items[slot].pinned)
             arguments[kernel_slot_argument(c->k, slot)].scalar.i64 = c->k->slots.items[slot].value;
     assert_ok(cpu_launch(code, arguments));
-    Fenced expected = fence(c, OUT, at_end);
+    Fenced expected = fence(c->dtype, c->counts[OUT], OUT, at_end);
     arguments[OUT].pointer = expected.elements;
     assert_ok(interpreter_run(c->k, arguments));
     assert_memory_equal(buffers[OUT].elements, expected.elements,
                         (size_t)(c->counts[OUT] * dtype_size(c->dtype)));
-    munmap(expected.mapping, expected.mapped);
+    fence_free(expected);
     for (int i = 0; i < BUFFERS; i++)
-        munmap(buffers[i].mapping, buffers[i].mapped);
+        fence_free(buffers[i]);
 }
 
 static void build(Case *c, Build builder, const Machine *machine, bool pinned) {

@@ -174,7 +174,7 @@ static void write_run(TileWriter *t, Register tile, Register start) {
     }
 }
 
-static const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
+const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
     Writer writer = writer_in(arena);
     Writer *w = &writer;
     TileWriter t = {w, shape, .machine = machine};

@@ -38,6 +38,8 @@ enum {
 
 enum { STEPS_AT_ONCE = 4 };
 
+// Its module of LLVM IR.
+const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine);
 // Finds or compiles it. Fails as cpu_compile does.
 KernelFunction microkernel_for(Arena *arena, TileShape shape, const Machine *machine);
 

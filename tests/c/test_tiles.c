@@ -1,0 +1,211 @@
+// Tiled contractions against the interpreter, at each vector width that this CPU runs. Every
+// buffer, the scratch memory and the packed weights too, ends at an unmapped page.
+#include "fence.h"
+#include "support.h"
+
+#include "base/layout.h"
+#include "base/pages.h"
+#include "kernel/maths.h"
+#include "target/cpu/llvm.h"
+#include "target/cpu/microkernel.h"
+#include "target/cpu/tiled.h"
+#include "target/interpreter/interpreter.h"
+
+#include <string.h>
+
+enum { OUT, LEFT, RIGHT, BIAS, BUFFERS, MOST_PARTS = 3, MOST_ARGUMENTS = 16 };
+enum { BATCH, LINE, ROW, COLUMN, TAP, CHANNEL, AXES };
+
+// A batch of convolutions along the rows of each line, so rows and depth have two axes each.
+typedef struct Case {
+    DType dtype;
+    const int64_t *extents;
+    const Machine *machine;
+    bool is_frozen;
+    bool is_transposed;
+    Arena arena;
+    Kernel *k;
+    int64_t counts[BUFFERS];
+    CpuCode parts[MOST_PARTS];
+    int part_count;
+} Case;
+
+static Access access_with(Case *c, int buffer, const int64_t *strides) {
+    Access access = {buffer, .is_frozen = buffer == RIGHT && c->is_frozen};
+    c->counts[buffer] = 1;
+    for (int axis = 0; axis < AXES; axis++) {
+        access.strides[axis] = kernel_add_slot(c->k, strides[axis]);
+        c->counts[buffer] += (c->extents[axis] - 1) * strides[axis];
+    }
+    return access;
+}
+
+static Ref load(Case *c, int buffer, const int64_t *strides) {
+    Access access = access_with(c, buffer, strides);
+    DType wide = dtype_is_narrow_float(c->dtype) ? TENON_FLOAT32 : c->dtype;
+    return kernel_cast(c->k, wide, kernel_load(c->k, &access, NONE, NONE));
+}
+
+static void build(Case *c) {
+    const int64_t *n = c->extents;
+    Kernel *k = c->k = kernel_create(&c->arena);
+    for (int axis = 0; axis < AXES; axis++)
+        kernel_add_axis(k, n[axis], axis < TAP);
+    for (int i = 0; i < BUFFERS; i++)
+        PUSH(&c->arena, k->buffers, c->dtype);
+    int64_t line = (n[ROW] + n[TAP]) * n[CHANNEL];
+    int64_t depth = n[TAP] * n[CHANNEL];
+    int64_t step = c->is_transposed ? 1 : n[COLUMN];
+    int64_t plane = n[ROW] * n[COLUMN];
+    Ref left = load(c, LEFT, (int64_t[]){n[LINE] * line, line, n[CHANNEL], 0, n[CHANNEL], 1});
+    Ref right = load(c, RIGHT,
+                     (int64_t[]){n[COLUMN] * depth, 0, 0, c->is_transposed ? depth : 1,
+                                 n[CHANNEL] * step, step});
+    Ref sum = kernel_contract(k, left, right, AXIS_BIT(TAP) | AXIS_BIT(CHANNEL));
+    Ref biased = kernel_binary(k, OP_ADD, sum, load(c, BIAS, (int64_t[AXES]){[COLUMN] = 1}));
+    Access out = access_with(c, OUT, (int64_t[AXES]){n[LINE] * plane, plane, n[COLUMN], 1});
+    kernel_store(k, &out, NONE, kernel_cast(k, c->dtype, biased));
+    kernel_verify(k);
+}
+
+static const CpuCode *compile_part(void *context, const Kernel *part, const char *name) {
+    Case *c = context;
+    assert_true(c->part_count < MOST_PARTS);
+    c->parts[c->part_count] = cpu_compile(&c->arena, part, &(CpuRequest){c->machine, .name = name});
+    return &c->parts[c->part_count++];
+}
+
+// In tiles, whether or not they would be the faster choice.
+static CpuCode compile_in_tiles(Case *c) {
+    Tiling tiling;
+    assert_true(choose_tiling(&c->arena, c->k, c->machine, &tiling));
+    CpuRequest request = {c->machine, "test", &c->arena, compile_part, c};
+    const Tiled *tiled = tiled_compile(&c->arena, c->k, &tiling, &request);
+    return (CpuCode){tiled, .scratch_bytes = tiled->scratch_bytes};
+}
+
+static Fenced fenced_bytes(size_t bytes) {
+    return fence(TENON_UINT8, round_up((int64_t)bytes, TENSOR_ALIGNMENT), 0, true);
+}
+
+static void run_in_tiles(Case *c, const CpuCode *code, Argument *arguments) {
+    Packing packing = cpu_packing(code);
+    Fenced packed = fenced_bytes(packing.bytes);
+    Fenced scratch = fenced_bytes(code->scratch_bytes);
+    if (packing.buffer != NONE) {
+        cpu_pack(&c->arena, code, arguments[packing.buffer].pointer, packed.elements);
+        arguments[packing.buffer].pointer = packed.elements;
+    }
+    cpu_run(code, arguments, scratch.elements);
+    fence_free(packed);
+    fence_free(scratch);
+}
+
+static void assert_tiles_match_interpreter(Case *c, const CpuCode *code) {
+    Fenced buffers[BUFFERS];
+    Argument arguments[MOST_ARGUMENTS];
+    for (int i = 0; i < BUFFERS; i++) {
+        buffers[i] = fence(c->dtype, c->counts[i], i, true);
+        arguments[i].pointer = buffers[i].elements;
+    }
+    for (int slot = 0; slot < c->k->slots.count; slot++)
+        if (!c->k->slots.items[slot].pinned)
+            arguments[kernel_slot_argument(c->k, slot)].scalar.i64 = c->k->slots.items[slot].value;
+    assert_ok(interpreter_run(kernel_expand(&c->arena, c->k, c->machine), arguments));
+    Fenced actual = fence(c->dtype, c->counts[OUT], OUT, true);
+    arguments[OUT].pointer = actual.elements;
+    run_in_tiles(c, code, arguments);
+    assert_memory_equal(actual.elements, buffers[OUT].elements,
+                        (size_t)(c->counts[OUT] * dtype_size(c->dtype)));
+    fence_free(actual);
+    for (int i = 0; i < BUFFERS; i++)
+        fence_free(buffers[i]);
+}
+
+static void free_case(Case *c) {
+    for (int i = 0; i < c->part_count; i++)
+        cpu_free(&c->parts[i]);
+    arena_free(&c->arena);
+}
+
+static void tiles_match_the_interpreter(void **state) {
+    (void)state;
+    static const DType DTYPES[] = {TENON_FLOAT32, TENON_BFLOAT16, TENON_FLOAT64, TENON_INT32,
+                                   TENON_UINT8};
+    // Less than a tile; several blocks of rows; of columns; chunks that cut each axis of the depth.
+    static const int64_t SHAPES[][AXES] = {{2, 2, 2, 3, 2, 2},
+                                           {2, 31, 13, 19, 2, 3},
+                                           {2, 2, 7, 613, 3, 5},
+                                           {2, 2, 5, 21, 2, 401},
+                                           {3, 2, 3, 35, 9, 50}};
+    const Machine *best = machine_host();
+    const Machine *lowest = machine_named("x86-64-v2");
+    for (const Machine *machine = strcmp(best->triple, lowest->triple) ? best : lowest;
+         machine <= best; machine++) {
+        for (int i = 0; i < 3 * COUNT_OF(SHAPES); i++) {
+            int round = i / COUNT_OF(SHAPES);
+            Case c = {DTYPES[(i + round) % COUNT_OF(DTYPES)], SHAPES[i % COUNT_OF(SHAPES)], machine,
+                      .is_frozen = round == 0, .is_transposed = i % 2};
+            build(&c);
+            CpuCode code = compile_in_tiles(&c);
+            assert_tiles_match_interpreter(&c, &code);
+            free_case(&c);
+        }
+    }
+}
+
+static void a_passed_extent_may_be_any_shorter_length(void **state) {
+    (void)state;
+    static const int64_t LONGEST[AXES] = {2, 3, 20, 37, 2, 5};
+    for (int axis = LINE; axis <= COLUMN; axis++) {
+        Case c = {TENON_FLOAT32, LONGEST, machine_host(), .is_frozen = false};
+        build(&c);
+        PUSH(&c.arena, c.k->slots, (Slot){LONGEST[axis], false});
+        c.k->extents[axis] = c.k->slots.count - 1;
+        CpuCode code = compile_in_tiles(&c);
+        for (Slot *extent = &c.k->slots.items[c.k->extents[axis]]; extent->value; extent->value--)
+            assert_tiles_match_interpreter(&c, &code);
+        free_case(&c);
+    }
+}
+
+static int occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+static void microkernels_multiply_whole_vectors_at_each_level(void **state) {
+    (void)state;
+    static const char *const EXPECTED[][3] = {{"x86-64-v2", "mulps", "%xmm"},
+                                              {"x86-64-v3", "vfmadd", "%ymm"},
+                                              {"x86-64-v4", "vfmadd", "%zmm"},
+                                              {"aarch64", "fmla", ".4s"}};
+    const char *library = NULL;
+    assert_ok(llvm_open(&library));
+    for (int level = 0; level < COUNT_OF(EXPECTED); level++) {
+        Case c = {TENON_FLOAT32, (int64_t[]){2, 8, 12, 256, 2, 64},
+                  machine_named(EXPECTED[level][0]), .is_frozen = true};
+        build(&c);
+        Tiling t;
+        assert_true(choose_tiling(&c.arena, c.k, c.machine, &t));
+        TileShape shape = {TENON_FLOAT32,  t.lanes,         TILE_ROWS,
+                           t.tile_vectors, t.panel_vectors, t.run};
+        const char *ir = write_microkernel(&c.arena, shape, c.machine);
+        const char *assembly = llvm_compile(&c.arena, ir, c.machine, LLVM_ASSEMBLY).bytes;
+        assert_true(occurrences(assembly, EXPECTED[level][1]) >=
+                    STEPS_AT_ONCE * shape.rows * shape.vectors);
+        assert_contains(assembly, EXPECTED[level][2]);
+        free_case(&c);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(tiles_match_the_interpreter),
+        cmocka_unit_test(a_passed_extent_may_be_any_shorter_length),
+        cmocka_unit_test(microkernels_multiply_whole_vectors_at_each_level),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
