@@ -74,7 +74,8 @@ typedef enum tenon_kind {
     TENON_KIND_TENSOR = 5,
     TENON_KIND_LIST = 6,
     TENON_KIND_TUPLE = 7,
-    TENON_KIND_OPAQUE = 8 /* an object of the caller's, which only host operators can use */
+    TENON_KIND_OPAQUE = 8, /* an object of the caller's, which only host operators can use */
+    TENON_KIND_DICT = 9    /* keys are strings or numbers, and keep their order */
 } tenon_kind;
 
 /* A place that holds one value. It belongs to the instance, host call or list that gave it out.
@@ -107,6 +108,8 @@ TENON_API tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dty
 /* A list or tuple of `count` Nones, to be filled through tenon_value_item. */
 TENON_API tenon_status tenon_value_set_list(tenon_value *value, size_t count);
 TENON_API tenon_status tenon_value_set_tuple(tenon_value *value, size_t count);
+/* A dict of `count` entries, to be filled through tenon_value_key and tenon_value_item. */
+TENON_API tenon_status tenon_value_set_dict(tenon_value *value, size_t count);
 TENON_API tenon_status tenon_value_set_opaque(tenon_value *value, void *handle,
                                               tenon_release_fn release);
 /* Makes `value` hold the same object as `other`. This keeps a result past the next run. */
@@ -119,9 +122,10 @@ TENON_API bool tenon_value_bool(const tenon_value *value);
 TENON_API int64_t tenon_value_int(const tenon_value *value);
 TENON_API double tenon_value_float(const tenon_value *value);
 TENON_API const char *tenon_value_string(const tenon_value *value);
-/* The items of a list or tuple, the bytes of a string or the elements of a tensor. */
+/* The items of a list, tuple or dict, the bytes of a string or the elements of a tensor. */
 TENON_API size_t tenon_value_count(const tenon_value *value);
 TENON_API tenon_value *tenon_value_item(const tenon_value *value, size_t index);
+TENON_API tenon_value *tenon_value_key(const tenon_value *dict, size_t index);
 TENON_API tenon_dtype tenon_value_dtype(const tenon_value *value);
 TENON_API int tenon_value_rank(const tenon_value *value);
 TENON_API const int64_t *tenon_value_sizes(const tenon_value *value);
@@ -164,8 +168,13 @@ typedef struct tenon_model tenon_model;
  * until a run shows the shapes. The model keeps none of the arguments. */
 TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                          const tenon_options *options, tenon_model **model);
+/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. Weights are mapped,
+ * so the file must not be rewritten in place while the model lives. */
 TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
                                         tenon_model **model);
+/* The same from memory, which is not copied: it must stay as it is until the model is destroyed. */
+TENON_API tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
+                                               const tenon_options *options, tenon_model **model);
 /* Destroy the model's instances, and values that hold its constants, first. NULL is allowed. */
 TENON_API void tenon_model_destroy(tenon_model *model);
 
@@ -180,11 +189,27 @@ TENON_API tenon_status tenon_model_freeze_input(tenon_model *model, size_t input
  * instance; `other` may be in use. */
 TENON_API tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other);
 
+/* Each method of a file is a model, and the one that loading gives is `forward` (or else the first).
+ * The others belong to it: they live as long as it does, and destroying one does nothing. Any of
+ * them leads to all. An index out of range, or an unknown name, gives NULL. */
+TENON_API size_t tenon_model_method_count(const tenon_model *model);
+TENON_API tenon_model *tenon_model_method(const tenon_model *model, size_t index);
+TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const char *name);
+TENON_API const char *tenon_model_method_name(const tenon_model *model);
+/* "Graph text", "torch.export 8.20", "TorchScript 10" */
+TENON_API const char *tenon_model_format(const tenon_model *model);
+/* The file's tensors, as they were saved. They live as long as the model, and must not be written. */
+TENON_API size_t tenon_model_weight_count(const tenon_model *model);
+TENON_API const char *tenon_model_weight_name(const tenon_model *model, size_t index);
+TENON_API const tenon_value *tenon_model_weight(const tenon_model *model, size_t index);
+
 /* Strings live as long as the model. An index out of range gives NULL or -1. */
 TENON_API size_t tenon_model_input_count(const tenon_model *model);
 TENON_API const char *tenon_model_input_name(const tenon_model *model, size_t input);
 /* The type as Graph text spells it: "Tensor", "Float(4, 8)", "int", "Tensor[]". */
 TENON_API const char *tenon_model_input_type(const tenon_model *model, size_t input);
+/* What the input is until an argument is set, or NULL if it must be. */
+TENON_API const tenon_value *tenon_model_input_default(const tenon_model *model, size_t input);
 /* The rank of an input whose type gives a dtype and every size, or else -1. These are examples
  * that the text recorded: a run accepts any tensor. */
 TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
@@ -201,8 +226,14 @@ TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
 
 typedef struct tenon_instance tenon_instance;
 
+/* An instance has its own copy of whatever the module's methods change, as it was saved. */
 TENON_API tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance);
 TENON_API void tenon_instance_destroy(tenon_instance *instance);
+/* The instance that runs another method on the same state. It has its own arguments, results and
+ * callbacks. It is made at the first asking and belongs to the instance that was created: destroying
+ * it does nothing, and they all belong to one thread at a time. */
+TENON_API tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
+                                             tenon_instance **method);
 
 /* Where to set an input, or NULL if there is no such input. It stays set between runs. */
 TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);
@@ -210,6 +241,13 @@ TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t 
 TENON_API tenon_status tenon_instance_run(tenon_instance *instance);
 /* An output of the latest run, or NULL. It is dropped by the next run, or by setting it to None. */
 TENON_API tenon_value *tenon_instance_result(tenon_instance *instance, size_t output);
+
+/* Has each later run leave a result in the caller's tensor, which must have its dtype and sizes. The
+ * index counts the tensors of all outputs in order, those within containers too. Kernels write
+ * straight into it if it has the result's strides and overlaps no argument; otherwise the result is
+ * copied there. The instance holds the tensor until NULL or None takes its place. */
+TENON_API tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
+                                                 const tenon_value *tensor);
 
 typedef enum tenon_detail {
     TENON_DETAIL_GROUPS = 0, /* groups, bytes saved, why fusion stopped, host operators */
@@ -234,12 +272,19 @@ typedef struct tenon_host_call tenon_host_call;
  * failure ends the run with TENON_ERROR_HOST. */
 typedef tenon_status (*tenon_host_fn)(void *context, tenon_host_call *call);
 TENON_API void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context);
+/* Has `run` do every node with this name, such as "my::op", in all the model's methods, even under
+ * TENON_OPTION_STRICT. Any thread that runs an instance calls it, so `context` must bear that and
+ * outlive the model. A name that the model does not use is no error. Call this before the model's
+ * first instance. */
+TENON_API tenon_status tenon_model_register_operator(tenon_model *model, const char *name,
+                                                     tenon_host_fn run, void *context);
 
 /* "aten::linalg_inv" */
 TENON_API const char *tenon_host_call_operator(const tenon_host_call *call);
 /* A number that names the node within its model, for the host's own caches. */
 TENON_API size_t tenon_host_call_node(const tenon_host_call *call);
-/* The node's `[name=value]`, or NULL. Front ends give the "overload" this way. */
+/* The node's `[name=value]`, or NULL. Front ends give the "overload" this way, and the "keywords":
+ * the names of the last arguments, with spaces between them, if those were given by name. */
 TENON_API const tenon_value *tenon_host_call_attribute(const tenon_host_call *call,
                                                        const char *name);
 TENON_API size_t tenon_host_call_argument_count(const tenon_host_call *call);

@@ -261,6 +261,22 @@ static PyObject *sequence_to_object(const Framework *framework, const tenon_valu
     return sequence;
 }
 
+static PyObject *dict_to_object(const Framework *framework, const tenon_value *value) {
+    if (Py_EnterRecursiveCall(" while taking a dict from Tenon"))
+        return NULL;
+    PyObject *dict = PyDict_New();
+    for (size_t i = 0; dict && i < tenon_value_count(value); i++) {
+        PyObject *key = value_to_object(framework, tenon_value_key(value, i));
+        PyObject *item = key ? value_to_object(framework, tenon_value_item(value, i)) : NULL;
+        if (!item || PyDict_SetItem(dict, key, item) < 0)
+            Py_CLEAR(dict);
+        Py_XDECREF(key);
+        Py_XDECREF(item);
+    }
+    Py_LeaveRecursiveCall();
+    return dict;
+}
+
 PyObject *value_to_object(const Framework *framework, const tenon_value *value) {
     switch (tenon_value_kind(value)) {
     case TENON_KIND_TENSOR: return tensor_to_object(framework, value);
@@ -273,6 +289,7 @@ PyObject *value_to_object(const Framework *framework, const tenon_value *value) 
                                     "replace");
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: return sequence_to_object(framework, value);
+    case TENON_KIND_DICT: return dict_to_object(framework, value);
     case TENON_KIND_OPAQUE: return Py_NewRef((PyObject *)tenon_value_handle(value));
     }
     return PyErr_Format(PyExc_TypeError, "Tenon gave a value of an unknown kind");

@@ -26,7 +26,7 @@ static size_t object_bytes(Datum datum) {
 static void let_go(Datum datum, ListObject **dead) {
     if (!is_counted(&datum) || --datum.object->references > 0)
         return;
-    if (kind_is_sequence(datum.kind)) {
+    if (kind_has_items(datum.kind)) {
         datum.object->handle = *dead;
         *dead = datum.list;
         return;
@@ -124,7 +124,7 @@ tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_rele
     return status;
 }
 
-static Status set_sequence(Datum *value, Kind kind, size_t count) {
+Status datum_set_container(Datum *value, Kind kind, size_t count) {
     size_t bytes = (count + 1) * sizeof(Datum);
     Datum *items = count < INT_MAX ? block_take(bytes) : NULL;
     if (!items)
@@ -139,11 +139,15 @@ static Status set_sequence(Datum *value, Kind kind, size_t count) {
 }
 
 tenon_status tenon_value_set_list(tenon_value *value, size_t count) {
-    return set_sequence(value, TENON_KIND_LIST, count);
+    return datum_set_container(value, TENON_KIND_LIST, count);
 }
 
 tenon_status tenon_value_set_tuple(tenon_value *value, size_t count) {
-    return set_sequence(value, TENON_KIND_TUPLE, count);
+    return datum_set_container(value, TENON_KIND_TUPLE, count);
+}
+
+tenon_status tenon_value_set_dict(tenon_value *value, size_t count) {
+    return datum_set_container(value, TENON_KIND_DICT, count < INT_MAX ? 2 * count : count);
 }
 
 Status datum_append(ListObject *list, const Datum *item) {

@@ -50,7 +50,7 @@ struct tenon_value {
         Scalar scalar; // .truth, .i64 or .f64
         Object *object;
         StringObject *string;
-        ListObject *list; // tuples too
+        ListObject *list; // tuples too, and dicts: a key, its value, the next key, and so on
         TensorObject *tensor;
     };
 };
@@ -61,6 +61,10 @@ static inline bool kind_is_number(Kind kind) {
 
 static inline bool kind_is_sequence(Kind kind) {
     return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
+}
+
+static inline bool kind_has_items(Kind kind) {
+    return kind_is_sequence(kind) || kind == TENON_KIND_DICT;
 }
 
 // The tensor that keeps this one's memory alive.
@@ -97,6 +101,13 @@ Datum datum_constant_alias(Arena *arena, const TensorObject *tensor);
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
 Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
                          const int64_t *strides, void *data);
+// A list, tuple or dict whose ListObject has `count` Nones.
+Status datum_set_container(Datum *value, Kind kind, size_t count);
 Status datum_append(ListObject *list, const Datum *item);
+
+// The tensors have the same sizes, and do not overlap. Elements are converted.
+void tensor_copy_elements(const TensorObject *to, const TensorObject *from);
+// Copies tensors and containers, and keeps shared what was shared. `from` nests within MAX_NESTING.
+Status datum_deep_copy(Datum *to, const Datum *from);
 
 #endif

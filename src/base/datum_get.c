@@ -2,8 +2,8 @@
 #include "base/datum.h"
 
 const char *kind_name(Kind kind) {
-    static const char *const NAMES[] = {"None",   "bool", "int",   "float", "str",
-                                        "Tensor", "list", "tuple", "object"};
+    static const char *const NAMES[] = {"None",   "bool", "int",   "float",  "str",
+                                        "Tensor", "list", "tuple", "object", "dict"};
     return NAMES[kind];
 }
 
@@ -49,16 +49,22 @@ const char *tenon_value_string(const tenon_value *value) {
 }
 
 size_t tenon_value_count(const tenon_value *value) {
-    if (kind_is_sequence(value->kind))
-        return (size_t)value->list->count;
+    if (kind_has_items(value->kind))
+        return (size_t)value->list->count / (value->kind == TENON_KIND_DICT ? 2 : 1);
     if (value->kind == TENON_KIND_TENSOR)
         return (size_t)layout_count(&value->tensor->layout);
     return value->kind == TENON_KIND_STRING ? value->string->length : 0;
 }
 
 tenon_value *tenon_value_item(const tenon_value *value, size_t index) {
-    bool exists = kind_is_sequence(value->kind) && index < (size_t)value->list->count;
-    return exists ? &value->list->items[index] : NULL;
+    if (!kind_has_items(value->kind) || index >= tenon_value_count(value))
+        return NULL;
+    return &value->list->items[value->kind == TENON_KIND_DICT ? 2 * index + 1 : index];
+}
+
+tenon_value *tenon_value_key(const tenon_value *dict, size_t index) {
+    bool exists = dict->kind == TENON_KIND_DICT && index < tenon_value_count(dict);
+    return exists ? &dict->list->items[2 * index] : NULL;
 }
 
 tenon_dtype tenon_value_dtype(const tenon_value *value) {

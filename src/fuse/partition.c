@@ -68,9 +68,7 @@ static bool is_nearly_a_load(const Partitioner *p, const PrimNode *node) {
 static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
     const PrimNode *node = prim_node(p->g, prim);
     const Group *group = group_of(p, d.group);
-    // Pointwise work on one element is done outside the loops anyway.
-    bool is_free = is_nearly_a_load(p, node) || (node->count == 1 && !p->costs[prim].latest);
-    if (!group->is_prologue && can_fold(p, prim) && !is_free)
+    if (!group->is_prologue && can_fold(p, prim) && !is_nearly_a_load(p, node))
         return REASON_FOLDED;
     if (node->kind == PRIM_SCAN)
         return REASON_SCAN;

@@ -74,8 +74,12 @@ Prim prim_constant(PrimGraph *g, DType dtype, Scalar value) {
     return intern(g, (PrimNode){PRIM_CONSTANT, .dtype = dtype, .value = value});
 }
 
+Prim prim_fixed(PrimGraph *g, DType dtype, Scalar value) {
+    return intern(g, (PrimNode){PRIM_SIZE, .dtype = dtype, .value = value});
+}
+
 Prim prim_size(PrimGraph *g, int64_t size) {
-    return intern(g, (PrimNode){PRIM_SIZE, .dtype = TENON_INT64, .value.i64 = size});
+    return prim_fixed(g, TENON_INT64, (Scalar){.i64 = size});
 }
 
 Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value) {

@@ -137,16 +137,7 @@ Tensor *expand(Builder *b, Tensor *x, const Layout *sizes) {
 }
 
 Tensor *unsqueeze(Builder *b, Tensor *x, int dim) {
-    Layout layout = *layout_of(x);
-    if (layout.rank == MAX_RANK)
-        unsupported("the result would have more than %d dimensions", MAX_RANK);
-    int64_t stride = dim < layout.rank ? layout.sizes[dim] * layout.strides[dim] : 1;
-    for (int d = layout.rank++; d > dim; d--) {
-        layout.sizes[d] = layout.sizes[d - 1];
-        layout.strides[d] = layout.strides[d - 1];
-    }
-    layout.sizes[dim] = 1;
-    layout.strides[dim] = stride;
+    Layout layout = layout_with_dimension(layout_of(x), dim);
     return tensor_view(b, x, &layout, 0);
 }
 

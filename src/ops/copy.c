@@ -1,4 +1,5 @@
 // Operators that move or convert elements without computing on them, and `diff`, which joins.
+#include "ops/builtin.h"
 #include "ops/table.h"
 
 static Tensor *copy_in_format(Builder *b, Tensor *x, DType dtype, MemoryFormat format) {
@@ -188,8 +189,18 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     return tensor_reorder(b, join(b, converted, pieces.count, along, &working), &layout);
 }
 
+static Values pieces_argument(Builder *b, const Call *c, Builtin for_long_lists) {
+    if (list_is_long(b, c->args[0].list) && !node_attribute(c->node, "keywords"))
+        use_builtin(b, for_long_lists, "a long list is joined by a loop of copies");
+    Values items = list_items(b, c->args[0].list);
+    EACH (const Value, item, items)
+        if (item->kind != TENON_KIND_TENSOR)
+            fail(TENON_ERROR_TYPE, "takes tensors, but an item is %s", kind_name(item->kind));
+    return items;
+}
+
 static Tensor *lower_cat(Builder *b, const Call *c) {
-    return cat(b, list_items(b, c->args[0].list), int_argument(b, c, 1));
+    return cat(b, pieces_argument(b, c, builtin_cat), int_argument(b, c, 1));
 }
 
 // The fusers' form, with the tensors as arguments and the dimension as an attribute or last.
@@ -208,7 +219,7 @@ static Tensor *lower_variadic_cat(Builder *b, const Call *c) {
 // Eager joins along an existing dimension where there is one, and then divides it. That keeps
 // channels-last pieces channels-last.
 static Tensor *lower_stack(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = pieces_argument(b, c, builtin_stack);
     if (!items.count)
         invalid("expected a non-empty list of tensors");
     Tensor *first = items.items[0].tensor;
@@ -356,9 +367,9 @@ const Operator COPY_OPERATORS[] = {
     {"copy(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy},
     {"slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice_scatter},
     {"select_scatter(Tensor self, Tensor src, int dim, int index)", .lower = lower_select_scatter},
-    {"cat|concat|concatenate(Tensor[] tensors, int dim=0)", .lower = lower_cat},
+    {"cat|concat|concatenate(list tensors, int dim=0)", .lower = lower_cat},
     {"prim::FusedConcat|prim::VarConcat(...)", .lower = lower_variadic_cat},
-    {"stack(Tensor[] tensors, int dim=0)", .lower = lower_stack},
+    {"stack(list tensors, int dim=0)", .lower = lower_stack},
     {"repeat(Tensor self, int[] repeats)", .lower = lower_repeat},
     {"tile(Tensor self, int[] dims)", .lower = lower_tile},
     // With a default for dim, the form that takes a tensor of repeats and a size would fit.

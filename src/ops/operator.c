@@ -82,11 +82,20 @@ static void refuse_out_form(const Node *node) {
         unsupported("out= forms are not lowered");
 }
 
-static const Schema *choose(Builder *b, const Overloads *overloads, Values arguments) {
-    bool has_target = arguments.count && arguments.items[0].kind == TENON_KIND_TENSOR;
-    EACH (const Schema, schema, overloads->schemas)
-        if ((has_target || !schema->in_place) && schema_accepts(b, schema, arguments))
+// Leaves the arguments in the order of the schema's parameters.
+static const Schema *choose(Builder *b, const Overloads *overloads, const Node *node,
+                            Values *given) {
+    const Datum *attribute = node_attribute(node, "keywords");
+    const char *keywords = attribute ? tenon_value_string(attribute) : NULL;
+    Values arguments = *given;
+    EACH (const Schema, schema, overloads->schemas) {
+        *given = arguments;
+        if (keywords && !schema_arrange(b, schema, keywords, given))
+            continue;
+        bool has_target = given->count && given->items[0].kind == TENON_KIND_TENSOR;
+        if ((has_target || !schema->in_place) && schema_accepts(b, schema, *given))
             return schema;
+    }
     Text text = {.arena = b->arena};
     EACH (const Value, argument, arguments) {
         if (argument->kind == TENON_KIND_OPAQUE)
@@ -94,7 +103,8 @@ static const Schema *choose(Builder *b, const Overloads *overloads, Values argum
         text_print(&text, "%s%s", argument > arguments.items ? ", " : "",
                    kind_name(argument->kind));
     }
-    text_print(&text, "); Tenon has");
+    text_print(&text, ")%s%s; Tenon has", keywords ? " ending in the keywords " : "",
+               keywords ? keywords : "");
     EACH (const Schema, schema, overloads->schemas)
         text_print(&text, "%s %s", schema > overloads->schemas.items ? " and" : "",
                    strchr(schema->row->schema, '('));
@@ -196,7 +206,7 @@ static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Val
 
 Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments) {
     refuse_out_form(node);
-    const Schema *schema = choose(b, overloads, arguments);
+    const Schema *schema = choose(b, overloads, node, &arguments);
     const Operator *row = schema->row;
     Call call = prepare_call(b, schema, node, arguments);
     Value result;

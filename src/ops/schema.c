@@ -26,6 +26,7 @@ static const struct {
     {"Any", ~0U, 0, ROLE_NONE},
     {"int[]", KIND(LIST) | KIND(TUPLE), KIND(INT), ROLE_NONE},
     {"Tensor[]", KIND(LIST) | KIND(TUPLE), KIND(TENSOR), ROLE_NONE},
+    {"dict", KIND(DICT), 0, ROLE_NONE},
     {"list", KIND(LIST) | KIND(TUPLE), 0, ROLE_NONE},
 };
 
@@ -71,6 +72,8 @@ static Parameter parse_parameter(Arena *arena, const char *text, size_t length) 
     Parameter parameter = {.kinds = TYPES[type].kinds | (text[type_length] == '?' ? KIND(NONE) : 0),
                            .item_kinds = TYPES[type].item_kinds,
                            .role = TYPES[type].role};
+    const char *name = strchr(text, ' ') + 1;
+    parameter.name = arena_string(arena, name, strcspn(name, "=,)"));
     const char *equals = memchr(text, '=', length);
     parameter.has_default = equals;
     if (equals)
@@ -91,6 +94,35 @@ Schema schema_parse(Arena *arena, const Operator *row) {
     }
     assert(schema.parameters.count <= MAX_PARAMETERS);
     return schema;
+}
+
+// Which of the keywords is this name, or NONE. With no name, how many there are.
+static int find_keyword(const char *keywords, const char *name) {
+    int count = 0;
+    for (const char *at = keywords; *(at += strspn(at, " ")); at += strcspn(at, " "), count++)
+        if (name && is_word(at, strcspn(at, " "), name))
+            return count;
+    return name ? NONE : count;
+}
+
+bool schema_arrange(Builder *b, const Schema *schema, const char *keywords, Values *arguments) {
+    int left = find_keyword(keywords, NULL);
+    int positional = arguments->count - left;
+    Values arranged = {0};
+    for (int i = 0; i < positional; i++)
+        PUSH(b->arena, arranged, arguments->items[i]);
+    for (int i = positional; i >= 0 && left && i < schema->parameters.count; i++) {
+        const Parameter *parameter = &schema->parameters.items[i];
+        int keyword = find_keyword(keywords, parameter->name);
+        if (keyword == NONE && !parameter->has_default)
+            return false;
+        left -= keyword != NONE;
+        PUSH(b->arena, arranged,
+             keyword == NONE ? value_of_constant(b, &parameter->default_value)
+                             : arguments->items[positional + keyword]);
+    }
+    *arguments = arranged;
+    return !left;
 }
 
 static bool parameter_accepts(Builder *b, const Parameter *parameter, Value argument) {

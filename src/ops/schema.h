@@ -8,6 +8,7 @@
 typedef enum Role { ROLE_NONE, ROLE_PROMOTED, ROLE_MASK, ROLE_CONVERTED } Role;
 
 typedef struct Parameter {
+    const char *name;
     unsigned kinds;      // a bit for each Kind that it accepts
     unsigned item_kinds; // likewise for the items of a list, or 0 for any
     Role role;
@@ -25,6 +26,9 @@ typedef struct Schema {
 // Whether this is one of the schema's names. `name` has its namespace, and `length` bytes.
 bool schema_has_name(const char *schema, const char *name, size_t length);
 Schema schema_parse(Arena *arena, const Operator *row);
+// Puts the last arguments, which `keywords` names, in their places, with defaults in any gaps.
+// False if a name is not that of a later parameter, or a gap has no default.
+bool schema_arrange(Builder *b, const Schema *schema, const char *keywords, Values *arguments);
 bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
 
 #endif

@@ -12,7 +12,19 @@ static int sliced_dim(Tensor *x, int64_t dim) {
     return wrap_dim(dim, rank_of(x));
 }
 
-// An index that is known only at run time stays so: one plan then serves every row of a loop.
+// `span` elements from `start` on, which fit. A start that is known only at run time stays so: one
+// plan then serves every row, or every window, of a loop.
+static Tensor *window_at(Builder *b, Tensor *x, int dim, Tensor *start, int64_t span) {
+    int64_t places = sizes_of(x)[dim] - span + 1;
+    // One shift is kept free for a gather.
+    if (is_fixed(b, start) || places == 1 || !span || x->view.shift_count >= MAX_SHIFTS - 1)
+        return narrow(b, x, dim, decide_int(b, start), span);
+    Tensor *window = narrow(b, x, dim, 0, span);
+    window->view.shifts[window->view.shift_count] = (Shift){places, layout_of(x)->strides[dim]};
+    window->shifts[window->view.shift_count++] = start->storage->version;
+    return window;
+}
+
 Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
     dim = sliced_dim(x, dim);
     int64_t size = sizes_of(x)[dim];
@@ -23,35 +35,35 @@ Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
                                binary(b, OP_LE, limit, wrapped))))
         fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for dimension %d of sizes %s",
              decide_int(b, index), dim, sizes_text(b, layout_of(x)));
-    // One shift is kept free for a gather.
-    if (is_fixed(b, wrapped) || x->view.shift_count >= MAX_SHIFTS - 1)
-        return drop_dims(b, narrow(b, x, dim, decide_int(b, wrapped), 1), DIM_BIT(dim));
-    Tensor *row = drop_dims(b, x, DIM_BIT(dim));
-    row->view.shifts[row->view.shift_count] = (Shift){size, layout_of(x)->strides[dim]};
-    row->shifts[row->view.shift_count++] = wrapped->storage->version;
-    return row;
+    return drop_dims(b, window_at(b, x, dim, wrapped, 1), DIM_BIT(dim));
 }
 
 static Tensor *lower_select(Builder *b, const Call *c) {
     return select_index(b, c->x[0], sliced_dim(c->x[0], int_argument(b, c, 1)), c->x[2]);
 }
 
-static int64_t bound_argument(Builder *b, const Call *c, int position, int64_t size,
+static Tensor *bound_argument(Builder *b, const Call *c, int position, int64_t size,
                               int64_t otherwise) {
-    int64_t bound = is_given(c, position) ? int_argument(b, c, position) : otherwise;
-    return bound < 0 ? max_int(bound + size, 0) : min_int(bound, size);
+    if (!is_given(c, position))
+        return size_value(b, otherwise).tensor;
+    Tensor *bound = c->x[position];
+    Tensor *limit = size_constant(b, bound, size);
+    Tensor *from_end = with_constant(b, OP_MAX, binary(b, OP_ADD, bound, limit), 0);
+    return where(b, with_constant(b, OP_LT, bound, 0), from_end, binary(b, OP_MIN, bound, limit));
 }
 
 // The arguments are `dim, start, end, step`.
 Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument) {
     int dim = sliced_dim(x, int_argument(b, c, first_argument));
     int64_t size = sizes_of(x)[dim];
-    int64_t start = bound_argument(b, c, first_argument + 1, size, 0);
-    int64_t end = max_int(bound_argument(b, c, first_argument + 2, size, size), start);
+    Tensor *start = bound_argument(b, c, first_argument + 1, size, 0);
+    Tensor *end = bound_argument(b, c, first_argument + 2, size, size);
+    int64_t span = max_int(decide_int(b, binary(b, OP_SUB, end, start)), 0);
     int64_t step = int_argument(b, c, first_argument + 3);
     if (step <= 0)
         invalid("the step must be positive, but is %" PRId64, step);
-    Tensor *part = narrow(b, x, dim, start, end > start ? (end - start - 1) / step + 1 : 0);
+    Tensor *part =
+        narrow(b, window_at(b, x, dim, start, span), dim, 0, span ? (span - 1) / step + 1 : 0);
     // A step beyond the end is never taken, and might overflow.
     part->view.layout.strides[dim] *= step <= size ? step : 1;
     return part;

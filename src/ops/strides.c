@@ -137,6 +137,19 @@ MemoryFormat suggested_format(const Layout *layout) {
     return format;
 }
 
+Layout layout_with_dimension(const Layout *layout, int dim) {
+    Layout wider = *layout;
+    if (layout->rank == MAX_RANK)
+        unsupported("the result would have more than %d dimensions", MAX_RANK);
+    for (int d = wider.rank++; d > dim; d--) {
+        wider.sizes[d] = layout->sizes[d - 1];
+        wider.strides[d] = layout->strides[d - 1];
+    }
+    wider.sizes[dim] = 1;
+    wider.strides[dim] = dim < layout->rank ? layout->sizes[dim] * layout->strides[dim] : 1;
+    return wider;
+}
+
 // Each run of dimensions that could be one dimension must be covered by whole new dimensions.
 bool restride(const Layout *layout, Layout *target) {
     if (layout_count(layout) == 0 || layout->rank == 0) {

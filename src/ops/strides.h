@@ -25,6 +25,8 @@ bool layout_has_format(const Layout *layout, MemoryFormat format);
 // Channels-last if the strides look like it, and otherwise contiguous.
 MemoryFormat suggested_format(const Layout *layout);
 
+// With a new dimension of size 1.
+Layout layout_with_dimension(const Layout *layout, int dim);
 // Gives `target` strides that make it a view of `layout` with other sizes, if there are any.
 bool restride(const Layout *layout, Layout *target);
 

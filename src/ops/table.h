@@ -2,12 +2,13 @@
 // keeps its rows at the end of its own file.
 //
 // A schema is `name|alias(Type name=default, ...)`, in the namespace aten unless it says otherwise.
-// Arguments are positional, and the first row whose types fit is taken. The types are
+// Arguments are positional, but for those that a node's "keywords" name, and the first row whose
+// types fit is taken. The types are
 //
 //     Tensor   Operand (a tensor or a number)   Mask (a tensor that takes no part in promotion)
 //     Scalar (any number)   float (any number)   Number (any, which no rule converts)
 //     int   bool   str   Any
-//     int[]   Tensor[]   list (a list or a tuple)   ... (any further arguments)
+//     int[]   Tensor[]   list (a list or a tuple)   dict   ... (any further arguments)
 //
 // and a `?` after one admits None.
 #ifndef TENON_OPS_TABLE_H

@@ -37,15 +37,31 @@ Status workspace_reserve(Workspace *workspace, const Plan *plan) {
 
 // ---- Products ----
 
-static Status allocate(tenon_instance *instance, Datum *datum, DType dtype, const Layout *layout) {
+Status instance_allocate(void *context, Datum *datum, DType dtype, int rank, const int64_t *sizes,
+                         const int64_t *strides) {
+    const tenon_instance *instance = context;
     if (!instance->allocate)
-        return tenon_value_set_empty(datum, dtype, layout->rank, layout->sizes, layout->strides);
-    Status status = instance->allocate(instance->allocate_context, datum, dtype, layout->rank,
-                                       layout->sizes, layout->strides);
-    if (status != TENON_OK || datum->kind != TENON_KIND_TENSOR || datum->tensor->dtype != dtype ||
-        !layout_equal(&datum->tensor->layout, layout))
+        return tenon_value_set_empty(datum, dtype, rank, sizes, strides);
+    Status status =
+        instance->allocate(instance->allocate_context, datum, dtype, rank, sizes, strides);
+    bool fits = status == TENON_OK && datum->kind == TENON_KIND_TENSOR &&
+                datum->tensor->dtype == dtype && datum->tensor->layout.rank == rank;
+    for (int d = 0; fits && d < rank; d++)
+        fits = datum->tensor->layout.sizes[d] == sizes[d] &&
+               datum->tensor->layout.strides[d] == strides[d];
+    if (!fits)
         return report(TENON_ERROR_HOST, "the allocator did not give the tensor that was asked for");
-    pages_prefer_huge(datum->tensor->data, span_bytes(dtype, layout));
+    pages_prefer_huge(datum->tensor->data, span_bytes(dtype, &datum->tensor->layout));
+    return TENON_OK;
+}
+
+static Status make_tensor(tenon_instance *instance, const Product *product, Datum *datum) {
+    const Layout *layout = &product->view->layout;
+    const Datum *buffer = instance->output_count ? direct_output(instance, product) : NULL;
+    if (!buffer)
+        return instance_allocate(instance, datum, product->dtype, layout->rank, layout->sizes,
+                                 layout->strides);
+    tenon_value_assign(datum, buffer);
     return TENON_OK;
 }
 
@@ -68,9 +84,7 @@ static Status fill_list(const Workspace *workspace, const Product *product, List
 }
 
 static Status make_sequence(const Workspace *workspace, const Product *product, Datum *datum) {
-    size_t count = (size_t)product->items.count;
-    Status status = product->value_kind == TENON_KIND_LIST ? tenon_value_set_list(datum, count)
-                                                           : tenon_value_set_tuple(datum, count);
+    Status status = datum_set_container(datum, product->value_kind, (size_t)product->items.count);
     return status == TENON_OK ? fill_list(workspace, product, datum->list) : status;
 }
 
@@ -88,7 +102,7 @@ static Status make_product(tenon_instance *instance, const Product *product, Dat
         break;
     case PRODUCT_STRING:
         return tenon_value_set_string(datum, product->string, strlen(product->string));
-    case PRODUCT_TENSOR: return allocate(instance, datum, product->dtype, &product->view->layout);
+    case PRODUCT_TENSOR: return make_tensor(instance, product, datum);
     case PRODUCT_VIEW: return make_view(workspace, product, datum);
     case PRODUCT_SEQUENCE: return make_sequence(workspace, product, datum);
     case PRODUCT_APPEND:

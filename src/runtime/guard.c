@@ -23,7 +23,7 @@ static Scalar evaluate(const Workspace *workspace, const ScalarStep *step) {
         return op_evaluate(step->op, step->dtype, step->from, operands);
     }
     const Datum *datum = workspace->sources[step->source];
-    if (kind_is_sequence(datum->kind))
+    if (kind_has_items(datum->kind))
         return (Scalar){.i64 = datum->list->count};
     return datum->kind == TENON_KIND_TENSOR ? scalar_load(step->dtype, datum->tensor->data, 0)
                                             : datum->scalar;
@@ -43,7 +43,8 @@ static const Datum *find_source(const tenon_instance *instance, const Source *so
         return &instance->frame[source->index];
     int64_t position =
         source->position == NONE ? source->index : workspace->registers[source->position].i64;
-    return tenon_value_item(workspace->sources[source->parent], (size_t)position);
+    const ListObject *list = workspace->sources[source->parent]->list;
+    return position >= 0 && position < list->count ? &list->items[position] : NULL;
 }
 
 // Sources and registers both stand in the order in which the trace met them. So whatever a source's
@@ -89,7 +90,7 @@ static int collect_spans(const Workspace *workspace, const Plan *plan) {
     int count = 0;
     for (int i = 0; i < plan->sources.count; i++) {
         const Source *source = &plan->sources.items[i];
-        bool is_list = kind_is_sequence(source->kind);
+        bool is_list = kind_has_items(source->kind);
         if (source->constant || (!is_list && !source->bytes))
             continue;
         const Datum *datum = workspace->sources[i];

@@ -1,5 +1,6 @@
 // Hands one step to the host. Its arguments and results are variables of the frame, so the next
 // region guards whatever the host did to them.
+#include "ops/builtin.h"
 #include "runtime/model.h"
 #include "runtime/profile.h"
 #include "runtime/stats.h"
@@ -17,7 +18,7 @@ typedef struct Vacated {
 } Vacated;
 
 static bool still_uses(const Datum *datum, Vacated vacated, int depth) {
-    if (kind_is_sequence(datum->kind)) {
+    if (kind_has_items(datum->kind)) {
         for (int i = 0; depth < MAX_NESTING && i < datum->list->count; i++)
             if (still_uses(&datum->list->items[i], vacated, depth + 1))
                 return true;
@@ -56,18 +57,58 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
     return datum_move_tensor(argument->tensor, rank, sizes, strides, data);
 }
 
+typedef struct BuiltinRun {
+    Builtin builtin;
+    BuiltinCall call;
+} BuiltinRun;
+
+static void call_builtin(void *context) {
+    BuiltinRun *run = context;
+    run->builtin(&run->call);
+}
+
+static Status run_builtin(tenon_instance *instance, const Step *step, Builtin builtin) {
+    Datum unused = {0};
+    BuiltinRun run = {
+        builtin,
+        {.result = step->outputs.count ? frame_place(instance, step->outputs.items[0]) : &unused,
+         .allocate = instance_allocate,
+         .allocate_context = instance}};
+    for (int i = 0; i < step->inputs.count && i < MAX_BUILTIN_ARGUMENTS; i++)
+        run.call.arguments[i] = frame_value(instance, step->inputs.items[i]);
+    Status status = attempt(call_builtin, &run);
+    tenon_value_set_none(&unused);
+    const Node *node = step->node;
+    return status == TENON_OK ? status
+                              : report(status, "%s: %s: %s",
+                                       node->place ? node->place : instance->model->graph->name,
+                                       node->kind, tenon_last_error());
+}
+
+static Status call_host(tenon_host_call *call, const Plan *plan) {
+    const Step *step = call->step;
+    const tenon_instance *instance = call->instance;
+    Status status = step->custom     ? step->custom(step->custom_context, call)
+                    : instance->host ? instance->host(instance->host_context, call)
+                                     : TENON_ERROR_UNSUPPORTED;
+    if (status == TENON_ERROR_UNSUPPORTED)
+        return report(plan->refusal, "%s%s", plan->refusal_message,
+                      step->custom ? ", which declined it" : "");
+    stat_add(STAT_HOST_OPS, 1);
+    return status == TENON_OK
+               ? status
+               : report(TENON_ERROR_HOST, "the host failed to run %s", step->node->kind);
+}
+
 static Status hand_over(tenon_instance *instance, const Plan *plan) {
     const Program *program = instance->model->program;
     tenon_host_call call = {instance, &program->steps.items[plan->end]};
     EACH (const int, output, call.step->outputs)
         tenon_value_set_none(frame_place(instance, *output));
     Status status =
-        instance->host ? instance->host(instance->host_context, &call) : TENON_ERROR_UNSUPPORTED;
-    if (status == TENON_ERROR_UNSUPPORTED)
-        return report(plan->refusal, "%s", plan->refusal_message);
-    stat_add(STAT_HOST_OPS, 1);
+        plan->builtin ? run_builtin(instance, call.step, plan->builtin) : call_host(&call, plan);
     if (status != TENON_OK)
-        return report(TENON_ERROR_HOST, "the host failed to run %s", call.step->node->kind);
+        return status;
     EACH (const int, input, call.step->inputs)
         if (program->last_use[*input] <= plan->end)
             tenon_value_set_none(&instance->frame[*input]);

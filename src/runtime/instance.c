@@ -8,6 +8,16 @@
 
 enum { MAX_TRIES = 4 };
 
+static void set_up_state(tenon_instance *instance) {
+    const tenon_model *main = instance->model->main;
+    ListObject saved = {
+        {.references = IMMORTAL}, main->module.state.items, .count = main->module.state.count};
+    instance->methods = NEW(&instance->arena, tenon_instance *, main->methods.count);
+    instance->methods[instance->model->method_index] = instance;
+    if (saved.count)
+        must(datum_deep_copy(&instance->state, &(Datum){TENON_KIND_LIST, .list = &saved}));
+}
+
 static void set_up(void *context) {
     tenon_instance *instance = context;
     const tenon_model *model = instance->model;
@@ -17,20 +27,11 @@ static void set_up(void *context) {
     instance->held = NEW(&instance->arena, int, variables);
     instance->arguments = NEW(&instance->arena, Datum, tenon_model_input_count(model));
     instance->results = NEW(&instance->arena, Datum, tenon_model_output_count(model));
-}
-
-tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance) {
-    *instance = calloc(1, sizeof **instance);
-    if (!*instance)
-        return report_out_of_memory(sizeof **instance);
-    (*instance)->model = model;
-    model->has_had_instance = true;
-    Status status = attempt(set_up, *instance);
-    if (status != TENON_OK) {
-        tenon_instance_destroy(*instance);
-        *instance = NULL;
-    }
-    return status;
+    for (size_t i = 0; i < tenon_model_input_count(model); i++)
+        if (tenon_model_input_default(model, i))
+            tenon_value_assign(&instance->arguments[i], tenon_model_input_default(model, i));
+    if (instance->owner == instance)
+        set_up_state(instance);
 }
 
 static void drop_all(Datum *values, size_t count) {
@@ -38,14 +39,55 @@ static void drop_all(Datum *values, size_t count) {
         tenon_value_set_none(&values[i]);
 }
 
-void tenon_instance_destroy(tenon_instance *instance) {
-    if (!instance)
-        return;
+static void destroy(tenon_instance *instance) {
+    for (int i = 0; instance->methods && i < instance->model->main->methods.count; i++)
+        if (instance->methods[i] && instance->methods[i] != instance)
+            destroy(instance->methods[i]);
     drop_all(instance->results, tenon_model_output_count(instance->model));
     drop_all(instance->arguments, tenon_model_input_count(instance->model));
+    drop_all(instance->outputs, (size_t)instance->output_count);
+    tenon_value_set_none(&instance->state);
+    free(instance->outputs);
     workspace_free(&instance->workspace);
     arena_free(&instance->arena);
     free(instance);
+}
+
+static Status create(tenon_model *model, tenon_instance *owner, tenon_instance **instance) {
+    *instance = calloc(1, sizeof **instance);
+    if (!*instance)
+        return report_out_of_memory(sizeof **instance);
+    (*instance)->model = model;
+    (*instance)->owner = owner ? owner : *instance;
+    model->main->has_had_instance = true;
+    Status status = attempt(set_up, *instance);
+    if (status != TENON_OK) {
+        destroy(*instance);
+        *instance = NULL;
+    }
+    return status;
+}
+
+tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance) {
+    return create(model, NULL, instance);
+}
+
+void tenon_instance_destroy(tenon_instance *instance) {
+    if (instance && instance->owner == instance)
+        destroy(instance);
+}
+
+tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
+                                   tenon_instance **method) {
+    tenon_model *model = tenon_model_find_method(instance->model, name);
+    *method = NULL;
+    if (!model)
+        return report(TENON_ERROR_INVALID, "%s: there is no method \"%s\"",
+                      instance->model->graph->name, name);
+    tenon_instance **known = &instance->owner->methods[model->method_index];
+    Status status = *known ? TENON_OK : create(model, instance->owner, known);
+    *method = *known;
+    return status;
 }
 
 tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input) {
@@ -82,13 +124,13 @@ void tenon_instance_set_profile(tenon_instance *instance, tenon_profile *profile
 static Status compile(tenon_instance *instance, int step, bool inputs_overlap, Report *report,
                       Plan **plan) {
     const tenon_model *model = instance->model;
-    const tenon_options *options = &model->options;
+    const tenon_options *options = &model->main->options;
     PlanRequest request = {{model->program, step, instance->frame, options->default_float,
                             options->fuse, inputs_overlap},
                            options->interpret,
                            options->strict,
                            instance->host != NULL,
-                           model->constants,
+                           model->main->constants,
                            report};
     return plan_create(&request, plan);
 }
@@ -157,6 +199,8 @@ static Status begin_call(tenon_instance *instance) {
             return refuse_argument(model->graph, *input, argument);
         tenon_value_assign(frame_place(instance, inputs.items[*input]), argument);
     }
+    if (model->method->state != NONE)
+        tenon_value_assign(frame_place(instance, model->method->state), &instance->owner->state);
     return TENON_OK;
 }
 
@@ -192,14 +236,14 @@ static Status end_call(tenon_instance *instance, Status status) {
         instance->is_held[variable] = false;
         tenon_value_set_none(&instance->frame[variable]);
     }
-    instance->is_running = false;
-    return status;
+    instance->owner->is_running = false;
+    return status == TENON_OK && instance->output_count ? fill_outputs(instance) : status;
 }
 
 static Status claim(tenon_instance *instance) {
-    if (instance->is_running)
+    if (instance->owner->is_running)
         return report(TENON_ERROR_INVALID, "the instance is already running; use another one");
-    instance->is_running = true;
+    instance->owner->is_running = true;
     return TENON_OK;
 }
 

@@ -1,14 +1,10 @@
-// Options and models, as tenon.h offers them.
+// Options, and all that tenon.h can ask of a model or set on it.
 #include "runtime/model.h"
 
-#include "base/log.h"
-
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const tenon_options DEFAULT_OPTIONS = {.fuse = true, .default_float = TENON_FLOAT32};
+const tenon_options DEFAULT_OPTIONS = {.fuse = true, .default_float = TENON_FLOAT32};
 
 tenon_status tenon_options_create(tenon_options **options) {
     *options = malloc(sizeof **options);
@@ -37,25 +33,6 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
                   (int)option);
 }
 
-// An int may stand for a float, and anything that Tenon cannot look into for whatever is expected.
-static unsigned accepted_kinds(const Type *type) {
-    unsigned kinds = 1U << TENON_KIND_OPAQUE;
-    switch (type->kind) {
-    case TYPE_TENSOR: return kinds | 1U << TENON_KIND_TENSOR;
-    case TYPE_NUMBER:
-    case TYPE_FLOAT: kinds |= 1U << TENON_KIND_FLOAT; // fall through
-    case TYPE_INT: kinds |= 1U << TENON_KIND_INT;     // fall through
-    case TYPE_BOOL: return kinds | 1U << TENON_KIND_BOOL;
-    case TYPE_STRING: return kinds | 1U << TENON_KIND_STRING;
-    case TYPE_NONE: return 1U << TENON_KIND_NONE;
-    case TYPE_LIST:
-    case TYPE_TUPLE: return kinds | 1U << TENON_KIND_LIST | 1U << TENON_KIND_TUPLE;
-    case TYPE_OPTIONAL: return accepted_kinds(type->items[0]) | 1U << TENON_KIND_NONE;
-    case TYPE_OTHER: break;
-    }
-    return ~0U;
-}
-
 static const Variable *input_variable(const tenon_model *model, size_t input) {
     const Graph *graph = model->graph;
     return input < tenon_model_input_count(model)
@@ -63,7 +40,7 @@ static const Variable *input_variable(const tenon_model *model, size_t input) {
                : NULL;
 }
 
-static void read_environment(tenon_options *options) {
+void options_read_environment(tenon_options *options) {
     const char *target = getenv("TENON_TARGET");
     const char *cpu = getenv("TENON_CPU");
     if (target && *target && strcmp(target, "cpu") != 0 && strcmp(target, "interpreter") != 0)
@@ -74,91 +51,10 @@ static void read_environment(tenon_options *options) {
     options->interpret |= target && !strcmp(target, "interpreter");
 }
 
-typedef struct Parsing {
-    tenon_model *model;
-    const char *text;
-    size_t length;
-    const char *name;
-} Parsing;
-
-static void parse(void *context) {
-    Parsing *p = context;
-    tenon_model *model = p->model;
-    Arena *arena = &model->arena;
-    read_environment(&model->options);
-    model->graph = graph_parse(arena, p->text, p->length, arena_print(arena, "%s", p->name));
-    if (dump_wanted("graph")) {
-        Text text = {.arena = arena};
-        graph_print(model->graph, &text);
-        dump(arena, "graph", text_string(&text));
-    }
-    model->constants = constant_pool_create();
-    model->program = program_create(arena, model->graph);
-    model->plans = arena_alloc(arena, (size_t)model->program->steps.count * sizeof *model->plans);
-    model->input_kinds = NEW(arena, unsigned, tenon_model_input_count(model));
-    model->frozen = NEW(arena, Datum, tenon_model_input_count(model));
-    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
-        model->input_kinds[i] = accepted_kinds(input_variable(model, i)->type);
-        PUSH(arena, model->live_inputs, (int)i);
-    }
-}
-
-tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
-                               const tenon_options *options, tenon_model **model) {
-    static _Atomic int64_t serial;
-    Parsing parsing = {calloc(1, sizeof(tenon_model)), text, length, name ? name : "graph"};
-    *model = NULL;
-    if (!parsing.model)
-        return report_out_of_memory(sizeof(tenon_model));
-    parsing.model->serial = serial++;
-    parsing.model->options = options ? *options : DEFAULT_OPTIONS;
-    Status status = attempt(parse, &parsing);
-    if (status == TENON_OK)
-        *model = parsing.model;
-    else
-        tenon_model_destroy(parsing.model);
-    return status;
-}
-
-// Reads up to the first NUL, which no Graph text has: the parser then says so.
-tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
-    *model = NULL;
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return report(TENON_ERROR_IO, "%s: %s", path, strerror(errno));
-    char *text = NULL;
-    size_t capacity = 0;
-    ssize_t length = getdelim(&text, &capacity, '\0', file);
-    Status status = length < 0 && !feof(file)
-                        ? report(TENON_ERROR_IO, "%s: %s", path, strerror(errno))
-                        : tenon_model_parse(length < 0 ? "" : text, length < 0 ? 0 : (size_t)length,
-                                            path, options, model);
-    free(text);
-    fclose(file);
-    return status;
-}
-
-void tenon_model_destroy(tenon_model *model) {
-    if (!model)
-        return;
-    for (int step = 0; model->plans && step < model->program->steps.count; step++) {
-        for (Plan *plan = model->plans[step]; plan;) {
-            Plan *next = plan->next;
-            plan_destroy(plan);
-            plan = next;
-        }
-    }
-    constant_pool_release(model->constants);
-    for (size_t i = 0; model->frozen && i < tenon_model_input_count(model); i++)
-        tenon_value_set_none(&model->frozen[i]);
-    arena_free(&model->arena);
-    free(model);
-}
-
-// ---- Constants ----
+// ---- Before the first instance ----
 
 static Status check_unused(const tenon_model *model, const char *what) {
-    return model->has_had_instance
+    return model->main->has_had_instance
                ? report(TENON_ERROR_INVALID, "%s: %s only before the model's first instance",
                         model->graph->name, what)
                : TENON_OK;
@@ -173,8 +69,8 @@ typedef struct Freezing {
 static void freeze(void *context) {
     const Freezing *f = context;
     tenon_model *model = f->model;
-    Datum *constant = NEW(&model->arena, Datum, 1);
-    *constant = datum_constant_alias(&model->arena, f->tensor->tensor);
+    Datum *constant = NEW(&model->main->arena, Datum, 1);
+    *constant = datum_constant_alias(&model->main->arena, f->tensor->tensor);
     model->program->constants[model->graph->body.parameters.items[f->input]] = constant;
     tenon_value_assign(&model->frozen[f->input], f->tensor);
     int kept = 0;
@@ -204,17 +100,73 @@ tenon_status tenon_model_freeze_input(tenon_model *model, size_t input, const te
 tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other) {
     Status status = check_unused(model, "constants can be shared");
     if (status == TENON_OK) {
-        ConstantPool *own = model->constants;
-        model->constants = constant_pool_retain(other->constants);
+        ConstantPool *own = model->main->constants;
+        model->main->constants = constant_pool_retain(other->main->constants);
         constant_pool_release(own);
+    }
+    return status;
+}
+
+tenon_status tenon_model_register_operator(tenon_model *model, const char *name, tenon_host_fn run,
+                                           void *context) {
+    Status status = check_unused(model, "an operator can be registered");
+    for (int i = 0; status == TENON_OK && i < model->main->methods.count; i++) {
+        EACH (Step, step, model->main->methods.items[i]->program->steps) {
+            if (step->kind == STEP_OPERATOR && node_is(step->node, name)) {
+                step->custom = run;
+                step->custom_context = context;
+            }
+        }
     }
     return status;
 }
 
 // ---- Descriptions ----
 
+size_t tenon_model_method_count(const tenon_model *model) {
+    return (size_t)model->main->methods.count;
+}
+
+tenon_model *tenon_model_method(const tenon_model *model, size_t index) {
+    return index < tenon_model_method_count(model) ? model->main->methods.items[index] : NULL;
+}
+
+tenon_model *tenon_model_find_method(const tenon_model *model, const char *name) {
+    for (int i = 0; i < model->main->methods.count; i++)
+        if (!strcmp(model->main->methods.items[i]->method->name, name))
+            return model->main->methods.items[i];
+    return NULL;
+}
+
+const char *tenon_model_method_name(const tenon_model *model) {
+    return model->method->name;
+}
+
+const char *tenon_model_format(const tenon_model *model) {
+    return model->main->module.format;
+}
+
+size_t tenon_model_weight_count(const tenon_model *model) {
+    return (size_t)model->main->module.weights.count;
+}
+
+const char *tenon_model_weight_name(const tenon_model *model, size_t index) {
+    return index < tenon_model_weight_count(model) ? model->main->module.weights.items[index].name
+                                                   : NULL;
+}
+
+const tenon_value *tenon_model_weight(const tenon_model *model, size_t index) {
+    return index < tenon_model_weight_count(model)
+               ? &model->main->module.weights.items[index].tensor
+               : NULL;
+}
+
+const tenon_value *tenon_model_input_default(const tenon_model *model, size_t input) {
+    return input < tenon_model_input_count(model) ? model->method->defaults.items[input] : NULL;
+}
+
 size_t tenon_model_input_count(const tenon_model *model) {
-    return (size_t)model->graph->body.parameters.count;
+    return (size_t)model->method->defaults.count;
 }
 
 const char *tenon_model_input_name(const tenon_model *model, size_t input) {

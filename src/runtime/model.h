@@ -2,6 +2,7 @@
 #ifndef TENON_RUNTIME_MODEL_H
 #define TENON_RUNTIME_MODEL_H
 
+#include "format/module.h"
 #include "runtime/plan.h"
 
 struct tenon_options {
@@ -11,18 +12,33 @@ struct tenon_options {
     DType default_float;
 };
 
+extern const tenon_options DEFAULT_OPTIONS;
+
+// Applies TENON_TARGET, and checks TENON_CPU.
+void options_read_environment(tenon_options *options);
+
+// A model is one method of a module.
 struct tenon_model {
-    Arena arena;
-    int64_t serial; // unlike its address, no later model has it
-    tenon_options options;
+    tenon_model *main; // which may be this one
+    int64_t serial;    // unlike its address, no later model has it
+    const Method *method;
+    int method_index;
     const Graph *graph;
     Program *program;
-    ConstantPool *constants;
     unsigned *input_kinds;  // for each input, a bit for each Kind that it accepts
     _Atomic(Plan *) *plans; // for each step, the plans that start there, newest first
     Datum *frozen;          // by input: the caller's tensor, held for the constant that uses it
     IntArray live_inputs;   // the others
-    _Atomic bool has_had_instance; // from then on, nothing above but `plans` changes
+
+    // Only the main model has these.
+    Arena arena;
+    tenon_options options;
+    Module module;
+    ARRAY(tenon_model *) methods;
+    ConstantPool *constants;
+    void *mapped; // the file
+    size_t mapped_bytes;
+    _Atomic bool has_had_instance; // from then on, nothing but `plans` changes
 };
 
 // The memory of a source.
@@ -48,6 +64,12 @@ typedef struct Workspace {
 struct tenon_instance {
     Arena arena;
     tenon_model *model;
+    // The instance that was created has the state, and one for each method that has been asked for.
+    tenon_instance *owner;
+    tenon_instance **methods;
+    Datum state;
+    Datum *outputs; // the caller's buffers, or None
+    int output_count;
     Datum *arguments;
     Datum *results;
     Datum *frame;  // by variable
@@ -88,7 +110,17 @@ bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan);
 
 Status workspace_reserve(Workspace *workspace, const Plan *plan);
 void workspace_free(Workspace *workspace);
+// A tenon_allocate_fn whose context is an instance: it uses that one's allocator, if it has one.
+Status instance_allocate(void *context, Datum *datum, DType dtype, int rank, const int64_t *sizes,
+                         const int64_t *strides);
 Status plan_execute(tenon_instance *instance, const Plan *plan);
+
+// ---- outputs.c ----
+
+// The caller's buffer, if the product can be made in it.
+const Datum *direct_output(const tenon_instance *instance, const Product *product);
+// After a run: copies the results that were not made in their buffers.
+Status fill_outputs(const tenon_instance *instance);
 
 // ---- host.c ----
 

@@ -132,6 +132,9 @@ static void keep_exit(Planner *p) {
     plan->refusal = p->region->refusal;
     plan->refusal_message =
         arena_print(p->kept, "%s: %s", describe_step(p, plan->end), p->region->reason);
+    plan->builtin = p->region->builder.builtin;
+    if (plan->builtin || p->request->trace.program->steps.items[plan->end].custom)
+        return;
     if (p->request->strict || !p->request->has_host)
         fail(plan->refusal, "%s%s", plan->refusal_message,
              p->request->strict ? " (and strict mode forbids handing it to the host)" : "");
@@ -164,6 +167,8 @@ static void compile(void *context) {
     plan_scalars(p, kernels);
     keep_sources(p);
     keep_products(p);
+    if (region->exit == EXIT_RETURN)
+        number_outputs(&p->scratch, p->plan, request->trace.program->graph->body.results);
     p->memory = plan_memory(&p->scratch, p->partition, chains, &region->products);
     if (VERIFY)
         memory_verify(&p->scratch, p->partition, chains, &p->memory);

@@ -42,7 +42,8 @@ typedef struct Plan {
     ARRAY(Assignment) assignments;
     Exit exit;
     int end;
-    Status refusal; // for EXIT_HOST: the error if no host takes the step
+    Builtin builtin; // for EXIT_HOST: runs the step, if it is not NULL
+    Status refusal;  // for EXIT_HOST: the error if no host takes the step
     const char *refusal_message;
 } Plan;
 
@@ -58,5 +59,8 @@ typedef struct PlanRequest {
 // The whole pipeline, from a step of the Program to machine code.
 Status plan_create(const PlanRequest *request, Plan **plan);
 void plan_destroy(Plan *plan);
+
+// outputs.c: says which products may be made in the caller's buffers. `results` are the Graph's.
+void number_outputs(Arena *arena, Plan *plan, IntArray results);
 
 #endif

@@ -109,10 +109,11 @@ void report_memory(Report *report, const MemoryPlan *memory, Constants constants
 }
 
 void report_exit(Report *report, const Region *region) {
-    report->host_operators += region->exit == EXIT_HOST;
-    if (region->exit == EXIT_HOST)
+    bool is_hosted = region->exit == EXIT_HOST && !region->builder.builtin;
+    report->host_operators += is_hosted;
+    if (is_hosted)
         text_print(&report->text, "host: %s: %s\n", describe(report, region->end), region->reason);
-    else if (region->exit == EXIT_CONTINUE && node_of(report, region->end))
+    else if (region->exit != EXIT_RETURN && node_of(report, region->end))
         text_print(&report->text, "fusion stops before %s: %s\n", describe(report, region->end),
                    region->reason);
 }

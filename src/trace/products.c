@@ -87,6 +87,7 @@ static int product_at_depth(Products *products, Value value, int depth) {
                    (Product){PRODUCT_NUMBER, value.kind, .prim = value.tensor->storage->version});
     case TENON_KIND_STRING: return add(products, (Product){PRODUCT_STRING, .string = value.string});
     case TENON_KIND_TENSOR: return tensor_product(products, value.tensor);
+    case TENON_KIND_DICT:
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: return list_product(products, value, depth);
     case TENON_KIND_OPAQUE: return add_source(products, value.opaque);

@@ -13,7 +13,7 @@ typedef enum ProductKind {
     PRODUCT_STRING,
     PRODUCT_TENSOR,   // a new tensor, in which `prim` is stored unless it is empty
     PRODUCT_VIEW,     // `view` of the product `index`, with the uniform `items` as its shifts
-    PRODUCT_SEQUENCE, // a new list or tuple of the products `items`
+    PRODUCT_SEQUENCE, // a new list, tuple or dict of the products `items`
     PRODUCT_APPEND,   // changes the list that is product `index`: appends the products `items`
     PRODUCT_REFILL    // the same, after emptying it
 } ProductKind;
@@ -27,6 +27,7 @@ typedef struct Product {
     const char *string;
     const View *view;
     IntArray items;
+    int output; // in a plan: which tensor of the results it is, from 1; or 0
 } Product;
 
 typedef struct Products {

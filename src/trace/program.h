@@ -24,6 +24,9 @@ typedef struct Step {
     int target;
     int counter;
     const Overloads *overloads; // NULL for an operator that Tenon lacks
+    // The caller's own function for it, which takes the place of Tenon's.
+    tenon_host_fn custom;
+    void *custom_context;
 } Step;
 
 typedef struct Program {

@@ -124,6 +124,9 @@ static bool handle_failure(Tracer *t, Status status, Effects before) {
 }
 
 static bool trace_operator(Tracer *t, const Step *step) {
+    if (step->custom)
+        return hand_to_host(t, TENON_ERROR_UNSUPPORTED,
+                            "it is left to the function that was registered");
     if (!step->overloads)
         return hand_to_host(t, TENON_ERROR_UNSUPPORTED, "Tenon does not have this operator");
     t->arguments = get_all(t, step->inputs);

@@ -26,6 +26,9 @@ typedef struct Write {
     Prim replaced;
 } Write;
 
+struct BuiltinCall;
+typedef void (*Builtin)(const struct BuiltinCall *call); // ops/builtin.h
+
 typedef struct Builder {
     Arena *arena;
     PrimGraph prims;
@@ -38,6 +41,7 @@ typedef struct Builder {
     ARRAY(struct List *) changed;    // likewise
     DType default_float;
     bool needs_data; // the failure under way only asks for the region to end first
+    Builtin builtin; // or for this to run the operator
 } Builder;
 
 // The value of a uniform primitive. The plan will serve only calls in which it is the same.

@@ -24,6 +24,11 @@ Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout) {
 Tensor *tensor_of_source(Builder *b, int source, bool is_frozen) {
     const TensorObject *sample = b->samples.items[source]->tensor;
     int64_t span = layout_span(&sample->layout);
+    // Traced files do their arithmetic on sizes with such constants, which must not end a region.
+    if (is_frozen && span == 1)
+        return create(
+            b, prim_fixed(&b->prims, sample->dtype, scalar_load(sample->dtype, sample->data, 0)),
+            &sample->layout, source);
     Prim memory = span ? prim_input(&b->prims, sample->dtype, source, span, is_frozen)
                        : nothing(b, sample->dtype);
     return create(b, memory, &sample->layout, source);
@@ -142,7 +147,8 @@ Tensor *tensor_item(Builder *b, const Tensor *x) {
                 (long long)count_of(x));
     Prim element = tensor_read(b, x, layout_of(x));
     int source = x->storage->source;
-    if (source != NONE && x->storage->count == 1 && !b->sources.items[source].is_written) {
+    if (source != NONE && x->storage->count == 1 && !prim_is_uniform(&b->prims, element) &&
+        !b->sources.items[source].is_written) {
         Scalar value = scalar_load(x->dtype, b->samples.items[source]->tensor->data, 0);
         element = prim_scalar(&b->prims, x->dtype, source, value);
     } else if (!prim_is_uniform(&b->prims, element)) {

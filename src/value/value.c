@@ -52,7 +52,7 @@ static Value read_source(Builder *b, Source source, const Datum *datum) {
         source.bytes = value.tensor->storage->count * dtype_size(source.dtype);
     } else if (datum->kind == TENON_KIND_STRING) {
         source.string = value.string = text_of(datum);
-    } else if (kind_is_sequence(datum->kind)) {
+    } else if (kind_has_items(datum->kind)) {
         value = sequence_value(b, datum->kind);
         value.list->source = id;
         value.list->is_closed = true;
@@ -73,7 +73,7 @@ Value value_of_constant(Builder *b, const Datum *constant) {
         return number_value(b, constant->kind, constant->scalar);
     if (constant->kind == TENON_KIND_TENSOR)
         return read_source(b, (Source){NONE, .position = NONE, .constant = constant}, constant);
-    if (!kind_is_sequence(constant->kind))
+    if (!kind_has_items(constant->kind))
         return (Value){constant->kind,
                        .string = constant->kind == TENON_KIND_STRING ? text_of(constant) : NULL};
     Value value = sequence_value(b, constant->kind);
@@ -114,6 +114,11 @@ static Prim long_length(Builder *b, const List *list) {
         return NONE;
     decide(b, apply(b, OP_LT, prim_size(&b->prims, LONGEST_UNROLLED), length));
     return length;
+}
+
+bool list_is_long(Builder *b, const List *list) {
+    List unchanged = {.source = list->source, .is_closed = list->is_closed};
+    return long_length(b, &unchanged) != NONE;
 }
 
 Value list_length(Builder *b, List *list) {

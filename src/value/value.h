@@ -15,7 +15,7 @@ typedef struct Value {
     union {
         Tensor *tensor; // numbers too
         const char *string;
-        struct List *list; // tuples too
+        struct List *list; // tuples too, and dicts as in a Datum
         int opaque;        // its source
     };
 } Value;
@@ -47,6 +47,8 @@ Value sequence_value(Builder *b, Kind kind);
 
 // The items, for reading.
 Values list_items(Builder *b, List *list);
+// Whether it is too long to be read whole, and has not been.
+bool list_is_long(Builder *b, const List *list);
 // These leave a long list closed. An index may count from the end, and fails if it is out of range.
 Value list_length(Builder *b, List *list);
 Prim list_position(Builder *b, List *list, const Tensor *index);

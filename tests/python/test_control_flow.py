@@ -152,7 +152,8 @@ def test_a_list_grows_in_a_long_loop_without_new_plans(target):
 
     call = scripted(fn)
     call(randn(5), 3)
-    assert call(randn(5), 60)["traces"] == 1, "only the stack depends on the length"
+    call(randn(5), 60)
+    assert call(randn(5), 90)["traces"] == 0
 
 
 def test_a_list_is_changed_across_regions(target):

@@ -1,0 +1,36 @@
+// The zip container of .pt2 and TorchScript files, and the tensors in it.
+#ifndef TENON_FORMAT_ARCHIVE_H
+#define TENON_FORMAT_ARCHIVE_H
+
+#include "format/module.h"
+
+typedef struct Archive Archive;
+
+typedef struct Bytes {
+    const char *data;
+    size_t length;
+} Bytes;
+
+// These fail with a message that starts with the module's name, and says what to do. The Archive
+// lives in the module's arena, and holds nothing else that must be released.
+Archive *archive_open(Module *module, const char *bytes, size_t length);
+
+// Names are those below the archive's root folder.
+int archive_count(const Archive *archive);
+const char *archive_name(const Archive *archive, int entry);
+bool archive_has(const Archive *archive, const char *name);
+// A stored entry is not copied, and a deflated one is inflated into the arena. There is no final
+// NUL.
+Bytes archive_read(Archive *archive, const char *name);
+
+// An immortal tensor in the entry's memory, `offset` elements in. Tensors of one entry and dtype
+// have the same base. Fails if it would reach outside the entry. `label` names it in messages.
+Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
+                     const int64_t *sizes, const int64_t *strides, int64_t offset,
+                     const char *label);
+
+// The loaders, which fill in the module.
+void read_exported(Module *module, Archive *archive);
+void read_torchscript(Module *module, Archive *archive);
+
+#endif

@@ -1,0 +1,154 @@
+// Builds the Graph of a method, for the loaders.
+#include "format/module.h"
+
+#include "graph/parse.h"
+
+#include <string.h>
+
+MethodBuilder *method_begin(Module *module, const char *name) {
+    Arena *arena = module->arena;
+    Graph *graph = NEW(arena, Graph, 1);
+    Method *method = NEW(arena, Method, 1);
+    MethodBuilder *m = NEW(arena, MethodBuilder, 1);
+    *graph = (Graph){arena, .name = module->name};
+    *method = (Method){arena_print(arena, "%s", name), graph, .state = NONE};
+    *m = (MethodBuilder){module, method, graph, .block = &graph->body};
+    return m;
+}
+
+// ---- Variables ----
+
+// Graph text must be able to spell the name.
+static int add_variable(MethodBuilder *m, const char *name, const Type *type, Node *producer) {
+    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
+    name = name && *name ? name : arena_print(m->graph->arena, "%d", m->graph->variables.count);
+    char *spelled = arena_string(m->graph->arena, name, strlen(name));
+    for (char *at = spelled; *(at += strspn(at, PLAIN));)
+        *at = '_';
+    return graph_add_variable(m->graph, spelled, type, producer);
+}
+
+int method_input(MethodBuilder *m, const char *name, const char *type, const Datum *default_value) {
+    Arena *arena = m->graph->arena;
+    Scanner scanner = scanner_open(arena, type, strlen(type), m->graph->name);
+    int variable = add_variable(m, name, parse_type(&scanner), NULL);
+    PUSH(arena, m->graph->body.parameters, variable);
+    PUSH(arena, m->method->defaults,
+         default_value ? arena_copy(arena, default_value, sizeof(Datum)) : NULL);
+    return variable;
+}
+
+int method_state(MethodBuilder *m) {
+    if (m->method->state == NONE)
+        m->method->state = add_variable(m, "state", type_simple(TYPE_OTHER), NULL);
+    return m->method->state;
+}
+
+int method_block_parameter(MethodBuilder *m) {
+    int variable = add_variable(m, NULL, type_simple(TYPE_OTHER), NULL);
+    PUSH(m->graph->arena, m->block->parameters, variable);
+    return variable;
+}
+
+// ---- Nodes ----
+
+static Node *add_node(MethodBuilder *m, Block *block, const char *kind) {
+    Node *node = NEW(m->graph->arena, Node, 1);
+    *node = (Node){kind, .place = m->place ? m->place : m->graph->name};
+    PUSH(m->graph->arena, block->nodes, node);
+    return node;
+}
+
+int method_add_output(MethodBuilder *m, Node *node) {
+    int variable = add_variable(m, NULL, type_simple(TYPE_OTHER), node);
+    PUSH(m->graph->arena, node->outputs, variable);
+    return variable;
+}
+
+Node *method_node(MethodBuilder *m, const char *kind, const int *inputs, int input_count,
+                  int output_count) {
+    Node *node = add_node(m, m->block, kind);
+    for (int i = 0; i < input_count; i++)
+        PUSH(m->graph->arena, node->inputs, inputs[i]);
+    for (int i = 0; i < output_count; i++)
+        method_add_output(m, node);
+    return node;
+}
+
+int method_apply(MethodBuilder *m, const char *kind, const int *inputs, int input_count) {
+    return method_add_output(m, method_node(m, kind, inputs, input_count, 0));
+}
+
+void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const char *text) {
+    Datum value = datum_constant_string(m->graph->arena, text, strlen(text));
+    PUSH(m->graph->arena, node->attributes, (Attribute){name, .value = value});
+}
+
+// ---- Constants ----
+
+static int add_constant(MethodBuilder *m, Datum value, const char *name) {
+    static const TypeKind TYPES[] = {
+        [TENON_KIND_NONE] = TYPE_NONE,     [TENON_KIND_BOOL] = TYPE_BOOL,
+        [TENON_KIND_INT] = TYPE_INT,       [TENON_KIND_FLOAT] = TYPE_FLOAT,
+        [TENON_KIND_STRING] = TYPE_STRING, [TENON_KIND_TENSOR] = TYPE_TENSOR};
+    Arena *arena = m->graph->arena;
+    const Type *type =
+        type_simple(value.kind <= TENON_KIND_TENSOR ? TYPES[value.kind] : TYPE_OTHER);
+    if (value.kind >= TENON_KIND_TENSOR) {
+        int variable = add_variable(m, name, type, NULL);
+        PUSH(arena, m->method->bound, (BoundInput){variable, value});
+        return variable;
+    }
+    Node *node = add_node(m, &m->constants, "prim::Constant");
+    int variable = add_variable(m, NULL, type, node);
+    PUSH(arena, node->outputs, variable);
+    node->place = NULL;
+    if (value.kind != TENON_KIND_NONE)
+        PUSH(arena, node->attributes, (Attribute){"value", .value = value});
+    return variable;
+}
+
+int method_constant(MethodBuilder *m, Datum value, const char *name) {
+    uint64_t key[] = {value.kind, value.kind == TENON_KIND_NONE ? 0 : value.scalar.bits};
+    int *known = table_place(m->graph->arena, &m->known, key, sizeof key);
+    if (*known == NONE)
+        *known = add_constant(m, value, name);
+    return *known;
+}
+
+int method_int(MethodBuilder *m, int64_t number) {
+    return method_constant(m, (Datum){TENON_KIND_INT, .scalar.i64 = number}, NULL);
+}
+
+int method_string(MethodBuilder *m, const char *text) {
+    return method_constant(m, datum_constant_string(m->graph->arena, text, strlen(text)), NULL);
+}
+
+// ---- The end ----
+
+// Constants go first, where every block can see them.
+void method_end(MethodBuilder *m, const int *results, int result_count) {
+    Arena *arena = m->graph->arena;
+    Block *body = &m->graph->body;
+    for (int i = 0; i < body->nodes.count; i++)
+        PUSH(arena, m->constants.nodes, body->nodes.items[i]);
+    body->nodes = m->constants.nodes;
+    if (m->method->state != NONE)
+        PUSH(arena, body->parameters, m->method->state);
+    EACH (const BoundInput, bound, m->method->bound)
+        PUSH(arena, body->parameters, bound->variable);
+    for (int i = 0; i < result_count; i++)
+        PUSH(arena, body->results, results[i]);
+    graph_verify(m->graph);
+    PUSH(arena, m->module->methods, m->method);
+}
+
+void module_read_text(Module *module, const char *text, size_t length) {
+    Method *method = NEW(module->arena, Method, 1);
+    *method =
+        (Method){"forward", graph_parse(module->arena, text, length, module->name), .state = NONE};
+    for (int i = 0; i < method->graph->body.parameters.count; i++)
+        PUSH(module->arena, method->defaults, NULL);
+    module->format = "Graph text";
+    PUSH(module->arena, module->methods, method);
+}

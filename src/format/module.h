@@ -1,0 +1,83 @@
+// A module: what a file holds, in the terms that the runtime knows. Each method is a Graph, with
+// every call inlined. A weight is an input of that Graph which is bound to a constant, and whatever
+// a method may change lives in one list, the state, of which each instance has a copy.
+#ifndef TENON_FORMAT_MODULE_H
+#define TENON_FORMAT_MODULE_H
+
+#include "graph/graph.h"
+
+typedef struct BoundInput {
+    int variable;
+    Datum value; // immortal
+} BoundInput;
+
+// The Graph's parameters are the caller's inputs, then the state if it is used, then the bound
+// ones.
+typedef struct Method {
+    const char *name;
+    Graph *graph;
+    ARRAY(const Datum *) defaults; // for each of the caller's inputs; NULL where there is none
+    int state;                     // a variable, or NONE
+    ARRAY(BoundInput) bound;
+} Method;
+
+typedef struct Weight {
+    const char *name; // "encoder.layer.0.bias"
+    Datum tensor;     // immortal
+} Weight;
+
+// All of it lives in the arena, but for tensors that point into the file's bytes.
+typedef struct Module {
+    Arena *arena;
+    const char *name;   // of the file, for messages
+    const char *format; // "Graph text", "torch.export 8.20", "TorchScript 10"
+    ARRAY(Method *) methods;
+    ARRAY(Weight) weights; // to describe the file; methods bind what they use
+    // What the state starts as. Copies of it keep lists, and tensors with one base, shared.
+    ARRAY(Datum) state;
+} Module;
+
+// Fills in a module that has its arena and name, from bytes in any format that Tenon reads. They
+// must outlive the module. The result has at least one method.
+void module_read(Module *module, const char *bytes, size_t length);
+// The same for Graph text alone, which is not kept.
+void module_read_text(Module *module, const char *text, size_t length);
+
+// ---- Building a method (method.c) ----
+
+typedef struct MethodBuilder {
+    Module *module;
+    Method *method;
+    Graph *graph;
+    // Nodes go to the end of this block. To fill a node's block, point this at a zeroed Block of
+    // your own, and push that onto the node afterwards.
+    Block *block;
+    const char *place; // the user's source, for the nodes that follow; or NULL
+    Block constants;
+    Table known; // constants
+} MethodBuilder;
+
+MethodBuilder *method_begin(Module *module, const char *name);
+// These give variables. A name may be any text. A type is spelled as in Graph text.
+int method_input(MethodBuilder *m, const char *name, const char *type, const Datum *default_value);
+int method_state(MethodBuilder *m);
+// The value is immortal. `name` (may be NULL) is for a tensor or a container, which is bound.
+int method_constant(MethodBuilder *m, Datum value, const char *name);
+int method_int(MethodBuilder *m, int64_t number);
+int method_string(MethodBuilder *m, const char *text);
+// A parameter of the current block, as a loop's has.
+int method_block_parameter(MethodBuilder *m);
+
+// Its outputs have the type Any. `kind` must live as long as the module.
+Node *method_node(MethodBuilder *m, const char *kind, const int *inputs, int input_count,
+                  int output_count);
+int method_add_output(MethodBuilder *m, Node *node);
+// The output of a new node that has one.
+int method_apply(MethodBuilder *m, const char *kind, const int *inputs, int input_count);
+// "overload", or "keywords": the names of the node's last inputs, with spaces between them.
+void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const char *text);
+
+// Verifies the Graph, and adds the method to the module.
+void method_end(MethodBuilder *m, const int *results, int result_count);
+
+#endif

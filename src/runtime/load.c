@@ -1,0 +1,183 @@
+// Making and destroying models. A module gives one for each method. The main one owns the others,
+// and the file.
+#include "runtime/model.h"
+
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// An int may stand for a float, and anything that Tenon cannot look into for whatever is expected.
+static unsigned accepted_kinds(const Type *type) {
+    unsigned kinds = 1U << TENON_KIND_OPAQUE;
+    switch (type->kind) {
+    case TYPE_TENSOR: return kinds | 1U << TENON_KIND_TENSOR;
+    case TYPE_NUMBER:
+    case TYPE_FLOAT: kinds |= 1U << TENON_KIND_FLOAT; // fall through
+    case TYPE_INT: kinds |= 1U << TENON_KIND_INT;     // fall through
+    case TYPE_BOOL: return kinds | 1U << TENON_KIND_BOOL;
+    case TYPE_STRING: return kinds | 1U << TENON_KIND_STRING;
+    case TYPE_NONE: return 1U << TENON_KIND_NONE;
+    case TYPE_LIST:
+    case TYPE_TUPLE: return kinds | 1U << TENON_KIND_LIST | 1U << TENON_KIND_TUPLE;
+    case TYPE_OPTIONAL: return accepted_kinds(type->items[0]) | 1U << TENON_KIND_NONE;
+    case TYPE_OTHER: break;
+    }
+    return ~0U;
+}
+
+static void set_up_method(tenon_model *model, tenon_model *main, const Method *method) {
+    static _Atomic int64_t serial;
+    Arena *arena = &main->arena;
+    const Graph *graph = model->graph = method->graph;
+    model->serial = serial++;
+    model->main = main;
+    model->method = method;
+    if (dump_wanted("graph")) {
+        Text text = {.arena = arena};
+        graph_print(graph, &text);
+        dump(arena, "graph", text_string(&text));
+    }
+    Program *program = program_create(arena, graph);
+    model->plans = arena_alloc(arena, (size_t)program->steps.count * sizeof *model->plans);
+    model->program = program;
+    EACH (const BoundInput, bound, method->bound)
+        program->constants[bound->variable] = &bound->value;
+    model->input_kinds = NEW(arena, unsigned, method->defaults.count);
+    model->frozen = NEW(arena, Datum, method->defaults.count);
+    for (int i = 0; i < method->defaults.count; i++) {
+        model->input_kinds[i] =
+            accepted_kinds(graph->variables.items[graph->body.parameters.items[i]].type);
+        PUSH(arena, model->live_inputs, i);
+    }
+}
+
+// The main method is `forward`, or else the first.
+static void set_up_methods(tenon_model *main) {
+    const Module *module = &main->module;
+    int main_method = 0;
+    for (int i = 0; i < module->methods.count; i++)
+        main_method = strcmp(module->methods.items[i]->name, "forward") ? main_method : i;
+    main->constants = constant_pool_create();
+    for (int i = 0; i < module->methods.count; i++) {
+        tenon_model *model = i == main_method ? main : NEW(&main->arena, tenon_model, 1);
+        PUSH(&main->arena, main->methods, model);
+        model->method_index = i;
+        set_up_method(model, main, module->methods.items[i]);
+    }
+}
+
+// ---- Where the bytes come from ----
+
+typedef struct Loading {
+    tenon_model *model;
+    const char *name;
+    void (*read)(Module *module, const char *bytes, size_t length);
+    const char *bytes;
+    size_t length;
+    int file; // or NONE
+} Loading;
+
+// A pipe, or an empty file, cannot be mapped.
+static void read_file(Loading *l) {
+    struct stat facts;
+    if (fstat(l->file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size > 0) {
+        void *mapped = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, l->file, 0);
+        if (mapped == MAP_FAILED)
+            fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
+        l->bytes = l->model->mapped = mapped;
+        l->length = l->model->mapped_bytes = (size_t)facts.st_size;
+        return;
+    }
+    // Reading stops at the first sign that this is neither text nor a zip file, as /dev/zero is
+    // not.
+    Text all = {.arena = &l->model->arena};
+    char chunk[1 << 16];
+    for (ssize_t got = 1; got && (!all.length || *all.bytes);) {
+        got = read(l->file, chunk, sizeof chunk);
+        if (got < 0 && errno != EINTR)
+            fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
+        text_append(&all, chunk, got < 0 ? 0 : (size_t)got);
+    }
+    l->bytes = text_string(&all);
+    l->length = all.length;
+}
+
+static void load(void *context) {
+    Loading *l = context;
+    tenon_model *model = l->model;
+    options_read_environment(&model->options);
+    if (l->file != NONE)
+        read_file(l);
+    model->module = (Module){&model->arena, .name = arena_print(&model->arena, "%s", l->name)};
+    l->read(&model->module, l->bytes, l->length);
+    set_up_methods(model);
+}
+
+static Status create(Loading loading, const tenon_options *options, tenon_model **model) {
+    *model = NULL;
+    loading.model = calloc(1, sizeof(tenon_model));
+    if (!loading.model)
+        return report_out_of_memory(sizeof(tenon_model));
+    loading.model->main = loading.model;
+    loading.model->options = options ? *options : DEFAULT_OPTIONS;
+    Status status = attempt(load, &loading);
+    if (status == TENON_OK)
+        *model = loading.model;
+    else
+        tenon_model_destroy(loading.model);
+    return status;
+}
+
+tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
+                               const tenon_options *options, tenon_model **model) {
+    return create((Loading){NULL, name ? name : "graph", module_read_text, text, length, NONE},
+                  options, model);
+}
+
+tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
+                                     const tenon_options *options, tenon_model **model) {
+    return create((Loading){NULL, name ? name : "model", module_read, data, length, NONE}, options,
+                  model);
+}
+
+tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
+    *model = NULL;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return report(TENON_ERROR_IO, "%s: %s", path, strerror(errno));
+    Status status = create((Loading){NULL, path, module_read, .file = file}, options, model);
+    close(file);
+    return status;
+}
+
+// ---- The end ----
+
+static void release_method(tenon_model *model) {
+    for (int step = 0; model->program && step < model->program->steps.count; step++) {
+        for (Plan *plan = model->plans[step]; plan;) {
+            Plan *next = plan->next;
+            plan_destroy(plan);
+            plan = next;
+        }
+    }
+    for (size_t i = 0; model->frozen && i < tenon_model_input_count(model); i++)
+        tenon_value_set_none(&model->frozen[i]);
+}
+
+void tenon_model_destroy(tenon_model *model) {
+    if (!model || model->main != model)
+        return;
+    for (int i = 0; i < model->methods.count; i++)
+        release_method(model->methods.items[i]);
+    constant_pool_release(model->constants);
+    if (model->mapped)
+        munmap(model->mapped, model->mapped_bytes);
+    arena_free(&model->arena);
+    free(model);
+}

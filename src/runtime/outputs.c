@@ -1,0 +1,171 @@
+// Buffers that the caller supplies for results. A kernel writes straight into one where nobody
+// could tell. Otherwise the result is computed as usual, and copied there at the end.
+#include "runtime/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool tensors_overlap(const TensorObject *a, const TensorObject *b) {
+    uintptr_t first = (uintptr_t)a->data;
+    uintptr_t second = (uintptr_t)b->data;
+    return layout_count(&a->layout) && layout_count(&b->layout) &&
+           first < second + span_bytes(b->dtype, &b->layout) &&
+           second < first + span_bytes(a->dtype, &a->layout);
+}
+
+// The first buffer other than `except` that the tensor overlaps, or NONE.
+static int overlapped_output(const tenon_instance *instance, const TensorObject *tensor,
+                             int except) {
+    for (int i = 0; i < instance->output_count; i++)
+        if (i != except && instance->outputs[i].kind == TENON_KIND_TENSOR &&
+            tensors_overlap(instance->outputs[i].tensor, tensor))
+            return i;
+    return NONE;
+}
+
+tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
+                                       const tenon_value *tensor) {
+    enum { MOST_OUTPUTS = 1 << 20 };
+    tensor = tensor ? tensor : &(Datum){0};
+    if (index >= MOST_OUTPUTS)
+        return report(TENON_ERROR_INDEX, "there is no result %zu to supply a buffer for", index);
+    if (tensor->kind != TENON_KIND_NONE &&
+        (tensor->kind != TENON_KIND_TENSOR || datum_is_constant(tensor)))
+        return report(TENON_ERROR_TYPE, "a result's buffer must be a tensor that can be written");
+    int other = tensor->kind == TENON_KIND_NONE
+                    ? NONE
+                    : overlapped_output(instance, tensor->tensor, (int)index);
+    if (other != NONE)
+        return report(TENON_ERROR_INVALID, "the buffers of results %d and %zu overlap", other,
+                      index);
+    if ((int)index >= instance->output_count) {
+        Datum *outputs = realloc(instance->outputs, (index + 1) * sizeof *outputs);
+        if (!outputs)
+            return report_out_of_memory((index + 1) * sizeof *outputs);
+        memset(outputs + instance->output_count, 0,
+               (index + 1 - (size_t)instance->output_count) * sizeof *outputs);
+        instance->outputs = outputs;
+        instance->output_count = (int)index + 1;
+    }
+    tenon_value_assign(&instance->outputs[index], tensor);
+    return TENON_OK;
+}
+
+// ---- When a plan is made ----
+
+typedef struct Numbering {
+    Plan *plan;
+    int *uses; // by product
+    int next;  // NONE once a value of unknown shape has been passed
+} Numbering;
+
+// A tensor that is also used elsewhere, in the state for one, must outlive the caller's buffer.
+static void number_product(Numbering *n, int index, bool is_shared) {
+    Product *product = &n->plan->products.items[index];
+    is_shared |= n->uses[index] > 1;
+    bool is_source = product->kind == PRODUCT_SOURCE;
+    Kind source = is_source ? n->plan->sources.items[product->index].kind : TENON_KIND_NONE;
+    if (n->next == NONE || kind_has_items(source) ||
+        (product->kind == PRODUCT_SEQUENCE && is_shared)) {
+        n->next = NONE;
+        return;
+    }
+    if (product->kind == PRODUCT_TENSOR && !is_shared)
+        product->output = n->next + 1;
+    n->next += product->kind == PRODUCT_TENSOR || product->kind == PRODUCT_VIEW ||
+               source == TENON_KIND_TENSOR;
+    int step = product->value_kind == TENON_KIND_DICT ? 2 : 1;
+    for (int i = step - 1; product->kind == PRODUCT_SEQUENCE && i < product->items.count; i += step)
+        number_product(n, product->items.items[i], is_shared);
+}
+
+void number_outputs(Arena *arena, Plan *plan, IntArray results) {
+    Numbering n = {plan, NEW(arena, int, plan->products.count), 0};
+    EACH (const Product, product, plan->products) {
+        if (product->kind == PRODUCT_VIEW)
+            n.uses[product->index]++;
+        for (int i = 0; product->kind != PRODUCT_VIEW && i < product->items.count; i++)
+            n.uses[product->items.items[i]]++;
+    }
+    Table assigned = {0};
+    EACH (const Assignment, assignment, plan->assignments)
+        *table_place(arena, &assigned, &assignment->variable, sizeof(int)) = assignment->product;
+    EACH (const int, result, results)
+        if (table_find(&assigned, result, sizeof *result) != NONE)
+            n.uses[table_find(&assigned, result, sizeof *result)]++;
+    EACH (const int, result, results) {
+        int product = table_find(&assigned, result, sizeof *result);
+        if (product == NONE)
+            return;
+        number_product(&n, product, false);
+    }
+}
+
+// ---- In a call ----
+
+static bool reaches_an_output(const tenon_instance *instance, const Datum *value, int depth) {
+    if (value->kind == TENON_KIND_TENSOR)
+        return overlapped_output(instance, value->tensor, NONE) != NONE;
+    for (int i = 0; kind_has_items(value->kind) && i < value->list->count; i++)
+        if (depth > MAX_NESTING || reaches_an_output(instance, &value->list->items[i], depth + 1))
+            return true;
+    return false;
+}
+
+const Datum *direct_output(const tenon_instance *instance, const Product *product) {
+    if (!product->output || product->output > instance->output_count)
+        return NULL;
+    const Datum *buffer = &instance->outputs[product->output - 1];
+    bool fits = buffer->kind == TENON_KIND_TENSOR && buffer->tensor->dtype == product->dtype &&
+                layout_equal(&buffer->tensor->layout, &product->view->layout);
+    for (int i = 0; fits && i < instance->held_count; i++)
+        fits = !reaches_an_output(instance, &instance->frame[instance->held[i]], 0);
+    return fits ? buffer : NULL;
+}
+
+static Status fill_output(const tenon_instance *instance, int index, const TensorObject *result) {
+    const TensorObject *buffer = instance->outputs[index].tensor;
+    const char *name = instance->model->graph->name;
+    if (buffer->dtype != result->dtype || !layout_same_sizes(&buffer->layout, &result->layout))
+        return report(TENON_ERROR_INVALID,
+                      "%s: the buffer for result %d has another dtype or other sizes than the "
+                      "result, which is %s with %lld elements",
+                      name, index, dtype_name(result->dtype),
+                      (long long)layout_count(&result->layout));
+    if (buffer->data == result->data && layout_equal(&buffer->layout, &result->layout))
+        return TENON_OK;
+    if (overlapped_output(instance, result, NONE) != NONE)
+        return report(TENON_ERROR_INVALID,
+                      "%s: result %d is a view of an argument that is also a result's buffer", name,
+                      index);
+    tensor_copy_elements(buffer, result);
+    return TENON_OK;
+}
+
+static Status fill_outputs_from(const tenon_instance *instance, const Datum *value, int *next,
+                                int depth) {
+    Status status = TENON_OK;
+    if (value->kind == TENON_KIND_TENSOR && instance->outputs[(*next)++].kind == TENON_KIND_TENSOR)
+        return fill_output(instance, *next - 1, value->tensor);
+    for (size_t i = 0; status == TENON_OK && *next < instance->output_count &&
+                       depth < MAX_NESTING && tenon_value_item(value, i);
+         i++)
+        status = fill_outputs_from(instance, tenon_value_item(value, i), next, depth + 1);
+    return status;
+}
+
+Status fill_outputs(const tenon_instance *instance) {
+    Status status = TENON_OK;
+    int next = 0;
+    for (size_t i = 0; status == TENON_OK && next < instance->output_count &&
+                       i < tenon_model_output_count(instance->model);
+         i++)
+        status = fill_outputs_from(instance, &instance->results[i], &next, 0);
+    for (int i = next; status == TENON_OK && i < instance->output_count; i++)
+        if (instance->outputs[i].kind != TENON_KIND_NONE)
+            status =
+                report(TENON_ERROR_INDEX,
+                       "%s: there is a buffer for result %d, but the results hold only %d tensors",
+                       instance->model->graph->name, i, next);
+    return status;
+}
