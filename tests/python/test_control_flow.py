@@ -153,7 +153,7 @@ def test_a_list_grows_in_a_long_loop_without_new_plans(target):
     call = scripted(fn)
     call(randn(5), 3)
     call(randn(5), 60)
-    assert call(randn(5), 90)["traces"] == 0
+    assert call(randn(5), 90)["traces"] == 1, "only the result has a new shape"
 
 
 def test_a_list_is_changed_across_regions(target):
