@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.20)
 project(tenon VERSION 0.1.0 LANGUAGES C)
 
 option(TENON_WERROR "Treat warnings as errors" OFF)
+option(TENON_MODEL_FILES "Read .pt2 and TorchScript files (needs minizip, zlib and Jansson)" ON)
 option(TENON_TESTS "Build the C tests (needs cmocka)" OFF)
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -31,6 +32,21 @@ find_package(Threads REQUIRED)
 set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+if(TENON_MODEL_FILES)
+  find_package(PkgConfig REQUIRED)
+  set(packages minizip zlib jansson)
+  pkg_check_modules(FILES IMPORTED_TARGET ${packages})
+  if(NOT FILES_FOUND)
+    message(FATAL_ERROR "Reading .pt2 and TorchScript files needs minizip, zlib and Jansson. On "
+      "Debian they are libminizip-dev, zlib1g-dev and libjansson-dev. To build without them, pass "
+      "-DTENON_MODEL_FILES=OFF.")
+  endif()
+  list(APPEND system_libraries PkgConfig::FILES)
+  add_compile_definitions(TENON_MODEL_FILES)
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|pt2|script)[^/]*$")
+endif()
+
 add_library(tenon_objects OBJECT ${sources})
 target_include_directories(tenon_objects PUBLIC include PRIVATE src)
 target_link_libraries(tenon_objects PUBLIC ${system_libraries})

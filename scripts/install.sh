@@ -19,6 +19,10 @@ have_header() {
     have "${CC:-cc}" && echo "#include <$1>" | "${CC:-cc}" -E - &>/dev/null
 }
 
+have_package() {
+    pkg-config --exists "$1" &>/dev/null
+}
+
 have_python_headers() {
     local include
     include=$("$PYTHON" -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null) &&
@@ -31,6 +35,10 @@ check_build() {
     have cmake || missing+=(cmake)
     have ninja || missing+=(ninja-build)
     have make || missing+=(make)
+    have pkg-config || missing+=(pkg-config)
+    have_package minizip || missing+=(libminizip-dev)
+    have_package zlib || missing+=(zlib1g-dev)
+    have_package jansson || missing+=(libjansson-dev)
     [[ -n ${TENON_LLVM:-} || -n $(installed_llvm) ]] || needs_llvm=true
 }
 

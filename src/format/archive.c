@@ -1,0 +1,348 @@
+// Minizip lists the entries once, and says where each one's data starts. After that an entry is a
+// range of the file's bytes, and is copied only if it cannot be used as it lies.
+#include "format/archive.h"
+
+#include <limits.h>
+#include <string.h>
+
+#define ZLIB_CONST
+#include <unzip.h>
+#include <zlib.h>
+
+// The largest models have a few thousand entries, with names of about a hundred bytes.
+enum { MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 4096 };
+
+// All that is inflated or copied may come to an allowance plus a multiple of the file's size. Code
+// shrinks about tenfold and weights hardly at all; a bomb shrinks a thousandfold.
+enum { INFLATION_ALLOWANCE = 256 << 20, MAX_INFLATION = 32 };
+
+enum { ZIP_STORED = 0, ZIP_FLAG_ENCRYPTED = 1 };
+
+typedef struct Entry {
+    const char *name;
+    Bytes packed;
+    size_t length;
+    uLong checksum;
+    bool deflated;
+    const char *data;    // once it has been read
+    TensorObject **base; // for each dtype, once a tensor has been asked for
+} Entry;
+
+struct Archive {
+    Module *module;
+    Bytes file;
+    ARRAY(Entry) entries;
+    Table by_name;
+    size_t allocated;
+    bool swapped; // its numbers have the other byte order
+};
+
+static _Noreturn void damaged(const Archive *archive, const char *how) {
+    fail(TENON_ERROR_SYNTAX, "%s: the file is damaged: %s; download, copy or save it again",
+         archive->module->name, how);
+}
+
+static _Noreturn void damaged_entry(const Archive *archive, const char *name, const char *how) {
+    damaged(archive, arena_print(archive->module->arena, "its entry %s %s", name, how));
+}
+
+// ---- Memory as a stream, for minizip ----
+
+typedef struct Stream {
+    Bytes file;
+    size_t position;
+} Stream;
+
+static voidpf stream_open(voidpf stream, const void *name, int mode) {
+    (void)name, (void)mode;
+    return stream;
+}
+
+static uLong stream_read(voidpf opaque, voidpf unused, void *to, uLong wanted) {
+    (void)unused;
+    Stream *stream = opaque;
+    size_t left = stream->file.length - stream->position, got = wanted < left ? wanted : left;
+    memcpy(to, stream->file.data + stream->position, got);
+    stream->position += got;
+    return got;
+}
+
+static ZPOS64_T stream_tell(voidpf opaque, voidpf unused) {
+    (void)unused;
+    return ((Stream *)opaque)->position;
+}
+
+static long stream_seek(voidpf opaque, voidpf unused, ZPOS64_T offset, int origin) {
+    (void)unused;
+    Stream *stream = opaque;
+    size_t from = origin == ZLIB_FILEFUNC_SEEK_END   ? stream->file.length
+                  : origin == ZLIB_FILEFUNC_SEEK_CUR ? stream->position
+                                                     : 0;
+    if (from + offset > stream->file.length)
+        return -1;
+    stream->position = from + offset;
+    return 0;
+}
+
+static int stream_succeed(voidpf opaque, voidpf unused) {
+    (void)opaque, (void)unused;
+    return 0;
+}
+
+// ---- The list of entries ----
+
+typedef struct Listing {
+    Archive *archive;
+    unzFile zip;
+} Listing;
+
+static void check_packing(const Archive *archive, const char *name, const unz_file_info64 *info) {
+    bool encrypted = info->flag & ZIP_FLAG_ENCRYPTED;
+    if (encrypted ||
+        (info->compression_method != ZIP_STORED && info->compression_method != Z_DEFLATED))
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: the entry %s is %s; use the file as PyTorch wrote it, or zip it again plainly",
+             archive->module->name, name,
+             encrypted ? "encrypted" : "compressed with something other than deflate");
+    if (info->compression_method == ZIP_STORED && info->compressed_size != info->uncompressed_size)
+        damaged_entry(archive, name, "has two different sizes");
+}
+
+// Folders, and what macOS adds, are found in files that someone has zipped again.
+static bool is_clutter(const char *name) {
+    return !*name || name[strlen(name) - 1] == '/' || !strncmp(name, "__MACOSX/", 9);
+}
+
+static void list_entry(Archive *archive, unzFile zip) {
+    unz_file_info64 info;
+    char name[MAX_NAME_BYTES + 1];
+    if (unzGetCurrentFileInfo64(zip, &info, name, sizeof name, NULL, 0, NULL, 0) != UNZ_OK)
+        damaged(archive, "its list of entries cannot be read");
+    if (info.size_filename > MAX_NAME_BYTES)
+        damaged(archive, arena_print(archive->module->arena,
+                                     "an entry's name has more than %d bytes", MAX_NAME_BYTES));
+    if (is_clutter(name))
+        return;
+    check_packing(archive, name, &info);
+    int opened = unzOpenCurrentFile2(zip, NULL, NULL, true);
+    if (opened == UNZ_INTERNALERROR)
+        must(report_out_of_memory(sizeof info));
+    if (opened != UNZ_OK)
+        damaged_entry(archive, name, "is not where the list of entries says");
+    ZPOS64_T start = unzGetCurrentFileZStreamPos64(zip);
+    unzCloseCurrentFile(zip);
+    if (start > archive->file.length || info.compressed_size > archive->file.length - start)
+        damaged_entry(archive, name, "reaches past the end");
+    Arena *arena = archive->module->arena;
+    PUSH(arena, archive->entries,
+         (Entry){.name = arena_string(arena, name, strlen(name)),
+                 .packed = {archive->file.data + start, info.compressed_size},
+                 .length = info.uncompressed_size,
+                 .checksum = info.crc,
+                 .deflated = info.compression_method == Z_DEFLATED});
+}
+
+static void list_entries(void *context) {
+    Listing *l = context;
+    unz_global_info64 all = {0};
+    unzGetGlobalInfo64(l->zip, &all);
+    if (all.number_entry > MAX_ENTRIES)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: the file lists %llu entries, and Tenon's limit is %d; if it is not damaged, save "
+             "the model in parts",
+             l->archive->module->name, (unsigned long long)all.number_entry, MAX_ENTRIES);
+    for (ZPOS64_T i = 0; i < all.number_entry; i++) {
+        if ((i ? unzGoToNextFile(l->zip) : unzGoToFirstFile(l->zip)) != UNZ_OK)
+            damaged(l->archive, "its list of entries cannot be read");
+        list_entry(l->archive, l->zip);
+    }
+}
+
+// The length of the folder that holds everything, or 0: the oldest .pt2 files have none.
+static size_t root_length(const Archive *archive) {
+    const char *first = archive->entries.count ? archive->entries.items[0].name : "";
+    size_t length = strcspn(first, "/") + 1;
+    EACH (const Entry, entry, archive->entries)
+        if (!first[length - 1] || strncmp(entry->name, first, length))
+            return 0;
+    return length;
+}
+
+static void index_entries(Archive *archive) {
+    size_t root = root_length(archive);
+    for (int i = 0; i < archive->entries.count; i++) {
+        const char *name = archive->entries.items[i].name += root;
+        *table_place(archive->module->arena, &archive->by_name, name, strlen(name)) = i;
+    }
+}
+
+static bool has_other_byte_order(Archive *archive) {
+    Bytes order =
+        archive_has(archive, "byteorder") ? archive_read(archive, "byteorder") : (Bytes){0};
+    bool big = order.length == 3 && !memcmp(order.data, "big", 3);
+    return big != (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__);
+}
+
+Archive *archive_open(Module *module, const char *bytes, size_t length) {
+    Archive *archive = NEW(module->arena, Archive, 1);
+    *archive = (Archive){module, .file = {bytes, length}};
+    Stream stream = {archive->file, 0};
+    zlib_filefunc64_def functions = {stream_open, stream_read,    NULL,           stream_tell,
+                                     stream_seek, stream_succeed, stream_succeed, &stream};
+    Listing listing = {archive, unzOpen2_64("", &functions)};
+    if (!listing.zip)
+        fail(TENON_ERROR_SYNTAX,
+             "%s: the file is truncated or damaged: it starts as a zip file, but its %zu bytes do "
+             "not end with a list of entries; download, copy or save it again",
+             module->name, length);
+    Status status = attempt(list_entries, &listing);
+    unzClose(listing.zip);
+    must(status);
+    index_entries(archive);
+    archive->swapped = has_other_byte_order(archive);
+    return archive;
+}
+
+int archive_count(const Archive *archive) {
+    return archive->entries.count;
+}
+
+const char *archive_name(const Archive *archive, int entry) {
+    return archive->entries.items[entry].name;
+}
+
+bool archive_has(const Archive *archive, const char *name) {
+    return table_find(&archive->by_name, name, strlen(name)) != NONE;
+}
+
+// ---- Reading ----
+
+static char *allocate(Archive *archive, const Entry *entry) {
+    size_t limit = INFLATION_ALLOWANCE + MAX_INFLATION * archive->file.length;
+    if (entry->length > limit - archive->allocated)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: with the entry %s (%zu bytes) the file inflates to more than Tenon's limit of %d "
+             "MiB plus %d times its size; if you trust it, zip it again without compression",
+             archive->module->name, entry->name, entry->length, INFLATION_ALLOWANCE >> 20,
+             MAX_INFLATION);
+    archive->allocated += entry->length;
+    return arena_alloc(archive->module->arena, entry->length);
+}
+
+// zlib counts in 32 bits, so it is given a piece at a time.
+static uInt next_piece(const void *from, const char *end) {
+    return (uInt)min_int(end - (const char *)from, UINT_MAX);
+}
+
+static char *inflate_entry(Archive *archive, const Entry *entry) {
+    char *data = allocate(archive, entry);
+    z_stream z = {.next_in = (const Bytef *)entry->packed.data, .next_out = (Bytef *)data};
+    int result = inflateInit2(&z, -MAX_WBITS);
+    while (result == Z_OK) {
+        z.avail_in = next_piece(z.next_in, entry->packed.data + entry->packed.length);
+        z.avail_out = next_piece(z.next_out, data + entry->length);
+        result = inflate(&z, Z_NO_FLUSH);
+    }
+    inflateEnd(&z);
+    if (result == Z_MEM_ERROR)
+        must(report_out_of_memory((size_t)1 << MAX_WBITS));
+    if (result != Z_STREAM_END || z.total_out != entry->length)
+        damaged_entry(archive, entry->name, "does not inflate to its stated size");
+    // PyTorch can be told to write no checksums.
+    if (entry->checksum && entry->checksum != crc32_z(0, (const Bytef *)data, entry->length))
+        damaged_entry(archive, entry->name, "has the wrong checksum");
+    return data;
+}
+
+static Entry *read_entry(Archive *archive, const char *name) {
+    int found = table_find(&archive->by_name, name, strlen(name));
+    if (found == NONE)
+        damaged_entry(archive, name, "is missing");
+    Entry *entry = &archive->entries.items[found];
+    if (!entry->data)
+        entry->data = entry->deflated ? inflate_entry(archive, entry) : entry->packed.data;
+    return entry;
+}
+
+Bytes archive_read(Archive *archive, const char *name) {
+    const Entry *entry = read_entry(archive, name);
+    return (Bytes){entry->data, entry->length};
+}
+
+// ---- Tensors ----
+
+static bool holds_only_bools(const Entry *entry) {
+    unsigned char seen = 0;
+    for (size_t i = 0; i < entry->length; i++)
+        seen |= (unsigned char)entry->data[i];
+    return seen <= 1;
+}
+
+// The entry's memory, or a copy if kernels could not read that as elements of the dtype.
+static char *usable_elements(Archive *archive, const Entry *entry, DType dtype) {
+    size_t size = (size_t)dtype_size(dtype), flip = archive->swapped ? size - 1 : 0;
+    if (!flip && (uintptr_t)entry->data % size == 0 &&
+        (dtype != TENON_BOOL || holds_only_bools(entry)))
+        return (char *)entry->data;
+    char *copy = memcpy(allocate(archive, entry), entry->data, entry->length);
+    for (size_t i = 0; flip && i < entry->length / size * size; i++)
+        copy[i] = entry->data[i ^ flip];
+    for (size_t i = 0; dtype == TENON_BOOL && i < entry->length; i++)
+        copy[i] = (char)(copy[i] != 0);
+    return copy;
+}
+
+static TensorObject *new_tensor(Arena *arena, TensorObject *base, char *data, DType dtype,
+                                Layout layout) {
+    TensorObject tensor = {{.references = IMMORTAL}, base, NULL, data, dtype, .layout = layout};
+    return arena_copy(arena, &tensor, sizeof tensor);
+}
+
+static TensorObject *whole_entry(Archive *archive, const char *name, DType dtype) {
+    Arena *arena = archive->module->arena;
+    Entry *entry = read_entry(archive, name);
+    if (!entry->base)
+        entry->base = NEW(arena, TensorObject *, DTYPE_LIMIT);
+    int64_t count = (int64_t)entry->length / dtype_size(dtype);
+    if (!entry->base[dtype])
+        entry->base[dtype] = new_tensor(arena, NULL, usable_elements(archive, entry, dtype), dtype,
+                                        layout_row_major(1, &count));
+    return entry->base[dtype];
+}
+
+static _Noreturn void reaches_outside(const Module *module, const char *label, const Layout *layout,
+                                      int64_t offset, int64_t stored) {
+    Text shape = {.arena = module->arena};
+    text_print_ints(&shape, layout->sizes, layout->rank);
+    text_print(&shape, ", strides ");
+    text_print_ints(&shape, layout->strides, layout->rank);
+    fail(TENON_ERROR_SYNTAX,
+         "%s: the tensor %s (sizes %s, offset %lld) reaches outside its storage of %lld elements; "
+         "%s",
+         module->name, label, text_string(&shape), (long long)offset, (long long)stored,
+         stored ? "the file is damaged, so download, copy or save it again"
+                : "save the model again with real weights, not fake or meta tensors");
+}
+
+Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
+                     const int64_t *sizes, const int64_t *strides, int64_t offset,
+                     const char *label) {
+    const Module *module = archive->module;
+    if (rank < 0 || rank > MAX_RANK)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: the tensor %s has %d dimensions, and Tenon's limit is %d; save it with fewer",
+             module->name, label, rank, MAX_RANK);
+    Layout layout = {.rank = rank};
+    for (int d = 0; d < rank; d++) {
+        layout.sizes[d] = sizes[d];
+        layout.strides[d] = strides[d];
+    }
+    TensorObject *base = whole_entry(archive, name, dtype);
+    int64_t stored = base->layout.sizes[0];
+    if (offset < 0 || !layout_is_possible(rank, sizes, strides) ||
+        (layout_count(&layout) && offset > stored - layout_span(&layout)))
+        reaches_outside(module, label, &layout, offset, stored);
+    char *data = base->data + min_int(offset, stored) * dtype_size(dtype);
+    return (Datum){TENON_KIND_TENSOR,
+                   .tensor = new_tensor(module->arena, base, data, dtype, layout)};
+}
