@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define ZLIB_CONST
-#include <unzip.h>
+#include <minizip/unzip.h>
 #include <zlib.h>
 
 // The largest models have a few thousand entries, with names of about a hundred bytes.

@@ -1,0 +1,448 @@
+// A pickle is a program for a stack machine, which in Python may call anything. Here a global is
+// only a name from a closed list, and "calling" one builds data.
+#include "format/pickle.h"
+
+#include <string.h>
+
+// A tensor takes about 25 instructions and a word of a vocabulary 3, so this is ample for any
+// model, and bounds the memory that a pickle can ask for.
+enum { MAX_INSTRUCTIONS = 1 << 22 };
+
+// The part of protocol 2 that PyTorch's C++ pickler writes, by Python's names.
+typedef enum Opcode {
+    MARK = '(',
+    EMPTY_TUPLE = ')',
+    STOP = '.',
+    BINFLOAT = 'G',
+    BININT = 'J',
+    BININT1 = 'K',
+    BININT2 = 'M',
+    PUSH_NONE = 'N',
+    BINPERSID = 'Q',
+    REDUCE = 'R',
+    BINUNICODE = 'X',
+    EMPTY_LIST = ']',
+    APPEND = 'a',
+    BUILD = 'b',
+    GLOBAL = 'c',
+    APPENDS = 'e',
+    BINGET = 'h',
+    LONG_BINGET = 'j',
+    BINPUT = 'q',
+    LONG_BINPUT = 'r',
+    SETITEM = 's',
+    TUPLE = 't',
+    SETITEMS = 'u',
+    EMPTY_DICT = '}',
+    PROTO = 0x80,
+    NEWOBJ = 0x81,
+    TUPLE1 = 0x85,
+    TUPLE2 = 0x86,
+    TUPLE3 = 0x87,
+    NEWTRUE = 0x88,
+    NEWFALSE = 0x89,
+    LONG1 = 0x8a
+} Opcode;
+
+// What an item of the stack is. Only data may reach the result.
+typedef enum Role {
+    ROLE_DATA,
+    ROLE_ARGUMENTS, // a container of something that is not data
+    ROLE_STORAGE,
+    ROLE_STORAGE_TYPE,
+    ROLE_CLASS,
+    ROLE_MAKE_TENSOR,
+    ROLE_MAKE_DICT,
+    ROLE_FIRST_ARGUMENT // a function that only says what type its argument has
+} Role;
+
+typedef struct Item {
+    Pickled pickled; // first, so that each Pickled is an Item
+    Role role;
+    DType dtype; // of a storage or its type
+    short depth;
+    // It is inside another item. Nothing may be added to it then, which rules out cycles, and keeps
+    // every depth true.
+    bool sealed;
+} Item;
+
+typedef struct Unpickler {
+    Module *module;
+    Archive *archive;
+    Arena *arena;
+    const char *name;
+    Bytes bytes;
+    size_t position;
+    int item_count;
+    ARRAY(Item *) stack;
+    IntArray marks;
+    ARRAY(Item *) memo;
+    Table memo_places;
+} Unpickler;
+
+static void expect(const Unpickler *u, bool truth, const char *what) {
+    if (!truth)
+        fail(TENON_ERROR_SYNTAX,
+             "%s: the file is damaged: at byte %zu of %s.pkl, expected %s; download, copy or save "
+             "it again",
+             u->module->name, u->position, u->name, what);
+}
+
+// ---- Bytes ----
+
+static const char *take(Unpickler *u, size_t count) {
+    expect(u, count <= u->bytes.length - u->position, "more bytes");
+    u->position += count;
+    return u->bytes.data + u->position - count;
+}
+
+// Little-endian.
+static uint64_t take_unsigned(Unpickler *u, size_t count) {
+    const char *bytes = take(u, count);
+    uint64_t number = 0;
+    while (count--)
+        number = number << 8 | (unsigned char)bytes[count];
+    return number;
+}
+
+static int64_t take_signed(Unpickler *u, size_t count) {
+    expect(u, count <= sizeof(int64_t), "an integer of at most 64 bits");
+    uint64_t sign = count ? (uint64_t)1 << (8 * count - 1) : 0;
+    return (int64_t)((take_unsigned(u, count) ^ sign) - sign);
+}
+
+static const char *take_line(Unpickler *u) {
+    const char *start = u->bytes.data + u->position;
+    const char *end = memchr(start, '\n', u->bytes.length - u->position);
+    expect(u, end, "a name");
+    size_t length = (size_t)(end - start);
+    return arena_string(u->arena, take(u, length + 1), length);
+}
+
+// ---- The stack ----
+
+static Item *new_item(Unpickler *u, PickledKind kind) {
+    Item *item = NEW(u->arena, Item, 1);
+    item->pickled = (Pickled){kind, .id = u->item_count++};
+    return item;
+}
+
+static Item *push(Unpickler *u, Item *item) {
+    PUSH(u->arena, u->stack, item);
+    return item;
+}
+
+static Item *push_datum(Unpickler *u, Datum datum) {
+    Item *item = push(u, new_item(u, PICKLED_DATUM));
+    item->pickled.datum = datum;
+    return item;
+}
+
+static void push_int(Unpickler *u, int64_t number) {
+    push_datum(u, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+}
+
+static Item *top(Unpickler *u) {
+    expect(u, u->stack.count > 0, "a value");
+    return u->stack.items[u->stack.count - 1];
+}
+
+static Item *pop(Unpickler *u) {
+    Item *item = top(u);
+    u->stack.count--;
+    return item;
+}
+
+// The number of items since the latest mark.
+static int pop_mark(Unpickler *u) {
+    expect(u, u->marks.count > 0, "a mark");
+    return u->stack.count - u->marks.items[--u->marks.count];
+}
+
+// They stay where they are until the next push.
+static Item **pop_many(Unpickler *u, int count) {
+    expect(u, count >= 0 && count <= u->stack.count, "more values");
+    u->stack.count -= count;
+    return count ? u->stack.items + u->stack.count : NULL;
+}
+
+static void remember(Unpickler *u, uint64_t key) {
+    *table_place(u->arena, &u->memo_places, &key, sizeof key) = u->memo.count;
+    PUSH(u->arena, u->memo, top(u));
+}
+
+static void recall(Unpickler *u, uint64_t key) {
+    int place = table_find(&u->memo_places, &key, sizeof key);
+    expect(u, place != NONE, "a reference to an earlier value");
+    push(u, u->memo.items[place]);
+}
+
+// ---- Containers ----
+
+static const Pickled *put_inside(Unpickler *u, Item *outer, Item *inner) {
+    inner->sealed = true;
+    if (outer->sealed)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: a value in %s.pkl contains itself; save the model without the cycle",
+             u->module->name, u->name);
+    if (inner->depth >= MAX_NESTING)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: values in %s.pkl are nested more than %d deep, which is Tenon's limit; if the "
+             "file is not damaged, save a flatter model",
+             u->module->name, u->name, MAX_NESTING);
+    outer->depth = (short)max_int(outer->depth, inner->depth + 1);
+    if (inner->role != ROLE_DATA)
+        outer->role = ROLE_ARGUMENTS;
+    return &inner->pickled;
+}
+
+static void fill(Unpickler *u, Item *container, Item **items, int count) {
+    for (int i = 0; i < count; i++)
+        PUSH(u->arena, container->pickled.items, put_inside(u, container, items[i]));
+}
+
+static void make_tuple(Unpickler *u, int count) {
+    Item *tuple = new_item(u, PICKLED_TUPLE);
+    fill(u, tuple, pop_many(u, count), count);
+    push(u, tuple);
+}
+
+static void extend(Unpickler *u, PickledKind kind, int count) {
+    Item **items = pop_many(u, count);
+    expect(u, top(u)->pickled.kind == kind, kind == PICKLED_LIST ? "a list" : "a dict");
+    expect(u, kind == PICKLED_LIST || count % 2 == 0, "a value for each key");
+    fill(u, top(u), items, count);
+}
+
+static Item *element(Unpickler *u, const Item *tuple, int index) {
+    expect(u, tuple->pickled.kind == PICKLED_TUPLE && index < tuple->pickled.items.count,
+           "a longer tuple");
+    return (Item *)tuple->pickled.items.items[index];
+}
+
+static const Datum *element_datum(Unpickler *u, const Item *tuple, int index, Kind kind) {
+    const Item *item = element(u, tuple, index);
+    expect(u, item->role == ROLE_DATA && item->pickled.datum.kind == kind, kind_name(kind));
+    return &item->pickled.datum;
+}
+
+// ---- Globals ----
+
+static bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
+
+static const struct {
+    const char *name;
+    Role role;
+} FUNCTIONS[] = {{"torch._utils._rebuild_tensor_v2", ROLE_MAKE_TENSOR},
+                 {"collections.OrderedDict", ROLE_MAKE_DICT},
+                 {"torch.device", ROLE_FIRST_ARGUMENT},
+                 {"torch.jit._pickle.build_boollist", ROLE_FIRST_ARGUMENT},
+                 {"torch.jit._pickle.build_doublelist", ROLE_FIRST_ARGUMENT},
+                 {"torch.jit._pickle.build_intlist", ROLE_FIRST_ARGUMENT},
+                 {"torch.jit._pickle.build_tensorlist", ROLE_FIRST_ARGUMENT},
+                 {"torch.jit._pickle.restore_type_tag", ROLE_FIRST_ARGUMENT}};
+
+static const char QUANTISED[] = "this is a quantised model, which Tenon does not run; save the "
+                                "model as it was before quantisation";
+static const char COMPLEX[] =
+    "the model holds complex numbers, which Tenon lacks; save it with pairs of real ones";
+
+// What PyTorch writes and Tenon lacks, by the start of its name. The first that fits counts.
+static const struct {
+    const char *start;
+    const char *why;
+} REFUSED[] = {
+    {"torch._utils._rebuild_qtensor", QUANTISED},
+    {"torch.QInt", QUANTISED},
+    {"torch.QUInt", QUANTISED},
+    {"__torch__.torch.classes.quantized.", QUANTISED},
+    {"__torch__.torch.classes.rnn.", QUANTISED},
+    {"__torch__.torch.classes.",
+     "the model holds an object of a C++ class, which only libtorch can run; save it without that, "
+     "and without optimize_for_mobile"},
+    {"torch.Complex", COMPLEX},
+    {"builtins.complex", COMPLEX},
+    {"torch._utils._rebuild_sparse",
+     "the model holds a sparse tensor, which Tenon lacks; save it after to_dense()"},
+    {"torch.Float8",
+     "the model holds 8-bit floats, which Tenon lacks; save it with float16 or wider"}};
+
+static bool find_storage_type(const char *name, DType *dtype) {
+    if (!starts_with(name, "torch."))
+        return false;
+    name += strlen("torch.");
+    for (int number = 0; number < DTYPE_LIMIT; number++) {
+        const char *start = dtype_exists(number) ? dtype_torch_name(*dtype = (DType)number) : NULL;
+        if (start && starts_with(name, start) && !strcmp(name + strlen(start), "Storage"))
+            return true;
+    }
+    return false;
+}
+
+static Role find_global(const Unpickler *u, const char *name, DType *dtype) {
+    for (int i = 0; i < COUNT_OF(REFUSED); i++)
+        if (starts_with(name, REFUSED[i].start))
+            fail(TENON_ERROR_UNSUPPORTED, "%s: %s (found %s)", u->module->name, REFUSED[i].why,
+                 name);
+    for (int i = 0; i < COUNT_OF(FUNCTIONS); i++)
+        if (!strcmp(name, FUNCTIONS[i].name))
+            return FUNCTIONS[i].role;
+    if (starts_with(name, "__torch__."))
+        return ROLE_CLASS;
+    if (find_storage_type(name, dtype))
+        return ROLE_STORAGE_TYPE;
+    fail(TENON_ERROR_UNSUPPORTED,
+         "%s: %s.pkl names %.200s, which is not among the globals that Tenon reads, and Tenon runs "
+         "no code from a pickle; save the model again with torch.jit.save or torch.export.save",
+         u->module->name, u->name, name);
+}
+
+static void push_global(Unpickler *u) {
+    const char *module = take_line(u);
+    const char *name = arena_print(u->arena, "%s.%s", module, take_line(u));
+    Item *global = push_datum(u, (Datum){0});
+    global->role = find_global(u, name, &global->dtype);
+    global->pickled.class_name = name;
+}
+
+// ---- Tensors ----
+
+// ("storage", type, key, device, count). What was on another device is read like the rest.
+static void push_storage(Unpickler *u, const Item *id) {
+    const Item *type = element(u, id, 1);
+    expect(u, type->role == ROLE_STORAGE_TYPE, "a storage type");
+    Item *storage = push_datum(u, *element_datum(u, id, 2, TENON_KIND_STRING));
+    storage->role = ROLE_STORAGE;
+    storage->dtype = type->dtype;
+}
+
+// A rank beyond the limit is left for archive_tensor to refuse.
+static int read_extents(Unpickler *u, const Item *tuple, int64_t *extents) {
+    expect(u, tuple->pickled.kind == PICKLED_TUPLE, "a tuple of ints");
+    for (int d = 0; d < tuple->pickled.items.count && d < MAX_RANK; d++)
+        extents[d] = element_datum(u, tuple, d, TENON_KIND_INT)->scalar.i64;
+    return tuple->pickled.items.count;
+}
+
+// An attribute's name lies just below its value.
+static const char *label_tensor(Unpickler *u, const char *entry) {
+    const char *key = u->stack.count ? tenon_value_string(&top(u)->pickled.datum) : NULL;
+    return key ? arena_print(u->arena, "'%.100s' in %s", key, entry) : entry;
+}
+
+// (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation.
+static void push_tensor(Unpickler *u, const Item *arguments) {
+    enum { LAZY_BITS = 6 };
+    const Item *storage = element(u, arguments, 0);
+    expect(u, storage->role == ROLE_STORAGE, "a storage");
+    int64_t offset = element_datum(u, arguments, 1, TENON_KIND_INT)->scalar.i64;
+    int64_t sizes[MAX_RANK], strides[MAX_RANK];
+    int rank = read_extents(u, element(u, arguments, 2), sizes);
+    expect(u, read_extents(u, element(u, arguments, 3), strides) == rank, "a stride for each size");
+    const char *entry =
+        arena_print(u->arena, "%s/%.100s", u->name, storage->pickled.datum.string->text);
+    const char *label = label_tensor(u, entry);
+    if (arguments->pickled.items.count > LAZY_BITS &&
+        element(u, arguments, LAZY_BITS)->pickled.items.count)
+        fail(TENON_ERROR_UNSUPPORTED,
+             "%s: the tensor %s is a negated view; save it after resolve_neg()", u->module->name,
+             label);
+    push_datum(
+        u, archive_tensor(u->archive, entry, storage->dtype, rank, sizes, strides, offset, label));
+}
+
+// ---- Objects and calls ----
+
+static void push_object(Unpickler *u, const Item *class, Item *state) {
+    expect(u, class->role == ROLE_CLASS, "a class of the file's code");
+    Item *object = push(u, new_item(u, PICKLED_OBJECT));
+    object->pickled.class_name = class->pickled.class_name;
+    object->pickled.state = put_inside(u, object, state);
+}
+
+static void set_state(Unpickler *u) {
+    Item *state = pop(u), *object = top(u);
+    expect(u, object->pickled.kind == PICKLED_OBJECT, "an object");
+    object->pickled.state = put_inside(u, object, state);
+}
+
+// Calling a class gives a member of an Enum. PyTorch passes its value bare, not in a tuple.
+static void call(Unpickler *u) {
+    Item *arguments = pop(u), *function = pop(u);
+    if (function->role == ROLE_MAKE_TENSOR)
+        push_tensor(u, arguments);
+    else if (function->role == ROLE_FIRST_ARGUMENT)
+        push(u, element(u, arguments, 0));
+    else if (function->role == ROLE_MAKE_DICT)
+        push(u, new_item(u, PICKLED_DICT));
+    else
+        push_object(u, function, arguments);
+}
+
+// ---- The machine ----
+
+static void push_float(Unpickler *u) {
+    uint64_t bits = __builtin_bswap64(take_unsigned(u, sizeof bits));
+    push_datum(u, (Datum){TENON_KIND_FLOAT, .scalar.bits = bits});
+}
+
+static void push_string(Unpickler *u) {
+    size_t length = take_unsigned(u, 4);
+    push_datum(u, datum_constant_string(u->arena, take(u, length), length));
+}
+
+static void execute(Unpickler *u, Opcode opcode) {
+    switch (opcode) {
+    case PROTO: take(u, 1); break;
+    case MARK: PUSH(u->arena, u->marks, u->stack.count); break;
+    case PUSH_NONE: push_datum(u, (Datum){0}); break;
+    case NEWTRUE:
+    case NEWFALSE: push_datum(u, (Datum){TENON_KIND_BOOL, .scalar.bits = opcode == NEWTRUE}); break;
+    case BININT1: push_int(u, (int64_t)take_unsigned(u, 1)); break;
+    case BININT2: push_int(u, (int64_t)take_unsigned(u, 2)); break;
+    case BININT: push_int(u, take_signed(u, 4)); break;
+    case LONG1: push_int(u, take_signed(u, take_unsigned(u, 1))); break;
+    case BINFLOAT: push_float(u); break;
+    case BINUNICODE: push_string(u); break;
+    case EMPTY_TUPLE: make_tuple(u, 0); break;
+    case TUPLE1:
+    case TUPLE2:
+    case TUPLE3: make_tuple(u, (int)opcode - TUPLE1 + 1); break;
+    case TUPLE: make_tuple(u, pop_mark(u)); break;
+    case EMPTY_LIST: push(u, new_item(u, PICKLED_LIST)); break;
+    case APPEND: extend(u, PICKLED_LIST, 1); break;
+    case APPENDS: extend(u, PICKLED_LIST, pop_mark(u)); break;
+    case EMPTY_DICT: push(u, new_item(u, PICKLED_DICT)); break;
+    case SETITEM: extend(u, PICKLED_DICT, 2); break;
+    case SETITEMS: extend(u, PICKLED_DICT, pop_mark(u)); break;
+    case BINPUT: remember(u, take_unsigned(u, 1)); break;
+    case LONG_BINPUT: remember(u, take_unsigned(u, 4)); break;
+    case BINGET: recall(u, take_unsigned(u, 1)); break;
+    case LONG_BINGET: recall(u, take_unsigned(u, 4)); break;
+    case GLOBAL: push_global(u); break;
+    case BINPERSID: push_storage(u, pop(u)); break;
+    case NEWOBJ: push_object(u, pop_many(u, 2)[0], new_item(u, PICKLED_DICT)); break;
+    case BUILD: set_state(u); break;
+    case REDUCE: call(u); break;
+    default: expect(u, false, "an instruction that torch.jit.save writes");
+    }
+}
+
+const Pickled *pickle_read(Module *module, Archive *archive, const char *name) {
+    Unpickler u = {module, archive, module->arena, name,
+                   .bytes = archive_read(archive, arena_print(module->arena, "%s.pkl", name))};
+    for (int count = 0; count < MAX_INSTRUCTIONS; count++) {
+        Opcode opcode = (Opcode)take_unsigned(&u, 1);
+        if (opcode == STOP) {
+            expect(&u, top(&u)->role == ROLE_DATA, "plain data");
+            return &top(&u)->pickled;
+        }
+        execute(&u, opcode);
+    }
+    fail(TENON_ERROR_UNSUPPORTED,
+         "%s: %s.pkl has more than %d instructions, which is Tenon's limit; if the file is not "
+         "damaged, save its long lists as tensors",
+         module->name, name, MAX_INSTRUCTIONS);
+}
