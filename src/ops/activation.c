@@ -215,7 +215,7 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
     {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
     {"log_sigmoid(Tensor self)", PLAIN, .lower = lower_log_sigmoid},
-    {"dropout|dropout_|feature_dropout(Tensor input, float p, bool train)", PLAIN, .lower = lower_dropout},
+    {"dropout|dropout_|feature_dropout|feature_dropout_|alpha_dropout|alpha_dropout_|feature_alpha_dropout|feature_alpha_dropout_(Tensor input, float p, bool train)", PLAIN, .lower = lower_dropout},
     {"native_dropout(Tensor input, float p, bool? train)", PLAIN, MANY, .lower_value = lower_native_dropout},
     {0},
 };

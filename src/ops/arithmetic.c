@@ -165,17 +165,19 @@ static Tensor *lower_pow(Builder *b, const Call *c) {
     return general_power(b, c);
 }
 
-// Python's ints do not wrap, and become floats under a negative exponent.
-static Tensor *lower_power_of_number(Builder *b, const Call *c) {
-    if (c->x[1]->is_number && is_integral(c->x[0])) {
-        Tensor *exponent = cast(b, c->x[1], TENON_FLOAT64);
-        Tensor *size =
-            unary(b, OP_ABS, binary(b, OP_POW, cast(b, c->x[0], TENON_FLOAT64), exponent));
-        if (!decide_truth(b, binary(b, OP_AND, with_constant(b, OP_LT, size, 0x1p63),
-                                    binary(b, OP_LE, constant(b, exponent, 0), exponent))))
-            unsupported("this power of an int is not an int64");
-    }
-    return general_power(b, c);
+// TorchScript's gives a float. Python's gives an int, where the node's type or overload asks for
+// one; but its ints do not wrap, and become floats under a negative exponent.
+static Tensor *lower_power_of_ints(Builder *b, const Call *c) {
+    const Datum *attribute = node_attribute(c->node, "overload");
+    const char *overload = attribute ? tenon_value_string(attribute) : NULL;
+    Tensor *exponent = cast(b, c->x[1], TENON_FLOAT64);
+    Tensor *power = binary(b, OP_POW, cast(b, c->x[0], TENON_FLOAT64), exponent);
+    if (c->declared != TYPE_INT && !(overload && !strcmp(overload, "int_to_int")))
+        return power;
+    if (!decide_truth(b, binary(b, OP_AND, with_constant(b, OP_LT, unary(b, OP_ABS, power), 0x1p63),
+                                binary(b, OP_LE, constant(b, exponent, 0), exponent))))
+        unsupported("this power of an int is not an int64");
+    return binary(b, OP_POW, c->x[0], c->x[1]);
 }
 
 static Tensor *lower_sign(Builder *b, const Call *c) {
@@ -239,7 +241,8 @@ const Operator ARITHMETIC_OPERATORS[] = {
     {"fmod(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_fmod},
     {"remainder(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_remainder},
     {"pow(Tensor self, Operand exponent)", PROMOTE, BY_TENSORS, .lower = lower_pow},
-    {"pow(Operand self, Operand exponent)", PROMOTE, ROW_MAJOR, .lower = lower_power_of_number},
+    {"pow(int a, int b)", .lower = lower_power_of_ints},
+    {"pow(Operand self, Operand exponent)", PROMOTE, ROW_MAJOR, .lower = general_power},
     {"square(Tensor self)", PROMOTE, .lower = lower_square},
     {"reciprocal(Tensor self)", TO_FLOAT, .lower = lower_reciprocal},
     {"rsqrt(Tensor self)", TO_FLOAT, .lower = lower_rsqrt},

@@ -1,27 +1,29 @@
-// Operators that are plain C, for work whose size a plan should not depend on. The region ends at
-// one, as it does at a host operator, and the function gets the values of the running call.
+// Operators that are plain C: for work whose size a plan should not depend on, and for work that
+// no loop over elements expresses. The region ends at one, as it does at a host operator, and the
+// function gets the values of the running call.
 #ifndef TENON_OPS_BUILTIN_H
 #define TENON_OPS_BUILTIN_H
 
-#include "value/builder.h"
+#include "ops/table.h"
 
-enum { MAX_BUILTIN_ARGUMENTS = 4 };
+// A row that is MANY has both results, and any other has one.
+enum { BUILTIN_RESULTS = 2 };
 
-// The node has one output. The function reports errors with `fail`.
+// The function reports errors with `fail`.
 typedef struct BuiltinCall {
-    const Datum *arguments[MAX_BUILTIN_ARGUMENTS]; // NULL after the last
-    Datum *result;
+    const Datum *operands[BUILTIN_OPERANDS]; // the first parameters, if they are tensors or lists
+    const int64_t *settings;
+    Datum *results[BUILTIN_RESULTS]; // each is None, and those beyond the node's are dropped
     tenon_allocate_fn allocate;
     void *allocate_context;
 } BuiltinCall;
 
-// Gives up on lowering the operator, in favour of the function.
-static inline _Noreturn void use_builtin(Builder *b, Builtin builtin, const char *reason) {
-    b->builtin = builtin;
-    unsupported("%s", reason);
-}
+// Gives up on lowering the operator, in favour of the function. It finds the `inputs` itself.
+_Noreturn void use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason);
+// Makes a result a tensor whose elements are yet to be set.
+TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, const Layout *layout);
 
-// long_lists.c: `(list, dim=0)`
+// long_lists.c. The setting is the dimension.
 void builtin_cat(const BuiltinCall *call);
 void builtin_stack(const BuiltinCall *call);
 

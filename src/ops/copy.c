@@ -189,9 +189,11 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     return tensor_reorder(b, join(b, converted, pieces.count, along, &working), &layout);
 }
 
-static Values pieces_argument(Builder *b, const Call *c, Builtin for_long_lists) {
-    if (list_is_long(b, c->args[0].list) && !node_attribute(c->node, "keywords"))
-        use_builtin(b, for_long_lists, "a long list is joined by a loop of copies");
+static Values pieces_argument(Builder *b, const Call *c,
+                              void (*for_long_lists)(const BuiltinCall *)) {
+    if (list_is_long(b, c->args[0].list))
+        use_builtin(b, c, (Builtin){for_long_lists, .settings = {int_argument(b, c, 1)}},
+                    "a long list is joined by a loop of copies");
     Values items = list_items(b, c->args[0].list);
     EACH (const Value, item, items)
         if (item->kind != TENON_KIND_TENSOR)

@@ -52,29 +52,67 @@ static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
     return copy_as(b, c->x[0], &(Layout){0});
 }
 
-// TorchScript's `torch.tensor`, of a number or a flat list of them.
+// The sizes of nested lists, by their first items.
+static Layout nested_sizes(Builder *b, Value data) {
+    int64_t sizes[MAX_RANK + 1];
+    int rank = 0;
+    while (kind_is_sequence(data.kind) && rank <= MAX_RANK) {
+        Values items = list_items(b, data.list);
+        sizes[rank++] = items.count;
+        data = items.count ? items.items[0] : (Value){0};
+    }
+    return checked_layout(rank, sizes);
+}
+
+static void collect_numbers(Builder *b, Value data, const Layout *sizes, int dim, List *numbers) {
+    spend_on_walk(b, dim);
+    if (dim == sizes->rank && !kind_is_number(data.kind))
+        fail(TENON_ERROR_TYPE, "takes numbers, but an item is %s", kind_name(data.kind));
+    if (dim == sizes->rank) {
+        list_append(b, numbers, data);
+        return;
+    }
+    if (!kind_is_sequence(data.kind) || list_items(b, data.list).count != sizes->sizes[dim])
+        invalid("the lists have different lengths in dimension %d", dim);
+    EACH (const Value, item, data.list->items)
+        collect_numbers(b, *item, sizes, dim + 1, numbers);
+}
+
+// Values carry no declared type, so an empty list gives the default float, as a bare `[]` does.
+static DType dtype_of_numbers(const Builder *b, Values numbers) {
+    DType dtype = numbers.count ? TENON_BOOL : b->default_float;
+    EACH (const Value, number, numbers)
+        dtype = promote_types(dtype, inferred_dtype(b, number->tensor));
+    return dtype;
+}
+
+// TorchScript's `torch.tensor`, of a number or nested lists of them.
 static Tensor *lower_tensor(Builder *b, const Call *c) {
     require_cpu(c, 2);
-    if (bool_argument(b, c, 3))
+    if (c->count > 3 && bool_argument(b, c, 3) && b->has_host)
         unsupported("the result would require grad");
-    if (c->x[0])
-        return filled(b, c->x[0], dtype_argument(b, c, 1, inferred_dtype(b, c->x[0])),
-                      &(Layout){0});
-    Values items = list_items(b, c->args[0].list);
-    EACH (const Value, item, items)
-        if (!kind_is_number(item->kind) || item->kind != items.items[0].kind)
-            unsupported("the list is not of numbers of one kind");
-    if (!items.count)
-        unsupported("the list is empty");
-    DType dtype = dtype_argument(b, c, 1, inferred_dtype(b, items.items[0].tensor));
-    Prim *elements = NEW(b->arena, Prim, items.count);
-    int64_t *sizes = NEW(b->arena, int64_t, items.count);
-    for (int i = 0; i < items.count; i++) {
-        elements[i] = checked_cast(b, items.items[i].tensor, dtype)->storage->version;
+    Layout layout = nested_sizes(b, c->args[0]);
+    List *list = sequence_value(b, TENON_KIND_LIST).list;
+    collect_numbers(b, c->args[0], &layout, 0, list);
+    Values numbers = list->items;
+    if (!numbers.count && !is_given(c, 1) && b->has_host)
+        unsupported("the dtype follows from the declared type of an empty list");
+    DType dtype = dtype_argument(b, c, 1, dtype_of_numbers(b, numbers));
+    if (numbers.count <= 1)
+        return filled(b, (numbers.count ? numbers.items[0] : int_value(b, 0)).tensor, dtype,
+                      &layout);
+    Prim *elements = NEW(b->arena, Prim, numbers.count);
+    int64_t *sizes = NEW(b->arena, int64_t, numbers.count);
+    for (int i = 0; i < numbers.count; i++) {
+        elements[i] = checked_cast(b, numbers.items[i].tensor, dtype)->storage->version;
         sizes[i] = 1;
     }
-    Layout layout = {1, {items.count}, {1}};
-    return tensor_create(b, prim_cat(&b->prims, elements, sizes, items.count, 1, 1), &layout);
+    return tensor_create(b, prim_cat(&b->prims, elements, sizes, numbers.count, 1, 1), &layout);
+}
+
+static Tensor *lower_as_tensor(Builder *b, const Call *c) {
+    require_cpu(c, 2);
+    return cast(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype));
 }
 
 // Unlike other writes, a fill accepts a tensor that has been expanded.
@@ -141,8 +179,9 @@ const Operator CREATION_OPERATORS[] = {
     {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
     {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
     {"prim::NumToTensor(Scalar a)", .lower = lower_number_to_tensor},
-    {"tensor(Scalar data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
-    {"tensor(list data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
+    {"tensor(Any data, int? dtype=None, str? device=None, bool requires_grad=False)", .lower = lower_tensor},
+    {"as_tensor(Tensor data, int? dtype=None, str? device=None)", .lower = lower_as_tensor},
+    {"as_tensor(Any data, int? dtype=None, str? device=None)", .lower = lower_tensor},
     {"fill_(Tensor self, Operand value)", .lower = lower_fill_in_place},
     {"zero_(Tensor self)", .lower = lower_fill_in_place, .op = OP_ADD},
     {"fill(Tensor self, Operand value)", .lower = lower_fill},

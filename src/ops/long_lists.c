@@ -2,8 +2,6 @@
 // would be a plan for each length, and as large as the list.
 #include "ops/builtin.h"
 
-#include "ops/table.h"
-
 // An item as it is joined: for a stack, with a new dimension.
 static TensorObject piece_at(const ListObject *list, int position, int new_dim) {
     if (list->items[position].kind != TENON_KIND_TENSOR)
@@ -58,12 +56,10 @@ static Layout result_layout(const ListObject *list, const Layout *sizes, int new
 }
 
 static void join_items(const BuiltinCall *call, int model, int dim, int new_dim) {
-    const ListObject *list = call->arguments[0]->list;
+    const ListObject *list = call->operands[0]->list;
     TensorObject place = measure(list, model, dim, new_dim);
     place.layout = result_layout(list, &place.layout, new_dim);
-    must(call->allocate(call->allocate_context, call->result, place.dtype, place.layout.rank,
-                        place.layout.sizes, place.layout.strides));
-    place.data = call->result->tensor->data;
+    place.data = builtin_result(call, 0, place.dtype, &place.layout)->data;
     for (int i = 0; i < list->count; i++) {
         TensorObject piece = piece_at(list, i, new_dim);
         if (!layout_count(&piece.layout))
@@ -74,12 +70,8 @@ static void join_items(const BuiltinCall *call, int model, int dim, int new_dim)
     }
 }
 
-static int64_t given_dim(const BuiltinCall *call) {
-    return call->arguments[1] ? tenon_value_int(call->arguments[1]) : 0;
-}
-
 void builtin_cat(const BuiltinCall *call) {
-    const ListObject *list = call->arguments[0]->list;
+    const ListObject *list = call->operands[0]->list;
     int model = 0;
     TensorObject piece = piece_at(list, model, NONE);
     while (is_skipped(&piece, NONE) && model + 1 < list->count)
@@ -87,11 +79,11 @@ void builtin_cat(const BuiltinCall *call) {
     if (!piece.layout.rank)
         invalid("a tensor with no dimensions cannot be concatenated");
     join_items(call, model,
-               is_skipped(&piece, NONE) ? 0 : wrap_dim(given_dim(call), piece.layout.rank), NONE);
+               is_skipped(&piece, NONE) ? 0 : wrap_dim(call->settings[0], piece.layout.rank), NONE);
 }
 
 void builtin_stack(const BuiltinCall *call) {
     int dim =
-        wrap_dim(given_dim(call), piece_at(call->arguments[0]->list, 0, NONE).layout.rank + 1);
+        wrap_dim(call->settings[0], piece_at(call->operands[0]->list, 0, NONE).layout.rank + 1);
     join_items(call, 0, dim, dim);
 }

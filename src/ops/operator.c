@@ -11,12 +11,13 @@ struct Overloads {
 };
 
 static const Operator *const FAMILIES[] = {
-    CONVOLUTION_OPERATORS,   ATTENTION_OPERATORS, HOST_VALUE_OPERATORS,  REDUCTION_OPERATORS,
+    CONVOLUTION_OPERATORS,   ATTENTION_OPERATORS, NUMBER_OPERATORS,      REDUCTION_OPERATORS,
     ARITHMETIC_OPERATORS,    LOGIC_OPERATORS,     ACTIVATION_OPERATORS,  VIEW_OPERATORS,
     SLICE_OPERATORS,         COPY_OPERATORS,      CREATION_OPERATORS,    INDEXING_OPERATORS,
     LOSS_OPERATORS,          SCATTER_OPERATORS,   BAG_OPERATORS,         CUMULATIVE_OPERATORS,
     NORMALISATION_OPERATORS, MATRIX_OPERATORS,    UPSAMPLE_OPERATORS,    PADDING_OPERATORS,
-    POOLING_OPERATORS,       RECURRENT_OPERATORS, TRANSFORMER_OPERATORS,
+    POOLING_OPERATORS,       RECURRENT_OPERATORS, TRANSFORMER_OPERATORS, LIST_OPERATORS,
+    DICT_OPERATORS,          STRING_OPERATORS,    QUERY_OPERATORS,       LANGUAGE_OPERATORS,
 };
 
 enum { LONGEST_NAME = 80 };
@@ -196,28 +197,48 @@ static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
 static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Values arguments) {
     for (int i = arguments.count; i < schema->parameters.count; i++)
         PUSH(b->arena, arguments, value_of_constant(b, &schema->parameters.items[i].default_value));
-    Call call = {
-        .row = schema->row, .node = node, .count = arguments.count, .args = arguments.items};
+    Call call = {.row = schema->row,
+                 .node = node,
+                 .declared = TYPE_OTHER,
+                 .count = arguments.count,
+                 .args = arguments.items};
     for (int i = 0; i < schema->parameters.count; i++)
         if (call.args[i].kind == TENON_KIND_TENSOR || kind_is_number(call.args[i].kind))
             call.x[i] = call.args[i].tensor;
     return call;
 }
 
-Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments) {
+static Value lower(Builder *b, const Schema *schema, Call *c) {
+    if (c->row->flags & WITHOUT_HOST && b->has_host)
+        unsupported("it concerns the host's own state");
+    if (c->row->lower_value)
+        return c->row->lower_value(b, c);
+    Tensor *x = c->row->rule == PLAIN ? lower_tensor(b, c) : lower_pointwise(b, schema, c);
+    return tensor_value(schema->in_place ? write_in_place(b, c, x) : x);
+}
+
+Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments) {
+    Node *node = NEW(b->arena, Node, 1);
+    *node = (Node){.kind = name, .place = c->node->place};
+    Values given = {0};
+    for (int i = 0; i < count; i++)
+        PUSH(b->arena, given, arguments[i]);
+    const Schema *schema = choose(b, operator_find(b->arena, name), node, &given);
+    Call call = prepare_call(b, schema, node, given);
+    return lower(b, schema, &call);
+}
+
+Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, TypeKind declared,
+                      Values arguments) {
     refuse_out_form(node);
-    const Schema *schema = choose(b, overloads, node, &arguments);
-    const Operator *row = schema->row;
-    Call call = prepare_call(b, schema, node, arguments);
-    Value result;
-    if (row->lower_value) {
-        result = row->lower_value(b, &call);
-    } else {
-        Tensor *x = row->rule == PLAIN ? lower_tensor(b, &call) : lower_pointwise(b, schema, &call);
-        result = tensor_value(schema->in_place ? write_in_place(b, &call, x) : x);
-    }
+    Values arranged = arguments;
+    const Schema *schema = choose(b, overloads, node, &arranged);
+    Call call = prepare_call(b, schema, node, arranged);
+    call.declared = declared;
+    call.given = arguments;
+    Value result = lower(b, schema, &call);
     Values results = {0};
-    if (row->flags & MANY)
+    if (call.row->flags & MANY || (call.row->flags & MANY_OR_ONE && node->outputs.count > 1))
         results = list_items(b, result.list);
     else if (node->outputs.count)
         PUSH(b->arena, results, result);

@@ -14,6 +14,8 @@ bool operator_exists(const char *name);
 // Applies the first overload that accepts the arguments, and gives a value for each of the node's
 // outputs. It fails with TENON_ERROR_TYPE if none does, with TENON_ERROR_UNSUPPORTED if the
 // lowering gives up, and otherwise as eager would. A failure changes no value.
-Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, Values arguments);
+// `declared` is the type of the first output.
+Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, TypeKind declared,
+                      Values arguments);
 
 #endif

@@ -51,12 +51,18 @@ enum {
     // The lowering returns a tuple with an item for each output.
     MANY = 1 << 9,
     // Numbers are not operands when strides are chosen.
-    BY_TENSORS = 1 << 10
+    BY_TENSORS = 1 << 10,
+    // The lowering returns a tuple, which is the node's one output or has an item for each.
+    MANY_OR_ONE = 1 << 11,
+    // The row is about the host's own state, such as its autograd. It stands in if there is none.
+    WITHOUT_HOST = 1 << 12
 };
 
 typedef struct Call {
     const struct Operator *row;
     const Node *node;
+    TypeKind declared; // for its first output
+    Values given;      // the node's inputs
     int count;
     const Value *args;         // with defaults filled in
     Tensor *x[MAX_PARAMETERS]; // those that are tensors or numbers, converted by the rule, or NULL
@@ -79,7 +85,12 @@ extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPER
     CONVOLUTION_OPERATORS[], ATTENTION_OPERATORS[], REDUCTION_OPERATORS[], MATRIX_OPERATORS[],
     NORMALISATION_OPERATORS[], INDEXING_OPERATORS[], LOSS_OPERATORS[], SCATTER_OPERATORS[],
     BAG_OPERATORS[], CUMULATIVE_OPERATORS[], RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[],
-    POOLING_OPERATORS[], PADDING_OPERATORS[], UPSAMPLE_OPERATORS[], HOST_VALUE_OPERATORS[];
+    POOLING_OPERATORS[], PADDING_OPERATORS[], UPSAMPLE_OPERATORS[], LIST_OPERATORS[],
+    DICT_OPERATORS[], STRING_OPERATORS[], NUMBER_OPERATORS[], QUERY_OPERATORS[],
+    LANGUAGE_OPERATORS[];
+
+// Another operator that has one result, as part of the lowering of `c`.
+Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments);
 
 // ---- Promotion (promote.c) ----
 

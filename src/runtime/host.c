@@ -58,24 +58,27 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
 }
 
 typedef struct BuiltinRun {
-    Builtin builtin;
+    const Builtin *builtin;
     BuiltinCall call;
 } BuiltinRun;
 
 static void call_builtin(void *context) {
     BuiltinRun *run = context;
-    run->builtin(&run->call);
+    run->builtin->run(&run->call);
 }
 
-static Status run_builtin(tenon_instance *instance, const Step *step, Builtin builtin) {
+static Status run_builtin(tenon_instance *instance, const Step *step, const Builtin *builtin) {
     Datum unused = {0};
-    BuiltinRun run = {
-        builtin,
-        {.result = step->outputs.count ? frame_place(instance, step->outputs.items[0]) : &unused,
-         .allocate = instance_allocate,
-         .allocate_context = instance}};
-    for (int i = 0; i < step->inputs.count && i < MAX_BUILTIN_ARGUMENTS; i++)
-        run.call.arguments[i] = frame_value(instance, step->inputs.items[i]);
+    BuiltinRun run = {builtin,
+                      {.settings = builtin->settings,
+                       .allocate = instance_allocate,
+                       .allocate_context = instance}};
+    for (int i = 0; i < BUILTIN_OPERANDS; i++)
+        if (builtin->inputs[i] != NONE)
+            run.call.operands[i] = frame_value(instance, step->inputs.items[builtin->inputs[i]]);
+    for (int i = 0; i < BUILTIN_RESULTS; i++)
+        run.call.results[i] =
+            i < step->outputs.count ? frame_place(instance, step->outputs.items[i]) : &unused;
     Status status = attempt(call_builtin, &run);
     tenon_value_set_none(&unused);
     const Node *node = step->node;
@@ -105,8 +108,8 @@ static Status hand_over(tenon_instance *instance, const Plan *plan) {
     tenon_host_call call = {instance, &program->steps.items[plan->end]};
     EACH (const int, output, call.step->outputs)
         tenon_value_set_none(frame_place(instance, *output));
-    Status status =
-        plan->builtin ? run_builtin(instance, call.step, plan->builtin) : call_host(&call, plan);
+    Status status = plan->builtin.run ? run_builtin(instance, call.step, &plan->builtin)
+                                      : call_host(&call, plan);
     if (status != TENON_OK)
         return status;
     EACH (const int, input, call.step->inputs)

@@ -126,10 +126,9 @@ static Status compile(tenon_instance *instance, int step, bool inputs_overlap, R
     const tenon_model *model = instance->model;
     const tenon_options *options = &model->main->options;
     PlanRequest request = {{model->program, step, instance->frame, options->default_float,
-                            options->fuse, inputs_overlap},
+                            options->fuse, instance->host && !options->strict, inputs_overlap},
                            options->interpret,
                            options->strict,
-                           instance->host != NULL,
                            model->main->constants,
                            report};
     return plan_create(&request, plan);

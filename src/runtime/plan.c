@@ -133,9 +133,9 @@ static void keep_exit(Planner *p) {
     plan->refusal_message =
         arena_print(p->kept, "%s: %s", describe_step(p, plan->end), p->region->reason);
     plan->builtin = p->region->builder.builtin;
-    if (plan->builtin || p->request->trace.program->steps.items[plan->end].custom)
+    if (plan->builtin.run || p->request->trace.program->steps.items[plan->end].custom)
         return;
-    if (p->request->strict || !p->request->has_host)
+    if (!p->request->trace.has_host)
         fail(plan->refusal, "%s%s", plan->refusal_message,
              p->request->strict ? " (and strict mode forbids handing it to the host)" : "");
 }

@@ -42,7 +42,7 @@ typedef struct Plan {
     ARRAY(Assignment) assignments;
     Exit exit;
     int end;
-    Builtin builtin; // for EXIT_HOST: runs the step, if it is not NULL
+    Builtin builtin; // for EXIT_HOST: runs the step, if it has a function
     Status refusal;  // for EXIT_HOST: the error if no host takes the step
     const char *refusal_message;
 } Plan;
@@ -51,7 +51,6 @@ typedef struct PlanRequest {
     TraceRequest trace;
     bool interpret;
     bool strict;
-    bool has_host;
     ConstantPool *constants;
     struct Report *report; // or NULL
 } PlanRequest;

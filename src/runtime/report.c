@@ -109,7 +109,7 @@ void report_memory(Report *report, const MemoryPlan *memory, Constants constants
 }
 
 void report_exit(Report *report, const Region *region) {
-    bool is_hosted = region->exit == EXIT_HOST && !region->builder.builtin;
+    bool is_hosted = region->exit == EXIT_HOST && !region->builder.builtin.run;
     report->host_operators += is_hosted;
     if (is_hosted)
         text_print(&report->text, "host: %s: %s\n", describe(report, region->end), region->reason);

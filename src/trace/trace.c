@@ -82,9 +82,13 @@ static bool stop(Tracer *t, Exit exit, const char *reason) {
 
 // ---- Operators ----
 
-// Python's `floor` gives an int, and TorchScript's `pow` of two ints a float: the type says which.
+static TypeKind declared_type(const Tracer *t, int variable) {
+    return t->program->graph->variables.items[variable].type->kind;
+}
+
+// Numbers have TorchScript's types, but Python's `round` gives an int: a declared type says so.
 static Value as_declared(Tracer *t, int variable, Value value) {
-    TypeKind declared = t->program->graph->variables.items[variable].type->kind;
+    TypeKind declared = declared_type(t, variable);
     if (!kind_is_number(value.kind) || (declared != TYPE_INT && declared != TYPE_FLOAT))
         return value;
     DType dtype = declared == TYPE_INT ? TENON_INT64 : TENON_FLOAT64;
@@ -101,8 +105,9 @@ static void mark_boundary(Tracer *t, Value value) {
 
 static void apply_operator(void *context) {
     Tracer *t = context;
-    t->results =
-        operator_apply(t->b, current_step(t)->overloads, current_step(t)->node, t->arguments);
+    const Step *step = current_step(t);
+    TypeKind declared = step->outputs.count ? declared_type(t, step->outputs.items[0]) : TYPE_OTHER;
+    t->results = operator_apply(t->b, step->overloads, step->node, declared, t->arguments);
 }
 
 static bool hand_to_host(Tracer *t, Status refusal, const char *why) {
@@ -243,7 +248,10 @@ static void collect_roots(Region *region) {
 Region *trace_region(Arena *arena, const TraceRequest *request) {
     Region *region = NEW(arena, Region, 1);
     Builder *b = &region->builder;
-    *b = (Builder){.arena = arena, .prims.arena = arena, .default_float = request->default_float};
+    *b = (Builder){.arena = arena,
+                   .prims.arena = arena,
+                   .default_float = request->default_float,
+                   .has_host = request->has_host};
     region->products.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};
     while (trace_step(&t))

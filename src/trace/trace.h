@@ -12,6 +12,7 @@ typedef struct TraceRequest {
     const Datum *frame; // the running call's variables
     DType default_float;
     bool fuse;
+    bool has_host; // to which steps may be handed
     // Something that the region writes shares memory with another source. The region then ends at
     // its first write, and whatever follows reads memory afresh.
     bool inputs_overlap;

@@ -26,8 +26,15 @@ typedef struct Write {
     Prim replaced;
 } Write;
 
+enum { BUILTIN_OPERANDS = 2, BUILTIN_SETTINGS = 4 };
+
+// An operator that is plain C: see ops/builtin.h.
 struct BuiltinCall;
-typedef void (*Builtin)(const struct BuiltinCall *call); // ops/builtin.h
+typedef struct Builtin {
+    void (*run)(const struct BuiltinCall *call);
+    int64_t settings[BUILTIN_SETTINGS]; // what the trace decided of its other arguments
+    int inputs[BUILTIN_OPERANDS];       // where its operands are among the node's, or NONE
+} Builtin;
 
 typedef struct Builder {
     Arena *arena;
@@ -40,6 +47,8 @@ typedef struct Builder {
     ARRAY(struct Storage *) written; // of sources
     ARRAY(struct List *) changed;    // likewise
     DType default_float;
+    bool has_host;   // to which steps may be handed
+    int64_t walked;  // see spend_on_walk
     bool needs_data; // the failure under way only asks for the region to end first
     Builtin builtin; // or for this to run the operator
 } Builder;

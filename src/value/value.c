@@ -1,7 +1,12 @@
 #include "value/value.h"
 
+#include "graph/graph.h"
+
 #include <inttypes.h>
 #include <string.h>
+
+// A few doublings would otherwise let a short program take all memory, or all day, to trace.
+enum { LONGEST_LIST = 1 << 22, MOST_WALKED = 1 << 25 };
 
 Value tensor_value(Tensor *x) {
     return (Value){x->is_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
@@ -104,9 +109,9 @@ static Prim apply(Builder *b, Op op, Prim left, Prim right) {
     return prim_apply(&b->prims, op, dtype, (Prim[]){left, right});
 }
 
-// The length of a list that can stay closed, as a run-time scalar; or else NONE.
+// The length that a list had in its source, as a run-time scalar, if it can stay closed; or NONE.
 static Prim long_length(Builder *b, const List *list) {
-    if (!list->is_closed || list->items.count)
+    if (!list->is_closed)
         return NONE;
     Scalar count = {.i64 = b->samples.items[list->source]->list->count};
     Prim length = prim_scalar(&b->prims, TENON_INT64, list->source, count);
@@ -117,14 +122,16 @@ static Prim long_length(Builder *b, const List *list) {
 }
 
 bool list_is_long(Builder *b, const List *list) {
-    List unchanged = {.source = list->source, .is_closed = list->is_closed};
-    return long_length(b, &unchanged) != NONE;
+    return long_length(b, list) != NONE;
 }
 
 Value list_length(Builder *b, List *list) {
     Prim length = long_length(b, list);
-    return length == NONE ? size_value(b, list_items(b, list).count)
-                          : tensor_value(tensor_number(b, length));
+    if (length == NONE)
+        return size_value(b, list_items(b, list).count);
+    if (list->items.count)
+        length = apply(b, OP_ADD, length, prim_size(&b->prims, list->items.count));
+    return tensor_value(tensor_number(b, length));
 }
 
 Prim list_position(Builder *b, List *list, const Tensor *index) {
@@ -145,6 +152,9 @@ Value list_item(Builder *b, List *list, const Tensor *index) {
     Prim position = list_position(b, list, index);
     if (!list->is_closed)
         return list->items.items[decide(b, position).i64];
+    Prim length = long_length(b, list);
+    if (list->items.count && decide(b, apply(b, OP_LE, length, position)).truth)
+        return list->items.items[decide(b, apply(b, OP_SUB, position, length)).i64];
     const ListObject *sample = b->samples.items[list->source]->list;
     return read_source(b, (Source){list->source, .position = position},
                        &sample->items[prim_node(&b->prims, position)->value.i64]);
@@ -166,7 +176,24 @@ Values *list_edit(Builder *b, List *list) {
     return &list->items;
 }
 
+Value list_remove(Builder *b, List *list, int position) {
+    Values *items = list_edit(b, list);
+    Value item = items->items[position];
+    memmove(&items->items[position], &items->items[position + 1],
+            (size_t)(--items->count - position) * sizeof item);
+    return item;
+}
+
+void spend_on_walk(Builder *b, int depth) {
+    if (depth > MAX_NESTING)
+        invalid("lists, tuples and dicts are nested more than %d deep", MAX_NESTING);
+    if (++b->walked > MOST_WALKED)
+        invalid("more than %d items of lists were compared or printed", MOST_WALKED);
+}
+
 void list_append(Builder *b, List *list, Value item) {
+    if (list->items.count >= LONGEST_LIST)
+        invalid("the list would have more than %d items", LONGEST_LIST);
     note_change(b, list);
     PUSH(b->arena, list->items, item);
 }

@@ -230,14 +230,15 @@ def test_writes_before_an_error_have_happened():
     assert x.tolist() == [1, 1, 1]
 
 
-def test_a_list_that_tenon_cannot_change_is_an_error_and_not_a_wrong_answer():
+def test_a_sorted_list_of_sizes_is_guarded():
     def fn(x, n: int):
         sizes = [n, 2, 3]
         sizes.sort()
         return x.reshape(sizes)
 
-    with pytest.raises(NotImplementedError, match="aten::sort"):
-        tenon.jit(torch.jit.script(fn))(randn(24), 4)
+    call = scripted(fn)
+    call(randn(24), 4)
+    call(randn(6), 1)
 
 
 def test_a_loop_over_a_long_list_has_the_same_plans_for_any_length(target):

@@ -1,0 +1,101 @@
+// Operators on ints and floats. Most arithmetic on them shares the pointwise rows; these are the
+// conversions, and the cases in which a number's result has another type than a tensor's.
+#include "ops/plain_values.h"
+
+#include <math.h>
+
+static Tensor *as_number(Builder *b, Tensor *x) {
+    return x->is_number ? x : tensor_item(b, x);
+}
+
+static Tensor *lower_item(Builder *b, const Call *c) {
+    return as_number(b, c->x[0]);
+}
+
+static Tensor *lower_int(Builder *b, const Call *c) {
+    return checked_cast(b, as_number(b, c->x[0]), TENON_INT64);
+}
+
+static Tensor *lower_float(Builder *b, const Call *c) {
+    return cast(b, as_number(b, c->x[0]), TENON_FLOAT64);
+}
+
+static Tensor *lower_bool(Builder *b, const Call *c) {
+    return cast(b, as_number(b, c->x[0]), TENON_BOOL);
+}
+
+// `for i in range(start, stop, step)` is a loop over a length, and an index derived from its count.
+static Tensor *lower_range_length(Builder *b, const Call *c) {
+    int64_t step = int_argument(b, c, 2);
+    if (!step)
+        invalid("the step of a range must not be zero");
+    Tensor *distance = binary(b, OP_SUB, c->x[1], c->x[0]);
+    Tensor *padded =
+        binary(b, OP_ADD, distance, int_constant(b, distance, step - (step > 0 ? 1 : -1)));
+    return with_constant(b, OP_MAX, binary(b, OP_DIV, padded, c->x[2]), 0);
+}
+
+static Tensor *lower_derive_index(Builder *b, const Call *c) {
+    return multiply_add(b, c->x[0], c->x[2], c->x[1]);
+}
+
+static Tensor *lower_round_to_int(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    return checked_cast(b, dtype_is_float(x->dtype) ? unary(b, c->row->op, x) : x, TENON_INT64);
+}
+
+// TorchScript's `round` and `fabs` give floats.
+static Tensor *lower_on_float(Builder *b, const Call *c) {
+    return unary(b, c->row->op, lower_float(b, c));
+}
+
+static Tensor *lower_log_in_base(Builder *b, const Call *c) {
+    return binary(b, OP_DIV, unary(b, OP_LOG, lower_float(b, c)),
+                  unary(b, OP_LOG, cast(b, c->x[1], TENON_FLOAT64)));
+}
+
+static Tensor *lower_degrees(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, lower_float(b, c), 180 / M_PI);
+}
+
+static Tensor *lower_radians(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, lower_float(b, c), M_PI / 180);
+}
+
+static Tensor *lower_gcd(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    while (decide_truth(b, y)) {
+        Tensor *rest = binary(b, OP_REM, x, y);
+        x = y;
+        y = rest;
+    }
+    return unary(b, OP_ABS, x);
+}
+
+static Value lower_divmod(Builder *b, const Call *c) {
+    Value results[] = {apply_named(b, c, "aten::floordiv", 2, c->args),
+                       apply_named(b, c, "aten::remainder", 2, c->args)};
+    return sequence_of(b, TENON_KIND_TUPLE, results, 2);
+}
+
+// clang-format off
+const Operator NUMBER_OPERATORS[] = {
+    {"item|_local_scalar_dense|ScalarImplicit(Operand self)", .lower = lower_item},
+    {"Int|IntImplicit|sym_int(Operand self)", .lower = lower_int},
+    {"Float|FloatImplicit|sym_float(Operand self)", .lower = lower_float},
+    {"Bool|is_nonzero(Operand self)", .lower = lower_bool},
+    {"__range_length(int start, int stop, int step)", .lower = lower_range_length},
+    {"__derive_index(int index, int start, int step)", .lower = lower_derive_index},
+    {"floor(Number a)", .op = OP_FLOOR, .lower = lower_round_to_int},
+    {"ceil(Number a)", .op = OP_CEIL, .lower = lower_round_to_int},
+    {"round(Number a)", .op = OP_ROUND, .lower = lower_on_float},
+    {"fabs(Number a)", .op = OP_ABS, .lower = lower_on_float},
+    {"log(Number a, Number b)", .lower = lower_log_in_base},
+    {"degrees(Number a)", .lower = lower_degrees},
+    {"radians(Number a)", .lower = lower_radians},
+    {"gcd(int a, int b)", .lower = lower_gcd},
+    {"divmod(Number x, Number y)", PLAIN, MANY_OR_ONE, .lower_value = lower_divmod},
+    {0},
+};
+// clang-format on
