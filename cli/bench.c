@@ -3,11 +3,15 @@
 // Nothing is timed until both agree with a run that uses neither the fuser nor the code generator.
 // The two then take turns, so that a change in the machine's speed falls on both, and each reports
 // the median of its rounds, which a few interruptions do not move.
+//
+// A model with state often only sets it up in its first call. So its second call is checked too,
+// and that is the one timed, each time from the state that the first left.
 #include "commands.h"
 #include "compare.h"
 #include "errors.h"
 #include "inputs.h"
 #include "program.h"
+#include "text.h"
 #include "values.h"
 
 #include <inttypes.h>
@@ -26,7 +30,7 @@ typedef struct Contender {
     Program program;
     const tenon_value *inputs; // never written: each program gets copies
     bool writes_inputs;
-    double first_call_seconds;
+    double cold_seconds;
     int64_t launches;
     int64_t interpreted_launches;
     int calls_per_round;
@@ -49,7 +53,7 @@ static bool was_changed(const tenon_value *argument, const tenon_value *input) {
     if (tenon_value_was_written(argument) ||
         tenon_value_count(argument) != tenon_value_count(input))
         return true;
-    for (size_t i = 0; value_is_sequence(input) && i < tenon_value_count(input); i++)
+    for (size_t i = 0; value_has_items(input) && i < tenon_value_count(input); i++)
         if (was_changed(tenon_value_item(argument, i), tenon_value_item(input, i)))
             return true;
     return false;
@@ -62,19 +66,23 @@ static double time_calls(tenon_instance *instance, int calls) {
     return now() - start;
 }
 
-// The first call compiles, and shows what every later one will do.
-static void call_first(Contender *contender, const tenon_value *inputs) {
+// A call that may compile, and that shows what the timed ones will do.
+static tenon_status call_cold(void *context, const tenon_value *inputs) {
+    Contender *contender = context;
     tenon_instance *instance = contender->program.instance;
     contender->inputs = inputs;
     restore_inputs(contender);
     int64_t launches = tenon_stat("kernel_launches");
     int64_t interpreted_launches = tenon_stat("interpreted_launches");
-    contender->first_call_seconds = time_calls(instance, 1);
+    double start = now();
+    tenon_status status = tenon_instance_run(instance);
+    contender->cold_seconds += now() - start;
     contender->launches = tenon_stat("kernel_launches") - launches;
     contender->interpreted_launches = tenon_stat("interpreted_launches") - interpreted_launches;
     for (size_t i = 0; i < tenon_value_count(inputs); i++)
         if (was_changed(tenon_instance_argument(instance, i), tenon_value_item(inputs, i)))
             contender->writes_inputs = true;
+    return status;
 }
 
 static void check_against(const Contender *reference, const Contender *contender,
@@ -96,26 +104,37 @@ static void check_against(const Contender *reference, const Contender *contender
                 tenon_model_input_name(model, i), contender->name, comparison->mismatch);
 }
 
-static void check_both(const Request *request, const Contender *fused, const Contender *unfused) {
+// The fused contender has made its first call.
+static void check_both(const Request *request, Contender *fused, Contender *unfused) {
     Contender reference = {.program = program_open(request, MODE_UNFUSED_INTERPRETED)};
-    call_first(&reference, fused->inputs);
     Comparison of_fused = {0};
     Comparison of_unfused = {0};
-    check_against(&reference, fused, &of_fused);
-    check_against(&reference, unfused, &of_unfused);
+    for (int call = 0; call < (fused->program.saved ? 2 : 1); call++) {
+        if (call > 0) {
+            program_save_state(&fused->program);
+            program_save_state(&unfused->program);
+            check(call_cold(fused, fused->inputs));
+        }
+        check(call_cold(unfused, fused->inputs));
+        check(call_cold(&reference, fused->inputs));
+        check_against(&reference, fused, &of_fused);
+        check_against(&reference, unfused, &of_unfused);
+    }
     printf("checked: %zu value%s against the interpreter, unfused; largest difference %.2g\n",
            of_fused.elements, plural(of_fused.elements), of_fused.largest_difference);
     program_close(&reference.program);
 }
 
 // Left alone, a model that writes to its inputs would drift into infinities or subnormals, which
-// have other speeds. Its inputs are put back before each call, off the clock.
+// have other speeds, and one with state might fill a cache. Both are put back off the clock.
 static double time_round(Contender *contender) {
-    if (!contender->writes_inputs)
+    if (!contender->writes_inputs && !contender->program.saved)
         return time_calls(contender->program.instance, contender->calls_per_round);
     double seconds = 0;
     for (int i = 0; i < contender->calls_per_round; i++) {
-        restore_inputs(contender);
+        if (contender->writes_inputs)
+            restore_inputs(contender);
+        program_restore_state(&contender->program);
         seconds += time_calls(contender->program.instance, 1);
     }
     return seconds;
@@ -174,10 +193,12 @@ static void print_times(Contender *fused, Contender *unfused, int rounds) {
     printf("  %-24s %7s %14s\n", "", "kernels", "time per call");
     print_row(fused, fused_seconds);
     print_row(unfused, unfused_seconds);
-    printf("speed-up: %.2fx (medians of %d round%s%s)\n", unfused_seconds / fused_seconds, rounds,
-           plural((size_t)rounds), fused->writes_inputs ? "; inputs restored for each call" : "");
-    fputs("first fused call, with start-up and compiling: ", stdout);
-    print_seconds(fused->first_call_seconds, 0);
+    printf("speed-up: %.2fx (medians of %d round%s%s%s)\n", unfused_seconds / fused_seconds, rounds,
+           plural((size_t)rounds), fused->writes_inputs ? "; inputs restored for each call" : "",
+           fused->program.saved ? "; each call starts from the state that the first left" : "");
+    printf("first %s, with start-up and compiling: ",
+           fused->program.saved ? "two fused calls" : "fused call");
+    print_seconds(fused->cold_seconds, 0);
     putchar('\n');
 }
 
@@ -191,7 +212,8 @@ static void print_profile(Contender *contender, int rounds) {
         time_round(contender);
     tenon_instance_set_profile(contender->program.instance, NULL);
     check(tenon_profile_print(profile, (int64_t)rounds * contender->calls_per_round, &table));
-    printf("\nwhere a fused call's time goes (means):\n%s", table);
+    puts("\nwhere a fused call's time goes (means):");
+    text_print_lines(stdout, table);
     tenon_text_free(table);
     tenon_profile_destroy(profile);
 }
@@ -203,11 +225,8 @@ void command_bench(const Request *request) {
         [UNFUSED] = {.name = "one kernel per operator",
                      .program = program_open(request, MODE_UNFUSED)},
     };
-    const tenon_model *model = contenders[FUSED].program.model;
-    tenon_value *inputs = inputs_read_or_make_up(model, request);
-    inputs_print(model, inputs);
-    for (int i = 0; i < CONTENDERS; i++)
-        call_first(&contenders[i], inputs);
+    tenon_value *inputs = inputs_try(&contenders[FUSED].program, request, MISSING_IS_MADE_UP,
+                                     call_cold, &contenders[FUSED]);
     check_both(request, &contenders[FUSED], &contenders[UNFUSED]);
 
     int rounds = request->rounds ? request->rounds : DEFAULT_ROUNDS;
@@ -215,9 +234,9 @@ void command_bench(const Request *request) {
     print_times(&contenders[FUSED], &contenders[UNFUSED], rounds);
     print_profile(&contenders[FUSED], rounds);
 
+    tenon_value_destroy(inputs);
     for (int i = 0; i < CONTENDERS; i++) {
         free(contenders[i].seconds_per_call);
         program_close(&contenders[i].program);
     }
-    tenon_value_destroy(inputs);
 }

@@ -79,9 +79,13 @@ static bool compare_items(Comparison *comparison, const tenon_value *actual,
                           const tenon_value *expected) {
     if (tenon_value_count(actual) != tenon_value_count(expected))
         return differ_in(comparison, "lengths");
-    for (size_t i = 0; i < tenon_value_count(expected); i++)
+    for (size_t i = 0; i < tenon_value_count(expected); i++) {
+        const tenon_value *key = tenon_value_key(expected, i);
+        if (key && !compare_values(&(Comparison){0}, tenon_value_key(actual, i), key))
+            return differ_in(comparison, "keys");
         if (!compare_values(comparison, tenon_value_item(actual, i), tenon_value_item(expected, i)))
             return false;
+    }
     return true;
 }
 
@@ -103,6 +107,7 @@ bool compare_values(Comparison *comparison, const tenon_value *actual,
         return strcmp(tenon_value_string(actual), tenon_value_string(expected)) == 0 ||
                differ_in(comparison, "strings");
     case TENON_KIND_TENSOR: return compare_tensors(comparison, actual, expected);
+    case TENON_KIND_DICT:
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: return compare_items(comparison, actual, expected);
     default: return true;

@@ -3,21 +3,56 @@
 #include "errors.h"
 #include "inputs.h"
 #include "program.h"
+#include "text.h"
+#include "values.h"
 
 #include <stdio.h>
+#include <string.h>
+
+// ---- explain ----
+
+typedef struct Explanation {
+    Program program;
+    tenon_detail detail;
+    char *text;
+} Explanation;
+
+static tenon_status explain(void *context, const tenon_value *inputs) {
+    Explanation *e = context;
+    program_bind(&e->program, inputs);
+    return tenon_instance_explain(e->program.instance, e->detail, &e->text);
+}
 
 void command_explain(const Request *request) {
-    Program program = program_open(request, request->no_fuse ? MODE_UNFUSED : MODE_FUSED);
-    tenon_value *inputs = inputs_read_or_make_up(program.model, request);
-    inputs_print(program.model, inputs);
-    program_bind(&program, inputs);
-    tenon_value_destroy(inputs);
-    char *text;
-    tenon_detail detail = request->kernels ? TENON_DETAIL_KERNELS : TENON_DETAIL_GROUPS;
-    check(tenon_instance_explain(program.instance, detail, &text));
-    fputs(text, stdout);
-    tenon_text_free(text);
-    program_close(&program);
+    Explanation e = {program_open(request, request->no_fuse ? MODE_UNFUSED : MODE_FUSED),
+                     request->kernels ? TENON_DETAIL_KERNELS : TENON_DETAIL_GROUPS, NULL};
+    tenon_value_destroy(inputs_try(&e.program, request, MISSING_IS_MADE_UP, explain, &e));
+    text_print_lines(stdout, e.text);
+    tenon_text_free(e.text);
+    program_close(&e.program);
+}
+
+// ---- info ----
+
+static void print_line(const char *before, const char *name, const char *after) {
+    fputs(before, stdout);
+    text_print(stdout, name);
+    puts(after);
+}
+
+static void print_inputs(const tenon_model *model) {
+    printf("inputs: %zu\n", tenon_model_input_count(model));
+    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+        fputs("  %", stdout);
+        text_print(stdout, tenon_model_input_name(model, i));
+        fputs(" : ", stdout);
+        text_print(stdout, tenon_model_input_type(model, i));
+        if (tenon_model_input_default(model, i)) {
+            fputs(" = ", stdout);
+            value_print(tenon_model_input_default(model, i));
+        }
+        putchar('\n');
+    }
 }
 
 // Lists either the operators that Tenon has, or those that it lacks.
@@ -28,19 +63,54 @@ static void print_operators(const tenon_model *model, const char *heading, bool 
     printf("%s: %zu\n", heading, count);
     for (size_t i = 0; i < tenon_model_operator_count(model); i++)
         if (tenon_has_operator(tenon_model_operator_name(model, i)) == has)
-            printf("  %s\n", tenon_model_operator_name(model, i));
+            print_line("  ", tenon_model_operator_name(model, i), "");
 }
 
-static void describe_model(const char *path) {
-    tenon_model *model;
-    check(tenon_model_load(path, NULL, &model));
-    printf("inputs: %zu\n", tenon_model_input_count(model));
-    for (size_t i = 0; i < tenon_model_input_count(model); i++)
-        printf("  %%%s : %s\n", tenon_model_input_name(model, i), tenon_model_input_type(model, i));
+static void describe_method(const tenon_model *model) {
+    print_inputs(model);
     printf("outputs: %zu\n", tenon_model_output_count(model));
     print_operators(model, "operators that Tenon has", true);
     print_operators(model, "operators that Tenon lacks", false);
-    tenon_model_destroy(model);
+}
+
+static void print_weights(const tenon_model *file) {
+    size_t count = tenon_model_weight_count(file);
+    size_t elements = 0;
+    for (size_t i = 0; i < count; i++)
+        elements += tenon_value_count(tenon_model_weight(file, i));
+    printf("weights: %zu, with %zu element%s\n", count, elements, plural(elements));
+    for (size_t i = 0; i < count; i++) {
+        fputs("  ", stdout);
+        text_print(stdout, tenon_model_weight_name(file, i));
+        fputs(" : ", stdout);
+        value_print(tenon_model_weight(file, i));
+        putchar('\n');
+    }
+}
+
+// Weights come first, because they are many, and the end is what stays on the screen.
+static void describe_module(const tenon_model *file, const tenon_model *only) {
+    print_line("format: ", tenon_model_format(file), "");
+    print_weights(file);
+    for (size_t i = 0; i < tenon_model_method_count(file); i++) {
+        const tenon_model *method = tenon_model_method(file, i);
+        if (only && method != only)
+            continue;
+        print_line("\nmethod: ", tenon_model_method_name(method),
+                   tenon_model_uses_state(method) ? " (uses state)" : "");
+        describe_method(method);
+    }
+}
+
+static void describe_file(const Request *request) {
+    tenon_model *file;
+    check(tenon_model_load(request->file, NULL, &file));
+    const tenon_model *method = choose_method(file, request);
+    if (strcmp(tenon_model_format(file), "Graph text") == 0)
+        describe_method(method);
+    else
+        describe_module(file, request->method ? method : NULL);
+    tenon_model_destroy(file);
 }
 
 static void describe_system(void) {
@@ -51,8 +121,10 @@ static void describe_system(void) {
 }
 
 void command_info(const Request *request) {
+    if (request->method && !request->file)
+        die_of_usage("--method needs a MODEL file");
     if (request->file)
-        describe_model(request->file);
+        describe_file(request);
     else
         describe_system();
 }

@@ -1,6 +1,8 @@
 // Messages and exit statuses.
 #include "errors.h"
 
+#include "text.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,8 +13,19 @@ static void complain(const char *format, va_list arguments) {
     // Keeps the two streams in order when they go to one file.
     fflush(stdout);
     fputs("tenon: ", stderr);
-    vfprintf(stderr, format, arguments);
+    char *message;
+    bool is_formatted = vasprintf(&message, format, arguments) >= 0;
+    text_print_lines(stderr, is_formatted ? message : "out of memory");
     fputc('\n', stderr);
+    if (is_formatted)
+        free(message);
+}
+
+void warn(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    complain(format, arguments);
+    va_end(arguments);
 }
 
 void die(const char *format, ...) {

@@ -11,6 +11,9 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 // Exits with status 2, pointing to --help: the command line itself is wrong.
 _Noreturn void die_of_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Says something on standard error, and goes on.
+void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 // Dies with the library's message, unless the status is TENON_OK.
 void check(tenon_status status);
 

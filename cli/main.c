@@ -1,6 +1,7 @@
 // The `tenon` command: its help, and the table of commands with the flags that each takes.
 #include "commands.h"
 #include "errors.h"
+#include "text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,19 +23,22 @@ static const char HELP[] =
     "      Print the graph with each match replaced. --constant keeps only the matches\n"
     "      in which the pattern's %NAME is a constant other than None.\n"
     "  tenon info [MODEL]\n"
-    "      Describe this machine, or a model's inputs, outputs and operators.\n"
+    "      Describe this machine, or a model's methods, inputs, weights and operators.\n"
     "  tenon --help | --version\n"
     "\n"
-    "MODEL is a file of Graph text, as PyTorch prints it. Give one --input for each of its\n"
-    "inputs, in order. With none, explain and bench make them up from the graph's types.\n"
+    "MODEL is a .pt2 file (torch.export), a TorchScript file, or Graph text. Give one --input\n"
+    "for each of its inputs that has no default, in order or as NAME=VALUE. Without them,\n"
+    "explain and bench make inputs up from the shapes in the file.\n"
     "  x.npy               a NumPy file\n"
     "  16000  0.5  -inf    a number\n"
     "  true  false  None\n"
     "  [1,2]  (a.npy,3)    a list or a tuple of any of these\n"
+    "  {a=x.npy,b=3}       a dict; put it in quotes, for the shell\n"
     "  f32:1x3x224x224     a made-up tensor: f16 bf16 f32 f64 i8 i16 i32 i64 u8 bool\n"
-    "  any text            for an input of type str\n"
+    "  any text            for an input of type str; within brackets, \"any text\"\n"
     "\n"
     "Options of run, explain and bench:\n"
+    "  --method NAME       a method other than forward (info too)\n"
     "  --strict            fail rather than fall back to the interpreter\n"
     "  --no-fuse           one kernel per operator (run and explain)\n"
     "  --threads N         the number of threads\n"
@@ -52,14 +56,14 @@ typedef struct Command {
     int flags;
 } Command;
 
-enum { FLAGS_OF_A_RUN = FLAG_INPUT | FLAG_STRICT | FLAG_THREADS };
+enum { FLAGS_OF_A_RUN = FLAG_METHOD | FLAG_INPUT | FLAG_STRICT | FLAG_THREADS };
 
 static const Command COMMANDS[] = {
     {"run", command_run, "MODEL", FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_OUTPUT},
     {"explain", command_explain, "MODEL", FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_KERNELS},
     {"bench", command_bench, "MODEL", FLAGS_OF_A_RUN | FLAG_ROUNDS},
     {"rewrite", command_rewrite, "GRAPH", FLAG_PATTERN | FLAG_REPLACEMENT | FLAG_CONSTANT},
-    {"info", command_info, NULL, 0},
+    {"info", command_info, NULL, FLAG_METHOD},
 };
 
 static const Command *find_command(const char *name) {
@@ -84,7 +88,16 @@ static void perform(const Command *command, int count, char **words) {
     request_free(&request);
 }
 
+// As the library's own logging does, but for text that may quote a file.
+static void print_log(void *context, tenon_log_level level, const char *message) {
+    (void)context;
+    fputs(level == TENON_LOG_WARNING ? "tenon: warning: " : "", stderr);
+    text_print_lines(stderr, message);
+    fputc('\n', stderr);
+}
+
 int main(int argc, char **argv) {
+    tenon_set_log(print_log, NULL);
     if (argc < 2)
         die_of_usage("no command given; start with run, explain, bench, rewrite or info");
     const char *first = argv[1];

@@ -8,12 +8,21 @@
 typedef enum Mode { MODE_FUSED, MODE_UNFUSED, MODE_UNFUSED_INTERPRETED } Mode;
 
 typedef struct Program {
-    tenon_model *model;
+    tenon_model *file;  // what loading gave
+    tenon_model *model; // the method that was asked for
     tenon_instance *instance;
+    tenon_instance *saved; // holds the state to go back to; NULL if the method uses none
 } Program;
+
+// The method that --method names, or else the file's own choice.
+tenon_model *choose_method(tenon_model *file, const Request *request);
 
 Program program_open(const Request *request, Mode mode);
 void program_close(Program *program);
+
+// Until it is saved, the state to go back to is the file's.
+void program_save_state(Program *program);
+void program_restore_state(Program *program);
 
 // Sets the arguments to the items of a tuple, which a run may then write to.
 void program_bind(Program *program, const tenon_value *inputs);

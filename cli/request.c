@@ -10,6 +10,7 @@
 enum { LARGEST_COUNT = 10000 };
 
 static const struct option OPTIONS[] = {
+    {"method", required_argument, NULL, FLAG_METHOD},
     {"input", required_argument, NULL, FLAG_INPUT},
     {"output", required_argument, NULL, FLAG_OUTPUT},
     {"strict", no_argument, NULL, FLAG_STRICT},
@@ -48,6 +49,7 @@ static void append(Words *words, const char *word) {
 
 static void apply(Request *request, Flag flag, const char *value) {
     switch (flag) {
+    case FLAG_METHOD: request->method = value; break;
     case FLAG_INPUT: append(&request->inputs, value); break;
     case FLAG_OUTPUT: request->output = value; break;
     case FLAG_STRICT: request->strict = true; break;

@@ -18,7 +18,8 @@ typedef enum Flag {
     FLAG_PATTERN = 1 << 15,
     FLAG_REPLACEMENT = 1 << 16,
     FLAG_CONSTANT = 1 << 17,
-    FLAG_HELP = 1 << 18
+    FLAG_HELP = 1 << 18,
+    FLAG_METHOD = 1 << 19
 } Flag;
 
 // The values of a flag that may be repeated.
@@ -30,6 +31,7 @@ typedef struct Words {
 // Strings point into argv. What was not given is zero.
 typedef struct Request {
     const char *file;
+    const char *method;
     Words inputs;
     const char *output;
     bool strict;

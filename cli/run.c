@@ -1,7 +1,8 @@
 // `tenon run`: runs a model once, then summarises its results or saves them.
 //
-// Results are numbered in the order in which they are written in the graph's `return`, with tuples
-// and lists opened, so that `return (%a, %b)` and a returned tuple of the two give the same files.
+// Results are numbered in the order in which they are returned, with tuples, lists and dicts
+// opened, so that `return (%a, %b)` and a returned tuple of the two give the same files. A key
+// comes from the model, so it is only ever printed, and is no part of a file's name.
 #include "commands.h"
 #include "errors.h"
 #include "inputs.h"
@@ -16,7 +17,16 @@
 #include <string.h>
 #include <sys/stat.h>
 
-enum { ELEMENTS_SHOWN = 8 };
+// Scripted code can nest lists without end.
+enum { ELEMENTS_SHOWN = 8, DEEPEST_RESULT = 1000 };
+
+// Where a value is among the results.
+typedef struct Place {
+    const struct Place *outer; // NULL for the whole result
+    size_t index;
+    const tenon_value *key; // or NULL
+    int depth;
+} Place;
 
 typedef struct Destination {
     const char *directory; // NULL for summaries
@@ -104,15 +114,39 @@ static void save_numbers(const tenon_value *value, const char *path) {
     tenon_value_destroy(array);
 }
 
-static void summarise(const tenon_value *value, size_t number) {
-    printf("%zu: ", number);
+static void print_place(const Place *place) {
+    if (!place->outer) {
+        fputs("result", stdout);
+        return;
+    }
+    print_place(place->outer);
+    putchar('[');
+    if (place->key)
+        value_print(place->key);
+    else
+        printf("%zu", place->index);
+    putchar(']');
+}
+
+// Where the results are one row, as they usually are, the number says which is which.
+static void print_heading(const tenon_value *value, const Place *place, size_t number) {
+    if (place->key || place->depth > 1 || (place->outer && place->index != number)) {
+        print_place(place);
+        fputs(" = ", stdout);
+    }
     value_print(value);
+}
+
+static void summarise(const tenon_value *value, const Place *place, size_t number) {
+    printf("%zu: ", number);
+    print_heading(value, place, number);
     if (tenon_value_kind(value) == TENON_KIND_TENSOR)
         print_contents(value);
     putchar('\n');
 }
 
-static void save(const tenon_value *value, const char *directory, size_t number) {
+static void save(const tenon_value *value, const Place *place, const char *directory,
+                 size_t number) {
     char path[PATH_MAX];
     const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
     if (snprintf(path, sizeof path, "%s%s%zu.npy", directory, slash, number) >= (int)sizeof path)
@@ -122,22 +156,25 @@ static void save(const tenon_value *value, const char *directory, size_t number)
     else
         save_numbers(value, path);
     printf("%s: ", path);
-    value_print(value);
+    print_heading(value, place, number);
     putchar('\n');
 }
 
 // None and strings have no .npy form. They are printed, and keep their number, so that the names of
 // the other files do not depend on whether an optional result is there.
-static void deliver(Destination *destination, const tenon_value *value) {
+static void deliver(Destination *destination, const tenon_value *value, const Place *place) {
+    if (place->depth > DEEPEST_RESULT)
+        die("the results nest more than %d deep", DEEPEST_RESULT);
     bool is_array = tenon_value_kind(value) == TENON_KIND_TENSOR || is_number(value) ||
                     is_list_of_numbers(value);
-    if (value_is_sequence(value) && !is_array)
+    if (value_has_items(value) && !is_array)
         for (size_t i = 0; i < tenon_value_count(value); i++)
-            deliver(destination, tenon_value_item(value, i));
+            deliver(destination, tenon_value_item(value, i),
+                    &(Place){place, i, tenon_value_key(value, i), place->depth + 1});
     else if (destination->directory && is_array)
-        save(value, destination->directory, destination->next++);
+        save(value, place, destination->directory, destination->next++);
     else
-        summarise(value, destination->next++);
+        summarise(value, place, destination->next++);
 }
 
 // As `mkdir -p` does. A file in the way is reported by the step that meets it next.
@@ -156,18 +193,23 @@ static void make_directories(const char *directory) {
     }
 }
 
+static tenon_status run(void *program, const tenon_value *inputs) {
+    program_bind(program, inputs);
+    return tenon_instance_run(((Program *)program)->instance);
+}
+
 void command_run(const Request *request) {
     if (request->output && !request->output[0])
         die_of_usage("--output needs the name of a directory");
     Program program = program_open(request, request->no_fuse ? MODE_UNFUSED : MODE_FUSED);
-    tenon_value *inputs = inputs_read(program.model, request);
-    program_bind(&program, inputs);
-    tenon_value_destroy(inputs);
-    check(tenon_instance_run(program.instance));
+    tenon_value_destroy(inputs_try(&program, request, MISSING_IS_REFUSED, run, &program));
     if (request->output)
         make_directories(request->output);
     Destination destination = {request->output, 0};
-    for (size_t i = 0; i < tenon_model_output_count(program.model); i++)
-        deliver(&destination, tenon_instance_result(program.instance, i));
+    size_t count = tenon_model_output_count(program.model);
+    Place whole = {0};
+    for (size_t i = 0; i < count; i++)
+        deliver(&destination, tenon_instance_result(program.instance, i),
+                count == 1 ? &whole : &(Place){&whole, i, NULL, 1});
     program_close(&program);
 }

@@ -2,6 +2,7 @@
 #include "values.h"
 
 #include "errors.h"
+#include "text.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -108,6 +109,10 @@ bool value_is_sequence(const tenon_value *value) {
     return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
 }
 
+bool value_has_items(const tenon_value *value) {
+    return value_is_sequence(value) || tenon_value_kind(value) == TENON_KIND_DICT;
+}
+
 static void copy_tensor(tenon_value *copy, const tenon_value *original) {
     tenon_dtype dtype = tenon_value_dtype(original);
     check(tenon_value_set_empty(copy, dtype, tenon_value_rank(original),
@@ -119,19 +124,24 @@ static void copy_tensor(tenon_value *copy, const tenon_value *original) {
                offset_of(original, count - 1) + tenon_dtype_size(dtype));
 }
 
-static void copy_sequence(tenon_value *copy, const tenon_value *original) {
+static void copy_items(tenon_value *copy, const tenon_value *original) {
     size_t count = tenon_value_count(original);
-    bool is_list = tenon_value_kind(original) == TENON_KIND_LIST;
-    check(is_list ? tenon_value_set_list(copy, count) : tenon_value_set_tuple(copy, count));
-    for (size_t i = 0; i < count; i++)
+    tenon_kind kind = tenon_value_kind(original);
+    check(kind == TENON_KIND_DICT   ? tenon_value_set_dict(copy, count)
+          : kind == TENON_KIND_LIST ? tenon_value_set_list(copy, count)
+                                    : tenon_value_set_tuple(copy, count));
+    for (size_t i = 0; i < count; i++) {
+        if (kind == TENON_KIND_DICT)
+            tenon_value_assign(tenon_value_key(copy, i), tenon_value_key(original, i));
         value_copy(tenon_value_item(copy, i), tenon_value_item(original, i));
+    }
 }
 
 void value_copy(tenon_value *copy, const tenon_value *original) {
     if (tenon_value_kind(original) == TENON_KIND_TENSOR)
         copy_tensor(copy, original);
-    else if (value_is_sequence(original))
-        copy_sequence(copy, original);
+    else if (value_has_items(original))
+        copy_items(copy, original);
     else
         tenon_value_assign(copy, original);
 }
@@ -143,13 +153,23 @@ static void print_tensor_type(const tenon_value *tensor) {
     putchar(']');
 }
 
-static void print_items(const tenon_value *sequence, const char *brackets) {
+static void print_items(const tenon_value *container, const char *brackets) {
     putchar(brackets[0]);
-    for (size_t i = 0; i < tenon_value_count(sequence); i++) {
+    for (size_t i = 0; i < tenon_value_count(container); i++) {
         fputs(i ? ", " : "", stdout);
-        value_print(tenon_value_item(sequence, i));
+        if (tenon_value_key(container, i)) {
+            value_print(tenon_value_key(container, i));
+            fputs(": ", stdout);
+        }
+        value_print(tenon_value_item(container, i));
     }
     putchar(brackets[1]);
+}
+
+static void print_string(const char *text) {
+    putchar('"');
+    text_print(stdout, text);
+    putchar('"');
 }
 
 // A whole float keeps its ".0", which tells it from an int.
@@ -163,10 +183,11 @@ void value_print(const tenon_value *value) {
     case TENON_KIND_BOOL: fputs(tenon_value_bool(value) ? "true" : "false", stdout); break;
     case TENON_KIND_INT: printf("%" PRId64, tenon_value_int(value)); break;
     case TENON_KIND_FLOAT: print_float(tenon_value_float(value)); break;
-    case TENON_KIND_STRING: printf("\"%s\"", tenon_value_string(value)); break;
+    case TENON_KIND_STRING: print_string(tenon_value_string(value)); break;
     case TENON_KIND_TENSOR: print_tensor_type(value); break;
     case TENON_KIND_LIST: print_items(value, "[]"); break;
     case TENON_KIND_TUPLE: print_items(value, "()"); break;
+    case TENON_KIND_DICT: print_items(value, "{}"); break;
     default: fputs("an object", stdout); break;
     }
 }

@@ -10,6 +10,9 @@ tenon_value *value_new(void);
 // A list or a tuple.
 bool value_is_sequence(const tenon_value *value);
 
+// A list, a tuple or a dict.
+bool value_has_items(const tenon_value *value);
+
 // A deep copy, with the same strides.
 void value_copy(tenon_value *copy, const tenon_value *original);
 

@@ -215,6 +215,8 @@ TENON_API const tenon_value *tenon_model_input_default(const tenon_model *model,
 TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
                                         const int64_t **sizes);
 TENON_API size_t tenon_model_output_count(const tenon_model *model);
+/* Whether the method reads or changes the state that each instance has. */
+TENON_API bool tenon_model_uses_state(const tenon_model *model);
 /* The distinct operators of the model, in order of first use, and whether Tenon has each. */
 TENON_API size_t tenon_model_operator_count(const tenon_model *model);
 TENON_API const char *tenon_model_operator_name(const tenon_model *model, size_t index);
@@ -234,6 +236,14 @@ TENON_API void tenon_instance_destroy(tenon_instance *instance);
  * it does nothing, and they all belong to one thread at a time. */
 TENON_API tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
                                              tenon_instance **method);
+
+/* A list of all that the methods change, or None. Between runs, a tensor in it may be set to another
+ * with the same dtype. It lives as long as the instance. */
+TENON_API tenon_value *tenon_instance_state(tenon_instance *instance);
+/* Replaces the state by a copy of `other`'s, in memory from the instance's allocator. `other` is an
+ * instance of the same file that is not running, and may be this one. */
+TENON_API tenon_status tenon_instance_copy_state(tenon_instance *instance,
+                                                 const tenon_instance *other);
 
 /* Where to set an input, or NULL if there is no such input. It stays set between runs. */
 TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);

@@ -13,8 +13,10 @@ static PyObject *function_for(PyObject *find, PyObject *found, const Framework *
     PyObject *function = Py_XNewRef(PyDict_GetItem(found, key));
     if (!function) {
         const tenon_value *overload = tenon_host_call_attribute(call, "overload");
-        function = PyObject_CallFunction(find, "szO", tenon_host_call_operator(call),
+        const tenon_value *keywords = tenon_host_call_attribute(call, "keywords");
+        function = PyObject_CallFunction(find, "szzO", tenon_host_call_operator(call),
                                          overload ? tenon_value_string(overload) : NULL,
+                                         keywords ? tenon_value_string(keywords) : NULL,
                                          uses_numpy ? Py_True : Py_False);
         if (function && PyDict_SetItem(found, key, function) < 0)
             Py_CLEAR(function);

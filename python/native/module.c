@@ -169,6 +169,7 @@ static PyObject *add(PyObject *module, const char *name, PyObject *object) {
 
 static bool fill(PyObject *module) {
     return (program_type = add(module, "Program", PyType_FromSpec(&program_spec))) &&
+           (state_type = add(module, "State", PyType_FromSpec(&state_spec))) &&
            (binding_type = add(module, "Binding", PyType_FromSpec(&binding_spec))) &&
            add(module, "Dispatcher", PyType_FromSpec(&dispatcher_spec)) &&
            add(module, "version", PyUnicode_FromString(tenon_version())) &&

@@ -3,6 +3,7 @@
 //     Dispatcher   finds the Binding for the arguments' signature, or asks Python to make one
 //     Binding      checks its guards, and fetches parameters and constants
 //     Program      converts the inputs, runs a tenon_model and converts the results
+//     State        for a model file whose methods change it: the one instance that they all run on
 //
 // As in Python's own API, a function that fails sets an exception and returns -1 or NULL, and the
 // GIL is held unless a comment says otherwise.
@@ -36,6 +37,9 @@ typedef enum Reading {
 
 typedef struct Framework {
     Reading (*read)(PyObject *object, Array *array);
+    bool (*owns)(PyObject *tensor);
+    // A tensor of this framework's in the memory of the other's.
+    PyObject *(*adopt)(PyObject *foreign);
     // Only for READ_NEEDS_COPY.
     PyObject *(*copy)(PyObject *tensor);
     // With `copy`. Fails if the two share memory, because a copy hid a write from one of them.
@@ -96,11 +100,14 @@ void operands_free(Operands *operands);
 
 // Sets a value that borrows the operand's object, which the caller keeps alive while it is used.
 int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand);
-// Sets a value that keeps the object alive.
+// These set a value that keeps the object alive.
+int value_keep(const Framework *framework, tenon_value *value, const Operand *operand);
 int value_own(const Framework *framework, tenon_value *value, PyObject *object);
 // Sets a value that keeps a new tensor alive.
 int value_allocate(const Framework *framework, tenon_value *value, Array *array);
 PyObject *value_to_object(const Framework *framework, const tenon_value *value);
+// Whether a tensor still has the memory, and unless it is a view the layout, that its handle has.
+bool value_lies_in(const tenon_value *value, const Array *handle);
 
 void array_set_layout(Array *array, tenon_dtype dtype, int rank, const int64_t *sizes,
                       const int64_t *strides);
@@ -143,7 +150,31 @@ int signature_add_types(Signature *signature, PyObject *arguments, PyObject *key
 PyObject *signature_to_bytes(const Signature *signature);
 bool signature_equals(const Signature *signature, PyObject *bytes);
 
-// ---- Programs (program.c, host.c) ----
+// ---- Programs (program.c, run.c, host.c) ----
+
+typedef struct Worker {
+    struct Worker *next;
+    struct Program *program;
+    tenon_instance *instance;
+    const Framework *framework; // of the run in progress
+} Worker;
+
+typedef struct Program {
+    PyObject base;
+    tenon_model *model;
+    PyObject *main;    // the Program that owns the model, or NULL if this one does
+    PyObject *content; // the bytes that the model was loaded from, or NULL
+    PyObject *state;   // a State if the method uses one, or NULL
+    size_t *inputs;    // those of the model that are not frozen
+    size_t input_count;
+    size_t frozen_elements;
+    PyObject *frozen; // keeps the frozen tensors and their memory alive
+    size_t output_count;
+    Worker *idle; // guarded by the GIL
+    PyObject *find_operator;
+    PyObject *found_operators;
+    PyObject *weak_references;
+} Program;
 
 typedef struct Run {
     const Framework *framework;
@@ -165,6 +196,17 @@ PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
 // Runs a node with the function that `find` gives for it, which the dict `found` remembers.
 tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
                       tenon_host_call *call);
+
+// ---- State (state.c) ----
+
+extern PyType_Spec state_spec;
+extern PyObject *state_type;
+
+// Waits for this thread's turn, and gives the instance that runs the method.
+tenon_instance *state_enter(PyObject *self, const tenon_model *method);
+// Call this after entering, once the instance has its allocator.
+int state_prepare(PyObject *self, tenon_instance *instance);
+void state_leave(PyObject *self);
 
 // ---- Timing (profile.c) ----
 

@@ -5,6 +5,7 @@
 
 static PyObject *hooks;      // the module _numpy.py
 static PyObject *array_type; // numpy.ndarray
+static PyObject *dtypes;     // a tuple: NumPy's dtype, or None, for each number of a tenon_dtype
 
 // `format` is in the notation of Python's struct module. A byte order other than ours is refused.
 static bool parse_format(const char *format, Py_ssize_t item_bytes, tenon_dtype *dtype) {
@@ -43,8 +44,16 @@ static Reading read_buffer(const Py_buffer *buffer, Array *array) {
     return READ_ARRAY;
 }
 
+static bool is_array(PyObject *object) {
+    return array_type && PyObject_TypeCheck(object, (PyTypeObject *)array_type);
+}
+
+static PyObject *adopt_tensor(PyObject *tensor) {
+    return PyObject_CallMethod(hooks, "from_torch", "(O)", tensor);
+}
+
 static Reading read_array(PyObject *object, Array *array) {
-    if (!PyObject_TypeCheck(object, (PyTypeObject *)array_type))
+    if (!is_array(object))
         return READ_OTHER;
     Py_buffer buffer;
     if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO) < 0) {
@@ -66,10 +75,26 @@ static int check_apart(PyObject *written, PyObject *other) {
     return result ? 0 : -1;
 }
 
+static bool is_row_major(const Array *array) {
+    int64_t stride = 1;
+    for (int axis = array->rank - 1; axis >= 0; stride *= array->sizes[axis--])
+        if (array->strides[axis] != stride)
+            return false;
+    return stride > 0;
+}
+
+// The usual layout needs no Python code, which would take longer than a small model does.
+static PyObject *make_array(const Array *array) {
+    PyObject *dtype = PyTuple_GetItem(dtypes, array->dtype);
+    PyObject *sizes = tuple_of_integers(array->sizes, array->rank);
+    if (dtype != Py_None && is_row_major(array))
+        return PyObject_CallFunction(array_type, "NO", sizes, dtype);
+    return PyObject_CallMethod(hooks, "empty", "sNN", tenon_dtype_name(array->dtype), sizes,
+                               tuple_of_integers(array->strides, array->rank));
+}
+
 static PyObject *allocate_array(Array *array) {
-    PyObject *object = PyObject_CallMethod(hooks, "empty", "sNN", tenon_dtype_name(array->dtype),
-                                           tuple_of_integers(array->sizes, array->rank),
-                                           tuple_of_integers(array->strides, array->rank));
+    PyObject *object = make_array(array);
     Py_buffer buffer;
     if (!object || PyObject_GetBuffer(object, &buffer, PyBUF_STRIDED) < 0) {
         Py_XDECREF(object);
@@ -94,6 +119,8 @@ static int write_back(PyObject *array) {
 
 const Framework numpy_framework = {
     .read = read_array,
+    .owns = is_array,
+    .adopt = adopt_tensor,
     .copy = copy_array,
     .check_apart = check_apart,
     .allocate = allocate_array,
@@ -103,7 +130,8 @@ const Framework numpy_framework = {
 
 PyObject *numpy_connect(PyObject *module, PyObject *source) {
     (void)module;
-    array_type = PyObject_GetAttrString(source, "array_type");
+    dtypes = PyObject_GetAttrString(source, "dtypes");
+    array_type = dtypes ? PyObject_GetAttrString(source, "array_type") : NULL;
     if (!array_type)
         return NULL;
     hooks = Py_NewRef(source);

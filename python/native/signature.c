@@ -192,17 +192,43 @@ int signature_add_tree(Signature *signature, PyObject *tree, Operands *leaves) {
     return result;
 }
 
-// The types tell PyTorch's tensors from NumPy's. A list or tuple is judged by its first item.
+static bool is_container(PyObject *object) {
+    return PyList_Check(object) || PyTuple_Check(object) || PyDict_Check(object);
+}
+
+static bool next_item(PyObject *container, Py_ssize_t *position, PyObject **item) {
+    if (PyDict_Check(container))
+        return PyDict_Next(container, position, NULL, item);
+    if (*position >= Py_SIZE(container))
+        return false;
+    *item = (PyList_Check(container) ? PyList_GetItem : PyTuple_GetItem)(container, (*position)++);
+    return true;
+}
+
+// Borrows the first object in a tree that might be an array. NULL if there is none, or on failure.
+static PyObject *first_array(PyObject *tree) {
+    if (tree == Py_None || PyLong_Check(tree) || PyFloat_Check(tree) || PyUnicode_Check(tree))
+        return NULL;
+    if (!is_container(tree))
+        return tree;
+    if (Py_EnterRecursiveCall(" while reading the arguments"))
+        return NULL;
+    PyObject *found = NULL, *item;
+    for (Py_ssize_t i = 0; !found && !PyErr_Occurred() && next_item(tree, &i, &item);)
+        found = first_array(item);
+    Py_LeaveRecursiveCall();
+    return found;
+}
+
+// The types tell PyTorch's tensors from NumPy's. A container is judged by its first array.
 static int add_argument(Signature *signature, PyObject *argument, Operands *leaves) {
     const Operand *leaf = operands_add(leaves, &torch_framework, argument);
     if (!leaf || add_type(signature, argument) < 0)
         return -1;
-    if (leaf->reading != READ_OTHER || !(PyList_Check(argument) || PyTuple_Check(argument)))
+    if (leaf->reading != READ_OTHER || !is_container(argument))
         return 0;
-    PyObject *first = Py_SIZE(argument) ? PySequence_GetItem(argument, 0) : Py_NewRef(Py_None);
-    int result = first ? add_type(signature, first) : -1;
-    Py_XDECREF(first);
-    return result;
+    PyObject *first = first_array(argument);
+    return PyErr_Occurred() ? -1 : add_type(signature, first ? first : Py_None);
 }
 
 int signature_add_types(Signature *signature, PyObject *arguments, PyObject *keywords,

@@ -69,6 +69,7 @@ static struct Hooks {
     PyObject *describe_opaque;
     PyObject *allocators;
     PyObject *as_strided;
+    PyObject *from_numpy;
     PyObject *storage_offset;
     PyObject *profiler_globals;
     PyObject *profiling_name;
@@ -129,12 +130,19 @@ static Reading read_plain_tensor(PyObject *tensor, Array *array) {
     return negated < 0 ? READ_FAILED : negated ? READ_OPAQUE : READ_ARRAY;
 }
 
+static bool is_tensor(PyObject *object) {
+    return exchange && PyObject_TypeCheck(object, (PyTypeObject *)hooks.tensor_type);
+}
+
+static PyObject *adopt_array(PyObject *array) {
+    return PyObject_CallFunctionObjArgs(hooks.from_numpy, array, NULL);
+}
+
 static Reading read_tensor(PyObject *object, Array *array) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (type == hooks.tensor_type || type == hooks.parameter_type)
         return read_plain_tensor(object, array);
-    bool is_subclass = exchange && PyObject_TypeCheck(object, (PyTypeObject *)hooks.tensor_type);
-    return is_subclass ? READ_OPAQUE : READ_OTHER;
+    return is_tensor(object) ? READ_OPAQUE : READ_OTHER;
 }
 
 static PyObject *allocate_through_python(Array *array) {
@@ -184,6 +192,8 @@ static int increment_version(PyObject *tensor) {
 
 const Framework torch_framework = {
     .read = read_tensor,
+    .owns = is_tensor,
+    .adopt = adopt_array,
     .allocate = allocate_tensor,
     .view = view_tensor,
     .note_write = increment_version,
@@ -295,6 +305,7 @@ static int fetch_hooks(PyObject *source) {
         HOOK(describe_opaque),
         HOOK(allocators),
         HOOK(as_strided),
+        HOOK(from_numpy),
         HOOK(storage_offset),
         HOOK(profiler_globals),
         HOOK(profiling_name),

@@ -164,6 +164,35 @@ static int set_sequence(const Framework *framework, tenon_value *value, PyObject
     return result;
 }
 
+static bool has_plain_keys(PyObject *dict) {
+    PyObject *key;
+    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, NULL);)
+        if (!PyUnicode_Check(key) && !PyLong_Check(key) && !PyFloat_Check(key))
+            return false;
+    return true;
+}
+
+// An OrderedDict may have another order than the dict beneath it, so the mapping itself is asked.
+static int set_dict(const Framework *framework, tenon_value *value, PyObject *object) {
+    PyObject *pairs = PyMapping_Items(object);
+    if (!pairs || Py_EnterRecursiveCall(" while passing a dict to Tenon")) {
+        Py_XDECREF(pairs);
+        return -1;
+    }
+    size_t count = (size_t)PyList_Size(pairs);
+    int result = check(tenon_value_set_dict(value, count));
+    for (size_t i = 0; result == 0 && i < count; i++) {
+        PyObject *key, *item;
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)i), "OO", &key, &item) ||
+            value_own(framework, tenon_value_key(value, i), key) < 0 ||
+            value_own(framework, tenon_value_item(value, i), item) < 0)
+            result = -1;
+    }
+    Py_LeaveRecursiveCall();
+    Py_DECREF(pairs);
+    return result;
+}
+
 // Whether the object is of a class in Python's `numbers` module, as NumPy's scalars are.
 static bool is_number(PyObject *object, const char *class_name) {
     if (!PyNumber_Check(object))
@@ -194,6 +223,8 @@ static int set_other(const Framework *framework, tenon_value *value, PyObject *o
         return set_string(value, object);
     if (PyList_Check(object) || PyTuple_Check(object))
         return set_sequence(framework, value, object);
+    if (PyDict_Check(object) && has_plain_keys(object))
+        return set_dict(framework, value, object);
     return is_number(object, "Real") ? set_float(value, object) : set_opaque(value, object, owns);
 }
 
@@ -209,6 +240,10 @@ static int set_operand(const Framework *framework, tenon_value *value, const Ope
     return -1;
 }
 
+int value_keep(const Framework *framework, tenon_value *value, const Operand *operand) {
+    return set_operand(framework, value, operand, true);
+}
+
 int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand) {
     return set_operand(framework, value, operand, false);
 }
@@ -217,7 +252,7 @@ int value_own(const Framework *framework, tenon_value *value, PyObject *object) 
     Operand operand;
     operand.object = object;
     operand.reading = framework->read(object, &operand.array);
-    return set_operand(framework, value, &operand, true);
+    return value_keep(framework, value, &operand);
 }
 
 int value_allocate(const Framework *framework, tenon_value *value, Array *array) {
@@ -229,21 +264,47 @@ int value_allocate(const Framework *framework, tenon_value *value, Array *array)
 
 // ---- To Python ----
 
-static PyObject *tensor_to_object(const Framework *framework, const tenon_value *value) {
-    PyObject *handle = tenon_value_handle(value);
-    int64_t offset = 0;
-    if (handle && !tenon_value_is_view(value, &offset))
-        return Py_NewRef(handle);
-    Array array;
-    array_set_layout(&array, tenon_value_dtype(value), tenon_value_rank(value),
+static void array_describe(Array *array, const tenon_value *value) {
+    array_set_layout(array, tenon_value_dtype(value), tenon_value_rank(value),
                      tenon_value_sizes(value), tenon_value_strides(value));
-    if (handle)
-        return framework->view(handle, &array, offset);
-    // Tenon's own memory, which Python must neither write nor outlive.
+}
+
+bool value_lies_in(const tenon_value *value, const Array *handle) {
+    int64_t offset = 0;
+    bool is_view = tenon_value_is_view(value, &offset);
+    uintptr_t start = (uintptr_t)handle->data + (uintptr_t)offset * tenon_dtype_size(handle->dtype);
+    size_t bytes = (size_t)handle->rank * sizeof(int64_t);
+    return tenon_value_dtype(value) == handle->dtype &&
+           (uintptr_t)tenon_value_data(value) == start &&
+           (is_view || (tenon_value_rank(value) == handle->rank &&
+                        memcmp(tenon_value_sizes(value), handle->sizes, bytes) == 0 &&
+                        memcmp(tenon_value_strides(value), handle->strides, bytes) == 0));
+}
+
+// For Tenon's own memory, such as a file's weights, which Python must neither write nor outlive.
+static PyObject *copy_to_object(const Framework *framework, const tenon_value *value) {
+    Array array;
+    array_describe(&array, value);
     PyObject *copy = framework->allocate(&array);
     if (copy && !array_is_empty(&array))
         memcpy(array.data, tenon_value_data(value), array_span(&array));
     return copy;
+}
+
+static PyObject *tensor_to_object(const Framework *framework, const tenon_value *value) {
+    PyObject *handle = tenon_value_handle(value);
+    if (!handle)
+        return copy_to_object(framework, value);
+    // A model's state may hold tensors from a call that used the other framework.
+    PyObject *base = framework->owns(handle) ? Py_NewRef(handle) : framework->adopt(handle);
+    int64_t offset = 0;
+    if (!base || !tenon_value_is_view(value, &offset))
+        return base;
+    Array array;
+    array_describe(&array, value);
+    PyObject *view = framework->view(base, &array, offset);
+    Py_DECREF(base);
+    return view;
 }
 
 static PyObject *sequence_to_object(const Framework *framework, const tenon_value *value) {

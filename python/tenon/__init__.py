@@ -2,7 +2,7 @@
 
     torch.compile(model, backend="tenon")    through Dynamo, for any PyTorch program
     tenon.jit(function_or_module)            without Dynamo: a faster start and cheaper calls
-    tenon.parse(text), tenon.load(path)      from Graph text, with or without PyTorch
+    tenon.load(path), tenon.parse(text)      a model file or Graph text, with or without PyTorch
 
 Importing this package does not import PyTorch.
 """

@@ -1,11 +1,14 @@
 """`explain`: what Tenon does with one call."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 from tenon import _native
+from tenon._graph import Graph
 from tenon._jit import jit
 
 
@@ -13,7 +16,8 @@ def explain(callee: Callable[..., Any], /, *args: Any, kernels: bool = False, **
     """Says which operators were fused, the bytes saved, why fusion stopped, and what PyTorch ran.
 
     `callee` is a function, a module, or a result of `jit`, `parse`, `load` or `torch.compile`. It
-    is called once, on copies of the tensors given. `kernels` adds each group's Kernel IR.
+    is called once, on copies of the tensors given and of a loaded model's state. `kernels` adds
+    each group's Kernel IR.
     """
     explanations: list[str] = []
     with rehearsing(callee, args, kwargs) as call:
@@ -36,11 +40,19 @@ def rehearsing(callee: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[C
     memories: dict[int, Any] = {}
     args, kwargs = _copy(args, memories), _copy(kwargs, memories)
     is_compiled = _is_torch_compiled(callee)
-    if not is_compiled and not _is_tenon(callee):
+    if isinstance(callee, Graph):
+        callee = functools.partial(_call_twin, deepcopy(callee), callee)
+    elif not is_compiled and not _is_tenon(callee):
         callee = jit(callee)
     # Under torch.compile, the grad mode decides which graph runs.
     with _leaving_no_trace(callee, keeps_grad_mode=is_compiled):
         yield lambda: callee(*args, **kwargs)
+
+
+def _call_twin(twin: Graph, original: Graph, /, *args: Any, **kwargs: Any) -> Any:
+    """Every call starts from the original's state, so that none runs past the end of a cache."""
+    twin._rewind_to(original)
+    return twin(*args, **kwargs)
 
 
 def _is_tenon(callee: Any) -> bool:
@@ -71,10 +83,10 @@ def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[None]:
         with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(grad_mode):
             yield
     finally:
-        for module, name, buffer, copy in saved:
+        for module, name, buffer, before in saved:
             module._buffers[name] = buffer
-            if not torch.equal(buffer, copy):
-                buffer.data.copy_(copy)
+            if not torch.equal(buffer, before):
+                buffer.data.copy_(before)
 
 
 def _copy(value: Any, memories: dict[int, Any]) -> Any:

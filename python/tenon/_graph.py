@@ -1,12 +1,12 @@
-"""`parse` and `load`: Graph text as a callable. Neither needs PyTorch."""
+"""`parse` and `load`: Graph text or a model file as a callable. Neither needs PyTorch."""
 
 import importlib
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
 
-from tenon._native import Binding, Dispatcher, Program
+from tenon._native import Binding, Dispatcher, Program, State
 from tenon._program import (
     Options,
     Source,
@@ -17,21 +17,41 @@ from tenon._program import (
 )
 
 
-class Graph(Dispatcher):
-    """A graph that takes PyTorch tensors or NumPy arrays, by position or by name.
+class _File:
+    """What is shared by all the methods of a model, and by its copies."""
 
-    It returns the same kind of array as it is given. `str` gives its Graph text.
+    def __init__(self, content: str | bytes | None, name: str, options: Options) -> None:
+        self.content, self.name, self.options = content, name, options
+        self.main = make_program(content, name, options)
+        self.format, self.main_name, self.methods = self.main.describe()
+        self._programs = {default_dtype(): self.main}
+
+    def new_state(self) -> State | None:
+        return State(self.main) if any(self.methods.values()) else None
+
+    def program(self, method: str, state: State | None) -> Program:
+        # Only text is read again for another default dtype: a file's weights and state exist once.
+        if self.format != "Graph text":
+            return self.main.method(method, state)
+        if default_dtype() not in self._programs:
+            self._programs[default_dtype()] = make_program(self.content, self.name, self.options)
+        return self._programs[default_dtype()]
+
+
+class Graph(Dispatcher):
+    """A graph, or a method of a model file, whose other methods are then its attributes.
+
+    It takes PyTorch tensors or NumPy arrays, by position or by name, and returns the same kind of
+    array. `str` gives its Graph text. `copy.deepcopy` gives a model with a state of its own.
     """
 
     __module__ = "tenon"
 
-    def __init__(self, text: str | None, name: str, options: Options) -> None:
+    def __init__(self, file: _File, method: str, state: State | None) -> None:
         super().__init__(specializes=False)
-        self._name = name
-        self._options = options
-        self._program = make_program(text, name, options)
-        self._text = text
-        self._programs = {default_dtype(): self._program}
+        self._file, self._method, self._state = file, method, state
+        self._name = file.name if method == file.main_name else f"{file.name}: {method}"
+        self._program = file.program(method, state)
 
     @property
     def input_names(self) -> list[str]:
@@ -43,22 +63,58 @@ class Graph(Dispatcher):
             for name, stem in zip(names, stems, strict=True)
         ]
 
+    @property
+    def method_names(self) -> list[str]:
+        return list(self._file.methods)
+
+    def __getattr__(self, name: str) -> "Graph":
+        # Python and PyTorch look for special names, which a file must not be able to answer.
+        if name == "_file" or name.startswith("__"):
+            raise AttributeError(name)
+        if name not in self._file.methods:
+            raise AttributeError(
+                f"{self._file.name} has no method {name!r}; it has {self.method_names}"
+            )
+        method = vars(self)[name] = Graph(self._file, name, self._state)
+        return method
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *self._file.methods})
+
     def __str__(self) -> str:
         return self._program.text()
 
     def __repr__(self) -> str:
         return f"<tenon.Graph {self._name}({', '.join(self.input_names)})>"
 
+    def __copy__(self) -> "Graph":
+        return Graph(self._file, self._method, self._state)
+
+    def __deepcopy__(self, copies: dict[int, Any]) -> "Graph":
+        """Methods that are copied together go on sharing one state."""
+        if self._state is not None and id(self._state) not in copies:
+            copies[id(self._state)] = State(self._file.main)
+            copies[id(self._state)].assign(self._state)
+        return Graph(self._file, self._method, self._state and copies[id(self._state)])
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph, (self._text, self._name, self._options)
+        if self._state is not None:
+            raise TypeError(
+                f"{self._file.name} has state, which cannot be pickled; load it in each process"
+            )
+        return _open, (self._file.content, self._file.name, self._file.options, self._method)
+
+    def _rewind_to(self, other: "Graph") -> None:
+        if self._state is not None and other._state is not None:
+            self._state.assign(other._state)
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
-        sources = arrange_arguments(self._name, self.input_names, len(args), list(kwargs), {})
         uses_numpy = _uses_numpy([*args, *kwargs.values()])
         importlib.import_module("tenon._numpy" if uses_numpy else "tenon._torch")
-        if default_dtype() not in self._programs:
-            self._programs[default_dtype()] = make_program(self._text, self._name, self._options)
-        program: Program = self._programs[default_dtype()]
+        program = self._file.program(self._method, self._state)
+        names = self.input_names
+        defaults = {names[index]: x for index, x in program.defaults(uses_numpy).items()}
+        sources = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
         guards = None if uses_numpy else forward_mode_guards()
         return Binding(program, len(args) + len(kwargs), tuple(sources), guards, numpy=uses_numpy)
 
@@ -67,6 +123,13 @@ class Graph(Dispatcher):
             f"{self._name} cannot run inside tenon.jit, torch.jit.trace, torch.func or a dispatch "
             "or function mode, which would not see what it computes"
         )
+
+
+def _open(
+    content: str | bytes | None, name: str, options: Options, method: str | None = None
+) -> Graph:
+    file = _File(content, name, options)
+    return Graph(file, method or file.main_name, file.new_state())
 
 
 def arrange_arguments(
@@ -97,10 +160,10 @@ def arrange_arguments(
     return [sources[name] for name in names]
 
 
-def _flatten(values: Sequence[object]) -> Iterator[object]:
+def _flatten(values: Iterable[object]) -> Iterator[object]:
     for value in values:
-        if isinstance(value, list | tuple):
-            yield from _flatten(value)
+        if isinstance(value, list | tuple | dict):
+            yield from _flatten(value.values() if isinstance(value, dict) else value)
         else:
             yield value
 
@@ -124,13 +187,38 @@ def parse(text: str, *, strict: bool = False, freeze: bool = False, fuse: bool =
     """
     if not isinstance(text, str):
         raise TypeError(f"tenon.parse takes Graph text as a str, not {type(text).__name__}")
-    return Graph(text, "graph", Options(strict, freeze, fuse))
+    return _open(text, "graph", Options(strict, freeze, fuse))
+
+
+def _is_path(source: object) -> bool:
+    """Bytes are a path if such a file exists, which no model's content is the name of."""
+    if isinstance(source, bytes):
+        return b"\0" not in source and os.path.exists(source)
+    return isinstance(source, str | os.PathLike)
 
 
 def load(
-    path: str | os.PathLike[str], *, strict: bool = False, freeze: bool = False, fuse: bool = True
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO,
+    *,
+    strict: bool = False,
+    freeze: bool = False,
+    fuse: bool = True,
 ) -> Graph:
-    """Reads a file of Graph text. The options are those of `parse`."""
-    name = os.fsdecode(path)
-    with open(name, "rb"):  # raises Python's own errors, such as FileNotFoundError
-        return Graph(None, name, Options(strict, freeze, fuse))
+    """Opens a .pt2 file, a TorchScript file or Graph text, whichever the content is.
+
+    `path` may also be an open file, or the content itself as bytes. The result runs `forward`, and
+    has the model's other methods as attributes. The options are those of `parse`.
+    """
+    options = Options(strict, freeze, fuse)
+    source: Any = path
+    if _is_path(source):
+        with open(source, "rb"):  # raises Python's own errors, such as FileNotFoundError
+            return _open(None, os.fsdecode(source), options)
+    name = getattr(source, "name", None)
+    content = source.read() if hasattr(source, "read") else source
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(
+            "tenon.load takes a path, bytes or a file opened in binary mode, "
+            f"not {type(source).__name__}"
+        )
+    return _open(bytes(content), name if isinstance(name, str) else "model", options)

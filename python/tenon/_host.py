@@ -33,8 +33,13 @@ _ACCEPTED: dict[str, tuple[tuple[type, ...], tuple[type, ...]]] = {
 }
 
 
-def find_operator(name: str, overload: str | None, numpy: bool) -> Operator | None:
-    """A function from the node's operands to its results, or None if PyTorch has none either."""
+def find_operator(
+    name: str, overload: str | None, keywords: list[str], numpy: bool
+) -> Operator | None:
+    """A function from the node's operands to its results, or None if PyTorch has none either.
+
+    `keywords` are the names of the last operands, where those were given by name.
+    """
     if name == PYTHON_CALL:
         return _call_python
     if name == "aten::format":
@@ -48,7 +53,10 @@ def find_operator(name: str, overload: str | None, numpy: bool) -> Operator | No
     if not schemas:
         return None
     packet = getattr(getattr(torch.ops, namespace), short_name)
-    overloads = [_Overload(getattr(packet, s.overload_name or "default"), s) for s in schemas]
+    overloads = [
+        _Overload(getattr(packet, schema.overload_name or "default"), schema, keywords)
+        for schema in schemas
+    ]
     operator = overloads[0] if overload is not None else _Overloads(name, overloads)
     return functools.partial(_call_with_arrays, operator) if numpy else operator
 
@@ -72,11 +80,12 @@ def _slice(
 
 
 class _Overload:
-    """One overload, called as Graph text calls it: every argument by position."""
+    """One overload, called as a node calls it: by position, but for the node's keywords."""
 
-    def __init__(self, operator: Operator, schema: torch.FunctionSchema) -> None:
+    def __init__(self, operator: Operator, schema: torch.FunctionSchema, named: list[str]) -> None:
         self.schema = schema
         self._operator = _slice if str(operator) == "aten.slice.t" else operator
+        self._named = named
         self._keywords = [argument.name for argument in schema.arguments if argument.kwarg_only]
         self._positional_count = len(schema.arguments) - len(self._keywords)
 
@@ -85,20 +94,27 @@ class _Overload:
         if torch._C._is_any_autocast_enabled():
             with torch._C._DisableAutocast():
                 return self(*operands)
-        if self._keywords:
-            keywords = dict(zip(self._keywords, operands[self._positional_count :], strict=False))
-            result = self._operator(*operands[: self._positional_count], **keywords)
+        if self._keywords or self._named:
+            positional, keywords = self._split(operands)
+            keywords.update(zip(self._keywords, positional[self._positional_count :], strict=False))
+            result = self._operator(*positional[: self._positional_count], **keywords)
         else:
             result = self._operator(*operands)
         return str(result) if type(result) is torch.device else result
 
+    def _split(self, operands: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        count = len(operands) - len(self._named)
+        return operands[:count], dict(zip(self._named, operands[count:], strict=False))
+
     def accepts(self, operands: tuple[Any, ...], converts: bool) -> bool:
         arguments = self.schema.arguments
-        if len(operands) > len(arguments):
-            return False
-        return all(argument.has_default_value() for argument in arguments[len(operands) :]) and all(
-            _fits(operand, argument.type, converts)
-            for operand, argument in zip(operands, arguments, strict=False)
+        positional, given = self._split(operands)
+        given.update(zip((argument.name for argument in arguments), positional, strict=False))
+        return sum(argument.name in given for argument in arguments) == len(operands) and all(
+            _fits(given[argument.name], argument.type, converts)
+            if argument.name in given
+            else argument.has_default_value()
+            for argument in arguments
         )
 
 
@@ -158,12 +174,12 @@ def _call_with_arrays(operator: Operator, *operands: Any) -> Any:
             tensor = torch.from_numpy(value)
             arrays[id(tensor)] = tensor, value
             return tensor
-        return _map_sequence(to_tensors, value)
+        return _map_items(to_tensors, value)
 
     def to_arrays(value: Any) -> Any:
         if isinstance(value, torch.Tensor):
             return arrays[id(value)][1] if id(value) in arrays else value.numpy()
-        return _map_sequence(to_arrays, value)
+        return _map_items(to_arrays, value)
 
     result = operator(*to_tensors(operands))
     if any(tensor.shape != array.shape for tensor, array in arrays.values()):
@@ -171,7 +187,9 @@ def _call_with_arrays(operator: Operator, *operands: Any) -> Any:
     return to_arrays(result)
 
 
-def _map_sequence(function: Operator, value: Any) -> Any:
+def _map_items(function: Operator, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: function(item) for key, item in value.items()}
     if isinstance(value, list):
         return [function(item) for item in value]
     return tuple(function(item) for item in value) if isinstance(value, tuple) else value

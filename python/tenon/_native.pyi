@@ -9,7 +9,7 @@ version: str
 class GraphSyntaxError(ValueError): ...
 
 class Program:
-    """A model of the C library. With no text, `name` is the path of a file.
+    """A model of the C library, from Graph text, a file's bytes, or else the file called `name`.
 
     `frozen` maps inputs to a tensor and its storage. They become constants, and count as inputs
     no longer. What is computed from them is shared with `sharer`.
@@ -17,17 +17,30 @@ class Program:
 
     def __new__(
         cls,
-        text: str | None,
+        content: str | bytes | None,
         name: bytes,
         strict: bool,
         fuse: bool,
         default_dtype: int,
-        host: Callable[[str, str | None, bool], Callable[..., Any] | None],
+        host: Callable[[str, str | None, str | None, bool], Callable[..., Any] | None],
         frozen: dict[int, tuple[Any, Any]],
         sharer: Program | None,
     ) -> Self: ...
     def input_names(self) -> list[str]: ...
     def text(self) -> str: ...
+    def defaults(self, numpy: bool, /) -> dict[int, Any]: ...
+    def describe(self) -> tuple[str, str, dict[str, bool]]:
+        """The file's format, this method's name, and for every method whether it uses state."""
+
+    def method(self, name: str, state: State | None, /) -> Program:
+        """One of the file's methods. If it uses state, it runs on this one."""
+
+class State:
+    """What a file's methods change. It starts as it was saved."""
+
+    def __new__(cls, program: Program, /) -> Self: ...
+    def assign(self, other: State, /) -> None:
+        """Makes this a copy of the other."""
 
 class Binding:
     """A program, and how to feed it from a call that has `leaf_count` leaves.

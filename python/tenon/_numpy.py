@@ -12,10 +12,15 @@ from tenon import _native
 
 Array = NDArray[Any]
 
-_DTYPE_NAMES = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+# By the numbers in tenon.h, which end with bfloat16's.
+_DTYPE_NAMES = (
+    *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
+    *(None, None, None, "bool", None, None, None, None),
+)
 _MAX_RANK = 12
 
 array_type = np.ndarray
+dtypes = tuple(name and np.dtype(name) for name in _DTYPE_NAMES)
 
 # For each living result of `usable_copy`, by its id, the array that it stands for.
 _originals: dict[int, Array] = {}
@@ -35,6 +40,12 @@ def usable_copy(array: Array) -> Array:
     _originals[id(copy)] = array
     weakref.finalize(copy, _originals.pop, id(copy))
     return copy
+
+
+def from_torch(tensor: Any) -> Array:
+    _dtype(str(tensor.dtype).removeprefix("torch."))
+    array: Array = tensor.detach().numpy()
+    return array
 
 
 def check_apart(written: Array, other: Array) -> None:

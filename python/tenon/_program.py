@@ -75,27 +75,29 @@ def default_dtype() -> int:
     return _torch.DTYPE_NUMBERS[_torch.get_default_dtype()]
 
 
-def _find_operator(name: str, overload: str | None, numpy: bool) -> Callable[..., Any] | None:
+def _find_operator(
+    name: str, overload: str | None, keywords: str | None, numpy: bool
+) -> Callable[..., Any] | None:
     try:
         from tenon import _host
     except ImportError:  # without PyTorch, the library's error names the operator
         return None
-    return _host.find_operator(name, overload, numpy)
+    return _host.find_operator(name, overload, (keywords or "").split(), numpy)
 
 
 def make_program(
-    text: str | None,
+    content: str | bytes | None,
     name: str,
     options: Options,
     frozen: Mapping[int, Any] | None = None,
     sharer: Program | None = None,
 ) -> Program:
-    """Parses the text or, with no text, loads the file called `name`. `frozen` has the tensors for
-    the inputs that become constants."""
+    """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
+    the tensors for the inputs that become constants."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
     settings = options.strict, options.fuse, default_dtype()
-    return Program(text, os.fsencode(name), *settings, _find_operator, held, sharer)
+    return Program(content, os.fsencode(name), *settings, _find_operator, held, sharer)
 
 
 class ProgramCache:

@@ -39,6 +39,7 @@ is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 get_default_dtype = torch.get_default_dtype
 increment_version = torch._C._increment_version
 as_strided = torch.Tensor.as_strided
+from_numpy = torch.from_numpy
 storage_offset = torch.Tensor.storage_offset
 profiler_globals = vars(torch.autograd.profiler)
 profiling_name = sys.intern("_is_profiler_enabled")

@@ -32,12 +32,18 @@ void tensor_copy_elements(const TensorObject *to, const TensorObject *from) {
 
 // ---- Deep copies ----
 
+// Well above what a file may hold, and well within the stack. A running model can nest without end.
+enum { DEEPEST_COPY = 1000 };
+
 typedef struct Copier {
     Arena arena;
     Table places; // an object's place in `copies`
     ARRAY(Datum) copies;
     Datum *to;
     const Datum *from;
+    tenon_allocate_fn allocate;
+    void *context;
+    int depth;
 } Copier;
 
 static void copy_into(Copier *c, Datum *to, const Datum *from);
@@ -45,7 +51,8 @@ static void copy_into(Copier *c, Datum *to, const Datum *from);
 static void copy_tensor(Copier *c, Datum *to, const TensorObject *from) {
     const Layout *layout = &from->layout;
     if (!from->base) {
-        must(tenon_value_set_empty(to, from->dtype, layout->rank, layout->sizes, layout->strides));
+        must(
+            c->allocate(c->context, to, from->dtype, layout->rank, layout->sizes, layout->strides));
         if (layout_count(layout))
             memcpy(to->tensor->data, from->data, span_bytes(from->dtype, layout));
         return;
@@ -72,8 +79,11 @@ static void copy_into(Copier *c, Datum *to, const Datum *from) {
         must(datum_set_container(to, from->kind, (size_t)from->list->count));
     *table_place(&c->arena, &c->places, &from->object, sizeof(Object *)) = c->copies.count;
     PUSH(&c->arena, c->copies, *to);
+    if (++c->depth > DEEPEST_COPY)
+        fail(TENON_ERROR_INVALID, "containers nest more than %d deep", DEEPEST_COPY);
     for (int i = 0; from->kind != TENON_KIND_TENSOR && i < from->list->count; i++)
         copy_into(c, &to->list->items[i], &from->list->items[i]);
+    c->depth--;
 }
 
 static void copy_all(void *context) {
@@ -81,8 +91,8 @@ static void copy_all(void *context) {
     copy_into(c, c->to, c->from);
 }
 
-Status datum_deep_copy(Datum *to, const Datum *from) {
-    Copier c = {.to = to, .from = from};
+Status datum_deep_copy(Datum *to, const Datum *from, tenon_allocate_fn allocate, void *context) {
+    Copier c = {.to = to, .from = from, .allocate = allocate, .context = context};
     Status status = attempt(copy_all, &c);
     arena_free(&c.arena);
     return status;

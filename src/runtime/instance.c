@@ -15,7 +15,8 @@ static void set_up_state(tenon_instance *instance) {
     instance->methods = NEW(&instance->arena, tenon_instance *, main->methods.count);
     instance->methods[instance->model->method_index] = instance;
     if (saved.count)
-        must(datum_deep_copy(&instance->state, &(Datum){TENON_KIND_LIST, .list = &saved}));
+        must(datum_deep_copy(&instance->state, &(Datum){TENON_KIND_LIST, .list = &saved},
+                             instance_allocate, instance));
 }
 
 static void set_up(void *context) {
@@ -87,6 +88,24 @@ tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
     tenon_instance **known = &instance->owner->methods[model->method_index];
     Status status = *known ? TENON_OK : create(model, instance->owner, known);
     *method = *known;
+    return status;
+}
+
+tenon_value *tenon_instance_state(tenon_instance *instance) {
+    return &instance->owner->state;
+}
+
+tenon_status tenon_instance_copy_state(tenon_instance *instance, const tenon_instance *other) {
+    const char *name = instance->model->graph->name;
+    if (instance->model->main != other->model->main)
+        return report(TENON_ERROR_INVALID, "%s: the state to copy is another model's", name);
+    if (instance->owner->is_running || other->owner->is_running)
+        return report(TENON_ERROR_INVALID, "%s: state cannot be copied during a run", name);
+    Datum copy = {0};
+    Status status = datum_deep_copy(&copy, &other->owner->state, instance_allocate, instance);
+    if (status == TENON_OK)
+        tenon_value_assign(&instance->owner->state, &copy);
+    tenon_value_set_none(&copy);
     return status;
 }
 

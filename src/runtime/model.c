@@ -193,6 +193,10 @@ size_t tenon_model_output_count(const tenon_model *model) {
     return (size_t)model->graph->body.results.count;
 }
 
+bool tenon_model_uses_state(const tenon_model *model) {
+    return model->method->state != NONE;
+}
+
 size_t tenon_model_operator_count(const tenon_model *model) {
     return (size_t)model->program->operators.count;
 }

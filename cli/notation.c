@@ -1,0 +1,236 @@
+// Turns the text of each --input into a value:
+//
+//     value = "None" | "true" | "false" | number | dtype ":" [ size { "x" size } ] | path
+//           | '"' text '"' | "[" [ value { "," value } ] "]" | "(" [ value { "," value } ] ")"
+//           | "{" [ key "=" value { "," key "=" value } ] "}"
+//
+// The text alone decides the kind of value, except that any text is a string where the model wants
+// one. Whether the kind suits the model is the library's to say.
+#include "notation.h"
+
+#include "errors.h"
+#include "values.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// Bounds the recursion over brackets.
+enum { DEEPEST_NESTING = 32 };
+
+static const struct {
+    const char *prefix;
+    tenon_dtype dtype;
+} DTYPES[] = {
+    {"f16:", TENON_FLOAT16}, {"bf16:", TENON_BFLOAT16}, {"f32:", TENON_FLOAT32},
+    {"f64:", TENON_FLOAT64}, {"i8:", TENON_INT8},       {"i16:", TENON_INT16},
+    {"i32:", TENON_INT32},   {"i64:", TENON_INT64},     {"u8:", TENON_UINT8},
+    {"bool:", TENON_BOOL},
+};
+
+static bool equal(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+static void check_input(const Reader *reader, tenon_status status) {
+    if (status != TENON_OK)
+        die("input %%%s: %s", reader->name, tenon_last_error());
+}
+
+// Floats lie in [-2, 2), where the usual activations bend.
+static double make_up_element(Reader *reader, const tenon_value *tensor) {
+    double uniform = erand48(reader->seed);
+    if (tensor_is_floating(tensor))
+        return 4 * uniform - 2;
+    if (tenon_value_dtype(tensor) == TENON_BOOL)
+        return 2 * uniform;
+    reader->made_up_integers = true;
+    return reader->integers.first + (reader->integers.last - reader->integers.first + 1) * uniform;
+}
+
+void make_up_tensor(Reader *reader, tenon_value *value, tenon_dtype dtype, int rank,
+                    const int64_t *sizes) {
+    check_input(reader, tenon_value_set_empty(value, dtype, rank, sizes, NULL));
+    size_t count = tenon_value_count(value);
+    for (size_t i = 0; i < count; i++)
+        tensor_set_number(value, i, make_up_element(reader, value));
+}
+
+// Reads "1x3x224" into `sizes`. Gives the rank, or -1.
+static int read_sizes(const char *text, int64_t *sizes) {
+    int rank = 0;
+    while (*text) {
+        if (rank && *text++ != 'x')
+            return -1;
+        if (!isdigit((unsigned char)*text))
+            return -1;
+        char *end;
+        sizes[rank++] = strtoll(text, &end, 10);
+        text = end;
+    }
+    return rank;
+}
+
+static bool read_made_up_tensor(Reader *reader, tenon_value *value, const char *text) {
+    for (size_t i = 0; i < sizeof DTYPES / sizeof *DTYPES; i++) {
+        size_t length = strlen(DTYPES[i].prefix);
+        if (strncmp(text, DTYPES[i].prefix, length) != 0)
+            continue;
+        int64_t *sizes = resize(NULL, strlen(text), sizeof *sizes);
+        int rank = read_sizes(text + length, sizes);
+        if (rank < 0)
+            die("input %%%s: cannot read the sizes in '%s'; write them as in %s1x3x224x224",
+                reader->name, text, DTYPES[i].prefix);
+        make_up_tensor(reader, value, DTYPES[i].dtype, rank, sizes);
+        free(sizes);
+        return true;
+    }
+    return false;
+}
+
+static bool read_number(const Reader *reader, tenon_value *value, const char *text) {
+    char *end;
+    errno = 0;
+    int64_t integer = strtoll(text, &end, 10);
+    if (end != text && !*end) {
+        if (errno == ERANGE)
+            die("input %%%s: %s does not fit in an int of 64 bits", reader->name, text);
+        tenon_value_set_int(value, integer);
+        return true;
+    }
+    double number = strtod(text, &end);
+    if (end == text || *end)
+        return false;
+    tenon_value_set_float(value, number);
+    return true;
+}
+
+static bool read_keyword(tenon_value *value, const char *text) {
+    if (strcasecmp(text, "None") == 0)
+        tenon_value_set_none(value);
+    else if (strcasecmp(text, "true") == 0)
+        tenon_value_set_bool(value, true);
+    else if (strcasecmp(text, "false") == 0)
+        tenon_value_set_bool(value, false);
+    else
+        return false;
+    return true;
+}
+
+static void read_file(const Reader *reader, tenon_value *value, const char *path) {
+    if (!strstr(path, ".npy") && access(path, F_OK) != 0)
+        die("input %%%s: '%s' is not a file, a number, true, false, None, a list such as [1,2] or "
+            "a made-up tensor such as f32:4x8",
+            reader->name, path);
+    check_input(reader, tenon_value_load_npy(value, path));
+}
+
+bool wants_strings(const char *type) {
+    size_t length = strcspn(type, "[?");
+    return (length == strlen("str") && strncmp(type, "str", length) == 0) ||
+           (length == strlen("Device") && strncmp(type, "Device", length) == 0);
+}
+
+static bool read_quoted(tenon_value *value, const char *text) {
+    size_t length = strlen(text);
+    bool is_quoted = length >= 2 && text[0] == '"' && text[length - 1] == '"';
+    if (is_quoted)
+        check(tenon_value_set_string(value, text + 1, length - 2));
+    return is_quoted;
+}
+
+static void read_word(Reader *reader, tenon_value *value, const char *text) {
+    if (wants_strings(reader->type) && !(strchr(reader->type, '?') && equal(text, "None")))
+        check(tenon_value_set_string(value, text, strlen(text)));
+    else if (!read_keyword(value, text) && !read_number(reader, value, text) &&
+             !read_quoted(value, text) && !read_made_up_tensor(reader, value, text))
+        read_file(reader, value, text);
+}
+
+// The comma or closing bracket that ends the item at `text`, or else the end of the text.
+static const char *item_end(const Reader *reader, const char *text) {
+    int depth = 0;
+    for (; *text && (depth || !strchr(",])}", *text)); text++) {
+        const char *closing_quote = *text == '"' ? strchr(text + 1, '"') : NULL;
+        text = closing_quote ? closing_quote : text;
+        depth += (strchr("[({", *text) != NULL) - (strchr("])}", *text) != NULL);
+        if (depth > DEEPEST_NESTING)
+            die("input %%%s: brackets nest more than %d deep", reader->name, DEEPEST_NESTING);
+    }
+    return text;
+}
+
+static const char *skip_spaces(const char *text) {
+    return text + strspn(text, " ");
+}
+
+// Checks the brackets on the way. A comma may follow the last item, as in Python.
+static size_t count_items(const Reader *reader, const char *text) {
+    const char *closer = text[0] == '[' ? "]" : text[0] == '(' ? ")" : "}";
+    const char *at = skip_spaces(text + 1);
+    size_t count = 0;
+    while (*at && !strchr("])}", *at)) {
+        at = item_end(reader, at);
+        at = skip_spaces(at + (*at == ','));
+        count++;
+    }
+    if (!equal(at, closer))
+        die("input %%%s: '%s' should end with the '%s' that closes it", reader->name, text, closer);
+    return count;
+}
+
+// The caller frees it.
+static char *trimmed(const char *start, const char *end) {
+    while (start < end && *start == ' ')
+        start++;
+    while (end > start && end[-1] == ' ')
+        end--;
+    char *text = strndup(start, (size_t)(end - start));
+    if (!text)
+        die("out of memory");
+    return text;
+}
+
+// A key is a string unless it is a number. Gives the start of the value that follows it.
+static const char *read_key(const Reader *reader, tenon_value *key, const char *start,
+                            const char *end) {
+    const char *closing_quote = *start == '"' ? strchr(start + 1, '"') : NULL;
+    const char *sign = strchr(closing_quote ? closing_quote : start, '=');
+    if (!sign || sign >= end)
+        die("input %%%s: '%.*s' has no key; write a dict as {a=x.npy,b=3}", reader->name,
+            (int)(end - start), start);
+    char *text = trimmed(start, sign);
+    if (!read_quoted(key, text) &&
+        (isalpha((unsigned char)*text) || !read_number(reader, key, text)))
+        check(tenon_value_set_string(key, text, strlen(text)));
+    free(text);
+    return sign + 1;
+}
+
+static void read_container(Reader *reader, tenon_value *value, const char *text) {
+    size_t count = count_items(reader, text);
+    bool is_dict = *text == '{';
+    check(is_dict        ? tenon_value_set_dict(value, count)
+          : *text == '[' ? tenon_value_set_list(value, count)
+                         : tenon_value_set_tuple(value, count));
+    for (size_t i = 0; i < count; i++) {
+        const char *start = skip_spaces(text + 1);
+        text = item_end(reader, start);
+        if (is_dict)
+            start = read_key(reader, tenon_value_key(value, i), start, text);
+        char *item = trimmed(start, text);
+        read_value(reader, tenon_value_item(value, i), item);
+        free(item);
+    }
+}
+
+void read_value(Reader *reader, tenon_value *value, const char *text) {
+    bool is_one_string = wants_strings(reader->type) && !strchr(reader->type, '[');
+    if (!is_one_string && text[0] && strchr("[({", text[0]))
+        read_container(reader, value, text);
+    else
+        read_word(reader, value, text);
+}

@@ -1,0 +1,29 @@
+// Values as the command line writes them, and made-up ones.
+#ifndef TENON_CLI_NOTATION_H
+#define TENON_CLI_NOTATION_H
+
+#include "tenon.h"
+
+// The lowest and the highest.
+typedef struct Integers {
+    int first;
+    int last;
+} Integers;
+
+typedef struct Reader {
+    const char *name; // of the model's input, for messages
+    const char *type;
+    unsigned short seed[3]; // for erand48, whose sequence POSIX fixes on every machine
+    Integers integers;      // what made-up tensors of integers hold
+    bool made_up_integers;
+} Reader;
+
+// Whether the type is a string, or a list or an optional of them.
+bool wants_strings(const char *type);
+
+void read_value(Reader *reader, tenon_value *value, const char *text);
+
+void make_up_tensor(Reader *reader, tenon_value *value, tenon_dtype dtype, int rank,
+                    const int64_t *sizes);
+
+#endif

@@ -1,0 +1,250 @@
+// Running a Program. A run takes an instance out of the pool, because other threads, and host
+// operators on this one, may call the same program meanwhile. A method that uses state has only its
+// State's instance, for which it waits.
+#include "native.h"
+
+// Below this many input elements a run is usually over sooner than another thread could use the
+// GIL, and giving it up would add a tenth to the cost of the call.
+enum { SMALL_RUN_ELEMENTS = 1 << 14 };
+
+// While tenon.explain is running on this thread, the list that receives each run's explanation.
+static _Thread_local PyObject *explanations;
+static _Thread_local tenon_detail explanation_detail;
+
+// ---- Workers. The library calls back with or without the GIL. ----
+
+static tenon_status allocate_result(void *context, tenon_value *tensor, tenon_dtype dtype, int rank,
+                                    const int64_t *sizes, const int64_t *strides) {
+    const Worker *worker = context;
+    // NumPy has no bfloat16, which a model may still use between its regions and in its state.
+    if (dtype == TENON_BFLOAT16 && worker->framework == &numpy_framework)
+        return tenon_value_set_empty(tensor, dtype, rank, sizes, strides);
+    Array array;
+    array_set_layout(&array, dtype, rank, sizes, strides);
+    PyGILState_STATE state = PyGILState_Ensure();
+    int result = value_allocate(worker->framework, tensor, &array);
+    PyGILState_Release(state);
+    return result == 0 ? TENON_OK : TENON_ERROR_HOST;
+}
+
+static tenon_status run_host_operator(void *context, tenon_host_call *call) {
+    const Worker *worker = context;
+    PyGILState_STATE state = PyGILState_Ensure();
+    tenon_status status = host_run(worker->framework, worker->program->find_operator,
+                                   worker->program->found_operators, call);
+    PyGILState_Release(state);
+    return status;
+}
+
+static void connect_worker(Worker *worker) {
+    tenon_instance_set_allocator(worker->instance, allocate_result, worker);
+    tenon_instance_set_host(worker->instance, run_host_operator, worker);
+}
+
+static Worker *take_worker(Program *program) {
+    Worker *worker = program->idle;
+    if (worker) {
+        program->idle = worker->next;
+        return worker;
+    }
+    worker = PyMem_Calloc(1, sizeof *worker);
+    if (!worker)
+        return (Worker *)PyErr_NoMemory();
+    tenon_status status = tenon_instance_create(program->model, &worker->instance);
+    if (status != TENON_OK) {
+        PyMem_Free(worker);
+        raise_status(status);
+        return NULL;
+    }
+    worker->program = program;
+    connect_worker(worker);
+    return worker;
+}
+
+// ---- Running ----
+
+static tenon_value *argument_of(const Worker *worker, size_t input) {
+    return tenon_instance_argument(worker->instance, worker->program->inputs[input]);
+}
+
+static int requires_grad(const tenon_value *value) {
+    for (size_t i = 0; tenon_value_item(value, i); i++) {
+        int result = requires_grad(tenon_value_item(value, i));
+        if (result != 0)
+            return result;
+    }
+    PyObject *handle = tenon_value_handle(value);
+    Array unused;
+    bool is_tensor = handle && (tenon_value_kind(value) == TENON_KIND_TENSOR ||
+                                torch_framework.read(handle, &unused) == READ_OPAQUE);
+    return is_tensor ? torch_requires_grad(handle) : 0;
+}
+
+static int refuse_gradient(const Program *program, size_t input, const tenon_value *value) {
+    int result = requires_grad(value);
+    if (result > 0)
+        PyErr_Format(PyExc_RuntimeError,
+                     "'%s' requires grad, and this call would not record gradients. Make it under "
+                     "torch.no_grad(), or train through torch.compile(backend=\"tenon\")",
+                     tenon_model_input_name(program->model, program->inputs[input]));
+    return result == 0 ? 0 : -1;
+}
+
+// A model with state may keep its arguments past the call.
+static int bind_arguments(const Worker *worker, const Run *run, size_t *elements) {
+    for (size_t i = 0; i < worker->program->input_count; i++) {
+        tenon_value *argument = argument_of(worker, i);
+        const Operand *operand = &run->operands[run->order[i]];
+        bool keeps = worker->program->state;
+        if ((keeps ? value_keep : value_borrow)(run->framework, argument, operand) < 0 ||
+            (run->refuses_gradients && refuse_gradient(worker->program, i, argument) < 0))
+            return -1;
+        bool is_list = operand->reading == READ_OTHER && tenon_value_item(argument, 0);
+        *elements += is_list ? SMALL_RUN_ELEMENTS : tenon_value_count(argument);
+    }
+    return 0;
+}
+
+static int execute(const Worker *worker, const Run *run, size_t elements) {
+    bool explains = explanations && !run->unexplained;
+    char *text = NULL;
+    Watcher watcher;
+    bool is_watched = watch_begin(&watcher, worker->instance);
+    PyThreadState *thread = elements < SMALL_RUN_ELEMENTS ? NULL : PyEval_SaveThread();
+    tenon_status status = explains
+                              ? tenon_instance_explain(worker->instance, explanation_detail, &text)
+                              : tenon_instance_run(worker->instance);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    if (is_watched)
+        watch_end(&watcher, worker->instance);
+    if (status != TENON_OK)
+        return raise_status(status);
+    if (!explains)
+        return 0;
+    PyObject *explanation = take_text(text);
+    int result = explanation ? PyList_Append(explanations, explanation) : -1;
+    Py_XDECREF(explanation);
+    return result;
+}
+
+static PyObject *convert_results(const Worker *worker, const Run *run) {
+    size_t count = worker->program->output_count;
+    if (count == 0 && !run->always_tuple)
+        Py_RETURN_NONE;
+    if (count == 1 && !run->always_tuple)
+        return value_to_object(run->framework, tenon_instance_result(worker->instance, 0));
+    PyObject *results = PyTuple_New((Py_ssize_t)count);
+    for (size_t i = 0; results && i < count; i++) {
+        PyObject *item =
+            value_to_object(run->framework, tenon_instance_result(worker->instance, i));
+        if (!item || PyTuple_SetItem(results, (Py_ssize_t)i, item) < 0)
+            Py_CLEAR(results);
+    }
+    return results;
+}
+
+static int note_writes(const Framework *framework, const tenon_value *value) {
+    if (tenon_value_kind(value) == TENON_KIND_TENSOR) {
+        PyObject *handle = tenon_value_was_written(value) ? tenon_value_handle(value) : NULL;
+        return handle && framework->owns(handle) ? framework->note_write(handle) : 0;
+    }
+    for (size_t i = 0; tenon_value_item(value, i); i++)
+        if (note_writes(framework, tenon_value_item(value, i)) < 0)
+            return -1;
+    return 0;
+}
+
+static int check_copies(const Worker *worker, const Run *run) {
+    size_t count = worker->program->input_count;
+    for (size_t i = 0; i < count; i++) {
+        const Operand *written = &run->operands[run->order[i]];
+        if (written->reading == READ_OTHER || !tenon_value_was_written(argument_of(worker, i)))
+            continue;
+        for (size_t j = 0; j < count; j++) {
+            const Operand *other = &run->operands[run->order[j]];
+            bool copied = written->reading == READ_NEEDS_COPY || other->reading == READ_NEEDS_COPY;
+            if (j != i && copied && other->reading != READ_OTHER &&
+                run->framework->check_apart(written->object, other->object) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
+// Reports writes, and leaves Python objects only in the state. Borrowed tensors stay bound,
+// although they are never looked at again, so that binding the next ones allocates nothing.
+static int finish(const Worker *worker, const Run *run, bool ran) {
+    int result = ran && run->framework->copy ? check_copies(worker, run) : 0;
+    for (size_t i = 0; tenon_instance_result(worker->instance, i); i++)
+        tenon_value_set_none(tenon_instance_result(worker->instance, i));
+    for (size_t i = 0; i < worker->program->input_count; i++) {
+        tenon_value *argument = argument_of(worker, i);
+        if (result == 0 && ran)
+            result = note_writes(run->framework, argument);
+        if (run->operands[run->order[i]].reading != READ_ARRAY || worker->program->state)
+            tenon_value_set_none(argument);
+    }
+    return result == 0 ? issue_warnings() : -1;
+}
+
+// A run that failed may already have written to its arguments. Its exception is the one to keep.
+static void finish_after_failure(const Worker *worker, const Run *run, bool ran) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    finish(worker, run, ran);
+    PyErr_Restore(type, exception, traceback);
+}
+
+static PyObject *work(const Worker *worker, const Run *run) {
+    size_t elements = worker->program->frozen_elements;
+    bool bound = bind_arguments(worker, run, &elements) == 0;
+    PyObject *results =
+        bound && execute(worker, run, elements) == 0 ? convert_results(worker, run) : NULL;
+    if (!results)
+        finish_after_failure(worker, run, bound);
+    else if (finish(worker, run, true) < 0)
+        Py_CLEAR(results);
+    return results;
+}
+
+static PyObject *run_on_state(Program *program, const Run *run) {
+    Worker worker = {NULL, program, state_enter(program->state, program->model), run->framework};
+    if (!worker.instance)
+        return NULL;
+    connect_worker(&worker);
+    PyObject *results =
+        state_prepare(program->state, worker.instance) == 0 ? work(&worker, run) : NULL;
+    state_leave(program->state);
+    return results;
+}
+
+PyObject *program_run(PyObject *self, const Run *run) {
+    Program *program = (Program *)self;
+    if (program->state)
+        return run_on_state(program, run);
+    Worker *worker = take_worker(program);
+    if (!worker)
+        return NULL;
+    worker->framework = run->framework;
+    PyObject *results = work(worker, run);
+    worker->next = program->idle;
+    program->idle = worker;
+    return results;
+}
+
+size_t program_input_count(PyObject *self) {
+    return ((Program *)self)->input_count;
+}
+
+PyObject *program_collect_explanations(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyObject *list;
+    int with_kernels;
+    if (!PyArg_ParseTuple(arguments, "Op", &list, &with_kernels))
+        return NULL;
+    Py_XDECREF(explanations);
+    explanations = PyList_Check(list) ? Py_NewRef(list) : NULL;
+    explanation_detail = with_kernels ? TENON_DETAIL_KERNELS : TENON_DETAIL_GROUPS;
+    Py_RETURN_NONE;
+}

@@ -1,0 +1,166 @@
+// State: the one instance on which all the methods of a loaded file run, one call at a time.
+//
+// Its tensors are Python's, so a result or an argument that the model keeps is shared with the
+// caller as it is in PyTorch, and a host operator can write to them.
+#include "native.h"
+
+#include <pythread.h>
+
+typedef struct State {
+    PyObject base;
+    PyObject *program; // keeps the model alive
+    tenon_instance *instance;
+    PyThread_type_lock lock;
+    unsigned long holder; // the thread that has the lock, or 0; guarded by the GIL
+    bool is_in_python;    // whether its tensors have left Tenon's memory
+} State;
+
+PyObject *state_type;
+
+// ---- Taking turns ----
+
+static int lock(State *state) {
+    unsigned long thread = PyThread_get_thread_ident();
+    if (state->holder == thread) {
+        PyErr_SetString(PyExc_RuntimeError,
+                        "a model with state was called during one of its own calls; use a "
+                        "copy.deepcopy of it");
+        return -1;
+    }
+    if (!PyThread_acquire_lock(state->lock, NOWAIT_LOCK)) {
+        PyThreadState *saved = PyEval_SaveThread();
+        PyThread_acquire_lock(state->lock, WAIT_LOCK);
+        PyEval_RestoreThread(saved);
+    }
+    state->holder = thread;
+    return 0;
+}
+
+void state_leave(PyObject *self) {
+    State *state = (State *)self;
+    state->holder = 0;
+    PyThread_release_lock(state->lock);
+}
+
+tenon_instance *state_enter(PyObject *self, const tenon_model *method) {
+    State *state = (State *)self;
+    tenon_instance *instance;
+    if (lock(state) < 0)
+        return NULL;
+    tenon_status status =
+        tenon_instance_method(state->instance, tenon_model_method_name(method), &instance);
+    if (status != TENON_OK) {
+        raise_status(status);
+        state_leave(self);
+    }
+    return instance;
+}
+
+// ---- Tensors that the caller has too ----
+
+// Since the last call, `resize_`, `set_` or `t_` may have freed or rearranged the memory.
+static int follow_tensor(tenon_value *value) {
+    PyObject *handle = tenon_value_handle(value);
+    if (!handle || !torch_framework.owns(handle))
+        return 0;
+    Array array;
+    Reading reading = torch_framework.read(handle, &array);
+    if (reading == READ_FAILED)
+        return -1;
+    if (reading == READ_ARRAY && value_lies_in(value, &array))
+        return 0;
+    PyObject *tensor = value_to_object(&torch_framework, value);
+    int result = tensor ? value_own(&torch_framework, value, tensor) : -1;
+    Py_XDECREF(tensor);
+    return result;
+}
+
+static int follow_tensors(tenon_value *value) {
+    if (tenon_value_kind(value) == TENON_KIND_TENSOR)
+        return follow_tensor(value);
+    if (!tenon_value_item(value, 0))
+        return 0;
+    if (Py_EnterRecursiveCall(" while reading a model's state"))
+        return -1;
+    int result = 0;
+    for (size_t i = 0; result == 0 && tenon_value_item(value, i); i++)
+        result = follow_tensors(tenon_value_item(value, i));
+    Py_LeaveRecursiveCall();
+    return result;
+}
+
+int state_prepare(PyObject *self, tenon_instance *instance) {
+    State *state = (State *)self;
+    if (state->is_in_python)
+        return follow_tensors(tenon_instance_state(instance));
+    tenon_status status = tenon_instance_copy_state(instance, instance);
+    state->is_in_python = status == TENON_OK;
+    return status == TENON_OK ? 0 : raise_status(status);
+}
+
+// ---- The Python type ----
+
+static int copy_locked(State *state, const State *other) {
+    if (follow_tensors(tenon_instance_state(other->instance)) < 0)
+        return -1;
+    tenon_instance_set_allocator(state->instance, NULL, NULL);
+    state->is_in_python = false;
+    tenon_status status = tenon_instance_copy_state(state->instance, other->instance);
+    return status == TENON_OK ? 0 : raise_status(status);
+}
+
+// Only a state that no other thread has yet is assigned to, so the two locks cannot deadlock.
+static PyObject *state_assign(PyObject *self, PyObject *other) {
+    if ((PyObject *)Py_TYPE(other) != state_type)
+        return PyErr_Format(PyExc_TypeError, "a State can be assigned only another");
+    if (lock((State *)self) < 0)
+        return NULL;
+    int result = lock((State *)other);
+    if (result == 0) {
+        result = copy_locked((State *)self, (State *)other);
+        state_leave(other);
+    }
+    state_leave(self);
+    return result == 0 ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    (void)keywords;
+    PyObject *program;
+    if (!PyArg_ParseTuple(arguments, "O!", program_type, &program))
+        return NULL;
+    State *state = (State *)PyType_GenericAlloc(type, 0);
+    if (!state)
+        return NULL;
+    state->program = Py_NewRef(program);
+    state->lock = PyThread_allocate_lock();
+    tenon_status status = tenon_instance_create(((Program *)program)->model, &state->instance);
+    if (status == TENON_OK && state->lock)
+        return (PyObject *)state;
+    raise_status(status == TENON_OK ? TENON_ERROR_MEMORY : status);
+    Py_DECREF((PyObject *)state);
+    return NULL;
+}
+
+static void state_destroy(PyObject *self) {
+    State *state = (State *)self;
+    tenon_instance_destroy(state->instance);
+    if (state->lock)
+        PyThread_free_lock(state->lock);
+    Py_DECREF(state->program);
+    free_object(self);
+}
+
+static PyMethodDef state_methods[] = {
+    {"assign", state_assign, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot state_slots[] = {
+    {Py_tp_new, state_new},
+    {Py_tp_dealloc, state_destroy},
+    {Py_tp_methods, state_methods},
+    {0, NULL},
+};
+
+PyType_Spec state_spec = {"tenon._native.State", sizeof(State), 0, Py_TPFLAGS_DEFAULT, state_slots};
