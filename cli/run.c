@@ -130,11 +130,11 @@ static void print_place(const Place *place) {
 
 // Where the results are one row, as they usually are, the number says which is which.
 static void print_heading(const tenon_value *value, const Place *place, size_t number) {
-    if (place->key || place->depth > 1 || (place->outer && place->index != number)) {
-        print_place(place);
-        fputs(" = ", stdout);
-    }
     value_print(value);
+    if (place->key || place->depth > 1 || (place->outer && place->index != number)) {
+        fputs(" is ", stdout);
+        print_place(place);
+    }
 }
 
 static void summarise(const tenon_value *value, const Place *place, size_t number) {

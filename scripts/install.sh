@@ -47,6 +47,8 @@ check_python() {
     have_python_headers || missing+=(python3-dev)
     # Inductor, which the tests and the benchmark compare with, compiles C++.
     have g++ || missing+=(g++)
+    # It speaks to the voice detector that the tests and the benchmark run.
+    have espeak-ng || missing+=(espeak-ng)
 }
 
 check_tested_llvm() {

@@ -6,7 +6,6 @@ overloads. A module's attributes become inputs, which are read from their owners
 
 import collections
 import functools
-import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,12 +21,6 @@ from tenon._program import Source, forward_mode_guards
 from tenon._trees import leaves
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
 
-# Tenon has no dicts, so they stay Python's own.
-_DICT_OPERATORS: dict[str, Callable[..., Any]] = {
-    "aten::__getitem__": operator.getitem,
-    "aten::_set_item": operator.setitem,
-    "aten::Delete": operator.delitem,
-}
 _MODE_QUERIES = ("aten::is_autocast_enabled", "aten::is_grad_enabled")
 _MODE_SETTERS = ("prim::Enter", "aten::set_grad_enabled")
 
@@ -157,14 +150,12 @@ class ScriptedGraph:
         if kind in _MODE_QUERIES and not self._sets_modes:
             name = kind.removeprefix("aten::")
             return [self._writer.add_input(name, "bool", (_Modes(), name))]
-        if _is_empty_and_only_counted(node):
-            return [self._writer.operand([])]
         if kind == "prim::PythonOp":
             raise NotImplementedError(f"tenon.jit cannot run TorchScript's call of {node.pyname()}")
         operands = [self._value(value) for value in node.inputs()]
         types = [schema_type_text(value.type()) for value in node.outputs()]
-        if function := _python_equivalent(node):
-            return [self._writer.call_python(function, operands, types[0] if types else "NoneType")]
+        if kind == "prim::SetAttr":
+            return [self._writer.call_python(_setter(node.s("name")), operands, "NoneType")]
         outputs = self._writer.nodes(kind, operands, types, _attributes(node))
         for index, block in enumerate(node.blocks()):
             inputs = [self._writer.new_value(schema_type_text(x.type())) for x in block.inputs()]
@@ -198,12 +189,6 @@ def _are_evaluating(modules: list[Any]) -> bool:
     return not any(module.getattr("training") for module in modules)
 
 
-def _is_empty_and_only_counted(node: Any) -> bool:
-    """Such a dict is what `len(getattr(module, "_forward_hooks", {}))` leaves. A list will do."""
-    is_empty = node.kind() == "prim::DictConstruct" and not node.inputsSize()
-    return is_empty and all(use.user.kind() == "aten::len" for use in node.output().uses())
-
-
 def _writes_to(use: Any) -> bool:
     schema = schema_of(use.user)
     return schema is not None and use.offset == 0 and schema.arguments[0].is_write
@@ -220,16 +205,8 @@ def _attributes(node: Any) -> dict[str, str]:
     return attributes
 
 
-def _python_equivalent(node: Any) -> Callable[..., Any] | None:
-    """A function for a node that works on Python's objects, and that torch.ops cannot run."""
-    if node.kind() == "prim::SetAttr":
-        name = node.s("name")
-        return lambda owner, value: owner.setattr(name, value)
-    if node.kind() == "prim::DictConstruct":
-        return lambda *items: dict(zip(items[::2], items[1::2], strict=True))
-    if node.kind() in _DICT_OPERATORS and node.inputsAt(0).type().kind() == "DictType":
-        return _DICT_OPERATORS[node.kind()]
-    return None
+def _setter(name: str) -> Callable[[Any, Any], None]:
+    return lambda owner, value: owner.setattr(name, value)
 
 
 def _named_tuple_maker(result_type: Any) -> Callable[[tuple[Any, ...]], Any] | None:
