@@ -29,19 +29,20 @@ if(TENON_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-set(system_libraries m Threads::Threads ${CMAKE_DL_LIBS})
+# As flags, which mean the same in the installed packages.
+set(system_libraries -lm ${CMAKE_THREAD_LIBS_INIT} -l${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 if(TENON_MODEL_FILES)
   find_package(PkgConfig REQUIRED)
-  set(packages minizip zlib jansson)
-  pkg_check_modules(FILES IMPORTED_TARGET ${packages})
+  pkg_check_modules(FILES minizip zlib jansson)
   if(NOT FILES_FOUND)
     message(FATAL_ERROR "Reading .pt2 and TorchScript files needs minizip, zlib and Jansson. On "
       "Debian they are libminizip-dev, zlib1g-dev and libjansson-dev. To build without them, pass "
       "-DTENON_MODEL_FILES=OFF.")
   endif()
-  list(APPEND system_libraries PkgConfig::FILES)
+  list(APPEND system_libraries ${FILES_LDFLAGS})
+  include_directories(SYSTEM ${FILES_INCLUDE_DIRS})
   add_compile_definitions(TENON_MODEL_FILES)
 else()
   list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|pt2|script)[^/]*$")
@@ -52,7 +53,9 @@ target_include_directories(tenon_objects PUBLIC include PRIVATE src)
 target_link_libraries(tenon_objects PUBLIC ${system_libraries})
 
 add_library(tenon_shared SHARED)
-target_link_libraries(tenon_shared PUBLIC tenon_objects)
+target_link_libraries(tenon_shared PRIVATE tenon_objects)
+set_target_properties(tenon_shared PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME tenon)
 
 # Inner names such as `cast` and `reduce` would clash with a program's own. So the static library is
 # one object, in which only the API is global.
@@ -62,13 +65,19 @@ add_custom_command(OUTPUT tenon.o
   DEPENDS tenon_objects $<TARGET_OBJECTS:tenon_objects>
   COMMAND_EXPAND_LISTS)
 add_library(tenon_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenon.o)
-target_include_directories(tenon_static PUBLIC include)
-target_link_libraries(tenon_static PUBLIC ${system_libraries})
-set_target_properties(tenon_static tenon_shared PROPERTIES OUTPUT_NAME tenon LINKER_LANGUAGE C)
+set_target_properties(tenon_static PROPERTIES EXPORT_NAME static)
+target_link_libraries(tenon_static PRIVATE ${system_libraries})
+
+foreach(library tenon_shared tenon_static)
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME tenon LINKER_LANGUAGE C)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+endforeach()
 
 add_subdirectory(cli)
 if(SKBUILD)
   add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
 endif()
 if(TENON_TESTS)
   enable_testing()

@@ -11,7 +11,7 @@ ARGS ?=
 
 all:
 	@scripts/install.sh build
-	@scripts/build.sh $(BUILD) tenon -DCMAKE_BUILD_TYPE=Release
+	@scripts/build.sh $(BUILD) all -DCMAKE_BUILD_TYPE=Release
 
 demo: all
 	@scripts/demo.sh

@@ -1,17 +1,10 @@
-// Runs a graph from C, on the program's own memory.
+// Runs a .pt2 or TorchScript file on .npy inputs, and prints the largest element of each result.
 //
-//     make && cc -Iinclude examples/embed.c build/libtenon.a -lm -o build/embed && build/embed
-#include "tenon.h"
+//     cc embed.c $(pkg-config --cflags --libs tenon) -o embed && ./embed resnet.pt2 image.npy
+#include <tenon.h>
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-static const char GRAPH[] = "graph(%x : Tensor, %p : float):\n"
-                            "  %square : Tensor = aten::mul(%x, %x)\n"
-                            "  %sum : Tensor = aten::add(%square, %x)\n"
-                            "  %result : Tensor = aten::mul(%sum, %p)\n"
-                            "  return (%result)\n";
 
 static void check(tenon_status status) {
     if (status != TENON_OK) {
@@ -20,21 +13,46 @@ static void check(tenon_status status) {
     }
 }
 
-int main(void) {
+// A result is a tensor, a number, or a container of results.
+static void print_largest(const tenon_value *value) {
+    for (size_t i = 0; tenon_value_item(value, i); i++)
+        print_largest(tenon_value_item(value, i));
+    if (tenon_value_dtype(value) != TENON_FLOAT32 || !tenon_value_count(value))
+        return;
+    const float *data = tenon_value_data(value);
+    size_t best = 0;
+    float largest = data[0];
+    for (size_t i = 1; i < tenon_value_count(value); i++) {
+        int64_t offset = 0, rest = (int64_t)i; // a result has the strides that PyTorch gives it
+        for (int d = tenon_value_rank(value); d-- > 0; rest /= tenon_value_sizes(value)[d])
+            offset += rest % tenon_value_sizes(value)[d] * tenon_value_strides(value)[d];
+        if (data[offset] > largest) {
+            best = i;
+            largest = data[offset];
+        }
+    }
+    printf("element %zu is %.7g\n", best, largest);
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        fprintf(stderr, "usage: %s MODEL INPUT.npy...\n", words[0]);
+        exit(2);
+    }
     tenon_model *model = NULL;
     tenon_instance *instance = NULL;
-    check(tenon_model_parse(GRAPH, strlen(GRAPH), "scaled.ir", NULL, &model));
+    check(tenon_model_load(words[1], NULL, &model));
     check(tenon_instance_create(model, &instance));
-
-    float x[] = {1, 2, 3, 4};
-    const int64_t sizes[] = {4};
-    check(tenon_value_set_tensor(tenon_instance_argument(instance, 0), TENON_FLOAT32, 1, sizes,
-                                 NULL, x, NULL, NULL));
-    tenon_value_set_float(tenon_instance_argument(instance, 1), 0.5);
+    if ((size_t)count - 2 > tenon_model_input_count(model)) {
+        fprintf(stderr, "%s takes %zu inputs\n", words[1], tenon_model_input_count(model));
+        exit(2);
+    }
+    // For memory of your own, call tenon_value_set_tensor instead.
+    for (int i = 2; i < count; i++)
+        check(tenon_value_load_npy(tenon_instance_argument(instance, (size_t)i - 2), words[i]));
     check(tenon_instance_run(instance));
-
-    const float *y = tenon_value_data(tenon_instance_result(instance, 0));
-    printf("%g %g %g %g\n", y[0], y[1], y[2], y[3]);
+    for (size_t i = 0; i < tenon_model_output_count(model); i++)
+        print_largest(tenon_instance_result(instance, i));
     tenon_instance_destroy(instance);
     tenon_model_destroy(model);
     return 0;

@@ -1,14 +1,20 @@
 /* Tenon: a fusing tensor compiler and runtime for PyTorch programs. This is the whole public API.
  *
- *     tenon_model_parse(text, length, "model.ir", NULL, &model);
+ *     tenon_model_load("model.pt2", NULL, &model);
  *     tenon_instance_create(model, &instance);
  *     tenon_value_set_tensor(tenon_instance_argument(instance, 0), TENON_FLOAT32, 2, sizes, NULL,
  *                            data, NULL, NULL);
  *     tenon_instance_run(instance);
  *     float *out = tenon_value_data(tenon_instance_result(instance, 0));
  *
+ * These rules hold for every declaration whose own comment, or section, does not say otherwise.
+ *
  * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
+ * Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass to its
+ *   `_destroy`; after a failure it is NULL. Any other pointer that Tenon gives is borrowed from the
+ *   object that was asked, and is not freed. Pointers passed in are not NULL, and are not kept.
  * Threads: a model may be shared; an instance and its values belong to one thread at a time.
+ *   Functions that take no object may be called from any thread. A callback must return normally.
  * Growth: types are opaque and enumerations only gain members, so give switches a default. */
 #ifndef TENON_H
 #define TENON_H
@@ -61,7 +67,8 @@ typedef enum tenon_dtype {
     TENON_BFLOAT16 = 15
 } tenon_dtype;
 
-/* "float32" and so on, and the bytes of one element. NULL and 0 for a dtype that Tenon lacks. */
+/* A static "float32" and so on, and the bytes of one element. NULL and 0 for a dtype that Tenon
+ * lacks. */
 TENON_API const char *tenon_dtype_name(tenon_dtype dtype);
 TENON_API size_t tenon_dtype_size(tenon_dtype dtype);
 
@@ -79,16 +86,20 @@ typedef enum tenon_kind {
 } tenon_kind;
 
 /* A place that holds one value. It belongs to the instance, host call or list that gave it out.
- * Setting it drops what it held; a setter that fails leaves it, and any handle, as they were. */
+ * Setting it drops what it held; a setter that fails leaves it, and any handle, as they were.
+ * Strings, tensors and containers are counted objects, and the counts are not atomic: all the
+ * places that hold one object, or views of it, belong to one thread at a time. A model's weights,
+ * defaults and constants are not counted, so any thread may read or assign from them. */
 typedef struct tenon_value tenon_value;
 
-/* Called once when Tenon no longer needs a handle. */
+/* Called once when Tenon no longer needs a handle, on the thread that drops its last holder. */
 typedef void (*tenon_release_fn)(void *handle);
 
 /* A place of the caller's own, holding None. Destroying NULL is allowed. */
 TENON_API tenon_status tenon_value_create(tenon_value **value);
 TENON_API void tenon_value_destroy(tenon_value *value);
 
+/* These hold a plain number or nothing, and cannot fail. */
 TENON_API void tenon_value_set_none(tenon_value *value);
 TENON_API void tenon_value_set_bool(tenon_value *value, bool truth);
 TENON_API void tenon_value_set_int(tenon_value *value, int64_t number);
@@ -110,6 +121,7 @@ TENON_API tenon_status tenon_value_set_list(tenon_value *value, size_t count);
 TENON_API tenon_status tenon_value_set_tuple(tenon_value *value, size_t count);
 /* A dict of `count` entries, to be filled through tenon_value_key and tenon_value_item. */
 TENON_API tenon_status tenon_value_set_dict(tenon_value *value, size_t count);
+/* `release` (may be NULL) gets the handle when no value holds it any more. */
 TENON_API tenon_status tenon_value_set_opaque(tenon_value *value, void *handle,
                                               tenon_release_fn release);
 /* Makes `value` hold the same object as `other`. This keeps a result past the next run. */
@@ -124,8 +136,10 @@ TENON_API double tenon_value_float(const tenon_value *value);
 TENON_API const char *tenon_value_string(const tenon_value *value);
 /* The items of a list, tuple or dict, the bytes of a string or the elements of a tensor. */
 TENON_API size_t tenon_value_count(const tenon_value *value);
+/* A place within a container, which owns it; NULL past the end. A dict's items are its values. */
 TENON_API tenon_value *tenon_value_item(const tenon_value *value, size_t index);
 TENON_API tenon_value *tenon_value_key(const tenon_value *dict, size_t index);
+/* A tensor's layout, and its first element. Strides count elements; they need not be row-major. */
 TENON_API tenon_dtype tenon_value_dtype(const tenon_value *value);
 TENON_API int tenon_value_rank(const tenon_value *value);
 TENON_API const int64_t *tenon_value_sizes(const tenon_value *value);
@@ -140,12 +154,15 @@ TENON_API bool tenon_value_is_view(const tenon_value *value, int64_t *offset);
 /* Whether Tenon has written to the tensor's memory since the tensor was set. */
 TENON_API bool tenon_value_was_written(const tenon_value *value);
 
-/* NumPy's .npy files. NumPy has no bfloat16, so it is saved as float32. */
+/* NumPy's .npy files. Loading gives a tensor in Tenon's memory. NumPy has no bfloat16, so it is
+ * saved as float32. */
 TENON_API tenon_status tenon_value_load_npy(tenon_value *value, const char *path);
 TENON_API tenon_status tenon_value_save_npy(const tenon_value *value, const char *path);
 
 /* ---- Options ---- */
 
+/* A model copies its options, so they may be destroyed once it is made. Threads may share them
+ * while none sets one. */
 typedef struct tenon_options tenon_options;
 
 typedef enum tenon_option {
@@ -155,21 +172,26 @@ typedef enum tenon_option {
     TENON_OPTION_DEFAULT_DTYPE = 3 /* the dtype of an int divided by an int. Default float32 */
 } tenon_option;
 
+/* New options have the defaults. Destroying NULL is allowed. */
 TENON_API tenon_status tenon_options_create(tenon_options **options);
 TENON_API void tenon_options_destroy(tenon_options *options);
+/* Fails for an unknown option, or a default dtype that is not a float. */
 TENON_API tenon_status tenon_options_set(tenon_options *options, tenon_option option,
                                          int64_t value);
 
 /* ---- Models ---- */
 
+/* Threads may describe a model, make instances of it and run them, all at once. The calls that must
+ * come before its first instance, and destroying it, need the model and its methods to themselves.
+ */
 typedef struct tenon_model tenon_model;
 
 /* Reads Graph text. `name` starts error messages; it and `options` may be NULL. Nothing is compiled
  * until a run shows the shapes. The model keeps none of the arguments. */
 TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                          const tenon_options *options, tenon_model **model);
-/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. Weights are mapped,
- * so the file must not be rewritten in place while the model lives. */
+/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. Weights are
+ * mapped, so the file must not be rewritten in place while the model lives. */
 TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
                                         tenon_model **model);
 /* The same from memory, which is not copied: it must stay as it is until the model is destroyed. */
@@ -189,16 +211,18 @@ TENON_API tenon_status tenon_model_freeze_input(tenon_model *model, size_t input
  * instance; `other` may be in use. */
 TENON_API tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other);
 
-/* Each method of a file is a model, and the one that loading gives is `forward` (or else the first).
- * The others belong to it: they live as long as it does, and destroying one does nothing. Any of
- * them leads to all. An index out of range, or an unknown name, gives NULL. */
+/* Each method of a file is a model, and the one that loading gives is `forward` (or else the
+ * first). The others belong to it: they live as long as it does, and destroying one does nothing.
+ * Any of them leads to all. An index out of range, or an unknown name, gives NULL. */
 TENON_API size_t tenon_model_method_count(const tenon_model *model);
 TENON_API tenon_model *tenon_model_method(const tenon_model *model, size_t index);
 TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const char *name);
+/* "forward". It lives as long as the model, as does the format. */
 TENON_API const char *tenon_model_method_name(const tenon_model *model);
 /* "Graph text", "torch.export 8.20", "TorchScript 10" */
 TENON_API const char *tenon_model_format(const tenon_model *model);
-/* The file's tensors, as they were saved. They live as long as the model, and must not be written. */
+/* The file's tensors, as they were saved. They live as long as the model, and must not be written.
+ */
 TENON_API size_t tenon_model_weight_count(const tenon_model *model);
 TENON_API const char *tenon_model_weight_name(const tenon_model *model, size_t index);
 TENON_API const tenon_value *tenon_model_weight(const tenon_model *model, size_t index);
@@ -214,10 +238,12 @@ TENON_API const tenon_value *tenon_model_input_default(const tenon_model *model,
  * that the text recorded: a run accepts any tensor. */
 TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
                                         const int64_t **sizes);
+/* How many results a run has. Each may be a container. */
 TENON_API size_t tenon_model_output_count(const tenon_model *model);
 /* Whether the method reads or changes the state that each instance has. */
 TENON_API bool tenon_model_uses_state(const tenon_model *model);
-/* The distinct operators of the model, in order of first use, and whether Tenon has each. */
+/* The distinct operators of the method, in order of first use, and whether Tenon has each. Names
+ * live as long as the model; an index out of range gives NULL. */
 TENON_API size_t tenon_model_operator_count(const tenon_model *model);
 TENON_API const char *tenon_model_operator_name(const tenon_model *model, size_t index);
 TENON_API bool tenon_has_operator(const char *name);
@@ -226,36 +252,42 @@ TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
 
 /* ---- Instances ---- */
 
+/* One thread at a time may use an instance, which its model must outlive. Set its callbacks between
+ * runs: they are called on the thread that runs it, and each `context` must outlive those runs. */
 typedef struct tenon_instance tenon_instance;
 
 /* An instance has its own copy of whatever the module's methods change, as it was saved. */
 TENON_API tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance);
+/* Drops its arguments, results, buffers and state. NULL is allowed. */
 TENON_API void tenon_instance_destroy(tenon_instance *instance);
 /* The instance that runs another method on the same state. It has its own arguments, results and
- * callbacks. It is made at the first asking and belongs to the instance that was created: destroying
- * it does nothing, and they all belong to one thread at a time. */
+ * callbacks. It is made at the first asking and belongs to the instance that was created:
+ * destroying it does nothing, and they all belong to one thread at a time. */
 TENON_API tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
                                              tenon_instance **method);
 
-/* A list of all that the methods change, or None. Between runs, a tensor in it may be set to another
- * with the same dtype. It lives as long as the instance. */
+/* A list of all that the methods change, or None. Between runs, a tensor in it may be set to
+ * another with the same dtype. It lives as long as the instance. */
 TENON_API tenon_value *tenon_instance_state(tenon_instance *instance);
 /* Replaces the state by a copy of `other`'s, in memory from the instance's allocator. `other` is an
  * instance of the same file that is not running, and may be this one. */
 TENON_API tenon_status tenon_instance_copy_state(tenon_instance *instance,
                                                  const tenon_instance *other);
 
-/* Where to set an input, or NULL if there is no such input. It stays set between runs. */
+/* Where to set an input, or NULL if there is no such input. It stays set between runs, and lives
+ * as long as the instance. A method that stores a tensor in its state holds it after the run. */
 TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);
-/* Runs the model, compiling first if the arguments' types, sizes or strides are new. */
+/* Runs the model, compiling first if the arguments' types, sizes or strides are new. A run that
+ * fails may have written to arguments, buffers and state. A callback cannot run it again. */
 TENON_API tenon_status tenon_instance_run(tenon_instance *instance);
 /* An output of the latest run, or NULL. It is dropped by the next run, or by setting it to None. */
 TENON_API tenon_value *tenon_instance_result(tenon_instance *instance, size_t output);
 
-/* Has each later run leave a result in the caller's tensor, which must have its dtype and sizes. The
- * index counts the tensors of all outputs in order, those within containers too. Kernels write
+/* Has each later run leave a result in the caller's tensor, which must have its dtype and sizes.
+ * The index counts the tensors of all outputs in order, those within containers too. Kernels write
  * straight into it if it has the result's strides and overlaps no argument; otherwise the result is
- * copied there. The instance holds the tensor until NULL or None takes its place. */
+ * copied there. Buffers must not overlap each other. The instance holds the tensor until NULL or
+ * None takes its place. */
 TENON_API tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
                                                  const tenon_value *tensor);
 
@@ -272,15 +304,18 @@ TENON_API tenon_status tenon_instance_explain(tenon_instance *instance, tenon_de
  * tenon_value_set_tensor on `tensor` with exactly this layout. */
 typedef tenon_status (*tenon_allocate_fn)(void *context, tenon_value *tensor, tenon_dtype dtype,
                                           int rank, const int64_t *sizes, const int64_t *strides);
+/* NULL restores Tenon's own allocator. */
 TENON_API void tenon_instance_set_allocator(tenon_instance *instance, tenon_allocate_fn allocate,
                                             void *context);
 
-/* One node that Tenon cannot run. It and its values are valid only during the callback. */
+/* One node that Tenon cannot run. It and its values are valid only during the callback, and on its
+ * thread. Keep a value with tenon_value_assign. */
 typedef struct tenon_host_call tenon_host_call;
 
 /* Runs the node and sets each of its results. Return TENON_ERROR_UNSUPPORTED to decline; any other
  * failure ends the run with TENON_ERROR_HOST. */
 typedef tenon_status (*tenon_host_fn)(void *context, tenon_host_call *call);
+/* Gives `host` the nodes that Tenon cannot run, unless the model is strict. NULL stops that. */
 TENON_API void tenon_instance_set_host(tenon_instance *instance, tenon_host_fn host, void *context);
 /* Has `run` do every node with this name, such as "my::op", in all the model's methods, even under
  * TENON_OPTION_STRICT. Any thread that runs an instance calls it, so `context` must bear that and
@@ -297,6 +332,7 @@ TENON_API size_t tenon_host_call_node(const tenon_host_call *call);
  * the names of the last arguments, with spaces between them, if those were given by name. */
 TENON_API const tenon_value *tenon_host_call_attribute(const tenon_host_call *call,
                                                        const char *name);
+/* The node's operands, and the places for its results, which start as None. NULL past the end. */
 TENON_API size_t tenon_host_call_argument_count(const tenon_host_call *call);
 TENON_API tenon_value *tenon_host_call_argument(tenon_host_call *call, size_t index);
 TENON_API size_t tenon_host_call_result_count(const tenon_host_call *call);
@@ -320,12 +356,14 @@ TENON_API void tenon_instance_set_observer(tenon_instance *instance, tenon_obser
                                            void *context);
 /* "fused_mul_add", or a host operator's "aten::sort". It lives as long as the model. */
 TENON_API const char *tenon_event_name(const tenon_event *event);
+/* False for a kernel. */
 TENON_API bool tenon_event_is_host(const tenon_event *event);
 
 /* Sums the times of events. It may serve the instances of several models, one run at a time, and
  * outlive them. Destroying NULL is allowed. */
 typedef struct tenon_profile tenon_profile;
 
+/* A new profile is empty. It and its rows belong to one thread at a time. */
 TENON_API tenon_status tenon_profile_create(tenon_profile **profile);
 TENON_API void tenon_profile_destroy(tenon_profile *profile);
 /* Adds the instance's later runs to the profile, which must outlive them. NULL stops that. */
@@ -346,11 +384,13 @@ typedef struct tenon_row tenon_row;
 /* Slowest first, and NULL after the last. */
 TENON_API const tenon_row *tenon_profile_row(tenon_profile *profile, tenon_grouping grouping,
                                              size_t index);
+/* An event's name, or in a sum the kind of operator. */
 TENON_API const char *tenon_row_name(const tenon_row *row);
 /* A kernel counts as the operator with most of its arithmetic. The place is that operator's, such
  * as "model.py:12:0"; in a sum it is "". */
 TENON_API const char *tenon_row_operator(const tenon_row *row);
 TENON_API const char *tenon_row_place(const tenon_row *row);
+/* False for kernels. */
 TENON_API bool tenon_row_is_host(const tenon_row *row);
 /* The number of events, and their time together. */
 TENON_API int64_t tenon_row_count(const tenon_row *row);
@@ -358,7 +398,8 @@ TENON_API double tenon_row_seconds(const tenon_row *row);
 
 /* ---- Rewriting ---- */
 
-/* One match of a pattern, valid only during the filter. */
+/* One match of a pattern. It, and all that it gives, is valid only during the filter, which runs on
+ * the thread that called tenon_rewrite. */
 typedef struct tenon_match tenon_match;
 typedef bool (*tenon_filter_fn)(void *context, const tenon_match *match);
 
@@ -379,7 +420,7 @@ TENON_API tenon_status tenon_rewrite(const char *graph, const char *pattern,
 
 /* ---- The process ---- */
 
-/* The version of the library that is loaded. */
+/* The version of the library that is loaded, as a static string. */
 TENON_API const char *tenon_version(void);
 /* Lines of "name: value" about the CPU, threads and code generator. Loads LLVM to find out. Free
  * the text with tenon_text_free. */
@@ -387,11 +428,12 @@ TENON_API tenon_status tenon_describe_system(char **text);
 
 /* Counts since the process started. Names run from index 0 to the first NULL: traces,
  * kernels_compiled, kernels_loaded (from files, so always 0), kernel_launches (all of them),
- * interpreted_launches, host_ops. An unknown name counts -1. */
+ * interpreted_launches, host_ops. An unknown name counts -1. The names are static. */
 TENON_API const char *tenon_stat_name(size_t index);
 TENON_API int64_t tenon_stat(const char *name);
 
-/* The setters below affect every model. Call them while none is running. */
+/* The setters below affect every model. Call them while none is running. Their callbacks may be
+ * called on several threads at once, and each `context` must last until it is replaced. */
 
 typedef enum tenon_log_level { TENON_LOG_WARNING = 0, TENON_LOG_DUMP = 1 } tenon_log_level;
 typedef void (*tenon_log_fn)(void *context, tenon_log_level level, const char *message);

@@ -107,7 +107,7 @@ Status datum_append(ListObject *list, const Datum *item);
 
 // The tensors have the same sizes, and do not overlap. Elements are converted.
 void tensor_copy_elements(const TensorObject *to, const TensorObject *from);
-// Copies tensors and containers, and keeps shared what was shared.
+// Copies tensors and containers, and keeps shared what was shared. `to` may be `from`.
 Status datum_deep_copy(Datum *to, const Datum *from, tenon_allocate_fn allocate, void *context);
 
 #endif

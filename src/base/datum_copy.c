@@ -39,7 +39,7 @@ typedef struct Copier {
     Arena arena;
     Table places; // an object's place in `copies`
     ARRAY(Datum) copies;
-    Datum *to;
+    Datum result;
     const Datum *from;
     tenon_allocate_fn allocate;
     void *context;
@@ -88,12 +88,15 @@ static void copy_into(Copier *c, Datum *to, const Datum *from) {
 
 static void copy_all(void *context) {
     Copier *c = context;
-    copy_into(c, c->to, c->from);
+    copy_into(c, &c->result, c->from);
 }
 
 Status datum_deep_copy(Datum *to, const Datum *from, tenon_allocate_fn allocate, void *context) {
-    Copier c = {.to = to, .from = from, .allocate = allocate, .context = context};
+    Copier c = {.from = from, .allocate = allocate, .context = context};
     Status status = attempt(copy_all, &c);
+    if (status == TENON_OK)
+        tenon_value_assign(to, &c.result);
+    tenon_value_set_none(&c.result);
     arena_free(&c.arena);
     return status;
 }

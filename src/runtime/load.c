@@ -86,7 +86,13 @@ typedef struct Loading {
 // A pipe, or an empty file, cannot be mapped.
 static void read_file(Loading *l) {
     struct stat facts;
-    if (fstat(l->file, &facts) == 0 && S_ISREG(facts.st_mode) && facts.st_size > 0) {
+    if (fstat(l->file, &facts) != 0)
+        fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
+    if (S_ISDIR(facts.st_mode))
+        fail(TENON_ERROR_IO,
+             "%s: this is a directory; name the model's file, as PyTorch wrote it and not unzipped",
+             l->name);
+    if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
         void *mapped = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, l->file, 0);
         if (mapped == MAP_FAILED)
             fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));

@@ -120,7 +120,7 @@ Status plan_execute(tenon_instance *instance, const Plan *plan);
 // The caller's buffer, if the product can be made in it.
 const Datum *direct_output(const tenon_instance *instance, const Product *product);
 // After a run: copies the results that were not made in their buffers.
-Status fill_outputs(const tenon_instance *instance);
+Status fill_outputs(tenon_instance *instance);
 
 // ---- host.c ----
 

@@ -23,6 +23,13 @@ static int overlapped_output(const tenon_instance *instance, const TensorObject 
     return NONE;
 }
 
+static bool is_expanded(const Layout *layout) {
+    for (int d = 0; d < layout->rank; d++)
+        if (layout->sizes[d] > 1 && !layout->strides[d])
+            return layout_count(layout) > 0;
+    return false;
+}
+
 tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
                                        const tenon_value *tensor) {
     enum { MOST_OUTPUTS = 1 << 20 };
@@ -32,6 +39,8 @@ tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
     if (tensor->kind != TENON_KIND_NONE &&
         (tensor->kind != TENON_KIND_TENSOR || datum_is_constant(tensor)))
         return report(TENON_ERROR_TYPE, "a result's buffer must be a tensor that can be written");
+    if (tensor->kind == TENON_KIND_TENSOR && is_expanded(&tensor->tensor->layout))
+        return report(TENON_ERROR_INVALID, "a result's buffer must not have a stride of 0");
     int other = tensor->kind == TENON_KIND_NONE
                     ? NONE
                     : overlapped_output(instance, tensor->tensor, (int)index);
@@ -123,49 +132,83 @@ const Datum *direct_output(const tenon_instance *instance, const Product *produc
     return fits ? buffer : NULL;
 }
 
-static Status fill_output(const tenon_instance *instance, int index, const TensorObject *result) {
-    const TensorObject *buffer = instance->outputs[index].tensor;
-    const char *name = instance->model->graph->name;
-    if (buffer->dtype != result->dtype || !layout_same_sizes(&buffer->layout, &result->layout))
-        return report(TENON_ERROR_INVALID,
-                      "%s: the buffer for result %d has another dtype or other sizes than the "
-                      "result, which is %s with %lld elements",
-                      name, index, dtype_name(result->dtype),
-                      (long long)layout_count(&result->layout));
-    if (buffer->data == result->data && layout_equal(&buffer->layout, &result->layout))
-        return TENON_OK;
-    if (overlapped_output(instance, result, NONE) != NONE)
-        return report(TENON_ERROR_INVALID,
-                      "%s: result %d is a view of an argument that is also a result's buffer", name,
-                      index);
-    tensor_copy_elements(buffer, result);
-    return TENON_OK;
+// ---- After a call ----
+
+typedef struct Filling {
+    tenon_instance *instance;
+    int next;        // the number of the next tensor among the results
+    bool in_the_way; // a tensor of this result lies where another is to be copied
+    Arena arena;     // for a message
+} Filling;
+
+// `buffer` is NULL where the caller supplied none.
+typedef void (*Visit)(Filling *f, const TensorObject *result, const TensorObject *buffer);
+
+static void visit_tensors(Filling *f, const Datum *value, Visit visit, int depth) {
+    if (value->kind == TENON_KIND_TENSOR) {
+        const Datum *buffer =
+            f->next < f->instance->output_count ? &f->instance->outputs[f->next] : NULL;
+        visit(f, value->tensor,
+              buffer && buffer->kind == TENON_KIND_TENSOR ? buffer->tensor : NULL);
+        f->next++;
+    }
+    for (size_t i = 0; depth < MAX_NESTING && tenon_value_item(value, i); i++)
+        visit_tensors(f, tenon_value_item(value, i), visit, depth + 1);
 }
 
-static Status fill_outputs_from(const tenon_instance *instance, const Datum *value, int *next,
-                                int depth) {
-    Status status = TENON_OK;
-    if (value->kind == TENON_KIND_TENSOR && instance->outputs[(*next)++].kind == TENON_KIND_TENSOR)
-        return fill_output(instance, *next - 1, value->tensor);
-    for (size_t i = 0; status == TENON_OK && *next < instance->output_count &&
-                       depth < MAX_NESTING && tenon_value_item(value, i);
-         i++)
-        status = fill_outputs_from(instance, tenon_value_item(value, i), next, depth + 1);
-    return status;
+static bool is_in_place(const TensorObject *result, const TensorObject *buffer) {
+    return buffer && buffer->data == result->data && layout_equal(&buffer->layout, &result->layout);
 }
 
-Status fill_outputs(const tenon_instance *instance) {
-    Status status = TENON_OK;
-    int next = 0;
-    for (size_t i = 0; status == TENON_OK && next < instance->output_count &&
-                       i < tenon_model_output_count(instance->model);
-         i++)
-        status = fill_outputs_from(instance, &instance->results[i], &next, 0);
-    for (int i = next; status == TENON_OK && i < instance->output_count; i++)
+static const char *describe(Arena *arena, const TensorObject *tensor) {
+    Text text = {.arena = arena};
+    text_print(&text, "%s ", dtype_name(tensor->dtype));
+    text_print_ints(&text, tensor->layout.sizes, tensor->layout.rank);
+    return text_string(&text);
+}
+
+static void check_result(Filling *f, const TensorObject *result, const TensorObject *buffer) {
+    if (buffer &&
+        (buffer->dtype != result->dtype || !layout_same_sizes(&buffer->layout, &result->layout)))
+        fail(TENON_ERROR_INVALID, "%s: the buffer for result %d is %s, but the result is %s",
+             f->instance->model->graph->name, f->next, describe(&f->arena, buffer),
+             describe(&f->arena, result));
+    f->in_the_way |=
+        !is_in_place(result, buffer) && overlapped_output(f->instance, result, NONE) != NONE;
+}
+
+static void copy_result(Filling *f, const TensorObject *result, const TensorObject *buffer) {
+    (void)f;
+    if (buffer && !is_in_place(result, buffer))
+        tensor_copy_elements(buffer, result);
+}
+
+// Nothing is copied until all is known to fit. A result may view an argument that is also a buffer,
+// and must then move first.
+static void check_and_copy(void *context) {
+    Filling *f = context;
+    tenon_instance *instance = f->instance;
+    size_t count = tenon_model_output_count(instance->model);
+    for (size_t i = 0; i < count; i++) {
+        f->in_the_way = false;
+        visit_tensors(f, &instance->results[i], check_result, 0);
+        if (f->in_the_way)
+            must(datum_deep_copy(&instance->results[i], &instance->results[i], instance_allocate,
+                                 instance));
+    }
+    for (int i = f->next; i < instance->output_count; i++)
         if (instance->outputs[i].kind != TENON_KIND_NONE)
-            status =
-                report(TENON_ERROR_INDEX,
-                       "%s: there is a buffer for result %d, but the results hold only %d tensors",
-                       instance->model->graph->name, i, next);
+            fail(TENON_ERROR_INDEX,
+                 "%s: there is a buffer for result %d, but the results hold only %d tensors",
+                 instance->model->graph->name, i, f->next);
+    f->next = 0;
+    for (size_t i = 0; i < count; i++)
+        visit_tensors(f, &instance->results[i], copy_result, 0);
+}
+
+Status fill_outputs(tenon_instance *instance) {
+    Filling f = {.instance = instance};
+    Status status = attempt(check_and_copy, &f);
+    arena_free(&f.arena);
     return status;
 }

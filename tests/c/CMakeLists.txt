@@ -19,7 +19,12 @@ endforeach()
 target_link_options(test_allocations PRIVATE
   LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=aligned_alloc,--wrap=qsort)
 
-add_executable(embed ${PROJECT_SOURCE_DIR}/examples/embed.c)
-target_link_libraries(embed PRIVATE tenon_static)
-add_test(NAME example_embed COMMAND embed)
-set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "^1 3 6 10\n$")
+# It supplies a module of its own in place of a file's.
+target_link_options(test_module PRIVATE LINKER:--wrap=module_read)
+
+foreach(example embed graph_text)
+  add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
+  target_link_libraries(${example} PRIVATE tenon_static)
+endforeach()
+add_test(NAME example_graph_text COMMAND graph_text)
+set_tests_properties(example_graph_text PROPERTIES PASS_REGULAR_EXPRESSION "^1 3 6 10\n$")

@@ -97,6 +97,29 @@ static void nothing_is_allocated_if_the_caller_supplies_the_results(void **state
     run_close(run);
 }
 
+static void nothing_is_allocated_for_a_result_with_a_buffer(void **state) {
+    (void)state;
+    static float buffer[8 * 256];
+    Run run = run_open(NORMALISED);
+    tenon_value *output = NULL;
+    assert_ok(tenon_value_create(&output));
+    // Results 1 and 2 are a view and an input, which are never allocated.
+    assert_ok(tenon_value_set_tensor(output, TENON_FLOAT32, 0, NULL, NULL, buffer, NULL, NULL));
+    assert_ok(tenon_instance_set_output(run.instance, 3, output));
+    assert_int_equal(count_in_warm_calls(run, (float *[]){input, cache}, 8, 5), 5);
+    run_close(run);
+
+    run = run_open("graph(%x : Tensor, %unused : Tensor):\n"
+                   "  %y : Tensor = aten::relu(%x)\n"
+                   "  return (%y)\n");
+    assert_ok(
+        tenon_value_set_tensor(output, TENON_FLOAT32, SIZES(8, 256), NULL, buffer, NULL, NULL));
+    assert_ok(tenon_instance_set_output(run.instance, 0, output));
+    assert_int_equal(count_in_warm_calls(run, (float *[]){input, cache}, 8, 5), 0);
+    tenon_value_destroy(output);
+    run_close(run);
+}
+
 static const char LAYERS[] = "graph(%x : Tensor, %frozen : Tensor, %live : Tensor):\n"
                              "  %none : NoneType = prim::Constant()\n"
                              "  %first : Tensor = aten::linear(%x, %frozen, %none)\n"
@@ -128,6 +151,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_new_result_is_one_allocation),
         cmocka_unit_test(nothing_is_allocated_if_the_caller_supplies_the_results),
+        cmocka_unit_test(nothing_is_allocated_for_a_result_with_a_buffer),
         cmocka_unit_test(products_allocate_nothing_to_pack_their_weights),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
