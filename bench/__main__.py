@@ -1,14 +1,15 @@
-"""Times the kernels and models of workloads.py, and one product, beside Tenon's peers."""
+"""Times the workloads, one product and a model file beside Tenon's peers."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from . import report, workloads
-from .measure import Case, Row, kernel_case, measure, model_case
+from . import report, voice, workloads
+from .measure import Row, kernel_case, measure, model_case
 from .peers import PEERS
 from .product import product_case
 from .timing import settle_allocator
@@ -17,9 +18,10 @@ from .timing import settle_allocator
 @dataclass(frozen=True)
 class Table:
     title: str
-    cases: Sequence[Case]
+    cases: Sequence[Any]  # each has a name
     peers: Sequence[str]
     format: Callable[[str, Sequence[Row], Sequence[str]], str]
+    measure: Callable[[Any, Sequence[str], int], Row] = measure
 
 
 def positive(text: str) -> int:
@@ -72,7 +74,17 @@ def product_tables(options: argparse.Namespace) -> Iterator[Table]:
     yield Table("matrix product", [product_case()], peers, report.product_table)
 
 
-SECTIONS = {"kernels": kernel_tables, "models": model_tables, "product": product_tables}
+def voice_tables(options: argparse.Namespace) -> Iterator[Table]:
+    peers = [peer for peer in options.peers if peer in voice.PEERS]
+    yield Table("silero_vad.jit, per chunk", voice.CASES, peers, report.voice_table, voice.measure)
+
+
+SECTIONS = {
+    "kernels": kernel_tables,
+    "models": model_tables,
+    "product": product_tables,
+    "voice": voice_tables,
+}
 
 
 def measure_tables(tables: Sequence[Table], options: argparse.Namespace) -> dict[str, list[Row]]:
@@ -87,7 +99,7 @@ def measure_tables(tables: Sequence[Table], options: argparse.Namespace) -> dict
             rows = []
             for case in table.cases:
                 progress.start(f"{title}: {case.name}")
-                rows.append(measure(case, table.peers, options.rounds))
+                rows.append(table.measure(case, table.peers, options.rounds))
             progress.clear()
             print(table.format(title, rows, table.peers), flush=True)
             results[title] = rows

@@ -85,15 +85,15 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
     row = Row(case.name)
     contenders = dict(case.yardsticks)
     for name, freeze in ({TENON: True, TENON_LIVE: False} if is_module else {TENON: False}).items():
-        with _noting_error(row, name):
+        with noting_error(row, name):
             compiled = tenon.jit(function, strict=True, freeze=freeze)
             check(compiled)
             contenders[name] = compiled
     if TENON in contenders:
-        row.launches = _count_launches(contenders[TENON], args)
+        row.launches = count_launches(contenders[TENON], args)
 
     for name in peers:
-        with _noting_error(row, name), _quietly():
+        with noting_error(row, name), _quietly():
             prepared = PEERS[name].prepare(function, args)
             try:
                 if prepared is not function:
@@ -108,7 +108,7 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
 
 
 @contextlib.contextmanager
-def _noting_error(row: Row, contender: str) -> Iterator[None]:
+def noting_error(row: Row, contender: str) -> Iterator[None]:
     """The error is reported under the table, and the other contenders and cases still run."""
     try:
         yield
@@ -117,7 +117,7 @@ def _noting_error(row: Row, contender: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Keeps the chatter of tracers and exporters out of the tables."""
     logging.disable(logging.WARNING)
     try:
@@ -127,7 +127,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def _count_launches(compiled: Function, args: Arguments) -> int:
+def count_launches(compiled: Function, args: Arguments) -> int:
     before = tenon.stats()["kernel_launches"]
     compiled(*args)
     return tenon.stats()["kernel_launches"] - before

@@ -78,19 +78,22 @@ def _prepare_aot_inductor(module: torch.nn.Module, args: Arguments) -> Function:
     return lambda *inputs: loader.run(list(inputs))[0]
 
 
-def _prepare_onnx_runtime(module: torch.nn.Module, args: Arguments) -> Function:
+def open_onnx_session(path: str) -> Any:
     import onnxruntime
 
-    def write(path: str) -> None:
-        torch.onnx.export(module, tuple(args), path, external_data=False, verbose=False)
-
-    exporter = importlib.metadata.version("onnxscript")
-    path = _cached(f"{_fingerprint(module, args)}-{exporter}.onnx", write)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.inter_op_num_threads = 1
     options.log_severity_level = 3  # errors only
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def _prepare_onnx_runtime(module: torch.nn.Module, args: Arguments) -> Function:
+    def write(path: str) -> None:
+        torch.onnx.export(module, tuple(args), path, external_data=False, verbose=False)
+
+    exporter = importlib.metadata.version("onnxscript")
+    session = open_onnx_session(_cached(f"{_fingerprint(module, args)}-{exporter}.onnx", write))
     # Its users hold arrays, so converting the tensors is kept off the clock.
     arrays = {
         slot.name: tensor.numpy() for slot, tensor in zip(session.get_inputs(), args, strict=True)

@@ -15,6 +15,7 @@ import torch
 from .measure import TENON, TENON_LIVE, Row
 from .peers import PEERS
 from .product import OPERATIONS, PEAK
+from .voice import TENON_NUMPY
 
 # Of a peer's error, which can hold a whole graph.
 REASON_CHARACTERS = 300
@@ -59,6 +60,11 @@ def kernel_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
 def model_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     ratios = {f"over {peer}": [peer] for peer in ("eager", "inductor") if peer in peers}
     return _times_table(title, rows, [*peers, TENON, TENON_LIVE], {**ratios, "speed-up": peers})
+
+
+def voice_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    ratios = {f"over {peer}": [peer] for peer in peers}
+    return _times_table(title, rows, [*peers, TENON, TENON_NUMPY], ratios)
 
 
 def product_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
@@ -123,7 +129,7 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
             else:
                 yield f"{row.name}: {name} failed:\n\n{textwrap.indent(error, '    ')}"
         for peer in row.doubts:
-            yield f"{row.name}: the result from {peer} disagrees with eager; it was timed anyway."
+            yield f"{row.name}: the result from {peer} disagrees with PyTorch; it was timed anyway."
 
 
 def _duration(seconds: float) -> str:

@@ -43,6 +43,7 @@ static void print_line(const char *before, const char *name, const char *after) 
 static void print_inputs(const tenon_model *model) {
     printf("inputs: %zu\n", tenon_model_input_count(model));
     for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+        const tenon_value *outline = tenon_model_input_outline(model, i);
         fputs("  %", stdout);
         text_print(stdout, tenon_model_input_name(model, i));
         fputs(" : ", stdout);
@@ -50,6 +51,9 @@ static void print_inputs(const tenon_model *model) {
         if (tenon_model_input_default(model, i)) {
             fputs(" = ", stdout);
             value_print(tenon_model_input_default(model, i));
+        } else if (outline && tenon_value_kind(outline) != TENON_KIND_TENSOR) {
+            fputs(", such as ", stdout);
+            value_print(outline);
         }
         putchar('\n');
     }

@@ -82,12 +82,24 @@ static size_t match(const tenon_model *model, const Request *request, const char
 
 // ---- Filling in ----
 
+static void fill_in_tensors(Reader *reader, tenon_value *value, const tenon_value *outline) {
+    if (tenon_value_kind(outline) == TENON_KIND_TENSOR)
+        make_up_tensor(reader, value, tenon_value_dtype(outline), tenon_value_rank(outline),
+                       tenon_value_sizes(outline));
+    else
+        value_copy_outside(value, outline);
+    for (size_t i = 0; tenon_value_item(outline, i); i++)
+        fill_in_tensors(reader, tenon_value_item(value, i), tenon_value_item(outline, i));
+}
+
 static void make_up_input(Reader *reader, tenon_value *value, const tenon_model *model,
                           size_t input) {
     tenon_dtype dtype;
     const int64_t *sizes;
     int rank = tenon_model_input_example(model, input, &dtype, &sizes);
-    if (rank >= 0)
+    if (tenon_model_input_outline(model, input))
+        fill_in_tensors(reader, value, tenon_model_input_outline(model, input));
+    else if (rank >= 0)
         make_up_tensor(reader, value, dtype, rank, sizes);
     else if (equal(reader->type, "float") || equal(reader->type, "Scalar"))
         tenon_value_set_float(value, 0.5);

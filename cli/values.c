@@ -124,26 +124,25 @@ static void copy_tensor(tenon_value *copy, const tenon_value *original) {
                offset_of(original, count - 1) + tenon_dtype_size(dtype));
 }
 
-static void copy_items(tenon_value *copy, const tenon_value *original) {
+void value_copy_outside(tenon_value *copy, const tenon_value *original) {
     size_t count = tenon_value_count(original);
-    tenon_kind kind = tenon_value_kind(original);
-    check(kind == TENON_KIND_DICT   ? tenon_value_set_dict(copy, count)
-          : kind == TENON_KIND_LIST ? tenon_value_set_list(copy, count)
-                                    : tenon_value_set_tuple(copy, count));
-    for (size_t i = 0; i < count; i++) {
-        if (kind == TENON_KIND_DICT)
-            tenon_value_assign(tenon_value_key(copy, i), tenon_value_key(original, i));
-        value_copy(tenon_value_item(copy, i), tenon_value_item(original, i));
+    switch (tenon_value_kind(original)) {
+    case TENON_KIND_LIST: check(tenon_value_set_list(copy, count)); break;
+    case TENON_KIND_TUPLE: check(tenon_value_set_tuple(copy, count)); break;
+    case TENON_KIND_DICT: check(tenon_value_set_dict(copy, count)); break;
+    default: tenon_value_assign(copy, original); break;
     }
+    for (size_t i = 0; tenon_value_key(original, i); i++)
+        tenon_value_assign(tenon_value_key(copy, i), tenon_value_key(original, i));
 }
 
 void value_copy(tenon_value *copy, const tenon_value *original) {
     if (tenon_value_kind(original) == TENON_KIND_TENSOR)
         copy_tensor(copy, original);
-    else if (value_has_items(original))
-        copy_items(copy, original);
     else
-        tenon_value_assign(copy, original);
+        value_copy_outside(copy, original);
+    for (size_t i = 0; tenon_value_item(original, i); i++)
+        value_copy(tenon_value_item(copy, i), tenon_value_item(original, i));
 }
 
 static void print_tensor_type(const tenon_value *tensor) {

@@ -13,6 +13,9 @@ bool value_is_sequence(const tenon_value *value);
 // A list, a tuple or a dict.
 bool value_has_items(const tenon_value *value);
 
+// For a container, a new one with the same keys and with Nones as items. Any other value is shared.
+void value_copy_outside(tenon_value *copy, const tenon_value *original);
+
 // A deep copy, with the same strides.
 void value_copy(tenon_value *copy, const tenon_value *original);
 

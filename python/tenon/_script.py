@@ -200,6 +200,9 @@ def _attributes(node: Any) -> dict[str, str]:
         kind = node.kindOf(name)
         if kind in ("i", "f", "s") and (text := literal(getattr(node, kind)(name))):
             attributes[name] = text
+    if node.kind() == "prim::isinstance":  # Python cannot read this attribute but as text
+        types = re.findall(r"types=(\[.*\])\]\(%", str(node))[0]
+        attributes["types"] = f'"{types}"'
     if schema := schema_of(node):
         attributes["overload"] = f'"{schema.overload_name}"'
     return attributes

@@ -17,6 +17,7 @@ typedef struct Method {
     const char *name;
     Graph *graph;
     ARRAY(const Datum *) defaults; // for each of the caller's inputs; NULL where there is none
+    ARRAY(const Datum *) outlines; // likewise, as in tenon_model_input_outline; or empty
     int state;                     // a variable, or NONE
     ARRAY(BoundInput) bound;
 } Method;

@@ -189,6 +189,11 @@ int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtyp
     return variable->type->layout->rank;
 }
 
+const tenon_value *tenon_model_input_outline(const tenon_model *model, size_t input) {
+    const Method *method = model->method;
+    return input < (size_t)method->outlines.count ? method->outlines.items[input] : NULL;
+}
+
 size_t tenon_model_output_count(const tenon_model *model) {
     return (size_t)model->graph->body.results.count;
 }
