@@ -75,9 +75,23 @@ def default_dtype() -> int:
     return _torch.DTYPE_NUMBERS[_torch.get_default_dtype()]
 
 
+# What scripted code asks about PyTorch's modes. None applies to arrays, so PyTorch is not imported.
+_MODES_OF_ARRAYS: dict[str, Callable[..., Any]] = {
+    "aten::is_grad_enabled": lambda: False,
+    "aten::is_autocast_enabled": lambda *device: False,
+    "aten::is_autocast_cpu_enabled": lambda: False,
+    "aten::set_grad_enabled": lambda mode: None,
+    "prim::requires_grad": lambda array: False,
+}
+
+
 def _find_operator(
     name: str, overload: str | None, keywords: str | None, numpy: bool
 ) -> Callable[..., Any] | None:
+    if name in ("prim::Print", "aten::_print"):
+        return print
+    if numpy and name in _MODES_OF_ARRAYS:
+        return _MODES_OF_ARRAYS[name]
     try:
         from tenon import _host
     except ImportError:  # without PyTorch, the library's error names the operator
