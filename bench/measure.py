@@ -93,7 +93,7 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
         row.launches = count_launches(contenders[TENON], args)
 
     for name in peers:
-        with noting_error(row, name), _quietly():
+        with noting_error(row, name), quietly():
             prepared = PEERS[name].prepare(function, args)
             try:
                 if prepared is not function:

@@ -216,7 +216,10 @@ def test_nested_results_are_numbered_in_order():
       %tuple : (NoneType, Tensor[], int[]) = prim::TupleConstruct(%none, %list, %sizes)
       return (%p, %tuple)""")
     x = np.arange(6, dtype=np.int32).reshape(2, 3)
-    assert "1: None is result[1][0]\n" in tenon("run", graph, *inputs(x, 0.1), "--output", "out").stdout
+    assert (
+        "1: None is result[1][0]\n"
+        in tenon("run", graph, *inputs(x, 0.1), "--output", "out").stdout
+    )
     expected = {"0.npy": np.array(0.1), "2.npy": x.T, "3.npy": x, "4.npy": np.array([2, 3])}
     assert saved().keys() == expected.keys()
     for name, array in saved().items():
