@@ -38,7 +38,7 @@ static void read_zip(Module *module, Bytes file) {
     if (is_exported(archive))
         refuse(module, "this is a .pt2 file, which Tenon does not read yet");
     else if (has_code && archive_has(archive, "data.pkl"))
-        refuse(module, "this is a TorchScript file, which Tenon does not read yet");
+        read_torchscript(module, archive);
     else if (has_code && archive_has(archive, "model.json"))
         refuse(module, "this is TorchScript from PyTorch 1.2 or older; load it with torch.jit.load "
                        "and save it again");

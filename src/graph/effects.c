@@ -28,8 +28,7 @@ static const char *const TENSOR_LAST[] = {
     [6] = " lstm_cell gru_cell ",
 };
 
-// `names` is a list with a space before and after each name.
-static bool is_listed(const char *names, const char *name) {
+bool is_listed(const char *names, const char *name) {
     size_t length = strlen(name);
     for (const char *at = names; at && length && (at = strstr(at + 1, name));)
         if (at[-1] == ' ' && at[length] == ' ')
@@ -37,8 +36,7 @@ static bool is_listed(const char *names, const char *name) {
     return false;
 }
 
-// `add_` and `__iand__`, but not `__and__` or `__is__`.
-static bool is_named_in_place(const char *name) {
+bool is_named_in_place(const char *name) {
     size_t length = strlen(name);
     if (length > 4 && strncmp(name, "__", 2) == 0 && strcmp(name + length - 2, "__") == 0)
         return (name[2] == 'i' && !is_listed(" __is__ __isnot__ __invert__ ", name)) ||

@@ -54,5 +54,9 @@ Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
 
 // Whether the node may change one of its operands. In doubt, it may.
 bool node_may_write(const Graph *graph, const Node *node);
+// `add_` and `__iand__`, but not `__and__` or `__is__`.
+bool is_named_in_place(const char *name);
+// `names` is a list with a space before and after each name.
+bool is_listed(const char *names, const char *name);
 
 #endif

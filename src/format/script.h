@@ -1,0 +1,255 @@
+// What the files of the TorchScript loader share.
+//
+// A file holds source and a pickled module, and no graph. The loader runs the source on Terms,
+// which say what is known of a value at load time: modules, flags and weights are known, so calls
+// are inlined and dead branches are skipped. What is not known becomes nodes.
+//
+// Whether a weight is constant depends on code that may come later, or in another method. So every
+// Term lists the Origins that its value may have. A pass compiles all methods, hoping that nothing
+// changes but what earlier passes saw change. If it learns better, there is another pass.
+#ifndef TENON_FORMAT_SCRIPT_H
+#define TENON_FORMAT_SCRIPT_H
+
+#include "format/pickle.h"
+#include "format/script_tree.h"
+
+typedef struct Origin Origin;
+
+// The ids of Origins, in order. A set is never changed once it is made.
+typedef IntArray Origins;
+
+typedef enum TermKind {
+    TERM_UNSET,  // a name that has not been assigned
+    TERM_UNUSED, // `uninitialized(T)`: this path raises, or else never reads the value
+    TERM_KNOWN,  // None, a number or a string
+    TERM_SAVED,  // a tensor, container or object in the file
+    TERM_TUPLE,  // which has no node until something needs it whole
+    TERM_VARIABLE,
+    TERM_FUNCTION,
+    TERM_CLOSURE // what `fork` runs
+} TermKind;
+
+typedef struct Term {
+    TermKind kind;
+    Origins origins;
+    union {
+        Datum known;
+        Origin *saved;
+        const struct Tuple *tuple;
+        int variable;
+        Function *function;
+        const Tree *closure;
+    };
+} Term;
+
+typedef ARRAY(Term) Terms;
+
+typedef struct Tuple {
+    Terms items;
+    int depth;
+    bool is_static; // it holds no variable
+} Tuple;
+
+// The origins of all that is ever stored in some place.
+typedef struct Cell {
+    Origins origins;
+    int pass; // the last that read it
+} Cell;
+
+typedef struct Field {
+    Term saved;
+    Cell contents;
+    bool is_assigned;
+    int slot; // in the state, or NONE
+} Field;
+
+typedef enum OriginKind {
+    ORIGIN_TENSOR,    // saved; its views have the same origin
+    ORIGIN_CONTAINER, // saved, or else all that one place in the source makes
+    ORIGIN_OBJECT,    // saved; at run time it is the tuple (id,)
+    ORIGIN_INSTANCE,  // all of one class that are made at run time, as lists of their fields
+    ORIGIN_ENUM       // all members of one class, which are just their values
+} OriginKind;
+
+struct Origin {
+    OriginKind kind;
+    int id;
+    const Class *class;
+    Field *fields; // one for each of the class's attributes
+    Cell contents;
+    bool has_tag; // an instance's list ends in the id, to tell it from those of other classes
+
+    // Only for what is saved:
+    Datum datum;
+    Terms items;
+    const char *name;
+    bool is_literal; // one of CONSTANTS
+    bool is_written;
+    ARRAY(Origin *) written_too; // containers that hold it, and tensors in its memory
+    int slot;                    // in the state, or NONE
+};
+
+typedef struct Assignment {
+    int place;
+    Term term;
+} Assignment;
+
+// The names of one call.
+typedef struct Frame {
+    Table places;
+    Terms terms;
+    ARRAY(Assignment) overwritten; // so that a branch's assignments can be undone
+} Frame;
+
+// An object whose __setstate__ computes, and so runs in an instance's first call.
+typedef struct Restoration {
+    Term object;
+    Term state;
+} Restoration;
+
+typedef struct Script {
+    Module *module;
+    Arena *arena;
+    Archive *archive;
+    int version;
+    Table source_places;
+    ARRAY(const Source *) sources;
+    int trees;
+    Terms constants;
+    ARRAY(Restoration) restorations;
+    int restoration_slot; // of the state: whether they are still to be run
+
+    ARRAY(Origin *) origins;
+    Table origin_places;
+    Origins unnamed; // of inputs, and of what most operators give
+    int pass;
+    bool is_stale; // this pass relied on something that has turned out wrong
+    int64_t work;
+
+    MethodBuilder *m;
+    Frame *frame;
+    int depth;
+    const Origin *restoring;
+} Script;
+
+// The last `keywords.count` of the terms are given by name.
+typedef struct Arguments {
+    Terms terms;
+    ARRAY(const char *) keywords;
+    const Tree *site; // the call
+} Arguments;
+
+// ---- script.c ----
+
+// Fails with the place that is being compiled.
+_Noreturn void script_refuse(const Script *s, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void script_refuse_quantised(const Script *s);
+// Counts steps, and fails once a file has taken too many.
+void script_spend(Script *s, int64_t steps);
+// Around each recursion over the source.
+void script_descend(Script *s);
+void script_ascend(Script *s);
+
+// ---- script_saved.c: the archive's classes and objects ----
+
+// By their full names. NULL if there is none.
+const Class *find_class(Script *s, const char *name);
+Function *find_function(Script *s, const char *name);
+void read_constants(Script *s);
+Term read_module(Script *s);
+
+// ---- script_origin.c: what may be changed ----
+
+Origin *origin_create(Script *s, OriginKind kind, const Class *class);
+// The one for a tree or a class, made on first use. `part` tells apart several of one tree.
+Origin *origin_for(Script *s, const void *key, int part, OriginKind kind, const Class *class);
+// The instances of a class, or the members of an Enum.
+Origin *origin_for_class(Script *s, const Class *class);
+Origins origins_only(Script *s, const Origin *origin);
+Origins origins_join(Script *s, Origins a, Origins b);
+// Of what these containers may hold.
+Origins origins_inside(Script *s, Origins containers);
+Origins cell_read(Script *s, Cell *cell);
+void cell_add(Script *s, Cell *cell, Origins origins);
+// Sets a flag that passes rely on.
+void learn(Script *s, bool *fact);
+// In "aten::" or "prim::".
+bool is_torch_operator(const char *kind);
+// Notes what the operator may write, and gives the origins of its results.
+Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count);
+
+// ---- script_term.c: from terms to nodes ----
+
+Term term_known(Datum value);
+Term term_bool(bool truth);
+Term term_int(int64_t number);
+Term term_string(Script *s, const char *text);
+Term term_saved(Script *s, Origin *origin);
+Term term_variable(int variable, Origins origins);
+Term term_tuple(Script *s, Terms items, const void *site);
+// Of a constant.
+bool term_is(Term term, Kind kind);
+bool term_is_static(Term term);
+Datum term_datum(Script *s, Term term);
+// The items of a tuple, or of a saved list that nothing changes. NULL for anything else.
+const Terms *term_items(const Term *term);
+
+int variable_of(Script *s, Term term);
+Node *emit(Script *s, const char *kind, const Term *inputs, int input_count, int result_count);
+Term emit_value(Script *s, const char *kind, const Term *inputs, int input_count, Origins origins);
+// A new list, tuple or dict.
+Term emit_container(Script *s, const char *kind, Terms items, const void *site);
+Term emit_item(Script *s, Term container, Term index);
+// `types` has commas between them.
+Term emit_isinstance(Script *s, Term value, const char *types);
+void emit_raise(Script *s, const char *message);
+// `slot` is made on first use, and starts as `saved`.
+Term emit_state_read(Script *s, int *slot, Term saved, Origins origins);
+void emit_state_write(Script *s, int *slot, Term saved, Term value);
+
+// A prim::If in the making.
+typedef struct Branches {
+    Node *node;
+    Block *outer;
+    Block blocks[2];
+} Branches;
+
+Branches *branches_open(Script *s, Term condition);
+void branches_enter(Script *s, Branches *branches, int side);
+// What is `a` after the first block, and `b` after the second.
+Term branches_merge(Script *s, Branches *branches, Term a, Term b);
+void branches_close(Script *s, Branches *branches);
+
+// ---- script_member.c: attributes and methods ----
+
+Term member_get(Script *s, Term object, const char *name);
+void member_set(Script *s, Term object, const char *name, Term value);
+// The arguments do not include the object.
+Term member_call(Script *s, Term object, const char *name, Arguments arguments);
+Term instance_create(Script *s, const Class *class);
+Term enum_member(Script *s, const Class *class, const char *name);
+// `self.layers[i]`
+Term submodule_at(Script *s, Origin *container, Term key, const Tree *site);
+
+// ---- script_expression.c, script_statement.c and script_operator.c ----
+
+Term evaluate(Script *s, const Tree *tree);
+// A call of an operator has as many results as its statement has targets. Others have one.
+Term evaluate_several(Script *s, const Tree *tree, int result_count);
+// A term of the kind TERM_UNSET if there is no such name.
+Term frame_get(const Frame *frame, const char *name);
+Term call_function(Script *s, Function *function, Arguments arguments);
+// Gives what the block returns.
+Term run_body(Script *s, const Tree *block);
+Terms unpack(Script *s, Term sequence, int count);
+// Several results come as a tuple.
+Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count);
+
+// ---- script_signature.c ----
+
+// As Graph text spells it.
+const char *spell_type(Script *s, const Tree *type);
+// Adds the function's parameters after the first to the method, as its inputs.
+Terms declare_inputs(Script *s, const Function *function);
+
+#endif
