@@ -163,7 +163,7 @@ static size_t root_length(const Archive *archive) {
     const char *first = archive->entries.count ? archive->entries.items[0].name : "";
     size_t length = strcspn(first, "/") + 1;
     EACH (const Entry, entry, archive->entries)
-        if (!first[length - 1] || strncmp(entry->name, first, length))
+        if (!first[length - 1] || strncmp(entry->name, first, length) != 0)
             return 0;
     return length;
 }

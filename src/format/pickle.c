@@ -173,7 +173,7 @@ static void remember(Unpickler *u, uint64_t key) {
 
 static void recall(Unpickler *u, uint64_t key) {
     int place = table_find(&u->memo_places, &key, sizeof key);
-    expect(u, place != NONE, "a reference to an earlier value");
+    expect(u, u->memo.items && place != NONE, "a reference to an earlier value");
     push(u, u->memo.items[place]);
 }
 

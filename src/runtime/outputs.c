@@ -146,10 +146,9 @@ typedef void (*Visit)(Filling *f, const TensorObject *result, const TensorObject
 
 static void visit_tensors(Filling *f, const Datum *value, Visit visit, int depth) {
     if (value->kind == TENON_KIND_TENSOR) {
-        const Datum *buffer =
-            f->next < f->instance->output_count ? &f->instance->outputs[f->next] : NULL;
-        visit(f, value->tensor,
-              buffer && buffer->kind == TENON_KIND_TENSOR ? buffer->tensor : NULL);
+        bool supplied = f->next < f->instance->output_count &&
+                        f->instance->outputs[f->next].kind == TENON_KIND_TENSOR;
+        visit(f, value->tensor, supplied ? f->instance->outputs[f->next].tensor : NULL);
         f->next++;
     }
     for (size_t i = 0; depth < MAX_NESTING && tenon_value_item(value, i); i++)
