@@ -10,7 +10,7 @@ MethodBuilder *method_begin(Module *module, const char *name) {
     Graph *graph = NEW(arena, Graph, 1);
     Method *method = NEW(arena, Method, 1);
     MethodBuilder *m = NEW(arena, MethodBuilder, 1);
-    *graph = (Graph){arena, .name = module->name};
+    *graph = (Graph){arena, .name = module->name, .uses_keywords = true};
     *method = (Method){arena_print(arena, "%s", name), graph, .state = NONE};
     *m = (MethodBuilder){module, method, graph, .block = &graph->body};
     return m;

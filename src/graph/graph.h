@@ -80,6 +80,8 @@ typedef struct Graph {
     const char *name; // of the text, for messages
     ARRAY(Variable) variables;
     Block body;
+    // It is from a file, whose calls name their keyword-only arguments and leave out defaults.
+    bool uses_keywords;
     Table names; // each name that is taken, and the last suffix that was added to it
 } Graph;
 

@@ -48,6 +48,15 @@ static Tensor *lower_hardshrink(Builder *b, const Call *c) {
     return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
 }
 
+static Tensor *lower_softshrink(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *limit = in_common_dtype(b, c, c->x[1]);
+    if (!decide_truth(b, binary(b, OP_LE, constant(b, limit, 0), limit)))
+        invalid("lambda must not be negative");
+    Tensor *shrunk = binary(b, OP_SUB, x, binary(b, OP_COPYSIGN, limit, x));
+    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), shrunk);
+}
+
 static Tensor *lower_threshold(Builder *b, const Call *c) {
     return where(b, binary(b, OP_LE, c->x[0], c->x[1]), in_common_dtype(b, c, c->x[2]), c->x[0]);
 }
@@ -203,6 +212,7 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
     {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
     {"hardshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
+    {"softshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_softshrink},
     {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
     {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
     {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
@@ -215,7 +225,7 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
     {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
     {"log_sigmoid(Tensor self)", PLAIN, .lower = lower_log_sigmoid},
-    {"dropout|dropout_|feature_dropout|feature_dropout_|alpha_dropout|alpha_dropout_|feature_alpha_dropout|feature_alpha_dropout_(Tensor input, float p, bool train)", PLAIN, .lower = lower_dropout},
+    {"dropout|dropout_|feature_dropout|feature_dropout_|alpha_dropout|alpha_dropout_|feature_alpha_dropout|feature_alpha_dropout_(Tensor input|self, float p, bool train)", PLAIN, .lower = lower_dropout},
     {"native_dropout(Tensor input, float p, bool? train)", PLAIN, MANY, .lower_value = lower_native_dropout},
     {0},
 };

@@ -32,6 +32,17 @@ Layout sizes_argument(Builder *b, const Call *c, int position) {
     return checked_layout(sizes.count, sizes.items);
 }
 
+Layout strided_argument(Builder *b, const Call *c, int position) {
+    Layout layout = sizes_argument(b, c, position);
+    Ints strides = ints_argument(b, c, position + 1);
+    if (strides.count != layout.rank ||
+        !layout_is_possible(layout.rank, layout.sizes, strides.items))
+        invalid("there must be a stride for each size, and none may be negative");
+    for (int d = 0; d < layout.rank; d++)
+        layout.strides[d] = strides.items[d];
+    return layout;
+}
+
 // A 0-dim tensor accepts 0 and -1.
 int wrap_dim(int64_t dim, int rank) {
     int limit = rank ? rank : 1;

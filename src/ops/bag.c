@@ -207,11 +207,14 @@ static Value lower_embedding_bag(Builder *b, const Call *c) {
                                  finish(b, winners ? winners : sizes, index_dtype)});
 }
 
+#define BAGS                                                                                       \
+    "(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "  \
+    "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, "
+
 // clang-format off
 const Operator BAG_OPERATORS[] = {
-    {"embedding_bag|_embedding_bag|_embedding_bag_forward_only(Tensor weight, Tensor indices, Tensor offsets, "
-     "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "
-     "bool include_last_offset=False, int? padding_idx=None)", PLAIN, MANY, .lower_value = lower_embedding_bag},
+    {"embedding_bag" BAGS "int? padding_idx=None)", PLAIN, MANY, .lower_value = lower_embedding_bag},
+    {"_embedding_bag|_embedding_bag_forward_only" BAGS "int padding_idx=-1)", PLAIN, MANY, .lower_value = lower_embedding_bag},
     {0},
 };
 // clang-format on

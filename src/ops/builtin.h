@@ -27,4 +27,8 @@ TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, co
 void builtin_cat(const BuiltinCall *call);
 void builtin_stack(const BuiltinCall *call);
 
+// search.c. Leaves `index(self, indices)` to a builtin if its only index is a mask, or else
+// returns.
+void use_builtin_for_mask(Builder *b, const Call *c);
+
 #endif

@@ -335,7 +335,7 @@ static Tensor *lower_any_convolution(Builder *b, const Call *c) {
 // clang-format off
 const Operator CONVOLUTION_OPERATORS[] = {
     {"conv1d|conv2d|conv3d" OPERANDS "int[] padding=0, int[] dilation=1, int groups=1)", .lower = lower_conv},
-    {"conv1d|conv2d|conv3d(Tensor input, Tensor weight, Tensor? bias, int[] stride, str padding, int[] dilation=1, int groups=1)", .lower = lower_conv},
+    {"conv1d|conv2d|conv3d" OPERANDS "str padding='valid', int[] dilation=1, int groups=1)", .lower = lower_conv},
     {"conv_transpose1d|conv_transpose2d|conv_transpose3d" OPERANDS "int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1)", .lower = lower_conv_transpose},
     {"convolution|_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, ...)", .lower = lower_any_convolution},
     {0},

@@ -374,8 +374,7 @@ const Operator COPY_OPERATORS[] = {
     {"stack(list tensors, int dim=0)", .lower = lower_stack},
     {"repeat(Tensor self, int[] repeats)", .lower = lower_repeat},
     {"tile(Tensor self, int[] dims)", .lower = lower_tile},
-    // With a default for dim, the form that takes a tensor of repeats and a size would fit.
-    {"repeat_interleave(Tensor self, int repeats, int? dim, int? output_size=None)", .lower = lower_repeat_interleave},
+    {"repeat_interleave(Tensor self, int repeats, int? dim=None, int? output_size=None)", .lower = lower_repeat_interleave},
     {"roll(Tensor self, int[] shifts, int[] dims=[])", .lower = lower_roll},
     {"diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None)", .lower = lower_diff},
     {"flip(Tensor self, int[] dims)", .lower = lower_flip},

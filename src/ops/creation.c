@@ -163,8 +163,95 @@ static Tensor *lower_eye(Builder *b, const Call *c) {
                   options_argument(b, c, given, b->default_float));
 }
 
+// `start, end, steps`. Each half is measured from its own end, so both ends are exact.
+static Tensor *evenly_spaced(Builder *b, const Call *c, DType dtype) {
+    int64_t steps = int_argument(b, c, 2);
+    Tensor *positions = iota(b, steps, 0, 1);
+    Tensor *start = cast(b, c->x[0], dtype);
+    Tensor *end = cast(b, c->x[1], dtype);
+    if (steps < 2)
+        return copy_as(b, start, layout_of(positions));
+    Tensor *last = size_constant(b, start, steps - 1);
+    Tensor *step = binary(b, OP_DIV, binary(b, OP_SUB, end, start), last);
+    Tensor *is_early = binary(b, OP_LT, positions, size_constant(b, positions, steps / 2));
+    positions = cast(b, positions, dtype);
+    return where(b, is_early, multiply_add(b, step, positions, start),
+                 multiply_add(b, step, binary(b, OP_SUB, positions, last), end));
+}
+
+static DType spaced_dtype(Builder *b, const Call *c) {
+    DType dtype = options_argument(b, c, c->count - 4, b->default_float);
+    if (dtype != TENON_FLOAT32 && dtype != TENON_FLOAT64)
+        unsupported("eager's rounding of these steps depends on its vector width");
+    return dtype;
+}
+
+static Tensor *lower_linspace(Builder *b, const Call *c) {
+    return evenly_spaced(b, c, spaced_dtype(b, c));
+}
+
+static Tensor *lower_logspace(Builder *b, const Call *c) {
+    Tensor *base = cast(b, c->x[3], TENON_FLOAT64);
+    return finish(b, binary(b, OP_POW, base, evenly_spaced(b, c, TENON_FLOAT64)),
+                  spaced_dtype(b, c));
+}
+
+// `[self,] size, stride, options`
+static Tensor *lower_empty_strided(Builder *b, const Call *c) {
+    int options = c->count - 4;
+    DType dtype = options_argument(b, c, options, options > 2 ? c->x[0]->dtype : b->default_float);
+    Layout layout = strided_argument(b, c, options - 2);
+    Layout memory = {1, {layout_span(&layout)}, {1}};
+    return tensor_view(b, filled(b, int_value(b, 0).tensor, dtype, &memory), &layout, 0);
+}
+
+static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
+    Layout sizes = sizes_argument(b, c, 0);
+    Ints dims = ints_argument(b, c, 1);
+    if (dims.count != sizes.rank)
+        invalid("there are %d sizes, but the layout has %d dimensions", sizes.rank, dims.count);
+    dims_argument(b, c, 1, sizes.rank); // refuses repeats
+    int order[MAX_RANK];
+    for (int d = 0; d < dims.count; d++)
+        order[d] = wrap_dim(dims.items[d], sizes.rank);
+    Layout layout = layout_in_order(sizes.rank, sizes.sizes, order);
+    return filled(b, int_value(b, 0).tensor, options_argument(b, c, 2, b->default_float), &layout);
+}
+
+// The rows and then the columns of the lower triangle, with OP_LOWER, or else of the upper. Each is
+// a sum over the rows before it, which depends on no input and so is computed once for a plan.
+static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
+    enum { MOST_ROWS = 1 << 12 };
+    Layout matrix = checked_layout(2, (int64_t[]){int_argument(b, c, 0), int_argument(b, c, 1)});
+    int64_t offset = max_int(min_int(int_argument(b, c, 2), MAX_ELEMENTS), -MAX_ELEMENTS);
+    bool is_lower = c->row->op == OP_LOWER;
+    if (matrix.sizes[0] > MOST_ROWS)
+        unsupported("there are more than %d rows", MOST_ROWS);
+    int64_t count = 0;
+    for (int64_t row = 0; row < matrix.sizes[0]; row++) {
+        int64_t before = max_int(min_int(row + offset + is_lower, matrix.sizes[1]), 0);
+        count += is_lower ? before : matrix.sizes[1] - before;
+    }
+    Tensor *rows = iota(b, matrix.sizes[0], 1, 2);
+    Tensor *columns = size_constant(b, rows, matrix.sizes[1]);
+    Tensor *edge = binary(b, OP_ADD, rows, size_constant(b, rows, offset + is_lower));
+    edge = with_constant(b, OP_MAX, binary(b, OP_MIN, edge, columns), 0);
+    Tensor *lengths = is_lower ? edge : binary(b, OP_SUB, columns, edge);
+    Tensor *ends = scan(b, OP_ADD, lengths, 1);
+    Tensor *places = iota(b, count, 0, 2);
+    Tensor *is_past = cast(b, binary(b, OP_LE, ends, places), TENON_INT64);
+    Tensor *is_own = binary(b, OP_AND, binary(b, OP_LT, places, ends),
+                            binary(b, OP_LE, binary(b, OP_SUB, ends, lengths), places));
+    Tensor *column = binary(b, OP_ADD, binary(b, OP_SUB, places, ends), is_lower ? edge : columns);
+    Tensor *parts[] = {is_past, where(b, is_own, column, constant(b, column, 0))};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = unsqueeze(b, reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS), 0);
+    Layout layout = checked_layout(2, (int64_t[]){2, count});
+    return finish(b, join(b, parts, 2, 0, &layout), options_argument(b, c, 3, TENON_INT64));
+}
+
 #define FORMATTED OPTIONS ", int? memory_format=None)"
-#define ALL_OPTIONS "int? dtype, int? layout, str? device, bool? pin_memory)"
+#define INDEX_OPTIONS "int? dtype=4, int? layout=None, str? device=None, bool? pin_memory=None)"
 
 // clang-format off
 const Operator CREATION_OPERATORS[] = {
@@ -186,12 +273,18 @@ const Operator CREATION_OPERATORS[] = {
     {"zero_(Tensor self)", .lower = lower_fill_in_place, .op = OP_ADD},
     {"fill(Tensor self, Operand value)", .lower = lower_fill},
     {"zero(Tensor self)", .lower = lower_fill, .op = OP_ADD},
-    // With defaults, an end or a step could be taken for a dtype.
-    {"arange(Scalar end, " ALL_OPTIONS, .lower = lower_arange},
-    {"arange(Scalar start, Scalar end, " ALL_OPTIONS, .lower = lower_arange},
-    {"arange(Scalar start, Scalar end, Scalar step, " ALL_OPTIONS, .lower = lower_arange},
-    {"eye(int n, " ALL_OPTIONS, .lower = lower_eye},
-    {"eye(int n, int m, " ALL_OPTIONS, .lower = lower_eye},
+    {"arange(Scalar end, *, " OPTIONS ")", .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, *, " OPTIONS ")", .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, Scalar step=1, *, " OPTIONS ")", .lower = lower_arange},
+    {"eye(int n, *, " OPTIONS ")", .lower = lower_eye},
+    {"eye(int n, int m, *, " OPTIONS ")", .lower = lower_eye},
+    {"linspace(Scalar start, Scalar end, int steps, " OPTIONS ")", .lower = lower_linspace},
+    {"logspace(Scalar start, Scalar end, int steps, float base=10, " OPTIONS ")", .lower = lower_logspace},
+    {"empty_strided(int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
+    {"new_empty_strided(Tensor self, int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
+    {"empty_permuted(int[] size, int[] physical_layout, " OPTIONS ")", .lower = lower_empty_permuted},
+    {"tril_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_LOWER},
+    {"triu_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_UPPER},
     {0},
 };
 // clang-format on

@@ -1,4 +1,5 @@
 // Operators that read the elements that the values of another tensor pick.
+#include "ops/builtin.h"
 #include "ops/selection.h"
 
 // Which error a bad index gives depends on which of eager's loops meets it.
@@ -27,6 +28,7 @@ static Tensor *lower_embedding(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_index(Builder *b, const Call *c) {
+    use_builtin_for_mask(b, c);
     Layout layout;
     Selection selection = select_by_items(b, c->x[0], list_items(b, c->args[1].list), &layout);
     return read_selection(b, &selection, &layout);

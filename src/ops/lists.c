@@ -310,13 +310,8 @@ static Value lower_remove(Builder *b, const Call *c) {
 }
 
 static Value lower_insert(Builder *b, const Call *c) {
-    int64_t index = int_argument(b, c, 1);
-    Values *items = list_edit(b, c->args[0].list);
-    int64_t position = index < 0 ? max_int(index + items->count, 0) : min_int(index, items->count);
-    PUSH(b->arena, *items, c->args[2]);
-    memmove(&items->items[position + 1], &items->items[position],
-            (size_t)(items->count - 1 - position) * sizeof(Value));
-    items->items[position] = c->args[2];
+    int count = list_items(b, c->args[0].list).count;
+    list_insert(b, c->args[0].list, (int)slice_bound(b, c, 1, count, 0), c->args[2]);
     return (Value){0};
 }
 

@@ -128,19 +128,19 @@ static Tensor *lower_outer(Builder *b, const Call *c) {
     return finish(b, binary(b, OP_MUL, column, widen(b, cast(b, c->x[1], dtype))), dtype);
 }
 
-#define ADDED "(Tensor self, Tensor first, Tensor second, Number beta=1, Number alpha=1)"
+#define SCALES "Number beta=1, Number alpha=1)"
 
 // clang-format off
 const Operator MATRIX_OPERATORS[] = {
     {"matmul(Tensor self, Tensor other)", .lower = lower_matmul},
     {"linear(Tensor input, Tensor weight, Tensor? bias=None)", .lower = lower_linear},
-    {"dot|vdot(Tensor self, Tensor other)", .lower = lower_dot},
+    {"dot|vdot(Tensor self, Tensor tensor|other)", .lower = lower_dot},
     {"mv(Tensor self, Tensor vec)", .lower = lower_mv},
     {"mm(Tensor self, Tensor mat2)", .lower = lower_mm},
     {"bmm(Tensor self, Tensor mat2)", .lower = lower_bmm},
-    {"addmv" ADDED, .lower = lower_mv},
-    {"addmm" ADDED, .lower = lower_mm},
-    {"baddbmm" ADDED, .lower = lower_bmm},
+    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_mv},
+    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_mm},
+    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_bmm},
     {"outer|ger(Tensor self, Tensor vec2)", .lower = lower_outer},
     {0},
 };

@@ -11,13 +11,14 @@ struct Overloads {
 };
 
 static const Operator *const FAMILIES[] = {
-    CONVOLUTION_OPERATORS,   ATTENTION_OPERATORS, NUMBER_OPERATORS,      REDUCTION_OPERATORS,
-    ARITHMETIC_OPERATORS,    LOGIC_OPERATORS,     ACTIVATION_OPERATORS,  VIEW_OPERATORS,
-    SLICE_OPERATORS,         COPY_OPERATORS,      CREATION_OPERATORS,    INDEXING_OPERATORS,
-    LOSS_OPERATORS,          SCATTER_OPERATORS,   BAG_OPERATORS,         CUMULATIVE_OPERATORS,
-    NORMALISATION_OPERATORS, MATRIX_OPERATORS,    UPSAMPLE_OPERATORS,    PADDING_OPERATORS,
-    POOLING_OPERATORS,       RECURRENT_OPERATORS, TRANSFORMER_OPERATORS, LIST_OPERATORS,
-    DICT_OPERATORS,          STRING_OPERATORS,    QUERY_OPERATORS,       LANGUAGE_OPERATORS,
+    SEARCH_OPERATORS,     CONVOLUTION_OPERATORS,   ATTENTION_OPERATORS, NUMBER_OPERATORS,
+    REDUCTION_OPERATORS,  ARITHMETIC_OPERATORS,    LOGIC_OPERATORS,     ACTIVATION_OPERATORS,
+    VIEW_OPERATORS,       SLICE_OPERATORS,         COPY_OPERATORS,      CREATION_OPERATORS,
+    INDEXING_OPERATORS,   LOSS_OPERATORS,          SCATTER_OPERATORS,   BAG_OPERATORS,
+    CUMULATIVE_OPERATORS, NORMALISATION_OPERATORS, MATRIX_OPERATORS,    UPSAMPLE_OPERATORS,
+    PADDING_OPERATORS,    POOLING_OPERATORS,       RECURRENT_OPERATORS, TRANSFORMER_OPERATORS,
+    LIST_OPERATORS,       DICT_OPERATORS,          STRING_OPERATORS,    QUERY_OPERATORS,
+    LANGUAGE_OPERATORS,   EINSUM_OPERATORS,        COMPOSITE_OPERATORS,
 };
 
 enum { LONGEST_NAME = 80 };
@@ -34,27 +35,37 @@ static bool name_of_pure_form(const char *name, char pure[LONGEST_NAME]) {
            snprintf(pure, LONGEST_NAME, "aten::__%s", name + strlen(AUGMENTED)) > 0;
 }
 
-static bool has_in_place_form(const Operator *row) {
-    return row->rule != PLAIN || row->flags & (IN_PLACE | VIEW_IN_PLACE);
+// "aten::permute" for "aten::permute_copy". False for other names.
+static bool name_of_view(const char *name, char view[LONGEST_NAME]) {
+    static const char SUFFIX[] = "_copy";
+    int length = (int)strnlen(name, LONGEST_NAME) - (int)strlen(SUFFIX);
+    return length > 0 && !strcmp(name + length, SUFFIX) &&
+           snprintf(view, LONGEST_NAME, "%.*s", length, name) > 0;
 }
 
-// Counts the rows with a name, and with `found` collects them.
-static int find_rows(Arena *arena, const char *name, bool in_place, Overloads *found) {
-    char pure[LONGEST_NAME];
-    if (in_place && !name_of_pure_form(name, pure))
+static bool has_form(const Operator *family, const Operator *row, Form form) {
+    if (form == FORM_COPY)
+        return family == VIEW_OPERATORS || family == SLICE_OPERATORS;
+    return form == FORM_OWN || row->rule != PLAIN || row->flags & (IN_PLACE | VIEW_IN_PLACE);
+}
+
+// Counts the rows that have this form with this name, and with `found` collects them.
+static int find_rows(Arena *arena, const char *name, Form form, Overloads *found) {
+    char own[LONGEST_NAME];
+    if (form != FORM_OWN && !(form == FORM_COPY ? name_of_view : name_of_pure_form)(name, own))
         return 0;
-    name = in_place ? pure : name;
+    name = form == FORM_OWN ? name : own;
     size_t length = strlen(name);
     int count = 0;
     for (int family = 0; family < COUNT_OF(FAMILIES); family++) {
         for (const Operator *row = FAMILIES[family]; row->schema; row++) {
-            if ((in_place && !has_in_place_form(row)) ||
+            if (!has_form(FAMILIES[family], row, form) ||
                 !schema_has_name(row->schema, name, length))
                 continue;
             count++;
             if (found) {
                 Schema schema = schema_parse(arena, row);
-                schema.in_place = in_place;
+                schema.form = form;
                 PUSH(arena, found->schemas, schema);
             }
         }
@@ -62,15 +73,20 @@ static int find_rows(Arena *arena, const char *name, bool in_place, Overloads *f
     return count;
 }
 
+static int find_all_forms(Arena *arena, const char *name, Overloads *found) {
+    int count = 0;
+    for (Form form = FORM_OWN; form <= FORM_COPY; form++)
+        count += find_rows(arena, name, form, found);
+    return count;
+}
+
 const Overloads *operator_find(Arena *arena, const char *name) {
     Overloads *found = NEW(arena, Overloads, 1);
-    find_rows(arena, name, false, found);
-    find_rows(arena, name, true, found);
-    return found->schemas.count ? found : NULL;
+    return find_all_forms(arena, name, found) ? found : NULL;
 }
 
 bool operator_exists(const char *name) {
-    return find_rows(NULL, name, false, NULL) || find_rows(NULL, name, true, NULL);
+    return find_all_forms(NULL, name, NULL);
 }
 
 // Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
@@ -87,14 +103,14 @@ static void refuse_out_form(const Node *node) {
 static const Schema *choose(Builder *b, const Overloads *overloads, const Node *node,
                             Values *given) {
     const Datum *attribute = node_attribute(node, "keywords");
-    const char *keywords = attribute ? tenon_value_string(attribute) : NULL;
+    const char *keywords = attribute ? tenon_value_string(attribute) : b->uses_keywords ? "" : NULL;
     Values arguments = *given;
     EACH (const Schema, schema, overloads->schemas) {
         *given = arguments;
-        if (keywords && !schema_arrange(b, schema, keywords, given))
+        if (!schema_arrange(b, schema, keywords, given))
             continue;
         bool has_target = given->count && given->items[0].kind == TENON_KIND_TENSOR;
-        if ((has_target || !schema->in_place) && schema_accepts(b, schema, *given))
+        if ((has_target || schema->form != FORM_IN_PLACE) && schema_accepts(b, schema, *given))
             return schema;
     }
     Text text = {.arena = b->arena};
@@ -104,7 +120,7 @@ static const Schema *choose(Builder *b, const Overloads *overloads, const Node *
         text_print(&text, "%s%s", argument > arguments.items ? ", " : "",
                    kind_name(argument->kind));
     }
-    text_print(&text, ")%s%s; Tenon has", keywords ? " ending in the keywords " : "",
+    text_print(&text, ")%s%s; Tenon has", keywords && *keywords ? " ending in the keywords " : "",
                keywords ? keywords : "");
     EACH (const Schema, schema, overloads->schemas)
         text_print(&text, "%s %s", schema > overloads->schemas.items ? " and" : "",
@@ -208,13 +224,24 @@ static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Val
     return call;
 }
 
+// A view, or a new list of them.
+static Value copy_of_views(Builder *b, Value views) {
+    if (views.kind == TENON_KIND_TENSOR)
+        return tensor_value(finish(b, views.tensor, views.tensor->dtype));
+    EACH (Value, view, views.list->items)
+        *view = copy_of_views(b, *view);
+    return views;
+}
+
 static Value lower(Builder *b, const Schema *schema, Call *c) {
     if (c->row->flags & WITHOUT_HOST && b->has_host)
-        unsupported("it concerns the host's own state");
-    if (c->row->lower_value)
-        return c->row->lower_value(b, c);
-    Tensor *x = c->row->rule == PLAIN ? lower_tensor(b, c) : lower_pointwise(b, schema, c);
-    return tensor_value(schema->in_place ? write_in_place(b, c, x) : x);
+        unsupported("this operator is the host's, where there is one");
+    Value result = c->row->lower_value     ? c->row->lower_value(b, c)
+                   : c->row->rule == PLAIN ? tensor_value(lower_tensor(b, c))
+                                           : tensor_value(lower_pointwise(b, schema, c));
+    if (schema->form == FORM_IN_PLACE)
+        return tensor_value(write_in_place(b, c, result.tensor));
+    return schema->form == FORM_COPY ? copy_of_views(b, result) : result;
 }
 
 Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments) {

@@ -162,7 +162,7 @@ const Operator QUERY_OPERATORS[] = {
     {"prim::is_cuda|prim::is_xpu|prim::is_mps|prim::is_meta|prim::is_nested|prim::is_sparse|prim::is_sparse_csr|prim::is_mkldnn|prim::is_quantized|is_complex(Tensor self)", .lower_value = lower_false},
     {"prim::requires_grad(Tensor self)", PLAIN, WITHOUT_HOST, .lower_value = lower_false},
     {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},
-    {"is_contiguous|sym_is_contiguous(Tensor self, int? memory_format=None)", .lower_value = lower_is_contiguous},
+    {"is_contiguous|sym_is_contiguous(Tensor self, int memory_format=0)", .lower_value = lower_is_contiguous},
     {"is_same_size(Tensor self, Tensor other)", .lower_value = lower_is_same_size},
     {"_assert_tensor_metadata(Tensor a, int[]? size=None, int[]? stride=None, int? dtype=None, str? device=None, int? layout=None)", .lower_value = lower_assert_metadata},
     {"prim::tolist|tolist(Tensor self, int? dim=None, int? kind=None)", .lower_value = lower_to_list},

@@ -330,7 +330,7 @@ const Operator RECURRENT_OPERATORS[] = {
     {"lstm(Tensor input, Tensor[] hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
     {"gru|rnn_tanh|rnn_relu(Tensor input, Tensor hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
     {"lstm|gru|rnn_tanh|rnn_relu(Tensor data, Tensor batch_sizes, Any hx, " LAYERS ")", PLAIN, MANY, .lower_value = lower_packed},
-    {"mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx, Tensor cx, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train)", PLAIN, MANY, .lower_value = lower_mkldnn_layer},
+    {"mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train)", PLAIN, MANY, .lower_value = lower_mkldnn_layer},
     {0},
 };
 // clang-format on

@@ -192,15 +192,16 @@ static Tensor *lower_logsumexp(Builder *b, const Call *c) {
     return finish_reduction(b, r, binary(b, OP_ADD, unary(b, OP_LOG, sum), peak), dtype);
 }
 
-#define UNBIASED "(Tensor self, bool unbiased)"
+#define UNBIASED "(Tensor self, bool unbiased=True)"
+#define UNBIASED_ALONG "(Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False)"
 #define CORRECTED "(Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False)"
 
 // clang-format off
 const Operator REDUCTION_OPERATORS[] = {
     {"sum(Tensor self, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
     {"sum(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
-    {"prod(Tensor self, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
-    {"prod(Tensor self, int dim, bool keepdim, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"prod(Tensor self, *, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"prod(Tensor self, int dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
     {"mean(Tensor self, int? dtype=None)", .lower = lower_mean},
     {"mean(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_mean},
     {"sum_to_size|_grad_sum_to_size(Tensor self, int[]? size)", .lower = lower_sum_to_size},
@@ -217,14 +218,19 @@ const Operator REDUCTION_OPERATORS[] = {
     {"all(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
     {"all(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
     {"linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
+    {"norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
     {"logsumexp(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_logsumexp},
     {"var" UNBIASED, .lower_value = lower_var},
+    {"var" UNBIASED_ALONG, .lower_value = lower_var},
     {"var" CORRECTED, .lower_value = lower_var},
     {"std" UNBIASED, .lower_value = lower_std},
+    {"std" UNBIASED_ALONG, .lower_value = lower_std},
     {"std" CORRECTED, .lower_value = lower_std},
     {"var_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_var},
+    {"var_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_var},
     {"var_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_var},
     {"std_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_std},
+    {"std_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_std},
     {"std_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_std},
     {0},
 };

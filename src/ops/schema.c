@@ -73,7 +73,7 @@ static Parameter parse_parameter(Arena *arena, const char *text, size_t length) 
                            .item_kinds = TYPES[type].item_kinds,
                            .role = TYPES[type].role};
     const char *name = strchr(text, ' ') + 1;
-    parameter.name = arena_string(arena, name, strcspn(name, "=,)"));
+    parameter.names = arena_string(arena, name, strcspn(name, "=,)"));
     const char *equals = memchr(text, '=', length);
     parameter.has_default = equals;
     if (equals)
@@ -84,10 +84,13 @@ static Parameter parse_parameter(Arena *arena, const char *text, size_t length) 
 
 Schema schema_parse(Arena *arena, const Operator *row) {
     Schema schema = {.row = row};
+    schema.first_keyword = NONE;
     for (const char *at = strchr(row->schema, '(') + 1; *at != ')';) {
         size_t length = strcspn(at, ",)");
         if (is_word(at, length, "..."))
             schema.is_variadic = true;
+        else if (is_word(at, length, "*"))
+            schema.first_keyword = schema.parameters.count;
         else
             PUSH(arena, schema.parameters, parse_parameter(arena, at, length));
         at += length + strspn(at + length, ", ");
@@ -96,24 +99,36 @@ Schema schema_parse(Arena *arena, const Operator *row) {
     return schema;
 }
 
-// Which of the keywords is this name, or NONE. With no name, how many there are.
-static int find_keyword(const char *keywords, const char *name) {
+static bool is_among(const char *text, size_t length, const char *names) {
+    for (const char *at = names; *(at += strspn(at, "|")); at += strcspn(at, "|"))
+        if (strcspn(at, "|") == length && !memcmp(at, text, length))
+            return true;
+    return false;
+}
+
+// Which of the keywords is one of these names, or NONE. With no names, how many there are.
+static int find_keyword(const char *keywords, const char *names) {
     int count = 0;
     for (const char *at = keywords; *(at += strspn(at, " ")); at += strcspn(at, " "), count++)
-        if (name && is_word(at, strcspn(at, " "), name))
+        if (names && is_among(at, strcspn(at, " "), names))
             return count;
-    return name ? NONE : count;
+    return names ? NONE : count;
 }
 
 bool schema_arrange(Builder *b, const Schema *schema, const char *keywords, Values *arguments) {
-    int left = find_keyword(keywords, NULL);
+    int left = keywords ? find_keyword(keywords, NULL) : 0;
     int positional = arguments->count - left;
+    if (schema->first_keyword != NONE && positional > schema->first_keyword &&
+        (keywords || positional != schema->parameters.count))
+        return false;
+    if (!left)
+        return true;
     Values arranged = {0};
     for (int i = 0; i < positional; i++)
         PUSH(b->arena, arranged, arguments->items[i]);
     for (int i = positional; i >= 0 && left && i < schema->parameters.count; i++) {
         const Parameter *parameter = &schema->parameters.items[i];
-        int keyword = find_keyword(keywords, parameter->name);
+        int keyword = find_keyword(keywords, parameter->names);
         if (keyword == NONE && !parameter->has_default)
             return false;
         left -= keyword != NONE;

@@ -82,17 +82,21 @@ static int split_dim(Tensor *x, int64_t dim) {
 static Tensor *lower_narrow(Builder *b, const Call *c) {
     int dim = split_dim(c->x[0], int_argument(b, c, 1));
     int64_t size = sizes_of(c->x[0])[dim];
-    int64_t start = int_argument(b, c, 2);
+    Tensor *given = c->x[2]->is_number ? c->x[2] : tensor_item(b, c->x[2]);
     int64_t length = int_argument(b, c, 3);
-    if (length < 0)
-        invalid("the length must not be negative, but is %" PRId64, length);
-    if (start < -size || start > size)
-        fail(TENON_ERROR_INDEX, "start %" PRId64 " is out of range for size %" PRId64, start, size);
-    start += start < 0 ? size : 0;
-    if (length > size - start)
-        invalid("length %" PRId64 " from %" PRId64 " does not fit in size %" PRId64, length, start,
-                size);
-    return narrow(b, c->x[0], dim, start, length);
+    if (length < 0 || given->dtype != TENON_INT64 || rank_of(c->x[2]))
+        invalid("the start must be one int, and the length must not be negative");
+    Tensor *limit = size_constant(b, given, size);
+    Tensor *start =
+        where(b, with_constant(b, OP_LT, given, 0), binary(b, OP_ADD, given, limit), given);
+    if (decide_truth(
+            b, binary(b, OP_OR, with_constant(b, OP_LT, start, 0), binary(b, OP_LT, limit, start))))
+        fail(TENON_ERROR_INDEX, "start %" PRId64 " is out of range for size %" PRId64,
+             decide_int(b, given), size);
+    if (decide_truth(b, binary(b, OP_LT, size_constant(b, start, size - length), start)))
+        invalid("length %" PRId64 " from %" PRId64 " does not fit in size %" PRId64, length,
+                decide_int(b, start), size);
+    return window_at(b, c->x[0], dim, start, length);
 }
 
 // Pieces of `length`, but for a shorter last one.
@@ -159,6 +163,35 @@ static Value lower_split_with_sizes(Builder *b, const Call *c) {
     return list;
 }
 
+// The first pieces are one longer than the others.
+static Value lower_sections(Builder *b, const Call *c) {
+    int dim = split_dim(c->x[0], int_argument(b, c, 2));
+    int64_t size = sizes_of(c->x[0])[dim];
+    int64_t pieces = int_argument(b, c, 1);
+    if (pieces <= 0 || pieces > MAX_PIECES)
+        invalid("the number of sections must be from 1 to %d, but is %" PRId64, MAX_PIECES, pieces);
+    Value list = sequence_value(b, TENON_KIND_LIST);
+    for (int64_t i = 0, start = 0; i < pieces; i++) {
+        int64_t length = size / pieces + (i < size % pieces);
+        list_append(b, list.list, tensor_value(narrow(b, c->x[0], dim, start, length)));
+        start += length;
+    }
+    return list;
+}
+
+static Value lower_split_at(Builder *b, const Call *c) {
+    Value dim = int_value(b, split_dim(c->x[0], int_argument(b, c, 2)));
+    Values cuts = list_items(b, c->args[1].list);
+    Value list = sequence_value(b, TENON_KIND_LIST);
+    for (int i = 0; i <= cuts.count; i++) {
+        Value start = i ? cuts.items[i - 1] : (Value){0};
+        Value end = i < cuts.count ? cuts.items[i] : (Value){0};
+        list_append(b, list.list,
+                    tensor_value(APPLY(b, c, "aten::slice", c->args[0], dim, start, end)));
+    }
+    return list;
+}
+
 static Value lower_unbind(Builder *b, const Call *c) {
     int dim = sliced_dim(c->x[0], int_argument(b, c, 1));
     Value list = split_evenly(b, c->x[0], dim, 1, sizes_of(c->x[0])[dim]);
@@ -206,10 +239,13 @@ const Operator SLICE_OPERATORS[] = {
     {"select(Tensor self, int dim, int index)", .lower = lower_select},
     {"slice(Tensor self, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice},
     {"narrow(Tensor self, int dim, int start, int length)", .lower = lower_narrow},
+    {"narrow(Tensor self, int dim, Tensor start, int length)", .lower = lower_narrow},
+    {"tensor_split(Tensor self, int sections, int dim=0)", .lower_value = lower_sections},
+    {"tensor_split(Tensor self, int[] indices, int dim=0)", .lower_value = lower_split_at},
     {"chunk|unsafe_chunk(Tensor self, int chunks, int dim=0)", .lower_value = lower_chunk},
     {"prim::ConstantChunk(Tensor self)", PLAIN, MANY, .lower_value = lower_constant_chunk},
     {"split|unsafe_split(Tensor self, int split_size, int dim=0)", .lower_value = lower_split},
-    {"split|split_with_sizes|unsafe_split_with_sizes(Tensor self, int[] split_sizes, int dim=0)", .lower_value = lower_split_with_sizes},
+    {"split|split_with_sizes|unsafe_split_with_sizes(Tensor self, int[] split_sizes|split_size, int dim=0)", .lower_value = lower_split_with_sizes},
     {"unbind(Tensor self, int dim=0)", .lower_value = lower_unbind},
     {"unfold(Tensor self, int dimension, int size, int step)", .lower = lower_unfold},
     {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1)", .lower = lower_diagonal},

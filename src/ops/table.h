@@ -10,7 +10,9 @@
 //     int   bool   str   Any
 //     int[]   Tensor[]   list (a list or a tuple)   dict   ... (any further arguments)
 //
-// and a `?` after one admits None.
+// and a `?` after one admits None. Names and defaults are PyTorch's; where its overloads differ, a
+// parameter has several names. Files give those after a `*` by name, and Graph text gives them
+// all in their places; so `prod(x, 1)` names a dimension in one and a dtype in the other.
 #ifndef TENON_OPS_TABLE_H
 #define TENON_OPS_TABLE_H
 
@@ -54,7 +56,7 @@ enum {
     BY_TENSORS = 1 << 10,
     // The lowering returns a tuple, which is the node's one output or has an item for each.
     MANY_OR_ONE = 1 << 11,
-    // The row is about the host's own state, such as its autograd. It stands in if there is none.
+    // The row only stands in for a host, which knows its own autograd, and sorts faster.
     WITHOUT_HOST = 1 << 12
 };
 
@@ -87,10 +89,15 @@ extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPER
     BAG_OPERATORS[], CUMULATIVE_OPERATORS[], RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[],
     POOLING_OPERATORS[], PADDING_OPERATORS[], UPSAMPLE_OPERATORS[], LIST_OPERATORS[],
     DICT_OPERATORS[], STRING_OPERATORS[], NUMBER_OPERATORS[], QUERY_OPERATORS[],
-    LANGUAGE_OPERATORS[];
+    LANGUAGE_OPERATORS[], SEARCH_OPERATORS[], EINSUM_OPERATORS[], COMPOSITE_OPERATORS[];
 
 // Another operator that has one result, as part of the lowering of `c`.
 Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments);
+// The same, with the arguments written out, for one that gives a tensor.
+#define APPLY(b, c, name, ...)                                                                     \
+    apply_named(b, c, name, (int)(sizeof((Value[]){__VA_ARGS__}) / sizeof(Value)),                 \
+                (Value[]){__VA_ARGS__})                                                            \
+        .tensor
 
 // ---- Promotion (promote.c) ----
 
@@ -129,6 +136,8 @@ Keep keep_argument(Builder *b, const Call *c, int position);
 Ints ints_argument(Builder *b, const Call *c, int position);
 // A list of sizes, as a row-major layout.
 Layout sizes_argument(Builder *b, const Call *c, int position);
+// A list of sizes, and after it one of strides.
+Layout strided_argument(Builder *b, const Call *c, int position);
 // A dimension of a tensor of this rank, counted from the end if negative.
 int wrap_dim(int64_t dim, int rank);
 int dim_argument(Builder *b, const Call *c, int position, int rank);

@@ -166,7 +166,8 @@ static Tensor *lower_encoder_layer(Builder *b, const Call *c) {
 }
 
 #define HEADS                                                                                      \
-    "int embed_dim, int num_heads, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, "       \
+    "int embed_dim, int num_heads|num_head, Tensor qkv_weight, Tensor qkv_bias, Tensor "           \
+    "proj_weight, "                                                                                \
     "Tensor proj_bias, "
 
 // clang-format off

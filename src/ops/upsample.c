@@ -292,23 +292,25 @@ static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
 }
 
 #define SIZED "(Tensor self, int[] output_size, "
-#define SCALED "(Tensor self, int[]? output_size, "
-#define FACTORS "float? first_factor=None, float? second_factor=None, float? third_factor=None)"
-#define NEAREST(name)                                                                              \
-    {name SIZED FACTORS, .lower = lower_nearest}, {                                                \
+#define SCALED "(Tensor input, int[]? output_size, "
+#define FACTORS_1 "float? scales=None)"
+#define FACTORS_2 "float? scales_h=None, float? scales_w=None)"
+#define FACTORS_3 "float? scales_d=None, " FACTORS_2
+#define NEAREST(name, rank)                                                                        \
+    {name SIZED FACTORS_##rank, .lower = lower_nearest}, {                                         \
         name SCALED "list? scale_factors)", .lower = lower_nearest                                 \
     }
-#define INTERPOLATION(name)                                                                        \
-    {name SIZED "bool align_corners, " FACTORS, .lower = lower_interpolation}, {                   \
+#define INTERPOLATION(name, rank)                                                                  \
+    {name SIZED "bool align_corners, " FACTORS_##rank, .lower = lower_interpolation}, {            \
         name SCALED "bool align_corners, list? scale_factors)", .lower = lower_interpolation       \
     }
 
 // clang-format off
 const Operator UPSAMPLE_OPERATORS[] = {
-    NEAREST("upsample_nearest1d"), NEAREST("upsample_nearest2d"), NEAREST("upsample_nearest3d"),
-    NEAREST("_upsample_nearest_exact1d"), NEAREST("_upsample_nearest_exact2d"), NEAREST("_upsample_nearest_exact3d"),
-    INTERPOLATION("upsample_linear1d"), INTERPOLATION("upsample_bilinear2d"), INTERPOLATION("upsample_trilinear3d"),
-    INTERPOLATION("upsample_bicubic2d"),
+    NEAREST("upsample_nearest1d", 1), NEAREST("upsample_nearest2d", 2), NEAREST("upsample_nearest3d", 3),
+    NEAREST("_upsample_nearest_exact1d", 1), NEAREST("_upsample_nearest_exact2d", 2), NEAREST("_upsample_nearest_exact3d", 3),
+    INTERPOLATION("upsample_linear1d", 1), INTERPOLATION("upsample_bilinear2d", 2), INTERPOLATION("upsample_trilinear3d", 3),
+    INTERPOLATION("upsample_bicubic2d", 2),
     {"pixel_shuffle(Tensor self, int upscale_factor)", .lower = lower_pixel_shuffle},
     {"pixel_unshuffle(Tensor self, int downscale_factor)", .lower = lower_pixel_unshuffle},
     {0},

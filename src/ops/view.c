@@ -2,6 +2,7 @@
 #include "ops/table.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static Tensor *lower_alias(Builder *b, const Call *c) {
     return tensor_view(b, c->x[0], layout_of(c->x[0]), 0);
@@ -43,6 +44,10 @@ static Tensor *lower_view(Builder *b, const Call *c) {
 static Tensor *lower_reshape(Builder *b, const Call *c) {
     Layout layout = infer_sizes(b, target_sizes(b, c), count_of(c->x[0]));
     return reshape(b, c->x[0], &layout);
+}
+
+static Tensor *lower_view_copy(Builder *b, const Call *c) {
+    return finish(b, lower_reshape(b, c), c->x[0]->dtype);
 }
 
 // x with the dimensions from `first` to `last` replaced by those of `middle`.
@@ -196,17 +201,37 @@ static Value lower_broadcast_tensors(Builder *b, const Call *c) {
     return result;
 }
 
+// Each vector lies along a dimension of its own. "xy" exchanges the first two.
+static Value lower_meshgrid(Builder *b, const Call *c) {
+    Values vectors = list_items(b, c->args[0].list);
+    bool is_exchanged = !strcmp(c->args[1].string, "xy");
+    if (!vectors.count || (!is_exchanged && strcmp(c->args[1].string, "ij") != 0))
+        invalid("needs some tensors, and indexing that is 'ij' or 'xy'");
+    int64_t *sizes = NEW(b->arena, int64_t, vectors.count);
+    int *dims = NEW(b->arena, int, vectors.count);
+    for (int i = 0; i < vectors.count; i++) {
+        const Tensor *x = vectors.items[i].tensor;
+        if (rank_of(x) > 1 || x->dtype != vectors.items[0].tensor->dtype)
+            invalid("takes vectors of one dtype");
+        dims[i] = is_exchanged && i < 2 && vectors.count > 1 ? 1 - i : i;
+        sizes[dims[i]] = count_of(x);
+    }
+    Layout grid = checked_layout(vectors.count, sizes);
+    Value result = sequence_value(b, TENON_KIND_LIST);
+    for (int i = 0; i < vectors.count; i++) {
+        Tensor *x = vectors.items[i].tensor;
+        for (int d = 0; d < grid.rank; d++)
+            grid.strides[d] = d == dims[i] && rank_of(x) ? layout_of(x)->strides[0] : 0;
+        list_append(b, result.list, tensor_value(tensor_view(b, x, &grid, 0)));
+    }
+    return result;
+}
+
 // The offset counts from the start of the storage. Of an input, Tenon knows neither that start nor
 // the memory beyond its elements.
 static Tensor *lower_as_strided(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
-    Layout layout = sizes_argument(b, c, 1);
-    Ints strides = ints_argument(b, c, 2);
-    if (strides.count != layout.rank ||
-        !layout_is_possible(layout.rank, layout.sizes, strides.items))
-        invalid("there must be a stride for each size, and none may be negative");
-    for (int d = 0; d < layout.rank; d++)
-        layout.strides[d] = strides.items[d];
+    Layout layout = strided_argument(b, c, 1);
     int64_t offset = is_given(c, 3) ? int_argument(b, c, 3) : x->view.offset;
     bool fits = offset >= 0 && offset <= x->storage->count - layout_span(&layout);
     if (x->view.shift_count || (x->storage->source != NONE && (is_given(c, 3) || !fits)))
@@ -221,6 +246,7 @@ const Operator VIEW_OPERATORS[] = {
     {"alias|prim::data(Tensor self)", .lower = lower_alias},
     {"detach(Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_alias},
     {"view|_unsafe_view(Tensor self, int[] size)", .lower = lower_view},
+    {"view_copy(Tensor self, int[] size)", .lower = lower_view_copy},
     {"view_as(Tensor self, Tensor other)", .lower = lower_view},
     {"reshape(Tensor self, int[] shape)", .lower = lower_reshape},
     {"_reshape_alias(Tensor self, int[] size, int[] stride)", .lower = lower_reshape},
@@ -231,15 +257,16 @@ const Operator VIEW_OPERATORS[] = {
     {"squeeze(Tensor self, int dim)", PLAIN, VIEW_IN_PLACE, .lower = lower_squeeze},
     {"unsqueeze(Tensor self, int dim)", PLAIN, VIEW_IN_PLACE, .lower = lower_unsqueeze},
     {"permute(Tensor self, int[] dims)", .lower = lower_permute},
-    {"transpose|swapaxes|swapdims(Tensor self, int dim0, int dim1)", PLAIN, VIEW_IN_PLACE, .lower = lower_transpose},
+    {"transpose|swapaxes|swapdims(Tensor self, int dim0|axis0, int dim1|axis1)", PLAIN, VIEW_IN_PLACE, .lower = lower_transpose},
     {"movedim|moveaxis(Tensor self, int source, int destination)", .lower = lower_movedim},
     {"movedim|moveaxis(Tensor self, int[] source, int[] destination)", .lower = lower_movedim},
     {"t(Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_t},
-    {"mT(Tensor self)", .lower = lower_matrix_transpose},
+    {"mT|mH|adjoint(Tensor self)", .lower = lower_matrix_transpose},
     {"numpy_T(Tensor self)", .lower = lower_reverse_dims},
     {"expand|broadcast_to(Tensor self, int[] size, bool implicit=False)", .lower = lower_expand},
     {"expand_as(Tensor self, Tensor other)", .lower = lower_expand},
     {"broadcast_tensors(Tensor[] tensors)", .lower_value = lower_broadcast_tensors},
+    {"meshgrid(Tensor[] tensors, str indexing='ij')", .lower_value = lower_meshgrid},
     {"as_strided(Tensor self, int[] size, int[] stride, int? storage_offset=None)", .lower = lower_as_strided},
     {0},
 };

@@ -68,7 +68,7 @@ static void call_builtin(void *context) {
 }
 
 static Status run_builtin(tenon_instance *instance, const Step *step, const Builtin *builtin) {
-    Datum unused = {0};
+    Datum unused[BUILTIN_RESULTS] = {0};
     BuiltinRun run = {builtin,
                       {.settings = builtin->settings,
                        .allocate = instance_allocate,
@@ -78,9 +78,10 @@ static Status run_builtin(tenon_instance *instance, const Step *step, const Buil
             run.call.operands[i] = frame_value(instance, step->inputs.items[builtin->inputs[i]]);
     for (int i = 0; i < BUILTIN_RESULTS; i++)
         run.call.results[i] =
-            i < step->outputs.count ? frame_place(instance, step->outputs.items[i]) : &unused;
+            i < step->outputs.count ? frame_place(instance, step->outputs.items[i]) : &unused[i];
     Status status = attempt(call_builtin, &run);
-    tenon_value_set_none(&unused);
+    for (int i = 0; i < BUILTIN_RESULTS; i++)
+        tenon_value_set_none(&unused[i]);
     const Node *node = step->node;
     return status == TENON_OK ? status
                               : report(status, "%s: %s: %s",

@@ -251,6 +251,7 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     *b = (Builder){.arena = arena,
                    .prims.arena = arena,
                    .default_float = request->default_float,
+                   .uses_keywords = request->program->graph->uses_keywords,
                    .has_host = request->has_host};
     region->products.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};

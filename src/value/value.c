@@ -176,6 +176,14 @@ Values *list_edit(Builder *b, List *list) {
     return &list->items;
 }
 
+void list_insert(Builder *b, List *list, int position, Value item) {
+    int count = list_items(b, list).count;
+    list_append(b, list, item);
+    Value *place = &list->items.items[position];
+    memmove(place + 1, place, (size_t)(count - position) * sizeof item);
+    *place = item;
+}
+
 Value list_remove(Builder *b, List *list, int position) {
     Values *items = list_edit(b, list);
     Value item = items->items[position];

@@ -56,6 +56,7 @@ Value list_item(Builder *b, List *list, const Tensor *index);
 // The items, for changing.
 Values *list_edit(Builder *b, List *list);
 void list_append(Builder *b, List *list, Value item);
+void list_insert(Builder *b, List *list, int position, Value item);
 Value list_remove(Builder *b, List *list, int position);
 // A walk over nested values calls this at each, and so fails if they nest too deep or are too many.
 void spend_on_walk(Builder *b, int depth);

@@ -193,7 +193,7 @@ def test_f5_half_inputs_compute_in_float(dtype, target):
 
 def test_f6_only_operators_that_can_be_lowered_join_a_group(target):
     def fn(x, y):
-        return (x + y).sigmoid().sort().values.abs() * y
+        return (x + y).sigmoid().cummax(0).values.abs() * y
 
     counts = check(fn, *torch.randn(2, 4, 4), strict=False)
     assert (counts["kernel_launches"], counts["host_ops"]) == (2, 1)

@@ -85,7 +85,7 @@ def test_take_and_one_hot(target):
         ("x[i.float()]", IndexError),
         ("x.take(i - 17)", IndexError),
         ("F.one_hot(i, 2)", RuntimeError),
-        ("x[x > 0]", NotImplementedError),
+        ("x[i[:1], x[0] > 0]", NotImplementedError),
         ("F.one_hot(i)", NotImplementedError),
     ],
 )

@@ -1,0 +1,167 @@
+// Operators that are a few others of the table, as they are in eager. Those then decide the dtypes,
+// the strides and the errors.
+#include "ops/plain_values.h"
+
+static Value list_of_int(Builder *b, int64_t number) {
+    return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
+}
+
+// ---- Joining ----
+
+// As NumPy's: a vector becomes a row, and the third dimension is added last.
+static Tensor *with_rank(Builder *b, Tensor *x, int rank) {
+    while (rank_of(x) < rank)
+        x = unsqueeze(b, x, rank_of(x) < 2 ? 0 : 2);
+    return x;
+}
+
+static Tensor *join_with_rank(Builder *b, const Call *c, int rank, int dim) {
+    Values items = list_items(b, c->args[0].list);
+    if (!items.count)
+        invalid("expected a non-empty list of tensors");
+    Value pieces = sequence_value(b, TENON_KIND_LIST);
+    EACH (const Value, item, items)
+        list_append(b, pieces.list, tensor_value(with_rank(b, item->tensor, rank)));
+    dim = (int)min_int(dim, rank_of(pieces.list->items.items[0].tensor) - 1);
+    return APPLY(b, c, "aten::cat", pieces, int_value(b, dim));
+}
+
+static Tensor *lower_hstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 1, 1);
+}
+
+static Tensor *lower_vstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 2, 0);
+}
+
+static Tensor *lower_dstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 3, 2);
+}
+
+static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int64_t groups = int_argument(b, c, 1);
+    if (rank_of(x) < 3 || groups < 1 || sizes_of(x)[1] % groups)
+        invalid("needs at least 3 dimensions, and channels that divide into the groups");
+    Value parts[] = {c->args[1], size_value(b, sizes_of(x)[1] / groups)};
+    Tensor *grouped = APPLY(b, c, "aten::unflatten", c->args[0], int_value(b, 1),
+                            sequence_of(b, TENON_KIND_LIST, parts, 2));
+    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
+    return copy_as(b, reshape(b, transpose(b, grouped, 1, 2), layout_of(x)), &layout);
+}
+
+// ---- Comparing each with all ----
+
+// Both in their common dtype, which is not a 16-bit float.
+static void promote_pair(Builder *b, Tensor **pair) {
+    DType dtype = result_type(b, pair, 2);
+    for (int i = 0; i < 2; i++)
+        pair[i] = widen(b, cast(b, pair[i], dtype));
+}
+
+static Tensor *lower_isin(Builder *b, const Call *c) {
+    Tensor *pair[] = {c->x[0], c->x[1]};
+    if (pair[0]->dtype == TENON_BOOL || pair[1]->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    promote_pair(b, pair);
+    int last = rank_of(pair[0]);
+    Tensor *equal = binary(b, OP_EQ, unsqueeze(b, pair[0], last), flatten(b, pair[1]));
+    Tensor *found = reduce(b, OP_MAX, equal, DIM_BIT(last), DROP_DIMS);
+    return finish(b, bool_argument(b, c, 3) ? unary(b, OP_NOT, found) : found, TENON_BOOL);
+}
+
+// Counts the boundaries that come before each element. NaN comes after them all.
+static Tensor *lower_bucketize(Builder *b, const Call *c) {
+    Tensor *pair[] = {c->x[0], c->x[1]};
+    if (rank_of(pair[1]) != 1)
+        invalid("the boundaries must have 1 dimension, but have %d", rank_of(pair[1]));
+    promote_pair(b, pair);
+    int last = rank_of(pair[0]);
+    Op is_within = bool_argument(b, c, 3) ? OP_LT : OP_LE;
+    Tensor *is_past = unary(b, OP_NOT, binary(b, is_within, unsqueeze(b, pair[0], last), pair[1]));
+    Tensor *count = reduce(b, OP_ADD, cast(b, is_past, TENON_INT64), DIM_BIT(last), DROP_DIMS);
+    return finish(b, count, bool_argument(b, c, 2) ? TENON_INT32 : TENON_INT64);
+}
+
+static Tensor *lower_count_nonzero(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *ones = cast(b, cast(b, x, TENON_BOOL), TENON_INT64);
+    return finish(b, reduce(b, OP_ADD, ones, dims_argument(b, c, 1, rank_of(x)), DROP_DIMS),
+                  TENON_INT64);
+}
+
+// ---- Norms ----
+
+static Tensor *length_along(Builder *b, const Call *c, Tensor *x, Value dims) {
+    return APPLY(b, c, "aten::linalg_vector_norm", tensor_value(x), int_value(b, 2), dims,
+                 bool_value(b, true));
+}
+
+// Of matrices, only the default norm, which is that of their elements.
+static Tensor *lower_linalg_norm(Builder *b, const Call *c) {
+    int dims = is_given(c, 2) ? ints_argument(b, c, 2).count : rank_of(c->x[0]);
+    if (is_given(c, 1) ? dims != 1 : is_given(c, 2) && dims != 1 && dims != 2)
+        unsupported("only the norms of vectors, and the default norm of matrices, are lowered");
+    return APPLY(b, c, "aten::norm", c->args[0], c->args[1], c->args[2], c->args[3], c->args[4]);
+}
+
+static Tensor *lower_frobenius_norm(Builder *b, const Call *c) {
+    return APPLY(b, c, "aten::norm", c->args[0], (Value){0}, c->args[1], c->args[2]);
+}
+
+static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
+    DType dtype = result_type(b, c->x, 2);
+    if (!dtype_is_float(dtype))
+        invalid("the common dtype must be a floating point one, but is %s", dtype_name(dtype));
+    Layout both = broadcast_sizes(b, c->x, 2);
+    Value dims = list_of_int(b, int_argument(b, c, 2));
+    Value units[2];
+    for (int i = 0; i < 2; i++) {
+        Tensor *x = expand(b, cast(b, c->x[i], dtype), &both);
+        Tensor *length =
+            APPLY(b, c, "aten::clamp_min", tensor_value(length_along(b, c, x, dims)), c->args[3]);
+        units[i] = tensor_value(APPLY(b, c, "aten::div", tensor_value(x), tensor_value(length)));
+    }
+    return APPLY(b, c, "aten::sum", apply_named(b, c, "aten::mul", 2, units), dims);
+}
+
+static Tensor *lower_pairwise_distance(Builder *b, const Call *c) {
+    Tensor *apart =
+        APPLY(b, c, "aten::add", apply_named(b, c, "aten::sub", 2, c->args), c->args[3]);
+    return APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1),
+                 c->args[4]);
+}
+
+// `v, g, dim`: v's direction with g's length, over all dimensions but `dim`. -1 excepts none.
+static Value lower_weight_norm(Builder *b, const Call *c) {
+    Tensor *v = widen(b, require_float(c->x[0]));
+    DimSet dims = DIM_BIT(rank_of(v)) - 1;
+    if (int_argument(b, c, 2) != -1 || c->row->flags & MANY)
+        dims &= ~DIM_BIT(dim_argument(b, c, 2, rank_of(v)));
+    if (c->x[1]->dtype != c->x[0]->dtype)
+        unsupported("the operands have different dtypes");
+    Tensor *length = unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, v, v), dims, KEEP_DIMS));
+    Tensor *scaled = binary(b, OP_MUL, v, binary(b, OP_DIV, widen(b, c->x[1]), length));
+    Tensor *results[] = {finish(b, scaled, c->x[0]->dtype), length};
+    return c->row->flags & MANY ? tuple_of(b, 2, results) : tensor_value(results[0]);
+}
+
+// clang-format off
+const Operator COMPOSITE_OPERATORS[] = {
+    {"hstack(Tensor[] tensors)", .lower = lower_hstack},
+    {"vstack|row_stack(Tensor[] tensors)", .lower = lower_vstack},
+    {"dstack(Tensor[] tensors)", .lower = lower_dstack},
+    {"channel_shuffle|native_channel_shuffle(Tensor self, int groups)", .lower = lower_channel_shuffle},
+    {"isin(Operand elements|element, Operand test_elements|test_element, bool assume_unique=False, bool invert=False)", .lower = lower_isin},
+    {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},
+    {"count_nonzero(Tensor self, int? dim=None)", .lower = lower_count_nonzero},
+    {"count_nonzero(Tensor self, int[] dim)", .lower = lower_count_nonzero},
+    {"linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_linalg_norm},
+    {"frobenius_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_frobenius_norm},
+    {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-8)", .lower = lower_cosine_similarity},
+    {"pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-6, bool keepdim=False)", .lower = lower_pairwise_distance},
+    {"_weight_norm(Tensor v, Tensor g, int dim=0)", .lower_value = lower_weight_norm},
+    {"_weight_norm_interface(Tensor v, Tensor g, int dim=0)", PLAIN, MANY, .lower_value = lower_weight_norm},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,192 @@
+"""Operators that saved models have besides their layers, called as a file calls them."""
+
+import pytest
+import torch
+
+import tenon
+from operands import DTYPES, LAYOUTS, edge_values, evaluate, sample, script
+from oracle import compare, environment
+
+EINSUMS = [
+    *(
+        f"'{equation}', x, z"
+        for equation in ["bij,bjk->bik", "bij,bjk->kbi", "bij,cjk", "...j,cjk"]
+    ),
+    *(
+        f"'{equation}', x, x"
+        for equation in ["bij,bkj->bki", "bij,bij->", "...,...", "aij,bkl->li"]
+    ),
+    *(f"'{equation}', x" for equation in ["bij->jb", "b i j", "...j->...", "Zai->i"]),
+    "'ii->i', y[:, :3]",
+    "'ii', y[:, 1:]",
+    "'bij,ij,bjk->ki', x, y, z",
+    "'bij,ij->bi', x, y[:1]",
+    "'bij,ij->b', x[:, :0], y[:0]",
+    "'bij,bkj->ik', i, i",
+]
+
+FAMILIES = {
+    "einsum": [f"torch.einsum({arguments})" for arguments in EINSUMS],
+    "creation": [
+        *(f"torch.linspace(-1, 2.5, {steps})" for steps in [0, 1, 2, 37]),
+        "torch.logspace(0, 3, 7, 2.0, dtype=torch.float64)",
+        *(
+            f"torch.tri{side}_indices({arguments})"
+            for side in "lu"
+            for arguments in ["4, 3", "3, 5, -1", "4, 4, 2", "2, 2, -7", "0, 3"]
+        ),
+        "torch.empty_strided([2, 3], [1, 4]).fill_(1)",
+        "x.new_empty_strided([2, 3], [3, 1]).fill_(1)",
+        "torch.empty_permuted([2, 3, 4], [2, 0, 1]).fill_(1)",
+    ],
+    "pieces": [
+        "torch.meshgrid([y[0], y[:, 1], y[0, 0]], indexing='ij')",
+        "torch.meshgrid([y[0], y[:, 1]], indexing='xy')",
+        *(f"torch.{side}stack([{a}, {a}])" for side in "hvd" for a in ["x", "y[0]", "y[0, 0]"]),
+        "x.tensor_split(3, 2)",
+        "x.tensor_split([1, -1, 2], 2)",
+        "torch.channel_shuffle(z, 2)",
+        "x.narrow(2, i[0, 0, 0], 1)",
+    ],
+    "copies of views": [
+        "torch.view_copy(x.mT, [-1])",
+        "torch.permute_copy(x, [2, 0, 1])",
+        "torch.expand_copy(y, [2, 3, 4])",
+        "torch.slice_copy(x, 1, 1)",
+        "torch.select_copy(x, 2, 1)",
+        "torch.t_copy(y)",
+        "torch.alias_copy(y)",
+        "torch.unbind_copy(x, 1)",
+        "torch.split_with_sizes_copy(x, [1, 3], 2)",
+    ],
+    "comparisons": [
+        "torch.isin(i, i[0, 0, :2])",
+        "torch.isin(i, 1, invert=True)",
+        "torch.bucketize(x, y[0].sort()[0])",
+        "torch.bucketize(i, torch.arange(2), right=True, out_int32=True)",
+        "torch.count_nonzero(i)",
+        "torch.count_nonzero(i, [0, 2])",
+    ],
+    "norms": [
+        "x.norm()",
+        "x.norm(1, [1], True)",
+        "torch.norm(x, 3.0, -1)",
+        "torch.linalg.norm(x, dim=[1, 2])",
+        "torch.linalg.norm(x, 1, [0])",
+        "F.normalize(x, dim=2)",
+        "F.cosine_similarity(x, y, 2)",
+        "F.pairwise_distance(x, y)",
+        "torch._weight_norm(x, x[:, :1, :1], 0)",
+        "torch._weight_norm(x, x[0, 0, 0], -1)",
+    ],
+    "activations": [
+        "F.softshrink(x, 0.7)",
+        "F.logsigmoid(x)",
+        "F.dropout1d(x, 0.5, False)",
+        "F.alpha_dropout(x, 0.5, False)",
+        "F.feature_alpha_dropout(x, 0.5, False, True)",
+    ],
+    "sizes from values": [
+        "i.nonzero()",
+        "i[0, 0, 0].nonzero()",
+        "(x > 99).nonzero()",
+        "torch.where(i > 0)[1]",
+        "x.masked_select(y > 0)",
+        "y[:, :1].masked_select(x > 0)",
+        "x[x > 0]",
+        "x[:, y[:, 0] > 0].contiguous()",
+        "x[i[:, :, 0] > 0]",
+        "x.repeat_interleave(i[0, 0], 2)",
+        "x.mT.repeat_interleave(i.flatten())",
+        "y.repeat_interleave(i[0, 0, :1], 0)",
+        "torch.repeat_interleave(i.flatten())",
+    ],
+}
+
+
+def operands():
+    x, y, z = sample(2, 3, 4), sample(3, 4), sample(2, 4, 5)
+    return {"x": x, "y": y, "z": z, "i": torch.randint(3, (2, 3, 4))}
+
+
+def check_scripted(expressions, exact=False, **values):
+    def eager(*args):
+        results = evaluate(f"{', '.join(expressions)},", **dict(zip(values, args, strict=True)))
+        return tuple(list(item) if type(item) is tuple else item for item in results)
+
+    compiled = script([f"return {', '.join(expressions)},"], **values)
+    compare(compiled, eager, tuple(values.values()), exact=exact)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_against_eager(family):
+    with environment(TENON_TARGET="interpreter"):
+        check_scripted(FAMILIES[family], **operands())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sorting_is_stable_and_puts_nan_last(dtype):
+    x = edge_values(dtype).repeat(3)
+    x = x[torch.randperm(len(x))]
+    orders = [f"stable=True, dim=0, descending={flag}" for flag in (False, True)]
+    expressions = [f"x.sort({order})[{k}]" for order in orders for k in (0, 1)]
+    check_scripted([*expressions, f"x.argsort({orders[1]})"], exact=True, x=x)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_sort_and_topk_along_any_dimension(layout):
+    x = LAYOUTS[layout](sample(2, 3, 4, 50))
+    calls = ["sort(1)", "sort(-1, True)", "topk(7)", "topk(2, 1, False)", "topk(0)", "topk(50)"]
+    expressions = [f"x.{call}[{k}]" for call in calls for k in (0, 1)]
+    check_scripted([*expressions, "x.argsort()", "x.sum().sort()[1]", "x.sum().topk(1)[1]"], x=x)
+
+
+@pytest.mark.parametrize(
+    ("expression", "error", "message"),
+    [
+        ("x.topk(5)", RuntimeError, "k must be from 0 to 4"),
+        ("x[y > 0]", IndexError, r"a mask of sizes \[3, 4\] does not match"),
+        ("x.masked_select(z > 0)", RuntimeError, "broadcast"),
+        ("x.repeat_interleave(i[0, 0] - 3, 2)", RuntimeError, "must not be negative"),
+        ("x.repeat_interleave(i[0, 0], 1)", RuntimeError, "one for each slice"),
+        ("torch.einsum('ij,jk', x, y)", RuntimeError, "operand 0 has 3 dimensions"),
+        ("torch.einsum('ij,jk', y, y)", RuntimeError, "broadcast"),
+        ("torch.einsum('ij->k', y)", RuntimeError, "each label of the result"),
+        ("torch.einsum('ij,', y)", RuntimeError, "a term for each"),
+        ("torch.einsum('ii', y)", RuntimeError, "repeated"),
+        ("torch.einsum('i?', y)", RuntimeError, "only letters"),
+        ("x.narrow(2, 3, 2)", RuntimeError, "does not fit"),
+        ("x.narrow(2, -5, 2)", IndexError, "out of range"),
+    ],
+)
+def test_errors(expression, error, message):
+    values = operands()
+    with pytest.raises(error):
+        evaluate(expression, **values)
+    with pytest.raises(error, match=message):
+        script([f"return {expression}"], **values)(*values.values())
+
+
+def test_what_an_exported_program_asserts():
+    graph = tenon.parse(
+        """graph(%x, %n : int):
+          %message : str = prim::Constant[value="x must be positive"]()
+          %float : int = prim::Constant[value=6]()
+          %most : int = prim::Constant[value=9]()
+          aten::_assert_tensor_metadata[keywords="dtype"](%x, %float)
+          aten::sym_constrain_range_for_size[keywords="max"](%n, %most)
+          %y = aten::relu(%x)
+          aten::_assert_async(%y, %message)
+          return (%y)""",
+        strict=True,
+    )
+    assert graph(torch.ones(1), 9) == 1
+    for x, n, message in [
+        (torch.ones(1).double(), 1, "saved for a float32 tensor"),
+        (torch.ones(1), 10, "10 is outside the range from 0 to 9"),
+        (torch.ones(1), -1, "-1 is outside"),
+        (-torch.ones(1), 1, "x must be positive"),
+        (torch.ones(2), 1, "ambiguous"),
+    ]:
+        with pytest.raises(RuntimeError, match=message):
+            graph(x, n)
