@@ -108,6 +108,9 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
+    // Scripted code may have stopped inside its own `with torch.no_grad()`.
+    if (!result)
+        torch_restore_grad_mode(call->modes.grad);
     Py_DECREF(binding);
     return result;
 }

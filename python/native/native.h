@@ -65,6 +65,8 @@ PyObject *torch_connect(PyObject *module, PyObject *arguments);
 PyObject *numpy_connect(PyObject *module, PyObject *source);
 // All zero until PyTorch is connected.
 int torch_read_modes(Modes *modes);
+// Leaves the exception that has been raised as it is.
+void torch_restore_grad_mode(bool grad);
 int torch_requires_grad(PyObject *tensor);
 // The count of writes that autograd keeps.
 long long torch_version(PyObject *tensor);

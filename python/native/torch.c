@@ -61,6 +61,7 @@ static struct Hooks {
     PyObject *requires_grad_name;
     PyObject *version_name;
     PyObject *is_grad_enabled;
+    PyObject *set_grad_enabled;
     PyObject *is_function_mode_enabled;
     PyObject *get_default_dtype;
     PyObject *increment_version;
@@ -266,6 +267,15 @@ int torch_read_modes(Modes *modes) {
     return read_other_modes(&modes->others);
 }
 
+void torch_restore_grad_mode(bool grad) {
+    if (!exchange)
+        return;
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    Py_XDECREF(PyObject_CallFunction(hooks.set_grad_enabled, "N", PyBool_FromLong(grad)));
+    PyErr_Restore(type, exception, traceback);
+}
+
 bool torch_is_profiling(void) {
     return exchange &&
            PyDict_GetItemWithError(hooks.profiler_globals, hooks.profiling_name) == Py_True;
@@ -297,6 +307,7 @@ static int fetch_hooks(PyObject *source) {
         HOOK(requires_grad_name),
         HOOK(version_name),
         HOOK(is_grad_enabled),
+        HOOK(set_grad_enabled),
         HOOK(is_function_mode_enabled),
         HOOK(get_default_dtype),
         HOOK(increment_version),

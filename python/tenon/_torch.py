@@ -35,6 +35,7 @@ exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
 requires_grad_name = sys.intern("requires_grad")
 version_name = sys.intern("_version")
 is_grad_enabled = torch.is_grad_enabled
+set_grad_enabled = torch._C._set_grad_enabled
 is_function_mode_enabled = torch._C._is_torch_function_mode_enabled
 get_default_dtype = torch.get_default_dtype
 increment_version = torch._C._increment_version
