@@ -81,8 +81,9 @@ static Term fold_unary(const char *name, Term x) {
 static Term fold(const char *kind, const Arguments *arguments) {
     const char *name = strrchr(kind, ':') + 1;
     const Term *x = arguments->terms.items;
+    // The code only checks that it has a record, and hands it back.
     if (!strncmp(kind, "profiler::", strlen("profiler::")))
-        return term_known((Datum){0});
+        return term_bool(true);
     if (arguments->keywords.count || !is_torch_operator(kind))
         return (Term){0};
     return arguments->terms.count == 1   ? fold_unary(name, x[0])
