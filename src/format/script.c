@@ -8,8 +8,8 @@
 enum {
     OLDEST_VERSION = 3,
     NEWEST_VERSION = 10,
-    // Inlining can be exponential. A step is about one term, and under 100 bytes.
-    MOST_STEPS = 1 << 23,
+    // Inlining can be exponential. A step is about one term, and 100 bytes. An operator takes ten.
+    MOST_STEPS = 1 << 21,
     // Of calls, blocks and expressions together, which bounds the stack. A call takes about three.
     MOST_DEPTH = 3 * MAX_NESTING,
 };
@@ -24,13 +24,6 @@ void script_refuse(const Script *s, const char *format, ...) {
     va_end(arguments);
     fail(TENON_ERROR_UNSUPPORTED, "%s: %s", s->m && s->m->place ? s->m->place : s->module->name,
          text_string(&message));
-}
-
-void script_refuse_quantised(const Script *s) {
-    fail(TENON_ERROR_UNSUPPORTED,
-         "%s: this model is quantised, and Tenon has no quantised operators; save the float model "
-         "that it was made from",
-         s->module->name);
 }
 
 void script_spend(Script *s, int64_t steps) {

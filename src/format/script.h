@@ -143,7 +143,6 @@ typedef struct Arguments {
 
 // Fails with the place that is being compiled.
 _Noreturn void script_refuse(const Script *s, const char *format, ...) PRINTF_LIKE(2);
-_Noreturn void script_refuse_quantised(const Script *s);
 // Counts steps, and fails once a file has taken too many.
 void script_spend(Script *s, int64_t steps);
 // Around each recursion over the source.

@@ -6,8 +6,8 @@
 
 #include <string.h>
 
-// Deflate can make any number of trees from a tiny file. A trace of BERT has 20,000.
-enum { MOST_TREES = 1 << 22, LONGEST_WORD = 1000 };
+// Deflate can make any number of trees from a tiny file. An operator takes about ten.
+enum { MOST_TREES = 1 << 21, LONGEST_WORD = 1000 };
 
 typedef struct Parser {
     Scanner *s;

@@ -86,10 +86,7 @@ static Term read_container(Reader *r, const Pickled *pickled, Kind kind) {
 static const Class *class_of(Script *s, const char *name) {
     static const char NATIVE[] = "__torch__.torch.classes.";
     const Class *class = find_class(s, name);
-    bool is_native = !strncmp(name, NATIVE, strlen(NATIVE));
-    if (is_native && (strstr(name, ".quantized.") || strstr(name, ".rnn.CellParamsBase")))
-        script_refuse_quantised(s);
-    if (is_native)
+    if (!strncmp(name, NATIVE, strlen(NATIVE)))
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the model holds an object of the C++ class %.200s, which only PyTorch has; save "
              "it without that, and before optimize_for_mobile",

@@ -405,7 +405,7 @@ class ThroughEinsum(Weights):
 
 @pytest.mark.parametrize("module", Weights.__subclasses__())
 def test_only_what_may_change_is_state(module):
-    both = Both(script(module()), strict=module is not ThroughEinsum)
+    both = Both(script(module()))
     x = randn(2, 4)
     results = [both(x, n) for n in (1, 0, 3)]
     assert not torch.equal(results[0], results[2])
