@@ -6,7 +6,7 @@ export WERROR ?= OFF
 # Flags for the benchmark: make bench ARGS="--kernels swiglu --sizes cache"
 ARGS ?=
 
-.PHONY: all demo test sanitize lint format bench examples clean venv package
+.PHONY: all demo test test-long sanitize lint format bench examples clean venv package
 .NOTPARALLEL:
 
 all:
@@ -18,6 +18,10 @@ demo: all
 
 test: package
 	@scripts/test.sh
+
+# The large models again, in each other form that PyTorch can save them in.
+test-long: all package
+	@TENON_COMMAND=$(BUILD)/tenon HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -m long
 
 # Debug turns on the asserts, and the verifiers between passes.
 sanitize:

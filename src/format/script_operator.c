@@ -201,7 +201,8 @@ static Term emit_operator(Script *s, const char *kind, Arguments arguments, int 
 // Version 10 gave `gelu` an argument, whose default is the old meaning.
 Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
     if (!strncmp(kind, "quantized::", strlen("quantized::")))
-        script_refuse(s, "Tenon does not run quantised models; save the model as it was before quantisation");
+        script_refuse(
+            s, "Tenon does not run quantised models; save the model as it was before quantisation");
     Term folded = fold(kind, &arguments);
     if (folded.kind != TERM_UNSET)
         return folded;

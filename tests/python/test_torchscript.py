@@ -176,9 +176,14 @@ def test_a_bad_method_stops_no_other(body, message):
 
 
 def test_inlining_is_limited():
-    doubling = "".join(
-        f"def f{i}(x: Tensor) -> Tensor:\n  return f{i + 1}(f{i + 1}(x, ), )\n" for i in range(60)
-    ).replace("n f", "n __torch__.f").replace("(f", "(__torch__.f")
+    doubling = (
+        "".join(
+            f"def f{i}(x: Tensor) -> Tensor:\n  return f{i + 1}(f{i + 1}(x, ), )\n"
+            for i in range(60)
+        )
+        .replace("n f", "n __torch__.f")
+        .replace("(f", "(__torch__.f")
+    )
 
     def identity(x: Tensor):
         return torch.relu(x)
