@@ -46,6 +46,13 @@ static _Noreturn void damaged_entry(const Archive *archive, const char *name, co
     damaged(archive, arena_print(archive->module->arena, "its entry %s %s", name, how));
 }
 
+static _Noreturn void truncated(const Archive *archive) {
+    fail(TENON_ERROR_SYNTAX,
+         "%s: the file is truncated or damaged: it starts as a zip file, but its %zu bytes do "
+         "not end with a list of entries; download, copy or save it again",
+         archive->module->name, archive->file.length);
+}
+
 // ---- Memory as a stream, for minizip ----
 
 typedef struct Stream {
@@ -142,6 +149,17 @@ static void list_entry(Archive *archive, unzFile zip) {
                  .deflated = info.compression_method == Z_DEFLATED});
 }
 
+// A .pt2 file holds other zip files. If it is cut short, minizip finds the list of one of those,
+// whose position does not count from the start of this file.
+static bool found_own_list(Bytes file, unzFile zip) {
+    static const char record[] = {'P', 'K', 1, 2};
+    if (unzGoToFirstFile(zip) != UNZ_OK)
+        return false;
+    ZPOS64_T position = unzGetOffset64(zip);
+    return position <= file.length - sizeof record &&
+           !memcmp(file.data + position, record, sizeof record);
+}
+
 static void list_entries(void *context) {
     Listing *l = context;
     unz_global_info64 all = {0};
@@ -151,8 +169,10 @@ static void list_entries(void *context) {
              "%s: the file lists %llu entries, and Tenon's limit is %d; if it is not damaged, save "
              "the model in parts",
              l->archive->module->name, (unsigned long long)all.number_entry, MAX_ENTRIES);
+    if (all.number_entry && !found_own_list(l->archive->file, l->zip))
+        truncated(l->archive);
     for (ZPOS64_T i = 0; i < all.number_entry; i++) {
-        if ((i ? unzGoToNextFile(l->zip) : unzGoToFirstFile(l->zip)) != UNZ_OK)
+        if (i && unzGoToNextFile(l->zip) != UNZ_OK)
             damaged(l->archive, "its list of entries cannot be read");
         list_entry(l->archive, l->zip);
     }
@@ -191,10 +211,7 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
                                      stream_seek, stream_succeed, stream_succeed, &stream};
     Listing listing = {archive, unzOpen2_64("", &functions)};
     if (!listing.zip)
-        fail(TENON_ERROR_SYNTAX,
-             "%s: the file is truncated or damaged: it starts as a zip file, but its %zu bytes do "
-             "not end with a list of entries; download, copy or save it again",
-             module->name, length);
+        truncated(archive);
     Status status = attempt(list_entries, &listing);
     unzClose(listing.zip);
     must(status);
