@@ -36,7 +36,7 @@ static void read_zip(Module *module, Bytes file) {
     Archive *archive = archive_open(module, file.data, file.length);
     bool has_code = has_entry_starting(archive, "code/");
     if (is_exported(archive))
-        refuse(module, "this is a .pt2 file, which Tenon does not read yet");
+        read_exported(module, archive);
     else if (has_code && archive_has(archive, "data.pkl"))
         read_torchscript(module, archive);
     else if (has_code && archive_has(archive, "model.json"))
