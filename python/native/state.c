@@ -58,7 +58,8 @@ tenon_instance *state_enter(PyObject *self, const tenon_model *method) {
 
 // ---- Tensors that the caller has too ----
 
-// Since the last call, `resize_`, `set_` or `t_` may have freed or rearranged the memory.
+// Since the last call, `resize_`, `set_` or `t_` may have freed or rearranged the memory. A view
+// that no longer fits fails one call and is dropped, so that the model can still be reset.
 static int follow_tensor(tenon_value *value) {
     PyObject *handle = tenon_value_handle(value);
     if (!handle || !torch_framework.owns(handle))
@@ -72,6 +73,8 @@ static int follow_tensor(tenon_value *value) {
     PyObject *tensor = value_to_object(&torch_framework, value);
     int result = tensor ? value_own(&torch_framework, value, tensor) : -1;
     Py_XDECREF(tensor);
+    if (result < 0)
+        tenon_value_set_none(value);
     return result;
 }
 
