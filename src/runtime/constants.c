@@ -3,6 +3,7 @@
 #include "runtime/constants.h"
 
 #include "base/pages.h"
+#include "base/table.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,6 +23,8 @@ struct Constant {
 struct ConstantPool {
     Constant *first;
     int references;
+    Arena arena;
+    Table numbers;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -44,8 +47,32 @@ void constant_pool_release(ConstantPool *pool) {
     pthread_mutex_lock(&lock);
     bool is_last = pool && --pool->references == 0;
     pthread_mutex_unlock(&lock);
-    if (is_last)
-        free(pool);
+    if (!is_last)
+        return;
+    arena_free(&pool->arena);
+    free(pool);
+}
+
+typedef struct Numbering {
+    ConstantPool *pool;
+    const Text *bytes;
+    int number;
+} Numbering;
+
+static void find_number(void *context) {
+    Numbering *n = context;
+    Table *numbers = &n->pool->numbers;
+    int *number = table_place(&n->pool->arena, numbers, n->bytes->bytes, n->bytes->length);
+    *number = n->number = *number == NONE ? (int)numbers->count : *number;
+}
+
+int constant_pool_number(ConstantPool *pool, const Text *bytes) {
+    Numbering numbering = {pool, bytes, NONE};
+    pthread_mutex_lock(&lock);
+    Status status = attempt(find_number, &numbering);
+    pthread_mutex_unlock(&lock);
+    must(status);
+    return numbering.number;
 }
 
 Constant *constant_find(ConstantPool *pool, const Text *key) {

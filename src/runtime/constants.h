@@ -15,6 +15,10 @@ ConstantPool *constant_pool_create(void);
 ConstantPool *constant_pool_retain(ConstantPool *pool);
 void constant_pool_release(ConstantPool *pool);
 
+// A number that the pool gives to these bytes alone, for as long as it lives. A key can use it in
+// their place, and so stay short however long a value's history is.
+int constant_pool_number(ConstantPool *pool, const Text *bytes);
+
 // The published constant with this key, or NULL.
 Constant *constant_find(ConstantPool *pool, const Text *key);
 // Uninitialised, and not yet to be found.

@@ -8,39 +8,50 @@ struct Prologue {
     Partition *partition;
     const PrimGraph *g;
     Plan *plan;
+    int *recipes; // by primitive, for those that are kept and all that they are made from
 };
-
-Prologue *prologue_create(Arena *arena, const PlanRequest *request, const Builder *builder,
-                          Partition *partition, Plan *plan) {
-    Prologue *p = NEW(arena, Prologue, 1);
-    *p = (Prologue){arena, request, builder, partition, partition->indices.g, plan};
-    return p;
-}
 
 static const void *address_of_input(const Prologue *p, const PrimNode *input) {
     return p->builder->sources.items[input->source].constant->tensor->data;
 }
 
-// Describes how a primitive is made, in terms that hold in any graph: nodes are numbered as they
-// are met, and an input is its address. Whoever holds the key also keeps that memory alive.
-static void describe(const Prologue *p, Prim root, Text *key) {
-    Table numbers = {0};
-    IntArray met = {0};
-    PUSH(p->arena, met, root);
-    for (int next = 0; next < met.count; next++) {
-        const PrimNode *node = prim_node(p->g, met.items[next]);
-        prim_describe(node, key);
-        if (node->kind == PRIM_INPUT)
-            text_print(key, "%p", address_of_input(p, node));
-        for (int i = 0; i < node->operand_count; i++) {
-            int *number = table_place(p->arena, &numbers, &node->operands[i], sizeof(Prim));
-            if (*number == NONE) {
-                *number = met.count;
-                PUSH(p->arena, met, node->operands[i]);
-            }
-            text_append(key, number, sizeof *number);
-        }
-    }
+// A number for how a primitive is made, which holds in any graph that shares the pool. An input is
+// its address. Whoever holds a constant also keeps the memory that it was made from alive.
+static int recipe_of(const Prologue *p, const PrimNode *node, Text *bytes) {
+    bytes->length = 0;
+    prim_describe(node, bytes);
+    if (node->kind == PRIM_INPUT)
+        text_print(bytes, "%p", address_of_input(p, node));
+    for (int i = 0; i < node->operand_count; i++)
+        text_append(bytes, &p->recipes[node->operands[i]], sizeof(int));
+    return constant_pool_number(p->request->constants, bytes);
+}
+
+static void find_recipes(Prologue *p) {
+    int count = p->g->nodes.count;
+    bool *is_needed = arena_copy(p->arena, p->partition->is_kept, (size_t)count * sizeof(bool));
+    for (Prim prim = count - 1; prim >= 0; prim--)
+        for (int i = 0; is_needed[prim] && i < prim_node(p->g, prim)->operand_count; i++)
+            is_needed[prim_node(p->g, prim)->operands[i]] = true;
+    Text bytes = {.arena = p->arena};
+    p->recipes = NEW(p->arena, int, count);
+    for (Prim prim = 0; prim < count; prim++)
+        if (is_needed[prim])
+            p->recipes[prim] = recipe_of(p, prim_node(p->g, prim), &bytes);
+}
+
+Prologue *prologue_create(Arena *arena, const PlanRequest *request, const Builder *builder,
+                          Partition *partition, Plan *plan) {
+    Prologue *p = NEW(arena, Prologue, 1);
+    *p = (Prologue){arena, request, builder, partition, partition->indices.g, .plan = plan};
+    find_recipes(p);
+    return p;
+}
+
+static Text key_of(const Prologue *p, Prim prim) {
+    Text key = {.arena = p->arena};
+    text_append(&key, &p->recipes[prim], sizeof(int));
+    return key;
 }
 
 // ---- Holding constants ----
@@ -88,8 +99,7 @@ static const void *value_of(Prologue *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     if (node->kind == PRIM_INPUT)
         return address_of_input(p, node);
-    Text key = {.arena = p->arena};
-    describe(p, prim, &key);
+    Text key = key_of(p, prim);
     bool is_new;
     Constant *constant = hold(p, &key, (size_t)(node->count * dtype_size(node->dtype)), &is_new);
     if (!is_new)
@@ -110,8 +120,7 @@ const void *prologue_value(Prologue *prologue, Prim prim) {
 
 const void *prologue_packed(Prologue *prologue, Binding binding, const CpuCode *code) {
     int held = prologue->plan->constants.count;
-    Text key = {.arena = prologue->arena};
-    describe(prologue, binding.prim, &key);
+    Text key = key_of(prologue, binding.prim);
     text_append(&key, &binding.offset, sizeof binding.offset);
     cpu_describe_packing(code, &key);
     bool is_new;

@@ -292,7 +292,7 @@ class LayeredProgram(Program):
         self.finish(f"F.{name}{len(sides)}d({self.real(x)}, {weight}, {options})", self.real)
 
     def attention(self, x):
-        """At this scale only the best keys count, so a result is a fraction with a small divisor."""
+        """At this scale only the best keys count, so each result is a simple fraction."""
         if self.random.random() < 0.6:
             sizes = [self.random.randint(1, 3), self.random.choice([97, 200, 257, 300]), 16]
             x = self.operand([1, *sizes][self.random.randrange(3) :], 0.1)

@@ -165,6 +165,23 @@ def test_a_second_shape_shares_the_packed_weights():
     compare(compiled, layer, (x,))
 
 
+def test_a_long_chain_of_folded_values_takes_little_memory():
+    """If each were known by its whole history, the keys alone would take hundreds of megabytes."""
+    turn = torch.eye(8).roll(1, 0)
+
+    def steps(x):
+        power = turn
+        for _ in range(3000):
+            power = power @ turn
+            x = x + power
+        return x
+
+    before = resident_bytes()
+    compiled = tenon.jit(steps, strict=True, freeze=True)
+    compare(compiled, steps, (torch.zeros(8, 8),), exact=True)
+    assert resident_bytes() - before < 100 << 20
+
+
 def test_the_float64_rule_widens_a_modules_weights():
     layer = nn.Linear(4, 4)
     with pytest.raises(AssertionError, match="error against float64"):
