@@ -1,6 +1,8 @@
 // Nothing is computed until a launch asks for it, and then only if the model's pool lacks it.
 #include "runtime/prologue.h"
 
+#include <stdlib.h>
+
 struct Prologue {
     Arena *arena;
     const PlanRequest *request;
@@ -74,41 +76,83 @@ static void release_down_to(Prologue *p, int count) {
 
 // ---- Folding ----
 
-static const void *value_of(Prologue *p, Prim prim);
+// A value that the pool lacks, and the kernels that store it.
+typedef struct Missing {
+    Prim prim;
+    Constant *constant;
+    ARRAY(Lowered) kernels;
+} Missing;
+
+// What one value needs. A chain of values may be too long to follow by recursion.
+typedef struct Folding {
+    Table held; // by primitive: its place among the plan's constants
+    ARRAY(Missing) missing;
+} Folding;
 
 static void *moved(const Prologue *p, const void *base, Binding binding) {
     int64_t bytes = binding.offset * dtype_size(prim_dtype(p->g, binding.prim));
     return (void *)((uintptr_t)base + (uintptr_t)bytes);
 }
 
-static void run_group(Prologue *p, const Group *group, void *result) {
-    Lowered lowered = lower_group(p->arena, p->partition, group);
-    Argument *arguments = NEW(p->arena, Argument, kernel_argument_count(lowered.kernel));
-    Argument *argument = arguments;
-    EACH (const Binding, binding, lowered.buffers) {
-        bool is_result = binding->prim == group->stores.items[0].owner;
-        (argument++)->pointer = moved(p, is_result ? result : value_of(p, binding->prim), *binding);
-    }
-    EACH (const Prim, scalar, lowered.scalars)
-        (argument++)->scalar = prim_node(p->g, *scalar)->value;
-    VariantRequest request = {"prologue", p->request->interpret, p->request->strict};
-    must(variant_launch(variant_for(p->arena, lowered.kernel, &request), arguments));
-}
-
-static const void *value_of(Prologue *p, Prim prim) {
+// Where the value is, or will be once all that is missing has been computed.
+static const void *find_value(Prologue *p, Folding *f, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     if (node->kind == PRIM_INPUT)
         return address_of_input(p, node);
-    Text key = key_of(p, prim);
-    bool is_new;
-    Constant *constant = hold(p, &key, (size_t)(node->count * dtype_size(node->dtype)), &is_new);
-    if (!is_new)
-        return constant_data(constant);
-    for (int i = 0; i < p->partition->prologue.count; i++)
-        if (p->partition->prologue.items[i]->stores.items[0].owner == prim)
-            run_group(p, p->partition->prologue.items[i], constant_data(constant));
-    constant_publish(constant);
-    return constant_data(constant);
+    int *held = table_place(p->arena, &f->held, &prim, sizeof prim);
+    if (*held == NONE) {
+        *held = p->plan->constants.count;
+        Text key = key_of(p, prim);
+        bool is_new;
+        Constant *constant =
+            hold(p, &key, (size_t)(node->count * dtype_size(node->dtype)), &is_new);
+        if (is_new)
+            PUSH(p->arena, f->missing, (Missing){prim, .constant = constant});
+    }
+    return constant_data(p->plan->constants.items[*held]);
+}
+
+static void find_kernels(Prologue *p, Folding *f, int missing) {
+    for (int i = 0; i < p->partition->prologue.count; i++) {
+        const Group *group = p->partition->prologue.items[i];
+        if (group->stores.items[0].owner != f->missing.items[missing].prim)
+            continue;
+        Lowered lowered = lower_group(p->arena, p->partition, group);
+        PUSH(p->arena, f->missing.items[missing].kernels, lowered);
+        EACH (const Binding, binding, lowered.buffers)
+            find_value(p, f, binding->prim);
+    }
+}
+
+static void run_kernel(Prologue *p, Folding *f, const Lowered *lowered) {
+    Argument *arguments = NEW(p->arena, Argument, kernel_argument_count(lowered->kernel));
+    Argument *argument = arguments;
+    EACH (const Binding, binding, lowered->buffers)
+        (argument++)->pointer = moved(p, find_value(p, f, binding->prim), *binding);
+    EACH (const Prim, scalar, lowered->scalars)
+        (argument++)->scalar = prim_node(p->g, *scalar)->value;
+    VariantRequest request = {"prologue", p->request->interpret, p->request->strict};
+    must(variant_launch(variant_for(p->arena, lowered->kernel, &request), arguments));
+}
+
+static int compare_missing(const void *a, const void *b) {
+    return ((const Missing *)a)->prim - ((const Missing *)b)->prim;
+}
+
+static const void *value_of(Prologue *p, Prim prim) {
+    Folding f = {0};
+    const void *value = find_value(p, &f, prim);
+    for (int i = 0; i < f.missing.count; i++)
+        find_kernels(p, &f, i);
+    // Operands come before their users.
+    if (f.missing.count)
+        qsort(f.missing.items, (size_t)f.missing.count, sizeof(Missing), compare_missing);
+    EACH (const Missing, missing, f.missing) {
+        EACH (const Lowered, lowered, missing->kernels)
+            run_kernel(p, &f, lowered);
+        constant_publish(missing->constant);
+    }
+    return value;
 }
 
 const void *prologue_value(Prologue *prologue, Prim prim) {

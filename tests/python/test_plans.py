@@ -1,10 +1,13 @@
 """What a plan stores, and where: counted in launches and bytes, as `tenon.explain` gives them."""
 
+import concurrent.futures
+import functools
 import os
 import pathlib
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -180,6 +183,19 @@ def test_a_long_chain_of_folded_values_takes_little_memory():
     compiled = tenon.jit(steps, strict=True, freeze=True)
     compare(compiled, steps, (torch.zeros(8, 8),), exact=True)
     assert resident_bytes() - before < 100 << 20
+
+
+def test_a_long_chain_of_folded_values_takes_little_stack():
+    turn = torch.eye(8).roll(1, 0)
+
+    def steps(x):
+        return x + functools.reduce(torch.mm, [turn] * 3000)
+
+    usual = threading.stack_size(512 << 10)
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        checked = thread.submit(check, steps, torch.zeros(8, 8), kernels=1, freeze=True)
+        threading.stack_size(usual)
+        checked.result()
 
 
 def test_the_float64_rule_widens_a_modules_weights():
