@@ -309,6 +309,8 @@ class LayeredProgram(Program):
             scores = f"({q} @ {k}.mT)"
             self.finish(f"(({scores} - {scores}.amax(-1, True)).clamp(min=-3) @ {v})", self.real)
             return
+        # Eager's tiled kernel gives wrong values for some queries whose rows are broadcast.
+        q += ".contiguous()" if 0 in self.evaluate(q).stride() else ""
         mask = f"attn_mask={self.operand([rows, keys])} > -2" if self.random.random() < 0.3 else ""
         option = mask or f"is_causal={self.random.random() < 0.5}"
         attended = f"F.scaled_dot_product_attention({q}, {k}, {v}, scale=256.0, {option})"
