@@ -67,16 +67,21 @@ static bool is_row_of(Rewriter *r, const PrimNode *product, Prim prim) {
     return true;
 }
 
-// x + a, x - a, x * a or x * a + b.
+static bool is_scaling(const PrimNode *step) {
+    return step->op == OP_MUL || step->op == OP_FMA;
+}
+
+// x + a, x - a, x * a or x * a + b. Weights that others use too would be copied for each scale.
 static bool continues_layer(Rewriter *r, const Layer *layer) {
+    const PrimNode *product = prim_node(r->old, layer->product);
     const PrimNode *step = prim_node(r->old, r->user[layer->last]);
     if (r->uses[layer->last] != 1 || step->kind != PRIM_APPLY ||
-        (step->op != OP_ADD && step->op != OP_SUB && step->op != OP_MUL && step->op != OP_FMA) ||
+        (step->op != OP_ADD && step->op != OP_SUB && !is_scaling(step)) ||
+        (is_scaling(step) && r->uses[product->operands[1]] > 1) ||
         (step->operands[0] != layer->last && step->op != OP_ADD && step->op != OP_MUL))
         return false;
     for (int i = 0; i < step->operand_count; i++)
-        if (step->operands[i] != layer->last &&
-            !is_row_of(r, prim_node(r->old, layer->product), step->operands[i]))
+        if (step->operands[i] != layer->last && !is_row_of(r, product, step->operands[i]))
             return false;
     return true;
 }
@@ -115,8 +120,7 @@ static bool find_layers(Rewriter *r) {
         Layer layer = {prim, prim, .leader = r->layers.count, .next = NONE};
         while (continues_layer(r, &layer)) {
             layer.last = r->user[layer.last];
-            Op op = prim_node(r->old, layer.last)->op;
-            layer.is_scaled |= op == OP_MUL || op == OP_FMA;
+            layer.is_scaled |= is_scaling(prim_node(r->old, layer.last));
         }
         PUSH(r->arena, r->layers, layer);
         join_with_earlier(r, &last_with_left, r->layers.count - 1);
@@ -154,7 +158,7 @@ static Prim fold_layer(Rewriter *r, const Layer *layer, Prim *shift) {
                 operands[count++] = viewed(r, r->moved[step->operands[i]],
                                            (Layout){1, {columns_of(product)}, {1}}, 0);
         *shift = prim_apply(r->g, step->op, dtype, operands);
-        if (step->op == OP_MUL || step->op == OP_FMA)
+        if (is_scaling(step))
             scale = prim_apply(r->g, OP_MUL, dtype, (Prim[MAX_ARITY]){scale, operands[1]});
     }
     scale = viewed(r, scale, (Layout){2, {columns_of(product), product->length}, {1, 0}}, 0);

@@ -123,10 +123,14 @@ def check(fn, *args, kernels=None, exact=False, **options):
 
 
 def explained(fn, *args, **options):
-    """The bytes of the slab, the most of them in use at once, and the bytes of each store."""
+    """In bytes: the slab, the most of it in use at once, each store, and the constants."""
     text = tenon.explain(tenon.jit(fn, strict=True, **options), *args)
     slab = re.search(r"^slab: (\d+) bytes, of which at most (\d+)", text, re.MULTILINE)
-    units = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20}
-    stores = [int(n) * units[unit] for n, unit in re.findall(r"stores (\d+) (\w+) from", text)]
     size, peak = map(int, slab.groups()) if slab else (0, 0)
-    return types.SimpleNamespace(slab=size, peak=peak, stores=stores)
+
+    def sizes_after(words):
+        units = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20}
+        return [int(n) * units[unit] for n, unit in re.findall(words + r" (\d+) (\w+)", text)]
+
+    stores, constants = sizes_after("stores"), sum(sizes_after("packed once:"))
+    return types.SimpleNamespace(slab=size, peak=peak, stores=stores, constants=constants)

@@ -133,6 +133,19 @@ def test_freezing_folds_batch_norm_into_the_weights():
     assert len(re.findall(r"b\d+\[.*\]$", kernel, re.MULTILINE)) == 3, kernel
 
 
+def test_weights_that_many_steps_share_are_not_copied_for_each_scale():
+    weight, scales = randn(128, 128) / 16, randn(20, 128)
+
+    def steps(x):
+        for scale in scales:
+            x = (x @ weight * scale).tanh()
+        return x
+
+    x = randn(24, 128)
+    check(steps, x, kernels=20, freeze=True)
+    assert explained(steps, x, freeze=True).constants == weight.nbytes
+
+
 class SelfAttention(nn.Module):
     def __init__(self):
         super().__init__()
