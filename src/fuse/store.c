@@ -5,7 +5,7 @@
 enum {
     MAX_PICKED = 16,       // the most pieces of a cat that one kernel chooses between
     MAX_EPILOGUE_CUTS = 6, // so that enough are left for the factors
-    // A folded value stays in memory. Beyond this, it may be no larger than what it is made from.
+    // A folded value stays in memory. Beyond this, it may be at most twice what it is made from.
     SMALL_FOLD = 1 << 18
 };
 
@@ -64,7 +64,7 @@ bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
 bool can_fold(const Partitioner *p, Prim prim) {
     int64_t read = p->costs[prim].frozen_elements;
     return p->request->fuse && read && !p->is_root[prim] &&
-           prim_node(p->g, prim)->count <= max_int(read, SMALL_FOLD);
+           prim_node(p->g, prim)->count <= max_int(2 * read, SMALL_FOLD);
 }
 
 // ---- In a group that needs it ----

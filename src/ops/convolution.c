@@ -2,6 +2,7 @@
 // image has its channels last and its padding stored around it, so that view is plain strides, and
 // nothing is copied into columns.
 #include "ops/table.h"
+#include "ops/winograd.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -179,6 +180,35 @@ static Tensor *convolve_transposed(Builder *b, Convolution *v) {
     return result;
 }
 
+// ---- Choosing the route ----
+
+static bool suits_winograd(const Builder *b, const Convolution *v) {
+    bool is_plain = v->dims == 2 && !v->is_transposed && v->groups == 1;
+    for (int d = 0; d < v->dims; d++)
+        is_plain &= v->sweeps[d].stride == 1 && v->sweeps[d].dilation == 1;
+    return is_plain && winograd_suits(b, v->weight, sizes_of(v->image)[0], v->sweeps[0].outputs,
+                                      v->sweeps[1].outputs);
+}
+
+static Tensor *convolve_by_winograd(Builder *b, Convolution *v) {
+    for (int d = 0; d < v->dims; d++)
+        v->sweeps[d].after += v->sweeps[d].outputs % 2;
+    Tensor *sums = winograd(b, padded(b, v), v->weight);
+    for (int d = 0; d < v->dims; d++)
+        sums = narrow(b, sums, 1 + d, 0, v->sweeps[d].outputs);
+    return v->bias ? binary(b, OP_ADD, sums, v->bias) : sums;
+}
+
+static Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
+    if (suits_winograd(b, v))
+        return convolve_by_winograd(b, v);
+    v->weight = arranged_weight(b, v);
+    if (v->is_transposed)
+        return convolve_transposed(b, v);
+    v->image = padded(b, v);
+    return convolve(b, v);
+}
+
 // ---- Arguments ----
 
 // A list of one number stands for all the dimensions.
@@ -295,10 +325,7 @@ static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_tr
         count_outputs(b, &v, d);
     }
     bool has_channels_last = result_has_channels_last(b, &v);
-    v.weight = arranged_weight(b, &v);
-    if (!is_transposed)
-        v.image = padded(b, &v);
-    Tensor *y = is_transposed ? convolve_transposed(b, &v) : convolve(b, &v);
+    Tensor *y = convolve_by_best_route(b, &v);
     int order[MAX_RANK];
     for (int d = 0; d < dims + 2; d++)
         order[d] = d == 0 ? 0 : d == 1 ? dims + 1 : d - 1;

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import tenon
 from layers import check_weighted, live_and_frozen
 from operands import FLOATS, LAYOUTS, evaluate, sample, script
 from oracle import check
@@ -160,3 +161,23 @@ def test_errors(expression, message):
         evaluate(expression, **values)
     with pytest.raises(RuntimeError, match=message):
         script([f"return {expression}"], **values)(*values.values())
+
+
+@pytest.mark.parametrize(
+    "sizes, padding",
+    [((1, 48, 8, 8), 1), ((3, 50, 7, 9), 1), ((2, 49, 11, 6), 0), ((1, 48, 5, 14), (3, 0))],
+)
+def test_wide_frozen_3_by_3_takes_16_products_for_4_outputs(sizes, padding):
+    x, weight, bias = torch.randn(sizes), torch.randn(53, sizes[1], 3, 3) / 20, torch.randn(53)
+
+    def layer(x, weight, bias):
+        return F.conv2d(x, weight, bias, padding=padding).relu()
+
+    check_weighted(layer, x, weight, bias, freeze=True)
+    check_weighted(
+        layer, x.contiguous(memory_format=torch.channels_last), weight, bias, freeze=True
+    )
+    samples, outputs, height, width = layer(x, weight, bias).shape
+    squares = samples * math.ceil(height / 2) * math.ceil(width / 2)
+    report = tenon.explain(tenon.jit(lambda x: layer(x, weight, bias), freeze=True), x)
+    assert f"over {16 * squares * outputs} elements" in report
