@@ -32,7 +32,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 ConstantPool *constant_pool_create(void) {
     ConstantPool *pool = calloc(1, sizeof *pool);
     if (!pool)
-        must(report_out_of_memory(sizeof *pool));
+        fail(TENON_ERROR_MEMORY, "out of memory for a pool of constants");
     return constant_pool_retain(pool);
 }
 
