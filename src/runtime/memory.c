@@ -11,7 +11,8 @@ typedef struct Leasing {
     Place *places;
     int *last_use;  // by primitive: a launch
     bool *is_taken; // by primitive: another has taken over its lease
-    ARRAY(Lease) leases;
+    Lease *leases;  // with room for one for each primitive
+    int lease_count;
 } Leasing;
 
 static int64_t bytes_of(const Leasing *l, Prim prim) {
@@ -72,7 +73,7 @@ static int find_donor(const Leasing *l, const Lowered *lowered, int buffer, int 
             bytes_of(l, old.prim) != bytes_of(l, new.prim) ||
             k->buffers.items[i] != k->buffers.items[buffer])
             continue;
-        const Lease *lease = &l->leases.items[place.index];
+        const Lease *lease = &l->leases[place.index];
         Ref store = lease->last == launch && !l->is_taken[old.prim]
                         ? final_store(l->arena, k, buffer)
                         : NONE;
@@ -96,9 +97,9 @@ static void lease_buffers(Leasing *l, const Chain *chain, const Lowered *lowered
             continue;
         int donor = chain->count == 1 ? find_donor(l, lowered, buffer, launch) : NONE;
         if (donor == NONE)
-            PUSH(l->arena, l->leases, (Lease){bytes_of(l, prim), .first = launch});
-        place->index = donor == NONE ? l->leases.count - 1 : donor;
-        l->leases.items[place->index].last = l->last_use[prim];
+            l->leases[l->lease_count++] = (Lease){bytes_of(l, prim), .first = launch};
+        place->index = donor == NONE ? l->lease_count - 1 : donor;
+        l->leases[place->index].last = l->last_use[prim];
     }
 }
 
@@ -123,7 +124,10 @@ static Place *places_outside_slab(Arena *arena, const Partition *partition,
 MemoryPlan plan_memory(Arena *arena, const Partition *partition, Chains chains,
                        const Products *products) {
     const PrimGraph *g = partition->indices.g;
-    Leasing l = {arena, g, places_outside_slab(arena, partition, products),
+    Leasing l = {arena,
+                 g,
+                 places_outside_slab(arena, partition, products),
+                 .leases = NEW(arena, Lease, g->nodes.count),
                  .last_use = NEW(arena, int, g->nodes.count),
                  .is_taken = NEW(arena, bool, g->nodes.count)};
     for (int launch = 0; launch < chains.count; launch++)
@@ -134,10 +138,10 @@ MemoryPlan plan_memory(Arena *arena, const Partition *partition, Chains chains,
         for (int i = 0; i < chains.items[launch]->count; i++)
             lease_buffers(&l, chains.items[launch], chains.items[launch]->kernels[i], launch);
 
-    MemoryPlan plan = {l.places, slab_place(arena, l.leases.items, l.leases.count),
-                       slab_peak(arena, l.leases.items, l.leases.count)};
-    for (Prim prim = 0; prim < g->nodes.count && l.leases.items; prim++)
+    MemoryPlan plan = {l.places, slab_place(arena, l.leases, l.lease_count),
+                       slab_peak(arena, l.leases, l.lease_count)};
+    for (Prim prim = 0; prim < g->nodes.count; prim++)
         if (l.places[prim].memory == MEMORY_SLAB && l.places[prim].index != NONE)
-            l.places[prim].offset = l.leases.items[l.places[prim].index].offset;
+            l.places[prim].offset = l.leases[l.places[prim].index].offset;
     return plan;
 }
