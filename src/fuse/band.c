@@ -170,24 +170,29 @@ static Users *find_users(Arena *arena, const Partition *partition, const Lowered
     return users;
 }
 
+// `chain_of` gives the chain of each kernel that is in one already.
+static const Chain *start_chain(Arena *arena, const Finder *f, const Chain **chain_of, int first,
+                                bool may_join) {
+    Chain alone = {1, .kernels = {&f->kernels[first]}};
+    Chain longer = alone;
+    bool joins = may_join && make_chain(f, &longer) && !chain_of[longer.kernels[1] - f->kernels] &&
+                 !chain_of[longer.kernels[2] - f->kernels];
+    const Chain *chain = arena_copy(arena, joins ? &longer : &alone, sizeof alone);
+    for (int member = 0; member < chain->count; member++)
+        chain_of[chain->kernels[member] - f->kernels] = chain;
+    return chain;
+}
+
 Chains find_chains(Arena *arena, const Partition *partition, const Lowered *kernels,
                    bool may_join) {
     Finder f = {partition->indices.g, partition, kernels, find_users(arena, partition, kernels)};
-    Chain **chain_of = NEW(arena, Chain *, partition->groups.count);
+    const Chain **chain_of = NEW(arena, const Chain *, partition->groups.count);
     Chains chains = {0};
     for (int i = 0; i < partition->groups.count; i++) {
-        Chain alone = {1, .kernels = {&kernels[i]}};
-        Chain longer = alone;
-        if (!chain_of[i]) {
-            bool joins = may_join && make_chain(&f, &longer) &&
-                         !chain_of[longer.kernels[1] - kernels] &&
-                         !chain_of[longer.kernels[2] - kernels];
-            Chain *chain = arena_copy(arena, joins ? &longer : &alone, sizeof alone);
-            for (int member = 0; member < chain->count; member++)
-                chain_of[chain->kernels[member] - kernels] = chain;
-        }
-        if (chain_of[i]->kernels[chain_of[i]->count - 1] == &kernels[i])
-            PUSH(arena, chains, chain_of[i]);
+        const Chain *chain =
+            chain_of[i] ? chain_of[i] : start_chain(arena, &f, chain_of, i, may_join);
+        if (chain->kernels[chain->count - 1] == &kernels[i])
+            PUSH(arena, chains, chain);
     }
     return chains;
 }

@@ -21,7 +21,7 @@ static Unrolling plan_unrolling(const Kernel *k, int64_t most) {
             is_pinned &= k->slots.items[access->offset].pinned &&
                          k->slots.items[access->strides[axis]].pinned;
         int64_t side = is_pinned ? min_int(most / u.products, kernel_extent(k, axis)) : 1;
-        while (kernel_extent(k, axis) % side)
+        while (side > 1 && kernel_extent(k, axis) % side)
             side--;
         u.products *= u.sides[axis] = side;
         most = side == kernel_extent(k, axis) ? most : u.products;
