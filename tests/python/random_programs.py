@@ -292,7 +292,7 @@ class LayeredProgram(Program):
         self.finish(f"F.{name}{len(sides)}d({self.real(x)}, {weight}, {options})", self.real)
 
     def attention(self, x):
-        """At this scale only the best keys count, so a result is a fraction with a small divisor."""
+        """At this scale only the best keys count, so each result is a simple fraction."""
         if self.random.random() < 0.6:
             sizes = [self.random.randint(1, 3), self.random.choice([97, 200, 257, 300]), 16]
             x = self.operand([1, *sizes][self.random.randrange(3) :], 0.1)
@@ -309,6 +309,8 @@ class LayeredProgram(Program):
             scores = f"({q} @ {k}.mT)"
             self.finish(f"(({scores} - {scores}.amax(-1, True)).clamp(min=-3) @ {v})", self.real)
             return
+        # Eager's tiled kernel gives wrong values for some queries whose rows are broadcast.
+        q += ".contiguous()" if 0 in self.evaluate(q).stride() else ""
         mask = f"attn_mask={self.operand([rows, keys])} > -2" if self.random.random() < 0.3 else ""
         option = mask or f"is_causal={self.random.random() < 0.5}"
         attended = f"F.scaled_dot_product_attention({q}, {k}, {v}, scale=256.0, {option})"

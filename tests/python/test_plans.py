@@ -1,10 +1,13 @@
 """What a plan stores, and where: counted in launches and bytes, as `tenon.explain` gives them."""
 
+import concurrent.futures
+import functools
 import os
 import pathlib
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -130,6 +133,19 @@ def test_freezing_folds_batch_norm_into_the_weights():
     assert len(re.findall(r"b\d+\[.*\]$", kernel, re.MULTILINE)) == 3, kernel
 
 
+def test_weights_that_many_steps_share_are_not_copied_for_each_scale():
+    weight, scales = randn(128, 128) / 16, randn(20, 128)
+
+    def steps(x):
+        for scale in scales:
+            x = (x @ weight * scale).tanh()
+        return x
+
+    x = randn(24, 128)
+    check(steps, x, kernels=20, freeze=True)
+    assert explained(steps, x, freeze=True).constants == weight.nbytes
+
+
 class SelfAttention(nn.Module):
     def __init__(self):
         super().__init__()
@@ -163,6 +179,36 @@ def test_a_second_shape_shares_the_packed_weights():
     assert grown[0] > 0.9
     assert max(grown[1:]) < 0.25
     compare(compiled, layer, (x,))
+
+
+def test_a_long_chain_of_folded_values_takes_little_memory():
+    """If each were known by its whole history, the keys alone would take hundreds of megabytes."""
+    turn = torch.eye(8).roll(1, 0)
+
+    def steps(x):
+        power = turn
+        for _ in range(3000):
+            power = power @ turn
+            x = x + power
+        return x
+
+    before = resident_bytes()
+    compiled = tenon.jit(steps, strict=True, freeze=True)
+    compare(compiled, steps, (torch.zeros(8, 8),), exact=True)
+    assert resident_bytes() - before < 100 << 20
+
+
+def test_a_long_chain_of_folded_values_takes_little_stack():
+    turn = torch.eye(8).roll(1, 0)
+
+    def steps(x):
+        return x + functools.reduce(torch.mm, [turn] * 3000)
+
+    usual = threading.stack_size(512 << 10)
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        checked = thread.submit(check, steps, torch.zeros(8, 8), kernels=1, freeze=True)
+        threading.stack_size(usual)
+        checked.result()
 
 
 def test_the_float64_rule_widens_a_modules_weights():
