@@ -1,6 +1,7 @@
 // `tenon bench`: times a model fused, against the same model with one kernel per operator.
 //
-// Nothing is timed until both agree with a run that uses neither the fuser nor the code generator.
+// Nothing is timed until both agree with a run that uses neither the fuser nor the code generator,
+// or, for a model too large to interpret, with each other.
 // The two then take turns, so that a change in the machine's speed falls on both, and each reports
 // the median of its rounds, which a few interruptions do not move.
 //
@@ -24,6 +25,9 @@ enum { DEFAULT_ROUNDS = 21, CALLS_IN_LONGEST_ROUND = 1 << 20 };
 // Long enough to drown the cost of reading the clock, and of refilling caches after the other's
 // turn.
 static const double ROUND_SECONDS = 0.01;
+
+// The interpreter takes about a thousand times as long over products and convolutions.
+static const double LONGEST_SECONDS_TO_INTERPRET = 0.005;
 
 typedef struct Contender {
     const char *name;
@@ -93,36 +97,57 @@ static void check_against(const Contender *reference, const Contender *contender
     for (size_t i = 0; i < tenon_model_output_count(model); i++)
         if (!compare_values(comparison, tenon_instance_result(actual, i),
                             tenon_instance_result(expected, i)))
-            die("output %zu (%s) disagrees with the interpreter: %s", i, contender->name,
+            die("output %zu (%s) disagrees with %s: %s", i, contender->name, reference->name,
                 comparison->mismatch);
     if (!reference->writes_inputs && !contender->writes_inputs)
         return;
     for (size_t i = 0; i < tenon_model_input_count(model); i++)
         if (!compare_values(comparison, tenon_instance_argument(actual, i),
                             tenon_instance_argument(expected, i)))
-            die("input %%%s after the run (%s) disagrees with the interpreter: %s",
-                tenon_model_input_name(model, i), contender->name, comparison->mismatch);
+            die("input %%%s after the run (%s) disagrees with %s: %s",
+                tenon_model_input_name(model, i), contender->name, reference->name,
+                comparison->mismatch);
 }
 
-// The fused contender has made its first call.
+// Repeats the contender's first call, now compiled, on an instance that disturbs nothing. The time
+// is the processor's, so that a busy machine makes the same choice.
+static bool is_too_large_to_interpret(const Contender *contender) {
+    Contender probe = {.program.model = contender->program.model, .inputs = contender->inputs};
+    if (tenon_model_weight_count(probe.program.model) == 0)
+        return false;
+    check(tenon_instance_create(probe.program.model, &probe.program.instance));
+    restore_inputs(&probe);
+    clock_t start = clock();
+    check(tenon_instance_run(probe.program.instance));
+    double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+    tenon_instance_destroy(probe.program.instance);
+    return seconds > LONGEST_SECONDS_TO_INTERPRET;
+}
+
+// Both have made their first call.
 static void check_both(const Request *request, Contender *fused, Contender *unfused) {
-    Contender reference = {.program = program_open(request, MODE_UNFUSED_INTERPRETED)};
+    Contender interpreted = {.name = "the interpreter"};
+    bool interprets = !is_too_large_to_interpret(unfused);
+    if (interprets)
+        interpreted.program = program_open(request, MODE_UNFUSED_INTERPRETED);
     Comparison of_fused = {0};
-    Comparison of_unfused = {0};
     for (int call = 0; call < (fused->program.saved ? 2 : 1); call++) {
         if (call > 0) {
             program_save_state(&fused->program);
             program_save_state(&unfused->program);
             check(call_cold(fused, fused->inputs));
+            check(call_cold(unfused, fused->inputs));
         }
-        check(call_cold(unfused, fused->inputs));
-        check(call_cold(&reference, fused->inputs));
-        check_against(&reference, fused, &of_fused);
-        check_against(&reference, unfused, &of_unfused);
+        if (interprets) {
+            check(call_cold(&interpreted, fused->inputs));
+            check_against(&interpreted, unfused, &(Comparison){0});
+        }
+        check_against(interprets ? &interpreted : unfused, fused, &of_fused);
     }
-    printf("checked: %zu value%s against the interpreter, unfused; largest difference %.2g\n",
-           of_fused.elements, plural(of_fused.elements), of_fused.largest_difference);
-    program_close(&reference.program);
+    printf("checked: %zu value%s against %s; largest difference %.2g\n", of_fused.elements,
+           plural(of_fused.elements), interprets ? "the interpreter, unfused" : unfused->name,
+           of_fused.largest_difference);
+    program_close(&interpreted.program);
 }
 
 // Left alone, a model that writes to its inputs would drift into infinities or subnormals, which
@@ -227,6 +252,7 @@ void command_bench(const Request *request) {
     };
     tenon_value *inputs = inputs_try(&contenders[FUSED].program, request, MISSING_IS_MADE_UP,
                                      call_cold, &contenders[FUSED]);
+    check(call_cold(&contenders[UNFUSED], inputs));
     check_both(request, &contenders[FUSED], &contenders[UNFUSED]);
 
     int rounds = request->rounds ? request->rounds : DEFAULT_ROUNDS;

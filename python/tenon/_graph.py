@@ -1,6 +1,7 @@
 """`parse` and `load`: Graph text or a model file as a callable. Neither needs PyTorch."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -191,9 +192,9 @@ def parse(text: str, *, strict: bool = False, freeze: bool = False, fuse: bool =
 
 
 def _is_path(source: object) -> bool:
-    """Bytes are a path if such a file exists, which no model's content is the name of."""
+    """Bytes are a path unless they have a NUL, as a zip file does, or look like lines of text."""
     if isinstance(source, bytes):
-        return b"\0" not in source and os.path.exists(source)
+        return bool(source) and not any(mark in source for mark in (b"\0", b"\n", b"graph("))
     return isinstance(source, str | os.PathLike)
 
 
@@ -215,7 +216,8 @@ def load(
         with open(source, "rb"):  # raises Python's own errors, such as FileNotFoundError
             return _open(None, os.fsdecode(source), options)
     name = getattr(source, "name", None)
-    content = source.read() if hasattr(source, "read") else source
+    is_binary = hasattr(source, "read") and not isinstance(source, io.TextIOBase)
+    content = source.read() if is_binary else source
     if not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(
             "tenon.load takes a path, bytes or a file opened in binary mode, "

@@ -118,3 +118,9 @@ def test_text_from_a_file_is_neither_a_path_nor_a_control_sequence(tmp_path):
     assert sorted(file.name for file in tmp_path.rglob("*")) == ["0.npy", "odd.pt", "out"]
     for text in tenon("info", path).stdout, refusal("run", path, *inputs("f32:2", True)):
         assert "\\x1b[2J" in text and "\x1b" not in text
+
+
+def test_bench_does_not_interpret_a_large_model():
+    path = scripted(nn.Conv2d(64, 64, 3), "large.pt")
+    text = tenon("bench", path, "--input", "f32:1x64x258x258", "--rounds", "1").stdout
+    assert "checked: 4194304 values against one kernel per operator" in text
