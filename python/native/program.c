@@ -121,7 +121,7 @@ static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *
     if (status != TENON_OK)
         raise_status(status);
     if (PyErr_Occurred() || set_up(program, find_operator, frozen) < 0 ||
-        share_constants(program, sharer) < 0) {
+        share_constants(program, sharer) < 0 || issue_warnings() < 0) {
         Py_DECREF((PyObject *)program);
         return NULL;
     }

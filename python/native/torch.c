@@ -300,27 +300,13 @@ static int fetch_hooks(PyObject *source) {
         const char *name;
         PyObject **place;
     } wanted[] = {
-        HOOK(tensor_type),
-        HOOK(parameter_type),
-        HOOK(exchange_capsule),
-        HOOK(bound_is_neg),
-        HOOK(requires_grad_name),
-        HOOK(version_name),
-        HOOK(is_grad_enabled),
-        HOOK(set_grad_enabled),
-        HOOK(is_function_mode_enabled),
-        HOOK(get_default_dtype),
-        HOOK(increment_version),
-        HOOK(modes),
-        HOOK(toggle_dispatch_keys),
-        HOOK(describe_opaque),
-        HOOK(allocators),
-        HOOK(as_strided),
-        HOOK(from_numpy),
-        HOOK(storage_offset),
-        HOOK(profiler_globals),
-        HOOK(profiling_name),
-        HOOK(open_range),
+        HOOK(tensor_type),          HOOK(parameter_type),     HOOK(exchange_capsule),
+        HOOK(bound_is_neg),         HOOK(requires_grad_name), HOOK(version_name),
+        HOOK(is_grad_enabled),      HOOK(set_grad_enabled),   HOOK(is_function_mode_enabled),
+        HOOK(get_default_dtype),    HOOK(increment_version),  HOOK(modes),
+        HOOK(toggle_dispatch_keys), HOOK(describe_opaque),    HOOK(allocators),
+        HOOK(as_strided),           HOOK(from_numpy),         HOOK(storage_offset),
+        HOOK(profiler_globals),     HOOK(profiling_name),     HOOK(open_range),
     };
 #undef HOOK
     for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {

@@ -372,7 +372,7 @@ def test_a_wrong_command_line(words, cause):
     ("words", "cause"),
     [
         (["run", "absent.ir"], "absent.ir: No such file"),
-        (["info", "."], "Is a directory"),
+        (["info", "."], "is a directory"),
         (["run", GELU, "--input", "absent.npy"], "absent.npy: No such file"),
         (["run", GELU, "--input", GELU], "not a .npy file"),
         (["run", GELU, "--input", "1,5"], "'1,5' is not a file, a number"),
