@@ -213,6 +213,21 @@ static Tensor *lower_lerp(Builder *b, const Call *c) {
                         binary(b, OP_SUB, c->x[1], c->x[0]), where(b, is_near, c->x[0], c->x[1]));
 }
 
+// Equal operands are kept apart, since two infinities have no difference.
+static Tensor *lower_logaddexp(Builder *b, const Call *c) {
+    Tensor *gap = unary(b, OP_ABS, binary(b, OP_SUB, c->x[0], c->x[1]));
+    gap = where(b, binary(b, OP_EQ, c->x[0], c->x[1]), constant(b, gap, 0), gap);
+    return binary(b, OP_ADD, binary(b, OP_MAX, c->x[0], c->x[1]),
+                  unary(b, OP_LOG1P, unary(b, OP_EXP, unary(b, OP_NEG, gap))));
+}
+
+static Tensor *lower_xlogy(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    Tensor *is_zero = binary(b, OP_AND, with_constant(b, OP_EQ, x, 0), binary(b, OP_EQ, y, y));
+    return where(b, is_zero, constant(b, x, 0), binary(b, OP_MUL, x, unary(b, OP_LOG, y)));
+}
+
 static Tensor *lower_addcmul(Builder *b, const Call *c) {
     return multiply_add(b, binary(b, OP_MUL, c->x[3], c->x[1]), c->x[2], c->x[0]);
 }
@@ -252,6 +267,8 @@ const Operator ARITHMETIC_OPERATORS[] = {
     {"frac(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_frac},
     {"copysign(Operand self, Operand other)", TO_FLOAT, .op = OP_COPYSIGN},
     {"atan2|arctan2(Operand self, Operand other)", TO_FLOAT, .op = OP_ATAN2},
+    {"logaddexp(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_logaddexp},
+    {"xlogy(Operand self, Operand other)", TO_FLOAT, .lower = lower_xlogy},
     {"lerp(Tensor self, Tensor end, Scalar weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
     {"lerp(Tensor self, Tensor end, Tensor weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
     {"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, NO_BOOL, .lower = lower_addcmul},

@@ -50,6 +50,24 @@ static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
     return copy_as(b, reshape(b, transpose(b, grouped, 1, 2), layout_of(x)), &layout);
 }
 
+// Each element that the mask picks takes the next of the source, so a running count finds it.
+static Tensor *lower_masked_scatter(Builder *b, const Call *c) {
+    Tensor *source = c->x[2];
+    if (c->x[1]->dtype != TENON_BOOL || source->dtype != c->x[0]->dtype)
+        invalid("the mask must be a bool tensor, and the source must have the input's dtype");
+    Layout both = broadcast_sizes(b, c->x, 2);
+    Tensor *mask = expand(b, c->x[1], &both);
+    Tensor *counts = scan(b, OP_ADD, cast(b, flatten(b, mask), TENON_INT64), 0);
+    Tensor *available = size_constant(b, counts, count_of(source));
+    require_none(b, binary(b, OP_LT, available, counts), TENON_ERROR_INVALID,
+                 "the source has fewer elements than the mask picks");
+    if (!count_of(source))
+        return copy_as(b, c->x[0], &both);
+    Tensor *positions = with_constant(b, OP_SUB, binary(b, OP_MIN, counts, available), 1);
+    Tensor *taken = pick(b, flatten(b, source), 0, with_constant(b, OP_MAX, positions, 0));
+    return copy_as(b, where(b, mask, reshape(b, taken, &both), c->x[0]), &both);
+}
+
 // ---- Comparing each with all ----
 
 // Both in their common dtype, which is not a 16-bit float.
@@ -132,6 +150,20 @@ static Tensor *lower_pairwise_distance(Builder *b, const Call *c) {
                  c->args[4]);
 }
 
+// The distances between the rows of two matrices. Eager may take a less exact way, by products.
+static Tensor *lower_cdist(Builder *b, const Call *c) {
+    Tensor *x = require_float(c->x[0]);
+    Tensor *y = c->x[1];
+    if (rank_of(x) < 2 || rank_of(y) < 2 || x->dtype != y->dtype ||
+        sizes_of(x)[rank_of(x) - 1] != sizes_of(y)[rank_of(y) - 1] ||
+        decide_truth(b, with_constant(b, OP_LT, cast(b, c->x[2], TENON_FLOAT64), 0)))
+        invalid("takes matrices with one dtype and width, and a p that is not negative");
+    Tensor *apart = binary(b, OP_SUB, unsqueeze(b, widen(b, x), rank_of(x) - 1),
+                           unsqueeze(b, widen(b, y), rank_of(y) - 2));
+    return cast(b, APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1)),
+                x->dtype);
+}
+
 // `v, g, dim`: v's direction with g's length, over all dimensions but `dim`. -1 excepts none.
 static Value lower_weight_norm(Builder *b, const Call *c) {
     Tensor *v = widen(b, require_float(c->x[0]));
@@ -152,6 +184,7 @@ const Operator COMPOSITE_OPERATORS[] = {
     {"vstack|row_stack(Tensor[] tensors)", .lower = lower_vstack},
     {"dstack(Tensor[] tensors)", .lower = lower_dstack},
     {"channel_shuffle|native_channel_shuffle(Tensor self, int groups)", .lower = lower_channel_shuffle},
+    {"masked_scatter(Tensor self, Tensor mask, Tensor source)", PLAIN, IN_PLACE, .lower = lower_masked_scatter},
     {"isin(Operand elements|element, Operand test_elements|test_element, bool assume_unique=False, bool invert=False)", .lower = lower_isin},
     {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},
     {"count_nonzero(Tensor self, int? dim=None)", .lower = lower_count_nonzero},
@@ -160,6 +193,7 @@ const Operator COMPOSITE_OPERATORS[] = {
     {"frobenius_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_frobenius_norm},
     {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-8)", .lower = lower_cosine_similarity},
     {"pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-6, bool keepdim=False)", .lower = lower_pairwise_distance},
+    {"cdist|_cdist_forward(Tensor x1, Tensor x2, float p=2, int? compute_mode=None)", PLAIN, WITHOUT_HOST, .lower = lower_cdist},
     {"_weight_norm(Tensor v, Tensor g, int dim=0)", .lower_value = lower_weight_norm},
     {"_weight_norm_interface(Tensor v, Tensor g, int dim=0)", PLAIN, MANY, .lower_value = lower_weight_norm},
     {0},

@@ -219,9 +219,9 @@ static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
 }
 
 // The rows and then the columns of the lower triangle, with OP_LOWER, or else of the upper. Each is
-// a sum over the rows before it, which depends on no input and so is computed once for a plan.
+// a sum over all rows, which is cheap for the small matrices that models have.
 static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
-    enum { MOST_ROWS = 1 << 12 };
+    enum { MOST_ROWS = 512 };
     Layout matrix = checked_layout(2, (int64_t[]){int_argument(b, c, 0), int_argument(b, c, 1)});
     int64_t offset = max_int(min_int(int_argument(b, c, 2), MAX_ELEMENTS), -MAX_ELEMENTS);
     bool is_lower = c->row->op == OP_LOWER;

@@ -102,9 +102,12 @@ static Value lower_tuple_slice(Builder *b, const Call *c) {
 
 static bool equal_at_depth(Builder *b, Value left, Value right, int depth);
 
-static bool numbers_equal(Builder *b, Tensor *left, Tensor *right) {
+// On the primitives themselves, so that a long search takes no memory.
+static bool compare_numbers(Builder *b, Op op, const Tensor *left, const Tensor *right) {
     DType dtype = promote_types(left->dtype, right->dtype);
-    return decide_truth(b, binary(b, OP_EQ, cast(b, left, dtype), cast(b, right, dtype)));
+    Prim operands[] = {prim_apply(&b->prims, OP_CAST, dtype, &left->storage->version),
+                       prim_apply(&b->prims, OP_CAST, dtype, &right->storage->version)};
+    return decide(b, prim_apply(&b->prims, op, TENON_BOOL, operands)).truth;
 }
 
 static bool items_equal(Builder *b, Value left, Value right, int depth) {
@@ -123,13 +126,13 @@ static bool items_equal(Builder *b, Value left, Value right, int depth) {
 static bool equal_at_depth(Builder *b, Value left, Value right, int depth) {
     spend_on_walk(b, depth);
     if (kind_is_number(left.kind) && kind_is_number(right.kind))
-        return numbers_equal(b, left.tensor, right.tensor);
+        return compare_numbers(b, OP_EQ, left.tensor, right.tensor);
     if (left.kind == TENON_KIND_OPAQUE || right.kind == TENON_KIND_OPAQUE)
         unsupported("only the host can compare its own objects");
     if (left.kind != right.kind)
         return false;
     if (left.kind == TENON_KIND_TENSOR)
-        return numbers_equal(b, tensor_item(b, left.tensor), tensor_item(b, right.tensor));
+        return compare_numbers(b, OP_EQ, tensor_item(b, left.tensor), tensor_item(b, right.tensor));
     if (left.kind == TENON_KIND_STRING)
         return !strcmp(left.string, right.string);
     return left.kind == TENON_KIND_NONE || items_equal(b, left, right, depth);
@@ -231,8 +234,7 @@ static bool comes_before(Builder *b, Value left, Value right, int depth) {
     }
     Tensor *x = left.kind == TENON_KIND_TENSOR ? tensor_item(b, left.tensor) : number_item(left);
     Tensor *y = right.kind == TENON_KIND_TENSOR ? tensor_item(b, right.tensor) : number_item(right);
-    DType dtype = kind_dtype(dtype_kind(promote_types(x->dtype, y->dtype)));
-    return decide_truth(b, binary(b, OP_LT, cast(b, x, dtype), cast(b, y, dtype)));
+    return compare_numbers(b, OP_LT, x, y);
 }
 
 // A stable insertion sort, into a copy.

@@ -100,7 +100,7 @@ static void run_sort(const BuiltinCall *call) {
     TensorObject *indices = builtin_result(call, form != FORM_ARGSORT, TENON_INT64, &layout);
     if (!layout_count(&layout))
         return;
-    Entry *heap = malloc((size_t)count * sizeof *heap);
+    Entry *heap = calloc((size_t)count, sizeof *heap);
     if (!heap)
         must(report_out_of_memory((size_t)count * sizeof *heap));
     for (int64_t row = 0; heap && row < layout_count(&layout) / count; row++) {
@@ -180,8 +180,7 @@ static void run_nonzero_columns(const BuiltinCall *call) {
     Layout column = without_dims(&all->layout, 1, 1);
     must(datum_set_container(call->results[0], TENON_KIND_LIST, (size_t)x.layout.rank));
     for (int d = 0; d < x.layout.rank; d++)
-        must(datum_set_view(&call->results[0]->list->items[d], all, &column,
-                            d * column.sizes[0]));
+        must(datum_set_view(&call->results[0]->list->items[d], all, &column, d * column.sizes[0]));
 }
 
 static Value lower_nonzero(Builder *b, const Call *c) {
@@ -190,6 +189,24 @@ static Value lower_nonzero(Builder *b, const Call *c) {
 
 static Value lower_nonzero_columns(Builder *b, const Call *c) {
     use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
+}
+
+static void run_equal(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    const TensorObject *y = call->operands[1]->tensor;
+    DType dtype = promote_types(x->dtype, y->dtype);
+    bool equal = layout_same_sizes(&x->layout, &y->layout);
+    for (int64_t i = 0, all = layout_count(&x->layout); equal && i < all; i++) {
+        Scalar left = scalar_cast(dtype, x->dtype, element_at(x, i));
+        Scalar right = scalar_cast(dtype, y->dtype, element_at(y, i));
+        equal =
+            key_of(dtype, left) == key_of(dtype, right) && !isnan(scalar_to_double(dtype, left));
+    }
+    tenon_value_set_bool(call->results[0], equal);
+}
+
+static Value lower_equal(Builder *b, const Call *c) {
+    use_builtin(b, c, (Builtin){.run = run_equal}, "it needs the values of a tensor");
 }
 
 // ---- Slices, each as many times as a count says. A mask is counts of 0 and 1 ----
@@ -338,6 +355,7 @@ const Operator SEARCH_OPERATORS[] = {
     {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True)", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_topk},
     {"nonzero|argwhere(Tensor self)", PLAIN, WITHOUT_HOST, .lower_value = lower_nonzero},
     {"nonzero_numpy|where(Tensor self|condition)", PLAIN, WITHOUT_HOST, .lower_value = lower_nonzero_columns},
+    {"equal(Tensor self, Tensor other)", PLAIN, WITHOUT_HOST, .lower_value = lower_equal},
     {"masked_select(Tensor self, Tensor mask)", PLAIN, WITHOUT_HOST, .lower_value = lower_masked_select},
     {"repeat_interleave(Tensor self, Tensor repeats, int? dim=None, int? output_size=None)", PLAIN, WITHOUT_HOST, .lower_value = lower_repeat_interleave},
     {"repeat_interleave(Tensor repeats, *, int? output_size=None)", PLAIN, WITHOUT_HOST, .lower_value = lower_repeat_interleave},

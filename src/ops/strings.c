@@ -109,7 +109,9 @@ static Value lower_percent_format(Builder *b, const Call *c) {
         values = list_items(b, values.items[0].list);
     int position = 0;
     for (const char *at = c->args[0].string; *at; at++) {
-        if (*at != '%' || *++at == '%') {
+        bool is_directive = *at == '%';
+        at += is_directive;
+        if (!is_directive || *at == '%') {
             append(&text, at, 1);
             continue;
         }

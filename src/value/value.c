@@ -2,11 +2,14 @@
 
 #include "graph/graph.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <string.h>
 
 // A few doublings would otherwise let a short program take all memory, or all day, to trace.
-enum { LONGEST_LIST = 1 << 22, MOST_WALKED = 1 << 25 };
+enum { LONGEST_LIST = 1 << 20, MOST_WALKED = 1 << 25 };
+// An item of a constant takes memory as well as time, so it counts as this many.
+enum { WALKED_PER_CONSTANT = 16 };
 
 Value tensor_value(Tensor *x) {
     return (Value){x->is_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
@@ -82,6 +85,8 @@ Value value_of_constant(Builder *b, const Datum *constant) {
         return (Value){constant->kind,
                        .string = constant->kind == TENON_KIND_STRING ? text_of(constant) : NULL};
     Value value = sequence_value(b, constant->kind);
+    b->walked += (int64_t)WALKED_PER_CONSTANT * constant->list->count;
+    spend_on_walk(b, 0);
     for (int i = 0; i < constant->list->count; i++)
         list_append(b, value.list, value_of_constant(b, &constant->list->items[i]));
     value.list->is_constant = true;
@@ -179,6 +184,7 @@ Values *list_edit(Builder *b, List *list) {
 void list_insert(Builder *b, List *list, int position, Value item) {
     int count = list_items(b, list).count;
     list_append(b, list, item);
+    assert(list->items.items);
     Value *place = &list->items.items[position];
     memmove(place + 1, place, (size_t)(count - position) * sizeof item);
     *place = item;
@@ -196,7 +202,7 @@ void spend_on_walk(Builder *b, int depth) {
     if (depth > MAX_NESTING)
         invalid("lists, tuples and dicts are nested more than %d deep", MAX_NESTING);
     if (++b->walked > MOST_WALKED)
-        invalid("more than %d items of lists were compared or printed", MOST_WALKED);
+        invalid("the program reads, compares or prints too many items of lists and dicts");
 }
 
 void list_append(Builder *b, List *list, Value item) {

@@ -65,6 +65,10 @@ FAMILIES = {
         "torch.bucketize(x, y[0].sort()[0])",
         "torch.bucketize(i, torch.arange(2), right=True, out_int32=True)",
         "torch.count_nonzero(i)",
+        *(
+            f"torch.equal({pair})"
+            for pair in ["x, x + 0", "x, -x", "x, y", "i, i * 1.0", "y.log(), y.log()"]
+        ),
         "torch.count_nonzero(i, [0, 2])",
     ],
     "norms": [
@@ -75,11 +79,27 @@ FAMILIES = {
         "torch.linalg.norm(x, 1, [0])",
         "F.normalize(x, dim=2)",
         "F.cosine_similarity(x, y, 2)",
+        "torch.cdist(x, y)",
+        "torch.cdist(y, x, 1.0)",
         "F.pairwise_distance(x, y)",
         "torch._weight_norm(x, x[:, :1, :1], 0)",
         "torch._weight_norm(x, x[0, 0, 0], -1)",
     ],
+    "sampling": [
+        "F.unfold(x, (2, 2))",
+        "F.unfold(z[:, None], (2, 3), (2, 1), (1, 2), (3, 2))",
+        *(
+            f"F.grid_sample(z.view(2, 2, 2, 5), x.view(2, 3, 2, 2) / 2, {options})"
+            for mode in ["'bilinear'", "'nearest'"]
+            for options in [f"{mode}, 'zeros', False", f"{mode}, 'border', True"]
+        ),
+        "x.masked_scatter(y > 0, z)",
+        "x.mT.masked_scatter_(y.mT > 0, z) + 1",
+    ],
     "activations": [
+        "torch.logaddexp(y, y[0])",
+        "torch.logaddexp(y / 0, y[0] / 0)",
+        "torch.xlogy(i, y)",
         "F.softshrink(x, 0.7)",
         "F.logsigmoid(x)",
         "F.dropout1d(x, 0.5, False)",
@@ -155,6 +175,8 @@ def test_sort_and_topk_along_any_dimension(layout):
         ("torch.einsum('ij,', y)", RuntimeError, "a term for each"),
         ("torch.einsum('ii', y)", RuntimeError, "repeated"),
         ("torch.einsum('i?', y)", RuntimeError, "only letters"),
+        ("x.masked_scatter(x == x, y)", RuntimeError, "fewer elements"),
+        ("F.unfold(x, (4, 4))", RuntimeError, "larger than the padded image"),
         ("x.narrow(2, 3, 2)", RuntimeError, "does not fit"),
         ("x.narrow(2, -5, 2)", IndexError, "out of range"),
     ],

@@ -61,7 +61,8 @@ EXPRESSIONS = {
         int(f / 1e5); i << 2; i & 6; i in [2, 7]; f in [2.5]
     """,
     "lists": """
-        ints.count(1); ints.index(1); i in ints; ints * 2; [0] * abs(i); sum(ints); sum([f, f]); ints[1:]
+        ints.count(1); ints.index(1); i in ints
+        ints * 2; [0] * abs(i); sum(ints); sum([f, f]); ints[1:]
         min(ints); max(ints); max([f, 1.0]); max(ints, [3, 2]); min(ints, [3, 2]); ints[::-1]
         sorted(ints); sorted([s, "b"]); sorted([(i, s), (2, "a")]); any(ints); all(ints); any([s])
         ints == [3, 1, 7, 1]; [f] != [2.5]; [s] == ["ab"]; (i, f, s)[1:]; s in ["ab"]; ints + [i]
@@ -80,7 +81,8 @@ EXPRESSIONS = {
         x.element_size(); x.is_sparse; x.is_complex(); x.shape; x.ndim; x.is_same_size(x[:1])
         torch.tensor(ints); torch.tensor([[i, 1], [2, i]]); torch.tensor(f); torch.tensor([i > 0])
         torch.as_tensor(ints); torch.as_tensor(x); torch.as_tensor(i, dtype=torch.float64)
-        torch.as_tensor(x, dtype=torch.int64); torch.tensor(ints[9:], dtype=torch.int8)
+        torch.as_tensor(x, dtype=torch.int64)
+        torch.tensor(ints[9:], dtype=torch.int8)
         annotate(List[List[float]], x.tolist()); annotate(List[int], x[0].long().tolist())
         annotate(List[bool], (x[:, 0] > 1).tolist()); annotate(float, x[0, 0].tolist())
     """.replace("annotate", "torch.jit.annotate"),
@@ -138,7 +140,8 @@ def test_isinstance():
         "items: List[Any] = [x, i, f, s, ints, [f], (i, x), None, i > 0, {s: x}]",
         "for item in items:",
         "    found.append([isinstance(item, Tensor), isinstance(item, (int, str)),",
-        "        torch.jit.isinstance(item, List[int]), torch.jit.isinstance(item, Optional[float]),",
+        "        torch.jit.isinstance(item, List[int]),",
+        "        torch.jit.isinstance(item, Optional[float]),",
         "        torch.jit.isinstance(item, Tuple[int, Tensor]),",
         "        torch.jit.isinstance(item, Dict[str, Tensor])])",
         "return found",
@@ -172,8 +175,16 @@ def test_errors(line, message):
 @pytest.mark.parametrize("line", ["ints = ints * i", "s = s + s"])
 def test_a_short_program_cannot_fill_the_memory(line):
     _, ours = both("for _ in range(32):", f"    {line}", "return ints, s")
-    with pytest.raises(RuntimeError, match="would (be longer|have more) than"):
+    with pytest.raises(RuntimeError, match=r"would (be longer|have more) than"):
         ours(*next(calls()))
+
+
+def test_lists_that_share_their_items_cannot_make_a_trace_endless():
+    lines = [f"%{k + 1} : Any = prim::ListConstruct(%{k}, %{k})" for k in range(60)]
+    for last in ["aten::eq(%60, %60)", "aten::str(%60)"]:
+        text = "\n".join(["graph(%0 : Any):", *lines, f"%y : Any = {last}", "return (%y)"])
+        with pytest.raises(RuntimeError, match=r"too many items|would be longer"):
+            tenon.parse(text, strict=True)(None)
 
 
 def test_arithmetic_on_the_sizes_in_a_trace_ends_no_region():

@@ -78,7 +78,7 @@ def takes(row, positional, named=None):
 
 
 def same_default(ours, theirs, name):
-    """A list of equal ints may be written as one, and pooling reads [] as no padding or dilation."""
+    """A list of equal ints may be written as one. Pooling reads [] as no padding or dilation."""
     if isinstance(theirs, list) and len(set(theirs)) == 1:
         return ours == theirs[0] or (ours == [] and name in ("padding", "dilation"))
     return ours == theirs

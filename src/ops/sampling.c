@@ -1,0 +1,124 @@
+// Operators that read an image at other places than a convolution or a resize does: at each window
+// in turn, or where a grid says.
+#include "ops/plain_values.h"
+
+static void read_pair(Builder *b, const Call *c, int position, int64_t lowest, int64_t *pair) {
+    Ints given = ints_argument(b, c, position);
+    for (int i = 0; i < 2; i++) {
+        pair[i] = given.count == 2 ? given.items[i] : NONE;
+        if (pair[i] < lowest || pair[i] > INT32_MAX)
+            invalid("argument %d must be two ints from %d to 2^31", position, (int)lowest);
+    }
+}
+
+// F.unfold: the windows of the padded image are one view of it.
+static Tensor *lower_image_to_columns(Builder *b, const Call *c) {
+    Tensor *x = rank_of(c->x[0]) == 3 ? unsqueeze(b, c->x[0], 0) : c->x[0];
+    if (rank_of(x) != 4 || !reduced_count(x, ~DIM_BIT(0)))
+        invalid("takes an image or a batch of them, of which only the batch may be empty");
+    if (dtype_is_integer(x->dtype))
+        refuse_dtype(x->dtype);
+    int64_t kernel[2], dilation[2], padding[4] = {0}, stride[2];
+    read_pair(b, c, 1, 1, kernel);
+    read_pair(b, c, 2, 1, dilation);
+    read_pair(b, c, 3, 0, padding + 2);
+    read_pair(b, c, 4, 1, stride);
+    x = pad(b, x, padding, padding, constant(b, x, 0));
+    Layout windows = *layout_of(x);
+    windows.rank = 6;
+    for (int i = 0; i < 2; i++) {
+        int64_t spare = sizes_of(x)[2 + i] - 1 - dilation[i] * (kernel[i] - 1);
+        if (spare < 0)
+            invalid("the window is larger than the padded image");
+        windows.sizes[2 + i] = kernel[i];
+        windows.sizes[4 + i] = spare / stride[i] + 1;
+        windows.strides[2 + i] *= kernel[i] > 1 ? dilation[i] : 0;
+        windows.strides[4 + i] = layout_of(x)->strides[2 + i] * (spare < stride[i] ? 0 : stride[i]);
+    }
+    Tensor *all = finish(b, tensor_view(b, x, &windows, 0), x->dtype);
+    int64_t sizes[] = {sizes_of(x)[0], sizes_of(x)[1] * kernel[0] * kernel[1],
+                       windows.sizes[4] * windows.sizes[5]};
+    int skipped = 4 - rank_of(c->x[0]);
+    Layout columns = checked_layout(3 - skipped, sizes + skipped);
+    return reshape(b, all, &columns);
+}
+
+// ---- grid_sample ----
+
+// Numbered as in PyTorch.
+enum { SAMPLE_BILINEAR, SAMPLE_NEAREST };
+enum { OUTSIDE_ZEROS, OUTSIDE_BORDER };
+
+// The grid's x or y, from [-1, 1] to pixels, as [samples, 1, height, width].
+static Tensor *pixel_positions(Builder *b, const Call *c, int coordinate) {
+    int64_t size = sizes_of(c->x[0])[3 - coordinate];
+    bool aligns_corners = bool_argument(b, c, 4);
+    Tensor *given = permute(b, narrow(b, c->x[1], 3, coordinate, 1), (int[]){0, 3, 1, 2});
+    Tensor *half = with_constant(b, OP_MUL, size_constant(b, given, size - aligns_corners), 0.5);
+    Tensor *position = multiply_add(b, with_constant(b, OP_ADD, given, 1), half,
+                                    constant(b, given, aligns_corners ? 0 : -0.5));
+    if (int_argument(b, c, 3) == OUTSIDE_ZEROS)
+        return position;
+    return binary(b, OP_LOWER, binary(b, OP_UPPER, constant(b, given, 0), position),
+                  size_constant(b, given, size - 1));
+}
+
+// The pixels at whole rows and columns, or zero outside the image.
+static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *columns) {
+    Tensor *x = c->x[0];
+    Tensor *places[] = {iota(b, sizes_of(x)[0], 0, 4), iota(b, sizes_of(x)[1], 1, 4), rows,
+                        columns};
+    Tensor *is_inside = bool_value(b, true).tensor;
+    Value items[4];
+    for (int d = 0; d < 4; d++) {
+        Tensor *index = cast(b, places[d], TENON_INT64);
+        Tensor *kept = binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0),
+                              size_constant(b, index, sizes_of(x)[d] - 1));
+        if (d >= 2)
+            is_inside = binary(b, OP_AND, is_inside, binary(b, OP_EQ, index, kept));
+        items[d] = tensor_value(d >= 2 ? kept : index);
+    }
+    Tensor *pixels =
+        APPLY(b, c, "aten::index", c->args[0], sequence_of(b, TENON_KIND_LIST, items, 4));
+    return where(b, is_inside, pixels, constant(b, x, 0));
+}
+
+static Tensor *lower_grid_sample(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *grid = c->x[1];
+    uint64_t mode = (uint64_t)int_argument(b, c, 2);
+    if (rank_of(x) != 4 || !count_of(x) || dtype_size(require_float(x)->dtype) < 4 ||
+        mode > SAMPLE_NEAREST || (uint64_t)int_argument(b, c, 3) > OUTSIDE_BORDER)
+        unsupported("only float32 and float64 images are sampled, and not bicubic or reflected");
+    if (rank_of(grid) != 4 || sizes_of(grid)[0] != sizes_of(x)[0] || sizes_of(grid)[3] != 2 ||
+        grid->dtype != x->dtype)
+        invalid("the grid must be [samples, height, width, 2], with the input's dtype");
+    Tensor *columns = pixel_positions(b, c, 0);
+    Tensor *rows = pixel_positions(b, c, 1);
+    if (mode == SAMPLE_NEAREST)
+        return finish(b, pixels_at(b, c, unary(b, OP_ROUND, rows), unary(b, OP_ROUND, columns)),
+                      x->dtype);
+    Tensor *sum = constant(b, x, 0);
+    for (int corner = 0; corner < 4; corner++) {
+        Tensor *positions[] = {rows, columns};
+        Tensor *weight = constant(b, x, 1);
+        for (int i = 0; i < 2; i++) {
+            bool is_next = corner >> i & 1;
+            Tensor *whole = unary(b, OP_FLOOR, positions[i]);
+            Tensor *part = binary(b, OP_SUB, positions[i], whole);
+            weight = binary(b, OP_MUL, weight,
+                            is_next ? part : binary(b, OP_SUB, constant(b, x, 1), part));
+            positions[i] = with_constant(b, OP_ADD, whole, is_next);
+        }
+        sum = multiply_add(b, pixels_at(b, c, positions[0], positions[1]), weight, sum);
+    }
+    return finish(b, sum, x->dtype);
+}
+
+// clang-format off
+const Operator SAMPLING_OPERATORS[] = {
+    {"im2col(Tensor self, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_image_to_columns},
+    {"grid_sampler|grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)", .lower = lower_grid_sample},
+    {0},
+};
+// clang-format on
