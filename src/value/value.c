@@ -184,7 +184,6 @@ Values *list_edit(Builder *b, List *list) {
 void list_insert(Builder *b, List *list, int position, Value item) {
     int count = list_items(b, list).count;
     list_append(b, list, item);
-    assert(list->items.items);
     Value *place = &list->items.items[position];
     memmove(place + 1, place, (size_t)(count - position) * sizeof item);
     *place = item;
@@ -192,6 +191,7 @@ void list_insert(Builder *b, List *list, int position, Value item) {
 
 Value list_remove(Builder *b, List *list, int position) {
     Values *items = list_edit(b, list);
+    assert(items->items && position < items->count);
     Value item = items->items[position];
     memmove(&items->items[position], &items->items[position + 1],
             (size_t)(--items->count - position) * sizeof item);
