@@ -238,10 +238,10 @@ TENON_API const tenon_value *tenon_model_input_default(const tenon_model *model,
  * that the text recorded: a run accepts any tensor. */
 TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
                                         const int64_t **sizes);
-/* How many results a run has. Each may be a container. */
 /* The argument that the model was exported with, or NULL if the file does not say: its containers,
  * keys and numbers, and tensors that have a dtype and sizes but no data. */
 TENON_API const tenon_value *tenon_model_input_outline(const tenon_model *model, size_t input);
+/* How many results a run has. Each may be a container. */
 TENON_API size_t tenon_model_output_count(const tenon_model *model);
 /* Whether the method reads or changes the state that each instance has. */
 TENON_API bool tenon_model_uses_state(const tenon_model *model);
