@@ -10,6 +10,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -97,6 +98,22 @@ def test_the_framework_is_told_by_an_array_anywhere_in_a_container():
         assert result["a"].tolist() == [3, 3]
     named = {"a": (3, torch.ones(2))}
     assert_close(tenon.jit(script, strict=True)(named), script(named))
+
+
+def test_jit_tests_types_and_changes_dicts_itself():
+    def sort_out(items: dict[str, Any]):
+        found = {"other": 0}
+        for key, item in items.items():
+            if isinstance(item, Tensor):
+                found[key] = item.numel()
+            elif torch.jit.isinstance(item, list[int]):
+                found[key] = item[0]
+            else:
+                found["other"] += 1
+        return found
+
+    compiled = tenon.jit(torch.jit.script(sort_out), strict=True)
+    assert compiled({"a": WEIGHT, "b": [7], "c": "text"}) == {"other": 1, "a": 3, "b": 7}
 
 
 def test_numpy_alone(tally_path, nested_path, tmp_path):
