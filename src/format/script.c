@@ -192,4 +192,5 @@ void read_torchscript(Module *module, Archive *archive) {
         EACH (Job, job, jobs)
             compile_method(job);
     } while (s->is_stale);
+    read_traced_inputs(s);
 }

@@ -156,6 +156,8 @@ const Class *find_class(Script *s, const char *name);
 Function *find_function(Script *s, const char *name);
 void read_constants(Script *s);
 Term read_module(Script *s);
+// Gives the methods of a trace the inputs that they were traced with, as outlines.
+void read_traced_inputs(Script *s);
 
 // ---- script_origin.c: what may be changed ----
 
@@ -246,7 +248,7 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
 
 // ---- script_signature.c ----
 
-// As Graph text spells it.
+// A type that `isinstance` tests for, as Graph text spells it.
 const char *spell_type(Script *s, const Tree *type);
 // Adds the function's parameters after the first to the method, as its inputs.
 Terms declare_inputs(Script *s, const Function *function);

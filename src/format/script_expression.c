@@ -9,11 +9,10 @@ static const char *after_prefix(const char *name, const char *prefix) {
 }
 
 static Terms evaluate_all(Script *s, const Tree *tree) {
-    Terms terms = {0};
-    for (int i = 0; i < tree->items.count; i++) {
-        Term term = evaluate(s, tree->items.items[i]);
-        PUSH(s->arena, terms, term);
-    }
+    int count = tree->items.count;
+    Terms terms = {NEW(s->arena, Term, count), count, count};
+    for (int i = 0; i < count; i++)
+        terms.items[i] = evaluate(s, tree->items.items[i]);
     return terms;
 }
 

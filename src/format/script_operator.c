@@ -97,7 +97,6 @@ static Term fold(const char *kind, const Arguments *arguments) {
 // that it does not widen the result, but only as the second operand of these four.
 static void restore_number(const char *kind, Arguments *arguments) {
     if (!is_listed(" aten::add aten::sub aten::mul aten::div ", kind) ||
-        arguments->terms.count - arguments->keywords.count < 2 ||
         keyword_argument(arguments, "out") || keyword_argument(arguments, "rounding_mode"))
         return;
     Term *other = &arguments->terms.items[1];
@@ -206,9 +205,9 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
     Term folded = fold(kind, &arguments);
     if (folded.kind != TERM_UNSET)
         return folded;
-    restore_number(kind, &arguments);
-    if (arguments.terms.count - arguments.keywords.count < 2)
+    if (!arguments.terms.items || arguments.terms.count - arguments.keywords.count < 2)
         return emit_operator(s, kind, arguments, result_count);
+    restore_number(kind, &arguments);
     if (s->version < 4 && is_listed(" aten::div aten::div_ ", kind) &&
         !keyword_argument(&arguments, "rounding_mode"))
         return old_division(s, kind, arguments);

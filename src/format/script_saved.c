@@ -158,7 +158,7 @@ static Term read_term(Reader *r, const Pickled *pickled) {
     if (pickled->kind == PICKLED_DATUM && pickled->datum.kind != TENON_KIND_TENSOR)
         return term_known(pickled->datum);
     int place = table_find(&r->places, &pickled->id, sizeof(int));
-    if (place != NONE)
+    if (place != NONE && r->terms.items)
         return r->terms.items[place];
     Term term = read_new_term(r, pickled);
     *table_place(r->s->arena, &r->places, &pickled->id, sizeof(int)) = r->terms.count;
@@ -229,4 +229,34 @@ Term read_module(Script *s) {
              s->module->name);
     give_name(s, module, "", "");
     return module;
+}
+
+// ---- Examples ----
+
+// The pickle is a dict from a method's name to a list of its inputs.
+static void read_outlines(void *context) {
+    Script *s = context;
+    Reader r = {.s = s};
+    Datum all = term_datum(s, read_term(&r, pickle_read(s->module, s->archive, "traced_inputs")));
+    for (int i = 0; all.kind == TENON_KIND_DICT && i + 1 < all.list->count; i += 2) {
+        const char *name = tenon_value_string(&all.list->items[i]);
+        const Datum *inputs = &all.list->items[i + 1];
+        script_spend(s, s->module->methods.count);
+        EACH (Method *, place, s->module->methods) {
+            Method *method = *place;
+            if (!name || strcmp(name, method->name) != 0 || !kind_is_sequence(inputs->kind) ||
+                inputs->list->count != method->defaults.count)
+                continue;
+            for (int input = method->outlines.count; input < inputs->list->count; input++)
+                PUSH(s->arena, method->outlines, &inputs->list->items[input]);
+        }
+    }
+}
+
+// The model runs without them, so an input that Tenon cannot read is no error.
+void read_traced_inputs(Script *s) {
+    Status status =
+        archive_has(s->archive, "traced_inputs.pkl") ? attempt(read_outlines, s) : TENON_OK;
+    if (status == TENON_ERROR_MEMORY)
+        must(status);
 }

@@ -64,7 +64,8 @@ static void spell_generic(Speller *speller, const Tree *type) {
 }
 
 static void spell(Speller *speller, const Tree *type) {
-    static const char SIMPLE[] = " Tensor bool int float number str Device NoneType ";
+    static const char SIMPLE[] =
+        " Tensor bool int float number complex str Device NoneType Generator Stream ";
     script_descend(speller->s);
     if (!type)
         write_word(speller, "Tensor");
@@ -81,8 +82,12 @@ static void spell(Speller *speller, const Tree *type) {
 }
 
 const char *spell_type(Script *s, const Tree *type) {
+    if (type->kind == TREE_NAME && is_listed(" list tuple dict ", type->name))
+        return type->name;
     Speller speller = {s, .text.arena = s->arena};
     spell(&speller, type);
+    if (!strcmp(text_string(&speller.text), "Any") && !tree_is_named(type, "Any"))
+        script_refuse(s, "Tenon cannot test whether a value has this type");
     Scanner scanner =
         scanner_open(s->arena, speller.text.bytes, speller.text.length, s->module->name);
     return parse_type(&scanner)->text;

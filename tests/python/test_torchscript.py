@@ -128,6 +128,12 @@ def test_weights_are_listed_by_name():
     assert set(module.state_dict()) <= {word.rstrip(":") for word in words}
 
 
+def test_a_trace_knows_the_shapes_of_its_inputs():
+    example = example_named("lstm")
+    torch.jit.save(example.traced, "model.pt")
+    assert "3x9x24" in test_cli.tenon("explain", "model.pt").stdout.replace(", ", "x")
+
+
 # ---- What cannot run ----
 
 

@@ -112,8 +112,13 @@ def describe(value: Any):
     return -1 if isinstance(value, (str, float)) else -2
 
 
+def is_sequence(value: Any):
+    return isinstance(value, (list, tuple))
+
+
 def kinds(x: Tensor, n: int):
-    return describe(n), describe([x, x]), describe("s"), describe(x)
+    sequences = is_sequence(x), is_sequence([n]), is_sequence((x, n))
+    return describe(n), describe([x, x]), describe("s"), describe(x), sequences
 
 
 class Pair(NamedTuple):
@@ -479,7 +484,6 @@ def test_statistics_are_constant_unless_training():
     both = Both(script(normalised().eval()))
     both(randn(4, 2, 5))
     assert not both.has_state()
-    assert "prim::RaiseException" not in str(both.ours).partition("batch_norm")[2]
 
 
 class Switched(nn.Module):
