@@ -332,6 +332,14 @@ static const char *label_tensor(Unpickler *u, const char *entry) {
     return key ? arena_print(u->arena, "'%.100s' in %s", key, entry) : entry;
 }
 
+static void push_outline(Unpickler *u, DType dtype, int rank, const int64_t *sizes) {
+    expect(u, layout_is_possible(rank, sizes, NULL), "a tensor's sizes");
+    TensorObject *tensor = NEW(u->arena, TensorObject, 1);
+    *tensor = (TensorObject){
+        {.references = IMMORTAL}, .dtype = dtype, .layout = layout_row_major(rank, sizes)};
+    push_datum(u, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
+}
+
 // (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation.
 static void push_tensor(Unpickler *u, const Item *arguments) {
     enum { LAZY_BITS = 6 };
@@ -341,6 +349,10 @@ static void push_tensor(Unpickler *u, const Item *arguments) {
     int64_t sizes[MAX_RANK], strides[MAX_RANK];
     int rank = read_extents(u, element(u, arguments, 2), sizes);
     expect(u, read_extents(u, element(u, arguments, 3), strides) == rank, "a stride for each size");
+    if (!strcmp(u->name, "traced_inputs")) {
+        push_outline(u, storage->dtype, rank, sizes);
+        return;
+    }
     const char *entry =
         arena_print(u->arena, "%s/%.100s", u->name, storage->pickled.datum.string->text);
     const char *label = label_tensor(u, entry);

@@ -25,7 +25,8 @@ typedef struct Pickled {
     const struct Pickled *state;
 } Pickled;
 
-// Reads NAME.pkl, whose tensors are in NAME/. The name is "data" or "constants".
+// Reads NAME.pkl, whose tensors are in NAME/. The name is "data", "constants" or "traced_inputs",
+// whose tensors have sizes but no data.
 const Pickled *pickle_read(Module *module, Archive *archive, const char *name);
 
 #endif

@@ -64,10 +64,17 @@ static Term read_tensor(Reader *r, Datum tensor) {
     return term_saved(s, origin);
 }
 
-static Term read_container(Reader *r, const Pickled *pickled, Kind kind) {
+static Kind container_kind(const Pickled *pickled) {
+    return pickled->kind == PICKLED_LIST    ? TENON_KIND_LIST
+           : pickled->kind == PICKLED_TUPLE ? TENON_KIND_TUPLE
+                                            : TENON_KIND_DICT;
+}
+
+static Term read_container(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
     Origin *origin = origin_create(s, ORIGIN_CONTAINER, NULL);
-    origin->datum = datum_constant_sequence(s->arena, kind, pickled->items.count);
+    origin->datum =
+        datum_constant_sequence(s->arena, container_kind(pickled), pickled->items.count);
     Origins contents = {0};
     for (int i = 0; i < pickled->items.count; i++) {
         Term item = read_term(r, pickled->items.items[i]);
@@ -145,9 +152,9 @@ static Term read_object(Reader *r, const Pickled *pickled) {
 
 static Term read_new_term(Reader *r, const Pickled *pickled) {
     switch (pickled->kind) {
-    case PICKLED_LIST: return read_container(r, pickled, TENON_KIND_LIST);
-    case PICKLED_TUPLE: return read_container(r, pickled, TENON_KIND_TUPLE);
-    case PICKLED_DICT: return read_container(r, pickled, TENON_KIND_DICT);
+    case PICKLED_LIST:
+    case PICKLED_TUPLE:
+    case PICKLED_DICT: return read_container(r, pickled);
     case PICKLED_OBJECT: return read_object(r, pickled);
     case PICKLED_DATUM: break;
     }
@@ -233,11 +240,24 @@ Term read_module(Script *s) {
 
 // ---- Examples ----
 
+// These tensors have no data, so they must not become terms, which code can read.
+static Datum outline_of(Script *s, const Pickled *pickled) {
+    script_spend(s, 1 + pickled->items.count);
+    if (pickled->kind == PICKLED_OBJECT)
+        script_refuse(s, "an object has no outline");
+    if (pickled->kind == PICKLED_DATUM)
+        return pickled->datum;
+    Datum outline =
+        datum_constant_sequence(s->arena, container_kind(pickled), pickled->items.count);
+    for (int i = 0; i < pickled->items.count; i++)
+        outline.list->items[i] = outline_of(s, pickled->items.items[i]);
+    return outline;
+}
+
 // The pickle is a dict from a method's name to a list of its inputs.
 static void read_outlines(void *context) {
     Script *s = context;
-    Reader r = {.s = s};
-    Datum all = term_datum(s, read_term(&r, pickle_read(s->module, s->archive, "traced_inputs")));
+    Datum all = outline_of(s, pickle_read(s->module, s->archive, "traced_inputs"));
     for (int i = 0; all.kind == TENON_KIND_DICT && i + 1 < all.list->count; i += 2) {
         const char *name = tenon_value_string(&all.list->items[i]);
         const Datum *inputs = &all.list->items[i + 1];

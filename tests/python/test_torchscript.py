@@ -131,7 +131,7 @@ def test_weights_are_listed_by_name():
 def test_a_trace_knows_the_shapes_of_its_inputs():
     example = example_named("lstm")
     torch.jit.save(example.traced, "model.pt")
-    assert "3x9x24" in test_cli.tenon("explain", "model.pt").stdout.replace(", ", "x")
+    assert "input = float32[3, 9, 24]" in test_cli.tenon("explain", "model.pt").stdout
 
 
 # ---- What cannot run ----
