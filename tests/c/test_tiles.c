@@ -191,7 +191,7 @@ static void microkernels_multiply_whole_vectors_at_each_level(void **state) {
         Tiling t;
         assert_true(choose_tiling(&c.arena, c.k, c.machine, &t));
         TileShape shape = {TENON_FLOAT32,  t.lanes,         TILE_ROWS,
-                           t.tile_vectors, t.panel_vectors, t.run};
+                           t.tile_vectors, t.panel_vectors, .run = t.run};
         const char *ir = write_microkernel(&c.arena, shape, c.machine);
         const char *assembly = llvm_compile(&c.arena, ir, c.machine, LLVM_ASSEMBLY).bytes;
         assert_true(occurrences(assembly, EXPECTED[level][1]) >=

@@ -57,7 +57,7 @@ static void multiply_add(const TileWriter *t, Location sum, Register a, Register
 static void write_step(const TileWriter *t, Register step) {
     Writer *w = t->w;
     TileShape shape = t->shape;
-    Register offset = read_index(w, t->depth_offsets, step);
+    Register offset = shape.is_dense ? step : read_index(w, t->depth_offsets, step);
     Register rows[TILE_ROWS] = {0};
     Register vectors[MAX_TILE_VECTORS] = {0};
     for (int i = 0; i < shape.rows * shape.vectors; i++) {

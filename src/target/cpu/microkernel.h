@@ -11,7 +11,8 @@ typedef struct TileShape {
     int rows;
     int vectors;
     int panel_vectors;
-    int run; // how many steps are summed from zero, before that sum joins the total
+    int run;      // how many steps are summed from zero, before that sum joins the total
+    int is_dense; // the depth offsets are 0, 1, 2, ..., so they need not be read
 } TileShape;
 
 // A microkernel's tasks are tiles, one below another. For each of `depth` steps, it adds

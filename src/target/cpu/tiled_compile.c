@@ -146,7 +146,10 @@ static void prepare_microkernels(Arena *arena, Tiled *t, const Machine *machine)
     find_heights(t, has_height);
     find_widths(t, has_width);
     TileShape shape = {kernel_dtype(t->k, t->tiling.sum), t->tiling.lanes,
-                       .panel_vectors = t->tiling.panel_vectors, .run = t->tiling.run};
+                       .panel_vectors = t->tiling.panel_vectors, .run = t->tiling.run,
+                       .is_dense = true};
+    for (int64_t step = 0; step < block_points(&t->tiling, t->tiling.depth); step++)
+        shape.is_dense &= t->depth_offsets[step] == step;
     for (shape.rows = 1; shape.rows <= TILE_ROWS; shape.rows++)
         for (shape.vectors = 1; shape.vectors <= MAX_TILE_VECTORS; shape.vectors++)
             if (has_height[shape.rows] && has_width[shape.vectors])
@@ -170,8 +173,8 @@ const Tiled *tiled_compile(Arena *arena, const Kernel *k, const Tiling *tiling,
     append_axes(request->kept, &t->task_axes, tiling->batches);
     append_axes(request->kept, &t->task_axes, tiling->rows);
     PUSH(request->kept, t->task_axes, tiling->column_axis);
-    prepare_microkernels(arena, t, request->machine);
     prepare_rows(arena, t, request);
+    prepare_microkernels(arena, t, request->machine);
     prepare_columns(arena, t, request);
     find_unpacked(t);
     prepare_epilogue(arena, t, request);
