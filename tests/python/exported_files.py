@@ -1,0 +1,90 @@
+"""Writes .pt2 files, and compares Tenon with the module that PyTorch loads from them."""
+
+import copy
+import io
+import json
+import warnings
+import zipfile
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import tenon
+
+PROGRAM = "models/model.json"
+WEIGHTS = "data/weights/model_weights_config.json"
+
+
+def module_of(forward, **members):
+    """A module with this `forward`. Plain tensors become its buffers."""
+    module = type("Model", (nn.Module,), {"forward": forward})()
+    for name, member in members.items():
+        is_buffer = type(member) is torch.Tensor
+        (module.register_buffer if is_buffer else module.__setattr__)(name, member)
+    return module
+
+
+def saved(module, *args, decomposed=False, dynamic_shapes=None, **kwargs):
+    """The bytes of the file. `module` may be just a `forward`."""
+    module = module if isinstance(module, nn.Module) else module_of(module)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+        file = io.BytesIO()
+        torch.export.save(program.run_decompositions() if decomposed else program, file)
+    return file.getvalue()
+
+
+def oracle(file):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return torch.export.load(io.BytesIO(file)).module()
+
+
+class Both:
+    """Calls Tenon's model and PyTorch's, each with its own state and copy of the arguments."""
+
+    def __init__(self, file, strict=True):
+        self.ours = tenon.load(file, strict=strict)
+        self.theirs = oracle(file)
+
+    @torch.no_grad()
+    def __call__(self, *args, **kwargs):
+        their_args, their_kwargs = copy.deepcopy((args, kwargs))
+        our_args, our_kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+        expected = self.theirs(*their_args, **their_kwargs)
+        actual = self.ours(*our_args, **our_kwargs)
+        assert_same_leaves(actual, expected)
+        assert_same_leaves((our_args, our_kwargs), (their_args, their_kwargs))
+        return actual
+
+
+def assert_same_leaves(actual, expected):
+    for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
+        if isinstance(theirs, str):
+            assert ours == theirs
+        else:
+            assert isinstance(theirs, torch.Tensor) or type(ours) is type(theirs)
+            torch.testing.assert_close(ours, theirs, equal_nan=True)
+
+
+def entries_of(file):
+    with zipfile.ZipFile(io.BytesIO(file)) as archive:
+        return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(entries, root="archive/"):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(root + name, content)
+    return file.getvalue()
+
+
+def edited(file, entry, edit):
+    """The file, after `edit` has changed the JSON of one entry."""
+    entries = entries_of(file)
+    document = json.loads(entries[entry])
+    edit(document)
+    return zipped(entries | {entry: json.dumps(document)})

@@ -1,0 +1,40 @@
+"""Whole models, saved by torch.export.save, run through the command and agree with PyTorch."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import models
+from agreement import assert_agrees, in_float64
+from exported_files import oracle, saved
+from test_cli import tenon
+
+
+def spelled(value, name):
+    if isinstance(value, torch.Tensor):
+        np.save(f"{name}.npy", value)
+        return f"{name}.npy"
+    return f"({','.join(spelled(item, f'{name}_{i}') for i, item in enumerate(value))})"
+
+
+@pytest.mark.parametrize("decomposed", [False, True], ids=["default", "decomposed"])
+@pytest.mark.parametrize("name", models.BUILDERS)
+def test_tenon_run(name, decomposed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    module, example = models.build(name)
+    file = saved(module, *example, decomposed=decomposed)
+    Path("model.pt2").write_bytes(file)
+    args = models.other_inputs(example)
+    inputs = [word for i, arg in enumerate(args) for word in ("--input", spelled(arg, f"in{i}"))]
+    tenon("run", "model.pt2", "--strict", "--output", "out", *inputs)
+    Path("model.pt2").unlink()
+
+    count = len(list(Path("out").iterdir()))
+    actual = [torch.from_numpy(np.load(f"out/{i}.npy")) for i in range(count)]
+    with torch.no_grad():
+        exact = functools.partial(in_float64, module, args)
+        assert_agrees(actual, tree_leaves(oracle(file)(*args)), exact)
