@@ -41,8 +41,6 @@ static void find_program(Reader *r) {
         pt2_refuse(r, TOO_OLD, "it is that of PyTorch 2.7 or older");
     if (!entry_says(r, "archive_format", "pt2") || !entry_says(r, "archive_version", "0"))
         pt2_refuse(r, TOO_NEW, "its archive is not of format pt2 and version 0");
-    if (!entry_says(r, "byteorder", "little"))
-        pt2_refuse(r, "it was saved on a big-endian machine; save it on a little-endian one");
     r->name =
         archive_has(r->archive, "models/model.json") ? "model" : find_entry(r, "models/", ".json");
     if (!r->name && find_entry(r, "data/aotinductor/", ""))

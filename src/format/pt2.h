@@ -56,6 +56,7 @@ typedef struct Reader {
     IntArray leaves; // the inputs that are not containers, in order
     Table paths;     // see pt2_find_item
 
+    size_t expression_bytes;     // parsed so far
     ARRAY(const json_t *) metas; // each tensor variable's TensorMeta, where the file has one
 } Reader;
 

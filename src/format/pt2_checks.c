@@ -212,14 +212,14 @@ static void check_relation(Checker *c, const Quantity *q) {
                 (int[]){q->variable, method_string(r->m, cause), allowed}, 3);
 }
 
+// A symbol is taken from a quantity that is just that symbol, where there is one.
 static void check_quantities(Checker *c) {
     EACH (const Quantity, q, c->quantities)
         if (q->form.symbol && q->form.scale == 1 && !q->form.offset && source_of(c, q) == NONE)
             solve(c, q);
-    EACH (const Quantity, q, c->quantities) {
+    EACH (const Quantity, q, c->quantities)
         if (q->form.symbol && source_of(c, q) == NONE)
             solve(c, q);
-    }
     EACH (const Quantity, q, c->quantities) {
         c->r->m->place = pt2_input_place(c->r, q->input);
         if (source_of(c, q) != q - c->quantities.items)

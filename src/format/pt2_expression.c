@@ -12,6 +12,9 @@
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 
+// Of all together. One is about 50 bytes, and a model has a few for each input.
+enum { MAX_EXPRESSION_BYTES = 4 << 20 };
+
 // Stands for `a if condition else b`, whose operands come in that order.
 static const char CHOOSE[] = "if";
 
@@ -293,6 +296,13 @@ static void parse_expression(Parser *p) {
 }
 
 Expression pt2_parse_expression(Reader *r, const char *text) {
+    r->expression_bytes += strlen(text);
+    if (r->expression_bytes > MAX_EXPRESSION_BYTES)
+        pt2_refuse(
+            r,
+            "the conditions on its inputs are beyond the limit of %d MiB of text; export the "
+            "model with fewer dynamic sizes",
+            MAX_EXPRESSION_BYTES >> 20);
     Parser parser = {r, .at = text};
     parse_expression(&parser);
     return parser.has_failed || parser.at[strspn(parser.at, " ")] ? (Expression){0} : parser.terms;
@@ -329,26 +339,29 @@ int pt2_evaluate(Reader *r, Expression expression, const Table *symbols) {
     return height ? stack[0] : NONE;
 }
 
+static bool is_small(int64_t number) {
+    return number >= -INT32_MAX && number <= INT32_MAX;
+}
+
 // False if the result is not linear, or has numbers so large that the next step might overflow.
 static bool apply_linear(const Term *term, Linear *operands) {
     Linear a = operands[0];
     Linear b = term->arity == 2 ? operands[1] : (Linear){0};
     const char *symbol = a.symbol ? a.symbol : b.symbol;
+    const char *kind = term->kind == TERM_OPERATOR && !(a.symbol && b.symbol) ? term->name : "";
     if (term->kind == TERM_SYMBOL)
         *operands = (Linear){term->name, 1, 0};
     else if (term->constant.kind == TENON_KIND_INT)
         *operands = (Linear){NULL, 0, term->constant.scalar.i64};
-    else if (term->kind != TERM_OPERATOR || (a.symbol && b.symbol))
-        return false;
-    else if (!strcmp(term->name, "aten::neg"))
+    else if (!strcmp(kind, "aten::neg"))
         *operands = (Linear){symbol, -a.scale, -a.offset};
-    else if (!strcmp(term->name, "aten::add"))
+    else if (!strcmp(kind, "aten::add"))
         *operands = (Linear){symbol, a.scale + b.scale, a.offset + b.offset};
-    else if (!strcmp(term->name, "aten::mul"))
+    else if (!strcmp(kind, "aten::mul"))
         *operands = (Linear){symbol, a.scale * b.offset + b.scale * a.offset, a.offset * b.offset};
     else
         return false;
-    return llabs(operands->scale) <= INT32_MAX && llabs(operands->offset) <= INT32_MAX;
+    return is_small(operands->scale) && is_small(operands->offset);
 }
 
 Linear pt2_linear_form(Reader *r, Expression expression) {

@@ -244,8 +244,8 @@ static IntArray inline_graph(Reader *r, const Scope *outer, Choice argument, Int
     if (json_array_size(inputs) != (size_t)operands.count)
         pt2_malformed(r, "a nested graph of %zu inputs is given %d", json_array_size(inputs),
                       operands.count);
-    EACH_JSON (input, inputs)
-        pt2_define(r, &scope, input, operands.items[input_index]);
+    for (int i = 0; i < operands.count; i++)
+        pt2_define(r, &scope, json_array_get(inputs, (size_t)i), operands.items[i]);
     const char *place = r->m->place;
     IntArray results = pt2_read_nodes(r, &scope, graph);
     r->m->place = place;

@@ -236,7 +236,7 @@ static bool outline(const Reader *r, const Tree *tree, Datum *value) {
 // ---- Unpacking arguments ----
 
 static const char *path_of(const Reader *r, int container, const char *key) {
-    return arena_print(r->arena, "%d/%s", container, key);
+    return arena_print(r->arena, "%d/%.400s", container, key);
 }
 
 int pt2_find_item(Reader *r, int container, const char *key) {

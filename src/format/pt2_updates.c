@@ -119,7 +119,8 @@ static void recover_select_scatter(Reader *r, Node *node) {
     const Node *expand = made_by(r, inputs[1], "aten::expand", 2);
     const Node *raised = expand ? made_by(r, expand->inputs.items[0], "aten::unsqueeze", 2) : NULL;
     const Datum *dim = raised ? int_constant(r, raised->inputs.items[1]) : NULL;
-    if (!dim || !json_equal(recorded(r, inputs[1], "dtype"), recorded(r, inputs[2], "dtype")))
+    if (!dim || json_array_size(sizes) > MAX_RANK ||
+        !json_equal(recorded(r, inputs[1], "dtype"), recorded(r, inputs[2], "dtype")))
         return;
     const json_t *part = recorded(r, raised->outputs.items[0], "sizes");
     bool fits = json_array_size(part) == json_array_size(sizes);

@@ -132,8 +132,9 @@ def test_zipped_again_without_alignment(save, compression):
         assert_runs(expected)
 
 
-def test_saved_on_a_big_endian_machine():
-    expected = save_traced()
+@both_formats
+def test_saved_on_a_big_endian_machine(save):
+    expected = save()
     contents = entries()
     for name, data in contents.items():
         if is_weight(name):

@@ -372,7 +372,9 @@ def random_writes(seed):
     return forward
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.long) for n in range(6, 80))]
+)
 def test_updates_in_place_change_no_result(seed):
     module = module_of(random_writes(seed), held=randn(4, 4))
     both = Both(saved(module, randn(4, 4), tensor([1]), decomposed=True))

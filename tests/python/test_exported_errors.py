@@ -203,6 +203,7 @@ def test_other_layouts(linear):
         (zipped(entries | {PROGRAM: "[" * 100_000}), "model.json is not JSON.*depth"),
         (zipped(entries | {PROGRAM: "[" + "0," * 20_000_001}), "limits of .* 20000000 values"),
         (edited(linear, PROGRAM, lambda p: p.pop("graph_module")), '"graph_module" is missing'),
+        (guarded(linear, "1" * 5_000_000), "conditions .* limit of 4 MiB"),
         (zipped(entries | {"data/weights/weight_0": ""}), "without its data.*real weights"),
     ]:
         assert re.search(message, refusal(file))

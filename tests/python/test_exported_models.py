@@ -21,8 +21,18 @@ def spelled(value, name):
     return f"({','.join(spelled(item, f'{name}_{i}') for i, item in enumerate(value))})"
 
 
-@pytest.mark.parametrize("decomposed", [False, True], ids=["default", "decomposed"])
-@pytest.mark.parametrize("name", models.BUILDERS)
+# Decomposing takes PyTorch longer than all the rest. So most of that is `long`.
+ALWAYS_DECOMPOSED = {"recommender", "masked_bert", "convnext", "transformer_encoder"}
+
+
+def cases():
+    for name in models.BUILDERS:
+        marks = () if name in ALWAYS_DECOMPOSED else pytest.mark.long
+        yield pytest.param(name, False, id=f"{name}-default")
+        yield pytest.param(name, True, id=f"{name}-decomposed", marks=marks)
+
+
+@pytest.mark.parametrize(("name", "decomposed"), list(cases()))
 def test_tenon_run(name, decomposed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     module, example = models.build(name)
