@@ -111,7 +111,8 @@ bool pt2_may_alias(const Node *node) {
 }
 
 // The file has no schemas, so an operator that Tenon lacks might write to any operand. That is
-// believed of buffers, but not of parameters, which would all be copied for each instance.
+// believed of buffers. Parameters would all be copied for each instance, so it is believed of them
+// only where the operator has no result, and so no other purpose.
 typedef enum Use { USE_READ, USE_UNKNOWN, USE_WRITTEN } Use;
 
 static void raise_uses(Use *uses, IntArray variables, int first, int count, Use use) {
@@ -132,7 +133,8 @@ static void mark_writes(const Graph *graph, Use *uses, const Node *node) {
     const Datum *overload = node_attribute(node, "overload");
     int keywords = pt2_keyword_count(node);
     if (!operator_exists(node->kind))
-        raise_uses(uses, node->inputs, 0, node->inputs.count, USE_UNKNOWN);
+        raise_uses(uses, node->inputs, 0, node->inputs.count,
+                   node->outputs.count ? USE_UNKNOWN : USE_WRITTEN);
     if (overload && strstr(overload->string->text, "out"))
         raise_uses(uses, node->inputs, node->inputs.count - keywords, keywords, USE_WRITTEN);
     else if (name[strlen(name) - 1] == '_' && node_may_write(graph, node))

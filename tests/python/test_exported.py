@@ -293,18 +293,23 @@ def test_buffers_that_share_memory_change_together():
     assert both(torch.ones(4)).tolist() == [2, 2]
 
 
-def test_an_operator_of_the_hosts_may_write_to_a_buffer():
-    @torch.library.custom_op("test_exported::accumulate", mutates_args=["total"])
-    def accumulate(x: torch.Tensor, total: torch.Tensor) -> None:
-        total += x
+@torch.library.custom_op("test_exported::accumulate", mutates_args=["total"])
+def accumulate(x: torch.Tensor, total: torch.Tensor) -> None:
+    total += x
 
+
+@pytest.mark.parametrize("total", [zeros(2), nn.Parameter(zeros(2), requires_grad=False)])
+def test_an_operator_of_the_hosts_may_write_to_a_weight(total):
     def forward(self, x):
         accumulate(x, self.total)
         return self.total * 2
 
-    both = Both(saved(module_of(forward, total=zeros(2)), randn(2)), strict=False)
+    module = module_of(forward, total=total)
+    both = Both(saved(module, randn(2)), strict=False)
     both(randn(2))
     both(randn(2))
+    with pytest.raises(NotImplementedError, match=r"auto_functionalized.*without run_decomp"):
+        tenon.load(saved(module, randn(2), decomposed=True))
 
 
 def by_index(cache, row, at):

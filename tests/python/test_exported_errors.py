@@ -260,6 +260,13 @@ def test_a_model_that_tenon_cannot_read(forward, weight, example, message):
     assert re.search(message, refusal(saved(module, example)))
 
 
+@pytest.mark.parametrize("forward", [with_autocast, lambda self, x: torch.vmap(torch.sin)(x)])
+def test_decomposing_is_the_remedy(forward):
+    x = randn(2, 2)
+    assert "run_decompositions()" in refusal(saved(forward, x))
+    Both(saved(forward, x, decomposed=True))(x)
+
+
 def places_in(value):
     """Each (container, key) of a JSON document."""
     keys = range(len(value)) if isinstance(value, list) else value if type(value) is dict else ()
