@@ -81,7 +81,7 @@ typedef struct Program {
 } Program;
 
 static Access contiguous(int buffer) {
-    return (Access){buffer, SLOT_ZERO, {SLOT_ONE}};
+    return (Access){buffer, SLOT_ZERO, .strides = {SLOT_ONE}};
 }
 
 static void begin(Program *p) {
