@@ -62,8 +62,12 @@ static Values get_all(Tracer *t, IntArray variables) {
     return values;
 }
 
+// A program's own exception says what went wrong, and the operator that raised it adds nothing.
 static const char *describe_step(const Tracer *t) {
-    return node_describe(t->b->arena, t->program->graph, current_step(t)->node);
+    const Node *node = current_step(t)->node;
+    if (node->place && node_is(node, "prim::RaiseException"))
+        return node->place;
+    return node_describe(t->b->arena, t->program->graph, node);
 }
 
 static Prim get_number(Tracer *t, int variable, DType dtype) {

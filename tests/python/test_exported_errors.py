@@ -43,7 +43,7 @@ def test_sizes_within_the_constraints(constrained, n):
     ("changes", "message"),
     [
         ({"n": 3}, "input x: .*dimension 0 is 3, but the export allows at least 4; .*dynamic_sh"),
-        ({"n": 10}, "input x: .*dimension 0 is 10, but the export allows at most 9; .*dynamic_sh"),
+        ({"n": 10}, "input x: dimension 0 is 10, but the export allows at most 9; .*dynamic_sh"),
         ({"x": randn(5, 1)}, "input x: .*dimension 1 is 1, .* allows only 3; .*dynamic_shapes"),
         ({"same": -4}, r"input batch\['same'\]: .*0 is 1, .* dimension 0 of x, so it must be 5"),
         ({"longer": 2}, r"input batch\['longer'\]\[0\]: .*dimension 0 is 7, .* must be 6"),
