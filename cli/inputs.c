@@ -6,6 +6,7 @@
 #include "text.h"
 #include "values.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,8 +40,10 @@ static _Noreturn void refuse_count(const tenon_model *model, const Request *requ
 
 // The length of NAME in "NAME=VALUE", or 0. A file may have such a name too.
 static size_t name_length(const char *word) {
-    size_t length =
-        strspn(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.");
+    size_t length = 0;
+    for (unsigned char next; (next = (unsigned char)word[length]); length++)
+        if (next < 0x80 && !isalnum(next) && !strchr("_.-", next))
+            break;
     return word[length] == '=' && access(word, F_OK) != 0 ? length : 0;
 }
 

@@ -20,10 +20,9 @@ MethodBuilder *method_begin(Module *module, const char *name) {
 
 // Graph text must be able to spell the name.
 static int add_variable(MethodBuilder *m, const char *name, const Type *type, Node *producer) {
-    static const char PLAIN[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
     name = name && *name ? name : arena_print(m->graph->arena, "%d", m->graph->variables.count);
     char *spelled = arena_string(m->graph->arena, name, strlen(name));
-    for (char *at = spelled; *(at += strspn(at, PLAIN));)
+    for (char *at = spelled; *(at += variable_name_length(at));)
         *at = '_';
     return graph_add_variable(m->graph, spelled, type, producer);
 }

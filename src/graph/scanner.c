@@ -218,8 +218,12 @@ const char *scan_word(Scanner *scanner, const char *expected) {
 }
 
 // A frozen module's constants are named by their paths, where a ModuleDict's keys may have dashes.
+size_t variable_name_length(const char *text) {
+    return name_length(text, ".-");
+}
+
 const char *scan_variable(Scanner *scanner) {
-    size_t length = *scanner->at == '%' ? name_length(scanner->at + 1, ".-") : 0;
+    size_t length = *scanner->at == '%' ? variable_name_length(scanner->at + 1) : 0;
     if (!length)
         scan_fail_expected(scanner, "a variable such as %x");
     advance(scanner, 1);

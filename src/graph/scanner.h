@@ -45,6 +45,8 @@ void scan_expect(Scanner *scanner, const char *token);
 //     for (int i = 0; scan_item(scanner, i, ")"); i++)
 bool scan_item(Scanner *scanner, int index, const char *close);
 
+// The bytes at the start of `text` that may be in the name of a variable.
+size_t variable_name_length(const char *text);
 // The length of the word that comes next, or 0. Words may have dots: "__torch__.Model".
 size_t scan_word_length(const Scanner *scanner);
 bool scan_sees_numeral(const Scanner *scanner);

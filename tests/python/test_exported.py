@@ -76,6 +76,18 @@ def test_baked_values_are_defaults():
     torch.testing.assert_close(both.ours(x), both(x, *baked), equal_nan=True)
 
 
+def test_names_in_any_script():
+    def forward(self, größe, **named):
+        return größe - named["高"] * named["宽"] + named["padding-mask"]
+
+    named = {name: randn(2) for name in ("高", "宽", "padding-mask")}
+    file = saved(forward, randn(2), **named)
+    model, x = tenon.load(file, strict=True), randn(2)
+    assert list(model.input_names) == ["größe", *named]
+    torch.testing.assert_close(model(**named, größe=x), forward(None, x, **named))
+    tenon.parse(str(model))
+
+
 def test_types_give_the_example():
     args = randn(5, 3), [zeros(2, dtype=torch.int32), tensor(True)], {"a": randn(1).half()}
     shapes = {0: Dim("n")}, [None, None], {"a": None}
