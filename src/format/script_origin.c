@@ -214,13 +214,16 @@ static Origins note_writes(Script *s, const char *name, const Arguments *argumen
     return written;
 }
 
-// It also holds itself, which stands for the pairs that `items` gives.
-static Origins collection(Script *s, const Arguments *arguments) {
+// It also holds itself, which stands for the pairs that `items` gives. `dict` takes such pairs.
+static Origins collection(Script *s, const char *name, const Arguments *arguments) {
     Origin *made = origin_for(s, arguments->site, 0, ORIGIN_CONTAINER, NULL);
     Origins only = origins_only(s, made);
     cell_add(s, &made->contents, only);
     cell_add(s, &made->contents, of_kind(s, operand(arguments, 0), ORIGIN_TENSOR));
-    cell_add(s, &made->contents, origins_inside(s, operand(arguments, 0)));
+    Origins items = origins_inside(s, operand(arguments, 0));
+    cell_add(s, &made->contents, items);
+    if (!strcmp(name, "dict"))
+        cell_add(s, &made->contents, origins_inside(s, items));
     return only;
 }
 
@@ -253,5 +256,5 @@ Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, i
     if (is_einsum_view(name, arguments))
         result = origins_inside(s, operand(arguments, 1));
     return origins_join(s, result,
-                        is_listed(COLLECTIONS, name) ? collection(s, arguments) : s->unnamed);
+                        is_listed(COLLECTIONS, name) ? collection(s, name, arguments) : s->unnamed);
 }
