@@ -29,7 +29,7 @@ typedef enum TypeKind {
 typedef struct Type {
     TypeKind kind;
     const char *text;          // in today's spelling
-    const struct Type **items; // one for a list or an optional; the members of a tuple
+    const struct Type **items; // one for a list or an optional; those of a tuple or a generic
     int item_count;
     bool has_dtype; // for a tensor: "Float(...)" rather than "Tensor"
     DType dtype;

@@ -15,12 +15,14 @@ static bool admits_anything(const Type *type) {
 }
 
 bool type_has_literals(const Type *type) {
+    if (type->kind == TYPE_OTHER)
+        return admits_anything(type);
     for (int i = 0; i < type->item_count; i++)
         if (!type_has_literals(type->items[i]))
             return false;
     if (type->kind == TYPE_TENSOR)
         return type->has_dtype || starts_with(type->text, "Tensor");
-    return type->kind != TYPE_OTHER || admits_anything(type);
+    return true;
 }
 
 // A list or tuple is judged by its first leaf.

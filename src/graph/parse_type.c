@@ -74,7 +74,7 @@ static Type *new_type(Arena *arena, TypeKind kind, const char *text, const Type 
     *type = (Type){.kind = kind, .text = text};
     for (int i = 0; i < count; i++)
         type->depth = (int)max_int(type->depth, items[i]->depth + 1);
-    if (count && kind != TYPE_OTHER) {
+    if (count) {
         type->items = arena_copy(arena, items, (size_t)count * sizeof(const Type *));
         type->item_count = count;
     }

@@ -215,7 +215,11 @@ static Status begin_call(tenon_instance *instance) {
         const Datum *argument = &instance->arguments[*input];
         if (!(model->input_kinds[*input] & 1U << argument->kind))
             return refuse_argument(model->graph, *input, argument);
-        tenon_value_assign(frame_place(instance, inputs.items[*input]), argument);
+        int variable = inputs.items[*input];
+        Status status = assign_argument(frame_place(instance, variable), argument,
+                                        model->graph->variables.items[variable].type);
+        if (status != TENON_OK)
+            return status;
     }
     if (model->method->state != NONE)
         tenon_value_assign(frame_place(instance, model->method->state), &instance->owner->state);

@@ -127,4 +127,9 @@ Status fill_outputs(tenon_instance *instance);
 // Has the host run the step at which the plan ends.
 Status run_on_host(tenon_instance *instance, const Plan *plan);
 
+// ---- arguments.c ----
+
+// Numbers get their declared types. A container is copied only if one in it has to change.
+Status assign_argument(Datum *place, const Datum *argument, const Type *type);
+
 #endif

@@ -231,6 +231,19 @@ def test_defaults_and_keywords_of_inputs():
     both(randn(3), (1, 3.0), other=randn(3), name="b")
 
 
+def test_numbers_get_their_declared_types():
+    def function(x, a: float, n: int, maybe: float | None, pair: tuple[float, int]):
+        return x * a, str(a), (x > 0) * n, maybe, pair
+
+    def nested(rows: list[list[float]], table: dict[str, float], either: int | float):
+        return rows, table, either
+
+    both = Both(script(function))
+    both(torch.arange(3), 2, True, 4, (5, 6))
+    both(torch.arange(3), 2.0, 1, None, (0.5, 6))
+    Both(script(nested))([[0.5], [1.5, 2]], {"a": 2}, 3)
+
+
 def test_inputs_of_every_type():
     def function(pair: Pair, table: dict[str, list[int]], colour: Colour, either: int | str):
         return pair.left * table["k"][pair.count], colour.name, describe(either)
@@ -261,7 +274,8 @@ def test_an_exception_names_its_place():
     both = Both(script(checked))
     both(randn(2), 1)
     with pytest.raises(
-        RuntimeError, match=r"code/__torch__.*py:\d+ \(\w+\.forward\).*ValueError: -3 is negative"
+        RuntimeError,
+        match=r"code/__torch__.*py:\d+ \(\w+\.forward\): [\w.]*ValueError: -3 is negative",
     ):
         both.ours(randn(2), -3)
 
@@ -376,6 +390,11 @@ class ThroughContainers(Weights):
         for i in range(2):
             inner[i].add_(torch.cat([self.b, x])[0])
             outer["k"][0].append(self.a)
+
+
+class ThroughPairs(Weights):
+    def change(self, x: Tensor, n: int):
+        dict([("k", self.a)])["k"].add_(self.b)  # noqa: C406
 
 
 class ThroughInstance(Weights):
