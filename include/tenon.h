@@ -190,13 +190,17 @@ typedef struct tenon_model tenon_model;
  * until a run shows the shapes. The model keeps none of the arguments. */
 TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                          const tenon_options *options, tenon_model **model);
-/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. Weights are
- * mapped, so the file must not be rewritten in place while the model lives. */
+/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. A file of 4 MiB
+ * or more is mapped, and stays open while the model lives. A smaller one is read whole. */
 TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
                                         tenon_model **model);
 /* The same from memory, which is not copied: it must stay as it is until the model is destroyed. */
 TENON_API tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
                                                const tenon_options *options, tenon_model **model);
+/* Fails with TENON_ERROR_IO if a mapped file has been rewritten in place, so that the weights are
+ * gone. Making, copying and running an instance begin with this; call it before you read a weight
+ * yourself. Nothing protects a run during which the file is rewritten. */
+TENON_API tenon_status tenon_model_check_file(const tenon_model *model);
 /* Destroy the model's instances, and values that hold its constants, first. NULL is allowed. */
 TENON_API void tenon_model_destroy(tenon_model *model);
 

@@ -195,6 +195,11 @@ static PyObject *program_describe(PyObject *self, PyObject *unused) {
 static PyObject *program_defaults(PyObject *self, PyObject *uses_numpy) {
     const Program *program = (Program *)self;
     const Framework *framework = uses_numpy == Py_True ? &numpy_framework : &torch_framework;
+    tenon_status status = tenon_model_check_file(program->model);
+    if (status != TENON_OK) {
+        raise_status(status);
+        return NULL;
+    }
     PyObject *defaults = PyDict_New();
     for (size_t i = 0; defaults && i < program->input_count; i++) {
         const tenon_value *value = tenon_model_input_default(program->model, program->inputs[i]);

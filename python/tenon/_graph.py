@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO
@@ -23,6 +24,8 @@ class _File:
 
     def __init__(self, content: str | bytes | None, name: str, options: Options) -> None:
         self.content, self.name, self.options = content, name, options
+        # Where to find it again, whatever the working directory is by then.
+        self.path = os.path.abspath(name) if content is None else name
         self.main = make_program(content, name, options)
         self.format, self.main_name, self.methods = self.main.describe()
         self._programs = {default_dtype(): self.main}
@@ -35,7 +38,7 @@ class _File:
         if self.format != "Graph text":
             return self.main.method(method, state)
         if default_dtype() not in self._programs:
-            self._programs[default_dtype()] = make_program(self.content, self.name, self.options)
+            self._programs[default_dtype()] = make_program(self.content, self.path, self.options)
         return self._programs[default_dtype()]
 
 
@@ -48,11 +51,22 @@ class Graph(Dispatcher):
 
     __module__ = "tenon"
 
-    def __init__(self, file: _File, method: str, state: State | None) -> None:
+    def __init__(
+        self, content: str | bytes | None, name: str, options: Options, method: str | None = None
+    ) -> None:
+        file = _File(content, name, options)
+        self._attach(file, method or file.main_name, file.new_state())
+
+    def _attach(self, file: _File, method: str, state: State | None) -> None:
         super().__init__(specializes=False)
         self._file, self._method, self._state = file, method, state
         self._name = file.name if method == file.main_name else f"{file.name}: {method}"
         self._program = file.program(method, state)
+
+    def _relative(self, method: str, state: State | None) -> "Graph":
+        relative = Graph.__new__(Graph)
+        relative._attach(self._file, method, state)
+        return relative
 
     @property
     def input_names(self) -> list[str]:
@@ -76,7 +90,7 @@ class Graph(Dispatcher):
             raise AttributeError(
                 f"{self._file.name} has no method {name!r}; it has {self.method_names}"
             )
-        method = vars(self)[name] = Graph(self._file, name, self._state)
+        method = vars(self)[name] = self._relative(name, self._state)
         return method
 
     def __dir__(self) -> list[str]:
@@ -89,21 +103,21 @@ class Graph(Dispatcher):
         return f"<tenon.Graph {self._name}({', '.join(self.input_names)})>"
 
     def __copy__(self) -> "Graph":
-        return Graph(self._file, self._method, self._state)
+        return self._relative(self._method, self._state)
 
     def __deepcopy__(self, copies: dict[int, Any]) -> "Graph":
         """Methods that are copied together go on sharing one state."""
         if self._state is not None and id(self._state) not in copies:
             copies[id(self._state)] = State(self._file.main)
             copies[id(self._state)].assign(self._state)
-        return Graph(self._file, self._method, self._state and copies[id(self._state)])
+        return self._relative(self._method, self._state and copies[id(self._state)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._state is not None:
             raise TypeError(
                 f"{self._file.name} has state, which cannot be pickled; load it in each process"
             )
-        return _open, (self._file.content, self._file.name, self._file.options, self._method)
+        return Graph, (self._file.content, self._file.path, self._file.options, self._method)
 
     def _rewind_to(self, other: "Graph") -> None:
         if self._state is not None and other._state is not None:
@@ -124,13 +138,6 @@ class Graph(Dispatcher):
             f"{self._name} cannot run inside tenon.jit, torch.jit.trace, torch.func or a dispatch "
             "or function mode, which would not see what it computes"
         )
-
-
-def _open(
-    content: str | bytes | None, name: str, options: Options, method: str | None = None
-) -> Graph:
-    file = _File(content, name, options)
-    return Graph(file, method or file.main_name, file.new_state())
 
 
 def arrange_arguments(
@@ -188,7 +195,7 @@ def parse(text: str, *, strict: bool = False, freeze: bool = False, fuse: bool =
     """
     if not isinstance(text, str):
         raise TypeError(f"tenon.parse takes Graph text as a str, not {type(text).__name__}")
-    return _open(text, "graph", Options(strict, freeze, fuse))
+    return Graph(text, "graph", Options(strict, freeze, fuse))
 
 
 def _is_path(source: object) -> bool:
@@ -213,8 +220,10 @@ def load(
     options = Options(strict, freeze, fuse)
     source: Any = path
     if _is_path(source):
-        with open(source, "rb"):  # raises Python's own errors, such as FileNotFoundError
-            return _open(None, os.fsdecode(source), options)
+        # This raises Python's own errors, such as FileNotFoundError. A pipe opens only once.
+        if not stat.S_ISFIFO(os.stat(source).st_mode):
+            open(source, "rb").close()
+        return Graph(None, os.fsdecode(source), options)
     name = getattr(source, "name", None)
     is_binary = hasattr(source, "read") and not isinstance(source, io.TextIOBase)
     content = source.read() if is_binary else source
@@ -223,4 +232,4 @@ def load(
             "tenon.load takes a path, bytes or a file opened in binary mode, "
             f"not {type(source).__name__}"
         )
-    return _open(bytes(content), name if isinstance(name, str) else "model", options)
+    return Graph(bytes(content), name if isinstance(name, str) else "model", options)

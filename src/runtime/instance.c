@@ -14,6 +14,7 @@ static void set_up_state(tenon_instance *instance) {
         {.references = IMMORTAL}, main->module.state.items, .count = main->module.state.count};
     instance->methods = NEW(&instance->arena, tenon_instance *, main->methods.count);
     instance->methods[instance->model->method_index] = instance;
+    must(tenon_model_check_file(main));
     if (saved.count)
         must(datum_deep_copy(&instance->state, &(Datum){TENON_KIND_LIST, .list = &saved},
                              instance_allocate, instance));
@@ -102,7 +103,9 @@ tenon_status tenon_instance_copy_state(tenon_instance *instance, const tenon_ins
     if (instance->owner->is_running || other->owner->is_running)
         return report(TENON_ERROR_INVALID, "%s: state cannot be copied during a run", name);
     Datum copy = {0};
-    Status status = datum_deep_copy(&copy, &other->owner->state, instance_allocate, instance);
+    Status status = tenon_model_check_file(instance->model);
+    if (status == TENON_OK)
+        status = datum_deep_copy(&copy, &other->owner->state, instance_allocate, instance);
     if (status == TENON_OK)
         tenon_value_assign(&instance->owner->state, &copy);
     tenon_value_set_none(&copy);
@@ -223,7 +226,7 @@ static Status begin_call(tenon_instance *instance) {
     }
     if (model->method->state != NONE)
         tenon_value_assign(frame_place(instance, model->method->state), &instance->owner->state);
-    return TENON_OK;
+    return model->main->file.is_mapped ? tenon_model_check_file(model) : TENON_OK;
 }
 
 // With a report this may unwind.

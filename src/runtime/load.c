@@ -4,13 +4,8 @@
 
 #include "base/log.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 // An int may stand for a float, and anything that Tenon cannot look into for whatever is expected.
 static unsigned accepted_kinds(const Type *type) {
@@ -80,48 +75,22 @@ typedef struct Loading {
     void (*read)(Module *module, const char *bytes, size_t length);
     const char *bytes;
     size_t length;
-    int file; // or NONE
+    bool name_is_path; // from which the bytes are still to come
 } Loading;
-
-// A pipe, or an empty file, cannot be mapped.
-static void read_file(Loading *l) {
-    struct stat facts;
-    if (fstat(l->file, &facts) != 0)
-        fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
-    if (S_ISDIR(facts.st_mode))
-        fail(TENON_ERROR_IO,
-             "%s: this is a directory; name the model's file, as PyTorch wrote it and not unzipped",
-             l->name);
-    if (S_ISREG(facts.st_mode) && facts.st_size > 0) {
-        void *mapped = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, l->file, 0);
-        if (mapped == MAP_FAILED)
-            fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
-        l->bytes = l->model->mapped = mapped;
-        l->length = l->model->mapped_bytes = (size_t)facts.st_size;
-        return;
-    }
-    // Reading stops at the first sign that this is neither text nor a zip file, as /dev/zero is
-    // not.
-    Text all = {.arena = &l->model->arena};
-    char chunk[1 << 16];
-    for (ssize_t got = 1; got && (!all.length || *all.bytes);) {
-        got = read(l->file, chunk, sizeof chunk);
-        if (got < 0 && errno != EINTR)
-            fail(TENON_ERROR_IO, "%s: %s", l->name, strerror(errno));
-        text_append(&all, chunk, got < 0 ? 0 : (size_t)got);
-    }
-    l->bytes = text_string(&all);
-    l->length = all.length;
-}
 
 static void load(void *context) {
     Loading *l = context;
     tenon_model *model = l->model;
     options_read_environment(&model->options);
-    if (l->file != NONE)
-        read_file(l);
+    if (l->name_is_path) {
+        model_file_open(&model->file, &model->arena, l->name);
+        l->bytes = model->file.bytes;
+        l->length = model->file.length;
+    }
     model->module = (Module){&model->arena, .name = arena_print(&model->arena, "%s", l->name)};
     l->read(&model->module, l->bytes, l->length);
+    if (!strcmp(model->module.format, "Graph text"))
+        model_file_close(&model->file);
     set_up_methods(model);
 }
 
@@ -142,24 +111,22 @@ static Status create(Loading loading, const tenon_options *options, tenon_model 
 
 tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                const tenon_options *options, tenon_model **model) {
-    return create((Loading){NULL, name ? name : "graph", module_read_text, text, length, NONE},
+    return create((Loading){NULL, name ? name : "graph", module_read_text, text, length, false},
                   options, model);
 }
 
 tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
                                      const tenon_options *options, tenon_model **model) {
-    return create((Loading){NULL, name ? name : "model", module_read, data, length, NONE}, options,
+    return create((Loading){NULL, name ? name : "model", module_read, data, length, false}, options,
                   model);
 }
 
 tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
-    *model = NULL;
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    if (file < 0)
-        return report(TENON_ERROR_IO, "%s: %s", path, strerror(errno));
-    Status status = create((Loading){NULL, path, module_read, .file = file}, options, model);
-    close(file);
-    return status;
+    return create((Loading){NULL, path, module_read, .name_is_path = true}, options, model);
+}
+
+tenon_status tenon_model_check_file(const tenon_model *model) {
+    return model_file_check(&model->main->file, model->main->module.name);
 }
 
 // ---- The end ----
@@ -182,8 +149,7 @@ void tenon_model_destroy(tenon_model *model) {
     for (int i = 0; i < model->methods.count; i++)
         release_method(model->methods.items[i]);
     constant_pool_release(model->constants);
-    if (model->mapped)
-        munmap(model->mapped, model->mapped_bytes);
+    model_file_close(&model->file);
     arena_free(&model->arena);
     free(model);
 }

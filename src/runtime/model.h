@@ -3,6 +3,7 @@
 #define TENON_RUNTIME_MODEL_H
 
 #include "format/module.h"
+#include "runtime/file.h"
 #include "runtime/plan.h"
 
 struct tenon_options {
@@ -36,8 +37,7 @@ struct tenon_model {
     Module module;
     ARRAY(tenon_model *) methods;
     ConstantPool *constants;
-    void *mapped; // the file
-    size_t mapped_bytes;
+    ModelFile file;
     _Atomic bool has_had_instance; // from then on, nothing but `plans` changes
 };
 
