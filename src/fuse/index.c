@@ -151,7 +151,7 @@ Index index_view(Indices *x, const View *view, const Prim *shifts, Index at) {
     Sum sum = {.constant = view->offset};
     for (int d = layout->rank - 1; d >= 0; d--)
         add_scaled(x, &sum, d ? divide(x, &rest, layout->sizes[d]) : rest, layout->strides[d]);
-    for (int i = 0; i < view->shift_count; i++) {
+    for (int i = 0; shifts && i < view->shift_count; i++) {
         Index element = prim_is_uniform(x->g, shifts[i]) ? index_of_sum(x, (Sum){0}) : at;
         Symbol shift = {view->shifts[i].extent, SYMBOL_DATA, element, shifts[i], 0};
         add_symbol(x, &sum, shift, view->shifts[i].stride);

@@ -74,7 +74,7 @@ Index index_scale_add(Indices *x, Index a, int64_t scale, Index b);
 int index_divisions(const Indices *x, Index index);
 void index_bounds(Sum sum, int64_t *low, int64_t *high);
 
-// Where element `at` of a view lies. `shifts` are the view's run-time positions.
+// Where element `at` of a view lies. `shifts` are the view's run-time positions, or NULL.
 Index index_view(Indices *x, const View *view, const Prim *shifts, Index at);
 
 // Where the factors of element `at` of a contraction lie in one of its operands.

@@ -151,7 +151,7 @@ const Prim *prim_shifts(const PrimNode *node) {
 bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts) {
     bool same = a->view->offset == view->offset && a->view->shift_count == view->shift_count &&
                 layout_equal(&a->view->layout, &view->layout);
-    for (int i = 0; same && i < view->shift_count; i++)
+    for (int i = 0; same && shifts && i < view->shift_count; i++)
         same =
             prim_shifts(a)[i] == shifts[i] && a->view->shifts[i].stride == view->shifts[i].stride;
     return same;

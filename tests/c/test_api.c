@@ -199,7 +199,8 @@ static void a_loop_appends_to_the_callers_list(void **state) {
     tenon_value_set_int(tenon_instance_argument(run.instance, 2), 100);
     int64_t traces = tenon_stat("traces");
     assert_ok(tenon_instance_run(run.instance));
-    assert_int_equal(tenon_stat("traces") - traces, 3);
+    // The way in, the body, the way out to the cat of a long list, and the return.
+    assert_int_equal(tenon_stat("traces") - traces, 4);
     assert_int_equal(tenon_value_count(tenon_instance_argument(run.instance, 1)), 100);
     for (int i = 0; i < 300; i++)
         assert_int_equal((int)result_floats(run, 0)[i], i / 3 * (i % 3));
