@@ -21,26 +21,16 @@ static const Type *without_optional(const Type *type) {
     return type;
 }
 
-static bool is_container(const Datum *value) {
-    return kind_is_sequence(value->kind) || value->kind == TENON_KIND_DICT;
-}
-
 static bool has_narrower_number(const Datum *value, const Type *type) {
     if (!type)
         return false;
     type = without_optional(type);
-    for (int64_t i = 0; is_container(value) && type->item_count && i < value->list->count; i++)
+    for (int64_t i = 0; kind_has_items(value->kind) && type->item_count && i < value->list->count;
+         i++)
         if (has_narrower_number(&value->list->items[i], item_type(type, value, i)))
             return true;
     return (value->kind == TENON_KIND_INT && type->kind == TYPE_FLOAT) ||
            (value->kind == TENON_KIND_BOOL && (type->kind == TYPE_FLOAT || type->kind == TYPE_INT));
-}
-
-static Status set_container_like(Datum *place, const Datum *container) {
-    size_t count = tenon_value_count(container);
-    return container->kind == TENON_KIND_DICT   ? tenon_value_set_dict(place, count)
-           : container->kind == TENON_KIND_LIST ? tenon_value_set_list(place, count)
-                                                : tenon_value_set_tuple(place, count);
 }
 
 Status assign_argument(Datum *place, const Datum *argument, const Type *type) {
@@ -49,7 +39,7 @@ Status assign_argument(Datum *place, const Datum *argument, const Type *type) {
         return TENON_OK;
     }
     type = without_optional(type);
-    if (!is_container(argument)) {
+    if (!kind_has_items(argument->kind)) {
         int64_t number =
             argument->kind == TENON_KIND_BOOL ? argument->scalar.truth : argument->scalar.i64;
         if (type->kind == TYPE_FLOAT)
@@ -58,7 +48,7 @@ Status assign_argument(Datum *place, const Datum *argument, const Type *type) {
             tenon_value_set_int(place, number);
         return TENON_OK;
     }
-    Status status = set_container_like(place, argument);
+    Status status = datum_set_container(place, argument->kind, (size_t)argument->list->count);
     for (int64_t i = 0; status == TENON_OK && i < argument->list->count; i++)
         status = assign_argument(&place->list->items[i], &argument->list->items[i],
                                  item_type(type, argument, i));
