@@ -11,7 +11,8 @@ MethodBuilder *method_begin(Module *module, const char *name) {
     Method *method = NEW(arena, Method, 1);
     MethodBuilder *m = NEW(arena, MethodBuilder, 1);
     *graph = (Graph){arena, .name = module->name, .uses_keywords = true};
-    *method = (Method){arena_print(arena, "%s", name), graph, .state = NONE};
+    *method =
+        (Method){arena_print(arena, "%s", name), graph, .state = NONE, .converts_numbers = true};
     *m = (MethodBuilder){module, method, graph, .block = &graph->body};
     return m;
 }

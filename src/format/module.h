@@ -20,6 +20,9 @@ typedef struct Method {
     ARRAY(const Datum *) outlines; // likewise, as in tenon_model_input_outline; or empty
     int state;                     // a variable, or NONE
     ARRAY(BoundInput) bound;
+    // An int given for a float becomes one, as in a file that PyTorch loads. In Graph text it stays
+    // an int, as it does in the function that the text stands for.
+    bool converts_numbers;
 } Method;
 
 typedef struct Weight {

@@ -219,8 +219,9 @@ static Status begin_call(tenon_instance *instance) {
         if (!(model->input_kinds[*input] & 1U << argument->kind))
             return refuse_argument(model->graph, *input, argument);
         int variable = inputs.items[*input];
-        Status status = assign_argument(frame_place(instance, variable), argument,
-                                        model->graph->variables.items[variable].type);
+        const Type *type =
+            model->method->converts_numbers ? model->graph->variables.items[variable].type : NULL;
+        Status status = assign_argument(frame_place(instance, variable), argument, type);
         if (status != TENON_OK)
             return status;
     }

@@ -129,7 +129,8 @@ Status run_on_host(tenon_instance *instance, const Plan *plan);
 
 // ---- arguments.c ----
 
-// Numbers get their declared types. A container is copied only if one in it has to change.
+// Numbers get their declared types, unless `type` is NULL. A container is copied only if one in it
+// has to change.
 Status assign_argument(Datum *place, const Datum *argument, const Type *type);
 
 #endif
