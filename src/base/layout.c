@@ -118,6 +118,13 @@ bool layout_is_contiguous(const Layout *layout) {
     return merged.rank == 0 || (merged.rank == 1 && merged.strides[0] == 1);
 }
 
+bool layout_is_expanded(const Layout *layout) {
+    for (int d = 0; d < layout->rank; d++)
+        if (layout->sizes[d] > 1 && !layout->strides[d])
+            return layout_count(layout) > 0;
+    return false;
+}
+
 bool layout_is_dense(const Layout *layout) {
     int order[MAX_RANK];
     layout_memory_order(layout, order);

@@ -59,6 +59,8 @@ bool layout_same_sizes(const Layout *a, const Layout *b);
 bool layout_equal(const Layout *a, const Layout *b);
 // Row-major, as PyTorch judges it: dimensions of size 1 may have any stride.
 bool layout_is_contiguous(const Layout *layout);
+// A stride of zero makes several elements one.
+bool layout_is_expanded(const Layout *layout);
 // Some permutation of it is contiguous.
 bool layout_is_dense(const Layout *layout);
 

@@ -155,7 +155,7 @@ static bool make_chain(const Finder *f, Chain *chain) {
         !chain->kernels[1]->group->has_rows || !extend(f, chain, GROUP_CONTRACTION))
         return false;
     chain->rows = chain->kernels[1]->group->rows.rows;
-    bool fits = kernel_points(first, kernel_axes(first) & ~first->outer) <= WIDEST_FACTOR &&
+    bool fits = kernel_points(first, kernel_inner_axes(first)) <= WIDEST_FACTOR &&
                 chain->kernels[2]->group->count / chain->rows <= WIDEST_FACTOR;
     for (int member = 0; fits && member < chain->count; member++)
         fits = agree_on_rows(f, chain, member);

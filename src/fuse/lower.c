@@ -270,7 +270,7 @@ static Ref compute_contraction(Lowering *l, const PrimNode *node, Index at) {
         factors[i] = element(l, node->operands[i], index_factor(l->x, node, i, at));
     }
     l->factor = 0;
-    return kernel_contract(l->k, factors[0], factors[1], kernel_axes(l->k) & ~l->k->outer);
+    return kernel_contract(l->k, factors[0], factors[1], kernel_inner_axes(l->k));
 }
 
 static Ref compute(Lowering *l, Prim prim, Index at) {

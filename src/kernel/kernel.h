@@ -146,6 +146,10 @@ static inline AxisSet kernel_axes(const Kernel *k) {
     return AXIS_BIT(k->axis_count) - 1;
 }
 
+static inline AxisSet kernel_inner_axes(const Kernel *k) {
+    return kernel_axes(k) & ~k->outer;
+}
+
 static inline const Access *kernel_access(const Kernel *k, Ref ref) {
     return &k->accesses.items[k->instrs.items[ref].index];
 }

@@ -14,7 +14,7 @@ typedef struct Unrolling {
 } Unrolling;
 
 static Unrolling plan_unrolling(const Kernel *k, int64_t most) {
-    Unrolling u = {kernel_axes(k) & ~k->outer, .products = 1};
+    Unrolling u = {kernel_inner_axes(k), .products = 1};
     for (int axis = k->axis_count - 1; axis >= 0; axis--) {
         bool is_pinned = u.axes & AXIS_BIT(axis) && k->slots.items[k->extents[axis]].pinned;
         EACH (const Access, access, k->accesses)

@@ -46,6 +46,8 @@ Tensor *finish(Builder *b, Tensor *x, DType dtype);
 
 // The pieces, which have one dtype, side by side along `dim` in a tensor with this dense layout.
 Tensor *join(Builder *b, Tensor *const *pieces, int count, int dim, const Layout *layout);
+// The same in a row-major tensor. The pieces differ in size only along `dim`.
+Tensor *join_row_major(Builder *b, Tensor *const *pieces, int count, int dim);
 // x with `before[d]` and `after[d]` more elements along each dimension, which hold the number
 // `value`. A negative amount takes elements away. The dimensions keep their order in memory.
 Tensor *pad(Builder *b, Tensor *x, const int64_t *before, const int64_t *after, Tensor *value);

@@ -20,6 +20,14 @@ Tensor *join(Builder *b, Tensor *const *pieces, int count, int dim, const Layout
     return tensor_create(b, prim_cat(&b->prims, elements, sizes, present, rows, length), layout);
 }
 
+Tensor *join_row_major(Builder *b, Tensor *const *pieces, int count, int dim) {
+    Layout layout = *layout_of(pieces[0]);
+    for (int i = 1; i < count; i++)
+        layout.sizes[dim] += sizes_of(pieces[i])[dim];
+    layout = checked_layout(layout.rank, layout.sizes);
+    return join(b, pieces, count, dim, &layout);
+}
+
 static Layout resized(const Tensor *x, int dim, int64_t size, const int *order) {
     Layout layout = *layout_of(x);
     layout.sizes[dim] = size;

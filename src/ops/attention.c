@@ -115,13 +115,6 @@ static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
            (!a->mask || rank == 3 || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
 }
 
-static Tensor *joined(Builder *b, Tensor *const *parts, int count, int dim, int64_t size) {
-    Layout layout = *layout_of(parts[0]);
-    layout.sizes[dim] = size;
-    layout = checked_layout(layout.rank, layout.sizes);
-    return join(b, parts, count, dim, &layout);
-}
-
 // Each part of the queries leaves out the keys that none of them sees. Four parts do five eighths
 // of the work; more would save little, and each has kernels of its own.
 static Attended attend_causally(Builder *b, const Attention *a) {
@@ -144,8 +137,8 @@ static Attended attend_causally(Builder *b, const Attention *a) {
         outputs[count] = result.output;
         totals[count] = result.log_total;
     }
-    return (Attended){joined(b, outputs, count, rank_of(outputs[0]) - 2, queries),
-                      .log_total = joined(b, totals, count, rank_of(totals[0]) - 1, queries)};
+    return (Attended){join_row_major(b, outputs, count, rank_of(outputs[0]) - 2),
+                      .log_total = join_row_major(b, totals, count, rank_of(totals[0]) - 1)};
 }
 
 static Attended attend(Builder *b, Attention a, bool groups_heads) {

@@ -149,10 +149,7 @@ static Tensor *interleave_phases(Builder *b, const Convolution *v, int d, const 
         taps->layout.strides[2 + d] *= -phase.tap_step;
         pieces[i] = unsqueeze(b, interleave_phases(b, &part, d + 1, margins), 2 + d);
     }
-    Layout layout = *layout_of(pieces[0]);
-    layout.sizes[2 + d] = sweep.stride;
-    layout = checked_layout(layout.rank, layout.sizes);
-    Tensor *joined = join(b, pieces, (int)sweep.stride, 2 + d, &layout);
+    Tensor *joined = join_row_major(b, pieces, (int)sweep.stride, 2 + d);
     Layout merged = *layout_of(drop_dims(b, joined, DIM_BIT(2 + d)));
     merged.sizes[1 + d] *= sweep.stride;
     return reshape(b, joined, &merged);

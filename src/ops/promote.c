@@ -55,10 +55,7 @@ Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count) {
 }
 
 bool is_expanded(const Tensor *x) {
-    for (int d = 0; d < rank_of(x) && count_of(x); d++)
-        if (sizes_of(x)[d] > 1 && layout_of(x)->strides[d] == 0)
-            return true;
-    return false;
+    return layout_is_expanded(layout_of(x));
 }
 
 void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {

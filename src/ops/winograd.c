@@ -44,10 +44,7 @@ static void transform_inputs(Builder *b, Tensor **d, ptrdiff_t step) {
 static Tensor *stack_points(Builder *b, Tensor **points) {
     for (int i = 0; i < POINTS * POINTS; i++)
         points[i] = unsqueeze(b, points[i], 0);
-    Layout layout = *layout_of(points[0]);
-    layout.sizes[0] = (int64_t)POINTS * POINTS;
-    layout = checked_layout(layout.rank, layout.sizes);
-    return join(b, points, POINTS * POINTS, 0, &layout);
+    return join_row_major(b, points, POINTS * POINTS, 0);
 }
 
 // [points, samples, squares down, squares across, channels]

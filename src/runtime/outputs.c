@@ -23,13 +23,6 @@ static int overlapped_output(const tenon_instance *instance, const TensorObject 
     return NONE;
 }
 
-static bool is_expanded(const Layout *layout) {
-    for (int d = 0; d < layout->rank; d++)
-        if (layout->sizes[d] > 1 && !layout->strides[d])
-            return layout_count(layout) > 0;
-    return false;
-}
-
 tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
                                        const tenon_value *tensor) {
     enum { MOST_OUTPUTS = 1 << 20 };
@@ -39,7 +32,7 @@ tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
     if (tensor->kind != TENON_KIND_NONE &&
         (tensor->kind != TENON_KIND_TENSOR || datum_is_constant(tensor)))
         return report(TENON_ERROR_TYPE, "a result's buffer must be a tensor that can be written");
-    if (tensor->kind == TENON_KIND_TENSOR && is_expanded(&tensor->tensor->layout))
+    if (tensor->kind == TENON_KIND_TENSOR && layout_is_expanded(&tensor->tensor->layout))
         return report(TENON_ERROR_INVALID, "a result's buffer must not have a stride of 0");
     int other = tensor->kind == TENON_KIND_NONE
                     ? NONE

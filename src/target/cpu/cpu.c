@@ -88,7 +88,7 @@ static bool is_better_tiled(Arena *arena, const Kernel *k, const Machine *machin
 // Vectors that run along the sum already add up several products at once.
 static Schedules unroll_if_better(Arena *arena, const Kernel *k, const Machine *machine,
                                   Schedules looped) {
-    bool is_short = kernel_points(k, kernel_axes(k) & ~k->outer) <= SHORT_SUM;
+    bool is_short = kernel_points(k, kernel_inner_axes(k)) <= SHORT_SUM;
     int64_t most = is_short ? SHORT_SUM : PRODUCTS_AT_ONCE;
     if (unrollable_products(k, most) == 1 || (!is_short && looped.items[0]->column_axis == NONE))
         return looped;

@@ -73,7 +73,7 @@ static bool add_dimension(const Placer *p, Scratch *scratch, int axis, int64_t u
     bool is_outer = p->k->outer & AXIS_BIT(axis);
     int64_t size = is_outer ? p->s->block[axis] : kernel_extent(p->k, axis);
     scratch->strides[axis] = scratch->count;
-    scratch->count *= divide_up(size, unit) * unit;
+    scratch->count *= round_up(size, unit);
     return is_outer || p->k->slots.items[p->k->extents[axis]].pinned;
 }
 

@@ -169,7 +169,7 @@ static void choose_lane_axes(const Kernel *k, const Stages *stages, Schedule *s)
 // Blocks of about this size that divide the extent evenly, in multiples of `unit`.
 static int64_t even_block(int64_t extent, int64_t size, int64_t unit) {
     int64_t block = divide_up(extent, divide_up(extent, max_int(size, 1)));
-    return divide_up(block, unit) * unit;
+    return round_up(block, unit);
 }
 
 // From the innermost axis out, each takes as much as the task has room for. `tile` is the most

@@ -191,8 +191,7 @@ size_t tiled_packed_bytes(const Tiled *t) {
     int64_t elements = round_up(kernel_extent(t->k, t->tiling.column_axis), t->panel);
     EACH (const int, axis, t->tiling.batches)
         elements *= kernel_extent(t->k, *axis);
-    return (size_t)(elements * kernel_points(t->k, kernel_axes(t->k) & ~t->k->outer) *
-                    t->element_bytes);
+    return (size_t)(elements * kernel_points(t->k, kernel_inner_axes(t->k)) * t->element_bytes);
 }
 
 void tiled_describe_packing(const Tiled *t, Text *bytes) {

@@ -183,7 +183,7 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
     if (t->frozen_buffer == NONE)
         cycles += row_blocks * (double)columns * depth *
                   packing_cycles(k, t, t->column_factor, t->column_axis);
-    if (!t->packs_rows && !is_contiguous_along(k, t->row_factor, kernel_axes(k) & ~k->outer))
+    if (!t->packs_rows && !is_contiguous_along(k, t->row_factor, kernel_inner_axes(k)))
         cycles += tiles * depth * LINE_CYCLES;
     if (t->packs_rows)
         cycles += column_blocks * rows * depth *
