@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import multiprocessing
 import os
 import pathlib
 import re
@@ -166,8 +167,9 @@ def resident_bytes():
     return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
 
-def test_a_second_shape_shares_the_packed_weights():
-    """They are too large for the allocator to keep, so each copy would be new resident memory."""
+@torch.no_grad()
+def growth_at_each_shape():
+    """The resident memory that each new shape adds, in copies of the weights."""
     layer = nn.Linear(4096, 4096)
     compiled = tenon.jit(layer, strict=True, freeze=True)
     grown = []
@@ -176,9 +178,17 @@ def test_a_second_shape_shares_the_packed_weights():
         before = resident_bytes()
         compiled(x)
         grown.append((resident_bytes() - before) / layer.weight.nbytes)
+    compare(compiled, layer, (x,))
+    return grown
+
+
+def test_a_second_shape_shares_the_packed_weights():
+    """A new process has no freed memory to reuse, so each copy would be new resident memory."""
+    spawn = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, mp_context=spawn) as pool:
+        grown = pool.submit(growth_at_each_shape).result()
     assert grown[0] > 0.9
     assert max(grown[1:]) < 0.25
-    compare(compiled, layer, (x,))
 
 
 def test_a_long_chain_of_folded_values_takes_little_memory():
