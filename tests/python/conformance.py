@@ -6,6 +6,7 @@ captured. They must then work without `strict`, or under torch.compile. Anything
 
 import argparse
 import collections
+import functools
 import random
 import sys
 import warnings
@@ -36,7 +37,7 @@ DRAWS, RANKS_APART = 300, 72
 DIM_PLACES = {"sort": 0, "argsort": 0, "topk": 1}
 
 
-def as_function(info, sample, is_strided=False):
+def as_function(info, sample):
     """A function of the sample's tensors alone, and those."""
     parts, structure = tree_flatten((sample.input, sample.args, sample.kwargs), _is_size)
     places = [i for i, part in enumerate(parts) if isinstance(part, torch.Tensor)]
@@ -51,10 +52,11 @@ def as_function(info, sample, is_strided=False):
             return _what_is_picked(result, first, args[DIM_PLACES[info.name] :], kwargs)
         return result
 
-    tensors = [parts[place] for place in places]
-    if is_strided:
-        tensors = [noncontiguous_like(x) if x.layout == torch.strided else x for x in tensors]
-    return function, tensors
+    return function, [parts[place] for place in places]
+
+
+def with_gaps(tensors):
+    return [noncontiguous_like(x) if x.layout == torch.strided else x for x in tensors]
 
 
 def _what_is_picked(result, source, args, kwargs):
@@ -108,16 +110,19 @@ def compare_distributions(compiled, function, tensors):
         )
 
 
-def choose_comparison(info, function, tensors):
+def choose_comparison(info, function, tensors, twins):
     if is_random(function, tensors):
         return compare_distributions
     is_unset = "empty" in info.name or info.name.startswith("resize")
-    return compare_layouts if is_unset or info.has_nondeterministic_output else compare
+    if is_unset or info.has_nondeterministic_output:
+        return compare_layouts
+    return functools.partial(compare, twins=twins)
 
 
-def try_sample(info, function, tensors):
+def try_sample(info, function, given, is_strided):
+    tensors = with_gaps(given) if is_strided else given
     try:
-        check = choose_comparison(info, function, tensors)
+        check = choose_comparison(info, function, tensors, given if is_strided else None)
     except Exception:
         return AGREES  # eager refuses its own sample, so there is nothing to compare with
     try:
@@ -199,11 +204,11 @@ def try_entry(name, way, most_samples=None):
     for index, sample in list(enumerate(samples))[::step]:
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                function, tensors = as_function(info, sample, way == "strided")
+                function, tensors = as_function(info, sample)
                 found = (
                     try_error(function, tensors)
                     if way == "errors"
-                    else try_sample(info, function, tensors)
+                    else try_sample(info, function, tensors, way == "strided")
                 )
         except Exception as error:
             return (

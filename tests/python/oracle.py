@@ -102,14 +102,33 @@ class _WithArguments(torch.nn.Module):
         return self.fn(*args), args
 
 
-def compare(compiled, fn, args, *, exact=False, place=duplicate):
-    """Calls both on copies of the arguments. Returns what the compiled call added to the stats."""
+def _assert_values_agree(actual, expected, fn, args, twins):
+    def exact(args):
+        return in_float64(_WithArguments(fn), args)
+
+    try:
+        assert_agrees(actual, expected, lambda: exact(args))
+    except AssertionError:
+        if twins is None:
+            raise
+        # Only rounding may set eager's two answers apart: `as_strided` gives other values.
+        torch.testing.assert_close(exact(twins), exact(args), equal_nan=True)
+        copies = duplicate(twins)
+        assert_agrees(actual, (fn(*copies), copies), lambda: exact(args))
+
+
+def compare(compiled, fn, args, *, exact=False, place=duplicate, twins=None):
+    """Calls both on copies of the arguments. Returns what the compiled call added to the stats.
+
+    `twins` have the arguments' values in other layouts. Eager picks its kernels by layout, so it
+    has two answers for those values, which round differently. Agreeing with either is enough.
+    """
     ours, theirs = place(args), duplicate(args)
     expected = fn(*theirs)
     with counting() as counts:
         actual = compiled(*ours)
 
-    assert_agrees((actual, ours), (expected, theirs), lambda: in_float64(_WithArguments(fn), args))
+    _assert_values_agree((actual, ours), (expected, theirs), fn, args, twins)
     if exact:
         torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
     assert list(map(_strides, _tensors(actual))) == list(map(_strides, _tensors(expected)))

@@ -6,6 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import torch
+
+from oracle import compare
+
 
 def run(*arguments):
     script = Path(__file__).with_name("conformance.py")
@@ -27,3 +32,28 @@ def test_a_sample_of_opinfo_has_no_wrong_result():
 def test_all_of_opinfos_bad_inputs_raise_eagers_errors():
     agreeing, refused = run("--ways", "errors")
     assert agreeing > refused
+
+
+@pytest.mark.long
+def test_attention_agrees_on_strided_inputs():
+    entry = "nn.functional.multi_head_attention_forward"
+    assert list(run("--ways", "strided", "--entries", entry)) == [1, 0]
+
+
+def test_eagers_answer_for_another_layout_excuses_only_rounding():
+    def by_layout(x):
+        """Like a kernel that loses more on dense tensors. In float64 the two are close."""
+        return (x + 1e4) - 1e4 if x.is_contiguous() else x + 0
+
+    def reads_gaps(x):
+        return x.as_strided([5], [1]) + 0
+
+    strided = torch.rand(20)[::2]
+    dense = [strided.contiguous()]
+    compare(lambda x: by_layout(x.contiguous()), by_layout, [strided], twins=dense)
+    for ours, function in [
+        (lambda x: x + 0.01, by_layout),
+        (lambda x: reads_gaps(x.contiguous()), reads_gaps),
+    ]:
+        with pytest.raises(AssertionError):
+            compare(ours, function, [strided], twins=dense)
