@@ -116,7 +116,7 @@ static void write_converted(Builder *b, Tensor *target, Tensor *source) {
     Layout sizes = broadcast_sizes(b, (Tensor *[]){target, source}, 2);
     Tensor *value = copy_as(b, cast(b, source, target->dtype), &sizes);
     check_in_place(b, target, value);
-    check_no_partial_overlap(target, source);
+    check_no_partial_overlap(b, target, source);
     tensor_write(b, target, value);
 }
 

@@ -194,7 +194,7 @@ static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
     check_in_place(b, target, result);
     for (int i = 1; i < c->count; i++)
         if (c->args[i].kind == TENON_KIND_TENSOR)
-            check_no_partial_overlap(target, c->args[i].tensor);
+            check_no_partial_overlap(b, target, c->args[i].tensor);
     tensor_write(b, target, cast(b, result, target->dtype));
     return target;
 }

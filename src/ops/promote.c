@@ -71,15 +71,54 @@ void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
                 "location; clone it first");
 }
 
+// From the start of its storage, in bytes. NULL if elements of another tensor say where it lies.
+static Tensor *start_of(Builder *b, const Tensor *x) {
+    Tensor *start = size_value(b, x->view.offset).tensor;
+    for (int i = 0; i < x->view.shift_count; i++) {
+        if (!prim_is_uniform(&b->prims, x->shifts[i]))
+            return NULL;
+        Tensor *stride = size_value(b, x->view.shifts[i].stride).tensor;
+        start = multiply_add(b, tensor_number(b, x->shifts[i]), stride, start);
+    }
+    return with_constant(b, OP_MUL, start, dtype_size(x->dtype));
+}
+
+static bool varies_by_call(const Builder *b, const Tensor *x) {
+    return x->storage->source != NONE && !b->sources.items[x->storage->source].constant;
+}
+
+// Addresses are read only in the plans for calls in which some inputs are known to overlap.
+Tensor *distance_between(Builder *b, const Tensor *target, const Tensor *x) {
+    bool is_shared = x->storage == target->storage;
+    bool may_be_shared = b->inputs_overlap && varies_by_call(b, target) && varies_by_call(b, x);
+    if (!(is_shared || may_be_shared) || !count_of(x) || !count_of(target))
+        return NULL;
+    Tensor *from = start_of(b, target);
+    Tensor *to = start_of(b, x);
+    if (!from || !to)
+        return NULL;
+    if (!is_shared) {
+        from = binary(b, OP_ADD, from, storage_address(b, target->storage));
+        to = binary(b, OP_ADD, to, storage_address(b, x->storage));
+    }
+    return binary(b, OP_SUB, to, from);
+}
+
 // Like eager, this judges only tensors without gaps.
-void check_no_partial_overlap(const Tensor *target, const Tensor *x) {
-    if (x->storage != target->storage || x->view.shift_count || target->view.shift_count ||
-        !layout_is_dense(layout_of(x)) || !layout_is_dense(layout_of(target)))
+void check_no_partial_overlap(Builder *b, const Tensor *target, const Tensor *x) {
+    if (!layout_is_dense(layout_of(x)) || !layout_is_dense(layout_of(target)))
         return;
-    int64_t start = max_int(x->view.offset, target->view.offset);
-    int64_t end = min_int(x->view.offset + count_of(x), target->view.offset + count_of(target));
-    if (start < end &&
-        (x->view.offset != target->view.offset || !layout_equal(layout_of(x), layout_of(target))))
-        invalid("some elements of the input tensor and the written-to tensor refer to a single "
-                "memory location; clone the input first");
+    Tensor *distance = distance_between(b, target, x);
+    if (!distance)
+        return;
+    Tensor *lowest = size_value(b, -count_of(x) * dtype_size(x->dtype)).tensor;
+    Tensor *highest = size_value(b, count_of(target) * dtype_size(target->dtype)).tensor;
+    Tensor *is_partial =
+        binary(b, OP_AND, binary(b, OP_LT, lowest, distance), binary(b, OP_LT, distance, highest));
+    if (dtype_size(x->dtype) == dtype_size(target->dtype) &&
+        layout_equal(layout_of(x), layout_of(target)))
+        is_partial = binary(b, OP_AND, is_partial, with_constant(b, OP_NE, distance, 0));
+    require_none(b, is_partial, TENON_ERROR_INVALID,
+                 "some elements of the input tensor and the written-to tensor refer to a single "
+                 "memory location; clone the input first");
 }

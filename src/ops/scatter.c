@@ -18,10 +18,11 @@ static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
     if (tensor_may_overlap_itself(x))
         unsupported("the tensor to be written may overlap itself");
     for (int i = 1; i < c->count; i++) {
-        if (c->args[i].kind != TENON_KIND_TENSOR || c->x[i]->storage != x->storage)
+        if (c->args[i].kind != TENON_KIND_TENSOR)
             continue;
-        check_no_partial_overlap(x, c->x[i]);
-        if (c->x[i]->view.offset == x->view.offset && !x->view.shift_count)
+        check_no_partial_overlap(b, x, c->x[i]);
+        Tensor *distance = distance_between(b, x, c->x[i]);
+        if (distance && !decide_truth(b, distance))
             unsupported("an operand starts where the tensor to be written does");
     }
     return x;

@@ -92,7 +92,7 @@ extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPER
     RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[], POOLING_OPERATORS[], PADDING_OPERATORS[],
     UPSAMPLE_OPERATORS[], LIST_OPERATORS[], DICT_OPERATORS[], STRING_OPERATORS[],
     NUMBER_OPERATORS[], QUERY_OPERATORS[], LANGUAGE_OPERATORS[], SEARCH_OPERATORS[],
-    EINSUM_OPERATORS[], SAMPLING_OPERATORS[], COMPOSITE_OPERATORS[];
+    EINSUM_OPERATORS[], SAMPLING_OPERATORS[], COMPOSITE_OPERATORS[], PYTHON_NUMBER_OPERATORS[];
 extern const Operator ACTIVATION_BACKWARD_OPERATORS[], NORM_BACKWARD_OPERATORS[],
     LOSS_BACKWARD_OPERATORS[], INDEXING_BACKWARD_OPERATORS[], ATTENTION_BACKWARD_OPERATORS[],
     POOLING_BACKWARD_OPERATORS[], FLOAT_OPERATORS[];
@@ -130,8 +130,10 @@ Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count);
 bool is_expanded(const Tensor *x);
 // Fails if eager would refuse to write x into `target` in place.
 void check_in_place(Builder *b, const Tensor *target, const Tensor *x);
+// How many bytes after `target` x starts, as a number. NULL unless they may share memory.
+Tensor *distance_between(Builder *b, const Tensor *target, const Tensor *x);
 // Fails if eager would refuse to read x while it writes `target`.
-void check_no_partial_overlap(const Tensor *target, const Tensor *x);
+void check_no_partial_overlap(Builder *b, const Tensor *target, const Tensor *x);
 
 // ---- Reading arguments (arguments.c). Ints become decisions. ----
 

@@ -20,6 +20,7 @@ typedef struct Source {
     const char *string;
     int count; // of a list, once that has been read; or NONE
     bool is_written;
+    bool is_address; // it repeats a tensor's source, and its scalar is where that tensor starts
 } Source;
 
 typedef struct Write {
@@ -55,11 +56,12 @@ typedef struct Builder {
     ARRAY(struct Storage *) written; // of sources
     ARRAY(struct List *) changed;    // likewise
     DType default_float;
-    bool uses_keywords; // as the Graph says
-    bool has_host;      // to which steps may be handed
-    int64_t walked;     // see spend_on_walk
-    bool needs_data;    // the failure under way only asks for the region to end first
-    Builtin builtin;    // or for this to run the operator
+    bool uses_keywords;  // as the Graph says
+    bool has_host;       // to which steps may be handed
+    bool inputs_overlap; // as in TraceRequest
+    int64_t walked;      // see spend_on_walk
+    bool needs_data;     // the failure under way only asks for the region to end first
+    Builtin builtin;     // or for this to run the operator
 } Builder;
 
 // The value of a uniform primitive. The plan will serve only calls in which it is the same.

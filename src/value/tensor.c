@@ -155,6 +155,18 @@ void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op) {
                                     &x->view, x->shifts);
 }
 
+Tensor *storage_address(Builder *b, const Storage *storage) {
+    Source source = b->sources.items[storage->source];
+    const Datum *sample = b->samples.items[storage->source];
+    source.is_address = true;
+    source.is_written = false;
+    source.bytes = 0; // or else it would overlap the tensor itself
+    PUSH(b->arena, b->sources, source);
+    PUSH(b->arena, b->samples, sample);
+    Scalar address = {.i64 = (int64_t)(uintptr_t)sample->tensor->data};
+    return tensor_number(b, prim_scalar(&b->prims, TENON_INT64, b->sources.count - 1, address));
+}
+
 // As a uniform primitive.
 static Prim only_element(Builder *b, const Tensor *x) {
     if (prim_is_uniform(&b->prims, x->storage->version))

@@ -68,6 +68,8 @@ void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op);
 // A tensor with x's values and this dense layout, whose elements are still computed in the order of
 // x's memory: see prim_reorder.
 Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout);
+// Where the memory of a source starts, as a run-time int. The source is not a constant.
+Tensor *storage_address(Builder *b, const Storage *storage);
 // The only element, as a number. If that has yet to be computed, the region ends first.
 Tensor *tensor_item(Builder *b, const Tensor *x);
 

@@ -164,6 +164,19 @@ def test_what_is_left_to_the_host(expression):
     assert check(run, *operands().values(), strict=False)["host_ops"] == 1
 
 
+def test_views_at_run_time_positions_may_not_partly_overlap():
+    x = torch.arange(12.0)
+    add = script(["x[i : i + 3].add_(x[j : j + 3])"], x=x, i=0, j=0)
+    expected = x.clone()
+    for i, j in (2, 5), (5, 2), (4, 4):
+        add(x, i, j)
+        expected[i : i + 3].add_(expected[j : j + 3])
+    for i, j in (2, 4), (5, 4):
+        with pytest.raises(RuntimeError, match="single memory location"):
+            add(x, i, j)
+    assert torch.equal(x, expected)
+
+
 # ---- Key-value caches ----
 
 
