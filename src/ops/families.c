@@ -6,6 +6,7 @@ const OperatorFamily OPERATOR_FAMILIES[] = {
     {CONVOLUTION_OPERATORS, "Convolution"},
     {ATTENTION_OPERATORS, "Attention"},
     {NUMBER_OPERATORS, "Numbers"},
+    {PYTHON_NUMBER_OPERATORS, "Numbers"},
     {REDUCTION_OPERATORS, "Reductions"},
     {ARITHMETIC_OPERATORS, "Arithmetic"},
     {LOGIC_OPERATORS, "Tests, bits and choices"},
