@@ -1,0 +1,89 @@
+"""Keeps AOTAutograd from replacing some operators by Python rewrites that differ from eager.
+
+While PyTorch traces, its Python dispatcher swaps these operators for indexing and arithmetic. The
+resampling rewrites use a scale factor where eager ignores it, and the losses accept classes that
+eager refuses, or have another gradient at a tie. No option turns a rewrite off, so each is taken
+out of its operator's table for the length of a trace, as `torch.export` does too.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp.decompositions import upsample_compute_output_size
+from torch._ops import OpOverload
+from torch._prims_common import suggest_memory_format
+from torch._subclasses.fake_impls import op_implementations_dict
+
+_aten = torch.ops.aten
+_KEYS = torch._C.DispatchKey.Autograd, torch._C.DispatchKey.CompositeImplicitAutograd
+
+_RESAMPLINGS = [
+    *(getattr(_aten, f"upsample_nearest{rank}d") for rank in (1, 2, 3)),
+    *(getattr(_aten, f"_upsample_nearest_exact{rank}d") for rank in (1, 2, 3)),
+    _aten.upsample_linear1d,
+    _aten.upsample_bilinear2d,
+    _aten.upsample_trilinear3d,
+    _aten.upsample_bicubic2d,
+]
+_LOSSES = [_aten.multi_margin_loss, _aten.multilabel_margin_loss_forward]
+# Those whose gradient has the channels last if their result's has.
+_KEEP_FORMAT = {
+    _aten.upsample_nearest2d_backward,
+    _aten._upsample_nearest_exact2d_backward,
+    _aten.upsample_bilinear2d_backward,
+    _aten.upsample_trilinear3d_backward,
+}
+
+
+def _resample(sized: OpOverload, image: torch.Tensor, size: Any, *options: Any) -> Any:
+    """The overload that takes a list of factors. Eager's does the same, but not on symbols."""
+    *corners, factors = options
+    size = upsample_compute_output_size(image.shape, size, factors)
+    return sized(image, size, *corners, *(factors or ()))
+
+
+def _backward_of(family: Any) -> Any:
+    return getattr(_aten, family.__name__.removesuffix("_forward") + "_backward").default
+
+
+def _fake_gradient(mode: Any, operator: OpOverload, gradient: Any, *args: Any, **_: Any) -> Any:
+    """With the rewrites no graph has these backward operators, so they take no symbolic sizes."""
+    sizes = args[0].shape if isinstance(args[0], torch.Tensor) else args[1]
+    keeps = operator.overloadpacket in _KEEP_FORMAT
+    format = suggest_memory_format(gradient) if keeps else torch.contiguous_format
+    with mode:
+        return torch.empty(
+            sizes, dtype=gradient.dtype, device=gradient.device, memory_format=format
+        )
+
+
+@contextlib.contextmanager
+def _replaced(operator: OpOverload, kernel: Callable[..., Any] | None) -> Iterator[None]:
+    """With no kernel, the operator reaches eager's own."""
+    table = operator.py_kernels
+    saved = {key: table.pop(key) for key in _KEYS if key in table}
+    if kernel:
+        table.update(dict.fromkeys(saved, kernel))
+    operator._dispatch_cache.clear()
+    try:
+        yield
+    finally:
+        table.update(saved)
+        operator._dispatch_cache.clear()
+
+
+@contextlib.contextmanager
+def without_rewrites() -> Iterator[None]:
+    """Dynamo compiles on one thread at a time, and eager code never reads these tables."""
+    with contextlib.ExitStack() as stack:
+        for family in _RESAMPLINGS + _LOSSES:
+            stack.enter_context(_replaced(family.default, None))
+            if (backward := _backward_of(family)) not in op_implementations_dict:
+                op_implementations_dict[backward] = _fake_gradient
+                stack.callback(op_implementations_dict.pop, backward)
+        for family in _RESAMPLINGS:
+            stack.enter_context(_replaced(family.vec, functools.partial(_resample, family.default)))
+        yield
