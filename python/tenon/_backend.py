@@ -5,26 +5,33 @@ otherwise a forward and a backward one. Each becomes one program, for every shap
 """
 
 import dataclasses
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis, exceptions_allowed_to_be_fallback
 from torch._functorch._aot_autograd.schemas import SubclassCreationMeta, ViewAndMutationMeta
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 from tenon._decompose import table_for_tracing
+from tenon._effects import count_tokens, has_lost_effects, inline_regions
 from tenon._frozen_graph import FrozenGraph, freezable_inputs, mark_captured_inputs, stop_sharing
 from tenon._fx import write_graph
-from tenon._in_place import restore_writes
+from tenon._in_place import advance_writes, restore_writes
 from tenon._native import Binding
-from tenon._overlap import any_overlap, guard_overlap, in_order
+from tenon._overlap import any_overlap, guard_overlap, in_order, reads_part_of_what_it_writes
 from tenon._program import Options, make_program
+from tenon._rewrites import without_rewrites
 
 # PyTorch's modes trade compile time for speed in ways that have no counterpart here.
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _PLAIN_INPUTS = (torch.Tensor, torch.nn.Parameter, int, torch.SymInt)
+# Dynamo answers these itself: with another graph that has some float compiled in, or with none.
+_FOR_DYNAMO = (RestartAnalysis, *exceptions_allowed_to_be_fallback)
 
 
 def backend(
@@ -35,21 +42,34 @@ def backend(
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
     settings = _read_options(mode, options or {})
+    if any(map(reads_part_of_what_it_writes, module.graph.nodes)):
+        return in_order(module, settings)
+    inline_regions(module)
     direct: list[Callable[..., Any]] = []
     is_written: list[bool] = []
+    has_graph = False
     if settings.freeze:
         mark_captured_inputs(module)
 
-    def compile_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    def note_graph(graph: GraphModule) -> None:
+        nonlocal has_graph
+        if has_lost_effects(graph.graph):
+            raise NotImplementedError("it drops the effects inside a higher-order operator")
+        has_graph = True
         is_written[:] = _written_inputs()
+
+    def compile_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        note_graph(graph)
+        advance_writes(graph.graph)
         return _boxed(_compile(graph, settings, trains=True))
 
     def compile_backward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         return _boxed(_compile(graph, dataclasses.replace(settings, freeze=False), trains=True))
 
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        is_written[:] = _written_inputs()
+        note_graph(graph)
         restore_writes(graph.graph)
+        advance_writes(graph.graph)
         binding = _compile(graph, settings, trains=False)
         if _needs_no_wrapper(module, example_inputs, graph):
             direct.append(binding)
@@ -63,14 +83,16 @@ def backend(
         keep_inference_input_mutations=True,
     )
     try:
-        wrapped = compile_all(module, example_inputs)
-    except RuntimeError:
-        # It cannot merge overlapping inputs whose sizes are dynamic.
-        if not any_overlap(example_inputs):
+        with without_rewrites():
+            wrapped = compile_all(module, example_inputs)
+    except _FOR_DYNAMO:
+        raise
+    except Exception as error:
+        if has_graph:  # then the failure is Tenon's own
             raise
-        return in_order(module, settings)
+        return _without_aot_autograd(module, example_inputs, settings, error)
     if any(is_written):
-        return guard_overlap(wrapped, module, is_written, settings)
+        return guard_overlap(wrapped, module, example_inputs, is_written, settings)
     return direct[-1] if direct else wrapped
 
 
@@ -88,14 +110,27 @@ def _read_options(mode: str | None, options: Mapping[str, Any]) -> Options:
     return Options(**options)
 
 
+def _without_aot_autograd(
+    module: GraphModule, inputs: Sequence[Any], options: Options, error: Exception
+) -> Callable[..., Any]:
+    """It fails on some valid graphs, such as one that takes `%` of a float that varies."""
+    # It cannot merge overlapping inputs whose sizes are dynamic.
+    if isinstance(error, RuntimeError) and any_overlap(inputs):
+        return in_order(module, options)
+    if options.strict:
+        raise error
+    message = f"PyTorch runs a graph that AOTAutograd could not trace: {error!r}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return module.forward
+
+
 def _compile(graph: GraphModule, options: Options, trains: bool) -> Callable[..., Any]:
     writer, outputs = write_graph(graph)
     # A graph with one output returns it bare, and AOTAutograd expects a sequence.
     text = writer.finish(outputs if len(outputs) > 1 else [writer.make_tuple(outputs)])
     if options.freeze:
-        facts = _forward_facts()
-        static = facts.static_input_indices if facts else []
-        return FrozenGraph(text, writer.sources, freezable_inputs(graph, static, trains), options)
+        freezable = freezable_inputs(graph, _static_inputs(graph, trains), trains)
+        return FrozenGraph(text, writer.sources, freezable, options)
     input_count = len(graph.graph.find_nodes(op="placeholder"))
     return Binding(make_program(text, "torch.compile", options), input_count, tuple(writer.sources))
 
@@ -104,6 +139,13 @@ def _forward_facts() -> ViewAndMutationMeta | None:
     """What AOTAutograd knows of the inputs and outputs of the graph that it is compiling."""
     context = TracingContext.try_get()
     return context.fw_metadata if context else None
+
+
+def _static_inputs(graph: GraphModule, trains: bool) -> list[int]:
+    """Effect tokens come first among the inputs. AOTAutograd allows for them only in inference."""
+    facts = _forward_facts()
+    tokens = count_tokens(graph.graph) if trains else 0
+    return [tokens + index for index in facts.static_input_indices] if facts else []
 
 
 def _written_inputs() -> list[bool]:
@@ -115,6 +157,10 @@ def _boxed(binding: Callable[..., Any]) -> Callable[..., Any]:
     """AOTAutograd's convention: the inputs arrive in one list."""
 
     def call(inputs: list[Any]) -> list[Any]:
+        # It watches a first call through this mode, which fails on any subclass of Tensor.
+        if type(_get_current_dispatch_mode()).__name__ == "_AnalyzeCustomOpInputOutputMode":
+            with _pop_mode_temporarily():
+                return list(binding(*inputs))
         return list(binding(*inputs))
 
     call._boxed_call = True  # type: ignore[attr-defined]

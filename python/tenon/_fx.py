@@ -1,41 +1,34 @@
 """Writes the ATen graph that AOTAutograd makes, an FX graph, as Graph text."""
 
 import functools
-import math
 import operator
 import re
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._higher_order_ops.effects import with_effects
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from tenon._effects import TOKEN, is_token
+from tenon._numbers import NUMBER_FUNCTIONS
 from tenon._writer import GraphWriter, Value, all_arguments, is_library_file, type_of
 
 # Arithmetic on sizes and other numbers.
 _NUMBER_OPERATORS: dict[Any, str] = {
-    operator.add: "aten::add",
-    operator.sub: "aten::sub",
-    operator.mul: "aten::mul",
-    operator.floordiv: "aten::floordiv",
-    operator.mod: "aten::remainder",
-    operator.pow: "aten::pow",
-    operator.neg: "aten::neg",
+    **{function: name for name, function in NUMBER_FUNCTIONS.items()},
     operator.lt: "aten::lt",
     operator.le: "aten::le",
     operator.gt: "aten::gt",
     operator.ge: "aten::ge",
     operator.eq: "aten::eq",
     operator.ne: "aten::ne",
-    operator.and_: "aten::__and__",
-    operator.or_: "aten::__or__",
-    math.trunc: "aten::Int",
-    torch.sym_int: "aten::Int",
-    torch.sym_float: "aten::Float",
+    torch.sym_int: "python::trunc",
+    torch.sym_float: "python::float",
     torch.sym_not: "aten::__not__",
-    torch.sym_sqrt: "aten::sqrt",
+    torch.sym_sqrt: "python::sqrt",
 }
 
 
@@ -44,7 +37,8 @@ def write_graph(module: GraphModule) -> tuple[GraphWriter, list[Any]]:
     writer = GraphWriter()
     values: dict[Node, Any] = {}
     for index, node in enumerate(module.graph.find_nodes(op="placeholder")):
-        values[node] = writer.add_input(node.name, _type_of(node), index)
+        value = writer.add_input(node.name, "Any" if is_token(node) else _type_of(node), index)
+        values[node] = TOKEN if is_token(node) else value
     for node in module.graph.nodes:
         if node.op == "get_attr":
             values[node] = operator.attrgetter(node.target)(module)
@@ -78,17 +72,27 @@ def _write_call(writer: GraphWriter, node: Node, args: Any, kwargs: Any) -> Any:
     target, example = node.target, node.meta.get("val")
     if isinstance(target, OpOverload):
         return writer.call(target, all_arguments(target, args, kwargs), example)
+    if target is with_effects and isinstance(args[1], OpOverload):
+        return [TOKEN, *_write_effect(writer, args[1], args[2:], kwargs, node.meta["val"][1:])]
     if target is operator.getitem and not isinstance(args[0], Value):
         return args[0][args[1]]
     if _type_of(node) in ("int", "float", "bool"):
         if target in _NUMBER_OPERATORS:
             return writer.node(_NUMBER_OPERATORS[target], args, _type_of(node))
-        if target is operator.truediv:
-            return writer.divide(*args)
         if target in (torch.sym_max, torch.sym_min):
             return _write_choice(writer, target is torch.sym_max, args, _type_of(node))
     assert callable(target), "AOTAutograd's graphs call only functions"
     return writer.unpack(_write_python_call(writer, target, (args, kwargs), node), example)
+
+
+def _write_effect(
+    writer: GraphWriter, target: OpOverload, args: Any, kwargs: Any, examples: Any
+) -> Any:
+    """The operator's results as `with_effects` lists them, in which having none is one None."""
+    arguments = all_arguments(target, args, kwargs)
+    if len(examples) > 1:
+        return writer.call(target, arguments, examples)
+    return [writer.call(target, arguments, examples[0])]
 
 
 def _write_choice(writer: GraphWriter, is_max: bool, operands: Any, type: str) -> Value:

@@ -42,6 +42,32 @@ def restore_writes(graph: Graph) -> None:
             write.args = (target, target)
 
 
+def advance_writes(graph: Graph) -> None:
+    """Moves each copy into an input from the end of the graph to where its contents are computed.
+
+    That is where the user's code last wrote it, so the write stands if a later operator raises.
+    """
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    for write in list(graph.find_nodes(op="call_function", target=_aten.copy_.default)):
+        target, contents = write.args[:2]
+        # A copy from an input stays, and so keeps its order with any write to that input.
+        if _is_input(target) and isinstance(contents, Node) and not _is_input(_owner(contents)):
+            readers = _readers(target) - {write, graph.output_node()}
+            last = max([contents, *readers], key=order.__getitem__)
+            if order[last] < order[write]:
+                last.append(write)
+
+
+def _is_input(node: Any) -> bool:
+    return isinstance(node, Node) and node.op == "placeholder"
+
+
+def _readers(node: Any) -> set[Node]:
+    """All that use its memory, directly or through views."""
+    views = [user for user in node.users if _is_view(user)]
+    return set(node.users).union(*map(_readers, views))
+
+
 def _family(node: Node) -> Any:
     return getattr(node.target, "overloadpacket", None)
 

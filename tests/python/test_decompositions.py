@@ -66,6 +66,7 @@ def test_sizes_that_depend_on_data_are_not_written_into_one():
         (lambda t: F.binary_cross_entropy(torch.full([2], 0.9), t), [0.0, 1.0], [2.0, 0.0]),
         (lambda i: F.max_unpool1d(torch.ones(1, 1, 2), i, 2), [[[0, 3]]], [[[0, -1]]]),
         (lambda t: F.multilabel_margin_loss(torch.ones(1, 3), t), [[0, -1, 1]], [[0, 7, -1]]),
+        (lambda t: F.multilabel_margin_loss(torch.ones(1, 3), t), [[0, -1, 1]], [[0, -1, 7]]),
         (lambda t: F.multi_margin_loss(torch.ones(1, 3), t), [1], [-1]),
     ],
 )
@@ -76,6 +77,26 @@ def test_eagers_checks_of_the_data_are_kept(fn, good, bad):
         for call in fn, compiled:
             with pytest.raises(RuntimeError):
                 call(torch.tensor(bad))
+
+
+def test_margin_losses_have_eagers_gradient_at_a_tie():
+    def loss(x, classes):
+        return F.multi_margin_loss(x, classes[:, 0]) + F.multilabel_margin_loss(x, classes)
+
+    torch.compiler.reset()
+    x, classes = torch.arange(6.0).view(2, 3).requires_grad_(), torch.tensor([[1, -1, 0]] * 2)
+    ours, theirs = (
+        torch.autograd.grad(call(x, classes), x)
+        for call in (torch.compile(loss, backend="tenon", dynamic=True), loss)
+    )
+    torch.testing.assert_close(ours, theirs)
+
+
+def test_other_compilers_keep_pytorchs_rewrites():
+    operator = torch.ops.aten.upsample_nearest2d.vec
+    before = dict(operator.py_kernels)
+    torch.compile(lambda x: F.interpolate(x, 3), backend="tenon")(torch.ones(1, 1, 2, 2))
+    assert before and operator.py_kernels == before
 
 
 def test_integers_are_not_drawn_as_floats():

@@ -6,6 +6,7 @@ import re
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from operands import (
     DTYPES,
@@ -19,6 +20,7 @@ from operands import (
     script,
 )
 from oracle import check, compare, environment
+from tenon._rewrites import _RESAMPLINGS, _backward_of, without_rewrites
 
 MAXIMA = [
     "F.max_pool2d(x, 3, 2, 1)",
@@ -195,11 +197,41 @@ def test_an_image_stays_channels_last_between_convolutions(expression, capfd):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_through_torch_compile(family, interpreted):
     torch.compiler.reset()
-    # PyTorch rewrites upsampling for this path, and its version ignores eager's special cases.
-    expressions = [NEAREST[0], *NEAREST[-3:]] if family == "nearest" else FAMILIES[family][:3]
+    expressions = NEAREST if family == "nearest" else FAMILIES[family][:3]
     function = function_of(expressions, "xwb")
     compiled = torch.compile(function, backend="tenon", fullgraph=True, options={"strict": True})
     compare(compiled, function, tuple(operands().values()))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_resampling_under_torch_compile_ignores_a_factor_where_eager_does(dynamic, interpreted):
+    def resample(x):
+        images = {"linear": x[:, :, 0, 0], "bilinear": x[:, :, 0], "trilinear": x}
+        modes = [*images.items(), ("bicubic", x[:, :, 0])]
+        modes += [(mode, y) for mode in ("nearest", "nearest-exact") for y in images.values()]
+        factors = {"nearest": 2.1}
+        return [F.interpolate(y, None, factors.get(mode, 1.1), mode) for mode, y in modes]
+
+    torch.compiler.reset()
+    compiled = torch.compile(resample, backend="tenon", fullgraph=True, dynamic=dynamic)
+    x = sample(2, 3, 4, 5, 6, dtype=torch.float64).requires_grad_()
+    ours, theirs = compiled(x), resample(x)
+    weights = [torch.randn_like(y) for y in theirs]
+    torch.testing.assert_close(
+        (ours, torch.autograd.grad(ours, x, weights)),
+        (theirs, torch.autograd.grad(theirs, x, weights)),
+    )
+
+
+@pytest.mark.parametrize("family", _RESAMPLINGS, ids=str)
+def test_a_traced_gradient_of_resampling_has_eagers_strides(family):
+    backward, rank = _backward_of(family), int(family.__name__[-2])
+    corners = [False] * ("nearest" not in family.__name__)
+    gradient = torch.ones(2, *[4] * rank, 3).movedim(-1, 1)
+    sizes = [4] * rank, [2, 3, *[2] * rank]
+    with FakeTensorMode() as mode, without_rewrites():
+        traced = backward(mode.from_tensor(gradient), *sizes, *corners)
+    assert traced.stride() == backward(gradient, *sizes, *corners).stride()
 
 
 @pytest.mark.parametrize(
