@@ -44,6 +44,7 @@ const OperatorFamily OPERATOR_FAMILIES[] = {
     {INDEXING_BACKWARD_OPERATORS, "Gradients"},
     {ATTENTION_BACKWARD_OPERATORS, "Gradients"},
     {POOLING_BACKWARD_OPERATORS, "Gradients"},
+    {UPSAMPLE_BACKWARD_OPERATORS, "Gradients"},
     {RANDOM_OPERATORS, "Random numbers"},
     {DROPOUT_OPERATORS, "Random numbers"},
     {0},

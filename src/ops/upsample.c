@@ -1,19 +1,10 @@
 // Resampling images, one dimension at a time, and moving pixels to and from channels. Positions are
 // computed in eager's own arithmetic, as a different rounding would pick a different pixel.
-#include "ops/table.h"
+#include "ops/upsample.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
-
-enum { MAX_RESAMPLED = 3 };
-
-typedef struct Axis {
-    int dim;
-    int64_t input;
-    int64_t output;
-    double factor; // that the caller gave, or else zero
-} Axis;
 
 typedef struct Resampling {
     int rank;
@@ -23,7 +14,11 @@ typedef struct Resampling {
 
 // ---- Arguments ----
 
-static double factor_of(Builder *b, Value number) {
+int resampled_rank(const Call *c) {
+    return *strpbrk(c->row->schema, "123") - '0';
+}
+
+double factor_of(Builder *b, Value number) {
     if (number.kind == TENON_KIND_NONE)
         return 0;
     if (!kind_is_number(number.kind))
@@ -42,8 +37,7 @@ static int64_t scaled_size(const Axis *axis) {
 static Resampling read_resampling(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
     bool has_corners = c->args[2].kind == TENON_KIND_BOOL;
-    Resampling r = {*strpbrk(c->row->schema, "123") - '0',
-                    .aligns_corners = has_corners && bool_argument(b, c, 2)};
+    Resampling r = {resampled_rank(c), .aligns_corners = has_corners && bool_argument(b, c, 2)};
     Ints sizes = ints_argument(b, c, 1);
     const Value *factors = &c->args[2 + has_corners];
     bool has_list = kind_is_sequence(factors->kind);
@@ -98,17 +92,15 @@ static Tensor *whole_part(Builder *b, Tensor *position, const Axis *axis) {
     return binary(b, OP_MIN, whole, size_constant(b, whole, axis->input - 1));
 }
 
-// The elements `offset` after these positions, or else at the nearer edge.
-static Tensor *neighbours(Builder *b, Tensor *x, const Axis *axis, Tensor *positions, int offset) {
+// The positions `offset` after these, or else at the nearer edge.
+static Tensor *neighbours(Builder *b, const Axis *axis, Tensor *positions, int offset) {
     positions = with_constant(b, OP_MAX, with_constant(b, OP_ADD, positions, offset), 0);
-    return pick(b, x, axis->dim,
-                binary(b, OP_MIN, positions, size_constant(b, positions, axis->input - 1)));
+    return binary(b, OP_MIN, positions, size_constant(b, positions, axis->input - 1));
 }
 
 // ---- Nearest neighbours ----
 
-// Eager has a second kernel for these cases, which rounds differently. It also ignores the factor
-// of a dimension that keeps its size or doubles it, unless the mode is nearest-exact.
+// The cases for which eager has its second kernel, which rounds differently.
 static bool goes_by_pixel(const Tensor *x, const Resampling *r) {
     enum { FEW_CHANNELS = 3, SMALL_OUTLINE = 128 };
     MemoryFormat format = r->rank == 2 ? FORMAT_CHANNELS_LAST : FORMAT_CHANNELS_LAST_3D;
@@ -116,9 +108,14 @@ static bool goes_by_pixel(const Tensor *x, const Resampling *r) {
            (r->rank == 2 && r->axes[0].output + r->axes[1].output <= SMALL_OUTLINE);
 }
 
-// Whether each element comes the same number of times. A whole factor does not ensure it: in
-// float32, 41 times 1/41 is less than 1.
-static bool only_repeats(const Axis *axis, bool is_exact) {
+Axis axis_by_pixel(Axis axis, bool is_exact) {
+    if (!is_exact && (axis.output == axis.input || axis.output == 2 * axis.input))
+        axis.factor = 0;
+    return axis;
+}
+
+// A whole factor does not ensure it: in float32, 41 times 1/41 is less than 1.
+bool only_repeats(const Axis *axis, bool is_exact) {
     int64_t times = axis->output / axis->input;
     float step = (float)step_of(axis, false, TENON_FLOAT32);
     bool repeats = axis->output % axis->input == 0 && axis->output < 1 << 22 &&
@@ -128,15 +125,15 @@ static bool only_repeats(const Axis *axis, bool is_exact) {
     return repeats;
 }
 
-static Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exact,
-                                 bool by_pixel) {
+Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exact, bool by_pixel) {
     dtype = dtype == TENON_FLOAT64 && !by_pixel ? dtype : TENON_FLOAT32;
     double step = step_of(axis, false, dtype);
     Tensor *i = counting(b, axis, axis->dim + 1, dtype);
+    Tensor *position =
+        with_constant(b, OP_MUL, is_exact ? with_constant(b, OP_ADD, i, 0.5) : i, step);
     if (is_exact && !by_pixel)
-        return whole_part(b, with_constant(b, OP_ADD, centres(b, i, step), 0.5), axis);
-    return whole_part(
-        b, with_constant(b, OP_MUL, is_exact ? with_constant(b, OP_ADD, i, 0.5) : i, step), axis);
+        position = with_constant(b, OP_ADD, centres(b, i, step), 0.5);
+    return neighbours(b, axis, whole_part(b, position, axis), 0);
 }
 
 static Tensor *lower_nearest(Builder *b, const Call *c) {
@@ -147,13 +144,10 @@ static Tensor *lower_nearest(Builder *b, const Call *c) {
     bool is_exact = strstr(c->row->schema, "exact");
     bool by_pixel = goes_by_pixel(c->x[0], &r);
     for (int i = r.rank - 1; i >= 0; i--) {
-        Axis axis = r.axes[i];
-        if (by_pixel && !is_exact && (axis.output == axis.input || axis.output == 2 * axis.input))
-            axis.factor = 0;
+        Axis axis = by_pixel ? axis_by_pixel(r.axes[i], is_exact) : r.axes[i];
         x = only_repeats(&axis, is_exact)
                 ? repeat_each(b, x, axis.dim, axis.output / axis.input)
-                : neighbours(b, x, &axis, nearest_positions(b, &axis, x->dtype, is_exact, by_pixel),
-                             0);
+                : pick(b, x, axis.dim, nearest_positions(b, &axis, x->dtype, is_exact, by_pixel));
     }
     return present(b, x, c->x[0]);
 }
@@ -178,14 +172,16 @@ static Place place_of(Builder *b, const Tensor *x, const Axis *axis, bool aligns
     return (Place){whole, with_constant(b, OP_MIN, with_constant(b, OP_MAX, fraction, 0), 1)};
 }
 
-// Even where the size stays, eager adds a neighbour times zero, which turns an infinity into NaN.
-static Tensor *interpolate_linear(Builder *b, Tensor *x, const Axis *axis, bool aligns_corners) {
-    if (axis->input == axis->output)
-        return multiply_add(b, x, constant(b, x, 0), x);
+Tensor *linear_in_same_size(Builder *b, Tensor *x) {
+    return multiply_add(b, x, constant(b, x, 0), x);
+}
+
+Taps linear_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
     Place at = place_of(b, x, axis, aligns_corners, 0);
-    Tensor *left = neighbours(b, x, axis, at.whole, 0);
-    return multiply_add(b, neighbours(b, x, axis, at.whole, 1), at.fraction,
-                        binary(b, OP_MUL, left, one_minus(b, at.fraction)));
+    Taps taps = {2, .weights = {one_minus(b, at.fraction), at.fraction}};
+    for (int i = 0; i < taps.count; i++)
+        taps.positions[i] = neighbours(b, axis, at.whole, i);
+    return taps;
 }
 
 static Tensor *cubic(Builder *b, Tensor *x, const double coefficients[4]) {
@@ -196,17 +192,27 @@ static Tensor *cubic(Builder *b, Tensor *x, const double coefficients[4]) {
 }
 
 // Keys's kernel with a = -0.75: one cubic in the distance up to 1, and another from 1 to 2.
-static Tensor *interpolate_cubic(Builder *b, Tensor *x, const Axis *axis, bool aligns_corners) {
+Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
     static const double NEAR[] = {1.25, -2.25, 0, 1};
     static const double FAR[] = {-0.75, 3.75, -6, 3};
     Place at = place_of(b, x, axis, aligns_corners, -1);
     Tensor *rest = one_minus(b, at.fraction);
-    Tensor *weights[] = {cubic(b, with_constant(b, OP_ADD, at.fraction, 1), FAR),
-                         cubic(b, at.fraction, NEAR), cubic(b, rest, NEAR),
-                         cubic(b, with_constant(b, OP_ADD, rest, 1), FAR)};
-    Tensor *sum = binary(b, OP_MUL, neighbours(b, x, axis, at.whole, -1), weights[0]);
-    for (int i = 1; i < COUNT_OF(weights); i++)
-        sum = multiply_add(b, neighbours(b, x, axis, at.whole, i - 1), weights[i], sum);
+    Taps taps = {4, .weights = {cubic(b, with_constant(b, OP_ADD, at.fraction, 1), FAR),
+                                cubic(b, at.fraction, NEAR), cubic(b, rest, NEAR),
+                                cubic(b, with_constant(b, OP_ADD, rest, 1), FAR)}};
+    for (int i = 0; i < taps.count; i++)
+        taps.positions[i] = neighbours(b, axis, at.whole, i - 1);
+    return taps;
+}
+
+static Tensor *interpolate(Builder *b, Tensor *x, const Axis *axis, bool is_cubic,
+                           bool aligns_corners) {
+    if (!is_cubic && axis->input == axis->output)
+        return linear_in_same_size(b, x);
+    Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, x, axis, aligns_corners);
+    Tensor *sum = binary(b, OP_MUL, pick(b, x, axis->dim, taps.positions[0]), taps.weights[0]);
+    for (int i = 1; i < taps.count; i++)
+        sum = multiply_add(b, pick(b, x, axis->dim, taps.positions[i]), taps.weights[i], sum);
     return sum;
 }
 
@@ -218,7 +224,7 @@ static Tensor *lower_interpolation(Builder *b, const Call *c) {
     Tensor *x = widen(b, as_computed(b, require_float(c->x[0])));
     bool is_cubic = strstr(c->row->schema, "cubic");
     for (int i = r.rank - 1; i >= 0; i--)
-        x = (is_cubic ? interpolate_cubic : interpolate_linear)(b, x, &r.axes[i], r.aligns_corners);
+        x = interpolate(b, x, &r.axes[i], is_cubic, r.aligns_corners);
     return present(b, x, c->x[0]);
 }
 
@@ -289,9 +295,6 @@ static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
 
 #define SIZED "(Tensor self, int[] output_size, "
 #define SCALED "(Tensor input, int[]? output_size, "
-#define FACTORS_1 "float? scales=None)"
-#define FACTORS_2 "float? scales_h=None, float? scales_w=None)"
-#define FACTORS_3 "float? scales_d=None, " FACTORS_2
 #define NEAREST(name, rank)                                                                        \
     {name SIZED FACTORS_##rank, .lower = lower_nearest}, {                                         \
         name SCALED "list? scale_factors)", .lower = lower_nearest                                 \

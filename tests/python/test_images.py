@@ -213,7 +213,9 @@ def test_resampling_under_torch_compile_ignores_a_factor_where_eager_does(dynami
         return [F.interpolate(y, None, factors.get(mode, 1.1), mode) for mode, y in modes]
 
     torch.compiler.reset()
-    compiled = torch.compile(resample, backend="tenon", fullgraph=True, dynamic=dynamic)
+    compiled = torch.compile(
+        resample, backend="tenon", fullgraph=True, dynamic=dynamic, options={"strict": True}
+    )
     x = sample(2, 3, 4, 5, 6, dtype=torch.float64).requires_grad_()
     ours, theirs = compiled(x), resample(x)
     weights = [torch.randn_like(y) for y in theirs]
@@ -221,6 +223,22 @@ def test_resampling_under_torch_compile_ignores_a_factor_where_eager_does(dynami
         (ours, torch.autograd.grad(ours, x, weights)),
         (theirs, torch.autograd.grad(theirs, x, weights)),
     )
+
+
+@pytest.mark.parametrize("family", _RESAMPLINGS, ids=str)
+def test_the_gradient_of_resampling(family, interpreted):
+    backward, rank = _backward_of(family), int(family.__name__[-2])
+    for factors, dtype, aligns_corners in [
+        ((3.0, 2.1, 1.1), torch.float32, False),
+        ((0.6, 1.7, 2.0), torch.float64, True),
+        ((1.1, 1.1, 1.1), torch.bfloat16, False),
+    ]:
+        pixels, factors = [4, 5, 3][:rank], factors[:rank]
+        output = [int(size * factor) for size, factor in zip(pixels, factors, strict=True)]
+        corners = [aligns_corners] * ("nearest" not in family.__name__)
+        gradient = sample(2, *output, 3, dtype=dtype).movedim(-1, 1)
+        for layout in gradient, gradient.contiguous():
+            check(backward, layout, output, [2, 3, *pixels], *corners, *factors)
 
 
 @pytest.mark.parametrize("family", _RESAMPLINGS, ids=str)
