@@ -12,8 +12,8 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
+from tenon._arithmetic import NUMBER_FUNCTIONS
 from tenon._effects import TOKEN, is_token
-from tenon._numbers import NUMBER_FUNCTIONS
 from tenon._writer import GraphWriter, Value, all_arguments, is_library_file, type_of
 
 # Arithmetic on sizes and other numbers.
