@@ -2,29 +2,11 @@
 // for the Python code that it was captured from. _native.pyi describes the constructor.
 #include "native.h"
 
-#include <string.h>
-
-// A place in Python: an item of a dict, or else an attribute.
+// A place in Python: an item of a dict or a list, or else an attribute.
 typedef struct Place {
     PyObject *owner;
     PyObject *key;
 } Place;
-
-typedef struct Watch {
-    PyObject *dict;
-    PyObject *key;
-    PyObject *expected; // NULL: the key is absent
-} Watch;
-
-typedef struct Length {
-    PyObject *dict;
-    Py_ssize_t expected;
-} Length;
-
-typedef struct Pin {
-    size_t leaf;
-    uint64_t bits;
-} Pin;
 
 // A frozen tensor, which is in a place if that has an owner, and is otherwise a leaf.
 typedef struct Seal {
@@ -33,7 +15,8 @@ typedef struct Seal {
     Stamp stamp;
 } Seal;
 
-// The arrays borrow their objects from `description`.
+// A call's operands are its leaves, then the results of the steps, then what the places hold.
+// Objects are borrowed from `description`, except those of the watches.
 typedef struct Binding {
     PyObject base;
     PyObject *description;
@@ -43,59 +26,23 @@ typedef struct Binding {
     size_t *order;
     Place *places;
     size_t place_count;
+    PyObject *start;  // or NULL
     PyObject *finish; // or NULL
+    int reviews_errors;
 
-    Watch *watches;
-    size_t watch_count;
-    Length *lengths;
-    size_t length_count;
-    Pin *pins;
-    size_t pin_count;
+    int is_reusable;
+    int keeps_layouts;
+    Watches watches;
+    Steps steps;
     Seal *seals;
     size_t seal_count;
-    PyObject *condition; // a Binding, or NULL
-    PyObject *check;     // a Python function, or NULL
-    PyObject *layouts;   // the signature of what the places held, or NULL if any will do
+    PyObject *check;   // a Python function, or NULL
+    PyObject *layouts; // the signature of the operands after the leaves, or NULL if any will do
 } Binding;
 
 PyObject *binding_type;
 
 // ---- Guards ----
-
-static uint64_t float_bits(PyObject *object) {
-    double number = PyFloat_AsDouble(object);
-    uint64_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return bits;
-}
-
-static bool python_state_holds(const Binding *binding, const Operands *operands) {
-    for (size_t i = 0; i < binding->pin_count; i++)
-        if (float_bits(operands->items[binding->pins[i].leaf].object) != binding->pins[i].bits)
-            return false;
-    for (size_t i = 0; i < binding->watch_count; i++) {
-        const Watch *watch = &binding->watches[i];
-        if (PyDict_GetItemWithError(watch->dict, watch->key) != watch->expected)
-            return false;
-    }
-    for (size_t i = 0; i < binding->length_count; i++)
-        if (PyDict_Size(binding->lengths[i].dict) != binding->lengths[i].expected)
-            return false;
-    return true;
-}
-
-// Arithmetic that fails here fails the guard: capturing again finds out what Python does.
-static bool condition_holds(const Binding *condition, const Operands *operands) {
-    Run run = {.framework = &torch_framework,
-               .operands = operands->items,
-               .order = condition->order,
-               .unexplained = true};
-    PyObject *answer = program_run(condition->program, &run);
-    bool holds = answer == Py_True;
-    Py_XDECREF(answer);
-    PyErr_Clear();
-    return holds;
-}
 
 static int check_holds(PyObject *check) {
     PyObject *answer = PyObject_CallNoArgs(check);
@@ -125,13 +72,15 @@ static int layouts_hold(const Binding *binding, const Operands *operands) {
 
 // An item that has gone reads as None, which the layouts then refuse.
 static PyObject *fetch(const Place *place) {
-    if (!PyDict_Check(place->owner))
-        return PyObject_GetAttr(place->owner, place->key);
-    PyObject *item = PyDict_GetItemWithError(place->owner, place->key);
-    return Py_NewRef(item ? item : Py_None);
+    if (PyDict_Check(place->owner)) {
+        PyObject *item = PyDict_GetItemWithError(place->owner, place->key);
+        return Py_NewRef(item ? item : Py_None);
+    }
+    return PyLong_Check(place->key) ? PyObject_GetItem(place->owner, place->key)
+                                    : PyObject_GetAttr(place->owner, place->key);
 }
 
-static bool seal_holds(const Seal *seal, const Operands *operands) {
+static bool seal_holds(Seal *seal, const Operands *operands) {
     if (!seal->place.owner)
         return stamp_holds(&seal->stamp, &operands->items[seal->leaf]);
     Operand operand;
@@ -180,18 +129,38 @@ static int check_leaf_count(const Binding *binding, size_t count) {
     return -1;
 }
 
+static int remember_layouts(Binding *binding, const Operands *operands) {
+    Signature signature;
+    signature_init(&signature);
+    if (add_layouts(&signature, operands, binding->leaf_count) == 0)
+        binding->layouts = signature_to_bytes(&signature);
+    signature_free(&signature);
+    return binding->layouts ? 0 : -1;
+}
+
 int binding_adopt(PyObject *self, Operands *operands) {
-    const Binding *binding = (Binding *)self;
+    Binding *binding = (Binding *)self;
     // Python has run since the leaves were read, and may have resized one.
     if (check_leaf_count(binding, operands->count) < 0 || read_leaves(binding, operands) < 0)
         return -1;
-    return fetch_places(binding, operands) < 0 ? -1 : 1;
+    if (steps_take(&binding->steps, operands, false) < 0 || fetch_places(binding, operands) < 0)
+        return -1;
+    bool has_own = operands->count > binding->leaf_count;
+    return binding->keeps_layouts && has_own ? remember_layouts(binding, operands) : 0;
+}
+
+static int add_own_operands(const Binding *binding, Operands *operands) {
+    int agree = steps_take(&binding->steps, operands, true);
+    if (agree <= 0)
+        return agree;
+    if (fetch_places(binding, operands) < 0)
+        return -1;
+    return binding->layouts ? layouts_hold(binding, operands) : 1;
 }
 
 int binding_accept(PyObject *self, Operands *operands) {
     const Binding *binding = (Binding *)self;
-    if (!python_state_holds(binding, operands) || !seals_hold(binding, operands) ||
-        (binding->condition && !condition_holds((Binding *)binding->condition, operands)))
+    if (!watches_hold(&binding->watches) || !seals_hold(binding, operands))
         return 0;
     int checked = binding->check ? check_holds(binding->check) : 1;
     if (checked <= 0)
@@ -199,9 +168,7 @@ int binding_accept(PyObject *self, Operands *operands) {
     // The dispatcher reads every leaf as PyTorch's.
     if (binding->framework != &torch_framework && read_leaves(binding, operands) < 0)
         return -1;
-    if (fetch_places(binding, operands) < 0)
-        return -1;
-    int holds = binding->layouts ? layouts_hold(binding, operands) : 1;
+    int holds = add_own_operands(binding, operands);
     if (holds == 0)
         operands_truncate(operands, binding->leaf_count);
     return holds;
@@ -214,12 +181,25 @@ PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode) 
                .order = binding->order,
                .refuses_gradients = grad_mode && binding->framework == &torch_framework,
                .always_tuple = binding->finish != NULL};
+    if (!binding->finish)
+        return program_run(binding->program, &run);
+    PyObject *started = binding->start ? PyObject_CallNoArgs(binding->start) : NULL;
+    if (binding->start && !started)
+        return NULL;
     PyObject *outputs = program_run(binding->program, &run);
-    if (!outputs || !binding->finish)
-        return outputs;
-    PyObject *result = PyObject_CallFunctionObjArgs(binding->finish, outputs, NULL);
-    Py_DECREF(outputs);
+    PyObject *result =
+        outputs ? PyObject_CallFunctionObjArgs(binding->finish, outputs, started, NULL) : NULL;
+    Py_XDECREF(outputs);
+    Py_XDECREF(started);
     return result;
+}
+
+bool binding_is_reusable(PyObject *self) {
+    return ((Binding *)self)->is_reusable;
+}
+
+bool binding_reviews_errors(PyObject *self) {
+    return ((Binding *)self)->reviews_errors;
 }
 
 static int gather_operands(const Binding *binding, PyObject *leaves, Operands *operands) {
@@ -260,23 +240,11 @@ static PyObject *binding_call(PyObject *self, PyObject *arguments, PyObject *key
 
 // ---- Construction. Every sequence is a tuple, so what is borrowed from it stays put. ----
 
-static void *allocate_for(PyObject *tuple, size_t item_bytes) {
-    void *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, item_bytes);
-    return items ? items : PyErr_NoMemory();
-}
-
-static int read_leaf_index(const Binding *binding, PyObject *number, size_t *index) {
-    *index = PyLong_AsSize_t(number);
-    if (!PyErr_Occurred() && *index >= binding->leaf_count)
-        PyErr_SetString(PyExc_IndexError, "no such leaf");
-    return PyErr_Occurred() ? -1 : 0;
-}
-
-// Sets either `place` or `leaf`.
-static int read_source(const Binding *binding, PyObject *source, Place *place, size_t *leaf) {
+// Sets either `place`, or `index` to a number below `count`.
+static int read_source(PyObject *source, Place *place, size_t count, size_t *index) {
     if (!PyTuple_Check(source))
-        return read_leaf_index(binding, source, leaf);
-    return PyArg_ParseTuple(source, "OU", &place->owner, &place->key) ? 0 : -1;
+        return read_index(source, count, index);
+    return PyArg_ParseTuple(source, "OO", &place->owner, &place->key) ? 0 : -1;
 }
 
 static int read_sources(Binding *binding, PyObject *sources) {
@@ -288,53 +256,13 @@ static int read_sources(Binding *binding, PyObject *sources) {
     binding->places = allocate_for(sources, sizeof(Place));
     if (!binding->order || !binding->places)
         return -1;
+    size_t first_place = binding->leaf_count + binding->steps.count;
     for (Py_ssize_t i = 0; i < PyTuple_Size(sources); i++) {
         Place *place = &binding->places[binding->place_count];
-        if (read_source(binding, PyTuple_GetItem(sources, i), place, &binding->order[i]) < 0)
+        if (read_source(PyTuple_GetItem(sources, i), place, first_place, &binding->order[i]) < 0)
             return -1;
         if (place->owner)
-            binding->order[i] = binding->leaf_count + binding->place_count++;
-    }
-    return 0;
-}
-
-static int read_watches(Binding *binding, PyObject *watches) {
-    binding->watches = allocate_for(watches, sizeof(Watch));
-    if (!binding->watches)
-        return -1;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(watches); i++) {
-        Watch *watch = &binding->watches[binding->watch_count++];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(watches, i), "O!O|O", &PyDict_Type, &watch->dict,
-                              &watch->key, &watch->expected))
-            return -1;
-    }
-    return 0;
-}
-
-static int read_lengths(Binding *binding, PyObject *lengths) {
-    binding->lengths = allocate_for(lengths, sizeof(Length));
-    if (!binding->lengths)
-        return -1;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(lengths); i++) {
-        Length *length = &binding->lengths[binding->length_count++];
-        if (!PyArg_ParseTuple(PyTuple_GetItem(lengths, i), "O!n", &PyDict_Type, &length->dict,
-                              &length->expected))
-            return -1;
-    }
-    return 0;
-}
-
-static int read_pins(Binding *binding, PyObject *pins) {
-    binding->pins = allocate_for(pins, sizeof(Pin));
-    if (!binding->pins)
-        return -1;
-    for (Py_ssize_t i = 0; i < PyTuple_Size(pins); i++) {
-        Pin *pin = &binding->pins[binding->pin_count++];
-        PyObject *leaf, *value;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(pins, i), "OO!", &leaf, &PyFloat_Type, &value) ||
-            read_leaf_index(binding, leaf, &pin->leaf) < 0)
-            return -1;
-        pin->bits = float_bits(value);
+            binding->order[i] = first_place + binding->place_count++;
     }
     return 0;
 }
@@ -347,63 +275,51 @@ static int read_seals(Binding *binding, PyObject *stamps) {
         Seal *seal = &binding->seals[binding->seal_count++];
         PyObject *source, *tensor;
         if (!PyArg_ParseTuple(PyTuple_GetItem(stamps, i), "OO", &source, &tensor) ||
-            read_source(binding, source, &seal->place, &seal->leaf) < 0 ||
+            read_source(source, &seal->place, binding->leaf_count, &seal->leaf) < 0 ||
             stamp_take(&seal->stamp, tensor) < 0)
             return -1;
     }
     return 0;
 }
 
-static int remember_layouts(Binding *binding) {
-    Operands operands;
-    Signature signature;
-    operands_init(&operands);
-    signature_init(&signature);
-    if (fetch_places(binding, &operands) == 0 && add_layouts(&signature, &operands, 0) == 0)
-        binding->layouts = signature_to_bytes(&signature);
-    signature_free(&signature);
-    operands_free(&operands);
-    return binding->layouts ? 0 : -1;
-}
-
 static int read_guards(Binding *binding, PyObject *guards) {
-    PyObject *watches, *lengths, *pins, *condition, *check, *stamps;
-    int keeps_layouts;
-    if (!PyArg_ParseTuple(guards, "O!O!O!OOpO!", &PyTuple_Type, &watches, &PyTuple_Type, &lengths,
-                          &PyTuple_Type, &pins, &condition, &check, &keeps_layouts, &PyTuple_Type,
-                          &stamps) ||
-        read_watches(binding, watches) < 0 || read_lengths(binding, lengths) < 0 ||
-        read_pins(binding, pins) < 0 || read_seals(binding, stamps) < 0)
+    PyObject *watches, *steps, *check, *stamps;
+    if (!PyArg_ParseTuple(guards, "O!O!OpO!p", &PyTuple_Type, &watches, &PyTuple_Type, &steps,
+                          &check, &binding->keeps_layouts, &PyTuple_Type, &stamps,
+                          &binding->is_reusable))
         return -1;
-    if (condition != Py_None) {
-        const Binding *other = (Binding *)condition;
-        if ((PyObject *)Py_TYPE(condition) != binding_type || other->place_count != 0 ||
-            other->leaf_count != binding->leaf_count) {
-            PyErr_SetString(PyExc_TypeError, "a condition must be a Binding of the same leaves");
-            return -1;
-        }
-        binding->condition = condition;
-    }
     binding->check = check == Py_None ? NULL : check;
-    return keeps_layouts && binding->place_count > 0 ? remember_layouts(binding) : 0;
+    PyObject *kept = PyTuple_Pack(4, binding->description, steps, check, stamps);
+    if (!kept)
+        return -1;
+    Py_DECREF(binding->description);
+    binding->description = kept;
+    if (watches_read(&binding->watches, watches) < 0 ||
+        steps_read(&binding->steps, steps, binding->leaf_count) < 0)
+        return -1;
+    return read_seals(binding, stamps);
 }
 
 static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"program", "leaf_count", "sources", "guards", "finish", "numpy", NULL};
+    static char *names[] = {"program", "leaf_count", "sources",        "guards", "finish",
+                            "numpy",   "start",      "reviews_errors", NULL};
     Py_ssize_t leaf_count;
-    PyObject *sources, *guards = Py_None, *finish = Py_None;
+    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None;
     int uses_numpy = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOp", names, program_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOpOp", names, program_type,
                                      &binding->program, &leaf_count, &PyTuple_Type, &sources,
-                                     &guards, &finish, &uses_numpy))
+                                     &guards, &finish, &uses_numpy, &start,
+                                     &binding->reviews_errors))
         return -1;
-    binding->description = PyTuple_Pack(4, binding->program, sources, guards, finish);
+    binding->description = PyTuple_Pack(4, binding->program, sources, start, finish);
     binding->leaf_count = (size_t)leaf_count;
     binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
+    binding->start = start == Py_None ? NULL : start;
     binding->finish = finish == Py_None ? NULL : finish;
-    if (!binding->description || read_sources(binding, sources) < 0)
+    binding->is_reusable = true;
+    if (!binding->description || (guards != Py_None && read_guards(binding, guards) < 0))
         return -1;
-    return guards == Py_None ? 0 : read_guards(binding, guards);
+    return read_sources(binding, sources);
 }
 
 static PyObject *binding_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -417,7 +333,7 @@ static PyObject *binding_new(PyTypeObject *type, PyObject *arguments, PyObject *
 static int binding_traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(self));
     Py_VISIT(((Binding *)self)->description);
-    return 0;
+    return watches_traverse(&((Binding *)self)->watches, visit, arg);
 }
 
 static void binding_destroy(PyObject *self) {
@@ -425,9 +341,8 @@ static void binding_destroy(PyObject *self) {
     PyObject_GC_UnTrack(self);
     PyMem_Free(binding->order);
     PyMem_Free(binding->places);
-    PyMem_Free(binding->watches);
-    PyMem_Free(binding->lengths);
-    PyMem_Free(binding->pins);
+    watches_free(&binding->watches);
+    PyMem_Free(binding->steps.items);
     PyMem_Free(binding->seals);
     Py_XDECREF(binding->layouts);
     Py_XDECREF(binding->description);

@@ -92,10 +92,26 @@ static PyObject *make_binding(PyObject *self, Call *call) {
         PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
     // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
     if (PyErr_Occurred() || binding_adopt(binding, &call->operands) < 0 ||
-        remember(dispatcher, call, binding) < 0 || torch_read_modes(&call->modes) < 0)
+        (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
+        torch_read_modes(&call->modes) < 0)
         Py_CLEAR(binding);
     Py_CLEAR(call->signature.named);
     return binding;
+}
+
+// Calls the subclass with the exception that has been raised.
+static PyObject *call_with_error(PyObject *self, const char *method, const Call *call) {
+    PyObject *type;
+    PyObject *error;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return PyObject_CallMethod(self, method, "ONN", call->arguments,
+                               call->keywords ? Py_NewRef(call->keywords) : PyDict_New(), error);
 }
 
 static PyObject *dispatch(PyObject *self, Call *call) {
@@ -103,7 +119,8 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     PyObject *binding = NULL;
     if (scan(dispatcher, call) < 0 || look_up(dispatcher, call, &binding) < 0)
         return NULL;
-    if (!binding)
+    bool is_new = !binding;
+    if (is_new)
         binding = make_binding(self, call);
     if (!binding)
         return NULL;
@@ -111,21 +128,11 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     // Scripted code may have stopped inside its own `with torch.no_grad()`.
     if (!result)
         torch_restore_grad_mode(call->modes.grad);
+    // The code that a new binding was captured from has just met no error on the same data.
+    if (!result && !is_new && binding_reviews_errors(binding))
+        result = call_with_error(self, "_review_error", call);
     Py_DECREF(binding);
     return result;
-}
-
-// Nothing has run yet.
-static PyObject *call_with_gradients(PyObject *self, const Call *call) {
-    PyObject *type;
-    PyObject *reason;
-    PyObject *traceback;
-    PyErr_Fetch(&type, &reason, &traceback);
-    PyErr_NormalizeException(&type, &reason, &traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return PyObject_CallMethod(self, "_call_with_gradients", "ONN", call->arguments,
-                               call->keywords ? Py_NewRef(call->keywords) : PyDict_New(), reason);
 }
 
 static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
@@ -142,8 +149,9 @@ static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *
     PyObject *result = dispatch(self, &call);
     operands_free(&call.operands);
     signature_free(&call.signature);
-    return result || !PyErr_ExceptionMatches(gradient_needed) ? result
-                                                              : call_with_gradients(self, &call);
+    if (result || !PyErr_ExceptionMatches(gradient_needed))
+        return result;
+    return call_with_error(self, "_call_with_gradients", &call); // nothing has run yet
 }
 
 // ---- The Python type ----

@@ -18,6 +18,18 @@ PyObject *take_text(char *text) {
     return string;
 }
 
+void *allocate_for(PyObject *tuple, size_t item_bytes) {
+    void *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, item_bytes);
+    return items ? items : PyErr_NoMemory();
+}
+
+int read_index(PyObject *number, size_t count, size_t *index) {
+    *index = PyLong_AsSize_t(number);
+    if (!PyErr_Occurred() && *index >= count)
+        PyErr_SetString(PyExc_IndexError, "no such operand");
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 void free_object(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     freefunc free_memory = PyType_GetSlot(type, Py_tp_free);
@@ -172,6 +184,10 @@ static PyMethodDef functions[] = {
     {"has_operator", has_operator, METH_O, NULL},
     {"add_library_directory", add_library_directory, METH_O, NULL},
     {"stamp_of", stamp_describe, METH_O, NULL},
+    {"note_step", stamp_note_step, METH_O, NULL},
+    {"own_dict", own_dict, METH_O, NULL},
+    {"same_value", same_value, METH_VARARGS, NULL},
+    {"try_dict_versions", try_dict_versions, METH_VARARGS, NULL},
     {"writes_overlap", writes_overlap, METH_VARARGS, NULL},
     {"stats", read_stats, METH_NOARGS, NULL},
     {"synchronize", synchronize, METH_NOARGS, NULL},
@@ -196,6 +212,7 @@ static bool fill(PyObject *module) {
            (state_type = add(module, "State", PyType_FromSpec(&state_spec))) &&
            (binding_type = add(module, "Binding", PyType_FromSpec(&binding_spec))) &&
            add(module, "Dispatcher", PyType_FromSpec(&dispatcher_spec)) &&
+           add(module, "FrameHook", PyType_FromSpec(&frame_hook_spec)) &&
            add(module, "version", PyUnicode_FromString(tenon_version())) &&
            (gradient_needed = add(
                 module, "GradientNeeded",

@@ -72,6 +72,7 @@ PyObject *numpy_refuse_device(tenon_device device);
 int torch_read_modes(Modes *modes);
 // Leaves the exception that has been raised as it is.
 void torch_restore_grad_mode(bool grad);
+bool torch_is_device(PyObject *object);
 int torch_requires_grad(PyObject *tensor);
 // The count of writes that autograd keeps.
 long long torch_version(PyObject *tensor);
@@ -136,11 +137,15 @@ PyObject *writes_overlap(PyObject *module, PyObject *arguments);
 typedef struct Stamp {
     Array array;
     long long version;
+    long long step_count; // how often an optimiser has stepped this memory
+    uint64_t all_steps;   // how many steps there had been anywhere, when that was last looked up
+    uint64_t sample;      // a hash of some of its elements
 } Stamp;
 
 int stamp_take(Stamp *stamp, PyObject *tensor);
-bool stamp_holds(const Stamp *stamp, const Operand *operand);
+bool stamp_holds(Stamp *stamp, const Operand *operand);
 PyObject *stamp_describe(PyObject *module, PyObject *object);
+PyObject *stamp_note_step(PyObject *module, PyObject *tensors);
 
 // ---- Signatures (signature.c) ----
 
@@ -224,7 +229,6 @@ typedef struct Run {
     const size_t *order;    // for each live input, its index among the operands
     bool refuses_gradients; // whether a tensor that requires grad is an error
     bool always_tuple;      // otherwise one output is returned bare, and none as None
-    bool unexplained;       // hidden from tenon.explain
     tenon_bundle *bundle;   // if not NULL, the call is added to it, and its results are None
 } Run;
 
@@ -265,6 +269,40 @@ bool watch_begin(Watcher *watcher, tenon_instance *instance);
 void watch_end(const Watcher *watcher, tenon_instance *instance);
 PyObject *profile_calls(PyObject *module, PyObject *arguments);
 
+// ---- Following Python's state (frames.c, versions.c, watch.c, steps.c) ----
+
+extern PyType_Spec frame_hook_spec;
+
+// A word that changes whenever the dict does, and lasts as long. NULL if this Python gives none.
+const uint64_t *dict_version(PyObject *dict);
+PyObject *try_dict_versions(PyObject *module, PyObject *arguments);
+
+typedef struct Watch Watch;
+typedef struct Watches {
+    Watch *items;
+    size_t count;
+} Watches;
+
+int watches_read(Watches *watches, PyObject *descriptions);
+bool watches_hold(const Watches *watches);
+int watches_traverse(const Watches *watches, visitproc visit, void *arg);
+void watches_free(const Watches *watches);
+// Whether they are one object, or immutable values that no code can tell apart but by `is`.
+bool is_same_value(PyObject *a, PyObject *b);
+PyObject *same_value(PyObject *module, PyObject *arguments);
+PyObject *own_dict(PyObject *module, PyObject *object);
+
+// They borrow their objects from their descriptions.
+typedef struct Step Step;
+typedef struct Steps {
+    Step *items;
+    size_t count;
+} Steps;
+
+int steps_read(Steps *steps, PyObject *descriptions, size_t leaf_count);
+// Appends each result to the call's leaves. With `checks`, stops at a wrong one and returns 0.
+int steps_take(const Steps *steps, Operands *operands, bool checks);
+
 // ---- Bindings and dispatchers (binding.c, dispatcher.c) ----
 
 extern PyType_Spec binding_spec;
@@ -277,6 +315,9 @@ int binding_accept(PyObject *self, Operands *operands);
 // The same without the guards, for the call that the binding was just made for.
 int binding_adopt(PyObject *self, Operands *operands);
 PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
+bool binding_is_reusable(PyObject *self);
+// Whether the Python code might have done something about an error, or before it.
+bool binding_reviews_errors(PyObject *self);
 // Adds the call with this tuple of leaves to the bundle. No guard is checked.
 int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
 
@@ -293,6 +334,10 @@ PyObject *take_text(char *text);
 // Memory for the length of a call. The next call gets the same, and so allocates none.
 void *scratch_take(size_t bytes);
 void scratch_give(void *memory, size_t bytes);
+// Zeroed memory for an item of this size for each of the tuple's. Free it with PyMem_Free.
+void *allocate_for(PyObject *tuple, size_t item_bytes);
+// Converts a number that must be below `count`.
+int read_index(PyObject *number, size_t count, size_t *index);
 // The last step of a destructor.
 void free_object(PyObject *object);
 

@@ -229,7 +229,7 @@ static int add_to_bundle(const Worker *worker, tenon_bundle *bundle) {
 static int execute(const Worker *worker, const Run *run, const Outlook *outlook) {
     if (run->bundle)
         return add_to_bundle(worker, run->bundle);
-    bool explains = explanations && !run->unexplained;
+    bool explains = explanations != NULL;
     char *text = NULL;
     Watcher watcher;
     bool is_watched = watch_begin(&watcher, worker->instance);

@@ -86,13 +86,8 @@ static bool is_plain_value(PyObject *object) {
     if (PyLong_Check(object) || PyFloat_Check(object) || PyComplex_Check(object) ||
         PyBytes_Check(object) || PySlice_Check(object) || PyRange_Check(object))
         return true;
-    PyObject *name = PyType_GetName(Py_TYPE(object));
-    bool is_device = name && PyUnicode_CompareWithASCIIString(name, "device") == 0 &&
-                     !(PyType_GetFlags(Py_TYPE(object)) & Py_TPFLAGS_HEAPTYPE);
-    Py_XDECREF(name);
-    PyErr_Clear();
     // NumPy's scalars are numbers that, unlike its arrays, have no length.
-    return is_device ||
+    return torch_is_device(object) ||
            (PyObject_CheckBuffer(object) && PyNumber_Check(object) && !PySequence_Check(object));
 }
 

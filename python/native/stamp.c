@@ -1,10 +1,89 @@
-// Stamps: how a tensor was when it was frozen, as far as PyTorch lets that be seen. A write through
-// `.data` or NumPy leaves no mark.
+// Stamps: how a tensor was when it was frozen. PyTorch counts most writes in the tensor's version,
+// but not those of fused optimisers, of batch norm to its statistics, or through `.data` or NumPy.
+// So a stamp also counts the steps of optimisers, and hashes a sample of the elements.
 #include "native.h"
 
 #include <string.h>
 
 enum { NO_VERSION = -1 };
+
+// A vector of up to this size is hashed whole, which covers the statistics of 4,096 channels.
+enum { WHOLE_VECTOR_BYTES = 16 << 10 };
+// Of anything else, this many elements are. A step of training moves nearly all of a weight.
+enum { SAMPLED_ELEMENTS = 8 };
+
+// By the address of a tensor that has been stamped, how often an optimiser has stepped it.
+static PyObject *step_counts;
+static uint64_t all_steps;
+
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15; // odd, so no change to one word is lost
+    return hash ^ hash >> 32;
+}
+
+// Four chains, so that the multiplications overlap.
+static uint64_t hash_bytes(const char *bytes, size_t count) {
+    uint64_t chains[4] = {0}, words[4];
+    size_t done = 0;
+    for (; done + sizeof words <= count; done += sizeof words) {
+        memcpy(words, bytes + done, sizeof words);
+        for (int i = 0; i < 4; i++)
+            chains[i] = mix(chains[i], words[i]);
+    }
+    memset(words, 0, sizeof words);
+    memcpy(words, bytes + done, count - done);
+    uint64_t hash = 0;
+    for (int i = 0; i < 4; i++)
+        hash = mix(hash, mix(chains[i], words[i]));
+    return hash;
+}
+
+// The elements lie along the diagonal from the first to the last.
+static uint64_t hash_diagonal(const Array *array, size_t element_bytes) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < SAMPLED_ELEMENTS; i++) {
+        int64_t offset = 0;
+        for (int axis = 0; axis < array->rank; axis++)
+            offset += (array->sizes[axis] - 1) * i / (SAMPLED_ELEMENTS - 1) * array->strides[axis];
+        const unsigned char *element = (unsigned char *)array->data + offset * element_bytes;
+        uint16_t low = element[0]; // a small change to a number shows in its lowest bits
+        if (element_bytes > 1)
+            memcpy(&low, element, sizeof low);
+        uint64_t word = (uint64_t)element[element_bytes - 1] << 16 | low;
+        hash = (hash << 7 | hash >> 57) + word;
+    }
+    return hash;
+}
+
+// Nothing is folded on a GPU, so kernels there read the tensor as it is.
+static uint64_t sample_of(const Array *array) {
+    if (array->device != TENON_CPU || array_is_empty(array))
+        return 0;
+    size_t element_bytes = tenon_dtype_size(array->dtype);
+    bool is_vector = array->rank == 1 && array->strides[0] == 1;
+    if (is_vector && array->sizes[0] * element_bytes <= WHOLE_VECTOR_BYTES)
+        return hash_bytes(array->data, array->sizes[0] * element_bytes);
+    return hash_diagonal(array, element_bytes);
+}
+
+// Adds `more` to the count for an address, and returns the sum. Only a stamp starts a count.
+static long long count_steps(void *data, long long more) {
+    if (!step_counts)
+        step_counts = PyDict_New();
+    PyObject *address = step_counts ? PyLong_FromVoidPtr(data) : NULL;
+    if (!address)
+        return -1;
+    PyObject *old = PyDict_GetItemWithError(step_counts, address);
+    long long count = old ? PyLong_AsLongLong(old) + more : 0;
+    if (old || more == 0) {
+        PyObject *new = PyLong_FromLongLong(count);
+        if (!new || PyDict_SetItem(step_counts, address, new) < 0)
+            count = -1;
+        Py_XDECREF(new);
+    }
+    Py_DECREF(address);
+    return count;
+}
 
 int stamp_take(Stamp *stamp, PyObject *tensor) {
     if (torch_framework.read(tensor, &stamp->array) != READ_ARRAY) {
@@ -14,7 +93,10 @@ int stamp_take(Stamp *stamp, PyObject *tensor) {
     stamp->version = torch_version(tensor);
     if (stamp->version == NO_VERSION) // a tensor made in inference mode counts no writes
         PyErr_Clear();
-    return 0;
+    stamp->sample = sample_of(&stamp->array);
+    stamp->all_steps = all_steps;
+    stamp->step_count = count_steps(stamp->array.data, 0);
+    return stamp->step_count < 0 ? -1 : 0;
 }
 
 static bool arrays_equal(const Array *a, const Array *b) {
@@ -24,10 +106,21 @@ static bool arrays_equal(const Array *a, const Array *b) {
            memcmp(a->strides, b->strides, bytes) == 0;
 }
 
-bool stamp_holds(const Stamp *stamp, const Operand *operand) {
+static bool was_stepped(Stamp *stamp) {
+    if (stamp->all_steps == all_steps)
+        return false;
+    if (count_steps(stamp->array.data, 0) != stamp->step_count)
+        return true;
+    stamp->all_steps = all_steps;
+    return false;
+}
+
+bool stamp_holds(Stamp *stamp, const Operand *operand) {
     if (operand->reading != READ_ARRAY || !arrays_equal(&stamp->array, &operand->array))
         return false;
-    if (stamp->version == NO_VERSION || stamp->version == torch_version(operand->object))
+    bool has_version =
+        stamp->version == NO_VERSION || stamp->version == torch_version(operand->object);
+    if (has_version && !was_stepped(stamp) && sample_of(&stamp->array) == stamp->sample)
         return true;
     PyErr_Clear();
     return false;
@@ -41,7 +134,20 @@ PyObject *stamp_describe(PyObject *module, PyObject *object) {
         Py_RETURN_NONE;
     }
     const Array *array = &stamp.array;
-    return Py_BuildValue("NiiNNL", PyLong_FromVoidPtr(array->data), (int)array->device,
+    return Py_BuildValue("NiiNNLLK", PyLong_FromVoidPtr(array->data), (int)array->device,
                          (int)array->dtype, tuple_of_integers(array->sizes, array->rank),
-                         tuple_of_integers(array->strides, array->rank), stamp.version);
+                         tuple_of_integers(array->strides, array->rank), stamp.version,
+                         stamp.step_count, (unsigned long long)stamp.sample);
+}
+
+PyObject *stamp_note_step(PyObject *module, PyObject *tensors) {
+    (void)module;
+    all_steps++;
+    for (Py_ssize_t i = 0; i < PyList_Size(tensors); i++) {
+        Array array;
+        if (torch_framework.read(PyList_GetItem(tensors, i), &array) == READ_ARRAY &&
+            count_steps(array.data, 1) < 0)
+            return NULL;
+    }
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

@@ -60,6 +60,7 @@ static struct Shims {
 static struct Hooks {
     PyObject *tensor_type;
     PyObject *parameter_type;
+    PyObject *device_type;
     PyObject *exchange_capsule;
     PyObject *sample_tensor;
     PyObject *sample_address;
@@ -226,6 +227,10 @@ const Framework torch_framework = {
     .note_write = increment_version,
 };
 
+bool torch_is_device(PyObject *object) {
+    return (PyObject *)Py_TYPE(object) == hooks.device_type;
+}
+
 int torch_requires_grad(PyObject *tensor) {
     return take_truth(PyObject_GetAttr(tensor, hooks.requires_grad_name));
 }
@@ -384,6 +389,7 @@ static int fetch_hooks(PyObject *source) {
     } wanted[] = {
         HOOK(tensor_type),
         HOOK(parameter_type),
+        HOOK(device_type),
         HOOK(exchange_capsule),
         HOOK(sample_tensor),
         HOOK(sample_address),

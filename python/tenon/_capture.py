@@ -1,33 +1,42 @@
 """Captures one call of a Python function or module as a graph, without Dynamo.
 
-The code runs once on the real arguments while its operators are recorded. Whatever that run changed
-is then put back, and its results are thrown away: the caller's answer comes from the graph.
+The code runs once on the real arguments, while its operators are recorded and the Python state that
+it uses is followed. Whatever that run changed is then put back, and its results are thrown away:
+the caller's answer comes from the graph. Only a run that raises leaves its changes, as in eager.
 """
 
 import contextlib
-import functools
 import gc
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from tenon import _cuda
+from tenon import _cuda, _torch
 from tenon._errors import CaptureError, cannot_capture
+from tenon._follow.frames import Follower
+from tenon._follow.holders import Change
+from tenon._follow.reach import ATOMS
+from tenon._follow.state import History, State
+from tenon._follow.unrepeatable import Unrepeatable
 from tenon._freeze import Freezer
+from tenon._guards import Guards, Slot, Source, Steps, all_of, constant_of, forward_mode_guards
 from tenon._interceptor import Interceptor
-from tenon._layers import layers_as_in_eager
 from tenon._memory import private_alias
 from tenon._native import Binding, GradientNeeded
-from tenon._owners import Owners, Place, store
-from tenon._program import Guards, constant_of, forward_mode_guards
+from tenon._numbers import Numbers, example_of, is_number
 from tenon._recorder import Recorder
+from tenon._replay import Replay, Template
+from tenon._stand_ins import StandIns
 from tenon._training import may_be_recomputed
-from tenon._trees import Builder, Template, leaves, map_leaves
+from tenon._trees import leaves, map_leaves
+from tenon._writer import GraphWriter
 
-Check = Callable[[], bool]
+
+class _NeedsPlainNumbers(CaptureError):
+    """The code can tell a stand-in from a number."""
 
 
 def capture(
@@ -35,6 +44,7 @@ def capture(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     freezer: Freezer,
+    history: History,
 ) -> Binding:
     """The caller holds `_locks.capturing`."""
     if _cuda.is_capturing_graph():
@@ -42,84 +52,233 @@ def capture(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
-    return _Capture(callee, args, kwargs).run(freezer)
+    try:
+        return _Capture(callee, args, kwargs, history).bind(freezer)
+    except _NeedsPlainNumbers:
+        history.allows_stand_ins = False
+    try:
+        return _Capture(callee, args, kwargs, history).bind(freezer)
+    except Exception:
+        history.allows_stand_ins = True  # they were not the cause
+        raise
+
+
+def review_error(
+    callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+) -> None:
+    """A graph has raised an error, after making the writes that come before it. This runs the code
+    up to that error, for its changes to Python's state, and refuses code that would catch it."""
+    try:
+        _Capture(callee, args, kwargs, history).run(has_written=True)
+    except Exception as error:
+        if type(error) is CaptureError:
+            raise
 
 
 class _Capture:
     def __init__(
-        self, callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        callee: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        history: History,
     ) -> None:
-        self._callee = callee
+        self._mode_guards = forward_mode_guards()
         named = list(_named_leaves(callee, args, kwargs))
-        self._shared = [callee, *(leaf for _, leaf in named)]
-        self._owners = Owners()
-        self._owners.adopt_callee(callee)
-        for table, key, expected in forward_mode_guards().watches:
-            self._owners.watch((table, key), expected)
-        self._recorder = Recorder(self._owners, any(type(leaf) is int for _, leaf in named))
-        self._leaf_count = 0
+        self._leaf_count = sum(isinstance(leaf, torch.Tensor | float) for _, leaf in named)
+        state = self._state = State(Steps(self._leaf_count), history)
+        self._follower = Follower(state, lambda *place: self._stand_ins.for_place(*place))
+        self._follower.on_type_test = self._check_type_test
+        self._numbers = Numbers(self._follower, GraphWriter())
+        self._stand_ins = StandIns(self._follower, self._numbers)
+        self._recorder = Recorder(self._numbers, any(type(leaf) is int for _, leaf in named))
+        self._callee = callee
+        self._follower.reach.meet_callee(callee)
         self._draws = False
+        self._changes: list[Change] = []
         self._written: list[torch.Tensor] = []
-        self._assigned: list[Place] = []
+        self._tensors: list[torch.Tensor] = []
         self._aliases: dict[int, torch.Tensor] = {}
+        # By the id of an argument's alias, its leaf.
+        self._slots: dict[int, Slot] = {}
+        self._next_leaf = iter(range(self._leaf_count))
         stand_ins = iter([self._stand_in(name, leaf) for name, leaf in named])
         self._arguments = map_leaves(lambda _: next(stand_ins), (args, kwargs))
 
     def _stand_in(self, name: str, argument: Any) -> Any:
         """What the code receives for one leaf of its arguments."""
         if not isinstance(argument, torch.Tensor | float):
-            self._owners.adopt_argument(argument, name)
-            return argument
-        leaf, recorder = self._leaf_count, self._recorder
-        self._leaf_count += 1
+            if type(argument) not in ATOMS:
+                self._follower.reach.meet(argument, name, is_data=True)
+            return self._stand_ins.for_argument(argument)
+        leaf = next(self._next_leaf)
         if isinstance(argument, float):
-            proxy = recorder.floats.add_argument(leaf, argument)
-            recorder.written_floats[proxy.key] = recorder.writer.add_input(name, "float", leaf)
-            return proxy
+            number = self._numbers.argument(argument, leaf, name)
+            return number if self._state.history.allows_stand_ins else (number.pin(), argument)[1]
         if id(argument) not in self._aliases:
             alias = self._aliases[id(argument)] = private_alias(argument)
-            recorder.add_argument(alias, name, leaf)
-            recorder.check_gradient(alias)
+            self._tensors.append(argument)
+            self._slots[id(alias)] = Slot(leaf)
+            self._follower.reach.argument_tensors.add(id(alias))
+            self._recorder.add_argument(alias, name, leaf)
+            self._recorder.check_gradient(alias)
         return self._aliases[id(argument)]
 
-    def run(self, freezer: Freezer) -> Binding:
-        outputs, finish = self._record()
+    def _check_type_test(self, variables: dict[str, Any]) -> None:
+        if self._state.lifted or any(map(is_number, variables.values())):
+            raise self._follower.refuse(_NeedsPlainNumbers())
+
+    # ---- Running the code ----
+
+    def run(self, has_written: bool = False) -> Any:
+        """Returns the code's result, with everything else as it was before."""
+        before = list(leaves(self._arguments))
+        try:
+            result = self._run_with_modes()
+        except BaseException as error:
+            refusal = self._follower.refusal or self._explain(error)
+            self._undo(keeps_writes=not refusal and not has_written)
+            if not refusal:
+                self._repeat_changes()
+            if refusal is None or refusal is error:
+                raise
+            raise refusal from error
+        self._undo(keeps_writes=False)
+        if refusal := self._follower.refusal or self._recorder.caught_error:
+            raise refusal
+        if _identities(leaves(self._arguments)) != _identities(before):
+            raise cannot_capture("changes a list or dict that it was given")
+        return result
+
+    def _run_with_modes(self) -> Any:
+        args, kwargs = self._arguments
+        recorder, history = self._recorder, self._state.history
+        with _capturing(recorder.cuda_generators, history):
+            random_state, modes = torch.get_rng_state(), _modes()
+            with Interceptor(recorder, self._stand_ins), recorder:
+                result = self._follower.run(lambda: self._callee(*args, **kwargs))
+            recorder.check_seed()
+            if self._follower.exchange and recorder.undo.misses_writes():
+                raise self._follower.exchange
+            self._draws = not torch.equal(random_state, torch.get_rng_state())
+            if _modes() != modes:
+                self._state.serve_once("leaves PyTorch in another mode")
+        return result
+
+    def _explain(self, error: BaseException) -> BaseException | None:
+        """The refusal behind an error that eager might not have raised."""
+        if isinstance(error, CaptureError):
+            return error
+        if isinstance(error, TypeError) and Unrepeatable.__name__ in str(error):
+            line = error.__traceback__
+            while line and line.tb_next:
+                line = line.tb_next
+            place = f"{line.tb_frame.f_code.co_filename}:{line.tb_lineno}" if line else None
+            return cannot_capture("passes on a random number or a reading of the clock", place)
+        is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
+        return _NeedsPlainNumbers() if self._state.lifted and is_of_types else None
+
+    def _undo(self, keeps_writes: bool) -> None:
+        self._changes = self._state.take_changes()
+        self._numbers.thread = None
+        if keeps_writes:
+            self._recorder.undo.abandon(self._tensors)
+        else:
+            self._written = self._recorder.undo.apply()
+
+    def _repeat_changes(self) -> None:
+        """With this run's own tensors, and plain values for the stand-ins."""
+        template = Template(self._state.known, lambda tensor: True)
+        replay = Replay(template, None, self._changes, self._follower.draws, 0, self._state.history)
+        given = {id(self._aliases[id(tensor)]): tensor for tensor in self._tensors}
+        replay.finish([given.get(id(x), example_of(x)) for x in template.outputs], replay.start())
+
+    # ---- Making the binding ----
+
+    def bind(self, freezer: Freezer) -> Binding:
+        try:
+            outputs, replay, kept = self._outputs(self.run())
+        except GradientNeeded as reason:
+            if "tensor" in vars(reason):
+                vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
+            raise
+        state, writer = self._state, self._recorder.writer
+        guards = self._guards(kept)
+        inputs = [constant_of(source) for source in writer.sources]
+        sources: list[Source] = [
+            found if isinstance(x, torch.Tensor) and (found := state.source_of(x)) else source
+            for x, source in zip(inputs, writer.sources, strict=True)
+        ]
+        state.guard_layouts(inputs)
+        assigned = [place for change in self._changes for place in change.places]
+        reviews_errors = bool(self._changes) or self._follower.may_catch
+        has_draws = bool(self._follower.draws)
         self._check_what_was_kept()
         if self._draws and may_be_recomputed():
             raise GradientNeeded
-        writer, floats = self._recorder.writer, self._recorder.floats
-        owners = self._owners
-        frozen = freezer.program(
-            writer.finish(outputs),
-            writer.sources,
-            self._written,
-            self._assigned,
-            owners.argument_tensors,
+        data = [number for number, known in state.known.items() if known.is_data]
+        frozen = freezer.program(writer.finish(outputs), sources, self._written, assigned, data)
+        state.history.single_use = state.single_use
+        return Binding(
+            frozen.program,
+            self._leaf_count,
+            frozen.sources,
+            guards._replace(steps=state.steps.finish(), stamps=frozen.stamps),
+            finish=replay.finish if replay else None,
+            start=replay.start if replay and has_draws else None,
+            reviews_errors=reviews_errors and not self._recorder.uses_cuda,
         )
-        condition = floats.condition(freezer.programs, self._leaf_count)
+
+    def _guards(self, kept: set[int]) -> Guards:
+        guards = self._state.guards(self._changes, kept, self._slots)
         # It decides what "cuda" means, and whether `x.cuda()` is `x` itself.
         device_check = _cuda.current_device_check() if self._recorder.uses_cuda else None
         draw_check = (lambda: not may_be_recomputed()) if self._draws else None
-        guards = Guards(
-            owners.watches,
-            tuple(owners.lengths),
-            floats.pins(),
-            condition,
-            _both(_both(owners.contents_check(), device_check), draw_check),
+        return guards._replace(
+            watches=self._mode_guards.watches + guards.watches,
+            check=all_of([guards.check, device_check, draw_check]),
             keeps_layouts=True,
-            stamps=frozen.stamps,
         )
-        return Binding(frozen.program, self._leaf_count, frozen.sources, guards, finish)
+
+    def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:
+        """The graph's outputs, what makes the result from them, and the old objects that it uses."""
+        follower, step_for = self._follower, self._recorder.autograd_step
+        is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
+        if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
+            # The extension returns these without Python's help.
+            is_several = type(result) is tuple and len(result) > 1
+            return (
+                [self._output(item) for item in (result if is_several else [result])],
+                None,
+                set(),
+            )
+        template = Template(self._state.known, self._recorder.is_input)
+        early_count = follower.early_draws or 0
+        history = self._state.history
+        replay = Replay(template, result, self._changes, follower.draws, early_count, history)
+        outputs = [self._output(output) for output in template.outputs]
+        replay.autograd_steps = {
+            i: step for i, output in enumerate(template.outputs) if (step := step_for(output))
+        }
+        return outputs, replay, template.kept
+
+    def _output(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return self._recorder.writer.make_tuple([self._output(item) for item in result])
+        if isinstance(result, torch.Tensor):
+            self._recorder.check_gradient(result)
+        return self._recorder.value_of(result)
 
     def _check_what_was_kept(self) -> None:
         # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
-        del self._arguments, self._aliases
+        del self._arguments, self._aliases, self._changes
+        self._follower.draws.clear()
         if self._recorder.has_survivors():
             gc.collect()
         if self._recorder.has_survivors():
             raise cannot_capture(
-                "keeps a tensor that it was given or computed in a list, a cache or another "
-                "Python object"
+                "keeps a tensor that it was given or computed in a closure, a new module or a "
+                "native object"
             )
         # Each call would start such a generator afresh, and the graph would go on with this one.
         generators = self._recorder.generators
@@ -130,58 +289,9 @@ class _Capture:
             if _other_references(generators, key) == inputs:
                 raise cannot_capture("makes its own torch.Generator")
 
-    def _record(self) -> tuple[list[Any], Builder | None]:
-        """Runs the code. Returns the graph's outputs, and what makes the result from them."""
-        args, kwargs = self._arguments
-        before = list(leaves(self._arguments))
-        try:
-            with _capturing(self._recorder.cuda_generators), self._owners.adopting_called_modules():
-                random_state = torch.get_rng_state()
-                with layers_as_in_eager(), Interceptor(self._recorder), self._recorder:
-                    result = self._callee(*args, **kwargs)
-                self._recorder.check_seed()
-                self._draws = not torch.equal(random_state, torch.get_rng_state())
-        except Exception as error:
-            # PyTorch's argument parser turns a refusal into a complaint about types.
-            if self._recorder.refusal and self._recorder.refusal is not error:
-                raise self._recorder.refusal from error
-            raise
-        finally:
-            self._written = self._recorder.undo_writes()
-            assignments = self._owners.undo_assignments()
-            self._assigned = [place for place, _ in assignments]
-        if self._recorder.refusal:
-            raise self._recorder.refusal
-        if _identities(leaves(self._arguments)) != _identities(before):
-            raise cannot_capture("changes a list or dict that it was given")
-        return self._outputs(result, assignments)
 
-    def _outputs(
-        self, result: Any, assignments: list[tuple[Place, Any]]
-    ) -> tuple[list[Any], Builder | None]:
-        step_for = self._recorder.autograd_step
-        is_plain = not assignments and _is_tuples_of_tensors(result)
-        if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
-            # The extension returns these without Python's help.
-            is_several = type(result) is tuple and len(result) > 1
-            return [self._output(item) for item in (result if is_several else [result])], None
-        template = Template([*self._shared, *self._owners.adopted])
-        build = template.add(result)
-        stores = [(place, template.add(value)) for place, value in assignments]
-        outputs = [self._output(output) for output in template.outputs]
-        steps = {i: step for i, output in enumerate(template.outputs) if (step := step_for(output))}
-        return outputs, functools.partial(_finish, build, stores, steps)
-
-    def _output(self, result: Any) -> Any:
-        if type(result) is tuple:
-            return self._recorder.writer.make_tuple([self._output(item) for item in result])
-        if isinstance(result, torch.Tensor):
-            self._recorder.check_gradient(result)
-        return self._recorder.value_of(result)
-
-
-def _both(first: Check | None, second: Check | None) -> Check | None:
-    return (lambda: first() and second()) if first and second else first or second
+def _modes() -> object:
+    return torch.is_grad_enabled(), torch.get_default_dtype(), _torch.modes()
 
 
 def _other_references(table: dict[int, Any], key: int) -> int:
@@ -190,23 +300,10 @@ def _other_references(table: dict[int, Any], key: int) -> int:
     return sys.getrefcount(table[key]) - sys.getrefcount(control[key])
 
 
-def _finish(
-    build: Builder,
-    stores: list[tuple[Place, Builder]],
-    steps: dict[int, Callable[[torch.Tensor], torch.Tensor]],
-    outputs: Sequence[Any],
-) -> Any:
-    if steps:
-        outputs = [steps[i](output) if i in steps else output for i, output in enumerate(outputs)]
-    for place, build_value in stores:
-        store(place, build_value(outputs))
-    return build(outputs)
-
-
 def _is_tuples_of_tensors(result: Any) -> bool:
     if type(result) is tuple:
         return all(map(_is_tuples_of_tensors, result))
-    return result is None or isinstance(result, torch.Tensor)
+    return result is None or (issubclass(type(result), torch.Tensor) and not vars(result))
 
 
 def _identities(named_leaves: Any) -> list[tuple[str, int]]:
@@ -227,32 +324,19 @@ def _named_leaves(
 
 
 @contextlib.contextmanager
-def _compiling() -> Iterator[None]:
-    """Makes `is_compiling()` true, so that libraries leave out their checks on tensor data."""
-    if not hasattr(torch.compiler, "_is_compiling_flag"):  # PyTorch 2.16 keeps one for each thread
-        with torch.compiler._compile_session_context():
-            yield
-        return
-    was_compiling = torch.compiler._is_compiling_flag
-    torch.compiler._is_compiling_flag = True
-    try:
-        yield
-    finally:
-        torch.compiler._is_compiling_flag = was_compiling
-
-
-@contextlib.contextmanager
-def _capturing(cuda_generators: _cuda.Generators) -> Iterator[None]:
+def _capturing(cuda_generators: _cuda.Generators, history: History) -> Iterator[None]:
     """Sets PyTorch up for a recording, and restores it and the random state afterwards."""
     was_caching = torch.is_autocast_cache_enabled()
     cuda_generators.save()
     # A weight's cast must be recorded, not found in autocast's cache.
     torch.set_autocast_cache_enabled(False)
+    history.is_capturing = True
     try:
         # TorchScript's own fusers would run scripted callees without showing their operators.
-        with _compiling(), torch.random.fork_rng([]), torch.jit.optimized_execution(False):
+        with torch.random.fork_rng([]), torch.jit.optimized_execution(False):
             torch.rand((), device="cpu")  # a newly seeded state now means that the code seeded it
             yield
     finally:
+        history.is_capturing = False
         torch.set_autocast_cache_enabled(was_caching)
         cuda_generators.restore()

@@ -1,5 +1,7 @@
 """The exceptions that the Python side raises itself."""
 
+from tenon._origins import users_line
+
 
 class CaptureError(RuntimeError):
     """`tenon.jit` met code that a recording would not repeat faithfully."""
@@ -7,10 +9,11 @@ class CaptureError(RuntimeError):
     __module__ = "tenon"
 
 
-def cannot_capture(what: str) -> CaptureError:
+def cannot_capture(what: str, line: str | None = None) -> CaptureError:
+    """`line` is the user's line at fault, if that is not the one which is running."""
     return CaptureError(
-        f'tenon.jit cannot capture code that {what}. Use torch.compile(backend="tenon"), '
-        "which runs such parts in Python"
+        f"{line or users_line()}: tenon.jit cannot capture code that {what}. "
+        'Use torch.compile(backend="tenon"), which runs such parts in Python'
     )
 
 

@@ -1,14 +1,18 @@
 """`freeze=True` for `jit`: which inputs of a graph become constants, and until when."""
 
 import collections
+import functools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from tenon._native import Program, stamp_of
-from tenon._program import ProgramCache, Source, constant_of, constant_source
+from tenon._guards import Source, constant_of, fetch
+from tenon._memory import address_of
+from tenon._native import Program, note_step, stamp_of
+from tenon._program import ProgramCache
 
 # An input that has been changed or replaced this often is no weight, and stays live from then on.
 MOST_CHANGES = 16
@@ -53,6 +57,7 @@ class Freezer:
         ids of other tensors that must not be frozen."""
         if not self.programs.options.freeze:
             return Frozen(self.programs.get(text), tuple(sources))
+        count_optimiser_steps()
         found = {i: fetch(source) for i, source in enumerate(sources)}
         excluded = set(live)
         tensors = {i: x for i, x in found.items() if id(x) not in excluded and stamp_of(x)}
@@ -66,13 +71,13 @@ class Freezer:
         program = self.programs.get(text, chosen)
         self._stamps[program] = [(sources[i], stamp_of(tensor)) for i, tensor in chosen.items()]
         rest = tuple(source for i, source in enumerate(sources) if i not in chosen)
-        return Frozen(program, rest, tuple(_guarded(sources[i], x) for i, x in chosen.items()))
+        return Frozen(program, rest, tuple((sources[i], x) for i, x in chosen.items()))
 
     def _note_changes(
         self, inputs: Iterable[Any], written: Iterable[Any], assigned: Iterable[tuple[object, str]]
     ) -> None:
-        memories = {_memory_of(tensor) for tensor in written if stamp_of(tensor)}
-        self._written |= memories & {_memory_of(tensor) for tensor in inputs}
+        memories = {address_of(tensor) for tensor in written if stamp_of(tensor)}
+        self._written |= memories & {address_of(tensor) for tensor in inputs}
         self._assigned |= {(id(owner), key) for owner, key in assigned}
         frozen = [pair for pairs in self._stamps.values() for pair in pairs]
         changed = {_identity(x) for x, stamp in frozen if stamp_of(fetch(x)) != stamp}
@@ -84,28 +89,22 @@ class Freezer:
         owner, key = source
         return (
             (id(owner), key) in self._assigned
-            or _memory_of(tensor) in self._written
+            or address_of(tensor) in self._written
             or self._changes[_identity(source)] >= MOST_CHANGES
         )
 
 
-def fetch(source: Source) -> Any:
-    """What a place holds now. None for a leaf, which is another with each call."""
-    if isinstance(source, int):
-        return None
-    owner, key = source
-    return owner.get(key) if isinstance(owner, dict) else getattr(owner, key, None)
+@functools.cache
+def count_optimiser_steps() -> None:
+    """A fused optimiser leaves version counters alone, and may change only a few rows of a weight."""
+    register_optimizer_step_post_hook(_note_step)
 
 
-def _memory_of(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
-
-
-def _guarded(source: Any, tensor: torch.Tensor) -> tuple[Source, Any]:
-    """Each call checks every frozen tensor. Holding one is not enough to keep its memory, which
-    `share_memory_` or resizing its storage frees."""
-    # Reading a scripted module's attribute takes longer than a small call.
-    return source if isinstance(source[0], dict) else constant_source(tensor), tensor
+def _note_step(optimiser: torch.optim.Optimizer, args: object, kwargs: object) -> None:
+    # A compiled step counts its writes.
+    if not torch.compiler.is_dynamo_compiling():
+        groups = optimiser.param_groups
+        note_step([x for group in groups for x in group["params"] if x.grad is not None])
 
 
 def _identity(source: Any) -> tuple[int, str]:

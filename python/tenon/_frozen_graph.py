@@ -16,9 +16,10 @@ from torch._dynamo.source import is_from_global_source, is_from_nonlocal_source
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
-from tenon._freeze import MOST_CHANGES, fetch
+from tenon._freeze import MOST_CHANGES, count_optimiser_steps
+from tenon._guards import Guards, Source, fetch
 from tenon._native import Binding, Program, stamp_of
-from tenon._program import Guards, Options, Source, make_program
+from tenon._program import Options, make_program
 
 # By the stamps of its weights, a program with which graphs for other shapes can share constants.
 _sharers: weakref.WeakValueDictionary[frozenset[object], Program] = weakref.WeakValueDictionary()
@@ -69,6 +70,7 @@ class FrozenGraph:
     def __init__(
         self, text: str, sources: Sequence[Source], freezable: list[int], options: Options
     ) -> None:
+        count_optimiser_steps()
         self._text = text
         self._sources = sources
         self._freezable = freezable
@@ -121,4 +123,4 @@ class FrozenGraph:
         if state:
             _sharers[state] = program
         sources = tuple(source for i, source in enumerate(self._sources) if i not in frozen)
-        return Binding(program, input_count, sources, Guards((), stamps=tuple(weights.items())))
+        return Binding(program, input_count, sources, Guards(stamps=tuple(weights.items())))

@@ -12,7 +12,8 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from tenon._writer import GraphWriter, Value, all_arguments, is_library_file, type_of
+from tenon._origins import is_library_file
+from tenon._writer import GraphWriter, Value, all_arguments, type_of
 
 # Arithmetic on sizes and other numbers.
 _NUMBER_OPERATORS: dict[Any, str] = {

@@ -11,13 +11,11 @@ from typing import Any, BinaryIO
 
 from tenon import _locks
 from tenon._errors import no_gradients
+from tenon._guards import Source, constant_source, forward_mode_guards
 from tenon._native import Binding, Dispatcher, Program, State
 from tenon._program import (
     Options,
-    Source,
-    constant_source,
     default_dtype,
-    forward_mode_guards,
     make_program,
 )
 

@@ -1,45 +1,61 @@
 """Sees each call of a PyTorch function before it becomes ATen operators.
 
 That is early enough to do what the recorder cannot: keep composite operators such as `linear` and
-`layer_norm` whole, notice the reads of data that use no operator, follow float arguments into the
-operators that take a plain `double`, and tell a tensor that is an index from one that Python reads.
+`layer_norm` whole, notice the reads of data that use no operator, follow stand-ins for numbers into
+the operators that take plain ones, and tell a tensor that is an index from one that Python reads.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any
+import functools
+import operator
+import sys
+import types
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 import torch
+from torch._ops import HigherOrderOperator
 from torch.overrides import TorchFunctionMode
 
+from tenon import _layers
+from tenon._control_flow import record_higher_order
 from tenon._errors import cannot_capture
-from tenon._floats import FloatProxy
+from tenon._follow.spills import Consequences
+from tenon._follow.unrepeatable import Unrepeatable
+from tenon._numbers import IntNumber, Number, example_of, is_number
+from tenon._positions import apply_positions, bounds_of, parts_of
 from tenon._recorder import Recorder, tensors_in
+from tenon._stand_ins import StandIns
 from tenon._trees import leaves, map_leaves
 
-# Functions that hand their floats to an operator unchanged, and take no decision on them. Names are
-# without underscores at either end, so `mul` stands for `mul_` and `__mul__` too.
-_PASS_FLOATS_THROUGH = frozenset(
+# Functions that hand their numbers to an operator unchanged, and take no decision on them. Names
+# are without underscores at either end, so `mul` stands for `mul_` and `__mul__` too.
+_PASS_NUMBERS_THROUGH = frozenset(
     {"add", "radd", "iadd", "sub", "rsub", "isub", "subtract", "mul", "rmul", "imul", "multiply"}
     | {"div", "rdiv", "idiv", "truediv", "rtruediv", "itruediv", "divide", "true_divide"}
     | {"floordiv", "floor_divide", "mod", "remainder", "fmod", "pow", "rpow", "ipow"}
     | {"eq", "ne", "lt", "le", "gt", "ge", "where", "masked_fill", "fill", "full", "full_like"}
     | {"new_full", "clamp", "clamp_min", "clamp_max", "clip", "nan_to_num", "lerp", "addcmul"}
     | {"addcdiv", "leaky_relu", "elu", "softplus", "threshold", "hardshrink", "softshrink"}
-    | {"layer_norm", "rms_norm", "addmm", "baddbmm", "scaled_dot_product_attention"}
+    | {"layer_norm", "rms_norm", "addmm", "baddbmm", "scaled_dot_product_attention", "arange"}
 )
-_READ_ELEMENTS = frozenset({"tolist"})
+_READ_ELEMENTS = frozenset({"tolist", "item", "float", "int", "index", "complex"})
+_SHOW_ELEMENTS = frozenset({"repr", "format"})
 _EXPOSE_MEMORY = frozenset(
     {"numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage", "storage_offset"}
-    | {"apply", "map", "reduce_ex", "deepcopy"}
+    | {"apply", "map", "map2", "reduce_ex", "deepcopy", "const_data_ptr", "cuda_array_interface"}
 )
 _READ_SHAPE = frozenset(
     {"shape", "size", "len", "numel", "nelement", "stride", "nbytes", "is_contiguous"}
 )
-_BUILD_FROM_LISTS = frozenset({"tensor", "as_tensor", "asarray", "new_tensor", "new"})
 _INDEXING = frozenset({"getitem", "setitem"})
-# As an index, PyTorch takes a shorter list for a tuple if it holds a tensor or a slice.
-_LONG_LIST = 32
+# Their third argument is a position.
+_TAKE_POSITION = {"select": torch.ops.aten.select.int, "narrow": torch.ops.aten.narrow.default}
+# Functions that are written in Python, and yet look at no size.
+_IGNORE_SIZES = frozenset(
+    {"softmax", "log_softmax", "relu", "silu", "dropout", "einsum", "rsub", "rdiv", "pow", "rpow"}
+)
 
 _ABOVE_COMPOSITES = (
     torch._C.DispatchKeySet(torch._C.DispatchKey.AutogradFunctionality)
@@ -52,115 +68,193 @@ def _name(function: Any) -> str:
     name: str = getattr(function, "__name__", "")
     if name == "__get__":  # a property, such as `shape`
         name = getattr(function.__self__, "__name__", "")
+    elif name in ("float", "int", "complex", "index"):  # unlike `__float__`, these make tensors
+        return f"to_{name}"
     return name.strip("_")
 
 
 class Interceptor(TorchFunctionMode):
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, stand_ins: StandIns) -> None:
         super().__init__()
         self._recorder = recorder
+        self._follower = recorder.follower
+        self._stand_ins = stand_ins
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
-        name = _name(func)
-        if name == "item" and args[0].is_floating_point() and not self._is_constant(args):
-            return self._record_item(args[0])
-        if reason := self._objection(func, name, args):
-            raise self._recorder.refuse(cannot_capture(reason))
-        operands = [leaf for _, leaf in leaves((args, kwargs))]
-        self._recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
-        self._recorder.is_under_autocast = torch._C._is_any_autocast_enabled()
-        self._recorder.is_indexing = name in _INDEXING and self._only_selects(args[1])
+        was_paused = self._follower.pause(True)
+        try:
+            return self._intercept(func, args, kwargs or {}, was_paused)
+        finally:
+            self._follower.pause(was_paused)
+
+    def _intercept(self, function: Any, args: Any, kwargs: Any, was_paused: bool) -> Any:
+        recorder, name = self._recorder, _name(function)
+        operands = [bound for _, leaf in leaves((args, kwargs)) for bound in bounds_of(leaf)]
+        for operand in operands:
+            if type(operand) is Unrepeatable:
+                operand.consequences.on_use()
+            if isinstance(operand, torch.Tensor):
+                self._follower.state.note_use(operand)
+        if isinstance(function, HigherOrderOperator):
+            with self:
+                return record_higher_order(recorder, function, args, kwargs, was_paused)
+        if recorder.is_paused:
+            args, kwargs = map_leaves(example_of, (args, kwargs))
+            return function(*args, **kwargs)
+        if name.startswith("nested_tensor_from_mask") and (frame := _encoder_frame()):
+            return name.endswith("left_aligned") or self._pad(args, frame)
+        if name in _READ_ELEMENTS | _SHOW_ELEMENTS and tensors_in(args[:1]):
+            return self._read(function, name, args, kwargs)
+        self._check(function, name, args, operands)
+        recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
+        is_python = type(function) is types.FunctionType
+        is_under_autocast = torch._C._is_any_autocast_enabled()
+        recorder.hides_sizes = is_under_autocast or is_python
+        recorder.is_indexing = name in _INDEXING and self._only_selects(args[1])
+        recorder.call = None if name in _INDEXING else (args, kwargs)
         # Autograd's layer is what takes composite operators apart. Autocast needs the parts.
         with (
             contextlib.nullcontext()
-            if self._recorder.is_under_autocast
+            if is_under_autocast
             else torch._C._ExcludeDispatchKeyGuard(_ABOVE_COMPOSITES)
         ):
             try:
-                if any(isinstance(operand, FloatProxy) for operand in operands):
-                    return self._call_with_floats(func, name, (args, kwargs), operands)
-                return func(*args, **kwargs)
+                if any(map(is_number, operands)):
+                    return self._call_with_numbers(function, name, args, kwargs)
+                # A subclass of Tensor may run code of its own.
+                has_code = is_python or any(map(_is_subclass, operands))
+                return self._follower.call(was_paused or not has_code, function, *args, **kwargs)
             finally:
-                self._recorder.is_indexing, self._recorder.position = False, None
+                recorder.is_indexing, recorder.position, recorder.call = False, None, None
+
+    def _pad(self, args: Any, frame: types.FrameType) -> _layers.Padded:
+        layer = torch.nn.TransformerEncoderLayer
+        self._stand_ins.replace_method(layer, "__call__", _layers.call_layer)
+        with self:
+            return _layers.padded(args[0], args[1], frame)
 
     def _only_selects(self, index: Any) -> bool:
         """Whether any tensor that the index reads as a number is one of its parts, as in `x[:, i]`.
         One in a slice would decide a shape."""
-        slices = [part for part in _parts(index) if isinstance(part, slice)]
-        return self._is_constant([[part.start, part.stop, part.step] for part in slices])
+        return self._is_constant([bounds_of(x) for x in parts_of(index) if isinstance(x, slice)])
 
     def _is_constant(self, values: Any) -> bool:
         return all(map(self._recorder.is_constant, tensors_in(values)))
 
-    def _objection(self, function: Any, name: str, args: Any) -> str | None:
-        """Why the call would make a recording wrong for other inputs, if it would."""
-        if name in _EXPOSE_MEMORY or (name in _READ_ELEMENTS and not self._is_constant(args)):
-            return f"reads a tensor's data into Python ({function.__name__})"
+    def _refuse(self, reason: str) -> NoReturn:
+        raise self._recorder.refuse(cannot_capture(reason))
+
+    def _check(self, function: Any, name: str, args: Any, operands: list[Any]) -> None:
+        """Refuses a call that would make a recording wrong for other inputs."""
+        recorder = self._recorder
+        if name in _EXPOSE_MEMORY:
+            self._refuse(f"reads a tensor's data into Python ({function.__name__})")
         if name == "grad" and function.__name__ == "__get__":
-            return "reads a tensor's .grad, which each backward pass may replace"
-        if name in _BUILD_FROM_LISTS:
-            lists = [argument for argument in args if isinstance(argument, list | tuple)]
-            return None if self._is_constant(lists) else "makes a tensor from a list of tensors"
-        if name in _INDEXING:
-            lists = [part for part in _parts(args[1]) if isinstance(part, list | tuple)]
-            if not self._is_constant(lists):
-                return "indexes with a list of tensors; torch.stack makes one tensor of them"
+            self._refuse("reads a tensor's .grad, which each backward pass may replace")
+        if name == "requires_grad" and function.__name__ == "__get__":
+            recorder.watch_requires_grad(args[0])
         if getattr(function, "__name__", "") == "__set__":
-            return f"assigns to a tensor's .{function.__self__.__name__}"
+            self._refuse(f"assigns to a tensor's .{function.__self__.__name__}")
+        if name in _INDEXING:
+            lists = [part for part in parts_of(args[1]) if isinstance(part, list | tuple | deque)]
+            if not self._is_constant(lists):
+                self._refuse("indexes with a list of tensors; torch.stack makes one tensor of them")
         if name in _READ_SHAPE or (name in _INDEXING and _has_stop(args[1])):
-            shaped = any(map(self._recorder.is_shaped_by_data, tensors_in(args[:1])))
-            return "uses in Python a shape that depends on a tensor's data" if shaped else None
-        return None
+            reason = "uses in Python a shape that depends on a tensor's data"
+            recorder.fix_shapes(tensors_in(args[:1]), reason)
+        is_opaque = type(function) is types.FunctionType and name not in _IGNORE_SIZES
+        if is_opaque or name in ("setitem", "squeeze"):
+            recorder.fix_shapes(tensors_in(operands), None)
 
-    def _record_item(self, tensor: torch.Tensor) -> FloatProxy:
-        recorder = self._recorder
+    def _read(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Python is about to get a tensor's elements, which it may print and nothing else."""
+        recorder, tensor = self._recorder, args[0]
         with recorder.paused():
-            proxy = FloatProxy(recorder.floats, tensor.item(), frozenset())
-        proxy.from_data = True
-        recorder.set_place()
-        recorder.written_floats[proxy.key] = recorder.writer.call(
-            torch.ops.aten.item.default, [recorder.value_of(tensor)], proxy.example
-        )
-        return proxy
+            result = function(*args, **kwargs)
+        if recorder.is_constant(tensor):
+            return result
+        if name == "item" and type(result) in (int, float):
+            return recorder.record_item(tensor, result)
+        reason = f"reads a tensor's data into Python ({function.__name__})"
+        refuse = functools.partial(self._refuse, reason)
+        self._follower.spill(Consequences(refuse, refuse))
+        return result
 
-    def _call_with_floats(
-        self, function: Callable[..., Any], name: str, call: Any, operands: list[Any]
-    ) -> Any:
-        """Passes plain floats, which the recorder then knows by their values."""
+    # ---- Stand-ins for numbers ----
+
+    def _call_with_numbers(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         recorder = self._recorder
-        proxies = [operand for operand in operands if isinstance(operand, FloatProxy)]
-        offered = [x for x in proxies if name in _PASS_FLOATS_THROUGH and _is_unique(x, operands)]
-        args, kwargs = map_leaves(lambda x: x.example if isinstance(x, FloatProxy) else x, call)
-        recorder.offered_floats, recorder.used_floats = offered, []
+        if name in _INDEXING:
+            args = (*apply_positions(recorder, args[0], args[1]), *args[2:])
+            if name == "setitem":
+                recorder.fix_shapes([args[0]], None)
+                return function(*args[:2], self._as_tensor(args[2], args[0]))
+        elif name in _TAKE_POSITION and len(args) > 2 and type(args[2]) is IntNumber and not kwargs:
+            pinned = [x.pin() if is_number(x) and i != 2 else x for i, x in enumerate(args)]
+            if len(pinned) == len(_TAKE_POSITION[name]._schema.arguments):
+                return recorder.record(_TAKE_POSITION[name], *pinned)
+        elif name == "arange":
+            self._pin_length(args)
+        elif name in ("tensor", "as_tensor") and kwargs.keys() <= {"dtype", "device"}:
+            items = args[0] if type(args[0]) in (list, tuple) else args
+            if len(args) == len(items) == 1 and is_number(items[0]):
+                size = () if items is args else (1,)
+                return self._call_with_numbers(torch.full, "full", (size, items[0]), kwargs)
+        return self._offer_numbers(function, name, (args, kwargs))
+
+    def _as_tensor(self, value: Any, like: torch.Tensor) -> Any:
+        if not is_number(value):
+            return map_leaves(lambda x: x.pin() if is_number(x) else x, value)
+        options = {"dtype": like.dtype, "device": like.device}
+        return self._offer_numbers(torch.full, "full", (((), value), options))
+
+    def _pin_length(self, bounds: Any) -> None:
+        """`arange(self.used, self.used + 4)` has four elements wherever it starts."""
+        if len(bounds) == 2 and all(isinstance(bound, int) for bound in bounds):
+            self._recorder.numbers.compute(operator.sub, bounds[1], bounds[0]).pin()
+        else:
+            map_leaves(lambda x: x.pin() if is_number(x) else x, bounds)
+
+    def _offer_numbers(self, function: Callable[..., Any], name: str, call: Any) -> Any:
+        """Passes plain numbers, which the recorder then knows by their values."""
+        recorder, operands = self._recorder, [leaf for _, leaf in leaves(call)]
+        numbers = [operand for operand in operands if is_number(operand)]
+        offered = [x for x in numbers if name in _PASS_NUMBERS_THROUGH and _is_unique(x, operands)]
+        args, kwargs = map_leaves(example_of, call)
+        recorder.offered_numbers, recorder.used_numbers = offered, []
         try:
             return function(*args, **kwargs)
         finally:
-            for proxy in proxies:
-                if _count(proxy, recorder.used_floats) != _count(proxy, proxies):
-                    proxy.pin()
-            recorder.offered_floats = []
+            for number in numbers:
+                if _count(number, recorder.used_numbers) != _count(number, numbers):
+                    number.pin()
+            recorder.offered_numbers = []
 
 
-def _count(proxy: FloatProxy, proxies: list[FloatProxy]) -> int:
-    return sum(other is proxy for other in proxies)
+def _is_subclass(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter)
 
 
-def _is_unique(proxy: FloatProxy, operands: list[Any]) -> bool:
+def _encoder_frame() -> types.FrameType | None:
+    frame: Any = sys._getframe()
+    while frame.f_globals is globals():
+        frame = frame.f_back
+    return frame if _layers.is_encoder(frame) else None
+
+
+def _count(number: Number, numbers: list[Number]) -> int:
+    return sum(other is number for other in numbers)
+
+
+def _is_unique(number: Number, operands: list[Any]) -> bool:
     """Whether no other number in the call could be mistaken for this one."""
-    others = [x for x in operands if x is not proxy and isinstance(x, int | float)]
-    numbers = [x.example if isinstance(x, FloatProxy) else x for x in others]
-    return all(n != proxy.example and (n == n or proxy.example == proxy.example) for n in numbers)
-
-
-def _parts(index: Any) -> Sequence[Any]:
-    """What an index has for each dimension."""
-    is_short_list = isinstance(index, list) and len(index) < _LONG_LIST
-    return index if isinstance(index, tuple) or is_short_list else (index,)
+    others = [example_of(x) for x in operands if x is not number and isinstance(x, int | float)]
+    value = number.example
+    return all(other != value and (other == other or value == value) for other in others)
 
 
 def _has_stop(index: Any) -> bool:
     """PyTorch skips a slice that keeps the whole dimension, which depends on the shape."""
-    return any(isinstance(part, slice) and part.stop is not None for part in _parts(index))
+    return any(isinstance(part, slice) and part.stop is not None for part in parts_of(index))

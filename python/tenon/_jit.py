@@ -5,7 +5,7 @@ import sys
 import types
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from tenon import _locks
 from tenon._errors import no_gradients
@@ -18,11 +18,19 @@ Callee = TypeVar("Callee", bound=Callable[..., Any])
 _MANY_CAPTURES = 512
 
 
+def _outside_dynamo(function: Callee) -> Callee:
+    """Called from code under torch.compile, a capture would itself be compiled."""
+    if "torch._dynamo" not in sys.modules:
+        return function
+    return cast(Callee, sys.modules["torch"].compiler.disable(function))
+
+
 class JitFunction(Dispatcher):
     """Calls are handled in C. Only a call with a new signature comes to `_bind`."""
 
     def __init__(self, callee: Callable[..., Any], options: Options) -> None:
         from tenon import _script
+        from tenon._follow.state import History
         from tenon._freeze import Freezer
         from tenon._training import Trainer
 
@@ -36,6 +44,7 @@ class JitFunction(Dispatcher):
         self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
         self._freezer = Freezer(self._programs)
         self._trainer = Trainer(callee, options)
+        self._history = History()
 
     def thaw(self) -> None:
         """Makes the next call freeze the weights again."""
@@ -64,17 +73,24 @@ class JitFunction(Dispatcher):
                 self._forget_bindings()
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
-        import torch
-
         from tenon._capture import capture
 
         if self._is_scripted:
             binding: Binding = self._scripted_graph.bind(args, kwargs, self._freezer)
             return binding
         self._count_capture()
-        # Called from code under torch.compile, the capture would itself be compiled.
-        run = torch.compiler.disable(capture) if "torch._dynamo" in sys.modules else capture
-        return run(self.callee, args, kwargs, self._freezer)
+        return _outside_dynamo(capture)(self.callee, args, kwargs, self._freezer, self._history)
+
+    def _review_error(self, args: tuple[Any, ...], kwargs: dict[str, Any], error: Any) -> Any:
+        from tenon._capture import review_error
+
+        is_of_operator = isinstance(
+            error, RuntimeError | LookupError | ArithmeticError | ValueError
+        )
+        if is_of_operator and not isinstance(error, GradientNeeded | NotImplementedError):
+            with _locks.capturing:
+                _outside_dynamo(review_error)(self.callee, args, kwargs, self._history)
+        raise error
 
     def _count_capture(self) -> None:
         # A plan outlives its capture if another has the same program, and each program has a limit
@@ -83,10 +99,13 @@ class JitFunction(Dispatcher):
             self._programs.forget_plans()
         self._capture_count += 1
         if self._capture_count == _MANY_CAPTURES + 1:
+            cause = "A new shape, int or object among the arguments or in Python's state"
+            if self._history.single_use:
+                cause = f"Each call of code that {self._history.single_use}"
             warnings.warn(
                 f"tenon.jit has captured {self._programs.name} {_MANY_CAPTURES} times, and each "
-                "capture is slower than an eager call. A new shape, int or object among the "
-                'arguments needs a new one; torch.compile(backend="tenon") does not',
+                f"capture is slower than an eager call. {cause} needs a new one; "
+                'torch.compile(backend="tenon") does not',
                 RuntimeWarning,
                 stacklevel=4,
             )
@@ -144,10 +163,10 @@ def jit(
 ) -> Any:
     """Compiles a function or module, plain, scripted or traced. Also a decorator.
 
-    Plain Python runs once for each signature, while its operators are recorded. After that,
-    parameters and buffers are read from their modules on each call, and other Python state is not
-    read again. Control flow on a tensor's data raises CaptureError. A call that needs gradients
-    goes through the torch.compile backend instead.
+    Plain Python runs once for each signature, while its operators are recorded. It runs again when
+    Python state that it read has changed, and its own changes to that state happen on every call.
+    Control flow on a tensor's data raises CaptureError. A call that needs gradients goes through
+    the torch.compile backend instead.
 
     With `strict`, an operator that Tenon lacks is an error, and is not handed to PyTorch. With
     `fuse=False`, each operator is a kernel of its own. `freeze` is a promise that parameters,

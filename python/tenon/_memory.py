@@ -37,9 +37,17 @@ class Memories:
         return memory
 
 
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
 def _has_plain_storage(tensor: torch.Tensor) -> bool:
-    is_wrapper = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-    return torch._C._has_storage(tensor) and not is_wrapper and not tensor.is_nested
+    return torch._C._has_storage(tensor) and not has_own_dispatch(tensor) and not tensor.is_nested
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """The same for all the tensors that share its memory."""
+    return tensor.untyped_storage().data_ptr() if _has_plain_storage(tensor) else id(tensor)
 
 
 def _storage(tensor: torch.Tensor) -> object:

@@ -1,7 +1,7 @@
 """The extension module, whose source is in python/native."""
 
 from collections.abc import Callable, Iterable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, Self
 
 version: str
@@ -65,24 +65,27 @@ class State:
 class Binding:
     """A program, and how to feed it from a call that has `leaf_count` leaves.
 
-    Each source is the index of a leaf, or an (owner, key) to look up on every call. `guards` is a
-    `_program.Guards`. `finish` turns the tuple of outputs into the result. Calling a binding skips
-    every guard but the stamps, and gives NotImplemented if one of those fails.
+    Each source is the index of a leaf or a step, or an (owner, key) to look up on every call.
+    `guards` is a `_guards.Guards`. `finish` turns the tuple of outputs into the result. If there is
+    a `start`, it is called before the program, and `finish` gets its result too. Calling a binding
+    skips every guard but the stamps, and gives NotImplemented if one of those fails.
     """
 
     def __new__(
         cls,
         program: Program,
         leaf_count: int,
-        sources: tuple[int | tuple[object, str], ...],
+        sources: tuple[int | tuple[Any, Any], ...],
         guards: tuple[Any, ...] | None = None,
-        finish: Callable[[tuple[Any, ...]], Any] | None = None,
+        finish: Callable[..., Any] | None = None,
         numpy: bool = False,
+        start: Callable[[], Any] | None = None,
+        reviews_errors: bool = False,
     ) -> Self: ...
     def __call__(self, *leaves: Any) -> Any: ...
 
 class Dispatcher:
-    """Runs the binding that fits a call. A subclass provides the three methods below.
+    """Runs the binding that fits a call. A subclass provides the four methods below.
 
     If it specializes, the leaves are the tensors and floats inside the arguments, and a binding
     serves one set of shapes and other values. If not, the leaves are the arguments themselves,
@@ -96,6 +99,25 @@ class Dispatcher:
     def _call_with_gradients(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: GradientNeeded
     ) -> Any: ...
+    def _review_error(self, args: tuple[Any, ...], kwargs: dict[str, Any], error: Any) -> Any:
+        """A binding that `reviews_errors` has failed."""
+
+class FrameHook:
+    """This thread's profile function, beside any other, while it is installed."""
+
+    def __new__(
+        cls,
+        on_call: Callable[[FrameType], None],
+        on_return: Callable[[FrameType, Any], None],
+        on_native_call: Callable[[FrameType, Any], None],
+        /,
+    ) -> Self: ...
+    def install(self) -> None: ...
+    def remove(self) -> bool:
+        """False if something has replaced it meanwhile."""
+
+    def pause(self, is_paused: bool, /) -> bool:
+        """Returns whether it was paused."""
 
 def collect_explanations(
     explanations: list[str] | None, kernels: bool, code: bool, picture: bool, /
@@ -121,7 +143,19 @@ def writes_overlap(inputs: tuple[Any, ...], is_written: bytes, /) -> bool:
     """Whether a tensor whose byte is not zero shares memory with another."""
 
 def stamp_of(tensor: object, /) -> tuple[Any, ...] | None:
-    """Its address, device, dtype, layout and version; None unless kernels can read it."""
+    """What differs once it has moved or been written (stamp.c); None unless kernels can read it."""
+
+def note_step(tensors: list[Any], /) -> None:
+    """An optimiser has changed these."""
+
+def own_dict(owner: object, /) -> dict[str, Any] | None:
+    """Its `__dict__`, found without running any of its code."""
+
+def same_value(first: object, second: object, /) -> bool:
+    """Whether a watch would take one for the other."""
+
+def try_dict_versions(watched: dict[str, Any], change: Callable[[], None], /) -> bool:
+    """From now on, watches skip unchanged dicts, if the change to this one is noticed."""
 
 def stats() -> dict[str, int]: ...
 def synchronize() -> None: ...

@@ -5,55 +5,13 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tenon import _locks
-from tenon._errors import CaptureError
-from tenon._native import Binding, Program
-
-# Where an input comes from: a leaf of the call, by index, or an item or attribute of an owner.
-Source = int | tuple[object, str]
+from tenon._native import Program
 
 _FLOAT32 = 6
 _INT_MAX = 2**31 - 1
-
-
-def constant_source(value: object) -> Source:
-    return {"value": value}, "value"
-
-
-def constant_of(source: Source) -> object:
-    """What a constant source holds, or None for another source."""
-    owner = source[0] if isinstance(source, tuple) else None
-    return owner.get("value") if isinstance(owner, dict) else None
-
-
-class Guards(NamedTuple):
-    """What must still be true, beyond the signature, for a capture to be used again."""
-
-    # (dict, key, the object that is there), or (dict, key) where nothing is.
-    watches: tuple[tuple[Any, ...], ...]
-    # (dict, its length)
-    lengths: tuple[tuple[dict[Any, Any], int], ...] = ()
-    # (leaf, its exact value)
-    pins: tuple[tuple[int, float], ...] = ()
-    # A graph from the float leaves to a bool.
-    condition: Binding | None = None
-    # For what only Python can compare.
-    check: Callable[[], bool] | None = None
-    # Whether the tensors that are looked up must keep their layouts.
-    keeps_layouts: bool = False
-    # (source, a frozen tensor): what is there must still have the stamp that the tensor has now.
-    stamps: tuple[tuple[Source, Any], ...] = ()
-
-
-def forward_mode_guards() -> Guards:
-    """Kernels carry no tangents, so no call may be made while forward-mode autograd is on."""
-    from torch.autograd import forward_ad
-
-    if forward_ad._current_level >= 0:
-        raise CaptureError("Tenon does not support forward-mode automatic differentiation")
-    return Guards(((vars(forward_ad), "_current_level", forward_ad._current_level),))
 
 
 @dataclass(frozen=True)

@@ -1,26 +1,27 @@
 """Records the ATen operators that Python code runs on real tensors, as nodes of a graph."""
 
 import contextlib
-import sys
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from tenon import _cuda
-from tenon._aliases import RUNNING_STATISTICS, TRAINING_FLAGS
 from tenon._decompose import decomposes, decomposition_of, is_composite, laid_out_like
 from tenon._errors import cannot_capture
-from tenon._floats import FloatGuards, FloatProxy, write
-from tenon._memory import Memories, Memory, layout_of, shared_copy
-from tenon._native import GradientNeeded
-from tenon._owners import Owners
-from tenon._program import constant_source
-from tenon._writer import GraphWriter, Value, all_arguments, is_library_file
+from tenon._guards import constant_source
+from tenon._memory import Memories, Memory, has_own_dispatch, layout_of, shared_copy
+from tenon._native import GradientNeeded, same_value
+from tenon._numbers import Expression, Number, Numbers, example_of, is_number
+from tenon._origins import users_frame
+from tenon._undo import Undo, written_by
+from tenon._writer import Value, all_arguments
 
 aten = torch.ops.aten
 
@@ -49,6 +50,9 @@ _RETURN_LENGTHS = (
 )
 
 
+Sizes = frozenset[Expression]
+
+
 @dataclass
 class Tracked:
     """A tensor that the graph has a value for. It is held weakly, as the code itself holds it."""
@@ -56,62 +60,78 @@ class Tracked:
     tensor: weakref.ref[torch.Tensor]
     value: Value
     is_input: bool
-    is_shaped_by_data: bool = False
+    # What its shape depends on, beside the signature: counters, or the data of tensors.
+    shaped_by: Sizes = frozenset()
     # Whether it came from `detach`, directly or through views.
     is_detached: bool = False
 
 
 def tensors_in(values: Any) -> list[torch.Tensor]:
-    if isinstance(values, list | tuple):
+    if issubclass(type(values), list | tuple | deque):
         return [tensor for value in values for tensor in tensors_in(value)]
     return [values] if isinstance(values, torch.Tensor) else []
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self, owners: Owners, lifts_integers: bool) -> None:
+    def __init__(self, numbers: Numbers, lifts_integers: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.writer = GraphWriter()
-        self.floats = FloatGuards()
-        self.written_floats: dict[object, Value] = {}
+        self.numbers = numbers
+        self.writer = numbers.writer
+        self.follower = numbers.follower
+        self.refuse = self.follower.refuse
         # The stand-ins whose values the current PyTorch function was given, and those found again.
-        self.offered_floats: list[FloatProxy] = []
-        self.used_floats: list[FloatProxy] = []
-        # The first refusal, kept in case the captured code catches it.
-        self.refusal: RuntimeError | None = None
-        # The generators that the code passed, by id. Operators receive other wrappers of them.
-        self.generators: dict[int, torch.Generator] = {}
-        # Whether autocast is on for the current PyTorch function. It is always off this far down.
-        self.is_under_autocast = False
-        # Whether that function is indexing, which follows each `item` with a `select` of its value.
+        self.offered_numbers: list[Number] = []
+        self.used_numbers: list[Number] = []
+        # That function's arguments and keywords.
+        self.call: tuple[Any, Any] | None = None
+        # Whether it may write this call's sizes into its operators, where the interceptor cannot
+        # see it read them. Autocast takes composite operators apart, which has that effect.
+        self.hides_sizes = False
+        # Whether it is indexing, which follows each `item` with a `select` of its value.
         self.is_indexing = False
         self.position: Value | None = None
+        # The refusal for an operator's error, in case the code goes on after it.
+        self.caught_error: RuntimeError | None = None
+        # The generators that the code passed, by id. Operators receive other wrappers of them.
+        self.generators: dict[int, torch.Generator] = {}
         self.uses_cuda = False
         self.cuda_generators = _cuda.Generators()
-        self._owners = owners
+        self.is_paused = False
+        # Whether this is a branch that the call does not take, so that its data may mean nothing.
+        self.is_guessing = False
+        self._is_in_block = False
         self._lifts_integers = lifts_integers
+        self._by_data: Sizes = frozenset([Expression(numbers, None, from_data=True)])
         self._tracked: dict[int, Tracked] = {}
         self._memories = Memories()
-        self._saved_tensors: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._saved_generators: list[tuple[torch.Generator, torch.Tensor]] = []
+        self.undo = Undo()
         # By id, the arguments that nothing should refer to after the run.
         self._arguments: dict[int, weakref.ref[torch.Tensor]] = {}
-        self._is_paused = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # the default imports Dynamo, which takes over a second
 
-    def refuse(self, error: RuntimeError) -> RuntimeError:
-        self.refusal = self.refusal or error
-        return error
-
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        self._is_paused = True
+        was_paused, self.is_paused = self.is_paused, True
         try:
             yield
         finally:
-            self._is_paused = False
+            self.is_paused = was_paused
+
+    @contextlib.contextmanager
+    def in_block(self, is_taken: bool) -> Iterator[None]:
+        """The values that a block of the graph defines are gone after it."""
+        tracked, written = dict(self._tracked), dict(self.numbers.written)
+        flags = self._is_in_block, self.is_guessing
+        self._is_in_block, self.is_guessing = True, self.is_guessing or not is_taken
+        try:
+            yield
+        finally:
+            self._is_in_block, self.is_guessing = flags
+            self._tracked.update({key: x for key, x in tracked.items() if x.tensor() is not None})
+            self.numbers.written = written
 
     # ---- Tensors and their values ----
 
@@ -133,25 +153,38 @@ class Recorder(TorchDispatchMode):
         self._arguments[id(alias)] = tracked.tensor
 
     def _add_captured(self, tensor: torch.Tensor) -> Value:
-        name, source = self._owners.find(tensor) or ("captured", constant_source(tensor))
-        tracked = Tracked(weakref.ref(tensor), self.writer.add_input(name, "Tensor", source), True)
+        """Where each call finds it is settled when the capture ends."""
+        known = self.follower.state.known.get(id(tensor))
+        if known is None and self.follower.exchange:
+            raise self.refuse(self.follower.exchange)
+        name = known.name if known else "captured"
+        value = self.writer.add_input(name, "Tensor", constant_source(tensor))
+        self.undo.note_input(tensor)
+        tracked = Tracked(weakref.ref(tensor), value, True)
         return self._remember(tensor, tracked, Memory(is_input=True, tensors=None))
+
+    def adopt(self, value: Value, example: torch.Tensor, other: Any, is_ragged: bool) -> Any:
+        """A new tensor for a value that a block makes, which is like `example` or like `other`."""
+        with self.paused(), torch._C.DisableTorchFunction():
+            tensor = example.clone()
+        shaped_by = self._shapers([example, other]) | (self._by_data if is_ragged else frozenset())
+        self._track(tensor, value, False, shaped_by)
+        return tensor
 
     def _add_rewrapped(self, tensor: torch.Tensor, original: Tracked | None) -> Value:
         if original is None:
             raise self.refuse(cannot_capture("makes a tensor by means that PyTorch does not show"))
         operands = [original.value, type(tensor)]
         value = self.writer.call_python(torch.Tensor.as_subclass, operands, "Tensor")
-        tracked = Tracked(weakref.ref(tensor), value, False, original.is_shaped_by_data)
+        tracked = Tracked(weakref.ref(tensor), value, False, original.shaped_by)
         return self._remember(tensor, tracked, Memory())
 
     def value_of(self, operand: Any) -> Any:
         """The operand for the writer. A tensor that is met for the first time becomes an input."""
         if isinstance(operand, list | tuple):
             return [self.value_of(item) for item in operand]
-        if isinstance(operand, FloatProxy):
-            is_ours = operand.guards is self.floats
-            return write(operand, self.writer, self.written_floats) if is_ours else operand.example
+        if is_number(operand):
+            return self.numbers.write(operand)
         if not isinstance(operand, torch.Tensor):
             return operand
         if tracked := self._find(operand):
@@ -165,9 +198,30 @@ class Recorder(TorchDispatchMode):
         memory = self._memories.find(tensor)
         return memory is not None and memory.is_constant
 
-    def is_shaped_by_data(self, tensor: torch.Tensor) -> bool:
+    def is_input(self, tensor: torch.Tensor) -> bool:
         tracked = self._find(tensor)
-        return tracked is not None and tracked.is_shaped_by_data
+        return tracked is None or tracked.is_input
+
+    def _shapers(self, values: Any) -> Sizes:
+        found = (self._find(tensor) for tensor in tensors_in(values))
+        return frozenset(x for each in found if each for x in each.shaped_by if not x.is_pinned)
+
+    def note_shape_depends_on(self, tensor: torch.Tensor, size: Expression) -> None:
+        self._tracked[id(tensor)].shaped_by |= {size}
+
+    def fix_shapes(self, tensors: Any, reason: str | None) -> bool:
+        """Makes the tensors have these shapes in every call. One that depends on data is refused
+        for the reason, or with no reason makes the result false."""
+        shapers = self._shapers(tensors)
+        for size in shapers:
+            if reason or not size.from_data:
+                size.pin(reason or "")
+        return not any(size.from_data for size in shapers)
+
+    def watch_requires_grad(self, tensor: torch.Tensor) -> None:
+        state = self.follower.state
+        if id(tensor) in state.known or id(tensor) in self.follower.reach.argument_tensors:
+            state.watch_tensor_attribute(tensor, "requires_grad", tensor.requires_grad)
 
     def has_survivors(self) -> bool:
         """Whether something still refers to a tensor that varies from call to call."""
@@ -187,15 +241,13 @@ class Recorder(TorchDispatchMode):
 
     def check_gradient(self, tensor: torch.Tensor) -> None:
         if tensor.requires_grad and torch.is_grad_enabled():
-            value = self.value_of(tensor)
-            error = GradientNeeded(value.name)
-            vars(error)["place"] = self.writer.source_of(value)
+            error = GradientNeeded(self.value_of(tensor).name)
+            if id(tensor) not in self._arguments:
+                vars(error)["tensor"] = tensor if self.is_input(tensor) else None
             raise self.refuse(error)
 
     def set_place(self) -> None:
-        frame: Any = sys._getframe()
-        while frame.f_back and is_library_file(frame.f_code.co_filename):
-            frame = frame.f_back
+        frame = users_frame()
         self.writer.set_place(frame.f_code.co_filename, frame.f_lineno)
 
     # ---- Operators ----
@@ -203,42 +255,74 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if self._is_paused or func.namespace == "profiler":
-            return func(*args, **(kwargs or {}))
-        with torch._C.DisableTorchFunction():
-            self.set_place()
-            if func is aten.lift_fresh.default:
-                return self._record_literal(args[0])
-            if func is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
-                return args[0]
-            if self.is_indexing and func in _ITEMS and _is_position(args[0]):
-                return self._record_position(args[0])
-            kwargs = kwargs or {}
-            if decomposes(func, args, kwargs, allows_writes=True) and not any(
-                map(self.is_shaped_by_data, tensors_in([args, list(kwargs.values())]))
+        was_paused = self.follower.pause(True)
+        try:
+            if self.is_paused or func.namespace == "profiler":
+                return func(*args, **(kwargs or {}))
+            # A wrapper that the code has made will pass on the tensors that it holds.
+            if types and any(
+                map(self._is_new_wrapper, tensors_in([args, list((kwargs or {}).values())]))
             ):
-                return self._record_parts(func, args, kwargs)
-            return self._record(func, args, kwargs)
+                return NotImplemented
+            with torch._C.DisableTorchFunction():
+                return self._dispatch(func, args, kwargs or {})
+        finally:
+            self.follower.pause(was_paused)
+
+    def _is_new_wrapper(self, tensor: torch.Tensor) -> bool:
+        is_old = self._find(tensor) or id(tensor) in self.follower.state.known
+        return has_own_dispatch(tensor) and not is_old
+
+    def _dispatch(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.set_place()
+        self.follower.note_operator()
+        if operator is aten.lift_fresh.default:
+            return self._record_literal(args[0])
+        if operator is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
+            return args[0]
+        if self.is_indexing and operator in _ITEMS and _is_position(args[0]):
+            return self._record_position(args[0])
+        if decomposes(operator, args, kwargs, allows_writes=True) and self.fix_shapes(
+            [args, list(kwargs.values())], None
+        ):
+            return self._record_parts(operator, args, kwargs)
+        return self._record(operator, args, kwargs)
+
+    def record(self, operator: OpOverload, *args: Any) -> Any:
+        """For the interceptor, whose arguments may be stand-ins."""
+        self.set_place()
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            return self._record(operator, args, {})
+
+    def record_item(self, tensor: torch.Tensor, example: float) -> Number:
+        self.set_place()
+        kind = "int" if type(example) is int else "float"
+        value = self.writer.node(f"aten::{kind.title()}", [self.value_of(tensor)], kind)
+        return self.numbers.of_graph(example, value)
 
     def _record_parts(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         decomposition = decomposition_of(operator)
         assert decomposition
         is_eagers_own = is_composite(operator) or operator.namespace == "prims"
         expected = None if is_eagers_own else operator(*args, **kwargs)
-        # A decomposition computes with its floats, so they must be pinned.
-        self.offered_floats = []
+        # A decomposition computes with its numbers, so they must be pinned.
+        self.offered_numbers, self.call = [], None
         with self:
             result = decomposition(*args, **kwargs)
             return result if is_eagers_own else laid_out_like(result, expected)
 
     def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
         """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
+        args, kwargs = self.call or ((), {})
+        lists = [x for x in (*args, *kwargs.values()) if not isinstance(x, torch.Tensor)]
+        if not all(map(self.is_constant, tensors_in(lists))):
+            raise self.refuse(cannot_capture("makes a tensor from a list of tensors"))
         if not self._find(tensor):
             value = self.writer.operand(shared_copy(tensor))
             # Nothing can write the 7 of `x[i] = 7`. Beside a GPU, copying it would take a kernel.
             if not (self.is_indexing and self.uses_cuda and tensor.is_cpu):
                 value = self.writer.call(aten.clone.default, [value, None], tensor)
-            self._track(tensor, value, is_constant=True, is_shaped_by_data=False)
+            self._track(tensor, value, is_constant=True, shaped_by=frozenset())
         return tensor
 
     def _record_position(self, tensor: torch.Tensor) -> Any:
@@ -255,7 +339,7 @@ class Recorder(TorchDispatchMode):
             self.check_gradient(tensor)
             if operator.namespace != "aten":  # a custom operator may keep it, and will each time
                 self._arguments.pop(id(tensor), None)
-        used_count = len(self.used_floats)
+        used_count = len(self.used_numbers)
         operands = [
             self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
             for index, (schema, argument) in enumerate(
@@ -264,66 +348,82 @@ class Recorder(TorchDispatchMode):
         ]
         if self.position and operator is aten.select.int:
             operands[2], self.position = self.position, None
+        if operator.is_view and any(type(x) is Value and x.type == "int" for x in operands):
             # The view shares what is known of its base, and differs from call to call.
             self._memories.find_or_add(inputs[0], Memory()).is_constant = False
         is_constant = (
             all(map(self.is_constant, inputs))
-            and len(self.used_floats) == used_count
+            and len(self.used_numbers) == used_count
             and torch.Tag.nondeterministic_seeded not in operator.tags
             and operator.namespace == "aten"
         )
-        self._check_repeatable(operator, inputs)
+        self._check_repeatable(operator, arguments)
         written = self._prepare_writes(operator, arguments)
-        result = operator(*args, **kwargs)
+        result = self._run(operator, [example_of(x) for x in args], kwargs, is_constant)
         if result is not None and not tensors_in(result) and result != []:
             self._check_query(operator, inputs, is_constant)
             return result
-        is_shaped_by_data = not is_constant and (
-            _shapes_by_data(operator, arguments) or any(map(self.is_shaped_by_data, inputs))
-        )
-        if is_shaped_by_data and isinstance(result, list):
-            raise self.refuse(cannot_capture("splits a tensor whose shape depends on data"))
+        if isinstance(result, list):
+            reason = "splits a tensor whose shape depends on data"
+            self.fix_shapes(inputs, reason)
+            if not is_constant and _shapes_by_data(operator, arguments):
+                raise self.refuse(cannot_capture(reason))
+        shaped_by = self._shapers(inputs)
+        if not is_constant and _shapes_by_data(operator, arguments):
+            shaped_by |= self._by_data
         # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
         # with this signature.
-        if written or is_shaped_by_data or not any(result is tensor for tensor in inputs):
+        if written or shaped_by or not any(result is tensor for tensor in inputs):
             values = self.writer.call(operator, operands, result)
             if operator in _RETURN_LENGTHS:
                 tensors = [x if isinstance(x, torch.Tensor) else None for x in result]
-                self._track(tensors, values, is_constant, is_shaped_by_data)
+                self._track(tensors, values, is_constant, shaped_by)
             else:
-                self._track(result, values, is_constant, is_shaped_by_data)
+                self._track(result, values, is_constant, shaped_by)
             self._follow_detach(operator, inputs, result)
-        if not is_constant:
+        if not is_constant or self._is_in_block:
             for tensor in written:
                 self._memories.find_or_add(tensor, Memory()).is_constant = False
         return result
 
+    def _run(self, operator: OpOverload, args: Any, kwargs: Any, is_constant: bool) -> Any:
+        try:
+            return operator(*args, **kwargs)
+        except Exception as error:
+            if self.is_guessing:
+                return _blank_result(operator, args, kwargs)
+            if not is_constant and not self.caught_error:
+                what = f"catches an operator's error ({operator}: {type(error).__name__})"
+                self.caught_error = cannot_capture(what)
+            raise
+
     def _operand(self, operator: OpOverload, schema: Any, argument: Any, is_given: bool) -> Any:
-        if is_given and type(argument) is float:
-            for proxy in self.offered_floats:
-                if proxy.example.hex() == argument.hex():
-                    self.used_floats.append(proxy)
-                    return self.value_of(proxy)
+        is_operand = str(schema.type) in ("Tensor", "number", "Optional[number]")
+        if is_given and (type(argument) is float or (type(argument) is int and is_operand)):
+            for number in self.offered_numbers:
+                if same_value(number.example, argument) and not number.expression.is_pinned:
+                    self.used_numbers.append(number)
+                    return self.value_of(number)
         # The code may have chosen the device itself, with `torch.cuda.device`.
         if operator.namespace == "aten" and _cuda.means_current_device(argument):
             return torch.device("cuda", torch.cuda.current_device())
         # Each int argument is captured for its value. Passing the ints that are mere operands as
         # inputs makes those captures one graph. A constant exponent is worth a kernel of its own.
-        is_operand = str(schema.type) in ("Tensor", "number", "Optional[number]")
         lifts = self._lifts_integers and is_given and is_operand and schema.name != "exponent"
         if lifts and type(argument) is int and abs(argument) < 2**63:
             return self.writer.add_input("integer", "int", constant_source(argument))
         return self.value_of(argument)
 
-    def _check_repeatable(self, operator: OpOverload, inputs: list[torch.Tensor]) -> None:
+    def _check_repeatable(self, operator: OpOverload, arguments: list[Any]) -> None:
         if torch.Tag.nondeterministic_seeded in operator.tags:
             self.cuda_generators.save()  # the code may be what started CUDA
             self.check_seed()
-        # Under autocast, composite operators arrive as parts with this call's sizes written in.
-        is_sized = any(argument.name == "size" for argument in operator._schema.arguments)
-        if is_sized and self.is_under_autocast and any(map(self.is_shaped_by_data, inputs)):
-            reason = "reshapes, under autocast, a tensor whose shape depends on data"
-            raise self.refuse(cannot_capture(reason))
+        pairs = zip(operator._schema.arguments, arguments, strict=True)
+        if self.hides_sizes and any(x.name in ("size", "shape") and y != [-1] for x, y in pairs):
+            reason = (
+                "reshapes, under autocast or inside PyTorch, a tensor whose shape depends on data"
+            )
+            self.fix_shapes(arguments, reason)
 
     def check_seed(self) -> None:
         """Seeding is no operator, but leaves a state that the capture did not start with."""
@@ -343,70 +443,54 @@ class Recorder(TorchDispatchMode):
     def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
         """Python is about to receive a number, which the recording would keep for ever."""
         is_metadata = operator._opname in _METADATA_QUERIES
-        if not is_constant and (not is_metadata or any(map(self.is_shaped_by_data, inputs))):
+        if not is_constant and not (is_metadata and self.fix_shapes(inputs, None)):
             raise self.refuse(cannot_capture(f"reads a tensor's data into Python ({operator})"))
 
-    def _track(self, result: Any, values: Any, is_constant: bool, is_shaped_by_data: bool) -> None:
+    def _track(self, result: Any, values: Any, is_constant: bool, shaped_by: Sizes) -> None:
         if isinstance(result, list | tuple):
             for item, value in zip(result, values, strict=True):
-                self._track(item, value, is_constant, is_shaped_by_data)
+                self._track(item, value, is_constant, shaped_by)
         elif isinstance(result, torch.Tensor):
             known = self._find(result)
             is_input = known is not None and known.is_input
-            tracked = Tracked(weakref.ref(result), values, is_input, is_shaped_by_data)
+            tracked = Tracked(weakref.ref(result), values, is_input, shaped_by)
             self._remember(result, tracked, Memory(is_constant=is_constant))
         elif result is not None and not is_constant:
             raise self.refuse(cannot_capture("calls an operator that returns tensors and numbers"))
 
-    # ---- Leaving no trace ----
-
     def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:
         """Saves what the operator is about to change outside the capture. Returns all it writes."""
-        written = []
-        pairs = list(zip(operator._schema.arguments, arguments, strict=True))
-        updates = all(argument for schema, argument in pairs if schema.name in TRAINING_FLAGS)
-        for schema, argument in pairs:
+        for argument in arguments:
             if isinstance(argument, torch.Generator):
-                self._saved_generators.append((argument, argument.get_state()))
-            if schema.is_write or (
-                updates
-                and schema.name in RUNNING_STATISTICS
-                and not operator._opname.endswith("no_training")
-            ):
-                written += tensors_in(argument)
+                self.undo.save_generator(argument)
+        written = tensors_in(written_by(operator, arguments))
         for tensor in written:
             tracked = self._find(tensor)
             if torch.Tag.inplace_view in operator.tags:
                 if tracked and tracked.is_input:
                     raise self.refuse(cannot_capture(f"reshapes an input in place ({operator})"))
             elif self._memories.find_or_add(tensor, Memory()).is_input:
-                self._saved_tensors.append((tensor.detach(), tensor.clone()))
+                self.undo.save_tensor(tensor)
         return written
 
-    def undo_writes(self) -> list[torch.Tensor]:
-        """Returns the tensors that were written."""
-        written = [tensor for tensor, _ in self._saved_tensors]
-        while self._saved_generators:
-            generator, state = self._saved_generators.pop()
-            generator.set_state(state)
-        # Inference mode may write to any tensor, and leaves version counters alone.
-        with torch.inference_mode():
-            while self._saved_tensors:
-                tensor, saved = self._saved_tensors.pop()
-                _without_repeats(tensor, tensor).copy_(_without_repeats(saved, tensor))
-        return written
+
+def _blank_result(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """What the operator would give for data that suited it, with zeros for the elements."""
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    with FakeTensorMode() as mode:
+        args, kwargs = tree_map_only(torch.Tensor, mode.from_tensor, (args, kwargs))
+        result = operator(*args, **kwargs)
+
+    def blank(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).zero_()
+
+    return tree_map_only(torch.Tensor, blank, result)
 
 
 def _is_position(tensor: torch.Tensor) -> bool:
     """Indexing takes a bool or a byte as a mask."""
     return tensor.dim() == 0 and tensor.dtype in (torch.int64, torch.int32, torch.int16, torch.int8)
-
-
-def _without_repeats(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    """Drops the dimensions in which `like` is expanded: `fill_` can write them, `copy_` cannot."""
-    if like.layout != torch.strided:
-        return tensor
-    return tensor[tuple(slice(1 if stride == 0 else None) for stride in like.stride())]
 
 
 def _shapes_by_data(operator: OpOverload, arguments: list[Any]) -> bool:

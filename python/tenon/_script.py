@@ -15,10 +15,10 @@ import torch
 
 from tenon import _cuda
 from tenon._aliases import schema_of, written_values
-from tenon._freeze import Freezer, fetch
+from tenon._freeze import Freezer
 from tenon._graph import arrange_arguments
+from tenon._guards import Source, fetch, forward_mode_guards
 from tenon._native import Binding
-from tenon._program import Source, forward_mode_guards
 from tenon._trees import leaves
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
 

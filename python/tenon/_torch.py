@@ -45,6 +45,7 @@ class _Allocators(dict[int, Callable[..., torch.Tensor]]):
 
 tensor_type = torch.Tensor
 parameter_type = torch.nn.Parameter
+device_type = torch.device
 exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
 requires_grad_name = sys.intern("requires_grad")
 version_name = sys.intern("_version")

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from tenon._freeze import fetch
-from tenon._program import Options, Source
+from tenon._guards import Source, fetch
+from tenon._program import Options
 from tenon._trees import leaves
 
 # A hook that is added later must count, as it does in a capture. And a float that Dynamo compiles

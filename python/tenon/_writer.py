@@ -12,8 +12,8 @@ import torch
 from torch._ops import OpOverload
 
 from tenon import _cuda
+from tenon._guards import Source, constant_source
 from tenon._host import PYTHON_CALL
-from tenon._program import Source, constant_source
 from tenon._torch import DTYPE_NUMBERS
 
 # TorchScript's numbers for the values of its enumerations. Others are passed as Python objects.
@@ -47,7 +47,6 @@ _SCHEMA_TYPE_NAMES = {
     "NoneType": "NoneType",
 }
 _INT64 = range(-(2**63), 2**63)
-_LIBRARY_FOLDERS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,11 +88,6 @@ def literal(value: object) -> str | None:
     if isinstance(value, str) and value.isascii() and value.isprintable():
         return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return None
-
-
-def is_library_file(path: str) -> bool:
-    """Whether the file is PyTorch's or Tenon's, so that its lines would mean little to a user."""
-    return path.startswith(_LIBRARY_FOLDERS)
 
 
 def all_arguments(
@@ -250,6 +244,37 @@ class GraphWriter:
             with self.block(index, []) as results:
                 results.append(self.node(name, [left, right], "float"))
         return quotient
+
+    def power(self, base: Any, exponent: Any, type: str) -> Value:
+        """Python's `**` on numbers. Where that raises or gives a complex number, a graph's own
+        gives an infinity or a NaN from finite operands."""
+        result = self.node("aten::pow", [base, exponent], type)
+        if type == "int":
+            fails = self.node("aten::lt", [exponent, 0], "bool")
+        else:
+            finite = [self.node("aten::isfinite", [x], "bool") for x in (base, exponent, result)]
+            are_finite = self.node("aten::__and__", finite[:2], "bool")
+            fails = self.node("aten::__and__", [are_finite, self._not(finite[2])], "bool")
+        self.nodes("prim::If", [fails], [])
+        with self.block(0, []):
+            message = f"the power of a tensor's item is no {type}"
+            self.nodes("prim::RaiseException", [message, "builtins.ArithmeticError"], [])
+        with self.block(1, []):
+            pass
+        return result
+
+    def _not(self, truth: Value) -> Value:
+        return self.node("aten::__not__", [truth], "bool")
+
+    @contextlib.contextmanager
+    def node_with_blocks(self, name: str, operands: Sequence[Any]) -> Iterator[list[Value]]:
+        """For a node whose outputs are known only after its blocks. Append them to the list."""
+        self.nodes(name, operands, [])
+        index, outputs = len(self._lines) - 1, list[Value]()
+        yield outputs
+        self._lines[index] = (
+            "  " * self._depth + _declare(outputs) + " " + self._lines[index].lstrip()
+        )
 
     @contextlib.contextmanager
     def block(self, index: int, inputs: Sequence[Value]) -> Iterator[list[Any]]:

@@ -1,6 +1,7 @@
 """What the tests of tenon.jit share."""
 
 import collections
+import types
 
 from torch import nn
 from torch.testing import assert_close
@@ -10,21 +11,30 @@ import tenon
 Pair = collections.namedtuple("Pair", "first second")
 
 
+def captures(compiled):
+    """How often the Python code of a result of jit has run. A counter in that code would not do,
+    because every call repeats what the code does to it."""
+    return getattr(compiled, "forward", compiled)._capture_count
+
+
 class Counted:
-    """A function that counts how often its Python code runs, which is once for each capture."""
-
     def __init__(self, function):
-        self.runs = 0
         self.eager = function
+        self.compiled = tenon.jit(function)
 
-        def counted(*args, **kwargs):
-            self.runs += 1
-            return function(*args, **kwargs)
-
-        self.compiled = tenon.jit(counted)
+    @property
+    def runs(self):
+        return captures(self.compiled)
 
     def check(self, *args, **kwargs):
         assert_close(self.compiled(*args, **kwargs), self.eager(*args, **kwargs), equal_nan=True)
+
+
+def module_from(source, names=None):
+    module = types.ModuleType("program")
+    vars(module).update(names or {})
+    exec(compile(source, "program.py", "exec"), vars(module))
+    return module
 
 
 def new_kernels():

@@ -1,0 +1,15 @@
+"""Follows the Python state that a capture reads and changes, so that later calls do too.
+
+    frames      is told which functions run
+    reading     says from a function's bytecode which names it uses, and on what
+    reach       looks those names up, starting from the function's arguments, cells and globals
+    holders     remembers what each dict, list, cell or array held before the code ran
+    state       has all the holders, and makes guards and a list of changes from them
+
+Every lookup is made as a function starts, before it can change anything. That finds more than the
+code reads, since it may not take every branch, but never less.
+
+    unrepeatable    stands in for random numbers and readings of the clock
+    spills          checks where a value goes once Python has taken it out of a stand-in
+    threads         notices work that is handed to another thread
+"""

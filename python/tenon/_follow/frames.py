@@ -1,0 +1,313 @@
+"""Follows the functions that a capture runs on its thread."""
+
+import ctypes
+import enum
+import functools
+import io
+import random
+import sys
+import threading
+import types
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+import torch
+
+from tenon._errors import cannot_capture
+from tenon._follow import threads, unrepeatable
+from tenon._follow.reach import ATOMS, Reach, Scope, StandIns
+from tenon._follow.reading import reading_of
+from tenon._follow.spills import Consequences, Spills
+from tenon._follow.state import State, is_tensor
+from tenon._follow.unrepeatable import Unrepeatable
+from tenon._native import FrameHook
+from tenon._origins import is_library_file, is_library_module, is_own_file
+
+Result = TypeVar("Result")
+
+
+class Role(enum.Enum):
+    FOLLOWED = enum.auto()
+    # It only passes calls on. What it calls is judged for itself.
+    SKIPPED = enum.auto()
+    # It prints, imports or compiles. Nothing that it does reaches a result, and it may read clocks.
+    QUIET = enum.auto()
+    # It gives work to another thread, or waits for one.
+    EXCHANGE = enum.auto()
+    # It makes random numbers.
+    RANDOM = enum.auto()
+    # Module's own `__getattr__`, `__setattr__` or `__delattr__`, which `reach` knows the effect of.
+    MODULE_ACCESS = enum.auto()
+
+
+_QUIET = (
+    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
+    *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "re", "threading"),
+    *("pprint", "pdb", "bdb", "cProfile", "tqdm", "torch._dynamo", "torch._logging"),
+)
+_SKIPPED = ("torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library")
+# The parts of quiet packages, and of Tenon, that call the user's code.
+_FOLLOWED = (
+    *("torch._dynamo.eval_frame", "torch._dynamo.external_utils"),
+    *("tenon._jit", "tenon._module"),
+)
+_MODULE_ACCESS = {
+    getattr(torch.nn.Module, name).__code__: name != "__getattr__"
+    for name in ("__getattr__", "__setattr__", "__delattr__")
+}
+# The signature covers these.
+_MODE_QUESTIONS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
+
+
+def _is_within(module: str, packages: tuple[str, ...]) -> bool:
+    return any(module == package or module.startswith(package + ".") for package in packages)
+
+
+def _role_of(frame: FrameType) -> Role:
+    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+    if module in _FOLLOWED:
+        return Role.FOLLOWED
+    if is_own_file(code.co_filename):
+        return Role.SKIPPED
+    if not is_library_file(code.co_filename) and not _is_within(module, ("tqdm",)):
+        return Role.FOLLOWED
+    if code in _MODULE_ACCESS:
+        return Role.MODULE_ACCESS
+    if threads.is_exchange(module, code.co_name):
+        return Role.EXCHANGE
+    if module in ("random", "secrets", "uuid"):
+        return Role.RANDOM
+    if _is_within(module, _QUIET) or (module, code.co_name) == ("torch", "compile"):
+        return Role.QUIET
+    return Role.SKIPPED if _is_within(module, _SKIPPED) else Role.FOLLOWED
+
+
+class Follower:
+    def __init__(self, state: State, stand_ins: StandIns) -> None:
+        self.state = state
+        self.reach = Reach(state, stand_ins)
+        self.spills = Spills(lambda frame: id(frame) in self._running)
+        # The first refusal, kept in case the code catches it.
+        self.refusal: RuntimeError | None = None
+        # Whether the user's code has a `try`, and where it first exchanged work with a thread.
+        self.may_catch = False
+        self.exchange: RuntimeError | None = None
+        # The draws, and how many of them came before the first operator.
+        self.draws: list[Unrepeatable] = []
+        self.early_draws: int | None = None
+        # Told of each frame of the user's that may ask for the exact type of one of its variables.
+        self.on_type_test: Callable[[dict[str, Any]], None] = lambda variables: None
+        self._hook = FrameHook(self._on_call, self._on_return, self._on_native_call)
+        self.pause = self._hook.pause
+        self._thread: int | None = None
+        self._codes: dict[int, tuple[CodeType, Role]] = {}
+        # By id, each followed frame's scope, and the arguments in which it could leave something.
+        self._running: dict[int, tuple[Scope, list[Any]]] = {}
+        # The frames at which following was turned off or on again, and their roles.
+        self._switches: list[tuple[int, Role]] = []
+
+    def run(self, function: Callable[[], Result]) -> Result:
+        self._thread = threading.get_ident()
+        self._hook.install()
+        try:
+            return function() if self._is_told() else _outside_debugger(function)
+        finally:
+            if not self._hook.remove():
+                self.serve_once("starts a profiler")
+            self._thread = None
+            self._running.clear()
+            self._codes.clear()
+
+    def _is_told(self) -> bool:
+        return id(sys._getframe().f_code) in self._codes
+
+    def is_following(self) -> bool:
+        """Whether the caller is the captured code, and not another thread, a logger or Tenon."""
+        if self._thread != threading.get_ident() or self.is_quiet:
+            return False
+        was_paused = self.pause(True)
+        self.pause(was_paused)
+        return not was_paused
+
+    @property
+    def is_quiet(self) -> bool:
+        return bool(self._switches) and self._switches[-1][1] is not Role.FOLLOWED
+
+    # ---- For stand-ins and the recorder ----
+
+    def refuse(self, error: RuntimeError) -> RuntimeError:
+        if self._thread == threading.get_ident():
+            self.refusal = self.refusal or error
+        return error
+
+    def serve_once(self, reason: str) -> None:
+        self.state.serve_once(reason)
+
+    def spill(self, consequences: Consequences) -> None:
+        """The running instruction has taken a value out of a stand-in or a tensor."""
+        if self._thread == threading.get_ident() and not self.is_quiet:
+            self.call(True, self.spills.add, self._followed(sys._getframe()), consequences)
+
+    def call(self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+        """Tenon's own work is done paused. A context manager would not do: the hook would be told of
+        only one end of its frames."""
+        was_paused = self.pause(is_paused)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self.pause(was_paused)
+
+    def draw(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not self.is_following():
+            return function(*args, **kwargs)
+        self.draws.append(self.call(True, Unrepeatable.draw, self, function, args, kwargs))
+        return None if self.draws[-1].example is None else self.draws[-1]
+
+    def note_operator(self) -> None:
+        if self.early_draws is None:
+            self.early_draws = len(self.draws)
+        self.spills.note_operator(sys._getframe())
+
+    # ---- Events ----
+
+    def _followed(self, frame: FrameType | None) -> FrameType | None:
+        while frame and id(frame) not in self._running:
+            frame = frame.f_back
+        return frame
+
+    def _on_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if id(code) not in self._codes:
+            self._codes[id(code)] = code, _role_of(frame)
+        role = self._codes[id(code)][1]
+        if role is Role.SKIPPED or (role is not Role.FOLLOWED and self.is_quiet):
+            return
+        variables = dict(frame.f_locals)
+        first = variables.get(code.co_varnames[0]) if code.co_argcount else None
+        if role is Role.FOLLOWED and not _is_stream(first):
+            self._enter(frame, variables, first)
+            return
+        self._switches.append((id(frame), Role.QUIET if role is Role.FOLLOWED else role))
+        if role is Role.MODULE_ACCESS:
+            self.reach.look_up(first, variables["name"], stores=_MODULE_ACCESS[code])
+        elif role is Role.EXCHANGE:
+            self._note_exchange(list(variables.values()))
+        elif role is Role.RANDOM and self._is_unseeded(code, variables, first):
+            self._note_unseen_draw(frame.f_back, None)
+
+    def _enter(self, frame: FrameType, variables: dict[str, Any], first: Any) -> None:
+        code, is_users = frame.f_code, not is_library_file(frame.f_code.co_filename)
+        if self.is_quiet:
+            # A progress bar, for one, calls back into the objects that it was given.
+            is_module_access = self._switches[-1][1] is Role.MODULE_ACCESS
+            if id(first) not in self.state.known or is_module_access:
+                return
+            self._switches.append((id(frame), Role.FOLLOWED))
+        if code is _MODULE_INIT:
+            self.reach.constructed.add(id(first))
+        if caller := self._followed(frame):
+            self.spills.note_call(caller)
+        reading = reading_of(code)
+        scope = self.reach.enter(frame, reading, variables)
+        own = [x for x in variables.values() if type(x) not in ATOMS and not is_tensor(x)]
+        self._running[id(frame)] = scope, [x for x in own if id(x) not in self.state.known]
+        if is_users:
+            self.may_catch |= bool(code.co_exceptiontable)
+            if "type" in reading.globals:
+                self.on_type_test(variables)
+
+    def _on_return(self, frame: FrameType, result: Any) -> None:
+        if self._switches and self._switches[-1][0] == id(frame):
+            self._switches.pop()
+            if frame.f_code in _MODULE_ACCESS or type(result) is types.ModuleType:
+                self._hand_back(frame, [result])
+        if running := self._running.pop(id(frame), None):
+            self.spills.note_return(frame)
+            self._hand_back(frame, [result, *running[1]])
+
+    def _hand_back(self, frame: FrameType, values: list[Any]) -> None:
+        if caller := self._followed(frame):
+            scope = self._running[id(caller)][0]
+            # Where the caller spells the name out, its use has been looked up already.
+            if frame.f_code not in _MODULE_ACCESS or scope.reading.reflects:
+                self.reach.receive(values, scope)
+
+    def _on_native_call(self, frame: FrameType, function: Any) -> None:
+        if id(frame) not in self._running:
+            return
+        self.spills.note_native_call(frame, function)
+        owner, name = getattr(function, "__self__", None), function.__name__
+        if type(owner) in ATOMS and owner is not None:
+            return
+        if name == "append" and issubclass(type(owner), list):
+            self.state.note_append(owner)
+        elif type(owner) is torch.Generator and name in ("manual_seed", "seed", "set_state"):
+            raise self.refuse(cannot_capture("seeds a random number generator"))
+        elif unrepeatable.is_source(function) and not self._is_own_generator(owner):
+            self._note_unseen_draw(frame, function)
+        elif threads.is_native_exchange(function):
+            self._note_exchange([])
+        elif function is io.open or function is input:
+            self.serve_once("opens a file")
+        elif function.__module__ == "torch._C" or function.__module__ == "torch":
+            self._note_torch_call(function, name)
+        elif _links_torch(function.__module__):
+            raise self.refuse(
+                cannot_capture(
+                    f"calls {function.__module__}.{name}, which can use a tensor's memory unseen "
+                    "(torch.library makes an operator of such a function)"
+                )
+            )
+
+    def _note_torch_call(self, function: Any, name: str) -> None:
+        if name.startswith("_to_dlpack"):
+            raise self.refuse(cannot_capture("reads a tensor's data into Python (to_dlpack)"))
+        if name.startswith(("_get_", "get_num_")) and name not in _MODE_QUESTIONS:
+            self.state.watch_setting(function)
+
+    def _is_own_generator(self, owner: object) -> bool:
+        """One that the code makes from a seed gives the same numbers on every call."""
+        return type(owner) is random.Random and id(owner) not in self.state.known
+
+    def _is_unseeded(self, code: CodeType, variables: dict[str, Any], first: object) -> bool:
+        if not self._is_own_generator(first):
+            return True
+        return code.co_name == "__init__" and variables.get("x") is None
+
+    def _note_unseen_draw(self, frame: FrameType | None, function: Any) -> None:
+        """The code came by the function in a way that left no room for a stand-in."""
+        consequences = unrepeatable.consequences_of(unrepeatable.describe(function), self)
+        self.spills.add(self._followed(frame), consequences)
+
+    def _note_exchange(self, handed: list[Any]) -> None:
+        self.serve_once("gives work to another thread")
+        self.exchange = self.exchange or cannot_capture("hands tensor work to another thread")
+        if threads.holds_tensor(handed):
+            raise self.refuse(self.exchange)
+
+
+_MODULE_INIT = torch.nn.Module.__init__.__code__
+
+
+def _is_stream(value: object) -> bool:
+    return value is not None and (value is sys.stdout or value is sys.stderr)
+
+
+def _outside_debugger(function: Callable[[], Result]) -> Result:
+    """At a debugger's prompt, Python reports no calls unless it is asked to."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        return sys.call_tracing(function, ())
+    finally:
+        sys.settrace(tracer)
+
+
+@functools.lru_cache(maxsize=1024)
+def _links_torch(module: str | None) -> bool:
+    """Whether it is an extension that can be given tensors, other than PyTorch's and Tenon's."""
+    path = vars(sys.modules.get(module or "", sys)).get("__file__", "")
+    if not path.endswith(".so") or is_library_module(module) or is_own_file(path):
+        return False
+    return hasattr(ctypes.CDLL(path), "THPVariableClass")

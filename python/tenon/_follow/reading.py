@@ -1,0 +1,227 @@
+"""What a function's bytecode may do with the objects that it meets.
+
+The instruction after a load says how the loaded value is used. In
+
+    y = self.config.scale * table["bias"] + helper(self.head)
+
+`self` is asked for `config` and `head`, `config` for `scale`, and `table` for one key. `helper` and
+`head` *escape*: the code may do anything with them, so they are asked for every name that it has.
+Whatever is not recognised here counts as an escape, so a new instruction costs only precision.
+"""
+
+import dis
+import functools
+import weakref
+from collections import defaultdict
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any
+
+_PADDING = ("EXTENDED_ARG", "NOP")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_CALLS = ("PRECALL", "CALL", "CALL_KW")
+
+# Built-in functions that take an attribute's name as their second argument.
+_BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
+_BY_NAME_METHODS = frozenset({"__getattribute__", "__getattr__", "__setattr__", "__delattr__"})
+_SETTERS = frozenset({"setattr", "delattr", "__setattr__", "__delattr__"})
+# Code with one of these names may read attributes that it does not spell out.
+_READ_ALL = frozenset(
+    {"vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__", "__getstate__", "getmembers"}
+)
+_SEE_VARIABLES = frozenset({"locals", "eval", "exec", "super"})
+_MUTATORS = frozenset(
+    {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft"}
+    | {"popitem", "clear", "sort", "reverse", "rotate", "add", "discard", "update", "setdefault"}
+    | {"move_to_end", "__setitem__", "__delitem__"}
+)
+
+
+@dataclass(eq=False)
+class Use:
+    """What the code does with the values that it loads under one name."""
+
+    attributes: set[str] = field(default_factory=set)
+    # Constant subscripts.
+    keys: set[Any] = field(default_factory=set)
+    escapes: bool = False
+
+
+@dataclass(eq=False)
+class Reading:
+    # By name, for what is loaded. A parameter or a cell is a variable.
+    variables: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
+    globals: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
+    attributes: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
+    # The attributes, globals, cells and constant keys that it assigns or deletes.
+    stored: set[Any] = field(default_factory=set)
+    # Those of them that are given the result of arithmetic, as in `self.used += 1`.
+    counters: set[Any] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
+    strings: set[str] = field(default_factory=set)
+    # Whether it names attributes with strings, and whether it may compute those.
+    reflects: bool = False
+    computes_names: bool = False
+    # Whether it may assign attributes that it names with strings.
+    sets_by_name: bool = False
+    # Whether it may change a dict, a list or a set.
+    mutates: bool = False
+
+
+ESCAPE = Use(escapes=True)
+
+_readings: weakref.WeakKeyDictionary[CodeType, Reading] = weakref.WeakKeyDictionary()
+
+
+def reading_of(code: CodeType) -> Reading:
+    reading = _readings.get(code)
+    if reading is None:
+        reading = _readings[code] = _read(code)
+    return reading
+
+
+@functools.lru_cache(maxsize=16)
+def instructions_of(code: CodeType) -> list[dis.Instruction]:
+    return [x for x in dis.get_instructions(code) if x.opname not in _PADDING]
+
+
+def stack_effect(instruction: dis.Instruction) -> int:
+    return dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
+
+
+def is_jump(instruction: dis.Instruction) -> bool:
+    return instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
+
+
+def loaded_variables(instruction: dis.Instruction) -> tuple[str, ...]:
+    """From Python 3.13, one instruction may load two variables, or store one and load another."""
+    if "LOAD" not in instruction.opname or instruction.opcode not in (*dis.haslocal, *dis.hasfree):
+        return ()
+    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
+    return names[1:] if instruction.opname.startswith("STORE") else names
+
+
+def _read(code: CodeType) -> Reading:
+    reading, instructions = Reading(), instructions_of(code)
+    for index, instruction in enumerate(instructions):
+        following = instructions[index + 1 : index + 5]
+        if instruction.opname.startswith(("STORE", "DELETE")):
+            _note_store(reading, instruction, instructions[max(index - 4, 0) : index])
+        for use in _uses_loaded_by(reading, instruction):
+            _note_use(reading, use, following)
+        if instruction.opname in _CONSTANTS and type(instruction.argval) is str:
+            reading.strings.add(instruction.argval)
+        elif instruction.opname == "IMPORT_NAME":
+            reading.imports.add(instruction.argval)
+        elif instruction.opname == "MATCH_CLASS":
+            reading.computes_names = True
+        elif instruction.opname == "BINARY_OP" and instruction.argrepr in ("+=", "|=", "-=", "&="):
+            reading.mutates = True
+        elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
+            reading.computes_names |= not _has_plain_name(code, instructions[index + 1 :])
+    _note_reflection(reading, code)
+    for uses in ("variables", "globals", "attributes"):
+        setattr(reading, uses, dict(getattr(reading, uses)))
+    return reading
+
+
+def _uses_loaded_by(reading: Reading, instruction: dis.Instruction) -> list[Use]:
+    """The use of the value that the instruction leaves on top of the stack, if it loads one."""
+    if names := loaded_variables(instruction):
+        for name in names[:-1]:
+            reading.variables[name].escapes = True
+        return [reading.variables[names[-1]]]
+    is_load = instruction.opname.startswith(("LOAD", "IMPORT_FROM"))
+    if not is_load or instruction.opcode not in dis.hasname:
+        return []
+    is_global = "GLOBAL" in instruction.opname or instruction.opname == "LOAD_NAME"
+    return [(reading.globals if is_global else reading.attributes)[instruction.argval]]
+
+
+def _note_use(reading: Reading, use: Use, following: list[dis.Instruction]) -> None:
+    # `x.a += 1` copies `x`, and `x[0] += 1` copies both `x` and the key.
+    steps = [x for x in following if x.opname != "COPY"] if _is_update(following) else following
+    names = [x.opname for x in steps] + [""] * 3
+    if names[0] in _ATTRIBUTE_LOADS and steps[0].argval == "get" and _is_one_constant(names[1:]):
+        use.keys.add(steps[1].argval)
+        use.attributes.add("get")
+    elif names[0] in (*_ATTRIBUTE_LOADS, "STORE_ATTR", "DELETE_ATTR"):
+        use.attributes.add(steps[0].argval)
+        use.escapes |= steps[0].argval == "get"
+    elif names[0] in _CONSTANTS and names[1] and _is_subscript(steps[1]):
+        use.keys.add(steps[0].argval)
+        if _is_update(following):
+            reading.counters.add(steps[0].argval)
+    else:
+        use.escapes = True
+
+
+def _is_update(following: list[dis.Instruction]) -> bool:
+    copies = [x.arg for x in following if x.opname == "COPY"]
+    names = [x.opname for x in following]
+    return names[:2] == ["COPY", "LOAD_ATTR"] or (names[1:3] == ["COPY"] * 2 and copies == [2, 2])
+
+
+def _is_one_constant(names: list[str]) -> bool:
+    """Whether the first argument of a call is a constant, and no expression that starts with one."""
+    rest = names[2] if names[1] in _CONSTANTS else names[1]
+    return names[0] in _CONSTANTS and rest in _CALLS
+
+
+def _is_subscript(instruction: dis.Instruction) -> bool:
+    return instruction.opname.endswith("_SUBSCR") or instruction.argrepr == "[]"
+
+
+def _note_store(
+    reading: Reading, instruction: dis.Instruction, earlier: list[dis.Instruction]
+) -> None:
+    if instruction.opname.endswith(("_SUBSCR", "_SLICE")):
+        reading.mutates = True
+    elif instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
+        reading.stored.add(instruction.argval)
+        # An attribute's owner is loaded, or swapped back, between the arithmetic and the store.
+        if any(x.opname == "BINARY_OP" for x in earlier[-3:]):
+            reading.counters.add(instruction.argval)
+
+
+def _has_plain_name(code: CodeType, arguments: list[dis.Instruction]) -> bool:
+    """Whether the second argument of the call whose arguments start here is a constant or a
+    parameter. That argument is the run of instructions that takes the stack from one value to two."""
+    depth, second = 0, []
+    for instruction in arguments:
+        after = depth + stack_effect(instruction)
+        if is_jump(instruction):
+            return False
+        if after <= 0:
+            is_constant = len(second) == 1 and second[0].opname in _CONSTANTS
+            return is_constant or (len(second) == 1 and _loads_parameter(code, second[0]))
+        if after == 1:
+            second = []
+        elif after == 2 or not second:
+            second.append(instruction)
+        depth = after
+    return False
+
+
+def _loads_parameter(code: CodeType, instruction: dis.Instruction) -> bool:
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return any(name in parameters for name in loaded_variables(instruction)[-1:])
+
+
+def _note_reflection(reading: Reading, code: CodeType) -> None:
+    names = reading.globals.keys() | reading.attributes.keys()
+    reading.computes_names |= not _READ_ALL.isdisjoint(names | reading.strings)
+    reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
+    reading.sets_by_name = not _SETTERS.isdisjoint(names)
+    reading.mutates |= not _MUTATORS.isdisjoint(reading.attributes)
+    if not _SEE_VARIABLES.isdisjoint(reading.globals):
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            reading.variables[name].escapes = True
+    reading.counters = {
+        x for x in reading.counters if x not in reading.stored or _loads(reading, x)
+    }
+
+
+def _loads(reading: Reading, name: str) -> bool:
+    return name in reading.attributes or name in reading.globals or name in reading.variables

@@ -1,0 +1,310 @@
+"""All the Python state that one capture has touched, and the guards that follow from it."""
+
+import collections
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+
+from tenon._errors import CaptureError
+from tenon._follow.holders import Change, Holder, Items, LibraryTable, Scripted
+from tenon._guards import (
+    ABSENT,
+    Entry,
+    Guards,
+    Kind,
+    Rule,
+    Slot,
+    Source,
+    Steps,
+    Watch,
+    all_of,
+    constant_source,
+)
+from tenon._native import own_dict, same_value
+
+AnyHolder = TypeVar("AnyHolder", bound=Holder)
+Spot = tuple[Holder, Any]
+
+# Beyond this many items, a container is data rather than settings, and none is taken for a counter.
+_MOST_SETTINGS = 256
+_MOST_REMEMBERED = 1 << 16
+
+
+class History:
+    """What the captures of one callable have found in each place, to tell which places vary.
+
+    It knows owners only by their ids. Mistaking a place for one that varies does no harm.
+    """
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[int, Any], object] = {}
+        # Turned off for code that cannot work with a stand-in for a number.
+        self.allows_stand_ins = True
+        self.is_capturing = False
+        # Why the latest capture served only one call, if it did.
+        self.single_use: str | None = None
+
+    def varies(self, holder: Holder, key: Any, mark: object) -> bool:
+        """Notes what is there now: a number, or an object's id."""
+        if len(holder.before) > _MOST_SETTINGS or type(key) not in (int, str):
+            return False
+        if len(self._found) > _MOST_REMEMBERED:
+            self._found.clear()
+        place = id(holder.owner), key
+        if not same_value(self._found.setdefault(place, mark), mark):
+            self._found[place] = None  # which differs from every later mark
+        return self._found[place] is None
+
+
+@dataclass(slots=True)
+class Known:
+    """An object that existed before the capture."""
+
+    value: Any
+    name: str
+    # Whether an argument holds it, with no module in between. It is then data, and no weight.
+    is_data: bool
+
+
+def is_tensor(value: object) -> bool:
+    """`isinstance` would ask the object for its class, which can run its code."""
+    return issubclass(type(value), torch.Tensor)
+
+
+class State:
+    def __init__(self, steps: Steps, history: History) -> None:
+        self.steps = steps
+        self.history = history
+        self.known: dict[int, Known] = {}
+        # Why the capture serves only one call, if it does.
+        self.single_use: str | None = None
+        # The keys whose numbers the code was given stand-ins for, by the id of their holder.
+        self.lifted: set[tuple[int, Any]] = set()
+        self._holders: dict[tuple[int, type], Holder] = {}
+        self._classes: dict[int, Watch] = {}
+        self._answers: dict[Callable[[], Any], Any] = {}
+        # By the id of an object, those that hold it for good: tuples, partials and the like.
+        self._fixed_in: dict[int, set[int]] = collections.defaultdict(set)
+        self._used_tensors: set[int] = set()
+        self._tensor_attributes: dict[tuple[int, str], tuple[torch.Tensor, Any]] = {}
+        self._sources: dict[int, list[Source]] = collections.defaultdict(list)
+        self._changed: list[Holder] = []
+
+    # ---- While the code runs ----
+
+    def meet(self, value: Any, name: str, is_data: bool = False) -> None:
+        if id(value) in self.known:
+            return
+        if issubclass(type(value), torch.nn.parameter.UninitializedTensorMixin):
+            raise CaptureError(f"'{name}' is not initialised: call the lazy module first")
+        is_data = is_data and not issubclass(type(value), torch.nn.Module)
+        self.known[id(value)] = Known(value, name, is_data)
+
+    def note_fixed(self, part: Any, whole: Any) -> None:
+        """For a part that can be neither replaced nor looked up."""
+        self._fixed_in[id(part)].add(id(whole))
+
+    def holder(self, kind: type[AnyHolder], owner: Any, *details: Any) -> AnyHolder:
+        # However a dict is reached, it has one holder.
+        key = id(owner), dict if isinstance(owner, dict) and kind is not Holder else kind
+        if key not in self._holders:
+            self._holders[key] = kind(owner, *details)
+        return self._holders[key]  # type: ignore[return-value]
+
+    def watch_class(self, value: object) -> None:
+        if id(value) not in self._classes:
+            attributes = own_dict(value)
+            rule = Rule.ANYTHING if attributes is None else Rule.SAME
+            self._classes[id(value)] = Kind.CLASS, value, ((type(value), rule, attributes),)
+
+    def watch_answer(self, question: Callable[[], Any]) -> None:
+        """For state that only a built-in function can read."""
+        if question not in self._answers:
+            self._answers[question] = _ask(question)
+
+    def watch_setting(self, question: Callable[[], Any]) -> None:
+        if type(_ask(question)) in (bool, int, str):
+            self.watch_answer(question)
+
+    def watch_tensor_attribute(self, tensor: torch.Tensor, name: str, value: Any) -> None:
+        self._tensor_attributes.setdefault((id(tensor), name), (tensor, value))
+
+    def note_use(self, tensor: torch.Tensor) -> None:
+        """The code has asked something of the tensor, if only its shape."""
+        if id(tensor) in self.known:
+            self._used_tensors.add(id(tensor))
+
+    def note_append(self, owner: list[Any]) -> None:
+        holder = self._holders.get((id(owner), Items))
+        if isinstance(holder, Items) and not holder.is_whole:
+            holder.appended.append(len(owner))
+
+    def serve_once(self, reason: str) -> None:
+        self.single_use = self.single_use or reason
+
+    def progress(self) -> list[Any]:
+        """Differs between two moments if the code has changed any state in between."""
+        return [
+            (holder, key, id(holder.get(key)) if type(holder) is not Items else None)
+            for holder in self._holders.values()
+            if type(holder) is not LibraryTable
+            for key in holder.changed_keys()
+            if holder.is_ours(key) or type(holder) is Items
+        ]
+
+    # ---- After it has run ----
+
+    def take_changes(self) -> list[Change]:
+        """Puts back what the code changed, and takes the stand-ins away."""
+        changes = []
+        for holder in self._holders.values():
+            taken, is_all = holder.take_changes()
+            changes += taken
+            if taken:
+                self._changed.append(holder)
+            if not is_all:
+                self.serve_once(f"changes '{holder.name}' in a way that cannot be repeated")
+        for _, value, ((kind, _, attributes),) in self._classes.values():
+            if type(value) is not kind or own_dict(value) is not attributes:
+                self.serve_once(f"changes the class or the __dict__ of a {kind.__name__}")
+        return changes
+
+    def guards(self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]) -> Guards:
+        """`kept` has the ids of the objects that later calls return or store as they are, and
+        `leaves` the slots of the arguments' tensors, by id."""
+        opened = self._open_replaced_trees(changes, kept)
+        for holder in self._holders.values():
+            for key, value in holder.before.items():
+                if is_tensor(value) and id(holder.owner) not in opened:
+                    self._sources[id(value)].append(holder.place(key))
+        self._guard_tensor_attributes(leaves)
+        self._guard_ties()
+        for question, answer in self._answers.items():
+            if answer is not ABSENT:
+                self.steps.require(self.steps.add(question), answer)
+
+        def rules(holder: Holder, key: Any, value: Any) -> Entry:
+            is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
+            if is_loose or (id(holder), key) in self.lifted:
+                return key, Rule.TYPE, type(value)
+            return key, Rule.SAME, value
+
+        holders = [x for x in self._holders.values() if id(x.owner) not in opened]
+        watches = [*self._classes.values(), *(x for each in holders for x in each.watches(rules))]
+        checks = [holder.check(rules) for holder in holders if isinstance(holder, Scripted)]
+        return Guards(tuple(watches), check=all_of(checks), is_reusable=not self.single_use)
+
+    def source_of(self, tensor: torch.Tensor) -> Source | None:
+        """After `guards`: where each call finds the tensor. None if it is always this one."""
+        sources = self._sources.get(id(tensor))
+        return sources[0] if sources else None
+
+    def place_of(self, tensor: object) -> Source | None:
+        if tensor is None:
+            return None
+        spots = ((x, key) for x in self._holders.values() for key in x.before)
+        found = (x.place(key) for x, key in spots if x.before[key] is tensor)
+        return next(found, constant_source(tensor))
+
+    def guard_layouts(self, inputs: Iterable[object]) -> None:
+        """A binding checks the layouts of its inputs. Other tensors that the code looked at become
+        the results of steps, which it checks too."""
+        for number in self._used_tensors - set(map(id, inputs)):
+            self._slot_of(self.known[number].value)
+
+    def _is_fixed(self, tensor: object) -> bool:
+        return bool(self._fixed_in.get(id(tensor)))
+
+    def _slot_of(self, tensor: torch.Tensor, source: Source | None = None) -> Slot:
+        source = self.source_of(tensor) if source is None else source
+        if source is None:
+            return self.steps.add(operator.getitem, (tensor,), 0)
+        return Slot(source) if isinstance(source, int) else self.steps.fetch(source)
+
+    def _guard_ties(self) -> None:
+        """A recording cannot tell which place a tensor was read from, so they must stay tied."""
+        for number, sources in self._sources.items():
+            tensor = self.known[number].value if number in self.known else None
+            if tensor is not None and len(sources) > 1:
+                first, *others = [self._slot_of(tensor, source) for source in sources]
+                for other in others:
+                    self.steps.require(self.steps.add(operator.is_, first, other), True)
+
+    def _guard_tensor_attributes(self, leaves: dict[int, Slot]) -> None:
+        for (number, name), (tensor, value) in self._tensor_attributes.items():
+            if name != "requires_grad" and vars(tensor).get(name, ABSENT) is not value:
+                raise CaptureError(f"tenon.jit cannot repeat the assignment to a tensor's .{name}")
+            owner = leaves[number] if number in leaves else self._slot_of(tensor)
+            slot = self.steps.add(getattr, owner, name, ABSENT)
+            if is_tensor(value) and not self._is_fixed(value):
+                self._sources[id(value)].append(slot)
+            else:
+                self.steps.require(slot, value)
+        self._tensor_attributes.clear()
+
+    def _open_replaced_trees(self, changes: list[Change], kept: set[int]) -> set[int]:
+        """A place such as `self.hidden = (h, c)` holds a new tuple after each call. Steps take that
+        apart, so that its form is guarded and not its identity. Returns the containers' ids."""
+        assigned = {(id(owner), key) for change in changes for owner, key in change.places}
+        spots = [(holder, key) for holder in self._holders.values() for key in holder.before]
+        references = collections.Counter(id(holder.before[key]) for holder, key in spots)
+        references.update({number: len(wholes) for number, wholes in self._fixed_in.items()})
+        # A list that is changed, or has stand-ins in it, is needed as the object that it is.
+        needed = kept | {id(x.owner) for x in self._holders.values() if x.stand_ins}
+        needed |= {id(holder.owner) for holder in self._changed}
+        opened: set[int] = set()
+        for holder, key in spots:
+            tree = holder.before[key]
+            if not _is_branch(tree) or id(tree) in opened or isinstance(holder, Scripted):
+                continue
+            if self.history.varies(holder, key, id(tree)) or (id(holder.owner), key) in assigned:
+                branches = _branches(tree)
+                if all(references[id(x)] <= 1 and id(x) not in needed for x in branches):
+                    opened.update(map(id, branches))
+                    self._open(tree, self.steps.fetch(holder.place(key)))
+        return opened
+
+    def _open(self, tree: Any, slot: Slot) -> None:
+        steps = self.steps
+        if type(tree) is dict:
+            steps.require(steps.add(tuple, slot), tuple(tree))
+        else:
+            steps.require(steps.add(len, slot), len(tree))
+        for key, item in tree.items() if type(tree) is dict else enumerate(tree):
+            self._fixed_in[id(item)].discard(id(tree))
+            part = steps.add(operator.getitem, slot, key)
+            if _is_branch(item):
+                self._open(item, part)
+            elif is_tensor(item) and not self._is_fixed(item):
+                self._sources[id(item)].append(part)
+            else:
+                steps.require(part, item)
+
+
+def _ask(question: Callable[[], Any]) -> Any:
+    try:
+        return question()
+    except (TypeError, LookupError, RuntimeError):  # it takes arguments, or has no answer
+        return ABSENT
+
+
+def _is_branch(value: Any) -> bool:
+    """Whether it is a small tuple, list or dict that holds a tensor, directly or one level down."""
+    return any(is_tensor(x) or any(map(is_tensor, _items(x))) for x in _items(value))
+
+
+def _items(value: Any) -> Iterable[Any]:
+    is_container = type(value) in (list, dict) or issubclass(type(value), tuple)
+    if not is_container or len(value) > _MOST_SETTINGS:
+        return ()
+    return value.values() if type(value) is dict else value  # type: ignore[no-any-return]
+
+
+def _branches(tree: Any) -> list[Any]:
+    found = [tree]
+    for branch in found:
+        found += [x for x in _items(branch) if _is_branch(x) and all(x is not y for y in found)]
+    return found
