@@ -133,6 +133,7 @@ class _Capture:
     def run(self, has_written: bool = False) -> Any:
         """Returns the code's result, with everything else as it was before."""
         before = list(leaves(self._arguments))
+        self._recorder.has_written = has_written
         try:
             result = self._run_with_modes()
         except BaseException as error:

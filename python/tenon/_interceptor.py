@@ -200,15 +200,18 @@ class Interceptor(TorchFunctionMode):
         elif name in ("tensor", "as_tensor") and kwargs.keys() <= {"dtype", "device"}:
             items = args[0] if type(args[0]) in (list, tuple) else args
             if len(args) == len(items) == 1 and is_number(items[0]):
-                size = () if items is args else (1,)
-                return self._call_with_numbers(torch.full, "full", (size, items[0]), kwargs)
+                return self._full([] if items is args else [1], items[0], **kwargs)
         return self._offer_numbers(function, name, (args, kwargs))
 
     def _as_tensor(self, value: Any, like: torch.Tensor) -> Any:
         if not is_number(value):
             return map_leaves(lambda x: x.pin() if is_number(x) else x, value)
-        options = {"dtype": like.dtype, "device": like.device}
-        return self._offer_numbers(torch.full, "full", (((), value), options))
+        return self._full([], value, like.dtype, like.device)
+
+    def _full(self, size: list[int], value: Number, dtype: Any = None, device: Any = None) -> Any:
+        device = torch.get_default_device() if device is None else torch.device(device)
+        full = torch.ops.aten.full.default
+        return self._recorder.record(full, size, value, dtype=dtype, device=device)
 
     def _pin_length(self, bounds: Any) -> None:
         """`arange(self.used, self.used + 4)` has four elements wherever it starts."""

@@ -99,6 +99,8 @@ class Recorder(TorchDispatchMode):
         self.is_paused = False
         # Whether this is a branch that the call does not take, so that its data may mean nothing.
         self.is_guessing = False
+        # Whether a graph has made this call's writes already, so that each is taken back at once.
+        self.has_written = False
         self._is_in_block = False
         self._lifts_integers = lifts_integers
         self._by_data: Sizes = frozenset([Expression(numbers, None, from_data=True)])
@@ -288,11 +290,11 @@ class Recorder(TorchDispatchMode):
             return self._record_parts(operator, args, kwargs)
         return self._record(operator, args, kwargs)
 
-    def record(self, operator: OpOverload, *args: Any) -> Any:
+    def record(self, operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
         """For the interceptor, whose arguments may be stand-ins."""
         self.set_place()
         with _disable_current_modes(), torch._C.DisableTorchFunction():
-            return self._record(operator, args, {})
+            return self._record(operator, args, kwargs)
 
     def record_item(self, tensor: torch.Tensor, example: float) -> Number:
         self.set_place()
@@ -354,12 +356,15 @@ class Recorder(TorchDispatchMode):
         is_constant = (
             all(map(self.is_constant, inputs))
             and len(self.used_numbers) == used_count
+            and not any(map(is_number, args))
             and torch.Tag.nondeterministic_seeded not in operator.tags
             and operator.namespace == "aten"
         )
         self._check_repeatable(operator, arguments)
         written = self._prepare_writes(operator, arguments)
         result = self._run(operator, [example_of(x) for x in args], kwargs, is_constant)
+        if self.has_written:
+            self.undo.apply()
         if result is not None and not tensors_in(result) and result != []:
             self._check_query(operator, inputs, is_constant)
             return result

@@ -7,6 +7,7 @@ import weakref
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
 
@@ -354,3 +355,56 @@ def test_a_buffer_written_through_an_unmarked_view_stays_live():
     frozen = scripted(Counter())
     frozen(torch.ones(3))
     assert frozen(torch.ones(3)).tolist() == [0, 4, 4, 4]
+
+
+@every_way
+def test_a_loop_that_trains_in_eager_and_validates_frozen(way):
+    model, x = network(), torch.randn(2, 4)
+    optimiser, frozen = torch.optim.Adam(model.parameters(), 0.01, fused=True), way(model)
+    for _ in range(20):
+        with torch.enable_grad():
+            model.train()(torch.randn(8, 4)).square().sum().backward()
+        optimiser.step()
+        assert_close(frozen.eval()(x), model.eval()(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("way", [jitted, compiled])
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "Adagrad"])
+def test_a_fused_step_that_changes_one_row(way, kind):
+    model, x = nn.Linear(64, 64, bias=False), torch.randn(8, 64)
+    frozen = way(model)
+    frozen(x)
+    model.weight.grad = torch.zeros(64, 64).index_fill(0, torch.tensor([5]), 1)
+    getattr(torch.optim, kind)(model.parameters(), lr=0.1, weight_decay=0, fused=True).step()
+    assert_close(frozen(x), model(x), atol=1e-4, rtol=1e-4)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda m: F.batch_norm(torch.randn(5, 8), m[1].running_mean, m[1].running_var, training=True),
+        lambda m: F.instance_norm(torch.randn(2, 8, 5), m[1].running_mean, m[1].running_var),
+        lambda m: m[1].running_var.numpy().__setitem__(5, 9),
+        lambda m: m[0].weight.data.mul_(2),
+        lambda m: m.load_state_dict(network().state_dict(), assign=True),
+    ],
+)  # fmt: skip
+def test_changes_that_no_version_counts(way, change):
+    model, x = network(), torch.randn(2, 4)
+    frozen = way(model)
+    frozen(x)
+    model = getattr(frozen, "original", model)
+    change(model if way in (jitted, compiled) else ByIndex(model))
+    assert_close(frozen(x), model(x))
+
+
+class ByIndex:
+    """A scripted Sequential knows its layers only by name."""
+
+    def __init__(self, module):
+        self.load_state_dict = module.load_state_dict
+        self._layers = list(module.children())
+
+    def __getitem__(self, index):
+        return self._layers[index]

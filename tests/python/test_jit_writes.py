@@ -92,7 +92,7 @@ MODULES = {
     "new attribute": ("", "if not hasattr(self, 'base'): self.base = x * 1\nreturn x - self.base", 2),
     "deleted attribute": ("self.once = 2", "y = x * vars(self).pop('once', 1); return y", 2),
     "new buffer": ("", "if not hasattr(self, 'b'): self.register_buffer('b', x * 2)\nreturn x + self.b", 2),
-    "only assigned": ("", "self.shape, self.last = tuple(x.shape), x * 2; return x", 1),
+    "only assigned": ("", "self.sizes, self.last = tuple(x.shape), x * 2; return x", 1),
     "item": ("self.peaks = []", "self.peaks.append(x.max().item()); return x", 1),
     "log": ("self.log = []", "self.log.append((len(x), x * 2)); return x", 1),
     "growing list": ("self.log = []", "self.log.append(x); return torch.stack(self.log).sum(0)", CALLS),

@@ -1,5 +1,6 @@
 """Follows the functions that a capture runs on its thread."""
 
+import contextlib
 import ctypes
 import enum
 import functools
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from tenon._errors import cannot_capture
+from tenon._errors import CaptureError, cannot_capture
 from tenon._follow import threads, unrepeatable
 from tenon._follow.reach import ATOMS, Reach, Scope, StandIns
 from tenon._follow.reading import reading_of
@@ -33,6 +34,8 @@ class Role(enum.Enum):
     SKIPPED = enum.auto()
     # It prints, imports or compiles. Nothing that it does reaches a result, and it may read clocks.
     QUIET = enum.auto()
+    # A progress bar: quiet, except where it calls back into the objects that it was given.
+    PROGRESS = enum.auto()
     # It gives work to another thread, or waits for one.
     EXCHANGE = enum.auto()
     # It makes random numbers.
@@ -44,7 +47,7 @@ class Role(enum.Enum):
 _QUIET = (
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
     *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "re", "threading"),
-    *("pprint", "pdb", "bdb", "cProfile", "tqdm", "torch._dynamo", "torch._logging"),
+    *("pprint", "pdb", "bdb", "cProfile", "torch._dynamo", "torch._logging"),
 )
 _SKIPPED = ("torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library")
 # The parts of quiet packages, and of Tenon, that call the user's code.
@@ -68,10 +71,10 @@ def _role_of(frame: FrameType) -> Role:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
     if module in _FOLLOWED:
         return Role.FOLLOWED
-    if is_own_file(code.co_filename):
+    if _is_within(module, ("tenon",)):
         return Role.SKIPPED
-    if not is_library_file(code.co_filename) and not _is_within(module, ("tqdm",)):
-        return Role.FOLLOWED
+    if not is_library_file(code.co_filename):
+        return Role.PROGRESS if _is_within(module, ("tqdm",)) else Role.FOLLOWED
     if code in _MODULE_ACCESS:
         return Role.MODULE_ACCESS
     if threads.is_exchange(module, code.co_name):
@@ -109,18 +112,25 @@ class Follower:
 
     def run(self, function: Callable[[], Result]) -> Result:
         self._thread = threading.get_ident()
+        try:
+            if self._is_told():
+                return self._run_hooked(function)
+            return _outside_debugger(functools.partial(self._run_hooked, function))
+        finally:
+            self._thread = None
+            self._running.clear()
+
+    def _is_told(self) -> bool:
+        self._run_hooked(lambda: None)
+        return bool(self._codes)
+
+    def _run_hooked(self, function: Callable[[], Result]) -> Result:
         self._hook.install()
         try:
-            return function() if self._is_told() else _outside_debugger(function)
+            return function()
         finally:
             if not self._hook.remove():
                 self.serve_once("starts a profiler")
-            self._thread = None
-            self._running.clear()
-            self._codes.clear()
-
-    def _is_told(self) -> bool:
-        return id(sys._getframe().f_code) in self._codes
 
     def is_following(self) -> bool:
         """Whether the caller is the captured code, and not another thread, a logger or Tenon."""
@@ -178,6 +188,8 @@ class Follower:
 
     def _on_call(self, frame: FrameType) -> None:
         code = frame.f_code
+        if self.is_quiet and self._switches[-1][1] is not Role.PROGRESS:
+            return
         if id(code) not in self._codes:
             self._codes[id(code)] = code, _role_of(frame)
         role = self._codes[id(code)][1]
@@ -199,15 +211,15 @@ class Follower:
     def _enter(self, frame: FrameType, variables: dict[str, Any], first: Any) -> None:
         code, is_users = frame.f_code, not is_library_file(frame.f_code.co_filename)
         if self.is_quiet:
-            # A progress bar, for one, calls back into the objects that it was given.
-            is_module_access = self._switches[-1][1] is Role.MODULE_ACCESS
-            if id(first) not in self.state.known or is_module_access:
+            if id(first) not in self.state.known:
                 return
             self._switches.append((id(frame), Role.FOLLOWED))
         if code is _MODULE_INIT:
             self.reach.constructed.add(id(first))
-        if caller := self._followed(frame):
-            self.spills.note_call(caller)
+        if id(frame.f_back) in self._running or (is_users and self._followed(frame)):
+            # The refusal is kept for later: raising here could stop a library from cleaning up.
+            with contextlib.suppress(CaptureError):
+                self.spills.note_call(self._followed(frame))
         reading = reading_of(code)
         scope = self.reach.enter(frame, reading, variables)
         own = [x for x in variables.values() if type(x) not in ATOMS and not is_tensor(x)]

@@ -219,6 +219,8 @@ class Reach:
             self._waiting.append((holder.before[key], use, scope))
 
     def meet(self, value: Any, name: str, is_data: bool = False) -> None:
+        if type(value) in ATOMS:
+            return
         if type(value) is types.FunctionType and id(value) not in self._state.known:
             self._functions[id(value.__code__)].append(value)
         self._state.meet(value, name, is_data)
@@ -355,7 +357,9 @@ class Reach:
             self._read_attribute(own, name, scope)
             for table in others if name in scope.stored or _lacks(own, inherited, name) else ():
                 self._read_attribute(table, name, scope)
-        if "__dict__" in names:
+        # Every module would lead on to all the others.
+        is_module = issubclass(type(known.value), types.ModuleType)
+        if "__dict__" in (use.attributes if is_module else names):
             self._waiting.append(
                 (attributes, scope.reading.attributes.get("__dict__", ESCAPE), scope)
             )
@@ -431,7 +435,7 @@ class Reach:
                 value.owner if kind is torch.ScriptMethod else value._c, known.name
             )
         elif kind is contextvars.ContextVar:
-            state.watch_answer(functools.partial(value.get, None))
+            state.watch_answer(contextvars.ContextVar.get, value, ABSENT)
             self.meet(value.get(None), known.name)
             self._waiting.append((value.get(None), ESCAPE, scope))
         elif is_generator(value):
@@ -443,7 +447,7 @@ class Reach:
 
     def _visit_parts(self, known: Known, use: Use, scope: Scope) -> None:
         value = known.value
-        if type(value) in (operator.attrgetter, operator.methodcaller):
+        if type(value) in (operator.attrgetter, operator.methodcaller) and use is not _NOTHING:
             self._state.serve_once(f"reads attributes through '{known.name}'")
         for index, part in enumerate(_parts_of(value)):
             if type(part) in ATOMS:

@@ -129,7 +129,7 @@ class Spills:
         if flow.returns:
             self.add(frame.f_back, consequences)
 
-    def _in_use(self, frame: FrameType) -> list[Consequences]:
+    def _in_use(self, frame: Any) -> list[Consequences]:
         flows = self._flows.get(id(frame), ())
         return [consequences for flow, consequences in flows if flow.is_used_at(frame.f_lasti)]
 
@@ -138,7 +138,7 @@ class Spills:
         if self._flows and not _is_harmless(function):
             self.note_call(frame)
 
-    def note_call(self, caller: FrameType) -> None:
+    def note_call(self, caller: FrameType | None) -> None:
         for consequences in self._in_use(caller):
             consequences.on_escape()
 

@@ -1,6 +1,7 @@
 """All the Python state that one capture has touched, and the guards that follow from it."""
 
 import collections
+import contextlib
 import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class State:
         self.lifted: set[tuple[int, Any]] = set()
         self._holders: dict[tuple[int, type], Holder] = {}
         self._classes: dict[int, Watch] = {}
-        self._answers: dict[Callable[[], Any], Any] = {}
+        self._answers: dict[tuple[Any, ...], Any] = {}
         # By the id of an object, those that hold it for good: tuples, partials and the like.
         self._fixed_in: dict[int, set[int]] = collections.defaultdict(set)
         self._used_tensors: set[int] = set()
@@ -120,14 +121,14 @@ class State:
             rule = Rule.ANYTHING if attributes is None else Rule.SAME
             self._classes[id(value)] = Kind.CLASS, value, ((type(value), rule, attributes),)
 
-    def watch_answer(self, question: Callable[[], Any]) -> None:
+    def watch_answer(self, question: Callable[..., Any], *arguments: object) -> None:
         """For state that only a built-in function can read."""
-        if question not in self._answers:
-            self._answers[question] = _ask(question)
+        self._answers.setdefault((question, *arguments), question(*arguments))
 
     def watch_setting(self, question: Callable[[], Any]) -> None:
-        if type(_ask(question)) in (bool, int, str):
-            self.watch_answer(question)
+        with contextlib.suppress(TypeError, RuntimeError):  # it takes arguments, or has no answer
+            if type(question()) in (bool, int, str):
+                self.watch_answer(question)
 
     def watch_tensor_attribute(self, tensor: torch.Tensor, name: str, value: Any) -> None:
         self._tensor_attributes.setdefault((id(tensor), name), (tensor, value))
@@ -183,8 +184,7 @@ class State:
         self._guard_tensor_attributes(leaves)
         self._guard_ties()
         for question, answer in self._answers.items():
-            if answer is not ABSENT:
-                self.steps.require(self.steps.add(question), answer)
+            self.steps.require(self.steps.add(*question), answer)
 
         def rules(holder: Holder, key: Any, value: Any) -> Entry:
             is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
@@ -282,13 +282,6 @@ class State:
                 self._sources[id(item)].append(part)
             else:
                 steps.require(part, item)
-
-
-def _ask(question: Callable[[], Any]) -> Any:
-    try:
-        return question()
-    except (TypeError, LookupError, RuntimeError):  # it takes arguments, or has no answer
-        return ABSENT
 
 
 def _is_branch(value: Any) -> bool:
