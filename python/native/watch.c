@@ -194,7 +194,8 @@ static int read_watch(Watch *watch, PyObject *description) {
         return -1;
     }
     // An OrderedDict keeps its order beside the dict, where no version covers it.
-    bool is_order = watch->kind == WATCH_ITEMS && PyDict_CheckExact(watch->owner);
+    bool is_order = watch->kind == WATCH_ITEMS && PyDict_Check(watch->owner) &&
+                    (PyDict_CheckExact(watch->owner) || watch->entry_count <= 1);
     watch->version = watch->kind == WATCH_KEYS || is_order ? dict_version(watch->owner) : NULL;
     watch->checked = watch->version ? *watch->version - 1 : 0;
     return 0;

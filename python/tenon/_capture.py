@@ -19,7 +19,7 @@ from tenon._errors import CaptureError, cannot_capture
 from tenon._follow.frames import Follower
 from tenon._follow.holders import Change
 from tenon._follow.reach import ATOMS
-from tenon._follow.state import History, State
+from tenon._follow.state import History, Origin, State
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._freeze import Freezer
 from tenon._guards import Guards, Slot, Source, Steps, all_of, constant_of, forward_mode_guards
@@ -109,7 +109,7 @@ class _Capture:
         """What the code receives for one leaf of its arguments."""
         if not isinstance(argument, torch.Tensor | float):
             if type(argument) not in ATOMS:
-                self._follower.reach.meet(argument, name, is_data=True)
+                self._follower.reach.meet(argument, name, Origin.ARGUMENT)
             return self._stand_ins.for_argument(argument)
         leaf = next(self._next_leaf)
         if isinstance(argument, float):
@@ -217,7 +217,7 @@ class _Capture:
         self._check_what_was_kept()
         if self._draws and may_be_recomputed():
             raise GradientNeeded
-        data = [number for number, known in state.known.items() if known.is_data]
+        data = [number for number, known in state.known.items() if known.origin is Origin.ARGUMENT]
         frozen = freezer.program(writer.finish(outputs), sources, self._written, assigned, data)
         state.history.single_use = state.single_use
         return Binding(

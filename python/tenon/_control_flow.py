@@ -42,11 +42,11 @@ def record_higher_order(
 def _record_cond(
     recorder: Recorder, test: Any, if_true: Any, if_false: Any, operands: Sequence[Any]
 ) -> Any:
-    if recorder.is_paused or not isinstance(test, torch.Tensor) or recorder.is_constant(test):
-        return (if_true if test else if_false)(*operands)
-    writer, branches = recorder.writer, []
     with recorder.paused():
-        is_true = bool(test)
+        is_true = bool(example_of(test))
+    if recorder.is_paused or (isinstance(test, torch.Tensor) and recorder.is_constant(test)):
+        return (if_true if is_true else if_false)(*operands)
+    writer, branches = recorder.writer, []
     with writer.node_with_blocks("prim::If", [_truth(recorder, test)]) as outputs:
         for index, function in enumerate((if_true, if_false)):
             with _block(recorder, index, [], is_taken=is_true == (index == 0)) as results:
@@ -91,7 +91,7 @@ def _record_loop(
 
 def _run_loop(test: Any, body: Any, carried: Sequence[Any], others: Sequence[Any]) -> Any:
     carried = [example_of(value) for value in carried]
-    while test(*carried, *others):
+    while example_of(test(*carried, *others)):
         carried = body(*carried, *others)
     return tuple(carried)
 
@@ -108,7 +108,7 @@ def _block(recorder: Recorder, index: int, inputs: list[Value], is_taken: bool) 
 
 def _truth(recorder: Recorder, test: Any) -> Any:
     if not isinstance(test, torch.Tensor):
-        return recorder.numbers.truth_in_graph(test)
+        return recorder.value_of(test)
     return recorder.writer.node("aten::Bool", [recorder.value_of(test)], "bool")
 
 

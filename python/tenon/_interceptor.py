@@ -43,7 +43,7 @@ _PASS_NUMBERS_THROUGH = frozenset(
 _READ_ELEMENTS = frozenset({"tolist", "item", "float", "int", "index", "complex"})
 _SHOW_ELEMENTS = frozenset({"repr", "format"})
 _EXPOSE_MEMORY = frozenset(
-    {"numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage", "storage_offset"}
+    {"numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage"}
     | {"apply", "map", "map2", "reduce_ex", "deepcopy", "const_data_ptr", "cuda_array_interface"}
 )
 _READ_SHAPE = frozenset(
@@ -151,6 +151,8 @@ class Interceptor(TorchFunctionMode):
         recorder = self._recorder
         if name in _EXPOSE_MEMORY:
             self._refuse(f"reads a tensor's data into Python ({function.__name__})")
+        if name == "storage_offset" and not recorder.fix_offset(args[0]):
+            self._refuse("reads where a tensor starts that was selected by a changing position")
         if name == "grad" and function.__name__ == "__get__":
             self._refuse("reads a tensor's .grad, which each backward pass may replace")
         if name == "requires_grad" and function.__name__ == "__get__":

@@ -19,6 +19,8 @@ class Memory:
     is_input: bool = False
     # It was computed from literals alone, so Python may read it.
     is_constant: bool = False
+    # A view of it starts at a position that differs from call to call.
+    has_positions: bool = False
     # Where only the capture has this storage: the recorded tensors in it, by layout. This is how a
     # tensor is recognised after `as_subclass` or `nn.Parameter`, which no mode can see.
     tensors: dict[object, Any] | None = field(default_factory=dict)
@@ -31,6 +33,10 @@ class Memories:
     def find(self, tensor: torch.Tensor) -> Memory | None:
         memory: Memory | None = self._known.get(_storage(tensor))
         return memory
+
+    def has_computed(self) -> bool:
+        """Whether any memory is still in use that the code filled from its inputs."""
+        return any(not (x.is_input or x.is_constant) for x in list(self._known.values()))
 
     def find_or_add(self, tensor: torch.Tensor, new: Memory) -> Memory:
         memory: Memory = self._known.setdefault(_storage(tensor), new)

@@ -37,6 +37,9 @@ _OF_ITEMS: dict[Any, str] = {
     operator.mod: "aten::remainder",
     operator.pow: "aten::pow",
     abs: "aten::abs",
+    operator.and_: "aten::__and__",
+    operator.or_: "aten::__or__",
+    **{getattr(operator, name): f"aten::{name}" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
 }
 
 
@@ -83,10 +86,6 @@ class Numbers:
                 self.written[expression] = self._write(expression)
         return self.written[number.expression]
 
-    def truth_in_graph(self, test: Any) -> Any:
-        """The operand for a loop's condition that is no tensor."""
-        return bool(test)
-
     def _needs_operands(self, expression: "Expression") -> bool:
         if expression in self.written or expression.from_data:
             return expression not in self.written
@@ -104,13 +103,17 @@ class Numbers:
                 return writer.operand(expression.pin())
             return writer.add_input("", type_of(example), expression.slot())
         operands = [self.written[x] if type(x) is Expression else x for x in expression.operands]
-        if type(example) is float:
+        if type(example) is float or float in map(_kind_of, expression.operands):
             operands = [_as_float(writer, operand) for operand in operands]
         if expression.function is operator.truediv:
             return writer.divide(*operands)
         if expression.function is operator.pow:
             return writer.power(*operands, type_of(example))
         return writer.node(_OF_ITEMS[expression.function], operands, type_of(example))
+
+
+def _kind_of(operand: Any) -> type:
+    return type(operand.example if type(operand) is Expression else operand)
 
 
 def _as_float(writer: GraphWriter, operand: Any) -> Any:
@@ -173,7 +176,7 @@ class Expression:
 
 
 def is_number(value: object) -> bool:
-    return type(value) in (FloatNumber, IntNumber)
+    return type(value) in (FloatNumber, IntNumber, BoolNumber)
 
 
 def example_of(value: Any) -> Any:
@@ -181,7 +184,8 @@ def example_of(value: Any) -> Any:
 
 
 def _stand_in(expression: Expression) -> "Number":
-    return (FloatNumber if type(expression.example) is float else IntNumber)(expression)
+    kinds = {float: FloatNumber, int: IntNumber, bool: BoolNumber}
+    return kinds[type(expression.example)](expression)  # type: ignore[no-any-return]
 
 
 def _is_operand(value: object) -> bool:
@@ -199,12 +203,10 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
             return function(*(x.pin() if is_number(x) else x for x in operands))
         result = numbers.compute(function, *operands)
-        is_graphs = not result.from_data or function in _OF_ITEMS
-        return (
-            _stand_in(result)
-            if type(result.example) in (int, float) and is_graphs
-            else result.pin()
-        )
+        # The code can only branch on a bool, and a graph can do that with a tensor's item.
+        kinds = (int, float, bool) if result.from_data else (int, float)
+        is_kept = type(result.example) in kinds and (function in _OF_ITEMS or not result.from_data)
+        return _stand_in(result) if is_kept else result.pin()
 
     return method
 
@@ -327,3 +329,9 @@ class IntNumber(Number, torch.SymInt):  # type: ignore[misc]
     bit_length = _pinning(int.bit_length)
     as_integer_ratio = _pinning(int.as_integer_ratio)
     conjugate = Number.__pos__
+
+
+class BoolNumber(Number, torch.SymBool):  # type: ignore[misc]
+    """A comparison of a tensor's item, for `torch.cond` or `while_loop`."""
+
+    __class__ = torch.SymBool  # type: ignore[assignment]

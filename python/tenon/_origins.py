@@ -27,6 +27,7 @@ def is_library_file(path: str) -> bool:
     return is_standard or path.startswith((_OWN_FOLDER, _torch_folder(), "<frozen "))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_library_module(name: object) -> bool:
     module = sys.modules.get(name) if isinstance(name, str) else None
     path = vars(module).get("__file__") if module else None

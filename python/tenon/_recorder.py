@@ -220,6 +220,17 @@ class Recorder(TorchDispatchMode):
                 size.pin(reason or "")
         return not any(size.from_data for size in shapers)
 
+    def fix_offset(self, tensor: torch.Tensor) -> bool:
+        """Makes the tensor start at the same place of its storage in every call, if it can."""
+        self.value_of(tensor)
+        memory = self._memories.find_or_add(tensor, Memory())
+        for tracked in self._tracked.values():
+            base = tracked.tensor() if tracked.is_input else None
+            if base is not None and self._memories.find(base) is memory:
+                offset = torch.Tensor.storage_offset
+                self.follower.state.watch_tensor_attribute(base, offset, offset(base))
+        return not memory.has_positions and self.fix_shapes([tensor], None)
+
     def watch_requires_grad(self, tensor: torch.Tensor) -> None:
         state = self.follower.state
         if id(tensor) in state.known or id(tensor) in self.follower.reach.argument_tensors:
@@ -227,9 +238,12 @@ class Recorder(TorchDispatchMode):
 
     def has_survivors(self) -> bool:
         """Whether something still refers to a tensor that varies from call to call."""
-        computed = [x.tensor for x in self._tracked.values() if not x.is_input]
-        tensors = (reference() for reference in (*self._arguments.values(), *computed))
-        return any(x is not None and not self.is_constant(x) for x in tensors)
+        views = [x.tensor for x in self._tracked.values() if not x.is_input]
+        tensors = (reference() for reference in (*self._arguments.values(), *views))
+        # `nn.Parameter` keeps a tensor's memory in an object that the recorder never sees.
+        return self._memories.has_computed() or any(
+            x is not None and not self.is_constant(x) for x in tensors
+        )
 
     def autograd_step(self, result: Any) -> Callable[[torch.Tensor], torch.Tensor] | None:
         """What gives a result of the graph, which knows no autograd, eager's `requires_grad`."""
@@ -352,7 +366,8 @@ class Recorder(TorchDispatchMode):
             operands[2], self.position = self.position, None
         if operator.is_view and any(type(x) is Value and x.type == "int" for x in operands):
             # The view shares what is known of its base, and differs from call to call.
-            self._memories.find_or_add(inputs[0], Memory()).is_constant = False
+            memory = self._memories.find_or_add(inputs[0], Memory())
+            memory.is_constant, memory.has_positions = False, True
         is_constant = (
             all(map(self.is_constant, inputs))
             and len(self.used_numbers) == used_count

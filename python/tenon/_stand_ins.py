@@ -15,8 +15,7 @@ import torch
 from tenon import _layers
 from tenon._follow import unrepeatable
 from tenon._follow.frames import Follower
-from tenon._follow.holders import Bytes, ClassTable, Holder, Items, LibraryTable
-from tenon._native import own_dict
+from tenon._follow.holders import Bytes, Holder, Items
 from tenon._numbers import Numbers
 
 # It is given the original function, and then the arguments.
@@ -54,6 +53,7 @@ _REPLACEMENTS: dict[str, tuple[str, Replacement]] = {
     "_detect_is_causal_mask": ("torch.nn.modules.transformer", _layers.is_causal),
     # Compiled code runs as it was written. Dynamo would otherwise compile the recorder.
     "_is_eager_on_nested_compile": ("torch._dynamo.eval_frame", _answer(True)),
+    "_in_hop_compile": ("torch._higher_order_ops", _answer(False)),
     "_callback_from_stance": ("torch._dynamo.eval_frame", _answer(None)),
     # The plain forms of higher-order operators, which are recorded, assert that nothing records.
     "_get_current_dispatch_mode": ("torch._higher_order_ops", _answer(None)),
@@ -82,7 +82,7 @@ class StandIns:
             return self._for_number(holder, key, value, is_counted)
         if value is self._is_compiling:
             return self._replacing(value, _is_compiling)
-        if type(holder) is LibraryTable and key in _REPLACEMENTS:
+        if holder.is_librarys and key in _REPLACEMENTS:
             module, replacement = _REPLACEMENTS[key]
             return self._replacing(value, replacement) if holder.name.startswith(module) else value
         if issubclass(type(value), type) and _is_new_tensor(value):
@@ -91,7 +91,7 @@ class StandIns:
 
     def _for_number(self, holder: Holder, key: Any, value: Any, is_counted: Any) -> Any:
         state = self._follower.state
-        if type(holder) is LibraryTable or not state.history.allows_stand_ins:
+        if holder.is_librarys or not state.history.allows_stand_ins:
             return value
         if not state.history.varies(holder, key, value) and not is_counted():
             return value
@@ -101,7 +101,7 @@ class StandIns:
     def replace_method(
         self, kind: type, name: str, replacement: Replacement, wrap: Any = lambda method: method
     ) -> None:
-        table = self._follower.state.holder(ClassTable, own_dict(kind), kind.__name__, kind)
+        table = self._follower.reach.class_table(kind)
         if name not in table.stand_ins:
             table.touch(name)
             table.stand_in(name, wrap(self._replacing(getattr(kind, name), replacement)))

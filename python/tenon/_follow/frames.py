@@ -47,8 +47,10 @@ class Role(enum.Enum):
 _QUIET = (
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
     *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "re", "threading"),
-    *("pprint", "pdb", "bdb", "cProfile", "torch._dynamo", "torch._logging"),
+    *("codecs", "encodings", "pprint", "pdb", "bdb", "cProfile", "torch._dynamo", "torch._logging"),
 )
+# Weak containers call the others whenever an object dies.
+_QUIET_FUNCTIONS = (("torch", "compile"), ("torch.utils.weak", "remove"), ("weakref", "remove"))
 _SKIPPED = ("torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library")
 # The parts of quiet packages, and of Tenon, that call the user's code.
 _FOLLOWED = (
@@ -81,7 +83,7 @@ def _role_of(frame: FrameType) -> Role:
         return Role.EXCHANGE
     if module in ("random", "secrets", "uuid"):
         return Role.RANDOM
-    if _is_within(module, _QUIET) or (module, code.co_name) == ("torch", "compile"):
+    if _is_within(module, _QUIET) or (module, code.co_name) in _QUIET_FUNCTIONS:
         return Role.QUIET
     return Role.SKIPPED if _is_within(module, _SKIPPED) else Role.FOLLOWED
 
@@ -214,8 +216,6 @@ class Follower:
             if id(first) not in self.state.known:
                 return
             self._switches.append((id(frame), Role.FOLLOWED))
-        if code is _MODULE_INIT:
-            self.reach.constructed.add(id(first))
         if id(frame.f_back) in self._running or (is_users and self._followed(frame)):
             # The refusal is kept for later: raising here could stop a library from cleaning up.
             with contextlib.suppress(CaptureError):
@@ -297,9 +297,6 @@ class Follower:
         self.exchange = self.exchange or cannot_capture("hands tensor work to another thread")
         if threads.holds_tensor(handed):
             raise self.refuse(self.exchange)
-
-
-_MODULE_INIT = torch.nn.Module.__init__.__code__
 
 
 def _is_stream(value: object) -> bool:

@@ -4,6 +4,7 @@ A holder remembers each value when a lookup first touches it. Afterwards it can 
 changed, put the old values back, and describe a watch under which later calls find them again.
 """
 
+import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -38,6 +39,9 @@ class Holder:
         # Whether it may have read them all, and whether it may have changed any.
         self.is_whole = False
         self.is_open = False
+        # Whether it belongs to PyTorch or to Python itself. Those keep caches, and the flags that a
+        # capture itself sets, so what counts is how they are when the capture has ended.
+        self.is_librarys = False
 
     def get(self, key: Any) -> Any:
         try:
@@ -47,9 +51,14 @@ class Holder:
 
     def put(self, key: Any, value: Any) -> None:
         if value is not ABSENT:
-            setattr(self.owner, key, value)
+            self._assigner.__setattr__(self.owner, key, value)
         elif self.get(key) is not ABSENT:
-            delattr(self.owner, key)
+            self._assigner.__delattr__(self.owner, key)
+
+    @property
+    def _assigner(self) -> Any:
+        """The class's own `__setattr__` has been followed, and must not run again."""
+        return threading.local if isinstance(self.owner, threading.local) else object
 
     def touch(self, key: Any) -> bool:
         """Returns whether this is the first time."""
@@ -86,6 +95,11 @@ class Holder:
             if key not in self.loaded and not self.is_whole:
                 del self.before[key]
         return changes, len(ours) == len(changed)
+
+    def refresh(self) -> None:
+        """Takes what is there now for what was there before."""
+        self.remove_stand_ins()
+        self.before = {key: self.get(key) for key in self.before}
 
     def _change(self, key: Any) -> Change:
         put = type(self)(self.owner, self.name).put  # which holds none of this run's values
@@ -142,7 +156,11 @@ class Table(Holder):
 
     def changed_keys(self) -> list[Any]:
         added = [key for key in self.keys() if key not in self.before] if self.is_whole else []
-        return super().changed_keys() + added
+        changed = super().changed_keys() + added
+        if len(changed) > 1:  # new keys must be added in the order in which the code added them
+            places = {key: place for place, key in enumerate(self.keys())}
+            changed.sort(key=lambda key: places.get(key, -1))
+        return changed
 
     def take_changes(self) -> tuple[list[Change], bool]:
         order = self.keys() if self.is_whole and self.is_open else None
@@ -153,6 +171,11 @@ class Table(Holder):
                 changes.append(Change(Table(self.owner, self.name).reorder, order))
             self.reorder(self._order)
         return changes, is_all_ours
+
+    def refresh(self) -> None:
+        self._order = self.keys() if self.is_whole else []
+        self.before = dict.fromkeys(self._order, ABSENT) | self.before
+        super().refresh()
 
     def reorder(self, keys: list[Any]) -> None:
         if self.keys() != keys:
@@ -168,17 +191,6 @@ class Table(Holder):
         if self.before:
             watches.append((Kind.KEYS, self.owner, self.entries(rules)))
         return watches
-
-
-class LibraryTable(Table):
-    """The globals of one of PyTorch's or Python's own modules. They hold the flags that a capture
-    itself sets, and caches, so what counts is how they are when it has ended."""
-
-    def take_changes(self) -> tuple[list[Change], bool]:
-        self.remove_stand_ins()
-        self._order = self.keys() if self.is_whole else []
-        self.before = {key: self.get(key) for key in (*self.before, *self._order)}
-        return [], True
 
 
 class ClassTable(Table):
@@ -250,6 +262,10 @@ class Items(Holder):
         is_all_ours = len(owner) == self._length + len(self.appended)
         items = [list.pop(owner, i) for i in reversed(self.appended) if i < len(owner)][::-1]
         return [Change(lambda new: list.extend(owner, new), items)] if items else [], is_all_ours
+
+    def refresh(self) -> None:
+        self.remove_stand_ins()
+        self.before = dict(enumerate(self.current())) if self.is_whole else {}
 
     def refill(self, items: Iterable[Any]) -> None:
         if self._base is list:

@@ -24,9 +24,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenon._follow.holders import Bytes, ClassTable, Holder, Items, LibraryTable, Scripted, Table
+from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Scripted, Table
 from tenon._follow.reading import ESCAPE, Reading, Use, reading_of
-from tenon._follow.state import Known, State, is_tensor
+from tenon._follow.state import Known, Origin, State, is_tensor
 from tenon._follow.unrepeatable import Source, Unrepeatable, is_generator
 from tenon._guards import ABSENT
 from tenon._native import Dispatcher, own_dict, same_value
@@ -77,8 +77,9 @@ class Reach:
         # By the id of an object's `__dict__`, its class.
         self._instance_classes: dict[int, type] = {}
         self._counts: dict[tuple[int, Any], bool] = {}
-        # The ids of modules that the code has made, and of the aliases that stand for arguments.
-        self.constructed: set[int] = set()
+        # By id, the modules that the code has made.
+        self._constructed: dict[int, Callable[[], Any]] = {}
+        # The ids of the aliases that stand for arguments.
         self.argument_tensors: set[int] = set()
         # Visits that would find nothing new if they were made again.
         self._settled: set[tuple[int, int, int]] = set()
@@ -134,7 +135,7 @@ class Reach:
         if key not in self._scopes:
             spelled = {*strings, *reading.strings} if reading.reflects else set()
             spelled |= {part for path in spelled for part in path.split(".")}
-            stored = reading.stored | (spelled if reading.sets_by_name else set())
+            stored = reading.stored_attributes | (spelled if reading.sets_by_name else set())
             names = frozenset({*reading.attributes, *stored, *spelled})
             asked = names if "AttributeError" in reading.globals else frozenset(spelled | stored)
             self._scopes[key] = Scope(reading, names, asked, frozenset(stored), reads_all)
@@ -146,18 +147,16 @@ class Reach:
         for name, cell in cells:
             if Holder(cell, name).get("cell_contents") is not variables.get(name, ABSENT):
                 return  # it is another closure of the same code
+        known = state.known[id(function)]
         for name, cell in cells:
-            holder = state.holder(Holder, cell, name)
+            holder = state.holder(Holder, cell, Known(cell, name, known.origin))
             holder.is_open = True  # a closure that this one makes may assign it
             use = scope.reading.variables.get(name, _NOTHING)
             self._load(holder, "cell_contents", use, scope, name, name in scope.reading.counters)
-        holder, is_library = (
-            state.holder(Holder, function, code.co_name),
-            is_library_file(code.co_filename),
-        )
+        holder = state.holder(Holder, function, known)
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
             value = getattr(function, name)
-            if value is not None and not is_library:  # which no one replaces
+            if value is not None and not scope.reading.is_librarys:  # which no one replaces
                 self._load(holder, name, ESCAPE, self._scope(_READS_NOTHING, frozenset(), False))
         self._drain()
 
@@ -167,9 +166,7 @@ class Reach:
             self._load(table, name, use, scope, name)
             if table.before[name] is ABSENT:
                 self._load(self._namespace(frame.f_builtins), name, use, scope, name)
-        for name in reading.stored - reading.attributes.keys() if reading.stored else ():
-            self._store(table, name)
-        for name in reading.stored & reading.globals.keys():
+        for name in reading.stored_globals:
             self._store(table, name)
         if "globals" in reading.globals:
             self._load_all(table, scope, reading.mutates)
@@ -184,9 +181,9 @@ class Reach:
             self._waiting += [(sys.modules.get(x), ESCAPE, scope) for x in candidates]
 
     def _namespace(self, names: dict[str, Any]) -> Table:
-        title = names.get("__name__")
-        kind = LibraryTable if _is_library_namespace(title) else Table
-        return self._state.holder(kind, names, str(title))
+        title = str(names.get("__name__"))
+        origin = Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM
+        return self._state.holder(Table, names, Known(names, title, origin))
 
     # ---- Keys ----
 
@@ -204,8 +201,7 @@ class Reach:
             holder.loaded.add(key)
             value = holder.before[key]
             if type(value) not in ATOMS:
-                owner = self._state.known.get(id(holder.owner))
-                self.meet(value, name or f"{holder.name}.{key}", bool(owner and owner.is_data))
+                self.meet(value, name or f"{holder.name}.{key}", self._state.origins[id(holder)])
             if value is not ABSENT and holder.get(key) is value:
                 is_counted = functools.partial(self._is_counted, holder, key, scope, counts)
                 stand_in = self._stand_ins(holder, key, value, is_counted)
@@ -218,12 +214,12 @@ class Reach:
         if type(holder.before[key]) not in ATOMS and not isinstance(holder.shown(key), Source):
             self._waiting.append((holder.before[key], use, scope))
 
-    def meet(self, value: Any, name: str, is_data: bool = False) -> None:
-        if type(value) in ATOMS:
+    def meet(self, value: Any, name: str, origin: Origin = Origin.PROGRAM) -> None:
+        if type(value) in ATOMS or id(value) in self._state.known:
             return
-        if type(value) is types.FunctionType and id(value) not in self._state.known:
+        if type(value) is types.FunctionType:
             self._functions[id(value.__code__)].append(value)
-        self._state.meet(value, name, is_data)
+        self._state.meet(value, name, origin)
 
     def _store(self, holder: Holder, key: Any) -> None:
         holder.touch(key)
@@ -283,8 +279,10 @@ class Reach:
         kind, state = type(value), self._state
         if issubclass(kind, (*_INERT, *_INERT_OF_TORCH, *_STAND_INS)) or value is sys.modules:
             return
-        if issubclass(kind, _ALWAYS_KNOWN) and id(value) not in self.constructed:
-            state.meet(value, "self" if issubclass(kind, torch.nn.Module) else kind.__name__)
+        if issubclass(kind, torch.nn.Module) and "_parameters" not in vars(value):
+            self._constructed[id(value)] = weakref.ref(value)
+        if issubclass(kind, _ALWAYS_KNOWN) and not self._is_constructed(value):
+            self.meet(value, value.__name__ if issubclass(kind, type) else "self")
         known = state.known.get(id(value))
         if issubclass(kind, torch.Tensor):
             self._visit_tensor(value, known, use, scope)
@@ -297,6 +295,9 @@ class Reach:
             self._visit_attributes(known, use, scope)
         if not kind.__flags__ & _IMMUTABLE_TYPE:
             self._waiting.append((kind, use, scope))
+
+    def _is_constructed(self, module: object) -> bool:
+        return id(module) in self._constructed and self._constructed[id(module)]() is module
 
     def _names(self, use: Use, scope: Scope) -> tuple[frozenset[str] | set[str], Iterable[str]]:
         """The attributes to look for, and those of them that matter even if they are missing."""
@@ -327,29 +328,29 @@ class Reach:
         inherited = self._attributes_of(kind)
         for name in inherited.keys() & names:
             if _is_native_attribute(inherited[name], value, name):
-                self._read_attribute(state.holder(Holder, value, known.name), name, scope)
+                self._read_attribute(state.holder(Holder, value, known), name, scope)
         if issubclass(kind, threading.local):  # it has another dict for each thread
             for name in {*asked, *(vars(value).keys() & names)} - inherited.keys():
-                self._read_attribute(state.holder(Holder, value, known.name), name, scope)
-        elif attributes is not None:
+                self._read_attribute(state.holder(Holder, value, known), name, scope)
+        elif attributes is not None and kind is not collections.OrderedDict:
             self._visit_tables(known, attributes, inherited, use, scope)
 
     def _visit_tables(
         self, known: Known, attributes: dict[str, Any], inherited: Any, use: Use, scope: Scope
     ) -> None:
         state, (names, asked) = self._state, self._names(use, scope)
-        state.meet(attributes, known.name, known.is_data)
+        self.meet(attributes, known.name, known.origin)
         if issubclass(type(known.value), types.ModuleType):
             own = self._namespace(attributes)
         else:
-            own = state.holder(Table, attributes, known.name)
+            own = state.holder(Table, attributes, known)
             self._instance_classes[id(attributes)] = type(known.value)
         # Module.__getattr__ finds parameters, buffers and children in tables of their own.
         others = []
         for title in _MODULE_TABLES if issubclass(type(known.value), torch.nn.Module) else ():
             if isinstance(attributes.get(title), dict):
                 self._load(own, title, _NOTHING, scope, known.name)
-                others.append(state.holder(Table, own.before[title], known.name))
+                others.append(state.holder(Table, own.before[title], known))
         wanted = {*asked, *(inherited.keys() & names)}
         for table in (own, *others):
             wanted |= table.owner.keys() & names
@@ -363,7 +364,7 @@ class Reach:
             self._waiting.append(
                 (attributes, scope.reading.attributes.get("__dict__", ESCAPE), scope)
             )
-        if use.escapes and scope.reads_all and not isinstance(own, LibraryTable):
+        if use.escapes and scope.reads_all and not own.is_librarys:
             for table in (own, *others):
                 self._read_everything(table, scope)
 
@@ -384,7 +385,7 @@ class Reach:
         for base in kind.__mro__:
             if base.__flags__ & _IMMUTABLE_TYPE:
                 continue
-            table = self._state.holder(ClassTable, own_dict(base), base.__name__, base)
+            table = self.class_table(base)
             if not table.loaded:  # Python calls these with no name in the code
                 special = [
                     x for x in table.owner if str(x).startswith("__") and callable(table.get(x))
@@ -393,19 +394,26 @@ class Reach:
                     self._load(table, name, _NOTHING, scope)
             for name in wanted:
                 self._read_attribute(table, name, scope)
-            if use.escapes and scope.reads_all and not is_library_module(base.__module__):
+            if use.escapes and scope.reads_all and not table.is_librarys:
                 self._read_everything(table, scope)
+
+    def class_table(self, kind: type) -> ClassTable:
+        self.meet(kind, kind.__name__)
+        return self._state.holder(ClassTable, own_dict(kind), self._state.known[id(kind)], kind)
 
     def _visit_tensor(self, tensor: Any, known: Known | None, use: Use, scope: Scope) -> None:
         names, asked = self._names(use, scope)
         attributes = own_dict(tensor) or {}
         is_input = known is not None or id(tensor) in self.argument_tensors
-        inherited = self._attributes_of(type(tensor))
-        for name in {*asked, *(attributes.keys() & names)} - inherited.keys():
+        if is_input:
+            self._state.note_tensor_attributes(tensor)
+        # PyTorch's own code asks every tensor for marks that only its compilers set.
+        missing = [x for x in asked if x not in scope.stored and not scope.reading.is_librarys]
+        for name in {*missing, *(attributes.keys() & names)} - self._attributes_of(type(tensor)).keys():
             value = attributes.get(name, ABSENT)
             if is_input:
                 self._state.watch_tensor_attribute(tensor, name, value)
-                self.meet(value, name, known is None or known.is_data)
+                self.meet(value, name, known.origin if known else Origin.ARGUMENT)
             self._waiting.append((value, scope.reading.attributes.get(name, ESCAPE), scope))
 
     def _visit_contents(self, known: Known, use: Use, scope: Scope) -> None:
@@ -413,7 +421,7 @@ class Reach:
         methods = use.attributes & self._attributes_of(_container_base(kind)).keys()
         is_read = use.escapes or bool(use.keys) or bool(methods)
         if issubclass(kind, dict):
-            table = state.holder(Table, value, known.name)
+            table = state.holder(Table, value, known)
             if use.escapes or methods - {"get"}:
                 self._load_all(table, scope, scope.reading.mutates)
             elif use.keys and scope.reading.mutates:
@@ -421,7 +429,7 @@ class Reach:
             for key in use.keys:
                 self._load(table, key, ESCAPE, scope)
         elif issubclass(kind, list | set | collections.deque):
-            items = state.holder(Items, value, known.name) if is_read else None
+            items = state.holder(Items, value, known) if is_read else None
             only_appends = methods == {"append"} and not use.escapes and not use.keys
             if items and (items.is_whole or not (only_appends and issubclass(kind, list))):
                 self._load_all(items, scope, scope.reading.mutates)
@@ -429,15 +437,18 @@ class Reach:
             if use is not _NOTHING and _holds_objects(value):
                 state.serve_once(f"reads '{known.name}', an array of objects")
             elif use is not _NOTHING:
-                state.holder(Bytes, value, known.name)
+                state.holder(Bytes, value, known)
         elif issubclass(kind, torch.jit.ScriptModule | torch.ScriptMethod):
             self._visit_scripted(
                 value.owner if kind is torch.ScriptMethod else value._c, known.name
             )
         elif kind is contextvars.ContextVar:
-            state.watch_answer(contextvars.ContextVar.get, value, ABSENT)
+            if known.origin is not Origin.LIBRARY:  # whose own are the settings of compilers
+                state.watch_answer(contextvars.ContextVar.get, value, ABSENT)
             self.meet(value.get(None), known.name)
             self._waiting.append((value.get(None), ESCAPE, scope))
+        elif known.origin is Origin.LIBRARY and hasattr(kind, "__next__"):
+            pass  # it numbers the entries of some registry
         elif is_generator(value):
             state.serve_once(f"draws from '{known.name}'")  # where no stand-in could be put
         elif hasattr(kind, "__next__") and use is not _NOTHING:
@@ -453,18 +464,18 @@ class Reach:
             if type(part) in ATOMS:
                 continue
             is_self = type(value) is types.MethodType and part is value.__self__
-            self.meet(part, "self" if is_self else f"{known.name}.{index}", known.is_data)
+            self.meet(part, "self" if is_self else f"{known.name}.{index}", known.origin)
             self._state.note_fixed(part, value)
             if type(part) is dict and type(value) is _LRU_CACHE:
                 # The cache adds to it unseen, and only the entries that are there have been used.
-                table = self._state.holder(Table, part, known.name)
+                table = self._state.holder(Table, part, known)
                 for key in table.keys() if not table.loaded else list(table.loaded):
                     self._load(table, key, ESCAPE, scope)
             else:
                 self._waiting.append((part, _NOTHING if use is _NOTHING else ESCAPE, scope))
 
     def _visit_scripted(self, module: Any, name: str) -> None:
-        holder = self._state.holder(Scripted, module, name)
+        holder = self._state.holder(Scripted, module, Known(module, name, Origin.PROGRAM))
         if holder.before:
             return
         for key, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
@@ -502,7 +513,6 @@ class Reach:
 
 _READS_NOTHING = Reading()
 _LRU_CACHE = type(functools.lru_cache(len))
-_is_library_namespace = functools.lru_cache(maxsize=1024)(is_library_module)
 
 
 def _lacks(own: Table, inherited: dict[str, Any], name: str) -> bool:

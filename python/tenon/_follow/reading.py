@@ -17,6 +17,8 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
+from tenon._origins import is_library_file
+
 _PADDING = ("EXTENDED_ARG", "NOP")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -50,13 +52,16 @@ class Use:
 
 @dataclass(eq=False)
 class Reading:
+    is_librarys: bool = False
     # By name, for what is loaded. A parameter or a cell is a variable.
     variables: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
     globals: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
     attributes: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
-    # The attributes, globals, cells and constant keys that it assigns or deletes.
-    stored: set[Any] = field(default_factory=set)
-    # Those of them that are given the result of arithmetic, as in `self.used += 1`.
+    # What it assigns or deletes.
+    stored_attributes: set[str] = field(default_factory=set)
+    stored_globals: set[str] = field(default_factory=set)
+    # The names and constant keys that it reads and then gives a result of arithmetic, as in
+    # `self.used += 1`.
     counters: set[Any] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
@@ -71,14 +76,15 @@ class Reading:
 
 ESCAPE = Use(escapes=True)
 
-_readings: weakref.WeakKeyDictionary[CodeType, Reading] = weakref.WeakKeyDictionary()
+# By id, because code objects from different files can be equal.
+_readings: dict[int, Reading] = {}
 
 
 def reading_of(code: CodeType) -> Reading:
-    reading = _readings.get(code)
-    if reading is None:
-        reading = _readings[code] = _read(code)
-    return reading
+    if id(code) not in _readings:
+        _readings[id(code)] = _read(code)
+        weakref.finalize(code, _readings.pop, id(code)).atexit = False
+    return _readings[id(code)]
 
 
 @functools.lru_cache(maxsize=16)
@@ -103,7 +109,7 @@ def loaded_variables(instruction: dis.Instruction) -> tuple[str, ...]:
 
 
 def _read(code: CodeType) -> Reading:
-    reading, instructions = Reading(), instructions_of(code)
+    reading, instructions = Reading(is_library_file(code.co_filename)), instructions_of(code)
     for index, instruction in enumerate(instructions):
         following = instructions[index + 1 : index + 5]
         if instruction.opname.startswith(("STORE", "DELETE")):
@@ -179,9 +185,14 @@ def _note_store(
     if instruction.opname.endswith(("_SUBSCR", "_SLICE")):
         reading.mutates = True
     elif instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
-        reading.stored.add(instruction.argval)
+        if instruction.opname.endswith("_ATTR"):
+            reading.stored_attributes.add(instruction.argval)
+        elif not instruction.opname.endswith("_DEREF"):
+            reading.stored_globals.add(instruction.argval)
         # An attribute's owner is loaded, or swapped back, between the arithmetic and the store.
-        if any(x.opname == "BINARY_OP" for x in earlier[-3:]):
+        loaded = reading.attributes, reading.globals, reading.variables
+        was_read = any(instruction.argval in names for names in loaded)
+        if was_read and any(x.opname == "BINARY_OP" for x in earlier[-3:]):
             reading.counters.add(instruction.argval)
 
 
@@ -218,10 +229,3 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     if not _SEE_VARIABLES.isdisjoint(reading.globals):
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             reading.variables[name].escapes = True
-    reading.counters = {
-        x for x in reading.counters if x not in reading.stored or _loads(reading, x)
-    }
-
-
-def _loads(reading: Reading, name: str) -> bool:
-    return name in reading.attributes or name in reading.globals or name in reading.variables

@@ -2,15 +2,17 @@
 
 import collections
 import contextlib
+import enum
 import operator
+import types
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
-from tenon._errors import CaptureError
-from tenon._follow.holders import Change, Holder, Items, LibraryTable, Scripted
+from tenon._errors import CaptureError, cannot_capture
+from tenon._follow.holders import Change, Holder, Items, Scripted
 from tenon._guards import (
     ABSENT,
     Entry,
@@ -25,6 +27,7 @@ from tenon._guards import (
     constant_source,
 )
 from tenon._native import own_dict, same_value
+from tenon._origins import is_library_module
 
 AnyHolder = TypeVar("AnyHolder", bound=Holder)
 Spot = tuple[Holder, Any]
@@ -60,14 +63,23 @@ class History:
         return self._found[place] is None
 
 
+class Origin(enum.Enum):
+    """How an object was first reached."""
+
+    PROGRAM = enum.auto()
+    # From an argument, with no module in between. A tensor there is no weight.
+    ARGUMENT = enum.auto()
+    # From PyTorch's or Python's own globals and classes, with nothing of the user's in between.
+    LIBRARY = enum.auto()
+
+
 @dataclass(slots=True)
 class Known:
     """An object that existed before the capture."""
 
     value: Any
     name: str
-    # Whether an argument holds it, with no module in between. It is then data, and no weight.
-    is_data: bool
+    origin: Origin
 
 
 def is_tensor(value: object) -> bool:
@@ -80,6 +92,7 @@ class State:
         self.steps = steps
         self.history = history
         self.known: dict[int, Known] = {}
+        self.origins: dict[int, Origin] = {}  # by the id of a holder
         # Why the capture serves only one call, if it does.
         self.single_use: str | None = None
         # The keys whose numbers the code was given stand-ins for, by the id of their holder.
@@ -90,29 +103,40 @@ class State:
         # By the id of an object, those that hold it for good: tuples, partials and the like.
         self._fixed_in: dict[int, set[int]] = collections.defaultdict(set)
         self._used_tensors: set[int] = set()
-        self._tensor_attributes: dict[tuple[int, str], tuple[torch.Tensor, Any]] = {}
+        self._tensor_attributes: dict[tuple[int, Any], tuple[torch.Tensor, Any]] = {}
+        self._tensor_dicts: dict[int, tuple[torch.Tensor, Any]] = {}
         self._sources: dict[int, list[Source]] = collections.defaultdict(list)
         self._changed: list[Holder] = []
 
     # ---- While the code runs ----
 
-    def meet(self, value: Any, name: str, is_data: bool = False) -> None:
-        if id(value) in self.known:
-            return
-        if issubclass(type(value), torch.nn.parameter.UninitializedTensorMixin):
+    def meet(self, value: Any, name: str, origin: Origin) -> None:
+        """`origin` is that of what holds it."""
+        kind = type(value)
+        if issubclass(kind, torch.nn.parameter.UninitializedTensorMixin):
             raise CaptureError(f"'{name}' is not initialised: call the lazy module first")
-        is_data = is_data and not issubclass(type(value), torch.nn.Module)
-        self.known[id(value)] = Known(value, name, is_data)
+        if issubclass(kind, type | types.ModuleType):
+            title = value.__module__ if issubclass(kind, type) else vars(value).get("__name__")
+            origin = Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM
+        elif issubclass(kind, torch.nn.Module):
+            origin = Origin.PROGRAM
+        elif origin is Origin.LIBRARY:
+            maker = value.__module__ if kind is types.FunctionType else kind.__module__
+            origin = Origin.LIBRARY if is_library_module(maker) else Origin.PROGRAM
+        self.known[id(value)] = Known(value, name, origin)
 
     def note_fixed(self, part: Any, whole: Any) -> None:
         """For a part that can be neither replaced nor looked up."""
         self._fixed_in[id(part)].add(id(whole))
 
-    def holder(self, kind: type[AnyHolder], owner: Any, *details: Any) -> AnyHolder:
+    def holder(self, kind: type[AnyHolder], owner: Any, known: Known, *details: Any) -> AnyHolder:
+        """`known` is the owner, or the object whose part it is."""
         # However a dict is reached, it has one holder.
         key = id(owner), dict if isinstance(owner, dict) and kind is not Holder else kind
         if key not in self._holders:
-            self._holders[key] = kind(owner, *details)
+            holder = self._holders[key] = kind(owner, known.name, *details)
+            holder.is_librarys = known.origin is Origin.LIBRARY
+            self.origins[id(holder)] = known.origin
         return self._holders[key]  # type: ignore[return-value]
 
     def watch_class(self, value: object) -> None:
@@ -130,8 +154,12 @@ class State:
             if type(question()) in (bool, int, str):
                 self.watch_answer(question)
 
-    def watch_tensor_attribute(self, tensor: torch.Tensor, name: str, value: Any) -> None:
+    def watch_tensor_attribute(self, tensor: torch.Tensor, name: Any, value: Any) -> None:
+        """`name` may also be a method of Tensor, which gives the value."""
         self._tensor_attributes.setdefault((id(tensor), name), (tensor, value))
+
+    def note_tensor_attributes(self, tensor: torch.Tensor) -> None:
+        self._tensor_dicts.setdefault(id(tensor), (tensor, tuple(vars(tensor).items())))
 
     def note_use(self, tensor: torch.Tensor) -> None:
         """The code has asked something of the tensor, if only its shape."""
@@ -151,7 +179,7 @@ class State:
         return [
             (holder, key, id(holder.get(key)) if type(holder) is not Items else None)
             for holder in self._holders.values()
-            if type(holder) is not LibraryTable
+            if not holder.is_librarys
             for key in holder.changed_keys()
             if holder.is_ours(key) or type(holder) is Items
         ]
@@ -162,6 +190,9 @@ class State:
         """Puts back what the code changed, and takes the stand-ins away."""
         changes = []
         for holder in self._holders.values():
+            if holder.is_librarys:
+                holder.refresh()
+                continue
             taken, is_all = holder.take_changes()
             changes += taken
             if taken:
@@ -171,6 +202,9 @@ class State:
         for _, value, ((kind, _, attributes),) in self._classes.values():
             if type(value) is not kind or own_dict(value) is not attributes:
                 self.serve_once(f"changes the class or the __dict__ of a {kind.__name__}")
+        for (question, *arguments), answer in self._answers.items():
+            if not same_value(question(*arguments), answer):
+                self.serve_once("changes a context variable or a setting of PyTorch's")
         return changes
 
     def guards(self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]) -> Guards:
@@ -235,15 +269,18 @@ class State:
 
     def _guard_tensor_attributes(self, leaves: dict[int, Slot]) -> None:
         for (number, name), (tensor, value) in self._tensor_attributes.items():
-            if name != "requires_grad" and vars(tensor).get(name, ABSENT) is not value:
-                raise CaptureError(f"tenon.jit cannot repeat the assignment to a tensor's .{name}")
             owner = leaves[number] if number in leaves else self._slot_of(tensor)
-            slot = self.steps.add(getattr, owner, name, ABSENT)
+            call = (getattr, owner, name, ABSENT) if type(name) is str else (name, owner)
+            slot = self.steps.add(*call)
             if is_tensor(value) and not self._is_fixed(value):
                 self._sources[id(value)].append(slot)
             else:
                 self.steps.require(slot, value)
         self._tensor_attributes.clear()
+        while self._tensor_dicts:
+            tensor, before = self._tensor_dicts.popitem()[1]
+            if not same_value(tuple(vars(tensor).items()), before):
+                raise cannot_capture("assigns to an attribute of a tensor that outlives the call")
 
     def _open_replaced_trees(self, changes: list[Change], kept: set[int]) -> set[int]:
         """A place such as `self.hidden = (h, c)` holds a new tuple after each call. Steps take that

@@ -24,6 +24,7 @@ from tenon._origins import users_line
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
 _CALENDARS = ("localtime", "gmtime", "strftime", "ctime", "asctime")
+_DATES = (datetime.date, datetime.datetime)
 _FUNCTIONS = {
     id(getattr(module, name))
     for module, names in (
@@ -51,7 +52,7 @@ def is_generator(value: object) -> bool:
 
 def is_source(value: Any) -> bool:
     """Whether it is a function that gives another result each time."""
-    if type(value) is types.BuiltinFunctionType and value.__self__ is datetime.datetime:
+    if type(value) is types.BuiltinFunctionType and any(value.__self__ is x for x in _DATES):
         return value.__name__ in ("now", "utcnow", "today")
     is_method = type(value) in (types.MethodType, types.BuiltinFunctionType)
     return id(value) in _FUNCTIONS or (is_method and is_generator(value.__self__))
