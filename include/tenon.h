@@ -184,7 +184,13 @@ typedef enum tenon_option {
      * that have differed are passed to it. With 0, all are. Default TENON_EXACT_SHAPES, or else 2
      */
     TENON_OPTION_EXACT_SHAPES = 4,
-    TENON_OPTION_PLAN_LIMIT = 5 /* for how many shapes a region's plans are kept. Default 512 */
+    TENON_OPTION_PLAN_LIMIT = 5, /* for how many shapes a region's plans are kept. Default 512 */
+    /* 0: weights and other constants are read in each run as they are. Nothing is folded or packed,
+     * and no convolution takes Winograd's form. Default 1 */
+    TENON_OPTION_FREEZE = 6,
+    /* 1: tenon_model_load maps the file in place of copying it, so that processes share its memory.
+     * The file must then not be rewritten while the model lives. */
+    TENON_OPTION_MAP_FILE = 7
 } tenon_option;
 
 /* New options have the defaults. Destroying NULL is allowed. */

@@ -141,7 +141,7 @@ static bool extend(const Finder *f, Chain *chain, GroupKind kind) {
         const Lowered *reader = &f->kernels[users.last];
         bool is_large = f->g->sizes_vary || node->count * dtype_size(node->dtype) >= LARGE_BYTES;
         if (store->reason != REASON_RESULT && store->value == store->owner && users.count == 2 &&
-            reader->group->kind == kind && is_large) {
+            reader->group->kind == kind && is_large && !node->limit) {
             chain->passed[chain->count - 1] = store->owner;
             chain->kernels[chain->count++] = reader;
             return true;

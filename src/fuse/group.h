@@ -18,6 +18,7 @@
     X(PIECES, "is cheaper to fill piece by piece")                                                 \
     X(MISALIGNED, "does not line up with its user's loops")                                        \
     X(OVERWRITTEN, "is read before a write overwrites it")                                         \
+    X(WATCHED, "is watched for values that a shortcut cannot take")                                \
     X(FULL, "would make its user's kernel too large")                                              \
     X(UNFUSED, "is not fused, because fusion is off")
 

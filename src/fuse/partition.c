@@ -145,6 +145,8 @@ static void visit(Partitioner *p, Prim prim) {
         note_loads(p, prim);
     } else if (demands->count || p->is_root[prim]) {
         Reason reason = reason_to_store(p, prim);
+        if (reason == REASON_NONE && prim_node(p->g, prim)->limit)
+            reason = REASON_WATCHED;
         if (reason != REASON_NONE)
             store(p, prim, reason);
         for (int i = 0; reason == REASON_NONE && i < demands->count; i++)

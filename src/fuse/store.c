@@ -60,10 +60,12 @@ bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
                                          : node->kind != PRIM_SCAN;
 }
 
+// Weights with a limit are always kept, so that they are checked once, before anything runs.
 bool can_fold(const Partitioner *p, Prim prim) {
+    const PrimNode *node = prim_node(p->g, prim);
     int64_t read = p->costs[prim].frozen_elements;
-    return p->request->fuse && read && !p->is_root[prim] &&
-           prim_node(p->g, prim)->count <= max_int(2 * read, p->g->sizes_vary ? 0 : SMALL_FOLD);
+    bool is_small = read && node->count <= max_int(2 * read, p->g->sizes_vary ? 0 : SMALL_FOLD);
+    return p->request->fuse && !p->is_root[prim] && (is_small || (node->is_frozen && node->limit));
 }
 
 // ---- In a group that needs it ----

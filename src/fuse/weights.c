@@ -4,10 +4,21 @@
 
 #include "fuse/index.h"
 
+#include <float.h>
+#include <math.h>
+
+// Folded weights are this much smaller, and their sums are multiplied by it in the instruction that
+// adds the shift. A power of two changes no rounding, and with scales up to it no sum is larger
+// than it was unfolded, so none overflows sooner. A batch norm seldom scales by more than 316.
+enum { HEADROOM = 4096 };
+// Too small to bring a scaled sum that has overflowed back into range.
+#define SHIFT_LIMIT 0x1p64
+
 // A contraction, and the chain of steps after it that scale or shift each column.
 typedef struct Layer {
     Prim product;
     Prim last;
+    int steps;
     bool is_scaled;
     int leader; // the first of the layers that it is joined with; it may be its own
     int next;   // the next of those, or NONE
@@ -71,13 +82,20 @@ static bool is_scaling(const PrimNode *step) {
     return step->op == OP_MUL || step->op == OP_FMA;
 }
 
-// x + a, x - a, x * a or x * a + b. Weights that others use too would be copied for each scale.
+// One shift alone is added as it was. Anything more reorders arithmetic.
+static bool takes_shortcut(const Layer *layer) {
+    return layer->is_scaled || layer->steps > 1;
+}
+
+// x + a, x - a, x * a or x * a + b. Weights that others use too would be copied for each scale, and
+// the product of two scales might underflow.
 static bool continues_layer(Rewriter *r, const Layer *layer) {
     const PrimNode *product = prim_node(r->old, layer->product);
     const PrimNode *step = prim_node(r->old, r->user[layer->last]);
     if (r->uses[layer->last] != 1 || step->kind != PRIM_APPLY ||
         (step->op != OP_ADD && step->op != OP_SUB && !is_scaling(step)) ||
-        (is_scaling(step) && r->uses[product->operands[1]] > 1) ||
+        (is_scaling(step) && (r->uses[product->operands[1]] > 1 || layer->is_scaled)) ||
+        ((is_scaling(step) || layer->steps) && r->old->shortcuts != SHORTCUTS_ALL) ||
         (step->operands[0] != layer->last && step->op != OP_ADD && step->op != OP_MUL))
         return false;
     for (int i = 0; i < step->operand_count; i++)
@@ -120,6 +138,7 @@ static bool find_layers(Rewriter *r) {
         Layer layer = {prim, prim, .leader = r->layers.count, .next = NONE};
         while (continues_layer(r, &layer)) {
             layer.last = r->user[layer.last];
+            layer.steps++;
             layer.is_scaled |= is_scaling(prim_node(r->old, layer.last));
         }
         PUSH(r->arena, r->layers, layer);
@@ -144,26 +163,61 @@ static Prim viewed(Rewriter *r, Prim prim, Layout layout, int64_t offset) {
     return prim_view(r->g, prim, &(View){layout, .offset = offset}, NULL);
 }
 
-// The layer is `product * scale + shift`. Gives the weights times the scale, and the shift.
-static Prim fold_layer(Rewriter *r, const Layer *layer, Prim *shift) {
+static Prim number(Rewriter *r, DType dtype, double value) {
+    return prim_constant(r->g, dtype, scalar_from_double(dtype, value));
+}
+
+static Prim apply(Rewriter *r, Op op, Prim a, Prim b) {
+    DType dtype = op_is_comparison(op) ? TENON_BOOL : prim_dtype(r->g, a);
+    return prim_apply(r->g, op, dtype, (Prim[MAX_ARITY]){a, b});
+}
+
+// False for a NaN.
+static Prim is_below(Rewriter *r, Prim x, double limit) {
+    return apply(r, OP_LT, apply(r, OP_ABS, x, x), number(r, prim_dtype(r->g, x), limit));
+}
+
+static Prim or_nan(Rewriter *r, Prim is_sound, Prim x) {
+    DType dtype = prim_dtype(r->g, x);
+    return prim_apply(r->g, OP_WHERE, dtype, (Prim[]){is_sound, x, number(r, dtype, NAN)});
+}
+
+// A layer is `product * scale + shift`, with one of each for every column.
+typedef struct Affine {
+    Prim scale;
+    Prim shift;
+} Affine;
+
+static Affine affine_of(Rewriter *r, const Layer *layer) {
     const PrimNode *product = prim_node(r->old, layer->product);
-    DType dtype = product->dtype;
-    Prim scale = prim_constant(r->g, dtype, scalar_from_double(dtype, 1));
-    *shift = prim_constant(r->g, dtype, scalar_from_double(dtype, -0.0));
+    Affine affine = {number(r, product->dtype, 1), number(r, product->dtype, -0.0)};
     for (Prim prim = layer->product; prim != layer->last; prim = r->user[prim]) {
         const PrimNode *step = prim_node(r->old, r->user[prim]);
-        Prim operands[MAX_ARITY] = {*shift};
+        Prim operands[MAX_ARITY] = {affine.shift};
         for (int i = 0, count = 1; i < step->operand_count; i++)
             if (step->operands[i] != prim)
                 operands[count++] = viewed(r, r->moved[step->operands[i]],
                                            (Layout){1, {columns_of(product)}, {1}}, 0);
-        *shift = prim_apply(r->g, step->op, dtype, operands);
-        if (is_scaling(step))
-            scale = prim_apply(r->g, OP_MUL, dtype, (Prim[MAX_ARITY]){scale, operands[1]});
+        affine.shift = prim_apply(r->g, step->op, product->dtype, operands);
+        affine.scale = is_scaling(step) ? operands[1] : affine.scale;
     }
-    scale = viewed(r, scale, (Layout){2, {columns_of(product), product->length}, {1, 0}}, 0);
-    return prim_apply(r->g, OP_MUL, dtype,
-                      (Prim[MAX_ARITY]){r->moved[product->operands[1]], scale});
+    return affine;
+}
+
+// Wherever folding would change more than rounding, the weight is not finite: if the scale or the
+// shift is too large, or the weight overflows or underflows.
+static Prim folded_weights(Rewriter *r, const PrimNode *product, Affine affine) {
+    Prim zero = number(r, product->dtype, 0);
+    Prim weights = r->moved[product->operands[1]];
+    Prim fits = apply(r, OP_AND, is_below(r, affine.scale, HEADROOM),
+                      is_below(r, affine.shift, SHIFT_LIMIT));
+    Prim scale = viewed(r, or_nan(r, fits, affine.scale),
+                        (Layout){2, {columns_of(product), product->length}, {1, 0}}, 0);
+    Prim folded = apply(r, OP_MUL, apply(r, OP_MUL, weights, scale),
+                        number(r, product->dtype, 1.0 / HEADROOM));
+    Prim is_tiny = is_below(r, folded, product->dtype == TENON_FLOAT64 ? DBL_MIN : FLT_MIN);
+    Prim is_zero = apply(r, OP_OR, apply(r, OP_EQ, weights, zero), apply(r, OP_EQ, scale, zero));
+    return or_nan(r, apply(r, OP_OR, apply(r, OP_NOT, is_tiny, is_tiny), is_zero), folded);
 }
 
 static void build_joined(Rewriter *r, Layer *leader) {
@@ -171,14 +225,19 @@ static void build_joined(Rewriter *r, Layer *leader) {
     IntArray weights = {0};
     IntArray shifts = {0};
     ARRAY(int64_t) sizes = {0};
+    bool folds = false;
+    for (int i = leader->leader; i != NONE; i = r->layers.items[i].next)
+        folds |= takes_shortcut(&r->layers.items[i]);
     for (int i = leader->leader; i != NONE; i = r->layers.items[i].next) {
         Layer *layer = &r->layers.items[i];
-        Prim shift;
-        PUSH(r->arena, weights, fold_layer(r, layer, &shift));
-        PUSH(r->arena, shifts, shift);
-        PUSH(r->arena, sizes, columns_of(prim_node(r->old, layer->product)));
+        const PrimNode *own = prim_node(r->old, layer->product);
+        Affine affine = affine_of(r, layer);
+        PUSH(r->arena, weights,
+             folds ? folded_weights(r, own, affine) : r->moved[own->operands[1]]);
+        PUSH(r->arena, shifts, affine.shift);
+        PUSH(r->arena, sizes, columns_of(own));
         layer->first_column = leader->all_columns;
-        leader->all_columns += sizes.items[sizes.count - 1];
+        leader->all_columns += columns_of(own);
     }
     Contraction all = *product->contraction;
     all.columns = leader->all_columns / all.groups;
@@ -186,7 +245,13 @@ static void build_joined(Rewriter *r, Layer *leader) {
     Prim sums = prim_contract(r->g, r->moved[product->operands[0]], right, all, product->length);
     Prim shift = prim_cat(r->g, shifts.items, sizes.items, sizes.count, 1, 1);
     shift = viewed(r, shift, (Layout){2, {all.rows, leader->all_columns}, {0, 1}}, 0);
-    leader->joined = prim_apply(r->g, OP_ADD, product->dtype, (Prim[MAX_ARITY]){sums, shift});
+    if (!folds) {
+        leader->joined = apply(r, OP_ADD, sums, shift);
+        return;
+    }
+    prim_limit(r->g, right, INFINITY);
+    leader->joined = prim_apply(r->g, OP_FMA, product->dtype,
+                                (Prim[]){sums, number(r, product->dtype, HEADROOM), shift});
 }
 
 static void rebuild_layer(Rewriter *r, Layer *layer, Prim prim) {
@@ -230,7 +295,7 @@ const Prim *rewrite_weights(PrimGraph *g, IntArray roots) {
     count_uses(&r, roots);
     if (!find_layers(&r))
         return NULL;
-    *g = (PrimGraph){.arena = arena, .sizes_vary = old.sizes_vary};
+    *g = (PrimGraph){.arena = arena, .sizes_vary = old.sizes_vary, .shortcuts = old.shortcuts};
     for (int frozen = 1; frozen >= 0; frozen--)
         for (Prim prim = 0; prim < count; prim++)
             if (prim_node(&old, prim)->is_frozen == frozen)

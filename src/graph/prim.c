@@ -77,6 +77,15 @@ Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands) {
     return append(g, clone);
 }
 
+// A reordering has the elements of its source, and storing it would undo the point of it.
+void prim_limit(PrimGraph *g, Prim prim, double limit) {
+    while (prim_node(g, prim)->is_reordering)
+        prim = prim_node(g, prim)->operands[0];
+    assert(!prim_is_uniform(g, prim) && !prim_is_memory(g, prim));
+    PrimNode *node = &g->nodes.items[prim];
+    node->limit = node->limit && node->limit < limit ? node->limit : limit;
+}
+
 Prim prim_constant(PrimGraph *g, DType dtype, Scalar value) {
     return intern(g, (PrimNode){PRIM_CONSTANT, .dtype = dtype, .value = value});
 }

@@ -89,7 +89,18 @@ typedef struct PrimNode {
     bool is_scatter;    // an update made by prim_scatter
     int origin;         // the operator that made it, as the tracer numbers them
     bool boundary;      // with fusion off: an operator's result, which must be stored
+    // Or 0. A shortcut is right only while every element is smaller than this in magnitude, so the
+    // primitive is stored, and watched (runtime/watch.h).
+    double limit;
 } PrimNode;
+
+// Shortcuts reorder arithmetic on frozen weights, which changes where it overflows. Each choice
+// takes fewer than the one before.
+typedef enum Shortcuts {
+    SHORTCUTS_ALL,      // scales go into weights too (fuse/weights.h)
+    SHORTCUTS_WINOGRAD, // ops/winograd.h
+    SHORTCUTS_NONE
+} Shortcuts;
 
 // Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
 // and each is used by one update at most, which is its last user.
@@ -104,6 +115,7 @@ typedef struct PrimGraph {
     // Other shapes are to get the same kernels. So choices that turn on how large something is are
     // made as if it were large.
     bool sizes_vary;
+    Shortcuts shortcuts; // that may be taken
 } PrimGraph;
 
 static inline const PrimNode *prim_node(const PrimGraph *g, Prim prim) {
@@ -171,6 +183,9 @@ Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View 
 Prim prim_scatter(PrimGraph *g, Op op, Prim base, int64_t count, Prim value, const View *view,
                   const Prim *shifts);
 Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message);
+
+// Gives a float array a `limit`.
+void prim_limit(PrimGraph *g, Prim prim, double limit);
 
 // A node like this one, which may be from another graph, with other operands. It is not simplified.
 Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands);

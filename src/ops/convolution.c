@@ -196,8 +196,14 @@ static Tensor *convolve_by_winograd(Builder *b, Convolution *v) {
     return v->bias ? binary(b, OP_ADD, sums, v->bias) : sums;
 }
 
+// After a write to an input, the tracer ends the region before this operator.
+static bool may_take_shortcut(Builder *b) {
+    b->may_be_redone = true;
+    return b->prims.shortcuts != SHORTCUTS_NONE && !b->written.count;
+}
+
 static Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
-    if (suits_winograd(b, v))
+    if (suits_winograd(b, v) && may_take_shortcut(b))
         return convolve_by_winograd(b, v);
     v->weight = arranged_weight(b, v);
     if (v->is_transposed)

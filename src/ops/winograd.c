@@ -6,6 +6,10 @@
 //     m = v * u                            y = [m0 + m1 + m2,  m1 - m2 - m3]
 //
 // Larger squares would save more, but their error is several times that of the plain sum.
+//
+// The differences turn an infinity into NaN, and may overflow where the plain sum does not. So the
+// image and u have limits, within which neither form can overflow: y is less than 2^6 times the
+// channels times the two limits, and MOST_BYTES leaves room for 2^13 channels.
 #include "ops/winograd.h"
 
 enum {
@@ -16,6 +20,9 @@ enum {
     // v and m are each four times an image. They must stay in the cache, and the slab stay small.
     MOST_BYTES = 8 << 20
 };
+
+#define IMAGE_LIMIT 0x1p64
+#define WEIGHT_LIMIT 0x1p40
 
 static int64_t squares_along(const Tensor *image, int dim) {
     return divide_up(sizes_of(image)[dim] - 2, 2);
@@ -30,6 +37,15 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
            weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
            min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS && squares >= FEWEST_SQUARES &&
            bytes <= MOST_BYTES;
+}
+
+// The tensor is all of its storage.
+static Tensor *limited(Builder *b, Tensor *x, double limit) {
+    Prim elements = x->storage->version;
+    if (prim_is_uniform(&b->prims, elements))
+        elements = prim_copy(&b->prims, elements, count_of(x));
+    prim_limit(&b->prims, elements, limit);
+    return tensor_create(b, elements, layout_of(x));
 }
 
 static void transform_inputs(Builder *b, Tensor **d, ptrdiff_t step) {
@@ -95,12 +111,13 @@ static Tensor *combine(Builder *b, Tensor *const *m, int dim) {
 }
 
 Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
-    Tensor *v = transformed_image(b, image);
+    Tensor *v = transformed_image(b, limited(b, image, IMAGE_LIMIT));
     Layout shape = *layout_of(v);
     shape.sizes[4] = sizes_of(weight)[0];
     Contraction sizes = {shape.sizes[0], shape.sizes[1] * shape.sizes[2] * shape.sizes[3], 1,
                          shape.sizes[4]};
-    Tensor *m = contract(b, v, transformed_weight(b, weight), sizes, &shape);
+    Tensor *u = limited(b, transformed_weight(b, weight), WEIGHT_LIMIT);
+    Tensor *m = contract(b, v, u, sizes, &shape);
 
     const int64_t *strides = layout_of(m)->strides;
     Layout outputs = {6,

@@ -9,7 +9,8 @@
 bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int64_t height,
                     int64_t width);
 
-// The image is padded already, to even sizes. The result is [samples, height, width, outputs].
+// The image is padded already, to even sizes, and is all of its storage. The result is [samples,
+// height, width, outputs]. This is a shortcut, so the region must be one that may be redone.
 Tensor *winograd(Builder *b, Tensor *image, Tensor *weight);
 
 #endif

@@ -142,9 +142,10 @@ static void open_bundle(void *context) {
     Bytes history = bundle_find(bundle, history_key(&bundle->arena, o->model));
     if (!history.data)
         fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the bundle was compiled for another model than %s, or with fusion %s; run `tenon "
-             "compile` again",
-             o->path, o->model->module.name, o->model->options.fuse ? "off" : "on");
+             "%s: the bundle was compiled for another model than %s, or with fusion %s or "
+             "freezing %s; run `tenon compile` again",
+             o->path, o->model->module.name, o->model->options.fuse ? "off" : "on",
+             o->model->options.freeze ? "off" : "on");
     history_read(&o->model->inherited, history);
     o->model->bundle = *bundle;
     o->model->bundle_machine = machine;

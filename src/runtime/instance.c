@@ -207,18 +207,21 @@ static void describe_plan(void *context) {
     const Tour *t = context;
     Report *report = t->report;
     int *seen = table_place(&report->arena, &report->described, &t->plan->serial, sizeof(int64_t));
+    if (*seen == NONE && t->plan->is_redo)
+        report_redo(report);
     if (*seen == NONE)
         report_on_plan(t->instance, t->step, t->plan, report);
     *seen = t->step;
 }
 
-static Status find_on_tour(Tour *t, int step) {
+static Status find_on_tour(Tour *t, int step, bool is_redo) {
+    bool visits = t->visit && !is_redo;
     t->step = step;
-    t->is_cut_short = t->visit && !t->visit(t->context, t->instance, step, false);
+    t->is_cut_short = visits && !t->visit(t->context, t->instance, step, false);
     if (t->is_cut_short)
         return TENON_OK;
-    must(plans_find(t->instance, step, &t->plan));
-    if (t->visit && t->plan->inputs_overlap)
+    must(plans_find(t->instance, step, is_redo, &t->plan));
+    if (visits && t->plan->inputs_overlap)
         t->visit(t->context, t->instance, step, true);
     return t->report ? family_attempt(t->instance->model->main->family, describe_plan, t)
                      : TENON_OK;
@@ -228,12 +231,18 @@ static Status find_on_tour(Tour *t, int step) {
 static Status run_regions(tenon_instance *instance, Tour *tour) {
     double start = instance->profile ? seconds_now() : 0;
     Status status = begin_call(instance);
+    bool is_redo = false;
     for (int step = 0; step != NONE && status == TENON_OK;) {
         const Plan *plan = NULL;
-        status = tour ? find_on_tour(tour, step) : plans_find(instance, step, &plan);
+        status =
+            tour ? find_on_tour(tour, step, is_redo) : plans_find(instance, step, is_redo, &plan);
         if (status != TENON_OK || (tour && tour->is_cut_short))
             break;
-        status = run_region(instance, tour ? tour->plan : plan, &step);
+        int next = NONE;
+        status = run_region(instance, tour ? tour->plan : plan, &next);
+        is_redo = status == OUT_OF_RANGE;
+        status = is_redo ? TENON_OK : status;
+        step = is_redo ? step : next;
     }
     if (instance->profile)
         profile_add_run(instance->profile, seconds_now() - start);

@@ -36,5 +36,9 @@ Status launch_run(const Launch *launch, const Operands *operands) {
         if (status == TENON_OK &&
             *(const bool *)argument_at(operands, station, check->failed).pointer)
             status = report(check->status, "%s", check->message);
+    EACH (const Watched, watched, launch->watched)
+        if (status == TENON_OK)
+            status =
+                watch_check(watched->watch, argument_at(operands, station, watched->place).pointer);
     return status;
 }

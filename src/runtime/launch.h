@@ -6,6 +6,7 @@
 #include "runtime/banded.h"
 #include "runtime/label.h"
 #include "runtime/staged.h"
+#include "runtime/watch.h"
 
 typedef enum Memory {
     MEMORY_SOURCE,
@@ -28,14 +29,20 @@ typedef struct Check {
     const char *message;
 } Check;
 
+typedef struct Watched {
+    Place place;
+    Watch watch;
+} Watched;
+
 typedef struct Launch {
     const Variant *variant; // or else it is banded
     const Banded *banded;
     Label label;
     int station; // among its plan's
     ARRAY(Place) arguments;
-    ARRAY(Check) checks;  // on the CPU
-    ARRAY(Reach) reaches; // on a GPU, if it is interpreted
+    ARRAY(Check) checks;    // on the CPU
+    ARRAY(Watched) watched; // the buffers with limits that it is the last to store
+    ARRAY(Reach) reaches;   // on a GPU, if it is interpreted
 } Launch;
 
 // What a run has on one device. A plan's first station is the CPU.

@@ -42,6 +42,7 @@ static void set_up_method(tenon_model *model, tenon_model *main, const Method *m
     Program *program = program_create(arena, graph);
     model->program = program;
     model->plans = NEW(arena, Plan *, program->steps.count);
+    model->shortcuts = NEW(arena, Shortcuts, program->steps.count);
     EACH (const BoundInput, bound, method->bound)
         program->constants[bound->variable] = &bound->value;
     model->input_kinds = NEW(arena, unsigned, method->defaults.count);

@@ -6,8 +6,11 @@
 
 enum { EXACT_SHAPES = 2, PLAN_LIMIT = 512 };
 
-const tenon_options DEFAULT_OPTIONS = {
-    .fuse = true, .default_float = TENON_FLOAT32, .exact_shapes = NONE, .plan_limit = PLAN_LIMIT};
+const tenon_options DEFAULT_OPTIONS = {.fuse = true,
+                                       .freeze = true,
+                                       .default_float = TENON_FLOAT32,
+                                       .exact_shapes = NONE,
+                                       .plan_limit = PLAN_LIMIT};
 
 tenon_status tenon_options_create(tenon_options **options) {
     *options = malloc(sizeof **options);
@@ -32,6 +35,8 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
     switch (option) {
     case TENON_OPTION_STRICT: options->strict = value; return TENON_OK;
     case TENON_OPTION_FUSE: options->fuse = value; return TENON_OK;
+    case TENON_OPTION_FREEZE: options->freeze = value; return TENON_OK;
+    case TENON_OPTION_MAP_FILE: options->map_file = value; return TENON_OK;
     case TENON_OPTION_INTERPRET: options->interpret = value; return TENON_OK;
     case TENON_OPTION_DEFAULT_DTYPE:
         if (!dtype_exists(value) || !dtype_is_float((DType)value))

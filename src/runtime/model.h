@@ -9,6 +9,8 @@
 struct tenon_options {
     bool strict;
     bool fuse;
+    bool freeze;
+    bool map_file;
     bool interpret;
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read
@@ -31,6 +33,7 @@ struct tenon_model {
     unsigned *input_kinds; // for each input, a bit for each Kind that it accepts
     Plan **plans;          // for each step: see plans.h
     size_t plan_bytes;
+    Shortcuts *shortcuts; // for each step: those not known to fail. The family's lock guards them
     Datum *frozen;        // by input: the caller's tensor, held for the constant that uses it
     IntArray live_inputs; // the others
 
@@ -83,7 +86,8 @@ struct tenon_instance {
     Datum state;
     uint64_t seed;
     uint64_t seeds_taken;
-    Datum *outputs; // the caller's buffers, or None
+    uint64_t region_seed; // the latest, with which a region is redone
+    Datum *outputs;       // the caller's buffers, or None
     int output_count;
     bool has_clear_outputs; // for the plan that is running
     Datum *arguments;
@@ -158,6 +162,7 @@ Status set_seed_registers(tenon_instance *instance, const Plan *plan);
 
 Status workspace_reserve(Workspace *workspace, const Plan *plan);
 void workspace_free(Workspace *workspace);
+// After OUT_OF_RANGE, nothing that the caller can see has changed.
 Status plan_execute(tenon_instance *instance, const Plan *plan);
 
 // ---- outputs.c ----

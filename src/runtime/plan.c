@@ -143,6 +143,12 @@ static void keep_exit(Planner *p) {
                                          : "");
 }
 
+static void note_shortcuts(Planner *p) {
+    p->plan->shortcuts = p->g->shortcuts;
+    EACH (const PrimNode, node, p->g->nodes)
+        p->plan->has_limits |= node->limit != 0;
+}
+
 static void lower_groups(Planner *p) {
     int count = p->partition->groups.count;
     Lowered *kernels = NEW(&p->scratch, Lowered, count);
@@ -205,9 +211,10 @@ static void compile(void *context) {
     Region *region = p->region = trace_region(&p->scratch, trace);
     keep_exit(p);
     p->g = &region->builder.prims;
-    if (trace->fuse)
+    if (trace->fuse && trace->freeze)
         region_renumber(region, rewrite_weights(&region->builder.prims, region->roots));
     inspect_primitives(p);
+    note_shortcuts(p);
 
     p->partition = partition(
         &p->scratch, &(PartitionRequest){p->g, region->roots, trace->fuse, trace->inputs_overlap});
@@ -228,6 +235,7 @@ static void compile(void *context) {
     keep_values(p, chains);
     for (int i = 0; i < chains.count; i++)
         plan_arguments(p, chains.items[i], &p->plan->launches.items[i]);
+    plan_watches(p, chains);
     if (request->report)
         report_plan(p, chains);
     p->is_made = true;

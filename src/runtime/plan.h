@@ -39,8 +39,11 @@ typedef struct Plan {
     struct Plan *next;
     _Atomic int holders;
     bool inputs_overlap;
-    bool has_host; // whether it was traced for an instance to whose host steps may be handed
+    bool has_host;   // whether it was traced for an instance to whose host steps may be handed
+    bool is_redo;    // it serves only calls that the ordinary plan has found out of range
+    bool has_limits; // for its shortcuts
     // How it was made.
+    Shortcuts shortcuts;
     Sizing sizing;
     const Machine *machine;
 
@@ -81,6 +84,7 @@ typedef struct PlanRequest {
 
 // The whole pipeline, from a step of the Program to machine code. The plan is NULL if the widener
 // is crowded, or if it needs a routine that may not be compiled. One that is recorded cannot run.
+// Fails with OUT_OF_RANGE if the weights do not suit the shortcuts.
 Status plan_create(PlanRequest *request, Plan **plan);
 void plan_destroy(Plan *plan);
 

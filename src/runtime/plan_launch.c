@@ -98,6 +98,21 @@ void plan_launch(Planner *p, const Chain *chain) {
     PUSH(p->kept, p->plan->launches, launch);
 }
 
+void plan_watches(Planner *p, Chains chains) {
+    bool *is_watched = NEW(&p->scratch, bool, p->g->nodes.count);
+    for (int i = chains.count - 1; i >= 0; i--) {
+        for (int member = 0; member < chains.items[i]->count; member++) {
+            EACH (const Store, store, chains.items[i]->kernels[member]->group->stores) {
+                const PrimNode *node = prim_node(p->g, store->owner);
+                if (node->limit && !is_watched[store->owner])
+                    PUSH(p->kept, p->plan->launches.items[i].watched,
+                         (Watched){p->memories[0].places[store->owner], watch_of(node)});
+                is_watched[store->owner] = true;
+            }
+        }
+    }
+}
+
 void plan_arguments(Planner *p, const Chain *chain, Launch *launch) {
     for (int i = 0; i < chain->count; i++)
         add_arguments(p, launch, chain->kernels[i]);

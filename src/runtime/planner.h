@@ -31,5 +31,7 @@ static inline const char *describe_step(Planner *p, int step) {
 void plan_launch(Planner *p, const Chain *chain);
 // Once that code is there, this says where the launch finds its arguments.
 void plan_arguments(Planner *p, const Chain *chain, Launch *launch);
+// Has each buffer with a limit checked after the last launch that stores it.
+void plan_watches(Planner *p, Chains chains);
 
 #endif

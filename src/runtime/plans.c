@@ -55,6 +55,7 @@ typedef struct Search {
     tenon_instance *instance;
     int step;
     bool inputs_overlap;
+    bool is_redo;
     Status status;
     bool is_found;
     bool has_others; // the step has plans
@@ -62,7 +63,7 @@ typedef struct Search {
 
 // Also true if the search has failed.
 static bool ends_search(Search *s, const Plan *plan) {
-    if (plan->inputs_overlap != s->inputs_overlap ||
+    if (plan->inputs_overlap != s->inputs_overlap || plan->is_redo != s->is_redo ||
         plan->has_host != instance_has_host(s->instance))
         return false;
     s->status = workspace_reserve(&s->instance->workspace, plan);
@@ -96,7 +97,7 @@ static void make_unless_listed(void *context) {
     search_list(s);
     if (s->is_found || s->status != TENON_OK)
         return;
-    Plan *plan = make_plan(s->instance, s->step, s->inputs_overlap, !s->has_others);
+    Plan *plan = make_plan(s->instance, s->step, s->inputs_overlap, s->is_redo, !s->has_others);
     plan->holders = 2;
     lock_briefly(model);
     plan->next = model->plans[s->step];
@@ -112,8 +113,8 @@ static void make_unless_listed(void *context) {
 
 // A new plan matches the call that it was traced from, unless another thread is changing a tensor
 // whose value it read.
-static Status find_or_make(tenon_instance *instance, int step, bool inputs_overlap) {
-    Search s = {instance, step, inputs_overlap, .status = TENON_OK};
+static Status find_or_make(tenon_instance *instance, int step, bool inputs_overlap, bool is_redo) {
+    Search s = {instance, step, inputs_overlap, is_redo, .status = TENON_OK};
     if (!instance->latest[step] || !ends_search(&s, instance->latest[step]))
         search_list(&s);
     for (int tries = 0; !s.is_found && s.status == TENON_OK; tries++) {
@@ -128,10 +129,10 @@ static Status find_or_make(tenon_instance *instance, int step, bool inputs_overl
 }
 
 // Only a plan knows what is written, so a call whose inputs overlap finds the ordinary one first.
-Status plans_find(tenon_instance *instance, int step, const Plan **plan) {
-    Status status = find_or_make(instance, step, false);
+Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan **plan) {
+    Status status = find_or_make(instance, step, false, is_redo);
     if (status == TENON_OK && plan_inputs_overlap(instance, instance->latest[step]))
-        status = find_or_make(instance, step, true);
+        status = find_or_make(instance, step, true, is_redo);
     *plan = instance->latest[step];
     return status;
 }

@@ -10,7 +10,7 @@
 
 // Finds or makes the plan for the values in the frame, and leaves the workspace as plan_matches
 // does. The instance holds it until it next asks at that step.
-Status plans_find(tenon_instance *instance, int step, const Plan **plan);
+Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan **plan);
 
 // Any thread may do this for a model, at any time.
 void plans_forget(tenon_model *model);

@@ -51,6 +51,7 @@ static int64_t recipe_of(Prologue *p, const PrimNode *node, Text *key) {
     key->length = 0;
     text_append(key, "R", 1);
     text_append(key, &p->request->family->serial, sizeof(int64_t));
+    text_append(key, &node->limit, sizeof node->limit);
     prim_describe(node, key);
     if (node->kind == PRIM_INPUT)
         text_append(key, &(uintptr_t){(uintptr_t)address_of_input(p, node)}, sizeof(uintptr_t));
@@ -180,6 +181,10 @@ static const void *value_of(Prologue *p, Prim prim, bool *is_new) {
     EACH (const Missing, missing, f.missing) {
         for (int i = 0; i < missing->folds.count; i++)
             run_kernel(p, &f, missing->folds.items[i]);
+        // So whatever is in the pool, or was packed from it, is within its limit.
+        const PrimNode *node = prim_node(p->g, missing->prim);
+        if (node->limit)
+            must(watch_check(watch_of(node), missing->constant->data));
         constant_publish(missing->constant);
     }
     return value;

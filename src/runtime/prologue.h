@@ -12,6 +12,8 @@ typedef struct Prologue Prologue;
 Prologue *prologue_create(Arena *arena, PlanRequest *request, const Builder *builder,
                           Partition *partition, Plan *plan);
 
+// These two fail with OUT_OF_RANGE if something that they compute passes its limit.
+
 // The memory of a primitive that the partition keeps.
 const void *prologue_value(Prologue *prologue, Prim prim);
 // The memory of a launch's frozen buffer, packed as its code wants it.

@@ -204,6 +204,11 @@ void report_begin(Report *report) {
         report->picture = picture_create(&report->arena, report->program);
 }
 
+void report_redo(Report *report) {
+    text_print(&report->text, "a value is too large for Winograd's form, or not finite, so that "
+                              "region is done again without it\n");
+}
+
 void report_region(Report *report, const Region *region, const Partition *partition) {
     report->region = region;
     report->saves_nothing = find_stored_values(&report->arena, partition);

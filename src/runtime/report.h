@@ -29,6 +29,7 @@ typedef struct Report {
 } Report;
 
 void report_begin(Report *report);
+void report_redo(Report *report);
 void report_region(Report *report, const Region *region, const Partition *partition);
 // `kernels` are the chain's, widened.
 void report_launch(Report *report, const Partition *partition, const Chain *chain,

@@ -28,10 +28,9 @@ Status take_seed(tenon_instance *instance, uint64_t *seed) {
 }
 
 Status set_seed_registers(tenon_instance *instance, const Plan *plan) {
-    uint64_t seed = 0;
-    Status status = take_seed(instance, &seed);
+    Status status = plan->is_redo ? TENON_OK : take_seed(instance, &instance->region_seed);
     for (int i = 0; i < plan->seeds.count; i++)
         instance->workspace.registers[plan->seeds.items[i]] =
-            (Scalar){.bits = (uint32_t)threefry((uint64_t)i, seed)};
+            (Scalar){.bits = (uint32_t)threefry((uint64_t)i, instance->region_seed)};
     return status;
 }

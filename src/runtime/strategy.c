@@ -16,7 +16,7 @@ enum { LARGEST_HISTORY = 32 << 20 };
 
 Bytes history_key(Arena *arena, const tenon_model *model) {
     Text key = {.arena = arena};
-    text_print(&key, "history %d", model->main->options.fuse);
+    text_print(&key, "history %d %d", model->main->options.fuse, model->main->options.freeze);
     for (int i = 0; i < model->main->methods.count; i++) {
         EACH (const Step, step, model->main->methods.items[i]->program->steps) {
             const char *kind = step->node ? step->node->kind : "";
@@ -70,15 +70,18 @@ static Status file_history(void (*body)(void *), tenon_model *model) {
 
 // ---- Attempts ----
 
-static PlanRequest request_for(tenon_instance *instance, int step, bool inputs_overlap) {
+// Each choice of shortcuts counts its shapes apart, as if it were another method.
+static PlanRequest request_for(tenon_instance *instance, int step, bool inputs_overlap,
+                               Shortcuts shortcuts) {
     const tenon_model *model = instance->model;
     const tenon_options *options = &model->main->options;
     return (PlanRequest){
         {model->program, step, instance->frame, options->default_float, options->fuse,
-         .has_host = instance_has_host(instance), .inputs_overlap = inputs_overlap},
+         .has_host = instance_has_host(instance), .inputs_overlap = inputs_overlap,
+         .freeze = options->freeze, .shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE},
         model->main->family,
         {.exact_shapes = options->exact_shapes,
-         .method = model->method_index,
+         .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
          .history = &model->main->family->history},
         .variants = {.supplier.bundle = model->main->bundle_machine ? &model->main->bundle : NULL,
                      .machine = machine_host(),
@@ -166,29 +169,51 @@ static Plan *find_code(PlanRequest request, tenon_model *main, bool *has_widened
     return plan ? plan : plan_by_compiling(request, &main->inherited, has_widened);
 }
 
-Plan *make_plan(tenon_instance *instance, int step, bool inputs_overlap, bool is_first) {
-    tenon_model *main = instance->model->main;
-    PlanRequest request = request_for(instance, step, inputs_overlap);
-    request.is_first = is_first;
+typedef struct Making {
+    tenon_model *main;
+    PlanRequest request;
+    Plan *plan;
+} Making;
+
+static void make(void *context) {
+    Making *m = context;
+    tenon_model *main = m->main;
+    PlanRequest request = m->request;
     request.prepares_whole_prologue = !main->family->has_planned;
     if (main->family->history.arena.total > LARGEST_HISTORY)
         history_clear(&main->family->history);
     bool has_widened = false;
-    Plan *plan = find_code(request, main, &has_widened);
+    Plan *plan = m->plan = find_code(request, main, &has_widened);
     main->family->has_planned = true;
     stat_add(STAT_TRACES, 1);
     // Another of the family may have done the widening, and filed it under its own key.
-    bool is_unfiled = plan->sizing == SIZING_VARYING && !main->has_bequeathed &&
-                      !history_varies(&main->inherited, request.widener.method, step);
+    bool is_unfiled =
+        plan->sizing == SIZING_VARYING && !main->has_bequeathed &&
+        !history_varies(&main->inherited, request.widener.method, request.trace.start);
     // It is only advice, so a plan is not lost for want of the memory to write it.
     if (has_widened || is_unfiled)
         main->has_bequeathed = file_history(bequeath, main) == TENON_OK;
-    return plan;
+}
+
+Plan *make_plan(tenon_instance *instance, int step, bool inputs_overlap, bool is_redo,
+                bool is_first) {
+    for (Shortcuts *usable = &instance->model->shortcuts[step];; ++*usable) {
+        Making m = {instance->model->main,
+                    .request = request_for(instance, step, inputs_overlap,
+                                           is_redo ? SHORTCUTS_NONE : *usable)};
+        m.request.is_first = is_first;
+        Status status = attempt(make, &m);
+        if (status != OUT_OF_RANGE) {
+            must(status);
+            m.plan->is_redo = is_redo;
+            return m.plan;
+        }
+    }
 }
 
 void report_on_plan(tenon_instance *instance, int step, const Plan *plan, struct Report *report) {
     tenon_model *main = instance->model->main;
-    PlanRequest request = request_for(instance, step, plan->inputs_overlap);
+    PlanRequest request = request_for(instance, step, plan->inputs_overlap, plan->shortcuts);
     bool unused;
     request.report = report;
     request.widener.inherited = &main->inherited;
@@ -197,16 +222,24 @@ void report_on_plan(tenon_instance *instance, int step, const Plan *plan, struct
     plan_destroy(try_sizing(request, plan->sizing, &unused));
 }
 
+// A bundle holds no weights, so any of the plans with fewer shortcuts may be needed.
 Exit record_plan(tenon_instance *instance, int step, bool inputs_overlap, Bundle *bundle,
                  History *history, const Machine *machine) {
-    PlanRequest request = request_for(instance, step, inputs_overlap);
-    bool unused;
-    request.widener.history = history;
-    request.variants = (Variants){{.recording = bundle, .may_compile = true}, .machine = machine};
-    request.prepares_whole_prologue = true;
-    plan_destroy(plan_by_compiling(request, NULL, &unused));
-    Plan *general = try_sizing(request, SIZING_GENERAL, &unused);
-    Exit exit = general->exit;
-    plan_destroy(general);
-    return exit;
+    for (Shortcuts shortcuts = SHORTCUTS_ALL;; shortcuts++) {
+        PlanRequest request = request_for(instance, step, inputs_overlap, shortcuts);
+        bool unused;
+        request.widener.history = history;
+        request.variants =
+            (Variants){{.recording = bundle, .may_compile = true}, .machine = machine};
+        request.prepares_whole_prologue = true;
+        Plan *exact = plan_by_compiling(request, NULL, &unused);
+        bool may_fail = exact->has_limits;
+        plan_destroy(exact);
+        Plan *general = try_sizing(request, SIZING_GENERAL, &unused);
+        Exit exit = general->exit;
+        may_fail |= general->has_limits;
+        plan_destroy(general);
+        if (!may_fail)
+            return exit;
+    }
 }

@@ -7,8 +7,10 @@
 
 // These need the family's lock, and unwind.
 
-// For the values in the instance's frame. `is_first` is as in PlanRequest.
-Plan *make_plan(tenon_instance *instance, int step, bool inputs_overlap, bool is_first);
+// For the values in the instance's frame, with as many shortcuts as the weights allow. `is_redo` is
+// as in Plan, and `is_first` as in PlanRequest.
+Plan *make_plan(tenon_instance *instance, int step, bool inputs_overlap, bool is_redo,
+                bool is_first);
 // Plans keep nothing that only a report needs, so this makes one that serves the frame again, in
 // the same way.
 void report_on_plan(tenon_instance *instance, int step, const Plan *plan, struct Report *report);

@@ -145,6 +145,12 @@ static bool trace_operator(Tracer *t, const Step *step) {
         undo_effects_since(t->b, before);
         return handle_failure(t, status, before);
     }
+    // Doing a region again would repeat its writes, so it has either those or such a shortcut.
+    if (t->b->may_be_redone && t->b->written.count && t->has_moved) {
+        undo_effects_since(t->b, before);
+        return stop(t, EXIT_CONTINUE,
+                    "a convolution that may be redone is kept apart from writes to inputs");
+    }
     for (int i = 0; i < step->outputs.count; i++) {
         set(t, step->outputs.items[i], as_declared(t, step->outputs.items[i], t->results.items[i]));
         if (!t->request->fuse)
@@ -253,10 +259,13 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     Region *region = NEW(arena, Region, 1);
     Builder *b = &region->builder;
     *b = (Builder){.arena = arena,
-                   .prims = {.arena = arena, .sizes_vary = request->sizes_vary},
+                   .prims = {.arena = arena,
+                             .sizes_vary = request->sizes_vary,
+                             .shortcuts = request->shortcuts},
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
-                   .has_host = request->has_host};
+                   .has_host = request->has_host,
+                   .freezes = request->freeze};
     region->products.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};
     while (trace_step(&t))

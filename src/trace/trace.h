@@ -16,7 +16,10 @@ typedef struct TraceRequest {
     // Something that the region writes shares memory with another source. The region then ends at
     // its first write, and whatever follows reads memory afresh.
     bool inputs_overlap;
-    bool sizes_vary; // as in PrimGraph
+    bool freeze; // the Graph's constants
+    // As in PrimGraph.
+    bool sizes_vary;
+    Shortcuts shortcuts;
 } TraceRequest;
 
 typedef enum Exit {

@@ -57,6 +57,8 @@ typedef struct Builder {
     DType default_float;
     bool uses_keywords; // as the Graph says
     bool has_host;      // to which steps may be handed
+    bool freezes;       // the Graph's constants
+    bool may_be_redone; // it takes, or could take, a shortcut that suits only some calls
     int64_t walked;     // see spend_on_walk
     bool needs_data;    // the failure under way only asks for the region to end first
     Builtin builtin;    // or for this to run the operator

@@ -31,9 +31,9 @@ Tensor *tensor_of_source(Builder *b, int source, bool is_frozen) {
         return create(
             b, prim_fixed(&b->prims, sample->dtype, scalar_load(sample->dtype, sample->data, 0)),
             &sample->layout, source);
-    Prim memory =
-        span ? prim_input(&b->prims, sample->device, sample->dtype, source, span, is_frozen)
-             : nothing(b, sample->dtype);
+    Prim memory = span ? prim_input(&b->prims, sample->device, sample->dtype, source, span,
+                                    is_frozen && b->freezes)
+                       : nothing(b, sample->dtype);
     return create(b, memory, &sample->layout, source);
 }
 
