@@ -8,12 +8,16 @@
 typedef struct Machine {
     const char *name;
     const char *triple;
-    const char *cpu; // LLVM's name for it
+    const char *cpu; // LLVM's name for it; NULL for a CPU that is below every level
     int vector_bytes;
     int vector_registers;
     bool has_fma;
     bool converts_float16;
 } Machine;
+
+#define CPU_TOO_OLD                                                                                \
+    "generated code needs x86-64-v2 (SSE4.2 and POPCNT), which this CPU lacks. Use a newer one, "  \
+    "or give a virtual machine its host's CPU type"
 
 // The level with this name, or NULL.
 const Machine *machine_named(const char *name);

@@ -23,7 +23,9 @@ static void describe_system(Text *text, const void *unused) {
     text_print(text, "version: %s\n", tenon_version());
     text_print(text, "cpu: %s, %d-bit vectors\n", machine->name, 8 * machine->vector_bytes);
     text_print(text, "threads: %d\n", pool_thread_count());
-    if (attempt_without_forks(open_llvm, (void *)&library) == TENON_OK)
+    if (!machine->cpu)
+        text_print(text, "code generator: none (%s)\n", CPU_TOO_OLD);
+    else if (attempt_without_forks(open_llvm, (void *)&library) == TENON_OK)
         text_print(text, "code generator: %s\n", library);
     else
         text_print(text, "code generator: none (%s)\n", tenon_last_error());

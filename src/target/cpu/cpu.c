@@ -83,6 +83,8 @@ static CpuCode prepare_widened(Arena *arena, const Kernel *k, Form looped, const
 }
 
 CpuCode cpu_prepare(Arena *arena, const Kernel *kernel, const CodeRequest *request) {
+    if (!request->machine->cpu)
+        fail(TENON_ERROR_UNSUPPORTED, CPU_TOO_OLD);
     if (kernel_contraction(kernel) == NONE)
         return prepare_form(arena, kernel, &(Form){0}, request);
     Form looped = looped_form(arena, kernel, request->machine);
