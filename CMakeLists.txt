@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.20)
 project(tenon VERSION 0.1.0 LANGUAGES C)
 
 option(TENON_WERROR "Treat warnings as errors" OFF)
-option(TENON_MODEL_FILES "Read .pt2 and TorchScript files (needs minizip, zlib and Jansson)" ON)
+option(TENON_MODEL_FILES
+       "Read .pt2 and TorchScript files (needs minizip, zlib, libdeflate and Jansson)" ON)
 option(TENON_KERNEL_FILES "Keep kernels on disk and in bundles (needs xxhash.h)" ON)
 option(TENON_TESTS "Build the C tests (needs cmocka)" OFF)
 option(TENON_FUZZ "Build the fuzzers with libFuzzer (needs clang)" OFF)
@@ -44,11 +45,11 @@ set(system_libraries -lm ${CMAKE_THREAD_LIBS_INIT} -l${CMAKE_DL_LIBS})
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 if(TENON_MODEL_FILES)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(FILES minizip zlib jansson)
+  pkg_check_modules(FILES minizip zlib libdeflate jansson)
   if(NOT FILES_FOUND)
-    message(FATAL_ERROR "Reading .pt2 and TorchScript files needs minizip, zlib and Jansson. On "
-      "Debian they are libminizip-dev, zlib1g-dev and libjansson-dev. To build without them, pass "
-      "-DTENON_MODEL_FILES=OFF.")
+    message(FATAL_ERROR "Reading .pt2 and TorchScript files needs minizip, zlib, libdeflate and "
+      "Jansson. On Debian they are libminizip-dev, zlib1g-dev, libdeflate-dev and libjansson-dev. "
+      "To build without them, pass -DTENON_MODEL_FILES=OFF.")
   endif()
   list(APPEND system_libraries ${FILES_LDFLAGS})
   include_directories(SYSTEM ${FILES_INCLUDE_DIRS})

@@ -49,6 +49,8 @@ static const char HELP[] =
     "  --strict            fail rather than fall back to the interpreter (not compile)\n"
     "  --bundle FILE       take kernels from a file that compile wrote (not compile)\n"
     "  --no-fuse           one kernel per operator (not bench)\n"
+    "  --no-freeze         read weights as they are, with no folding or packing\n"
+    "  --mmap              map MODEL in place of copying it; it must not change meanwhile\n"
     "  --exact-shapes N    for how many shapes a kernel is compiled before it is widened\n"
     "  --threads N         the number of threads\n"
     "\n"
@@ -68,7 +70,8 @@ typedef struct Command {
 } Command;
 
 enum {
-    FLAGS_OF_A_CALL = FLAG_METHOD | FLAG_INPUT | FLAG_THREADS | FLAG_EXACT_SHAPES,
+    FLAGS_OF_A_CALL =
+        FLAG_METHOD | FLAG_INPUT | FLAG_THREADS | FLAG_EXACT_SHAPES | FLAG_NO_FREEZE | FLAG_MMAP,
     FLAGS_OF_A_RUN = FLAGS_OF_A_CALL | FLAG_STRICT | FLAG_BUNDLE
 };
 

@@ -28,6 +28,8 @@ Program program_open(const Request *request, Mode mode) {
     check(tenon_options_create(&options));
     check(tenon_options_set(options, TENON_OPTION_STRICT, request->strict));
     check(tenon_options_set(options, TENON_OPTION_FUSE, mode == MODE_FUSED));
+    check(tenon_options_set(options, TENON_OPTION_FREEZE, !request->no_freeze));
+    check(tenon_options_set(options, TENON_OPTION_MAP_FILE, request->mmap));
     if (mode == MODE_UNFUSED_INTERPRETED)
         check(tenon_options_set(options, TENON_OPTION_INTERPRET, 1));
     if (request->has_exact_shapes)

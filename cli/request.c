@@ -15,6 +15,8 @@ static const struct option OPTIONS[] = {
     {"output", required_argument, NULL, FLAG_OUTPUT},
     {"strict", no_argument, NULL, FLAG_STRICT},
     {"no-fuse", no_argument, NULL, FLAG_NO_FUSE},
+    {"no-freeze", no_argument, NULL, FLAG_NO_FREEZE},
+    {"mmap", no_argument, NULL, FLAG_MMAP},
     {"threads", required_argument, NULL, FLAG_THREADS},
     {"bundle", required_argument, NULL, FLAG_BUNDLE},
     {"exact-shapes", required_argument, NULL, FLAG_EXACT_SHAPES},
@@ -78,6 +80,8 @@ static void apply(Request *request, Flag flag, const char *value, int allowed) {
     case FLAG_OUTPUT: request->output = value; break;
     case FLAG_STRICT: request->strict = true; break;
     case FLAG_NO_FUSE: request->no_fuse = true; break;
+    case FLAG_NO_FREEZE: request->no_freeze = true; break;
+    case FLAG_MMAP: request->mmap = true; break;
     case FLAG_THREADS: request->threads = parse_count(flag, value, 1); break;
     case FLAG_BUNDLE: set_once(&request->bundle, flag, value, "; a model takes one"); break;
     case FLAG_EXACT_SHAPES:

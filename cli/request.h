@@ -27,7 +27,9 @@ typedef enum Flag {
     FLAG_CPU = 1 << 22,
     FLAG_AND = 1 << 23,
     FLAG_CODE = 1 << 24,
-    FLAG_PICTURE = 1 << 25
+    FLAG_PICTURE = 1 << 25,
+    FLAG_NO_FREEZE = 1 << 26,
+    FLAG_MMAP = 1 << 27
 } Flag;
 
 // The values of a flag that may be repeated.
@@ -50,6 +52,8 @@ typedef struct Request {
     const char *output;
     bool strict;
     bool no_fuse;
+    bool no_freeze;
+    bool mmap;
     int threads;
     const char *bundle;
     bool has_exact_shapes;

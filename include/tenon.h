@@ -211,16 +211,19 @@ typedef struct tenon_model tenon_model;
  * until a run shows the shapes. The model keeps none of the arguments. */
 TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                          const tenon_options *options, tenon_model **model);
-/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. A file of 4 MiB
- * or more is mapped, and stays open while the model lives. A smaller one is read whole. */
+/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. The model has a
+ * copy, so the file may then change or go, unless TENON_OPTION_MAP_FILE is set. */
 TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
                                         tenon_model **model);
 /* The same from memory, which is not copied: it must stay as it is until the model is destroyed. */
 TENON_API tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
                                                const tenon_options *options, tenon_model **model);
-/* Fails with TENON_ERROR_IO if a mapped file has been rewritten in place, so that the weights are
- * gone. Making, copying and running an instance begin with this; call it before you read a weight
- * yourself. Nothing protects a run during which the file is rewritten. */
+/* The bytes that tenon_model_load read, which live as long as the model. NULL for a model that was
+ * made in another way. */
+TENON_API const void *tenon_model_file_content(const tenon_model *model, size_t *length);
+/* Under TENON_OPTION_MAP_FILE, fails with TENON_ERROR_IO if the file has been rewritten in place,
+ * so that the weights are gone. Making, copying and running an instance begin with this; call it
+ * before you read a weight yourself. Nothing protects a run during which the file is rewritten. */
 TENON_API tenon_status tenon_model_check_file(const tenon_model *model);
 /* Destroy the model's instances, and values that hold its constants, first. NULL is allowed. */
 TENON_API void tenon_model_destroy(tenon_model *model);
@@ -240,6 +243,9 @@ TENON_API tenon_status tenon_model_share_constants(tenon_model *model, const ten
  * another model is not used. That is TENON_ERROR_UNSUPPORTED for a strict model, and otherwise a
  * warning. Call this before the model's first instance. */
 TENON_API tenon_status tenon_model_use_bundle(tenon_model *model, const char *path);
+/* The same from memory, which is copied. `name` starts messages. */
+TENON_API tenon_status tenon_model_use_bundle_memory(tenon_model *model, const void *data,
+                                                     size_t length, const char *name);
 /* Drops the plans of all the model's methods, and with them its packed weights, except for those
  * that an instance holds. Any thread may call this, even while others run the model. */
 TENON_API void tenon_model_trim(tenon_model *model);

@@ -39,6 +39,7 @@ check_build() {
     have pkg-config || missing+=(pkg-config)
     have_package minizip || missing+=(libminizip-dev)
     have_package zlib || missing+=(zlib1g-dev)
+    have_package libdeflate || missing+=(libdeflate-dev)
     have_package jansson || missing+=(libjansson-dev)
     have_header xxhash.h || missing+=(libxxhash-dev)
     [[ -n ${TENON_LLVM:-} || -n $(installed_llvm) ]] || needs_llvm=true
@@ -54,6 +55,8 @@ check_python() {
     have espeak-ng || missing+=(espeak-ng)
     # It draws the pictures of `explain`.
     have dot || missing+=(graphviz)
+    # It stands in for old CPUs.
+    is_aarch64 || have qemu-x86_64 || missing+=(qemu-user)
 }
 
 check_tested_llvm() {

@@ -46,9 +46,11 @@ PyObject *program_save_bundle(PyObject *self, PyObject *arguments) {
 }
 
 PyObject *program_use_bundle(PyObject *self, PyObject *arguments) {
-    const char *path;
-    if (!PyArg_ParseTuple(arguments, "y", &path) ||
-        check(tenon_model_use_bundle(((Program *)self)->model, path)) < 0 || issue_warnings() < 0)
+    const char *name;
+    PyObject *content;
+    if (!PyArg_ParseTuple(arguments, "yS", &name, &content))
         return NULL;
-    Py_RETURN_NONE;
+    tenon_status status = tenon_model_use_bundle_memory(
+        ((Program *)self)->model, PyBytes_AsString(content), (size_t)PyBytes_Size(content), name);
+    return check(status) < 0 || issue_warnings() < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -12,6 +12,8 @@ typedef struct Settings {
     int fuse;
     int exact_shapes; // negative for the library's default
     int default_dtype;
+    int freeze;
+    int map_file;
 } Settings;
 
 // Python's errors count as the host's.
@@ -46,6 +48,10 @@ static tenon_status create_model(Program *program, PyObject *content, const char
         status = tenon_options_set(options, TENON_OPTION_STRICT, settings->strict);
     if (status == TENON_OK)
         status = tenon_options_set(options, TENON_OPTION_FUSE, settings->fuse);
+    if (status == TENON_OK)
+        status = tenon_options_set(options, TENON_OPTION_FREEZE, settings->freeze);
+    if (status == TENON_OK)
+        status = tenon_options_set(options, TENON_OPTION_MAP_FILE, settings->map_file);
     if (status == TENON_OK && settings->exact_shapes >= 0)
         status = tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, settings->exact_shapes);
     if (status == TENON_OK)
@@ -124,15 +130,15 @@ static int share_constants(Program *program, PyObject *other) {
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"content",       "name", "strict", "fuse",   "exact_shapes",
-                            "default_dtype", "host", "frozen", "sharer", NULL};
+    static char *names[] = {"content", "name", "strict", "fuse",   "exact_shapes", "default_dtype",
+                            "freeze",  "mmap", "host",   "frozen", "sharer",       NULL};
     const char *name;
     Settings settings;
     PyObject *content, *find_operator, *frozen, *sharer;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiiOO!O", names, &content, &name,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiippOO!O", names, &content, &name,
                                      &settings.strict, &settings.fuse, &settings.exact_shapes,
-                                     &settings.default_dtype, &find_operator, &PyDict_Type, &frozen,
-                                     &sharer))
+                                     &settings.default_dtype, &settings.freeze, &settings.map_file,
+                                     &find_operator, &PyDict_Type, &frozen, &sharer))
         return NULL;
     Program *program = (Program *)PyType_GenericAlloc(type, 0);
     if (!program)
@@ -260,9 +266,17 @@ static PyObject *program_text(PyObject *self, PyObject *unused) {
     return take_text(text);
 }
 
+static PyObject *program_file_content(PyObject *self, PyObject *unused) {
+    (void)unused;
+    size_t length;
+    const char *content = tenon_model_file_content(((Program *)self)->model, &length);
+    return PyBytes_FromStringAndSize(content, (Py_ssize_t)length);
+}
+
 static PyMethodDef program_methods[] = {
     {"defaults", program_defaults, METH_O, NULL},
     {"describe", program_describe, METH_NOARGS, NULL},
+    {"file_content", program_file_content, METH_NOARGS, NULL},
     {"forget_plans", program_forget_plans, METH_NOARGS, NULL},
     {"input_names", program_input_names, METH_NOARGS, NULL},
     {"method", program_method, METH_VARARGS, NULL},

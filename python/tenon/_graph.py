@@ -7,7 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from tenon import _locks
 from tenon._errors import no_gradients
@@ -25,26 +25,51 @@ _Path = str | os.PathLike[str]
 _Calls = Iterable[tuple[Any, ...]]
 
 
+class _Bundle(NamedTuple):
+    name: bytes
+    content: bytes
+
+
+def _read_bundle(path: _Path) -> _Bundle:
+    name = os.path.abspath(path)
+    if not stat.S_ISREG(mode := os.stat(name).st_mode) and not stat.S_ISDIR(mode):
+        raise OSError(f"{name}: a bundle must be an ordinary file")
+    with open(name, "rb") as file:
+        return _Bundle(os.fsencode(name), file.read())
+
+
 class _File:
-    """What is shared by all the methods of a model, and by its copies."""
+    """What is shared by all the methods of a model, and by its copies. Once it is made, only a
+    mapped one needs any file."""
 
     def __init__(
-        self, content: str | bytes | None, name: str, options: Options, bundle: _Path | None
+        self,
+        content: str | bytes | None,
+        name: str,
+        options: Options,
+        bundle: _Path | _Bundle | None,
+        mmap: bool,
     ) -> None:
-        self.content, self.name, self.options = content, name, options
-        # Where to find it again, whatever the working directory is by then.
-        self.path = os.path.abspath(name) if content is None else name
-        self.bundle = None if bundle is None else os.path.abspath(bundle)
-        self.main = self._read(name)
+        self._content, self.name, self.options = content, name, options
+        self.bundle = bundle if isinstance(bundle, _Bundle | None) else _read_bundle(bundle)
+        self.main = self._read(content, mmap)
         self.format, self.main_name, self.methods = self.main.describe()
         self._programs = {default_dtype(): self.main}
+        # Where to find it again, whatever the working directory is by then.
+        is_mapped = mmap and self.format != "Graph text" and os.path.isfile(name)
+        self.mapped_path = os.path.abspath(name) if is_mapped else None
 
-    def _read(self, name: str) -> Program:
-        program = make_program(self.content, name, self.options)
+    def _read(self, content: str | bytes | None, mmap: bool = False) -> Program:
+        options = self.options
+        program = make_program(
+            content, self.name, options, freeze_constants=options.freeze, mmap=mmap
+        )
         if self.bundle is not None:
-            os.stat(self.bundle)  # raises Python's own errors, such as FileNotFoundError
-            program.use_bundle(os.fsencode(self.bundle))
+            program.use_bundle(*self.bundle)
         return program
+
+    def content(self) -> str | bytes:
+        return self.main.file_content() if self._content is None else self._content
 
     def new_state(self) -> State | None:
         return State(self.main) if any(self.methods.values()) else None
@@ -54,7 +79,7 @@ class _File:
         if self.format != "Graph text":
             return self.main.method(method, state)
         if default_dtype() not in self._programs:
-            self._programs[default_dtype()] = self._read(self.path)
+            self._programs[default_dtype()] = self._read(self.content())
         return self._programs[default_dtype()]
 
 
@@ -72,10 +97,11 @@ class Graph(Dispatcher):
         content: str | bytes | None,
         name: str,
         options: Options,
-        bundle: _Path | None = None,
+        bundle: _Path | _Bundle | None = None,
         method: str | None = None,
+        mmap: bool = False,
     ) -> None:
-        file = _File(content, name, options, bundle)
+        file = _File(content, name, options, bundle, mmap)
         self._attach(file, method or file.main_name, file.new_state())
 
     def _attach(self, file: _File, method: str, state: State | None) -> None:
@@ -163,7 +189,9 @@ class Graph(Dispatcher):
                 f"{self._file.name} has state, which cannot be pickled; load it in each process"
             )
         file = self._file
-        return Graph, (file.content, file.path, file.options, file.bundle, self._method)
+        if file.mapped_path is not None:
+            return Graph, (None, file.mapped_path, file.options, file.bundle, self._method, True)
+        return Graph, (file.content(), file.name, file.options, file.bundle, self._method)
 
     def _rewind_to(self, other: "Graph") -> None:
         if self._state is not None and other._state is not None:
@@ -243,7 +271,7 @@ def parse(
     text: str,
     *,
     strict: bool = False,
-    freeze: bool = False,
+    freeze: bool = True,
     fuse: bool = True,
     exact_shapes: int | None = None,
     bundle: _Path | None = None,
@@ -251,9 +279,10 @@ def parse(
     """Reads Graph text, which is what PyTorch prints for a TorchScript graph.
 
     With `strict`, an operator that Tenon lacks is an error, and is not handed to PyTorch. With
-    `fuse=False`, each operator is a kernel of its own. `exact_shapes` is for how many shapes a
-    kernel is compiled exactly, before it is widened to serve the rest. `bundle` names a file of
-    kernels from `Graph.save_bundle` or `tenon compile`. It is code: name only one that you trust.
+    `freeze=False`, weights and other constants are not folded or packed. With `fuse=False`, each
+    operator is a kernel of its own. `exact_shapes` is for how many shapes a kernel is compiled
+    exactly, before it is widened to serve the rest. `bundle` names a file of kernels from
+    `Graph.save_bundle` or `tenon compile`. It is code: name only one that you trust.
     """
     if not isinstance(text, str):
         raise TypeError(f"tenon.parse takes Graph text as a str, not {type(text).__name__}")
@@ -271,23 +300,30 @@ def load(
     path: _Path | bytes | bytearray | memoryview | BinaryIO,
     *,
     strict: bool = False,
-    freeze: bool = False,
+    freeze: bool = True,
     fuse: bool = True,
     exact_shapes: int | None = None,
     bundle: _Path | None = None,
+    mmap: bool = False,
 ) -> Graph:
     """Opens a .pt2 file, a TorchScript file or Graph text, whichever the content is.
 
     `path` may also be an open file, or the content itself as bytes. The result runs `forward`, and
-    has the model's other methods as attributes. The options are those of `parse`.
+    has the model's other methods as attributes. It keeps a copy of the file, unless `mmap` is set:
+    processes then share the file's memory, and it must not be rewritten while the model lives. The
+    other options are those of `parse`.
     """
+    if not isinstance(mmap, bool):
+        raise TypeError(f"Tenon's option mmap must be True or False, not {mmap!r}")
     options = Options(strict, freeze, fuse, exact_shapes)
     source: Any = path
     if _is_path(source):
         # This raises Python's own errors, such as FileNotFoundError. A pipe opens only once.
         if not stat.S_ISFIFO(os.stat(source).st_mode):
             open(source, "rb").close()
-        return Graph(None, os.fsdecode(source), options, bundle)
+        return Graph(None, os.fsdecode(source), options, bundle, mmap=mmap)
+    if mmap:
+        raise ValueError("tenon.load can map only a file that is given by its path")
     name = getattr(source, "name", None)
     is_binary = hasattr(source, "read") and not isinstance(source, io.TextIOBase)
     content = source.read() if is_binary else source

@@ -27,6 +27,8 @@ class Program:
         fuse: bool,
         exact_shapes: int,
         default_dtype: int,
+        freeze: bool,
+        mmap: bool,
         host: Callable[[str, str | None, str | None, bool], Callable[..., Any] | None],
         frozen: dict[int, tuple[Any, Any]],
         sharer: Program | None,
@@ -40,10 +42,13 @@ class Program:
     def method(self, name: str, state: State | None, /) -> Program:
         """One of the file's methods. If it uses state, it runs on this one."""
 
+    def file_content(self) -> bytes:
+        """A copy of what was read, if the program was made from a file."""
+
     def forget_plans(self) -> None:
         """Drops all but those that were used last, which keep the weights packed."""
 
-    def use_bundle(self, path: bytes, /) -> None:
+    def use_bundle(self, name: bytes, content: bytes, /) -> None:
         """Call this before the first run, and before making a State."""
 
     def save_bundle(

@@ -115,13 +115,17 @@ def make_program(
     options: Options,
     frozen: Mapping[int, Any] | None = None,
     sharer: Program | None = None,
+    *,
+    freeze_constants: bool = True,
+    mmap: bool = False,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
-    the tensors for the inputs that become constants."""
+    the tensors for the inputs that become constants. With `freeze_constants`, those and the
+    content's own are folded and packed."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
     exact_shapes = -1 if options.exact_shapes is None else min(options.exact_shapes, _INT_MAX)
-    settings = options.strict, options.fuse, exact_shapes, default_dtype()
+    settings = options.strict, options.fuse, exact_shapes, default_dtype(), freeze_constants, mmap
     return Program(content, os.fsencode(name), *settings, _find_operator, held, sharer)
 
 

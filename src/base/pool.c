@@ -114,19 +114,23 @@ static void *work_forever(void *worker) {
 
 // The program's signals are for its own threads, so a worker has them blocked from birth. Faults
 // are not blocked, or one would end the process without running the program's crash handler.
-static bool start_worker(Worker *worker) {
+static bool start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
     static const int FAULTS[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
     sigset_t blocked, usual;
     sigfillset(&blocked);
     for (size_t i = 0; i < sizeof FAULTS / sizeof *FAULTS; i++)
         sigdelset(&blocked, FAULTS[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &usual);
+    bool has_started = pthread_create(thread, NULL, body, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return has_started;
+}
+
+static bool start_worker(Worker *worker) {
     pthread_cond_init(&worker->wake, NULL);
     worker->is_called = false;
-
     pthread_t thread;
-    pthread_sigmask(SIG_SETMASK, &blocked, &usual);
-    bool has_started = pthread_create(&thread, NULL, work_forever, worker) == 0;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    bool has_started = start_thread(&thread, work_forever, worker);
     if (has_started)
         pthread_detach(thread);
     return has_started;
@@ -177,4 +181,23 @@ void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
                0};
     run_on_pool(&job);
     pthread_mutex_unlock(&pool.owner);
+}
+
+// ---- Threads for one job ----
+
+static void *work_once(void *job) {
+    take_runs(job);
+    return NULL;
+}
+
+void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work) {
+    enum { MOST_THREADS = 8 }; // about as many as memory can keep busy
+    Job job = {tasks, work, count, .run = 1};
+    pthread_t threads[MOST_THREADS];
+    int64_t wanted = count < 2 ? 1 : min_int(min_int(pool_thread_count(), count), MOST_THREADS);
+    while (job.helpers + 1 < wanted && start_thread(&threads[job.helpers], work_once, &job))
+        job.helpers++;
+    take_runs(&job);
+    for (int i = 0; i < job.helpers; i++)
+        pthread_join(threads[i], NULL);
 }

@@ -10,6 +10,10 @@
 // Covers [0, count) with calls to `tasks`. A caller that finds the pool busy runs them alone.
 void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work);
 
+// The same on threads that end with the job, for loading. A server may load a model and then fork,
+// and PyTorch's pool hangs in the child if the parent has started it.
+void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work);
+
 // The caller included.
 int pool_thread_count(void);
 

@@ -2,12 +2,13 @@
 // range of the file's bytes, and is copied only if it cannot be used as it lies.
 #include "format/archive.h"
 
+#include "base/pool.h"
+
 #include <assert.h>
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 
-#define ZLIB_CONST
+#include <libdeflate.h>
 #include <minizip/unzip.h>
 #include <zlib.h>
 
@@ -17,6 +18,9 @@ enum { MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 4096 };
 // All that is inflated or copied may come to an allowance plus a multiple of the file's size. Code
 // shrinks about tenfold and weights hardly at all; a bomb shrinks a thousandfold.
 enum { INFLATION_ALLOWANCE = 256 << 20, MAX_INFLATION = 32 };
+
+// What a thread sums at a time, in a few times as long as it takes to start.
+enum { CHECKSUM_PIECE_BYTES = 2 << 20 };
 
 enum { ZIP_STORED = 0, ZIP_FLAG_ENCRYPTED = 1 };
 
@@ -251,29 +255,43 @@ static char *allocate(Archive *archive, const Entry *entry) {
     return arena_alloc(archive->module->arena, entry->length);
 }
 
-// zlib counts in 32 bits, so it is given a piece at a time.
-static uInt next_piece(const void *from, const char *end) {
-    return (uInt)min_int(end - (const char *)from, UINT_MAX);
+static const char *inflate_entry(Archive *archive, const Entry *entry) {
+    char *data = allocate(archive, entry);
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    if (!inflater)
+        fail(TENON_ERROR_MEMORY, "out of memory for a zip file");
+    enum libdeflate_result result = libdeflate_deflate_decompress(
+        inflater, entry->packed.data, entry->packed.length, data, entry->length, NULL);
+    libdeflate_free_decompressor(inflater);
+    if (result != LIBDEFLATE_SUCCESS)
+        damaged_entry(archive, entry->name, "does not inflate to its stated size");
+    return data;
 }
 
-static char *inflate_entry(Archive *archive, const Entry *entry) {
-    char *data = allocate(archive, entry);
-    z_stream z = {.next_in = (const Bytef *)entry->packed.data, .next_out = (Bytef *)data};
-    int result = inflateInit2(&z, -MAX_WBITS);
-    while (result == Z_OK) {
-        z.avail_in = next_piece(z.next_in, entry->packed.data + entry->packed.length);
-        z.avail_out = next_piece(z.next_out, data + entry->length);
-        result = inflate(&z, Z_NO_FLUSH);
-    }
-    inflateEnd(&z);
-    if (result == Z_MEM_ERROR)
-        must(report_out_of_memory((size_t)1 << MAX_WBITS));
-    if (result != Z_STREAM_END || z.total_out != entry->length)
-        damaged_entry(archive, entry->name, "does not inflate to its stated size");
-    // PyTorch can be told to write no checksums.
-    if (entry->checksum && entry->checksum != crc32_z(0, (const Bytef *)data, entry->length))
-        damaged_entry(archive, entry->name, "has the wrong checksum");
-    return data;
+typedef struct Summing {
+    Bytes bytes;
+    uint32_t *checksums; // of each piece
+} Summing;
+
+static int64_t piece_length(const Summing *s, int64_t piece) {
+    return min_int((int64_t)s->bytes.length - piece * CHECKSUM_PIECE_BYTES, CHECKSUM_PIECE_BYTES);
+}
+
+static void sum_pieces(int64_t first, int64_t last, void *work) {
+    const Summing *s = work;
+    for (int64_t piece = first; piece < last; piece++)
+        s->checksums[piece] = libdeflate_crc32(0, s->bytes.data + piece * CHECKSUM_PIECE_BYTES,
+                                               (size_t)piece_length(s, piece));
+}
+
+static uLong checksum_of(Arena *arena, Bytes bytes) {
+    int64_t pieces = divide_up((int64_t)bytes.length, CHECKSUM_PIECE_BYTES);
+    Summing summing = {bytes, NEW(arena, uint32_t, pieces)};
+    parallel_for_once(pieces, sum_pieces, &summing);
+    uLong checksum = 0;
+    for (int64_t piece = 0; piece < pieces; piece++)
+        checksum = crc32_combine(checksum, summing.checksums[piece], piece_length(&summing, piece));
+    return checksum;
 }
 
 static Entry *read_entry(Archive *archive, const char *name) {
@@ -282,8 +300,14 @@ static Entry *read_entry(Archive *archive, const char *name) {
         damaged_entry(archive, name, "is missing");
     assert(archive->entries.items);
     Entry *entry = &archive->entries.items[found];
-    if (!entry->data)
-        entry->data = entry->deflated ? inflate_entry(archive, entry) : entry->packed.data;
+    if (entry->data)
+        return entry;
+    Bytes bytes = {entry->deflated ? inflate_entry(archive, entry) : entry->packed.data,
+                   entry->length};
+    // PyTorch can be told to write no checksums, and then writes zeros.
+    if (entry->checksum && entry->checksum != checksum_of(archive->module->arena, bytes))
+        damaged_entry(archive, name, "has the wrong checksum");
+    entry->data = bytes.data;
     return entry;
 }
 

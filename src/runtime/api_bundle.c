@@ -89,6 +89,9 @@ static bool record_region(void *bundle, tenon_instance *instance, int step, bool
 tenon_status tenon_bundle_add_call(tenon_bundle *bundle, tenon_instance *instance) {
     if (instance->model->main != bundle->model)
         return report(TENON_ERROR_INVALID, "the bundle was made for another model");
+    if (!bundle->machines.count && !machine_host()->cpu)
+        return report(TENON_ERROR_UNSUPPORTED,
+                      "this CPU is below x86-64-v2, so name the level that the bundle is for");
     Status status =
         bundle->machines.count ? TENON_OK : tenon_bundle_add_cpu(bundle, machine_host()->name);
     bundle->has_calls = status == TENON_OK;
@@ -124,14 +127,20 @@ tenon_status tenon_bundle_save(tenon_bundle *bundle, const char *path) {
 typedef struct Opening {
     tenon_model *model; // the main one
     const char *path;
+    const Bytes *content; // or NULL to read the file
     Bundle bundle;
 } Opening;
 
 static void open_bundle(void *context) {
     Opening *o = context;
     Bundle *bundle = &o->bundle;
-    bundle_read(bundle, o->path);
+    Bytes content = o->content ? *o->content : bundle_file(&bundle->arena, o->path);
+    if (o->content)
+        content.data = arena_copy(&bundle->arena, content.data, content.length);
+    bundle_read(bundle, content, o->path);
     const Machine *machine = machine_host();
+    if (!machine->cpu)
+        fail(TENON_ERROR_UNSUPPORTED, "%s: " CPU_TOO_OLD, o->path);
     while (machine && !has_level(bundle, machine))
         machine = machine_below(machine);
     if (!machine)
@@ -152,8 +161,8 @@ static void open_bundle(void *context) {
 }
 
 // A later release cannot use this one's code, and a program that names a bundle must go on working.
-tenon_status tenon_model_use_bundle(tenon_model *model, const char *path) {
-    Opening o = {model->main, .path = path};
+static Status use_bundle(tenon_model *model, const char *path, const Bytes *content) {
+    Opening o = {model->main, path, .content = content};
     Status status = model_check_unused(model, "a bundle can be given");
     if (status == TENON_OK && o.model->bundle_machine)
         return report(TENON_ERROR_INVALID, "%s: the model already has the bundle %s", path,
@@ -166,4 +175,13 @@ tenon_status tenon_model_use_bundle(tenon_model *model, const char *path) {
     report(status, "%s. Until then it is not used", tenon_last_error());
     log_warning(tenon_last_error());
     return TENON_OK;
+}
+
+tenon_status tenon_model_use_bundle(tenon_model *model, const char *path) {
+    return use_bundle(model, path, NULL);
+}
+
+tenon_status tenon_model_use_bundle_memory(tenon_model *model, const void *data, size_t length,
+                                           const char *name) {
+    return use_bundle(model, name, &(Bytes){data, length});
 }

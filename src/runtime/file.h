@@ -18,8 +18,8 @@ typedef struct ModelFile {
     struct timespec modified;
 } ModelFile;
 
-// Call model_file_close even if this fails.
-void model_file_open(ModelFile *file, Arena *arena, const char *path);
+// Only an ordinary file can be mapped. Call model_file_close even if this fails.
+void model_file_open(ModelFile *file, Arena *arena, const char *path, bool maps);
 // Fails if the bytes are no longer those that were opened. Reading them could then end the process.
 Status model_file_check(const ModelFile *file, const char *name);
 void model_file_close(ModelFile *file);

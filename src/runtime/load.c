@@ -85,14 +85,18 @@ static void load(void *context) {
     tenon_model *model = l->model;
     options_read_environment(&model->options);
     if (l->name_is_path) {
-        model_file_open(&model->file, &model->arena, l->name);
+        model_file_open(&model->file, &model->arena, l->name, model->options.map_file);
         l->bytes = model->file.bytes;
         l->length = model->file.length;
     }
     model->module = (Module){&model->arena, .name = arena_print(&model->arena, "%s", l->name)};
     l->read(&model->module, l->bytes, l->length);
-    if (!strcmp(model->module.format, "Graph text"))
+    // Nothing points into text, so mapping it would gain nothing.
+    if (model->file.is_mapped && !strcmp(model->module.format, "Graph text")) {
+        const char *text = arena_copy(&model->arena, l->bytes, l->length);
         model_file_close(&model->file);
+        model->file = (ModelFile){text, .length = l->length};
+    }
     set_up_methods(model);
 }
 
@@ -125,6 +129,11 @@ tenon_status tenon_model_load_memory(const void *data, size_t length, const char
 
 tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
     return create((Loading){NULL, path, module_read, .name_is_path = true}, options, model);
+}
+
+const void *tenon_model_file_content(const tenon_model *model, size_t *length) {
+    *length = model->main->file.length;
+    return model->main->file.bytes;
 }
 
 tenon_status tenon_model_check_file(const tenon_model *model) {

@@ -42,13 +42,17 @@ void bundle_put(Bundle *bundle, Bytes key, Bytes value) {
         (Bytes){arena_copy(&bundle->arena, value.data, value.length), value.length});
 }
 
-static Records read_records(Arena *arena, const char *path) {
+Bytes bundle_file(Arena *arena, const char *path) {
     Bytes bytes;
     struct stat facts;
-    Records records = {0};
     int error = file_read(arena, AT_FDCWD, path, &bytes, &facts);
     if (error)
         fail_on_file(path, error);
+    return bytes;
+}
+
+static Records read_records(Arena *arena, Bytes bytes, const char *path) {
+    Records records = {0};
     if (bytes.length < strlen(FIRST_LINE) ||
         memcmp(bytes.data, FIRST_LINE, strlen(FIRST_LINE) - 1) != 0)
         fail(TENON_ERROR_SYNTAX, "%s: this is not a kernel bundle; `tenon compile` writes those",
@@ -59,9 +63,9 @@ static Records read_records(Arena *arena, const char *path) {
     return records;
 }
 
-void bundle_read(Bundle *bundle, const char *path) {
+void bundle_read(Bundle *bundle, Bytes bytes, const char *path) {
     Arena *arena = &bundle->arena;
-    Records records = read_records(arena, path);
+    Records records = read_records(arena, bytes, path);
     Bytes build = records.items[BUILD_RECORD];
     if (!says(records.items[FORMAT_RECORD], FORMAT) || !says(build, BUILD_NAME) ||
         records.count % 2 != FIRST_KEY % 2)

@@ -22,8 +22,10 @@ Bytes bundle_find(const Bundle *bundle, Bytes key);
 // Copies both. It replaces an earlier value.
 void bundle_put(Bundle *bundle, Bytes key, Bytes value);
 
-// Fails with TENON_ERROR_UNSUPPORTED for a sound bundle that another build wrote.
-void bundle_read(Bundle *bundle, const char *path);
+Bytes bundle_file(Arena *arena, const char *path);
+// The bytes must outlive the bundle, and the path is for messages. Fails with
+// TENON_ERROR_UNSUPPORTED for a sound bundle that another build wrote.
+void bundle_read(Bundle *bundle, Bytes bytes, const char *path);
 void bundle_write(Arena *arena, const Bundle *bundle, const char *path);
 
 #endif

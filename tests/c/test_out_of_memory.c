@@ -1,6 +1,6 @@
 // Each allocation in turn fails, in reading, compiling and running a model. The result must be
 // right, or else the status must say that memory ran out. Under `make sanitize`, nothing may leak
-// either. Allocations inside minizip, zlib and Jansson fail too, since they are linked statically.
+// either. Allocations inside the libraries that read files fail too: they are linked statically.
 #include "support.h"
 
 #include <errno.h>

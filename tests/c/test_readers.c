@@ -29,7 +29,7 @@ static void save_bundle(const char *path) {
 
 static void cut_values(const char *path, size_t length) {
     Bundle bundle = {0};
-    bundle_read(&bundle, path);
+    bundle_read(&bundle, bundle_file(&bundle.arena, path), path);
     for (int i = 1; i < bundle.records.count; i += 2)
         if (bundle.records.items[i].length > length)
             bundle.records.items[i].length = length;

@@ -254,60 +254,10 @@ def test_weights_are_returned_as_copies_that_outlive_the_file(x, tmp_path):
     assert (whole.tolist(), tail.tolist()) == ([2, 4, 6], [2, 3])
 
 
-class Table(nn.Module):
-    def __init__(self, rows, value):
-        super().__init__()
-        self.register_buffer("table", torch.full((rows, 1024), float(value)))
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += 1
-        return x + self.table[-1]
-
-
-def test_a_small_file_can_be_saved_over(tmp_path):
-    path, x = tmp_path / "model.pt2", torch.zeros(1024)
-    model = tenon.load(exported(Table(64, 1), path, (x,)))
-    exported(Table(1, 2), path, (x,))
-    assert_close(model(x), x + 1)
-
-
-@pytest.mark.parametrize("rows", [1, 1024])
-def test_saving_over_a_mapped_file_is_an_error_in_the_old_model(rows, tmp_path):
-    path, x = scripted(Table(1024, 1), tmp_path / "model.pt"), torch.zeros(1024)
-    os.utime(path, (0, 0))  # the two saves may fall within one tick of the file system's clock
-    warm, cold = tenon.load(path), tenon.load(path)
-    assert_close(warm(x), x + 1)
-    scripted(Table(rows, 2), path)
-    for use in lambda: warm(x), lambda: cold(x), lambda: copy.deepcopy(warm):
-        with pytest.raises(OSError, match=r"model\.pt: the file has been rewritten.*load it again"):
-            use()
-    assert_close(tenon.load(path)(x), x + 2)
-
-
-def test_a_mapped_file_can_be_replaced_by_renaming_and_is_let_go(tmp_path):
-    path, x = scripted(Table(1024, 1), tmp_path / "model.pt"), torch.zeros(1024)
-    descriptors = len(os.listdir("/proc/self/fd"))
-    model = tenon.load(path)
-    assert str(path) in Path("/proc/self/maps").read_text()
-    scripted(Table(1, 2), tmp_path / "new.pt").replace(path)
-    assert_close(model(x), x + 1)
-    del model
-    assert str(path) not in Path("/proc/self/maps").read_text()
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
-
-
 def test_a_named_pipe(tally_path, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with subprocess.Popen(["cp", tally_path, pipe]):
         assert_close(tenon.load(pipe)(torch.ones(3)), 2 * WEIGHT)
-
-
-def test_a_pickled_path_does_not_depend_on_the_working_directory(nested_path, monkeypatch):
-    monkeypatch.chdir(nested_path.parent)
-    model = tenon.load(nested_path.name)
-    monkeypatch.chdir("/")
-    assert pickle.loads(pickle.dumps(model)).input_names == model.input_names
 
 
 def test_a_method_outlives_its_model(tally_path):
