@@ -118,15 +118,18 @@ def make_program(
     *,
     freeze_constants: bool = True,
     mmap: bool = False,
+    exact_ints: bool = False,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
     the tensors for the inputs that become constants. With `freeze_constants`, those and the
-    content's own are folded and packed."""
+    content's own are folded and packed. With `exact_ints`, the text's ints are Python's, which
+    must not wrap."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
     exact_shapes = -1 if options.exact_shapes is None else min(options.exact_shapes, _INT_MAX)
-    settings = options.strict, options.fuse, exact_shapes, default_dtype(), freeze_constants, mmap
-    return Program(content, os.fsencode(name), *settings, _find_operator, held, sharer)
+    settings = options.strict, options.fuse, exact_shapes, default_dtype()
+    switches = freeze_constants, mmap, exact_ints
+    return Program(content, os.fsencode(name), *settings, *switches, _find_operator, held, sharer)
 
 
 class ProgramCache:

@@ -3,6 +3,7 @@
 #include "runtime/model.h"
 
 #include "base/log.h"
+#include "graph/names.h"
 #include "runtime/plans.h"
 
 #include <stdlib.h>
@@ -97,6 +98,7 @@ static void load(void *context) {
         model_file_close(&model->file);
         model->file = (ModelFile){text, .length = l->length};
     }
+    model->options.exact_ints |= starts_with(model->module.format, "torch.export");
     set_up_methods(model);
 }
 

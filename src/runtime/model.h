@@ -11,6 +11,7 @@ struct tenon_options {
     bool fuse;
     bool freeze;
     bool map_file;
+    bool exact_ints;
     bool interpret;
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read
