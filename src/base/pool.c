@@ -195,9 +195,10 @@ void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work) {
     Job job = {tasks, work, count, .run = 1};
     pthread_t threads[MOST_THREADS];
     int64_t wanted = count < 2 ? 1 : min_int(min_int(pool_thread_count(), count), MOST_THREADS);
-    while (job.helpers + 1 < wanted && start_thread(&threads[job.helpers], work_once, &job))
-        job.helpers++;
+    int started = 0;
+    while (started + 1 < wanted && start_thread(&threads[started], work_once, &job))
+        started++;
     take_runs(&job);
-    for (int i = 0; i < job.helpers; i++)
+    for (int i = 0; i < started; i++)
         pthread_join(threads[i], NULL);
 }

@@ -19,8 +19,8 @@ enum { MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 4096 };
 // shrinks about tenfold and weights hardly at all; a bomb shrinks a thousandfold.
 enum { INFLATION_ALLOWANCE = 256 << 20, MAX_INFLATION = 32 };
 
-// What a thread sums at a time, in a few times as long as it takes to start.
-enum { CHECKSUM_PIECE_BYTES = 2 << 20 };
+// What a thread sums at a time. Less than this in all is not worth a thread.
+enum { PIECE_BYTES = 4 << 20 };
 
 enum { ZIP_STORED = 0, ZIP_FLAG_ENCRYPTED = 1 };
 
@@ -29,6 +29,7 @@ typedef struct Entry {
     Bytes packed;
     size_t length;
     uLong checksum;
+    uLong found; // the checksum of a stored entry's bytes, if it states one
     bool deflated;
     const char *data;    // once it has been read
     TensorObject **base; // for each dtype, once a tensor has been asked for
@@ -204,6 +205,45 @@ static void index_entries(Archive *archive) {
     }
 }
 
+// ---- Checksums ----
+
+typedef struct Piece {
+    Entry *entry;
+    Bytes bytes;
+    uint32_t checksum;
+} Piece;
+
+static void sum_pieces(int64_t first, int64_t last, void *pieces) {
+    for (Piece *piece = (Piece *)pieces + first; piece < (Piece *)pieces + last; piece++)
+        piece->checksum = libdeflate_crc32(0, piece->bytes.data, piece->bytes.length);
+}
+
+// All in one job, since on a busy machine each wait for a thread takes milliseconds.
+static void sum_stored_entries(Archive *archive) {
+    ARRAY(Piece) pieces = {0};
+    size_t total = 0;
+    EACH (Entry, entry, archive->entries) {
+        size_t length = entry->checksum && !entry->deflated ? entry->length : 0;
+        total += length;
+        if (total > archive->file.length)
+            damaged(archive, "its entries overlap");
+        for (size_t at = 0; at < length; at += PIECE_BYTES) {
+            Bytes bytes = {entry->packed.data + at,
+                           (size_t)min_int((int64_t)(length - at), PIECE_BYTES)};
+            PUSH(archive->module->arena, pieces, (Piece){entry, .bytes = bytes});
+        }
+    }
+    if (total > PIECE_BYTES)
+        parallel_for_once(pieces.count, sum_pieces, pieces.items);
+    else if (total)
+        sum_pieces(0, pieces.count, pieces.items);
+    EACH (const Piece, piece, pieces)
+        piece->entry->found =
+            crc32_combine(piece->entry->found, piece->checksum, (z_off_t)piece->bytes.length);
+}
+
+// ---- Opening ----
+
 static bool has_other_byte_order(Archive *archive) {
     Bytes order =
         archive_has(archive, "byteorder") ? archive_read(archive, "byteorder") : (Bytes){0};
@@ -225,6 +265,7 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
     unzClose(listing.zip);
     must(status);
     index_entries(archive);
+    sum_stored_entries(archive);
     archive->swapped = has_other_byte_order(archive);
     return archive;
 }
@@ -268,32 +309,6 @@ static const char *inflate_entry(Archive *archive, const Entry *entry) {
     return data;
 }
 
-typedef struct Summing {
-    Bytes bytes;
-    uint32_t *checksums; // of each piece
-} Summing;
-
-static int64_t piece_length(const Summing *s, int64_t piece) {
-    return min_int((int64_t)s->bytes.length - piece * CHECKSUM_PIECE_BYTES, CHECKSUM_PIECE_BYTES);
-}
-
-static void sum_pieces(int64_t first, int64_t last, void *work) {
-    const Summing *s = work;
-    for (int64_t piece = first; piece < last; piece++)
-        s->checksums[piece] = libdeflate_crc32(0, s->bytes.data + piece * CHECKSUM_PIECE_BYTES,
-                                               (size_t)piece_length(s, piece));
-}
-
-static uLong checksum_of(Arena *arena, Bytes bytes) {
-    int64_t pieces = divide_up((int64_t)bytes.length, CHECKSUM_PIECE_BYTES);
-    Summing summing = {bytes, NEW(arena, uint32_t, pieces)};
-    parallel_for_once(pieces, sum_pieces, &summing);
-    uLong checksum = 0;
-    for (int64_t piece = 0; piece < pieces; piece++)
-        checksum = crc32_combine(checksum, summing.checksums[piece], piece_length(&summing, piece));
-    return checksum;
-}
-
 static Entry *read_entry(Archive *archive, const char *name) {
     int found = table_find(&archive->by_name, name, strlen(name));
     if (found == NONE)
@@ -302,12 +317,12 @@ static Entry *read_entry(Archive *archive, const char *name) {
     Entry *entry = &archive->entries.items[found];
     if (entry->data)
         return entry;
-    Bytes bytes = {entry->deflated ? inflate_entry(archive, entry) : entry->packed.data,
-                   entry->length};
+    const char *data = entry->deflated ? inflate_entry(archive, entry) : entry->packed.data;
+    uLong checksum = entry->deflated ? libdeflate_crc32(0, data, entry->length) : entry->found;
     // PyTorch can be told to write no checksums, and then writes zeros.
-    if (entry->checksum && entry->checksum != checksum_of(archive->module->arena, bytes))
+    if (entry->checksum && entry->checksum != checksum)
         damaged_entry(archive, name, "has the wrong checksum");
-    entry->data = bytes.data;
+    entry->data = data;
     return entry;
 }
 

@@ -80,7 +80,7 @@ static void search_list(Search *s) {
     s->has_others = *link;
     while (*link && !ends_search(s, *link))
         link = &(*link)->next;
-    if (s->is_found) {
+    if (*link && s->is_found) {
         replaced = *latest;
         *latest = *link;
         (*link)->holders++;

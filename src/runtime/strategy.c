@@ -7,6 +7,7 @@
 #include "store/disk.h"
 #include "target/cpu/llvm.h"
 
+#include <assert.h>
 #include <string.h>
 
 // Only Graphs that keep changing fill a history so far. It then starts again.
@@ -209,6 +210,7 @@ Plan *make_plan(tenon_instance *instance, int step, bool inputs_overlap, bool is
             m.plan->is_redo = is_redo;
             return m.plan;
         }
+        assert(!is_redo && *usable < SHORTCUTS_NONE);
     }
 }
 
@@ -240,7 +242,7 @@ Exit record_plan(tenon_instance *instance, int step, bool inputs_overlap, Bundle
         Exit exit = general->exit;
         may_fail |= general->has_limits;
         plan_destroy(general);
-        if (!may_fail)
+        if (!may_fail || shortcuts == SHORTCUTS_NONE)
             return exit;
     }
 }

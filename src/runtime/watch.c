@@ -8,6 +8,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+const Status OUT_OF_RANGE = 100;
+
 enum { LANES = 4, AT_ONCE = 4 * LANES, TASK_ELEMENTS = 1 << 13 };
 
 typedef int32_t Lanes __attribute__((vector_size(LANES * sizeof(int32_t))));
@@ -62,5 +64,6 @@ Status watch_check(Watch watch, const void *elements) {
     Tasks tasks = {scan_some, &(Scan){watch, elements, &has_failed},
                    divide_up(watch.count, TASK_ELEMENTS), .cycles = (double)TASK_ELEMENTS / LANES};
     Status status = share_tasks(&tasks);
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): it is no public status
     return has_failed ? OUT_OF_RANGE : status;
 }

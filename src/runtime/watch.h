@@ -7,7 +7,7 @@
 #include "graph/prim.h"
 
 // A status that no caller of the library sees.
-#define OUT_OF_RANGE ((Status)100)
+extern const Status OUT_OF_RANGE;
 
 typedef struct Watch {
     DType dtype; // float32 or float64

@@ -13,7 +13,7 @@
 static const char FIRST_LINE[] = "Tenon kernel bundle\n";
 
 static void make_and_drop_plan(void *instance) {
-    plan_destroy(make_plan(instance, 0, false, true));
+    plan_destroy(make_plan(instance, 0, false, false, true));
 }
 
 static bool only_plan(void *context, tenon_instance *instance, int step, bool inputs_overlap) {

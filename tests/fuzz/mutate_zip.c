@@ -11,6 +11,8 @@
 
 // Deflating takes longer than all the rest.
 enum { DEFLATED_ONE_IN = 32 };
+// A change to the file's own bytes ends at a checksum, so the other entries get theirs from here.
+enum { ANY_ENTRY_ONE_IN = 8 };
 
 static Bytes zip_entries(Arena *arena, const Archive *archive, const Bytes *contents) {
     const char *path = file_of("", 0);
@@ -39,6 +41,10 @@ Bytes mutate_entry(Arena *arena, Bytes old, const char *ending, Mutation mutatio
     Bytes *contents = NEW(arena, Bytes, archive_count(archive));
     Bytes *chosen = NULL;
     size_t total = 0;
+    if (!random_below(ANY_ENTRY_ONE_IN)) {
+        ending = "";
+        mutation = mutate_bytes;
+    }
     // Each is chosen in proportion to its length.
     for (int i = 0; i < archive_count(archive); i++) {
         contents[i] = archive_read(archive, archive_name(archive, i));

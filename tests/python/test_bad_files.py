@@ -201,6 +201,15 @@ def test_a_bomb_or_a_false_record(field, value, cause):
     assert_refused("data.pkl", cause)
 
 
+def test_entries_that_overlap():
+    """Each would be summed, so a small file could take hours."""
+    save_traced()
+    with zipfile.ZipFile(PATH, "w") as archive:
+        archive.writestr("a/data/0", bytes(10_000))
+        archive.filelist *= 3
+    assert_refused("entries overlap")
+
+
 def tensor_pickle(offset, size, stride):
     def number(value):
         return b"\x8a\x08" + struct.pack("<q", value)
