@@ -18,17 +18,18 @@ from pathlib import Path
 MODELS = ("sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2")
 TOKENS = 32
 PROCESSES = 9
+HEADING = "| Model | File | Threads | Loading | CPU time | To the first result | Private memory |"
 
 _SCRIPT = r"""
 import json, re, sys, time, numpy, tenon
 path, way, tokens = sys.argv[1:]
-start = time.perf_counter()
+start, cpu_start = time.perf_counter(), time.process_time()
 model = tenon.load(path, **{"mmap": True} if way == "mapped" else {})
-loaded = time.perf_counter()
+loaded, cpu = time.perf_counter(), time.process_time() - cpu_start
 model(numpy.ones((1, int(tokens)), numpy.int64))
 end = time.perf_counter()
 private = int(re.search(r"RssAnon:\s*(\d+)", open("/proc/self/status").read())[1]) / 1024
-print(json.dumps([1e3 * (loaded - start), 1e3 * (end - start), private]))
+print(json.dumps([1e3 * (loaded - start), 1e3 * cpu, 1e3 * (end - start), private]))
 """
 
 
@@ -70,17 +71,18 @@ def main() -> None:
         paths = arguments.files or [
             export(name, Path(folder, f"{Path(name).name}.pt2")) for name in MODELS
         ]
-        print("| Model | File | Threads | Loading | To the first result | Private memory |")
-        print("|---|---|--:|--:|--:|--:|")
+        print(HEADING)
+        print("|---|---|--:|--:|--:|--:|--:|")
         for path in paths:
             name = f"{path.stem}, {path.stat().st_size / 2**20:.0f} MiB"
             for threads in arguments.threads:
                 variables = {
+                    "OPENBLAS_NUM_THREADS": "1",
                     "TENON_NUM_THREADS": str(threads),
                     "TENON_CACHE_DIR": f"{folder}/cache",
                 }
                 for way, row in measure(path, ["copied", "mapped"], variables).items():
-                    figures = "{:.0f} ms | {:.0f} ms | {:.0f} MiB".format(*row)
+                    figures = "{:.0f} ms | {:.0f} ms | {:.0f} ms | {:.0f} MiB".format(*row)
                     print(f"| {name} | {way} | {threads} | {figures} |", flush=True)
 
 
