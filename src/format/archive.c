@@ -2,12 +2,13 @@
 // range of the file's bytes, and is copied only if it cannot be used as it lies.
 #include "format/archive.h"
 
+#include "base/pool.h"
+
 #include <assert.h>
 #include <errno.h>
-#include <limits.h>
 #include <string.h>
 
-#define ZLIB_CONST
+#include <libdeflate.h>
 #include <minizip/unzip.h>
 #include <zlib.h>
 
@@ -18,6 +19,9 @@ enum { MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 4096 };
 // shrinks about tenfold and weights hardly at all; a bomb shrinks a thousandfold.
 enum { INFLATION_ALLOWANCE = 256 << 20, MAX_INFLATION = 32 };
 
+// What a thread sums at a time. Less than this in all is not worth a thread.
+enum { PIECE_BYTES = 4 << 20 };
+
 enum { ZIP_STORED = 0, ZIP_FLAG_ENCRYPTED = 1 };
 
 typedef struct Entry {
@@ -25,6 +29,7 @@ typedef struct Entry {
     Bytes packed;
     size_t length;
     uLong checksum;
+    uLong found; // the checksum of a stored entry's bytes, if it states one
     bool deflated;
     const char *data;    // once it has been read
     TensorObject **base; // for each dtype, once a tensor has been asked for
@@ -200,6 +205,45 @@ static void index_entries(Archive *archive) {
     }
 }
 
+// ---- Checksums ----
+
+typedef struct Piece {
+    Entry *entry;
+    Bytes bytes;
+    uint32_t checksum;
+} Piece;
+
+static void sum_pieces(int64_t first, int64_t last, void *pieces) {
+    for (Piece *piece = (Piece *)pieces + first; piece < (Piece *)pieces + last; piece++)
+        piece->checksum = libdeflate_crc32(0, piece->bytes.data, piece->bytes.length);
+}
+
+// All in one job, since on a busy machine each wait for a thread takes milliseconds.
+static void sum_stored_entries(Archive *archive) {
+    ARRAY(Piece) pieces = {0};
+    size_t total = 0;
+    EACH (Entry, entry, archive->entries) {
+        size_t length = entry->checksum && !entry->deflated ? entry->length : 0;
+        total += length;
+        if (total > archive->file.length)
+            damaged(archive, "its entries overlap");
+        for (size_t at = 0; at < length; at += PIECE_BYTES) {
+            Bytes bytes = {entry->packed.data + at,
+                           (size_t)min_int((int64_t)(length - at), PIECE_BYTES)};
+            PUSH(archive->module->arena, pieces, (Piece){entry, .bytes = bytes});
+        }
+    }
+    if (total > PIECE_BYTES)
+        parallel_for_once(pieces.count, sum_pieces, pieces.items);
+    else if (total)
+        sum_pieces(0, pieces.count, pieces.items);
+    EACH (const Piece, piece, pieces)
+        piece->entry->found =
+            crc32_combine(piece->entry->found, piece->checksum, (z_off_t)piece->bytes.length);
+}
+
+// ---- Opening ----
+
 static bool has_other_byte_order(Archive *archive) {
     Bytes order =
         archive_has(archive, "byteorder") ? archive_read(archive, "byteorder") : (Bytes){0};
@@ -221,6 +265,7 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
     unzClose(listing.zip);
     must(status);
     index_entries(archive);
+    sum_stored_entries(archive);
     archive->swapped = has_other_byte_order(archive);
     return archive;
 }
@@ -251,28 +296,16 @@ static char *allocate(Archive *archive, const Entry *entry) {
     return arena_alloc(archive->module->arena, entry->length);
 }
 
-// zlib counts in 32 bits, so it is given a piece at a time.
-static uInt next_piece(const void *from, const char *end) {
-    return (uInt)min_int(end - (const char *)from, UINT_MAX);
-}
-
-static char *inflate_entry(Archive *archive, const Entry *entry) {
+static const char *inflate_entry(Archive *archive, const Entry *entry) {
     char *data = allocate(archive, entry);
-    z_stream z = {.next_in = (const Bytef *)entry->packed.data, .next_out = (Bytef *)data};
-    int result = inflateInit2(&z, -MAX_WBITS);
-    while (result == Z_OK) {
-        z.avail_in = next_piece(z.next_in, entry->packed.data + entry->packed.length);
-        z.avail_out = next_piece(z.next_out, data + entry->length);
-        result = inflate(&z, Z_NO_FLUSH);
-    }
-    inflateEnd(&z);
-    if (result == Z_MEM_ERROR)
-        must(report_out_of_memory((size_t)1 << MAX_WBITS));
-    if (result != Z_STREAM_END || z.total_out != entry->length)
+    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
+    if (!inflater)
+        fail(TENON_ERROR_MEMORY, "out of memory for a zip file");
+    enum libdeflate_result result = libdeflate_deflate_decompress(
+        inflater, entry->packed.data, entry->packed.length, data, entry->length, NULL);
+    libdeflate_free_decompressor(inflater);
+    if (result != LIBDEFLATE_SUCCESS)
         damaged_entry(archive, entry->name, "does not inflate to its stated size");
-    // PyTorch can be told to write no checksums.
-    if (entry->checksum && entry->checksum != crc32_z(0, (const Bytef *)data, entry->length))
-        damaged_entry(archive, entry->name, "has the wrong checksum");
     return data;
 }
 
@@ -282,8 +315,14 @@ static Entry *read_entry(Archive *archive, const char *name) {
         damaged_entry(archive, name, "is missing");
     assert(archive->entries.items);
     Entry *entry = &archive->entries.items[found];
-    if (!entry->data)
-        entry->data = entry->deflated ? inflate_entry(archive, entry) : entry->packed.data;
+    if (entry->data)
+        return entry;
+    const char *data = entry->deflated ? inflate_entry(archive, entry) : entry->packed.data;
+    uLong checksum = entry->deflated ? libdeflate_crc32(0, data, entry->length) : entry->found;
+    // PyTorch can be told to write no checksums, and then writes zeros.
+    if (entry->checksum && entry->checksum != checksum)
+        damaged_entry(archive, name, "has the wrong checksum");
+    entry->data = data;
     return entry;
 }
 
