@@ -1,7 +1,9 @@
 // Builds the Graph of a method, for the loaders.
 #include "format/module.h"
 
+#include "graph/names.h"
 #include "graph/parse.h"
+#include "graph/plain.h"
 
 #include <string.h>
 
@@ -124,12 +126,65 @@ int method_string(MethodBuilder *m, const char *text) {
     return method_constant(m, datum_constant_string(m->graph->arena, text, strlen(text)), NULL);
 }
 
+// ---- Weights within their storages ----
+
+// These count from the start of a tensor's storage, and may reach any of it.
+static bool looks_at_storage(const Block *block) {
+    for (int i = 0; i < block->nodes.count; i++) {
+        const Node *node = block->nodes.items[i];
+        if (starts_with(node->kind, "aten::as_strided"))
+            return true;
+        EACH (const Block, inner, node->blocks)
+            if (looks_at_storage(inner))
+                return true;
+    }
+    return false;
+}
+
+static int int_list(MethodBuilder *m, const int64_t *numbers, int count) {
+    int items[MAX_RANK];
+    for (int i = 0; i < count; i++)
+        items[i] = method_int(m, numbers[i]);
+    return method_apply(m, "prim::ListConstruct", items, count);
+}
+
+// The variable was bound to the tensor, and becomes a view of its storage, which is bound instead.
+static void view_in_storage(MethodBuilder *m, int variable, const TensorObject *tensor) {
+    const Layout *layout = &tensor->layout;
+    int storage = method_constant(m, (Datum){TENON_KIND_TENSOR, .tensor = tensor->base}, "storage");
+    int sizes = int_list(m, layout->sizes, layout->rank);
+    int strides = int_list(m, layout->strides, layout->rank);
+    int offset = method_int(m, (tensor->data - tensor->base->data) / dtype_size(tensor->dtype));
+    Node *node = method_node(m, "aten::as_strided", (int[]){storage, sizes, strides, offset}, 4, 0);
+    PUSH(m->graph->arena, node->outputs, variable);
+    m->graph->variables.items[variable].producer = node;
+}
+
+// The tracer sees only a constant's own elements, which may be a part of what was saved.
+static void bind_whole_storages(MethodBuilder *m) {
+    Method before = *m->method;
+    m->method->bound.items = NULL;
+    m->method->bound.count = m->method->bound.capacity = 0;
+    m->block = &m->constants;
+    EACH (const BoundInput, bound, before.bound) {
+        const TensorObject *tensor =
+            bound->value.kind == TENON_KIND_TENSOR ? bound->value.tensor : NULL;
+        if (tensor && tensor->base &&
+            layout_span(&tensor->layout) != layout_span(&tensor->base->layout))
+            view_in_storage(m, bound->variable, tensor);
+        else
+            PUSH(m->graph->arena, m->method->bound, *bound);
+    }
+}
+
 // ---- The end ----
 
 // Constants go first, where every block can see them.
 void method_end(MethodBuilder *m, const int *results, int result_count) {
     Arena *arena = m->graph->arena;
     Block *body = &m->graph->body;
+    if (looks_at_storage(body))
+        bind_whole_storages(m);
     for (int i = 0; i < body->nodes.count; i++)
         PUSH(arena, m->constants.nodes, body->nodes.items[i]);
     body->nodes = m->constants.nodes;
@@ -140,6 +195,7 @@ void method_end(MethodBuilder *m, const int *results, int result_count) {
     for (int i = 0; i < result_count; i++)
         PUSH(arena, body->results, results[i]);
     graph_verify(m->graph);
+    graph_note_exact_text(m->graph);
     PUSH(arena, m->module->methods, m->method);
 }
 
@@ -147,6 +203,9 @@ void module_read_text(Module *module, const char *text, size_t length) {
     Method *method = NEW(module->arena, Method, 1);
     *method =
         (Method){"forward", graph_parse(module->arena, text, length, module->name), .state = NONE};
+    graph_undo_mkldnn(method->graph);
+    graph_note_types(method->graph);
+    graph_note_exact_text(method->graph);
     for (int i = 0; i < method->graph->body.parameters.count; i++)
         PUSH(module->arena, method->defaults, NULL);
     module->format = "Graph text";

@@ -90,9 +90,49 @@ static Tensor *lower_gcd(Builder *b, const Call *c) {
     return unary(b, OP_ABS, x);
 }
 
+// ---- Dividing floats ----
+
+// A node from TorchScript says so, because its `//` and `%` of floats are not Python's: they round
+// the quotient before taking its floor, and take a divisor of zero.
+static bool divides_as_script(const Call *c) {
+    return node_attribute(c->node, "script") &&
+           (dtype_is_float(c->x[0]->dtype) || dtype_is_float(c->x[1]->dtype));
+}
+
+static Tensor *floor_of_quotient(Builder *b, const Call *c) {
+    return unary(b, OP_FLOOR,
+                 binary(b, OP_DIV, lower_float(b, c), cast(b, c->x[1], TENON_FLOAT64)));
+}
+
+static Tensor *lower_floordiv(Builder *b, const Call *c) {
+    return divides_as_script(c) ? floor_of_quotient(b, c)
+                                : APPLY(b, c, "aten::floor_divide", c->args[0], c->args[1]);
+}
+
+static Tensor *lower_modulo(Builder *b, const Call *c) {
+    if (divides_as_script(c)) {
+        Tensor *y = cast(b, c->x[1], TENON_FLOAT64);
+        return binary(b, OP_FMOD, binary(b, OP_ADD, y, binary(b, OP_FMOD, lower_float(b, c), y)),
+                      y);
+    }
+    Tensor *rest = APPLY(b, c, "aten::fmod", c->args[0], c->args[1]);
+    Tensor *y = cast(b, c->x[1], rest->dtype);
+    Tensor *signs_differ =
+        binary(b, OP_NE, with_constant(b, OP_LT, rest, 0), with_constant(b, OP_LT, y, 0));
+    return where(b, binary(b, OP_AND, with_constant(b, OP_NE, rest, 0), signs_differ),
+                 binary(b, OP_ADD, rest, y), rest);
+}
+
+// Unlike its `//`, TorchScript's `divmod` refuses a divisor of zero.
 static Value lower_divmod(Builder *b, const Call *c) {
     Value results[] = {apply_named(b, c, "aten::floordiv", 2, c->args),
                        apply_named(b, c, "aten::remainder", 2, c->args)};
+    if (divides_as_script(c)) {
+        Tensor *quotient = floor_of_quotient(b, c);
+        Tensor *multiple = binary(b, OP_MUL, quotient, cast(b, c->x[1], TENON_FLOAT64));
+        results[0] = tensor_value(quotient);
+        results[1] = tensor_value(binary(b, OP_SUB, lower_float(b, c), multiple));
+    }
     return sequence_of(b, TENON_KIND_TUPLE, results, 2);
 }
 
@@ -112,6 +152,8 @@ const Operator NUMBER_OPERATORS[] = {
     {"degrees(Number a)", .lower = lower_degrees},
     {"radians(Number a)", .lower = lower_radians},
     {"gcd(int a, int b)", .lower = lower_gcd},
+    {"floordiv(Number a, Number b)", .lower = lower_floordiv},
+    {"remainder(Number a, Number b)", .lower = lower_modulo},
     {"divmod(Number x, Number y)", PLAIN, MANY_OR_ONE, .lower_value = lower_divmod},
     {0},
 };

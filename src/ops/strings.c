@@ -80,9 +80,25 @@ void print_value(Builder *b, Value value, Text *text) {
     print_at_depth(b, value, text, 0);
 }
 
+static bool holds_tensor(Builder *b, Value value, int depth) {
+    spend_on_walk(b, depth);
+    Values items = kind_has_items(value.kind) ? list_items(b, value.list) : (Values){0};
+    EACH (const Value, item, items)
+        if (holds_tensor(b, *item, depth + 1))
+            return true;
+    return value.kind == TENON_KIND_TENSOR;
+}
+
+// A tensor's dtype and sizes may stand for its elements in a message, but in no other text.
+static void print_argument(Builder *b, const Call *c, Value value, Text *text) {
+    if (node_attribute(c->node, "exact") && holds_tensor(b, value, 0))
+        unsupported("only the host can print a tensor");
+    print_value(b, value, text);
+}
+
 static Value lower_str(Builder *b, const Call *c) {
     Text text = {.arena = b->arena};
-    print_value(b, c->args[0], &text);
+    print_argument(b, c, c->args[0], &text);
     return string_value(text_string(&text));
 }
 
@@ -94,7 +110,7 @@ static Value lower_format(Builder *b, const Call *c) {
         if (position == c->count)
             invalid("there are too few values for the format");
         append(&text, rest, (size_t)(strstr(rest, "{}") - rest));
-        print_value(b, c->args[position], &text);
+        print_argument(b, c, c->args[position], &text);
         rest = strstr(rest, "{}") + 2;
     }
     append_all(&text, rest);
@@ -120,7 +136,7 @@ static Value lower_percent_format(Builder *b, const Call *c) {
         Value value = values.items[position++];
         if (*at != 's' && !((*at == 'd' || *at == 'i') && value.kind == TENON_KIND_INT))
             unsupported("only %%s, and %%d of an int, are formatted");
-        print_value(b, value, &text);
+        print_argument(b, c, value, &text);
     }
     if (position < values.count)
         invalid("there are too many values for the format");

@@ -227,14 +227,23 @@ static Value lower_meshgrid(Builder *b, const Call *c) {
     return result;
 }
 
-// The offset counts from the start of the storage. Of an input, Tenon knows neither that start nor
-// the memory beyond its elements.
+// Of an input, Tenon knows neither where its storage starts nor the memory beyond its elements. It
+// does of a constant that is its own, and not a part of a larger one.
+static bool has_whole_storage(const Builder *b, const Tensor *x) {
+    if (x->storage->source == NONE)
+        return true;
+    const Datum *constant = b->sources.items[x->storage->source].constant;
+    const TensorObject *owner = constant ? tensor_owner(constant->tensor) : NULL;
+    return owner && !owner->object.handle && layout_span(&owner->layout) == x->storage->count;
+}
+
+// The offset counts from the start of the storage.
 static Tensor *lower_as_strided(Builder *b, const Call *c) {
     Tensor *x = c->x[0];
     Layout layout = strided_argument(b, c, 1);
     int64_t offset = is_given(c, 3) ? int_argument(b, c, 3) : x->view.offset;
     bool fits = offset >= 0 && offset <= x->storage->count - layout_span(&layout);
-    if (x->view.shift_count || (x->storage->source != NONE && (is_given(c, 3) || !fits)))
+    if (x->view.shift_count || (!has_whole_storage(b, x) && (is_given(c, 3) || !fits)))
         unsupported("the view depends on where an input lies in its storage");
     if (!fits)
         invalid("sizes %s with these strides reach outside the storage", sizes_text(b, &layout));
