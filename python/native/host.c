@@ -93,10 +93,54 @@ static int set_results(const Framework *framework, tenon_host_call *call, PyObje
     return 0;
 }
 
+// Python gets a copy of a tensor in Tenon's own memory. Whether that is still what it was.
+static bool is_intact(const Framework *framework, const tenon_value *value, PyObject *object) {
+    tenon_kind kind = tenon_value_kind(value);
+    if (kind == TENON_KIND_LIST && PyList_Size(object) == (Py_ssize_t)tenon_value_count(value))
+        for (size_t i = 0; i < tenon_value_count(value); i++)
+            if (!is_intact(framework, tenon_value_item(value, i),
+                           PyList_GetItem(object, (Py_ssize_t)i)))
+                return false;
+    if (kind != TENON_KIND_TENSOR || tenon_value_handle(value) || !tenon_value_count(value))
+        return true;
+    Array copy;
+    if (framework->read(object, &copy) != READ_ARRAY || copy.rank != tenon_value_rank(value))
+        return false;
+    int64_t span = 1;
+    for (int d = 0; d < copy.rank; d++) {
+        // NumPy may give a dimension of size 1 another stride.
+        if (copy.sizes[d] != tenon_value_sizes(value)[d] ||
+            (copy.sizes[d] > 1 && copy.strides[d] != tenon_value_strides(value)[d]))
+            return false;
+        span += (copy.sizes[d] - 1) * copy.strides[d];
+    }
+    return !memcmp(copy.data, tenon_value_data(value), (size_t)span * tenon_dtype_size(copy.dtype));
+}
+
+// A custom operator's schema may fail to say that it writes. The loaders know PyTorch's own.
+static int refuse_lost_writes(const Framework *framework, tenon_host_call *call,
+                              PyObject *arguments) {
+    if (!strncmp(tenon_host_call_operator(call), "aten::", strlen("aten::")))
+        return 0;
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
+        if (is_intact(framework, tenon_host_call_argument(call, i),
+                      PyTuple_GetItem(arguments, (Py_ssize_t)i)))
+            continue;
+        if (!PyErr_Occurred())
+            PyErr_Format(
+                PyExc_RuntimeError,
+                "%s wrote to its operand %zu, which is a constant of the model; if that is "
+                "a weight, declare the write in the operator's schema",
+                tenon_host_call_operator(call), i);
+        return -1;
+    }
+    return 0;
+}
+
 static int call_function(const Framework *framework, PyObject *function, tenon_host_call *call) {
     PyObject *arguments = collect_arguments(framework, call);
     PyObject *returned = arguments ? PyObject_CallObject(function, arguments) : NULL;
-    int result = returned ? 0 : -1;
+    int result = returned ? refuse_lost_writes(framework, call, arguments) : -1;
     if (result == 0 && framework == &torch_framework)
         result = follow_resizes(call, arguments);
     if (result == 0)
@@ -106,13 +150,34 @@ static int call_function(const Framework *framework, PyObject *function, tenon_h
     return result;
 }
 
+static bool counts_from_storage(tenon_host_call *call) {
+    const char *name = tenon_host_call_operator(call);
+    size_t count = tenon_host_call_argument_count(call);
+    if (strstr(name, "aten::as_strided"))
+        return count &&
+               tenon_value_kind(tenon_host_call_argument(call, count - 1)) == TENON_KIND_INT;
+    return strstr(name, "storage_offset") || (!strcmp(name, "aten::set_") && count > 2);
+}
+
+// A copy starts a storage of its own, and so does the tensor that is made of an array.
+static bool would_misplace_view(const Framework *framework, tenon_host_call *call) {
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
+        const tenon_value *value = tenon_host_call_argument(call, i);
+        int64_t offset = 0;
+        if (tenon_value_is_view(value, &offset) && offset &&
+            (framework == &numpy_framework || !tenon_value_handle(value)))
+            return counts_from_storage(call);
+    }
+    return false;
+}
+
 tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
                       tenon_host_call *call) {
     PyObject *function = function_for(find, found, framework, call);
     if (!function)
         return TENON_ERROR_HOST;
     tenon_status status = TENON_ERROR_UNSUPPORTED;
-    if (function != Py_None)
+    if (function != Py_None && !would_misplace_view(framework, call))
         status = call_function(framework, function, call) == 0 ? TENON_OK : TENON_ERROR_HOST;
     Py_DECREF(function);
     return status;

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,17 @@ Operator = Callable[..., Any]
 # A node that calls its first operand, a Python function, with the others.
 PYTHON_CALL = "python::call"
 
+# The host is given copies of lists and dicts, so a change to one would be lost.
 _WRITTEN_CONTAINER = re.compile(r"(\[\]|Dict\([^()]*\))\(\w!\)")
+# Only TorchScript's interpreter can call an operator with any number of operands or results, or
+# give it a future. From torch.ops, they crash.
+_FOR_THE_INTERPRETER = re.compile(r"\.\.\.\) ->|-> \.\.\.$|\b(Future|Await)\(")
+# Many operators of this namespace read the attributes of their node, and torch.ops gives them none.
+# Nothing in a schema tells them apart, so these are the ones that are known not to.
+_PLAIN_PRIMITIVES = re.compile(
+    r"prim::(abs|data|device|dtype|grad|index|is_\w+|itemsize|layout|max|min|name|nbytes|rangelist"
+    r"|requires_grad|type|AutogradAdd|IfThenElse|NumToTensor|ReductionSizes|StringIndex|TimePoint)"
+)
 
 # The Python types that each kind of schema type takes as they are, and then those that it converts.
 _ACCEPTED: dict[str, tuple[tuple[type, ...], tuple[type, ...]]] = {
@@ -42,14 +53,10 @@ def find_operator(
 
     `keywords` are the names of the last operands, where those were given by name.
     """
-    if name == PYTHON_CALL:
-        return _call_python
-    if name == "aten::format":
-        return _format
+    if name in _IN_PYTHON:
+        return _IN_PYTHON[name]
     namespace, _, short_name = name.partition("::")
-    schemas = torch._C._jit_get_schemas_for_operator(name)
-    # The host is given copies of lists and dicts, so a change to one would be lost.
-    schemas = [schema for schema in schemas if not _WRITTEN_CONTAINER.search(str(schema))]
+    schemas = list(filter(_can_call, torch._C._jit_get_schemas_for_operator(name)))
     if overload is not None:
         schemas = [schema for schema in schemas if schema.overload_name == overload]
     if not schemas:
@@ -63,6 +70,14 @@ def find_operator(
     return functools.partial(_call_with_arrays, operator) if numpy else operator
 
 
+def _can_call(schema: torch.FunctionSchema) -> bool:
+    if schema.name.startswith("prim::") and not _PLAIN_PRIMITIVES.fullmatch(schema.name):
+        return False
+    return not _WRITTEN_CONTAINER.search(str(schema)) and not _FOR_THE_INTERPRETER.search(
+        str(schema)
+    )
+
+
 def _call_python(function: Operator, *operands: Any) -> Any:
     return function(*operands)
 
@@ -73,6 +88,30 @@ def _call_python(function: Operator, *operands: Any) -> Any:
 def _format(template: str, *operands: Any) -> str:
     first, *pieces = template.split("{}")
     return first + "".join(f"{x}{piece}" for x, piece in zip(operands, pieces, strict=False))
+
+
+def _print(template: str, values: tuple[Any, ...], named: dict[str, Any]) -> None:
+    """The template comes from a file, so its fields may not reach into attributes or items."""
+    print(_PlainFormatter().vformat(template, values, named))
+
+
+class _PlainFormatter(string.Formatter):
+    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
+        if not re.fullmatch(r"\w+", field_name):
+            raise NotImplementedError(f"Tenon prints only whole values, not {{{field_name}}}")
+        return super().get_field(field_name, args, kwargs)
+
+
+def _to_list(tensor: torch.Tensor, *declared: int) -> Any:
+    return tensor.tolist()
+
+
+_IN_PYTHON: dict[str, Operator] = {
+    PYTHON_CALL: _call_python,
+    "aten::format": _format,
+    "higher_order::print": _print,
+    "prim::tolist": _to_list,
+}
 
 
 def _slice(

@@ -14,7 +14,13 @@ from typing import Any
 import torch
 
 from tenon import _cuda
-from tenon._aliases import schema_of, written_values
+from tenon._aliases import (
+    changed_containers,
+    is_changed_after,
+    is_stored_back,
+    schema_of,
+    written_values,
+)
 from tenon._freeze import Freezer, fetch
 from tenon._graph import arrange_arguments
 from tenon._native import Binding
@@ -23,7 +29,14 @@ from tenon._trees import leaves
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
 
 _MODE_QUERIES = ("aten::is_autocast_enabled", "aten::is_grad_enabled")
-_MODE_SETTERS = ("prim::Enter", "aten::set_grad_enabled")
+_AUTOCAST_QUERIES: dict[object, str] = {
+    "cuda": "aten::is_autocast_enabled",
+    "cpu": "aten::is_autocast_cpu_enabled",
+}
+# PyTorch's own context managers, whose blocks Tenon runs without making the object.
+_MANAGER = re.compile(r"__torch__\.torch\..*\.(autocast|no_grad|record_function)")
+# On floats, these are not Python's.
+_DIVISIONS = ("aten::floordiv", "aten::remainder", "aten::divmod")
 
 
 def is_scripted(callee: object) -> bool:
@@ -55,12 +68,15 @@ class _Modes:
 class ScriptedGraph:
     def __init__(self, callee: Any) -> None:
         function = callee._c._get_method("forward") if hasattr(callee, "_c") else callee
-        graph = self._graph = function.inlined_graph
+        graph = self._graph = _with_casts(function.inlined_graph)
         self._name: str = function.name
         self._writer = GraphWriter()
         self._values: dict[int, Any] = {}
-        self._assigned = {node.s("name") for node in graph.findAllNodes("prim::SetAttr")}
-        self._sets_modes = any(map(graph.findAllNodes, _MODE_SETTERS))
+        assignments = graph.findAllNodes("prim::SetAttr")
+        self._assigned = {x.s("name") for x in assignments if not _manager_of(x.inputsAt(0))}
+        self._sets_modes = bool(graph.findAllNodes("aten::set_grad_enabled"))
+        self._no_grad_depth = 0
+        self._changed = changed_containers(graph)
         self._attributes: dict[str, Value] = {}
         self._parameters = self._add_inputs(function, list(graph.inputs()))
         self._add_nodes(graph)
@@ -151,8 +167,14 @@ class ScriptedGraph:
         if kind == "prim::Constant":
             # Inlining leaves behind constants that name functions.
             return [self._constant(node.output().toIValue()) if node.hasUses() else None]
+        if kind == "prim::ConstantMKLDNNTensor":
+            return [self._constant(node.t("value").to_dense())]
+        if self._skip_manager(node):
+            return [None] * node.outputsSize()
         if kind == "prim::GetAttr":
             return [self._get_attribute(node)]
+        if kind == "aten::is_grad_enabled" and self._no_grad_depth:
+            return [self._constant(False)]
         if kind in _MODE_QUERIES and not self._sets_modes:
             name = kind.removeprefix("aten::")
             return [self._writer.add_input(name, "bool", (_Modes(), name))]
@@ -163,6 +185,8 @@ class ScriptedGraph:
         if kind.startswith("aten::") and "Tensor" in types:
             operands = [self._destination(value) for value in node.inputs()]
         if kind == "prim::SetAttr":
+            if is_changed_after(node):
+                self._refuse_change(node)
             return [self._writer.call_python(_setter(node.s("name")), operands, "NoneType")]
         outputs = self._writer.nodes(kind, operands, types, _attributes(node))
         for index, block in enumerate(node.blocks()):
@@ -173,33 +197,82 @@ class ScriptedGraph:
                 results += [self._value(value) for value in block.outputs()]
         return outputs
 
+    def _skip_manager(self, node: Any) -> bool:
+        """Whether the node only makes, enters or exits one of PyTorch's own context managers."""
+        kind = node.kind()
+        if kind == "aten::get_autocast_dtype":
+            return all(_manager_of(use.user.inputsAt(0)) for use in node.output().uses())
+        subjects = node.outputs() if kind == "prim::CreateObject" else node.inputs()
+        manager = next(filter(None, map(_manager_of, subjects)), None)
+        if manager is None:
+            return False
+        is_plain = kind in ("prim::CreateObject", "prim::SetAttr", "prim::Enter", "prim::Exit")
+        if not is_plain or (manager == "no_grad" and self._sets_modes):
+            raise NotImplementedError(
+                f"tenon.jit runs a scripted {manager} only as a plain `with` block; "
+                "give it the Python code"
+            )
+        if manager == "no_grad":
+            self._no_grad_depth += (kind == "prim::Enter") - (kind == "prim::Exit")
+        return True
+
     def _constant(self, value: Any) -> Value:
         if isinstance(value, tuple):
             return self._writer.make_tuple([self._constant(item) for item in value])
         return self._writer.operand(value)
 
+    def _refuse_change(self, access: Any) -> None:
+        """A module's lists and dicts are copied, both when they are read and when they are set."""
+        module, name = self._values[access.inputsAt(0).unique()], access.s("name")
+        path = f"{module.path}.{name}" if isinstance(module, _Module) else name
+        raise NotImplementedError(f"tenon.jit cannot change the container {path} in place")
+
     def _get_attribute(self, node: Any) -> Any:
         module, name = self._values[node.input().unique()], node.s("name")
         type_text = schema_type_text(node.output().type())
+        if node.output().unique() in self._changed and not is_stored_back(node):
+            self._refuse_change(node)
         if not isinstance(module, _Module) or name in self._assigned:
             return self._writer.call_python(getattr, [self._value(node.input()), name], type_text)
         path, item = f"{module.path}.{name}", module.owner.getattr(name)
         if isinstance(item, torch.ScriptModule):
             return _Module(item, path)
-        if isinstance(item, list | dict) and any(map(_writes_to, node.output().uses())):
-            raise NotImplementedError(f"tenon.jit cannot change the container {path} in place")
         if path not in self._attributes:
             self._attributes[path] = self._writer.add_input(path, type_text, (module.owner, name))
         return self._attributes[path]
 
 
+def _manager_of(value: Any) -> str | None:
+    is_object = value.type().kind() == "ClassType"
+    match = _MANAGER.fullmatch(value.type().str()) if is_object else None
+    return match[1] if match else None
+
+
+def _with_casts(graph: Any) -> Any:
+    """A scripted autocast block has no casts until PyTorch runs it. This adds the same ones."""
+    objects = [node.output() for node in graph.findAllNodes("prim::CreateObject")]
+    managers = [value for value in objects if _manager_of(value) == "autocast"]
+    if not managers:
+        return graph
+    passes: Any = torch._C
+    passes._jit_pass_constant_propagation_immutable_types(graph)
+    for manager in managers:
+        setters = [use.user for use in manager.uses() if use.user.kind() == "prim::SetAttr"]
+        fields = {node.s("name"): node.inputsAt(1).toIValue() for node in setters}
+        query = _AUTOCAST_QUERIES.get(fields.get("device"))
+        # PyTorch's pass crashes where the answer is yes.
+        if query and fields.get("_enabled") and graph.findAllNodes(query):
+            raise NotImplementedError(
+                f"tenon.jit cannot run scripted code that turns on autocast and calls {query}; "
+                "give it the Python code"
+            )
+    with torch._C._DisableAutocast():
+        passes._jit_pass_autocast(graph)
+    return graph
+
+
 def _are_evaluating(modules: list[Any]) -> bool:
     return not any(module.getattr("training") for module in modules)
-
-
-def _writes_to(use: Any) -> bool:
-    schema = schema_of(use.user)
-    return schema is not None and use.offset == 0 and schema.arguments[0].is_write
 
 
 def _attributes(node: Any) -> dict[str, str]:
@@ -211,6 +284,11 @@ def _attributes(node: Any) -> dict[str, str]:
     if node.kind() == "prim::isinstance":  # Python cannot read this attribute but as text
         types = re.findall(r"types=(\[.*\])\]\(%", str(node))[0]
         attributes["types"] = f'"{types}"'
+        # The writer spells a union or a dict as Any, which says nothing of an empty container.
+        if "Any" not in (declared := node.input().type().str()):
+            attributes["declared"] = f'"[{declared}]"'
+    if node.kind() in _DIVISIONS:
+        attributes["script"] = "1"
     if schema := schema_of(node):
         attributes["overload"] = f'"{schema.overload_name}"'
     return attributes
