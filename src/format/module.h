@@ -39,6 +39,9 @@ typedef struct Module {
     ARRAY(Weight) weights; // to describe the file; methods bind what they use
     // What the state starts as. Copies of it keep lists, and tensors with one base, shared.
     ARRAY(Datum) state;
+    // Whether a custom operator neither writes an operand nor returns a view of it. May be NULL.
+    bool (*only_reads)(void *context, const char *name, size_t position, const char *keyword);
+    void *only_reads_context;
 } Module;
 
 // Fills in a module that has its arena and name, from bytes in any format that Tenon reads. They

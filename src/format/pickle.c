@@ -247,6 +247,8 @@ static const char QUANTISED[] = "this is a quantised model, which Tenon does not
 static const char COMPLEX[] =
     "the model holds complex numbers, which Tenon lacks; save it with pairs of real ones";
 
+#define UNSIGNED ", which Tenon lacks; convert it to a signed integer, and save the model again"
+
 // What PyTorch writes and Tenon lacks, by the start of its name. The first that fits counts.
 static const struct {
     const char *start;
@@ -265,7 +267,13 @@ static const struct {
     {"torch._utils._rebuild_sparse",
      "the model holds a sparse tensor, which Tenon lacks; save it after to_dense()"},
     {"torch.Float8",
-     "the model holds 8-bit floats, which Tenon lacks; save it with float16 or wider"}};
+     "the model holds 8-bit floats, which Tenon lacks; save it with float16 or wider"},
+    {"torch.Float4",
+     "the model holds 4-bit floats, which Tenon lacks; save it with float16 or wider"},
+    {"torch.UInt16", "the model holds a tensor of the dtype uint16" UNSIGNED},
+    {"torch.UInt32", "the model holds a tensor of the dtype uint32" UNSIGNED},
+    {"torch.UInt64", "the model holds a tensor of the dtype uint64" UNSIGNED},
+    {"torch.Bits", "the model holds a tensor of raw bits" UNSIGNED}};
 
 static bool find_storage_type(const char *name, DType *dtype) {
     if (!starts_with(name, "torch."))
@@ -340,7 +348,7 @@ static void push_outline(Unpickler *u, DType dtype, int rank, const int64_t *siz
 
 // (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation.
 static void push_tensor(Unpickler *u, const Item *arguments) {
-    enum { LAZY_BITS = 6 };
+    enum { REQUIRES_GRAD = 4, LAZY_BITS = 6 };
     const Item *storage = element(u, arguments, 0);
     expect(u, storage->role == ROLE_STORAGE, "a storage");
     int64_t offset = element_datum(u, arguments, 1, TENON_KIND_INT)->scalar.i64;
@@ -359,8 +367,10 @@ static void push_tensor(Unpickler *u, const Item *arguments) {
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the tensor %s is a negated view; save it after resolve_neg()", u->module->name,
              label);
-    push_datum(
+    Item *tensor = push_datum(
         u, archive_tensor(u->archive, entry, storage->dtype, rank, sizes, strides, offset, label));
+    tensor->pickled.requires_grad =
+        tenon_value_bool(&element(u, arguments, REQUIRES_GRAD)->pickled.datum);
 }
 
 // ---- Objects and calls ----

@@ -18,6 +18,7 @@ typedef struct Pickled {
     PickledKind kind;
     int id; // distinct within one pickle, from 0
     Datum datum;
+    bool requires_grad; // of a tensor
     ARRAY(const struct Pickled *) items;
     const char *class_name; // "__torch__.torch.nn.modules.linear.Linear"
     // An object's: usually a dict of attributes, or else what its __getstate__ gave. An Enum's

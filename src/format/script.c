@@ -94,16 +94,31 @@ static const char *hook_name(const Class *class, const char *list, int position)
                : NULL;
 }
 
+// A hook may give the only input bare, unless that is itself a tuple.
+static Term as_tuple(Script *s, Term value, const void *site) {
+    Term wrapped = term_tuple(s, (Terms){arena_copy(s->arena, &value, sizeof value), 1, 1}, site);
+    if (value.kind == TERM_TUPLE)
+        return value;
+    if (term_is_static(value))
+        return term_datum(s, value).kind == TENON_KIND_TUPLE && term_items(&value) ? value
+                                                                                   : wrapped;
+    Branches *branches = branches_open(s, emit_isinstance(s, value, "tuple"));
+    Term tuple = branches_merge(s, branches, value, wrapped);
+    branches_close(s, branches);
+    return tuple;
+}
+
 static Term call_with_hooks(Script *s, Term module, Terms inputs) {
     const Class *class = module.saved->class;
     const char *hook;
     for (int i = 0; (hook = hook_name(class, "__forward_pre_hooks__", i)); i++) {
         Term all = term_tuple(s, inputs, hook);
         Term changed = member_call(s, module, hook, (Arguments){.terms = {&all, 1, 1}});
-        if (inputs.count == 1 && !term_items(&changed) && !term_is(changed, TENON_KIND_NONE))
-            inputs = (Terms){arena_copy(s->arena, &changed, sizeof changed), 1, 1};
-        else if (!term_is(changed, TENON_KIND_NONE))
-            inputs = unpack(s, changed, inputs.count);
+        if (term_is(changed, TENON_KIND_NONE))
+            continue;
+        if (inputs.count == 1)
+            changed = as_tuple(s, changed, hook);
+        inputs = unpack(s, changed, inputs.count);
     }
     Term result = member_call(s, module, "forward", (Arguments){.terms = inputs});
     for (int i = 0; (hook = hook_name(class, "__forward_hooks__", i)); i++) {
@@ -117,7 +132,8 @@ static Term call_with_hooks(Script *s, Term module, Terms inputs) {
 static Terms begin_method(Script *s, const Function *function) {
     s->m = method_begin(s->module, function->name);
     s->frame = NULL;
-    s->depth = 0;
+    s->with = NULL;
+    s->depth = s->exit_depth = s->open_awaits = 0;
     script_spend(s, 16);
     return declare_inputs(s, function);
 }
@@ -129,6 +145,7 @@ static void compile_body(void *context) {
     Terms inputs = begin_method(s, job->function);
     if (s->restorations.count)
         run_restorations(s);
+    exit_interrupted_blocks(s);
     Term result = strcmp(name, "forward")
                       ? member_call(s, job->module, name, (Arguments){.terms = inputs})
                       : call_with_hooks(s, job->module, inputs);
@@ -146,7 +163,7 @@ static void compile_method(Job *job) {
     if (!job->failure)
         return;
     begin_method(s, job->function);
-    emit_raise(s, job->failure);
+    emit_refusal(s, job->failure);
     method_end(s->m, (int[]){variable_of(s, term_known((Datum){0}))}, 1);
 }
 
@@ -191,6 +208,7 @@ void read_torchscript(Module *module, Archive *archive) {
         module->methods.count = 0;
         EACH (Job, job, jobs)
             compile_method(job);
+        plan_for_interruptions(s);
     } while (s->is_stale);
     read_traced_inputs(s);
 }

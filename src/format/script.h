@@ -77,7 +77,10 @@ struct Origin {
     const Class *class;
     Field *fields; // one for each of the class's attributes
     Cell contents;
-    bool has_tag; // an instance's list ends in the id, to tell it from those of other classes
+    bool has_tag;      // an instance's list ends in the id, to tell it from those of other classes
+    bool is_input;     // it stands for an argument of a method, and for all within that
+    int awaits_before; // how many had been made when a container last was
+    const Tree *declared; // a type that a container has, or lies within; or NULL
 
     // Only for what is saved:
     Datum datum;
@@ -85,6 +88,7 @@ struct Origin {
     const char *name;
     bool is_literal; // one of CONSTANTS
     bool is_written;
+    bool requires_grad;
     ARRAY(Origin *) written_too; // containers that hold it, and tensors in its memory
     int slot;                    // in the state, or NONE
 };
@@ -107,6 +111,22 @@ typedef struct Restoration {
     Term state;
 } Restoration;
 
+// Each is a bool or a dtype.
+typedef struct Autocast {
+    Term on_gpu;
+    Term on_cpu;
+    Term gpu_dtype;
+    Term cpu_dtype;
+} Autocast;
+
+// A `with` block that is being compiled, and the modes within it.
+typedef struct With {
+    const struct With *outer;
+    Term manager;             // unset for one of PyTorch's, which has nothing to exit
+    Term grad_mode;           // a list of one bool; unset outside no_grad
+    const Autocast *autocast; // or NULL
+} With;
+
 typedef struct Script {
     Module *module;
     Arena *arena;
@@ -118,6 +138,9 @@ typedef struct Script {
     Terms constants;
     ARRAY(Restoration) restorations;
     int restoration_slot; // of the state: whether they are still to be run
+    bool has_own_managers;
+    Origin *open_managers; // a list in the state, or NULL: see script_with.c
+    bool sets_requires_grad;
 
     ARRAY(Origin *) origins;
     Table origin_places;
@@ -130,6 +153,10 @@ typedef struct Script {
     Frame *frame;
     int depth;
     const Origin *restoring;
+    const With *with;
+    int exit_depth; // calls of __exit__ that are being compiled
+    int awaits;
+    int open_awaits; // made, and not yet waited for
 } Script;
 
 // The last `keywords.count` of the terms are given by name.
@@ -174,8 +201,8 @@ Origins cell_read(Script *s, Cell *cell);
 void cell_add(Script *s, Cell *cell, Origins origins);
 // Sets a flag that passes rely on.
 void learn(Script *s, bool *fact);
-// In "aten::" or "prim::".
-bool is_torch_operator(const char *kind);
+// Before a tensor, a container or an attribute is changed.
+void check_change(const Script *s);
 // Notes what the operator may write, and gives the origins of its results.
 Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count);
 
@@ -204,6 +231,8 @@ Term emit_item(Script *s, Term container, Term index);
 // `types` has commas between them.
 Term emit_isinstance(Script *s, Term value, const char *types);
 void emit_raise(Script *s, const char *message);
+// A run that gets here fails as unsupported.
+void emit_refusal(Script *s, const char *message);
 // `slot` is made on first use, and starts as `saved`.
 Term emit_state_read(Script *s, int *slot, Term saved, Origins origins);
 void emit_state_write(Script *s, int *slot, Term saved, Term value);
@@ -243,8 +272,43 @@ Term call_function(Script *s, Function *function, Arguments arguments);
 // Gives what the block returns.
 Term run_body(Script *s, const Tree *block);
 Terms unpack(Script *s, Term sequence, int count);
+bool has_keyword(const Arguments *arguments, const char *name);
 // Several results come as a tuple.
 Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count);
+
+// ---- script_with.c ----
+
+// Gives what `as` names.
+Term with_enter(Script *s, Term manager, const Tree *site);
+void with_exit(Script *s);
+// Before a `raise`.
+void exit_open_blocks(Script *s);
+// At the start of a method: those in which an operator failed during the last call.
+void exit_interrupted_blocks(Script *s);
+// After a pass.
+void plan_for_interruptions(Script *s);
+// The result of an operator that reads or sets a mode which the open blocks hold, or else a term of
+// the kind TERM_UNSET.
+Term with_mode_operator(Script *s, const char *kind, const Arguments *arguments);
+
+// ---- script_autocast.c ----
+
+const Autocast *autocast_enter(Script *s, Term manager, const Autocast *outer);
+Term autocast_default_dtype(const char *device);
+void autocast_operands(Script *s, const char *kind, Arguments *arguments);
+
+// ---- script_empty.c ----
+
+// For the containers that the term may be, and those that were saved within them.
+void declare_type(Script *s, Term term, const Tree *type);
+// NULL unless these origins have just one between them.
+const Tree *sole_declaration(Script *s, Origins origins);
+// The attribute "declared" of prim::isinstance, or NULL.
+const char *spell_declared_types(Script *s, Term term);
+// `sum`, or the zero of the list's type if it is empty.
+Term sum_with_declared_type(Script *s, Term list, Term sum);
+// For `torch.tensor(data)`: None, unless the data is an empty list.
+Term dtype_with_declared_type(Script *s, Term data);
 
 // ---- script_signature.c ----
 

@@ -72,15 +72,19 @@ static bool is_list_type(const Tree *type) {
 
 // `annotate(List[List[float]], x.tolist())`
 static Term evaluate_tolist(Script *s, const Tree *type, const Tree *tensor) {
+    Origin *made = origin_for(s, tensor, 1, ORIGIN_CONTAINER, NULL);
+    Origins origins = origins_only(s, made);
+    made->declared = type;
+    cell_add(s, &made->contents, origins);
     int rank = 0;
     for (; is_list_type(type); rank++)
         type = type->items.items[1];
     int element = tree_is_named(type, "float") ? 1 : tree_is_named(type, "bool") ? 2 : 0;
     Term inputs[] = {evaluate(s, tensor), term_int(rank), term_int(element)};
-    return emit_value(s, "prim::tolist", inputs, COUNT_OF(inputs), s->unnamed);
+    return emit_value(s, "prim::tolist", inputs, COUNT_OF(inputs), origins);
 }
 
-// To call a tensor a number converts it. Otherwise types do not matter to the tracer.
+// To call a tensor a number converts it. Otherwise a type matters only to an empty container.
 static Term evaluate_annotate(Script *s, const Tree *call) {
     const Tree *type = argument_of(s, call, 0);
     const Tree *value = argument_of(s, call, 1);
@@ -92,6 +96,8 @@ static Term evaluate_annotate(Script *s, const Tree *call) {
                              : tree_is_named(type, "number") ? "aten::ScalarImplicit"
                                                              : NULL;
     Term term = evaluate(s, value);
+    if (value->kind == TREE_LIST || value->kind == TREE_DICT)
+        declare_type(s, term, type);
     return conversion && term.kind != TERM_KNOWN ? emit_value(s, conversion, &term, 1, s->unnamed)
                                                  : term;
 }
@@ -115,7 +121,15 @@ static Term evaluate_getattr(Script *s, const Tree *call) {
     return member_get(s, object, name.known.string->text);
 }
 
-// An instance is a list at run time, so only an object that is known now can be asked its class.
+static bool may_have_class(const Script *s, Term value) {
+    EACH (const int, id, value.origins)
+        if (s->origins.items[*id]->class)
+            return true;
+    return false;
+}
+
+// At run time an instance is a list and an Enum's member its value, so only an object that is known
+// now can be asked its class.
 static Term evaluate_isinstance(Script *s, const Tree *call) {
     Term value = evaluate(s, argument_of(s, call, 0));
     const Tree *types = argument_of(s, call, 1);
@@ -133,6 +147,9 @@ static Term evaluate_isinstance(Script *s, const Tree *call) {
                           class->name);
         text_print(&text, "%s%s", i ? ", " : "", spell_type(s, type));
     }
+    if (!is_object && may_have_class(s, value) && strcmp(text_string(&text), "Tensor") != 0)
+        script_refuse(s, "Tenon cannot test at run time the type of what may be an object or an "
+                         "Enum's member; keep those apart from other values");
     return is_object ? term_bool(false) : emit_isinstance(s, value, text_string(&text));
 }
 
@@ -144,17 +161,21 @@ static Term evaluate_fork(Script *s, const Tree *call) {
     return run_body(s, work.closure);
 }
 
+// PyTorch does this work only when it is waited for, which is the same unless something changes.
+static Term evaluate_awaitable(Script *s, const Tree *call) {
+    s->awaits++;
+    s->open_awaits++;
+    return evaluate_fork(s, call);
+}
+
 static const struct {
     const char *name;
     Term (*evaluate)(Script *s, const Tree *call);
 } FORMS[] = {
-    {"annotate", evaluate_annotate},
-    {"unchecked_cast", evaluate_cast},
-    {"uninitialized", evaluate_uninitialized},
-    {"getattr", evaluate_getattr},
-    {"isinstance", evaluate_isinstance},
-    {"fork", evaluate_fork},
-    {"awaitable", evaluate_fork},
+    {"annotate", evaluate_annotate},           {"unchecked_cast", evaluate_cast},
+    {"uninitialized", evaluate_uninitialized}, {"getattr", evaluate_getattr},
+    {"isinstance", evaluate_isinstance},       {"fork", evaluate_fork},
+    {"awaitable", evaluate_awaitable},
 };
 
 // ---- Other calls ----

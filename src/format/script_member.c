@@ -60,6 +60,7 @@ static void set_in(Script *s, Origin *origin, const Access *access) {
         field->saved = access->value;
         return;
     }
+    check_change(s);
     cell_add(s, &field->contents, access->value.origins);
     if (origin->kind == ORIGIN_INSTANCE) {
         emit(s, "aten::_set_item", (Term[]){access->object, term_int(place), access->value}, 3, 1);

@@ -2,16 +2,21 @@
 // whose meaning has changed get the one of the file's version, and the rest become nodes.
 #include "format/script.h"
 
+#include "format/operands.h"
 #include "graph/names.h"
 
 #include <string.h>
 
-static Term *keyword_argument(Arguments *arguments, const char *name) {
+static Term *keyword_argument(const Arguments *arguments, const char *name) {
     int first = arguments->terms.count - arguments->keywords.count;
     for (int i = 0; i < arguments->keywords.count; i++)
         if (!strcmp(arguments->keywords.items[i], name))
             return &arguments->terms.items[first + i];
     return NULL;
+}
+
+bool has_keyword(const Arguments *arguments, const char *name) {
+    return keyword_argument(arguments, name);
 }
 
 // ---- Folding ----
@@ -42,6 +47,8 @@ static bool compare(Term a, Term b, int *order) {
 static Term fold_identity(Term a, Term b, bool wanted) {
     bool a_is_none = term_is(a, TENON_KIND_NONE);
     bool b_is_none = term_is(b, TENON_KIND_NONE);
+    if (a.kind == TERM_TUPLE && b.kind == TERM_TUPLE && a.tuple == b.tuple)
+        return term_bool(wanted);
     if (a.kind == TERM_SAVED && b.kind == TERM_SAVED)
         return term_bool((a.saved == b.saved) == wanted);
     if ((a_is_none && (term_is_static(b) || b.kind == TERM_TUPLE)) ||
@@ -74,6 +81,12 @@ static Term fold_unary(const char *name, Term x) {
         return term_bool(x.known.scalar.i64 != 0);
     if (!strcmp(name, "len") && items)
         return term_int(items->count);
+    if (!strcmp(name, "get_autocast_dtype") && term_is(x, TENON_KIND_STRING))
+        return autocast_default_dtype(x.known.string->text);
+    int64_t offset = 0;
+    if (!strcmp(name, "storage_offset") && x.kind == TERM_SAVED && !x.saved->is_written &&
+        tenon_value_is_view(&x.saved->datum, &offset))
+        return term_int(offset);
     return (Term){0};
 }
 
@@ -81,9 +94,9 @@ static Term fold_unary(const char *name, Term x) {
 static Term fold(const char *kind, const Arguments *arguments) {
     const char *name = strrchr(kind, ':') + 1;
     const Term *x = arguments->terms.items;
-    // The code only checks that it has a record, and hands it back.
+    // The code only checks that it has a record, and hands it back. A future goes through as it is.
     if (starts_with(kind, "profiler::"))
-        return term_bool(true);
+        return strstr(name, "_fut") && arguments->terms.count == 2 ? x[1] : term_bool(true);
     if (arguments->keywords.count || !is_torch_operator(kind))
         return (Term){0};
     return arguments->terms.count == 1   ? fold_unary(name, x[0])
@@ -178,9 +191,38 @@ static void upgrade_steps(Script *s, Arguments *arguments) {
     *steps = if_none(s, *steps, term_int(OLD_STEPS), *steps);
 }
 
+// ---- What values do not carry ----
+
+// No tensor that Tenon holds requires grad, so the file answers for its own. A term of the kind
+// TERM_UNSET for a tensor that is none of them.
+static Term saved_requires_grad(Script *s, Term x) {
+    bool may_require = false;
+    script_spend(s, x.origins.count);
+    EACH (const int, id, x.origins)
+        may_require |= s->origins.items[*id]->requires_grad;
+    if (!may_require)
+        return (Term){0};
+    if (x.kind != TERM_SAVED || s->sets_requires_grad)
+        emit_refusal(s, "Tenon cannot tell whether this tensor requires grad; ask the parameter "
+                        "itself, or save the model after requires_grad_(False)");
+    return term_bool(true);
+}
+
+static void add_dtype_of_empty_list(Script *s, Arguments *arguments) {
+    if (!arguments->terms.items || arguments->terms.count - arguments->keywords.count != 1 ||
+        has_keyword(arguments, "dtype"))
+        return;
+    Term dtype = dtype_with_declared_type(s, arguments->terms.items[0]);
+    if (term_is(dtype, TENON_KIND_NONE))
+        return;
+    PUSH(s->arena, arguments->terms, dtype);
+    PUSH(s->arena, arguments->keywords, "dtype");
+}
+
 // ---- Any operator ----
 
 static Term emit_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
+    autocast_operands(s, kind, &arguments);
     Origins origins = operator_flow(s, kind, &arguments, result_count);
     Node *node = emit(s, kind, arguments.terms.items, arguments.terms.count, result_count);
     Text keywords = {.arena = s->arena};
@@ -189,6 +231,8 @@ static Term emit_operator(Script *s, const char *kind, Arguments arguments, int 
     script_spend(s, (int64_t)(keywords.length / sizeof(Term)));
     if (keywords.length)
         method_set_attribute(s->m, node, "keywords", text_string(&keywords));
+    if (is_listed(" aten::floordiv aten::remainder aten::divmod ", kind))
+        method_set_attribute(s->m, node, "script", "1");
     if (result_count == 1)
         return term_variable(node->outputs.items[0], origins);
     Terms results = {0};
@@ -198,13 +242,7 @@ static Term emit_operator(Script *s, const char *kind, Arguments arguments, int 
 }
 
 // Version 10 gave `gelu` an argument, whose default is the old meaning.
-Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
-    if (starts_with(kind, "quantized::"))
-        script_refuse(
-            s, "Tenon does not run quantised models; save the model as it was before quantisation");
-    Term folded = fold(kind, &arguments);
-    if (folded.kind != TERM_UNSET)
-        return folded;
+static Term call_in_version(Script *s, const char *kind, Arguments arguments, int result_count) {
     if (!arguments.terms.items || arguments.terms.count - arguments.keywords.count < 2)
         return emit_operator(s, kind, arguments, result_count);
     restore_number(kind, &arguments);
@@ -217,4 +255,36 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
         (s->version < 9 && !strcmp(kind, "aten::logspace")))
         upgrade_steps(s, &arguments);
     return emit_operator(s, kind, arguments, result_count);
+}
+
+static void refuse_lost_causes(const Script *s, const char *kind) {
+    if (starts_with(kind, "quantized::"))
+        script_refuse(
+            s, "Tenon does not run quantised models; save the model as it was before quantisation");
+    if (!strcmp(kind, "prim::ConstantMKLDNNTensor"))
+        script_refuse(s, "the file lacks the weights of its convolutions, which torch.jit.save "
+                         "drops after optimize_for_inference, so that PyTorch cannot load it "
+                         "either; save the model as it was before that");
+}
+
+Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
+    const Term *only = arguments.terms.count == 1 ? arguments.terms.items : NULL;
+    refuse_lost_causes(s, kind);
+    if (!strcmp(kind, "prim::RaiseException"))
+        exit_open_blocks(s);
+    if (!strcmp(kind, "prim::awaitable_wait") && s->open_awaits)
+        s->open_awaits--;
+    if (is_listed(" aten::requires_grad_ aten::detach_ ", kind))
+        learn(s, &s->sets_requires_grad);
+    if (is_listed(" aten::tensor aten::as_tensor ", kind))
+        add_dtype_of_empty_list(s, &arguments);
+    Term result = only && !strcmp(kind, "prim::requires_grad") ? saved_requires_grad(s, *only)
+                                                               : fold(kind, &arguments);
+    if (result.kind == TERM_UNSET)
+        result = with_mode_operator(s, kind, &arguments);
+    if (result.kind != TERM_UNSET)
+        return result;
+    result = call_in_version(s, kind, arguments, result_count);
+    bool is_sum = only && result_count == 1 && !strcmp(kind, "aten::sum");
+    return is_sum ? sum_with_declared_type(s, *only, result) : result;
 }

@@ -2,6 +2,7 @@
 // change. A wrong "may" only keeps a weight from being folded, so doubt counts as a write.
 #include "format/script.h"
 
+#include "format/operands.h"
 #include "graph/effects.h"
 #include "graph/names.h"
 
@@ -111,6 +112,30 @@ static void write_to(Script *s, Origins origins) {
         mark_written(s, s->origins.items[*id]);
 }
 
+void check_change(const Script *s) {
+    if (s->open_awaits)
+        script_refuse(s, "this changes something while an Await is still to be waited for, and "
+                         "Tenon does its work at once; wait for it first");
+}
+
+// What `__exit__` does to the state can wait for the next call, but the caller's tensors cannot.
+static void write_in_place(Script *s, Origins origins) {
+    check_change(s);
+    EACH (const int, id, origins)
+        if (s->exit_depth && s->origins.items[*id]->is_input)
+            script_refuse(s, "__exit__ may write to an argument, which Tenon could not do if an "
+                             "operator failed inside `with`; write to it after the block");
+    write_to(s, origins);
+}
+
+// No Await can see a container that was made after it.
+static void change_containers(Script *s, Origins origins) {
+    EACH (const int, id, origins)
+        if (s->origins.items[*id]->awaits_before != s->awaits)
+            check_change(s);
+    write_to(s, origins);
+}
+
 static void store_in(Script *s, Origins containers, Origins items) {
     script_spend(s, containers.count / 4);
     EACH (const int, id, containers)
@@ -130,7 +155,8 @@ static const char VIEWS[] =
     "swapaxes swapdims t to to_dense transpose type_as unflatten unfold unsqueeze view view_as "
     "view_as_complex view_as_real _autocast_to_full_precision _autocast_to_reduced_precision "
     "_cast_Byte _cast_Char _cast_Double _cast_Float _cast_Half _cast_Int _cast_Long _cast_Short "
-    "_conj _neg_view _reshape_alias _unsafe_view _unwrap_optional ";
+    "_conj _neg_view _reshape_alias _unsafe_view _unwrap_optional slice_inverse "
+    "_fw_primal _make_dual _unpack_dual ";
 
 // The result is a new container, of the first operand's items or of views of it.
 static const char COLLECTIONS[] =
@@ -155,21 +181,6 @@ static const char NORMS[] = " batch_norm cudnn_batch_norm instance_norm native_b
                             "_batch_norm_impl_index _native_batch_norm_legit ";
 enum { MEAN_OPERAND = 3, VARIANCE_OPERAND, TRAINING_OPERAND };
 
-// These write to other operands than the first, or leave two of them sharing memory.
-static const char WRITERS[] =
-    " batch_norm_update_stats fused_moving_avg_obs_fake_quant set_ "
-    "rrelu_with_noise rrelu_with_noise_ set_data _batch_norm_with_update ";
-
-bool is_torch_operator(const char *kind) {
-    return starts_with(kind, "aten::") || starts_with(kind, "prim::");
-}
-
-// A custom operator's schema is not in the file.
-static bool may_do_anything(const char *kind, const char *name) {
-    return !is_torch_operator(kind) || starts_with(name, "_foreach_") ||
-           starts_with(name, "_fused_") || starts_with(name, "_amp_") || is_listed(WRITERS, name);
-}
-
 static Origins operand(const Arguments *arguments, int position) {
     return position < arguments->terms.count ? arguments->terms.items[position].origins
                                              : (Origins){0};
@@ -189,26 +200,42 @@ static bool may_be_training(const Arguments *arguments) {
     return !term_is(training, TENON_KIND_BOOL) || training.known.scalar.truth;
 }
 
-// Gives what is written, which the result may also be. A tensor that is given by name is `out=`.
+// Gives the operands that are written beside the usual first one, with their items.
+static Origins note_other_writes(Script *s, const char *kind, const Arguments *arguments) {
+    int positional = arguments->terms.count - arguments->keywords.count;
+    bool writes_items = starts_with(kind, "aten::_foreach_") && is_named_in_place(kind);
+    Origins written = {0};
+    for (int i = 0; i < arguments->terms.count; i++) {
+        const char *keyword = i < positional ? NULL : arguments->keywords.items[i - positional];
+        Origins origins = operand(arguments, i);
+        if (origins.count &&
+            ((writes_items && !i) || may_write_operand(s->module, kind, i, keyword)))
+            written =
+                origins_join(s, written, origins_join(s, origins, origins_inside(s, origins)));
+    }
+    bool surely_writes = !is_torch_operator(kind) || writes_items || has_keyword(arguments, "out");
+    (written.count && surely_writes ? write_in_place : write_to)(s, written);
+    return written;
+}
+
+// Gives the first operand if it is written, and the result may be it.
 static Origins note_writes(Script *s, const char *name, const Arguments *arguments,
                            int result_count) {
     Origins first = operand(arguments, 0);
-    Origins written =
-        operands_from(s, arguments, arguments->terms.count - arguments->keywords.count);
+    bool adds = is_listed(STORES, name) || is_listed(EXTENSIONS, name);
     if (is_listed(STORES, name))
         store_in(s, first, operands_from(s, arguments, 1));
     if (is_listed(EXTENSIONS, name))
         store_in(s, first, origins_inside(s, operand(arguments, 1)));
-    if (is_named_in_place(name) || is_listed(STORES, name) || is_listed(EXTENSIONS, name))
-        written = origins_join(s, written, first);
-    if (is_listed(REMOVALS, name) || (!strcmp(name, "sort") && result_count < 2))
-        write_to(s, first);
+    if (is_named_in_place(name))
+        write_in_place(s, first);
+    if (adds || is_listed(REMOVALS, name) || (!strcmp(name, "sort") && result_count < 2))
+        change_containers(s, first);
     if (is_listed(NORMS, name) && may_be_training(arguments)) {
         write_to(s, operand(arguments, MEAN_OPERAND));
         write_to(s, operand(arguments, VARIANCE_OPERAND));
     }
-    write_to(s, written);
-    return written;
+    return adds || is_named_in_place(name) ? first : (Origins){0};
 }
 
 // It also holds itself, which stands for the pairs that `items` gives. `dict` takes such pairs.
@@ -219,6 +246,8 @@ static Origins collection(Script *s, const char *name, const Arguments *argument
     cell_add(s, &made->contents, of_kind(s, operand(arguments, 0), ORIGIN_TENSOR));
     Origins items = origins_inside(s, operand(arguments, 0));
     cell_add(s, &made->contents, items);
+    if (is_listed(" copy list sorted ", name))
+        made->declared = sole_declaration(s, operand(arguments, 0));
     if (!strcmp(name, "dict"))
         cell_add(s, &made->contents, origins_inside(s, items));
     return only;
@@ -236,13 +265,10 @@ static bool is_einsum_view(const char *name, const Arguments *arguments) {
 Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count) {
     const char *name = strrchr(kind, ':') + 1;
     Origins first = operand(arguments, 0);
-    if (may_do_anything(kind, name)) {
-        Origins all = operands_from(s, arguments, 0);
-        all = origins_join(s, all, origins_inside(s, all));
-        write_to(s, all);
-        return all;
-    }
-    Origins result = note_writes(s, name, arguments, result_count);
+    Origins result = note_other_writes(s, kind, arguments);
+    if (!is_torch_operator(kind))
+        return origins_join(s, result, s->unnamed);
+    result = origins_join(s, result, note_writes(s, name, arguments, result_count));
     if (is_listed(VIEWS, name))
         result = origins_join(s, result, first);
     if (is_listed(LOOKUPS, name))

@@ -27,6 +27,9 @@ static const Source *source_of(Script *s, const char *name) {
         script_spend(s, (int64_t)(text.length / sizeof(Term)));
         source = source_parse(s->arena, text.data, text.length,
                               arena_print(s->arena, "%s: %s", s->module->name, path), &s->trees);
+        const char *package = arena_string(s->arena, name, length);
+        for (int i = 0; i < source->classes.count; i++)
+            source->classes.items[i]->package = package;
     }
     *table_place(s->arena, &s->source_places, name, length) = s->sources.count;
     PUSH(s->arena, s->sources, source);
@@ -55,12 +58,14 @@ typedef struct Reader {
 static Term read_term(Reader *r, const Pickled *pickled);
 
 // One origin stands for the memory, and passes a write on to every tensor in it.
-static Term read_tensor(Reader *r, Datum tensor) {
+static Term read_tensor(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
+    Datum tensor = pickled->datum;
     Origin *origin = origin_create(s, ORIGIN_TENSOR, NULL);
     Origin *memory = origin_for(s, tensor_owner(tensor.tensor), 0, ORIGIN_TENSOR, NULL);
     origin->datum = memory->datum = tensor;
     origin->is_literal = r->is_literal;
+    origin->requires_grad = pickled->requires_grad;
     PUSH(s->arena, origin->written_too, memory);
     PUSH(s->arena, memory->written_too, origin);
     return term_saved(s, origin);
@@ -119,8 +124,12 @@ static void read_attributes(Reader *r, Origin *object, const Pickled *state) {
             continue;
         script_spend(r->s, 1 + (int64_t)(name->string->length / sizeof(Term)));
         int place = class_attribute(object->class, name->string->text);
-        if (place != NONE)
-            object->fields[place].saved = read_term(r, state->items.items[i + 1]);
+        if (place == NONE)
+            continue;
+        object->fields[place].saved = read_term(r, state->items.items[i + 1]);
+        if (object->class->attributes.items[place].type)
+            declare_type(r->s, object->fields[place].saved,
+                         object->class->attributes.items[place].type);
     }
 }
 
@@ -160,7 +169,7 @@ static Term read_new_term(Reader *r, const Pickled *pickled) {
     case PICKLED_OBJECT: return read_object(r, pickled);
     case PICKLED_DATUM: break;
     }
-    return read_tensor(r, pickled->datum);
+    return read_tensor(r, pickled);
 }
 
 static Term read_term(Reader *r, const Pickled *pickled) {

@@ -118,6 +118,8 @@ Terms declare_inputs(Script *s, const Function *function) {
         int variable = method_input(s->m, parameter->name, text_string(&speller.text),
                                     parameter->value ? &value : NULL);
         Origin *inside = origin_for(s, parameter, 0, ORIGIN_CONTAINER, NULL);
+        inside->is_input = true;
+        inside->declared = parameter->type;
         Origins origins = origins_join(s, origins_only(s, inside), speller.classes);
         cell_add(s, &inside->contents, origins);
         PUSH(s->arena, inputs, term_variable(variable, origins));

@@ -201,15 +201,11 @@ static void run_loop(Script *s, const Tree *loop) {
 // ---- Any statement ----
 
 static void run_with(Script *s, const Tree *tree) {
-    Term manager = evaluate(s, tree->items.items[0]);
-    Arguments arguments = {.site = tree};
-    Term entered = member_call(s, manager, "__enter__", arguments);
+    Term entered = with_enter(s, evaluate(s, tree->items.items[0]), tree);
     if (tree->name)
         set_name(s, tree->name, entered);
     run_whole_block(s, tree->items.items[1]);
-    for (int i = 0; i < 3; i++)
-        PUSH(s->arena, arguments.terms, term_known((Datum){0}));
-    member_call(s, manager, "__exit__", arguments);
+    with_exit(s);
 }
 
 static void run_statement(Script *s, const Tree *tree) {

@@ -32,6 +32,7 @@ Term term_variable(int variable, Origins origins) {
 
 static Origins container_origins(Script *s, Terms items, const void *site) {
     Origin *origin = origin_for(s, site, 0, ORIGIN_CONTAINER, NULL);
+    origin->awaits_before = s->awaits;
     script_spend(s, items.count);
     EACH (const Term, item, items)
         cell_add(s, &origin->contents, item->origins);
@@ -143,11 +144,19 @@ Term emit_item(Script *s, Term container, Term index) {
 Term emit_isinstance(Script *s, Term value, const char *types) {
     Node *node = emit(s, "prim::isinstance", &value, 1, 1);
     method_set_attribute(s->m, node, "types", arena_print(s->arena, "[%s]", types));
+    const char *declared = strpbrk(types, "[(") ? spell_declared_types(s, value) : NULL;
+    if (declared)
+        method_set_attribute(s->m, node, "declared", declared);
     return term_variable(node->outputs.items[0], s->unnamed);
 }
 
 void emit_raise(Script *s, const char *message) {
     emit(s, "prim::RaiseException", (Term[]){term_string(s, message)}, 1, 0);
+}
+
+void emit_refusal(Script *s, const char *message) {
+    Node *node = emit(s, "prim::RaiseException", (Term[]){term_string(s, message)}, 1, 0);
+    method_set_attribute(s->m, node, "unsupported", "1");
 }
 
 // ---- The state ----

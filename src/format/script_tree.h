@@ -67,6 +67,7 @@ typedef struct Class {
     Table attribute_places;
     Table constant_places;
     Table method_places;
+    const char *package; // "__torch__.torch.nn.modules.linear"
 } Class;
 
 // One file of the archive. Its functions are the methods of `top`.
