@@ -103,8 +103,7 @@ static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json
             pt2_define(r, scope, input,
                        pt2_weight(r, pt2_string(r, spec.value, weight_field(spec))));
         else if (choice_is(spec, "token"))
-            pt2_refuse(r, "the graph orders side effects, such as printing, with tokens, which "
-                          "Tenon does not read; save it without run_decompositions()");
+            pt2_define(r, scope, input, method_constant(r->m, (Datum){0}, NULL));
         else
             pt2_refuse(r, TOO_NEW, arena_print(r->arena, "it has a '%.40s' input", spec.tag));
     }
@@ -137,6 +136,8 @@ static IntArray write_back(Reader *r, const Scope *scope, const json_t *specs, I
     int count = 0;
     IntArray results = {0};
     EACH_JSON (spec, specs) {
+        if (choice_is(pt2_choice(r, spec), "token"))
+            continue;
         int output = outputs.items[spec_index];
         int target = mutated_by(r, scope, pt2_choice(r, spec));
         if (target == NONE) {
@@ -171,6 +172,7 @@ static void read_program(void *context) {
     read_inputs(r, &scope, pt2_array(r, specs, "input_specs"), signature);
     pt2_check_inputs(r);
     IntArray outputs = pt2_read_nodes(r, &scope, r->graph);
+    pt2_loosen_views(r);
     outputs = write_back(r, &scope, pt2_array(r, specs, "output_specs"), outputs);
     int result = pt2_build_result(r, signature, outputs);
     pt2_find_state(r);

@@ -8,6 +8,7 @@
 //     pt2_signature.c   nested arguments and results
 //     pt2_checks.c      what the export demands of its inputs, in terms of pt2_expression.c
 //     pt2_graph.c       nodes, and nested graphs
+//     pt2_wrapped.c     operators that a functional graph wraps, for their effects or their writes
 //     pt2_updates.c     a functional graph's updates, turned back into writes
 #ifndef TENON_FORMAT_PT2_H
 #define TENON_FORMAT_PT2_H
@@ -26,8 +27,7 @@ enum {
 // A parameter, a buffer or a tensor constant.
 typedef struct Stored {
     Weight weight;
-    int entry; // the first that lies in the same entry of the archive
-    bool is_parameter;
+    int entry;    // the first that lies in the same entry of the archive
     int variable; // or NONE
 } Stored;
 
@@ -107,6 +107,12 @@ bool choice_is(Choice choice, const char *tag);
 // False for an argument that is not one number, string, enum or None.
 bool pt2_constant(const Reader *r, Choice argument, Datum *value);
 
+// Whether the argument is an int from 2^63 on, which PyTorch takes as a uint64.
+bool pt2_is_wide(Choice argument);
+// Such an int as an operator uses it: rounded if it computes in floats, and otherwise wrapped.
+Datum pt2_wide_constant(const Reader *r, Choice argument, bool as_float);
+
+bool pt2_holds_floats(const Reader *r, const json_t *meta);
 // From a TensorMeta. Fails unless it is dense, on the CPU and of a dtype that Tenon has.
 DType pt2_tensor_dtype(const Reader *r, const json_t *meta, const char *label);
 // A list of the names of all PyTorch's dtypes, by their numbers.
@@ -116,6 +122,8 @@ Datum pt2_dtype_names(Arena *arena);
 
 void pt2_read_weights(Reader *r);
 int pt2_weight(Reader *r, const char *name);
+// For a body that has only the file's own nodes: views become reshapes, where nothing can tell.
+void pt2_loosen_views(Reader *r);
 // For the finished body: the weights that it may write to move into the state.
 void pt2_find_state(Reader *r);
 // Whether the node's results may use the memory of its first operand, or of that list's items.
@@ -136,6 +144,8 @@ void pt2_check_inputs(Reader *r);
 const char *pt2_input_place(const Reader *r, const Input *input);
 // Raises unless `condition` holds. Each {} of the message stands for one of `values`.
 void pt2_require(Reader *r, int condition, const char *message, const int *values, int count);
+// What `_assert_tensor_metadata(tensor, size, stride, ...)` asks beyond its row in the table.
+void pt2_check_strides(Reader *r, int tensor, IntArray strides);
 
 // ---- pt2_expression.c ----
 
@@ -152,7 +162,7 @@ typedef struct Term {
 // Operands come before their operator.
 typedef ARRAY(Term) Expression;
 
-// Reads sympy's `srepr`, or a guard in Python. It is empty if the text has more than arithmetic.
+// Reads sympy's `srepr`, or a guard in Python. It is empty if Tenon cannot evaluate the text.
 Expression pt2_parse_expression(Reader *r, const char *text);
 // Its variable; or NONE, if `symbols` has no variable for one of them.
 int pt2_evaluate(Reader *r, Expression expression, const Table *symbols);
@@ -169,6 +179,21 @@ Linear pt2_linear_form(Reader *r, Expression expression);
 
 // ---- pt2_graph.c ----
 
+typedef struct Operands {
+    IntArray variables;
+    Text keywords; // of the last ones, with spaces between them
+} Operands;
+
+Choice pt2_argument(const Reader *r, const json_t *node, size_t position);
+int pt2_read_value(Reader *r, const Scope *scope, Choice argument);
+IntArray pt2_read_items(Reader *r, const Scope *scope, Choice list);
+// The node's arguments from `first` on.
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first);
+// `keyword` is NULL for one that is given by position.
+void pt2_add_operand(Reader *r, Operands *operands, const char *keyword, int variable);
+// `path` is "aten.add.Tensor". Gives the results.
+IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count);
+
 // Gives the variable to the name in an Argument, if it has one.
 void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable);
 // Adds a graph's nodes, whose inputs have been defined, and gives its outputs.
@@ -178,6 +203,14 @@ int pt2_keyword_count(const Node *node);
 // Ends a prim::If whose two blocks have been filled, and gives its outputs.
 IntArray pt2_branch(Reader *r, int condition, Block taken, Block other);
 int pt2_select(Reader *r, int condition, int taken, int other);
+
+// ---- pt2_wrapped.c ----
+
+// These give a variable for each of the node's outputs. A token is None.
+IntArray pt2_read_with_effects(Reader *r, const Scope *scope, const json_t *node);
+IntArray pt2_read_functionalized(Reader *r, const Scope *scope, const json_t *node);
+// The format is the argument `first`.
+void pt2_read_print(Reader *r, const Scope *scope, const json_t *node, size_t first);
 
 // ---- pt2_updates.c ----
 

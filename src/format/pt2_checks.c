@@ -3,8 +3,6 @@
 // those, and the guards of a plan then stand for them, so a warm call pays nothing.
 #include "format/pt2.h"
 
-#include "base/log.h"
-
 #include <inttypes.h>
 #include <string.h>
 
@@ -61,6 +59,20 @@ void pt2_require(Reader *r, int condition, const char *message, const int *value
 static void require_that(Reader *r, int given, const char *comparison, int allowed,
                          const char *message) {
     pt2_require(r, APPLY(r, comparison, given, allowed), message, (int[]){given, allowed}, 2);
+}
+
+// No element's place depends on the stride of a dimension of size 1, and Tenon's may differ.
+void pt2_check_strides(Reader *r, int tensor, IntArray strides) {
+    require_that(r, APPLY(r, "aten::dim", tensor), "aten::eq", method_int(r->m, strides.count),
+                 "the tensor has {} dimensions, but the program asserts {} strides");
+    for (int d = 0; d < strides.count; d++) {
+        int dim = method_int(r->m, d);
+        int is_moot =
+            APPLY(r, "aten::le", APPLY(r, "aten::size", tensor, dim), method_int(r->m, 1));
+        int given = pt2_select(r, is_moot, strides.items[d], APPLY(r, "aten::stride", tensor, dim));
+        require_that(r, given, "aten::eq", strides.items[d],
+                     "a stride of the tensor is {}, but the program asserts {}");
+    }
 }
 
 // ---- What cannot vary ----
@@ -143,14 +155,16 @@ static const char *spell(const Reader *r, Linear form) {
     return text_string(&text);
 }
 
-// Export assumes that a size is at least 2, and records that; but sizes of 0 and 1 mostly work, so
-// PyTorch lets them pass.
+// Export assumes that a size is at least 2, and may record that as if the user had asked for it.
+// Yet that is how a model is exported for batches of 1, so PyTorch lets such sizes pass. A symbol's
+// bound of 1 can only be the user's.
 static void check_range(Reader *r, const Quantity *q) {
     const json_t *range =
         json_object_get(pt2_object(r, r->program, "range_constraints"), spell(r, q->form));
     const json_t *least = json_object_get(range, "min_val");
     const json_t *most = json_object_get(range, "max_val");
-    if (json_integer_value(least) > 2)
+    bool is_symbol = q->form.scale == 1 && !q->form.offset;
+    if (json_integer_value(least) > 2 || (json_integer_value(least) == 1 && is_symbol))
         require_that(
             r, q->variable, "aten::ge", method_int(r->m, json_integer_value(least)),
             arena_print(r->arena, "%s is {}, but the export allows at least {}; " WIDEN, q->what));
@@ -188,18 +202,18 @@ static void solve(Checker *c, const Quantity *q) {
     *table_place(r->arena, &c->sources, form.symbol, length) = (int)(q - c->quantities.items);
 }
 
-static void warn_unchecked(const Reader *r, const char *what) {
-    log_warning(arena_print(r->arena, "%s: Tenon cannot check this condition of the export: %.200s",
-                            r->module->name, what));
+static _Noreturn void refuse_unchecked(const Reader *r, const char *what) {
+    pt2_refuse(r,
+               "the export holds only under a condition that Tenon cannot check (%.200s); export "
+               "the model again with those sizes static",
+               what);
 }
 
 static void check_relation(Checker *c, const Quantity *q) {
     Reader *r = c->r;
     int allowed = pt2_evaluate(r, q->expression, &c->symbols);
-    if (allowed == NONE) {
-        warn_unchecked(r, arena_print(r->arena, "%s of %s", q->what, q->input->label));
-        return;
-    }
+    if (allowed == NONE)
+        refuse_unchecked(r, arena_print(r->arena, "%s of %s", q->what, q->input->label));
     const char *cause = "the other inputs";
     if (q->form.symbol) {
         const Quantity *source = &c->quantities.items[source_of(c, q)];
@@ -253,10 +267,8 @@ static void check_guard(Checker *c, const char *code) {
     Reader *r = c->r;
     Expression guard = pt2_parse_expression(r, code);
     int holds = pt2_evaluate(r, guard, &c->symbols);
-    if (holds == NONE) {
-        warn_unchecked(r, code);
-        return;
-    }
+    if (holds == NONE)
+        refuse_unchecked(r, code);
     Text message = {.arena = r->arena};
     IntArray values = {0};
     PUSH(r->arena, values, method_string(r->m, arena_print(r->arena, "%.400s", code)));

@@ -8,6 +8,10 @@
 
 #include "base/locks.h"
 
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
 // A node is about 2 KB of text and 50 values, and a large language model has 10,000 nodes.
 enum { MAX_JSON_BYTES = 512 << 20, MAX_JSON_VALUES = 20000000 };
 
@@ -65,10 +69,46 @@ typedef struct Parsing {
     json_error_t error;
 } Parsing;
 
+// Of a string with its quotes, of a number, or else of one byte.
+static size_t token_length(const char *at) {
+    if (*at != '"')
+        return (size_t)max_int(1, (int64_t)strspn(at, "+-.0123456789eE"));
+    size_t length = 1;
+    while (at[length] && at[length] != '"')
+        length += at[length] == '\\' && at[length + 1] ? 2 : 1;
+    return length + (at[length] == '"');
+}
+
+static bool overflows_int64(const char *token, size_t length) {
+    char *end = NULL;
+    errno = 0;
+    return strchr("-0123456789", *token) && strtoll(token, &end, 10) && errno == ERANGE &&
+           end == token + length;
+}
+
+// Jansson refuses a whole document for one integer beyond int64, such as a hash's multiplier.
+static Bytes quote_wide_integers(Arena *arena, Bytes text) {
+    Text quoted = {.arena = arena};
+    for (const char *at = arena_string(arena, text.data, text.length); *at;) {
+        size_t length = token_length(at);
+        size_t quotes = overflows_int64(at, length);
+        text_append(&quoted, "\"", quotes);
+        text_append(&quoted, at, length);
+        text_append(&quoted, "\"", quotes);
+        at += length;
+    }
+    return text_bytes(&quoted);
+}
+
+static json_t *load(Bytes text, json_error_t *error) {
+    return json_loadb(text.data ? text.data : "", text.length, JSON_DECODE_ANY, error);
+}
+
 static void parse(void *context) {
     Parsing *p = context;
-    p->document =
-        json_loadb(p->text.data ? p->text.data : "", p->text.length, JSON_DECODE_ANY, &p->error);
+    p->document = load(p->text, &p->error);
+    if (!p->document && json_error_code(&p->error) == json_error_numeric_overflow)
+        p->document = load(quote_wide_integers(parsing_into, p->text), &p->error);
 }
 
 const json_t *pt2_parse(Reader *r, Bytes text, const char *what) {

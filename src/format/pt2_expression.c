@@ -6,6 +6,7 @@
 
 #include "graph/decimal.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,8 @@ enum { MAX_EXPRESSION_BYTES = 4 << 20 };
 
 // Stands for `a if condition else b`, whose operands come in that order.
 static const char CHOOSE[] = "if";
+// Of some sizes and then as many strides: 1 if they have neither gaps nor overlaps, or else 0.
+static const char IS_DENSE[] = "IsNonOverlappingAndDenseIndicator";
 
 typedef struct Parser {
     Reader *r;
@@ -100,7 +103,8 @@ static bool is_container(const Input *input) {
     return !input->meta && !input->symint && !input->baked;
 }
 
-// L['name'], the way to a leaf, and for a tensor `.size()[1]` or `.stride()[1]`.
+// L['name'], the way to a leaf, and for a tensor `.size()[1]`, `.stride()[1]` or
+// `.storage_offset()`.
 static void parse_input(Parser *p) {
     Reader *r = p->r;
     int input = parse_argument(p);
@@ -116,6 +120,10 @@ static void parse_input(Parser *p) {
     PUSH(r->arena, p->terms, (Term){TERM_INPUT, .input = input});
     if (!r->inputs.items[input].meta)
         return;
+    if (accept(p, ".storage_offset()")) {
+        add_operator(p, "aten::storage_offset", 1);
+        return;
+    }
     bool is_stride = accept(p, ".stride()");
     if (!is_stride)
         expect(p, ".size()");
@@ -144,6 +152,15 @@ static const Function FUNCTIONS[] = {
     {"torch.sym_float", "aten::Float", 1}, {"math.floor", "aten::floor", 1},
     {"math.ceil", "aten::ceil", 1}, {"math.sqrt", "aten::sqrt", 1},
     {"torch._sym_sqrt", "aten::sqrt", 1}, {"math.log2", "aten::log2", 1},
+    {"math.sin", "aten::sin", 1}, {"math.cos", "aten::cos", 1}, {"math.tan", "aten::tan", 1},
+    {"math.sinh", "aten::sinh", 1}, {"math.cosh", "aten::cosh", 1}, {"math.tanh", "aten::tanh", 1},
+    {"math.asin", "aten::asin", 1}, {"math.acos", "aten::acos", 1}, {"math.atan", "aten::atan", 1},
+    {"math.exp", "aten::exp", 1}, {"math.log", "aten::log", 1}, {"math.isnan", "aten::isnan", 1},
+    {"cast_symbool_to_symint_guardless", "aten::Int", 1}, {"Identity", "", 1},
+    {"Abs", "aten::abs", 1}, {"ToFloat", "aten::Float", 1}, {"TruncToInt", "aten::Int", 1},
+    {"FloorToInt", "aten::floor", 1}, {"CeilToInt", "aten::ceil", 1},
+    {"RoundToInt", "aten::round", 1}, {"IntTrueDiv", "aten::div", 2},
+    {"FloatTrueDiv", "aten::div", 2},
 };
 // clang-format on
 
@@ -157,6 +174,20 @@ static void parse_call(Parser *p, const Function *function) {
         add_operator(p, function->kind, 2);
     }
     expect(p, ")");
+}
+
+static void parse_density(Parser *p) {
+    int count = 0;
+    expect(p, "(");
+    do
+        parse_expression(p);
+    while (++count < 2 * MAX_RANK && accept(p, ","));
+    expect(p, ")");
+    // It takes about as many nodes as this much plain arithmetic.
+    p->r->expression_bytes += (size_t)(4 * count * count);
+    if (p->r->expression_bytes > MAX_EXPRESSION_BYTES)
+        give_up(p);
+    add_operator(p, IS_DENSE, count);
 }
 
 static void parse_symbol(Parser *p) {
@@ -174,10 +205,13 @@ static void parse_number(Parser *p) {
     if (p->at[length] == 'e' && p->at[length + 1])
         length += 2 + strspn(p->at + length + 2, DIGITS);
     const char *digits = take(p, length);
+    errno = 0;
     if (length == whole)
         add_constant(p, TENON_KIND_INT, (Scalar){.i64 = strtoll(digits, NULL, 10)});
     else
         add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read(digits)});
+    if (length == whole && errno == ERANGE)
+        give_up(p);
 }
 
 static void parse_named(Parser *p, const char *name) {
@@ -191,10 +225,14 @@ static void parse_named(Parser *p, const char *name) {
         parse_input(p);
     else if (!strcmp(name, "Symbol"))
         parse_symbol(p);
+    else if (!strcmp(name, IS_DENSE))
+        parse_density(p);
     else if (!strcmp(name, "True") || !strcmp(name, "False"))
         add_constant(p, TENON_KIND_BOOL, (Scalar){.bits = *name == 'T'});
     else if (!strcmp(name, "inf") || !strcmp(name, "math.inf"))
         add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read("inf")});
+    else if (!strcmp(name, "math.nan"))
+        add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read("nan")});
     else
         give_up(p);
 }
@@ -310,6 +348,26 @@ Expression pt2_parse_expression(Reader *r, const char *text) {
 
 // ---- Evaluating ----
 
+// Each stride must be the product of the sizes that have lesser ones. Of equal strides, the earlier
+// counts as the lesser. A size below 2 may have any.
+static int evaluate_density(Reader *r, const int *sizes, const int *strides, int rank) {
+    int one = method_int(r->m, 1);
+    int is_dense = one;
+    for (int d = 0; d < rank; d++) {
+        int below = one;
+        for (int other = 0; other < rank; other++) {
+            int is_lesser =
+                APPLY(r, other < d ? "aten::le" : "aten::lt", strides[other], strides[d]);
+            int size = APPLY(r, "prim::max", sizes[other], one);
+            below = APPLY(r, "aten::mul", below, pt2_select(r, is_lesser, size, one));
+        }
+        int fits = APPLY(r, "aten::logical_or", APPLY(r, "aten::le", sizes[d], one),
+                         APPLY(r, "aten::eq", strides[d], below));
+        is_dense = pt2_select(r, fits, is_dense, method_int(r->m, 0));
+    }
+    return is_dense;
+}
+
 static int evaluate_term(Reader *r, const Term *term, const int *operands, const Table *symbols) {
     switch (term->kind) {
     case TERM_CONSTANT: return method_constant(r->m, term->constant, NULL);
@@ -319,6 +377,8 @@ static int evaluate_term(Reader *r, const Term *term, const int *operands, const
     }
     if (term->name == CHOOSE)
         return pt2_select(r, operands[1], operands[0], operands[2]);
+    if (term->name == IS_DENSE)
+        return evaluate_density(r, operands, operands + term->arity / 2, term->arity / 2);
     // Python's `**` of ints and its `round` give ints, where TorchScript's give floats.
     Node *node = method_node(r->m, term->name, operands, term->arity, 1);
     if (node_is(node, "aten::pow"))

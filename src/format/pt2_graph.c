@@ -57,18 +57,16 @@ static const char *name_of(const Reader *r, Choice argument) {
     return choice_is(argument, "as_tensor") ? pt2_string(r, argument.value, "name") : NULL;
 }
 
-static int read_value(Reader *r, const Scope *scope, Choice argument);
-
-static IntArray read_items(Reader *r, const Scope *scope, Choice list) {
+IntArray pt2_read_items(Reader *r, const Scope *scope, Choice list) {
     IntArray items = {0};
     if (!item_tag(list))
         pt2_malformed(r, "a list was expected in place of \"%s\"", list.tag);
     EACH_JSON (item, pt2_expect(r, list.value, JSON_ARRAY, list.tag))
-        PUSH(r->arena, items, read_value(r, scope, (Choice){item_tag(list), item}));
+        PUSH(r->arena, items, pt2_read_value(r, scope, (Choice){item_tag(list), item}));
     return items;
 }
 
-static int read_value(Reader *r, const Scope *scope, Choice argument) {
+int pt2_read_value(Reader *r, const Scope *scope, Choice argument) {
     argument = unwrap(r, argument);
     const char *name = name_of(r, argument);
     if (name) {
@@ -81,7 +79,7 @@ static int read_value(Reader *r, const Scope *scope, Choice argument) {
     if (pt2_constant(r, argument, &constant))
         return method_constant(r->m, constant, NULL);
     if (item_tag(argument)) {
-        IntArray items = read_items(r, scope, argument);
+        IntArray items = pt2_read_items(r, scope, argument);
         return method_apply(r->m, "prim::ListConstruct", items.items, items.count);
     }
     if (!choice_is(argument, "as_complex"))
@@ -90,8 +88,8 @@ static int read_value(Reader *r, const Scope *scope, Choice argument) {
                    "export the model without that operator, or use a newer Tenon",
                    argument.tag);
     const json_t *parts = argument.value;
-    int real = read_value(r, scope, (Choice){"as_float", json_object_get(parts, "real")});
-    int imaginary = read_value(r, scope, (Choice){"as_float", json_object_get(parts, "imag")});
+    int real = pt2_read_value(r, scope, (Choice){"as_float", json_object_get(parts, "real")});
+    int imaginary = pt2_read_value(r, scope, (Choice){"as_float", json_object_get(parts, "imag")});
     return APPLY(r, "aten::Complex", real, imaginary);
 }
 
@@ -118,7 +116,7 @@ void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable) {
     define(r, scope, pt2_choice(r, argument), variable);
 }
 
-static Choice argument_of(const Reader *r, const json_t *node, size_t position) {
+Choice pt2_argument(const Reader *r, const json_t *node, size_t position) {
     return pt2_choice(r,
                       pt2_object(r, json_array_get(pt2_array(r, node, "inputs"), position), "arg"));
 }
@@ -126,11 +124,15 @@ static Choice argument_of(const Reader *r, const json_t *node, size_t position) 
 static IntArray read_arguments(Reader *r, const Scope *scope, const json_t *node, size_t first) {
     IntArray values = {0};
     for (size_t i = first; i < json_array_size(pt2_array(r, node, "inputs")); i++)
-        PUSH(r->arena, values, read_value(r, scope, argument_of(r, node, i)));
+        PUSH(r->arena, values, pt2_read_value(r, scope, pt2_argument(r, node, i)));
     return values;
 }
 
 // ---- Operators ----
+
+static IntArray just(Arena *arena, int variable) {
+    return (IntArray){arena_copy(arena, &variable, sizeof variable), 1, 1};
+}
 
 // Names from the file become part of Graph text, so each must be one word.
 static const char *take_word(const Reader *r, const char **text, const char *whole) {
@@ -143,15 +145,41 @@ static const char *take_word(const Reader *r, const char **text, const char *who
     return word;
 }
 
-static const char *read_keywords(const Reader *r, const json_t *node) {
+void pt2_add_operand(Reader *r, Operands *operands, const char *keyword, int variable) {
+    PUSH(r->arena, operands->variables, variable);
+    if (keyword)
+        text_print(&operands->keywords, "%s%s", operands->keywords.length ? " " : "",
+                   take_word(r, &keyword, keyword));
+}
+
+static bool is_float_tensor(const Reader *r, const Scope *scope, const json_t *argument) {
+    const char *name =
+        json_string_value(json_object_get(json_object_get(argument, "as_tensor"), "name"));
+    const json_t *metas = json_object_get(scope->graph, "tensor_values");
+    return name && pt2_holds_floats(r, json_object_get(metas, name));
+}
+
+static int read_wide(Reader *r, const Scope *scope, const json_t *node, Choice argument) {
+    bool as_float = is_float_tensor(r, scope, json_array_get(pt2_array(r, node, "outputs"), 0));
+    EACH_JSON (input, pt2_array(r, node, "inputs"))
+        as_float |= is_float_tensor(r, scope, json_object_get(input, "arg"));
+    return method_constant(r->m, pt2_wide_constant(r, argument, as_float), NULL);
+}
+
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first) {
     enum { BY_KEYWORD = 2 };
-    Text keywords = {.arena = r->arena};
+    Operands operands = {.keywords.arena = r->arena};
     EACH_JSON (input, pt2_array(r, node, "inputs")) {
-        const char *name = pt2_string(r, input, "name");
-        if (keywords.length || json_integer_value(json_object_get(input, "kind")) == BY_KEYWORD)
-            text_print(&keywords, "%s%s", keywords.length ? " " : "", take_word(r, &name, name));
+        if (input_index < first)
+            continue;
+        Choice argument = pt2_argument(r, node, input_index);
+        int variable = pt2_is_wide(argument) ? read_wide(r, scope, node, argument)
+                                             : pt2_read_value(r, scope, argument);
+        bool is_named = operands.keywords.length ||
+                        json_integer_value(json_object_get(input, "kind")) == BY_KEYWORD;
+        pt2_add_operand(r, &operands, is_named ? pt2_string(r, input, "name") : NULL, variable);
     }
-    return text_string(&keywords);
+    return operands;
 }
 
 int pt2_keyword_count(const Node *node) {
@@ -162,28 +190,45 @@ int pt2_keyword_count(const Node *node) {
     return count;
 }
 
-// `path` is "aten.add.Tensor".
-static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node, const char *path) {
+IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count) {
     const char *rest = path;
     const char *space = take_word(r, &rest, path);
     const char *kind = arena_print(r->module->arena, "%s::%s", space, take_word(r, &rest, path));
     const char *overload = take_word(r, &rest, path);
-    const char *keywords = read_keywords(r, node);
-    // Export drops a `contiguous()` that did nothing to its example, so with other strides than the
-    // example's a view may have to copy.
-    if (!strcmp(path, "aten.view.default") || !strcmp(path, "aten._unsafe_view.default")) {
-        kind = "aten::reshape";
-        keywords = "";
-    } else if (!strcmp(path, "aten.view_as.default")) {
-        kind = "aten::reshape_as";
-    }
-    IntArray inputs = read_arguments(r, scope, node, 0);
-    int count = (int)json_array_size(pt2_array(r, node, "outputs"));
-    Node *made = method_node(r->m, kind, inputs.items, inputs.count, count);
+    IntArray inputs = operands.variables;
+    Node *made = method_node(r->m, kind, inputs.items, inputs.count, result_count);
     method_set_attribute(r->m, made, "overload", strcmp(overload, "default") ? overload : "");
-    if (*keywords)
-        method_set_attribute(r->m, made, "keywords", keywords);
+    if (operands.keywords.length)
+        method_set_attribute(r->m, made, "keywords", text_string(&operands.keywords));
     return made->outputs;
+}
+
+// NULL if the node has no argument of this name.
+static const json_t *named_argument(const Reader *r, const json_t *node, const char *name) {
+    EACH_JSON (input, pt2_array(r, node, "inputs"))
+        if (!strcmp(pt2_string(r, input, "name"), name))
+            return json_object_get(input, "arg");
+    return NULL;
+}
+
+// No tensor is on "cpu:0", so moving one there always copies it.
+static bool moves_to_numbered_cpu(const Reader *r, const json_t *node, const char *path) {
+    const json_t *device = json_object_get(named_argument(r, node, "device"), "as_device");
+    return starts_with(path, "aten.to.") && json_is_integer(json_object_get(device, "index"));
+}
+
+static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node, const char *path) {
+    Operands operands = pt2_read_operands(r, scope, node, 0);
+    int count = (int)json_array_size(pt2_array(r, node, "outputs"));
+    IntArray results = pt2_call(r, path, operands, count);
+    const json_t *strides = named_argument(r, node, "stride");
+    if (starts_with(path, "aten._assert_tensor_metadata.") && operands.variables.items && strides &&
+        !json_object_get(strides, "as_none"))
+        pt2_check_strides(r, operands.variables.items[0],
+                          pt2_read_items(r, scope, pt2_choice(r, strides)));
+    if (count == 1 && moves_to_numbered_cpu(r, node, path))
+        return just(r->arena, APPLY(r, "aten::clone", results.items[0]));
+    return results;
 }
 
 // Python's arithmetic on sizes and other numbers.
@@ -228,10 +273,6 @@ static IntArray joined(Arena *arena, IntArray first, IntArray second) {
     for (int i = 0; i < first.count + second.count; i++)
         PUSH(arena, both, i < first.count ? first.items[i] : second.items[i - first.count]);
     return both;
-}
-
-static IntArray just(Arena *arena, int variable) {
-    return (IntArray){arena_copy(arena, &variable, sizeof variable), 1, 1};
 }
 
 // A nested graph sees only its inputs, and may reuse the names of the outer one.
@@ -281,10 +322,10 @@ int pt2_select(Reader *r, int condition, int taken, int other) {
 
 // cond(predicate, if_true, if_false, operands)
 static IntArray read_cond(Reader *r, const Scope *scope, const json_t *node) {
-    int condition = APPLY(r, "aten::Bool", read_value(r, scope, argument_of(r, node, 0)));
-    IntArray operands = read_items(r, scope, argument_of(r, node, 3));
-    Block taken = graph_as_block(r, scope, argument_of(r, node, 1), operands);
-    Block other = graph_as_block(r, scope, argument_of(r, node, 2), operands);
+    int condition = APPLY(r, "aten::Bool", pt2_read_value(r, scope, pt2_argument(r, node, 0)));
+    IntArray operands = pt2_read_items(r, scope, pt2_argument(r, node, 3));
+    Block taken = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
+    Block other = graph_as_block(r, scope, pt2_argument(r, node, 2), operands);
     return pt2_branch(r, condition, taken, other);
 }
 
@@ -292,8 +333,8 @@ static IntArray read_cond(Reader *r, const Scope *scope, const json_t *node) {
 // test held. So each graph is inlined once, however deeply loops nest.
 static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *node) {
     Arena *arena = r->module->arena;
-    IntArray initial = read_items(r, scope, argument_of(r, node, 2));
-    IntArray others = read_items(r, scope, argument_of(r, node, 3));
+    IntArray initial = pt2_read_items(r, scope, pt2_argument(r, node, 2));
+    IntArray others = pt2_read_items(r, scope, pt2_argument(r, node, 3));
     Block *outer = r->m->block;
     Block iteration = {0};
     r->m->block = &iteration;
@@ -302,11 +343,11 @@ static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *nod
     for (int i = 0; i < initial.count; i++)
         PUSH(arena, carried, method_block_parameter(r->m));
     IntArray operands = joined(r->arena, carried, others);
-    IntArray tested = inline_graph(r, scope, argument_of(r, node, 0), operands);
+    IntArray tested = inline_graph(r, scope, pt2_argument(r, node, 0), operands);
     if (tested.count != 1)
         pt2_malformed(r, "the test of a while_loop gives %d values", tested.count);
     int goes_on = APPLY(r, "aten::Bool", tested.items[0]);
-    Block body = graph_as_block(r, scope, argument_of(r, node, 1), operands);
+    Block body = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
     IntArray next = pt2_branch(r, goes_on, body, (Block){.results = carried});
     iteration.results = joined(arena, just(r->arena, goes_on), next);
     r->m->block = outer;
@@ -319,15 +360,27 @@ static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *nod
     return loop->outputs;
 }
 
-// wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...)
-static bool casts_on_cpu(const Reader *r, const json_t *node) {
-    const char *device = json_string_value(argument_of(r, node, 0).value);
-    return device && !strcmp(device, "cpu") && !json_is_false(argument_of(r, node, 2).value);
+static IntArray read_wrapped(Reader *r, const Scope *scope, const json_t *node, size_t graph) {
+    Choice argument = pt2_argument(r, node, graph);
+    return inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
 }
 
-static IntArray read_wrapped(Reader *r, const Scope *scope, const json_t *node, size_t graph) {
-    Choice argument = argument_of(r, node, graph);
-    return inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
+// wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...). That of a GPU does
+// nothing to tensors on the CPU.
+static IntArray read_autocast(Reader *r, const Scope *scope, const json_t *node) {
+    enum { ENABLED = 2, GRAPH = 4 };
+    static const char NO_CASTS[] = "the model turns on autocast, whose casts are not in its graph; "
+                                   "save what run_decompositions() gives instead, which has them";
+    if (json_is_false(pt2_argument(r, node, ENABLED).value))
+        return read_wrapped(r, scope, node, GRAPH);
+    const json_t *device = pt2_expect(r, pt2_argument(r, node, 0).value, JSON_STRING, "device");
+    if (!strcmp(json_string_value(device), "cpu"))
+        pt2_refuse(r, NO_CASTS);
+    IntArray operands = read_arguments(r, scope, node, GRAPH + 1);
+    EACH (const int, operand, operands)
+        if (r->m->graph->variables.items[*operand].type->kind == TYPE_TENSOR)
+            pt2_require(r, APPLY(r, "prim::is_cpu", *operand), NO_CASTS, NULL, 0);
+    return inline_graph(r, scope, pt2_argument(r, node, GRAPH), operands);
 }
 
 static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *node,
@@ -338,14 +391,19 @@ static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *n
         return read_while_loop(r, scope, node);
     if (!strcmp(name, "wrap_with_set_grad_enabled"))
         return read_wrapped(r, scope, node, 1);
-    if (!strcmp(name, "wrap_with_autocast") && !casts_on_cpu(r, node))
-        return read_wrapped(r, scope, node, 4);
     if (!strcmp(name, "wrap_with_autocast"))
-        pt2_refuse(r, "the model turns on autocast, whose casts are not in its graph; save what "
-                      "run_decompositions() gives instead, which has them");
+        return read_autocast(r, scope, node);
+    if (!strcmp(name, "with_effects"))
+        return pt2_read_with_effects(r, scope, node);
+    if (!strcmp(name, "auto_functionalized_v2"))
+        return pt2_read_functionalized(r, scope, node);
+    if (!strcmp(name, "print")) {
+        pt2_read_print(r, scope, node, 0);
+        return (IntArray){0};
+    }
     if (strstr(name, "auto_functionalized"))
-        pt2_refuse(r, "the graph wraps an operator that writes to its operands in "
-                      "auto_functionalized, which Tenon does not read; save it without "
+        pt2_refuse(r, "the graph wraps an operator that writes to its operands in the first "
+                      "form of auto_functionalized, which Tenon does not read; save it without "
                       "run_decompositions()");
     pt2_refuse(r,
                "the graph has the higher-order operator %.100s, which Tenon does not read; write "
@@ -404,6 +462,6 @@ IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph) {
     r->m->place = NULL;
     IntArray outputs = {0};
     EACH_JSON (output, pt2_array(r, graph, "outputs"))
-        PUSH(r->arena, outputs, read_value(r, scope, pt2_choice(r, output)));
+        PUSH(r->arena, outputs, pt2_read_value(r, scope, pt2_choice(r, output)));
     return outputs;
 }

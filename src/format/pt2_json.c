@@ -1,8 +1,10 @@
 // Reads the JSON of a .pt2 file, trusting none of it.
 #include "format/pt2.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 void pt2_malformed(const Reader *r, const char *format, ...) {
@@ -124,6 +126,12 @@ static void require_cpu(const Reader *r, const json_t *device, const char *label
                    label, type);
 }
 
+bool pt2_holds_floats(const Reader *r, const json_t *meta) {
+    const json_t *dtype = json_object_get(meta, "dtype");
+    const char *name = dtype ? find_member(r, DTYPES, dtype, "dtype")->name : "";
+    return strstr(name, "float") || strstr(name, "complex");
+}
+
 DType pt2_tensor_dtype(const Reader *r, const json_t *meta, const char *label) {
     const Member *dtype = find_member(r, DTYPES, json_object_get(meta, "dtype"), "dtype");
     const Member *layout = find_member(r, LAYOUTS, json_object_get(meta, "layout"), "layout");
@@ -161,8 +169,28 @@ static Datum string_value(const Reader *r, const char *text) {
     return datum_constant_string(r->module->arena, text, strlen(text));
 }
 
+// pt2_parse has put it in quotes.
+bool pt2_is_wide(Choice argument) {
+    return choice_is(argument, "as_int") && json_is_string(argument.value);
+}
+
+Datum pt2_wide_constant(const Reader *r, Choice argument, bool as_float) {
+    const char *digits = json_string_value(argument.value);
+    errno = 0;
+    uint64_t number = strtoull(digits, NULL, 10);
+    if (errno || number <= INT64_MAX || digits[strspn(digits, "0123456789")])
+        pt2_malformed(r, "'%s' is not an integer of 64 bits", digits);
+    return as_float ? (Datum){TENON_KIND_FLOAT, .scalar.f64 = (double)number}
+                    : (Datum){TENON_KIND_INT, .scalar.bits = number};
+}
+
 bool pt2_constant(const Reader *r, Choice argument, Datum *value) {
     const json_t *given = argument.value;
+    if (pt2_is_wide(argument))
+        pt2_refuse(r,
+                   "the int %.40s is beyond int64, which Tenon takes only as the operand of an "
+                   "operator on tensors; export the model with a smaller one",
+                   json_string_value(given));
     if (choice_is(argument, "as_none")) {
         *value = (Datum){0};
     } else if (choice_is(argument, "as_bool")) {

@@ -255,13 +255,30 @@ static const char *key_text(const Reader *r, const json_t *key) {
                                : arena_print(r->arena, "%.17g", json_number_value(key));
 }
 
+// A dataclass's fields that were None may be left out. Gives how many of them are there.
+static int check_absent(Reader *r, const Tree *tree, int variable) {
+    int none = method_constant(r->m, (Datum){0}, NULL);
+    int present = method_int(r->m, 0);
+    EACH_JSON (field, tree->absent) {
+        int key = method_constant(r->m, key_value(r, field), NULL);
+        pt2_require(r, APPLY(r, "aten::__is__", APPLY(r, "aten::get", variable, key), none),
+                    "its field {} is not None, but the export has None baked in; leave it out, or "
+                    "export the model again with an example of it",
+                    &key, 1);
+        int is_there = APPLY(r, "aten::Int", APPLY(r, "aten::__contains__", variable, key));
+        present = APPLY(r, "aten::add", present, is_there);
+    }
+    return present;
+}
+
 static void check_length(Reader *r, const Tree *tree, int variable) {
     int values[] = {APPLY(r, "aten::len", variable), method_int(r->m, tree->items.count)};
-    pt2_require(
-        r, APPLY(r, json_array_size(tree->absent) ? "aten::ge" : "aten::eq", values[0], values[1]),
-        "it has {} items, but the export has {}; pass what the example had, or export the "
-        "model again with this argument",
-        values, 2);
+    if (json_array_size(tree->absent))
+        values[0] = APPLY(r, "aten::sub", values[0], check_absent(r, tree, variable));
+    pt2_require(r, APPLY(r, "aten::eq", values[0], values[1]),
+                "it has {} items, but the export has {}; pass what the example had, or export the "
+                "model again with this argument",
+                values, 2);
 }
 
 static void unpack(Reader *r, const Tree *tree, const char *label, int variable) {

@@ -2,9 +2,9 @@
 // say which those are: a default graph just applies in-place operators to them, or to their views.
 #include "format/pt2.h"
 
+#include "format/operands.h"
 #include "graph/effects.h"
 #include "graph/names.h"
-#include "ops/operator.h"
 
 #include <string.h>
 
@@ -59,8 +59,7 @@ static void add_weight(Reader *r, Table *entries, const char *folder, const char
     Weight weight = {arena_print(r->module->arena, "%s", name), tensor};
     PUSH(r->module->arena, r->module->weights, weight);
     *table_place(r->arena, &r->stored_names, name, strlen(name)) = r->stored.count;
-    PUSH(r->arena, r->stored,
-         (Stored){weight, *first, json_is_true(json_object_get(payload, "is_param")), NONE});
+    PUSH(r->arena, r->stored, (Stored){weight, *first, NONE});
 }
 
 void pt2_read_weights(Reader *r) {
@@ -97,7 +96,8 @@ static const char ALIASING[] =
     "resolve_conj resolve_neg select slice slice_inverse split split_with_sizes squeeze "
     "sum_to_size swapaxes swapdims t tensor_split to to_dense transpose type_as unbind unflatten "
     "unfold unsafe_chunk unsafe_split unsafe_split_with_sizes unsqueeze view view_as "
-    "view_as_complex view_as_real vsplit ListUnpack unchecked_cast ";
+    "view_as_complex view_as_real vsplit ListUnpack unchecked_cast "
+    "_fw_primal _make_dual _unpack_dual ";
 
 static const char *short_name(const Node *node) {
     return strrchr(node->kind, ':') + 1;
@@ -107,58 +107,96 @@ bool pt2_may_alias(const Node *node) {
     return is_listed(ALIASING, short_name(node));
 }
 
-// The file has no schemas, so an operator that Tenon lacks might write to any operand. That is
-// believed of buffers. Parameters would all be copied for each instance, so it is believed of them
-// only where the operator has no result, and so no other purpose.
-typedef enum Use { USE_READ, USE_UNKNOWN, USE_WRITTEN } Use;
-
-static void raise_uses(Use *uses, IntArray variables, int first, int count, Use use) {
+static void mark(bool *is_written, IntArray variables, int first, int count) {
     for (int i = first; i < first + count && i < variables.count; i++)
-        uses[variables.items[i]] = use > uses[variables.items[i]] ? use : uses[variables.items[i]];
+        is_written[variables.items[i]] = true;
 }
 
-static Use strongest(const Use *uses, IntArray variables) {
-    Use use = USE_READ;
+static bool any_of(const bool *flags, IntArray variables) {
     EACH (const int, variable, variables)
-        use = uses[*variable] > use ? uses[*variable] : use;
-    return use;
+        if (flags[*variable])
+            return true;
+    return false;
 }
 
-static void mark_writes(const Graph *graph, Use *uses, const Node *node) {
+static void mark_writes(const Reader *r, bool *is_written, const Node *node) {
     enum { RUNNING_STATISTICS = 3 };
     const char *name = short_name(node);
-    const Datum *overload = node_attribute(node, "overload");
-    int keywords = pt2_keyword_count(node);
-    if (!operator_exists(node->kind))
-        raise_uses(uses, node->inputs, 0, node->inputs.count,
-                   node->outputs.count ? USE_UNKNOWN : USE_WRITTEN);
-    if (overload && strstr(overload->string->text, "out"))
-        raise_uses(uses, node->inputs, node->inputs.count - keywords, keywords, USE_WRITTEN);
-    else if (name[strlen(name) - 1] == '_' && node_may_write(graph, node))
-        raise_uses(uses, node->inputs, 0, 1, USE_WRITTEN);
+    const char *keywords = "";
+    int positional = node->inputs.count - pt2_keyword_count(node);
+    if (positional < node->inputs.count)
+        keywords = node_attribute(node, "keywords")->string->text;
+    for (int i = 0; i < node->inputs.count && !node_is(node, "higher_order::print"); i++) {
+        size_t length = i < positional ? 0 : strcspn(keywords, " ");
+        const char *keyword = length ? arena_string(r->arena, keywords, length) : NULL;
+        keywords += length + (length && keywords[length]);
+        if (!graph_constant(r->m->graph, node->inputs.items[i]))
+            is_written[node->inputs.items[i]] |=
+                may_write_operand(r->module, node->kind, i, keyword);
+    }
+    if (is_torch_operator(node->kind) && is_named_in_place(name))
+        mark(is_written, node->inputs, 0, 1);
     else if ((strstr(name, "batch_norm") || !strcmp(name, "instance_norm")) &&
-             node_may_write(graph, node))
-        raise_uses(uses, node->inputs, RUNNING_STATISTICS, 2, USE_WRITTEN);
+             node_may_write(r->m->graph, node))
+        mark(is_written, node->inputs, RUNNING_STATISTICS, 2);
 }
 
 // From the last node to the first, so that a write to a view reaches what it is a view of.
-static void mark_block(const Graph *graph, Use *uses, const Block *block) {
+static void mark_block(const Reader *r, bool *is_written, const Block *block) {
     for (int i = block->nodes.count - 1; i >= 0; i--) {
         const Node *node = block->nodes.items[i];
-        Use use = strongest(uses, node->outputs);
+        bool result_is_written = any_of(is_written, node->outputs);
         EACH (const Block, inner, node->blocks) {
-            raise_uses(uses, inner->results, 0, inner->results.count, use);
-            mark_block(graph, uses, inner);
-            raise_uses(uses, node->inputs, 0, node->inputs.count,
-                       strongest(uses, inner->parameters));
+            mark(is_written, inner->results, 0, result_is_written ? inner->results.count : 0);
+            mark_block(r, is_written, inner);
+            result_is_written |= any_of(is_written, inner->parameters);
         }
-        if (node->blocks.count || node_is(node, "prim::ListConstruct"))
-            raise_uses(uses, node->inputs, 0, node->inputs.count, use);
-        else if (use && pt2_may_alias(node))
-            raise_uses(uses, node->inputs, node_is(node, "aten::einsum"), 1, use);
+        if (result_is_written && (node->blocks.count || node_is(node, "prim::ListConstruct")))
+            mark(is_written, node->inputs, 0, node->inputs.count);
+        else if (result_is_written && pt2_may_alias(node))
+            mark(is_written, node->inputs, node_is(node, "aten::einsum"), 1);
         if (!node->blocks.count)
-            mark_writes(graph, uses, node);
+            mark_writes(r, is_written, node);
     }
+}
+
+// By variable.
+static bool *find_written(const Reader *r) {
+    bool *is_written = NEW(r->arena, bool, r->m->graph->variables.count);
+    mark_block(r, is_written, &r->m->graph->body);
+    return is_written;
+}
+
+// ---- Views ----
+
+// The sizes go by position, since `reshape` has another name for them. `view.dtype` stays.
+static void let_copy(Node *node) {
+    if (!is_listed(" aten::view aten::_unsafe_view aten::view_as ", node->kind) ||
+        node_attribute(node, "overload")->string->length)
+        return;
+    node->kind = node_is(node, "aten::view_as") ? "aten::reshape_as" : "aten::reshape";
+    node->attributes.count = 1;
+}
+
+// Export drops a `contiguous()` that did nothing to its example, so with other strides than the
+// example's a view may have to copy. A copy would miss a later write to either side, so such a view
+// stays one, and fails as PyTorch's does.
+static void loosen_views(bool *may_change, const Block *block) {
+    for (int i = 0; i < block->nodes.count; i++) {
+        Node *node = block->nodes.items[i];
+        EACH (const Block, inner, node->blocks)
+            loosen_views(may_change, inner);
+        if (!node->inputs.count || !pt2_may_alias(node))
+            continue;
+        if (may_change[node->inputs.items[0]])
+            mark(may_change, node->outputs, 0, node->outputs.count);
+        else
+            let_copy(node);
+    }
+}
+
+void pt2_loosen_views(Reader *r) {
+    loosen_views(find_written(r), &r->m->graph->body);
 }
 
 // ---- State ----
@@ -172,20 +210,25 @@ static void move_to_state(Reader *r, const BoundInput *bound) {
     PUSH(r->module->arena, r->module->state, bound->value);
 }
 
-// Weights that share memory change together.
+// Weights that share memory change together. An instance copies that memory once for each dtype.
 static const bool *find_changing(Reader *r) {
-    const Graph *graph = r->m->graph;
-    Use *uses = NEW(r->arena, Use, graph->variables.count);
-    bool *entries = NEW(r->arena, bool, r->stored.count);
-    bool *variables = NEW(r->arena, bool, graph->variables.count);
-    mark_block(graph, uses, &graph->body);
+    const bool *is_written = find_written(r);
+    const Stored **writers = NEW(r->arena, const Stored *, r->stored.count); // by entry
+    bool *variables = NEW(r->arena, bool, r->m->graph->variables.count);
     EACH (const Stored, stored, r->stored)
-        if (stored->variable != NONE)
-            entries[stored->entry] |=
-                uses[stored->variable] >= (stored->is_parameter ? USE_WRITTEN : USE_UNKNOWN);
-    EACH (const Stored, stored, r->stored)
-        if (stored->variable != NONE)
-            variables[stored->variable] = entries[stored->entry];
+        if (stored->variable != NONE && is_written[stored->variable])
+            writers[stored->entry] = stored;
+    EACH (const Stored, stored, r->stored) {
+        const Stored *writer = writers[stored->entry];
+        if (stored->variable == NONE || !writer)
+            continue;
+        if (writer->weight.tensor.tensor->dtype != stored->weight.tensor.tensor->dtype)
+            pt2_refuse(r,
+                       "'%.200s' may be written, and shares its memory with '%.200s', of another "
+                       "dtype; keep one of them, and take the other with view() in forward",
+                       writer->weight.name, stored->weight.name);
+        variables[stored->variable] = true;
+    }
     return variables;
 }
 

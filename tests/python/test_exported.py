@@ -317,11 +317,10 @@ def test_an_operator_of_the_hosts_may_write_to_a_weight(total):
         return self.total * 2
 
     module = module_of(forward, total=total)
-    both = Both(saved(module, randn(2)), strict=False)
-    both(randn(2))
-    both(randn(2))
-    with pytest.raises(NotImplementedError, match=r"auto_functionalized.*without run_decomp"):
-        tenon.load(saved(module, randn(2), decomposed=True))
+    for decomposed in (False, True):
+        both = Both(saved(module, randn(2), decomposed=decomposed), strict=False)
+        both(randn(2))
+        both(randn(2))
 
 
 def by_index(cache, row, at):

@@ -71,6 +71,24 @@ def test_sizes_below_two_pass_as_in_pytorch():
     both(randn(0))
 
 
+def test_a_lower_bound_of_one_is_checked():
+    shapes = ({0: Dim("n", min=1)},)
+    both = Both(saved(lambda self, x: x * 2, randn(4), dynamic_shapes=shapes))
+    both(randn(1))
+    with pytest.raises(RuntimeError, match="is 0, but the export allows at least 1"):
+        both.ours(randn(0))
+
+
+def test_a_guard_that_is_more_than_arithmetic():
+    def forward(self, x):
+        return x * 2 if torch._sym_sin(x.shape[0] * 1.0) > 0 else x
+
+    both = Both(saved(forward, randn(3), dynamic_shapes=({0: Dim.AUTO},)))
+    both(randn(7))
+    with pytest.raises(RuntimeError, match=r"the export holds only where math\.sin"):
+        both.ours(randn(4))
+
+
 def test_a_symbol_that_is_no_inputs_size():
     n = Dim("n", min=2, max=8)
     shapes = {0: 2 * n - 1}, {0: 4 * n}
@@ -87,7 +105,6 @@ def test_a_symbol_that_is_no_inputs_size():
             both.ours(randn(x), randn(y))
 
 
-@pytest.mark.filterwarnings("error:.*cannot check")
 def test_guards_refuse_what_pytorch_refuses():
     def forward(self, x, batch, *rest, k):
         n, m = x.shape[0], batch["y"][0].shape[0]
@@ -150,23 +167,26 @@ def guarded(file, guard):
         "(1 if N < 3 else 2 if N < 5 else 3) << 1 == 4",
         "math.floor(N / 2) != math.ceil(N * 5e-1)",
         "round(N / 4) | 1 == min(N, 9, 1) ^ 2",
+        "math.sin(N) * math.cosh(N / 8) > math.atan(N / 9) or math.isnan(math.nan + N) and N == 5",
+        "cast_symbool_to_symint_guardless(N > 4) + N == 6",
     ],
 )
 def test_guards_mean_what_they_do_in_python(vector, guard):
     model = tenon.load(guarded(vector, guard), strict=True)
     for n in range(2, 9):
-        if eval(guard, {"N": n, "math": math}):
+        if eval(guard, {"N": n, "math": math, "cast_symbool_to_symint_guardless": int}):
             model(randn(n))
         else:
             with pytest.raises(RuntimeError, match="the export holds only where"):
                 model(randn(n))
 
 
-@pytest.mark.parametrize("guard", ["strange(N)", "1 < N < 3", "(" * 9999, "L['y'] == 1"], ids=len)
-def test_a_guard_that_is_not_understood_gives_a_warning(vector, guard):
-    with pytest.warns(match="cannot check this condition"):
-        result = tenon.load(guarded(vector, guard))(torch.ones(5))
-    assert result.tolist() == [2] * 5
+@pytest.mark.parametrize(
+    "guard", ["strange(N)", "1 < N < 3", "(" * 9999, "L['y'] == 1", f"N * {2**64} > 9"], ids=len
+)
+def test_a_guard_that_is_not_understood_is_refused(vector, guard):
+    with pytest.raises(NotImplementedError, match="a condition that Tenon cannot check"):
+        tenon.load(guarded(vector, guard))
 
 
 # ---- Files ----
@@ -275,7 +295,6 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@pytest.mark.filterwarnings("ignore:.*cannot check")
 @pytest.mark.parametrize("entry", [PROGRAM, WEIGHTS])
 def test_no_damaged_field_crashes(entry):
     def forward(self, batch, count):

@@ -1,6 +1,5 @@
 """No name in a model reaches generated code, a path, Graph text or a terminal as it stands."""
 
-import contextlib
 import json
 import os
 import re
@@ -43,7 +42,7 @@ def graph_text(is_hostile):
 
 
 def export(is_hostile):
-    """Names its input, weights, values and source file so, and a guard that gives a warning."""
+    """Names its input, weights, values and source file so."""
     name = TEXT.decode() if is_hostile else "plain"
 
     def renamed(value):
@@ -57,7 +56,6 @@ def export(is_hostile):
         path = name.replace('"', "").partition("\r")[0]
         for node in program["graph_module"]["graph"]["nodes"]:
             node["metadata"]["stack_trace"] = f'File "{path}", line 3'
-        program["guards_code"] = [name]
 
     entries = entries_of(edited(fixture("running.pt2"), PROGRAM, edit))
     for entry, content in entries.items():
@@ -146,11 +144,18 @@ def test_names_add_nothing_to_printed_graphs(make):
     def operators(model):
         return re.findall(r"^ *(?:%[^=\n]*= )?(\w+::\w+)", str(tenon.parse(str(model))), re.M)
 
-    with pytest.warns() if make is export else contextlib.nullcontext():
-        hostile, plain = tenon.load(path), tenon.load(make(False))
+    hostile, plain = tenon.load(path), tenon.load(make(False))
     assert operators(hostile) == operators(plain) != []
     x = torch.ones(3, 24)
     torch.testing.assert_close(hostile(x)[0], plain(x)[0])
+
+
+def test_a_refused_guard_is_escaped():
+    def edit(program):
+        program["guards_code"] = [TEXT.decode()]
+
+    Path("guarded.pt2").write_bytes(edited(fixture("running.pt2"), PROGRAM, edit))
+    assert MARK.decode() in command("info", "guarded.pt2", status=1)[0]
 
 
 @pytest.mark.parametrize("name", ["aten.relu */ x", "aten.relu\n", "9.relu", "aten.9", ".relu"])
