@@ -193,6 +193,14 @@ TENON_API void tenon_options_destroy(tenon_options *options);
 /* Fails for an unknown option, a default dtype that is not a float, or a count that is too low. */
 TENON_API tenon_status tenon_options_set(tenon_options *options, tenon_option option,
                                          int64_t value);
+/* Whether the custom operator `name`, such as "my::op", neither writes this operand nor returns a
+ * view of it. `keyword` is the operand's name if it is given by one, or else NULL. */
+typedef bool (*tenon_reads_fn)(void *context, const char *name, size_t position,
+                               const char *keyword);
+/* A file has no schemas, so a weight that it gives to a custom operator is state, which each
+ * instance copies. It stays a constant where `only_reads` says yes. Only loading calls that. */
+TENON_API void tenon_options_set_only_reads(tenon_options *options, tenon_reads_fn only_reads,
+                                            void *context);
 
 /* ---- Models ---- */
 

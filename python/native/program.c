@@ -1,5 +1,6 @@
 // Program: a tenon_model as a Python type. run.c runs it.
 #include "native.h"
+#include "schemas.h"
 
 #include <structmember.h>
 
@@ -50,6 +51,8 @@ static tenon_status create_model(Program *program, PyObject *content, const char
         status = tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, settings->exact_shapes);
     if (status == TENON_OK)
         status = tenon_options_set(options, TENON_OPTION_DEFAULT_DTYPE, settings->default_dtype);
+    if (status == TENON_OK)
+        tenon_options_set_only_reads(options, schema_only_reads, NULL);
     if (status == TENON_OK)
         status = read_model(program, content, name, options);
     tenon_options_destroy(options);

@@ -89,6 +89,8 @@ static void load(void *context) {
         l->length = model->file.length;
     }
     model->module = (Module){&model->arena, .name = arena_print(&model->arena, "%s", l->name)};
+    model->module.only_reads = model->options.only_reads;
+    model->module.only_reads_context = model->options.only_reads_context;
     l->read(&model->module, l->bytes, l->length);
     if (!strcmp(model->module.format, "Graph text"))
         model_file_close(&model->file);

@@ -47,6 +47,12 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
                   (int)option);
 }
 
+void tenon_options_set_only_reads(tenon_options *options, tenon_reads_fn only_reads,
+                                  void *context) {
+    options->only_reads = only_reads;
+    options->only_reads_context = context;
+}
+
 static const Variable *input_variable(const tenon_model *model, size_t input) {
     const Graph *graph = model->graph;
     return input < tenon_model_input_count(model)

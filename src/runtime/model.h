@@ -13,6 +13,8 @@ struct tenon_options {
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read
     int plan_limit;
+    tenon_reads_fn only_reads;
+    void *only_reads_context;
 };
 
 extern const tenon_options DEFAULT_OPTIONS;
