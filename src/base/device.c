@@ -34,5 +34,5 @@ Device device_named(const char *name) {
         if (!strcmp(name, own))
             return TENON_CUDA(index);
     }
-    return strcmp(name, "cpu") ? NONE : TENON_CPU;
+    return !strcmp(name, "cpu") || !strcmp(name, "cpu:0") ? TENON_CPU : NONE;
 }

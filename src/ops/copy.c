@@ -2,6 +2,8 @@
 #include "ops/builtin.h"
 #include "ops/table.h"
 
+#include <string.h>
+
 // The settings are the dtype and the memory format.
 static void run_transfer(const BuiltinCall *call) {
     const TensorObject *x = call->operands[0]->tensor;
@@ -49,13 +51,21 @@ static Tensor *lower_contiguous(Builder *b, const Call *c) {
     return copy_in_format(b, x, x->dtype, format);
 }
 
+// What is made on "cpu:0" is on "cpu", so eager finds no tensor there already.
+static bool names_numbered_cpu(const Call *c) {
+    for (int i = 1; i < c->count; i++)
+        if (c->args[i].kind == TENON_KIND_STRING && !strcmp(c->args[i].string, "cpu:0"))
+            return true;
+    return false;
+}
+
 // Every form of `to` ends in `non_blocking, copy, memory_format`, and gives x itself if it can.
 static Tensor *convert(Builder *b, const Call *c, DType dtype) {
     Tensor *x = c->x[0];
     MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
     bool is_laid_out = format == FORMAT_PRESERVE || format == suggested_format(layout_of(x));
     if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, c->count - 2) &&
-        device_of(x) == b->prims.device)
+        device_of(x) == b->prims.device && !names_numbered_cpu(c))
         return x;
     return copy_to_device(b, c, dtype, format);
 }

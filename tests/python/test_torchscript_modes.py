@@ -253,6 +253,17 @@ def test_only_a_message_may_leave_out_a_tensors_elements(compile):
         ours(randn(2), False)
 
 
+def on_a_numbered_cpu(x, device: torch.device):
+    y = x.to("cpu:0").add_(torch.ones(2, device="cpu:0"))
+    return x, y, x.to(device, torch.float32).add_(1), torch.zeros_like(x, device=device)
+
+
+@each_way
+def test_the_device_cpu_0(compile):
+    ours = compile(torch.jit.script(on_a_numbered_cpu), strict=True)
+    assert_same(ours(torch.zeros(2), "cpu:0"), on_a_numbered_cpu(torch.zeros(2), "cpu:0"))
+
+
 # ---- Saved tensors and hooks ----
 
 
