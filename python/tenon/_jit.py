@@ -18,6 +18,11 @@ Callee = TypeVar("Callee", bound=Callable[..., Any])
 _MANY_CAPTURES = 512
 
 
+class _HooksWereAdded(GradientNeeded):
+    """A scripted module's graph no longer does all that a call does. Like one that needs gradients,
+    the call must take another way."""
+
+
 def _outside_dynamo(function: Callee) -> Callee:
     """Called from code under torch.compile, a capture would itself be compiled."""
     if "torch._dynamo" not in sys.modules:
@@ -41,7 +46,8 @@ class JitFunction(Dispatcher):
         self.callee = callee
         self.options = options
         self._capture_count = 0
-        self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
+        name = getattr(callee, "__name__", type(callee).__name__)
+        self._programs = ProgramCache(name, options, exact_ints=not self._is_scripted)
         self._freezer = Freezer(self._programs)
         self._trainer = Trainer(callee, options)
         self._history = History()
@@ -61,7 +67,15 @@ class JitFunction(Dispatcher):
 
         return _script.ScriptedGraph(self.callee)
 
+    @functools.cached_property
+    def _recorded(self) -> "JitFunction":
+        return JitFunction(functools.partial(self.callee), self.options)
+
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+        from tenon import _script
+
+        if self._is_scripted and not _script.is_scripted(self.callee):
+            raise _HooksWereAdded
         if not self._is_scripted and self._trainer.is_needed(args, kwargs):
             raise GradientNeeded
         thaw_count = self._freezer.thaw_count
@@ -116,6 +130,8 @@ class JitFunction(Dispatcher):
     def _call_with_gradients(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: GradientNeeded
     ) -> Any:
+        if isinstance(reason, _HooksWereAdded):
+            return self._recorded(*args, **kwargs)
         if self._is_scripted:
             raise no_gradients(reason)
         if "place" in vars(reason):

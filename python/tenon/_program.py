@@ -95,8 +95,9 @@ class ProgramCache:
     inputs write the same text, and sharing its program lets them share plans and kernels.
     Different programs count their shapes together, so that kernels widen across captures."""
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, exact_ints: bool) -> None:
         self.name = name
+        self._exact_ints = exact_ints
         self.options = options
         self._programs: weakref.WeakValueDictionary[tuple[object, ...], Program]
         self._programs = weakref.WeakValueDictionary()
@@ -106,7 +107,7 @@ class ProgramCache:
         program = self._programs.get(key)
         if program is None:
             sharer = next(iter(self._programs.values()), None)
-            program = make_program(text, self.name, self.options, frozen, sharer)
+            program = make_program(text, self.name, self.options, frozen, sharer, exact_ints=self._exact_ints)
             self._programs[key] = program
         return program
 

@@ -23,7 +23,7 @@ from tenon._aliases import (
 )
 from tenon._freeze import Freezer
 from tenon._graph import arrange_arguments
-from tenon._guards import Source, fetch, forward_mode_guards
+from tenon._guards import Kind, Source, fetch, forward_mode_guards
 from tenon._native import Binding
 from tenon._trees import leaves
 from tenon._writer import GraphWriter, Value, literal, schema_type_text
@@ -39,11 +39,18 @@ _MANAGER = re.compile(r"__torch__\.torch\..*\.(autocast|no_grad|record_function)
 _DIVISIONS = ("aten::floordiv", "aten::remainder", "aten::divmod")
 
 
+def _hooks_of(callee: object) -> list[Any]:
+    if not isinstance(callee, torch.nn.Module):
+        return []
+    shared = torch.nn.modules.module
+    own = [callee._forward_hooks, callee._forward_pre_hooks]
+    return [*own, shared._global_forward_hooks, shared._global_forward_pre_hooks]
+
+
 def is_scripted(callee: object) -> bool:
     if isinstance(callee, torch.jit.ScriptModule):
         # Hooks are not part of the graph, so a module that has some is recorded like any other.
-        has_hooks = callee._forward_hooks or callee._forward_pre_hooks
-        return not has_hooks and callee._c._has_method("forward")
+        return not any(_hooks_of(callee)) and callee._c._has_method("forward")
     return isinstance(callee, torch.jit.ScriptFunction | torch.ScriptMethod)
 
 
@@ -70,6 +77,7 @@ class ScriptedGraph:
         function = callee._c._get_method("forward") if hasattr(callee, "_c") else callee
         graph = self._graph = _with_casts(function.inlined_graph)
         self._name: str = function.name
+        self._hooks = _hooks_of(callee)
         self._writer = GraphWriter()
         self._values: dict[int, Any] = {}
         assignments = graph.findAllNodes("prim::SetAttr")
@@ -99,7 +107,8 @@ class ScriptedGraph:
         defaulted = [id(fetch(source)) for source in arguments]
         frozen = freezer.program(self._text, sources, written, live=defaulted)
         check = functools.partial(_are_evaluating, evaluating) if evaluating else None
-        guards = guards._replace(stamps=frozen.stamps, check=check)
+        watches = (*guards.watches, *((Kind.ITEMS, hooks, ()) for hooks in self._hooks))
+        guards = guards._replace(watches=watches, stamps=frozen.stamps, check=check)
         return Binding(
             frozen.program, len(args) + len(kwargs), frozen.sources, guards, self._finish
         )

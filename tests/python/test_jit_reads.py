@@ -258,11 +258,12 @@ def test_a_patched_function_of_pytorch(monkeypatch):
     follows(nn.Sequential(nn.ReLU()), lambda: monkeypatch.setattr(F, "relu", lambda x, inplace: -x))
 
 
-def test_global_hooks():
+@pytest.mark.parametrize("prepare", [lambda module: module, torch.jit.script])
+def test_global_hooks(prepare):
     hooks, register = [], torch.nn.modules.module
     try:
         follows(
-            nn.Sequential(nn.Tanh()),
+            prepare(nn.Sequential(nn.Tanh())),
             lambda: hooks.append(register.register_module_forward_hook(lambda m, x, y: y + 1)),
             lambda: hooks.append(register.register_module_forward_pre_hook(lambda m, x: x[0] * 2)),
             lambda: hooks[0].remove(),
