@@ -1,5 +1,6 @@
 // Program: a tenon_model as a Python type. run.c runs it.
 #include "native.h"
+#include "schemas.h"
 
 #include <structmember.h>
 
@@ -12,6 +13,9 @@ typedef struct Settings {
     int fuse;
     int exact_shapes; // negative for the library's default
     int default_dtype;
+    int freeze;
+    int map_file;
+    int exact_ints;
 } Settings;
 
 // Python's errors count as the host's.
@@ -46,10 +50,18 @@ static tenon_status create_model(Program *program, PyObject *content, const char
         status = tenon_options_set(options, TENON_OPTION_STRICT, settings->strict);
     if (status == TENON_OK)
         status = tenon_options_set(options, TENON_OPTION_FUSE, settings->fuse);
+    if (status == TENON_OK)
+        status = tenon_options_set(options, TENON_OPTION_FREEZE, settings->freeze);
+    if (status == TENON_OK)
+        status = tenon_options_set(options, TENON_OPTION_MAP_FILE, settings->map_file);
+    if (status == TENON_OK)
+        status = tenon_options_set(options, TENON_OPTION_EXACT_INTS, settings->exact_ints);
     if (status == TENON_OK && settings->exact_shapes >= 0)
         status = tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, settings->exact_shapes);
     if (status == TENON_OK)
         status = tenon_options_set(options, TENON_OPTION_DEFAULT_DTYPE, settings->default_dtype);
+    if (status == TENON_OK)
+        tenon_options_set_only_reads(options, schema_only_reads, NULL);
     if (status == TENON_OK)
         status = read_model(program, content, name, options);
     tenon_options_destroy(options);
@@ -124,14 +136,16 @@ static int share_constants(Program *program, PyObject *other) {
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"content",       "name", "strict", "fuse",   "exact_shapes",
-                            "default_dtype", "host", "frozen", "sharer", NULL};
+    static char *names[] = {"content",       "name",   "strict", "fuse",       "exact_shapes",
+                            "default_dtype", "freeze", "mmap",   "exact_ints", "host",
+                            "frozen",        "sharer", NULL};
     const char *name;
     Settings settings;
     PyObject *content, *find_operator, *frozen, *sharer;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiiOO!O", names, &content, &name,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiipppOO!O", names, &content, &name,
                                      &settings.strict, &settings.fuse, &settings.exact_shapes,
-                                     &settings.default_dtype, &find_operator, &PyDict_Type, &frozen,
+                                     &settings.default_dtype, &settings.freeze, &settings.map_file,
+                                     &settings.exact_ints, &find_operator, &PyDict_Type, &frozen,
                                      &sharer))
         return NULL;
     Program *program = (Program *)PyType_GenericAlloc(type, 0);
@@ -260,9 +274,17 @@ static PyObject *program_text(PyObject *self, PyObject *unused) {
     return take_text(text);
 }
 
+static PyObject *program_file_content(PyObject *self, PyObject *unused) {
+    (void)unused;
+    size_t length;
+    const char *content = tenon_model_file_content(((Program *)self)->model, &length);
+    return PyBytes_FromStringAndSize(content, (Py_ssize_t)length);
+}
+
 static PyMethodDef program_methods[] = {
     {"defaults", program_defaults, METH_O, NULL},
     {"describe", program_describe, METH_NOARGS, NULL},
+    {"file_content", program_file_content, METH_NOARGS, NULL},
     {"forget_plans", program_forget_plans, METH_NOARGS, NULL},
     {"input_names", program_input_names, METH_NOARGS, NULL},
     {"method", program_method, METH_VARARGS, NULL},

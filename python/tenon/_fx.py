@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 
 from tenon._arithmetic import NUMBER_FUNCTIONS
 from tenon._effects import TOKEN, is_token
-from tenon._writer import GraphWriter, Value, all_arguments, is_library_file, type_of
+from tenon._origins import is_library_file
+from tenon._writer import GraphWriter, Value, all_arguments, type_of
 
 # Arithmetic on sizes and other numbers.
 _NUMBER_OPERATORS: dict[Any, str] = {

@@ -19,6 +19,8 @@ class Memory:
     is_input: bool = False
     # It was computed from literals alone, so Python may read it.
     is_constant: bool = False
+    # A view of it starts at a position that differs from call to call.
+    has_positions: bool = False
     # Where only the capture has this storage: the recorded tensors in it, by layout. This is how a
     # tensor is recognised after `as_subclass` or `nn.Parameter`, which no mode can see.
     tensors: dict[object, Any] | None = field(default_factory=dict)
@@ -32,14 +34,26 @@ class Memories:
         memory: Memory | None = self._known.get(_storage(tensor))
         return memory
 
+    def has_computed(self) -> bool:
+        """Whether any memory is still in use that the code filled from its inputs."""
+        return any(not (x.is_input or x.is_constant) for x in list(self._known.values()))
+
     def find_or_add(self, tensor: torch.Tensor, new: Memory) -> Memory:
         memory: Memory = self._known.setdefault(_storage(tensor), new)
         return memory
 
 
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+
+
 def _has_plain_storage(tensor: torch.Tensor) -> bool:
-    is_wrapper = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
-    return torch._C._has_storage(tensor) and not is_wrapper and not tensor.is_nested
+    return torch._C._has_storage(tensor) and not has_own_dispatch(tensor) and not tensor.is_nested
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """The same for all the tensors that share its memory."""
+    return tensor.untyped_storage().data_ptr() if _has_plain_storage(tensor) else id(tensor)
 
 
 def _storage(tensor: torch.Tensor) -> object:

@@ -5,55 +5,13 @@ import sys
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from tenon import _locks
-from tenon._errors import CaptureError
-from tenon._native import Binding, Program
-
-# Where an input comes from: a leaf of the call, by index, or an item or attribute of an owner.
-Source = int | tuple[object, str]
+from tenon._native import Program
 
 _FLOAT32 = 6
 _INT_MAX = 2**31 - 1
-
-
-def constant_source(value: object) -> Source:
-    return {"value": value}, "value"
-
-
-def constant_of(source: Source) -> object:
-    """What a constant source holds, or None for another source."""
-    owner = source[0] if isinstance(source, tuple) else None
-    return owner.get("value") if isinstance(owner, dict) else None
-
-
-class Guards(NamedTuple):
-    """What must still be true, beyond the signature, for a capture to be used again."""
-
-    # (dict, key, the object that is there), or (dict, key) where nothing is.
-    watches: tuple[tuple[Any, ...], ...]
-    # (dict, its length)
-    lengths: tuple[tuple[dict[Any, Any], int], ...] = ()
-    # (leaf, its exact value)
-    pins: tuple[tuple[int, float], ...] = ()
-    # A graph from the float leaves to a bool.
-    condition: Binding | None = None
-    # For what only Python can compare.
-    check: Callable[[], bool] | None = None
-    # Whether the tensors that are looked up must keep their layouts.
-    keeps_layouts: bool = False
-    # (source, a frozen tensor): what is there must still have the stamp that the tensor has now.
-    stamps: tuple[tuple[Source, Any], ...] = ()
-
-
-def forward_mode_guards() -> Guards:
-    """Kernels carry no tangents, so no call may be made while forward-mode autograd is on."""
-    from torch.autograd import forward_ad
-
-    if forward_ad._current_level >= 0:
-        raise CaptureError("Tenon does not support forward-mode automatic differentiation")
-    return Guards(((vars(forward_ad), "_current_level", forward_ad._current_level),))
 
 
 @dataclass(frozen=True)
@@ -115,14 +73,21 @@ def make_program(
     options: Options,
     frozen: Mapping[int, Any] | None = None,
     sharer: Program | None = None,
+    *,
+    freeze_constants: bool = True,
+    mmap: bool = False,
+    exact_ints: bool = False,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
-    the tensors for the inputs that become constants."""
+    the tensors for the inputs that become constants. With `freeze_constants`, those and the
+    content's own are folded and packed. With `exact_ints`, the text's ints are Python's, which
+    must not wrap."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
     exact_shapes = -1 if options.exact_shapes is None else min(options.exact_shapes, _INT_MAX)
     settings = options.strict, options.fuse, exact_shapes, default_dtype()
-    return Program(content, os.fsencode(name), *settings, _find_operator, held, sharer)
+    switches = freeze_constants, mmap, exact_ints
+    return Program(content, os.fsencode(name), *settings, *switches, _find_operator, held, sharer)
 
 
 class ProgramCache:
@@ -130,8 +95,9 @@ class ProgramCache:
     inputs write the same text, and sharing its program lets them share plans and kernels.
     Different programs count their shapes together, so that kernels widen across captures."""
 
-    def __init__(self, name: str, options: Options) -> None:
+    def __init__(self, name: str, options: Options, exact_ints: bool) -> None:
         self.name = name
+        self._exact_ints = exact_ints
         self.options = options
         self._programs: weakref.WeakValueDictionary[tuple[object, ...], Program]
         self._programs = weakref.WeakValueDictionary()
@@ -141,7 +107,7 @@ class ProgramCache:
         program = self._programs.get(key)
         if program is None:
             sharer = next(iter(self._programs.values()), None)
-            program = make_program(text, self.name, self.options, frozen, sharer)
+            program = make_program(text, self.name, self.options, frozen, sharer, exact_ints=self._exact_ints)
             self._programs[key] = program
         return program
 

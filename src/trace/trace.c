@@ -3,6 +3,8 @@
 // uses it; the others pass through a region untouched.
 #include "trace/trace.h"
 
+#include "trace/overflow.h"
+
 // Unrolled in one region, which bounds nests of short loops.
 enum { MOST_ITERATIONS = 256 };
 
@@ -112,6 +114,8 @@ static void apply_operator(void *context) {
     const Step *step = current_step(t);
     TypeKind declared = step->outputs.count ? declared_type(t, step->outputs.items[0]) : TYPE_OTHER;
     t->results = operator_apply(t->b, step->overloads, step->node, declared, t->arguments);
+    if (t->request->exact_ints)
+        refuse_overflow(t->b, step->node, t->arguments, t->results);
 }
 
 static bool hand_to_host(Tracer *t, Status refusal, const char *why) {
@@ -144,6 +148,12 @@ static bool trace_operator(Tracer *t, const Step *step) {
     if (status != TENON_OK) {
         undo_effects_since(t->b, before);
         return handle_failure(t, status, before);
+    }
+    // Doing a region again would repeat its writes, so it has either those or such a shortcut.
+    if (t->b->may_be_redone && t->b->written.count && t->has_moved) {
+        undo_effects_since(t->b, before);
+        return stop(t, EXIT_CONTINUE,
+                    "a convolution that may be redone is kept apart from writes to inputs");
     }
     for (int i = 0; i < step->outputs.count; i++) {
         set(t, step->outputs.items[i], as_declared(t, step->outputs.items[i], t->results.items[i]));
@@ -253,10 +263,13 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     Region *region = NEW(arena, Region, 1);
     Builder *b = &region->builder;
     *b = (Builder){.arena = arena,
-                   .prims = {.arena = arena, .sizes_vary = request->sizes_vary},
+                   .prims = {.arena = arena,
+                             .sizes_vary = request->sizes_vary,
+                             .shortcuts = request->shortcuts},
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
-                   .has_host = request->has_host};
+                   .has_host = request->has_host,
+                   .freezes = request->freeze};
     region->products.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};
     while (trace_step(&t))
