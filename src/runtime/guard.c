@@ -15,7 +15,7 @@ static bool source_matches(const Source *source, const Datum *datum) {
     return source->count == NONE || datum->list->count == source->count;
 }
 
-static Scalar evaluate(const Workspace *workspace, const ScalarStep *step) {
+static Scalar evaluate(const Workspace *workspace, const Plan *plan, const ScalarStep *step) {
     if (step->source == NONE) {
         const Scalar *registers = workspace->registers;
         Scalar operands[] = {registers[step->operands[0]], registers[step->operands[1]],
@@ -23,6 +23,8 @@ static Scalar evaluate(const Workspace *workspace, const ScalarStep *step) {
         return op_evaluate(step->op, step->dtype, step->from, operands);
     }
     const Datum *datum = workspace->sources[step->source];
+    if (plan->sources.items[step->source].is_address)
+        return (Scalar){.i64 = (int64_t)(uintptr_t)datum->tensor->data};
     if (kind_has_items(datum->kind))
         return (Scalar){.i64 = datum->list->count};
     return datum->kind == TENON_KIND_TENSOR ? scalar_load(step->dtype, datum->tensor->data, 0)
@@ -33,7 +35,7 @@ static Scalar evaluate(const Workspace *workspace, const ScalarStep *step) {
 static int evaluate_up_to(Workspace *workspace, const Plan *plan, int next, int last) {
     for (; next < plan->scalar_steps.count && plan->scalar_steps.items[next].result <= last; next++)
         workspace->registers[plan->scalar_steps.items[next].result] =
-            evaluate(workspace, &plan->scalar_steps.items[next]);
+            evaluate(workspace, plan, &plan->scalar_steps.items[next]);
     return next;
 }
 

@@ -269,6 +269,7 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
                    .has_host = request->has_host,
+                   .inputs_overlap = request->inputs_overlap,
                    .freezes = request->freeze};
     region->products.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};

@@ -73,6 +73,38 @@ def test_inputs_that_overlap_in_only_some_calls(shift, compiler):
         compare(compiled, write_and_read, args, exact=True)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, y: x.add_(y),
+        lambda x, y: x[1:].copy_(y[1:]),
+        lambda x, y: x.index_add_(0, torch.arange(3), y[:3]),
+    ],
+    ids=["pointwise", "copy", "scatter"],
+)
+def test_a_write_refuses_an_argument_that_partly_overlaps(write, compiler):
+    compiled, memory = compiler(write), torch.arange(16.0)
+    for shift in 8, 2, 8, 1:
+        args = memory[:8], memory[shift : shift + 8]
+        if shift == 8:
+            compare(compiled, write, args, exact=True)
+            continue
+        for call in write, compiled:
+            with pytest.raises(RuntimeError, match="single memory location"):
+                call(*args)
+    assert torch.equal(memory, torch.arange(16.0))
+
+
+def test_a_plan_for_equal_arguments_does_not_serve_shifted_ones(compiler):
+    def write(x, y):
+        return x.add_(y)
+
+    compiled, memory = compiler(write), torch.arange(16.0)
+    compare(compiled, write, (memory[:8], memory[:8]), exact=True)
+    with pytest.raises(RuntimeError, match="single memory location"):
+        compiled(memory[3:11], memory[:8])
+
+
 def test_overlapping_inputs_with_gradients():
     def fn(target, source, weight):
         return (write_and_read(target, source) * weight).sum()
