@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tenon._arithmetic import NUMBER_FUNCTIONS
 from tenon._numpy import refuse_device
 
 Operator = Callable[..., Any]
@@ -107,6 +108,7 @@ def _to_list(tensor: torch.Tensor, *declared: int) -> Any:
 
 
 _IN_PYTHON: dict[str, Operator] = {
+    **NUMBER_FUNCTIONS,
     PYTHON_CALL: _call_python,
     "aten::format": _format,
     "higher_order::print": _print,

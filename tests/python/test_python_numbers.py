@@ -50,8 +50,28 @@ def test_without_a_host_a_result_is_pythons_or_is_refused(name):
         assert outcome(graph, *args) in allowed, args
 
 
+@pytest.mark.parametrize("name", NUMBER_FUNCTIONS)
+def test_with_a_host_every_result_is_pythons(name):
+    cases = cases_of(name)
+    graph = graph_of(name, len(cases[0]))
+    for args in cases:
+        assert outcome(graph, *args) == outcome(NUMBER_FUNCTIONS[name], *args), args
+
+
 def mix(x, seed):
     return x + (seed * 6364136223846793005 + 1) % 1000003
+
+
+def test_ints_grow_under_torch_compile():
+    def function(x, seed):
+        return mix(x, seed), seed**9, (seed << 60) & 0xFFFF0000, x * (seed**6 / 7)
+
+    torch.compiler.reset()
+    compiled, x = torch.compile(function, backend="tenon", dynamic=True), torch.arange(3)
+    for seed in 2, 12345, 5:
+        ours, theirs = compiled(x, seed), function(x, seed)
+        assert ours[1:3] == theirs[1:3]
+        torch.testing.assert_close(ours[::3], theirs[::3])
 
 
 def test_strict_refuses_an_int_that_outgrows_64_bits():
