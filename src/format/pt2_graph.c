@@ -234,18 +234,19 @@ static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node,
 // Python's arithmetic on sizes and other numbers.
 // clang-format off
 static const char *const FUNCTIONS[][2] = {
-    {"_operator.add", "aten::add"}, {"_operator.sub", "aten::sub"}, {"_operator.mul", "aten::mul"},
-    {"_operator.truediv", "aten::div"}, {"_operator.floordiv", "aten::floordiv"},
-    {"_operator.mod", "aten::remainder"}, {"_operator.pow", "aten::pow"},
-    {"_operator.neg", "aten::neg"}, {"_operator.pos", "prim::unchecked_cast"},
+    {"_operator.add", "python::add"}, {"_operator.sub", "python::sub"},
+    {"_operator.mul", "python::mul"},
+    {"_operator.truediv", "python::truediv"}, {"_operator.floordiv", "python::floordiv"},
+    {"_operator.mod", "python::mod"}, {"_operator.pow", "python::pow"},
+    {"_operator.neg", "python::neg"}, {"_operator.pos", "prim::unchecked_cast"},
     {"_operator.eq", "aten::eq"}, {"_operator.ne", "aten::ne"}, {"_operator.lt", "aten::lt"},
     {"_operator.le", "aten::le"}, {"_operator.gt", "aten::gt"}, {"_operator.ge", "aten::ge"},
-    {"_operator.and_", "aten::__and__"}, {"_operator.or_", "aten::__or__"},
-    {"_operator.lshift", "aten::__lshift__"}, {"_operator.rshift", "aten::__rshift__"},
-    {"math.trunc", "aten::Int"}, {"math.floor", "aten::floor"}, {"math.ceil", "aten::ceil"},
-    {"torch.sym_int", "aten::Int"}, {"torch.sym_float", "aten::Float"},
+    {"_operator.and_", "python::and"}, {"_operator.or_", "python::or"},
+    {"_operator.lshift", "python::lshift"}, {"_operator.rshift", "python::rshift"},
+    {"math.trunc", "python::trunc"}, {"math.floor", "python::floor"}, {"math.ceil", "python::ceil"},
+    {"torch.sym_int", "python::trunc"}, {"torch.sym_float", "python::float"},
     {"torch.sym_not", "aten::__not__"}, {"torch.sym_max", "prim::max"},
-    {"torch.sym_min", "prim::min"}, {"torch._sym_sqrt", "aten::sqrt"},
+    {"torch.sym_min", "prim::min"}, {"torch._sym_sqrt", "python::sqrt"},
 };
 // clang-format on
 

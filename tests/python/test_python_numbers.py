@@ -74,6 +74,18 @@ def test_ints_grow_under_torch_compile():
         torch.testing.assert_close(ours[::3], theirs[::3])
 
 
+def test_ints_grow_in_an_exported_program(tmp_path):
+    class Mix(torch.nn.Module):
+        def forward(self, x, seed):
+            return mix(x, seed.item())
+
+    args = torch.arange(3), torch.tensor(12345)
+    torch.export.save(torch.export.export(Mix(), args), tmp_path / "mix.pt2")
+    assert torch.equal(tenon.load(tmp_path / "mix.pt2")(*args), Mix()(*args))
+    with pytest.raises(NotImplementedError, match="more than 64 bits"):
+        tenon.load(tmp_path / "mix.pt2", strict=True)(*args)
+
+
 def test_strict_refuses_an_int_that_outgrows_64_bits():
     torch.compiler.reset()
     compiled = torch.compile(mix, backend="tenon", dynamic=True, options={"strict": True})
