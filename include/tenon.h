@@ -190,10 +190,7 @@ typedef enum tenon_option {
     TENON_OPTION_FREEZE = 6,
     /* 1: tenon_model_load maps the file in place of copying it, so that processes share its memory.
      * The file must then not be rewritten while the model lives. */
-    TENON_OPTION_MAP_FILE = 7,
-    /* 1: arithmetic on ints fails where it would wrap, for text that stands for Python and not for
-     * TorchScript. In a .pt2 file it always does. */
-    TENON_OPTION_EXACT_INTS = 8
+    TENON_OPTION_MAP_FILE = 7
 } tenon_option;
 
 /* New options have the defaults. Destroying NULL is allowed. */

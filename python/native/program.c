@@ -15,7 +15,6 @@ typedef struct Settings {
     int default_dtype;
     int freeze;
     int map_file;
-    int exact_ints;
 } Settings;
 
 // Python's errors count as the host's.
@@ -54,8 +53,6 @@ static tenon_status create_model(Program *program, PyObject *content, const char
         status = tenon_options_set(options, TENON_OPTION_FREEZE, settings->freeze);
     if (status == TENON_OK)
         status = tenon_options_set(options, TENON_OPTION_MAP_FILE, settings->map_file);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_EXACT_INTS, settings->exact_ints);
     if (status == TENON_OK && settings->exact_shapes >= 0)
         status = tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, settings->exact_shapes);
     if (status == TENON_OK)
@@ -136,17 +133,15 @@ static int share_constants(Program *program, PyObject *other) {
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"content",       "name",   "strict", "fuse",       "exact_shapes",
-                            "default_dtype", "freeze", "mmap",   "exact_ints", "host",
-                            "frozen",        "sharer", NULL};
+    static char *names[] = {"content", "name", "strict", "fuse",   "exact_shapes", "default_dtype",
+                            "freeze",  "mmap", "host",   "frozen", "sharer",       NULL};
     const char *name;
     Settings settings;
     PyObject *content, *find_operator, *frozen, *sharer;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiipppOO!O", names, &content, &name,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiippOO!O", names, &content, &name,
                                      &settings.strict, &settings.fuse, &settings.exact_shapes,
                                      &settings.default_dtype, &settings.freeze, &settings.map_file,
-                                     &settings.exact_ints, &find_operator, &PyDict_Type, &frozen,
-                                     &sharer))
+                                     &find_operator, &PyDict_Type, &frozen, &sharer))
         return NULL;
     Program *program = (Program *)PyType_GenericAlloc(type, 0);
     if (!program)

@@ -11,6 +11,8 @@ NUMBER_FUNCTIONS: dict[str, Callable[..., Any]] = {
         *(operator.neg, operator.abs, operator.add, operator.sub, operator.mul, operator.pow),
         *(operator.floordiv, operator.mod, operator.truediv, operator.lshift, operator.rshift),
         *(operator.and_, operator.or_, operator.xor),
+        *(operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne),
         *(math.sqrt, math.trunc, math.floor, math.ceil, float),
     )
 }
+NUMBER_OPERATORS = {function: name for name, function in NUMBER_FUNCTIONS.items()}

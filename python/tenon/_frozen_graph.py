@@ -117,7 +117,7 @@ class FrozenGraph:
         literals = {i: x for i, source in enumerate(self._sources) if stamp_of(x := fetch(source))}
         frozen = weights | literals
         program = make_program(
-            self._text, "torch.compile", self._options, frozen, _sharers.get(state), exact_ints=True
+            self._text, "torch.compile", self._options, frozen, _sharers.get(state)
         )
         # Graphs that have no weights are unrelated, and must not count their shapes together.
         if state:

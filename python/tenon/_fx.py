@@ -12,20 +12,14 @@ from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 from torch.utils import _pytree as pytree
 
-from tenon._arithmetic import NUMBER_FUNCTIONS
+from tenon._arithmetic import NUMBER_OPERATORS
 from tenon._effects import TOKEN, is_token
 from tenon._origins import is_library_file
 from tenon._writer import GraphWriter, Value, all_arguments, type_of
 
 # Arithmetic on sizes and other numbers.
 _NUMBER_OPERATORS: dict[Any, str] = {
-    **{function: name for name, function in NUMBER_FUNCTIONS.items()},
-    operator.lt: "aten::lt",
-    operator.le: "aten::le",
-    operator.gt: "aten::gt",
-    operator.ge: "aten::ge",
-    operator.eq: "aten::eq",
-    operator.ne: "aten::ne",
+    **NUMBER_OPERATORS,
     torch.sym_int: "python::trunc",
     torch.sym_float: "python::float",
     torch.sym_not: "aten::__not__",

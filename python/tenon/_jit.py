@@ -46,8 +46,7 @@ class JitFunction(Dispatcher):
         self.callee = callee
         self.options = options
         self._capture_count = 0
-        name = getattr(callee, "__name__", type(callee).__name__)
-        self._programs = ProgramCache(name, options, exact_ints=not self._is_scripted)
+        self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
         self._freezer = Freezer(self._programs)
         self._trainer = Trainer(callee, options)
         self._history = History()

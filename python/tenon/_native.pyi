@@ -29,7 +29,6 @@ class Program:
         default_dtype: int,
         freeze: bool,
         mmap: bool,
-        exact_ints: bool,
         host: Callable[[str, str | None, str | None, bool], Callable[..., Any] | None],
         frozen: dict[int, tuple[Any, Any]],
         sharer: Program | None,

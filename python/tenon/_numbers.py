@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import torch
 
+from tenon._arithmetic import NUMBER_OPERATORS
 from tenon._errors import cannot_capture
 from tenon._follow.frames import Follower
 from tenon._follow.spills import Consequences
@@ -23,24 +24,7 @@ from tenon._writer import GraphWriter, Value, type_of
 
 _INT64 = range(-(2**63), 2**63)
 # What a graph computes from floats exactly as Python does, and sooner than a step would.
-_OF_FLOATS: dict[Any, str] = {
-    operator.add: "aten::add",
-    operator.sub: "aten::sub",
-    operator.mul: "aten::mul",
-    operator.truediv: "aten::div",
-    operator.neg: "aten::neg",
-}
-# A tensor's item is known only inside the graph, which must then do all the arithmetic on it.
-_OF_ITEMS: dict[Any, str] = {
-    **_OF_FLOATS,
-    operator.floordiv: "aten::floordiv",
-    operator.mod: "aten::remainder",
-    operator.pow: "aten::pow",
-    abs: "aten::abs",
-    operator.and_: "aten::__and__",
-    operator.or_: "aten::__or__",
-    **{getattr(operator, name): f"aten::{name}" for name in ("lt", "le", "gt", "ge", "eq", "ne")},
-}
+_OF_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv, operator.neg
 
 
 class Numbers:
@@ -103,23 +87,7 @@ class Numbers:
                 return writer.operand(expression.pin())
             return writer.add_input("", type_of(example), expression.slot())
         operands = [self.written[x] if type(x) is Expression else x for x in expression.operands]
-        if type(example) is float or float in map(_kind_of, expression.operands):
-            operands = [_as_float(writer, operand) for operand in operands]
-        if expression.function is operator.truediv:
-            return writer.divide(*operands)
-        if expression.function is operator.pow:
-            return writer.power(*operands, type_of(example))
-        return writer.node(_OF_ITEMS[expression.function], operands, type_of(example))
-
-
-def _kind_of(operand: Any) -> type:
-    return type(operand.example if type(operand) is Expression else operand)
-
-
-def _as_float(writer: GraphWriter, operand: Any) -> Any:
-    if not isinstance(operand, Value):
-        return float(operand)
-    return operand if operand.type == "float" else writer.node("aten::Float", [operand], "float")
+        return writer.node(NUMBER_OPERATORS[expression.function], operands, type_of(example))
 
 
 class Expression:
@@ -203,10 +171,11 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
             return function(*(x.pin() if is_number(x) else x for x in operands))
         result = numbers.compute(function, *operands)
-        # The code can only branch on a bool, and a graph can do that with a tensor's item.
+        # A tensor's item is known only inside the graph, which must then do all the arithmetic on
+        # it. The code can only branch on a bool, and a graph can do that with an item.
         kinds = (int, float, bool) if result.from_data else (int, float)
-        is_kept = type(result.example) in kinds and (function in _OF_ITEMS or not result.from_data)
-        return _stand_in(result) if is_kept else result.pin()
+        is_computed = function in NUMBER_OPERATORS or not result.from_data
+        return _stand_in(result) if is_computed and type(result.example) in kinds else result.pin()
 
     return method
 
@@ -288,7 +257,7 @@ class Number:
 
     __bool__ = _arithmetic(operator.truth)
     __neg__ = _arithmetic(operator.neg)
-    __abs__ = _arithmetic(abs)
+    __abs__ = _arithmetic(operator.abs)
     __invert__ = _arithmetic(operator.invert)
     __round__ = _arithmetic(round)
     __trunc__ = _arithmetic(math.trunc)

@@ -76,18 +76,15 @@ def make_program(
     *,
     freeze_constants: bool = True,
     mmap: bool = False,
-    exact_ints: bool = False,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
     the tensors for the inputs that become constants. With `freeze_constants`, those and the
-    content's own are folded and packed. With `exact_ints`, the text's ints are Python's, which
-    must not wrap."""
+    content's own are folded and packed."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
     exact_shapes = -1 if options.exact_shapes is None else min(options.exact_shapes, _INT_MAX)
-    settings = options.strict, options.fuse, exact_shapes, default_dtype()
-    switches = freeze_constants, mmap, exact_ints
-    return Program(content, os.fsencode(name), *settings, *switches, _find_operator, held, sharer)
+    settings = options.strict, options.fuse, exact_shapes, default_dtype(), freeze_constants, mmap
+    return Program(content, os.fsencode(name), *settings, _find_operator, held, sharer)
 
 
 class ProgramCache:
@@ -95,9 +92,8 @@ class ProgramCache:
     inputs write the same text, and sharing its program lets them share plans and kernels.
     Different programs count their shapes together, so that kernels widen across captures."""
 
-    def __init__(self, name: str, options: Options, exact_ints: bool) -> None:
+    def __init__(self, name: str, options: Options) -> None:
         self.name = name
-        self._exact_ints = exact_ints
         self.options = options
         self._programs: weakref.WeakValueDictionary[tuple[object, ...], Program]
         self._programs = weakref.WeakValueDictionary()
@@ -107,7 +103,7 @@ class ProgramCache:
         program = self._programs.get(key)
         if program is None:
             sharer = next(iter(self._programs.values()), None)
-            program = make_program(text, self.name, self.options, frozen, sharer, exact_ints=self._exact_ints)
+            program = make_program(text, self.name, self.options, frozen, sharer)
             self._programs[key] = program
         return program
 

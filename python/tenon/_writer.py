@@ -235,37 +235,6 @@ class GraphWriter:
         items = [self.operand(operand) for operand in operands]
         return self.node("prim::TupleConstruct", items, f"({', '.join(x.type for x in items)})")
 
-    def divide(self, left: Any, right: Any) -> Value:
-        """Python's `/` on numbers. A graph's own gives infinity where Python raises."""
-        if not isinstance(right, Value):
-            return self.node("aten::div", [left, right], "float")
-        quotient = self.node("prim::If", [self.node("aten::eq", [right, 0], "bool")], "float")
-        for index, name in enumerate(("aten::floordiv", "aten::div")):  # the first one raises
-            with self.block(index, []) as results:
-                results.append(self.node(name, [left, right], "float"))
-        return quotient
-
-    def power(self, base: Any, exponent: Any, type: str) -> Value:
-        """Python's `**` on numbers. Where that raises or gives a complex number, a graph's own
-        gives an infinity or a NaN from finite operands."""
-        result = self.node("aten::pow", [base, exponent], type)
-        if type == "int":
-            fails = self.node("aten::lt", [exponent, 0], "bool")
-        else:
-            finite = [self.node("aten::isfinite", [x], "bool") for x in (base, exponent, result)]
-            are_finite = self.node("aten::__and__", finite[:2], "bool")
-            fails = self.node("aten::__and__", [are_finite, self._not(finite[2])], "bool")
-        self.nodes("prim::If", [fails], [])
-        with self.block(0, []):
-            message = f"the power of a tensor's item is no {type}"
-            self.nodes("prim::RaiseException", [message, "builtins.ArithmeticError"], [])
-        with self.block(1, []):
-            pass
-        return result
-
-    def _not(self, truth: Value) -> Value:
-        return self.node("aten::__not__", [truth], "bool")
-
     @contextlib.contextmanager
     def node_with_blocks(self, name: str, operands: Sequence[Any]) -> Iterator[list[Value]]:
         """For a node whose outputs are known only after its blocks. Append them to the list."""

@@ -186,7 +186,7 @@ static void solve(Checker *c, const Quantity *q) {
     int value = q->variable;
     r->m->place = pt2_input_place(r, q->input);
     if (form.offset)
-        value = APPLY(r, "aten::sub", value, method_int(r->m, form.offset));
+        value = APPLY(r, "python::sub", value, method_int(r->m, form.offset));
     if (form.scale != 1) {
         int scale = method_int(r->m, form.scale);
         int left = APPLY(r, "aten::remainder", value, scale);

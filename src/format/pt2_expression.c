@@ -142,25 +142,25 @@ typedef struct Function {
 
 // clang-format off
 static const Function FUNCTIONS[] = {
-    {"Integer", "", 1}, {"Add", "aten::add", 2}, {"Mul", "aten::mul", 2},
-    {"FloorDiv", "aten::floordiv", 2}, {"CleanDiv", "aten::floordiv", 2},
-    {"Mod", "aten::remainder", 2}, {"PythonMod", "aten::remainder", 2}, {"Pow", "aten::pow", 2},
-    {"PowByNatural", "aten::pow", 2}, {"Max", "prim::max", 2}, {"Min", "prim::min", 2},
+    {"Integer", "", 1}, {"Add", "python::add", 2}, {"Mul", "python::mul", 2},
+    {"FloorDiv", "python::floordiv", 2}, {"CleanDiv", "python::floordiv", 2},
+    {"Mod", "python::mod", 2}, {"PythonMod", "python::mod", 2}, {"Pow", "python::pow", 2},
+    {"PowByNatural", "python::pow", 2}, {"Max", "prim::max", 2}, {"Min", "prim::min", 2},
     {"max", "prim::max", 2}, {"min", "prim::min", 2}, {"torch.sym_max", "prim::max", 2},
-    {"torch.sym_min", "prim::min", 2}, {"abs", "aten::abs", 1}, {"round", "aten::round", 1},
-    {"int", "aten::Int", 1}, {"math.trunc", "aten::Int", 1}, {"float", "aten::Float", 1},
-    {"torch.sym_float", "aten::Float", 1}, {"math.floor", "aten::floor", 1},
-    {"math.ceil", "aten::ceil", 1}, {"math.sqrt", "aten::sqrt", 1},
-    {"torch._sym_sqrt", "aten::sqrt", 1}, {"math.log2", "aten::log2", 1},
+    {"torch.sym_min", "prim::min", 2}, {"abs", "python::abs", 1}, {"round", "aten::round", 1},
+    {"int", "python::trunc", 1}, {"math.trunc", "python::trunc", 1}, {"float", "python::float", 1},
+    {"torch.sym_float", "python::float", 1}, {"math.floor", "python::floor", 1},
+    {"math.ceil", "python::ceil", 1}, {"math.sqrt", "python::sqrt", 1},
+    {"torch._sym_sqrt", "python::sqrt", 1}, {"math.log2", "aten::log2", 1},
     {"math.sin", "aten::sin", 1}, {"math.cos", "aten::cos", 1}, {"math.tan", "aten::tan", 1},
     {"math.sinh", "aten::sinh", 1}, {"math.cosh", "aten::cosh", 1}, {"math.tanh", "aten::tanh", 1},
     {"math.asin", "aten::asin", 1}, {"math.acos", "aten::acos", 1}, {"math.atan", "aten::atan", 1},
     {"math.exp", "aten::exp", 1}, {"math.log", "aten::log", 1}, {"math.isnan", "aten::isnan", 1},
-    {"cast_symbool_to_symint_guardless", "aten::Int", 1}, {"Identity", "", 1},
-    {"Abs", "aten::abs", 1}, {"ToFloat", "aten::Float", 1}, {"TruncToInt", "aten::Int", 1},
-    {"FloorToInt", "aten::floor", 1}, {"CeilToInt", "aten::ceil", 1},
-    {"RoundToInt", "aten::round", 1}, {"IntTrueDiv", "aten::div", 2},
-    {"FloatTrueDiv", "aten::div", 2},
+    {"cast_symbool_to_symint_guardless", "python::trunc", 1}, {"Identity", "", 1},
+    {"Abs", "python::abs", 1}, {"ToFloat", "python::float", 1}, {"TruncToInt", "python::trunc", 1},
+    {"FloorToInt", "python::floor", 1}, {"CeilToInt", "python::ceil", 1},
+    {"RoundToInt", "aten::round", 1}, {"IntTrueDiv", "python::truediv", 2},
+    {"FloatTrueDiv", "python::truediv", 2},
 };
 // clang-format on
 
@@ -263,15 +263,15 @@ static const struct {
     Precedence precedence;
 } INFIXES[] = {
     {"or", "aten::logical_or", OF_OR}, {"and", "aten::logical_and", OF_AND},
-    {"<<", "aten::__lshift__", OF_SHIFT}, {">>", "aten::__rshift__", OF_SHIFT},
-    {"==", "aten::eq", OF_COMPARISON}, {"!=", "aten::ne", OF_COMPARISON},
-    {"<=", "aten::le", OF_COMPARISON}, {">=", "aten::ge", OF_COMPARISON},
-    {"<", "aten::lt", OF_COMPARISON}, {">", "aten::gt", OF_COMPARISON},
-    {"|", "aten::__or__", OF_BIT_OR}, {"^", "aten::__xor__", OF_BIT_XOR},
-    {"&", "aten::__and__", OF_BIT_AND}, {"+", "aten::add", OF_SUM}, {"-", "aten::sub", OF_SUM},
-    {"**", "aten::pow", OF_POWER}, {"*", "aten::mul", OF_PRODUCT},
-    {"//", "aten::floordiv", OF_PRODUCT}, {"/", "aten::div", OF_PRODUCT},
-    {"%", "aten::remainder", OF_PRODUCT},
+    {"<<", "python::lshift", OF_SHIFT}, {">>", "python::rshift", OF_SHIFT},
+    {"==", "python::eq", OF_COMPARISON}, {"!=", "python::ne", OF_COMPARISON},
+    {"<=", "python::le", OF_COMPARISON}, {">=", "python::ge", OF_COMPARISON},
+    {"<", "python::lt", OF_COMPARISON}, {">", "python::gt", OF_COMPARISON},
+    {"|", "python::or", OF_BIT_OR}, {"^", "python::xor", OF_BIT_XOR},
+    {"&", "python::and", OF_BIT_AND}, {"+", "python::add", OF_SUM}, {"-", "python::sub", OF_SUM},
+    {"**", "python::pow", OF_POWER}, {"*", "python::mul", OF_PRODUCT},
+    {"//", "python::floordiv", OF_PRODUCT}, {"/", "python::truediv", OF_PRODUCT},
+    {"%", "python::mod", OF_PRODUCT},
 };
 // clang-format on
 
@@ -295,7 +295,7 @@ static void parse_operand(Parser *p) {
         add_operator(p, "aten::__not__", 1);
     } else if (accept(p, "-")) {
         parse_operation(p, OF_SIGN);
-        add_operator(p, "aten::neg", 1);
+        add_operator(p, "python::neg", 1);
     } else if (accept(p, "(")) {
         parse_expression(p);
         expect(p, ")");
@@ -379,12 +379,9 @@ static int evaluate_term(Reader *r, const Term *term, const int *operands, const
         return pt2_select(r, operands[1], operands[0], operands[2]);
     if (term->name == IS_DENSE)
         return evaluate_density(r, operands, operands + term->arity / 2, term->arity / 2);
-    // Python's `**` of ints and its `round` give ints, where TorchScript's give floats.
-    Node *node = method_node(r->m, term->name, operands, term->arity, 1);
-    if (node_is(node, "aten::pow"))
-        method_set_attribute(r->m, node, "overload", "int_to_int");
-    int value = node->outputs.items[0];
-    return node_is(node, "aten::round") ? APPLY(r, "aten::Int", value) : value;
+    int value = method_apply(r->m, term->name, operands, term->arity);
+    // Python's `round` gives an int, where TorchScript's gives a float.
+    return strcmp(term->name, "aten::round") ? value : APPLY(r, "python::trunc", value);
 }
 
 int pt2_evaluate(Reader *r, Expression expression, const Table *symbols) {
@@ -413,11 +410,11 @@ static bool apply_linear(const Term *term, Linear *operands) {
         *operands = (Linear){term->name, 1, 0};
     else if (term->constant.kind == TENON_KIND_INT)
         *operands = (Linear){NULL, 0, term->constant.scalar.i64};
-    else if (!strcmp(kind, "aten::neg"))
+    else if (!strcmp(kind, "python::neg"))
         *operands = (Linear){symbol, -a.scale, -a.offset};
-    else if (!strcmp(kind, "aten::add"))
+    else if (!strcmp(kind, "python::add"))
         *operands = (Linear){symbol, a.scale + b.scale, a.offset + b.offset};
-    else if (!strcmp(kind, "aten::mul"))
+    else if (!strcmp(kind, "python::mul"))
         *operands = (Linear){symbol, a.scale * b.offset + b.scale * a.offset, a.offset * b.offset};
     else
         return false;

@@ -19,6 +19,10 @@ static Tensor *is_within(Builder *b, Tensor *x, double bound) {
     return with_constant(b, OP_LT, unary(b, OP_ABS, real(b, x)), bound);
 }
 
+static void require_exact_as_float(Builder *b, Tensor *x) {
+    leave_to_python_unless(b, is_within(b, x, 0x1p53), "an int has more than 53 bits");
+}
+
 static bool has_float(const Call *c) {
     return dtype_is_float(c->x[0]->dtype) || (c->count > 1 && dtype_is_float(c->x[1]->dtype));
 }
@@ -71,7 +75,7 @@ static Tensor *lower_truediv(Builder *b, const Call *c) {
     require_none(b, with_constant(b, OP_EQ, real(b, c->x[1]), 0), TENON_ERROR_ZERO_DIVISION,
                  "ZeroDivisionError: division by zero");
     for (int i = 0; i < 2 && !has_float(c); i++)
-        leave_to_python_unless(b, is_within(b, c->x[i], 0x1p53), "an int has more than 53 bits");
+        require_exact_as_float(b, c->x[i]);
     return binary(b, OP_DIV, real(b, c->x[0]), real(b, c->x[1]));
 }
 
@@ -112,6 +116,22 @@ static Tensor *lower_bitwise(Builder *b, const Call *c) {
     return binary(b, c->row->op, cast(b, c->x[0], dtype), cast(b, c->x[1], dtype));
 }
 
+// Python compares an int with a float exactly, however large it is.
+static Tensor *compare(Builder *b, const Call *c, int first, int second) {
+    for (int i = 0; i < 2 && has_float(c); i++)
+        if (!dtype_is_float(c->x[i]->dtype))
+            require_exact_as_float(b, c->x[i]);
+    return binary(b, c->row->op, operand(b, c, first), operand(b, c, second));
+}
+
+static Tensor *lower_compare(Builder *b, const Call *c) {
+    return compare(b, c, 0, 1);
+}
+
+static Tensor *lower_compare_reversed(Builder *b, const Call *c) {
+    return compare(b, c, 1, 0);
+}
+
 static Tensor *lower_round_to_int(Builder *b, const Call *c) {
     if (!has_float(c))
         return operand(b, c, 0);
@@ -143,6 +163,12 @@ const Operator PYTHON_NUMBER_OPERATORS[] = {
     {"python::and" TWO, .op = OP_AND, .lower = lower_bitwise},
     {"python::or" TWO, .op = OP_OR, .lower = lower_bitwise},
     {"python::xor" TWO, .op = OP_XOR, .lower = lower_bitwise},
+    {"python::eq" TWO, .op = OP_EQ, .lower = lower_compare},
+    {"python::ne" TWO, .op = OP_NE, .lower = lower_compare},
+    {"python::lt" TWO, .op = OP_LT, .lower = lower_compare},
+    {"python::le" TWO, .op = OP_LE, .lower = lower_compare},
+    {"python::gt" TWO, .op = OP_LT, .lower = lower_compare_reversed},
+    {"python::ge" TWO, .op = OP_LE, .lower = lower_compare_reversed},
     {"python::trunc" ONE, .op = OP_TRUNC, .lower = lower_round_to_int},
     {"python::floor" ONE, .op = OP_FLOOR, .lower = lower_round_to_int},
     {"python::ceil" ONE, .op = OP_CEIL, .lower = lower_round_to_int},

@@ -3,7 +3,6 @@
 #include "runtime/model.h"
 
 #include "base/log.h"
-#include "graph/names.h"
 #include "runtime/plans.h"
 
 #include <stdlib.h>
@@ -100,7 +99,6 @@ static void load(void *context) {
         model_file_close(&model->file);
         model->file = (ModelFile){text, .length = l->length};
     }
-    model->options.exact_ints |= starts_with(model->module.format, "torch.export");
     set_up_methods(model);
 }
 

@@ -37,7 +37,6 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
     case TENON_OPTION_FUSE: options->fuse = value; return TENON_OK;
     case TENON_OPTION_FREEZE: options->freeze = value; return TENON_OK;
     case TENON_OPTION_MAP_FILE: options->map_file = value; return TENON_OK;
-    case TENON_OPTION_EXACT_INTS: options->exact_ints = value; return TENON_OK;
     case TENON_OPTION_INTERPRET: options->interpret = value; return TENON_OK;
     case TENON_OPTION_DEFAULT_DTYPE:
         if (!dtype_exists(value) || !dtype_is_float((DType)value))

@@ -11,7 +11,6 @@ struct tenon_options {
     bool fuse;
     bool freeze;
     bool map_file;
-    bool exact_ints;
     bool interpret;
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read

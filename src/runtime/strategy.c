@@ -79,8 +79,7 @@ static PlanRequest request_for(tenon_instance *instance, int step, bool inputs_o
     return (PlanRequest){
         {model->program, step, instance->frame, options->default_float, options->fuse,
          .has_host = instance_has_host(instance), .inputs_overlap = inputs_overlap,
-         .freeze = options->freeze, .exact_ints = options->exact_ints,
-         .shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE},
+         .freeze = options->freeze, .shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE},
         model->main->family,
         {.exact_shapes = options->exact_shapes,
          .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,

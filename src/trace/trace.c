@@ -3,8 +3,6 @@
 // uses it; the others pass through a region untouched.
 #include "trace/trace.h"
 
-#include "trace/overflow.h"
-
 // Unrolled in one region, which bounds nests of short loops.
 enum { MOST_ITERATIONS = 256 };
 
@@ -114,8 +112,6 @@ static void apply_operator(void *context) {
     const Step *step = current_step(t);
     TypeKind declared = step->outputs.count ? declared_type(t, step->outputs.items[0]) : TYPE_OTHER;
     t->results = operator_apply(t->b, step->overloads, step->node, declared, t->arguments);
-    if (t->request->exact_ints)
-        refuse_overflow(t->b, step->node, t->arguments, t->results);
 }
 
 static bool hand_to_host(Tracer *t, Status refusal, const char *why) {

@@ -16,8 +16,7 @@ typedef struct TraceRequest {
     // Something that the region writes shares memory with another source. The region then ends at
     // its first write, and whatever follows reads memory afresh.
     bool inputs_overlap;
-    bool freeze;     // the Graph's constants
-    bool exact_ints; // see overflow.h
+    bool freeze; // the Graph's constants
     // As in PrimGraph.
     bool sizes_vary;
     Shortcuts shortcuts;

@@ -30,8 +30,8 @@ def made(monkeypatch):
     """For each program made: the names of its live inputs, and whether it shares constants."""
     programs, make = [], _program.make_program
 
-    def record(text, name, options, frozen=None, sharer=None, **switches):
-        program = make(text, name, options, frozen, sharer, **switches)
+    def record(text, name, options, frozen=None, sharer=None):
+        program = make(text, name, options, frozen, sharer)
         programs.append(types.SimpleNamespace(live=program.input_names(), shares=bool(sharer)))
         return program
 

@@ -146,11 +146,8 @@ def test_arithmetic_on_an_item(number, dtype):
     agrees(lambda x: x / number(x[0].item()), *(torch.arange(n, n + 2, dtype=dtype) for n in (1, 4)))
 
 
-def test_a_power_of_an_item_that_is_no_float_raises():
-    compiled = tenon.jit(lambda x: x * x.item() ** 0.5)
-    assert compiled(torch.tensor(4.0)) == 8
-    with pytest.raises(RuntimeError, match="power"):
-        compiled(torch.tensor(-4.0))
+def test_a_power_of_an_item_may_become_complex():
+    agrees(lambda x: x * x.item() ** 0.5, torch.tensor(4.0), torch.tensor(-4.0))
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import tenon
+from exported_files import saved
+from oracle import counting
 from tenon._arithmetic import NUMBER_FUNCTIONS
 
 INTS = [True, 0, -1, 3, -7, 63, 2**53 + 1, 3037000500, 2**62, 2**63 - 1, -(2**63)]
@@ -72,6 +74,26 @@ def test_ints_grow_under_torch_compile():
         ours, theirs = compiled(x, seed), function(x, seed)
         assert ours[1:3] == theirs[1:3]
         torch.testing.assert_close(ours[::3], theirs[::3])
+
+
+def test_ints_grow_under_jit():
+    def function(x, seed):
+        n = seed.item()
+        return mix(x, n), torch.cond(n**9 > 10**6, torch.neg, torch.clone, (x,)), n**9, n << 60
+
+    compiled, x = tenon.jit(function), torch.arange(3)
+    for seed in map(torch.tensor, (2, 12345, 5)):
+        ours, theirs = compiled(x, seed), function(x, seed)
+        assert ours[2:] == theirs[2:]
+        torch.testing.assert_close(ours[:2], theirs[:2])
+
+
+def test_ints_that_fit_share_one_plan():
+    model = tenon.load(saved(lambda _, n: n.item() ** 2 * 2 % 1000, torch.tensor(3)), strict=True)
+    assert model(torch.tensor(3)) == 18
+    with counting() as counts:
+        assert model(torch.tensor(2**31 - 1)) == (2**31 - 1) ** 2 * 2 % 1000
+    assert counts["traces"] == 0
 
 
 def test_ints_grow_in_an_exported_program(tmp_path):
