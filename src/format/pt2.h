@@ -144,8 +144,6 @@ void pt2_check_inputs(Reader *r);
 const char *pt2_input_place(const Reader *r, const Input *input);
 // Raises unless `condition` holds. Each {} of the message stands for one of `values`.
 void pt2_require(Reader *r, int condition, const char *message, const int *values, int count);
-// What `_assert_tensor_metadata(tensor, size, stride, ...)` asks beyond its row in the table.
-void pt2_check_strides(Reader *r, int tensor, IntArray strides);
 
 // ---- pt2_expression.c ----
 

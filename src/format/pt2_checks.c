@@ -61,20 +61,6 @@ static void require_that(Reader *r, int given, const char *comparison, int allow
     pt2_require(r, APPLY(r, comparison, given, allowed), message, (int[]){given, allowed}, 2);
 }
 
-// No element's place depends on the stride of a dimension of size 1, and Tenon's may differ.
-void pt2_check_strides(Reader *r, int tensor, IntArray strides) {
-    require_that(r, APPLY(r, "aten::dim", tensor), "aten::eq", method_int(r->m, strides.count),
-                 "the tensor has {} dimensions, but the program asserts {} strides");
-    for (int d = 0; d < strides.count; d++) {
-        int dim = method_int(r->m, d);
-        int is_moot =
-            APPLY(r, "aten::le", APPLY(r, "aten::size", tensor, dim), method_int(r->m, 1));
-        int given = pt2_select(r, is_moot, strides.items[d], APPLY(r, "aten::stride", tensor, dim));
-        require_that(r, given, "aten::eq", strides.items[d],
-                     "a stride of the tensor is {}, but the program asserts {}");
-    }
-}
-
 // ---- What cannot vary ----
 
 static void check_baked(Reader *r, const Input *input) {

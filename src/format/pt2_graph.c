@@ -221,11 +221,6 @@ static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node,
     Operands operands = pt2_read_operands(r, scope, node, 0);
     int count = (int)json_array_size(pt2_array(r, node, "outputs"));
     IntArray results = pt2_call(r, path, operands, count);
-    const json_t *strides = named_argument(r, node, "stride");
-    if (starts_with(path, "aten._assert_tensor_metadata.") && operands.variables.items && strides &&
-        !json_object_get(strides, "as_none"))
-        pt2_check_strides(r, operands.variables.items[0],
-                          pt2_read_items(r, scope, pt2_choice(r, strides)));
     if (count == 1 && moves_to_numbered_cpu(r, node, path))
         return just(r->arena, APPLY(r, "aten::clone", results.items[0]));
     return results;

@@ -2,6 +2,7 @@
 #include "ops/builtin.h"
 #include "ops/plain_values.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static Value one_or_all(Builder *b, const Call *c, const int64_t *numbers) {
@@ -94,23 +95,40 @@ static Value lower_false(Builder *b, const Call *c) {
 
 // ---- What a file asserts ----
 
-static bool matches(Builder *b, const Call *c, int position, const int64_t *actual) {
-    Ints wanted = ints_argument(b, c, position);
-    return !is_given(c, position) ||
-           (wanted.count == rank_of(c->x[0]) &&
-            !memcmp(wanted.items, actual, (size_t)wanted.count * sizeof *actual));
+static bool has_sizes(const Tensor *x, Ints sizes) {
+    return sizes.count == rank_of(x) &&
+           !memcmp(sizes.items, sizes_of(x), (size_t)sizes.count * sizeof *sizes.items);
 }
 
-// Strides are not checked: a file's `view` runs as `reshape`, so any will do.
+// A stride on which no element's place depends is not compared, since Tenon's may differ from
+// eager's.
+static void assert_strides(const Tensor *x, Ints strides) {
+    if (strides.count != rank_of(x))
+        invalid("the tensor has %d dimensions, but the program asserts %d strides", rank_of(x),
+                strides.count);
+    for (int d = 0; d < strides.count && count_of(x); d++)
+        if (sizes_of(x)[d] > 1 && layout_of(x)->strides[d] != strides.items[d])
+            invalid("a stride of the tensor is %" PRId64 ", but the program asserts %" PRId64,
+                    layout_of(x)->strides[d], strides.items[d]);
+}
+
 static Value lower_assert_metadata(Builder *b, const Call *c) {
     const Tensor *x = c->x[0];
     DType dtype = dtype_argument(b, c, 3, x->dtype);
     if (dtype != x->dtype)
         invalid("the program was saved for a %s tensor here, but has a %s one", dtype_name(dtype),
                 dtype_name(x->dtype));
-    if (!matches(b, c, 1, sizes_of(x)))
+    if (is_given(c, 1) && !has_sizes(x, ints_argument(b, c, 1)))
         invalid("the program was not saved for a tensor of sizes %s here",
                 sizes_text(b, layout_of(x)));
+    if (is_given(c, 2))
+        assert_strides(x, ints_argument(b, c, 2));
+    // A call is placed on the device that it names.
+    if (b->prims.device != device_of(x))
+        invalid("the program was saved for a tensor on %s here, but has one on %s",
+                device_name(b->arena, b->prims.device), device_name(b->arena, device_of(x)));
+    if (is_given(c, 5) && int_argument(b, c, 5) != 0)
+        invalid("the program was not saved for a strided tensor here");
     return (Value){0};
 }
 
@@ -168,7 +186,7 @@ const Operator QUERY_OPERATORS[] = {
     {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},
     {"is_contiguous|sym_is_contiguous(Tensor self, int memory_format=0)", .lower_value = lower_is_contiguous},
     {"is_same_size(Tensor self, Tensor other)", .lower_value = lower_is_same_size},
-    {"_assert_tensor_metadata(Tensor a, int[]? size=None, int[]? stride=None, int? dtype=None, str? device=None, int? layout=None)", .lower_value = lower_assert_metadata},
+    {"_assert_tensor_metadata(Tensor a, int[]? size=None, int[]? stride=None, int? dtype=None, Device? device=None, int? layout=None)", .lower_value = lower_assert_metadata},
     {"prim::tolist|tolist(Tensor self, int? dim=None, int? kind=None)", .lower_value = lower_to_list},
     {"is_grad_enabled|is_autocast_enabled|is_autocast_cpu_enabled()", PLAIN, WITHOUT_HOST, .lower_value = lower_false},
     {"has_torch_function(...)", .lower_value = lower_false},

@@ -1,11 +1,14 @@
 """Operators that saved models have besides their layers, called as a file calls them."""
 
+import contextlib
+
 import pytest
 import torch
 
 import tenon
 from operands import DTYPES, LAYOUTS, edge_values, evaluate, sample, script
 from oracle import check, compare, environment
+from tenon._writer import GraphWriter, all_arguments
 
 EINSUMS = [
     *(
@@ -187,6 +190,30 @@ def test_errors(expression, error, message):
         evaluate(expression, **values)
     with pytest.raises(error, match=message):
         script([f"return {expression}"], **values)(*values.values())
+
+
+@pytest.mark.parametrize(
+    ("asserted", "message"),
+    [
+        ({"size": [2, 3], "stride": [1, 2], "device": "cpu", "layout": torch.strided}, None),
+        ({"size": [3, 2]}, "sizes"),
+        ({"stride": [3, 1]}, "stride"),
+        ({"stride": [1]}, "stride"),
+        ({"device": "cuda:1"}, "cuda:1"),
+        ({"layout": torch.sparse_coo}, "strided|layout"),
+    ],
+)
+def test_asserted_metadata(asserted, message):
+    writer = GraphWriter()
+    x, operator = writer.add_input("x", "Tensor", 0), torch.ops.aten._assert_tensor_metadata.default
+    as_numbers = {
+        name: 1 if value is torch.sparse_coo else value for name, value in asserted.items()
+    }
+    writer.call(operator, all_arguments(operator, [x], as_numbers), None)
+    graph = tenon.parse(writer.finish([x]), strict=True)
+    for call in graph, lambda x: operator(x, **asserted):
+        with pytest.raises(RuntimeError, match=message) if message else contextlib.nullcontext():
+            call(torch.ones(3, 2).T)
 
 
 def test_what_an_exported_program_asserts():
