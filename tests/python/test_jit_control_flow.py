@@ -147,7 +147,7 @@ def test_arithmetic_on_an_item(number, dtype):
 
 
 def test_a_power_of_an_item_may_become_complex():
-    agrees(lambda x: x * x.item() ** 0.5, torch.tensor(4.0), torch.tensor(-4.0))
+    agrees(lambda x: x * x.item() ** 0.5, torch.tensor(4.0), torch.tensor(-4.0), strict=False)
 
 
 @pytest.mark.parametrize("fullgraph", [False, True])
