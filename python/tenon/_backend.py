@@ -21,7 +21,8 @@ from tenon._decompose import table_for_tracing
 from tenon._effects import count_tokens, has_lost_effects, inline_regions
 from tenon._frozen_graph import FrozenGraph, freezable_inputs, mark_captured_inputs, stop_sharing
 from tenon._fx import write_graph
-from tenon._in_place import advance_writes, restore_writes
+from tenon._in_place import order_writes, restore_writes
+from tenon._marks import marking, partition, remove_marks
 from tenon._native import Binding
 from tenon._overlap import any_overlap, guard_overlap, in_order, reads_part_of_what_it_writes
 from tenon._program import Options, make_program
@@ -60,7 +61,7 @@ def backend(
 
     def compile_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         note_graph(graph)
-        advance_writes(graph.graph)
+        order_writes(graph.graph)
         return _boxed(_compile(graph, settings, trains=True))
 
     def compile_backward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -68,8 +69,9 @@ def backend(
 
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         note_graph(graph)
+        remove_marks(graph.graph)
         restore_writes(graph.graph)
-        advance_writes(graph.graph)
+        order_writes(graph.graph)
         binding = _compile(graph, settings, trains=False)
         if _needs_no_wrapper(module, example_inputs, graph):
             direct.append(binding)
@@ -79,11 +81,12 @@ def backend(
         fw_compiler=compile_forward,
         bw_compiler=compile_backward,
         inference_compiler=compile_for_inference,
+        partition_fn=partition,
         decompositions=table_for_tracing(),
         keep_inference_input_mutations=True,
     )
     try:
-        with without_rewrites():
+        with without_rewrites(), marking(module):
             wrapped = compile_all(module, example_inputs)
     except _FOR_DYNAMO:
         raise

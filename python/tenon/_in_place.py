@@ -13,6 +13,8 @@ from torch._ops import OpOverload
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
+from tenon._marks import CONTENTS_OF
+
 _aten = torch.ops.aten
 
 # Each has an in-place form with the same overloads.
@@ -42,13 +44,35 @@ def restore_writes(graph: Graph) -> None:
             write.args = (target, target)
 
 
-def advance_writes(graph: Graph) -> None:
-    """Moves each copy into an input from the end of the graph to where its contents are computed.
+def order_writes(graph: Graph) -> None:
+    """Writes each input wherever the user's code did, so that a write stands if a later operator
+    raises. Where none can, the tracer stores only the last contents."""
+    last_writes = graph.find_nodes(op="call_function", target=_aten.copy_.default)
+    _add_earlier_writes(graph, {write.args[0]: write for write in last_writes})
+    _advance(graph, last_writes)
 
-    That is where the user's code last wrote it, so the write stands if a later operator raises.
-    """
+
+def _add_earlier_writes(graph: Graph, last_writes: dict[Any, Node]) -> None:
+    """An input that needs gradients has no last write: AOTAutograd makes it after the graph."""
     order = {node: position for position, node in enumerate(graph.nodes)}
-    for write in list(graph.find_nodes(op="call_function", target=_aten.copy_.default)):
+    inputs = {repr(node.meta.get("desc")): node for node in graph.find_nodes(op="placeholder")}
+    for contents in order:
+        for name in contents.meta.get(CONTENTS_OF, ()):
+            target = inputs.get(name)
+            last = last_writes.get(target)
+            if not target or (last and last.args[1] in (contents, target)):
+                continue
+            readers = _readers(target) - ({last, graph.output_node()} if last else set())
+            if all(order.get(reader, 0) <= order[contents] for reader in readers):
+                with graph.inserting_after(contents):
+                    write = graph.call_function(_aten.copy_.default, (target, contents))
+                write.meta = {**contents.meta, "val": target.meta["val"]}
+
+
+def _advance(graph: Graph, last_writes: list[Node]) -> None:
+    """Moves each from the end of the graph to where its contents are computed."""
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    for write in last_writes:
         target, contents = write.args[:2]
         # A copy from an input stays, and so keeps its order with any write to that input.
         if _is_input(target) and isinstance(contents, Node) and not _is_input(_owner(contents)):
@@ -64,8 +88,8 @@ def _is_input(node: Any) -> bool:
 
 def _readers(node: Any) -> set[Node]:
     """All that use its memory, directly or through views."""
-    views = [user for user in node.users if _is_view(user)]
-    return set(node.users).union(*map(_readers, views))
+    users = {user for user in node.users if _family(user) not in _READS_NO_ELEMENTS}
+    return users.union(*map(_readers, filter(_is_view, users)))
 
 
 def _family(node: Node) -> Any:

@@ -1,7 +1,10 @@
 """Operators with effects, writes and errors under torch.compile keep eager's order."""
 
+import contextlib
+
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch._higher_order_ops import while_loop
 from torch._library.effects import EffectType
@@ -9,6 +12,7 @@ from torch.distributions import MultivariateNormal
 from torch.linalg import LinAlgError, cholesky, inv, solve
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint
 
 import tenon
 from oracle import compare
@@ -193,6 +197,132 @@ def test_only_writes_before_an_error_have_happened(fails, error, trains):
     with pytest.raises(error):
         compile_whole(function)(torch.zeros(2, 2, requires_grad=trains), before, after)
     assert (before.tolist(), after.tolist()) == ([0, 5], [0, 0])
+
+
+def add_twice(x, fail):
+    x.add_(1)
+    fail()
+    x.mul_(5)
+
+
+def overwrite(x, fail):
+    x.fill_(3)
+    fail()
+    x.zero_()
+
+
+def write_parts(x, fail):
+    x[0] = 7
+    x[1:].add_(x[0])
+    fail()
+    x[1] = 9
+
+
+def copy_what_was_computed_before(x, fail):
+    later = x + 2
+    x.copy_(x.flip(0))
+    fail()
+    x.copy_(later)
+
+
+def write_under_vmap(x, fail):
+    torch.vmap(lambda element: element.add_(1))(x)
+    fail()
+    x.mul_(5)
+
+
+def update_statistics(x, fail):
+    for _ in range(2):
+        F.batch_norm(torch.arange(6.0).view(2, 3), x, torch.ones(3), training=True)
+        fail()
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        add_twice,
+        overwrite,
+        write_parts,
+        copy_what_was_computed_before,
+        write_under_vmap,
+        update_statistics,
+    ],
+)
+def test_an_error_between_writes_to_one_input(write, trains):
+    def function(x, table, index):
+        write(x, lambda: table.index_select(0, index))
+        return table * 2
+
+    compiled, table = compile_whole(function, strict=True), torch.ones(2, requires_grad=trains)
+    for index, error in (1, contextlib.nullcontext), (2, lambda: pytest.raises(IndexError)):
+        ours, theirs = torch.arange(3.0), torch.arange(3.0)
+        for call, x in (compiled, ours), (function, theirs):
+            with error():
+                call(x, table, torch.tensor([index]))
+        assert_close(ours, theirs)
+
+
+class Counted(torch.autograd.Function):
+    @staticmethod
+    def forward(context, table, counts, index):
+        add_twice(counts, lambda: table.index_select(0, index))
+        return table * 2
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * 2, None, None
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda x: x, lambda x: TwoTensor(x, x.clone())], ids=["plain", "subclass"]
+)
+def test_an_error_between_writes_in_an_autograd_function(wrap):
+    compiled, counts = compile_whole(lambda *args: Counted.apply(*args)), torch.zeros(2)
+    with pytest.raises(IndexError):
+        compiled(torch.ones(2, requires_grad=True), wrap(counts), torch.tensor([2]))
+    assert counts.tolist() == [1, 1]
+
+
+def test_a_write_to_an_input_that_needs_gradients_stands_after_an_error():
+    def function(x, index):
+        return x.mul_(3).sin()[index]
+
+    compiled, leaf = compile_whole(function), torch.ones(2, requires_grad=True)
+    assert_same_outcome(
+        *(lambda x, f=f: f(x * 2, torch.tensor([1])) for f in (compiled, function)), leaf
+    )
+    x = leaf * 2
+    with pytest.raises(IndexError):
+        compiled(x, torch.tensor([2]))
+    assert x.tolist() == [6, 6]
+
+
+def test_writes_with_nothing_between_that_can_fail_are_one_kernel():
+    compiled, x = compile_whole(lambda x: add_twice(x, int)), torch.ones(64)
+    assert "1 kernel," in tenon.explain(compiled, x)
+
+
+def assign_to_a_copy(x, index):
+    x.clone()[index] = 1
+
+
+@pytest.mark.parametrize("trains", [False, True])
+@pytest.mark.parametrize(
+    "unused",
+    [lambda x, i: x[i] + 1, lambda x, i: F.embedding(i, x).sin().size(0), assign_to_a_copy],
+    ids=["index", "only_its_size", "assignment"],
+)
+def test_a_bad_index_raises_even_if_the_result_is_unused(unused, trains):
+    def function(x, index):
+        unused(x, index)
+        return checkpoint(torch.sin, x * 2, use_reentrant=False)
+
+    compiled, x = compile_whole(function, dynamic=True), torch.ones(3, 4, requires_grad=trains)
+    good, bad = torch.tensor([0, 2]), torch.tensor([0, 3])
+    assert_same_outcome(lambda x: compiled(x, good), lambda x: function(x, good), x)
+    with pytest.raises(IndexError):
+        compiled(x, bad)
 
 
 def test_a_write_waits_for_those_that_read_the_old_contents():
