@@ -58,7 +58,8 @@ static void read_zip(Module *module, Bytes file) {
 static void read_zip(Module *module, Bytes file) {
     (void)file;
     refuse(module, "this build of Tenon reads only Graph text; for .pt2 and TorchScript files, "
-                   "install minizip, zlib and Jansson and build with -DTENON_MODEL_FILES=ON");
+                   "install minizip, zlib, libdeflate and Jansson and build with "
+                   "-DTENON_MODEL_FILES=ON");
 }
 #endif
 
