@@ -72,6 +72,7 @@ PyObject *numpy_refuse_device(tenon_device device);
 int torch_read_modes(Modes *modes);
 // Leaves the exception that has been raised as it is.
 void torch_restore_grad_mode(bool grad);
+bool torch_is_parameter(PyObject *object);
 bool torch_is_device(PyObject *object);
 int torch_requires_grad(PyObject *tensor);
 // The count of writes that autograd keeps.
@@ -134,12 +135,18 @@ PyObject *writes_overlap(PyObject *module, PyObject *arguments);
 
 // ---- Frozen tensors (stamp.c) ----
 
+// A step of training moves nearly all of a weight, so a few of its elements show it.
+enum { SAMPLED_ELEMENTS = 8 };
+
 typedef struct Stamp {
     Array array;
     long long version;
     long long step_count; // how often an optimiser has stepped this memory
     uint64_t all_steps;   // how many steps there had been anywhere, when that was last looked up
     uint64_t sample;      // a hash of some of its elements
+    enum { SAMPLE_NOTHING, SAMPLE_WHOLE, SAMPLE_DIAGONAL } sampling;
+    int64_t offsets[SAMPLED_ELEMENTS]; // in bytes, of the elements on the diagonal
+    int64_t last_byte;                 // of an element
 } Stamp;
 
 int stamp_take(Stamp *stamp, PyObject *tensor);

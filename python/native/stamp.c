@@ -7,10 +7,8 @@
 
 enum { NO_VERSION = -1 };
 
-// A vector of up to this size is hashed whole, which covers the statistics of 4,096 channels.
+// A buffer that is a vector of up to this size is hashed whole: the statistics of 4,096 channels.
 enum { WHOLE_VECTOR_BYTES = 16 << 10 };
-// Of anything else, this many elements are. A step of training moves nearly all of a weight.
-enum { SAMPLED_ELEMENTS = 8 };
 
 // By the address of a tensor that has been stamped, how often an optimiser has stepped it.
 static PyObject *step_counts;
@@ -22,7 +20,7 @@ static uint64_t mix(uint64_t hash, uint64_t word) {
 }
 
 // Four chains, so that the multiplications overlap.
-static uint64_t hash_bytes(const char *bytes, size_t count) {
+static uint64_t hash_bytes(const unsigned char *bytes, size_t count) {
     uint64_t chains[4] = {0}, words[4];
     size_t done = 0;
     for (; done + sizeof words <= count; done += sizeof words) {
@@ -38,32 +36,39 @@ static uint64_t hash_bytes(const char *bytes, size_t count) {
     return hash;
 }
 
-// The elements lie along the diagonal from the first to the last.
-static uint64_t hash_diagonal(const Array *array, size_t element_bytes) {
-    uint64_t hash = 0;
+// The sampled elements lie along the diagonal from the first to the last. Nothing is folded on a
+// GPU, so kernels there read the tensor as it is.
+static void choose_sample(Stamp *stamp, bool is_parameter) {
+    const Array *array = &stamp->array;
+    int64_t element_bytes = (int64_t)tenon_dtype_size(array->dtype);
+    stamp->sampling = SAMPLE_NOTHING;
+    if (array->device != TENON_CPU || array_is_empty(array))
+        return;
+    bool is_vector = array->rank == 1 && array->strides[0] == 1;
+    bool is_short = is_vector && array->sizes[0] * element_bytes <= WHOLE_VECTOR_BYTES;
+    stamp->sampling = is_short && !is_parameter ? SAMPLE_WHOLE : SAMPLE_DIAGONAL;
     for (int64_t i = 0; i < SAMPLED_ELEMENTS; i++) {
         int64_t offset = 0;
         for (int axis = 0; axis < array->rank; axis++)
             offset += (array->sizes[axis] - 1) * i / (SAMPLED_ELEMENTS - 1) * array->strides[axis];
-        const unsigned char *element = (unsigned char *)array->data + offset * element_bytes;
-        uint16_t low = element[0]; // a small change to a number shows in its lowest bits
-        if (element_bytes > 1)
-            memcpy(&low, element, sizeof low);
-        uint64_t word = (uint64_t)element[element_bytes - 1] << 16 | low;
+        stamp->offsets[i] = offset * element_bytes;
+    }
+    stamp->last_byte = element_bytes - 1;
+}
+
+static uint64_t sample_of(const Stamp *stamp) {
+    const unsigned char *data = stamp->array.data;
+    if (stamp->sampling == SAMPLE_WHOLE)
+        return hash_bytes(data, (size_t)(stamp->array.sizes[0] * (stamp->last_byte + 1)));
+    uint64_t hash = 0;
+    // A small change to a number shows in its lowest byte, and a doubling in the highest two.
+    for (int i = 0; stamp->sampling == SAMPLE_DIAGONAL && i < SAMPLED_ELEMENTS; i++) {
+        const unsigned char *element = data + stamp->offsets[i];
+        int64_t last = stamp->last_byte;
+        uint64_t word = element[0] | element[last] << 8 | element[last - (last > 0)] << 16;
         hash = (hash << 7 | hash >> 57) + word;
     }
     return hash;
-}
-
-// Nothing is folded on a GPU, so kernels there read the tensor as it is.
-static uint64_t sample_of(const Array *array) {
-    if (array->device != TENON_CPU || array_is_empty(array))
-        return 0;
-    size_t element_bytes = tenon_dtype_size(array->dtype);
-    bool is_vector = array->rank == 1 && array->strides[0] == 1;
-    if (is_vector && array->sizes[0] * element_bytes <= WHOLE_VECTOR_BYTES)
-        return hash_bytes(array->data, array->sizes[0] * element_bytes);
-    return hash_diagonal(array, element_bytes);
 }
 
 // Adds `more` to the count for an address, and returns the sum. Only a stamp starts a count.
@@ -93,7 +98,8 @@ int stamp_take(Stamp *stamp, PyObject *tensor) {
     stamp->version = torch_version(tensor);
     if (stamp->version == NO_VERSION) // a tensor made in inference mode counts no writes
         PyErr_Clear();
-    stamp->sample = sample_of(&stamp->array);
+    choose_sample(stamp, torch_is_parameter(tensor));
+    stamp->sample = sample_of(stamp);
     stamp->all_steps = all_steps;
     stamp->step_count = count_steps(stamp->array.data, 0);
     return stamp->step_count < 0 ? -1 : 0;
@@ -120,7 +126,7 @@ bool stamp_holds(Stamp *stamp, const Operand *operand) {
         return false;
     bool has_version =
         stamp->version == NO_VERSION || stamp->version == torch_version(operand->object);
-    if (has_version && !was_stepped(stamp) && sample_of(&stamp->array) == stamp->sample)
+    if (has_version && !was_stepped(stamp) && sample_of(stamp) == stamp->sample)
         return true;
     PyErr_Clear();
     return false;

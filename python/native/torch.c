@@ -227,6 +227,10 @@ const Framework torch_framework = {
     .note_write = increment_version,
 };
 
+bool torch_is_parameter(PyObject *object) {
+    return (PyObject *)Py_TYPE(object) == hooks.parameter_type;
+}
+
 bool torch_is_device(PyObject *object) {
     return (PyObject *)Py_TYPE(object) == hooks.device_type;
 }

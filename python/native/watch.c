@@ -4,7 +4,14 @@
 
 #include <string.h>
 
-typedef enum Kind { WATCH_KEYS, WATCH_ITEMS, WATCH_ATTRIBUTES, WATCH_CLASS, WATCH_BYTES } Kind;
+typedef enum Kind {
+    WATCH_KEYS,
+    WATCH_ITEMS,
+    WATCH_ATTRIBUTES,
+    WATCH_CLASS,
+    WATCH_BYTES,
+    WATCH_FIELD
+} Kind;
 typedef enum Rule { RULE_SAME, RULE_TYPE, RULE_ANYTHING, RULE_ABSENT } Rule;
 
 typedef struct Entry {
@@ -141,7 +148,8 @@ static bool watch_holds(const Watch *watch) {
     switch (watch->kind) {
     case WATCH_KEYS: return keys_hold(watch);
     case WATCH_ITEMS: return items_hold(watch);
-    case WATCH_ATTRIBUTES: return attributes_hold(watch);
+    case WATCH_ATTRIBUTES:
+    case WATCH_FIELD: return attributes_hold(watch);
     case WATCH_CLASS: return class_holds(watch);
     case WATCH_BYTES: return bytes_hold(watch);
     }
@@ -158,7 +166,9 @@ bool watches_hold(const Watches *watches) {
             PyErr_Clear();
             return false;
         }
-        watch->checked = version;
+        // Once another object has gone from a field, a third may get its address.
+        if (watch->kind != WATCH_FIELD)
+            watch->checked = version;
     }
     return true;
 }
@@ -171,7 +181,37 @@ static bool is_well_formed(const Watch *watch) {
         return PyDict_Check(watch->owner);
     if (watch->kind == WATCH_BYTES)
         return watch->entry_count == 1 && PyBytes_Check(watch->entries->expected);
-    return watch->kind != WATCH_CLASS || watch->entry_count == 1;
+    return (watch->kind != WATCH_CLASS && watch->kind != WATCH_FIELD) || watch->entry_count == 1;
+}
+
+// A cell keeps its content, and a function its code, in a field, which then serves as the version.
+// Where that is differs between Pythons, so this looks for the one word that holds the object.
+static const uint64_t *find_field(const Watch *watch) {
+    PyObject *size = PyObject_GetAttrString((PyObject *)Py_TYPE(watch->owner), "__basicsize__");
+    size_t word_count = size ? PyLong_AsSize_t(size) / sizeof(uint64_t) : 0;
+    Py_XDECREF(size);
+    const uint64_t *words = (const uint64_t *)watch->owner, *found = NULL;
+    size_t matches = 0;
+    for (size_t i = sizeof(PyObject) / sizeof(uint64_t); i < word_count; i++) {
+        if (words[i] == (uintptr_t)watch->entries->expected) {
+            found = &words[i];
+            matches++;
+        }
+    }
+    return matches == 1 ? found : NULL;
+}
+
+static void find_version(Watch *watch) {
+    if (watch->kind == WATCH_FIELD && watch->entries->rule == RULE_SAME) {
+        watch->version = find_field(watch);
+        watch->checked = (uintptr_t)watch->entries->expected;
+        return;
+    }
+    // An OrderedDict keeps its order beside the dict, where no version covers it.
+    bool is_order = watch->kind == WATCH_ITEMS && PyDict_Check(watch->owner) &&
+                    (PyDict_CheckExact(watch->owner) || watch->entry_count <= 1);
+    watch->version = watch->kind == WATCH_KEYS || is_order ? dict_version(watch->owner) : NULL;
+    watch->checked = watch->version ? *watch->version - 1 : 0;
 }
 
 static int read_watch(Watch *watch, PyObject *description) {
@@ -193,11 +233,7 @@ static int read_watch(Watch *watch, PyObject *description) {
         PyErr_SetString(PyExc_TypeError, "a watch does not fit its kind");
         return -1;
     }
-    // An OrderedDict keeps its order beside the dict, where no version covers it.
-    bool is_order = watch->kind == WATCH_ITEMS && PyDict_Check(watch->owner) &&
-                    (PyDict_CheckExact(watch->owner) || watch->entry_count <= 1);
-    watch->version = watch->kind == WATCH_KEYS || is_order ? dict_version(watch->owner) : NULL;
-    watch->checked = watch->version ? *watch->version - 1 : 0;
+    find_version(watch);
     return 0;
 }
 

@@ -18,7 +18,7 @@ from tenon import _cuda, _torch
 from tenon._errors import CaptureError, cannot_capture
 from tenon._follow.frames import Follower
 from tenon._follow.holders import Change
-from tenon._follow.reach import ATOMS
+from tenon._follow.kinds import ATOMS
 from tenon._follow.state import History, Origin, State
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._freeze import Freezer
@@ -52,6 +52,13 @@ def capture(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
+    with _collector_off():
+        return _bind(callee, args, kwargs, freezer, history)
+
+
+def _bind(
+    callee: Callable[..., Any], args: Any, kwargs: Any, freezer: Freezer, history: History
+) -> Binding:
     try:
         return _Capture(callee, args, kwargs, history).bind(freezer)
     except _NeedsPlainNumbers:
@@ -109,7 +116,7 @@ class _Capture:
         """What the code receives for one leaf of its arguments."""
         if not isinstance(argument, torch.Tensor | float):
             if type(argument) not in ATOMS:
-                self._follower.reach.meet(argument, name, Origin.ARGUMENT)
+                self._follower.reach.walk.meet(argument, name, Origin.ARGUMENT)
             return self._stand_ins.for_argument(argument)
         leaf = next(self._next_leaf)
         if isinstance(argument, float):
@@ -119,7 +126,7 @@ class _Capture:
             alias = self._aliases[id(argument)] = private_alias(argument)
             self._tensors.append(argument)
             self._slots[id(alias)] = Slot(leaf)
-            self._follower.reach.argument_tensors.add(id(alias))
+            self._follower.reach.walk.argument_tensors.add(id(alias))
             self._recorder.add_argument(alias, name, leaf)
             self._recorder.check_gradient(alias)
         return self._aliases[id(argument)]
@@ -322,6 +329,19 @@ def _named_leaves(
     for index, argument in enumerate(args):
         yield from leaves(argument, names[index] if index < len(names) else f"args.{index}")
     yield from leaves(kwargs)
+
+
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    """A capture's many short-lived objects would set off collections of the whole heap, which take
+    longer than it does. They would also run finalisers in the middle of the followed code."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextlib.contextmanager

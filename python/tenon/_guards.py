@@ -50,6 +50,7 @@ class Kind(enum.IntEnum):
     ATTRIBUTES = 2  # the attributes that the entries' keys name
     CLASS = 3  # the owner's class with the entry's key, and its `__dict__` with the entry
     BYTES = 4  # the owner's buffer
+    FIELD = 5  # one attribute of a cell or a function, which is quicker to check
 
 
 class Rule(enum.IntEnum):

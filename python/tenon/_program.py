@@ -107,7 +107,9 @@ class ProgramCache:
         program = self._programs.get(key)
         if program is None:
             sharer = next(iter(self._programs.values()), None)
-            program = make_program(text, self.name, self.options, frozen, sharer, exact_ints=self._exact_ints)
+            program = make_program(
+                text, self.name, self.options, frozen, sharer, exact_ints=self._exact_ints
+            )
             self._programs[key] = program
         return program
 

@@ -233,7 +233,7 @@ class Recorder(TorchDispatchMode):
 
     def watch_requires_grad(self, tensor: torch.Tensor) -> None:
         state = self.follower.state
-        if id(tensor) in state.known or id(tensor) in self.follower.reach.argument_tensors:
+        if id(tensor) in state.known or id(tensor) in self.follower.reach.walk.argument_tensors:
             state.watch_tensor_attribute(tensor, "requires_grad", tensor.requires_grad)
 
     def has_survivors(self) -> bool:

@@ -101,7 +101,7 @@ class StandIns:
     def replace_method(
         self, kind: type, name: str, replacement: Replacement, wrap: Any = lambda method: method
     ) -> None:
-        table = self._follower.reach.class_table(kind)
+        table = self._follower.reach.walk.class_table(kind)
         if name not in table.stand_ins:
             table.touch(name)
             table.stand_in(name, wrap(self._replacing(getattr(kind, name), replacement)))

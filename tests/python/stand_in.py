@@ -16,7 +16,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tenon import _capture, _torch
-from tenon._freeze import Freezer, fetch
+from tenon._follow.state import History
+from tenon._freeze import Freezer
+from tenon._guards import fetch
 from tenon._program import Options, ProgramCache
 
 CPU, FIRST_CUDA = 0, 256
@@ -157,10 +159,13 @@ class Mirror:
 
 def capture(fn, args):
     """The Graph text, the values of its inputs, and what makes the result of its outputs."""
-    freezer = Freezer(ProgramCache("emulated", Options()))
-    with mock.patch.object(_capture, "Binding", lambda *parts: parts), torch.no_grad():
-        program, _, sources, _, finish = _capture.capture(fn, args, {}, freezer)
+    freezer = Freezer(ProgramCache("emulated", Options(), exact_ints=True))
+    describe = mock.patch.object(_capture, "Binding", lambda *parts, finish, **_: (*parts, finish))
+    with describe, torch.no_grad():
+        program, _, sources, guards, finish = _capture.capture(fn, args, {}, freezer, History())
     leaves = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor | float)]
+    for function, operands, *_ in guards.steps:
+        leaves.append(function(*(leaves[x] if isinstance(x, int) else x[0] for x in operands)))
     inputs = [leaves[source] if isinstance(source, int) else fetch(source) for source in sources]
     return program.text(), inputs, finish
 

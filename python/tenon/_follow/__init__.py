@@ -2,7 +2,10 @@
 
     frames      is told which functions run
     reading     says from a function's bytecode which names it uses, and on what
-    reach       looks those names up, starting from the function's arguments, cells and globals
+    scopes      adds the names that only a running frame can tell
+    reach       starts from the function's arguments, cells and globals
+    walk        looks the names up, from one object to the next
+    kinds       says how the objects of each class hold others
     holders     remembers what each dict, list, cell or array held before the code ran
     state       has all the holders, and makes guards and a list of changes from them
 

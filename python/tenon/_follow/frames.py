@@ -17,11 +17,14 @@ import torch
 
 from tenon._errors import CaptureError, cannot_capture
 from tenon._follow import threads, unrepeatable
-from tenon._follow.reach import ATOMS, Reach, Scope, StandIns
+from tenon._follow.kinds import ATOMS
+from tenon._follow.reach import Reach
 from tenon._follow.reading import reading_of
+from tenon._follow.scopes import READS_NOTHING, Scope
 from tenon._follow.spills import Consequences, Spills
 from tenon._follow.state import State, is_tensor
 from tenon._follow.unrepeatable import Unrepeatable
+from tenon._follow.walk import StandIns
 from tenon._native import FrameHook
 from tenon._origins import is_library_file, is_library_module, is_own_file
 
@@ -47,10 +50,20 @@ class Role(enum.Enum):
 _QUIET = (
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
     *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "re", "threading"),
-    *("codecs", "encodings", "pprint", "pdb", "bdb", "cProfile", "torch._dynamo", "torch._logging"),
+    *(
+        "codecs",
+        "encodings",
+        "pprint",
+        "pdb",
+        "bdb",
+        "cProfile",
+        "torch._dynamo",
+        "torch._logging",
+        "torch.utils.weak",
+    ),
 )
-# Weak containers call the others whenever an object dies.
-_QUIET_FUNCTIONS = (("torch", "compile"), ("torch.utils.weak", "remove"), ("weakref", "remove"))
+# A weak container calls the second whenever an object dies.
+_QUIET_FUNCTIONS = (("torch", "compile"), ("weakref", "remove"))
 _SKIPPED = ("torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library")
 # The parts of quiet packages, and of Tenon, that call the user's code.
 _FOLLOWED = (
@@ -61,6 +74,7 @@ _MODULE_ACCESS = {
     getattr(torch.nn.Module, name).__code__: name != "__getattr__"
     for name in ("__getattr__", "__setattr__", "__delattr__")
 }
+_CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
 # The signature covers these.
 _MODE_QUESTIONS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
 
@@ -161,7 +175,9 @@ class Follower:
         if self._thread == threading.get_ident() and not self.is_quiet:
             self.call(True, self.spills.add, self._followed(sys._getframe()), consequences)
 
-    def call(self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    def call(
+        self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any
+    ) -> Result:
         """Tenon's own work is done paused. A context manager would not do: the hook would be told of
         only one end of its frames."""
         was_paused = self.pause(is_paused)
@@ -189,13 +205,20 @@ class Follower:
         return frame
 
     def _on_call(self, frame: FrameType) -> None:
-        code = frame.f_code
-        if self.is_quiet and self._switches[-1][1] is not Role.PROGRESS:
+        if self._switches and self._switches[-1][1] not in (Role.FOLLOWED, Role.PROGRESS):
             return
+        code = frame.f_code
         if id(code) not in self._codes:
             self._codes[id(code)] = code, _role_of(frame)
         role = self._codes[id(code)][1]
         if role is Role.SKIPPED or (role is not Role.FOLLOWED and self.is_quiet):
+            return
+        # Such as the context managers with which PyTorch hands a call to the interceptor.
+        if (
+            role is Role.FOLLOWED
+            and code.co_filename == _CONTEXTLIB
+            and id(frame.f_back) not in self._running
+        ):
             return
         variables = dict(frame.f_locals)
         first = variables.get(code.co_varnames[0]) if code.co_argcount else None
@@ -204,46 +227,64 @@ class Follower:
             return
         self._switches.append((id(frame), Role.QUIET if role is Role.FOLLOWED else role))
         if role is Role.MODULE_ACCESS:
-            self.reach.look_up(first, variables["name"], stores=_MODULE_ACCESS[code])
+            self._note_module_access(frame, first, variables["name"])
         elif role is Role.EXCHANGE:
             self._note_exchange(list(variables.values()))
         elif role is Role.RANDOM and self._is_unseeded(code, variables, first):
             self._note_unseen_draw(frame.f_back, None)
 
+    def _scope_of(self, frame: FrameType | None) -> Scope | None:
+        """That of the nearest frame that is followed."""
+        running = self._running.get(id(self._followed(frame)))
+        return running[0] if running else None
+
+    def _note_module_access(self, frame: FrameType, module: Any, name: str) -> None:
+        stores, caller = _MODULE_ACCESS[frame.f_code], self._running.get(id(frame.f_back))
+        # Where the caller spells the name out, it has been looked up already.
+        if caller is None or name not in (caller[0].stored if stores else caller[0].names):
+            scope = self.reach.look_up(module, name, stores)
+            self._running[id(frame)] = scope or self.reach.walk.scopes.of(READS_NOTHING), []
+
     def _enter(self, frame: FrameType, variables: dict[str, Any], first: Any) -> None:
-        code, is_users = frame.f_code, not is_library_file(frame.f_code.co_filename)
+        code, known = frame.f_code, self.state.known
         if self.is_quiet:
-            if id(first) not in self.state.known:
+            if id(first) not in known:
                 return
             self._switches.append((id(frame), Role.FOLLOWED))
-        if id(frame.f_back) in self._running or (is_users and self._followed(frame)):
+        reading, caller = reading_of(code), self._scope_of(frame)
+        if (id(frame.f_back) in self._running or not reading.is_librarys) and not is_tensor(first):
             # The refusal is kept for later: raising here could stop a library from cleaning up.
             with contextlib.suppress(CaptureError):
                 self.spills.note_call(self._followed(frame))
-        reading = reading_of(code)
+        if caller and caller.writes:
+            self._publish(caller)
+        if caller and caller.reading.reflects:  # it may have computed the method's name
+            self.reach.look_up(first, code.co_name)
+        if code.co_name == "__getattr__" and code.co_argcount == 2:
+            self.reach.look_up(first, variables.get(code.co_varnames[1]))
         scope = self.reach.enter(frame, reading, variables)
-        own = [x for x in variables.values() if type(x) not in ATOMS and not is_tensor(x)]
-        self._running[id(frame)] = scope, [x for x in own if id(x) not in self.state.known]
-        if is_users:
+        own = [x for x in variables.values() if type(x) not in ATOMS and id(x) not in known]
+        self._running[id(frame)] = scope, [x for x in own if not is_tensor(x)]
+        if not reading.is_librarys:
             self.may_catch |= bool(code.co_exceptiontable)
             if "type" in reading.globals:
                 self.on_type_test(variables)
 
+    def _publish(self, writer: Scope) -> None:
+        self.reach.publish(writer, (scope for scope, _ in self._running.values()))
+
     def _on_return(self, frame: FrameType, result: Any) -> None:
+        running = self._running.pop(id(frame), None)
         if self._switches and self._switches[-1][0] == id(frame):
             self._switches.pop()
-            if frame.f_code in _MODULE_ACCESS or type(result) is types.ModuleType:
-                self._hand_back(frame, [result])
-        if running := self._running.pop(id(frame), None):
+            if type(result) is types.ModuleType and (caller := self._scope_of(frame)):
+                self.reach.receive([result], caller)  # it has just been imported
+        if running:
             self.spills.note_return(frame)
-            self._hand_back(frame, [result, *running[1]])
-
-    def _hand_back(self, frame: FrameType, values: list[Any]) -> None:
-        if caller := self._followed(frame):
-            scope = self._running[id(caller)][0]
-            # Where the caller spells the name out, its use has been looked up already.
-            if frame.f_code not in _MODULE_ACCESS or scope.reading.reflects:
-                self.reach.receive(values, scope)
+            if running[0].writes:
+                self._publish(running[0])
+            if caller := self._scope_of(frame):
+                self.reach.receive([result, *running[1]], caller)
 
     def _on_native_call(self, frame: FrameType, function: Any) -> None:
         if id(frame) not in self._running:
@@ -263,7 +304,7 @@ class Follower:
         elif function is io.open or function is input:
             self.serve_once("opens a file")
         elif function.__module__ == "torch._C" or function.__module__ == "torch":
-            self._note_torch_call(function, name)
+            self._note_torch_call(frame, function, name)
         elif _links_torch(function.__module__):
             raise self.refuse(
                 cannot_capture(
@@ -272,11 +313,17 @@ class Follower:
                 )
             )
 
-    def _note_torch_call(self, function: Any, name: str) -> None:
+    def _note_torch_call(self, frame: Any, function: Any, name: str) -> None:
         if name.startswith("_to_dlpack"):
             raise self.refuse(cannot_capture("reads a tensor's data into Python (to_dlpack)"))
         if name.startswith(("_get_", "get_num_")) and name not in _MODE_QUESTIONS:
-            self.state.watch_setting(function)
+            while _is_within(
+                frame.f_globals.get("__name__", ""), ("torch.backends",)
+            ) or frame.f_globals is vars(torch):
+                frame = frame.f_back
+            # PyTorch's own functions ask only to choose among its kernels.
+            if not is_library_file(frame.f_code.co_filename):
+                self.state.watch_setting(function)
 
     def _is_own_generator(self, owner: object) -> bool:
         """One that the code makes from a seed gives the same numbers on every call."""

@@ -5,6 +5,7 @@ changed, put the old values back, and describe a watch under which later calls f
 """
 
 import threading
+import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -120,6 +121,8 @@ class Holder:
         )
 
     def watches(self, rules: Rules) -> list[Watch]:
+        if type(self.owner) in (types.CellType, types.FunctionType):
+            return [(Kind.FIELD, self.owner, (entry,)) for entry in self.entries(rules)]
         return [(Kind.ATTRIBUTES, self.owner, self.entries(rules))] if self.before else []
 
 

@@ -60,6 +60,7 @@ class Reading:
     # What it assigns or deletes.
     stored_attributes: set[str] = field(default_factory=set)
     stored_globals: set[str] = field(default_factory=set)
+    stored_cells: set[str] = field(default_factory=set)  # also by the closures that it makes
     # The names and constant keys that it reads and then gives a result of arithmetic, as in
     # `self.used += 1`.
     counters: set[Any] = field(default_factory=set)
@@ -127,6 +128,9 @@ def _read(code: CodeType) -> Reading:
         elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
             reading.computes_names |= not _has_plain_name(code, instructions[index + 1 :])
     _note_reflection(reading, code)
+    for inner in code.co_consts if code.co_freevars else ():
+        if type(inner) is CodeType and inner.co_freevars:
+            reading.stored_cells |= reading_of(inner).stored_cells
     for uses in ("variables", "globals", "attributes"):
         setattr(reading, uses, dict(getattr(reading, uses)))
     return reading
@@ -187,7 +191,9 @@ def _note_store(
     elif instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
         if instruction.opname.endswith("_ATTR"):
             reading.stored_attributes.add(instruction.argval)
-        elif not instruction.opname.endswith("_DEREF"):
+        elif instruction.opname.endswith("_DEREF"):
+            reading.stored_cells.add(instruction.argval)
+        else:
             reading.stored_globals.add(instruction.argval)
         # An attribute's owner is loaded, or swapped back, between the arithmetic and the store.
         loaded = reading.attributes, reading.globals, reading.variables

@@ -213,7 +213,7 @@ class State:
         opened = self._open_replaced_trees(changes, kept)
         for holder in self._holders.values():
             for key, value in holder.before.items():
-                if is_tensor(value) and id(holder.owner) not in opened:
+                if value is not ABSENT and is_tensor(value) and id(holder.owner) not in opened:
                     self._sources[id(value)].append(holder.place(key))
         self._guard_tensor_attributes(leaves)
         self._guard_ties()
@@ -286,7 +286,12 @@ class State:
         """A place such as `self.hidden = (h, c)` holds a new tuple after each call. Steps take that
         apart, so that its form is guarded and not its identity. Returns the containers' ids."""
         assigned = {(id(owner), key) for change in changes for owner, key in change.places}
-        spots = [(holder, key) for holder in self._holders.values() for key in holder.before]
+        spots = [
+            (holder, key)
+            for holder in self._holders.values()
+            for key, value in holder.before.items()
+            if value is not ABSENT and _items(value)
+        ]
         references = collections.Counter(id(holder.before[key]) for holder, key in spots)
         references.update({number: len(wholes) for number, wholes in self._fixed_in.items()})
         # A list that is changed, or has stand-ins in it, is needed as the object that it is.

@@ -45,9 +45,13 @@ class Context(Protocol):
 
 
 def is_generator(value: object) -> bool:
+    return is_generator_class(type(value))
+
+
+def is_generator_class(kind: type) -> bool:
     numpy = sys.modules.get("numpy.random")
     of_numpy = (numpy.Generator, numpy.RandomState) if numpy else ()
-    return issubclass(type(value), (random.Random, *of_numpy))
+    return issubclass(kind, (random.Random, *of_numpy))
 
 
 def is_source(value: Any) -> bool:

@@ -1,0 +1,361 @@
+"""Walks from the objects that a function has to all that it can read from them.
+
+An object is *known* if it existed before the capture: it is an argument, or was in a known object
+before the code could have put it there. What known objects hold is touched, which guards it. Other
+objects are the code's own, and are only searched for known ones.
+"""
+
+import collections
+import contextvars
+import functools
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Scripted, Table
+from tenon._follow.kinds import ATOMS, Form, Kind, is_mutable, is_steady, parts_of
+from tenon._follow.reading import ESCAPE, Use, reading_of
+from tenon._follow.scopes import UNUSED, Scope, Scopes
+from tenon._follow.state import Known, Origin, State, is_tensor
+from tenon._follow.unrepeatable import Source
+from tenon._guards import ABSENT
+from tenon._native import own_dict
+from tenon._origins import is_library_module
+
+# Gives what the code should find at a holder's key instead of the value, or else the value itself.
+# The function says whether the code counts with the key.
+StandIns = Callable[[Holder, Any, Any, Callable[[], bool]], Any]
+
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+_LRU_CACHE = type(functools.lru_cache(len))
+
+
+class Walk:
+    def __init__(self, state: State, stand_ins: StandIns) -> None:
+        self.scopes = Scopes()
+        # The known functions, by the id of their code.
+        self.functions: dict[int, list[types.FunctionType]] = collections.defaultdict(list)
+        # The ids of the aliases that stand for arguments.
+        self.argument_tensors: set[int] = set()
+        # What has been walked, and would give nothing new until the code changes some state.
+        self.settled: set[tuple[int, Use | None, Scope]] = set()
+        self._state = state
+        self._stand_ins = stand_ins
+        self._waiting: list[tuple[Any, Use, Scope]] = []
+        self._kinds: dict[int, Kind] = {}
+        # By the id of an object's `__dict__`: its kind, and the tables that have its attributes.
+        self._tables: dict[int, tuple[Kind, list[Table]]] = {}
+        self._counts: dict[tuple[int, Any], bool] = {}
+        # By id, the modules that the code has made.
+        self._constructed: dict[int, Callable[[], Any]] = {}
+
+    def add(self, value: Any, use: Use, scope: Scope) -> None:
+        kind = type(value)
+        if kind in ATOMS or (id(value), use, scope) in self.settled:
+            return
+        is_computed = kind is torch.Tensor and not self._is_input(value) and not vars(value)
+        self._waiting.append((kind if is_computed else value, use, scope))
+
+    def _is_input(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._state.known or id(tensor) in self.argument_tensors
+
+    def finish(self) -> None:
+        known, own = self._state.known, {}
+        while self._waiting:
+            value, use, scope = self._waiting.pop()
+            key = id(value), use, scope
+            if key not in self.settled and key not in own:
+                own[key] = value  # which keeps its id from being used again
+                self._visit(value, use, scope)
+                if key[0] in known:
+                    self.settled.add(key)
+
+    def meet(self, value: Any, name: str, origin: Origin = Origin.PROGRAM) -> None:
+        if type(value) in ATOMS or id(value) in self._state.known:
+            return
+        if type(value) is types.FunctionType:
+            self.functions[id(value.__code__)].append(value)
+        self._state.meet(value, name, origin)
+
+    def kind_of(self, kind: type) -> Kind:
+        if id(kind) not in self._kinds:
+            self._kinds[id(kind)] = Kind(kind)
+        return self._kinds[id(kind)]
+
+    def namespace(self, names: dict[str, Any]) -> Table:
+        title = str(names.get("__name__"))
+        origin = Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM
+        return self._state.holder(Table, names, Known(names, title, origin))
+
+    def class_table(self, kind: type) -> ClassTable:
+        self.meet(kind, kind.__name__)
+        return self._state.holder(ClassTable, own_dict(kind), self._state.known[id(kind)], kind)
+
+    # ---- Keys ----
+
+    def load(self, holder: Holder, key: Any, use: Use, scope: Scope, name: str = "") -> None:
+        if key not in holder.loaded:
+            holder.touch(key)
+            holder.loaded.add(key)
+            if holder.before[key] is not ABSENT:
+                self._load_first(holder, key, scope, name)
+        if holder.is_open or key in holder.stored:
+            self.add(holder.get(key), use, scope)
+        if not holder.stand_ins or not issubclass(type(holder.shown(key)), Source):
+            self.add(holder.before[key], use, scope)
+
+    def _load_first(self, holder: Holder, key: Any, scope: Scope, name: str) -> None:
+        value = holder.before[key]
+        if type(value) in ATOMS and type(value) not in (int, float):
+            return
+        self.meet(value, name or f"{holder.name}.{key}", self._state.origins[id(holder)])
+        if holder.get(key) is value:
+            is_counted = functools.partial(self._is_counted, holder, name or key, scope)
+            stand_in = self._stand_ins(holder, key, value, is_counted)
+            if stand_in is not value:
+                holder.stand_in(key, stand_in)
+
+    def store(self, holder: Holder, key: Any, scope: Scope) -> None:
+        holder.touch(key)
+        holder.stored.add(key)
+        scope.writes[holder, key] = None
+
+    def open(self, holder: Holder, scope: Scope) -> None:
+        holder.is_open = True
+        scope.writes[holder, None] = None
+
+    def load_all(self, holder: Table | Items, scope: Scope) -> None:
+        holder.touch_all()
+        for key in list(holder.before):
+            self.load(holder, key, ESCAPE, scope)
+        if holder.is_open:
+            self._search_items(holder.owner, scope)
+
+    def _is_counted(self, holder: Holder, key: Any, scope: Scope) -> bool:
+        """Whether this function counts with the key, or another of the same class or file does."""
+        if key in scope.reading.counters:
+            return True
+        if id(holder.owner) in self._tables and not self._tables[id(holder.owner)][0].is_namespace:
+            functions = self._tables[id(holder.owner)][0].inherited
+        elif isinstance(holder.owner, dict) and "__name__" in holder.owner:
+            functions = holder.owner
+        else:
+            return False
+        if (id(functions), key) not in self._counts:
+            self._counts[id(functions), key] = any(
+                key in reading_of(x.__code__).counters
+                for x in list(functions.values())
+                if type(x) is types.FunctionType and key in x.__code__.co_names
+                if x.__name__ != "__init__"
+            )
+        return self._counts[id(functions), key]
+
+    def _use_attribute(self, holder: Holder, name: str, scope: Scope) -> None:
+        if name in scope.stored:
+            self.store(holder, name, scope)
+        if (use := scope.use_of(name)) is not None:
+            self.load(holder, name, use, scope)
+
+    def _use_every_attribute(self, table: Table, scope: Scope) -> None:
+        """For names that the code computes. It is not taken to do so again with what it finds."""
+        if scope.reading.sets_by_name or scope.reading.mutates:
+            self.open(table, scope)
+        self.load_all(table, self.scopes.of(scope.reading, scope.asked))
+
+    # ---- Objects ----
+
+    def _visit(self, value: Any, use: Use, scope: Scope) -> None:
+        kind = self.kind_of(type(value))
+        if kind.form is Form.INERT or value is sys.modules:
+            return
+        if kind.is_always_known and not (kind.is_module and self._is_constructed(value)):
+            self.meet(value, value.__name__ if kind.form is Form.CLASS else "self")
+        known = self._state.known.get(id(value))
+        if kind.form is Form.TENSOR:
+            self._visit_tensor(value, kind, known, use, scope)
+        elif kind.form is Form.CLASS:
+            self._visit_class(value, use, scope)
+        elif known is None:
+            self._search(value, kind, use, scope)
+        else:
+            if kind.form is not Form.PLAIN:
+                self._visit_contents(known, kind, use, scope)
+            if kind.has_attributes:
+                self._visit_attributes(known, kind, use, scope)
+        if kind.is_mutable:
+            self.add(type(value), use, scope)
+
+    def _is_constructed(self, module: torch.nn.Module) -> bool:
+        if "_parameters" not in (own_dict(module) or {}):
+            self._constructed[id(module)] = weakref.ref(module)
+        return id(module) in self._constructed and self._constructed[id(module)]() is module
+
+    def _visit_attributes(self, known: Known, kind: Kind, use: Use, scope: Scope) -> None:
+        value, state = known.value, self._state
+        names, asked = scope.names_for(use)
+        if kind.is_mutable and known.origin is not Origin.LIBRARY:
+            state.watch_class(value)
+        if "__class__" in names:
+            self.add(type(value), scope.use_of("__class__") or ESCAPE, scope)
+        fields = {name for name in kind.fields & names if is_steady(value, name)}
+        if kind.is_thread_local:  # it has another dict for each thread
+            fields |= {*asked, *(vars(value).keys() & names)} - kind.inherited.keys()
+        elif (attributes := own_dict(value)) is not None:
+            self._visit_tables(self._tables_of(known, kind, attributes, scope), kind, use, scope)
+        for name in fields:
+            self._use_attribute(state.holder(Holder, value, known), name, scope)
+
+    def _tables_of(self, known: Known, kind: Kind, attributes: Any, scope: Scope) -> list[Table]:
+        """Its `__dict__`, and for a module those in which Module.__getattr__ looks next."""
+        if id(attributes) not in self._tables:
+            self.meet(attributes, known.name, known.origin)
+            holder = self._state.holder
+            own = (
+                self.namespace(attributes)
+                if kind.is_namespace
+                else holder(Table, attributes, known)
+            )
+            tables = [own]
+            for title in _MODULE_TABLES if kind.is_module else ():
+                if isinstance(attributes.get(title), dict):
+                    self.load(own, title, UNUSED, scope, known.name)
+                    tables.append(holder(Table, own.before[title], known))
+            self._tables[id(attributes)] = kind, tables
+        return self._tables[id(attributes)][1]
+
+    def _visit_tables(self, tables: list[Table], kind: Kind, use: Use, scope: Scope) -> None:
+        own, (names, asked) = tables[0], scope.names_for(use)
+        wanted = {*asked, *(kind.inherited.keys() & names)}
+        for table in tables:
+            wanted |= table.owner.keys() & names
+        for name in wanted:
+            self._use_attribute(own, name, scope)
+            is_elsewhere = own.before.get(name, ABSENT) is ABSENT and name not in kind.inherited
+            if is_elsewhere or name in scope.stored:
+                for table in tables[1:]:
+                    self._use_attribute(table, name, scope)
+        # Reading all of each Python module would lead on to all the others.
+        if "__dict__" in (use.attributes if kind.is_namespace else names):
+            self.add(own.owner, scope.use_of("__dict__") or ESCAPE, scope)
+        if use.escapes and scope.reads_all and not own.is_librarys:
+            for table in tables:
+                self._use_every_attribute(table, scope)
+
+    def _visit_class(self, kind: type, use: Use, scope: Scope) -> None:
+        """Every base is asked, because `super` can reach past the first that has a name."""
+        (names, asked), inherited = scope.names_for(use), self.kind_of(kind).inherited
+        wanted = {*asked, *(inherited.keys() & names)}
+        for table in map(self.class_table, filter(is_mutable, kind.__mro__)):
+            if not table.loaded:  # Python calls these with no name in the code
+                special = [x for x, item in inherited.items() if x[:2] == "__" and callable(item)]
+                for name in ("__call__", "__getattr__", "__getattribute__", *special):
+                    self.load(table, name, UNUSED, scope)
+            for name in wanted:
+                self._use_attribute(table, name, scope)
+            if use.escapes and scope.reads_all and not table.is_librarys:
+                self._use_every_attribute(table, scope)
+
+    def _visit_tensor(self, tensor: Any, kind: Kind, known: Any, use: Use, scope: Scope) -> None:
+        (names, asked), attributes = scope.names_for(use), own_dict(tensor) or {}
+        is_input = self._is_input(tensor)
+        if is_input:
+            self._state.note_tensor_attributes(tensor)
+        # PyTorch's own code asks every tensor for marks that only its compilers set.
+        missing = () if scope.reading.is_librarys else asked - scope.stored
+        for name in {*missing, *(attributes.keys() & names)}:
+            value = attributes.get(name, ABSENT)
+            if is_input and name not in kind.inherited:
+                self._state.watch_tensor_attribute(tensor, name, value)
+                self.meet(value, name, known.origin if known else Origin.ARGUMENT)
+            self.add(value, scope.use_of(name) or ESCAPE, scope)
+
+    def _visit_contents(self, known: Known, kind: Kind, use: Use, scope: Scope) -> None:
+        value, state, form = known.value, self._state, kind.form
+        if form is Form.PARTS:
+            self._visit_parts(known, use, scope)
+        elif form is Form.SCRIPTED:
+            self._visit_scripted(value._c if kind.is_module else value.owner, known.name)
+        elif use is UNUSED:
+            return
+        elif form in (Form.DICT, Form.ITEMS):
+            self._visit_container(known, kind, use, scope)
+        elif form is Form.BUFFER and not (isinstance(value, np.ndarray) and value.dtype.hasobject):
+            state.holder(Bytes, value, known)
+        elif known.origin is Origin.LIBRARY:
+            return  # what is left are a compiler's settings, and the counters of registries
+        elif form is Form.CONTEXT_VARIABLE:
+            state.watch_answer(contextvars.ContextVar.get, value, ABSENT)
+            self.meet(value.get(None), known.name)
+            self.add(value.get(None), ESCAPE, scope)
+        else:
+            state.serve_once(f"uses '{known.name}', whose state cannot be followed")
+
+    def _visit_container(self, known: Known, kind: Kind, use: Use, scope: Scope) -> None:
+        methods = use.attributes & self.kind_of(kind.container).inherited.keys()
+        if not (use.escapes or use.keys or methods):
+            return
+        holder = self._state.holder(Table if kind.form is Form.DICT else Items, known.value, known)
+        if kind.container is list and methods == {"append"} and not (use.escapes or use.keys):
+            if holder.is_whole:
+                self.open(holder, scope)
+            holder.is_open = True
+            return
+        if scope.reading.mutates:
+            self.open(holder, scope)
+        if kind.form is Form.ITEMS or use.escapes or methods - {"get"}:
+            self.load_all(holder, scope)  # type: ignore[arg-type]
+        for key in use.keys if kind.form is Form.DICT else ():
+            self.load(holder, key, ESCAPE, scope)
+
+    def _visit_parts(self, known: Known, use: Use, scope: Scope) -> None:
+        value = known.value
+        for index, part in enumerate(parts_of(value)):
+            if type(part) in ATOMS:
+                continue
+            is_self = type(value) is types.MethodType and part is value.__self__
+            self.meet(part, "self" if is_self else f"{known.name}.{index}", known.origin)
+            self._state.note_fixed(part, value)
+            if type(part) is dict and type(value) is _LRU_CACHE:
+                # The cache adds to it unseen, and only the entries that are there have been used.
+                table = self._state.holder(Table, part, known)
+                for key in list(table.loaded) or table.keys():
+                    self.load(table, key, ESCAPE, scope)
+            else:
+                self.add(part, UNUSED if use is UNUSED else ESCAPE, scope)
+
+    def _visit_scripted(self, module: Any, name: str) -> None:
+        holder = self._state.holder(Scripted, module, Known(module, name, Origin.PROGRAM))
+        if holder.before:
+            return
+        for key, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
+            if isinstance(value, torch.ScriptModule):
+                self._visit_scripted(value, f"{name}.{key}")
+            elif not isinstance(value, torch.ScriptObject):
+                holder.touch(key)
+                holder.loaded.add(key)
+                if is_tensor(value):
+                    self.meet(value, f"{name}.{key}")
+
+    def _search(self, value: Any, kind: Kind, use: Use, scope: Scope) -> None:
+        """The object is the code's own, but may hold known ones."""
+        if kind.form in (Form.DICT, Form.ITEMS):
+            self._search_items(value, scope)
+        elif kind.form in (Form.PARTS, Form.UNSEEN):
+            for part in parts_of(value):
+                self.add(part, ESCAPE, scope)
+        names, attributes = scope.names_for(use)[0], kind.has_attributes and own_dict(value)
+        if attributes:
+            takes_all = use.escapes and (scope.reads_all or kind.is_module)
+            for name in list(attributes) if takes_all else attributes.keys() & names:
+                self.add(attributes[name], scope.use_of(name) or ESCAPE, scope)
+        for name in kind.fields & names:
+            self.add(Holder(value, name).get(name), scope.use_of(name) or ESCAPE, scope)
+
+    def _search_items(self, container: Any, scope: Scope) -> None:
+        for item in self.kind_of(type(container)).items_of(container):
+            self.add(item, ESCAPE, scope)
