@@ -127,8 +127,8 @@ class _Capture:
             self._tensors.append(argument)
             self._slots[id(alias)] = Slot(leaf)
             self._follower.reach.walk.argument_tensors.add(id(alias))
-            self._recorder.add_argument(alias, name, leaf)
-            self._recorder.check_gradient(alias)
+            self._recorder.tensors.add_argument(alias, name, leaf)
+            self._recorder.tensors.check_gradient(alias)
         return self._aliases[id(argument)]
 
     def _check_type_test(self, variables: dict[str, Any]) -> None:
@@ -234,13 +234,13 @@ class _Capture:
             guards._replace(steps=state.steps.finish(), stamps=frozen.stamps),
             finish=replay.finish if replay else None,
             start=replay.start if replay and has_draws else None,
-            reviews_errors=reviews_errors and not self._recorder.uses_cuda,
+            reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
         )
 
     def _guards(self, kept: set[int]) -> Guards:
         guards = self._state.guards(self._changes, kept, self._slots)
         # It decides what "cuda" means, and whether `x.cuda()` is `x` itself.
-        device_check = _cuda.current_device_check() if self._recorder.uses_cuda else None
+        device_check = _cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
         draw_check = (lambda: not may_be_recomputed()) if self._draws else None
         return guards._replace(
             watches=self._mode_guards.watches + guards.watches,
@@ -250,7 +250,7 @@ class _Capture:
 
     def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:
         """The graph's outputs, what makes the result from them, and the old objects that it uses."""
-        follower, step_for = self._follower, self._recorder.autograd_step
+        follower, step_for = self._follower, self._recorder.tensors.autograd_step
         is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
         if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
             # The extension returns these without Python's help.
@@ -260,7 +260,7 @@ class _Capture:
                 None,
                 set(),
             )
-        template = Template(self._state.known, self._recorder.is_input)
+        template = Template(self._state.known, self._recorder.tensors.is_input)
         early_count = follower.early_draws or 0
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
@@ -274,16 +274,16 @@ class _Capture:
         if type(result) is tuple:
             return self._recorder.writer.make_tuple([self._output(item) for item in result])
         if isinstance(result, torch.Tensor):
-            self._recorder.check_gradient(result)
-        return self._recorder.value_of(result)
+            self._recorder.tensors.check_gradient(result)
+        return self._recorder.tensors.value_of(result)
 
     def _check_what_was_kept(self) -> None:
         # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
         del self._arguments, self._aliases, self._changes
         self._follower.draws.clear()
-        if self._recorder.has_survivors():
+        if self._recorder.tensors.has_survivors():
             gc.collect()
-        if self._recorder.has_survivors():
+        if self._recorder.tensors.has_survivors():
             raise cannot_capture(
                 "keeps a tensor that it was given or computed in a closure, a new module or a "
                 "native object"

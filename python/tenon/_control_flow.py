@@ -44,14 +44,16 @@ def _record_cond(
 ) -> Any:
     with recorder.paused():
         is_true = bool(example_of(test))
-    if recorder.is_paused or (isinstance(test, torch.Tensor) and recorder.is_constant(test)):
+    if recorder.is_paused or (
+        isinstance(test, torch.Tensor) and recorder.tensors.is_constant(test)
+    ):
         return (if_true if is_true else if_false)(*operands)
     writer, branches = recorder.writer, []
     with writer.node_with_blocks("prim::If", [_truth(recorder, test)]) as outputs:
         for index, function in enumerate((if_true, if_false)):
             with _block(recorder, index, [], is_taken=is_true == (index == 0)) as results:
                 branches.append(function(*operands))
-                results += [recorder.value_of(leaf) for _, leaf in leaves(branches[-1])]
+                results += [recorder.tensors.value_of(leaf) for _, leaf in leaves(branches[-1])]
         if _form(branches[0]) != _form(branches[1]):
             raise RuntimeError("the branches of torch.cond must return values of the same kinds")
         outputs += [writer.new_value(type_of(leaf)) for _, leaf in leaves(branches[0])]
@@ -68,7 +70,7 @@ def _record_loop(
         return _run_loop(test, body, carried, others)
     writer = recorder.writer
     first = _truth(recorder, test(*carried, *others))
-    operands = [_ENDLESS, first, *map(recorder.value_of, carried)]
+    operands = [_ENDLESS, first, *map(recorder.tensors.value_of, carried)]
     with writer.node_with_blocks("prim::Loop", operands) as outputs:
         inputs = [writer.new_value(type_of(value)) for value in carried]
         with _block(recorder, 0, [writer.new_value("int"), *inputs], is_taken=False) as results:
@@ -80,7 +82,7 @@ def _record_loop(
                 raise RuntimeError("the body of torch.while_loop must keep its values' layouts")
             results += [
                 _truth(recorder, test(*following, *others)),
-                *map(recorder.value_of, following),
+                *map(recorder.tensors.value_of, following),
             ]
         outputs += [writer.new_value(value.type) for value in inputs]
     # The code after the loop may raise errors on any values but the true ones.
@@ -108,8 +110,8 @@ def _block(recorder: Recorder, index: int, inputs: list[Value], is_taken: bool) 
 
 def _truth(recorder: Recorder, test: Any) -> Any:
     if not isinstance(test, torch.Tensor):
-        return recorder.value_of(test)
-    return recorder.writer.node("aten::Bool", [recorder.value_of(test)], "bool")
+        return recorder.tensors.value_of(test)
+    return recorder.writer.node("aten::Bool", [recorder.tensors.value_of(test)], "bool")
 
 
 def _adopt(recorder: Recorder, value: Value, example: Any, other: Any) -> Any:

@@ -25,8 +25,9 @@ from tenon._follow.spills import Consequences
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._numbers import IntNumber, Number, example_of, is_number
 from tenon._positions import apply_positions, bounds_of, parts_of
-from tenon._recorder import Recorder, tensors_in
+from tenon._recorder import Recorder
 from tenon._stand_ins import StandIns
+from tenon._tracking import tensors_in
 from tenon._trees import leaves, map_leaves
 
 # Functions that hand their numbers to an operator unchanged, and take no decision on them. Names
@@ -141,7 +142,7 @@ class Interceptor(TorchFunctionMode):
         return self._is_constant([bounds_of(x) for x in parts_of(index) if isinstance(x, slice)])
 
     def _is_constant(self, values: Any) -> bool:
-        return all(map(self._recorder.is_constant, tensors_in(values)))
+        return all(map(self._recorder.tensors.is_constant, tensors_in(values)))
 
     def _refuse(self, reason: str) -> NoReturn:
         raise self._recorder.refuse(cannot_capture(reason))
@@ -151,12 +152,12 @@ class Interceptor(TorchFunctionMode):
         recorder = self._recorder
         if name in _EXPOSE_MEMORY:
             self._refuse(f"reads a tensor's data into Python ({function.__name__})")
-        if name == "storage_offset" and not recorder.fix_offset(args[0]):
+        if name == "storage_offset" and not recorder.tensors.fix_offset(args[0]):
             self._refuse("reads where a tensor starts that was selected by a changing position")
         if name == "grad" and function.__name__ == "__get__":
             self._refuse("reads a tensor's .grad, which each backward pass may replace")
         if name == "requires_grad" and function.__name__ == "__get__":
-            recorder.watch_requires_grad(args[0])
+            recorder.tensors.watch_requires_grad(args[0])
         if getattr(function, "__name__", "") == "__set__":
             self._refuse(f"assigns to a tensor's .{function.__self__.__name__}")
         if name in _INDEXING:
@@ -165,17 +166,17 @@ class Interceptor(TorchFunctionMode):
                 self._refuse("indexes with a list of tensors; torch.stack makes one tensor of them")
         if name in _READ_SHAPE or (name in _INDEXING and _has_stop(args[1])):
             reason = "uses in Python a shape that depends on a tensor's data"
-            recorder.fix_shapes(tensors_in(args[:1]), reason)
+            recorder.tensors.fix_shapes(tensors_in(args[:1]), reason)
         is_opaque = type(function) is types.FunctionType and name not in _IGNORE_SIZES
         if is_opaque or name in ("setitem", "squeeze"):
-            recorder.fix_shapes(tensors_in(operands), None)
+            recorder.tensors.fix_shapes(tensors_in(operands), None)
 
     def _read(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Python is about to get a tensor's elements, which it may print and nothing else."""
         recorder, tensor = self._recorder, args[0]
         with recorder.paused():
             result = function(*args, **kwargs)
-        if recorder.is_constant(tensor):
+        if recorder.tensors.is_constant(tensor):
             return result
         if name == "item" and type(result) in (int, float):
             return recorder.record_item(tensor, result)
@@ -191,7 +192,7 @@ class Interceptor(TorchFunctionMode):
         if name in _INDEXING:
             args = (*apply_positions(recorder, args[0], args[1]), *args[2:])
             if name == "setitem":
-                recorder.fix_shapes([args[0]], None)
+                recorder.tensors.fix_shapes([args[0]], None)
                 return function(*args[:2], self._as_tensor(args[2], args[0]))
         elif name in _TAKE_POSITION and len(args) > 2 and type(args[2]) is IntNumber and not kwargs:
             pinned = [x.pin() if is_number(x) and i != 2 else x for i, x in enumerate(args)]

@@ -55,7 +55,7 @@ def _slice(recorder: Recorder, tensor: torch.Tensor, dim: int, part: slice) -> A
     view = recorder.record(aten.slice.Tensor, tensor, dim, start, stop, step)
     compute = recorder.numbers.compute
     taken = compute(operator.getitem, range(tensor.shape[dim]), compute(slice, start, stop, step))
-    recorder.note_shape_depends_on(view, compute(len, taken))
+    recorder.tensors.note_shape_depends_on(view, compute(len, taken))
     return view
 
 

@@ -1,10 +1,7 @@
 """Records the ATen operators that Python code runs on real tensors, as nodes of a graph."""
 
 import contextlib
-import weakref
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -16,10 +13,11 @@ from tenon import _cuda
 from tenon._decompose import decomposes, decomposition_of, is_composite, laid_out_like
 from tenon._errors import cannot_capture
 from tenon._guards import constant_source
-from tenon._memory import Memories, Memory, has_own_dispatch, layout_of, shared_copy
-from tenon._native import GradientNeeded, same_value
-from tenon._numbers import Expression, Number, Numbers, example_of, is_number
+from tenon._memory import shared_copy
+from tenon._native import same_value
+from tenon._numbers import Number, Numbers, example_of, is_number
 from tenon._origins import users_frame
+from tenon._tracking import Tensors, tensors_in
 from tenon._undo import Undo, written_by
 from tenon._writer import Value, all_arguments
 
@@ -50,28 +48,6 @@ _RETURN_LENGTHS = (
 )
 
 
-Sizes = frozenset[Expression]
-
-
-@dataclass
-class Tracked:
-    """A tensor that the graph has a value for. It is held weakly, as the code itself holds it."""
-
-    tensor: weakref.ref[torch.Tensor]
-    value: Value
-    is_input: bool
-    # What its shape depends on, beside the signature: counters, or the data of tensors.
-    shaped_by: Sizes = frozenset()
-    # Whether it came from `detach`, directly or through views.
-    is_detached: bool = False
-
-
-def tensors_in(values: Any) -> list[torch.Tensor]:
-    if issubclass(type(values), list | tuple | deque):
-        return [tensor for value in values for tensor in tensors_in(value)]
-    return [values] if isinstance(values, torch.Tensor) else []
-
-
 class Recorder(TorchDispatchMode):
     def __init__(self, numbers: Numbers, lifts_integers: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -94,7 +70,6 @@ class Recorder(TorchDispatchMode):
         self.caught_error: RuntimeError | None = None
         # The generators that the code passed, by id. Operators receive other wrappers of them.
         self.generators: dict[int, torch.Generator] = {}
-        self.uses_cuda = False
         self.cuda_generators = _cuda.Generators()
         self.is_paused = False
         # Whether this is a branch that the call does not take, so that its data may mean nothing.
@@ -103,12 +78,8 @@ class Recorder(TorchDispatchMode):
         self.has_written = False
         self._is_in_block = False
         self._lifts_integers = lifts_integers
-        self._by_data: Sizes = frozenset([Expression(numbers, None, from_data=True)])
-        self._tracked: dict[int, Tracked] = {}
-        self._memories = Memories()
         self.undo = Undo()
-        # By id, the arguments that nothing should refer to after the run.
-        self._arguments: dict[int, weakref.ref[torch.Tensor]] = {}
+        self.tensors = Tensors(numbers, self.undo)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -125,142 +96,25 @@ class Recorder(TorchDispatchMode):
     @contextlib.contextmanager
     def in_block(self, is_taken: bool) -> Iterator[None]:
         """The values that a block of the graph defines are gone after it."""
-        tracked, written = dict(self._tracked), dict(self.numbers.written)
+        written = dict(self.numbers.written)
         flags = self._is_in_block, self.is_guessing
         self._is_in_block, self.is_guessing = True, self.is_guessing or not is_taken
         try:
-            yield
+            with self.tensors.keeping_values():
+                yield
         finally:
             self._is_in_block, self.is_guessing = flags
-            self._tracked.update({key: x for key, x in tracked.items() if x.tensor() is not None})
             self.numbers.written = written
-
-    # ---- Tensors and their values ----
-
-    def _find(self, tensor: torch.Tensor) -> Tracked | None:
-        tracked = self._tracked.get(id(tensor))
-        return tracked if tracked and tracked.tensor() is tensor else None
-
-    def _remember(self, tensor: torch.Tensor, tracked: Tracked, if_new: Memory) -> Value:
-        self._tracked[id(tensor)] = tracked
-        self.uses_cuda |= tensor.is_cuda
-        memory = self._memories.find_or_add(tensor, if_new)
-        if memory.tensors is not None:
-            memory.tensors[layout_of(tensor)] = tracked
-        return tracked.value
-
-    def add_argument(self, alias: torch.Tensor, name: str, leaf: int) -> None:
-        tracked = Tracked(weakref.ref(alias), self.writer.add_input(name, "Tensor", leaf), True)
-        self._remember(alias, tracked, Memory(is_input=True))
-        self._arguments[id(alias)] = tracked.tensor
-
-    def _add_captured(self, tensor: torch.Tensor) -> Value:
-        """Where each call finds it is settled when the capture ends."""
-        known = self.follower.state.known.get(id(tensor))
-        if known is None and self.follower.exchange:
-            raise self.refuse(self.follower.exchange)
-        name = known.name if known else "captured"
-        value = self.writer.add_input(name, "Tensor", constant_source(tensor))
-        self.undo.note_input(tensor)
-        tracked = Tracked(weakref.ref(tensor), value, True)
-        return self._remember(tensor, tracked, Memory(is_input=True, tensors=None))
 
     def adopt(self, value: Value, example: torch.Tensor, other: Any, is_ragged: bool) -> Any:
         """A new tensor for a value that a block makes, which is like `example` or like `other`."""
         with self.paused(), torch._C.DisableTorchFunction():
             tensor = example.clone()
-        shaped_by = self._shapers([example, other]) | (self._by_data if is_ragged else frozenset())
-        self._track(tensor, value, False, shaped_by)
-        return tensor
-
-    def _add_rewrapped(self, tensor: torch.Tensor, original: Tracked | None) -> Value:
-        if original is None:
-            raise self.refuse(cannot_capture("makes a tensor by means that PyTorch does not show"))
-        operands = [original.value, type(tensor)]
-        value = self.writer.call_python(torch.Tensor.as_subclass, operands, "Tensor")
-        tracked = Tracked(weakref.ref(tensor), value, False, original.shaped_by)
-        return self._remember(tensor, tracked, Memory())
-
-    def value_of(self, operand: Any) -> Any:
-        """The operand for the writer. A tensor that is met for the first time becomes an input."""
-        if isinstance(operand, list | tuple):
-            return [self.value_of(item) for item in operand]
-        if is_number(operand):
-            return self.numbers.write(operand)
-        if not isinstance(operand, torch.Tensor):
-            return operand
-        if tracked := self._find(operand):
-            return tracked.value
-        memory = self._memories.find(operand)
-        if memory is None or memory.tensors is None:
-            return self._add_captured(operand)
-        return self._add_rewrapped(operand, memory.tensors.get(layout_of(operand)))
-
-    def is_constant(self, tensor: torch.Tensor) -> bool:
-        memory = self._memories.find(tensor)
-        return memory is not None and memory.is_constant
-
-    def is_input(self, tensor: torch.Tensor) -> bool:
-        tracked = self._find(tensor)
-        return tracked is None or tracked.is_input
-
-    def _shapers(self, values: Any) -> Sizes:
-        found = (self._find(tensor) for tensor in tensors_in(values))
-        return frozenset(x for each in found if each for x in each.shaped_by if not x.is_pinned)
-
-    def note_shape_depends_on(self, tensor: torch.Tensor, size: Expression) -> None:
-        self._tracked[id(tensor)].shaped_by |= {size}
-
-    def fix_shapes(self, tensors: Any, reason: str | None) -> bool:
-        """Makes the tensors have these shapes in every call. One that depends on data is refused
-        for the reason, or with no reason makes the result false."""
-        shapers = self._shapers(tensors)
-        for size in shapers:
-            if reason or not size.from_data:
-                size.pin(reason or "")
-        return not any(size.from_data for size in shapers)
-
-    def fix_offset(self, tensor: torch.Tensor) -> bool:
-        """Makes the tensor start at the same place of its storage in every call, if it can."""
-        self.value_of(tensor)
-        memory = self._memories.find_or_add(tensor, Memory())
-        for tracked in self._tracked.values():
-            base = tracked.tensor() if tracked.is_input else None
-            if base is not None and self._memories.find(base) is memory:
-                offset = torch.Tensor.storage_offset
-                self.follower.state.watch_tensor_attribute(base, offset, offset(base))
-        return not memory.has_positions and self.fix_shapes([tensor], None)
-
-    def watch_requires_grad(self, tensor: torch.Tensor) -> None:
-        state = self.follower.state
-        if id(tensor) in state.known or id(tensor) in self.follower.reach.walk.argument_tensors:
-            state.watch_tensor_attribute(tensor, "requires_grad", tensor.requires_grad)
-
-    def has_survivors(self) -> bool:
-        """Whether something still refers to a tensor that varies from call to call."""
-        views = [x.tensor for x in self._tracked.values() if not x.is_input]
-        tensors = (reference() for reference in (*self._arguments.values(), *views))
-        # `nn.Parameter` keeps a tensor's memory in an object that the recorder never sees.
-        return self._memories.has_computed() or any(
-            x is not None and not self.is_constant(x) for x in tensors
+        shaped_by = self.tensors.shapers([example, other]) | (
+            self.tensors.by_data if is_ragged else frozenset()
         )
-
-    def autograd_step(self, result: Any) -> Callable[[torch.Tensor], torch.Tensor] | None:
-        """What gives a result of the graph, which knows no autograd, eager's `requires_grad`."""
-        tracked = self._find(result) if isinstance(result, torch.Tensor) else None
-        memory = self._memories.find(result) if tracked else None
-        if tracked is None or memory is None or tracked.is_input:
-            return None
-        if memory.is_input:
-            return torch.Tensor.detach if tracked.is_detached else None
-        return torch.Tensor.requires_grad_ if result.requires_grad else None
-
-    def check_gradient(self, tensor: torch.Tensor) -> None:
-        if tensor.requires_grad and torch.is_grad_enabled():
-            error = GradientNeeded(self.value_of(tensor).name)
-            if id(tensor) not in self._arguments:
-                vars(error)["tensor"] = tensor if self.is_input(tensor) else None
-            raise self.refuse(error)
+        self.tensors.track(tensor, value, False, shaped_by)
+        return tensor
 
     def set_place(self) -> None:
         frame = users_frame()
@@ -277,17 +131,13 @@ class Recorder(TorchDispatchMode):
                 return func(*args, **(kwargs or {}))
             # A wrapper that the code has made will pass on the tensors that it holds.
             if types and any(
-                map(self._is_new_wrapper, tensors_in([args, list((kwargs or {}).values())]))
+                map(self.tensors.is_new_wrapper, tensors_in([args, list((kwargs or {}).values())]))
             ):
                 return NotImplemented
             with torch._C.DisableTorchFunction():
                 return self._dispatch(func, args, kwargs or {})
         finally:
             self.follower.pause(was_paused)
-
-    def _is_new_wrapper(self, tensor: torch.Tensor) -> bool:
-        is_old = self._find(tensor) or id(tensor) in self.follower.state.known
-        return has_own_dispatch(tensor) and not is_old
 
     def _dispatch(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         self.set_place()
@@ -298,7 +148,7 @@ class Recorder(TorchDispatchMode):
             return args[0]
         if self.is_indexing and operator in _ITEMS and _is_position(args[0]):
             return self._record_position(args[0])
-        if decomposes(operator, args, kwargs, allows_writes=True) and self.fix_shapes(
+        if decomposes(operator, args, kwargs, allows_writes=True) and self.tensors.fix_shapes(
             [args, list(kwargs.values())], None
         ):
             return self._record_parts(operator, args, kwargs)
@@ -313,14 +163,14 @@ class Recorder(TorchDispatchMode):
     def record_item(self, tensor: torch.Tensor, example: float) -> Number:
         self.set_place()
         kind = "int" if type(example) is int else "float"
-        value = self.writer.node(f"aten::{kind.title()}", [self.value_of(tensor)], kind)
+        value = self.writer.node(f"aten::{kind.title()}", [self.tensors.value_of(tensor)], kind)
         return self.numbers.of_graph(example, value)
 
     def _record_parts(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         decomposition = decomposition_of(operator)
         assert decomposition
         is_eagers_own = is_composite(operator) or operator.namespace == "prims"
-        expected = None if is_eagers_own else operator(*args, **kwargs)
+        expected = None if is_eagers_own else self._run(operator, args, kwargs, False)
         # A decomposition computes with its numbers, so they must be pinned.
         self.offered_numbers, self.call = [], None
         with self:
@@ -331,20 +181,20 @@ class Recorder(TorchDispatchMode):
         """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
         args, kwargs = self.call or ((), {})
         lists = [x for x in (*args, *kwargs.values()) if not isinstance(x, torch.Tensor)]
-        if not all(map(self.is_constant, tensors_in(lists))):
+        if not all(map(self.tensors.is_constant, tensors_in(lists))):
             raise self.refuse(cannot_capture("makes a tensor from a list of tensors"))
-        if not self._find(tensor):
+        if not self.tensors.find(tensor):
             value = self.writer.operand(shared_copy(tensor))
             # Nothing can write the 7 of `x[i] = 7`. Beside a GPU, copying it would take a kernel.
-            if not (self.is_indexing and self.uses_cuda and tensor.is_cpu):
+            if not (self.is_indexing and self.tensors.uses_cuda and tensor.is_cpu):
                 value = self.writer.call(aten.clone.default, [value, None], tensor)
-            self._track(tensor, value, is_constant=True, shaped_by=frozenset())
+            self.tensors.track(tensor, value, is_constant=True, shaped_by=frozenset())
         return tensor
 
     def _record_position(self, tensor: torch.Tensor) -> Any:
         position = tensor.item()
-        is_known = self.is_constant(tensor)
-        operands = [self.value_of(tensor)]
+        is_known = self.tensors.is_constant(tensor)
+        operands = [self.tensors.value_of(tensor)]
         self.position = None if is_known else self.writer.node("aten::Int", operands, "int")
         return position
 
@@ -352,9 +202,9 @@ class Recorder(TorchDispatchMode):
         arguments = all_arguments(operator, args, kwargs)
         inputs = tensors_in(arguments)
         for tensor in inputs:
-            self.check_gradient(tensor)
+            self.tensors.check_gradient(tensor)
             if operator.namespace != "aten":  # a custom operator may keep it, and will each time
-                self._arguments.pop(id(tensor), None)
+                self.tensors.allow_keeping(tensor)
         used_count = len(self.used_numbers)
         operands = [
             self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
@@ -366,10 +216,10 @@ class Recorder(TorchDispatchMode):
             operands[2], self.position = self.position, None
         if operator.is_view and any(type(x) is Value and x.type == "int" for x in operands):
             # The view shares what is known of its base, and differs from call to call.
-            memory = self._memories.find_or_add(inputs[0], Memory())
+            memory = self.tensors.memory_of(inputs[0])
             memory.is_constant, memory.has_positions = False, True
         is_constant = (
-            all(map(self.is_constant, inputs))
+            all(map(self.tensors.is_constant, inputs))
             and len(self.used_numbers) == used_count
             and not any(map(is_number, args))
             and torch.Tag.nondeterministic_seeded not in operator.tags
@@ -385,25 +235,25 @@ class Recorder(TorchDispatchMode):
             return result
         if isinstance(result, list):
             reason = "splits a tensor whose shape depends on data"
-            self.fix_shapes(inputs, reason)
+            self.tensors.fix_shapes(inputs, reason)
             if not is_constant and _shapes_by_data(operator, arguments):
                 raise self.refuse(cannot_capture(reason))
-        shaped_by = self._shapers(inputs)
+        shaped_by = self.tensors.shapers(inputs)
         if not is_constant and _shapes_by_data(operator, arguments):
-            shaped_by |= self._by_data
+            shaped_by |= self.tensors.by_data
         # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
         # with this signature.
         if written or shaped_by or not any(result is tensor for tensor in inputs):
             values = self.writer.call(operator, operands, result)
             if operator in _RETURN_LENGTHS:
                 tensors = [x if isinstance(x, torch.Tensor) else None for x in result]
-                self._track(tensors, values, is_constant, shaped_by)
+                self.tensors.track(tensors, values, is_constant, shaped_by)
             else:
-                self._track(result, values, is_constant, shaped_by)
-            self._follow_detach(operator, inputs, result)
+                self.tensors.track(result, values, is_constant, shaped_by)
+            self.tensors.follow_detach(operator, inputs, result)
         if not is_constant or self._is_in_block:
             for tensor in written:
-                self._memories.find_or_add(tensor, Memory()).is_constant = False
+                self.tensors.memory_of(tensor).is_constant = False
         return result
 
     def _run(self, operator: OpOverload, args: Any, kwargs: Any, is_constant: bool) -> Any:
@@ -423,7 +273,7 @@ class Recorder(TorchDispatchMode):
             for number in self.offered_numbers:
                 if same_value(number.example, argument) and not number.expression.is_pinned:
                     self.used_numbers.append(number)
-                    return self.value_of(number)
+                    return self.tensors.value_of(number)
         # The code may have chosen the device itself, with `torch.cuda.device`.
         if operator.namespace == "aten" and _cuda.means_current_device(argument):
             return torch.device("cuda", torch.cuda.current_device())
@@ -432,7 +282,7 @@ class Recorder(TorchDispatchMode):
         lifts = self._lifts_integers and is_given and is_operand and schema.name != "exponent"
         if lifts and type(argument) is int and abs(argument) < 2**63:
             return self.writer.add_input("integer", "int", constant_source(argument))
-        return self.value_of(argument)
+        return self.tensors.value_of(argument)
 
     def _check_repeatable(self, operator: OpOverload, arguments: list[Any]) -> None:
         if torch.Tag.nondeterministic_seeded in operator.tags:
@@ -443,7 +293,7 @@ class Recorder(TorchDispatchMode):
             reason = (
                 "reshapes, under autocast or inside PyTorch, a tensor whose shape depends on data"
             )
-            self.fix_shapes(arguments, reason)
+            self.tensors.fix_shapes(arguments, reason)
 
     def check_seed(self) -> None:
         """Seeding is no operator, but leaves a state that the capture did not start with."""
@@ -452,31 +302,11 @@ class Recorder(TorchDispatchMode):
         if is_fresh or self.cuda_generators.were_seeded():
             raise self.refuse(cannot_capture("seeds the random number generator"))
 
-    def _follow_detach(self, operator: OpOverload, inputs: list[torch.Tensor], result: Any) -> None:
-        base = self._find(inputs[0]) if inputs else None
-        if base is None or not (operator is aten.detach.default or base.is_detached):
-            return
-        for tensor in tensors_in(result):
-            if self._memories.find(tensor) is self._memories.find(inputs[0]):
-                self._tracked[id(tensor)].is_detached = True
-
     def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
         """Python is about to receive a number, which the recording would keep for ever."""
         is_metadata = operator._opname in _METADATA_QUERIES
-        if not is_constant and not (is_metadata and self.fix_shapes(inputs, None)):
+        if not is_constant and not (is_metadata and self.tensors.fix_shapes(inputs, None)):
             raise self.refuse(cannot_capture(f"reads a tensor's data into Python ({operator})"))
-
-    def _track(self, result: Any, values: Any, is_constant: bool, shaped_by: Sizes) -> None:
-        if isinstance(result, list | tuple):
-            for item, value in zip(result, values, strict=True):
-                self._track(item, value, is_constant, shaped_by)
-        elif isinstance(result, torch.Tensor):
-            known = self._find(result)
-            is_input = known is not None and known.is_input
-            tracked = Tracked(weakref.ref(result), values, is_input, shaped_by)
-            self._remember(result, tracked, Memory(is_constant=is_constant))
-        elif result is not None and not is_constant:
-            raise self.refuse(cannot_capture("calls an operator that returns tensors and numbers"))
 
     def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:
         """Saves what the operator is about to change outside the capture. Returns all it writes."""
@@ -485,11 +315,11 @@ class Recorder(TorchDispatchMode):
                 self.undo.save_generator(argument)
         written = tensors_in(written_by(operator, arguments))
         for tensor in written:
-            tracked = self._find(tensor)
+            tracked = self.tensors.find(tensor)
             if torch.Tag.inplace_view in operator.tags:
                 if tracked and tracked.is_input:
                     raise self.refuse(cannot_capture(f"reshapes an input in place ({operator})"))
-            elif self._memories.find_or_add(tensor, Memory()).is_input:
+            elif self.tensors.memory_of(tensor).is_input:
                 self.undo.save_tensor(tensor)
         return written
 

@@ -132,7 +132,7 @@ def _once(number: int, make: Builder) -> Builder:
 def _with_attributes(output: Builder, attributes: Builder) -> Builder:
     def build(outputs: Sequence[Any], made: Made) -> Any:
         tensor = output(outputs, made)
-        vars(tensor).update(attributes(outputs, made))
+        tensor.__dict__.update(attributes(outputs, made))
         return tensor
 
     return build

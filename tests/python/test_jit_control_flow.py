@@ -143,7 +143,9 @@ def test_other_subclasses_made_by_the_code():
     ],
 )
 def test_arithmetic_on_an_item(number, dtype):
-    agrees(lambda x: x / number(x[0].item()), *(torch.arange(n, n + 2, dtype=dtype) for n in (1, 4)))
+    agrees(
+        lambda x: x / number(x[0].item()), *(torch.arange(n, n + 2, dtype=dtype) for n in (1, 4))
+    )
 
 
 def test_a_power_of_an_item_that_is_no_float_raises():
@@ -175,10 +177,14 @@ def test_an_encoder_with_a_padding_mask(options, norm, dtype):
     if norm:
         module.norm.bias.normal_()
     compiled = tenon.jit(module, strict=True)
-    aligned = [torch.arange(5) >= torch.tensor(n)[:, None] for n in ([3, 5, 0], [1, 2, 2], [5, 5, 5])]
+    aligned = [
+        torch.arange(5) >= torch.tensor(n)[:, None] for n in ([3, 5, 0], [1, 2, 2], [5, 5, 5])
+    ]
     for padding in (*aligned, aligned[0].flip(1), aligned[1].roll(1, 1)):
         x = torch.randn(3, 5, 16)
-        mask = padding if dtype is torch.bool else torch.zeros(3, 5).masked_fill(padding, -torch.inf)
+        mask = (
+            padding if dtype is torch.bool else torch.zeros(3, 5).masked_fill(padding, -torch.inf)
+        )
         if padding is aligned[1] and module.use_nested_tensor:
             x[0, 4] = torch.nan
         expected = module(x, src_key_padding_mask=mask)

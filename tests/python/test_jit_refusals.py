@@ -57,7 +57,9 @@ def is_refused(body, reason, **names):
     lines = body.split("\n")
     at_fault = next((i for i, line in enumerate(lines) if line.endswith("#")), len(lines) - 1)
     x = torch.tensor([1.0, 2, 3])
-    with pytest.raises(tenon.CaptureError, match=rf"^program\.py:{FIRST_LINE + at_fault}: .*{reason}"):
+    with pytest.raises(
+        tenon.CaptureError, match=rf"^program\.py:{FIRST_LINE + at_fault}: .*{reason}"
+    ):
         tenon.jit(program(body, **names).f)(x)
     assert x.tolist() == [1, 2, 3]
 
@@ -255,8 +257,15 @@ def test_an_extension_that_can_reach_a_tensors_memory(tmp_path, monkeypatch):
         static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "raw", 0, -1, functions};
         PyObject *PyInit_raw(void) { return PyModule_Create(&definition); }
     """)
-    flags = [f"-I{sysconfig.get_path('include')}", f"-L{torch.__path__[0]}/lib", "-Wl,--no-as-needed"]
-    subprocess.run(["cc", "-shared", "-fPIC", source, *flags, "-ltorch_python", "-o", tmp_path / "raw.so"], check=True)
+    flags = [
+        f"-I{sysconfig.get_path('include')}",
+        f"-L{torch.__path__[0]}/lib",
+        "-Wl,--no-as-needed",
+    ]
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", source, *flags, "-ltorch_python", "-o", tmp_path / "raw.so"],
+        check=True,
+    )
     monkeypatch.syspath_prepend(tmp_path)
     is_refused("raw.touch(x) #\nreturn x", "torch.library", raw=__import__("raw"))
 

@@ -53,7 +53,9 @@ def run_beside_eager(source, freeze=False):
         for x in torch.randint(9, (CALLS, 2)).float():
             assert_close(compiled(x), eager.f(x))
             for name in ("f", "state"):
-                if not callable(found := getattr(eager, name, None)) or isinstance(found, nn.Module):
+                if not callable(found := getattr(eager, name, None)) or isinstance(
+                    found, nn.Module
+                ):
                     assert state_of(getattr(ours, name, None)) == state_of(found)
     return captures(compiled)
 
@@ -130,7 +132,9 @@ def test_a_module_that_changes_itself(name):
     assert run_beside_eager(module_with(start, forward)) <= most
 
 
-@pytest.mark.parametrize("name", ["indexes", "flag", "swap", "hidden state", "rolling list", "memo"])
+@pytest.mark.parametrize(
+    "name", ["indexes", "flag", "swap", "hidden state", "rolling list", "memo"]
+)
 def test_the_same_when_frozen(name):
     start, forward, most = MODULES[name]
     assert run_beside_eager(module_with(start, forward), freeze=True) <= most

@@ -290,7 +290,8 @@ class Follower:
         if id(frame) not in self._running:
             return
         self.spills.note_native_call(frame, function)
-        owner, name = getattr(function, "__self__", None), function.__name__
+        owner: Any = getattr(function, "__self__", None)
+        name = function.__name__
         if type(owner) in ATOMS and owner is not None:
             return
         if name == "append" and issubclass(type(owner), list):

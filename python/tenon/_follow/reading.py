@@ -205,7 +205,7 @@ def _note_store(
 def _has_plain_name(code: CodeType, arguments: list[dis.Instruction]) -> bool:
     """Whether the second argument of the call whose arguments start here is a constant or a
     parameter. That argument is the run of instructions that takes the stack from one value to two."""
-    depth, second = 0, []
+    depth, second = 0, list[dis.Instruction]()
     for instruction in arguments:
         after = depth + stack_effect(instruction)
         if is_jump(instruction):

@@ -113,7 +113,7 @@ class State:
     def meet(self, value: Any, name: str, origin: Origin) -> None:
         """`origin` is that of what holds it."""
         kind = type(value)
-        if issubclass(kind, torch.nn.parameter.UninitializedTensorMixin):
+        if issubclass(kind, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
             raise CaptureError(f"'{name}' is not initialised: call the lazy module first")
         if issubclass(kind, type | types.ModuleType):
             title = value.__module__ if issubclass(kind, type) else vars(value).get("__name__")
@@ -335,7 +335,7 @@ def _items(value: Any) -> Iterable[Any]:
     is_container = type(value) in (list, dict) or issubclass(type(value), tuple)
     if not is_container or len(value) > _MOST_SETTINGS:
         return ()
-    return value.values() if type(value) is dict else value  # type: ignore[no-any-return]
+    return value.values() if type(value) is dict else value
 
 
 def _branches(tree: Any) -> list[Any]:

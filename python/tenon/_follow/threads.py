@@ -31,7 +31,7 @@ def is_native_exchange(function: Any) -> bool:
 
 
 def holds_tensor(values: Iterable[Any]) -> bool:
-    level, seen = list(values), set()
+    level, seen = list(values), set[int]()
     for _ in range(_DEPTH):
         level = [x for x in level if id(x) not in seen and not issubclass(type(x), _NOT_HANDED)]
         if any(map(is_tensor, level)):

@@ -332,7 +332,8 @@ class Walk:
         holder = self._state.holder(Scripted, module, Known(module, name, Origin.PROGRAM))
         if holder.before:
             return
-        for key, value in torch._C._jit_debug_module_iterators(module)["named_attributes"]:
+        parts = torch._C._jit_debug_module_iterators(module)  # type: ignore[attr-defined]
+        for key, value in parts["named_attributes"]:
             if isinstance(value, torch.ScriptModule):
                 self._visit_scripted(value, f"{name}.{key}")
             elif not isinstance(value, torch.ScriptObject):
