@@ -249,7 +249,7 @@ class _Capture:
         )
 
     def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:
-        """The graph's outputs, what makes the result from them, and the old objects that it uses."""
+        """The graph's outputs, what makes the result of them, and the old objects that it uses."""
         follower, step_for = self._follower, self._recorder.tensors.autograd_step
         is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
         if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):

@@ -115,7 +115,7 @@ def _truth(recorder: Recorder, test: Any) -> Any:
 
 
 def _adopt(recorder: Recorder, value: Value, example: Any, other: Any) -> Any:
-    """What the code gets for a value that is like `example` in this call, and may be like `other`."""
+    """What the code gets for a value that is like `example` now, and may be like `other`."""
     if isinstance(example, torch.Tensor):
         return recorder.adopt(value, example, other, _layout(example) != _layout(other))
     if isinstance(example, int | float) and not isinstance(example, bool):

@@ -96,7 +96,7 @@ class Freezer:
 
 @functools.cache
 def count_optimiser_steps() -> None:
-    """A fused optimiser leaves version counters alone, and may change only a few rows of a weight."""
+    """A fused optimiser leaves version counters alone, and may change just a row of a weight."""
     register_optimizer_step_post_hook(_note_step)
 
 

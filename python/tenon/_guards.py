@@ -128,7 +128,7 @@ def forward_mode_guards() -> Guards:
 
 
 def _try_dict_versions() -> None:
-    """Python 3.13.0 tells no watcher when an attribute is assigned. Calls then look everything up."""
+    """Python 3.13.0 tells no watcher of an assigned attribute. Calls then look everything up."""
 
     class Sample:
         value = 0

@@ -1,6 +1,6 @@
 """Indexing by a stand-in for an int, as in `cache[:, self.used] = key`: one capture serves every
-position. PyTorch's own indexing would turn the position into a plain int before any operator saw it,
-so each is applied here first, and PyTorch then gets an index with none in it."""
+position. PyTorch's own indexing would turn the position into a plain int before any operator saw
+it, so each is applied here first, and PyTorch then gets an index with none in it."""
 
 import operator
 from collections.abc import Sequence

@@ -383,7 +383,7 @@ def test_a_fused_step_that_changes_one_row(way, kind):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda m: F.batch_norm(torch.randn(5, 8), m[1].running_mean, m[1].running_var, training=True),
+        lambda m: F.batch_norm(torch.randn(5, 8), *[*m[1].buffers()][:2], training=True),
         lambda m: F.instance_norm(torch.randn(2, 8, 5), m[1].running_mean, m[1].running_var),
         lambda m: m[1].running_var.numpy().__setitem__(5, 9),
         lambda m: m[0].weight.data.mul_(2),

@@ -45,7 +45,7 @@ SIGNS = [torch.tensor([1.0, 2, 3]), torch.tensor([-1.0, -5, 2]), torch.tensor([9
 # Each takes `cond` and `loop`, so that plain Python can be the oracle: eager would start Dynamo.
 PROGRAMS = {
     "cond": lambda x, cond, loop: cond(x.sum() > 0, lambda t: t + 1, lambda t: t * 2, (x,)) - 1,
-    "closures": lambda x, cond, loop: cond(x[0] > 0, lambda y=x.exp(): y * x, lambda: LAYER(x)),
+    "closures": lambda x, cond, loop: cond(x[0] > 0, x.exp().neg, lambda: LAYER(x)),
     "several results": lambda x, cond, loop: cond(
         x[0] > 0, lambda: (x + 1, {"a": x.sum()}), lambda: (x - 1, {"a": x.max()})
     ),
@@ -102,10 +102,10 @@ def test_a_branch_may_not_change_pythons_state():
             lambda x: scan(lambda total, row: (total + row, total * row), x[0] * 0, x),
             lambda x: (x.sum(0), (x.cumsum(0) - x) * x),
         ),
-        (lambda x: associative_scan(torch.add, x, 0, combine_mode="generic"), lambda x: x.cumsum(0)),
+        (lambda x: associative_scan(torch.add, x, 0, False, "generic"), lambda x: x.cumsum(0)),
         (lambda x: map(lambda row: row * x[0], x), lambda x: x * x[0]),
         (
-            lambda x: flex_attention(*[x[None, None]] * 3, score_mod=lambda s, b, h, i, j: s * 2)[0, 0],
+            lambda x: flex_attention(*[x[None, None]] * 3, lambda s, b, h, i, j: s * 2)[0, 0],
             lambda x: F.scaled_dot_product_attention(x, x, x, scale=1.0),
         ),
     ],

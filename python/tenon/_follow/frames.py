@@ -178,8 +178,8 @@ class Follower:
     def call(
         self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any
     ) -> Result:
-        """Tenon's own work is done paused. A context manager would not do: the hook would be told of
-        only one end of its frames."""
+        """Tenon's own work is done paused. A context manager would not do: the hook would be told
+        of only one end of its frames."""
         was_paused = self.pause(is_paused)
         try:
             return function(*args, **kwargs)

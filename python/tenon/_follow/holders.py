@@ -80,7 +80,7 @@ class Holder:
         return [key for key in self.before if not same_value(self.get(key), self.shown(key))]
 
     def is_ours(self, key: Any) -> bool:
-        """Whether the followed code may be what changed it, and not another thread or native code."""
+        """Whether the followed code may have changed it, and not another thread or native code."""
         return self.is_open or key in self.stored
 
     def take_changes(self) -> tuple[list[Change], bool]:

@@ -100,7 +100,7 @@ class Kind:
 
     @functools.cached_property
     def fields(self) -> set[str]:
-        """The slots, and the attributes that an extension keeps: no function starts to read them."""
+        """The slots, and the attributes that an extension keeps. No function runs to read them."""
         is_buffer = self.form is Form.BUFFER
         return {name for name, x in self.inherited.items() if _is_field(name, x) and not is_buffer}
 

@@ -53,8 +53,8 @@ class Reach:
         return scope
 
     def publish(self, writer: Scope, running: Iterable[Scope]) -> None:
-        """The writer may have put objects into known ones. The functions that are waiting for it can
-        then find them there, and so can any that starts later."""
+        """The writer may have put objects into known ones. The functions that are waiting for it
+        can then find them there, and so can any that starts later."""
         found = []
         for holder, key in writer.writes:
             if holder.is_librarys:

@@ -174,7 +174,7 @@ def _is_update(following: list[dis.Instruction]) -> bool:
 
 
 def _is_one_constant(names: list[str]) -> bool:
-    """Whether the first argument of a call is a constant, and no expression that starts with one."""
+    """Whether a call's first argument is a constant, and no expression that starts with one."""
     rest = names[2] if names[1] in _CONSTANTS else names[1]
     return names[0] in _CONSTANTS and rest in _CALLS
 
@@ -204,7 +204,7 @@ def _note_store(
 
 def _has_plain_name(code: CodeType, arguments: list[dis.Instruction]) -> bool:
     """Whether the second argument of the call whose arguments start here is a constant or a
-    parameter. That argument is the run of instructions that takes the stack from one value to two."""
+    parameter. That argument's instructions are those that take the stack from one value to two."""
     depth, second = 0, list[dis.Instruction]()
     for instruction in arguments:
         after = depth + stack_effect(instruction)
