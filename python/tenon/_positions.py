@@ -1,6 +1,6 @@
 """Indexing by a stand-in for an int, as in `cache[:, self.used] = key`: one capture serves every
-position. PyTorch's own indexing would turn the position into a plain int before any operator saw it,
-so each is applied here first, and PyTorch then gets an index with none in it."""
+position. PyTorch's own indexing would turn the position into a plain int before any operator saw
+it, so each is applied here first, and PyTorch then gets an index with none in it."""
 
 import operator
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def _slice(recorder: Recorder, tensor: torch.Tensor, dim: int, part: slice) -> A
     view = recorder.record(aten.slice.Tensor, tensor, dim, start, stop, step)
     compute = recorder.numbers.compute
     taken = compute(operator.getitem, range(tensor.shape[dim]), compute(slice, start, stop, step))
-    recorder.note_shape_depends_on(view, compute(len, taken))
+    recorder.tensors.note_shape_depends_on(view, compute(len, taken))
     return view
 
 

@@ -45,7 +45,7 @@ SIGNS = [torch.tensor([1.0, 2, 3]), torch.tensor([-1.0, -5, 2]), torch.tensor([9
 # Each takes `cond` and `loop`, so that plain Python can be the oracle: eager would start Dynamo.
 PROGRAMS = {
     "cond": lambda x, cond, loop: cond(x.sum() > 0, lambda t: t + 1, lambda t: t * 2, (x,)) - 1,
-    "closures": lambda x, cond, loop: cond(x[0] > 0, lambda y=x.exp(): y * x, lambda: LAYER(x)),
+    "closures": lambda x, cond, loop: cond(x[0] > 0, x.exp().neg, lambda: LAYER(x)),
     "several results": lambda x, cond, loop: cond(
         x[0] > 0, lambda: (x + 1, {"a": x.sum()}), lambda: (x - 1, {"a": x.max()})
     ),
@@ -102,10 +102,10 @@ def test_a_branch_may_not_change_pythons_state():
             lambda x: scan(lambda total, row: (total + row, total * row), x[0] * 0, x),
             lambda x: (x.sum(0), (x.cumsum(0) - x) * x),
         ),
-        (lambda x: associative_scan(torch.add, x, 0, combine_mode="generic"), lambda x: x.cumsum(0)),
+        (lambda x: associative_scan(torch.add, x, 0, False, "generic"), lambda x: x.cumsum(0)),
         (lambda x: map(lambda row: row * x[0], x), lambda x: x * x[0]),
         (
-            lambda x: flex_attention(*[x[None, None]] * 3, score_mod=lambda s, b, h, i, j: s * 2)[0, 0],
+            lambda x: flex_attention(*[x[None, None]] * 3, lambda s, b, h, i, j: s * 2)[0, 0],
             lambda x: F.scaled_dot_product_attention(x, x, x, scale=1.0),
         ),
     ],
@@ -143,7 +143,9 @@ def test_other_subclasses_made_by_the_code():
     ],
 )
 def test_arithmetic_on_an_item(number, dtype):
-    agrees(lambda x: x / number(x[0].item()), *(torch.arange(n, n + 2, dtype=dtype) for n in (1, 4)))
+    agrees(
+        lambda x: x / number(x[0].item()), *(torch.arange(n, n + 2, dtype=dtype) for n in (1, 4))
+    )
 
 
 def test_a_power_of_an_item_may_become_complex():
@@ -172,10 +174,14 @@ def test_an_encoder_with_a_padding_mask(options, norm, dtype):
     if norm:
         module.norm.bias.normal_()
     compiled = tenon.jit(module, strict=True)
-    aligned = [torch.arange(5) >= torch.tensor(n)[:, None] for n in ([3, 5, 0], [1, 2, 2], [5, 5, 5])]
+    aligned = [
+        torch.arange(5) >= torch.tensor(n)[:, None] for n in ([3, 5, 0], [1, 2, 2], [5, 5, 5])
+    ]
     for padding in (*aligned, aligned[0].flip(1), aligned[1].roll(1, 1)):
         x = torch.randn(3, 5, 16)
-        mask = padding if dtype is torch.bool else torch.zeros(3, 5).masked_fill(padding, -torch.inf)
+        mask = (
+            padding if dtype is torch.bool else torch.zeros(3, 5).masked_fill(padding, -torch.inf)
+        )
         if padding is aligned[1] and module.use_nested_tensor:
             x[0, 4] = torch.nan
         expected = module(x, src_key_padding_mask=mask)

@@ -178,8 +178,8 @@ class Follower:
     def call(
         self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any
     ) -> Result:
-        """Tenon's own work is done paused. A context manager would not do: the hook would be told of
-        only one end of its frames."""
+        """Tenon's own work is done paused. A context manager would not do: the hook would be told
+        of only one end of its frames."""
         was_paused = self.pause(is_paused)
         try:
             return function(*args, **kwargs)
@@ -290,7 +290,8 @@ class Follower:
         if id(frame) not in self._running:
             return
         self.spills.note_native_call(frame, function)
-        owner, name = getattr(function, "__self__", None), function.__name__
+        owner: Any = getattr(function, "__self__", None)
+        name = function.__name__
         if type(owner) in ATOMS and owner is not None:
             return
         if name == "append" and issubclass(type(owner), list):
