@@ -15,4 +15,4 @@ NUMBER_FUNCTIONS: dict[str, Callable[..., Any]] = {
         *(math.sqrt, math.trunc, math.floor, math.ceil, float),
     )
 }
-NUMBER_OPERATORS = {function: name for name, function in NUMBER_FUNCTIONS.items()}
+NUMBER_OPERATORS: dict[Any, str] = {function: name for name, function in NUMBER_FUNCTIONS.items()}

@@ -26,9 +26,9 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_leaves
 
-_library = torch.library.Library("tenon_backend", "DEF")  # type: ignore[no-untyped-call]
-_library.define("mark(Tensor x, str? input) -> ()")  # type: ignore[no-untyped-call]
-_library.impl("mark", lambda x, input: None, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("tenon_backend", "DEF")
+_library.define("mark(Tensor x, str? input) -> ()")
+_library.impl("mark", lambda x, input: None, "CompositeExplicitAutograd")
 _MARK = torch.fx.node.has_side_effect(torch.ops.tenon_backend.mark.default)
 
 # In a node's `meta`: the names of the inputs that hold its result from then on.
