@@ -91,7 +91,7 @@ class Numbers:
 
 
 class Expression:
-    """`function(*operands)`, or else something that a call is given. In this call it is `example`."""
+    """`function(*operands)`, or something that a call is given. In this call it is `example`."""
 
     def __init__(
         self,
@@ -153,7 +153,7 @@ def example_of(value: Any) -> Any:
 
 def _stand_in(expression: Expression) -> "Number":
     kinds = {float: FloatNumber, int: IntNumber, bool: BoolNumber}
-    return kinds[type(expression.example)](expression)  # type: ignore[no-any-return]
+    return kinds[type(expression.example)](expression)
 
 
 def _is_operand(value: object) -> bool:
@@ -215,7 +215,7 @@ class _Node:
 
 class Number:
     """It is a SymFloat or a SymInt only so that PyTorch's argument parser lets it through to the
-    interceptor. A subclass of float or int would not do: C functions would read its value unseen."""
+    interceptor. A subclass of float or int would not do: C functions would read it unseen."""
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
@@ -286,21 +286,21 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Number, f"__{_name}__", _arithmetic(getattr(operator, _name)))
 
 
-class FloatNumber(Number, torch.SymFloat):  # type: ignore[misc]
+class FloatNumber(Number, torch.SymFloat):  # type: ignore[override]
     is_integer = _pinning(float.is_integer)
     hex = _pinning(float.hex)
     as_integer_ratio = _pinning(float.as_integer_ratio)
     conjugate = Number.__pos__
 
 
-class IntNumber(Number, torch.SymInt):  # type: ignore[misc]
+class IntNumber(Number, torch.SymInt):  # type: ignore[override]
     __index__ = _showing(operator.index)  # as "%d" does
     bit_length = _pinning(int.bit_length)
     as_integer_ratio = _pinning(int.as_integer_ratio)
     conjugate = Number.__pos__
 
 
-class BoolNumber(Number, torch.SymBool):  # type: ignore[misc]
+class BoolNumber(Number, torch.SymBool):  # type: ignore[override]
     """A comparison of a tensor's item, for `torch.cond` or `while_loop`."""
 
     __class__ = torch.SymBool  # type: ignore[assignment]

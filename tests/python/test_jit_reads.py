@@ -65,6 +65,7 @@ PROGRAMS = {
     "comprehension": ("S = 2\nf = lambda x: sum([x * S for _ in 'ab'])", "S = 3"),
     "generator": ("S = 2\nf = lambda x: sum(x * S for _ in 'ab')", "S = 3"),
     "eval": ("S = 2\nf = lambda x: eval('x * S')", "S = 3"),
+    "eval in a new dict": (BOX + "f = lambda x: eval('x * b.scale', {'x': x}, {'b': box})", "box.scale = 3"),
     "globals()": ("S1 = 2\nf = lambda x, n=1: x * globals()[f'S{n}']", "S1 = 3"),
     "cell": (
         "def make():\n s = 2\n def set_(v):\n  nonlocal s; s = v\n return (lambda x: x * s), set_\n"

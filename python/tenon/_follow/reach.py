@@ -1,5 +1,6 @@
 """Finds all the state that a function can reach, as it starts and as others return to it."""
 
+import inspect
 import sys
 from collections.abc import Iterable
 from types import FrameType
@@ -12,6 +13,7 @@ from tenon._follow.scopes import READS_NOTHING, UNUSED, Scope
 from tenon._follow.state import Known, State, is_tensor
 from tenon._follow.walk import StandIns, Walk
 from tenon._guards import ABSENT
+from tenon._native import own_dict
 
 
 class Reach:
@@ -31,9 +33,16 @@ class Reach:
         scope = walk.scopes.of(reading, strings, reading.computes_names)
         for function in walk.functions.get(id(frame.f_code), ()):
             self._enter_function(function, scope, variables)
-        if (id(frame.f_globals), None, scope) not in walk.settled:
+        if not self._has_old_globals(frame):  # `eval` may have been given a dict of the code's own
+            self.receive([frame.f_globals], scope)
+        elif (id(frame.f_globals), None, scope) not in walk.settled:
             walk.settled.add((id(frame.f_globals), None, scope))
             self._enter_globals(frame, scope)
+        if (
+            not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+            and frame.f_locals is not frame.f_globals
+        ):
+            self.receive([variables], scope)  # which it loads as it does globals
         for name, use in reading.variables.items():
             walk.add(variables.get(name), use, scope)
         walk.finish()
@@ -97,6 +106,15 @@ class Reach:
                 holder = state.holder(Holder, function, known)
                 walk.load(holder, name, ESCAPE, walk.scopes.of(READS_NOTHING))
         walk.finish()  # which makes the defaults known
+
+    def _has_old_globals(self, frame: FrameType) -> bool:
+        names = frame.f_globals
+        if id(names) not in self._state.known:
+            module = sys.modules.get(str(names.get("__name__")))
+            functions = self.walk.functions.get(id(frame.f_code), ())
+            if own_dict(module) is names or any(x.__globals__ is names for x in functions):
+                self.walk.meet_namespace(names)
+        return id(names) in self._state.known
 
     def _enter_globals(self, frame: FrameType, scope: Scope) -> None:
         walk, reading = self.walk, scope.reading

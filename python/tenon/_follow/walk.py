@@ -87,10 +87,13 @@ class Walk:
             self._kinds[id(kind)] = Kind(kind)
         return self._kinds[id(kind)]
 
-    def namespace(self, names: dict[str, Any]) -> Table:
+    def meet_namespace(self, names: dict[str, Any]) -> None:
         title = str(names.get("__name__"))
-        origin = Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM
-        return self._state.holder(Table, names, Known(names, title, origin))
+        self.meet(names, title, Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM)
+
+    def namespace(self, names: dict[str, Any]) -> Table:
+        self.meet_namespace(names)
+        return self._state.holder(Table, names, self._state.known[id(names)])
 
     def class_table(self, kind: type) -> ClassTable:
         self.meet(kind, kind.__name__)
