@@ -28,6 +28,7 @@ typedef struct Binding {
     size_t place_count;
     PyObject *start;  // or NULL
     PyObject *finish; // or NULL
+    PyObject *turn;   // a tuple of locks, or NULL
     int reviews_errors;
 
     int is_reusable;
@@ -194,6 +195,33 @@ PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode) 
     return result;
 }
 
+static void release_locks(PyObject *locks, Py_ssize_t count) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    while (count-- > 0)
+        Py_XDECREF(PyObject_CallMethod(PyTuple_GetItem(locks, count), "release", NULL));
+    PyErr_Restore(type, exception, traceback);
+}
+
+int binding_begin_turn(PyObject *self) {
+    PyObject *locks = ((Binding *)self)->turn;
+    for (Py_ssize_t i = 0; locks && i < Py_SIZE(locks); i++) {
+        PyObject *result = PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL);
+        if (!result) {
+            release_locks(locks, i);
+            return -1;
+        }
+        Py_DECREF(result);
+    }
+    return 0;
+}
+
+void binding_end_turn(PyObject *self) {
+    PyObject *locks = ((Binding *)self)->turn;
+    if (locks)
+        release_locks(locks, Py_SIZE(locks));
+}
+
 bool binding_is_reusable(PyObject *self) {
     return ((Binding *)self)->is_reusable;
 }
@@ -302,20 +330,21 @@ static int read_guards(Binding *binding, PyObject *guards) {
 
 static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"program", "leaf_count", "sources",        "guards", "finish",
-                            "numpy",   "start",      "reviews_errors", NULL};
+                            "numpy",   "start",      "reviews_errors", "turn",   NULL};
     Py_ssize_t leaf_count;
-    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None;
+    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None, *turn = Py_None;
     int uses_numpy = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOpOp", names, program_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOpOpO", names, program_type,
                                      &binding->program, &leaf_count, &PyTuple_Type, &sources,
                                      &guards, &finish, &uses_numpy, &start,
-                                     &binding->reviews_errors))
+                                     &binding->reviews_errors, &turn))
         return -1;
-    binding->description = PyTuple_Pack(4, binding->program, sources, start, finish);
+    binding->description = PyTuple_Pack(5, binding->program, sources, start, finish, turn);
     binding->leaf_count = (size_t)leaf_count;
     binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
     binding->start = start == Py_None ? NULL : start;
     binding->finish = finish == Py_None ? NULL : finish;
+    binding->turn = PyTuple_Check(turn) ? turn : NULL;
     binding->is_reusable = true;
     if (!binding->description || (guards != Py_None && read_guards(binding, guards) < 0))
         return -1;

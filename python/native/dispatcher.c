@@ -41,6 +41,16 @@ static int move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) {
     return PySequence_DelItem(entries, index) < 0 ? -1 : PyList_Insert(entries, 0, entry);
 }
 
+// If the binding fits, this thread has its turn.
+static int try_binding(PyObject *binding, Call *call) {
+    if (binding_begin_turn(binding) < 0)
+        return -1;
+    int fits = binding_accept(binding, &call->operands);
+    if (fits <= 0)
+        binding_end_turn(binding);
+    return fits;
+}
+
 // Sets `binding` to a new reference and returns 1 if one fits.
 static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding) {
     for (Py_ssize_t i = 0; i < Py_SIZE(dispatcher->entries); i++) {
@@ -49,9 +59,11 @@ static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding)
             continue;
         Py_INCREF(entry);
         PyObject *candidate = PyTuple_GetItem(entry, ENTRY_BINDING);
-        int fits = binding_accept(candidate, &call->operands);
-        if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0)
+        int fits = try_binding(candidate, call);
+        if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0) {
+            binding_end_turn(candidate);
             fits = -1;
+        }
         if (fits > 0)
             *binding = Py_NewRef(candidate);
         Py_DECREF(entry);
@@ -90,11 +102,15 @@ static PyObject *make_binding(PyObject *self, Call *call) {
         scan_to_keep(dispatcher, call) == 0 ? call_subclass(self, "_bind", call) : NULL;
     if (binding && !PyObject_TypeCheck(binding, (PyTypeObject *)binding_type))
         PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
-    // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
-    if (PyErr_Occurred() || binding_adopt(binding, &call->operands) < 0 ||
-        (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
-        torch_read_modes(&call->modes) < 0)
+    if (PyErr_Occurred() || binding_begin_turn(binding) < 0)
         Py_CLEAR(binding);
+    // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
+    if (binding && (binding_adopt(binding, &call->operands) < 0 ||
+                    (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
+                    torch_read_modes(&call->modes) < 0)) {
+        binding_end_turn(binding);
+        Py_CLEAR(binding);
+    }
     Py_CLEAR(call->signature.named);
     return binding;
 }
@@ -125,6 +141,7 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
+    binding_end_turn(binding);
     // Scripted code may have stopped inside its own `with torch.no_grad()`.
     if (!result)
         torch_restore_grad_mode(call->modes.grad);

@@ -20,10 +20,10 @@ from tenon._follow.frames import Follower
 from tenon._follow.holders import Change
 from tenon._follow.kinds import ATOMS
 from tenon._follow.state import History, Origin, State
-from tenon._follow.unrepeatable import Unrepeatable
 from tenon._freeze import Freezer
 from tenon._guards import Guards, Slot, Source, Steps, all_of, constant_of, forward_mode_guards
 from tenon._interceptor import Interceptor
+from tenon._locks import turn_for
 from tenon._memory import private_alias
 from tenon._native import Binding, GradientNeeded
 from tenon._numbers import Numbers, example_of, is_number
@@ -71,14 +71,15 @@ def _bind(
 
 
 def review_error(
-    callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    callee: Callable[..., Any], args: Any, kwargs: Any, history: History, error: Exception
 ) -> None:
     """A graph has raised an error, after making the writes that come before it. This runs the code
-    up to that error, for its changes to Python's state, and refuses code that would catch it."""
+    up to that error, for its changes to Python's state and for its handlers. It refuses code that
+    would go on, and raises what the code would make of the error."""
     try:
         _Capture(callee, args, kwargs, history).run(has_written=True)
-    except Exception as error:
-        if type(error) is CaptureError:
+    except Exception as own:
+        if type(own) is CaptureError or isinstance(own.__context__, type(error)):
             raise
 
 
@@ -145,14 +146,15 @@ class _Capture:
             result = self._run_with_modes()
         except BaseException as error:
             refusal = self._follower.refusal or self._explain(error)
-            self._undo(keeps_writes=not refusal and not has_written)
+            self._undo(keeps_writes=not refusal)
             if not refusal:
                 self._repeat_changes()
+                error.args = tuple(map(example_of, error.args))
             if refusal is None or refusal is error:
                 raise
             raise refusal from error
         self._undo(keeps_writes=False)
-        if refusal := self._follower.refusal or self._recorder.caught_error:
+        if refusal := self._follower.refusal or self._follower.caught_error:
             raise refusal
         if _identities(leaves(self._arguments)) != _identities(before):
             raise cannot_capture("changes a list or dict that it was given")
@@ -177,14 +179,10 @@ class _Capture:
         """The refusal behind an error that eager might not have raised."""
         if isinstance(error, CaptureError):
             return error
-        if isinstance(error, TypeError) and Unrepeatable.__name__ in str(error):
-            line = error.__traceback__
-            while line and line.tb_next:
-                line = line.tb_next
-            place = f"{line.tb_frame.f_code.co_filename}:{line.tb_lineno}" if line else None
-            return cannot_capture("passes on a random number or a reading of the clock", place)
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
-        return _NeedsPlainNumbers() if self._state.lifted and is_of_types else None
+        has_stand_ins = self._state.lifted or self._follower.draws
+        is_suspect = is_of_types and has_stand_ins and self._state.history.allows_stand_ins
+        return _NeedsPlainNumbers() if is_suspect else None
 
     def _undo(self, keeps_writes: bool) -> None:
         self._changes = self._state.take_changes()
@@ -220,6 +218,7 @@ class _Capture:
         state.guard_layouts(inputs)
         assigned = [place for change in self._changes for place in change.places]
         reviews_errors = bool(self._changes) or self._follower.may_catch
+        owners = [change.owner for change in self._changes]
         has_draws = bool(self._follower.draws)
         self._check_what_was_kept()
         if self._draws and may_be_recomputed():
@@ -234,6 +233,7 @@ class _Capture:
             guards._replace(steps=state.steps.finish(), stamps=frozen.stamps),
             finish=replay.finish if replay else None,
             start=replay.start if replay and has_draws else None,
+            turn=turn_for(owners) if owners else None,
             reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
         )
 
@@ -264,6 +264,8 @@ class _Capture:
         early_count = follower.early_draws or 0
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
+        if not template.is_complete:
+            self._state.serve_once("makes a generator or a recursive function that outlives the call")
         outputs = [self._output(output) for output in template.outputs]
         replay.autograd_steps = {
             i: step for i, output in enumerate(template.outputs) if (step := step_for(output))
@@ -285,7 +287,7 @@ class _Capture:
             gc.collect()
         if self._recorder.tensors.has_survivors():
             raise cannot_capture(
-                "keeps a tensor that it was given or computed in a closure, a new module or a "
+                "keeps a tensor that it was given or computed in a generator, a new module or a "
                 "native object"
             )
         # Each call would start such a generator afresh, and the graph would go on with this one.

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_unflatten
 
 from tenon._errors import cannot_capture
 from tenon._numbers import example_of
@@ -36,7 +37,10 @@ def record_higher_order(
     plain = operator.py_kernels.get(torch._C.DispatchKey.CompositeExplicitAutograd)
     if plain is None:
         raise recorder.refuse(cannot_capture(f"calls {name}, which has no plain form"))
-    return followed(plain)(*args, **kwargs)
+    result = followed(plain)(*args, **kwargs)
+    if name == "associative_scan":  # which leaves it to Dynamo to put its results together
+        return tree_unflatten(result, args[0].keywords["spec"])
+    return result
 
 
 def _record_cond(
@@ -69,6 +73,8 @@ def _record_loop(
     if recorder.is_paused:
         return _run_loop(test, body, carried, others)
     writer = recorder.writer
+    # A loop that never runs must not return the tensors that it was given.
+    carried = [x.clone() if isinstance(x, torch.Tensor) else x for x in carried]
     first = _truth(recorder, test(*carried, *others))
     operands = [_ENDLESS, first, *map(recorder.tensors.value_of, carried)]
     with writer.node_with_blocks("prim::Loop", operands) as outputs:

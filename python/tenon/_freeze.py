@@ -104,7 +104,14 @@ def _note_step(optimiser: torch.optim.Optimizer, args: object, kwargs: object) -
     # A compiled step counts its writes.
     if not torch.compiler.is_dynamo_compiling():
         groups = optimiser.param_groups
-        note_step([x for group in groups for x in group["params"] if x.grad is not None])
+        note_step(
+            [
+                x
+                for group in groups
+                for x in group["params"]
+                if x.requires_grad or x.grad is not None
+            ]
+        )
 
 
 def _identity(source: Any) -> tuple[int, str]:

@@ -109,6 +109,9 @@ class Interceptor(TorchFunctionMode):
         if name in _READ_ELEMENTS | _SHOW_ELEMENTS and tensors_in(args[:1]):
             return self._read(function, name, args, kwargs)
         self._check(function, name, args, operands)
+        if name == "contiguous" and recorder.tensors.shapers(args[:1]):
+            # PyTorch would return the tensor itself if this call's shape happened to allow it.
+            return recorder.record(torch.ops.aten.contiguous.default, *args, **kwargs)
         recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
         is_python = type(function) is types.FunctionType
         is_under_autocast = torch._C._is_any_autocast_enabled()
@@ -131,8 +134,8 @@ class Interceptor(TorchFunctionMode):
                 recorder.is_indexing, recorder.position, recorder.call = False, None, None
 
     def _pad(self, args: Any, frame: types.FrameType) -> _layers.Padded:
-        layer = torch.nn.TransformerEncoderLayer
-        self._stand_ins.replace_method(layer, "__call__", _layers.call_layer)
+        for layer in {type(layer) for layer in frame.f_locals["self"].layers}:
+            self._stand_ins.replace_method(layer, "__call__", _layers.call_layer)
         with self:
             return _layers.padded(args[0], args[1], frame)
 
@@ -158,6 +161,8 @@ class Interceptor(TorchFunctionMode):
             self._refuse("reads a tensor's .grad, which each backward pass may replace")
         if name == "requires_grad" and function.__name__ == "__get__":
             recorder.tensors.watch_requires_grad(args[0])
+        if function is torch.Tensor.requires_grad_ and recorder.tensors.is_input(args[0]):
+            self._follower.serve_once("sets requires_grad of a tensor that outlives the call")
         if getattr(function, "__name__", "") == "__set__":
             self._refuse(f"assigns to a tensor's .{function.__self__.__name__}")
         if name in _INDEXING:

@@ -102,7 +102,7 @@ class JitFunction(Dispatcher):
         )
         if is_of_operator and not isinstance(error, GradientNeeded | NotImplementedError):
             with _locks.capturing:
-                _outside_dynamo(review_error)(self.callee, args, kwargs, self._history)
+                _outside_dynamo(review_error)(self.callee, args, kwargs, self._history, error)
         raise error
 
     def _count_capture(self) -> None:

@@ -1,10 +1,14 @@
-"""The package's locks. A fork waits for both, so that the child finds no work half done."""
+"""The package's locks."""
 
 import os
 import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
 
 
 def _lock_that_forks_wait_for() -> "threading.RLock":
+    """The child then finds no work half done."""
     lock = threading.RLock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
@@ -17,3 +21,21 @@ importing = _lock_that_forks_wait_for()
 # Capturing sets flags that belong to the whole process, and may import. A fork takes the locks in
 # the reverse of this order, as a capture does.
 capturing = _lock_that_forks_wait_for()
+
+# By the id of an object that captured code changes. A binding keeps both the lock and the object.
+_turns: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def turn_for(owners: Iterable[object]) -> tuple[Any, ...]:
+    """The locks that a call holds from reading these objects to changing them, so that calls on
+    other threads lose none of its changes. All calls take them in one order."""
+    return tuple(_turns.setdefault(key, threading.RLock()) for key in sorted(set(map(id, owners))))
+
+
+def _free_turns() -> None:
+    for lock in list(_turns.values()):
+        if not lock._is_owned():
+            lock._at_fork_reinit()
+
+
+os.register_at_fork(after_in_child=_free_turns)

@@ -22,7 +22,6 @@ from tenon._follow.unrepeatable import Unrepeatable
 from tenon._guards import Place, Slot
 from tenon._writer import GraphWriter, Value, type_of
 
-_INT64 = range(-(2**63), 2**63)
 # What a graph computes from floats exactly as Python does, and sooner than a step would.
 _OF_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv, operator.neg
 
@@ -52,8 +51,16 @@ class Numbers:
     def compute(self, function: Callable[..., Any], *operands: Any) -> "Expression":
         """`function` is a built-in one. Operands are stand-ins, expressions or constants."""
         parts = tuple(self._operand(operand) for operand in operands)
-        example = function(*(x.example if type(x) is Expression else x for x in parts))
-        from_data = any(x.from_data for x in parts if type(x) is Expression)
+        varying = [x for x in parts if type(x) is Expression]
+        from_data = any(x.from_data for x in varying)
+        try:
+            example = function(*(x.example if type(x) is Expression else x for x in parts))
+        except (ArithmeticError, ValueError) as error:  # the code may catch it and go on
+            if from_data:
+                self.follower.note_error(function.__name__, error)
+            for part in () if from_data else varying:
+                part.pin()
+            raise
         return Expression(self, example, function, parts, from_data=from_data)
 
     def _operand(self, value: Any) -> Any:
@@ -80,10 +87,13 @@ class Numbers:
         )
         return expression.function in _OF_FLOATS and is_exact and not has_ints
 
+    def _fits_64_bits(self, expression: "Expression") -> bool:
+        return bool(self.compute(operator.lt, self.compute(int.bit_length, expression), 64).pin())
+
     def _write(self, expression: "Expression") -> Value:
         writer, example = self.writer, expression.example
         if not self._needs_operands(expression):
-            if type(example) is int and not self.compute(_INT64.__contains__, expression).pin():
+            if type(example) is int and not self._fits_64_bits(expression):
                 return writer.operand(expression.pin())
             return writer.add_input("", type_of(example), expression.slot())
         operands = [self.written[x] if type(x) is Expression else x for x in expression.operands]
@@ -171,6 +181,8 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
             return function(*(x.pin() if is_number(x) else x for x in operands))
         result = numbers.compute(function, *operands)
+        if numbers.follower.may_catch and not result.from_data:
+            result.slot()  # a step that raises makes a new capture, in which the code can catch it
         # A tensor's item is known only inside the graph, which must then do all the arithmetic on
         # it. The code can only branch on a bool, and a graph can do that with an item.
         kinds = (int, float, bool) if result.from_data else (int, float)
@@ -191,6 +203,16 @@ def _showing(function: Callable[..., Any]) -> Any:
         if not self.expression.is_pinned:
             self.expression.numbers.follower.spill(Consequences(self.pin, self.pin))
         return function(self.example, *others)
+
+    return method
+
+
+def _converting(function: Callable[..., Any]) -> Any:
+    """`"%d" % number` converts it only to show it."""
+
+    def method(self: "Number") -> Any:
+        is_free = self.expression.is_pinned or self.expression.numbers.follower.is_formatting()
+        return _showing(function)(self) if is_free else function(self.pin())
 
     return method
 
@@ -264,8 +286,8 @@ class Number:
     __floor__ = _arithmetic(math.floor)
     __ceil__ = _arithmetic(math.ceil)
 
-    __float__ = _showing(float)  # as "%f" does
-    __int__ = _showing(int)
+    __float__ = _converting(float)
+    __int__ = _converting(int)
     __repr__ = _showing(repr)
     __str__ = _showing(str)
     __format__ = _showing(format)
@@ -294,7 +316,7 @@ class FloatNumber(Number, torch.SymFloat):  # type: ignore[override]
 
 
 class IntNumber(Number, torch.SymInt):  # type: ignore[override]
-    __index__ = _showing(operator.index)  # as "%d" does
+    __index__ = _converting(operator.index)
     bit_length = _pinning(int.bit_length)
     as_integer_ratio = _pinning(int.as_integer_ratio)
     conjugate = Number.__pos__

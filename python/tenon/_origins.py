@@ -6,13 +6,14 @@ import os
 import sys
 from types import FrameType
 
+_PACKAGES = ("torch", "numpy")
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
 
 @functools.cache
-def _torch_folder() -> str:
-    found = importlib.util.find_spec("torch")
+def _folder_of(package: str) -> str:
+    found = importlib.util.find_spec(package)
     return os.path.dirname(found.origin) + os.sep if found and found.origin else _OWN_FOLDER
 
 
@@ -22,9 +23,9 @@ def is_own_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_library_file(path: str) -> bool:
-    """Whether the file is Tenon's, PyTorch's or part of Python."""
+    """Whether the file is Tenon's, PyTorch's, NumPy's or part of Python."""
     is_standard = path.startswith(_STANDARD_FOLDER) and "site-packages" not in path
-    return is_standard or path.startswith((_OWN_FOLDER, _torch_folder(), "<frozen "))
+    return is_standard or path.startswith((_OWN_FOLDER, "<frozen ", *map(_folder_of, _PACKAGES)))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -33,7 +34,7 @@ def is_library_module(name: object) -> bool:
     path = vars(module).get("__file__") if module else None
     if isinstance(path, str) and is_library_file(path):
         return True
-    return str(name).partition(".")[0] in ("torch", *sys.builtin_module_names)
+    return str(name).partition(".")[0] in (*_PACKAGES, *sys.builtin_module_names)
 
 
 def users_frame() -> FrameType:

@@ -66,8 +66,6 @@ class Recorder(TorchDispatchMode):
         # Whether it is indexing, which follows each `item` with a `select` of its value.
         self.is_indexing = False
         self.position: Value | None = None
-        # The refusal for an operator's error, in case the code goes on after it.
-        self.caught_error: RuntimeError | None = None
         # The generators that the code passed, by id. Operators receive other wrappers of them.
         self.generators: dict[int, torch.Generator] = {}
         self.cuda_generators = _cuda.Generators()
@@ -262,9 +260,9 @@ class Recorder(TorchDispatchMode):
         except Exception as error:
             if self.is_guessing:
                 return _blank_result(operator, args, kwargs)
-            if not is_constant and not self.caught_error:
-                what = f"catches an operator's error ({operator}: {type(error).__name__})"
-                self.caught_error = cannot_capture(what)
+            if not is_constant:
+                self.follower.note_error(operator, error)
+            self.has_written = False  # the graph stopped here, before any `finally`
             raise
 
     def _operand(self, operator: OpOverload, schema: Any, argument: Any, is_given: bool) -> Any:

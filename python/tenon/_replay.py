@@ -2,7 +2,9 @@
 repeats the changes that the code made to Python's state."""
 
 import collections
+import copy
 import enum
+import functools
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -11,7 +13,8 @@ import numpy as np
 import torch
 
 from tenon import _locks
-from tenon._follow.holders import Change
+from tenon._follow.holders import Change, Holder
+from tenon._follow.kinds import is_mutable
 from tenon._follow.state import History, is_tensor
 from tenon._follow.unrepeatable import Unrepeatable, original_of
 from tenon._guards import ABSENT
@@ -24,8 +27,10 @@ Made = dict[int, Any]
 Builder = Callable[[Sequence[Any], Made], Any]
 
 # What a result may refer to, but never holds as its own data.
-_SHARED = (type, types.FunctionType, types.MethodType, types.ModuleType, torch.nn.Module, enum.Enum)
+_SHARED = (type, types.ModuleType, torch.nn.Module, enum.Enum)
 _MUTABLE = (dict, list, set, collections.deque, bytearray, np.ndarray)
+# How to make an object, and then how to fill it. The second may lead back to the object.
+Recipe = tuple[Builder, Callable[[Any, Sequence[Any], Made], object] | None]
 
 
 class Template:
@@ -35,128 +40,172 @@ class Template:
         self.outputs: list[Any] = []
         # The ids of the objects that existed before the call, and are used as they are.
         self.kept: set[int] = set()
+        # The new objects that hold nothing which varies. The first call uses these very ones, with
+        # whatever else refers to them.
+        self.originals: Made = {}
+        # False if something cannot be made again, so that only the first call may use it.
+        self.is_complete = True
+        # The ids of the closures whose cells are being taken apart.
+        self._closures: set[int] = set()
         self._known = known
         self._is_input = is_input
-        # By id: each object and its builder, which is None while it is being taken apart.
-        self._added: dict[int, tuple[Any, Builder | None]] = {}
+        # By id, each new object and its builder, and the ids of those that vary.
+        self._added: dict[int, tuple[Any, Builder]] = {}
+        self._varying: set[int] = set()
         self._variable_count = 0
 
     def add(self, value: Any) -> Builder:
         value = original_of(value)
-        kind = type(value)
+        kind, number = type(value), id(value)
         if kind in (type(None), bool, int, float, str, bytes) or value is ABSENT:
             return _constant(value)
         if kind is tuple:
-            return _sequence(tuple, [self.add(item) for item in value])
-        if id(value) in self._added:
-            self._variable_count += 1
-            return self._added[id(value)][1] or _constant(value)
-        is_old = id(value) in self._known and not issubclass(kind, torch.Tensor | tuple)
-        if is_old or issubclass(kind, _SHARED):
-            self.kept.add(id(value))
+            return _sequence([self.add(item) for item in value])
+        if number in self._closures:  # it calls itself, and cannot be made before its cells
+            self.is_complete = False
             return _constant(value)
-        self._added[id(value)] = value, None
-        builder = self._add_new(value)
-        self._added[id(value)] = value, builder
+        if number in self._added:
+            self._variable_count += number not in self.originals and number in self._varying
+            return self._added[number][1]
+        if (number in self._known and not issubclass(kind, torch.Tensor | tuple)) or issubclass(
+            kind, _SHARED
+        ):
+            self.kept.add(number)
+            return _constant(value)
+        count = self._variable_count
+        self._added[number] = value, _made(number)  # for the way back to it, in a cycle
+        self._varying.add(number)
+        recipe = self._recipe(value)
+        builder = _once(number, *recipe) if recipe else _constant(value)
+        self._added[number] = value, builder
+        if self._variable_count == count:
+            self.originals[number] = value
         return builder
 
-    def _add_new(self, value: Any) -> Builder:
+    def _recipe(self, value: Any) -> Recipe | None:
+        """None if every call can use this very object."""
         kind = type(value)
         if is_tensor(value) or is_number(value):
-            return self._add_output(value)
+            return self._output(value)
         if kind is Unrepeatable:
             self._variable_count += 1
-            make = _call(value.function, self.add(value.operands))
-        elif kind is list:
-            make = _sequence(list, [self.add(item) for item in value])
-        elif kind is dict:
-            make = _sequence(dict, [self.add(pair) for pair in value.items()])
-        elif (found := self._add_object(value)) is not None:
-            make = found
-        else:
-            return _constant(value)
-        return _once(id(value), make)
+            return _call(value.function, self.add(value.operands)), None
+        if kind in (list, dict):
+            items = self.add(tuple(value.items() if kind is dict else value))
+            return _call(kind, _constant(())), _filler(
+                dict.update if kind is dict else list.extend, items
+            )
+        if kind is types.MethodType:
+            return _call(types.MethodType, self.add((value.__func__, value.__self__))), None
+        if kind is types.FunctionType and value.__closure__:
+            rebuild = functools.partial(_closure, value.__code__, value.__globals__)
+            parts = value.__defaults__, value.__kwdefaults__, value.__closure__, dict(vars(value))
+            self._closures.add(id(value))
+            make = _call(rebuild, self.add(parts))
+            self._closures.remove(id(value))
+            return make, None
+        if kind is types.CellType:
+            content = Holder(value, "").get("cell_contents")
+            return _call(types.CellType, _constant(())), _filler(_fill_cell, self.add(content))
+        self.is_complete &= kind is not types.GeneratorType
+        return None if kind is types.FunctionType else self._object(value)
 
-    def _add_output(self, value: Any) -> Builder:
+    def _output(self, value: Any) -> Recipe:
         self._variable_count += 1
         self.outputs.append(value)
-        output = _output(len(self.outputs) - 1)
-        if is_tensor(value) and vars(value) and not self._is_input(value):
-            return _once(id(value), _with_attributes(output, self.add(dict(vars(value)))))
-        return output
+        index = len(self.outputs) - 1
+        has_attributes = is_tensor(value) and vars(value) and not self._is_input(value)
+        fill = _filler(_set_state, self.add(dict(vars(value)))) if has_attributes else None
+        return (lambda outputs, made: outputs[index]), fill
 
-    def _add_object(self, value: Any) -> Builder | None:
-        """Named tuples, dataclasses and the like are taken apart as pickle would do it. None if
-        every call can use this very object."""
+    def _object(self, value: Any) -> Recipe | None:
+        """Named tuples, dataclasses and the like are taken apart as pickle would do it."""
+        kind = type(value)
         try:
             recipe = value.__reduce_ex__(4)
         except TypeError:
             return None
         if isinstance(recipe, str):
             return None
-        make, arguments = recipe[:2]
         state, items, pairs = (*recipe[2:], None, None, None)[:3]
+        fill = _fill_object
+        # `__getstate__` may leave out what is not worth storing.
+        if kind.__reduce__ is object.__reduce__ and all(map(is_mutable, kind.__mro__[:-1])):
+            state, fill = object.__getstate__(value), _fill_plain_object
         count = self._variable_count
-        parts = self.add((arguments, state, list(items or ()), list(pairs or ())))
-        is_mutable = isinstance(value, _MUTABLE) or own_dict(value) is not None
-        return _object(make, parts) if is_mutable or self._variable_count > count else None
-
-
-def _output(index: int) -> Builder:
-    return lambda outputs, made: outputs[index]
+        make = _call(recipe[0], self.add(tuple(recipe[1])))
+        parts = self.add(
+            (
+                copy.copy(state) if type(state) is dict else state,
+                tuple(items or ()),
+                tuple(pairs or ()),
+            )
+        )
+        can_change = (
+            isinstance(value, _MUTABLE) or hasattr(kind, "__next__") or own_dict(value) is not None
+        )
+        return (make, _filler(fill, parts)) if can_change or self._variable_count > count else None
 
 
 def _constant(value: object) -> Builder:
     return lambda outputs, made: value
 
 
-def _sequence(make: Callable[[list[Any]], Any], items: list[Builder]) -> Builder:
-    return lambda outputs, made: make([item(outputs, made) for item in items])
+def _made(number: int) -> Builder:
+    return lambda outputs, made: made[number]
+
+
+def _sequence(items: list[Builder]) -> Builder:
+    return lambda outputs, made: tuple([item(outputs, made) for item in items])
 
 
 def _call(function: Callable[..., Any], operands: Builder) -> Builder:
     return lambda outputs, made: function(*operands(outputs, made))
 
 
-def _once(number: int, make: Builder) -> Builder:
+def _filler(fill: Callable[[Any, Any], object], content: Builder) -> Any:
+    return lambda target, outputs, made: fill(target, content(outputs, made))
+
+
+def _once(number: int, make: Builder, fill: Any) -> Builder:
     """An object that is both stored and returned, say, is still one object."""
 
     def build(outputs: Sequence[Any], made: Made) -> Any:
         if number not in made:
             made[number] = make(outputs, made)
+            if fill:
+                fill(made[number], outputs, made)
         return made[number]
 
     return build
 
 
-def _with_attributes(output: Builder, attributes: Builder) -> Builder:
-    def build(outputs: Sequence[Any], made: Made) -> Any:
-        tensor = output(outputs, made)
-        tensor.__dict__.update(attributes(outputs, made))
-        return tensor
-
-    return build
+def _closure(code: Any, names: Any, defaults: Any, keywords: Any, cells: Any, own: Any) -> Any:
+    function = types.FunctionType(code, names, None, defaults, cells)
+    function.__kwdefaults__, function.__dict__ = keywords, own
+    return function
 
 
-def _object(make: Callable[..., Any], parts: Builder) -> Builder:
-    def build(outputs: Sequence[Any], made: Made) -> Any:
-        arguments, state, items, pairs = parts(outputs, made)
-        result = make(*arguments)
-        if state is not None:
-            _set_state(result, state)
-        for item in items:
-            result.append(item)
-        for key, item in pairs:
-            result[key] = item
-        return result
+def _fill_cell(cell: Any, content: Any) -> None:
+    if content is not ABSENT:
+        cell.cell_contents = content
 
-    return build
+
+def _fill_object(target: Any, parts: Any) -> None:
+    state, items, pairs = parts
+    if state is not None:
+        getattr(type(target), "__setstate__", _set_state)(target, state)
+    for item in items:
+        target.append(item)
+    for key, item in pairs:
+        target[key] = item
+
+
+def _fill_plain_object(target: Any, parts: Any) -> None:
+    _set_state(target, parts[0])
 
 
 def _set_state(target: Any, state: Any) -> None:
-    if hasattr(target, "__setstate__"):
-        target.__setstate__(state)
-        return
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     if attributes:
         vars(target).update(attributes)
@@ -183,22 +232,22 @@ class Replay:
             self._draws.append(template.add(draw))
             if index < early_count and not template.outputs:
                 self._early_draws.append(self._draws.pop())
-        # The call that was captured has made its draws.
-        self._drawn = {id(draw): draw.example for draw in draws}
         self._result = template.add(result)
         self._stores = [(change.write, template.add(change.value)) for change in changes]
+        # The call that was captured has made these, and its draws.
+        self._first = template.originals | {id(draw): draw.example for draw in draws}
         self._history = history
         # By output, what gives it eager's `requires_grad`.
         self.autograd_steps: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {}
 
     def start(self) -> Made:
-        made, self._drawn = self._drawn, {}
+        made, self._first = self._first, {}
         for draw in self._early_draws:
             draw((), made)
         return made
 
     def finish(self, outputs: Sequence[Any], made: Made | None = None) -> Any:
-        made = {} if made is None else made
+        made = self.start() if made is None else made
         if steps := self.autograd_steps:
             outputs = [steps[i](x) if i in steps else x for i, x in enumerate(outputs)]
         for draw in self._draws:

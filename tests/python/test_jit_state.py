@@ -109,7 +109,7 @@ kept = []
         lambda x: x + torch.equal(x, x.abs()),
         lambda x: x.sum() / len(x[x > 0]),
         lambda x: x.unsqueeze_(0),
-        lambda x: kept.append(lambda: x),
+        lambda x: kept.append(x * i for i in range(2)),
         lambda x: (x * i for i in range(2)),
         lambda x: x if x.grad is None else x - x.grad,
         lambda x: (torch.manual_seed(0), torch.rand_like(x))[1],

@@ -5,6 +5,7 @@ import ctypes
 import enum
 import functools
 import io
+import os
 import random
 import sys
 import threading
@@ -19,9 +20,9 @@ from tenon._errors import CaptureError, cannot_capture
 from tenon._follow import threads, unrepeatable
 from tenon._follow.kinds import ATOMS
 from tenon._follow.reach import Reach
-from tenon._follow.reading import reading_of
+from tenon._follow.reading import MUTATORS, reading_of
 from tenon._follow.scopes import READS_NOTHING, Scope
-from tenon._follow.spills import Consequences, Spills
+from tenon._follow.spills import Consequences, Spills, running_instruction
 from tenon._follow.state import State, is_tensor
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._follow.walk import StandIns
@@ -49,7 +50,7 @@ class Role(enum.Enum):
 
 _QUIET = (
     *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
-    *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "re", "threading"),
+    *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "threading"),
     *(
         "codecs",
         "encodings",
@@ -62,9 +63,16 @@ _QUIET = (
         "torch.utils.weak",
     ),
 )
-# A weak container calls the second whenever an object dies.
-_QUIET_FUNCTIONS = (("torch", "compile"), ("weakref", "remove"))
-_SKIPPED = ("torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library")
+# A weak container calls the last whenever an object dies.
+_QUIET_FUNCTIONS = (("torch", "compile"), ("re", "_compile"), ("weakref", "remove"))
+_SKIPPED = (
+    "re",
+    "torch.overrides",
+    "torch._ops",
+    "torch.utils._pytree",
+    "torch.jit",
+    "torch._library",
+)
 # The parts of quiet packages, and of Tenon, that call the user's code.
 _FOLLOWED = (
     *("torch._dynamo.eval_frame", "torch._dynamo.external_utils"),
@@ -75,6 +83,7 @@ _MODULE_ACCESS = {
     for name in ("__getattr__", "__setattr__", "__delattr__")
 }
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
+_READ_FILES = (io.open, input, os.open, os.stat, os.lstat, os.access, os.listdir, os.scandir)
 # The signature covers these.
 _MODE_QUESTIONS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
 
@@ -85,7 +94,7 @@ def _is_within(module: str, packages: tuple[str, ...]) -> bool:
 
 def _role_of(frame: FrameType) -> Role:
     code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-    if module in _FOLLOWED:
+    if module in _FOLLOWED or (module, code.co_name) == ("threading", "is_set"):
         return Role.FOLLOWED
     if _is_within(module, ("tenon",)):
         return Role.SKIPPED
@@ -109,6 +118,8 @@ class Follower:
         self.spills = Spills(lambda frame: id(frame) in self._running)
         # The first refusal, kept in case the code catches it.
         self.refusal: RuntimeError | None = None
+        # The refusal for an operator's error, in case the code goes on after it.
+        self.caught_error: RuntimeError | None = None
         # Whether the user's code has a `try`, and where it first exchanged work with a thread.
         self.may_catch = False
         self.exchange: RuntimeError | None = None
@@ -189,8 +200,28 @@ class Follower:
     def draw(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if not self.is_following():
             return function(*args, **kwargs)
-        self.draws.append(self.call(True, Unrepeatable.draw, self, function, args, kwargs))
-        return None if self.draws[-1].example is None else self.draws[-1]
+        return self.call(True, self._draw, function, args, kwargs)
+
+    def _draw(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        draw = Unrepeatable.draw(self, function, args, kwargs)
+        self.draws.append(draw)
+        if draw.can_stand_in() and self.state.history.allows_stand_ins:
+            return draw
+        if draw.example is not None:
+            self.spills.add(self._followed(sys._getframe()), draw.consequences)
+        return draw.example
+
+    def is_formatting(self) -> bool:
+        """Whether the running code is quiet, or is at a `%`."""
+        frame = self._followed(sys._getframe())
+        return self.is_quiet or bool(
+            frame and self.call(True, running_instruction, frame).argrepr == "%"
+        )
+
+    def note_error(self, source: object, error: Exception) -> None:
+        """The data has caused an error, so code that goes on has branched on the data."""
+        what = f"catches an operator's error ({source}: {type(error).__name__})"
+        self.caught_error = self.caught_error or cannot_capture(what)
 
     def note_operator(self) -> None:
         if self.early_draws is None:
@@ -230,7 +261,7 @@ class Follower:
             self._note_module_access(frame, first, variables["name"])
         elif role is Role.EXCHANGE:
             self._note_exchange(list(variables.values()))
-        elif role is Role.RANDOM and self._is_unseeded(code, variables, first):
+        elif role is Role.RANDOM and self._is_unseeded(frame, variables, first):
             self._note_unseen_draw(frame.f_back, None)
 
     def _scope_of(self, frame: FrameType | None) -> Scope | None:
@@ -267,7 +298,9 @@ class Follower:
         self._running[id(frame)] = scope, [x for x in own if not is_tensor(x)]
         if not reading.is_librarys:
             self.may_catch |= bool(code.co_exceptiontable)
-            if "type" in reading.globals:
+            if "type" in reading.globals and not reading.globals.keys().isdisjoint(
+                ("int", "float")
+            ):
                 self.on_type_test(variables)
 
     def _publish(self, writer: Scope) -> None:
@@ -294,16 +327,16 @@ class Follower:
         name = function.__name__
         if type(owner) in ATOMS and owner is not None:
             return
-        if name == "append" and issubclass(type(owner), list):
-            self.state.note_append(owner)
+        if name in MUTATORS:
+            self.state.note_mutation(owner, name)
         elif type(owner) is torch.Generator and name in ("manual_seed", "seed", "set_state"):
             raise self.refuse(cannot_capture("seeds a random number generator"))
         elif unrepeatable.is_source(function) and not self._is_own_generator(owner):
             self._note_unseen_draw(frame, function)
         elif threads.is_native_exchange(function):
             self._note_exchange([])
-        elif function is io.open or function is input:
-            self.serve_once("opens a file")
+        elif function in _READ_FILES:
+            self.serve_once("opens or looks for a file")
         elif function.__module__ == "torch._C" or function.__module__ == "torch":
             self._note_torch_call(frame, function, name)
         elif _links_torch(function.__module__):
@@ -330,10 +363,13 @@ class Follower:
         """One that the code makes from a seed gives the same numbers on every call."""
         return type(owner) is random.Random and id(owner) not in self.state.known
 
-    def _is_unseeded(self, code: CodeType, variables: dict[str, Any], first: object) -> bool:
-        if not self._is_own_generator(first):
-            return True
-        return code.co_name == "__init__" and variables.get("x") is None
+    def _is_unseeded(self, frame: Any, variables: dict[str, Any], first: object) -> bool:
+        if self._is_own_generator(first):
+            return frame.f_code.co_name == "__init__" and variables.get("x") is None
+        # `RandomState(0)` asks the system for a seed, and then takes the one that it was given.
+        if frame.f_code.co_name == "getrandbits" and "RandomState" in frame.f_back.f_code.co_names:
+            return type(running_instruction(frame.f_back, 1).argval) is not int
+        return True
 
     def _note_unseen_draw(self, frame: FrameType | None, function: Any) -> None:
         """The code came by the function in a way that left no room for a stand-in."""

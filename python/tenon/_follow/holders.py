@@ -4,13 +4,16 @@ A holder remembers each value when a lookup first touches it. Afterwards it can 
 changed, put the old values back, and describe a watch under which later calls find them again.
 """
 
+import functools
 import threading
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from tenon._guards import ABSENT, Entry, Kind, Place, Rule, Watch
+import torch
+
+from tenon._guards import ABSENT, Entry, Kind, Place, Rule, Watch, fetch
 from tenon._native import same_value
 
 # Says how a later call's value at a key must resemble this one.
@@ -20,6 +23,7 @@ Rules = Callable[["Holder", Any, Any], Entry]
 class Change(NamedTuple):
     """Something that the code did, and that a later call repeats with `write(value)`."""
 
+    owner: object
     write: Callable[[Any], None]
     value: Any
     places: tuple[Place, ...] = ()
@@ -103,8 +107,12 @@ class Holder:
         self.before = {key: self.get(key) for key in self.before}
 
     def _change(self, key: Any) -> Change:
-        put = type(self)(self.owner, self.name).put  # which holds none of this run's values
-        return Change(lambda value: put(key, value), self.get(key), (self.place(key),))
+        write = functools.partial(self._blank().put, _plain(key))
+        return Change(self.owner, write, self.get(key), (self.place(_plain(key)),))
+
+    def _blank(self) -> Self:
+        """Another holder of the same owner, which has none of this run's values."""
+        return type(self)(self.owner, self.name)
 
     def remove_stand_ins(self) -> None:
         for key, stand_in in self.stand_ins.items():
@@ -124,6 +132,13 @@ class Holder:
         if type(self.owner) in (types.CellType, types.FunctionType):
             return [(Kind.FIELD, self.owner, (entry,)) for entry in self.entries(rules)]
         return [(Kind.ATTRIBUTES, self.owner, self.entries(rules))] if self.before else []
+
+
+def _plain(key: Any) -> Any:
+    """Hashing a stand-in for a number has pinned its value."""
+    if type(key) is tuple:
+        return tuple(map(_plain, key))
+    return key.example if issubclass(type(key), torch.SymInt | torch.SymFloat) else key
 
 
 class Table(Holder):
@@ -171,7 +186,7 @@ class Table(Holder):
         if order is not None:
             old, new = set(self._order), set(order)
             if order != [x for x in self._order if x in new] + [x for x in order if x not in old]:
-                changes.append(Change(Table(self.owner, self.name).reorder, order))
+                changes.append(Change(self.owner, self._blank().reorder, order))
             self.reorder(self._order)
         return changes, is_all_ours
 
@@ -209,9 +224,8 @@ class ClassTable(Table):
         elif key in self.owner:
             type.__delattr__(self._kind, key)
 
-    def _change(self, key: Any) -> Change:
-        put = ClassTable(self.owner, self.name, self._kind).put
-        return Change(lambda value: put(key, value), self.get(key), (self.place(key),))
+    def _blank(self) -> Self:
+        return type(self)(self.owner, self.name, self._kind)
 
 
 class Items(Holder):
@@ -220,9 +234,34 @@ class Items(Holder):
     def __init__(self, owner: Any, name: str) -> None:
         super().__init__(owner, name)
         self._base: Any = next(base for base in (list, deque, set) if isinstance(owner, base))
-        # While the code only appends to a list, nothing in it matters: just where it has appended.
-        self.appended: list[int] = []
+        # While the code only adds to the end, nothing else in it matters. It has added this many,
+        # or with None all that are new.
+        self._added: int | None = 0
+        # Another thread may be appending too, so in a list the positions count.
+        self._positions: list[int] = []
         self._length = self._base.__len__(owner)
+        # Adding to a full deque drops its first item.
+        self._first = self.current() if self._base is deque else []
+        # Where the list is found, if each call is to add to the one that is there then.
+        self.found_at: Place | None = None
+
+    def note_method(self, name: str) -> None:
+        self.is_open = True
+        if name == "append" and self._added is not None and not self.is_whole:
+            self._added += 1
+            self._positions.append(len(self.owner))
+        elif not self.is_whole:
+            self._added = None
+
+    def _added_positions(self) -> list[int]:
+        length = len(self.owner)
+        if self._added is None:
+            return list(range(self._length, length))
+        return (
+            list(range(length))[length - min(self._added, length) :]
+            if self._base is deque
+            else self._positions
+        )
 
     def current(self) -> list[Any]:
         return list(self._base.__iter__(self.owner))
@@ -238,13 +277,14 @@ class Items(Holder):
     def touch_all(self) -> list[Any]:
         if self.is_whole:
             return []
-        kept = [item for i, item in enumerate(self.current()) if i not in self.appended]
+        added = set(self._added_positions())
+        kept = self._first or [item for i, item in enumerate(self.current()) if i not in added]
         self.before, self.is_whole = dict(enumerate(kept)), True
         return list(self.before)
 
     def changed_keys(self) -> list[Any]:
         if not self.is_whole:
-            return list(self.appended)
+            return self._added_positions()
         items = self.current()
         same = [i for i, item in enumerate(items) if same_value(item, self.shown(i))]
         return sorted({*range(len(items)), *self.before} - {*same})
@@ -256,26 +296,37 @@ class Items(Holder):
         if not is_changed or not self.is_open:
             self.remove_stand_ins()
             return [], not is_changed
-        refill, items = Items(self.owner, self.name).refill, self.current()
-        refill(self.before.values())
-        return [Change(refill, items, tuple(map(self.place, self.before)))], True
+        items = self.current()
+        self.refill(self.before.values())
+        write = functools.partial(_refill, self._base, self.owner)
+        return [Change(self.owner, write, items, tuple(map(self.place, self.before)))], True
 
     def _take_appended(self) -> tuple[list[Change], bool]:
-        owner = self.owner
-        is_all_ours = len(owner) == self._length + len(self.appended)
-        items = [list.pop(owner, i) for i in reversed(self.appended) if i < len(owner)][::-1]
-        return [Change(lambda new: list.extend(owner, new), items)] if items else [], is_all_ours
+        owner, base, place = self.owner, self._base, self.found_at
+        positions = [i for i in self._added_positions() if i < len(owner)]
+        items = [self.get(i) for i in positions]
+        if base is deque:
+            is_all_ours = self._added is not None or owner.maxlen != len(owner)
+            if is_all_ours:
+                self.refill(self._first)
+        else:
+            is_all_ours = len(owner) == self._length + len(items)
+            for index in reversed(positions):
+                list.pop(owner, index)
+        if not items or (base is deque and not is_all_ours):
+            return [], is_all_ours
+        if place:
+            return [
+                Change(place[0], lambda new: base.extend(fetch(place), new), items)
+            ], is_all_ours
+        return [Change(owner, functools.partial(base.extend, owner), items)], is_all_ours
 
     def refresh(self) -> None:
         self.remove_stand_ins()
         self.before = dict(enumerate(self.current())) if self.is_whole else {}
 
     def refill(self, items: Iterable[Any]) -> None:
-        if self._base is list:
-            list.__setitem__(self.owner, slice(None), items)
-        else:
-            self._base.clear(self.owner)
-            (set.update if self._base is set else deque.extend)(self.owner, items)
+        _refill(self._base, self.owner, items)
 
     def remove_stand_ins(self) -> None:
         originals = {id(stand_in): self.before[i] for i, stand_in in self.stand_ins.items()}
@@ -287,6 +338,14 @@ class Items(Holder):
         if self._base is set:  # refilling it may have changed its order
             self.before = dict(enumerate(self.current()))
         return [(Kind.ITEMS, self.owner, self.entries(rules))] if self.is_whole else []
+
+
+def _refill(base: Any, owner: Any, items: Iterable[Any]) -> None:
+    if base is list:
+        list.__setitem__(owner, slice(None), items)
+    else:
+        base.clear(owner)
+        (set.update if base is set else deque.extend)(owner, items)
 
 
 class Scripted(Holder):

@@ -3,6 +3,7 @@
 import array
 import collections
 import contextvars
+import ctypes
 import enum
 import functools
 import gc
@@ -40,6 +41,7 @@ class Form(enum.Enum):
     # A list, a deque or a set.
     ITEMS = enum.auto()
     BUFFER = enum.auto()
+    STREAM = enum.auto()
     SCRIPTED = enum.auto()
     CONTEXT_VARIABLE = enum.auto()
     # Using it changes it, or reads state, in a way that cannot be seen: an iterator, say.
@@ -51,7 +53,8 @@ class Form(enum.Enum):
 
 
 _FORMS: list[tuple[tuple[type, ...], Form]] = [
-    ((*io.IOBase.__bases__, logging.Filterer, types.FrameType, types.TracebackType), Form.INERT),
+    ((types.FrameType, types.TracebackType), Form.INERT),
+    (io.IOBase.__bases__, Form.STREAM),
     ((np.generic, np.dtype, np.ufunc), Form.INERT),
     ((torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.Generator), Form.INERT),
     ((torch.SymInt, torch.SymFloat, torch.SymBool, Source, Unrepeatable), Form.INERT),
@@ -59,7 +62,10 @@ _FORMS: list[tuple[tuple[type, ...], Form]] = [
     ((type,), Form.CLASS),
     ((dict,), Form.DICT),
     ((list, set, collections.deque), Form.ITEMS),
-    ((np.ndarray, bytearray, memoryview, array.array), Form.BUFFER),
+    (
+        (np.ndarray, bytearray, memoryview, array.array, ctypes.Array, ctypes._SimpleCData),
+        Form.BUFFER,
+    ),
     ((torch.jit.ScriptModule, torch.ScriptMethod), Form.SCRIPTED),
     ((contextvars.ContextVar,), Form.CONTEXT_VARIABLE),
     ((operator.attrgetter, operator.methodcaller), Form.UNSEEN),
@@ -77,6 +83,9 @@ class Kind:
         self.form = _form_of(kind)
         self.is_module = issubclass(kind, torch.nn.Module)
         self.is_namespace = issubclass(kind, types.ModuleType)
+        self.is_logger = issubclass(kind, logging.Filterer)
+        # Its `==` and its `repr` are native, and read them all.
+        self.shows_attributes = issubclass(kind, types.SimpleNamespace)
         self.is_thread_local = issubclass(kind, threading.local)
         # The code hardly makes these itself, and native code may hand them to it unseen.
         self.is_always_known = self.is_module or issubclass(

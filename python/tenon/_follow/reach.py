@@ -96,6 +96,7 @@ class Reach:
         walk.settled.add((id(function), None, scope))
         known = state.known[id(function)]
         for name, cell in cells:
+            walk.meet(cell, name, known.origin)
             holder = state.holder(Holder, cell, Known(cell, name, known.origin))
             if name in reading.stored_cells:
                 walk.store(holder, "cell_contents", scope)
@@ -129,6 +130,9 @@ class Reach:
             if reading.mutates:
                 walk.open(table, scope)
             walk.load_all(table, scope)
+        if "modules" in reading.attributes:  # as in `sys.modules[__name__]`
+            for name in (*reading.strings, frame.f_globals.get("__name__", "")):
+                walk.add(sys.modules.get(name), ESCAPE, scope)
         for name in reading.imports:
             for candidate in _imported_names(name, str(frame.f_globals.get("__package__") or "")):
                 walk.add(sys.modules.get(candidate), ESCAPE, scope)

@@ -11,6 +11,7 @@ Whatever is not recognised here counts as an escape, so a new instruction costs 
 
 import dis
 import functools
+import re
 import weakref
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -31,9 +32,11 @@ _SETTERS = frozenset({"setattr", "delattr", "__setattr__", "__delattr__"})
 # Code with one of these names may read attributes that it does not spell out.
 _READ_ALL = frozenset(
     {"vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__", "__getstate__", "getmembers"}
+    | {"to_python", "to_json"}  # pydantic's
 )
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*\.\w")  # in a template for `str.format`
 _SEE_VARIABLES = frozenset({"locals", "eval", "exec", "super"})
-_MUTATORS = frozenset(
+MUTATORS = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft"}
     | {"popitem", "clear", "sort", "reverse", "rotate", "add", "discard", "update", "setdefault"}
     | {"move_to_end", "__setitem__", "__delitem__"}
@@ -47,6 +50,8 @@ class Use:
     attributes: set[str] = field(default_factory=set)
     # Constant subscripts.
     keys: set[Any] = field(default_factory=set)
+    # Whether it has another subscript, which is a variable or an attribute.
+    is_subscripted: bool = False
     escapes: bool = False
 
 
@@ -57,7 +62,10 @@ class Reading:
     variables: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
     globals: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
     attributes: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
+    # For whatever a subscript gives.
+    items: Use = field(default_factory=Use)
     # What it assigns or deletes.
+    stored_keys: set[Any] = field(default_factory=set)
     stored_attributes: set[str] = field(default_factory=set)
     stored_globals: set[str] = field(default_factory=set)
     stored_cells: set[str] = field(default_factory=set)  # also by the closures that it makes
@@ -71,8 +79,10 @@ class Reading:
     computes_names: bool = False
     # Whether it may assign attributes that it names with strings.
     sets_by_name: bool = False
-    # Whether it may change a dict, a list or a set.
+    # Whether it may change a container other than at a constant key, and whether it has an operator
+    # such as `+=`, which changes a list or a set.
     mutates: bool = False
+    updates: bool = False
 
 
 ESCAPE = Use(escapes=True)
@@ -112,7 +122,7 @@ def loaded_variables(instruction: dis.Instruction) -> tuple[str, ...]:
 def _read(code: CodeType) -> Reading:
     reading, instructions = Reading(is_library_file(code.co_filename)), instructions_of(code)
     for index, instruction in enumerate(instructions):
-        following = instructions[index + 1 : index + 5]
+        following = instructions[index + 1 : index + 7]
         if instruction.opname.startswith(("STORE", "DELETE")):
             _note_store(reading, instruction, instructions[max(index - 4, 0) : index])
         for use in _uses_loaded_by(reading, instruction):
@@ -123,10 +133,12 @@ def _read(code: CodeType) -> Reading:
             reading.imports.add(instruction.argval)
         elif instruction.opname == "MATCH_CLASS":
             reading.computes_names = True
-        elif instruction.opname == "BINARY_OP" and instruction.argrepr in ("+=", "|=", "-=", "&="):
-            reading.mutates = True
+        elif instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("="):
+            reading.updates = True
+            reading.mutates |= instruction.argrepr == "|="
         elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
             reading.computes_names |= not _has_plain_name(code, instructions[index + 1 :])
+    reading.mutates |= _has_varying_store(instructions)
     _note_reflection(reading, code)
     for inner in code.co_consts if code.co_freevars else ():
         if type(inner) is CodeType and inner.co_freevars:
@@ -142,6 +154,8 @@ def _uses_loaded_by(reading: Reading, instruction: dis.Instruction) -> list[Use]
         for name in names[:-1]:
             reading.variables[name].escapes = True
         return [reading.variables[names[-1]]]
+    if _is_subscript(instruction) and not instruction.opname.startswith(("STORE", "DELETE")):
+        return [reading.items]
     is_load = instruction.opname.startswith(("LOAD", "IMPORT_FROM"))
     if not is_load or instruction.opcode not in dis.hasname:
         return []
@@ -155,6 +169,7 @@ def _note_use(reading: Reading, use: Use, following: list[dis.Instruction]) -> N
     names = [x.opname for x in steps] + [""] * 3
     if names[0] in _ATTRIBUTE_LOADS and steps[0].argval == "get" and _is_one_constant(names[1:]):
         use.keys.add(steps[1].argval)
+        reading.items.escapes = True
         use.attributes.add("get")
     elif names[0] in (*_ATTRIBUTE_LOADS, "STORE_ATTR", "DELETE_ATTR"):
         use.attributes.add(steps[0].argval)
@@ -163,12 +178,43 @@ def _note_use(reading: Reading, use: Use, following: list[dis.Instruction]) -> N
         use.keys.add(steps[0].argval)
         if _is_update(following):
             reading.counters.add(steps[0].argval)
+        if _is_update(following) or steps[1].opname.startswith(("STORE", "DELETE")):
+            reading.stored_keys.add(steps[0].argval)
+    elif _is_plain_subscript(following):
+        use.is_subscripted = True
     else:
         use.escapes = True
 
 
+def _is_plain_subscript(following: list[dis.Instruction]) -> bool:
+    if not following or len(loaded_variables(following[0])) != 1 or "STORE" in following[0].opname:
+        return False
+    rest = [x for x in following[1:] if x.opname != "LOAD_ATTR" or stack_effect(x)]
+    return bool(rest) and _is_subscript(rest[0])
+
+
+def _has_varying_store(instructions: list[dis.Instruction]) -> bool:
+    """Whether an item is assigned or deleted at a key that is no constant."""
+    stores = constants = 0
+    for index, instruction in enumerate(instructions):
+        following = instructions[index + 1 : index + 6]
+        stores += _is_item_store(instruction)
+        # Only a load is known to have put the container under the key.
+        if (
+            instruction.opname.startswith("LOAD")
+            and following[1:]
+            and following[0].opname in _CONSTANTS
+        ):
+            constants += _is_update(following) or _is_item_store(following[1])
+    return stores > constants
+
+
+def _is_item_store(instruction: dis.Instruction) -> bool:
+    return instruction.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
+
+
 def _is_update(following: list[dis.Instruction]) -> bool:
-    copies = [x.arg for x in following if x.opname == "COPY"]
+    copies = [x.arg for x in following[:3] if x.opname == "COPY"]
     names = [x.opname for x in following]
     return names[:2] == ["COPY", "LOAD_ATTR"] or (names[1:3] == ["COPY"] * 2 and copies == [2, 2])
 
@@ -186,9 +232,7 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
 def _note_store(
     reading: Reading, instruction: dis.Instruction, earlier: list[dis.Instruction]
 ) -> None:
-    if instruction.opname.endswith(("_SUBSCR", "_SLICE")):
-        reading.mutates = True
-    elif instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
+    if instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
         if instruction.opname.endswith("_ATTR"):
             reading.stored_attributes.add(instruction.argval)
         elif instruction.opname.endswith("_DEREF"):
@@ -230,8 +274,9 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     names = reading.globals.keys() | reading.attributes.keys()
     reading.computes_names |= not _READ_ALL.isdisjoint(names | reading.strings)
     reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
+    reading.reflects |= any(map(_FIELD_WITH_ATTRIBUTE.search, reading.strings))
     reading.sets_by_name = not _SETTERS.isdisjoint(names)
-    reading.mutates |= not _MUTATORS.isdisjoint(reading.attributes)
+    reading.mutates |= not MUTATORS.isdisjoint(reading.attributes)
     if not _SEE_VARIABLES.isdisjoint(reading.globals):
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             reading.variables[name].escapes = True

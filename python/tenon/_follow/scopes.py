@@ -1,5 +1,6 @@
 """A scope is a function's reading, with what only the frame that runs it can tell."""
 
+import re
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,7 +46,7 @@ class Scopes:
         key = reading, frozenset(strings), reads_all
         if key not in self._made:
             spelled = {*key[1], *reading.strings} if reading.reflects else set()
-            spelled |= {part for path in spelled for part in path.split(".")}
+            spelled |= {part for path in spelled for part in re.split(r"\W+", path)[:64]}
             stored = frozenset(
                 reading.stored_attributes | (spelled if reading.sets_by_name else set())
             )

@@ -5,6 +5,7 @@ value is followed through the function's bytecode, by its depth on the stack and
 """
 
 import bisect
+import dis
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from tenon._follow.reading import instructions_of, is_jump, loaded_variables, stack_effect
+from tenon._origins import is_library_file
 
+_ONLY_POP = ("STORE", "DELETE", "POP", "RETURN", "RAISE", "JUMP")
+_REACH_DEEPER = ("SWAP", "COPY", "UNPACK")
 _SHOWING = frozenset(
     {"print", "pprint", "write", "log", "debug", "info", "warning", "warn", "error", "critical"}
     | {"set_description", "set_postfix", "set_postfix_str"}
@@ -57,13 +61,16 @@ class _Flow:
         for index in range(start, len(self._instructions)):
             instruction = self._instructions[index]
             above += stack_effect(instruction)
-            is_user = above <= 0 or instruction.opname.startswith(("SWAP", "UNPACK", "COPY"))
-            if is_user:
+            name = instruction.opname
+            # An instruction that leaves a result on the stack has used what was in that place.
+            leaves_nothing = name.startswith(_ONLY_POP) and "LOAD" not in name
+            is_user = above < 0 if leaves_nothing else above <= 0
+            if is_user or name.startswith(_REACH_DEEPER):
                 self._users.add(index)
                 above = 0
-            if is_user and self._ends_at(index):
-                return
-            if is_jump(instruction):
+                if self._ends_at(index):
+                    return
+            elif is_jump(instruction) or name.startswith(("RETURN", "YIELD", "RAISE")):
                 self.escapes = True
                 return
 
@@ -77,7 +84,7 @@ class _Flow:
             self.escapes |= name != "STORE_FAST"
         elif name.startswith(("RETURN", "YIELD")):
             self.returns = True
-        elif name.startswith(("STORE", "DELETE", "SWAP", "UNPACK", "COPY")):
+        elif name.startswith(("STORE", "DELETE", *_REACH_DEEPER)):
             self.escapes = True
         elif name == "POP_TOP":
             self.escapes |= not self._is_output(index)
@@ -107,6 +114,12 @@ class _Flow:
                     self._follow(index + 1)
 
 
+def running_instruction(frame: FrameType, back: int = 0) -> dis.Instruction:
+    """Or the one that is `back` before it, not counting those that only prepare a call."""
+    earlier = [x for x in instructions_of(frame.f_code) if x.offset <= frame.f_lasti]
+    return [x for x in earlier if x.opname != "PRECALL"][-1 - back]
+
+
 class Spills:
     def __init__(self, is_followed: Callable[[FrameType], bool]) -> None:
         self._is_followed = is_followed
@@ -122,11 +135,13 @@ class Spills:
         flow = _Flow(frame.f_code, frame.f_lasti)
         self._flows.setdefault(id(frame), []).append((flow, consequences))
         offset, function = self._last_calls.get(id(frame), (-1, None))
-        if flow.branches:
+        # What a library decides by the value shows in its result.
+        is_decided = flow.branches and is_library_file(frame.f_code.co_filename)
+        if flow.branches and not is_decided:
             consequences.on_use()
-        if flow.escapes or (offset == frame.f_lasti and not _is_harmless(function)):
+        if is_decided or flow.escapes or (offset == frame.f_lasti and not _is_harmless(function)):
             consequences.on_escape()
-        if flow.returns:
+        if is_decided or flow.returns:
             self.add(frame.f_back, consequences)
 
     def _in_use(self, frame: Any) -> list[Consequences]:

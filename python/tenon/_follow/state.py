@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import enum
+import gc
 import operator
 import types
 from collections.abc import Callable, Iterable
@@ -97,6 +98,7 @@ class State:
         self.single_use: str | None = None
         # The keys whose numbers the code was given stand-ins for, by the id of their holder.
         self.lifted: set[tuple[int, Any]] = set()
+        self._loose_logs: set[tuple[int, Any]] = set()
         self._holders: dict[tuple[int, type], Holder] = {}
         self._classes: dict[int, Watch] = {}
         self._answers: dict[tuple[Any, ...], Any] = {}
@@ -105,6 +107,7 @@ class State:
         self._used_tensors: set[int] = set()
         self._tensor_attributes: dict[tuple[int, Any], tuple[torch.Tensor, Any]] = {}
         self._tensor_dicts: dict[int, tuple[torch.Tensor, Any]] = {}
+        self._caches: dict[int, tuple[Known, list[Any]]] = {}
         self._sources: dict[int, list[Source]] = collections.defaultdict(list)
         self._changed: list[Holder] = []
 
@@ -166,10 +169,17 @@ class State:
         if id(tensor) in self.known:
             self._used_tensors.add(id(tensor))
 
-    def note_append(self, owner: list[Any]) -> None:
-        holder = self._holders.get((id(owner), Items))
-        if isinstance(holder, Items) and not holder.is_whole:
-            holder.appended.append(len(owner))
+    def note_mutation(self, owner: object, method: str) -> None:
+        """The code is about to call one of a container's own methods."""
+        holder = self._holders.get((id(owner), dict)) or self._holders.get((id(owner), Items))
+        if isinstance(holder, Items):
+            holder.note_method(method)
+        elif holder:
+            holder.is_open = True
+
+    def note_cache(self, cache: Known) -> None:
+        if id(cache.value) not in self._caches and cache.origin is not Origin.LIBRARY:
+            self._caches[id(cache.value)] = cache, _objects_in(cache.value)
 
     def serve_once(self, reason: str) -> None:
         self.single_use = self.single_use or reason
@@ -189,6 +199,11 @@ class State:
     def take_changes(self) -> list[Change]:
         """Puts back what the code changed, and takes the stand-ins away."""
         changes = []
+        self._loosen_logs()
+        for cache, before in self._caches.values():
+            # The next capture will find them there, and follow them.
+            if not {*map(id, _objects_in(cache.value))} <= {*map(id, before)}:
+                self.serve_once(f"adds objects to the cache of '{cache.name}'")
         for holder in self._holders.values():
             if holder.is_librarys:
                 holder.refresh()
@@ -207,6 +222,23 @@ class State:
                 self.serve_once("changes a context variable or a setting of PyTorch's")
         return changes
 
+    def _loosen_logs(self) -> None:
+        """The caller may put an empty list in place of one that the code only appends to."""
+        logs = {
+            id(x.owner): x
+            for x in self._holders.values()
+            if isinstance(x, Items) and not x.is_whole
+        }
+        spots: dict[int, list[Spot]] = collections.defaultdict(list)
+        for holder in self._holders.values() if logs else ():
+            for key, value in holder.before.items():
+                if id(value) in logs and not holder.is_librarys:
+                    spots[id(value)].append((holder, key))
+        for number, ((holder, key), *others) in spots.items():
+            if not others and not self._fixed_in.get(number) and not holder.is_ours(key):
+                logs[number].found_at = holder.place(key)
+                self._loose_logs.add((id(holder), key))
+
     def guards(self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]) -> Guards:
         """`kept` has the ids of the objects that later calls return or store as they are, and
         `leaves` the slots of the arguments' tensors, by id."""
@@ -222,7 +254,11 @@ class State:
 
         def rules(holder: Holder, key: Any, value: Any) -> Entry:
             is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
-            if is_loose or (id(holder), key) in self.lifted:
+            if (
+                is_loose
+                or (id(holder), key) in self.lifted
+                or (id(holder), key) in self._loose_logs
+            ):
                 return key, Rule.TYPE, type(value)
             return key, Rule.SAME, value
 
@@ -290,19 +326,26 @@ class State:
             (holder, key)
             for holder in self._holders.values()
             for key, value in holder.before.items()
-            if value is not ABSENT and _items(value)
+            if value is not ABSENT and _is_container(value)
         ]
         references = collections.Counter(id(holder.before[key]) for holder, key in spots)
         references.update({number: len(wholes) for number, wholes in self._fixed_in.items()})
         # A list that is changed, or has stand-ins in it, is needed as the object that it is.
         needed = kept | {id(x.owner) for x in self._holders.values() if x.stand_ins}
         needed |= {id(holder.owner) for holder in self._changed}
+        needed |= {
+            id(x.owner) for x in self._holders.values() if isinstance(x, Items) and x.found_at
+        }
         opened: set[int] = set()
         for holder, key in spots:
             tree = holder.before[key]
-            if not _is_branch(tree) or id(tree) in opened or isinstance(holder, Scripted):
+            if id(tree) in opened or isinstance(holder, Scripted) or type(tree) is torch.Size:
                 continue
-            if self.history.varies(holder, key, id(tree)) or (id(holder.owner), key) in assigned:
+            is_of_values = type(tree) is tuple and not _is_branch(tree)  # a watch compares those
+            varies = (
+                self.history.varies(holder, key, id(tree)) or (id(holder.owner), key) in assigned
+            )
+            if varies and not is_of_values and not holder.is_librarys:
                 branches = _branches(tree)
                 if all(references[id(x)] <= 1 and id(x) not in needed for x in branches):
                     opened.update(map(id, branches))
@@ -331,11 +374,24 @@ def _is_branch(value: Any) -> bool:
     return any(is_tensor(x) or any(map(is_tensor, _items(x))) for x in _items(value))
 
 
+def _is_container(value: Any) -> bool:
+    is_plain = type(value) in (list, dict) or issubclass(type(value), tuple)
+    return is_plain and len(value) <= _MOST_SETTINGS
+
+
 def _items(value: Any) -> Iterable[Any]:
-    is_container = type(value) in (list, dict) or issubclass(type(value), tuple)
-    if not is_container or len(value) > _MOST_SETTINGS:
+    if not _is_container(value):
         return ()
-    return value.values() if type(value) is dict else value
+    return value.values() if type(value) is dict else value  # type: ignore[no-any-return]
+
+
+def _objects_in(cache: Any) -> list[Any]:
+    """The results in a cache of functools that might change. With a limit on its size it holds
+    them itself, and otherwise in a dict."""
+    parts = [x for x in gc.get_referents(cache) if x is not own_dict(cache)]
+    found = [*parts, *(item for part in parts if type(part) is dict for item in part.values())]
+    found = [item for x in found for item in (x if type(x) is tuple else (x,))]
+    return [x for x in found if type(x) in (list, dict, set) or own_dict(x) is not None]
 
 
 def _branches(tree: Any) -> list[Any]:

@@ -8,13 +8,22 @@ from typing import Any
 import torch
 
 from tenon._follow.state import is_tensor
+from tenon._follow.unrepeatable import Unrepeatable
 
 _PACKAGES = ("queue", "concurrent", "multiprocessing", "asyncio")
 _OF_THREADING = frozenset({"start", "join", "set", "wait", "wait_for", "notify", "notify_all"})
 _NATIVE = frozenset({"start_new_thread", "start_joinable_thread", "put", "put_nowait", "get"})
 # Enough for a thread's target to be a partial of a closure over a dict of lists.
 _DEPTH = 8
-_NOT_HANDED = (type, types.ModuleType, types.FrameType, torch.nn.Module)
+_NOT_HANDED = (
+    type,
+    types.ModuleType,
+    types.FrameType,
+    torch.nn.Module,
+    torch.SymInt,
+    torch.SymFloat,
+    Unrepeatable,
+)
 
 
 def is_exchange(module: str, function: str) -> bool:

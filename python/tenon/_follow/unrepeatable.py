@@ -170,6 +170,14 @@ class Unrepeatable:
             consequences.on_use()
         return cls(context, consequences, _call, (function, args, kwargs))
 
+    def can_stand_in(self) -> bool:
+        """A stand-in cannot be told from another object by `is`, nor have a length that varies."""
+        function, args, kwargs = self.operands
+        if any(type(x) is Unrepeatable for x in (*args, *kwargs.values())):
+            return type(self.example) in (int, float)
+        is_chosen = function.__name__ in ("choice", "choices", "sample")
+        return not is_chosen and not isinstance(self.example, str | bytes | None)
+
     def derive(self, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
         return Unrepeatable(self.context, self.consequences, function, operands)
 
@@ -184,16 +192,10 @@ class Unrepeatable:
         return self.derive(getattr, (self, name))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if issubclass(type(self.example), torch.nn.Module | types.FunctionType):  # a random choice
-            self.consequences.on_use()
         return self.derive(_call, (self, args, kwargs))
 
     def __iter__(self) -> Iterator[Any]:
         return iter([self[index] for index in range(len(self.example))])
-
-    def __bool__(self) -> bool:
-        self.consequences.on_use()
-        return bool(self.example)
 
     @classmethod
     def __torch_function__(
@@ -214,6 +216,7 @@ class Unrepeatable:
         return self
 
     __getitem__ = _derived(operator.getitem)
+    __divmod__ = _derived(divmod)
     __abs__ = _derived(abs)
     __neg__ = _derived(operator.neg)
     __pos__ = _derived(operator.pos)
@@ -229,6 +232,7 @@ class Unrepeatable:
     __index__ = _spilled(operator.index)
     __hash__ = _spilled(hash)
     __len__ = _spilled(len)
+    __bool__ = _spilled(bool)
     __contains__ = _spilled(operator.contains)
     __format__ = _spilled(format)
     __repr__ = _spilled(repr)

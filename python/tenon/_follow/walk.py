@@ -116,7 +116,8 @@ class Walk:
         value = holder.before[key]
         if type(value) in ATOMS and type(value) not in (int, float):
             return
-        self.meet(value, name or f"{holder.name}.{key}", self._state.origins[id(holder)])
+        path = f"{holder.name}.{key}" if type(key) in (str, int) else holder.name
+        self.meet(value, name or path, self._state.origins[id(holder)])
         if holder.get(key) is value:
             is_counted = functools.partial(self._is_counted, holder, name or key, scope)
             stand_in = self._stand_ins(holder, key, value, is_counted)
@@ -132,12 +133,18 @@ class Walk:
         holder.is_open = True
         scope.writes[holder, None] = None
 
-    def load_all(self, holder: Table | Items, scope: Scope) -> None:
+    def load_all(self, holder: Table | Items, scope: Scope, use: Use = ESCAPE) -> None:
         holder.touch_all()
         for key in list(holder.before):
-            self.load(holder, key, ESCAPE, scope)
-        if holder.is_open:
-            self._search_items(holder.owner, scope)
+            self.load(holder, key, use, scope)
+            if type(key) not in ATOMS and holder.before[key] is not ABSENT:
+                self.meet(key, holder.name, self._state.origins[id(holder)])
+                self._state.note_fixed(key, holder.owner)
+                self.add(key, use, scope)
+        for item in (
+            self.kind_of(type(holder.owner)).items_of(holder.owner) if holder.is_open else ()
+        ):
+            self.add(item, use, scope)
 
     def _is_counted(self, holder: Holder, key: Any, scope: Scope) -> bool:
         """Whether this function counts with the key, or another of the same class or file does."""
@@ -174,7 +181,7 @@ class Walk:
 
     def _visit(self, value: Any, use: Use, scope: Scope) -> None:
         kind = self.kind_of(type(value))
-        if kind.form is Form.INERT or value is sys.modules:
+        if kind.form is Form.INERT or (kind.is_logger and use.escapes) or value is sys.modules:
             return
         if kind.is_always_known and not (kind.is_module and self._is_constructed(value)):
             self.meet(value, value.__name__ if kind.form is Form.CLASS else "self")
@@ -216,7 +223,8 @@ class Walk:
     def _tables_of(self, known: Known, kind: Kind, attributes: Any, scope: Scope) -> list[Table]:
         """Its `__dict__`, and for a module those in which Module.__getattr__ looks next."""
         if id(attributes) not in self._tables:
-            self.meet(attributes, known.name, known.origin)
+            if not kind.is_namespace:
+                self.meet(attributes, known.name, known.origin)
             holder = self._state.holder
             own = (
                 self.namespace(attributes)
@@ -245,7 +253,7 @@ class Walk:
         # Reading all of each Python module would lead on to all the others.
         if "__dict__" in (use.attributes if kind.is_namespace else names):
             self.add(own.owner, scope.use_of("__dict__") or ESCAPE, scope)
-        if use.escapes and scope.reads_all and not own.is_librarys:
+        if use.escapes and (scope.reads_all or kind.shows_attributes) and not own.is_librarys:
             for table in tables:
                 self._use_every_attribute(table, scope)
 
@@ -289,8 +297,8 @@ class Walk:
             self._visit_container(known, kind, use, scope)
         elif form is Form.BUFFER and not (isinstance(value, np.ndarray) and value.dtype.hasobject):
             state.holder(Bytes, value, known)
-        elif known.origin is Origin.LIBRARY:
-            return  # what is left are a compiler's settings, and the counters of registries
+        elif known.origin is Origin.LIBRARY or (form is Form.STREAM and not _is_input(value)):
+            return  # a compiler's setting, the counter of a registry, or output
         elif form is Form.CONTEXT_VARIABLE:
             state.watch_answer(contextvars.ContextVar.get, value, ABSENT)
             self.meet(value.get(None), known.name)
@@ -299,21 +307,30 @@ class Walk:
             state.serve_once(f"uses '{known.name}', whose state cannot be followed")
 
     def _visit_container(self, known: Known, kind: Kind, use: Use, scope: Scope) -> None:
+        reading = scope.reading
+        # `__getattr__ = dict.__getitem__` makes a key of any attribute, and starts no function.
+        has_key_attributes = "__getattr__" in kind.inherited and bool(use.attributes or use.escapes)
         methods = use.attributes & self.kind_of(kind.container).inherited.keys()
-        if not (use.escapes or use.keys or methods):
+        is_indexed = bool(use.keys) or use.is_subscripted
+        if not (use.escapes or is_indexed or methods or has_key_attributes):
             return
         holder = self._state.holder(Table if kind.form is Form.DICT else Items, known.value, known)
-        if kind.container is list and methods == {"append"} and not (use.escapes or use.keys):
+        is_log = kind.container is not set and methods <= {"append", "extend"}
+        if isinstance(holder, Items) and is_log and not (use.escapes or is_indexed):
             if holder.is_whole:
                 self.open(holder, scope)
-            holder.is_open = True
             return
-        if scope.reading.mutates:
+        may_change = reading.mutates or (has_key_attributes and bool(scope.stored))
+        if may_change or (kind.form is Form.ITEMS and (reading.updates or reading.stored_keys)):
             self.open(holder, scope)
-        if kind.form is Form.ITEMS or use.escapes or methods - {"get"}:
-            self.load_all(holder, scope)  # type: ignore[arg-type]
+        for key in reading.stored_keys if kind.form is Form.DICT else ():
+            if use.escapes or key in use.keys:
+                self.store(holder, key, scope)
+        gives_items = use.escapes or bool(methods - {"get"}) or has_key_attributes
+        if gives_items or use.is_subscripted or kind.form is Form.ITEMS:
+            self.load_all(holder, scope, ESCAPE if gives_items else reading.items)
         for key in use.keys if kind.form is Form.DICT else ():
-            self.load(holder, key, ESCAPE, scope)
+            self.load(holder, key, reading.items, scope)
 
     def _visit_parts(self, known: Known, use: Use, scope: Scope) -> None:
         value = known.value
@@ -324,6 +341,7 @@ class Walk:
             self.meet(part, "self" if is_self else f"{known.name}.{index}", known.origin)
             self._state.note_fixed(part, value)
             if type(part) is dict and type(value) is _LRU_CACHE:
+                self._state.note_cache(known)
                 # The cache adds to it unseen, and only the entries that are there have been used.
                 table = self._state.holder(Table, part, known)
                 for key in list(table.loaded) or table.keys():
@@ -348,7 +366,8 @@ class Walk:
     def _search(self, value: Any, kind: Kind, use: Use, scope: Scope) -> None:
         """The object is the code's own, but may hold known ones."""
         if kind.form in (Form.DICT, Form.ITEMS):
-            self._search_items(value, scope)
+            for item in kind.items_of(value):
+                self.add(item, ESCAPE, scope)
         elif kind.form in (Form.PARTS, Form.UNSEEN):
             for part in parts_of(value):
                 self.add(part, ESCAPE, scope)
@@ -360,6 +379,6 @@ class Walk:
         for name in kind.fields & names:
             self.add(Holder(value, name).get(name), scope.use_of(name) or ESCAPE, scope)
 
-    def _search_items(self, container: Any, scope: Scope) -> None:
-        for item in self.kind_of(type(container)).items_of(container):
-            self.add(item, ESCAPE, scope)
+
+def _is_input(stream: Any) -> bool:
+    return stream not in (sys.stdout, sys.stderr) and not stream.closed and stream.readable()
