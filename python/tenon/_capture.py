@@ -35,8 +35,8 @@ from tenon._trees import leaves, map_leaves
 from tenon._writer import GraphWriter
 
 
-class _NeedsPlainNumbers(CaptureError):
-    """The code can tell a stand-in from a number."""
+class _NeedsOriginals(CaptureError):
+    """The code can tell a stand-in from what it stands for."""
 
 
 def capture(
@@ -61,7 +61,7 @@ def _bind(
 ) -> Binding:
     try:
         return _Capture(callee, args, kwargs, history).bind(freezer)
-    except _NeedsPlainNumbers:
+    except _NeedsOriginals:
         history.allows_stand_ins = False
     try:
         return _Capture(callee, args, kwargs, history).bind(freezer)
@@ -124,17 +124,18 @@ class _Capture:
             number = self._numbers.argument(argument, leaf, name)
             return number if self._state.history.allows_stand_ins else (number.pin(), argument)[1]
         if id(argument) not in self._aliases:
-            alias = self._aliases[id(argument)] = private_alias(argument)
+            has_alias = self._state.history.allows_stand_ins
+            alias = self._aliases[id(argument)] = private_alias(argument) if has_alias else argument
             self._tensors.append(argument)
             self._slots[id(alias)] = Slot(leaf)
             self._follower.reach.walk.argument_tensors.add(id(alias))
-            self._recorder.tensors.add_argument(alias, name, leaf)
+            self._recorder.tensors.add_argument(alias, name, leaf, has_alias)
             self._recorder.tensors.check_gradient(alias)
         return self._aliases[id(argument)]
 
     def _check_type_test(self, variables: dict[str, Any]) -> None:
         if self._state.lifted or any(map(is_number, variables.values())):
-            raise self._follower.refuse(_NeedsPlainNumbers())
+            raise self._follower.refuse(_NeedsOriginals())
 
     # ---- Running the code ----
 
@@ -156,6 +157,10 @@ class _Capture:
         self._undo(keeps_writes=False)
         if refusal := self._follower.refusal or self._follower.caught_error:
             raise refusal
+        for group in self._state.compared.values():
+            given = [x for x in self._tensors if id(x) in group and self._aliases[id(x)] is not x]
+            if any(id(self._aliases[id(x)]) in group for x in given):
+                raise _NeedsOriginals
         if _identities(leaves(self._arguments)) != _identities(before):
             raise cannot_capture("changes a list or dict that it was given")
         return result
@@ -182,7 +187,7 @@ class _Capture:
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
         has_stand_ins = self._state.lifted or self._follower.draws
         is_suspect = is_of_types and has_stand_ins and self._state.history.allows_stand_ins
-        return _NeedsPlainNumbers() if is_suspect else None
+        return _NeedsOriginals() if is_suspect else None
 
     def _undo(self, keeps_writes: bool) -> None:
         self._changes = self._state.take_changes()
@@ -212,7 +217,9 @@ class _Capture:
         guards = self._guards(kept)
         inputs = [constant_of(source) for source in writer.sources]
         sources: list[Source] = [
-            found if isinstance(x, torch.Tensor) and (found := state.source_of(x)) else source
+            found
+            if isinstance(x, torch.Tensor) and (found := state.source_of(x)) is not None
+            else source
             for x, source in zip(inputs, writer.sources, strict=True)
         ]
         state.guard_layouts(inputs)
@@ -226,6 +233,8 @@ class _Capture:
         data = [number for number, known in state.known.items() if known.origin is Origin.ARGUMENT]
         frozen = freezer.program(writer.finish(outputs), sources, self._written, assigned, data)
         state.history.single_use = state.single_use
+        if state.single_use and state.lifted:
+            self._numbers.replace_survivors()
         return Binding(
             frozen.program,
             self._leaf_count,
@@ -265,7 +274,9 @@ class _Capture:
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
         if not template.is_complete:
-            self._state.serve_once("makes a generator or a recursive function that outlives the call")
+            self._state.serve_once(
+                "makes a generator or a recursive function that outlives the call"
+            )
         outputs = [self._output(output) for output in template.outputs]
         replay.autograd_steps = {
             i: step for i, output in enumerate(template.outputs) if (step := step_for(output))

@@ -6,9 +6,12 @@ stand-in builds an expression, which becomes part of the graph if an operator us
 a bool, and `self.step % 100` only a remainder.
 """
 
+import gc
 import math
 import operator
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
@@ -20,6 +23,7 @@ from tenon._follow.frames import Follower
 from tenon._follow.spills import Consequences
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._guards import Place, Slot
+from tenon._native import own_dict
 from tenon._writer import GraphWriter, Value, type_of
 
 # What a graph computes from floats exactly as Python does, and sooner than a step would.
@@ -33,6 +37,7 @@ class Numbers:
         self.follower = follower
         self.writer = writer
         self.written: dict[object, Value] = {}
+        self.stand_ins: weakref.WeakValueDictionary[int, Number] = weakref.WeakValueDictionary()
         self.thread: int | None = threading.get_ident()
 
     def argument(self, value: float, leaf: int, name: str) -> "Number":
@@ -47,6 +52,18 @@ class Numbers:
         number = _stand_in(Expression(self, example, from_data=True))
         self.written[number.expression] = value
         return number
+
+    def replace_survivors(self) -> None:
+        """Code whose changes were not all followed may have left stand-ins in its objects."""
+        for holder in gc.get_referrers(*self.stand_ins.values()):
+            if type(holder) in (dict, list, deque):
+                keys = list(holder) if type(holder) is dict else range(len(holder))
+                for key in (key for key in keys if id(holder[key]) in self.stand_ins):
+                    holder[key] = holder[key].example
+            elif attributes := own_dict(holder):
+                attributes.update(
+                    {x: y.example for x, y in attributes.items() if id(y) in self.stand_ins}
+                )
 
     def compute(self, function: Callable[..., Any], *operands: Any) -> "Expression":
         """`function` is a built-in one. Operands are stand-ins, expressions or constants."""
@@ -242,6 +259,7 @@ class Number:
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
         self.example = expression.example
+        expression.numbers.stand_ins[id(self)] = self
 
     def pin(self) -> Any:
         return self.expression.pin()

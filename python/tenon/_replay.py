@@ -59,7 +59,7 @@ class Template:
         kind, number = type(value), id(value)
         if kind in (type(None), bool, int, float, str, bytes) or value is ABSENT:
             return _constant(value)
-        if kind is tuple:
+        if kind is tuple and (number not in self._known or _holds_tensor(value)):
             return _sequence([self.add(item) for item in value])
         if number in self._closures:  # it calls itself, and cannot be made before its cells
             self.is_complete = False
@@ -67,9 +67,7 @@ class Template:
         if number in self._added:
             self._variable_count += number not in self.originals and number in self._varying
             return self._added[number][1]
-        if (number in self._known and not issubclass(kind, torch.Tensor | tuple)) or issubclass(
-            kind, _SHARED
-        ):
+        if (number in self._known and not _holds_tensor(value)) or issubclass(kind, _SHARED):
             self.kept.add(number)
             return _constant(value)
         count = self._variable_count
@@ -120,7 +118,7 @@ class Template:
 
     def _object(self, value: Any) -> Recipe | None:
         """Named tuples, dataclasses and the like are taken apart as pickle would do it."""
-        kind = type(value)
+        kind: Any = type(value)
         try:
             recipe = value.__reduce_ex__(4)
         except TypeError:
@@ -145,6 +143,10 @@ class Template:
             isinstance(value, _MUTABLE) or hasattr(kind, "__next__") or own_dict(value) is not None
         )
         return (make, _filler(fill, parts)) if can_change or self._variable_count > count else None
+
+
+def _holds_tensor(value: Any) -> bool:
+    return any(map(_holds_tensor, value)) if issubclass(type(value), tuple) else is_tensor(value)
 
 
 def _constant(value: object) -> Builder:

@@ -81,10 +81,12 @@ class Tensors:
             memory.tensors[layout_of(tensor)] = tracked
         return tracked.value
 
-    def add_argument(self, alias: torch.Tensor, name: str, leaf: int) -> None:
+    def add_argument(self, alias: torch.Tensor, name: str, leaf: int, is_private: bool) -> None:
+        """`is_private` is whether only the capture has the tensor and its storage object."""
         tracked = Tracked(weakref.ref(alias), self.writer.add_input(name, "Tensor", leaf), True)
-        self._remember(alias, tracked, Memory(is_input=True))
-        self._arguments[id(alias)] = tracked.tensor
+        self._remember(alias, tracked, Memory(is_input=True, tensors={} if is_private else None))
+        if is_private:
+            self._arguments[id(alias)] = tracked.tensor
 
     def _add_captured(self, tensor: torch.Tensor) -> Value:
         """Where each call finds it is settled when the capture ends."""

@@ -375,7 +375,9 @@ def test_a_fused_step_that_changes_one_row(way, kind):
     frozen = way(model)
     frozen(x)
     model.weight.grad = torch.zeros(64, 64).index_fill(0, torch.tensor([5]), 1)
-    getattr(torch.optim, kind)(model.parameters(), lr=0.1, weight_decay=0, fused=True).step()
+    optimiser = getattr(torch.optim, kind)(model.parameters(), lr=0.1, weight_decay=0, fused=True)
+    optimiser.register_step_post_hook(lambda *_: optimiser.zero_grad())
+    optimiser.step()
     assert_close(frozen(x), model(x), atol=1e-4, rtol=1e-4)
 
 

@@ -84,6 +84,12 @@ def test_branches_and_loops_follow_the_data(name):
         )
 
 
+def test_a_loop_that_never_runs_gives_a_copy():
+    x = torch.ones(2)
+    tenon.jit(lambda x: while_loop(lambda y: y[0] < 0, lambda y: (y * 2,), (x,))[0].add_(1))(x)
+    assert x.tolist() == [1, 1]
+
+
 def test_a_branch_may_not_change_pythons_state():
     log = []
 
@@ -103,6 +109,7 @@ def test_a_branch_may_not_change_pythons_state():
             lambda x: (x.sum(0), (x.cumsum(0) - x) * x),
         ),
         (lambda x: associative_scan(torch.add, x, 0, False, "generic"), lambda x: x.cumsum(0)),
+        (lambda x: associative_scan(torch.mul, x, 0), lambda x: x.cumprod(0)),
         (lambda x: map(lambda row: row * x[0], x), lambda x: x * x[0]),
         (
             lambda x: flex_attention(*[x[None, None]] * 3, lambda s, b, h, i, j: s * 2)[0, 0],

@@ -9,6 +9,8 @@ import dataclasses
 import enum
 import functools
 import gc
+import io
+import math
 import operator
 import os
 import pstats
@@ -172,6 +174,14 @@ PROGRAMS = {
         "box.scale = 3",
         "other.scale = 5",
     ),
+    "made by a cache": (BOX + "g = functools.lru_cache(lambda: copy.copy(box))\nf = lambda x: x * g().scale", "g().scale = 3"),
+    "keys as attributes": ("class A(dict): __getattr__ = dict.__getitem__\na = A(s=2)\nf = lambda x: x * a.s", "a['s'] = 3"),
+    "attribute of a key": (BOX + "d = {box: 0}\nf = lambda x: x * sum(key.scale for key in d)", "box.scale = 3"),
+    "tensor as a key": ("t = torch.ones(3)\nd = {t: 2}\nf = lambda x: x * t * d[t]", "d[t] = 3"),
+    "tensors that become one": ("a, b = torch.ones(3), torch.ones(3)\nf = lambda x: x * (a is b)", "b = a", "b = a * 1"),
+    "template": (BOX + "f = lambda x: x * len('{b.scale}'.format(b=box))", "box.scale = 33"),
+    "equal namespaces": ("a, b = types.SimpleNamespace(s=1), types.SimpleNamespace(s=1)\nf = lambda x: x * (a == b)", "a.s = 2"),
+    "event": ("e = threading.Event()\nf = lambda x: x * e.is_set()", "e.set()"),
     "weak reference": (BOX + "r = weakref.ref(box)\nf = lambda x: x * r().scale", "box.scale = 3"),
     "partial": (
         BOX + "f = functools.partial(lambda b, x, t: x * b.scale + t, box, t=1)",
@@ -274,6 +284,27 @@ def test_global_hooks(prepare):
             hook.remove()
 
 
+def test_an_argument_that_is_also_in_the_state():
+    module = module_from("f = lambda x: x * 2 if x is last else x + last")
+    module.last, function = torch.randn(3), Counted(module.f)
+    for x in (torch.randn(3), module.last) * 2:
+        function.check(x)
+
+
+def test_a_number_that_is_unpacked_or_divided_by():
+    def function(x, t):
+        cosine, _ = math.cos(t), math.sin(t)
+        try:
+            return x * cosine + 1 / t
+        except ZeroDivisionError:
+            return x
+
+    for values in ((0.0, 0.5, 0.7), (0.5, 0.0)):
+        counted = Counted(function)
+        for t in values:
+            counted.check(torch.randn(3), t)
+
+
 def test_an_arguments_attributes_and_requires_grad():
     function, x = Counted(lambda x: x * getattr(x, "scale", 1) + x.requires_grad), torch.ones(2)
     for change in (lambda: None, lambda: setattr(x, "scale", 3), x.requires_grad_):
@@ -304,9 +335,11 @@ def test_a_file_and_an_iterator_are_read_on_every_call(tmp_path):
     path, numbers = tmp_path / "scale", iter(range(9))
     reads = tenon.jit(lambda x: x * int(path.read_text()))
     advances = tenon.jit(lambda x: x * next(numbers))
+    stream = io.StringIO("0\n1\n2\n")
+    lines = tenon.jit(lambda x: x * int(stream.readline()))
     for scale in range(3):
         path.write_text(str(scale))
-        assert reads(torch.ones(())) == advances(torch.ones(())) == scale
+        assert reads(torch.ones(())) == advances(torch.ones(())) == lines(torch.ones(())) == scale
 
 
 def test_the_type_of_a_number_may_be_tested():

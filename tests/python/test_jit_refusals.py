@@ -87,6 +87,8 @@ def is_refused(body, reason, **names):
         "n = int(random.random() * 9)\nreturn x * n",
         "return x * float(f'{random.random():.1f}')",
         "return random.choice([x, -x])",
+        "return x if random.choice([None, 1]) is None else -x",
+        "n, _ = int(random.random() * 9), 0\nreturn x * n",
         "return random.choice([torch.neg, torch.abs])(x)",
         "order = [0, 1, 2]\nrandom.shuffle(order) #\nreturn x[order]",
         "return x * np.random.rand()",
@@ -129,7 +131,9 @@ def test_a_reading_of_the_clock_that_matters(body):
         "t = time.time()\nx = x + 0\nprint(f'{time.time() - t:.3f}', '%f' % t, round(t, 1), t)",
         "t = perf_counter()\nms = int(1000 * (perf_counter() - t))\nprint('took', ms)",
         "t = datetime.datetime.now()\nx = x + 0\nprint((datetime.datetime.now() - t).total_seconds())",
-        "print(time.strftime('%H:%M'))",
+        "print(time.strftime('%H:%M') + ' '.join([time.ctime(), '']), divmod(time.time(), 60))",
+        "print(datetime.timedelta(seconds=perf_counter() - perf_counter()))",
+        "x = x + 0 * np.random.RandomState(0).rand()",
         "logging.getLogger('program').warning('at %f: %s', time.time(), x.shape)",
         "t = time.time()\nx = x + 0\nkept.append(time.time() - t)",
         "x = x + 0 * random.Random(0).random() * np.random.default_rng(0).normal()",
@@ -142,6 +146,21 @@ def test_code_that_only_shows_or_keeps_such_values_is_captured_once(body):
     for x in torch.randn(3, 3):
         assert_close(compiled(x), x * 2)
     assert captures(compiled) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = time.time()\nkept[:] = [max(0.0, time.time() - t)]",
+        "import json\nkept.append(json.dumps([time.time()]))",
+        "time.sleep(random.random() / 1000)",
+        "print(np.mean([time.time(), 1.0]))",
+    ],
+)
+def test_other_uses_that_reach_no_tensor_are_accepted(body):
+    compiled = tenon.jit(program(body + "\nreturn x * 2").f)
+    for x in torch.randn(2, 3):
+        assert_close(compiled(x), x * 2)
 
 
 def test_draws_and_readings_are_made_on_every_call():
@@ -170,6 +189,7 @@ def test_draws_and_readings_are_made_on_every_call():
         "return torch.from_numpy(np.array([x[0]]))",
         "return torch.from_dlpack(torch.utils.dlpack.to_dlpack(x * 2))",
         "return x * len(str(x))",
+        "low, high = float(x.min()), float(x.max())\nreturn x - low #",
         "n = float(x[0]) #\nkept.append(n)\nreturn x",
         "a = np.zeros(1)\nnp.copyto(a, float(x[0])) #\nreturn torch.tensor(a)",
     ],

@@ -1,8 +1,10 @@
 """tenon.jit repeats what the code does to Python's state, on every call."""
 
 import collections
+import functools
 import json
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -87,6 +89,15 @@ MODULES = {
     "as text": ("", "self.n += 3; return x * len(str(self.n))", CALLS),
     "as JSON": ("", "self.n += 3; return x * len(json.dumps(self.n))", CALLS),
     "past 64 bits": ("self.n = 3", "self.n *= 10**9; return x * (self.n % 7)", CALLS),
+    "power that becomes a float": ("", "self.n += 1; return x * 2 ** (3 - self.n)", 2),
+    "contiguous prefix": ("", "self.n += 1; return self.rows[: self.n].t().contiguous().add_(1).sum() + self.rows", 1),
+    "as a key": ("self.d = {}", "self.d[self.n] = x * 2; self.n += 1; return x", CALLS),
+    "beside a test of types": ("", "self.n += 1; return x + 1 if type(x) is tuple else x * 2", 1),
+    "in a closure": ("self.f = None", "self.n += 1; n, y = self.n, x * 2; self._get = lambda: y * n; return self._get()", CALLS),
+    "logs in a dict": ("self.d = collections.defaultdict(list)", "self.d['a'].append(x * 2); return x", 2),
+    "extended log": ("self.log = []", "self.log.extend([x * 2, 1]); return x", 1),
+    "log of limited length": ("self.log = collections.deque(maxlen=3)", "self.log.append(x * 2); return x", 1),
+    "new but equal": ("self.dims = [0]", "self.dims = [0]; return x.sum(self.dims)", 1),
     "float": ("self.t = 1.0", "self.t *= 0.9; return x * self.t", 1),
     "int that becomes a float": ("", "self.n += 0.5; return x * self.n", 2),
     "flag": ("self.first = True", "if self.first: self.first = False; self.rows[0] = x\nreturn x + self.rows", 2),
@@ -193,6 +204,52 @@ def test_a_state_that_the_caller_resets():
         assert (module.busy, module.n) == (True, count + 1)
 
 
+def test_a_log_that_the_caller_replaces():
+    module = module_from(module_with(*MODULES["log"][:2]), NAMES).f
+    compiled = tenon.jit(module)
+    for x in torch.randn(3, 2):
+        module.log = []
+        compiled(x)
+        assert_close(module.log, [(2, x * 2)])
+    assert captures(compiled) == 1
+
+
+def test_an_object_that_a_cache_makes_keeps_no_stand_in():
+    source = "class C: n = 0\nget = cache(lambda: C())\ndef f(x):\n get().n += 1; return x * 2"
+    module = module_from(source, {"cache": functools.cache})
+    compiled = tenon.jit(module.f)
+    for count in range(1, 5):
+        compiled(torch.ones(1))
+        assert (type(module.get().n), module.get().n) == (int, count)
+
+
+def test_results_may_have_cycles_closures_and_iterators():
+    def function(x):
+        node = types.SimpleNamespace(value=x * 2)
+        node.child = types.SimpleNamespace(parent=node)
+        return node, lambda: node.value, iter([1, 2])
+
+    compiled = tenon.jit(function)
+    for x in torch.randn(3, 2):
+        node, get, items = compiled(x)
+        assert node.child.parent is node and get() is node.value and list(items) == [1, 2]
+        assert_close(node.value, x * 2)
+    assert captures(compiled) == 1
+
+
+def test_threads_that_share_a_counter_lose_no_count():
+    module = module_from(module_with(*MODULES["counts"][:2]), NAMES).f
+    compiled, x = tenon.jit(module), torch.ones(1 << 15)  # large enough to let other threads run
+    threads = [
+        threading.Thread(target=lambda: [compiled(x) is x for _ in range(100)]) for _ in "abc"
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert module.n == 300
+
+
 def test_new_objects_are_new_on_every_call():
     def function(x):
         holder["list"] = made = [set(), np.zeros(1)]
@@ -252,6 +309,23 @@ def test_what_comes_before_an_error_happens(is_first):
     assert (x.tolist(), module.total.tolist()) == ([1] * 3, [calls] * 3)
     assert x._version > versions[0] and module.total._version > versions[1]
     assert module.last.tolist() == [2] * 3
+
+
+def test_a_later_call_that_raises_runs_its_handlers():
+    def function(x, index):
+        x.add_(1)
+        try:
+            return x[index]
+        except IndexError as error:
+            raise KeyError("no such item") from error
+        finally:
+            x.sub_(1)
+
+    compiled, x = tenon.jit(function), torch.zeros(2)
+    compiled(x, torch.tensor([0]))
+    with pytest.raises(KeyError):
+        compiled(x, torch.tensor([5]))
+    assert x.tolist() == [0, 0]
 
 
 def test_a_full_cache_raises_and_does_not_count():

@@ -207,8 +207,7 @@ class Follower:
         self.draws.append(draw)
         if draw.can_stand_in() and self.state.history.allows_stand_ins:
             return draw
-        if draw.example is not None:
-            self.spills.add(self._followed(sys._getframe()), draw.consequences)
+        self.spills.add(self._followed(sys._getframe()), draw.consequences)
         return draw.example
 
     def is_formatting(self) -> bool:

@@ -77,6 +77,8 @@ class Reading:
     # Whether it names attributes with strings, and whether it may compute those.
     reflects: bool = False
     computes_names: bool = False
+    # Whether it may ask if two objects, neither a constant, are one.
+    compares_identity: bool = False
     # Whether it may assign attributes that it names with strings.
     sets_by_name: bool = False
     # Whether it may change a container other than at a constant key, and whether it has an operator
@@ -131,6 +133,8 @@ def _read(code: CodeType) -> Reading:
             reading.strings.add(instruction.argval)
         elif instruction.opname == "IMPORT_NAME":
             reading.imports.add(instruction.argval)
+        elif instruction.opname == "IS_OP":
+            reading.compares_identity |= instructions[index - 1].opname not in _CONSTANTS
         elif instruction.opname == "MATCH_CLASS":
             reading.computes_names = True
         elif instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("="):
@@ -275,6 +279,7 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     reading.computes_names |= not _READ_ALL.isdisjoint(names | reading.strings)
     reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
     reading.reflects |= any(map(_FIELD_WITH_ATTRIBUTE.search, reading.strings))
+    reading.compares_identity |= "id" in reading.globals
     reading.sets_by_name = not _SETTERS.isdisjoint(names)
     reading.mutates |= not MUTATORS.isdisjoint(reading.attributes)
     if not _SEE_VARIABLES.isdisjoint(reading.globals):

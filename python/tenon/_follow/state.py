@@ -4,6 +4,7 @@ import collections
 import contextlib
 import enum
 import gc
+import itertools
 import operator
 import types
 from collections.abc import Callable, Iterable
@@ -35,6 +36,8 @@ Spot = tuple[Holder, Any]
 
 # Beyond this many items, a container is data rather than settings, and none is taken for a counter.
 _MOST_SETTINGS = 256
+# A function that has more tensors than this is taken to compare other things with `is`.
+_MOST_COMPARED = 8
 _MOST_REMEMBERED = 1 << 16
 
 
@@ -46,7 +49,7 @@ class History:
 
     def __init__(self) -> None:
         self._found: dict[tuple[int, Any], object] = {}
-        # Turned off for code that cannot work with a stand-in for a number.
+        # Turned off for code that can tell a stand-in from a number, or an alias from a tensor.
         self.allows_stand_ins = True
         self.is_capturing = False
         # Why the latest capture served only one call, if it did.
@@ -99,6 +102,8 @@ class State:
         # The keys whose numbers the code was given stand-ins for, by the id of their holder.
         self.lifted: set[tuple[int, Any]] = set()
         self._loose_logs: set[tuple[int, Any]] = set()
+        # For each function that uses `is`, the ids of the tensors that it may compare.
+        self.compared: dict[object, dict[int, None]] = collections.defaultdict(dict)
         self._holders: dict[tuple[int, type], Holder] = {}
         self._classes: dict[int, Watch] = {}
         self._answers: dict[tuple[Any, ...], Any] = {}
@@ -248,7 +253,8 @@ class State:
                 if value is not ABSENT and is_tensor(value) and id(holder.owner) not in opened:
                     self._sources[id(value)].append(holder.place(key))
         self._guard_tensor_attributes(leaves)
-        self._guard_ties()
+        self._guard_ties(leaves)
+        self._guard_distinct(leaves)
         for question, answer in self._answers.items():
             self.steps.require(self.steps.add(*question), answer)
 
@@ -294,14 +300,26 @@ class State:
             return self.steps.add(operator.getitem, (tensor,), 0)
         return Slot(source) if isinstance(source, int) else self.steps.fetch(source)
 
-    def _guard_ties(self) -> None:
+    def _guard_ties(self, leaves: dict[int, Slot]) -> None:
         """A recording cannot tell which place a tensor was read from, so they must stay tied."""
+        for number in leaves.keys() & self.known.keys():  # an argument that was given no alias
+            self._sources[number][:0] = [leaves[number]]
+            if len(self._sources[number]) == 1:
+                self._sources[number].append(constant_source(self.known[number].value))
         for number, sources in self._sources.items():
             tensor = self.known[number].value if number in self.known else None
             if tensor is not None and len(sources) > 1:
                 first, *others = [self._slot_of(tensor, source) for source in sources]
                 for other in others:
                     self.steps.require(self.steps.add(operator.is_, first, other), True)
+
+    def _guard_distinct(self, leaves: dict[int, Slot]) -> None:
+        """The signature already tells the arguments apart."""
+        groups = (group for group in self.compared.values() if len(group) <= _MOST_COMPARED)
+        pairs = {pair for group in groups for pair in itertools.combinations(sorted(group), 2)}
+        for pair in (pair for pair in pairs if not set(pair) <= leaves.keys()):
+            slots = [leaves[x] if x in leaves else self._slot_of(self.known[x].value) for x in pair]
+            self.steps.require(self.steps.add(operator.is_, *slots), False)
 
     def _guard_tensor_attributes(self, leaves: dict[int, Slot]) -> None:
         for (number, name), (tensor, value) in self._tensor_attributes.items():
@@ -382,7 +400,7 @@ def _is_container(value: Any) -> bool:
 def _items(value: Any) -> Iterable[Any]:
     if not _is_container(value):
         return ()
-    return value.values() if type(value) is dict else value  # type: ignore[no-any-return]
+    return value.values() if type(value) is dict else value
 
 
 def _objects_in(cache: Any) -> list[Any]:

@@ -276,6 +276,8 @@ class Walk:
         is_input = self._is_input(tensor)
         if is_input:
             self._state.note_tensor_attributes(tensor)
+            if use.escapes and scope.reading.compares_identity and not scope.reading.is_librarys:
+                self._state.compared[scope][id(tensor)] = None
         # PyTorch's own code asks every tensor for marks that only its compilers set.
         missing = () if scope.reading.is_librarys else asked - scope.stored
         for name in {*missing, *(attributes.keys() & names)}:
@@ -314,7 +316,8 @@ class Walk:
         is_indexed = bool(use.keys) or use.is_subscripted
         if not (use.escapes or is_indexed or methods or has_key_attributes):
             return
-        holder = self._state.holder(Table if kind.form is Form.DICT else Items, known.value, known)
+        make: Any = Table if kind.form is Form.DICT else Items
+        holder: Table | Items = self._state.holder(make, known.value, known)
         is_log = kind.container is not set and methods <= {"append", "extend"}
         if isinstance(holder, Items) and is_log and not (use.escapes or is_indexed):
             if holder.is_whole:
