@@ -189,7 +189,7 @@ def test_draws_and_readings_are_made_on_every_call():
         "return torch.from_numpy(np.array([x[0]]))",
         "return torch.from_dlpack(torch.utils.dlpack.to_dlpack(x * 2))",
         "return x * len(str(x))",
-        "low, high = float(x.min()), float(x.max())\nreturn x - low #",
+        "low, high = float(x.min()), float(x.max()) #\nreturn x - low",
         "n = float(x[0]) #\nkept.append(n)\nreturn x",
         "a = np.zeros(1)\nnp.copyto(a, float(x[0])) #\nreturn torch.tensor(a)",
     ],
