@@ -17,9 +17,11 @@ import torch
 from tenon import _cuda, _torch
 from tenon._errors import CaptureError, cannot_capture
 from tenon._follow.frames import Follower
+from tenon._follow.guarding import Guarding
+from tenon._follow.history import History
 from tenon._follow.holders import Change
 from tenon._follow.kinds import ATOMS
-from tenon._follow.state import History, Origin, State
+from tenon._follow.state import Origin, State
 from tenon._freeze import Freezer
 from tenon._guards import Guards, Slot, Source, Steps, all_of, constant_of, forward_mode_guards
 from tenon._interceptor import Interceptor
@@ -214,15 +216,16 @@ class _Capture:
                 vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
             raise
         state, writer = self._state, self._recorder.writer
-        guards = self._guards(kept)
+        guarding = Guarding(state)
+        guards = self._with_modes(guarding.guards(self._changes, kept, self._slots))
         inputs = [constant_of(source) for source in writer.sources]
         sources: list[Source] = [
             found
-            if isinstance(x, torch.Tensor) and (found := state.source_of(x)) is not None
+            if isinstance(x, torch.Tensor) and (found := guarding.source_of(x)) is not None
             else source
             for x, source in zip(inputs, writer.sources, strict=True)
         ]
-        state.guard_layouts(inputs)
+        guarding.guard_layouts(inputs)
         assigned = [place for change in self._changes for place in change.places]
         reviews_errors = bool(self._changes) or self._follower.may_catch
         owners = [change.owner for change in self._changes]
@@ -246,8 +249,7 @@ class _Capture:
             reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
         )
 
-    def _guards(self, kept: set[int]) -> Guards:
-        guards = self._state.guards(self._changes, kept, self._slots)
+    def _with_modes(self, guards: Guards) -> Guards:
         # It decides what "cuda" means, and whether `x.cuda()` is `x` itself.
         device_check = _cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
         draw_check = (lambda: not may_be_recomputed()) if self._draws else None

@@ -56,8 +56,8 @@ def rehearsing(callee: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[C
     elif not is_compiled and not _is_tenon(callee):
         callee = jit(callee)
     # Under torch.compile, the grad mode decides which graph runs.
-    with _leaving_no_trace(callee, keeps_grad_mode=is_compiled):
-        yield lambda: callee(*args, **kwargs)
+    with _leaving_no_trace(callee, keeps_grad_mode=is_compiled) as rewind:
+        yield lambda: (rewind(), callee(*args, **kwargs))[1]
 
 
 def _call_twin(twin: Graph, original: Graph, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,28 +77,53 @@ def _is_torch_compiled(callee: object) -> bool:
 
 
 @contextlib.contextmanager
-def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[None]:
-    """Restores the random state, and a module's buffers."""
+def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[Callable[[], None]]:
+    """Restores the random state, and a module's buffers and attributes. Gives a function that
+    restores the attributes alone, so that no call runs past the end of a cache."""
     torch = sys.modules.get("torch")
     if torch is None:
-        yield
+        yield lambda: None
         return
-    modules = callee.modules() if isinstance(callee, torch.nn.Module) else ()
+    from tenon._module import JitModule
+
+    root = callee.original if isinstance(callee, JitModule) else callee
+    modules = list(root.modules()) if isinstance(root, torch.nn.Module) else []
     saved = [
         (module, name, buffer, buffer.clone())
         for module in modules
         for name, buffer in module.named_buffers(recurse=False)
     ]
+    tables = [vars(module) for module in modules]
+    containers = [
+        *tables,
+        *(x for table in tables for x in table.values() if type(x) in (list, dict)),
+    ]
+    contents = [container.copy() for container in containers]
+
+    def rewind() -> None:
+        for container, content in zip(containers, contents, strict=True):
+            _refill(container, content)
+
     grad_mode = keeps_grad_mode and torch.is_grad_enabled()
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     try:
         with torch.random.fork_rng(devices), torch.set_grad_enabled(grad_mode):
-            yield
+            yield rewind
     finally:
+        rewind()
         for module, name, buffer, before in saved:
-            module._buffers[name] = buffer
+            module._buffers[name] = buffer  # a scripted module keeps it in C++
             if not torch.equal(buffer, before):
                 buffer.data.copy_(before)
+
+
+def _refill(container: Any, content: Any) -> None:
+    if isinstance(container, list):
+        container[:] = content
+        return
+    for key in container.keys() - content.keys():
+        del container[key]
+    container.update(content)
 
 
 def _copy(value: Any, memories: dict[int, Any]) -> Any:

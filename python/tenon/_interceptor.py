@@ -101,9 +101,10 @@ class Interceptor(TorchFunctionMode):
         if isinstance(function, HigherOrderOperator):
             with self:
                 return record_higher_order(recorder, function, args, kwargs, was_paused)
-        if recorder.is_paused:
+        if recorder.is_paused or self._follower.is_in_debugger():
             args, kwargs = map_leaves(example_of, (args, kwargs))
-            return function(*args, **kwargs)
+            with recorder.paused():
+                return function(*args, **kwargs)
         if name.startswith("nested_tensor_from_mask") and (frame := _encoder_frame()):
             return name.endswith("left_aligned") or self._pad(args, frame)
         if name in _READ_ELEMENTS | _SHOW_ELEMENTS and tensors_in(args[:1]):

@@ -35,7 +35,7 @@ class JitFunction(Dispatcher):
 
     def __init__(self, callee: Callable[..., Any], options: Options) -> None:
         from tenon import _script
-        from tenon._follow.state import History
+        from tenon._follow.history import History
         from tenon._freeze import Freezer
         from tenon._training import Trainer
 

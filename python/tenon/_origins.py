@@ -30,7 +30,8 @@ def is_library_file(path: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_library_module(name: object) -> bool:
-    module = sys.modules.get(name) if isinstance(name, str) else None
+    # Under `python -m cProfile` the user's script has that name, and the module is the profiler's.
+    module = sys.modules.get(name) if isinstance(name, str) and name != "__main__" else None
     path = vars(module).get("__file__") if module else None
     if isinstance(path, str) and is_library_file(path):
         return True

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 
 from tenon import _locks
+from tenon._follow.history import History
 from tenon._follow.holders import Change, Holder
 from tenon._follow.kinds import is_mutable
-from tenon._follow.state import History, is_tensor
+from tenon._follow.state import is_tensor
 from tenon._follow.unrepeatable import Unrepeatable, original_of
 from tenon._guards import ABSENT
 from tenon._native import own_dict

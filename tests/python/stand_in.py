@@ -16,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tenon import _capture, _torch
-from tenon._follow.state import History
+from tenon._follow.history import History
 from tenon._freeze import Freezer
 from tenon._guards import fetch
 from tenon._program import Options, ProgramCache

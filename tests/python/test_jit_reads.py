@@ -14,6 +14,7 @@ import math
 import operator
 import os
 import pstats
+import subprocess
 import sys
 import threading
 import types
@@ -412,6 +413,34 @@ def test_a_capture_at_a_debuggers_prompt():
         sys.settrace(before)
     module.S = 3
     assert captures(compiled) == 1 and compiled(torch.ones(())) == 3
+
+
+def test_a_debugger_may_look_at_tensors_during_a_capture():
+    module, before, seen = scaled_by_a_global(), sys.gettrace(), []
+
+    def debugger(frame, event, argument):
+        if frame.f_code.co_name == "traced_here" and event == "return":
+            seen.append((frame.f_locals["y"] + 1).tolist())
+        return debugger
+
+    compiled = tenon.jit(module.traced_here)
+    sys.settrace(debugger)
+    try:
+        assert compiled(torch.ones(())) == 2
+    finally:
+        sys.settrace(before)
+    assert seen == [3] and compiled(torch.zeros(())) == 0
+
+
+@pytest.mark.long
+def test_a_script_that_a_profiler_runs(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import torch, tenon\nn = 0\ndef f(x):\n global n; n += 1; return x * n\nf = tenon.jit(f)\n"
+        "print([f(torch.ones(())).item() for _ in range(3)], n, f._capture_count)"
+    )
+    command = [sys.executable, "-m", "cProfile", "-o", tmp_path / "profile", script]
+    assert subprocess.check_output(command, text=True) == "[1.0, 2.0, 3.0] 3 1\n"
 
 
 def test_code_that_starts_a_profiler_of_its_own():

@@ -204,6 +204,16 @@ def test_a_state_that_the_caller_resets():
         assert (module.busy, module.n) == (True, count + 1)
 
 
+def test_explain_and_profile_leave_a_modules_counter_with_its_buffer():
+    module = module_from(
+        module_with("self.log = []", "self.log.append(x); " + MODULES["indexes"][1]), NAMES
+    ).f
+    before = state_of(module)
+    tenon.explain(module, torch.ones(2))
+    tenon.profile(tenon.jit(module), torch.ones(2), repeats=20)
+    assert state_of(module) == before
+
+
 def test_a_log_that_the_caller_replaces():
     module = module_from(module_with(*MODULES["log"][:2]), NAMES).f
     compiled = tenon.jit(module)

@@ -1,8 +1,6 @@
 """Follows the functions that a capture runs on its thread."""
 
 import contextlib
-import ctypes
-import enum
 import functools
 import io
 import os
@@ -21,94 +19,21 @@ from tenon._follow import threads, unrepeatable
 from tenon._follow.kinds import ATOMS
 from tenon._follow.reach import Reach
 from tenon._follow.reading import MUTATORS, reading_of
+from tenon._follow.roles import MODULE_ACCESSES, Role, is_users_question, links_torch, role_of
 from tenon._follow.scopes import READS_NOTHING, Scope
 from tenon._follow.spills import Consequences, Spills, running_instruction
 from tenon._follow.state import State, is_tensor
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._follow.walk import StandIns
 from tenon._native import FrameHook
-from tenon._origins import is_library_file, is_library_module, is_own_file
 
 Result = TypeVar("Result")
 
 
-class Role(enum.Enum):
-    FOLLOWED = enum.auto()
-    # It only passes calls on. What it calls is judged for itself.
-    SKIPPED = enum.auto()
-    # It prints, imports or compiles. Nothing that it does reaches a result, and it may read clocks.
-    QUIET = enum.auto()
-    # A progress bar: quiet, except where it calls back into the objects that it was given.
-    PROGRESS = enum.auto()
-    # It gives work to another thread, or waits for one.
-    EXCHANGE = enum.auto()
-    # It makes random numbers.
-    RANDOM = enum.auto()
-    # Module's own `__getattr__`, `__setattr__` or `__delattr__`, which `reach` knows the effect of.
-    MODULE_ACCESS = enum.auto()
-
-
-_QUIET = (
-    *("importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"),
-    *("_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "threading"),
-    *(
-        "codecs",
-        "encodings",
-        "pprint",
-        "pdb",
-        "bdb",
-        "cProfile",
-        "torch._dynamo",
-        "torch._logging",
-        "torch.utils.weak",
-    ),
-)
-# A weak container calls the last whenever an object dies.
-_QUIET_FUNCTIONS = (("torch", "compile"), ("re", "_compile"), ("weakref", "remove"))
-_SKIPPED = (
-    "re",
-    "torch.overrides",
-    "torch._ops",
-    "torch.utils._pytree",
-    "torch.jit",
-    "torch._library",
-)
-# The parts of quiet packages, and of Tenon, that call the user's code.
-_FOLLOWED = (
-    *("torch._dynamo.eval_frame", "torch._dynamo.external_utils"),
-    *("tenon._jit", "tenon._module"),
-)
-_MODULE_ACCESS = {
-    getattr(torch.nn.Module, name).__code__: name != "__getattr__"
-    for name in ("__getattr__", "__setattr__", "__delattr__")
-}
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
 _READ_FILES = (io.open, input, os.open, os.stat, os.lstat, os.access, os.listdir, os.scandir)
 # The signature covers these.
 _MODE_QUESTIONS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
-
-
-def _is_within(module: str, packages: tuple[str, ...]) -> bool:
-    return any(module == package or module.startswith(package + ".") for package in packages)
-
-
-def _role_of(frame: FrameType) -> Role:
-    code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-    if module in _FOLLOWED or (module, code.co_name) == ("threading", "is_set"):
-        return Role.FOLLOWED
-    if _is_within(module, ("tenon",)):
-        return Role.SKIPPED
-    if not is_library_file(code.co_filename):
-        return Role.PROGRESS if _is_within(module, ("tqdm",)) else Role.FOLLOWED
-    if code in _MODULE_ACCESS:
-        return Role.MODULE_ACCESS
-    if threads.is_exchange(module, code.co_name):
-        return Role.EXCHANGE
-    if module in ("random", "secrets", "uuid"):
-        return Role.RANDOM
-    if _is_within(module, _QUIET) or (module, code.co_name) in _QUIET_FUNCTIONS:
-        return Role.QUIET
-    return Role.SKIPPED if _is_within(module, _SKIPPED) else Role.FOLLOWED
 
 
 class Follower:
@@ -131,6 +56,7 @@ class Follower:
         self._hook = FrameHook(self._on_call, self._on_return, self._on_native_call)
         self.pause = self._hook.pause
         self._thread: int | None = None
+        self._is_told = False
         self._codes: dict[int, tuple[CodeType, Role]] = {}
         # By id, each followed frame's scope, and the arguments in which it could leave something.
         self._running: dict[int, tuple[Scope, list[Any]]] = {}
@@ -140,16 +66,18 @@ class Follower:
     def run(self, function: Callable[[], Result]) -> Result:
         self._thread = threading.get_ident()
         try:
-            if self._is_told():
+            if not self._run_hooked(self.is_in_debugger):
                 return self._run_hooked(function)
             return _outside_debugger(functools.partial(self._run_hooked, function))
         finally:
             self._thread = None
             self._running.clear()
 
-    def _is_told(self) -> bool:
-        self._run_hooked(lambda: None)
-        return bool(self._codes)
+    def is_in_debugger(self) -> bool:
+        """While a debugger has stopped the code, Python tells no profile function of any call."""
+        self._is_told = False
+        self.call(False, _probe)
+        return not self._is_told and sys.getprofile() is self._hook
 
     def _run_hooked(self, function: Callable[[], Result]) -> Result:
         self._hook.install()
@@ -183,7 +111,7 @@ class Follower:
 
     def spill(self, consequences: Consequences) -> None:
         """The running instruction has taken a value out of a stand-in or a tensor."""
-        if self._thread == threading.get_ident() and not self.is_quiet:
+        if self._thread == threading.get_ident() and not (self.is_quiet or self.is_in_debugger()):
             self.call(True, self.spills.add, self._followed(sys._getframe()), consequences)
 
     def call(
@@ -235,11 +163,12 @@ class Follower:
         return frame
 
     def _on_call(self, frame: FrameType) -> None:
+        self._is_told = True
         if self._switches and self._switches[-1][1] not in (Role.FOLLOWED, Role.PROGRESS):
             return
         code = frame.f_code
         if id(code) not in self._codes:
-            self._codes[id(code)] = code, _role_of(frame)
+            self._codes[id(code)] = code, role_of(frame)
         role = self._codes[id(code)][1]
         if role is Role.SKIPPED or (role is not Role.FOLLOWED and self.is_quiet):
             return
@@ -269,7 +198,7 @@ class Follower:
         return running[0] if running else None
 
     def _note_module_access(self, frame: FrameType, module: Any, name: str) -> None:
-        stores, caller = _MODULE_ACCESS[frame.f_code], self._running.get(id(frame.f_back))
+        stores, caller = MODULE_ACCESSES[frame.f_code], self._running.get(id(frame.f_back))
         # Where the caller spells the name out, it has been looked up already.
         if caller is None or name not in (caller[0].stored if stores else caller[0].names):
             scope = self.reach.look_up(module, name, stores)
@@ -338,7 +267,7 @@ class Follower:
             self.serve_once("opens or looks for a file")
         elif function.__module__ == "torch._C" or function.__module__ == "torch":
             self._note_torch_call(frame, function, name)
-        elif _links_torch(function.__module__):
+        elif links_torch(function.__module__):
             raise self.refuse(
                 cannot_capture(
                     f"calls {function.__module__}.{name}, which can use a tensor's memory unseen "
@@ -349,14 +278,9 @@ class Follower:
     def _note_torch_call(self, frame: Any, function: Any, name: str) -> None:
         if name.startswith("_to_dlpack"):
             raise self.refuse(cannot_capture("reads a tensor's data into Python (to_dlpack)"))
-        if name.startswith(("_get_", "get_num_")) and name not in _MODE_QUESTIONS:
-            while _is_within(
-                frame.f_globals.get("__name__", ""), ("torch.backends",)
-            ) or frame.f_globals is vars(torch):
-                frame = frame.f_back
-            # PyTorch's own functions ask only to choose among its kernels.
-            if not is_library_file(frame.f_code.co_filename):
-                self.state.watch_setting(function)
+        is_question = name.startswith(("_get_", "get_num_")) and name not in _MODE_QUESTIONS
+        if is_question and is_users_question(frame):
+            self.state.watch_setting(function)
 
     def _is_own_generator(self, owner: object) -> bool:
         """One that the code makes from a seed gives the same numbers on every call."""
@@ -382,6 +306,10 @@ class Follower:
             raise self.refuse(self.exchange)
 
 
+def _probe() -> None:
+    pass
+
+
 def _is_stream(value: object) -> bool:
     return value is not None and (value is sys.stdout or value is sys.stderr)
 
@@ -394,12 +322,3 @@ def _outside_debugger(function: Callable[[], Result]) -> Result:
         return sys.call_tracing(function, ())
     finally:
         sys.settrace(tracer)
-
-
-@functools.lru_cache(maxsize=1024)
-def _links_torch(module: str | None) -> bool:
-    """Whether it is an extension that can be given tensors, other than PyTorch's and Tenon's."""
-    path = vars(sys.modules.get(module or "", sys)).get("__file__", "")
-    if not path.endswith(".so") or is_library_module(module) or is_own_file(path):
-        return False
-    return hasattr(ctypes.CDLL(path), "THPVariableClass")

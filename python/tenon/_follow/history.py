@@ -1,0 +1,36 @@
+"""What one callable's captures pass on to the next."""
+
+from typing import Any
+
+from tenon._follow.holders import Holder
+from tenon._native import same_value
+
+# Beyond this many items, a container is data rather than settings, and none is taken for a counter.
+MOST_SETTINGS = 256
+_MOST_REMEMBERED = 1 << 16
+
+
+class History:
+    """What the captures of one callable have found in each place, to tell which places vary.
+
+    It knows owners only by their ids. Mistaking a place for one that varies does no harm.
+    """
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[int, Any], object] = {}
+        # Turned off for code that can tell a stand-in from a number, or an alias from a tensor.
+        self.allows_stand_ins = True
+        self.is_capturing = False
+        # Why the latest capture served only one call, if it did.
+        self.single_use: str | None = None
+
+    def varies(self, holder: Holder, key: Any, mark: object) -> bool:
+        """Notes what is there now: a number, or an object's id."""
+        if len(holder.before) > MOST_SETTINGS or type(key) not in (int, str):
+            return False
+        if len(self._found) > _MOST_REMEMBERED:
+            self._found.clear()
+        place = id(holder.owner), key
+        if not same_value(self._found.setdefault(place, mark), mark):
+            self._found[place] = None  # which differs from every later mark
+        return self._found[place] is None
