@@ -187,7 +187,7 @@ class _Capture:
         if isinstance(error, CaptureError):
             return error
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
-        has_stand_ins = self._state.lifted or self._follower.draws
+        has_stand_ins = self._numbers.stand_ins or self._follower.draws
         is_suspect = is_of_types and has_stand_ins and self._state.history.allows_stand_ins
         return _NeedsOriginals() if is_suspect else None
 

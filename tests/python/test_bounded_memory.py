@@ -10,6 +10,7 @@ from torch import Tensor, nn
 import tenon
 from child import LAYER, check_layer
 from exported_files import module_of, saved
+from jit_support import captures
 from oracle import counting, threads
 from saved_models import Tally, scripted
 from serving import in_new_process
@@ -179,8 +180,7 @@ report(freed=freed)
 
 
 def test_after_trimming_plans_are_made_again_and_captures_and_state_stay(tmp_path):
-    runs = []
-    jitted = tenon.jit(lambda x: runs.append(0) or x * 2)
+    jitted = tenon.jit(lambda x: x * 2)
     model, eager, x = tenon.load(scripted(Tally(), tmp_path / "tally.pt")), Tally(), torch.ones(3)
     results = []
     for _ in range(3):
@@ -189,7 +189,7 @@ def test_after_trimming_plans_are_made_again_and_captures_and_state_stay(tmp_pat
         assert counts["traces"] == 1
         assert torch.equal(model(x), eager(x).detach())
         tenon.trim()
-    assert len(runs) == 1 and all(torch.equal(result, x * 2) for result in results)
+    assert captures(jitted) == 1 and all(torch.equal(result, x * 2) for result in results)
 
 
 @torch.library.custom_op("memory_test::trim", mutates_args=())

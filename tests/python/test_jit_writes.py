@@ -214,6 +214,18 @@ def test_explain_and_profile_leave_a_modules_counter_with_its_buffer():
     assert state_of(module) == before
 
 
+def test_an_operator_that_only_has_an_effect_runs_once_in_the_first_call():
+    sums = []
+
+    @torch.library.custom_op("jit_writes::note", mutates_args=())
+    def note(x: torch.Tensor) -> None:
+        sums.append(x.sum().item())
+
+    compiled = tenon.jit(lambda x: note(x * 2) or x)
+    compiled(torch.ones(1)), compiled(torch.zeros(1))
+    assert sums == [2, 0]
+
+
 def test_a_log_that_the_caller_replaces():
     module = module_from(module_with(*MODULES["log"][:2]), NAMES).f
     compiled = tenon.jit(module)
