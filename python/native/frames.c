@@ -19,7 +19,7 @@ typedef struct FrameHook {
     PyObject *on_native_call;
     ProfileFunction previous; // or NULL
     PyObject *previous_object;
-    char is_paused;
+    bool is_paused;
 } FrameHook;
 
 static int receive(PyObject *self, PyObject *frame, int event, PyObject *argument) {
