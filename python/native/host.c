@@ -171,8 +171,25 @@ static bool would_misplace_view(const Framework *framework, tenon_host_call *cal
     return false;
 }
 
+// For the same reason, two of them never seem to share a storage.
+static bool would_hide_sharing(const Framework *framework, tenon_host_call *call) {
+    if (strcmp(tenon_host_call_operator(call), "aten::is_set_to") != 0)
+        return false;
+    for (size_t i = 0; framework != &numpy_framework && i < tenon_host_call_argument_count(call);
+         i++)
+        if (tenon_value_handle(tenon_host_call_argument(call, i)))
+            return false;
+    return true;
+}
+
 tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
                       tenon_host_call *call) {
+    if (would_hide_sharing(framework, call)) {
+        PyErr_SetString(PyExc_NotImplementedError,
+                        "is_set_to cannot compare two weights or arrays, because PyTorch is given "
+                        "each in a storage of its own; use `is`");
+        return TENON_ERROR_HOST;
+    }
     PyObject *function = function_for(find, found, framework, call);
     if (!function)
         return TENON_ERROR_HOST;

@@ -1,6 +1,7 @@
 """Finds the PyTorch operator that runs a node which Tenon lacks."""
 
 import functools
+import random
 import re
 import string
 from collections.abc import Callable
@@ -56,6 +57,9 @@ def find_operator(
     """
     if name in _IN_PYTHON:
         return _IN_PYTHON[name]
+    # The TorchScript loader asks whether autograd would record this call. It never records arrays.
+    if (name, overload) == ("aten::is_grad_enabled", "for_tensors"):
+        return lambda: not numpy and torch.is_grad_enabled()
     namespace, _, short_name = name.partition("::")
     schemas = list(filter(_can_call, torch._C._jit_get_schemas_for_operator(name)))
     if overload is not None:
@@ -68,6 +72,8 @@ def find_operator(
         for schema in schemas
     ]
     operator = overloads[0] if overload is not None else _Overloads(name, overloads)
+    if numpy and name == "aten::manual_seed":
+        return functools.partial(_seed_for_arrays, operator)
     return functools.partial(_call_with_arrays, operator) if numpy else operator
 
 
@@ -206,6 +212,13 @@ def _fits(operand: object, expected: Any, converts: bool) -> bool:
     exact, converted = _ACCEPTED[kind]
     given = torch.Tensor if isinstance(operand, torch.Tensor) else type(operand)
     return given in exact or (converts and given in converted)
+
+
+def _seed_for_arrays(manual_seed: Operator, *operands: Any) -> Any:
+    """With arrays, the host's draws come from PyTorch's generator, but Tenon's from `random`."""
+    if len(operands) == 1:  # the other overload seeds a Generator that it is given
+        random.seed(operands[0])
+    return manual_seed(*operands)
 
 
 def _call_with_arrays(operator: Operator, *operands: Any) -> Any:

@@ -205,6 +205,7 @@ void read_torchscript(Module *module, Archive *archive) {
     do {
         s->pass++;
         s->is_stale = false;
+        s->awaits = 0;
         module->methods.count = 0;
         EACH (Job, job, jobs)
             compile_method(job);

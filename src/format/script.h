@@ -79,8 +79,9 @@ struct Origin {
     Cell contents;
     bool has_tag;      // an instance's list ends in the id, to tell it from those of other classes
     bool is_input;     // it stands for an argument of a method, and for all within that
-    int awaits_before; // how many had been made when a container last was
-    const Tree *declared; // a type that a container has, or lies within; or NULL
+    int awaits_before; // how many had been made when this last was
+    const Tree *declared;  // a type that a container has, or lies within; or NULL
+    unsigned number_kinds; // without that, a bit for each Kind of number that its items may have
 
     // Only for what is saved:
     Datum datum;
@@ -100,6 +101,8 @@ typedef struct Assignment {
 
 // The names of one call.
 typedef struct Frame {
+    const struct Frame *caller; // or NULL
+    const Tree *body;
     Table places;
     Terms terms;
     ARRAY(Assignment) overwritten; // so that a branch's assignments can be undone
@@ -140,6 +143,7 @@ typedef struct Script {
     int restoration_slot; // of the state: whether they are still to be run
     bool has_own_managers;
     Origin *open_managers; // a list in the state, or NULL: see script_with.c
+    bool has_parameters;   // tensors that were saved as requiring grad
     bool sets_requires_grad;
 
     ARRAY(Origin *) origins;
@@ -148,6 +152,7 @@ typedef struct Script {
     int pass;
     bool is_stale; // this pass relied on something that has turned out wrong
     int64_t work;
+    int64_t trees_searched;
 
     MethodBuilder *m;
     Frame *frame;
@@ -280,6 +285,8 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
 
 // Gives what `as` names.
 Term with_enter(Script *s, Term manager, const Tree *site);
+// For the work of a fork, which TorchScript runs as a graph of its own, without the casts.
+void with_no_autocast(Script *s);
 void with_exit(Script *s);
 // Before a `raise`.
 void exit_open_blocks(Script *s);
@@ -297,12 +304,20 @@ const Autocast *autocast_enter(Script *s, Term manager, const Autocast *outer);
 Term autocast_default_dtype(const char *device);
 void autocast_operands(Script *s, const char *kind, Arguments *arguments);
 
+// ---- script_gradients.c ----
+
+// The result of a question that the file answers, or else a term of the kind TERM_UNSET.
+Term gradient_operator(Script *s, const char *kind, const Arguments *arguments);
+
 // ---- script_empty.c ----
 
 // For the containers that the term may be, and those that were saved within them.
 void declare_type(Script *s, Term term, const Tree *type);
 // NULL unless these origins have just one between them.
 const Tree *sole_declaration(Script *s, Origins origins);
+// For Origin.number_kinds: of a literal, and of what `copy`, `values` and the like make of a term.
+unsigned literal_number_kinds(Terms items);
+unsigned collected_number_kinds(Script *s, const char *name, Term source);
 // The attribute "declared" of prim::isinstance, or NULL.
 const char *spell_declared_types(Script *s, Term term);
 // `sum`, or the zero of the list's type if it is empty.

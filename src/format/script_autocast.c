@@ -58,6 +58,11 @@ void autocast_operands(Script *s, const char *kind, Arguments *arguments) {
     bool is_softmax = !strcmp(name, "softmax");
     if (!narrows && !is_softmax && !is_listed(WIDENED, name))
         return;
+    // The caller may use its terms again in another branch, which cannot see these casts.
+    Terms given = arguments->terms;
+    arguments->terms = (Terms){0};
+    EACH (const Term, operand, given)
+        PUSH(s->arena, arguments->terms, *operand);
     EACH (Term, operand, arguments->terms) {
         if (operand->kind == TERM_KNOWN)
             continue;

@@ -9,6 +9,7 @@
 typedef struct Declared {
     ARRAY(const Tree *) containers; // the lists, dicts and tuples within the declared types
     bool has_gaps;                  // some origin could have any type
+    unsigned number_kinds;          // of those origins
 } Declared;
 
 void declare_type(Script *s, Term term, const Tree *type) {
@@ -41,10 +42,12 @@ static Declared declared_types(Script *s, Term term) {
     script_spend(s, term.origins.count);
     EACH (const int, id, term.origins) {
         const Origin *origin = s->origins.items[*id];
-        if (origin->declared)
+        if (origin->declared) {
             add_type(s, &declared, origin->declared);
-        else
-            declared.has_gaps |= origin->kind == ORIGIN_CONTAINER && *id != s->unnamed.items[0];
+            continue;
+        }
+        declared.has_gaps |= origin->kind == ORIGIN_CONTAINER && *id != s->unnamed.items[0];
+        declared.number_kinds |= origin->number_kinds;
     }
     return declared;
 }
@@ -70,16 +73,43 @@ const char *spell_declared_types(Script *s, Term term) {
 
 // ---- Lists of numbers ----
 
-// A bit for each Kind of number of which a list was declared.
-static unsigned item_kinds(Declared declared) {
+// A bit for each Kind of number that a `generic` type was declared with, as this parameter.
+static unsigned parameter_kinds(Declared declared, const char *generic, int position) {
     unsigned kinds = 0;
     for (int i = 0; i < declared.containers.count; i++) {
-        const Tree *const *parts = declared.containers.items[i]->items.items;
+        const Tree *type = declared.containers.items[i];
+        if (!tree_is_named(type->items.items[0], generic) || position >= type->items.count)
+            continue;
         for (Kind kind = TENON_KIND_BOOL; kind <= TENON_KIND_FLOAT; kind++)
-            if (tree_is_named(parts[0], "List") && tree_is_named(parts[1], kind_name(kind)))
+            if (tree_is_named(type->items.items[position], kind_name(kind)))
                 kinds |= 1U << kind;
     }
     return kinds;
+}
+
+static unsigned item_kinds(Declared declared) {
+    return parameter_kinds(declared, "List", 1);
+}
+
+// The source gives no type to a literal that has items, and the type of a variable is not known.
+unsigned literal_number_kinds(Terms items) {
+    unsigned kinds = 0;
+    bool has_variable = false;
+    EACH (const Term, item, items) {
+        has_variable |= item->kind == TERM_VARIABLE;
+        for (Kind kind = TENON_KIND_BOOL; kind <= TENON_KIND_FLOAT; kind++)
+            if (term_is(*item, kind))
+                kinds |= 1U << kind;
+    }
+    return !kinds && has_variable ? 1U << TENON_KIND_INT | 1U << TENON_KIND_FLOAT : kinds;
+}
+
+unsigned collected_number_kinds(Script *s, const char *name, Term source) {
+    Declared declared = declared_types(s, source);
+    if (is_listed(" keys values ", name))
+        return declared.number_kinds |
+               parameter_kinds(declared, "Dict", strcmp(name, "keys") ? 2 : 1);
+    return declared.number_kinds | item_kinds(declared);
 }
 
 // Leaves the block for an empty list entered.
@@ -106,7 +136,8 @@ static Term zero_of(Script *s, unsigned kinds) {
 }
 
 Term sum_with_declared_type(Script *s, Term list, Term sum) {
-    unsigned kinds = item_kinds(declared_types(s, list));
+    Declared declared = declared_types(s, list);
+    unsigned kinds = item_kinds(declared) | declared.number_kinds;
     if (!(kinds & 1U << TENON_KIND_FLOAT))
         return sum;
     Branches *branches = open_if_empty(s, list);

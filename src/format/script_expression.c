@@ -121,10 +121,15 @@ static Term evaluate_getattr(Script *s, const Tree *call) {
     return member_get(s, object, name.known.string->text);
 }
 
-static bool may_have_class(const Script *s, Term value) {
-    EACH (const int, id, value.origins)
-        if (s->origins.items[*id]->class)
+// Whether the form that an object or an Enum's member has at run time could pass for the type.
+static bool could_be_mistaken(const Script *s, Term value, const char *type) {
+    EACH (const int, id, value.origins) {
+        const Origin *origin = s->origins.items[*id];
+        const char *unlike =
+            origin->kind == ORIGIN_ENUM ? " Tensor " : " Tensor bool int float str NoneType ";
+        if (origin->class && !is_listed(unlike, type))
             return true;
+    }
     return false;
 }
 
@@ -145,11 +150,13 @@ static Term evaluate_isinstance(Script *s, const Tree *call) {
                           "Tenon cannot test at run time whether a value is a %s; give the "
                           "classes a method that tells them apart",
                           class->name);
-        text_print(&text, "%s%s", i ? ", " : "", spell_type(s, type));
+        const char *spelled = spell_type(s, type);
+        script_spend(s, value.origins.count / 4);
+        if (!is_object && could_be_mistaken(s, value, spelled))
+            script_refuse(s, "Tenon cannot test at run time the type of what may be an object or "
+                             "an Enum's member; keep those apart from other values");
+        text_print(&text, "%s%s", i ? ", " : "", spelled);
     }
-    if (!is_object && may_have_class(s, value) && strcmp(text_string(&text), "Tensor") != 0)
-        script_refuse(s, "Tenon cannot test at run time the type of what may be an object or an "
-                         "Enum's member; keep those apart from other values");
     return is_object ? term_bool(false) : emit_isinstance(s, value, text_string(&text));
 }
 
@@ -158,7 +165,10 @@ static Term evaluate_fork(Script *s, const Tree *call) {
     Term work = evaluate(s, argument_of(s, call, 0));
     if (work.kind != TERM_CLOSURE)
         script_refuse(s, "fork needs a function that is defined in this one");
-    return run_body(s, work.closure);
+    with_no_autocast(s);
+    Term result = run_body(s, work.closure);
+    with_exit(s);
+    return result;
 }
 
 // PyTorch does this work only when it is waited for, which is the same unless something changes.

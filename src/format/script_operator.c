@@ -193,21 +193,6 @@ static void upgrade_steps(Script *s, Arguments *arguments) {
 
 // ---- What values do not carry ----
 
-// No tensor that Tenon holds requires grad, so the file answers for its own. A term of the kind
-// TERM_UNSET for a tensor that is none of them.
-static Term saved_requires_grad(Script *s, Term x) {
-    bool may_require = false;
-    script_spend(s, x.origins.count);
-    EACH (const int, id, x.origins)
-        may_require |= s->origins.items[*id]->requires_grad;
-    if (!may_require)
-        return (Term){0};
-    if (x.kind != TERM_SAVED || s->sets_requires_grad)
-        emit_refusal(s, "Tenon cannot tell whether this tensor requires grad; ask the parameter "
-                        "itself, or save the model after requires_grad_(False)");
-    return term_bool(true);
-}
-
 static void add_dtype_of_empty_list(Script *s, Arguments *arguments) {
     if (!arguments->terms.items || arguments->terms.count - arguments->keywords.count != 1 ||
         has_keyword(arguments, "dtype"))
@@ -274,12 +259,11 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
         exit_open_blocks(s);
     if (!strcmp(kind, "prim::awaitable_wait") && s->open_awaits)
         s->open_awaits--;
-    if (is_listed(" aten::requires_grad_ aten::detach_ ", kind))
-        learn(s, &s->sets_requires_grad);
     if (is_listed(" aten::tensor aten::as_tensor ", kind))
         add_dtype_of_empty_list(s, &arguments);
-    Term result = only && !strcmp(kind, "prim::requires_grad") ? saved_requires_grad(s, *only)
-                                                               : fold(kind, &arguments);
+    Term result = gradient_operator(s, kind, &arguments);
+    if (result.kind == TERM_UNSET)
+        result = fold(kind, &arguments);
     if (result.kind == TERM_UNSET)
         result = with_mode_operator(s, kind, &arguments);
     if (result.kind != TERM_UNSET)

@@ -118,22 +118,24 @@ void check_change(const Script *s) {
                          "Tenon does its work at once; wait for it first");
 }
 
-// What `__exit__` does to the state can wait for the next call, but the caller's tensors cannot.
-static void write_in_place(Script *s, Origins origins) {
-    check_change(s);
-    EACH (const int, id, origins)
-        if (s->exit_depth && s->origins.items[*id]->is_input)
-            script_refuse(s, "__exit__ may write to an argument, which Tenon could not do if an "
-                             "operator failed inside `with`; write to it after the block");
-    write_to(s, origins);
-}
-
-// No Await can see a container that was made after it.
-static void change_containers(Script *s, Origins origins) {
+// No Await can see a tensor or a container that was made after it.
+static void change_values(Script *s, Origins origins) {
     EACH (const int, id, origins)
         if (s->origins.items[*id]->awaits_before != s->awaits)
             check_change(s);
     write_to(s, origins);
+}
+
+// What `__exit__` does to the state can wait for the next call, but the caller's tensors cannot.
+static void write_in_place(Script *s, Origins origins) {
+    change_values(s, origins);
+    EACH (const int, id, origins) {
+        Origin *origin = s->origins.items[*id];
+        if (s->exit_depth && origin->is_input)
+            script_refuse(s, "__exit__ may write to an argument, which Tenon could not do if an "
+                             "operator failed inside `with`; write to it after the block");
+        origin->is_written |= origin->is_input;
+    }
 }
 
 static void store_in(Script *s, Origins containers, Origins items) {
@@ -230,7 +232,7 @@ static Origins note_writes(Script *s, const char *name, const Arguments *argumen
     if (is_named_in_place(name))
         write_in_place(s, first);
     if (adds || is_listed(REMOVALS, name) || (!strcmp(name, "sort") && result_count < 2))
-        change_containers(s, first);
+        change_values(s, first);
     if (is_listed(NORMS, name) && may_be_training(arguments)) {
         write_to(s, operand(arguments, MEAN_OPERAND));
         write_to(s, operand(arguments, VARIANCE_OPERAND));
@@ -248,6 +250,8 @@ static Origins collection(Script *s, const char *name, const Arguments *argument
     cell_add(s, &made->contents, items);
     if (is_listed(" copy list sorted ", name))
         made->declared = sole_declaration(s, operand(arguments, 0));
+    if (arguments->terms.count && is_listed(" copy keys list sorted values ", name))
+        made->number_kinds = collected_number_kinds(s, name, arguments->terms.items[0]);
     if (!strcmp(name, "dict"))
         cell_add(s, &made->contents, origins_inside(s, items));
     return only;
@@ -262,6 +266,18 @@ static bool is_einsum_view(const char *name, const Arguments *arguments) {
                     (size_t)min_int((int64_t)equation->known.string->length, 256)));
 }
 
+// Of a result that is new. `joined` are the lists whose items it may have. While an Await is open,
+// new results get an origin of their own, so that writing to them is allowed.
+static Origins new_result(Script *s, Origins joined) {
+    if (!s->open_awaits)
+        return origins_join(s, joined, s->unnamed);
+    Origin *made = origin_for(s, &s->awaits, s->awaits, ORIGIN_CONTAINER, NULL);
+    made->awaits_before = s->awaits;
+    made->number_kinds |= collected_number_kinds(s, "list", term_variable(NONE, joined));
+    cell_add(s, &made->contents, origins_inside(s, joined));
+    return origins_only(s, made);
+}
+
 Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count) {
     const char *name = strrchr(kind, ':') + 1;
     Origins first = operand(arguments, 0);
@@ -273,11 +289,12 @@ Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, i
         result = origins_join(s, result, first);
     if (is_listed(LOOKUPS, name))
         result = origins_join(s, origins_inside(s, first), operand(arguments, 2));
-    if (is_listed(JOINS, name))
-        result =
-            origins_join(s, result, of_kind(s, operands_from(s, arguments, 0), ORIGIN_CONTAINER));
     if (is_einsum_view(name, arguments))
         result = origins_inside(s, operand(arguments, 1));
-    return origins_join(s, result,
-                        is_listed(COLLECTIONS, name) ? collection(s, name, arguments) : s->unnamed);
+    if (is_listed(COLLECTIONS, name))
+        return origins_join(s, result, collection(s, name, arguments));
+    Origins joined = is_listed(JOINS, name)
+                         ? of_kind(s, operands_from(s, arguments, 0), ORIGIN_CONTAINER)
+                         : (Origins){0};
+    return origins_join(s, result, new_result(s, joined));
 }

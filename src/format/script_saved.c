@@ -66,6 +66,7 @@ static Term read_tensor(Reader *r, const Pickled *pickled) {
     origin->datum = memory->datum = tensor;
     origin->is_literal = r->is_literal;
     origin->requires_grad = pickled->requires_grad;
+    s->has_parameters |= pickled->requires_grad;
     PUSH(s->arena, origin->written_too, memory);
     PUSH(s->arena, memory->written_too, origin);
     return term_saved(s, origin);

@@ -277,6 +277,7 @@ Term call_function(Script *s, Function *function, Arguments arguments) {
     script_spend(s, 8);
     script_descend(s);
     s->frame = NEW(s->arena, Frame, 1);
+    *s->frame = (Frame){.caller = caller, .body = body};
     bind_arguments(s, function, arguments);
     Term result = run_body(s, body);
     s->frame = caller;

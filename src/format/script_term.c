@@ -127,7 +127,9 @@ Term emit_value(Script *s, const char *kind, const Term *inputs, int input_count
 }
 
 Term emit_container(Script *s, const char *kind, Terms items, const void *site) {
-    return emit_value(s, kind, items.items, items.count, container_origins(s, items, site));
+    Origins origins = container_origins(s, items, site);
+    s->origins.items[origins.items[0]]->number_kinds = literal_number_kinds(items);
+    return emit_value(s, kind, items.items, items.count, origins);
 }
 
 Term emit_item(Script *s, Term container, Term index) {

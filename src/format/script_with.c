@@ -96,11 +96,16 @@ void plan_for_interruptions(Script *s) {
 
 // ---- Blocks ----
 
-Term with_enter(Script *s, Term manager, const Tree *site) {
+static With *inner_block(Script *s) {
     With *with = NEW(s->arena, With, 1);
     *with = s->with ? *s->with : (With){0};
     with->outer = s->with;
     with->manager = (Term){0};
+    return with;
+}
+
+Term with_enter(Script *s, Term manager, const Tree *site) {
+    With *with = inner_block(s);
     Manager kind = manager_of(s, manager);
     Term entered = kind == MANAGER_NO_GRAD
                        ? term_known((Datum){0})
@@ -118,6 +123,12 @@ Term with_enter(Script *s, Term manager, const Tree *site) {
     }
     s->with = with;
     return entered;
+}
+
+void with_no_autocast(Script *s) {
+    With *with = inner_block(s);
+    with->autocast = NULL;
+    s->with = with;
 }
 
 void with_exit(Script *s) {

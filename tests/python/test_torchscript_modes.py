@@ -1,6 +1,7 @@
 """Scripted code whose meaning is not in its operators alone: `with` blocks, types and metadata."""
 
 import io
+import math
 from typing import Any, Optional, Union
 
 import pytest
@@ -70,6 +71,26 @@ def with_another_device(x):
 @each_way
 def test_autocast_goes_by_device(compile):
     check(compile, with_another_device, (torch.eye(2),))
+
+
+def divides_in_autocast(x):
+    with torch.autocast("cpu"):
+        return x * (1.0 / math.sqrt(x.size(1))), (x @ x) / 2
+
+
+def square(x):
+    return x @ x
+
+
+def forks_in_autocast(x):
+    with torch.autocast("cpu"):
+        later = torch.jit._awaitable(square, x)
+        return torch.jit.wait(torch.jit.fork(square, x)), torch.jit._awaitable_wait(later), x @ x
+
+
+@pytest.mark.parametrize("code", [divides_in_autocast, forks_in_autocast])
+def test_autocast_around_branches_and_forks(code):
+    Both(script(code), strict=True)(torch.eye(2))
 
 
 def asks_for_autocast(x):
@@ -193,6 +214,68 @@ def test_a_change_before_an_await_is_refused():
         tenon.load(script(changes_before_waiting))(randn(2))
 
 
+def changes_a_new_tensor(x):
+    later = torch.jit._awaitable(double, x)
+    y = x + 1
+    y[0].add_(1)
+    return torch.jit._awaitable_wait(later) + y
+
+
+def changes_a_view(x):
+    y = x.sin()
+    later = torch.jit._awaitable(double, y)
+    y[0].add_(1)
+    return torch.jit._awaitable_wait(later)
+
+
+def changes_a_piece(x):
+    y = x.sin()
+    later = torch.jit._awaitable(double, y)
+    ([x + 1] + y.unbind())[1].add_(1)  # noqa: RUF005
+    return torch.jit._awaitable_wait(later)
+
+
+def test_only_what_is_newer_than_an_await_may_change():
+    check(from_file, changes_a_new_tensor, (randn(2),))
+    for code in changes_a_view, changes_a_piece:
+        with pytest.raises(NotImplementedError, match="still to be waited for"):
+            tenon.load(script(code))(randn(2))
+
+
+def seeds(x):
+    before = torch.rand(3)
+    torch.manual_seed(3)
+    return before, x + torch.rand(3)
+
+
+@pytest.mark.parametrize("x", [torch.zeros(3), torch.zeros(3).numpy()])
+def test_seeding_repeats_the_draws_after_it(x):
+    ours = tenon.load(script(seeds))
+    (before, first), (between, second) = ours(x), ours(x)
+    assert first.tolist() == second.tolist()
+    assert before.tolist() != first.tolist() != between.tolist()
+    with pytest.raises(NotImplementedError, match="manual_seed"):
+        tenon.load(script(seeds), strict=True)(x)
+
+
+class Box:
+    def __init__(self, item: Tensor):
+        self.item = item
+
+
+def number_or_box(x):
+    value: Union[int, Box] = 3  # noqa: UP007
+    if bool(x.sum() > 0):
+        value = Box(x)
+    if isinstance(value, int):
+        return x
+    return value.item * 2
+
+
+def test_an_instance_is_no_number():
+    check(from_file, number_or_box, (torch.ones(2),), (-torch.ones(2),))
+
+
 # ---- Numbers and empty containers ----
 
 
@@ -219,6 +302,23 @@ def of_empty_lists(ints: list[int], floats: list[float], x):
 def test_an_empty_list_has_its_declared_type(compile):
     check(compile, of_empty_lists, ([], [], randn(2)), ([1], [0.5], randn(2)))
     assert compile(torch.jit.script(of_empty_lists))([], [], randn(2))[1].dtype == torch.int64
+
+
+def of_emptied_literals(a: float, table: dict[str, float]):
+    floats, ints = [a, 2.0], [1]
+    floats.clear()
+    ints.clear()
+    return sum(floats), sum(floats.copy()), sum(ints), sum(table.values()), sum([a, a])
+
+
+def of_emptied_variables(a: float):
+    return sum([a, a][:0])
+
+
+def test_an_emptied_literal_keeps_its_type():
+    assert repr(tenon.load(script(of_emptied_literals))(1.5, {})) == "(0.0, 0.0, 0, 0.0, 3.0)"
+    with pytest.raises(NotImplementedError, match="type of an empty list"):
+        tenon.load(script(of_emptied_variables))(1.5)
 
 
 def is_list_of_ints(x: Union[int, list[int]], y: Optional[dict[str, list[int]]]):  # noqa: UP007, UP045
@@ -281,14 +381,67 @@ class Asks(nn.Module):
     def of_a_view(self):
         return self.w[0].requires_grad
 
+    @torch.jit.export
+    def in_a_loop(self):
+        return [tensor.requires_grad for tensor in [self.w, self.b, self.w]]
+
+    @torch.jit.export
+    def of_a_detached(self):
+        return self.w.detach().requires_grad
+
+    @torch.jit.export
+    def of_a_product(self, x):
+        return (x * self.w).requires_grad
+
+    @torch.jit.export
+    def is_leaf(self, x):
+        return (x * self.w).is_leaf
+
+    @torch.jit.export
+    def shares(self):
+        return self.b.is_set_to(self.b[:])
+
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_weight_keeps_its_identity_and_requires_grad(strict):
     both = Both(script(Asks()), strict=strict)
     assert both(randn(2), True) == (True, False, False, True)
     both(randn(2), False)
-    with pytest.raises(NotImplementedError, match="whether this tensor requires grad"):
-        both.ours.of_a_view()
+    assert both.ours.in_a_loop() == [True, False, True]
+    for method in both.ours.of_a_view, both.ours.of_a_detached:
+        with pytest.raises(NotImplementedError, match="whether this tensor requires grad"):
+            method()
+    with pytest.raises(
+        NotImplementedError, match="is_set_to: .*strict" if strict else "is_set_to cannot compare"
+    ):
+        both.ours.shares()
+
+
+def test_what_autograd_would_answer_is_refused_in_grad_mode():
+    ours, x = tenon.load(script(Asks())), randn(2)
+    for method, answer in (ours.of_a_product, False), (ours.is_leaf, True):
+        with torch.no_grad():
+            assert method(x) is answer
+        with torch.enable_grad():
+            assert method(x.numpy()) is answer
+            with pytest.raises(NotImplementedError, match=r"under torch\.no_grad"):
+                method(x)
+
+
+class OwnLayer(nn.TransformerEncoderLayer):
+    pass
+
+
+class Detaches(nn.Module):
+    def forward(self, x):
+        return (x + 1).detach_()
+
+
+@torch.enable_grad()
+def test_attention_layers_run_in_grad_mode():
+    model = nn.Sequential(Detaches(), nn.Linear(4, 4), OwnLayer(4, 2, 4, batch_first=True)).eval()
+    x = randn(1, 2, 4)
+    torch.testing.assert_close(tenon.load(script(model))(x), model(x).detach())
 
 
 def identities(x, n: int):
