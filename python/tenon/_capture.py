@@ -242,7 +242,9 @@ class _Capture:
             frozen.program,
             self._leaf_count,
             frozen.sources,
-            guards._replace(steps=state.steps.finish(), stamps=frozen.stamps),
+            guards._replace(
+                steps=state.steps.finish(), stamps=frozen.stamps, is_reusable=not state.single_use
+            ),
             finish=replay.finish if replay else None,
             start=replay.start if replay and has_draws else None,
             turn=turn_for(owners) if owners else None,
@@ -296,9 +298,12 @@ class _Capture:
         # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
         del self._arguments, self._aliases, self._changes
         self._follower.draws.clear()
-        if self._recorder.tensors.has_survivors():
+        has_survivors = self._recorder.tensors.has_survivors
+        if has_survivors():
             gc.collect()
-        if self._recorder.tensors.has_survivors():
+        if has_survivors() and self._follower.is_debugged:
+            self._state.serve_once("stops in a debugger")
+        elif has_survivors():
             raise cannot_capture(
                 "keeps a tensor that it was given or computed in a generator, a new module or a "
                 "native object"

@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 import tenon
 from oracle import compare
+from test_backend import compile_whole
 
 LOG = []
 
@@ -53,12 +54,6 @@ for effectful in note, pair, several:
 @pytest.fixture(autouse=True)
 def forget_compiled_code():
     torch.compiler.reset()
-
-
-def compile_whole(function, dynamic=None, **options):
-    return torch.compile(
-        function, backend="tenon", fullgraph=True, dynamic=dynamic, options=options or None
-    )
 
 
 def positive_definite(size):

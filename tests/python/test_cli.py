@@ -39,10 +39,10 @@ def in_scratch_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def tenon(*words, status=0, **environment):
+def tenon(*words, status=0, runner=(), **environment):
     """Runs the command. A crash has a negative status, so it never passes for a refusal."""
     done = subprocess.run(
-        [COMMAND, *words],
+        [*runner, COMMAND, *words],
         env=os.environ | environment,
         capture_output=True,
         text=True,

@@ -13,6 +13,7 @@ import io
 import math
 import operator
 import os
+import pdb
 import pstats
 import subprocess
 import sys
@@ -430,6 +431,18 @@ def test_a_debugger_may_look_at_tensors_during_a_capture():
     finally:
         sys.settrace(before)
     assert seen == [3] and compiled(torch.zeros(())) == 0
+
+
+def test_a_breakpoint_in_the_captured_code():
+    output = io.StringIO()
+    debugger = pdb.Pdb(stdin=io.StringIO("p y\nnext\ncontinue\n"), stdout=output, nosigint=True)
+    source = "def f(x):\n y = x * 2\n if stops: stops.pop().set_trace()\n y = y + 1\n return y"
+    compiled, before = tenon.jit(module_from(source, {"stops": [debugger]}).f), sys.gettrace()
+    try:
+        assert [compiled(torch.full((), x)).item() for x in (1.0, 2.0, 3.0)] == [3, 5, 7]
+    finally:
+        sys.settrace(before)
+    assert "tensor(2.)" in output.getvalue()
 
 
 @pytest.mark.long

@@ -2,13 +2,13 @@
 
 import os
 import platform
-import subprocess
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
+import test_cli
 from exported_files import saved
 from test_cli import COMMAND, in_scratch_directory, tenon  # noqa: F401
 
@@ -18,16 +18,7 @@ RUN = "run", "model.pt2", "--input", "x.npy", "--output", "out"
 
 
 def on(cpu, *words, status=0, **environment):
-    done = subprocess.run(
-        ["qemu-x86_64", "-cpu", cpu, COMMAND, *words],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-    assert done.returncode == status, done.stderr
-    return done
+    return test_cli.tenon(*words, status=status, runner=["qemu-x86_64", "-cpu", cpu], **environment)
 
 
 @pytest.fixture

@@ -48,6 +48,8 @@ class Follower:
         # Whether the user's code has a `try`, and where it first exchanged work with a thread.
         self.may_catch = False
         self.exchange: RuntimeError | None = None
+        # Whether one of Python's debuggers has been at work. They keep the variables that they show.
+        self.is_debugged = _is_debugger(sys.gettrace())
         # The draws, and how many of them came before the first operator.
         self.draws: list[Unrepeatable] = []
         self.early_draws: int | None = None
@@ -185,6 +187,7 @@ class Follower:
             self._enter(frame, variables, first)
             return
         self._switches.append((id(frame), Role.QUIET if role is Role.FOLLOWED else role))
+        self.is_debugged |= frame.f_globals.get("__name__") in ("pdb", "bdb")
         if role is Role.MODULE_ACCESS:
             self._note_module_access(frame, first, variables["name"])
         elif role is Role.EXCHANGE:
@@ -304,6 +307,10 @@ class Follower:
         self.exchange = self.exchange or cannot_capture("hands tensor work to another thread")
         if threads.holds_tensor(handed):
             raise self.refuse(self.exchange)
+
+
+def _is_debugger(tracer: object) -> bool:
+    return any(x.__module__ == "bdb" for x in type(getattr(tracer, "__self__", None)).__mro__)
 
 
 def _probe() -> None:

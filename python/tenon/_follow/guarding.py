@@ -56,7 +56,7 @@ class Guarding:
             *(x for each in holders for x in each.watches(rules)),
         ]
         checks = [holder.check(rules) for holder in holders if isinstance(holder, Scripted)]
-        return Guards(tuple(watches), check=all_of(checks), is_reusable=not self._state.single_use)
+        return Guards(tuple(watches), check=all_of(checks))
 
     def source_of(self, tensor: torch.Tensor) -> Source | None:
         """After `guards`: where each call finds the tensor. None if it is always this one."""
