@@ -195,31 +195,8 @@ PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode) 
     return result;
 }
 
-static void release_locks(PyObject *locks, Py_ssize_t count) {
-    PyObject *type, *exception, *traceback;
-    PyErr_Fetch(&type, &exception, &traceback);
-    while (count-- > 0)
-        Py_XDECREF(PyObject_CallMethod(PyTuple_GetItem(locks, count), "release", NULL));
-    PyErr_Restore(type, exception, traceback);
-}
-
-int binding_begin_turn(PyObject *self) {
-    PyObject *locks = ((Binding *)self)->turn;
-    for (Py_ssize_t i = 0; locks && i < Py_SIZE(locks); i++) {
-        PyObject *result = PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL);
-        if (!result) {
-            release_locks(locks, i);
-            return -1;
-        }
-        Py_DECREF(result);
-    }
-    return 0;
-}
-
-void binding_end_turn(PyObject *self) {
-    PyObject *locks = ((Binding *)self)->turn;
-    if (locks)
-        release_locks(locks, Py_SIZE(locks));
+PyObject *binding_turn(PyObject *self) {
+    return ((Binding *)self)->turn;
 }
 
 bool binding_is_reusable(PyObject *self) {

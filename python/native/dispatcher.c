@@ -13,6 +13,7 @@ typedef struct Dispatcher {
     PyObject base;
     PyObject *entries; // a list, with the latest used first
     bool specializes;  // whether a binding is for one set of shapes and values, or only of types
+    PyObject *locks;   // a tuple of the locks that a capture holds, or NULL
 } Dispatcher;
 
 typedef struct Call {
@@ -41,13 +42,39 @@ static int move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) {
     return PySequence_DelItem(entries, index) < 0 ? -1 : PyList_Insert(entries, 0, entry);
 }
 
+static void release_first_locks(PyObject *locks, Py_ssize_t count) {
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    while (count-- > 0)
+        Py_XDECREF(PyObject_CallMethod(PyTuple_GetItem(locks, count), "release", NULL));
+    PyErr_Restore(type, exception, traceback);
+}
+
+// `locks` is a tuple, or NULL.
+static int acquire_locks(PyObject *locks) {
+    for (Py_ssize_t i = 0; locks && i < Py_SIZE(locks); i++) {
+        PyObject *result = PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL);
+        if (!result) {
+            release_first_locks(locks, i);
+            return -1;
+        }
+        Py_DECREF(result);
+    }
+    return 0;
+}
+
+static void release_locks(PyObject *locks) {
+    if (locks)
+        release_first_locks(locks, Py_SIZE(locks));
+}
+
 // If the binding fits, this thread has its turn.
 static int try_binding(PyObject *binding, Call *call) {
-    if (binding_begin_turn(binding) < 0)
+    if (acquire_locks(binding_turn(binding)) < 0)
         return -1;
     int fits = binding_accept(binding, &call->operands);
     if (fits <= 0)
-        binding_end_turn(binding);
+        release_locks(binding_turn(binding));
     return fits;
 }
 
@@ -61,7 +88,7 @@ static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding)
         PyObject *candidate = PyTuple_GetItem(entry, ENTRY_BINDING);
         int fits = try_binding(candidate, call);
         if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0) {
-            binding_end_turn(candidate);
+            release_locks(binding_turn(candidate));
             fits = -1;
         }
         if (fits > 0)
@@ -96,19 +123,28 @@ static int scan_to_keep(const Dispatcher *dispatcher, Call *call) {
     return call->signature.named ? scan(dispatcher, call) : -1;
 }
 
+// Another thread's capture may have put stand-ins in the places that the binding reads.
+static int adopt(const Dispatcher *dispatcher, PyObject *binding, Call *call) {
+    if (acquire_locks(dispatcher->locks) < 0)
+        return -1;
+    int result = binding_adopt(binding, &call->operands);
+    release_locks(dispatcher->locks);
+    return result;
+}
+
 static PyObject *make_binding(PyObject *self, Call *call) {
     const Dispatcher *dispatcher = (Dispatcher *)self;
     PyObject *binding =
         scan_to_keep(dispatcher, call) == 0 ? call_subclass(self, "_bind", call) : NULL;
     if (binding && !PyObject_TypeCheck(binding, (PyTypeObject *)binding_type))
         PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
-    if (PyErr_Occurred() || binding_begin_turn(binding) < 0)
+    if (PyErr_Occurred() || acquire_locks(binding_turn(binding)) < 0)
         Py_CLEAR(binding);
     // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
-    if (binding && (binding_adopt(binding, &call->operands) < 0 ||
+    if (binding && (adopt(dispatcher, binding, call) < 0 ||
                     (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
                     torch_read_modes(&call->modes) < 0)) {
-        binding_end_turn(binding);
+        release_locks(binding_turn(binding));
         Py_CLEAR(binding);
     }
     Py_CLEAR(call->signature.named);
@@ -141,7 +177,7 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
-    binding_end_turn(binding);
+    release_locks(binding_turn(binding));
     // Scripted code may have stopped inside its own `with torch.no_grad()`.
     if (!result)
         torch_restore_grad_mode(call->modes.grad);
@@ -186,12 +222,16 @@ static PyObject *dispatcher_new(PyTypeObject *type, PyObject *arguments, PyObjec
 }
 
 static int dispatcher_init(PyObject *self, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"specializes", NULL};
+    static char *names[] = {"specializes", "locks", NULL};
     int specializes;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "p", names, &specializes))
+    PyObject *locks = NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "p|O!", names, &specializes,
+                                     &PyTuple_Type, &locks))
         return -1;
     Dispatcher *dispatcher = (Dispatcher *)self;
     dispatcher->specializes = specializes;
+    if (!dispatcher->locks)
+        dispatcher->locks = Py_XNewRef(locks);
     return PyList_SetSlice(dispatcher->entries, 0, PY_SSIZE_T_MAX, NULL);
 }
 
@@ -204,6 +244,7 @@ static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
 static void dispatcher_destroy(PyObject *self) {
     PyObject_GC_UnTrack(self);
     Py_XDECREF(((Dispatcher *)self)->entries);
+    Py_XDECREF(((Dispatcher *)self)->locks);
     free_object(self);
 }
 

@@ -322,9 +322,9 @@ int binding_accept(PyObject *self, Operands *operands);
 // The same without the guards, for the call that the binding was just made for.
 int binding_adopt(PyObject *self, Operands *operands);
 PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
-// Calls that change the same Python objects take turns, from their guards to their changes.
-int binding_begin_turn(PyObject *self);
-void binding_end_turn(PyObject *self);
+// Calls that change the same Python objects take turns, from their guards to their changes. This
+// borrows the tuple of locks for that, or gives NULL.
+PyObject *binding_turn(PyObject *self);
 bool binding_is_reusable(PyObject *self);
 // Whether the Python code might have done something about an error, or before it.
 bool binding_reviews_errors(PyObject *self);

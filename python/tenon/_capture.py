@@ -54,7 +54,7 @@ def capture(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
-    with _collector_off():
+    with history.lock, _collector_off():
         return _bind(callee, args, kwargs, freezer, history)
 
 
@@ -79,7 +79,8 @@ def review_error(
     up to that error, for its changes to Python's state and for its handlers. It refuses code that
     would go on, and raises what the code would make of the error."""
     try:
-        _Capture(callee, args, kwargs, history).run(has_written=True)
+        with history.lock:
+            _Capture(callee, args, kwargs, history).run(has_written=True)
     except Exception as own:
         if type(own) is CaptureError or isinstance(own.__context__, type(error)):
             raise
@@ -169,8 +170,8 @@ class _Capture:
 
     def _run_with_modes(self) -> Any:
         args, kwargs = self._arguments
-        recorder, history = self._recorder, self._state.history
-        with _capturing(recorder.cuda_generators, history):
+        recorder = self._recorder
+        with _capturing(recorder.cuda_generators):
             random_state, modes = torch.get_rng_state(), _modes()
             with Interceptor(recorder, self._stand_ins), recorder:
                 result = self._follower.run(lambda: self._callee(*args, **kwargs))
@@ -365,19 +366,17 @@ def _collector_off() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _capturing(cuda_generators: _cuda.Generators, history: History) -> Iterator[None]:
+def _capturing(cuda_generators: _cuda.Generators) -> Iterator[None]:
     """Sets PyTorch up for a recording, and restores it and the random state afterwards."""
     was_caching = torch.is_autocast_cache_enabled()
     cuda_generators.save()
     # A weight's cast must be recorded, not found in autocast's cache.
     torch.set_autocast_cache_enabled(False)
-    history.is_capturing = True
     try:
         # TorchScript's own fusers would run scripted callees without showing their operators.
         with torch.random.fork_rng([]), torch.jit.optimized_execution(False):
             torch.rand((), device="cpu")  # a newly seeded state now means that the code seeded it
             yield
     finally:
-        history.is_capturing = False
         torch.set_autocast_cache_enabled(was_caching)
         cuda_generators.restore()

@@ -41,7 +41,8 @@ class JitFunction(Dispatcher):
 
         self._is_scripted = _script.is_scripted(callee)
         # A TorchScript graph holds for any shapes and values. A recording holds for one set.
-        super().__init__(specializes=not self._is_scripted)
+        self._history = History()
+        super().__init__(specializes=not self._is_scripted, locks=(self._history.lock,))
         functools.update_wrapper(self, callee, updated=())
         self.callee = callee
         self.options = options
@@ -49,7 +50,6 @@ class JitFunction(Dispatcher):
         self._programs = ProgramCache(getattr(callee, "__name__", type(callee).__name__), options)
         self._freezer = Freezer(self._programs)
         self._trainer = Trainer(callee, options)
-        self._history = History()
 
     def thaw(self) -> None:
         """Makes the next call freeze the weights again."""

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tenon import _locks
 from tenon._follow.history import History
 from tenon._follow.holders import Change, Holder
 from tenon._follow.kinds import is_mutable
@@ -239,7 +238,7 @@ class Replay:
         self._stores = [(change.write, template.add(change.value)) for change in changes]
         # The call that was captured has made these, and its draws.
         self._first = template.originals | {id(draw): draw.example for draw in draws}
-        self._history = history
+        self._lock = history.lock
         # By output, what gives it eager's `requires_grad`.
         self.autograd_steps: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {}
 
@@ -255,9 +254,8 @@ class Replay:
             outputs = [steps[i](x) if i in steps else x for i, x in enumerate(outputs)]
         for draw in self._draws:
             draw(outputs, made)
-        if self._stores and self._history.is_capturing:
-            with _locks.capturing:  # which would take this thread's changes for its own
-                pass
-        for write, build in self._stores:
-            write(build(outputs, made))
+        if self._stores:
+            with self._lock:
+                for write, build in self._stores:
+                    write(build(outputs, made))
         return self._result(outputs, made)

@@ -271,7 +271,9 @@ def test_a_patched_function_of_pytorch(monkeypatch):
     follows(nn.Sequential(nn.ReLU()), lambda: monkeypatch.setattr(F, "relu", lambda x, inplace: -x))
 
 
-@pytest.mark.parametrize("prepare", [lambda module: module, torch.jit.script])
+@pytest.mark.parametrize(
+    "prepare", [lambda module: module, lambda module: torch.jit.script(module)]
+)
 def test_global_hooks(prepare):
     hooks, register = [], torch.nn.modules.module
     try:

@@ -48,7 +48,7 @@ class Follower:
         # Whether the user's code has a `try`, and where it first exchanged work with a thread.
         self.may_catch = False
         self.exchange: RuntimeError | None = None
-        # Whether one of Python's debuggers has been at work. They keep the variables that they show.
+        # Whether Python's debugger has been at work. It keeps the variables that it shows.
         self.is_debugged = _is_debugger(sys.gettrace())
         # The draws, and how many of them came before the first operator.
         self.draws: list[Unrepeatable] = []

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tenon._follow.holders import Holder
+from tenon._locks import turn_for
 from tenon._native import same_value
 
 # Beyond this many items, a container is data rather than settings, and none is taken for a counter.
@@ -20,7 +21,8 @@ class History:
         self._found: dict[tuple[int, Any], object] = {}
         # Turned off for code that can tell a stand-in from a number, or an alias from a tensor.
         self.allows_stand_ins = True
-        self.is_capturing = False
+        # A capture holds this, so that it takes no other thread's changes for its own.
+        (self.lock,) = turn_for([self])
         # Why the latest capture served only one call, if it did.
         self.single_use: str | None = None
 
