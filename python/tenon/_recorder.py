@@ -228,7 +228,7 @@ class Recorder(TorchDispatchMode):
         # An operator that gives and writes nothing has an effect, which is left to the graph.
         is_effect = not operator._schema.returns and not written and operator.namespace != "aten"
         plain = [example_of(x) for x in args]
-        result = None if is_effect else self._run(operator, plain, kwargs, is_constant)
+        result: Any = None if is_effect else self._run(operator, plain, kwargs, is_constant)
         if self.has_written:
             self.undo.apply()
         if result is not None and not tensors_in(result) and result != []:

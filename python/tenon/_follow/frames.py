@@ -79,7 +79,8 @@ class Follower:
         """While a debugger has stopped the code, Python tells no profile function of any call."""
         self._is_told = False
         self.call(False, _probe)
-        return not self._is_told and sys.getprofile() is self._hook
+        installed: object = sys.getprofile()
+        return not self._is_told and installed is self._hook
 
     def _run_hooked(self, function: Callable[[], Result]) -> Result:
         self._hook.install()
