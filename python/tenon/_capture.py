@@ -21,7 +21,7 @@ from tenon._follow.guarding import Guarding
 from tenon._follow.history import History
 from tenon._follow.holders import Change
 from tenon._follow.kinds import ATOMS
-from tenon._follow.state import Origin, State
+from tenon._follow.state import Origin, State, is_tensor
 from tenon._freeze import Freezer
 from tenon._guards import Guards, Slot, Source, Steps, all_of, constant_of, forward_mode_guards
 from tenon._interceptor import Interceptor
@@ -332,7 +332,7 @@ def _other_references(table: dict[int, Any], key: int) -> int:
 def _is_tuples_of_tensors(result: Any) -> bool:
     if type(result) is tuple:
         return all(map(_is_tuples_of_tensors, result))
-    return result is None or (issubclass(type(result), torch.Tensor) and not vars(result))
+    return result is None or (is_tensor(result) and not vars(result))
 
 
 def _identities(named_leaves: Any) -> list[tuple[str, int]]:

@@ -80,9 +80,8 @@ def find_operator(
 def _can_call(schema: torch.FunctionSchema) -> bool:
     if schema.name.startswith("prim::") and not _PLAIN_PRIMITIVES.fullmatch(schema.name):
         return False
-    return not _WRITTEN_CONTAINER.search(str(schema)) and not _FOR_THE_INTERPRETER.search(
-        str(schema)
-    )
+    text = str(schema)
+    return not _WRITTEN_CONTAINER.search(text) and not _FOR_THE_INTERPRETER.search(text)
 
 
 def _call_python(function: Operator, *operands: Any) -> Any:

@@ -23,7 +23,7 @@ from tenon._control_flow import record_higher_order
 from tenon._errors import cannot_capture
 from tenon._follow.spills import Consequences
 from tenon._follow.unrepeatable import Unrepeatable
-from tenon._numbers import IntNumber, Number, example_of, is_number
+from tenon._numbers import IntNumber, Number, example_of, is_number, pinned
 from tenon._positions import apply_positions, bounds_of, parts_of
 from tenon._recorder import Recorder
 from tenon._stand_ins import StandIns
@@ -41,8 +41,7 @@ _PASS_NUMBERS_THROUGH = frozenset(
     | {"addcdiv", "leaky_relu", "elu", "softplus", "threshold", "hardshrink", "softshrink"}
     | {"layer_norm", "rms_norm", "addmm", "baddbmm", "scaled_dot_product_attention", "arange"}
 )
-_READ_ELEMENTS = frozenset({"tolist", "item", "float", "int", "index", "complex"})
-_SHOW_ELEMENTS = frozenset({"repr", "format"})
+_READ_ELEMENTS = frozenset({"tolist", "item", "float", "int", "index", "complex", "repr", "format"})
 _EXPOSE_MEMORY = frozenset(
     {"numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage"}
     | {"apply", "map", "map2", "reduce_ex", "deepcopy", "const_data_ptr", "cuda_array_interface"}
@@ -107,7 +106,7 @@ class Interceptor(TorchFunctionMode):
                 return function(*args, **kwargs)
         if name.startswith("nested_tensor_from_mask") and (frame := _encoder_frame()):
             return name.endswith("left_aligned") or self._pad(args, frame)
-        if name in _READ_ELEMENTS | _SHOW_ELEMENTS and tensors_in(args[:1]):
+        if name in _READ_ELEMENTS and tensors_in(args[:1]):
             return self._read(function, name, args, kwargs)
         self._check(function, name, args, operands)
         if name == "contiguous" and recorder.tensors.shapers(args[:1]):
@@ -201,9 +200,9 @@ class Interceptor(TorchFunctionMode):
                 recorder.tensors.fix_shapes([args[0]], None)
                 return function(*args[:2], self._as_tensor(args[2], args[0]))
         elif name in _TAKE_POSITION and len(args) > 2 and type(args[2]) is IntNumber and not kwargs:
-            pinned = [x.pin() if is_number(x) and i != 2 else x for i, x in enumerate(args)]
-            if len(pinned) == len(_TAKE_POSITION[name]._schema.arguments):
-                return recorder.record(_TAKE_POSITION[name], *pinned)
+            operands = [x if i == 2 else pinned(x) for i, x in enumerate(args)]
+            if len(operands) == len(_TAKE_POSITION[name]._schema.arguments):
+                return recorder.record(_TAKE_POSITION[name], *operands)
         elif name == "arange":
             self._pin_length(args)
         elif name in ("tensor", "as_tensor") and kwargs.keys() <= {"dtype", "device"}:
@@ -214,7 +213,7 @@ class Interceptor(TorchFunctionMode):
 
     def _as_tensor(self, value: Any, like: torch.Tensor) -> Any:
         if not is_number(value):
-            return map_leaves(lambda x: x.pin() if is_number(x) else x, value)
+            return map_leaves(pinned, value)
         return self._full([], value, like.dtype, like.device)
 
     def _full(self, size: list[int], value: Number, dtype: Any = None, device: Any = None) -> Any:
@@ -227,7 +226,7 @@ class Interceptor(TorchFunctionMode):
         if len(bounds) == 2 and all(isinstance(bound, int) for bound in bounds):
             self._recorder.numbers.compute(operator.sub, bounds[1], bounds[0]).pin()
         else:
-            map_leaves(lambda x: x.pin() if is_number(x) else x, bounds)
+            map_leaves(pinned, bounds)
 
     def _offer_numbers(self, function: Callable[..., Any], name: str, call: Any) -> Any:
         """Passes plain numbers, which the recorder then knows by their values."""

@@ -178,6 +178,10 @@ def example_of(value: Any) -> Any:
     return value.example if is_number(value) else value
 
 
+def pinned(value: Any) -> Any:
+    return value.pin() if is_number(value) else value
+
+
 def _stand_in(expression: Expression) -> "Number":
     kinds = {float: FloatNumber, int: IntNumber, bool: BoolNumber}
     return kinds[type(expression.example)](expression)
@@ -196,7 +200,7 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
             self.expression.numbers,
         )
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
-            return function(*(x.pin() if is_number(x) else x for x in operands))
+            return function(*map(pinned, operands))
         result = numbers.compute(function, *operands)
         if numbers.follower.may_catch and not result.from_data:
             result.slot()  # a step that raises makes a new capture, in which the code can catch it
@@ -281,8 +285,7 @@ class Number:
         return getattr(self.pin(), name)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        numbers = [x.pin() if is_number(x) else x for x in operands]
-        return getattr(ufunc, method)(*numbers, **options)
+        return getattr(ufunc, method)(*map(pinned, operands), **options)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         import numpy

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tenon._numbers import IntNumber, is_number
+from tenon._numbers import IntNumber, is_number, pinned
 from tenon._recorder import Recorder
 
 aten = torch.ops.aten
@@ -73,4 +73,4 @@ def _width(part: Any) -> int:
 def _pinned(part: Any) -> Any:
     if type(part) is slice:
         return slice(*map(_pinned, bounds_of(part)))
-    return part.pin() if is_number(part) else part
+    return pinned(part)
