@@ -129,16 +129,8 @@ int method_string(MethodBuilder *m, const char *text) {
 // ---- Weights within their storages ----
 
 // These count from the start of a tensor's storage, and may reach any of it.
-static bool looks_at_storage(const Block *block) {
-    for (int i = 0; i < block->nodes.count; i++) {
-        const Node *node = block->nodes.items[i];
-        if (starts_with(node->kind, "aten::as_strided"))
-            return true;
-        EACH (const Block, inner, node->blocks)
-            if (looks_at_storage(inner))
-                return true;
-    }
-    return false;
+static bool looks_at_storage(const Node *node) {
+    return starts_with(node->kind, "aten::as_strided");
 }
 
 static int int_list(MethodBuilder *m, const int64_t *numbers, int count) {
@@ -183,7 +175,7 @@ static void bind_whole_storages(MethodBuilder *m) {
 void method_end(MethodBuilder *m, const int *results, int result_count) {
     Arena *arena = m->graph->arena;
     Block *body = &m->graph->body;
-    if (looks_at_storage(body))
+    if (block_has_node(body, looks_at_storage))
         bind_whole_storages(m);
     for (int i = 0; i < body->nodes.count; i++)
         PUSH(arena, m->constants.nodes, body->nodes.items[i]);

@@ -47,6 +47,18 @@ const Datum *node_attribute(const Node *node, const char *name) {
     return NULL;
 }
 
+bool block_has_node(const Block *block, bool (*fits)(const Node *)) {
+    for (int i = 0; i < block->nodes.count; i++) {
+        const Node *node = block->nodes.items[i];
+        if (fits(node))
+            return true;
+        EACH (const Block, inner, node->blocks)
+            if (block_has_node(inner, fits))
+                return true;
+    }
+    return false;
+}
+
 const Datum *graph_constant(const Graph *graph, int variable) {
     static const Datum NOTHING;
     const Node *producer = graph->variables.items[variable].producer;

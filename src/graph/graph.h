@@ -100,6 +100,8 @@ int graph_add_variable(Graph *graph, const char *name, const Type *type, Node *p
 
 bool node_is(const Node *node, const char *kind);
 const Datum *node_attribute(const Node *node, const char *name);
+// Whether any node fits, in the block or in one within it.
+bool block_has_node(const Block *block, bool (*fits)(const Node *));
 // The value of a variable that a `prim::Constant` defines, or else NULL.
 const Datum *graph_constant(const Graph *graph, int variable);
 // For messages: "model.ir:7:14: aten::add", or "f.py:3:0: aten::add" where the node has a place.

@@ -130,20 +130,12 @@ static void undo_block(Undoer u, Block *block) {
 }
 
 // Without one of these, a `to_mkldnn` is the user's own, and its result must be what it says.
-static bool has_convolution(const Block *block) {
-    for (int i = 0; i < block->nodes.count; i++) {
-        const Node *node = block->nodes.items[i];
-        if (node_is(node, "prim::mkldnn_convolution"))
-            return true;
-        EACH (const Block, inner, node->blocks)
-            if (has_convolution(inner))
-                return true;
-    }
-    return false;
+static bool is_convolution(const Node *node) {
+    return node_is(node, "prim::mkldnn_convolution");
 }
 
 void graph_undo_mkldnn(Graph *graph) {
-    if (has_convolution(&graph->body))
+    if (block_has_node(&graph->body, is_convolution))
         undo_block((Undoer){graph, NULL, NEW(graph->arena, bool, graph->variables.count)},
                    &graph->body);
 }
