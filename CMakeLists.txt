@@ -55,7 +55,7 @@ if(TENON_MODEL_FILES)
   include_directories(SYSTEM ${FILES_INCLUDE_DIRS})
   add_compile_definitions(TENON_MODEL_FILES)
 else()
-  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|pt2|script)[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|pt2/|torchscript/)")
 endif()
 
 if(TENON_KERNEL_FILES)
@@ -65,7 +65,7 @@ if(TENON_KERNEL_FILES)
       "libxxhash-dev. To build without them, pass -DTENON_KERNEL_FILES=OFF.")
   endif()
   # Last, so that a cross compiler's own headers come before the others in that directory.
-  set_source_files_properties(src/store/records.c PROPERTIES
+  set_source_files_properties(src/code/records.c PROPERTIES
     COMPILE_OPTIONS "-idirafter;${XXHASH_DIRECTORY}")
   add_compile_definitions(TENON_KERNEL_FILES)
 endif()

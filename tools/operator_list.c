@@ -1,6 +1,6 @@
 // Prints docs/operator-list.md from the operator table. `make format` writes that page, and
 // `make test` checks it.
-#include "ops/table.h"
+#include "ops/table/table.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-"""Python's functions of numbers, by their names in a graph (src/ops/python_numbers.c)."""
+"""Python's functions of numbers, by their names in a graph (src/ops/language/python_numbers.c)."""
 
 import math
 import operator

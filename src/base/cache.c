@@ -2,8 +2,8 @@
 // lock.
 #include "base/cache.h"
 
-#include "base/locks.h"
 #include "base/table.h"
+#include "base/threads/locks.h"
 
 #include <stdlib.h>
 #include <string.h>

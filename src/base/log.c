@@ -1,7 +1,7 @@
 #include "base/log.h"
 
-#include "base/locks.h"
 #include "base/table.h"
+#include "base/threads/locks.h"
 
 #include <stdio.h>
 #include <stdlib.h>

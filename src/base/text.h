@@ -3,7 +3,7 @@
 #define TENON_BASE_TEXT_H
 
 #include "base/arena.h"
-#include "base/dtype.h"
+#include "base/element/dtype.h"
 #include "base/status.h"
 
 #include <stdarg.h>

@@ -2,7 +2,7 @@
 // range of the file's bytes, and is copied only if it cannot be used as it lies.
 #include "format/archive.h"
 
-#include "base/pool.h"
+#include "base/threads/pool.h"
 
 #include <assert.h>
 #include <errno.h>

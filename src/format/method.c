@@ -2,8 +2,8 @@
 #include "format/module.h"
 
 #include "graph/names.h"
-#include "graph/parse.h"
-#include "graph/plain.h"
+#include "graph/text/parse.h"
+#include "passes/plain.h"
 
 #include <string.h>
 

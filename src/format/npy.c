@@ -6,7 +6,7 @@
 // Version 1 gives its length in two bytes, and 2 in four; 3 lets it be UTF-8, which matters only to
 // the field names of records. Reading and writing each run in one `attempt`, whose caller owns the
 // open file.
-#include "base/datum.h"
+#include "base/datum/datum.h"
 #include "base/text.h"
 #include "graph/names.h"
 

@@ -8,7 +8,7 @@
 #ifndef TENON_FUSE_INDEX_H
 #define TENON_FUSE_INDEX_H
 
-#include "graph/prim.h"
+#include "prim/prim.h"
 
 // Equal sums have equal ids.
 typedef int Index;

@@ -8,7 +8,7 @@
 #ifndef TENON_FUSE_WEIGHTS_H
 #define TENON_FUSE_WEIGHTS_H
 
-#include "graph/prim.h"
+#include "prim/prim.h"
 
 // Replaces the graph, and returns where each primitive went. The roots and every uniform primitive
 // are kept. If there is nothing to rewrite, it returns NULL.

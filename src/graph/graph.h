@@ -5,7 +5,7 @@
 #define TENON_GRAPH_GRAPH_H
 
 #include "base/arena.h"
-#include "base/datum.h"
+#include "base/datum/datum.h"
 #include "base/table.h"
 #include "base/text.h"
 

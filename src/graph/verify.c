@@ -1,7 +1,7 @@
 // Checks the structure of a Graph, so that whatever walks it can index without checking. Types are
 // not checked: they are only a record, and the tracer works from the values that it meets.
 #include "graph/graph.h"
-#include "graph/scanner.h"
+#include "graph/text/scanner.h"
 
 // What a variable's entry in Verifier.owners holds, other than the number of a graph.
 enum { UNDEFINED = 0, OUT_OF_SCOPE = -1 };

@@ -15,7 +15,7 @@
 #define TENON_KERNEL_KERNEL_H
 
 #include "base/arena.h"
-#include "base/op.h"
+#include "base/element/op.h"
 #include "base/table.h"
 #include "base/text.h"
 

@@ -1,6 +1,6 @@
 #include "kernel/unroll.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 
 // Each multiply-add waits for the last, so a long sum is several chains.
 enum { LONGEST_CHAIN = 16 };

@@ -1,6 +1,6 @@
 #include "kernel/widen.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 
 #include <assert.h>
 

@@ -1,5 +1,5 @@
 // tenon_rewrite, and what its filter may ask about a match.
-#include "graph/rewrite.h"
+#include "passes/rewrite.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "runtime/banded.h"
 
-#include "base/pages.h"
-#include "base/tasks.h"
+#include "base/threads/tasks.h"
 #include "kernel/slice.h"
+#include "os/pages.h"
 #include "runtime/stats.h"
 
 #include <stdatomic.h>

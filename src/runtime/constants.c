@@ -1,7 +1,7 @@
 #include "runtime/constants.h"
 
 #include "base/cache.h"
-#include "base/pages.h"
+#include "os/pages.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // An instance's tensors and streams, on whichever device.
 #include "runtime/model.h"
 
-#include "base/pages.h"
+#include "os/pages.h"
 #include "target/cuda/flags.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 // Runs a plan whose guards hold. This is the warm path, so nothing here unwinds.
 #include "runtime/model.h"
 
-#include "base/pages.h"
+#include "os/pages.h"
 #include "runtime/profile.h"
 #include "runtime/stats.h"
 #include "target/cuda/flags.h"

@@ -1,6 +1,6 @@
 #include "runtime/family.h"
 
-#include "base/locks.h"
+#include "base/threads/locks.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,10 +2,10 @@
 // as SIGBUS, then as other weights. So a file is copied, unless the caller asks for a mapping.
 #include "runtime/file.h"
 
-#include "base/layout.h"
-#include "base/pages.h"
-#include "base/pool.h"
+#include "base/datum/layout.h"
 #include "base/text.h"
+#include "base/threads/pool.h"
+#include "os/pages.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 // Hands one step to the host. Its arguments and results are variables of the frame, so the next
 // region guards whatever the host did to them.
-#include "ops/builtin.h"
+#include "ops/builtin/builtin.h"
 #include "runtime/model.h"
 #include "runtime/profile.h"
 #include "runtime/stats.h"

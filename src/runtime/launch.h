@@ -2,7 +2,7 @@
 #ifndef TENON_RUNTIME_LAUNCH_H
 #define TENON_RUNTIME_LAUNCH_H
 
-#include "base/datum.h"
+#include "base/datum/datum.h"
 #include "runtime/banded.h"
 #include "runtime/label.h"
 #include "runtime/staged.h"

@@ -1,6 +1,6 @@
 #include "runtime/plans.h"
 
-#include "base/locks.h"
+#include "base/threads/locks.h"
 #include "runtime/strategy.h"
 
 enum {

@@ -4,8 +4,8 @@
 
 #include "base/cache.h"
 #include "base/log.h"
-#include "base/pool.h"
-#include "store/disk.h"
+#include "base/threads/pool.h"
+#include "code/disk.h"
 
 #include <stdatomic.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #ifndef TENON_RUNTIME_ROUTINES_H
 #define TENON_RUNTIME_ROUTINES_H
 
-#include "store/bundle.h"
+#include "code/bundle.h"
 #include "target/routine.h"
 
 typedef ARRAY(Routine *) Routines;

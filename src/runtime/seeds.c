@@ -2,7 +2,7 @@
 // makes all its keys from that.
 #include "runtime/model.h"
 
-#include "base/random.h"
+#include "base/element/random.h"
 
 void tenon_instance_set_seed(tenon_instance *instance, uint64_t seed) {
     instance->owner->seed = seed;

@@ -3,8 +3,8 @@
 // them in order of launch is linear, and is sometimes better. So both are tried.
 #include "runtime/slab.h"
 
-#include "base/layout.h"
-#include "base/pages.h"
+#include "base/datum/layout.h"
+#include "os/pages.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,9 +3,9 @@
 // loading LLVM.
 #include "runtime/strategy.h"
 
+#include "code/disk.h"
 #include "runtime/stats.h"
-#include "store/disk.h"
-#include "target/cpu/llvm.h"
+#include "target/cpu/llvm/llvm.h"
 
 #include <assert.h>
 #include <string.h>

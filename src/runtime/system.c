@@ -1,9 +1,9 @@
 // What tenon.h says about the process as a whole.
-#include "base/locks.h"
-#include "base/pool.h"
+#include "base/threads/locks.h"
+#include "base/threads/pool.h"
+#include "code/disk.h"
 #include "runtime/routines.h"
-#include "store/disk.h"
-#include "target/cpu/llvm.h"
+#include "target/cpu/llvm/llvm.h"
 #include "target/cuda/blas.h"
 
 #include <malloc.h>

@@ -1,7 +1,7 @@
 #include "runtime/variant.h"
 
 #include "base/log.h"
-#include "kernel/maths.h"
+#include "kernel/maths/maths.h"
 #include "runtime/stats.h"
 #include "target/interpreter/interpreter.h"
 

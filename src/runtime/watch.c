@@ -2,7 +2,7 @@
 // interpreter. It reads what a kernel has just left in the cache.
 #include "runtime/watch.h"
 
-#include "base/tasks.h"
+#include "base/threads/tasks.h"
 
 #include <math.h>
 #include <stdatomic.h>

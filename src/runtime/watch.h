@@ -1,10 +1,10 @@
-// Watches keep shortcuts (graph/prim.h) from changing more than rounding. Frozen memory is watched
+// Watches keep shortcuts (prim/prim.h) from changing more than rounding. Frozen memory is watched
 // once, while a plan is made, and any other in each run, as soon as it has been stored. If it is
 // out of range, the plan is made, or the region run, again with fewer shortcuts.
 #ifndef TENON_RUNTIME_WATCH_H
 #define TENON_RUNTIME_WATCH_H
 
-#include "graph/prim.h"
+#include "prim/prim.h"
 
 // A status that no caller of the library sees.
 extern const Status OUT_OF_RANGE;

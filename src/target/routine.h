@@ -3,7 +3,7 @@
 #ifndef TENON_TARGET_ROUTINE_H
 #define TENON_TARGET_ROUTINE_H
 
-#include "base/functions.h"
+#include "base/element/functions.h"
 #include "kernel/kernel.h"
 #include "kernel/machine.h"
 

@@ -3,7 +3,7 @@
 #ifndef TENON_TRACE_PROGRAM_H
 #define TENON_TRACE_PROGRAM_H
 
-#include "ops/operator.h"
+#include "ops/table/operator.h"
 
 typedef enum StepKind {
     STEP_OPERATOR,

@@ -2,8 +2,8 @@
 #ifndef TENON_VALUE_BUILDER_H
 #define TENON_VALUE_BUILDER_H
 
-#include "base/datum.h"
-#include "graph/prim.h"
+#include "base/datum/datum.h"
+#include "prim/prim.h"
 
 // A run-time value that the trace read, and what a later call must have there to use the same plan.
 // Of a number only the kind matters, and of a tensor never the address.
@@ -30,7 +30,7 @@ typedef struct Write {
 
 enum { BUILTIN_OPERANDS = 2, BUILTIN_SETTINGS = 4 };
 
-// An operator that is plain C: see ops/builtin.h.
+// An operator that is plain C: see ops/builtin/builtin.h.
 struct BuiltinCall;
 typedef struct Builtin {
     void (*run)(const struct BuiltinCall *call);

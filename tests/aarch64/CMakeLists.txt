@@ -12,8 +12,8 @@ enable_testing()
 add_subdirectory(${root} tenon)
 
 # The build machine's end. It needs so little of Tenon that one command builds it.
-set(llvm_source ${root}/src/target/cpu/llvm.c)
-file(GLOB server_sources CONFIGURE_DEPENDS ${root}/src/base/*.c)
+set(llvm_source ${root}/src/target/cpu/llvm/llvm.c)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}/src/os/*.c)
 file(GLOB_RECURSE headers ${root}/src/*.h ${root}/include/*.h *.h)
 list(APPEND server_sources ${root}/src/kernel/machine.c ${llvm_source}
      ${CMAKE_CURRENT_SOURCE_DIR}/llvm_server.c)

@@ -1,8 +1,8 @@
-// target/cpu/llvm.h for a program under qemu-user, which can start the build machine's own
+// target/cpu/llvm/llvm.h for a program under qemu-user, which can start the build machine's own
 // programs. Each process starts the one that TENON_LLVM_SERVER names, and its threads take turns.
 #include "llvm_protocol.h"
 
-#include "target/cpu/llvm.h"
+#include "target/cpu/llvm/llvm.h"
 
 #include <pthread.h>
 #include <spawn.h>

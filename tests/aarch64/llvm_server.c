@@ -2,7 +2,7 @@
 // the real llvm_compile, until its input ends.
 #include "llvm_protocol.h"
 
-#include "target/cpu/llvm.h"
+#include "target/cpu/llvm/llvm.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef TENON_TESTS_FENCE_H
 #define TENON_TESTS_FENCE_H
 
-#include "base/dtype.h"
+#include "base/element/dtype.h"
 
 typedef struct Fenced {
     char *mapping;

@@ -4,7 +4,7 @@
 #include "trial.h"
 #include "workshop.h"
 
-#include "kernel/maths.h"
+#include "kernel/maths/maths.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #include "folder.h"
 #include "support.h"
 
-#include "base/cgroup.h"
-#include "base/cpus.h"
+#include "os/cgroup.h"
+#include "os/cpus.h"
 
 #include <limits.h>
 #include <sched.h>

@@ -4,11 +4,11 @@
 #include "catalogue.h"
 #include "support.h"
 
-#include "kernel/maths.h"
-#include "target/cpu/emit.h"
-#include "target/cpu/llvm.h"
-#include "target/cpu/object.h"
-#include "target/cpu/writer.h"
+#include "kernel/maths/maths.h"
+#include "target/cpu/llvm/emit.h"
+#include "target/cpu/llvm/llvm.h"
+#include "target/cpu/llvm/object.h"
+#include "target/cpu/llvm/writer.h"
 
 typedef struct Job {
     const Machine *machine;

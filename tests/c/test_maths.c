@@ -1,7 +1,7 @@
 // The inlined maths functions and 16-bit conversions, as the interpreter runs them for a machine
-// with FMA and one without, and the library functions of base/functions.c.
-#include "base/functions.h"
-#include "kernel/maths.h"
+// with FMA and one without, and the library functions of base/element/functions.c.
+#include "base/element/functions.h"
+#include "kernel/maths/maths.h"
 #include "target/interpreter/interpreter.h"
 
 #include <float.h>

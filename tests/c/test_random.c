@@ -1,7 +1,7 @@
 // The generator, and seeds from C.
 #include "support.h"
 
-#include "base/random.h"
+#include "base/element/random.h"
 
 #include <string.h>
 

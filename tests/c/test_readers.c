@@ -1,7 +1,7 @@
 // What the readers of files must bear that only C can arrange.
 #include "support.h"
 
-#include "store/bundle.h"
+#include "code/bundle.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,7 +1,7 @@
 // Many threads on one model, while its plans are made, evicted and trimmed. `make sanitize-threads`
 // runs this under ThreadSanitizer. Every element is a small whole number, so results are exact.
+#include "code/records.h"
 #include "runtime/model.h"
-#include "store/records.h"
 
 #include "folder.h"
 #include "support.h"

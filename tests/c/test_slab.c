@@ -1,7 +1,7 @@
 // The memory planner.
 #include "support.h"
 
-#include "base/pages.h"
+#include "os/pages.h"
 #include "runtime/slab.h"
 
 static void a_chain_alternates_between_two_places(void **state) {

@@ -4,10 +4,10 @@
 #include "support.h"
 #include "workshop.h"
 
-#include "kernel/maths.h"
+#include "kernel/maths/maths.h"
 #include "kernel/widen.h"
-#include "target/cpu/emit.h"
-#include "target/cpu/llvm.h"
+#include "target/cpu/llvm/emit.h"
+#include "target/cpu/llvm/llvm.h"
 #include "target/interpreter/interpreter.h"
 
 #include <string.h>

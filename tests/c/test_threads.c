@@ -2,8 +2,8 @@
 // process, which begins with none, and which an alarm ends if it hangs.
 #include "support.h"
 
-#include "base/cpus.h"
-#include "base/pool.h"
+#include "base/threads/pool.h"
+#include "os/cpus.h"
 
 #include <glob.h>
 #include <pthread.h>

@@ -4,13 +4,13 @@
 #include "support.h"
 #include "workshop.h"
 
-#include "base/layout.h"
-#include "base/pages.h"
-#include "kernel/maths.h"
+#include "base/datum/layout.h"
+#include "kernel/maths/maths.h"
 #include "kernel/widen.h"
-#include "target/cpu/llvm.h"
-#include "target/cpu/microkernel.h"
-#include "target/cpu/tiled.h"
+#include "os/pages.h"
+#include "target/cpu/llvm/llvm.h"
+#include "target/cpu/product/microkernel.h"
+#include "target/cpu/product/tiled.h"
 #include "target/interpreter/interpreter.h"
 
 #include <string.h>

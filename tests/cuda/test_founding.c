@@ -2,7 +2,7 @@
 // kernel, and the interpreter when there is no code.
 #include "twins.h"
 
-#include "base/dtype.h"
+#include "base/element/dtype.h"
 
 #include <cuda.h>
 #include <nvrtc.h>

@@ -5,7 +5,7 @@
 #include "trial.h"
 #include "workshop.h"
 
-#include "kernel/maths.h"
+#include "kernel/maths/maths.h"
 #include "target/cuda/cuda.h"
 #include "target/cuda/scheme.h"
 

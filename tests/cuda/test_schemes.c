@@ -2,7 +2,7 @@
 // a multiple of a vector, a warp or a tile.
 #include "twins.h"
 
-#include "base/dtype.h"
+#include "base/element/dtype.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "twins.h"
 
-#include "base/dtype.h"
+#include "base/element/dtype.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // .npy files. What loads must also be saved, and load again as the same array.
 #include "mutate.h"
 
-#include "base/datum.h"
+#include "base/datum/datum.h"
 
 #include <string.h>
 

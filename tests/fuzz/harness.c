@@ -1,6 +1,6 @@
 #include "harness.h"
 
-#include "base/datum.h"
+#include "base/datum/datum.h"
 
 #include <stdio.h>
 #include <stdlib.h>

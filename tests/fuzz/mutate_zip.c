@@ -2,8 +2,8 @@
 // written again, and each input of the fuzzer stays a file that `tenon info` can open.
 #include "mutate.h"
 
+#include "code/records.h"
 #include "format/archive.h"
-#include "store/records.h"
 
 #include <fcntl.h>
 #include <minizip/zip.h>

@@ -1,10 +1,10 @@
 #include "target/cpu/cpu.h"
 
-#include "base/tasks.h"
-#include "kernel/maths.h"
+#include "base/threads/tasks.h"
+#include "kernel/maths/maths.h"
 #include "kernel/widen.h"
-#include "target/cpu/schedule.h"
-#include "target/cpu/tiled.h"
+#include "target/cpu/product/tiled.h"
+#include "target/cpu/schedule/schedule.h"
 
 // A widened contraction gets a second form, which must be compiled, only to save this many cycles
 // and this percentage.

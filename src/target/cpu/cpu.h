@@ -7,7 +7,7 @@
 #ifndef TENON_TARGET_CPU_CPU_H
 #define TENON_TARGET_CPU_CPU_H
 
-#include "target/cpu/generator.h"
+#include "target/cpu/llvm/generator.h"
 
 typedef struct CpuCode {
     const struct Tiled *tiled; // or else the routine does it all

@@ -1,5 +1,5 @@
 // Where C leaves a case undefined, such as a signed overflow, the text here gives it the meaning of
-// base/op.h.
+// base/element/op.h.
 #include "target/cuda/expressions.h"
 
 #include <inttypes.h>

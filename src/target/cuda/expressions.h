@@ -2,7 +2,7 @@
 #ifndef TENON_TARGET_CUDA_EXPRESSIONS_H
 #define TENON_TARGET_CUDA_EXPRESSIONS_H
 
-#include "base/op.h"
+#include "base/element/op.h"
 #include "base/text.h"
 
 // A 16-bit float is its bits, as a short.

@@ -1,6 +1,6 @@
 #include "target/cuda/gpu.h"
 
-#include "base/locks.h"
+#include "base/threads/locks.h"
 #include "target/cuda/libraries.h"
 
 #include <pthread.h>

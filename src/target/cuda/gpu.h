@@ -3,7 +3,7 @@
 #ifndef TENON_TARGET_CUDA_GPU_H
 #define TENON_TARGET_CUDA_GPU_H
 
-#include "base/datum.h"
+#include "base/datum/datum.h"
 #include "kernel/machine.h"
 
 // It lasts as long as the process.

@@ -1,6 +1,6 @@
 #include "target/cuda/grid.h"
 
-#include "kernel/maths.h"
+#include "kernel/maths/maths.h"
 #include "target/cuda/libraries.h"
 #include "target/cuda/scheme.h"
 

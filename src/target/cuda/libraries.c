@@ -1,7 +1,7 @@
 #include "target/cuda/libraries.h"
 
 #include "base/arena.h"
-#include "base/libraries.h"
+#include "os/libraries.h"
 
 #include <dlfcn.h>
 #include <glob.h>

@@ -1,6 +1,6 @@
 #include "target/cuda/product.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 
 // A copy of a factor may be far larger than the factor: each pixel is in many windows.
 #define LARGEST_COPY ((double)((int64_t)1 << 31))

@@ -2,7 +2,7 @@
 // which the most elements are contiguous. Teams are then as large as it takes to fill the device.
 #include "target/cuda/scheme.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 #include "kernel/widen.h"
 
 #include <math.h>

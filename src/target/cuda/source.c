@@ -4,7 +4,7 @@
 // grid does not return: it repeats the last team's work, and stores nothing.
 #include "target/cuda/source.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 #include "target/cuda/coder.h"
 #include "target/cuda/prelude.h"
 

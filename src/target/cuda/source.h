@@ -5,7 +5,7 @@
 
 #include "target/cuda/scheme.h"
 
-// The kernel has been expanded (kernel/maths.h). `name` is an identifier.
+// The kernel has been expanded (kernel/maths/maths.h). `name` is an identifier.
 const char *write_source(Arena *arena, const Kernel *k, const Scheme *scheme, const char *name);
 
 #endif

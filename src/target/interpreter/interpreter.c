@@ -3,7 +3,7 @@
 // batch, and a reduction keeps one total for each outer point of the batch: its "row".
 #include "target/interpreter/interpreter.h"
 
-#include "base/layout.h"
+#include "base/datum/layout.h"
 #include "kernel/stages.h"
 
 #include <assert.h>

@@ -1,0 +1,204 @@
+// Workers start when first needed and take runs of tasks from a shared counter. After a job they
+// spin for a moment, since the next kernel of a plan usually follows at once, and then sleep. A job
+// calls on only the first few workers, as many as it can use, and the rest sleep through it.
+#include "base/threads/pool.h"
+
+#include "base/datum/layout.h"
+#include "os/cpus.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+enum {
+    MAX_THREADS = 256,
+    RUNS_PER_THREAD = 4, // so that the others can make up for a thread that starts late
+    SPINS = 200          // yields, about 100 microseconds in all
+};
+
+typedef struct Job {
+    tenon_tasks_fn tasks;
+    void *work;
+    int64_t count;
+    int64_t run;
+    int helpers;
+    atomic_int_fast64_t next;
+} Job;
+
+typedef struct Worker {
+    pthread_cond_t wake;
+    atomic_bool is_called; // changed under the pool's lock, and watched without it
+} Worker;
+
+static struct {
+    pthread_mutex_t owner; // held by the caller whose job is running; guards `started`
+    pthread_mutex_t lock;  // guards `job`
+    Job *job;
+    atomic_int working;
+    int started;
+} pool = {.owner = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+
+static Worker workers[MAX_THREADS - 1];
+
+static atomic_int chosen_threads;
+static atomic_int default_threads; // 0 until it is needed
+static tenon_parallel_fn replacement;
+static void *replacement_context;
+
+// ---- Settings ----
+
+void tenon_set_thread_count(int count) {
+    chosen_threads = (int)min_int(max_int(count, 0), MAX_THREADS);
+}
+
+void tenon_set_parallel_for(tenon_parallel_fn parallel, void *context) {
+    replacement = parallel;
+    replacement_context = context;
+}
+
+// A forked child has none of the workers, and may have copied a lock that one of them held. It
+// counts its CPUs again, because a server often gives each child CPUs of its own.
+static void start_afresh(void) {
+    pthread_mutex_init(&pool.owner, NULL);
+    pthread_mutex_init(&pool.lock, NULL);
+    pool.job = NULL;
+    pool.working = 0;
+    pool.started = 0;
+    default_threads = 0;
+}
+
+__attribute__((constructor(101))) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+int pool_thread_count(void) {
+    int chosen = chosen_threads;
+    if (!chosen && !default_threads)
+        default_threads = (int)min_int(default_thread_count(), MAX_THREADS);
+    return chosen ? chosen : default_threads;
+}
+
+// ---- Workers ----
+
+static void take_runs(Job *job) {
+    for (int64_t first; (first = atomic_fetch_add(&job->next, job->run)) < job->count;)
+        job->tasks(first, min_int(first + job->run, job->count), job->work);
+}
+
+// Waits to be called. Returns NULL if the job is over by then.
+static Job *join_next_job(Worker *worker) {
+    for (int spin = 0; spin < SPINS && !worker->is_called; spin++)
+        sched_yield();
+    pthread_mutex_lock(&pool.lock);
+    while (!worker->is_called)
+        pthread_cond_wait(&worker->wake, &pool.lock);
+    worker->is_called = false;
+    Job *job = pool.job && worker - workers < pool.job->helpers ? pool.job : NULL;
+    pool.working += job != NULL;
+    pthread_mutex_unlock(&pool.lock);
+    return job;
+}
+
+static void *work_forever(void *worker) {
+    pthread_setname_np(pthread_self(), WORKER_NAME);
+    for (;;) {
+        Job *job = join_next_job(worker);
+        if (job) {
+            take_runs(job);
+            pool.working--;
+        }
+    }
+    return NULL;
+}
+
+// The program's signals are for its own threads, so a worker has them blocked from birth. Faults
+// are not blocked, or one would end the process without running the program's crash handler.
+static bool start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
+    static const int FAULTS[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    sigset_t blocked, usual;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < sizeof FAULTS / sizeof *FAULTS; i++)
+        sigdelset(&blocked, FAULTS[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &usual);
+    bool has_started = pthread_create(thread, NULL, body, argument) == 0;
+    pthread_sigmask(SIG_SETMASK, &usual, NULL);
+    return has_started;
+}
+
+static bool start_worker(Worker *worker) {
+    pthread_cond_init(&worker->wake, NULL);
+    worker->is_called = false;
+    pthread_t thread;
+    bool has_started = start_thread(&thread, work_forever, worker);
+    if (has_started)
+        pthread_detach(thread);
+    return has_started;
+}
+
+// ---- Callers ----
+
+static void offer(Job *job) {
+    int called = (int)min_int(job->helpers, pool.started);
+    pthread_mutex_lock(&pool.lock);
+    pool.job = job;
+    for (int i = 0; i < called; i++)
+        workers[i].is_called = true;
+    pthread_mutex_unlock(&pool.lock);
+    for (int i = 0; i < called; i++)
+        pthread_cond_signal(&workers[i].wake);
+}
+
+// Only workers that are within a run are waited for, so one that wakes late delays nobody.
+static void withdraw(void) {
+    pthread_mutex_lock(&pool.lock);
+    pool.job = NULL;
+    pthread_mutex_unlock(&pool.lock);
+    while (pool.working > 0)
+        sched_yield();
+}
+
+static void run_on_pool(Job *job) {
+    while (pool.started < job->helpers && start_worker(&workers[pool.started]))
+        pool.started++;
+    offer(job);
+    take_runs(job);
+    withdraw();
+}
+
+void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
+    // This comes first so that a malformed TENON_NUM_THREADS is reported whoever has the threads.
+    int64_t threads = min_int(pool_thread_count(), count);
+    if (replacement) {
+        replacement(replacement_context, count, tasks, work);
+        return;
+    }
+    if (threads < 2 || pthread_mutex_trylock(&pool.owner) != 0) {
+        tasks(0, count, work);
+        return;
+    }
+    Job job = {tasks, work, count, divide_up(count, threads * RUNS_PER_THREAD), (int)threads - 1,
+               0};
+    run_on_pool(&job);
+    pthread_mutex_unlock(&pool.owner);
+}
+
+// ---- Threads for one job ----
+
+static void *work_once(void *job) {
+    take_runs(job);
+    return NULL;
+}
+
+void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work) {
+    enum { MOST_THREADS = 8 }; // about as many as memory can keep busy
+    Job job = {tasks, work, count, .run = 1};
+    pthread_t threads[MOST_THREADS];
+    int64_t wanted = count < 2 ? 1 : min_int(min_int(pool_thread_count(), count), MOST_THREADS);
+    int started = 0;
+    while (started + 1 < wanted && start_thread(&threads[started], work_once, &job))
+        started++;
+    take_runs(&job);
+    for (int i = 0; i < started; i++)
+        pthread_join(threads[i], NULL);
+}

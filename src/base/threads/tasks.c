@@ -1,0 +1,61 @@
+#include "base/threads/tasks.h"
+
+#include "base/threads/pool.h"
+#include "os/pages.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+// Waking threads takes a few microseconds, which work of this many cycles repays.
+enum { PARALLEL_CYCLES = 40000 };
+
+static pthread_key_t scratch_key; // frees a thread's scratch memory when it ends
+static bool has_key;
+
+static void make_key(void) {
+    has_key = pthread_key_create(&scratch_key, free) == 0;
+}
+
+static char *thread_scratch(size_t bytes) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static _Thread_local struct {
+        char *memory;
+        size_t bytes;
+    } scratch;
+    if (bytes <= scratch.bytes)
+        return scratch.memory;
+    pthread_once(&once, make_key);
+    char *larger = has_key ? pages_allocate(bytes) : NULL;
+    if (!larger || pthread_setspecific(scratch_key, larger) != 0) {
+        free(larger);
+        return NULL;
+    }
+    free(scratch.memory);
+    scratch.bytes = bytes;
+    return scratch.memory = larger;
+}
+
+typedef struct Sharing {
+    const Tasks *tasks;
+    atomic_bool has_failed;
+} Sharing;
+
+static void run_some(int64_t first, int64_t last, void *context) {
+    Sharing *sharing = context;
+    const Tasks *tasks = sharing->tasks;
+    char *scratch = tasks->scratch_bytes ? thread_scratch(tasks->scratch_bytes) : NULL;
+    if (scratch || !tasks->scratch_bytes)
+        tasks->run(first, last, scratch, tasks->context);
+    else
+        sharing->has_failed = true;
+}
+
+Status share_tasks(const Tasks *tasks) {
+    Sharing sharing = {tasks, false};
+    if (tasks->count < 2 || (double)tasks->count * tasks->cycles < PARALLEL_CYCLES)
+        run_some(0, tasks->count, &sharing);
+    else
+        parallel_for(tasks->count, run_some, &sharing);
+    return sharing.has_failed ? report_out_of_memory(tasks->scratch_bytes) : TENON_OK;
+}

@@ -1,0 +1,236 @@
+// An entry is the file `h/hash`, where `h` is the first digit of the hash of its key. Each of the
+// sixteen folders has its share of the size limit, so a write has only one of them to look through.
+// Processes take no locks: an entry appears whole, by renaming, and anyone may delete one.
+#include "code/disk.h"
+
+#include "base/log.h"
+#include "code/records.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define FIRST_LINE "Tenon cache entry\n"
+
+enum {
+    DEFAULT_MIB = 128,
+    FOLDERS = 16,
+    HASH_DIGITS = 32,
+    BLOCK_BYTES = 4096,     // a file takes whole ones
+    REFRESH_SECONDS = 3600, // a read makes an entry the newest, if it is older than this
+    BY_OTHERS = S_IWGRP | S_IWOTH
+};
+
+// One use of the cache. It is opened for each, so it may be deleted or moved at any time.
+typedef struct Visit {
+    Arena *arena;
+    Bytes key;
+    Bytes value;
+    const char *path;
+    const char *refusal; // why it is off, if the user did not ask for that
+    int64_t limit;
+    int directory; // or -1
+    DIR *folder;
+} Visit;
+
+// ---- The directory ----
+
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static void find_path(Visit *v) {
+    const char *shared = variable("XDG_CACHE_HOME");
+    const char *named = variable("TENON_CACHE_DIR");
+    // A Dockerfile or a unit file leaves a tilde as it is.
+    if (named && !strncmp(named, "~/", 2) && variable("HOME"))
+        v->path = arena_print(v->arena, "%s%s", variable("HOME"), named + 1);
+    else if (named)
+        v->path = named;
+    else if (shared && *shared == '/')
+        v->path = arena_print(v->arena, "%s/tenon", shared);
+    else if (variable("HOME"))
+        v->path = arena_print(v->arena, "%s/.cache/tenon", variable("HOME"));
+    else
+        v->refusal = "neither XDG_CACHE_HOME nor HOME is set";
+}
+
+static void find_limit(Visit *v) {
+    const char *asked = variable("TENON_CACHE_MIB");
+    char *end = NULL;
+    int64_t mebibytes = asked ? strtoll(asked, &end, 10) : DEFAULT_MIB;
+    if (asked && (*end || mebibytes < 0 || mebibytes > INT32_MAX))
+        v->refusal = arena_print(
+            v->arena, "TENON_CACHE_MIB is \"%s\", not a whole number of MiB below 2^31", asked);
+    else if (HAS_KERNEL_FILES)
+        v->limit = mebibytes << 20;
+}
+
+// As `mkdir -p` does. Whatever is in the way shows when the directory is opened.
+static int make_directories(Visit *v) {
+    int error = 0;
+    for (size_t end = 1; v->path[end - 1]; end++)
+        if (!v->path[end] || v->path[end] == '/')
+            error = mkdir(arena_string(v->arena, v->path, end), S_IRWXU) == 0 ? 0 : errno;
+    return error == EEXIST ? 0 : error;
+}
+
+static bool is_private(const struct stat *facts) {
+    return facts->st_uid == geteuid() && !(facts->st_mode & BY_OTHERS);
+}
+
+static void refuse(Visit *v, const char *why) {
+    v->refusal = arena_print(v->arena, "%s: %s", v->path, why);
+}
+
+static bool open_directory(Visit *v) {
+    find_limit(v);
+    if (v->limit)
+        find_path(v);
+    if (!v->path)
+        return false;
+    int error = access(v->path, F_OK) == 0 ? 0 : make_directories(v);
+    struct stat facts;
+    v->directory = open(v->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (v->directory < 0 || fstat(v->directory, &facts) != 0)
+        refuse(v, strerror(error ? error : errno));
+    else if (facts.st_uid != geteuid())
+        refuse(v, "it belongs to another user");
+    else if (!is_private(&facts))
+        refuse(v, "others can write to it (chmod go-w mends that)");
+    return v->directory >= 0 && !v->refusal;
+}
+
+static void visit(Visit *v, void (*body)(void *), bool warns) {
+    v->directory = -1;
+    Status status = attempt(body, v);
+    if (v->folder)
+        closedir(v->folder);
+    if (v->directory >= 0)
+        close(v->directory);
+    must(status);
+    if (v->refusal && warns)
+        log_warning_once(arena_print(v->arena,
+                                     "kernels are not kept on disk: %s. Set TENON_CACHE_DIR to a "
+                                     "directory of your own, or TENON_CACHE_MIB to 0",
+                                     v->refusal));
+}
+
+// ---- Entries ----
+
+// Puts the build's name before the key.
+static const char *entry_path(Visit *v) {
+    Text key = {.arena = v->arena};
+    text_print(&key, "%s ", BUILD_NAME);
+    text_append(&key, v->key.data, v->key.length);
+    v->key = text_bytes(&key);
+    const char *hash = hash_text(v->arena, v->key);
+    return arena_print(v->arena, "%c/%s", *hash, hash);
+}
+
+static void read_entry(void *context) {
+    Visit *v = context;
+    if (!open_directory(v))
+        return;
+    const char *path = entry_path(v);
+    Bytes bytes;
+    struct stat facts;
+    Records records = {0};
+    if (file_read(v->arena, v->directory, path, &bytes, &facts) != 0 || !is_private(&facts) ||
+        !records_unpack(v->arena, FIRST_LINE, bytes, &records) || records.count != 2 ||
+        records.items[0].length != v->key.length ||
+        memcmp(records.items[0].data, v->key.data, v->key.length) != 0)
+        return;
+    v->value = records.items[1];
+    if (time(NULL) - facts.st_mtime > REFRESH_SECONDS)
+        utimensat(v->directory, path, NULL, 0);
+}
+
+typedef struct Stored {
+    const char *name;
+    struct timespec modified;
+    int64_t bytes;
+} Stored;
+
+static int compare_ages(const void *left, const void *right) {
+    struct timespec a = ((const Stored *)left)->modified;
+    struct timespec b = ((const Stored *)right)->modified;
+    int64_t later = a.tv_sec != b.tv_sec ? a.tv_sec - b.tv_sec : a.tv_nsec - b.tv_nsec;
+    return (later > 0) - (later < 0);
+}
+
+// Deletes the oldest until the folder is within its share. It counts entries, and the drafts of
+// writers that were killed. Any other file is someone else's.
+static void trim_folder(Visit *v, const char *name) {
+    int folder = openat(v->directory, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    v->folder = folder < 0 ? NULL : fdopendir(folder);
+    if (!v->folder && folder >= 0)
+        close(folder);
+    ARRAY(Stored) files = {0};
+    int64_t total = 0;
+    for (const struct dirent *entry; v->folder && (entry = readdir(v->folder));) {
+        struct stat facts;
+        if (strspn(entry->d_name, "0123456789abcdef") != HASH_DIGITS ||
+            fstatat(folder, entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
+            continue;
+        Stored file = {arena_print(v->arena, "%s", entry->d_name), facts.st_mtim,
+                       (facts.st_size + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES};
+        PUSH(v->arena, files, file);
+        total += file.bytes;
+    }
+    if (files.count && total > v->limit / FOLDERS)
+        qsort(files.items, (size_t)files.count, sizeof(Stored), compare_ages);
+    for (int i = 0; i < files.count && total > v->limit / FOLDERS; i++) {
+        unlinkat(folder, files.items[i].name, 0);
+        total -= files.items[i].bytes;
+    }
+}
+
+static void write_entry(void *context) {
+    Visit *v = context;
+    if (!open_directory(v))
+        return;
+    const char *path = entry_path(v);
+    const char *folder = arena_string(v->arena, path, 1);
+    Bytes both[] = {v->key, v->value};
+    Bytes bytes = records_pack(v->arena, FIRST_LINE, (Records){both, .count = 2});
+    int error = mkdirat(v->directory, folder, S_IRWXU) == 0 || errno == EEXIST
+                    ? file_replace(v->arena, v->directory, path, bytes, S_IRUSR | S_IWUSR)
+                    : errno;
+    // Another process may have deleted the draft, or the whole cache.
+    if (error && error != ENOENT)
+        refuse(v, strerror(error));
+    else
+        trim_folder(v, folder);
+}
+
+Bytes disk_read(Arena *arena, Bytes key) {
+    Visit v = {arena, .key = key};
+    visit(&v, read_entry, true);
+    return v.value;
+}
+
+void disk_write(Arena *arena, Bytes key, Bytes value) {
+    visit(&(Visit){arena, key, .value = value}, write_entry, true);
+}
+
+static void look(void *context) {
+    open_directory(context);
+}
+
+void disk_describe(Text *text) {
+    Visit v = {.arena = text->arena};
+    visit(&v, look, false);
+    if (v.refusal)
+        text_print(text, "off (%s)", v.refusal);
+    else if (v.limit)
+        text_print(text, "%s, up to %" PRId64 " MiB", v.path, v.limit >> 20);
+    else
+        text_print(text, "off");
+}

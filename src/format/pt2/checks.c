@@ -1,0 +1,283 @@
+// A .pt2 graph is right only for inputs like its example: it has their sizes as constants, and took
+// their branches. So the method starts by checking them, with ordinary nodes. The tracer evaluates
+// those, and the guards of a plan then stand for them, so a warm call pays nothing.
+#include "format/pt2/pt2.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define WIDEN "export the model again with dynamic_shapes that allow this"
+
+// A size or an int that may vary.
+typedef struct Quantity {
+    const Input *input;
+    const char *what; // "dimension 1"
+    int variable;
+    Expression expression;
+    Linear form;
+} Quantity;
+
+typedef struct Checker {
+    Reader *r;
+    ARRAY(Quantity) quantities;
+    Table symbols; // the variable of each
+    Table sources; // the quantity that gave it
+    Datum dtype_names;
+} Checker;
+
+// ---- Raising ----
+
+// Graph text has a place on the line of its node.
+static const char *on_one_line(Arena *arena, const char *text) {
+    char *line = arena_string(arena, text, strlen(text));
+    for (char *at = line; *(at += strcspn(at, "\n\r"));)
+        *at = ' ';
+    return line;
+}
+
+const char *pt2_input_place(const Reader *r, const Input *input) {
+    return on_one_line(r->module->arena,
+                       arena_print(r->arena, "%s: input %s", r->module->name, input->label));
+}
+
+void pt2_require(Reader *r, int condition, const char *message, const int *values, int count) {
+    Block *outer = r->m->block;
+    Block failure = {0};
+    IntArray operands = {0};
+    PUSH(r->arena, operands, method_string(r->m, message));
+    for (int i = 0; i < count; i++)
+        PUSH(r->arena, operands, values[i]);
+    r->m->block = &failure;
+    int text = count ? method_apply(r->m, "aten::format", operands.items, operands.count)
+                     : operands.items[0];
+    method_node(r->m, "prim::RaiseException", &text, 1, 0);
+    r->m->block = outer;
+    pt2_branch(r, condition, (Block){0}, failure);
+}
+
+// The message has a {} for each of the two.
+static void require_that(Reader *r, int given, const char *comparison, int allowed,
+                         const char *message) {
+    pt2_require(r, APPLY(r, comparison, given, allowed), message, (int[]){given, allowed}, 2);
+}
+
+// ---- What cannot vary ----
+
+static void check_baked(Reader *r, const Input *input) {
+    const Datum *baked = input->baked;
+    int given = input->variable;
+    int allowed = method_constant(r->m, *baked, NULL);
+    if (baked->kind == TENON_KIND_NONE) {
+        pt2_require(r, APPLY(r, "aten::__is__", given, allowed),
+                    "it is not None, but the export has None baked in; leave it out, or export the "
+                    "model again with an example of it",
+                    NULL, 0);
+        return;
+    }
+    bool is_nan = baked->kind == TENON_KIND_FLOAT && baked->scalar.f64 != baked->scalar.f64;
+    int agrees = is_nan ? APPLY(r, "aten::isnan", given) : APPLY(r, "aten::eq", given, allowed);
+    pt2_require(r, agrees,
+                baked->kind == TENON_KIND_INT
+                    ? "it is {}, but the export has {} baked in; " WIDEN
+                    : "it is {}, but the export has {} baked in; export the model again with this "
+                      "value",
+                (int[]){given, allowed}, 2);
+}
+
+static void check_dtype(Checker *c, const Input *input) {
+    Reader *r = c->r;
+    DType dtype = pt2_tensor_dtype(r, input->meta, input->label);
+    int given = APPLY(r, "prim::dtype", input->variable);
+    int names = method_constant(r->m, c->dtype_names, "dtype_names");
+    int name = APPLY(r, "aten::__getitem__", names, given);
+    pt2_require(r, APPLY(r, "aten::eq", given, method_int(r->m, dtype)),
+                arena_print(r->arena,
+                            "its dtype is {}, but the export allows only %s; convert it, or export "
+                            "the model again with this dtype",
+                            dtype_name(dtype)),
+                &name, 1);
+}
+
+// A SymInt is a number, which is checked now, or an expression, which waits for the others.
+static void check_symint(Checker *c, const Input *input, const char *what, int variable,
+                         const json_t *symint) {
+    Reader *r = c->r;
+    Choice choice = pt2_choice(r, symint);
+    if (choice_is(choice, "as_int")) {
+        require_that(
+            r, variable, "aten::eq", method_int(r->m, pt2_int(r, symint, "as_int")),
+            arena_print(r->arena, "%s is {}, but the export allows only {}; " WIDEN, what));
+        return;
+    }
+    Expression expression = pt2_parse_expression(r, pt2_string(r, choice.value, "expr_str"));
+    PUSH(r->arena, c->quantities,
+         (Quantity){input, what, variable, expression, pt2_linear_form(r, expression)});
+}
+
+static void check_tensor(Checker *c, const Input *input) {
+    Reader *r = c->r;
+    const json_t *sizes = pt2_array(r, input->meta, "sizes");
+    check_dtype(c, input);
+    require_that(r, APPLY(r, "aten::dim", input->variable), "aten::eq",
+                 method_int(r->m, (int64_t)json_array_size(sizes)),
+                 "it has {} dimensions, but the export has {}; reshape it, or export the model "
+                 "again with such an input");
+    EACH_JSON (size, sizes) {
+        int given = APPLY(r, "aten::size", input->variable, method_int(r->m, (int64_t)size_index));
+        check_symint(c, input, arena_print(r->arena, "dimension %zu", size_index), given, size);
+    }
+}
+
+// ---- What may vary ----
+
+// As sympy prints it, which is how the file names a range: "2*s0 - 1".
+static const char *spell(const Reader *r, Linear form) {
+    Text text = {.arena = r->arena};
+    if (form.scale != 1)
+        text_print(&text, "%" PRId64 "*", form.scale);
+    text_print(&text, "%s", form.symbol);
+    if (form.offset)
+        text_print(&text, " %c %" PRId64, form.offset < 0 ? '-' : '+', imaxabs(form.offset));
+    return text_string(&text);
+}
+
+// Export assumes that a size is at least 2, and may record that as if the user had asked for it.
+// Yet that is how a model is exported for batches of 1, so PyTorch lets such sizes pass. A symbol's
+// bound of 1 can only be the user's.
+static void check_range(Reader *r, const Quantity *q) {
+    const json_t *range =
+        json_object_get(pt2_object(r, r->program, "range_constraints"), spell(r, q->form));
+    const json_t *least = json_object_get(range, "min_val");
+    const json_t *most = json_object_get(range, "max_val");
+    bool is_symbol = q->form.scale == 1 && !q->form.offset;
+    if (json_integer_value(least) > 2 || (json_integer_value(least) == 1 && is_symbol))
+        require_that(
+            r, q->variable, "aten::ge", method_int(r->m, json_integer_value(least)),
+            arena_print(r->arena, "%s is {}, but the export allows at least {}; " WIDEN, q->what));
+    if (json_is_integer(most))
+        require_that(
+            r, q->variable, "aten::le", method_int(r->m, json_integer_value(most)),
+            arena_print(r->arena, "%s is {}, but the export allows at most {}; " WIDEN, q->what));
+}
+
+static int source_of(const Checker *c, const Quantity *q) {
+    const char *symbol = q->form.symbol;
+    return symbol ? table_find(&c->sources, symbol, strlen(symbol)) : NONE;
+}
+
+// The first quantity with a symbol gives its value: (quantity - offset) / scale.
+static void solve(Checker *c, const Quantity *q) {
+    Reader *r = c->r;
+    Linear form = q->form;
+    int value = q->variable;
+    r->m->place = pt2_input_place(r, q->input);
+    if (form.offset)
+        value = APPLY(r, "python::sub", value, method_int(r->m, form.offset));
+    if (form.scale != 1) {
+        int scale = method_int(r->m, form.scale);
+        int left = APPLY(r, "aten::remainder", value, scale);
+        pt2_require(r, APPLY(r, "aten::eq", left, method_int(r->m, 0)),
+                    arena_print(r->arena,
+                                "%s is {}, but the export allows only %s for a whole %s; " WIDEN,
+                                q->what, spell(r, form), form.symbol),
+                    &q->variable, 1);
+        value = APPLY(r, "aten::floordiv", value, scale);
+    }
+    size_t length = strlen(form.symbol);
+    *table_place(r->arena, &c->symbols, form.symbol, length) = value;
+    *table_place(r->arena, &c->sources, form.symbol, length) = (int)(q - c->quantities.items);
+}
+
+static _Noreturn void refuse_unchecked(const Reader *r, const char *what) {
+    pt2_refuse(r,
+               "the export holds only under a condition that Tenon cannot check (%.200s); export "
+               "the model again with those sizes static",
+               what);
+}
+
+static void check_relation(Checker *c, const Quantity *q) {
+    Reader *r = c->r;
+    int allowed = pt2_evaluate(r, q->expression, &c->symbols);
+    if (allowed == NONE)
+        refuse_unchecked(r, arena_print(r->arena, "%s of %s", q->what, q->input->label));
+    const char *cause = "the other inputs";
+    if (q->form.symbol) {
+        const Quantity *source = &c->quantities.items[source_of(c, q)];
+        cause = arena_print(r->arena, "%s of %s", source->what, source->input->label);
+    }
+    pt2_require(r, APPLY(r, "aten::eq", q->variable, allowed),
+                arena_print(r->arena,
+                            "%s is {}, but the export ties it to {}, so it must be {}; " WIDEN,
+                            q->what),
+                (int[]){q->variable, method_string(r->m, cause), allowed}, 3);
+}
+
+// A symbol is taken from a quantity that is just that symbol, where there is one.
+static void check_quantities(Checker *c) {
+    EACH (const Quantity, q, c->quantities)
+        if (q->form.symbol && q->form.scale == 1 && !q->form.offset && source_of(c, q) == NONE)
+            solve(c, q);
+    EACH (const Quantity, q, c->quantities)
+        if (q->form.symbol && source_of(c, q) == NONE)
+            solve(c, q);
+    EACH (const Quantity, q, c->quantities) {
+        c->r->m->place = pt2_input_place(c->r, q->input);
+        if (source_of(c, q) != q - c->quantities.items)
+            check_relation(c, q);
+        if (q->form.symbol)
+            check_range(c->r, q);
+    }
+}
+
+// ---- Whatever else the model's Python assumed ----
+
+// Adds the sizes of each tensor that the guard reads, and the value of each number.
+static void describe_operands(Reader *r, Expression guard, Text *message, IntArray *values) {
+    enum { MOST_SHOWN = 4 };
+    Table shown = {0};
+    for (int i = 0; i < guard.count && shown.count < MOST_SHOWN; i++) {
+        const Term *term = &guard.items[i];
+        if (term->kind != TERM_INPUT || table_find(&shown, &term->input, sizeof(int)) != NONE)
+            continue;
+        const Input *input = &r->inputs.items[term->input];
+        text_print(message, "%s {} %s {}", shown.count ? "," : ", and",
+                   input->meta ? "has sizes" : "is");
+        *table_place(r->arena, &shown, &term->input, sizeof(int)) = i;
+        PUSH(r->arena, *values, method_string(r->m, input->label));
+        PUSH(r->arena, *values,
+             input->meta ? APPLY(r, "aten::size", input->variable) : input->variable);
+    }
+}
+
+static void check_guard(Checker *c, const char *code) {
+    Reader *r = c->r;
+    Expression guard = pt2_parse_expression(r, code);
+    int holds = pt2_evaluate(r, guard, &c->symbols);
+    if (holds == NONE)
+        refuse_unchecked(r, code);
+    Text message = {.arena = r->arena};
+    IntArray values = {0};
+    PUSH(r->arena, values, method_string(r->m, arena_print(r->arena, "%.400s", code)));
+    text_print(&message, "the export holds only where {}");
+    describe_operands(r, guard, &message, &values);
+    text_print(&message, "; " WIDEN ", or with such inputs as its example");
+    pt2_require(r, holds, text_string(&message), values.items, values.count);
+}
+
+void pt2_check_inputs(Reader *r) {
+    Checker checker = {r, .dtype_names = pt2_dtype_names(r->module->arena)};
+    EACH (const int, leaf, r->leaves) {
+        const Input *input = &r->inputs.items[*leaf];
+        r->m->place = pt2_input_place(r, input);
+        if (input->meta)
+            check_tensor(&checker, input);
+        else if (input->symint)
+            check_symint(&checker, input, "the value", input->variable, input->symint);
+        else
+            check_baked(r, input);
+    }
+    check_quantities(&checker);
+    r->m->place = NULL;
+    EACH_JSON (code, json_object_get(r->program, "guards_code"))
+        check_guard(&checker, json_string_value(pt2_expect(r, code, JSON_STRING, "guards_code")));
+}

@@ -1,0 +1,463 @@
+// Turns the nodes of a .pt2 file into those of a Graph, nearly one for one. A nested graph is
+// inlined, within a prim::If or a prim::Loop where it runs conditionally.
+#include "format/pt2/pt2.h"
+
+#include "graph/names.h"
+#include "graph/text/parse.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// ---- Arguments ----
+
+// Each kind of list, and the kind of its items.
+static const char *const LISTS[][2] = {
+    {"as_tensors", "as_tensor"},
+    {"as_ints", "as_int"},
+    {"as_floats", "as_float"},
+    {"as_bools", "as_bool"},
+    {"as_strings", "as_string"},
+    {"as_sym_ints", "as_sym_int"},
+    {"as_sym_floats", "as_sym_float"},
+    {"as_sym_bools", "as_sym_bool"},
+    {"as_optional_tensors", "as_optional_tensor"},
+    {"as_nested_tensors", "as_tensors"},
+    {"as_int_lists", "as_ints"},
+    {"as_float_lists", "as_floats"},
+};
+
+// NULL for an argument that is not a list.
+static const char *item_tag(Choice argument) {
+    for (int i = 0; i < COUNT_OF(LISTS); i++)
+        if (choice_is(argument, LISTS[i][0]))
+            return LISTS[i][1];
+    return NULL;
+}
+
+// Any is for an argument that is neither a tensor nor a symbolic number.
+static TypeKind type_of(Choice argument) {
+    return choice_is(argument, "as_tensor")      ? TYPE_TENSOR
+           : choice_is(argument, "as_sym_int")   ? TYPE_INT
+           : choice_is(argument, "as_sym_float") ? TYPE_FLOAT
+           : choice_is(argument, "as_sym_bool")  ? TYPE_BOOL
+                                                 : TYPE_OTHER;
+}
+
+// A symbolic number is a name or a constant, and an optional tensor a tensor or None.
+static Choice unwrap(const Reader *r, Choice argument) {
+    bool is_number = type_of(argument) != TYPE_OTHER && type_of(argument) != TYPE_TENSOR;
+    return is_number || choice_is(argument, "as_optional_tensor") ? pt2_choice(r, argument.value)
+                                                                  : argument;
+}
+
+// Of the value that an unwrapped argument refers to, or NULL.
+static const char *name_of(const Reader *r, Choice argument) {
+    if (choice_is(argument, "as_name"))
+        return json_string_value(pt2_expect(r, argument.value, JSON_STRING, "as_name"));
+    return choice_is(argument, "as_tensor") ? pt2_string(r, argument.value, "name") : NULL;
+}
+
+IntArray pt2_read_items(Reader *r, const Scope *scope, Choice list) {
+    IntArray items = {0};
+    if (!item_tag(list))
+        pt2_malformed(r, "a list was expected in place of \"%s\"", list.tag);
+    EACH_JSON (item, pt2_expect(r, list.value, JSON_ARRAY, list.tag))
+        PUSH(r->arena, items, pt2_read_value(r, scope, (Choice){item_tag(list), item}));
+    return items;
+}
+
+int pt2_read_value(Reader *r, const Scope *scope, Choice argument) {
+    argument = unwrap(r, argument);
+    const char *name = name_of(r, argument);
+    if (name) {
+        int variable = table_find(&scope->variables, name, strlen(name));
+        if (variable == NONE)
+            pt2_malformed(r, "the value '%s' is used before it is defined", name);
+        return variable;
+    }
+    Datum constant;
+    if (pt2_constant(r, argument, &constant))
+        return method_constant(r->m, constant, NULL);
+    if (item_tag(argument)) {
+        IntArray items = pt2_read_items(r, scope, argument);
+        return method_apply(r->m, "prim::ListConstruct", items.items, items.count);
+    }
+    if (!choice_is(argument, "as_complex"))
+        pt2_refuse(r,
+                   "an operator has an argument of the kind '%.40s', which Tenon does not read; "
+                   "export the model without that operator, or use a newer Tenon",
+                   argument.tag);
+    const json_t *parts = argument.value;
+    int real = pt2_read_value(r, scope, (Choice){"as_float", json_object_get(parts, "real")});
+    int imaginary = pt2_read_value(r, scope, (Choice){"as_float", json_object_get(parts, "imag")});
+    return APPLY(r, "aten::Complex", real, imaginary);
+}
+
+static void define(Reader *r, Scope *scope, Choice argument, int variable) {
+    Variable *record = &r->m->graph->variables.items[variable];
+    if (record->type->kind == TYPE_OTHER && type_of(argument) != TYPE_OTHER)
+        record->type = type_simple(type_of(argument));
+    if (item_tag(argument)) {
+        Node *unpack = method_node(r->m, "prim::ListUnpack", &variable, 1, 0);
+        EACH_JSON (item, pt2_expect(r, argument.value, JSON_ARRAY, argument.tag))
+            define(r, scope, (Choice){item_tag(argument), item}, method_add_output(r->m, unpack));
+    }
+    const char *name = name_of(r, unwrap(r, argument));
+    if (!name)
+        return;
+    *table_place(r->arena, &scope->variables, name, strlen(name)) = variable;
+    while (r->metas.count <= variable)
+        PUSH(r->arena, r->metas, NULL);
+    r->metas.items[variable] =
+        json_object_get(json_object_get(scope->graph, "tensor_values"), name);
+}
+
+void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable) {
+    define(r, scope, pt2_choice(r, argument), variable);
+}
+
+Choice pt2_argument(const Reader *r, const json_t *node, size_t position) {
+    return pt2_choice(r,
+                      pt2_object(r, json_array_get(pt2_array(r, node, "inputs"), position), "arg"));
+}
+
+static IntArray read_arguments(Reader *r, const Scope *scope, const json_t *node, size_t first) {
+    IntArray values = {0};
+    for (size_t i = first; i < json_array_size(pt2_array(r, node, "inputs")); i++)
+        PUSH(r->arena, values, pt2_read_value(r, scope, pt2_argument(r, node, i)));
+    return values;
+}
+
+// ---- Operators ----
+
+static IntArray just(Arena *arena, int variable) {
+    return (IntArray){arena_copy(arena, &variable, sizeof variable), 1, 1};
+}
+
+// Names from the file become part of Graph text, so each must be one word.
+static const char *take_word(const Reader *r, const char **text, const char *whole) {
+    static const char LETTERS[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+    size_t length = strspn(*text, LETTERS);
+    const char *word = arena_string(r->arena, *text, length);
+    if (!length || ((*text)[length] && (*text)[length] != '.'))
+        pt2_malformed(r, "'%s' is not the name of an operator or of its parameter", whole);
+    *text += length + ((*text)[length] == '.');
+    return word;
+}
+
+void pt2_add_operand(Reader *r, Operands *operands, const char *keyword, int variable) {
+    PUSH(r->arena, operands->variables, variable);
+    if (keyword)
+        text_print(&operands->keywords, "%s%s", operands->keywords.length ? " " : "",
+                   take_word(r, &keyword, keyword));
+}
+
+static bool is_float_tensor(const Reader *r, const Scope *scope, const json_t *argument) {
+    const char *name =
+        json_string_value(json_object_get(json_object_get(argument, "as_tensor"), "name"));
+    const json_t *metas = json_object_get(scope->graph, "tensor_values");
+    return name && pt2_holds_floats(r, json_object_get(metas, name));
+}
+
+static int read_wide(Reader *r, const Scope *scope, const json_t *node, Choice argument) {
+    bool as_float = is_float_tensor(r, scope, json_array_get(pt2_array(r, node, "outputs"), 0));
+    EACH_JSON (input, pt2_array(r, node, "inputs"))
+        as_float |= is_float_tensor(r, scope, json_object_get(input, "arg"));
+    return method_constant(r->m, pt2_wide_constant(r, argument, as_float), NULL);
+}
+
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first) {
+    enum { BY_KEYWORD = 2 };
+    Operands operands = {.keywords.arena = r->arena};
+    EACH_JSON (input, pt2_array(r, node, "inputs")) {
+        if (input_index < first)
+            continue;
+        Choice argument = pt2_argument(r, node, input_index);
+        int variable = pt2_is_wide(argument) ? read_wide(r, scope, node, argument)
+                                             : pt2_read_value(r, scope, argument);
+        bool is_named = operands.keywords.length ||
+                        json_integer_value(json_object_get(input, "kind")) == BY_KEYWORD;
+        pt2_add_operand(r, &operands, is_named ? pt2_string(r, input, "name") : NULL, variable);
+    }
+    return operands;
+}
+
+int pt2_keyword_count(const Node *node) {
+    const Datum *keywords = node_attribute(node, "keywords");
+    int count = keywords != NULL;
+    for (const char *at = keywords ? keywords->string->text : ""; *at; at++)
+        count += *at == ' ';
+    return count;
+}
+
+IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count) {
+    const char *rest = path;
+    const char *space = take_word(r, &rest, path);
+    const char *kind = arena_print(r->module->arena, "%s::%s", space, take_word(r, &rest, path));
+    const char *overload = take_word(r, &rest, path);
+    IntArray inputs = operands.variables;
+    Node *made = method_node(r->m, kind, inputs.items, inputs.count, result_count);
+    method_set_attribute(r->m, made, "overload", strcmp(overload, "default") ? overload : "");
+    if (operands.keywords.length)
+        method_set_attribute(r->m, made, "keywords", text_string(&operands.keywords));
+    return made->outputs;
+}
+
+// NULL if the node has no argument of this name.
+static const json_t *named_argument(const Reader *r, const json_t *node, const char *name) {
+    EACH_JSON (input, pt2_array(r, node, "inputs"))
+        if (!strcmp(pt2_string(r, input, "name"), name))
+            return json_object_get(input, "arg");
+    return NULL;
+}
+
+// No tensor is on "cpu:0", so moving one there always copies it.
+static bool moves_to_numbered_cpu(const Reader *r, const json_t *node, const char *path) {
+    const json_t *device = json_object_get(named_argument(r, node, "device"), "as_device");
+    return starts_with(path, "aten.to.") && json_is_integer(json_object_get(device, "index"));
+}
+
+static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node, const char *path) {
+    Operands operands = pt2_read_operands(r, scope, node, 0);
+    int count = (int)json_array_size(pt2_array(r, node, "outputs"));
+    IntArray results = pt2_call(r, path, operands, count);
+    if (count == 1 && moves_to_numbered_cpu(r, node, path))
+        return just(r->arena, APPLY(r, "aten::clone", results.items[0]));
+    return results;
+}
+
+// Python's arithmetic on sizes and other numbers.
+// clang-format off
+static const char *const FUNCTIONS[][2] = {
+    {"_operator.add", "python::add"}, {"_operator.sub", "python::sub"},
+    {"_operator.mul", "python::mul"}, {"_operator.truediv", "python::truediv"},
+    {"_operator.floordiv", "python::floordiv"}, {"_operator.mod", "python::mod"},
+    {"_operator.pow", "python::pow"}, {"_operator.neg", "python::neg"},
+    {"_operator.pos", "prim::unchecked_cast"}, {"_operator.eq", "python::eq"},
+    {"_operator.ne", "python::ne"}, {"_operator.lt", "python::lt"}, {"_operator.le", "python::le"},
+    {"_operator.gt", "python::gt"}, {"_operator.ge", "python::ge"},
+    {"_operator.and_", "python::and"}, {"_operator.or_", "python::or"},
+    {"_operator.lshift", "python::lshift"}, {"_operator.rshift", "python::rshift"},
+    {"math.trunc", "python::trunc"}, {"math.floor", "python::floor"}, {"math.ceil", "python::ceil"},
+    {"torch.sym_int", "python::trunc"}, {"torch.sym_float", "python::float"},
+    {"torch.sym_not", "aten::__not__"}, {"torch.sym_max", "prim::max"},
+    {"torch.sym_min", "prim::min"}, {"torch._sym_sqrt", "python::sqrt"},
+};
+// clang-format on
+
+static int read_function(Reader *r, const Scope *scope, const json_t *node, const char *target) {
+    const char *kind = NULL;
+    for (int i = 0; i < COUNT_OF(FUNCTIONS); i++)
+        kind = strcmp(target, FUNCTIONS[i][0]) ? kind : FUNCTIONS[i][1];
+    if (!kind && strcmp(target, "torch.sym_ite") != 0)
+        pt2_refuse(r,
+                   "the graph calls the Python function %.200s, which only PyTorch can run; save "
+                   "what run_decompositions() gives instead",
+                   target);
+    IntArray inputs = read_arguments(r, scope, node, 0);
+    if (kind)
+        return method_apply(r->m, kind, inputs.items, inputs.count);
+    if (inputs.count != 3)
+        pt2_malformed(r, "%s has %d arguments", target, inputs.count);
+    return pt2_select(r, inputs.items[0], inputs.items[1], inputs.items[2]);
+}
+
+// ---- Nested graphs ----
+
+static IntArray joined(Arena *arena, IntArray first, IntArray second) {
+    IntArray both = {0};
+    for (int i = 0; i < first.count + second.count; i++)
+        PUSH(arena, both, i < first.count ? first.items[i] : second.items[i - first.count]);
+    return both;
+}
+
+// A nested graph sees only its inputs, and may reuse the names of the outer one.
+static IntArray inline_graph(Reader *r, const Scope *outer, Choice argument, IntArray operands) {
+    const json_t *graph = pt2_object(r, argument.value, "graph");
+    const json_t *inputs = pt2_array(r, graph, "inputs");
+    Scope scope = {graph, .depth = outer->depth + 1};
+    if (scope.depth > PT2_MAX_DEPTH)
+        pt2_refuse(r, "graphs nest deeper than the limit of %d; export the model with fewer levels",
+                   PT2_MAX_DEPTH);
+    if (json_array_size(inputs) != (size_t)operands.count)
+        pt2_malformed(r, "a nested graph of %zu inputs is given %d", json_array_size(inputs),
+                      operands.count);
+    for (int i = 0; i < operands.count; i++)
+        pt2_define(r, &scope, json_array_get(inputs, (size_t)i), operands.items[i]);
+    const char *place = r->m->place;
+    IntArray results = pt2_read_nodes(r, &scope, graph);
+    r->m->place = place;
+    return results;
+}
+
+static Block graph_as_block(Reader *r, const Scope *scope, Choice argument, IntArray operands) {
+    Block block = {0};
+    Block *outer = r->m->block;
+    r->m->block = &block;
+    block.results =
+        joined(r->module->arena, inline_graph(r, scope, argument, operands), (IntArray){0});
+    r->m->block = outer;
+    return block;
+}
+
+IntArray pt2_branch(Reader *r, int condition, Block taken, Block other) {
+    if (taken.results.count != other.results.count)
+        pt2_malformed(r, "a nested graph gives %d values in place of %d", taken.results.count,
+                      other.results.count);
+    Node *node = method_node(r->m, "prim::If", &condition, 1, taken.results.count);
+    PUSH(r->module->arena, node->blocks, taken);
+    PUSH(r->module->arena, node->blocks, other);
+    return node->outputs;
+}
+
+int pt2_select(Reader *r, int condition, int taken, int other) {
+    Arena *arena = r->module->arena;
+    Block first = {.results = just(arena, taken)};
+    return pt2_branch(r, condition, first, (Block){.results = just(arena, other)}).items[0];
+}
+
+// cond(predicate, if_true, if_false, operands)
+static IntArray read_cond(Reader *r, const Scope *scope, const json_t *node) {
+    int condition = APPLY(r, "aten::Bool", pt2_read_value(r, scope, pt2_argument(r, node, 0)));
+    IntArray operands = pt2_read_items(r, scope, pt2_argument(r, node, 3));
+    Block taken = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
+    Block other = graph_as_block(r, scope, pt2_argument(r, node, 2), operands);
+    return pt2_branch(r, condition, taken, other);
+}
+
+// while_loop(test, body, carried, others) becomes a loop that tests, and then runs the body if the
+// test held. So each graph is inlined once, however deeply loops nest.
+static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *node) {
+    Arena *arena = r->module->arena;
+    IntArray initial = pt2_read_items(r, scope, pt2_argument(r, node, 2));
+    IntArray others = pt2_read_items(r, scope, pt2_argument(r, node, 3));
+    Block *outer = r->m->block;
+    Block iteration = {0};
+    r->m->block = &iteration;
+    method_block_parameter(r->m);
+    IntArray carried = {0};
+    for (int i = 0; i < initial.count; i++)
+        PUSH(arena, carried, method_block_parameter(r->m));
+    IntArray operands = joined(r->arena, carried, others);
+    IntArray tested = inline_graph(r, scope, pt2_argument(r, node, 0), operands);
+    if (tested.count != 1)
+        pt2_malformed(r, "the test of a while_loop gives %d values", tested.count);
+    int goes_on = APPLY(r, "aten::Bool", tested.items[0]);
+    Block body = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
+    IntArray next = pt2_branch(r, goes_on, body, (Block){.results = carried});
+    iteration.results = joined(arena, just(r->arena, goes_on), next);
+    r->m->block = outer;
+
+    int head[] = {method_int(r->m, INT64_MAX),
+                  method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL)};
+    IntArray inputs = joined(r->arena, (IntArray){head, 2, 2}, initial);
+    Node *loop = method_node(r->m, "prim::Loop", inputs.items, inputs.count, initial.count);
+    PUSH(arena, loop->blocks, iteration);
+    return loop->outputs;
+}
+
+static IntArray read_wrapped(Reader *r, const Scope *scope, const json_t *node, size_t graph) {
+    Choice argument = pt2_argument(r, node, graph);
+    return inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
+}
+
+// wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...). That of a GPU does
+// nothing to tensors on the CPU.
+static IntArray read_autocast(Reader *r, const Scope *scope, const json_t *node) {
+    enum { ENABLED = 2, GRAPH = 4 };
+    static const char NO_CASTS[] = "the model turns on autocast, whose casts are not in its graph; "
+                                   "save what run_decompositions() gives instead, which has them";
+    if (json_is_false(pt2_argument(r, node, ENABLED).value))
+        return read_wrapped(r, scope, node, GRAPH);
+    const json_t *device = pt2_expect(r, pt2_argument(r, node, 0).value, JSON_STRING, "device");
+    if (!strcmp(json_string_value(device), "cpu"))
+        pt2_refuse(r, NO_CASTS);
+    IntArray operands = read_arguments(r, scope, node, GRAPH + 1);
+    EACH (const int, operand, operands)
+        if (r->m->graph->variables.items[*operand].type->kind == TYPE_TENSOR)
+            pt2_require(r, APPLY(r, "prim::is_cpu", *operand), NO_CASTS, NULL, 0);
+    return inline_graph(r, scope, pt2_argument(r, node, GRAPH), operands);
+}
+
+static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *node,
+                                  const char *name) {
+    if (!strcmp(name, "cond"))
+        return read_cond(r, scope, node);
+    if (!strcmp(name, "while_loop"))
+        return read_while_loop(r, scope, node);
+    if (!strcmp(name, "wrap_with_set_grad_enabled"))
+        return read_wrapped(r, scope, node, 1);
+    if (!strcmp(name, "wrap_with_autocast"))
+        return read_autocast(r, scope, node);
+    if (!strcmp(name, "with_effects"))
+        return pt2_read_with_effects(r, scope, node);
+    if (!strcmp(name, "auto_functionalized_v2"))
+        return pt2_read_functionalized(r, scope, node);
+    if (!strcmp(name, "print")) {
+        pt2_read_print(r, scope, node, 0);
+        return (IntArray){0};
+    }
+    if (strstr(name, "auto_functionalized"))
+        pt2_refuse(r, "the graph wraps an operator that writes to its operands in the first "
+                      "form of auto_functionalized, which Tenon does not read; save it without "
+                      "run_decompositions()");
+    pt2_refuse(r,
+               "the graph has the higher-order operator %.100s, which Tenon does not read; write "
+               "that part with torch.cond, while_loop or plain Python, and export it again",
+               name);
+}
+
+// ---- Nodes ----
+
+// The innermost line of a stack trace that is not PyTorch's own; failing that, the innermost.
+static const char *read_place(const Reader *r, const json_t *node) {
+    enum { LONGEST_PATH = 400 };
+    const json_t *trace = json_object_get(json_object_get(node, "metadata"), "stack_trace");
+    const char *place = NULL;
+    bool is_users = false;
+    for (const char *at = json_string_value(trace); at && (at = strstr(at, "File \""));) {
+        at += strlen("File \"");
+        const char *path = arena_string(r->arena, at, strcspn(at, "\"\n\r"));
+        const char *line = after_prefix(at + strlen(path), "\", line ");
+        bool is_library = strstr(path, "-packages/torch/") || starts_with(path, "<eval_with_key>");
+        if (!line || (is_library && is_users))
+            continue;
+        place = arena_print(r->arena, "%.*s:%ld:0", LONGEST_PATH, path, strtol(line, NULL, 10));
+        is_users = !is_library;
+    }
+    return place ? arena_print(r->module->arena, "%s", place) : NULL;
+}
+
+static void read_node(Reader *r, Scope *scope, const json_t *node) {
+    const char *target = pt2_string(r, node, "target");
+    const char *higher_order = after_prefix(target, "torch.ops.higher_order.");
+    const char *path = after_prefix(target, "torch.ops.");
+    const json_t *outputs = pt2_array(r, node, "outputs");
+    r->m->place = read_place(r, node);
+    IntArray results = higher_order ? read_higher_order(r, scope, node, higher_order)
+                       : path       ? read_operator(r, scope, node, path)
+                                    : just(r->arena, read_function(r, scope, node, target));
+
+    // The values of a nested graph may be written as one list.
+    const json_t *first = json_array_get(outputs, 0);
+    const json_t *list =
+        higher_order && json_array_size(outputs) == 1 ? json_object_get(first, "as_tensors") : NULL;
+    if (!results.count && json_object_get(first, "as_none"))
+        return;
+    if (json_array_size(list ? list : outputs) != (size_t)results.count)
+        pt2_malformed(r, "%s gives %d values, but has %zu outputs", target, results.count,
+                      json_array_size(list ? list : outputs));
+    EACH_JSON (output, list ? list : outputs)
+        define(r, scope, list ? (Choice){"as_tensor", output} : pt2_choice(r, output),
+               results.items[output_index]);
+}
+
+IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph) {
+    EACH_JSON (node, pt2_array(r, graph, "nodes"))
+        read_node(r, scope, node);
+    r->m->place = NULL;
+    IntArray outputs = {0};
+    EACH_JSON (output, pt2_array(r, graph, "outputs"))
+        PUSH(r->arena, outputs, pt2_read_value(r, scope, pt2_choice(r, output)));
+    return outputs;
+}

@@ -1,0 +1,188 @@
+// Reads a .pt2 file, which torch.export.save writes. pt2.h has the plan.
+#include "format/pt2/pt2.h"
+
+#include "graph/names.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// PyTorch only adds to its schema within one major version.
+enum { SCHEMA_MAJOR = 8 };
+
+#define TOO_OLD                                                                                    \
+    "this .pt2 layout is too old (%s); load it with torch.export.load and save it again with "     \
+    "PyTorch 2.9 or later"
+#define TOO_NEW                                                                                    \
+    "this .pt2 layout is too new (%s); use a newer Tenon, or export the model with PyTorch 2.14"
+
+// ---- The archive ----
+
+// What stands between the two in the first entry's name that has both, or NULL.
+static const char *find_entry(const Reader *r, const char *start, const char *end) {
+    size_t ends = strlen(start) + strlen(end);
+    for (int i = 0; i < archive_count(r->archive); i++) {
+        const char *name = archive_name(r->archive, i);
+        size_t length = strlen(name);
+        if (length > ends && starts_with(name, start) && !strcmp(name + length - strlen(end), end))
+            return arena_string(r->arena, name + strlen(start), length - ends);
+    }
+    return NULL;
+}
+
+// An entry that is absent says nothing else.
+static bool entry_says(const Reader *r, const char *entry, const char *text) {
+    if (!archive_has(r->archive, entry))
+        return true;
+    Bytes found = archive_read(r->archive, entry);
+    return found.length == strlen(text) && !memcmp(found.data, text, found.length);
+}
+
+static void find_program(Reader *r) {
+    if (find_entry(r, "serialized_", ""))
+        pt2_refuse(r, TOO_OLD, "it is that of PyTorch 2.7 or older");
+    if (!entry_says(r, "archive_format", "pt2") || !entry_says(r, "archive_version", "0"))
+        pt2_refuse(r, TOO_NEW, "its archive is not of format pt2 and version 0");
+    r->name =
+        archive_has(r->archive, "models/model.json") ? "model" : find_entry(r, "models/", ".json");
+    if (!r->name && find_entry(r, "data/aotinductor/", ""))
+        pt2_refuse(r, "this is an AOTInductor package, with native code in place of a graph, and "
+                      "Tenon never runs a file's code; save the program with torch.export.save, "
+                      "not with aoti_compile_and_package");
+    if (!r->name)
+        pt2_malformed(r, "it holds no program, as models/model.json is missing");
+    if (archive_has(r->archive, arena_print(r->arena, "data/weights/%s.pt", r->name)) ||
+        archive_has(r->archive, arena_print(r->arena, "data/constants/%s.pt", r->name)))
+        pt2_refuse(r, TOO_OLD, "its weights are pickled, as by PyTorch 2.8");
+}
+
+static void check_version(Reader *r) {
+    const json_t *version = pt2_object(r, r->program, "schema_version");
+    int64_t major = pt2_int(r, version, "major");
+    const char *number =
+        arena_print(r->arena, "%" PRId64 ".%" PRId64, major, pt2_int(r, version, "minor"));
+    const char *why =
+        arena_print(r->arena, "its schema is %s, and Tenon reads %d.x", number, SCHEMA_MAJOR);
+    if (major < SCHEMA_MAJOR)
+        pt2_refuse(r, TOO_OLD, why);
+    if (major > SCHEMA_MAJOR)
+        pt2_refuse(r, TOO_NEW, why);
+    r->module->format = arena_print(r->module->arena, "torch.export %s", number);
+}
+
+// ---- The graph's inputs and outputs ----
+
+// The field that names the weight in a spec, or NULL if it is not about one.
+static const char *weight_field(Choice spec) {
+    if (choice_is(spec, "parameter") || choice_is(spec, "parameter_mutation"))
+        return "parameter_name";
+    if (choice_is(spec, "buffer") || choice_is(spec, "buffer_mutation"))
+        return "buffer_name";
+    return choice_is(spec, "tensor_constant") ? "tensor_constant_name" : NULL;
+}
+
+static bool is_users(Choice spec) {
+    return choice_is(spec, "user_input") || choice_is(spec, "constant_input");
+}
+
+static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json_t *signature) {
+    const json_t *inputs = pt2_array(r, r->graph, "inputs");
+    if (json_array_size(inputs) != json_array_size(specs))
+        pt2_malformed(r, "the graph and its signature have different numbers of inputs");
+    ARRAY(const json_t *) leaves = {0};
+    EACH_JSON (spec, specs)
+        if (is_users(pt2_choice(r, spec)))
+            PUSH(r->arena, leaves, spec);
+    pt2_read_arguments(r, signature, leaves.items, leaves.count);
+
+    int leaf = 0;
+    EACH_JSON (input, inputs) {
+        Choice spec = pt2_choice(r, json_array_get(specs, input_index));
+        if (is_users(spec))
+            pt2_define(r, scope, input, r->inputs.items[r->leaves.items[leaf++]].variable);
+        else if (weight_field(spec))
+            pt2_define(r, scope, input,
+                       pt2_weight(r, pt2_string(r, spec.value, weight_field(spec))));
+        else if (choice_is(spec, "token"))
+            pt2_define(r, scope, input, method_constant(r->m, (Datum){0}, NULL));
+        else
+            pt2_refuse(r, TOO_NEW, arena_print(r->arena, "it has a '%.40s' input", spec.tag));
+    }
+}
+
+// What the output is the new value of, or NONE if it is the user's.
+static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
+    if (choice_is(spec, "user_output") || choice_is(spec, "loss_output"))
+        return NONE;
+    if (weight_field(spec))
+        return pt2_weight(r, pt2_string(r, spec.value, weight_field(spec)));
+    if (!choice_is(spec, "user_input_mutation"))
+        pt2_refuse(r,
+                   "the graph has a '%.40s' output, which Tenon does not read; export the forward "
+                   "pass alone",
+                   spec.tag);
+    const char *name = pt2_string(r, spec.value, "user_input_name");
+    int variable = table_find(&scope->variables, name, strlen(name));
+    if (variable == NONE)
+        pt2_malformed(r, "the mutated input '%s' does not exist", name);
+    return variable;
+}
+
+// A functional graph gives the new values of what it changes. They are copied there; and where one
+// is also the user's result, the user gets the tensor that was changed.
+static IntArray write_back(Reader *r, const Scope *scope, const json_t *specs, IntArray outputs) {
+    if (json_array_size(specs) != (size_t)outputs.count)
+        pt2_malformed(r, "the graph and its signature have different numbers of outputs");
+    int *copies = NEW(r->arena, int, r->m->graph->variables.count);
+    int count = 0;
+    IntArray results = {0};
+    EACH_JSON (spec, specs) {
+        if (choice_is(pt2_choice(r, spec), "token"))
+            continue;
+        int output = outputs.items[spec_index];
+        int target = mutated_by(r, scope, pt2_choice(r, spec));
+        if (target == NONE) {
+            PUSH(r->arena, results, output);
+        } else {
+            copies[output] = APPLY(r, "aten::copy_", target, output);
+            count++;
+        }
+    }
+    EACH (int, result, results)
+        *result = copies[*result] ? copies[*result] : *result;
+    pt2_restore_writes(r, count, results);
+    return results;
+}
+
+// ---- The whole ----
+
+static void read_program(void *context) {
+    Reader *r = context;
+    find_program(r);
+    r->program = pt2_parse_entry(r, arena_print(r->arena, "models/%s.json", r->name));
+    check_version(r);
+    pt2_read_weights(r);
+
+    const json_t *graph_module = pt2_object(r, r->program, "graph_module");
+    const json_t *specs = pt2_object(r, graph_module, "signature");
+    const json_t *root = json_array_get(pt2_array(r, graph_module, "module_call_graph"), 0);
+    const json_t *signature = pt2_object(r, root, "signature");
+    r->graph = pt2_object(r, graph_module, "graph");
+    r->m = method_begin(r->module, "forward");
+    Scope scope = {.graph = r->graph};
+    read_inputs(r, &scope, pt2_array(r, specs, "input_specs"), signature);
+    pt2_check_inputs(r);
+    IntArray outputs = pt2_read_nodes(r, &scope, r->graph);
+    pt2_loosen_views(r);
+    outputs = write_back(r, &scope, pt2_array(r, specs, "output_specs"), outputs);
+    int result = pt2_build_result(r, signature, outputs);
+    pt2_find_state(r);
+    method_end(r->m, &result, 1);
+}
+
+void read_exported(Module *module, Archive *archive) {
+    Arena scratch = {0};
+    Reader reader = {module, archive, .arena = &scratch};
+    Status status = attempt(read_program, &reader);
+    arena_free(&scratch);
+    must(status);
+}

@@ -1,0 +1,218 @@
+// What the files of the .pt2 loader share. Such a file holds one graph as JSON, whose inputs are
+// the weights and the leaves of the user's arguments. It becomes the method `forward`:
+//
+//     pt2.c             the archive's layout, and the order of the work
+//     document.c    parsing JSON
+//     json.c        fields, constants and dtypes
+//     weights.c     weights, and which of them are state
+//     signature.c   nested arguments and results
+//     checks.c      what the export demands of its inputs, in terms of expression.c
+//     graph.c       nodes, and nested graphs
+//     wrapped.c     operators that a functional graph wraps, for their effects or their writes
+//     updates.c     a functional graph's updates, turned back into writes
+#ifndef TENON_FORMAT_PT2_H
+#define TENON_FORMAT_PT2_H
+
+#include "format/archive.h"
+
+#include <jansson.h>
+
+enum {
+    // Of graphs, of containers and of expressions. A graph takes two levels of blocks at most.
+    PT2_MAX_DEPTH = 64,
+    // Of the arguments, and of the result, containers included.
+    PT2_MAX_ITEMS = 100000,
+};
+
+// A parameter, a buffer or a tensor constant.
+typedef struct Stored {
+    Weight weight;
+    int entry;    // the first that lies in the same entry of the archive
+    int variable; // or NONE
+} Stored;
+
+// An argument of the user's, or an item of one.
+typedef struct Input {
+    const char *label; // "batch['ids'][0]"
+    int variable;
+    const json_t *meta;   // of a tensor
+    const json_t *symint; // of an int that may vary
+    const Datum *baked;   // any other leaf has one allowed value
+} Input;
+
+typedef struct Reader {
+    Module *module;
+    Archive *archive;
+    Arena *arena;          // freed when loading ends, unlike the module's
+    const char *name;      // of the program within the archive
+    const json_t *program; // an ExportedProgram, in the terms of PyTorch's schema.py
+    const json_t *graph;   // the outermost
+    MethodBuilder *m;
+
+    ARRAY(Stored) stored;
+    Table stored_names;
+
+    ARRAY(Input) inputs;
+    IntArray leaves; // the inputs that are not containers, in order
+    Table paths;     // see pt2_find_item
+
+    size_t expression_bytes;     // parsed so far
+    ARRAY(const json_t *) metas; // each tensor variable's TensorMeta, where the file has one
+} Reader;
+
+// The values of one graph: each name's variable.
+typedef struct Scope {
+    const json_t *graph;
+    Table variables;
+    int depth;
+} Scope;
+
+// A new node's one output: APPLY(r, "aten::add", a, b).
+#define APPLY(r, kind, ...)                                                                        \
+    method_apply((r)->m, kind, (int[]){__VA_ARGS__}, COUNT_OF(((int[]){__VA_ARGS__})))
+
+#define EACH_JSON(item, array)                                                                     \
+    for (const json_t *item##_all = (array), *item; item##_all; item##_all = NULL)                 \
+        for (size_t item##_index = 0; (item = json_array_get(item##_all, item##_index));           \
+             item##_index++)
+
+// ---- document.c ----
+
+// The document lives in the reader's arena, and must not be changed or released. `what` names the
+// text in messages. Without it, text that is not JSON gives NULL.
+const json_t *pt2_parse(Reader *r, Bytes text, const char *what);
+const json_t *pt2_parse_entry(Reader *r, const char *entry);
+
+// ---- json.c ----
+
+// The first is for what PyTorch never writes, and adds a remedy; the second is for what it does.
+_Noreturn void pt2_malformed(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void pt2_refuse(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
+
+// These fail unless the value, or the object's field, is there and has the type.
+const json_t *pt2_expect(const Reader *r, const json_t *value, json_type type, const char *what);
+const json_t *pt2_object(const Reader *r, const json_t *object, const char *key);
+const json_t *pt2_array(const Reader *r, const json_t *object, const char *key);
+const char *pt2_string(const Reader *r, const json_t *object, const char *key);
+int64_t pt2_int(const Reader *r, const json_t *object, const char *key);
+
+// One of the schema's unions: an object with one key.
+typedef struct Choice {
+    const char *tag;
+    const json_t *value;
+} Choice;
+
+Choice pt2_choice(const Reader *r, const json_t *object);
+bool choice_is(Choice choice, const char *tag);
+// False for an argument that is not one number, string, enum or None.
+bool pt2_constant(const Reader *r, Choice argument, Datum *value);
+
+// Whether the argument is an int from 2^63 on, which PyTorch takes as a uint64.
+bool pt2_is_wide(Choice argument);
+// Such an int as an operator uses it: rounded if it computes in floats, and otherwise wrapped.
+Datum pt2_wide_constant(const Reader *r, Choice argument, bool as_float);
+
+bool pt2_holds_floats(const Reader *r, const json_t *meta);
+// From a TensorMeta. Fails unless it is dense, on the CPU and of a dtype that Tenon has.
+DType pt2_tensor_dtype(const Reader *r, const json_t *meta, const char *label);
+// A list of the names of all PyTorch's dtypes, by their numbers.
+Datum pt2_dtype_names(Arena *arena);
+
+// ---- weights.c ----
+
+void pt2_read_weights(Reader *r);
+int pt2_weight(Reader *r, const char *name);
+// For a body that has only the file's own nodes: views become reshapes, where nothing can tell.
+void pt2_loosen_views(Reader *r);
+// For the finished body: the weights that it may write to move into the state.
+void pt2_find_state(Reader *r);
+// Whether the node's results may use the memory of its first operand, or of that list's items.
+bool pt2_may_alias(const Node *node);
+
+// ---- signature.c ----
+
+// Declares the method's inputs and unpacks them. `leaves` has the graph's spec for each leaf.
+void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const *leaves, int count);
+int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves);
+// The input that is an item of another, by its key, index or field; with NONE, an argument by name.
+int pt2_find_item(Reader *r, int container, const char *key);
+
+// ---- checks.c ----
+
+void pt2_check_inputs(Reader *r);
+// For the nodes that check an input, so that whatever they raise names it.
+const char *pt2_input_place(const Reader *r, const Input *input);
+// Raises unless `condition` holds. Each {} of the message stands for one of `values`.
+void pt2_require(Reader *r, int condition, const char *message, const int *values, int count);
+
+// ---- expression.c ----
+
+typedef enum TermKind { TERM_CONSTANT, TERM_SYMBOL, TERM_INPUT, TERM_OPERATOR } TermKind;
+
+typedef struct Term {
+    TermKind kind;
+    Datum constant;
+    int input;
+    const char *name; // of the symbol or the operator
+    int arity;
+} Term;
+
+// Operands come before their operator.
+typedef ARRAY(Term) Expression;
+
+// Reads sympy's `srepr`, or a guard in Python. It is empty if Tenon cannot evaluate the text.
+Expression pt2_parse_expression(Reader *r, const char *text);
+// Its variable; or NONE, if `symbols` has no variable for one of them.
+int pt2_evaluate(Reader *r, Expression expression, const Table *symbols);
+
+// scale * symbol + offset
+typedef struct Linear {
+    const char *symbol;
+    int64_t scale;
+    int64_t offset;
+} Linear;
+
+// The symbol is NULL unless the expression has this form, with a positive scale.
+Linear pt2_linear_form(Reader *r, Expression expression);
+
+// ---- graph.c ----
+
+typedef struct Operands {
+    IntArray variables;
+    Text keywords; // of the last ones, with spaces between them
+} Operands;
+
+Choice pt2_argument(const Reader *r, const json_t *node, size_t position);
+int pt2_read_value(Reader *r, const Scope *scope, Choice argument);
+IntArray pt2_read_items(Reader *r, const Scope *scope, Choice list);
+// The node's arguments from `first` on.
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first);
+// `keyword` is NULL for one that is given by position.
+void pt2_add_operand(Reader *r, Operands *operands, const char *keyword, int variable);
+// `path` is "aten.add.Tensor". Gives the results.
+IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count);
+
+// Gives the variable to the name in an Argument, if it has one.
+void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable);
+// Adds a graph's nodes, whose inputs have been defined, and gives its outputs.
+IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph);
+// How many of the last inputs were given by name.
+int pt2_keyword_count(const Node *node);
+// Ends a prim::If whose two blocks have been filled, and gives its outputs.
+IntArray pt2_branch(Reader *r, int condition, Block taken, Block other);
+int pt2_select(Reader *r, int condition, int taken, int other);
+
+// ---- wrapped.c ----
+
+// These give a variable for each of the node's outputs. A token is None.
+IntArray pt2_read_with_effects(Reader *r, const Scope *scope, const json_t *node);
+IntArray pt2_read_functionalized(Reader *r, const Scope *scope, const json_t *node);
+// The format is the argument `first`.
+void pt2_read_print(Reader *r, const Scope *scope, const json_t *node, size_t first);
+
+// ---- updates.c ----
+
+// The body ends in `count` nodes `copy_(target, updated)`, and has its results.
+void pt2_restore_writes(Reader *r, int count, IntArray results);
+
+#endif

@@ -1,0 +1,74 @@
+// Sums of products. Operands are only viewed here: how they are stored and packed is decided later.
+#include "ops/algebra/algebra.h"
+
+static Prim in_row_major_order(Builder *b, const Tensor *x) {
+    Layout layout = layout_row_major(rank_of(x), sizes_of(x));
+    return tensor_read(b, x, &layout);
+}
+
+// A product with a vector is bound by reading the matrix. On a GPU, one with few results is
+// therefore a reduction, which can be done in two steps. NULL for any other.
+static Tensor *as_reduction(Builder *b, Tensor *left, Tensor *right, Contraction sizes,
+                            int64_t count, int64_t length) {
+    const Tensor *matrix = sizes.rows == 1 ? right : left;
+    bool is_along_rows = count == 1 || layout_of(matrix)->strides[rank_of(matrix) - 1] == 1;
+    if (b->prims.device == TENON_CPU || (sizes.rows > 1 && sizes.columns > 1) ||
+        !gpu_piece_length(count, length, is_along_rows))
+        return NULL;
+    Prim products = prim_products(&b->prims, in_row_major_order(b, left),
+                                  in_row_major_order(b, right), sizes, length);
+    // In the order of the matrix's memory, which is what a reduction goes by.
+    Layout rows = layout_row_major(2, (int64_t[]){count, length});
+    Layout stored = layout_in_order(2, rows.sizes, (int[]){!is_along_rows, is_along_rows});
+    return reduce(b, OP_ADD, copy_as(b, tensor_create(b, products, &rows), &stored), DIM_BIT(1),
+                  DROP_DIMS);
+}
+
+DType dtype_for_products(const Builder *b, DType dtype, bool are_few) {
+    bool is_free = are_few && !b->prims.sizes_vary && b->prims.device == TENON_CPU;
+    return is_free && dtype == TENON_FLOAT32 ? TENON_FLOAT64 : dtype;
+}
+
+Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape) {
+    Layout layout = checked_layout(shape->rank, shape->sizes);
+    if (!layout_count(&layout) || !count_of(left))
+        return copy_as(b, constant(b, left, 0), &layout);
+    int64_t length = count_of(left) / (sizes.batches * sizes.rows * sizes.groups);
+    double multiplications = (double)layout_count(&layout) * (double)length;
+    if (multiplications > (double)MAX_ELEMENTS)
+        unsupported("the product takes more than 2^48 multiplications");
+    Tensor *reduced =
+        length > 1 ? as_reduction(b, left, right, sizes, layout_count(&layout), length) : NULL;
+    if (reduced)
+        return tensor_create(b, reduced->storage->version, &layout);
+    Prim factors[] = {in_row_major_order(b, left), in_row_major_order(b, right)};
+    DType dtype =
+        dtype_for_products(b, left->dtype, length > 1 && multiplications <= FEW_MULTIPLICATIONS);
+    for (int i = 0; i < COUNT_OF(factors); i++)
+        factors[i] = prim_apply(&b->prims, OP_CAST, dtype, &factors[i]);
+    Prim sums = prim_contract(&b->prims, factors[0], factors[1], sizes, length);
+    return cast(b, tensor_create(b, sums, &layout), left->dtype);
+}
+
+// x with the leading sizes of `shape`.
+static Tensor *for_each_batch(Builder *b, Tensor *x, Layout shape) {
+    for (int back = 1; back <= 2; back++)
+        shape.sizes[shape.rank - back] = sizes_of(x)[rank_of(x) - back];
+    return expand(b, x, &shape);
+}
+
+Tensor *matrix_product(Builder *b, Tensor *x, Tensor *y) {
+    Tensor *batches[] = {drop_dims(b, x, DIM_BIT(rank_of(x) - 1) | DIM_BIT(rank_of(x) - 2)),
+                         drop_dims(b, y, DIM_BIT(rank_of(y) - 1) | DIM_BIT(rank_of(y) - 2))};
+    Layout shape = broadcast_sizes(b, batches, 2);
+    Contraction sizes = {layout_count(&shape), sizes_of(x)[rank_of(x) - 2], 1,
+                         sizes_of(y)[rank_of(y) - 1]};
+    shape.sizes[shape.rank++] = sizes.rows;
+    shape.sizes[shape.rank++] = sizes.columns;
+    y = transpose(b, y, rank_of(y) - 2, rank_of(y) - 1);
+    // With one right operand for all, the batches are just more rows.
+    if (count_of(batches[1]) == 1)
+        return contract(b, x, y, (Contraction){1, sizes.batches * sizes.rows, 1, sizes.columns},
+                        &shape);
+    return contract(b, for_each_batch(b, x, shape), for_each_batch(b, y, shape), sizes, &shape);
+}

@@ -1,0 +1,181 @@
+// Reductions over any set of dimensions. A view brings those dimensions innermost, which is all
+// that the primitive handles; the kernel still walks memory in whatever order is best.
+#include "ops/algebra/algebra.h"
+
+#include <assert.h>
+
+// Only a reduction's results run in parallel. Where they are few and the work is large, it is done
+// in two steps: blocks first. The blocks depend on the shape alone, so the sum is always the same.
+enum {
+    SPLIT_WORK = 1 << 17,
+    // Passing that size takes new kernels. Where sizes vary, it is put off until threads gain more.
+    VARYING_SPLIT_WORK = 1 << 20,
+    SPLIT_BLOCKS = 32,
+    SHORTEST_BLOCK = 16,
+    FEW_ROWS = 8,
+    FEW_COLUMNS = 2048, // side by side in memory, so a task takes several hundred
+    BLOCK_UNIT = 64     // a block of one dimension is whole vectors
+};
+
+// About how long each block should be, or 0 if one step is better.
+static int64_t block_length(const Builder *b, int64_t count, int64_t length, bool is_along_rows) {
+    if (b->prims.device != TENON_CPU)
+        return gpu_piece_length(count, length, is_along_rows);
+    bool splits = count * length >= (b->prims.sizes_vary ? VARYING_SPLIT_WORK : SPLIT_WORK) &&
+                  count < (is_along_rows ? FEW_ROWS : FEW_COLUMNS);
+    return splits ? max_int(length / SPLIT_BLOCKS, SHORTEST_BLOCK) : 0;
+}
+
+int64_t reduced_count(const Tensor *x, DimSet dims) {
+    int64_t count = 1;
+    for (int d = 0; d < rank_of(x); d++)
+        count *= dims & DIM_BIT(d) ? sizes_of(x)[d] : 1;
+    return count;
+}
+
+// Reduces `blocks` runs of `length` elements, from `start` on, in each of `count` rows. The result
+// is [blocks, count].
+static Prim reduce_blocks(Builder *b, Op op, Prim rows, int64_t count, int64_t row, int64_t start,
+                          int64_t blocks, int64_t length) {
+    View view = {{3, {blocks, count, length}, {length, row, 1}}, .offset = start};
+    return prim_reduce(&b->prims, op, prim_view(&b->prims, rows, &view, NULL), blocks * count,
+                       length);
+}
+
+// A block is a multiple of `unit`, so that it takes whole inner dimensions.
+static Prim reduce_in_two_steps(Builder *b, Op op, Prim rows, int64_t count, int64_t length,
+                                int64_t block, int64_t unit) {
+    assert(unit > 0);
+    block = round_up(block, unit);
+    // Where sizes vary there is always a rest, so that every length has the same kernels.
+    int64_t blocks = (length - (b->prims.sizes_vary ? 2 * unit : 0)) / block;
+    if (blocks < 2)
+        return prim_reduce(&b->prims, op, rows, count, length);
+    Prim partial = reduce_blocks(b, op, rows, count, length, 0, blocks, block);
+    View by_row = {{2, {count, blocks}, {1, count}}, .offset = 0};
+    Prim total =
+        prim_reduce(&b->prims, op, prim_view(&b->prims, partial, &by_row, NULL), count, blocks);
+    if (blocks * block == length)
+        return total;
+    Prim rest =
+        reduce_blocks(b, op, rows, count, length, blocks * block, 1, length - blocks * block);
+    return prim_apply(&b->prims, op, prim_dtype(&b->prims, rows), (Prim[]){total, rest});
+}
+
+// A GPU needs more blocks than an outermost dimension of 2 or 3 gives. This takes the inner
+// dimensions whole while they fit in `most`, and then as large a divisor of the next as fits.
+static int64_t smaller_unit(const Tensor *x, const int *order, int64_t most) {
+    int64_t unit = 1;
+    int d = rank_of(x) - 1;
+    for (; d > 0 && unit * sizes_of(x)[order[d]] <= most; d--)
+        unit *= sizes_of(x)[order[d]];
+    int64_t divisor = most / unit;
+    while (sizes_of(x)[order[d]] % divisor)
+        divisor--;
+    return unit * divisor;
+}
+
+static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
+    int memory[MAX_RANK];
+    int order[MAX_RANK] = {0};
+    int placed = 0;
+    layout_memory_order(layout_of(x), memory);
+    for (int d = 0; d < rank_of(x); d++)
+        if (!(dims & DIM_BIT(d)))
+            order[placed++] = d;
+    int64_t outermost = 1;
+    bool is_along_rows = true;
+    for (int i = 0; i < rank_of(x); i++) {
+        bool is_reduced = dims & DIM_BIT(memory[i]);
+        if (is_reduced)
+            order[placed++] = memory[i];
+        if (is_reduced && outermost == 1)
+            outermost = sizes_of(x)[memory[i]];
+        if (sizes_of(x)[memory[i]] > 1)
+            is_along_rows = is_reduced;
+    }
+    Layout in_order = layout_in_order(rank_of(x), sizes_of(x), order);
+    Prim rows = tensor_read(b, x, &in_order);
+    int64_t length = reduced_count(x, dims);
+    int64_t count = count_of(x) / length;
+    int64_t block = block_length(b, count, length, is_along_rows);
+    if (!block)
+        return prim_reduce(&b->prims, op, rows, count, length);
+    int64_t unit = outermost == length && is_along_rows ? BLOCK_UNIT : length / outermost;
+    bool is_too_coarse = b->prims.device != TENON_CPU && !b->prims.sizes_vary && unit > 2 * block;
+    int64_t smaller = is_too_coarse ? smaller_unit(x, order, 2 * block) : 0;
+    if (smaller > block / 4)
+        block = unit = smaller;
+    return reduce_in_two_steps(b, op, rows, count, length, block, unit);
+}
+
+Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep) {
+    int64_t sizes[MAX_RANK];
+    int rank = 0;
+    for (int d = 0; d < rank_of(x); d++)
+        if (!(dims & DIM_BIT(d)) || keep == KEEP_DIMS)
+            sizes[rank++] = dims & DIM_BIT(d) ? 1 : sizes_of(x)[d];
+    Layout layout = layout_row_major(rank, sizes);
+    Prim elements = count_of(x) ? reduce_elements(b, op, x, dims)
+                                : prim_constant(&b->prims, x->dtype, op_identity(op, x->dtype));
+    return tensor_create(b, elements, &layout);
+}
+
+static Tensor *pad_with_zeros(Builder *b, Tensor *x, int dim, int64_t before, int64_t after) {
+    int64_t amounts[2][MAX_RANK] = {0};
+    amounts[0][dim] = before;
+    amounts[1][dim] = after;
+    return pad(b, x, amounts[0], amounts[1], constant(b, x, 0));
+}
+
+// Each block is summed by itself, and then gains the total of those before it.
+static Tensor *sum_in_blocks(Builder *b, Tensor *x, int dim, int64_t block) {
+    int64_t length = sizes_of(x)[dim];
+    Tensor *wide = x->dtype == TENON_FLOAT32 ? cast(b, x, TENON_FLOAT64) : x;
+    Tensor *padded = pad_with_zeros(b, wide, dim, 0, round_up(length, block) - length);
+    Layout blocks = layout_with_dimension(layout_of(padded), dim);
+    blocks.sizes[dim] = divide_up(length, block);
+    blocks.sizes[dim + 1] = block;
+    Tensor *within = scan(b, OP_ADD, reshape(b, padded, &blocks), dim + 1);
+    Tensor *totals = scan(b, OP_ADD, narrow(b, within, dim + 1, block - 1, 1), dim);
+    Tensor *sums = binary(b, OP_ADD, within, pad_with_zeros(b, totals, dim, 1, -1));
+    return finish(b, narrow(b, reshape(b, sums, layout_of(padded)), dim, 0, length), x->dtype);
+}
+
+Tensor *scan(Builder *b, Op op, Tensor *x, int dim) {
+    enum { GPU_BLOCK = 1024 }; // a warp's work
+    if (!count_of(x))
+        return finish(b, x, x->dtype);
+    int64_t length = sizes_of(x)[dim];
+    if (b->prims.device != TENON_CPU && op == OP_ADD && rank_of(x) < MAX_RANK &&
+        gpu_piece_length(count_of(x) / length, length, true))
+        return sum_in_blocks(b, x, dim, GPU_BLOCK);
+    int order[MAX_RANK];
+    for (int d = 0; d < rank_of(x); d++)
+        order[d] = d == rank_of(x) - 1 ? dim : d + (d >= dim);
+    Layout rows = layout_in_order(rank_of(x), sizes_of(x), order);
+    Prim totals = prim_scan(&b->prims, op, tensor_read(b, x, &rows), count_of(x), sizes_of(x)[dim]);
+    return finish(b, tensor_create(b, totals, &rows), x->dtype);
+}
+
+Tensor *average(Builder *b, Tensor *x, DimSet dims) {
+    return binary(b, OP_DIV, reduce(b, OP_ADD, x, dims, KEEP_DIMS),
+                  size_constant(b, x, reduced_count(x, dims)));
+}
+
+void require_none(Builder *b, Tensor *failed, Status status, const char *message) {
+    Tensor *any = reduce(b, OP_MAX, failed, DIM_BIT(rank_of(failed)) - 1, DROP_DIMS);
+    Prim truth = any->storage->version;
+    if (prim_is_uniform(&b->prims, truth)) {
+        if (decide(b, truth).truth)
+            fail(status, "%s", message);
+        return;
+    }
+    // A run that gets this far has passed every earlier check, unless that has been undone.
+    int *place = table_place(b->arena, &b->check_places, &truth, sizeof truth);
+    if (*place != NONE && *place < b->checks.count &&
+        prim_node(&b->prims, b->checks.items[*place])->operands[0] == truth)
+        return;
+    *place = b->checks.count;
+    PUSH(b->arena, b->checks, prim_check(&b->prims, truth, status, message));
+}

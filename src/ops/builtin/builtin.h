@@ -1,0 +1,35 @@
+// Operators that are plain C: for work whose size a plan should not depend on, and for work that
+// no loop over elements expresses. The region ends at one, as it does at a host operator, and the
+// function gets the values of the running call.
+#ifndef TENON_OPS_BUILTIN_H
+#define TENON_OPS_BUILTIN_H
+
+#include "ops/table/table.h"
+
+// A row that is MANY has both results, and any other has one.
+enum { BUILTIN_RESULTS = 2 };
+
+// The function reports errors with `fail`.
+typedef struct BuiltinCall {
+    const Datum *operands[BUILTIN_OPERANDS]; // the first parameters, if they are tensors or lists
+    const int64_t *settings;
+    uint64_t seed;                   // if it draws
+    Datum *results[BUILTIN_RESULTS]; // each is None, and those beyond the node's are dropped
+    tenon_allocate_fn allocate;
+    void *allocate_context;
+} BuiltinCall;
+
+// Gives up on lowering the operator, in favour of the function. It finds the `inputs` itself.
+_Noreturn void use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason);
+// Makes a result a tensor whose elements are yet to be set.
+TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, const Layout *layout);
+
+// long_lists.c. The setting is the dimension.
+void builtin_cat(const BuiltinCall *call);
+void builtin_stack(const BuiltinCall *call);
+
+// search.c. Leaves `index(self, indices)` to a builtin if its only index is a mask, or else
+// returns.
+void use_builtin_for_mask(Builder *b, const Call *c);
+
+#endif

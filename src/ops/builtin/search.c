@@ -1,0 +1,364 @@
+// Sorting, and results whose sizes depend on the values of a tensor. These are plain C (builtin.h),
+// on one thread, so a host is left to do them if there is one.
+#include "ops/builtin/builtin.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static const char SIZED_BY_VALUES[] = "the size of its result depends on values";
+
+static Layout without_dims(const Layout *layout, int first, int count) {
+    Layout rest = {0};
+    for (int d = 0; d < layout->rank; d++) {
+        if (d >= first && d < first + count)
+            continue;
+        rest.sizes[rest.rank] = layout->sizes[d];
+        rest.strides[rest.rank++] = layout->strides[d];
+    }
+    return rest;
+}
+
+// The element that is `position`th in row-major order.
+static Scalar element_at(const TensorObject *x, int64_t position) {
+    return scalar_load(x->dtype, x->data, layout_offset(&x->layout, position));
+}
+
+// ---- sort and topk ----
+
+enum { SORT_DIM, SORT_COUNT, SORT_DESCENDING, SORT_FORM };
+enum { FORM_TOPK, FORM_SORT, FORM_ARGSORT };
+
+typedef struct Entry {
+    int64_t key;
+    int64_t index;
+} Entry;
+
+// An int in the order of the values. NaN is the greatest, and the two zeros are equal.
+static int64_t key_of(DType dtype, Scalar value) {
+    if (!dtype_is_float(dtype))
+        return scalar_to_int(dtype, value);
+    Scalar wide = {.f64 = scalar_to_double(dtype, value) + 0.0};
+    return isnan(wide.f64) ? INT64_MAX : wide.i64 < 0 ? wide.i64 ^ INT64_MAX : wide.i64;
+}
+
+// Equal values keep their order, so every sort is stable.
+static bool is_later(Entry a, Entry b) {
+    return a.key != b.key ? a.key > b.key : a.index > b.index;
+}
+
+// Puts `entry` at `place` of a heap whose root is the latest, and lets it sink.
+static void sink(Entry *heap, int64_t count, int64_t place, Entry entry) {
+    for (int64_t child; (child = 2 * place + 1) < count; place = child) {
+        child += child + 1 < count && is_later(heap[child + 1], heap[child]);
+        if (!is_later(heap[child], entry))
+            break;
+        heap[place] = heap[child];
+    }
+    heap[place] = entry;
+}
+
+// The first `count` of a row in order. Most elements of a long row are only compared with the root.
+static void find_first(const TensorObject *row, bool is_descending, Entry *heap, int64_t count) {
+    for (int64_t i = 0; i < row->layout.sizes[0]; i++) {
+        int64_t key =
+            key_of(row->dtype, scalar_load(row->dtype, row->data, i * row->layout.strides[0]));
+        Entry entry = {is_descending ? ~key : key, i};
+        if (i < count)
+            sink(heap, count, count - 1 - i, entry);
+        else if (is_later(heap[0], entry))
+            sink(heap, count, 0, entry);
+    }
+    for (int64_t left = count - 1; left > 0; left--) {
+        Entry last = heap[left];
+        heap[left] = heap[0];
+        sink(heap, left, 0, last);
+    }
+}
+
+static TensorObject row_of(const TensorObject *x, int dim, int64_t row) {
+    TensorObject part = *x;
+    Layout others = without_dims(&x->layout, dim, 1);
+    part.data += layout_offset(&others, row) * dtype_size(x->dtype);
+    part.layout =
+        (Layout){1, {x->layout.rank ? x->layout.sizes[dim] : 1}, {x->layout.strides[dim]}};
+    return part;
+}
+
+static void store_in_row(const TensorObject *row, int64_t position, Scalar value) {
+    scalar_store(row->dtype, row->data, position * row->layout.strides[0], value);
+}
+
+static void run_sort(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    int dim = (int)call->settings[SORT_DIM];
+    int64_t count = call->settings[SORT_COUNT];
+    int64_t form = call->settings[SORT_FORM];
+    Layout layout = x->layout;
+    layout.sizes[dim] = count;
+    layout = layout_in_format(&layout, form == FORM_TOPK ? FORMAT_CONTIGUOUS : FORMAT_PRESERVE);
+    TensorObject *values = builtin_result(call, form == FORM_ARGSORT, x->dtype, &layout);
+    TensorObject *indices = builtin_result(call, form != FORM_ARGSORT, TENON_INT64, &layout);
+    if (!layout_count(&layout))
+        return;
+    Entry *heap = calloc((size_t)count, sizeof *heap);
+    if (!heap)
+        must(report_out_of_memory((size_t)count * sizeof *heap));
+    for (int64_t row = 0; heap && row < layout_count(&layout) / count; row++) {
+        TensorObject source = row_of(x, dim, row);
+        TensorObject value_row = row_of(values, dim, row);
+        TensorObject index_row = row_of(indices, dim, row);
+        find_first(&source, call->settings[SORT_DESCENDING], heap, count);
+        for (int64_t i = 0; i < count; i++) {
+            store_in_row(&value_row, i, element_at(&source, heap[i].index));
+            store_in_row(&index_row, i, (Scalar){.i64 = heap[i].index});
+        }
+    }
+    free(heap);
+}
+
+// The last two arguments are `dim, descending`.
+static Value lower_sort(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, c->count - 2, rank_of(x));
+    Builtin sort = {run_sort, .settings = {dim, rank_of(x) ? sizes_of(x)[dim] : 1,
+                                           bool_argument(b, c, c->count - 1),
+                                           c->row->flags & MANY ? FORM_SORT : FORM_ARGSORT}};
+    use_builtin(b, c, sort, "sorting is not fused");
+}
+
+static Value lower_topk(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, 2, rank_of(x));
+    int64_t count = int_argument(b, c, 1);
+    int64_t size = rank_of(x) ? sizes_of(x)[dim] : 1;
+    if (count < 0 || count > size)
+        invalid("k must be from 0 to %lld, but is %lld", (long long)size, (long long)count);
+    if (x->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    Builtin sort = {run_sort,
+                    .settings = {dim, rank_of(x) ? count : 1, bool_argument(b, c, 3), FORM_TOPK}};
+    use_builtin(b, c, sort, "sorting is not fused");
+}
+
+// ---- Masks ----
+
+static bool is_set(const TensorObject *mask, int64_t position) {
+    return scalar_cast(TENON_BOOL, mask->dtype, element_at(mask, position)).truth;
+}
+
+static int64_t count_set(const TensorObject *mask) {
+    int64_t count = 0;
+    for (int64_t i = 0, all = layout_count(&mask->layout); i < all; i++)
+        count += is_set(mask, i);
+    return count;
+}
+
+static void run_nonzero(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    int rank = x->layout.rank;
+    Layout layout = checked_layout(2, (int64_t[]){count_set(x), rank});
+    layout = layout_in_order(2, layout.sizes, (int[]){1, 0}); // as eager's
+    int64_t *place = (int64_t *)builtin_result(call, 0, TENON_INT64, &layout)->data;
+    for (int64_t i = 0, all = rank ? layout_count(&x->layout) : 0; i < all; i++) {
+        if (!is_set(x, i))
+            continue;
+        for (int64_t d = rank - 1, rest = i; d >= 0; rest /= x->layout.sizes[d--])
+            place[d * layout.strides[1]] = rest % x->layout.sizes[d];
+        place++;
+    }
+}
+
+// `where(mask)`: a list of the columns of nonzero's result.
+static void run_nonzero_columns(const BuiltinCall *call) {
+    TensorObject x = *call->operands[0]->tensor;
+    x.layout = x.layout.rank ? x.layout : (Layout){1, {1}, {1}};
+    BuiltinCall whole = *call;
+    whole.operands[0] = &(Datum){TENON_KIND_TENSOR, .tensor = &x};
+    whole.results[0] = call->results[1];
+    run_nonzero(&whole);
+    TensorObject *all = call->results[1]->tensor;
+    Layout column = without_dims(&all->layout, 1, 1);
+    must(datum_set_container(call->results[0], TENON_KIND_LIST, (size_t)x.layout.rank));
+    for (int d = 0; d < x.layout.rank; d++)
+        must(datum_set_view(&call->results[0]->list->items[d], all, &column, d * column.sizes[0]));
+}
+
+static Value lower_nonzero(Builder *b, const Call *c) {
+    use_builtin(b, c, (Builtin){.run = run_nonzero}, SIZED_BY_VALUES);
+}
+
+static Value lower_nonzero_columns(Builder *b, const Call *c) {
+    use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
+}
+
+static void run_equal(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    const TensorObject *y = call->operands[1]->tensor;
+    DType dtype = promote_types(x->dtype, y->dtype);
+    bool equal = layout_same_sizes(&x->layout, &y->layout);
+    for (int64_t i = 0, all = layout_count(&x->layout); equal && i < all; i++) {
+        Scalar left = scalar_cast(dtype, x->dtype, element_at(x, i));
+        Scalar right = scalar_cast(dtype, y->dtype, element_at(y, i));
+        equal =
+            key_of(dtype, left) == key_of(dtype, right) && !isnan(scalar_to_double(dtype, left));
+    }
+    tenon_value_set_bool(call->results[0], equal);
+}
+
+static Value lower_equal(Builder *b, const Call *c) {
+    use_builtin(b, c, (Builtin){.run = run_equal}, "it needs the values of a tensor");
+}
+
+// ---- Slices, each as many times as a count says. A mask is counts of 0 and 1 ----
+
+static int64_t count_at(const TensorObject *counts, int64_t position) {
+    return scalar_to_int(counts->dtype, element_at(counts, position));
+}
+
+static int64_t total_of(const TensorObject *counts) {
+    int64_t total = 0;
+    for (int64_t i = 0, all = layout_count(&counts->layout); i < all; i++) {
+        int64_t count = count_at(counts, i);
+        if (count < 0 || count > MAX_ELEMENTS - total)
+            invalid("the repeats must not be negative, nor add up to more than 2^48");
+        total += count;
+    }
+    return total;
+}
+
+// The counts have the sizes of x's dimensions from `first` on, which become one in the result.
+static void repeat_slices(const BuiltinCall *call, const TensorObject *x, int first,
+                          const TensorObject *counts) {
+    Layout picked = counts->layout;
+    for (int d = 0; d < picked.rank; d++)
+        picked.strides[d] = x->layout.strides[first + d];
+    TensorObject from = *x;
+    from.layout = without_dims(&x->layout, first, picked.rank);
+    Layout layout = layout_with_dimension(&from.layout, first);
+    layout.sizes[first] = total_of(counts);
+    layout = checked_layout(layout.rank, layout.sizes);
+    TensorObject to = *builtin_result(call, 0, x->dtype, &layout);
+    to.layout = without_dims(&layout, first, 1);
+    for (int64_t i = 0, all = layout_count(&layout) ? layout_count(&picked) : 0; i < all; i++) {
+        for (int64_t left = count_at(counts, i); left > 0; left--) {
+            from.data = x->data + layout_offset(&picked, i) * dtype_size(x->dtype);
+            tensor_copy_elements(&to, &from);
+            to.data += layout.strides[first] * dtype_size(x->dtype);
+        }
+    }
+}
+
+static void run_masked_select(const BuiltinCall *call) {
+    TensorObject x = *call->operands[0]->tensor;
+    TensorObject mask = *call->operands[1]->tensor;
+    int rank = (int)max_int(x.layout.rank, mask.layout.rank);
+    int64_t sizes[MAX_RANK];
+    for (int d = 1; d <= rank; d++) {
+        int64_t own = d <= x.layout.rank ? x.layout.sizes[x.layout.rank - d] : 1;
+        sizes[rank - d] =
+            own == 1 && d <= mask.layout.rank ? mask.layout.sizes[mask.layout.rank - d] : own;
+    }
+    x.layout = broadcast_layout(&x.layout, rank, sizes);
+    mask.layout = broadcast_layout(&mask.layout, rank, sizes);
+    repeat_slices(call, &x, 0, &mask);
+}
+
+static Value lower_masked_select(Builder *b, const Call *c) {
+    if (c->x[1]->dtype != TENON_BOOL)
+        invalid("the mask must be a bool tensor, but is %s", dtype_name(c->x[1]->dtype));
+    broadcast_sizes(b, c->x, 2);
+    use_builtin(b, c, (Builtin){.run = run_masked_select}, SIZED_BY_VALUES);
+}
+
+static void run_index_by_mask(const BuiltinCall *call) {
+    int first = (int)call->settings[0];
+    repeat_slices(call, call->operands[0]->tensor, first,
+                  call->operands[1]->list->items[first].tensor);
+}
+
+void use_builtin_for_mask(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[1].list);
+    int first = NONE;
+    int given = 0;
+    for (int i = 0; i < items.count; i++) {
+        first = items.items[i].kind == TENON_KIND_TENSOR ? i : first;
+        given += items.items[i].kind != TENON_KIND_NONE;
+    }
+    const Tensor *mask = given == 1 && first != NONE ? items.items[first].tensor : NULL;
+    if (b->has_host || !mask || mask->dtype != TENON_BOOL || !rank_of(mask) ||
+        items.count - 1 + rank_of(mask) > rank_of(c->x[0]))
+        return;
+    for (int d = 0; d < rank_of(mask); d++)
+        if (sizes_of(mask)[d] != sizes_of(c->x[0])[first + d])
+            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s from dimension %d",
+                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(c->x[0])), first);
+    use_builtin(b, c, (Builtin){run_index_by_mask, .settings = {first}}, SIZED_BY_VALUES);
+}
+
+static void require_total(const BuiltinCall *call, const TensorObject *counts) {
+    if (call->settings[0] != NONE && call->settings[0] != total_of(counts))
+        invalid("output_size is not the size that the repeats give");
+}
+
+// The settings are the total or NONE, and the dimension or NONE for all as one.
+static void run_repeat_interleave(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    TensorObject counts = *call->operands[1]->tensor;
+    int dim = (int)call->settings[1];
+    int64_t step = layout_count(&counts.layout) > 1 ? counts.layout.strides[0] : 0;
+    counts.layout = dim == NONE ? layout_row_major(x->layout.rank, x->layout.sizes)
+                                : (Layout){1, {x->layout.sizes[dim]}, {1}};
+    for (int d = 0; d < counts.layout.rank; d++)
+        counts.layout.strides[d] *= step;
+    require_total(call, &counts);
+    repeat_slices(call, x, dim == NONE ? 0 : dim, &counts);
+}
+
+// With repeats alone, it is their positions that are repeated.
+static void run_repeat_positions(const BuiltinCall *call) {
+    const TensorObject *counts = call->operands[0]->tensor;
+    require_total(call, counts);
+    TensorObject *result =
+        builtin_result(call, 0, counts->dtype, &(Layout){1, {total_of(counts)}, {1}});
+    for (int64_t i = 0, next = 0; i < layout_count(&counts->layout); i++)
+        for (int64_t left = count_at(counts, i); left > 0; left--)
+            scalar_store(result->dtype, result->data, next++, scalar_from_int(result->dtype, i));
+}
+
+static Value lower_repeat_interleave(Builder *b, const Call *c) {
+    bool has_self = c->count > 2;
+    Tensor *counts = c->x[has_self];
+    int dim = has_self && is_given(c, 2) ? dim_argument(b, c, 2, rank_of(c->x[0])) : NONE;
+    if (counts->dtype != TENON_INT64 && counts->dtype != TENON_INT32)
+        refuse_dtype(counts->dtype);
+    if (dim != NONE && !rank_of(c->x[0]))
+        fail(TENON_ERROR_INDEX, "the tensor has no dimensions");
+    int64_t size = dim == NONE ? count_of(c->x[0]) : sizes_of(c->x[0])[dim];
+    if (rank_of(counts) > 1 || rank_of(counts) < !has_self ||
+        (count_of(counts) != 1 && count_of(counts) != size))
+        invalid("the repeats must be a vector, with one element or one for each slice");
+    int64_t total = is_given(c, c->count - 1) ? int_argument(b, c, c->count - 1) : NONE;
+    use_builtin(b, c,
+                (Builtin){has_self ? run_repeat_interleave : run_repeat_positions,
+                          .settings = {total, dim}},
+                SIZED_BY_VALUES);
+}
+
+#define ORDER "int dim=-1, bool descending=False)"
+
+// clang-format off
+const Operator SEARCH_OPERATORS[] = {
+    {"sort(Tensor self, " ORDER, PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_sort},
+    {"sort(Tensor self, bool? stable, " ORDER, PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_sort},
+    {"argsort(Tensor self, " ORDER, PLAIN, WITHOUT_HOST, .lower_value = lower_sort},
+    {"argsort(Tensor self, bool stable, " ORDER, PLAIN, WITHOUT_HOST, .lower_value = lower_sort},
+    {"topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True)", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_topk},
+    {"nonzero|argwhere(Tensor self)", PLAIN, WITHOUT_HOST, .lower_value = lower_nonzero},
+    {"nonzero_numpy|where(Tensor self|condition)", PLAIN, WITHOUT_HOST, .lower_value = lower_nonzero_columns},
+    {"equal(Tensor self, Tensor other)", PLAIN, WITHOUT_HOST, .lower_value = lower_equal},
+    {"masked_select(Tensor self, Tensor mask)", PLAIN, WITHOUT_HOST, .lower_value = lower_masked_select},
+    {"repeat_interleave(Tensor self, Tensor repeats, int? dim=None, int? output_size=None)", PLAIN, WITHOUT_HOST, .lower_value = lower_repeat_interleave},
+    {"repeat_interleave(Tensor repeats, *, int? output_size=None)", PLAIN, WITHOUT_HOST, .lower_value = lower_repeat_interleave},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,229 @@
+// The gradients of the activation functions. At a corner each takes eager's side. At a NaN, eager's
+// vector loops and their tails may differ, and these follow the vector loops.
+#include "ops/pointwise/activation.h"
+#include "ops/gradient/backward.h"
+
+#include <math.h>
+#include <string.h>
+
+static Tensor *times(Builder *b, Tensor *x, Tensor *y) {
+    return binary(b, OP_MUL, x, y);
+}
+
+// The slope of tanh, from its value.
+static Tensor *one_minus_square(Builder *b, Tensor *y) {
+    return multiply_add(b, unary(b, OP_NEG, y), y, constant(b, y, 1));
+}
+
+static Tensor *zero_where(Builder *b, Tensor *condition, Tensor *x) {
+    return where(b, condition, constant(b, x, 0), x);
+}
+
+static Tensor *only_where(Builder *b, Tensor *condition, Tensor *x) {
+    return where(b, condition, x, constant(b, x, 0));
+}
+
+static Tensor *is_positive(Builder *b, Tensor *x) {
+    return binary(b, OP_LT, constant(b, x, 0), x);
+}
+
+// Eager's form of the sigmoid, which is zero once the exponential overflows. That shows beside an
+// infinite gradient.
+static Tensor *logistic(Builder *b, Tensor *x) {
+    Tensor *one = constant(b, x, 1);
+    return binary(b, OP_DIV, one, binary(b, OP_ADD, one, unary(b, OP_EXP, unary(b, OP_NEG, x))));
+}
+
+// For kernels of eager's that neither promote nor broadcast in the usual way.
+static void expect_like_input(Builder *b, const Call *c) {
+    const Tensor *x = c->args[1].tensor;
+    expect_operand(b, c->args[0].tensor, layout_of(x), x->dtype);
+}
+
+// ---- Piecewise linear ----
+
+static Tensor *lower_threshold(Builder *b, const Call *c) {
+    return zero_where(b, binary(b, OP_LE, c->x[1], c->x[2]), c->x[0]);
+}
+
+static Tensor *lower_hardtanh(Builder *b, const Call *c) {
+    Tensor *x = c->x[1];
+    Tensor *is_inside =
+        binary(b, OP_AND, binary(b, OP_LT, c->x[2], x), binary(b, OP_LT, x, c->x[3]));
+    return only_where(b, is_inside, c->x[0]);
+}
+
+static Tensor *lower_shrink(Builder *b, const Call *c) {
+    Tensor *limit = in_common_dtype(b, c, c->x[2]);
+    return only_where(b, binary(b, OP_LT, limit, unary(b, OP_ABS, c->x[1])), c->x[0]);
+}
+
+static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
+    return only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, c->x[1]), 3),
+                      with_constant(b, OP_MUL, c->x[0], 1.0 / 6));
+}
+
+static Tensor *lower_hardswish(Builder *b, const Call *c) {
+    Tensor *dy = c->x[0];
+    Tensor *x = c->x[1];
+    Tensor *slope = with_constant(b, OP_ADD, with_constant(b, OP_DIV, x, 3), 0.5);
+    return zero_where(b, with_constant(b, OP_LE, x, -3),
+                      where(b, binary(b, OP_LE, constant(b, x, 3), x), dy, times(b, dy, slope)));
+}
+
+// After an in-place operator only the result is left, whose sign must then be the input's.
+static void check_sign_is_kept(Builder *b, Tensor *is_result, Tensor *slope) {
+    if (decide_truth(b, is_result) && decide_truth(b, with_constant(b, OP_LT, slope, 0)))
+        invalid("with a negative slope, the gradient cannot be found from the result alone");
+}
+
+static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
+    check_sign_is_kept(b, c->x[3], c->x[2]);
+    return where(b, is_positive(b, c->x[1]), c->x[0], times(b, c->x[0], c->x[2]));
+}
+
+// Autograd sums the weight's gradient afterwards.
+static Value lower_prelu(Builder *b, const Call *c) {
+    DType dtype = require_float(c->x[0])->dtype;
+    if (c->x[1]->dtype != dtype || c->x[2]->dtype != dtype)
+        invalid("the operands must have the same dtype");
+    Layout layout = elementwise_layout(b, (Tensor *[]){c->x[1], c->x[2], c->x[0]}, 3);
+    Tensor *dy = widen(b, c->x[0]);
+    Tensor *x = widen(b, c->x[1]);
+    Tensor *gradients[] = {where(b, is_positive(b, x), dy, times(b, dy, widen(b, c->x[2]))),
+                           zero_where(b, is_positive(b, x), times(b, dy, x))};
+    for (int i = 0; i < 2; i++)
+        gradients[i] = copy_as(b, cast(b, gradients[i], dtype), &layout);
+    return tuple_of(b, 2, gradients);
+}
+
+static Tensor *lower_dropout(Builder *b, const Call *c) {
+    return APPLY(b, c, "aten::mul", apply_named(b, c, "aten::mul", 2, c->args), c->args[2]);
+}
+
+// ---- Smooth ----
+
+static Tensor *lower_sigmoid(Builder *b, const Call *c) {
+    return times(b, times(b, c->x[0], one_minus(b, c->x[1])), c->x[1]);
+}
+
+static Tensor *lower_tanh(Builder *b, const Call *c) {
+    return times(b, c->x[0], one_minus_square(b, c->x[1]));
+}
+
+static Tensor *gelu_step_slope(Builder *b, Tensor *x, Tensor *step, const char *approximate) {
+    Tensor *square = times(b, x, x);
+    Tensor *shape =
+        !strcmp(approximate, "none")
+            ? unary(b, OP_EXP, with_constant(b, OP_MUL, square, -0.5))
+            : times(b, one_minus_square(b, step),
+                    multiply_add(b, square, constant(b, x, 3 * GELU_CUBIC), constant(b, x, 1)));
+    return with_constant(b, OP_MUL, shape, sqrt(2 / M_PI));
+}
+
+static Tensor *lower_gelu(Builder *b, const Call *c) {
+    expect_like_input(b, c);
+    Tensor *x = c->x[1];
+    Tensor *step = gelu_step(b, x, c->args[2].string);
+    Tensor *twice = multiply_add(b, x, gelu_step_slope(b, x, step, c->args[2].string),
+                                 with_constant(b, OP_ADD, step, 1));
+    return times(b, c->x[0], with_constant(b, OP_MUL, twice, 0.5));
+}
+
+static Tensor *lower_silu(Builder *b, const Call *c) {
+    Tensor *x = c->x[1];
+    Tensor *gate = logistic(b, x);
+    return times(b, times(b, c->x[0], gate),
+                 multiply_add(b, x, one_minus(b, gate), constant(b, x, 1)));
+}
+
+static Tensor *lower_mish(Builder *b, const Call *c) {
+    expect_like_input(b, c);
+    Tensor *x = c->x[1];
+    Tensor *gate = unary(b, OP_TANH, softplus(b, x));
+    Tensor *slope = multiply_add(b, times(b, x, logistic(b, x)), one_minus_square(b, gate), gate);
+    return times(b, c->x[0], slope);
+}
+
+// Eager's quotient, which is NaN where a high threshold lets the exponential overflow.
+static Tensor *lower_softplus(Builder *b, const Call *c) {
+    Tensor *dy = c->x[0];
+    Tensor *scaled = times(b, c->x[1], c->x[2]);
+    Tensor *growth = unary(b, OP_EXP, scaled);
+    return where(b, binary(b, OP_LT, c->x[3], scaled), dy,
+                 binary(b, OP_DIV, times(b, dy, growth), with_constant(b, OP_ADD, growth, 1)));
+}
+
+// `grad_output, alpha, scale, input_scale, is_result, self_or_result`
+static Tensor *lower_elu(Builder *b, const Call *c) {
+    check_sign_is_kept(b, c->x[4], c->x[1]);
+    Tensor *dy = c->x[0];
+    Tensor *x = c->x[5];
+    Tensor *depth = times(b, c->x[1], c->x[2]);
+    Tensor *height = bool_argument(b, c, 4)
+                         ? binary(b, OP_ADD, x, depth)
+                         : times(b, depth, unary(b, OP_EXP, times(b, x, c->x[3])));
+    return where(b, is_positive(b, x), times(b, dy, c->x[2]),
+                 times(b, times(b, dy, c->x[3]), height));
+}
+
+// The buffer holds exp(-|x|).
+static Tensor *lower_log_sigmoid(Builder *b, const Call *c) {
+    const Layout *sizes = layout_of(c->x[0]);
+    DType dtype = require_float(c->x[0])->dtype;
+    Tensor *x = expect_operand(b, c->x[1], sizes, dtype);
+    Tensor *small = expect_operand(b, c->x[2], sizes, dtype);
+    Tensor *lesser = binary(b, OP_DIV, small, with_constant(b, OP_ADD, small, 1));
+    Tensor *slope = where(b, with_constant(b, OP_LT, x, 0), one_minus(b, lesser), lesser);
+    Layout layout = layout_in_format(sizes, FORMAT_PRESERVE);
+    return copy_as(b, cast(b, times(b, widen(b, c->x[0]), slope), dtype), &layout);
+}
+
+// Beyond the bounds, the input was clamped if there is an eps, and otherwise had no logit.
+static Tensor *lower_logit(Builder *b, const Call *c) {
+    Tensor *x = c->x[1];
+    bool clamps = c->x[2] && !decide_truth(b, with_constant(b, OP_LT, c->x[2], 0));
+    Tensor *low = clamps ? in_common_dtype(b, c, c->x[2]) : constant(b, x, 0);
+    Tensor *high = round_to(b, one_minus(b, low), c->dtype);
+    Tensor *is_inside = binary(b, OP_AND, binary(b, OP_LE, low, x), binary(b, OP_LE, x, high));
+    return where(b, is_inside, binary(b, OP_DIV, c->x[0], times(b, x, one_minus(b, x))),
+                 constant(b, x, clamps ? 0 : NAN));
+}
+
+static Tensor *lower_glu(Builder *b, const Call *c) {
+    Call forward = without_gradient(c);
+    Tensor *halves[2];
+    int dim = split_in_halves(b, &forward, halves);
+    DType dtype = halves[0]->dtype;
+    Tensor *dy = expect_operand(b, c->x[0], layout_of(halves[0]), dtype);
+    Tensor *gate = logistic(b, widen(b, halves[1]));
+    Tensor *slope = times(b, times(b, one_minus(b, gate), gate), widen(b, halves[0]));
+    Tensor *gradients[] = {cast(b, times(b, dy, gate), dtype), cast(b, times(b, dy, slope), dtype)};
+    return join_row_major(b, gradients, 2, dim);
+}
+
+#define OF_INPUT "(Tensor grad_output, Tensor self"
+
+// clang-format off
+const Operator ACTIVATION_BACKWARD_OPERATORS[] = {
+    {"threshold_backward" OF_INPUT ", Scalar threshold)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_threshold},
+    {"hardtanh_backward" OF_INPUT ", Scalar min_val, Scalar max_val)", PROMOTE, ONLY_FLOAT, .lower = lower_hardtanh},
+    {"hardshrink_backward|softshrink_backward(Tensor grad_output|grad_out, Tensor self, Number lambd)", PROMOTE, ONLY_FLOAT, .lower = lower_shrink},
+    {"hardsigmoid_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
+    {"hardswish_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
+    {"leaky_relu_backward" OF_INPUT ", Scalar negative_slope, bool self_is_result)", PROMOTE, ONLY_FLOAT | REVERSED, .lower = lower_leaky_relu},
+    {"_prelu_kernel_backward" OF_INPUT ", Tensor weight)", PLAIN, MANY, .lower_value = lower_prelu},
+    {"native_dropout_backward(Tensor grad_output, Tensor mask, float scale)", .lower = lower_dropout},
+    {"sigmoid_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .lower = lower_sigmoid},
+    {"tanh_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .lower = lower_tanh},
+    {"gelu_backward" OF_INPUT ", str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
+    {"silu_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
+    {"mish_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
+    {"softplus_backward" OF_INPUT ", Scalar beta, Scalar threshold)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
+    {"elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
+    {"log_sigmoid_backward" OF_INPUT ", Tensor buffer)", .lower = lower_log_sigmoid},
+    {"logit_backward" OF_INPUT ", Number? eps=None)", PROMOTE, ONLY_FLOAT, .lower = lower_logit},
+    {"glu_backward" OF_INPUT ", int dim)", .lower = lower_glu},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,63 @@
+// The gradients of attention. The forward pass keeps only the logarithm of each query's total, from
+// which the weights P are made again. With S the scores and O the output,
+//
+//     dV = P' dO      dS = P * (dO V' - sum(dO * O))      dQ = scale dS K      dK = scale dS' Q
+#include "ops/nn/attention.h"
+#include "ops/gradient/backward.h"
+
+// The operands are [samples, heads, tokens, width].
+enum { HEADS = 1, TOKENS, WIDTH };
+// A call from autograd costs tens of microseconds.
+enum { FEW_BESIDE_AUTOGRAD = 16 * FEW_MULTIPLICATIONS };
+
+static Tensor *transposed(Builder *b, Tensor *x) {
+    return transpose(b, x, TOKENS, WIDTH);
+}
+
+// Sums over the query's heads that share one of the operand's. Eager puts tokens outside heads.
+static Tensor *gradient_for(Builder *b, const Tensor *operand, Tensor *gradient) {
+    const int64_t *sizes = sizes_of(operand);
+    int64_t sharing = sizes_of(gradient)[HEADS] / sizes[HEADS];
+    if (sharing > 1) {
+        Layout groups = layout_row_major(
+            5, (int64_t[]){sizes[0], sizes[HEADS], sharing, sizes[TOKENS], sizes[WIDTH]});
+        gradient = reduce(b, OP_ADD, reshape(b, gradient, &groups), DIM_BIT(HEADS + 1), DROP_DIMS);
+    }
+    Layout layout = layout_in_order(4, sizes, (int[]){0, TOKENS, HEADS, WIDTH});
+    return copy_as(b, cast(b, gradient, operand->dtype), &layout);
+}
+
+// `grad_out, query, key, value, out, logsumexp, dropout_p, is_causal, attn_mask, scale`
+static Value lower_tiled_attention(Builder *b, const Call *c) {
+    Attention a = {c->x[1], c->x[2], c->x[3], c->x[8], bool_argument(b, c, 7), .scale = c->x[9]};
+    check_tiled_attention(b, &a, c->x[6]);
+    Tensor *d_output = expect_operand(b, c->x[0], layout_of(a.query), a.query->dtype);
+    Tensor *output = expect_operand(b, c->x[4], layout_of(a.query), a.query->dtype);
+    Layout queries = layout_row_major(3, sizes_of(a.query));
+    Tensor *log_total = expect_operand(b, c->x[5], &queries, output->dtype);
+    a.key = for_each_head(b, a.key, a.query);
+    a.value = for_each_head(b, a.value, a.query);
+    Tensor *scores = attention_scores(b, &a, FEW_BESIDE_AUTOGRAD);
+    Tensor **operands[] = {&d_output, &output, &log_total, &a.query, &a.key, &a.value};
+    for (int i = 0; i < COUNT_OF(operands); i++)
+        *operands[i] = cast(b, *operands[i], scores->dtype);
+
+    Tensor *weights = unary(b, OP_EXP, binary(b, OP_SUB, scores, unsqueeze(b, log_total, WIDTH)));
+    Tensor *d_weights = matrix_product(b, d_output, transposed(b, a.value));
+    Tensor *expected =
+        reduce(b, OP_ADD, binary(b, OP_MUL, d_output, output), DIM_BIT(WIDTH), KEEP_DIMS);
+    Tensor *d_scores = binary(b, OP_MUL, weights, binary(b, OP_SUB, d_weights, expected));
+    Tensor *gradients[] = {apply_scale(b, &a, matrix_product(b, d_scores, a.key)),
+                           apply_scale(b, &a, matrix_product(b, transposed(b, d_scores), a.query)),
+                           matrix_product(b, transposed(b, weights), d_output)};
+    for (int i = 0; i < COUNT_OF(gradients); i++)
+        gradients[i] = gradient_for(b, c->x[1 + i], gradients[i]);
+    return tuple_of(b, COUNT_OF(gradients), gradients);
+}
+
+// clang-format off
+const Operator ATTENTION_BACKWARD_OPERATORS[] = {
+    {"_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor key, Tensor value, Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, Tensor? attn_mask=None, float? scale=None)", PLAIN, MANY, .lower_value = lower_tiled_attention},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,98 @@
+// The gradients of pooling. Each window adds to the elements of its plane that it read: its whole
+// gradient to the greatest, or an equal share to all.
+#include "ops/image/pooling.h"
+#include "ops/gradient/backward.h"
+#include "ops/tensor/selection.h"
+
+// Each operator starts with `grad_output, self`.
+static Tensor *read_gradient(Builder *b, const Call *c, const Pool *pool) {
+    Layout pooled = *layout_of(c->x[1]);
+    for (int i = 0; i < pool->rank; i++)
+        pooled.sizes[pooled.rank - pool->rank + i] = pool->along[i].count;
+    if (!dtype_is_float(c->x[1]->dtype) || !count_of(c->x[1]))
+        unsupported("the input is empty, or not of floats");
+    return expect_operand(b, c->x[0], &pooled, c->x[1]->dtype);
+}
+
+// The sizes of x's pooled dimensions.
+static Layout plane_of(const Call *c, const Tensor *x) {
+    if (rank_of(x) < pooled_rank(c))
+        unsupported("an operand has too few dimensions");
+    return layout_row_major(pooled_rank(c), sizes_of(x) + rank_of(x) - pooled_rank(c));
+}
+
+// Both have the input's leading dimensions, and any others after those.
+static Tensor *add_to_planes(Builder *b, const Call *forward, Tensor *values, Tensor *positions) {
+    Tensor *x = forward->x[0];
+    Layout plane = plane_of(forward, x);
+    int64_t planes = count_of(x) / layout_count(&plane);
+    Layout rows = layout_row_major(2, (int64_t[]){planes, count_of(values) / planes});
+    Tensor *sums =
+        sum_at(b, reshape(b, values, &rows), reshape(b, positions, &rows), layout_count(&plane));
+    return present_pooled(b, forward, cast(b, reshape(b, sums, layout_of(x)), x->dtype));
+}
+
+// The last argument is the indices.
+static Tensor *to_maxima(Builder *b, const Call *c, const Pool *pool) {
+    Call forward = without_gradient(c);
+    Tensor *dy = read_gradient(b, c, pool);
+    Layout plane = plane_of(c, c->x[1]);
+    Tensor *indices = expect_operand(b, c->x[c->count - 1], layout_of(dy), TENON_INT64);
+    indices = checked_index(b, indices, layout_count(&plane), REFUSE_NEGATIVE, TENON_ERROR_INDEX);
+    return add_to_planes(b, &forward, dy, indices);
+}
+
+static Tensor *lower_max_pool(Builder *b, const Call *c) {
+    Call forward = without_gradient(c);
+    Pool pool = sliding_pool(b, &forward);
+    return to_maxima(b, c, &pool);
+}
+
+static Tensor *lower_adaptive_max_pool(Builder *b, const Call *c) {
+    Call forward = without_gradient(c);
+    Pool pool = adaptive_pool(b, &forward, plane_of(c, c->x[0]));
+    return to_maxima(b, c, &pool);
+}
+
+// The windows of a plane whose elements hold their own positions say where the shares go. `divisor`
+// may be NULL.
+static Tensor *share_out(Builder *b, const Call *c, const Pool *pool, bool counts_padding,
+                         Tensor *divisor) {
+    Call forward = without_gradient(c);
+    Tensor *dy = read_gradient(b, c, pool);
+    divisor =
+        divisor ? cast(b, divisor, dy->dtype) : window_sizes(b, pool, dy->dtype, counts_padding);
+    Tensor *shares = binary(b, OP_DIV, dy, divisor);
+    for (int i = 0; i < pool->rank; i++)
+        shares = unsqueeze(b, shares, rank_of(shares));
+    Layout plane = plane_of(c, c->x[1]);
+    Tensor *positions = reshape(b, iota(b, layout_count(&plane), 0, 1), &plane);
+    positions = windows_of(b, positions, pool, size_constant(b, positions, layout_count(&plane)));
+    Layout all = broadcast_sizes(b, (Tensor *[]){shares, positions}, 2);
+    return add_to_planes(b, &forward, expand(b, shares, &all), expand(b, positions, &all));
+}
+
+static Tensor *lower_avg_pool(Builder *b, const Call *c) {
+    Call forward = without_gradient(c);
+    Pool pool = averaging_pool(b, &forward);
+    return share_out(b, c, &pool, bool_argument(b, c, 6), c->x[7]);
+}
+
+static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
+    Call forward = without_gradient(c);
+    Pool pool = adaptive_pool(b, &forward, plane_of(c, c->x[0]));
+    return share_out(b, c, &pool, false, NULL);
+}
+
+#define POOL "(Tensor grad_output, Tensor self"
+#define SLIDING POOL ", int[] kernel_size, int[] stride, int[] padding, "
+
+// clang-format off
+const Operator POOLING_BACKWARD_OPERATORS[] = {
+    {"max_pool2d_with_indices_backward" SLIDING "int[] dilation, bool ceil_mode, Tensor indices)", .lower = lower_max_pool},
+    {"adaptive_max_pool2d_backward" POOL ", Tensor indices)", .lower = lower_adaptive_max_pool},
+    {"avg_pool2d_backward" SLIDING "bool ceil_mode, bool count_include_pad, int? divisor_override)", .lower = lower_avg_pool},
+    {"_adaptive_avg_pool2d_backward" POOL ")", .lower = lower_adaptive_avg_pool},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,101 @@
+// The gradients of resampling. One dimension at a time, each element of the gradient is added at
+// the positions that the forward operator read.
+#include "ops/image/upsample.h"
+#include "ops/gradient/backward.h"
+#include "ops/tensor/selection.h"
+
+#include <string.h>
+
+// `grad_output, output_size, input_size`, and from `first_factor` on a factor for each dimension.
+// Returns the gradient, widened.
+static Tensor *read_axes(Builder *b, const Call *c, int first_factor, Axis *axes) {
+    int rank = resampled_rank(c);
+    Ints output = ints_argument(b, c, 1);
+    Layout sizes = sizes_argument(b, c, 2);
+    if (output.count != rank || sizes.rank != rank + 2 || !layout_count(&sizes) ||
+        !count_of(c->x[0]))
+        unsupported("the sizes are not those of an image with pixels");
+    for (int i = 0; i < rank; i++) {
+        axes[i] = (Axis){2 + i, sizes.sizes[2 + i], output.items[i],
+                         factor_of(b, c->args[first_factor + i])};
+        sizes.sizes[2 + i] = output.items[i];
+    }
+    return expect_operand(b, c->x[0], &sizes, require_float(c->x[0])->dtype);
+}
+
+static Tensor *as_gradient(Builder *b, const Call *c, Tensor *dx, bool keeps_format) {
+    MemoryFormat format = keeps_format ? suggested_format(layout_of(c->x[0])) : FORMAT_CONTIGUOUS;
+    return copy_in_format(b, dx, c->x[0]->dtype, format);
+}
+
+// A tap without weights has weights of one.
+static Tensor *spread(Builder *b, Tensor *dy, const Axis *axis, const Taps *taps) {
+    Layout layout = *layout_of(dy);
+    layout.sizes[axis->dim] = axis->input;
+    layout = checked_layout(layout.rank, layout.sizes);
+    Tensor *dx = copy_as(b, constant(b, dy, 0), &layout);
+    for (int i = 0; i < taps->count; i++) {
+        Selection places = select_slices(b, dx, axis->dim, flatten(b, taps->positions[i]));
+        Tensor *shares = taps->weights[i] ? binary(b, OP_MUL, dy, taps->weights[i]) : dy;
+        write_selection(b, &places, shares, OP_ADD);
+    }
+    return dx;
+}
+
+static Tensor *sum_repeats(Builder *b, Tensor *dy, const Axis *axis) {
+    Layout split = layout_with_dimension(layout_of(dy), axis->dim + 1);
+    split.sizes[axis->dim] = axis->input;
+    split.sizes[axis->dim + 1] = axis->output / axis->input;
+    return reduce(b, OP_ADD, reshape(b, dy, &split), DIM_BIT(axis->dim + 1), DROP_DIMS);
+}
+
+// Eager's gradient always goes by pixel, even where its forward operator does not.
+static Tensor *lower_nearest(Builder *b, const Call *c) {
+    Axis axes[MAX_RESAMPLED] = {0};
+    Tensor *dy = read_axes(b, c, 3, axes);
+    bool is_exact = strstr(c->row->schema, "exact");
+    for (int i = 0; i < resampled_rank(c); i++) {
+        Axis axis = axis_by_pixel(axes[i], is_exact);
+        if (only_repeats(&axis, is_exact)) {
+            dy = sum_repeats(b, dy, &axis);
+        } else {
+            Taps taps = {1, .positions = {nearest_positions(b, &axis, dy->dtype, is_exact, true)}};
+            dy = spread(b, dy, &axis, &taps);
+        }
+    }
+    return as_gradient(b, c, dy, resampled_rank(c) == 2);
+}
+
+static Tensor *lower_interpolation(Builder *b, const Call *c) {
+    Axis axes[MAX_RESAMPLED] = {0};
+    Tensor *dy = read_axes(b, c, 4, axes);
+    bool is_cubic = strstr(c->row->schema, "cubic");
+    // Eager's cubic gradient ignores the factors if no size changes, though its result does not.
+    if (is_cubic && axes[0].input == axes[0].output && axes[1].input == axes[1].output)
+        return as_gradient(b, c, dy, false);
+    for (const Axis *axis = axes; axis < axes + resampled_rank(c); axis++) {
+        if (!is_cubic && axis->input == axis->output) {
+            dy = linear_in_same_size(b, dy);
+        } else {
+            Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, dy, axis, bool_argument(b, c, 3));
+            dy = spread(b, dy, axis, &taps);
+        }
+    }
+    return as_gradient(b, c, dy, !is_cubic);
+}
+
+#define SIZES "_backward(Tensor grad_output, int[] output_size, int[] input_size, "
+#define NEAREST(name, rank)                                                                        \
+    { name SIZES FACTORS_##rank, .lower = lower_nearest }
+#define INTERPOLATION(name, rank)                                                                  \
+    { name SIZES "bool align_corners, " FACTORS_##rank, .lower = lower_interpolation }
+
+// clang-format off
+const Operator UPSAMPLE_BACKWARD_OPERATORS[] = {
+    NEAREST("upsample_nearest1d", 1), NEAREST("upsample_nearest2d", 2), NEAREST("upsample_nearest3d", 3),
+    NEAREST("_upsample_nearest_exact1d", 1), NEAREST("_upsample_nearest_exact2d", 2), NEAREST("_upsample_nearest_exact3d", 3),
+    INTERPOLATION("upsample_linear1d", 1), INTERPOLATION("upsample_bilinear2d", 2), INTERPOLATION("upsample_trilinear3d", 3),
+    INTERPOLATION("upsample_bicubic2d", 2),
+    {0},
+};
+// clang-format on

@@ -1,0 +1,374 @@
+// A convolution is a contraction of the weights with a view of every window of the image. The
+// image has its channels last and its padding stored around it, so that view is plain strides, and
+// nothing is copied into columns.
+#include "ops/image/winograd.h"
+#include "ops/table/table.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MAX_SPATIAL = 3 };
+
+// What happens along one spatial dimension.
+typedef struct Sweep {
+    int64_t stride;
+    int64_t dilation;
+    int64_t before; // padding
+    int64_t after;
+    int64_t extra; // output padding
+    int64_t outputs;
+} Sweep;
+
+typedef struct Convolution {
+    int dims;
+    Tensor *image;  // [samples, channels, ...]
+    Tensor *weight; // as the operator has it, and then [groups, outputs, taps..., channels]
+    Tensor *bias;
+    bool is_transposed;
+    int64_t groups;
+    Sweep sweeps[MAX_SPATIAL];
+} Convolution;
+
+// ---- The contraction ----
+
+static int64_t taps_of(const Convolution *v, int d) {
+    return sizes_of(v->weight)[2 + d];
+}
+
+static void add_dimension(Layout *layout, int64_t size, int64_t stride) {
+    layout->sizes[layout->rank] = size;
+    layout->strides[layout->rank++] = stride;
+}
+
+// [samples, outputs..., groups, taps..., channels]
+static Tensor *windows(Builder *b, const Convolution *v) {
+    const Layout *image = layout_of(v->image);
+    int64_t channels = image->sizes[1] / v->groups;
+    Layout layout = {1, {image->sizes[0]}, {image->strides[0]}};
+    for (int d = 0; d < v->dims; d++)
+        add_dimension(&layout, v->sweeps[d].outputs, v->sweeps[d].stride * image->strides[2 + d]);
+    add_dimension(&layout, v->groups, channels * image->strides[1]);
+    for (int d = 0; d < v->dims; d++)
+        add_dimension(&layout, taps_of(v, d), v->sweeps[d].dilation * image->strides[2 + d]);
+    add_dimension(&layout, channels, image->strides[1]);
+    return tensor_view(b, v->image, &layout, 0);
+}
+
+// With one channel in each group, vectors run across the groups. So they get a copy of the weights
+// in which those lie side by side.
+static Tensor *with_groups_last(Builder *b, Tensor *weight) {
+    int order[MAX_RANK];
+    for (int d = 0; d < rank_of(weight); d++)
+        order[d] = (d + 1) % rank_of(weight);
+    Layout layout = layout_in_order(rank_of(weight), sizes_of(weight), order);
+    Prim copy = prim_copy(&b->prims, tensor_read(b, weight, &layout), count_of(weight));
+    Layout given = layout_row_major(rank_of(weight), sizes_of(weight));
+    return tensor_reorder(b, tensor_create(b, copy, &layout), &given);
+}
+
+// The image is padded already. The result is [samples, outputs..., channels], and is not rounded.
+static Tensor *convolve(Builder *b, const Convolution *v) {
+    Contraction sizes = {1, sizes_of(v->image)[0], v->groups, sizes_of(v->weight)[1]};
+    Layout shape = {.rank = v->dims + 2, .sizes = {sizes.rows}};
+    for (int d = 0; d < v->dims; d++)
+        sizes.rows *= shape.sizes[1 + d] = v->sweeps[d].outputs;
+    shape.sizes[v->dims + 1] = sizes.groups * sizes.columns;
+    bool is_depthwise = v->groups > 1 && sizes_of(v->image)[1] == v->groups && count_of(v->weight);
+    Tensor *weight = is_depthwise ? with_groups_last(b, v->weight) : v->weight;
+    Tensor *sums = contract(b, windows(b, v), weight, sizes, &shape);
+    return v->bias ? binary(b, OP_ADD, sums, widen(b, v->bias)) : sums;
+}
+
+static Tensor *padded(Builder *b, const Convolution *v) {
+    int64_t before[MAX_RANK] = {0};
+    int64_t after[MAX_RANK] = {0};
+    for (int d = 0; d < v->dims; d++) {
+        before[2 + d] = v->sweeps[d].before;
+        after[2 + d] = v->sweeps[d].after;
+    }
+    Layout layout = channels_last(layout_of(v->image));
+    Tensor *image = copy_as(b, v->image, &layout);
+    return widen(b, pad(b, image, before, after, constant(b, image, 0)));
+}
+
+// From [outputs, channels, taps...], or for a transposed one [channels, outputs, taps...]. The
+// first dimension holds all the groups.
+static Tensor *arranged_weight(Builder *b, const Convolution *v) {
+    Tensor *weight = widen(b, v->weight);
+    Layout own = *layout_of(weight);
+    own.sizes[0] /= v->groups;
+    Layout layout = {1, {v->groups}, {own.sizes[0] * own.strides[0]}};
+    add_dimension(&layout, own.sizes[v->is_transposed], own.strides[v->is_transposed]);
+    for (int d = 2; d < own.rank; d++)
+        add_dimension(&layout, own.sizes[d], own.strides[d]);
+    add_dimension(&layout, own.sizes[!v->is_transposed], own.strides[!v->is_transposed]);
+    return tensor_view(b, weight, &layout, 0);
+}
+
+// ---- Transposed convolutions ----
+
+// Output `q * stride + phase` gets input `q + (phase + padding - tap * dilation) / stride` from
+// each tap for which that divides. So a phase is an ordinary convolution with some of the taps,
+// last first, and no zeros are multiplied between the inputs.
+typedef struct Phase {
+    int64_t taps;
+    int64_t last_tap;
+    int64_t tap_step;
+    int64_t first_input; // for q = 0, which may be outside the image
+} Phase;
+
+static Phase phase_of(Sweep sweep, int64_t taps, int64_t phase) {
+    Phase found = {.tap_step = sweep.stride};
+    for (int64_t tap = 0; tap < taps; tap++) {
+        int64_t distance = phase + sweep.before - tap * sweep.dilation;
+        if (distance % sweep.stride)
+            continue;
+        found = (Phase){found.taps + 1, tap, found.taps ? tap - found.last_tap : sweep.stride,
+                        distance / sweep.stride};
+    }
+    return found;
+}
+
+// `v` has been narrowed to one phase along the dimensions before `d`. `margins` are its padding.
+static Tensor *interleave_phases(Builder *b, const Convolution *v, int d, const Sweep *margins) {
+    if (d == v->dims)
+        return convolve(b, v);
+    Sweep sweep = v->sweeps[d];
+    Tensor **pieces = NEW(b->arena, Tensor *, sweep.stride);
+    for (int64_t i = 0; i < sweep.stride; i++) {
+        Phase phase = phase_of(sweep, taps_of(v, d), i);
+        Convolution part = *v;
+        part.sweeps[d] = (Sweep){1, phase.tap_step * sweep.dilation / sweep.stride,
+                                 .outputs = divide_up(sweep.outputs, sweep.stride)};
+        part.image = narrow(b, v->image, 2 + d, margins[d].before + phase.first_input, 1);
+        // Only a contraction reads this view, so its stride may be negative.
+        part.weight = arena_copy(b->arena, v->weight, sizeof(Tensor));
+        View *taps = &part.weight->view;
+        taps->offset += phase.last_tap * taps->layout.strides[2 + d];
+        taps->layout.sizes[2 + d] = phase.taps;
+        taps->layout.strides[2 + d] *= -phase.tap_step;
+        pieces[i] = unsqueeze(b, interleave_phases(b, &part, d + 1, margins), 2 + d);
+    }
+    Tensor *joined = join_row_major(b, pieces, (int)sweep.stride, 2 + d);
+    Layout merged = *layout_of(drop_dims(b, joined, DIM_BIT(2 + d)));
+    merged.sizes[1 + d] *= sweep.stride;
+    return reshape(b, joined, &merged);
+}
+
+static Tensor *convolve_transposed(Builder *b, Convolution *v) {
+    enum { MOST_PHASES = 1024 };
+    Convolution margins = *v;
+    double phases = 1;
+    for (int d = 0; d < v->dims; d++) {
+        Sweep sweep = v->sweeps[d];
+        int64_t last =
+            divide_up(sweep.outputs, sweep.stride) + divide_up(sweep.before, sweep.stride);
+        margins.sweeps[d].before =
+            max_int((taps_of(v, d) - 1) * sweep.dilation - sweep.before, 0) / sweep.stride;
+        margins.sweeps[d].after = max_int(last - sizes_of(v->image)[2 + d], 0);
+        phases *= (double)sweep.stride;
+    }
+    if (phases > MOST_PHASES)
+        unsupported("the strides multiply to more than %d", MOST_PHASES);
+    v->image = padded(b, &margins);
+    Tensor *result = interleave_phases(b, v, 0, margins.sweeps);
+    for (int d = 0; d < v->dims; d++)
+        result = narrow(b, result, 1 + d, 0, v->sweeps[d].outputs);
+    return result;
+}
+
+// ---- Choosing the route ----
+
+static bool suits_winograd(const Builder *b, const Convolution *v) {
+    bool is_plain = v->dims == 2 && !v->is_transposed && v->groups == 1;
+    for (int d = 0; d < v->dims; d++)
+        is_plain &= v->sweeps[d].stride == 1 && v->sweeps[d].dilation == 1;
+    return is_plain && winograd_suits(b, v->weight, sizes_of(v->image)[0], v->sweeps[0].outputs,
+                                      v->sweeps[1].outputs);
+}
+
+static Tensor *convolve_by_winograd(Builder *b, Convolution *v) {
+    for (int d = 0; d < v->dims; d++)
+        v->sweeps[d].after += v->sweeps[d].outputs % 2;
+    Tensor *sums = winograd(b, padded(b, v), v->weight);
+    for (int d = 0; d < v->dims; d++)
+        sums = narrow(b, sums, 1 + d, 0, v->sweeps[d].outputs);
+    return v->bias ? binary(b, OP_ADD, sums, v->bias) : sums;
+}
+
+// After a write to an input, the tracer ends the region before this operator.
+static bool may_take_shortcut(Builder *b) {
+    b->may_be_redone = true;
+    return b->prims.shortcuts != SHORTCUTS_NONE && !b->written.count;
+}
+
+static Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
+    if (suits_winograd(b, v) && may_take_shortcut(b))
+        return convolve_by_winograd(b, v);
+    v->weight = arranged_weight(b, v);
+    if (v->is_transposed)
+        return convolve_transposed(b, v);
+    v->image = padded(b, v);
+    return convolve(b, v);
+}
+
+// ---- Arguments ----
+
+// A list of one number stands for all the dimensions.
+static int64_t per_dimension(Builder *b, const Call *c, int position, const Convolution *v, int d,
+                             int64_t least, const char *name) {
+    Ints list = ints_argument(b, c, position);
+    if (list.count != 1 && list.count != v->dims)
+        invalid("%s must have 1 or %d numbers, but has %d", name, v->dims, list.count);
+    int64_t value = list.items[list.count == 1 ? 0 : d];
+    if (value < least || value > INT32_MAX)
+        invalid("%s must be at least %" PRId64 " and fit 32 bits, but is %" PRId64, name, least,
+                value);
+    return value;
+}
+
+static void read_padding(Builder *b, const Call *c, Convolution *v, int d) {
+    Sweep *sweep = &v->sweeps[d];
+    const char *word = c->args[4].kind == TENON_KIND_STRING ? c->args[4].string : NULL;
+    if (!word) {
+        sweep->before = sweep->after = per_dimension(b, c, 4, v, d, 0, "padding");
+    } else if (!strcmp(word, "same") && sweep->stride == 1) {
+        int64_t total = sweep->dilation * (taps_of(v, d) - 1);
+        sweep->before = total / 2;
+        sweep->after = total - sweep->before;
+    } else if (strcmp(word, "valid") != 0) {
+        invalid("padding may be \"valid\", or \"same\" with a stride of 1, but is \"%s\"", word);
+    }
+}
+
+static void count_outputs(Builder *b, Convolution *v, int d) {
+    Sweep *sweep = &v->sweeps[d];
+    int64_t size = sizes_of(v->image)[2 + d];
+    if (!size || !taps_of(v, d) || max_int(size, taps_of(v, d)) > INT32_MAX)
+        unsupported("an image or a kernel is empty, or is very large");
+    int64_t reach = sweep->dilation * (taps_of(v, d) - 1) + 1;
+    int64_t padding = sweep->before + sweep->after;
+    if (v->is_transposed && sweep->extra >= max_int(sweep->stride, sweep->dilation))
+        unsupported("the output padding must be less than the stride or the dilation");
+    sweep->outputs = v->is_transposed ? (size - 1) * sweep->stride + reach + sweep->extra - padding
+                     : size + padding < reach ? 0
+                                              : (size + padding - reach) / sweep->stride + 1;
+    if (v->is_transposed && !sweep->outputs)
+        unsupported("the result is empty, which only some of eager's routes allow");
+    if (sweep->outputs < 1)
+        invalid("an input of sizes %s is too small for a weight of sizes %s",
+                sizes_text(b, layout_of(v->image)), sizes_text(b, layout_of(v->weight)));
+}
+
+static void check_channels(Builder *b, const Convolution *v) {
+    const int64_t *weight = sizes_of(v->weight);
+    if (v->groups < 1 || weight[0] < v->groups || weight[0] % v->groups)
+        invalid("a weight of sizes %s cannot be split into %" PRId64 " groups",
+                sizes_text(b, layout_of(v->weight)), v->groups);
+    if (sizes_of(v->image)[1] != (v->is_transposed ? weight[0] : weight[1] * v->groups))
+        invalid("an input of sizes %s has the wrong channels for a weight of sizes %s in %" PRId64
+                " groups",
+                sizes_text(b, layout_of(v->image)), sizes_text(b, layout_of(v->weight)), v->groups);
+    int64_t outputs = v->is_transposed ? weight[1] * v->groups : weight[0];
+    if (v->bias && (rank_of(v->bias) != 1 || count_of(v->bias) != outputs))
+        invalid("the bias must have sizes [%" PRId64 "], but has %s", outputs,
+                sizes_text(b, layout_of(v->bias)));
+    DType dtype = v->image->dtype;
+    if (v->weight->dtype != dtype || (v->bias && v->bias->dtype != dtype) || !weight[1])
+        unsupported("the operands have different dtypes, or there are no channels");
+    if (!dtype_is_float(dtype) && dtype != TENON_INT64)
+        unsupported("whether eager convolves this dtype depends on the route that it takes");
+}
+
+// Eager makes a signal contiguous, and convolves it as an image of one row.
+static bool signal_has_channels_last(Builder *b, const Convolution *v) {
+    bool is_copied =
+        !layout_is_contiguous(layout_of(v->image)) || v->sweeps[0].before != v->sweeps[0].after;
+    Tensor *signal = is_copied ? finish(b, v->image, v->image->dtype) : v->image;
+    return suggested_format(layout_of(unsqueeze(b, signal, 2))) == FORMAT_CHANNELS_LAST ||
+           suggested_format(layout_of(unsqueeze(b, v->weight, 2))) == FORMAT_CHANNELS_LAST;
+}
+
+// Eager keeps channels last if either operand has them so, but in three dimensions not for sure.
+static bool result_has_channels_last(Builder *b, const Convolution *v) {
+    if (v->dims == 1)
+        return signal_has_channels_last(b, v);
+    MemoryFormat format = suggested_format(layout_of(v->image));
+    if (format == FORMAT_CONTIGUOUS)
+        format = suggested_format(layout_of(v->weight));
+    if (format == FORMAT_CHANNELS_LAST_3D)
+        unsupported("eager's strides for this layout depend on the route that it takes");
+    return format == FORMAT_CHANNELS_LAST;
+}
+
+// Where the arguments after `input, weight, bias, stride, padding` stand. NONE if absent.
+typedef struct Positions {
+    int dilation;
+    int output_padding;
+    int groups;
+} Positions;
+
+static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_transposed,
+                                 Positions at) {
+    leave_to_host_on_gpu(b);
+    Convolution v = {dims,    c->x[0],       c->x[1],
+                     c->x[2], is_transposed, .groups = int_argument(b, c, at.groups)};
+    bool is_batched = rank_of(v.image) != dims + 1;
+    v.image = is_batched ? v.image : unsqueeze(b, v.image, 0);
+    if (dims < 1 || dims > MAX_SPATIAL || rank_of(v.image) != dims + 2 ||
+        rank_of(v.weight) != dims + 2)
+        invalid("an input of sizes %s and a weight of sizes %s have the wrong number of dimensions",
+                sizes_text(b, layout_of(c->x[0])), sizes_text(b, layout_of(v.weight)));
+    check_channels(b, &v);
+    for (int d = 0; d < dims; d++) {
+        v.sweeps[d].stride = per_dimension(b, c, 3, &v, d, 1, "stride");
+        v.sweeps[d].dilation = per_dimension(b, c, at.dilation, &v, d, 1, "dilation");
+        if (is_transposed)
+            v.sweeps[d].extra = per_dimension(b, c, at.output_padding, &v, d, 0, "output padding");
+        read_padding(b, c, &v, d);
+        count_outputs(b, &v, d);
+    }
+    bool has_channels_last = result_has_channels_last(b, &v);
+    Tensor *y = convolve_by_best_route(b, &v);
+    int order[MAX_RANK];
+    for (int d = 0; d < dims + 2; d++)
+        order[d] = d == 0 ? 0 : d == 1 ? dims + 1 : d - 1;
+    y = permute(b, cast(b, y, c->x[0]->dtype), order);
+    Layout layout =
+        has_channels_last ? channels_last(layout_of(y)) : layout_row_major(rank_of(y), sizes_of(y));
+    y = tensor_reorder(b, y, &layout);
+    return is_batched ? y : drop_dims(b, y, DIM_BIT(0));
+}
+
+// The digit in a name such as aten::conv2d.
+static int named_dims(const Call *c) {
+    return *strpbrk(c->node->kind, "123") - '0';
+}
+
+static Tensor *lower_conv(Builder *b, const Call *c) {
+    return lower_convolution(b, c, named_dims(c), false, (Positions){5, NONE, 6});
+}
+
+static Tensor *lower_conv_transpose(Builder *b, const Call *c) {
+    return lower_convolution(b, c, named_dims(c), true, (Positions){7, 5, 6});
+}
+
+static Tensor *lower_any_convolution(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) != rank_of(c->x[1]))
+        invalid("the input has %d dimensions, but the weight has %d", rank_of(c->x[0]),
+                rank_of(c->x[1]));
+    return lower_convolution(b, c, rank_of(c->x[1]) - 2, bool_argument(b, c, 6),
+                             (Positions){5, 7, 8});
+}
+
+#define OPERANDS "(Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, "
+
+// clang-format off
+const Operator CONVOLUTION_OPERATORS[] = {
+    {"conv1d|conv2d|conv3d" OPERANDS "int[] padding=0, int[] dilation=1, int groups=1)", .lower = lower_conv},
+    {"conv1d|conv2d|conv3d" OPERANDS "str padding='valid', int[] dilation=1, int groups=1)", .lower = lower_conv},
+    {"conv_transpose1d|conv_transpose2d|conv_transpose3d" OPERANDS "int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1)", .lower = lower_conv_transpose},
+    {"convolution|_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, ...)", .lower = lower_any_convolution},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,41 @@
+// What pooling shares with its backward pass.
+#ifndef TENON_OPS_POOLING_H
+#define TENON_OPS_POOLING_H
+
+#include "ops/table/table.h"
+
+enum { MAX_POOLED = 3 };
+
+// The windows along one dimension.
+typedef struct Windows {
+    int64_t input;
+    int64_t count;
+    int64_t length; // of the longest
+    int64_t stride;
+    int64_t padding;
+    int64_t dilation;
+    bool is_uneven; // window i is [floor(i * input / count), ceil((i + 1) * input / count))
+} Windows;
+
+typedef struct Pool {
+    int rank; // how many dimensions are pooled: the last ones
+    Windows along[MAX_POOLED];
+} Pool;
+
+// The 2 of "aten::max_pool2d_with_indices".
+int pooled_rank(const Call *c);
+// `self, kernel_size, stride, padding, [dilation,] ceil_mode`
+Pool sliding_pool(Builder *b, const Call *c);
+// `self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override`
+Pool averaging_pool(Builder *b, const Call *c);
+// `self`, and the sizes of the result's pooled dimensions.
+Pool adaptive_pool(Builder *b, const Call *c, Layout output);
+
+// x [..., height, width] as [..., windows down, windows across, window's height, window's width].
+Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill);
+// How many elements each window has.
+Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padding);
+// A copy with the layout that eager chooses for the input `self`.
+Tensor *present_pooled(Builder *b, const Call *c, Tensor *result);
+
+#endif

@@ -1,0 +1,173 @@
+// Operators that read an image at other places than a convolution or a resize does: at each window
+// in turn, or where a grid says.
+#include "ops/language/plain_values.h"
+#include "ops/tensor/selection.h"
+
+static void read_pair(Builder *b, const Call *c, int position, int64_t lowest, int64_t *pair) {
+    Ints given = ints_argument(b, c, position);
+    for (int i = 0; i < 2; i++) {
+        pair[i] = given.count == 2 ? given.items[i] : NONE;
+        if (pair[i] < lowest || pair[i] > INT32_MAX)
+            invalid("argument %d must be two ints from %d to 2^31", position, (int)lowest);
+    }
+}
+
+typedef struct Patches {
+    int64_t kernel[2];
+    int64_t dilation[2];
+    int64_t padding[4]; // for each dimension of a batch
+    int64_t stride[2];
+} Patches;
+
+// `kernel_size, dilation, padding, stride`
+static Patches read_patches(Builder *b, const Call *c, int position) {
+    Patches p = {0};
+    read_pair(b, c, position, 1, p.kernel);
+    read_pair(b, c, position + 1, 1, p.dilation);
+    read_pair(b, c, position + 2, 0, p.padding + 2);
+    read_pair(b, c, position + 3, 1, p.stride);
+    return p;
+}
+
+// One view of the padded images: [samples, channels, window's height, window's width, windows down,
+// windows across].
+static Tensor *patches_of(Builder *b, Tensor *x, const Patches *p, Tensor *fill) {
+    x = pad(b, x, p->padding, p->padding, fill);
+    Layout windows = *layout_of(x);
+    windows.rank = 6;
+    for (int i = 0; i < 2; i++) {
+        int64_t spare = sizes_of(x)[2 + i] - 1 - p->dilation[i] * (p->kernel[i] - 1);
+        if (spare < 0)
+            invalid("the window is larger than the padded image");
+        windows.sizes[2 + i] = p->kernel[i];
+        windows.sizes[4 + i] = spare / p->stride[i] + 1;
+        windows.strides[2 + i] *= p->kernel[i] > 1 ? p->dilation[i] : 0;
+        windows.strides[4 + i] =
+            layout_of(x)->strides[2 + i] * (spare < p->stride[i] ? 0 : p->stride[i]);
+    }
+    return tensor_view(b, x, &windows, 0);
+}
+
+// F.unfold
+static Tensor *lower_image_to_columns(Builder *b, const Call *c) {
+    Tensor *x = rank_of(c->x[0]) == 3 ? unsqueeze(b, c->x[0], 0) : c->x[0];
+    if (rank_of(x) != 4 || !reduced_count(x, ~DIM_BIT(0)))
+        invalid("takes an image or a batch of them, of which only the batch may be empty");
+    if (dtype_is_integer(x->dtype))
+        refuse_dtype(x->dtype);
+    Patches patches = read_patches(b, c, 1);
+    Tensor *all = finish(b, patches_of(b, x, &patches, constant(b, x, 0)), x->dtype);
+    int64_t sizes[] = {sizes_of(x)[0], sizes_of(x)[1] * patches.kernel[0] * patches.kernel[1],
+                       sizes_of(all)[4] * sizes_of(all)[5]};
+    int skipped = 4 - rank_of(c->x[0]);
+    Layout columns = checked_layout(3 - skipped, sizes + skipped);
+    return reshape(b, all, &columns);
+}
+
+// F.fold. The patches of an image whose pixels hold their own positions say where each value goes.
+static Tensor *lower_columns_to_image(Builder *b, const Call *c) {
+    Tensor *x = rank_of(c->x[0]) == 2 ? unsqueeze(b, c->x[0], 0) : c->x[0];
+    if (rank_of(x) != 3 || !reduced_count(x, ~DIM_BIT(0)))
+        invalid("takes a matrix or a batch of them, of which only the batch may be empty");
+    if (dtype_is_integer(x->dtype))
+        refuse_dtype(x->dtype);
+    int64_t sizes[4] = {1, 1};
+    read_pair(b, c, 1, 0, sizes + 2);
+    Layout plane = checked_layout(4, sizes);
+    int64_t pixels = layout_count(&plane);
+    if (!pixels || x->dtype == TENON_BOOL)
+        unsupported("the image has no pixels, or is of bools");
+    Patches patches = read_patches(b, c, 2);
+    Tensor *positions = reshape(b, iota(b, pixels, 0, 1), &plane);
+    positions = patches_of(b, positions, &patches, size_constant(b, positions, pixels));
+    int64_t area = patches.kernel[0] * patches.kernel[1];
+    if (sizes_of(x)[1] % area || sizes_of(x)[2] != count_of(positions) / area)
+        invalid("sizes %s are not those of the image's windows", sizes_text(b, layout_of(c->x[0])));
+    sizes[0] = sizes_of(x)[0];
+    sizes[1] = sizes_of(x)[1] / area;
+    Layout by_channel = layout_row_major(3, (int64_t[]){sizes[0], sizes[1], count_of(positions)});
+    Tensor *sums = sum_at(b, reshape(b, widen(b, x), &by_channel), flatten(b, positions), pixels);
+    int skipped = 3 - rank_of(c->x[0]);
+    Layout images = checked_layout(4 - skipped, sizes + skipped);
+    return finish(b, reshape(b, sums, &images), x->dtype);
+}
+
+// ---- grid_sample ----
+
+// Numbered as in PyTorch.
+enum { SAMPLE_BILINEAR, SAMPLE_NEAREST };
+enum { OUTSIDE_ZEROS, OUTSIDE_BORDER };
+
+// The grid's x or y, from [-1, 1] to pixels, as [samples, 1, height, width].
+static Tensor *pixel_positions(Builder *b, const Call *c, int coordinate) {
+    int64_t size = sizes_of(c->x[0])[3 - coordinate];
+    bool aligns_corners = bool_argument(b, c, 4);
+    Tensor *given = permute(b, narrow(b, c->x[1], 3, coordinate, 1), (int[]){0, 3, 1, 2});
+    Tensor *half = with_constant(b, OP_MUL, size_constant(b, given, size - aligns_corners), 0.5);
+    Tensor *position = multiply_add(b, with_constant(b, OP_ADD, given, 1), half,
+                                    constant(b, given, aligns_corners ? 0 : -0.5));
+    if (int_argument(b, c, 3) == OUTSIDE_ZEROS)
+        return position;
+    return binary(b, OP_LOWER, binary(b, OP_UPPER, constant(b, given, 0), position),
+                  size_constant(b, given, size - 1));
+}
+
+// The pixels at whole rows and columns, or zero outside the image.
+static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *columns) {
+    Tensor *x = c->x[0];
+    Tensor *places[] = {iota(b, sizes_of(x)[0], 0, 4), iota(b, sizes_of(x)[1], 1, 4), rows,
+                        columns};
+    Tensor *is_inside = bool_value(b, true).tensor;
+    Value items[4];
+    for (int d = 0; d < 4; d++) {
+        Tensor *index = cast(b, places[d], TENON_INT64);
+        Tensor *kept = binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0),
+                              size_constant(b, index, sizes_of(x)[d] - 1));
+        if (d >= 2)
+            is_inside = binary(b, OP_AND, is_inside, binary(b, OP_EQ, index, kept));
+        items[d] = tensor_value(d >= 2 ? kept : index);
+    }
+    Tensor *pixels =
+        APPLY(b, c, "aten::index", c->args[0], sequence_of(b, TENON_KIND_LIST, items, 4));
+    return where(b, is_inside, pixels, constant(b, x, 0));
+}
+
+static Tensor *lower_grid_sample(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *grid = c->x[1];
+    uint64_t mode = (uint64_t)int_argument(b, c, 2);
+    if (rank_of(x) != 4 || !count_of(x) || dtype_size(require_float(x)->dtype) < 4 ||
+        mode > SAMPLE_NEAREST || (uint64_t)int_argument(b, c, 3) > OUTSIDE_BORDER)
+        unsupported("only float32 and float64 images are sampled, and not bicubic or reflected");
+    if (rank_of(grid) != 4 || sizes_of(grid)[0] != sizes_of(x)[0] || sizes_of(grid)[3] != 2 ||
+        grid->dtype != x->dtype)
+        invalid("the grid must be [samples, height, width, 2], with the input's dtype");
+    Tensor *columns = pixel_positions(b, c, 0);
+    Tensor *rows = pixel_positions(b, c, 1);
+    if (mode == SAMPLE_NEAREST)
+        return finish(b, pixels_at(b, c, unary(b, OP_ROUND, rows), unary(b, OP_ROUND, columns)),
+                      x->dtype);
+    Tensor *sum = constant(b, x, 0);
+    for (int corner = 0; corner < 4; corner++) {
+        Tensor *positions[] = {rows, columns};
+        Tensor *weight = constant(b, x, 1);
+        for (int i = 0; i < 2; i++) {
+            bool is_next = corner >> i & 1;
+            Tensor *whole = unary(b, OP_FLOOR, positions[i]);
+            Tensor *part = binary(b, OP_SUB, positions[i], whole);
+            weight = binary(b, OP_MUL, weight, is_next ? part : one_minus(b, part));
+            positions[i] = with_constant(b, OP_ADD, whole, is_next);
+        }
+        sum = multiply_add(b, pixels_at(b, c, positions[0], positions[1]), weight, sum);
+    }
+    return finish(b, sum, x->dtype);
+}
+
+// clang-format off
+const Operator SAMPLING_OPERATORS[] = {
+    {"im2col(Tensor self, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_image_to_columns},
+    {"col2im(Tensor self, int[] output_size, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_columns_to_image},
+    {"grid_sampler|grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)", .lower = lower_grid_sample},
+    {0},
+};
+// clang-format on

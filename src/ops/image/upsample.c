@@ -1,0 +1,317 @@
+// Resampling images, one dimension at a time, and moving pixels to and from channels. Positions are
+// computed in eager's own arithmetic, as a different rounding would pick a different pixel.
+#include "ops/image/upsample.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct Resampling {
+    int rank;
+    Axis axes[MAX_RESAMPLED];
+    bool aligns_corners;
+} Resampling;
+
+// ---- Arguments ----
+
+int resampled_rank(const Call *c) {
+    return *strpbrk(c->row->schema, "123") - '0';
+}
+
+double factor_of(Builder *b, Value number) {
+    if (number.kind == TENON_KIND_NONE)
+        return 0;
+    if (!kind_is_number(number.kind))
+        invalid("a scale factor must be a number");
+    return decide_float(b, cast(b, number.tensor, TENON_FLOAT64));
+}
+
+static int64_t scaled_size(const Axis *axis) {
+    double size = (double)axis->input * axis->factor;
+    if (!(size < (double)MAX_ELEMENTS))
+        invalid("the result would have more than 2^48 elements");
+    return (int64_t)fmax(size, 0);
+}
+
+// `self, output_size, [align_corners,]` and then a factor for each dimension, or a list of them.
+static Resampling read_resampling(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    bool has_corners = c->args[2].kind == TENON_KIND_BOOL;
+    Resampling r = {resampled_rank(c), .aligns_corners = has_corners && bool_argument(b, c, 2)};
+    Ints sizes = ints_argument(b, c, 1);
+    const Value *factors = &c->args[2 + has_corners];
+    bool has_list = kind_is_sequence(factors->kind);
+    if (has_list == is_given(c, 1))
+        invalid("takes either the output size or the scale factors");
+    Values list = has_list ? list_items(b, factors->list) : (Values){0};
+    if (rank_of(x) != r.rank + 2 || (has_list ? list.count : sizes.count) != r.rank)
+        invalid("takes an input of %d dimensions, and %d sizes or factors", r.rank + 2, r.rank);
+    for (int i = 0; i < r.rank; i++) {
+        Axis *axis = &r.axes[i];
+        *axis = (Axis){.dim = 2 + i, .input = sizes_of(x)[2 + i]};
+        if (has_list || 2 + has_corners + i < c->count)
+            axis->factor = factor_of(b, has_list ? list.items[i] : factors[i]);
+        axis->output = has_list ? scaled_size(axis) : sizes.items[i];
+        if (axis->input < 1 || axis->output < 1 || !sizes_of(x)[1])
+            invalid("only the batch may be empty, in the input and in the output");
+    }
+    return r;
+}
+
+static Tensor *present(Builder *b, Tensor *result, const Tensor *x) {
+    Layout layout = layout_in_format(layout_of(result), suggested_format(layout_of(x)));
+    return present_like(b, cast(b, result, x->dtype), x, &layout);
+}
+
+// ---- Positions ----
+
+// The distance in the input between neighbours in the output, rounded to `dtype`.
+static double step_of(const Axis *axis, bool aligns_corners, DType dtype) {
+    double step = (double)axis->input / (double)axis->output;
+    if (aligns_corners)
+        step = axis->output > 1 ? (double)(axis->input - 1) / (double)(axis->output - 1) : 0;
+    else if (axis->factor > 0)
+        step = 1 / axis->factor;
+    return dtype == TENON_FLOAT32 ? (float)step : step;
+}
+
+static Tensor *counting(Builder *b, const Axis *axis, int rank, DType dtype) {
+    return cast(b, iota(b, axis->output, axis->dim, rank), dtype);
+}
+
+// Where each element of the output lies in the input, if their centres are to line up.
+static Tensor *centres(Builder *b, Tensor *i, double step) {
+    return multiply_add(b, with_constant(b, OP_ADD, i, 0.5), constant(b, i, step),
+                        constant(b, i, -0.5));
+}
+
+// Eager rounds to float32 first, even for a float64 image.
+static Tensor *whole_part(Builder *b, Tensor *position, const Axis *axis) {
+    Tensor *whole = unary(b, OP_FLOOR, cast(b, position, TENON_FLOAT32));
+    whole = cast(b, with_constant(b, OP_MIN, whole, (double)MAX_ELEMENTS), TENON_INT64);
+    return binary(b, OP_MIN, whole, size_constant(b, whole, axis->input - 1));
+}
+
+// The positions `offset` after these, or else at the nearer edge.
+static Tensor *neighbours(Builder *b, const Axis *axis, Tensor *positions, int offset) {
+    positions = with_constant(b, OP_MAX, with_constant(b, OP_ADD, positions, offset), 0);
+    return binary(b, OP_MIN, positions, size_constant(b, positions, axis->input - 1));
+}
+
+// ---- Nearest neighbours ----
+
+// The cases for which eager has its second kernel, which rounds differently.
+static bool goes_by_pixel(const Tensor *x, const Resampling *r) {
+    enum { FEW_CHANNELS = 3, SMALL_OUTLINE = 128 };
+    MemoryFormat format = r->rank == 2 ? FORMAT_CHANNELS_LAST : FORMAT_CHANNELS_LAST_3D;
+    return (layout_has_format(layout_of(x), format) && sizes_of(x)[1] > FEW_CHANNELS) ||
+           (r->rank == 2 && r->axes[0].output + r->axes[1].output <= SMALL_OUTLINE);
+}
+
+Axis axis_by_pixel(Axis axis, bool is_exact) {
+    if (!is_exact && (axis.output == axis.input || axis.output == 2 * axis.input))
+        axis.factor = 0;
+    return axis;
+}
+
+// A whole factor does not ensure it: in float32, 41 times 1/41 is less than 1.
+bool only_repeats(const Axis *axis, bool is_exact) {
+    int64_t times = axis->output / axis->input;
+    float step = (float)step_of(axis, false, TENON_FLOAT32);
+    bool repeats = axis->output % axis->input == 0 && axis->output < 1 << 22 &&
+                   step == (float)(1 / (double)times);
+    for (int64_t i = 0; repeats && i < axis->output; i++)
+        repeats = (int64_t)(((float)i + (is_exact ? 0.5F : 0)) * step) == i / times;
+    return repeats;
+}
+
+Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exact, bool by_pixel) {
+    dtype = dtype == TENON_FLOAT64 && !by_pixel ? dtype : TENON_FLOAT32;
+    double step = step_of(axis, false, dtype);
+    Tensor *i = counting(b, axis, axis->dim + 1, dtype);
+    Tensor *position =
+        with_constant(b, OP_MUL, is_exact ? with_constant(b, OP_ADD, i, 0.5) : i, step);
+    if (is_exact && !by_pixel)
+        position = with_constant(b, OP_ADD, centres(b, i, step), 0.5);
+    return neighbours(b, axis, whole_part(b, position, axis), 0);
+}
+
+static Tensor *lower_nearest(Builder *b, const Call *c) {
+    Resampling r = read_resampling(b, c);
+    Tensor *x = as_computed(b, c->x[0]);
+    if (x->dtype != TENON_UINT8)
+        require_float(x);
+    bool is_exact = strstr(c->row->schema, "exact");
+    bool by_pixel = goes_by_pixel(c->x[0], &r);
+    for (int i = r.rank - 1; i >= 0; i--) {
+        Axis axis = by_pixel ? axis_by_pixel(r.axes[i], is_exact) : r.axes[i];
+        x = only_repeats(&axis, is_exact)
+                ? repeat_each(b, x, axis.dim, axis.output / axis.input)
+                : pick(b, x, axis.dim, nearest_positions(b, &axis, x->dtype, is_exact, by_pixel));
+    }
+    return present(b, x, c->x[0]);
+}
+
+// ---- Interpolation ----
+
+// An element of the output lies `fraction` of the way from element `whole` of the input to the
+// next.
+typedef struct Place {
+    Tensor *whole;
+    Tensor *fraction;
+} Place;
+
+static Place place_of(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners,
+                      double lowest) {
+    Tensor *i = counting(b, axis, rank_of(x), x->dtype);
+    double step = step_of(axis, aligns_corners, x->dtype);
+    Tensor *position = aligns_corners ? with_constant(b, OP_MUL, i, step) : centres(b, i, step);
+    position = with_constant(b, OP_MAX, position, lowest);
+    Tensor *whole = whole_part(b, position, axis);
+    Tensor *fraction = binary(b, OP_SUB, position, cast(b, whole, x->dtype));
+    return (Place){whole, with_constant(b, OP_MIN, with_constant(b, OP_MAX, fraction, 0), 1)};
+}
+
+Tensor *linear_in_same_size(Builder *b, Tensor *x) {
+    return multiply_add(b, x, constant(b, x, 0), x);
+}
+
+Taps linear_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
+    Place at = place_of(b, x, axis, aligns_corners, 0);
+    Taps taps = {2, .weights = {one_minus(b, at.fraction), at.fraction}};
+    for (int i = 0; i < taps.count; i++)
+        taps.positions[i] = neighbours(b, axis, at.whole, i);
+    return taps;
+}
+
+static Tensor *cubic(Builder *b, Tensor *x, const double coefficients[4]) {
+    Tensor *sum = constant(b, x, coefficients[0]);
+    for (int i = 1; i < 4; i++)
+        sum = multiply_add(b, sum, x, constant(b, x, coefficients[i]));
+    return sum;
+}
+
+// Keys's kernel with a = -0.75: one cubic in the distance up to 1, and another from 1 to 2.
+Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
+    static const double NEAR[] = {1.25, -2.25, 0, 1};
+    static const double FAR[] = {-0.75, 3.75, -6, 3};
+    Place at = place_of(b, x, axis, aligns_corners, -1);
+    Tensor *rest = one_minus(b, at.fraction);
+    Taps taps = {4, .weights = {cubic(b, with_constant(b, OP_ADD, at.fraction, 1), FAR),
+                                cubic(b, at.fraction, NEAR), cubic(b, rest, NEAR),
+                                cubic(b, with_constant(b, OP_ADD, rest, 1), FAR)}};
+    for (int i = 0; i < taps.count; i++)
+        taps.positions[i] = neighbours(b, axis, at.whole, i - 1);
+    return taps;
+}
+
+static Tensor *interpolate(Builder *b, Tensor *x, const Axis *axis, bool is_cubic,
+                           bool aligns_corners) {
+    if (!is_cubic && axis->input == axis->output)
+        return linear_in_same_size(b, x);
+    Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, x, axis, aligns_corners);
+    Tensor *sum = binary(b, OP_MUL, pick(b, x, axis->dim, taps.positions[0]), taps.weights[0]);
+    for (int i = 1; i < taps.count; i++)
+        sum = multiply_add(b, pick(b, x, axis->dim, taps.positions[i]), taps.weights[i], sum);
+    return sum;
+}
+
+// The last dimension goes first. With the channels first, it alone gathers single elements.
+static Tensor *lower_interpolation(Builder *b, const Call *c) {
+    Resampling r = read_resampling(b, c);
+    if (c->x[0]->dtype == TENON_UINT8)
+        unsupported("eager interpolates uint8 in fixed point");
+    Tensor *x = widen(b, as_computed(b, require_float(c->x[0])));
+    bool is_cubic = strstr(c->row->schema, "cubic");
+    for (int i = r.rank - 1; i >= 0; i--)
+        x = interpolate(b, x, &r.axes[i], is_cubic, r.aligns_corners);
+    return present(b, x, c->x[0]);
+}
+
+// ---- Shuffles ----
+
+// Takes the last three dimensions apart into five, and puts those together again in another order:
+// `orders[0]` if the channels are computed first, and `orders[1]` if they are last.
+static Tensor *shuffle(Builder *b, Tensor *input, const int64_t parts[5], const int orders[2][5],
+                       const Layout *sizes) {
+    int first = rank_of(input) - 3;
+    if (first + 5 > MAX_RANK)
+        unsupported("the input has more than %d dimensions", MAX_RANK - 2);
+    if (suggested_format(layout_of(input)) == FORMAT_CHANNELS_LAST_3D)
+        invalid("the input must not be a channels-last volume");
+    Tensor *x = as_computed(b, input);
+    bool is_last = first == 1 && suggested_format(layout_of(x)) == FORMAT_CHANNELS_LAST;
+    Layout apart = {.rank = first + 5};
+    int order[MAX_RANK];
+    for (int d = 0; d < apart.rank; d++) {
+        apart.sizes[d] = d < first ? sizes->sizes[d] : parts[d - first];
+        order[d] = d < first ? d : first + orders[is_last][d - first];
+    }
+    Tensor *moved = finish(b, permute(b, reshape(b, x, &apart), order), x->dtype);
+    Layout together = layout_in_format(sizes, is_last ? FORMAT_CHANNELS_LAST : FORMAT_CONTIGUOUS);
+    return present(b, tensor_view(b, moved, &together, 0), input);
+}
+
+static int64_t shuffle_factor(Builder *b, const Call *c) {
+    int64_t factor = int_argument(b, c, 1);
+    if (rank_of(c->x[0]) < 3)
+        invalid("the input must have at least 3 dimensions, but has %d", rank_of(c->x[0]));
+    if (factor < 1)
+        invalid("the factor must be positive, but is %" PRId64, factor);
+    if (factor > INT32_MAX || !count_of(c->x[0]))
+        unsupported("the input is empty, or the factor does not fit 32 bits");
+    return factor;
+}
+
+static int64_t divide_exactly(int64_t size, int64_t divisor) {
+    if (size % divisor)
+        invalid("a size of %" PRId64 " is not divisible by %" PRId64, size, divisor);
+    return size / divisor;
+}
+
+static Tensor *lower_pixel_shuffle(Builder *b, const Call *c) {
+    static const int ORDERS[2][5] = {{0, 3, 1, 4, 2}, {3, 1, 4, 2, 0}};
+    int64_t factor = shuffle_factor(b, c);
+    Layout result = *layout_of(c->x[0]);
+    int64_t *image = &result.sizes[result.rank - 3];
+    image[0] = divide_exactly(image[0], factor * factor);
+    int64_t parts[] = {image[0], factor, factor, image[1], image[2]};
+    image[1] *= factor;
+    image[2] *= factor;
+    return shuffle(b, c->x[0], parts, ORDERS, &result);
+}
+
+static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
+    static const int ORDERS[2][5] = {{0, 2, 4, 1, 3}, {1, 3, 0, 2, 4}};
+    int64_t factor = shuffle_factor(b, c);
+    Layout result = *layout_of(c->x[0]);
+    int64_t *image = &result.sizes[result.rank - 3];
+    image[1] = divide_exactly(image[1], factor);
+    image[2] = divide_exactly(image[2], factor);
+    int64_t parts[] = {image[0], image[1], factor, image[2], factor};
+    image[0] *= factor * factor;
+    return shuffle(b, c->x[0], parts, ORDERS, &result);
+}
+
+#define SIZED "(Tensor self, int[] output_size, "
+#define SCALED "(Tensor input, int[]? output_size, "
+#define NEAREST(name, rank)                                                                        \
+    {name SIZED FACTORS_##rank, .lower = lower_nearest}, {                                         \
+        name SCALED "list? scale_factors)", .lower = lower_nearest                                 \
+    }
+#define INTERPOLATION(name, rank)                                                                  \
+    {name SIZED "bool align_corners, " FACTORS_##rank, .lower = lower_interpolation}, {            \
+        name SCALED "bool align_corners, list? scale_factors)", .lower = lower_interpolation       \
+    }
+
+// clang-format off
+const Operator UPSAMPLE_OPERATORS[] = {
+    NEAREST("upsample_nearest1d", 1), NEAREST("upsample_nearest2d", 2), NEAREST("upsample_nearest3d", 3),
+    NEAREST("_upsample_nearest_exact1d", 1), NEAREST("_upsample_nearest_exact2d", 2), NEAREST("_upsample_nearest_exact3d", 3),
+    INTERPOLATION("upsample_linear1d", 1), INTERPOLATION("upsample_bilinear2d", 2), INTERPOLATION("upsample_trilinear3d", 3),
+    INTERPOLATION("upsample_bicubic2d", 2),
+    {"pixel_shuffle(Tensor self, int upscale_factor)", .lower = lower_pixel_shuffle},
+    {"pixel_unshuffle(Tensor self, int downscale_factor)", .lower = lower_pixel_unshuffle},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,46 @@
+// What resampling shares with its gradient: where in the input each element of the output lies.
+#ifndef TENON_OPS_UPSAMPLE_H
+#define TENON_OPS_UPSAMPLE_H
+
+#include "ops/table/table.h"
+
+enum { MAX_RESAMPLED = 3, MAX_TAPS = 4 };
+
+typedef struct Axis {
+    int dim;
+    int64_t input;
+    int64_t output;
+    double factor; // that the caller gave, or else zero
+} Axis;
+
+// An element of the output is the sum of the input's elements at these positions, by these weights.
+typedef struct Taps {
+    int count;
+    Tensor *positions[MAX_TAPS];
+    Tensor *weights[MAX_TAPS];
+} Taps;
+
+// How many dimensions the operator resamples.
+int resampled_rank(const Call *c);
+// A scale factor, or zero for None.
+double factor_of(Builder *b, Value number);
+
+// Eager has a second kernel for nearest neighbours, which goes "by pixel". Unless the mode is
+// nearest-exact, it ignores the factor of a dimension that keeps its size or doubles it.
+Axis axis_by_pixel(Axis axis, bool is_exact);
+// Whether each element comes the same number of times.
+bool only_repeats(const Axis *axis, bool is_exact);
+Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exact, bool by_pixel);
+
+// Both have the dtype and the rank of x, which is not a 16-bit float.
+Taps linear_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners);
+Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners);
+// Linear interpolation that keeps the size. Eager still adds a neighbour times zero, which turns an
+// infinity into NaN.
+Tensor *linear_in_same_size(Builder *b, Tensor *x);
+
+#define FACTORS_1 "float? scales=None)"
+#define FACTORS_2 "float? scales_h=None, float? scales_w=None)"
+#define FACTORS_3 "float? scales_d=None, " FACTORS_2
+
+#endif

@@ -1,0 +1,137 @@
+// Winograd's F(2 x 2, 3 x 3): a 3 x 3 convolution with 16 multiplications for each square of four
+// outputs, in place of 36. Along one dimension, with inputs d and weights g:
+//
+//     v = [d0 - d2,  d1 + d2,              d2 - d1,              d1 - d3]
+//     u = [g0,       (g0 + g1 + g2) / 2,   (g0 - g1 + g2) / 2,   g2]
+//     m = v * u                            y = [m0 + m1 + m2,  m1 - m2 - m3]
+//
+// Larger squares would save more, but their error is several times that of the plain sum.
+//
+// The differences turn an infinity into NaN, and may overflow where the plain sum does not. So the
+// image and u have limits, within which neither form can overflow: y is less than 2^6 times the
+// channels times the two limits, and MOST_BYTES leaves room for 2^13 channels.
+#include "ops/image/winograd.h"
+
+enum {
+    POINTS = 4,
+    // With fewer channels or squares, the transforms cost what the products save.
+    FEWEST_CHANNELS = 48,
+    FEWEST_SQUARES = 16,
+    // v and m are each four times an image. They must stay in the cache, and the slab stay small.
+    MOST_BYTES = 8 << 20
+};
+
+#define IMAGE_LIMIT 0x1p64
+#define WEIGHT_LIMIT 0x1p40
+
+static int64_t squares_along(const Tensor *image, int dim) {
+    return divide_up(sizes_of(image)[dim] - 2, 2);
+}
+
+bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int64_t height,
+                    int64_t width) {
+    const int64_t *sizes = sizes_of(weight);
+    double squares = (double)samples * (double)divide_up(height, 2) * (double)divide_up(width, 2);
+    double bytes = squares * POINTS * POINTS * (double)(sizes[0] + sizes[1]) * sizeof(float);
+    return prim_node(&b->prims, weight->storage->version)->is_frozen &&
+           weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
+           min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS && squares >= FEWEST_SQUARES &&
+           bytes <= MOST_BYTES;
+}
+
+// The tensor is all of its storage.
+static Tensor *limited(Builder *b, Tensor *x, double limit) {
+    Prim elements = x->storage->version;
+    if (prim_is_uniform(&b->prims, elements))
+        elements = prim_copy(&b->prims, elements, count_of(x));
+    prim_limit(&b->prims, elements, limit);
+    return tensor_create(b, elements, layout_of(x));
+}
+
+static void transform_inputs(Builder *b, Tensor **d, ptrdiff_t step) {
+    Tensor *v[] = {binary(b, OP_SUB, d[0], d[2 * step]), binary(b, OP_ADD, d[step], d[2 * step]),
+                   binary(b, OP_SUB, d[2 * step], d[step]),
+                   binary(b, OP_SUB, d[step], d[3 * step])};
+    for (int i = 0; i < POINTS; i++)
+        d[i * step] = v[i];
+}
+
+// The 16 points, one after another.
+static Tensor *stack_points(Builder *b, Tensor **points) {
+    for (int i = 0; i < POINTS * POINTS; i++)
+        points[i] = unsqueeze(b, points[i], 0);
+    return join_row_major(b, points, POINTS * POINTS, 0);
+}
+
+// [points, samples, squares down, squares across, channels]
+static Tensor *transformed_image(Builder *b, Tensor *image) {
+    const int64_t *strides = layout_of(image)->strides;
+    Layout squares = {
+        4,
+        {sizes_of(image)[0], squares_along(image, 2), squares_along(image, 3), sizes_of(image)[1]},
+        {strides[0], 2 * strides[2], 2 * strides[3], strides[1]}};
+    Tensor *points[POINTS * POINTS];
+    for (int i = 0; i < POINTS * POINTS; i++)
+        points[i] = finish(
+            b, tensor_view(b, image, &squares, i / POINTS * strides[2] + i % POINTS * strides[3]),
+            image->dtype);
+    for (ptrdiff_t row = 0; row < POINTS; row++)
+        transform_inputs(b, &points[row * POINTS], 1);
+    for (int column = 0; column < POINTS; column++)
+        transform_inputs(b, &points[column], POINTS);
+    return stack_points(b, points);
+}
+
+// The share of each of the three weights in each point of u, along two of four dimensions.
+static Tensor *shares(Builder *b, int point_dim, int tap_dim) {
+    Tensor *point = cast(b, iota(b, POINTS, point_dim, 4), TENON_FLOAT32);
+    Tensor *tap = cast(b, iota(b, 3, tap_dim, 4), TENON_FLOAT32);
+    Tensor *is_negative =
+        binary(b, OP_AND, with_constant(b, OP_EQ, point, 2), with_constant(b, OP_EQ, tap, 1));
+    Tensor *half = where(b, is_negative, constant(b, tap, -0.5), constant(b, tap, 0.5));
+    Tensor *first = cast(b, with_constant(b, OP_EQ, tap, 0), TENON_FLOAT32);
+    Tensor *last = cast(b, with_constant(b, OP_EQ, tap, 2), TENON_FLOAT32);
+    return where(b, with_constant(b, OP_EQ, point, 0), first,
+                 where(b, with_constant(b, OP_EQ, point, 3), last, half));
+}
+
+// [points, outputs, channels]
+static Tensor *transformed_weight(Builder *b, Tensor *weight) {
+    Layout shape = {3,
+                    .sizes = {(int64_t)POINTS * POINTS, sizes_of(weight)[0], sizes_of(weight)[1]}};
+    Contraction sizes = {1, shape.sizes[0], 1, shape.sizes[1] * shape.sizes[2]};
+    return contract(b, binary(b, OP_MUL, shares(b, 0, 2), shares(b, 1, 3)), weight, sizes, &shape);
+}
+
+// Output i of two is `m[i] + sign * (m[i + 1] + m[i + 2])`, where the sign is 1 or -1.
+static Tensor *combine(Builder *b, Tensor *const *m, int dim) {
+    Tensor *is_second = cast(b, iota(b, 2, dim, rank_of(m[0])), m[0]->dtype);
+    Tensor *sign = with_constant(b, OP_ADD, with_constant(b, OP_MUL, is_second, -2), 1);
+    return multiply_add(b, binary(b, OP_ADD, m[1], m[2]), sign, m[0]);
+}
+
+Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
+    Tensor *v = transformed_image(b, limited(b, image, IMAGE_LIMIT));
+    Layout shape = *layout_of(v);
+    shape.sizes[4] = sizes_of(weight)[0];
+    Contraction sizes = {shape.sizes[0], shape.sizes[1] * shape.sizes[2] * shape.sizes[3], 1,
+                         shape.sizes[4]};
+    Tensor *u = limited(b, transformed_weight(b, weight), WEIGHT_LIMIT);
+    Tensor *m = contract(b, v, u, sizes, &shape);
+
+    const int64_t *strides = layout_of(m)->strides;
+    Layout outputs = {6,
+                      {shape.sizes[1], shape.sizes[2], 2, shape.sizes[3], 2, shape.sizes[4]},
+                      {strides[1], strides[2], POINTS * strides[0], strides[3], strides[0], 1}};
+    Tensor *rows[3];
+    for (int64_t row = 0; row < 3; row++) {
+        Tensor *points[3];
+        for (int column = 0; column < 3; column++)
+            points[column] = finish(
+                b, tensor_view(b, m, &outputs, (row * POINTS + column) * strides[0]), m->dtype);
+        rows[row] = combine(b, points, 4);
+    }
+    Layout merged = {
+        4, .sizes = {shape.sizes[1], 2 * shape.sizes[2], 2 * shape.sizes[3], shape.sizes[4]}};
+    return reshape(b, combine(b, rows, 2), &merged);
+}

@@ -1,0 +1,16 @@
+// A 3 x 3 convolution with fewer multiplications, for a stride, dilation and group count of 1.
+#ifndef TENON_OPS_WINOGRAD_H
+#define TENON_OPS_WINOGRAD_H
+
+#include "ops/algebra/algebra.h"
+
+// The weight is [outputs, channels, height, width], and the sizes are the result's. Only a frozen
+// weight suits, since it is transformed first.
+bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int64_t height,
+                    int64_t width);
+
+// The image is padded already, to even sizes, and is all of its storage. The result is [samples,
+// height, width, outputs]. This is a shortcut, so the region must be one that may be redone.
+Tensor *winograd(Builder *b, Tensor *image, Tensor *weight);
+
+#endif

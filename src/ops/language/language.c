@@ -1,0 +1,335 @@
+// What TorchScript and torch.export have of their own: tests of type and identity, devices,
+// autocast, exceptions, assertions and warnings.
+#include "base/log.h"
+#include "ops/builtin/builtin.h"
+#include "ops/language/plain_values.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+Value lower_first(Builder *b, const Call *c) {
+    (void)b;
+    return c->args[0];
+}
+
+static Value lower_none(Builder *b, const Call *c) {
+    (void)b;
+    (void)c;
+    return (Value){0};
+}
+
+// ---- Identity and type ----
+
+static void run_is(const BuiltinCall *call) {
+    const Object *left = call->operands[0]->object;
+    const Object *right = call->operands[1]->object;
+    bool same = left == right || (left->handle && left->handle == right->handle);
+    tenon_value_set_bool(call->results[0], same == call->settings[0]);
+}
+
+// The host would get a copy of it.
+static bool is_own_constant(const Builder *b, const Tensor *x) {
+    const Datum *sample = b->samples.items[x->source];
+    return datum_is_constant(sample) && !tenon_value_handle(sample);
+}
+
+static _Noreturn void compare_at_run_time(Builder *b, const Call *c) {
+    use_builtin(
+        b, c, (Builtin){.run = run_is, .settings = {c->row->op == OP_EQ}, .ignores_elements = true},
+        "the trace does not know whether these are one object");
+}
+
+// One that the trace made is no other. Two from outside it may be one object.
+static Value is_same_container(Builder *b, const Call *c) {
+    const List *left = c->args[0].list;
+    const List *right = c->args[1].list;
+    bool may_be_same = left->source != NONE || left->is_constant;
+    if (left != right && may_be_same && (right->source != NONE || right->is_constant))
+        compare_at_run_time(b, c);
+    return answer_equality(b, c, left == right);
+}
+
+// Whether two inputs are one object is not guarded, so the trace cannot know it.
+static Value lower_is(Builder *b, const Call *c) {
+    Kind kind = c->args[0].kind;
+    if (!is_given(c, 0) || !is_given(c, 1))
+        return answer_equality(b, c, kind == c->args[1].kind);
+    if (kind == TENON_KIND_BOOL || c->args[1].kind == TENON_KIND_BOOL)
+        return answer_equality(b, c,
+                               kind == c->args[1].kind && values_equal(b, c->args[0], c->args[1]));
+    if (kind == c->args[1].kind && kind_has_items(kind))
+        return is_same_container(b, c);
+    if (kind != TENON_KIND_TENSOR || c->args[1].kind != TENON_KIND_TENSOR)
+        unsupported("only None, bools, tensors and containers are compared by identity");
+    bool is_unknown = c->x[0] != c->x[1] && c->x[0]->source != NONE && c->x[1]->source != NONE;
+    if (is_unknown && b->has_host && !is_own_constant(b, c->x[0]) && !is_own_constant(b, c->x[1]))
+        unsupported("the trace does not know whether these are one object");
+    if (is_unknown)
+        compare_at_run_time(b, c);
+    return answer_equality(b, c, c->x[0] == c->x[1]);
+}
+
+// A type as Graph text spells it, which is not followed by a NUL.
+typedef struct Spelling {
+    const char *text;
+    size_t length;
+} Spelling;
+
+static bool is_spelled(Spelling type, const char *text) {
+    return type.length == strlen(text) && !memcmp(type.text, text, type.length);
+}
+
+static bool unwrap(Spelling type, const char *before, const char *after, Spelling *inside) {
+    size_t outside = strlen(before) + strlen(after);
+    if (type.length < outside || memcmp(type.text, before, strlen(before)) != 0 ||
+        memcmp(type.text + type.length - strlen(after), after, strlen(after)) != 0)
+        return false;
+    *inside = (Spelling){type.text + strlen(before), type.length - outside};
+    return true;
+}
+
+// Takes the first of some types that have commas between them.
+static Spelling take_type(Spelling *types) {
+    Spelling first = {types->text, 0};
+    for (int depth = 0; first.length < types->length; first.length++) {
+        char next = first.text[first.length];
+        if (next == ',' && !depth)
+            break;
+        depth += (next == '(' || next == '[') - (next == ')' || next == ']');
+    }
+    size_t taken = first.length;
+    while (taken < types->length && strchr(", ", types->text[taken]))
+        taken++;
+    *types = (Spelling){types->text + taken, types->length - taken};
+    return first;
+}
+
+typedef struct Tester {
+    Builder *b;
+    bool met_empty; // a list or dict, which was taken to have items of any type
+} Tester;
+
+static bool has_type(Tester *t, Value value, Spelling type, int depth);
+
+static bool has_any_type(Tester *t, Value value, Spelling types, int depth) {
+    while (types.length)
+        if (has_type(t, value, take_type(&types), depth + 1))
+            return true;
+    return false;
+}
+
+// The items take the types in turn: a list has one, a dict two, and a tuple one for each item.
+static bool items_have_types(Tester *t, Value value, Spelling types, int depth) {
+    Values items = list_items(t->b, value.list);
+    Spelling left = types;
+    t->met_empty |= !items.count && value.kind != TENON_KIND_TUPLE;
+    EACH (const Value, item, items) {
+        left = left.length || value.kind == TENON_KIND_TUPLE ? left : types;
+        if (!left.length || !has_type(t, *item, take_type(&left), depth + 1))
+            return false;
+    }
+    return value.kind != TENON_KIND_TUPLE || !left.length;
+}
+
+static bool has_type(Tester *t, Value value, Spelling type, int depth) {
+    static const char *const NAMES[] = {
+        [TENON_KIND_NONE] = "NoneType", [TENON_KIND_BOOL] = "bool",
+        [TENON_KIND_INT] = "int",       [TENON_KIND_FLOAT] = "float",
+        [TENON_KIND_STRING] = "str",    [TENON_KIND_TENSOR] = "Tensor",
+        [TENON_KIND_LIST] = "list",     [TENON_KIND_TUPLE] = "tuple",
+        [TENON_KIND_DICT] = "dict"};
+    Spelling inside;
+    spend_on_walk(t->b, depth);
+    if (value.kind == TENON_KIND_OPAQUE && (is_spelled(type, "list") || is_spelled(type, "tuple")))
+        return false;
+    if (value.kind == TENON_KIND_OPAQUE)
+        unsupported("only the host knows the types of its own objects");
+    if (value.kind == TENON_KIND_STRING && is_spelled(type, "Device"))
+        unsupported("Tenon cannot tell a device from its name");
+    if (unwrap(type, "", "?", &inside))
+        return value.kind == TENON_KIND_NONE || has_type(t, value, inside, depth + 1);
+    if (unwrap(type, "", "[]", &inside))
+        return value.kind == TENON_KIND_LIST && items_have_types(t, value, inside, depth);
+    if (unwrap(type, "(", ")", &inside))
+        return value.kind == TENON_KIND_TUPLE && items_have_types(t, value, inside, depth);
+    if (unwrap(type, "Dict(", ")", &inside))
+        return value.kind == TENON_KIND_DICT && items_have_types(t, value, inside, depth);
+    if (unwrap(type, "Union(", ")", &inside))
+        return has_any_type(t, value, inside, depth);
+    return is_spelled(type, NAMES[value.kind]) || is_spelled(type, "Any") ||
+           (is_spelled(type, "Scalar") && kind_is_number(value.kind) &&
+            value.kind != TENON_KIND_BOOL);
+}
+
+typedef ARRAY(Spelling) Spellings;
+
+// Adds the types, with the members of each optional and union in its place.
+static void add_members(Builder *b, Spellings *members, Spelling types, int depth) {
+    while (types.length) {
+        Spelling type = take_type(&types);
+        Spelling inside;
+        spend_on_walk(b, depth);
+        if (unwrap(type, "", "?", &inside) || unwrap(type, "Union(", ")", &inside))
+            add_members(b, members, inside, depth + 1);
+        else
+            PUSH(b->arena, *members, type);
+    }
+}
+
+// The types in an attribute such as `[Tensor, int[]]`. There are none if it is absent.
+static Spelling listed_types(const Node *node, const char *name) {
+    const Datum *attribute = node_attribute(node, name);
+    const char *text = attribute ? tenon_value_string(attribute) : NULL;
+    Spelling types = {"", 0};
+    if (text)
+        unwrap((Spelling){text, strlen(text)}, "[", "]", &types);
+    return types;
+}
+
+// Values carry no type, so that of an empty container is one of those that the node says it may
+// have. All that it fits must give the same answer.
+static bool has_declared_type(Builder *b, const Call *c, Spelling types) {
+    Spellings tested = {0}, declared = {0};
+    add_members(b, &tested, types, 0);
+    add_members(b, &declared, listed_types(c->node, "declared"), 0);
+    bool answers[2] = {false, false};
+    EACH (const Spelling, type, declared) {
+        const char *text = arena_string(b->arena, type->text, type->length);
+        bool is_tested = false;
+        EACH (const Spelling, other, tested)
+            is_tested |= is_spelled(*other, text) || is_spelled(*other, kind_name(c->args[0].kind));
+        answers[is_tested] |= has_type(&(Tester){b, false}, c->args[0], *type, 0);
+    }
+    if (answers[false] == answers[true])
+        unsupported("the answer depends on the type of an empty list or dict, which Tenon cannot "
+                    "tell here; test its length first");
+    return answers[true];
+}
+
+// `prim::isinstance[types=[Tensor, int[]]](%x)`
+static Value lower_isinstance(Builder *b, const Call *c) {
+    Spelling types = listed_types(c->node, "types");
+    if (!types.length)
+        unsupported("the node does not list its types");
+    Tester tester = {b, false};
+    bool fits = has_any_type(&tester, c->args[0], types, 0);
+    return bool_value(b, fits && (!tester.met_empty || has_declared_type(b, c, types)));
+}
+
+static Value lower_unwrap_optional(Builder *b, const Call *c) {
+    if (!is_given(c, 0))
+        invalid("the value is None");
+    return lower_first(b, c);
+}
+
+// TorchScript's fusers guard their groups this way. Tenon has guards of its own, so the fused
+// branch is right.
+static Value lower_type_check(Builder *b, const Call *c) {
+    Value outputs = sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
+    list_append(b, outputs.list, bool_value(b, true));
+    return outputs;
+}
+
+// ---- Devices. One is its name, such as "cuda:0" ----
+
+static Value lower_device_type(Builder *b, const Call *c) {
+    const char *name = c->args[0].string;
+    return string_value(arena_string(b->arena, name, strcspn(name, ":")));
+}
+
+static Value lower_device_index(Builder *b, const Call *c) {
+    const char *colon = strchr(c->args[0].string, ':');
+    return colon ? int_value(b, strtol(colon + 1, NULL, 10)) : (Value){0};
+}
+
+// ---- Autocast. The casts take (self, cuda_enabled, cpu_enabled, ...) ----
+
+// Other values than tensors pass, since a file's reader cannot tell them apart.
+static bool is_cast(Builder *b, const Call *c) {
+    if (c->args[0].kind == TENON_KIND_OPAQUE)
+        unsupported("only the host can cast its own tensors");
+    return c->args[0].kind == TENON_KIND_TENSOR &&
+           bool_argument(b, c, device_of(c->x[0]) == TENON_CPU ? 2 : 1);
+}
+
+static Value lower_reduce_precision(Builder *b, const Call *c) {
+    if (!is_cast(b, c) || c->x[0]->dtype != TENON_FLOAT32)
+        return c->args[0];
+    Value dtype = c->args[device_of(c->x[0]) == TENON_CPU ? 4 : 3];
+    return tensor_value(APPLY(b, c, "aten::to", c->args[0], dtype));
+}
+
+static Value lower_restore_precision(Builder *b, const Call *c) {
+    if (!is_cast(b, c) || !dtype_is_narrow_float(c->x[0]->dtype))
+        return c->args[0];
+    return tensor_value(APPLY(b, c, "aten::to", c->args[0], int_value(b, TENON_FLOAT32)));
+}
+
+// ---- Exceptions, assertions and warnings ----
+
+// A file's reader also raises where the code is more than Tenon can follow.
+static Value lower_raise(Builder *b, const Call *c) {
+    (void)b;
+    if (node_attribute(c->node, "unsupported"))
+        unsupported("%s", c->args[0].string);
+    invalid("%s%s%s", is_given(c, 1) ? c->args[1].string : "", is_given(c, 1) ? ": " : "",
+            c->args[0].string);
+}
+
+static void require(Builder *b, Tensor *condition, const char *message) {
+    require_none(b, unary(b, OP_NOT, cast(b, condition, TENON_BOOL)), TENON_ERROR_INVALID, message);
+}
+
+static Value lower_assert(Builder *b, const Call *c) {
+    if (count_of(c->x[0]) != 1)
+        invalid("the truth of a tensor with %lld elements is ambiguous",
+                (long long)count_of(c->x[0]));
+    require(b, c->x[0], c->args[1].string);
+    return (Value){0};
+}
+
+// The row's `op` is OP_UPPER for a size, which is not negative either.
+static Value lower_constrain_range(Builder *b, const Call *c) {
+    Tensor *number = checked_cast(b, c->x[0], TENON_INT64);
+    int64_t lowest = is_given(c, 1)           ? int_argument(b, c, 1)
+                     : c->row->op == OP_UPPER ? 0
+                                              : INT64_MIN;
+    int64_t highest = is_given(c, 2) ? int_argument(b, c, 2) : INT64_MAX;
+    if (!decide_truth(b,
+                      binary(b, OP_AND, binary(b, OP_LE, int_constant(b, number, lowest), number),
+                             binary(b, OP_LE, number, int_constant(b, number, highest)))))
+        invalid("%lld is outside the range from %lld to %lld that the program was exported for",
+                (long long)decide_int(b, number), (long long)lowest, (long long)highest);
+    return (Value){0};
+}
+
+// TorchScript gives each warning once. Here it is once for each plan, and costs a call nothing.
+static Value lower_warn(Builder *b, const Call *c) {
+    log_warning(c->args[0].string);
+    return lower_none(b, c);
+}
+
+// clang-format off
+const Operator LANGUAGE_OPERATORS[] = {
+    {"__is__(Any a, Any b)", .op = OP_EQ, .lower_value = lower_is},
+    {"__isnot__(Any a, Any b)", .op = OP_NE, .lower_value = lower_is},
+    {"prim::isinstance(Any value)", .lower_value = lower_isinstance},
+    {"prim::unchecked_cast|prim::unchecked_unwrap_optional|prim::profile|prim::Guard(Any value)", .lower_value = lower_first},
+    {"_unwrap_optional(Any optional)", .lower_value = lower_unwrap_optional},
+    {"prim::Uninitialized|prim::profile()", .lower_value = lower_none},
+    {"prim::TypeCheck(...)", PLAIN, MANY, .lower_value = lower_type_check},
+    {"device(str a)", .lower_value = lower_first},
+    {"prim::type(str device)", .lower_value = lower_device_type},
+    {"prim::index(str device)", .lower_value = lower_device_index},
+    {"_autocast_to_reduced_precision(Any self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower_value = lower_reduce_precision},
+    {"_autocast_to_full_precision(Any self, bool cuda_enabled, bool cpu_enabled)", .lower_value = lower_restore_precision},
+    {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
+    {"_assert_async|_assert_scalar(Operand self, str assert_msg='the assertion failed')", .lower_value = lower_assert},
+    {"sym_constrain_range(Scalar size, int? min=None, int? max=None)", .lower_value = lower_constrain_range},
+    {"sym_constrain_range_for_size(Scalar size, int? min=None, int? max=None)", .op = OP_UPPER, .lower_value = lower_constrain_range},
+    {"warn(str message, int stacklevel=2)", .lower_value = lower_warn},
+    {"prim::Print|_print|higher_order::print(...)", PLAIN, WITHOUT_HOST, .lower_value = lower_none},
+    {"set_grad_enabled(bool val)", PLAIN, WITHOUT_HOST, .lower_value = lower_none},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,376 @@
+// Lists and tuples. An operator changes a list only as its last act, when nothing can fail.
+#include "ops/language/plain_values.h"
+
+#include <string.h>
+
+Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
+    Value sequence = sequence_value(b, kind);
+    for (int i = 0; i < count; i++)
+        list_append(b, sequence.list, items[i]);
+    return sequence;
+}
+
+// ---- Making and reading ----
+
+static Value lower_list(Builder *b, const Call *c) {
+    return sequence_of(b, TENON_KIND_LIST, c->args, c->count);
+}
+
+static Value lower_tuple(Builder *b, const Call *c) {
+    return sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
+}
+
+static Value lower_get_item(Builder *b, const Call *c) {
+    return list_item(b, c->args[0].list, c->x[1]);
+}
+
+static Value lower_length(Builder *b, const Call *c) {
+    return list_length(b, c->args[0].list);
+}
+
+static void extend(Builder *b, List *list, List *more) {
+    Values items = list_items(b, more);
+    for (int i = 0; i < items.count; i++)
+        list_append(b, list, items.items[i]);
+}
+
+// `list(a)` and `a + b`.
+static Value lower_join(Builder *b, const Call *c) {
+    Value joined = sequence_value(b, TENON_KIND_LIST);
+    for (int i = 0; i < c->count; i++)
+        extend(b, joined.list, c->args[i].list);
+    return joined;
+}
+
+static Values repeated(Builder *b, const Call *c) {
+    int list = c->x[0] ? 1 : 0;
+    Values items = list_items(b, c->args[list].list);
+    int64_t times = items.count ? int_argument(b, c, 1 - list) : 0;
+    Value result = sequence_value(b, TENON_KIND_LIST);
+    for (int64_t i = 0; i < times; i++)
+        extend(b, result.list, c->args[list].list);
+    return result.list->items;
+}
+
+static Value lower_repeat(Builder *b, const Call *c) {
+    Values items = repeated(b, c);
+    return sequence_of(b, TENON_KIND_LIST, items.items, items.count);
+}
+
+int64_t slice_bound(Builder *b, const Call *c, int position, int count, int64_t lowest) {
+    int64_t bound = int_argument(b, c, position);
+    return min_int(max_int(bound < 0 ? bound + count : bound, lowest), lowest + count);
+}
+
+// Old files write the greatest int for a missing end, whichever way the slice runs.
+IntArray sliced_positions(Builder *b, const Call *c, int count) {
+    int64_t step = max_int(min_int(int_argument(b, c, 3), INT32_MAX), INT32_MIN);
+    if (!step)
+        invalid("the step of a slice must not be zero");
+    int64_t lowest = step < 0 ? -1 : 0;
+    bool has_end = is_given(c, 2) && int_argument(b, c, 2) != INT64_MAX;
+    int64_t start = is_given(c, 1) ? slice_bound(b, c, 1, count, lowest) : step < 0 ? count - 1 : 0;
+    int64_t end = has_end ? slice_bound(b, c, 2, count, lowest) : step < 0 ? -1 : count;
+    IntArray positions = {0};
+    for (int64_t i = start; step < 0 ? i > end : i < end; i += step)
+        PUSH(b->arena, positions, (int)i);
+    return positions;
+}
+
+static Value lower_slice(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    IntArray positions = sliced_positions(b, c, items.count);
+    Value part = sequence_value(b, c->args[0].kind);
+    EACH (const int, position, positions)
+        list_append(b, part.list, items.items[*position]);
+    return part;
+}
+
+// Graph text has the bounds as attributes.
+static Value lower_tuple_slice(Builder *b, const Call *c) {
+    const Datum *first = node_attribute(c->node, "beg");
+    const Datum *last = node_attribute(c->node, "end");
+    Values items = list_items(b, c->args[0].list);
+    int64_t start = first ? tenon_value_int(first) : NONE;
+    int64_t end = last ? tenon_value_int(last) : NONE;
+    if (start < 0 || start > end || end > items.count)
+        invalid("needs the attributes beg and end, within the tuple");
+    return sequence_of(b, TENON_KIND_TUPLE, items.items + start, (int)(end - start));
+}
+
+// ---- Searching ----
+
+static bool equal_at_depth(Builder *b, Value left, Value right, int depth);
+
+// On the primitives themselves, so that a long search takes no memory.
+static bool compare_numbers(Builder *b, Op op, const Tensor *left, const Tensor *right) {
+    DType dtype = promote_types(left->dtype, right->dtype);
+    Prim operands[] = {prim_apply(&b->prims, OP_CAST, dtype, &left->storage->version),
+                       prim_apply(&b->prims, OP_CAST, dtype, &right->storage->version)};
+    return decide(b, prim_apply(&b->prims, op, TENON_BOOL, operands)).truth;
+}
+
+static bool items_equal(Builder *b, Value left, Value right, int depth) {
+    Values items = list_items(b, left.list);
+    Values others = list_items(b, right.list);
+    bool is_dict = left.kind == TENON_KIND_DICT;
+    bool equal = items.count == others.count;
+    for (int i = is_dict; equal && i < items.count; i += 1 + is_dict) {
+        const Value *other =
+            is_dict ? dict_find(b, right.list, items.items[i - 1]) : &others.items[i];
+        equal = other && equal_at_depth(b, items.items[i], *other, depth + 1);
+    }
+    return equal;
+}
+
+static bool equal_at_depth(Builder *b, Value left, Value right, int depth) {
+    spend_on_walk(b, depth);
+    if (kind_is_number(left.kind) && kind_is_number(right.kind))
+        return compare_numbers(b, OP_EQ, left.tensor, right.tensor);
+    if (left.kind == TENON_KIND_OPAQUE || right.kind == TENON_KIND_OPAQUE)
+        unsupported("only the host can compare its own objects");
+    if (left.kind != right.kind)
+        return false;
+    if (left.kind == TENON_KIND_TENSOR)
+        return compare_numbers(b, OP_EQ, tensor_item(b, left.tensor), tensor_item(b, right.tensor));
+    if (left.kind == TENON_KIND_STRING)
+        return !strcmp(left.string, right.string);
+    return left.kind == TENON_KIND_NONE || items_equal(b, left, right, depth);
+}
+
+bool values_equal(Builder *b, Value left, Value right) {
+    return equal_at_depth(b, left, right, 0);
+}
+
+Value answer_equality(Builder *b, const Call *c, bool equal) {
+    return bool_value(b, equal == (c->row->op == OP_EQ));
+}
+
+static Value lower_equal(Builder *b, const Call *c) {
+    return answer_equality(b, c, values_equal(b, c->args[0], c->args[1]));
+}
+
+// The first place from `start` on that holds the second argument, or NONE.
+static int find_item(Builder *b, const Call *c, int start) {
+    Values items = list_items(b, c->args[0].list);
+    for (int i = start; i < items.count; i++)
+        if (values_equal(b, items.items[i], c->args[1]))
+            return i;
+    return NONE;
+}
+
+static int require_item(Builder *b, const Call *c) {
+    int position = find_item(b, c, 0);
+    if (position == NONE)
+        invalid("ValueError: the item is not in the list");
+    return position;
+}
+
+static Value lower_contains(Builder *b, const Call *c) {
+    return bool_value(b, find_item(b, c, 0) != NONE);
+}
+
+static Value lower_index(Builder *b, const Call *c) {
+    return int_value(b, require_item(b, c));
+}
+
+static Value lower_count(Builder *b, const Call *c) {
+    int count = 0;
+    for (int at = find_item(b, c, 0); at != NONE; at = find_item(b, c, at + 1))
+        count++;
+    return int_value(b, count);
+}
+
+// ---- Lists of numbers ----
+
+static Tensor *number_item(Value item) {
+    if (!kind_is_number(item.kind))
+        fail(TENON_ERROR_TYPE, "the list must hold numbers, but an item is %s",
+             kind_name(item.kind));
+    return item.tensor;
+}
+
+// A row's operation says which truth settles the answer.
+static Value lower_all_or_any(Builder *b, const Call *c) {
+    bool settling = c->row->op == OP_OR;
+    Values items = list_items(b, c->args[0].list);
+    EACH (const Value, item, items) {
+        bool truth =
+            item->kind == TENON_KIND_STRING ? *item->string : decide_truth(b, number_item(*item));
+        if (truth == settling)
+            return bool_value(b, settling);
+    }
+    return bool_value(b, !settling);
+}
+
+// sum, min and max. The numbers stay run-time scalars.
+static Tensor *lower_fold(Builder *b, const Call *c) {
+    Values items = list_items(b, c->args[0].list);
+    Tensor *total = c->row->op == OP_ADD ? int_value(b, 0).tensor : NULL;
+    EACH (const Value, item, items) {
+        Tensor *number = number_item(*item);
+        DType dtype = promote_types(number->dtype, total ? total->dtype : TENON_BOOL);
+        total =
+            total ? binary(b, c->row->op, cast(b, total, dtype), cast(b, number, dtype)) : number;
+    }
+    if (!total)
+        invalid("the list is empty");
+    return total;
+}
+
+// ---- Sorting ----
+
+static bool comes_before(Builder *b, Value left, Value right, int depth) {
+    spend_on_walk(b, depth);
+    if (left.kind == TENON_KIND_STRING && right.kind == TENON_KIND_STRING)
+        return strcmp(left.string, right.string) < 0;
+    if (kind_is_sequence(left.kind) && left.kind == right.kind) {
+        Values items = list_items(b, left.list);
+        Values others = list_items(b, right.list);
+        for (int i = 0; i < items.count && i < others.count; i++)
+            if (!values_equal(b, items.items[i], others.items[i]))
+                return comes_before(b, items.items[i], others.items[i], depth + 1);
+        return items.count < others.count;
+    }
+    Tensor *x = left.kind == TENON_KIND_TENSOR ? tensor_item(b, left.tensor) : number_item(left);
+    Tensor *y = right.kind == TENON_KIND_TENSOR ? tensor_item(b, right.tensor) : number_item(right);
+    return compare_numbers(b, OP_LT, x, y);
+}
+
+// A stable insertion sort, into a copy.
+static Values sorted(Builder *b, List *list, bool is_reversed) {
+    Values items = list_items(b, list);
+    Values result = {0};
+    EACH (const Value, item, items) {
+        int place = result.count;
+        PUSH(b->arena, result, *item);
+        for (; place; place--) {
+            Value earlier = result.items[place - 1];
+            if (!comes_before(b, is_reversed ? earlier : *item, is_reversed ? *item : earlier, 0))
+                break;
+            result.items[place] = earlier;
+        }
+        result.items[place] = *item;
+    }
+    return result;
+}
+
+static Value lower_sorted(Builder *b, const Call *c) {
+    Values items = sorted(b, c->args[0].list, false);
+    return sequence_of(b, TENON_KIND_LIST, items.items, items.count);
+}
+
+// `min(a, b)` and `max(a, b)` of two lists.
+static Value lower_extreme_list(Builder *b, const Call *c) {
+    int later = c->row->op == OP_UPPER;
+    return c->args[comes_before(b, c->args[1 - later], c->args[later], 0)];
+}
+
+// ---- Changing ----
+
+static Value refill(Builder *b, const Call *c, Values items) {
+    *list_edit(b, c->args[0].list) = items;
+    return c->args[0];
+}
+
+static Value lower_sort(Builder *b, const Call *c) {
+    refill(b, c, sorted(b, c->args[0].list, bool_argument(b, c, 1)));
+    return (Value){0};
+}
+
+static Value lower_repeat_in_place(Builder *b, const Call *c) {
+    return refill(b, c, repeated(b, c));
+}
+
+static int item_position(Builder *b, const Call *c) {
+    return (int)decide(b, list_position(b, c->args[0].list, c->x[1])).i64;
+}
+
+static Value lower_set_item(Builder *b, const Call *c) {
+    int position = item_position(b, c);
+    list_edit(b, c->args[0].list)->items[position] = c->args[2];
+    return c->args[0];
+}
+
+static Value lower_append(Builder *b, const Call *c) {
+    list_append(b, c->args[0].list, c->args[1]);
+    return c->args[0];
+}
+
+static Value lower_extend(Builder *b, const Call *c) {
+    extend(b, c->args[0].list, c->args[1].list);
+    return c->args[0];
+}
+
+static Value lower_pop(Builder *b, const Call *c) {
+    return list_remove(b, c->args[0].list, item_position(b, c));
+}
+
+static Value lower_remove(Builder *b, const Call *c) {
+    list_remove(b, c->args[0].list, require_item(b, c));
+    return (Value){0};
+}
+
+static Value lower_insert(Builder *b, const Call *c) {
+    int count = list_items(b, c->args[0].list).count;
+    list_insert(b, c->args[0].list, (int)slice_bound(b, c, 1, count, 0), c->args[2]);
+    return (Value){0};
+}
+
+static Value lower_reverse(Builder *b, const Call *c) {
+    Values *items = list_edit(b, c->args[0].list);
+    for (int low = 0, high = items->count - 1; low < high; low++, high--) {
+        Value item = items->items[low];
+        items->items[low] = items->items[high];
+        items->items[high] = item;
+    }
+    return (Value){0};
+}
+
+static Value lower_clear(Builder *b, const Call *c) {
+    list_edit(b, c->args[0].list)->count = 0;
+    return (Value){0};
+}
+
+// clang-format off
+const Operator LIST_OPERATORS[] = {
+    {"prim::ListConstruct(...)", .lower_value = lower_list},
+    {"prim::TupleConstruct(...)", .lower_value = lower_tuple},
+    {"prim::ListUnpack|prim::TupleUnpack(list items)", PLAIN, MANY, .lower_value = lower_first},
+    {"__getitem__|select|prim::TupleIndex(list items, int index)", .lower_value = lower_get_item},
+    {"len(list items)", .lower_value = lower_length},
+    {"add(list items, list more)", .lower_value = lower_join},
+    {"list|copy(list items)", .lower_value = lower_join},
+    {"mul(list items, int times)", .lower_value = lower_repeat},
+    {"mul(int times, list items)", .lower_value = lower_repeat},
+    {"slice(list items, int? start=None, int? end=None, int step=1)", .lower_value = lower_slice},
+    {"prim::TupleSlice(list items)", .lower_value = lower_tuple_slice},
+    {"eq(list a, list b)", .op = OP_EQ, .lower_value = lower_equal},
+    {"ne(list a, list b)", .op = OP_NE, .lower_value = lower_equal},
+    {"eq(dict a, dict b)", .op = OP_EQ, .lower_value = lower_equal},
+    {"ne(dict a, dict b)", .op = OP_NE, .lower_value = lower_equal},
+    {"__contains__(list items, Any item)", .lower_value = lower_contains},
+    {"index(list items, Any item)", .lower_value = lower_index},
+    {"count(list items, Any item)", .lower_value = lower_count},
+    {"all(list items)", .op = OP_AND, .lower_value = lower_all_or_any},
+    {"any(list items)", .op = OP_OR, .lower_value = lower_all_or_any},
+    {"sum(list items)", .op = OP_ADD, .lower = lower_fold},
+    {"prim::max(list items)", .op = OP_UPPER, .lower = lower_fold},
+    {"prim::min(list items)", .op = OP_LOWER, .lower = lower_fold},
+    {"prim::max(list a, list b)", .op = OP_UPPER, .lower_value = lower_extreme_list},
+    {"prim::min(list a, list b)", .op = OP_LOWER, .lower_value = lower_extreme_list},
+    {"sorted(list items)", .lower_value = lower_sorted},
+    {"sort(list items, bool reverse=False)", .lower_value = lower_sort},
+    {"mul_(list items, int times)", .lower_value = lower_repeat_in_place},
+    {"_set_item(list items, int index, Any item)", .lower_value = lower_set_item},
+    {"append(list items, Any item)", .lower_value = lower_append},
+    {"extend|add_(list items, list more)", .lower_value = lower_extend},
+    {"pop|Delete(list items, int index=-1)", .lower_value = lower_pop},
+    {"remove(list items, Any item)", .lower_value = lower_remove},
+    {"insert(list items, int index, Any item)", .lower_value = lower_insert},
+    {"reverse(list items)", .lower_value = lower_reverse},
+    {"clear(list items)", .lower_value = lower_clear},
+    {"clear(dict items)", .lower_value = lower_clear},
+    {0},
+};
+// clang-format on

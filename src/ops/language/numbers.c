@@ -1,0 +1,160 @@
+// Operators on ints and floats. Most arithmetic on them shares the pointwise rows; these are the
+// conversions, and the cases in which a number's result has another type than a tensor's.
+#include "ops/builtin/builtin.h"
+#include "ops/language/plain_values.h"
+
+#include <math.h>
+
+// The setting is the dtype of the result.
+static void run_item(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    DType dtype = (DType)call->settings[0];
+    Scalar element = scalar_load(x->dtype, x->data, 0);
+    double number = scalar_to_double(x->dtype, element);
+    if (dtype == TENON_INT64 && !(number >= dtype_lowest(dtype) && number <= dtype_highest(dtype)))
+        invalid("value cannot be converted to type int64 without overflow");
+    *call->results[0] = (Datum){dtype_kind(dtype), .scalar = scalar_cast(dtype, x->dtype, element)};
+}
+
+// The first argument as a bool, int64 or float64. A guard cannot wait for a GPU, but a builtin can.
+static Tensor *as_number(Builder *b, const Call *c, DType dtype) {
+    Tensor *x = c->x[0];
+    if (device_of(x) != TENON_CPU && count_of(x) == 1 &&
+        !prim_is_uniform(&b->prims, x->storage->version))
+        use_builtin(b, c, (Builtin){run_item, .settings = {dtype}}, "it waits for a GPU");
+    return checked_cast(b, x->is_number ? x : tensor_item(b, x), dtype);
+}
+
+static Tensor *lower_item(Builder *b, const Call *c) {
+    return as_number(b, c, kind_dtype(dtype_kind(c->x[0]->dtype)));
+}
+
+static Tensor *lower_int(Builder *b, const Call *c) {
+    return as_number(b, c, TENON_INT64);
+}
+
+static Tensor *lower_float(Builder *b, const Call *c) {
+    return as_number(b, c, TENON_FLOAT64);
+}
+
+static Tensor *lower_bool(Builder *b, const Call *c) {
+    return as_number(b, c, TENON_BOOL);
+}
+
+// `for i in range(start, stop, step)` is a loop over a length, and an index derived from its count.
+static Tensor *lower_range_length(Builder *b, const Call *c) {
+    int64_t step = int_argument(b, c, 2);
+    if (!step)
+        invalid("the step of a range must not be zero");
+    Tensor *distance = binary(b, OP_SUB, c->x[1], c->x[0]);
+    Tensor *padded =
+        binary(b, OP_ADD, distance, int_constant(b, distance, step - (step > 0 ? 1 : -1)));
+    return with_constant(b, OP_MAX, binary(b, OP_DIV, padded, c->x[2]), 0);
+}
+
+static Tensor *lower_derive_index(Builder *b, const Call *c) {
+    return multiply_add(b, c->x[0], c->x[2], c->x[1]);
+}
+
+static Tensor *lower_round_to_int(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    return checked_cast(b, dtype_is_float(x->dtype) ? unary(b, c->row->op, x) : x, TENON_INT64);
+}
+
+// TorchScript's `round` and `fabs` give floats.
+static Tensor *lower_on_float(Builder *b, const Call *c) {
+    return unary(b, c->row->op, lower_float(b, c));
+}
+
+static Tensor *lower_log_in_base(Builder *b, const Call *c) {
+    return binary(b, OP_DIV, unary(b, OP_LOG, lower_float(b, c)),
+                  unary(b, OP_LOG, cast(b, c->x[1], TENON_FLOAT64)));
+}
+
+static Tensor *lower_degrees(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, lower_float(b, c), 180 / M_PI);
+}
+
+static Tensor *lower_radians(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, lower_float(b, c), M_PI / 180);
+}
+
+static Tensor *lower_gcd(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    while (decide_truth(b, y)) {
+        Tensor *rest = binary(b, OP_REM, x, y);
+        x = y;
+        y = rest;
+    }
+    return unary(b, OP_ABS, x);
+}
+
+// ---- Dividing floats ----
+
+// A node from TorchScript says so, because its `//` and `%` of floats are not Python's: they round
+// the quotient before taking its floor, and take a divisor of zero.
+static bool divides_as_script(const Call *c) {
+    return node_attribute(c->node, "script") &&
+           (dtype_is_float(c->x[0]->dtype) || dtype_is_float(c->x[1]->dtype));
+}
+
+static Tensor *floor_of_quotient(Builder *b, const Call *c) {
+    return unary(b, OP_FLOOR,
+                 binary(b, OP_DIV, lower_float(b, c), cast(b, c->x[1], TENON_FLOAT64)));
+}
+
+static Tensor *lower_floordiv(Builder *b, const Call *c) {
+    return divides_as_script(c) ? floor_of_quotient(b, c)
+                                : APPLY(b, c, "aten::floor_divide", c->args[0], c->args[1]);
+}
+
+static Tensor *lower_modulo(Builder *b, const Call *c) {
+    if (divides_as_script(c)) {
+        Tensor *y = cast(b, c->x[1], TENON_FLOAT64);
+        return binary(b, OP_FMOD, binary(b, OP_ADD, y, binary(b, OP_FMOD, lower_float(b, c), y)),
+                      y);
+    }
+    Tensor *rest = APPLY(b, c, "aten::fmod", c->args[0], c->args[1]);
+    Tensor *y = cast(b, c->x[1], rest->dtype);
+    Tensor *signs_differ =
+        binary(b, OP_NE, with_constant(b, OP_LT, rest, 0), with_constant(b, OP_LT, y, 0));
+    return where(b, binary(b, OP_AND, with_constant(b, OP_NE, rest, 0), signs_differ),
+                 binary(b, OP_ADD, rest, y), rest);
+}
+
+// Unlike its `//`, TorchScript's `divmod` refuses a divisor of zero.
+static Value lower_divmod(Builder *b, const Call *c) {
+    Value results[] = {apply_named(b, c, "aten::floordiv", 2, c->args),
+                       apply_named(b, c, "aten::remainder", 2, c->args)};
+    if (divides_as_script(c)) {
+        Tensor *quotient = floor_of_quotient(b, c);
+        Tensor *multiple = binary(b, OP_MUL, quotient, cast(b, c->x[1], TENON_FLOAT64));
+        results[0] = tensor_value(quotient);
+        results[1] = tensor_value(binary(b, OP_SUB, lower_float(b, c), multiple));
+    }
+    return sequence_of(b, TENON_KIND_TUPLE, results, 2);
+}
+
+// clang-format off
+const Operator NUMBER_OPERATORS[] = {
+    {"item|_local_scalar_dense|ScalarImplicit(Operand self)", .lower = lower_item},
+    {"Int|IntImplicit|sym_int(Operand self)", .lower = lower_int},
+    {"Float|FloatImplicit|sym_float(Operand self)", .lower = lower_float},
+    {"Bool|is_nonzero(Operand self)", .lower = lower_bool},
+    {"__range_length(int start, int stop, int step)", .lower = lower_range_length},
+    {"__derive_index(int index, int start, int step)", .lower = lower_derive_index},
+    {"floor(Number a)", .op = OP_FLOOR, .lower = lower_round_to_int},
+    {"ceil(Number a)", .op = OP_CEIL, .lower = lower_round_to_int},
+    {"round(Number a)", .op = OP_ROUND, .lower = lower_on_float},
+    {"fabs(Number a)", .op = OP_ABS, .lower = lower_on_float},
+    {"log(Number a, Number b)", .lower = lower_log_in_base},
+    {"degrees(Number a)", .lower = lower_degrees},
+    {"radians(Number a)", .lower = lower_radians},
+    {"gcd(int a, int b)", .lower = lower_gcd},
+    {"floordiv(Number a, Number b)", .lower = lower_floordiv},
+    {"remainder(Number a, Number b)", .lower = lower_modulo},
+    {"divmod(Number x, Number y)", PLAIN, MANY_OR_ONE, .lower_value = lower_divmod},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,237 @@
+// Attention is two products with a softmax between them, exactly as people write it by hand. The
+// three kernels then run band by band (fuse/band.h), so the scores are never all in memory.
+#include "ops/nn/attention.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum { MOST_CAUSAL_PARTS = 4 };
+
+// Query i sees the keys up to i.
+static Tensor *hide_later_keys(Builder *b, Tensor *scores, int64_t first_query) {
+    int rank = rank_of(scores);
+    Tensor *queries = iota(b, sizes_of(scores)[rank - 2], 0, 2);
+    queries =
+        first_query ? binary(b, OP_ADD, queries, size_constant(b, queries, first_query)) : queries;
+    Tensor *is_seen = binary(b, OP_LE, iota(b, sizes_of(scores)[rank - 1], 1, 2), queries);
+    return where(b, is_seen, scores, constant(b, scores, -INFINITY));
+}
+
+// A mask of -1e9 swallows the scores in eager's dtype, so the sum is rounded to that.
+static Tensor *add_mask(Builder *b, Tensor *scores, Tensor *mask, DType eager_dtype) {
+    bool is_bool = mask->dtype == TENON_BOOL;
+    if (is_bool)
+        mask = where(b, mask, constant(b, scores, 0), constant(b, scores, -INFINITY));
+    Tensor *sum = binary(b, OP_ADD, scores, cast(b, mask, scores->dtype));
+    if (!layout_same_sizes(layout_of(sum), layout_of(scores)))
+        invalid("a mask of sizes %s does not broadcast to the scores' %s",
+                sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(scores)));
+    return is_bool ? sum : cast(b, cast(b, sum, eager_dtype), sum->dtype);
+}
+
+static Tensor *usual_scale(Builder *b, const Tensor *query) {
+    Tensor *width =
+        cast(b, size_value(b, sizes_of(query)[rank_of(query) - 1]).tensor, TENON_FLOAT64);
+    return binary(b, OP_DIV, constant(b, width, 1), unary(b, OP_SQRT, width));
+}
+
+Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x) {
+    Tensor *scale = a->scale ? a->scale : usual_scale(b, a->query);
+    return binary(b, OP_MUL, x, cast(b, scale, x->dtype));
+}
+
+static int64_t size_from_end(const Tensor *x, int back) {
+    return sizes_of(x)[rank_of(x) - back];
+}
+
+// A softmax magnifies the rounding of its scores, so in a small attention they are never rounded.
+Tensor *attention_scores(Builder *b, const Attention *a, double few) {
+    leave_to_host_on_gpu(b);
+    Tensor *query = widen(b, a->query);
+    Tensor *keys = transpose(b, widen(b, a->key), rank_of(a->key) - 2, rank_of(a->key) - 1);
+    double multiplications = fmax((double)count_of(query) * (double)size_from_end(keys, 1),
+                                  (double)count_of(keys) * (double)size_from_end(query, 2));
+    DType dtype = dtype_for_products(b, query->dtype, multiplications <= few);
+    Tensor *scores =
+        apply_scale(b, a, matrix_product(b, cast(b, query, dtype), cast(b, keys, dtype)));
+    scores = a->mask ? add_mask(b, scores, a->mask, query->dtype) : scores;
+    return a->is_causal ? hide_later_keys(b, scores, a->first_query) : scores;
+}
+
+// None of these is rounded to 16 bits.
+typedef struct Attended {
+    Tensor *output;
+    Tensor *weights;
+    Tensor *log_total; // of each query's exponentials
+} Attended;
+
+// A query that may see no key gets weights of zero, where a plain softmax would give NaN.
+static Attended attention(Builder *b, const Attention *a) {
+    Tensor *scores = attention_scores(b, a, FEW_MULTIPLICATIONS);
+    DimSet row = DIM_BIT(rank_of(scores) - 1);
+    Tensor *peak = reduce(b, OP_UPPER, scores, row, KEEP_DIMS);
+    peak = where(b, with_constant(b, OP_EQ, peak, -INFINITY), constant(b, peak, 0), peak);
+    Tensor *weights = unary(b, OP_EXP, binary(b, OP_SUB, scores, peak));
+    Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
+    total = where(b, with_constant(b, OP_EQ, total, 0), constant(b, total, 1), total);
+    weights = binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    weights = finish(b, a->dropout ? dropout(b, weights, a->dropout) : weights, weights->dtype);
+    Tensor *output = matrix_product(b, weights, cast(b, a->value, weights->dtype));
+    Tensor *log_total = drop_dims(b, binary(b, OP_ADD, peak, unary(b, OP_LOG, total)), row);
+    DType dtype = widen(b, a->query)->dtype;
+    return (Attended){cast(b, output, dtype), cast(b, weights, dtype), cast(b, log_total, dtype)};
+}
+
+Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query) {
+    int dim = rank_of(x) - 3;
+    if (dim < 0 || rank_of(query) < 3)
+        fail(TENON_ERROR_INDEX, "grouped heads need at least 3 dimensions");
+    int64_t heads = sizes_of(query)[rank_of(query) - 3];
+    if (!sizes_of(x)[dim] || heads % sizes_of(x)[dim])
+        invalid("%" PRId64 " heads of keys or values do not divide the query's %" PRId64,
+                sizes_of(x)[dim], heads);
+    Tensor *single = unsqueeze(b, x, dim + 1);
+    Layout repeated = *layout_of(single);
+    Layout merged = *layout_of(x);
+    repeated.sizes[dim + 1] = heads / sizes_of(x)[dim];
+    merged.sizes[dim] = heads;
+    return reshape(b, expand(b, single, &repeated), &merged);
+}
+
+static void check_kinds(const Attention *a) {
+    DType dtype = a->query->dtype;
+    if (a->key->dtype != dtype || a->value->dtype != dtype)
+        invalid("the query, key and value must have the same dtype");
+    if (rank_of(a->query) < 2 || rank_of(a->key) < 2 || rank_of(a->value) < 2)
+        invalid("the query, key and value must have at least 2 dimensions");
+    if (a->mask && a->mask->dtype != TENON_BOOL && a->mask->dtype != TENON_FLOAT32 &&
+        a->mask->dtype != dtype)
+        invalid("the mask must be bool, float32 or of the query's dtype");
+}
+
+static void check_sizes(Builder *b, const Attention *a) {
+    if (!dtype_is_float(a->query->dtype) || !count_of(a->query) || !count_of(a->key) ||
+        !count_of(a->value))
+        unsupported("attention on integers or on empty tensors is not lowered");
+    if (size_from_end(a->query, 1) != size_from_end(a->key, 1) ||
+        size_from_end(a->key, 2) != size_from_end(a->value, 2))
+        invalid("a query of sizes %s, a key of sizes %s and a value of sizes %s do not fit",
+                sizes_text(b, layout_of(a->query)), sizes_text(b, layout_of(a->key)),
+                sizes_text(b, layout_of(a->value)));
+}
+
+// Whether eager would use its tiled kernel, whose result is laid out like the query.
+static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
+    const Tensor *all[] = {a->query, a->key, a->value};
+    int rank = rank_of(a->query);
+    if ((rank != 3 && rank != 4) || a->dropout)
+        return false;
+    for (int i = 0; i < COUNT_OF(all); i++)
+        if (rank_of(all[i]) != rank || layout_of(all[i])->strides[rank - 1] != 1 ||
+            size_from_end(all[i], 1) != size_from_end(a->query, 1) ||
+            (rank == 4 && sizes_of(all[i])[0] != sizes_of(a->query)[0]))
+            return false;
+    int64_t heads = size_from_end(a->key, 3);
+    return heads == size_from_end(a->value, 3) &&
+           (heads == size_from_end(a->query, 3) || heads == 1 || groups_heads) &&
+           (!a->mask || rank == 3 || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
+}
+
+// Each part of the queries leaves out the keys that none of them sees. Four parts do five eighths
+// of the work; more would save little, and each has kernels of its own. Where sizes vary there are
+// three, however short, so that every length has the same kernels.
+static int64_t causal_part_length(const Builder *b, int64_t queries) {
+    enum { VARYING_PARTS = 3, SHORTEST_PART = 128, WHOLE_VECTORS = 16, SHORTEST_ROUNDED = 48 };
+    if (!b->prims.sizes_vary)
+        return queries / 2 < SHORTEST_PART
+                   ? queries
+                   : round_up(max_int(divide_up(queries, MOST_CAUSAL_PARTS), SHORTEST_PART),
+                              WHOLE_VECTORS);
+    int64_t length = divide_up(queries, VARYING_PARTS);
+    length = round_up(length, length > SHORTEST_ROUNDED ? WHOLE_VECTORS : 1);
+    return queries - (VARYING_PARTS - 1) * length < 2 ? queries : length;
+}
+
+static Attended attend_causally(Builder *b, const Attention *a) {
+    int64_t queries = size_from_end(a->query, 2);
+    int64_t length = causal_part_length(b, queries);
+    if (length == queries)
+        return attention(b, a);
+    Tensor *outputs[MOST_CAUSAL_PARTS] = {0};
+    Tensor *totals[MOST_CAUSAL_PARTS] = {0};
+    int count = 0;
+    for (int64_t first = 0; first < queries; first += length, count++) {
+        Attention part = *a;
+        int64_t end = min_int(first + length, queries);
+        int64_t keys = min_int(end, size_from_end(a->key, 2));
+        part.first_query = first;
+        part.query = narrow(b, a->query, rank_of(a->query) - 2, first, end - first);
+        part.key = narrow(b, a->key, rank_of(a->key) - 2, 0, keys);
+        part.value = narrow(b, a->value, rank_of(a->value) - 2, 0, keys);
+        Attended result = attention(b, &part);
+        outputs[count] = result.output;
+        totals[count] = result.log_total;
+    }
+    return (Attended){join_row_major(b, outputs, count, rank_of(a->query) - 2),
+                      .log_total = join_row_major(b, totals, count, rank_of(a->query) - 2)};
+}
+
+static Attended attend(Builder *b, Attention a, bool groups_heads) {
+    bool is_like_query = eager_uses_tiles(&a, groups_heads);
+    if (groups_heads) {
+        a.key = for_each_head(b, a.key, a.query);
+        a.value = for_each_head(b, a.value, a.query);
+    }
+    // Eager's other kernel passes on a NaN in a value that no query sees.
+    bool skips_keys = a.is_causal && !a.mask && is_like_query;
+    Attended result = skips_keys ? attend_causally(b, &a) : attention(b, &a);
+    Layout layout = is_like_query ? layout_in_format(layout_of(a.query), FORMAT_PRESERVE)
+                                  : *layout_of(result.output);
+    result.output = copy_as(b, cast(b, result.output, a.query->dtype), &layout);
+    return result;
+}
+
+static Tensor *lower_attention(Builder *b, const Call *c) {
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), .scale = c->x[6]};
+    check_kinds(&a);
+    if (a.mask && a.is_causal)
+        invalid("a mask cannot be given together with is_causal");
+    // With no results or no values, eager does not even broadcast.
+    Layout sizes = *layout_of(a.query);
+    sizes.sizes[sizes.rank - 1] = size_from_end(a.value, 1);
+    sizes = checked_layout(sizes.rank, sizes.sizes);
+    if (!layout_count(&sizes) || !count_of(a.value))
+        return copy_as(b, constant(b, a.query, 0), &sizes);
+    check_sizes(b, &a);
+    a.dropout = decide_truth(b, c->x[4]) ? dropout_probability(b, c->x[4]) : NULL;
+    if (a.mask && (rank_of(a.query) == 4 ? rank_of(a.mask) < 2
+                                         : rank_of(a.query) == 3 && rank_of(a.mask) == 4))
+        unsupported(
+            "whether eager takes a mask of this rank depends on the kernel that it chooses");
+    return attend(b, a, bool_argument(b, c, 7)).output;
+}
+
+void check_tiled_attention(Builder *b, const Attention *a, Tensor *dropout) {
+    check_kinds(a);
+    check_sizes(b, a);
+    if (rank_of(a->query) != 4 || decide_truth(b, dropout) || !eager_uses_tiles(a, true) ||
+        (a->mask && a->mask->dtype == TENON_BOOL))
+        unsupported("these are not operands that eager would give this kernel");
+}
+
+// What torch.compile makes of it. The logarithm of each total is for the backward pass.
+static Value lower_tiled_attention(Builder *b, const Call *c) {
+    Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), .scale = c->x[6]};
+    check_tiled_attention(b, &a, c->x[3]);
+    Attended result = attend(b, a, true);
+    Layout totals = layout_in_order(3, sizes_of(a.query), (int[]){0, 2, 1});
+    return tuple_of(b, 2, (Tensor *[]){result.output, copy_as(b, result.log_total, &totals)});
+}
+
+// clang-format off
+const Operator ATTENTION_OPERATORS[] = {
+    {"scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0, bool is_causal=False, float? scale=None, bool enable_gqa=False)", .lower = lower_attention},
+    {"_scaled_dot_product_flash_attention_for_cpu(Tensor query, Tensor key, Tensor value, float dropout_p=0, bool is_causal=False, Tensor? attn_mask=None, float? scale=None)", PLAIN, MANY, .lower_value = lower_tiled_attention},
+    {0},
+};
+// clang-format on

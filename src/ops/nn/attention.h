@@ -1,0 +1,28 @@
+// What attention shares with its backward pass.
+#ifndef TENON_OPS_ATTENTION_H
+#define TENON_OPS_ATTENTION_H
+
+#include "ops/table/table.h"
+
+// The operands are [..., tokens, width], and their leading dimensions broadcast.
+typedef struct Attention {
+    Tensor *query;
+    Tensor *key;
+    Tensor *value;
+    Tensor *mask; // NULL, or added to the scores. A bool one says which keys may be seen
+    bool is_causal;
+    Tensor *scale;       // a number, or NULL for one over the root of the width
+    Tensor *dropout;     // the probability, or NULL
+    int64_t first_query; // how many come before these, if it is causal
+} Attention;
+
+// Fails unless these are operands of eager's tiled kernel.
+void check_tiled_attention(Builder *b, const Attention *a, Tensor *dropout);
+// Each head of x, repeated until there are as many as the query has. It is only a view.
+Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query);
+Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x);
+// What goes into the softmax: [..., queries, keys], scaled and masked. It is float64 if it takes
+// no more than `few` multiplications.
+Tensor *attention_scores(Builder *b, const Attention *a, double few);
+
+#endif

@@ -1,0 +1,283 @@
+// embedding_bag: rows of a table, pooled over runs of consecutive indices. Runs of one length are a
+// reduction, which fuses with the gather and with what follows. Any others are a scatter.
+#include "ops/tensor/selection.h"
+
+#include <math.h>
+
+typedef enum Mode { MODE_SUM, MODE_MEAN, MODE_MAX } Mode;
+
+// The positions of the arguments.
+enum { TABLE, INDICES, OFFSETS, MODE = 4, WEIGHTS = 6, HAS_LAST_OFFSET, PADDING };
+
+// An entry is one place in the indices. Whatever is known of entries or bags has a row for each.
+typedef struct Bags {
+    int64_t count;
+    int64_t length; // of every bag, or 0 if they may differ
+    Tensor *owners; // a vector, with the bag of each entry
+} Bags;
+
+// ---- Which entries a bag has ----
+
+// The step, if the offsets are known to be 0, step, 2 * step, ... as `arange` makes them; else 0.
+static int64_t step_of(Builder *b, Prim offsets) {
+    const PrimNode *node = prim_node(&b->prims, offsets);
+    if (node->kind == PRIM_IOTA)
+        return 1;
+    if (node->kind != PRIM_APPLY)
+        return 0;
+    if (node->op == OP_CAST && node->dtype == TENON_INT32)
+        return step_of(b, node->operands[0]);
+    bool is_scaled = node->op == OP_MUL && prim_is_uniform(&b->prims, node->operands[1]) &&
+                     prim_node(&b->prims, node->operands[0])->kind == PRIM_IOTA;
+    return is_scaled ? decide(b, node->operands[1]).i64 : 0;
+}
+
+static void check_offsets(Builder *b, Tensor *offsets, int64_t entries) {
+    int64_t last = count_of(offsets) - 1;
+    require_none(b, with_constant(b, OP_NE, narrow(b, offsets, 0, 0, 1), 0), TENON_ERROR_INVALID,
+                 "offsets[0] has to be 0");
+    Tensor *pieces[] = {narrow(b, offsets, 0, 1, last),
+                        unsqueeze(b, size_constant(b, offsets, entries), 0)};
+    Tensor *ends = join(b, pieces, 2, 0, &(Layout){1, {last + 1}, {1}});
+    require_none(b, binary(b, OP_LT, ends, offsets), TENON_ERROR_INVALID,
+                 "offsets must not decrease, nor be greater than the number of indices");
+}
+
+// An entry's bag is the number of later bags that have started by then.
+static Tensor *find_owners(Builder *b, Tensor *offsets, int64_t bags, int64_t entries) {
+    Tensor *starts = narrow(b, offsets, 0, 1, bags - 1);
+    starts =
+        binary(b, OP_MIN, with_constant(b, OP_MAX, starts, 0), size_constant(b, starts, entries));
+    Tensor *started = copy_as(b, constant(b, starts, 0), &(Layout){1, {entries + 1}, {1}});
+    Selection selection = select_slices(b, started, 0, starts);
+    write_selection(b, &selection, constant(b, starts, 1), OP_ADD);
+    return scan(b, OP_ADD, narrow(b, started, 0, 0, entries), 0);
+}
+
+// The last bag runs to the end of the indices, whatever a last offset says.
+static Bags find_bags(Builder *b, Tensor *offsets, int64_t count, int64_t entries) {
+    int64_t step = step_of(b, tensor_read(b, offsets, layout_of(offsets)));
+    if (entries && entries % count == 0 && step == entries / count &&
+        (double)entries <= dtype_highest(offsets->dtype)) {
+        Tensor *owners = expand(b, iota(b, count, 0, 2), &(Layout){2, {count, step}, {0}});
+        return (Bags){count, step, reshape(b, owners, &(Layout){1, {entries}, {1}})};
+    }
+    offsets = cast(b, offsets, TENON_INT64);
+    check_offsets(b, offsets, entries);
+    return (Bags){count, count == 1 ? entries : 0, find_owners(b, offsets, count, entries)};
+}
+
+// From a row for each entry to a row for each bag.
+static Tensor *pool(Builder *b, const Bags *bags, Op op, Tensor *x) {
+    int64_t width = sizes_of(x)[1];
+    if (bags->length) {
+        Layout by_bag = layout_row_major(3, (int64_t[]){bags->count, bags->length, width});
+        return reduce(b, op, reshape(b, x, &by_bag), DIM_BIT(1), DROP_DIMS);
+    }
+    Layout layout = checked_layout(2, (int64_t[]){bags->count, width});
+    Tensor *totals =
+        tensor_create(b, prim_constant(&b->prims, x->dtype, op_identity(op, x->dtype)), &layout);
+    Selection selection = select_slices(b, totals, 0, bags->owners);
+    write_selection(b, &selection, x, op);
+    return totals;
+}
+
+// ---- Pooling ----
+
+typedef struct Entries {
+    Tensor *indices; // checked
+    Tensor *rows;    // of the table, widened and weighted
+    Tensor *is_real; // not padding
+} Entries;
+
+static int64_t padding_argument(Builder *b, const Call *c) {
+    if (!is_given(c, PADDING))
+        return -1;
+    int64_t padding = int_argument(b, c, PADDING);
+    if (!node_is(c->node, "aten::embedding_bag"))
+        return padding;
+    int64_t size = sizes_of(c->x[TABLE])[0];
+    if (padding < -size || padding >= size)
+        invalid("padding_idx must be within the number of embeddings");
+    return padding < 0 ? padding + size : padding;
+}
+
+static Entries look_up(Builder *b, const Call *c, int64_t padding) {
+    Tensor *table = c->x[TABLE];
+    Tensor *indices = cast(b, c->x[INDICES], TENON_INT64);
+    indices = checked_index(b, indices, sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    Tensor *rows = widen(b, take(b, table, 0, indices));
+    if (c->x[WEIGHTS])
+        rows = binary(b, OP_MUL, rows, unsqueeze(b, widen(b, c->x[WEIGHTS]), 1));
+    Tensor *is_real = binary(b, OP_NE, indices, int_constant(b, indices, padding));
+    return (Entries){indices, rows, unsqueeze(b, is_real, 1)};
+}
+
+static Tensor *bag_sizes(Builder *b, const Bags *bags, const Entries *entries, int64_t padding) {
+    if (!bags->length || padding >= 0)
+        return pool(b, bags, OP_ADD, cast(b, entries->is_real, TENON_INT64));
+    return expand(b, size_value(b, bags->length).tensor, &(Layout){2, {bags->count, 1}, {0}});
+}
+
+static Tensor *first_entry_where(Builder *b, const Bags *bags, Tensor *condition) {
+    Tensor *places = iota(b, sizes_of(condition)[0], 0, 2);
+    Tensor *last = size_constant(b, places, count_of(places) - 1);
+    Tensor *first = pool(b, bags, OP_MIN, where(b, condition, places, last));
+    return binary(b, OP_MIN, first, last);
+}
+
+// Eager starts from a bag's first row and takes whatever is greater, so only there does a NaN
+// count. `winners` gets the index that each element came from.
+static Tensor *pool_greatest(Builder *b, const Bags *bags, const Entries *entries,
+                             Tensor **winners) {
+    Tensor *x = entries->rows;
+    Tensor *first = take(b, first_entry_where(b, bags, entries->is_real), 0, bags->owners);
+    Tensor *is_first = binary(b, OP_EQ, iota(b, sizes_of(x)[0], 0, 2), first);
+    Tensor *counts =
+        binary(b, OP_AND, entries->is_real, binary(b, OP_OR, is_first, binary(b, OP_EQ, x, x)));
+    Tensor *greatest = pool(b, bags, OP_MAX, where(b, counts, x, constant(b, x, -INFINITY)));
+    Tensor *wins = binary(b, OP_OR, binary(b, OP_EQ, x, take(b, greatest, 0, bags->owners)),
+                          binary(b, OP_NE, x, x));
+    *winners =
+        take(b, entries->indices, 0, first_entry_where(b, bags, binary(b, OP_AND, counts, wins)));
+    return greatest;
+}
+
+// ---- The operator ----
+
+static void check_arguments(const Call *c, int64_t mode, int64_t bags) {
+    Tensor *weights = c->x[WEIGHTS];
+    if (rank_of(c->x[TABLE]) != 2 || rank_of(c->x[INDICES]) != 1 || rank_of(c->x[OFFSETS]) != 1)
+        unsupported("the weight is not a matrix, or the indices and offsets are not vectors");
+    if (!dtype_is_float(c->x[TABLE]->dtype))
+        invalid("the weight must have a floating point dtype");
+    if (!bags && count_of(c->x[OFFSETS]) && count_of(c->x[INDICES]))
+        invalid("there are indices, but the only offset is the last one, so there is no bag");
+    if (mode < MODE_SUM || mode > MODE_MAX || bags < 1)
+        unsupported("the mode is unknown, or there are no bags");
+    if (weights && mode != MODE_SUM)
+        invalid("per_sample_weights is only supported with mode='sum'");
+    if (weights && (weights->dtype != c->x[TABLE]->dtype ||
+                    !layout_same_sizes(layout_of(weights), layout_of(c->x[INDICES]))))
+        invalid("per_sample_weights must have the weight's dtype and the sizes of the indices");
+}
+
+// Eager's fastest loop for sums has no use for the entries' bags, and gives none.
+static bool gives_owners(const Call *c, Mode mode, int64_t padding) {
+    Tensor *weights = c->x[WEIGHTS];
+    return mode != MODE_SUM || padding >= 0 || c->x[TABLE]->dtype == TENON_FLOAT64 ||
+           layout_of(c->x[TABLE])->strides[1] != 1 ||
+           (weights && layout_of(weights)->strides[0] != 1);
+}
+
+// Gives the pooled rows, each entry's bag, each bag's size, and the indices that won a maximum.
+static Value lower_embedding_bag(Builder *b, const Call *c) {
+    Mode mode = (Mode)int_argument(b, c, MODE);
+    int64_t count = count_of(c->x[OFFSETS]) - bool_argument(b, c, HAS_LAST_OFFSET);
+    check_arguments(c, int_argument(b, c, MODE), count);
+    DType index_dtype = promote_types(c->x[INDICES]->dtype, c->x[OFFSETS]->dtype);
+    if (index_dtype != TENON_INT64 && index_dtype != TENON_INT32)
+        invalid("indices and offsets must be int64 or int32, but are %s", dtype_name(index_dtype));
+    int64_t padding = padding_argument(b, c);
+    Bags bags = find_bags(b, c->x[OFFSETS], count, count_of(c->x[INDICES]));
+    Entries entries = look_up(b, c, padding);
+    Tensor *zero = constant(b, entries.rows, 0);
+    Tensor *sizes = bag_sizes(b, &bags, &entries, padding);
+    Tensor *pooled = pool(b, &bags, OP_ADD, where(b, entries.is_real, entries.rows, zero));
+    Tensor *winners = NULL;
+    if (mode == MODE_MEAN)
+        pooled =
+            binary(b, OP_DIV, pooled, cast(b, with_constant(b, OP_MAX, sizes, 1), zero->dtype));
+    if (mode == MODE_MAX && count_of(entries.rows)) {
+        Tensor *is_empty = with_constant(b, OP_EQ, sizes, 0);
+        pooled = where(b, is_empty, zero, pool_greatest(b, &bags, &entries, &winners));
+        winners = where(b, is_empty, constant(b, winners, 0), winners);
+    } else if (mode == MODE_MAX) {
+        winners = pooled;
+    }
+    sizes = drop_dims(b, sizes, DIM_BIT(1));
+    if (mode == MODE_SUM) {
+        int64_t zeros = node_is(c->node, "aten::_embedding_bag") ? count : count_of(c->x[OFFSETS]);
+        sizes = expand(b, constant(b, sizes, 0), &(Layout){1, {zeros}, {0}});
+    }
+    Tensor *owners = gives_owners(c, mode, padding) ? bags.owners : narrow(b, bags.owners, 0, 0, 0);
+    return tuple_of(b, 4,
+                    (Tensor *[]){finish(b, pooled, c->x[TABLE]->dtype),
+                                 finish(b, owners, index_dtype), finish(b, sizes, index_dtype),
+                                 finish(b, winners ? winners : sizes, index_dtype)});
+}
+
+// ---- Gradients ----
+
+// For operators that start `grad`, and have `indices, offsets` at `first`. These are checked.
+static Tensor *gradient_of_each_entry(Builder *b, const Call *c, int first, Bags *bags) {
+    Tensor *gradient = c->x[0];
+    Tensor *offsets = c->x[first + 1];
+    if (rank_of(gradient) != 2 || !dtype_is_float(gradient->dtype) || !count_of(gradient) ||
+        rank_of(c->x[first]) != 1 || rank_of(offsets) != 1 ||
+        (uint64_t)(count_of(offsets) - sizes_of(gradient)[0]) > 1 ||
+        !dtype_is_integer(c->x[first]->dtype) || !dtype_is_integer(offsets->dtype))
+        unsupported("the operands are not those of a forward call that had a result");
+    *bags = find_bags(b, offsets, sizes_of(gradient)[0], count_of(c->x[first]));
+    return take(b, widen(b, gradient), 0, bags->owners);
+}
+
+// `grad, indices, offsets, offset2bag, bag_size, maximum_indices, num_weights, scale_grad_by_freq,
+// mode, sparse, per_sample_weights, padding_idx`
+static Tensor *lower_table_gradient(Builder *b, const Call *c) {
+    Bags bags;
+    Tensor *rows = gradient_of_each_entry(b, c, 1, &bags);
+    int64_t mode = int_argument(b, c, 8);
+    if (bool_argument(b, c, 7) || bool_argument(b, c, 9) || mode < MODE_SUM || mode > MODE_MAX)
+        unsupported("the gradient is sparse or scaled by frequency, or the mode is unknown");
+    Tensor *sizes = NULL;
+    if (mode != MODE_SUM && (rank_of(c->x[4]) != 1 || count_of(c->x[4]) < bags.count))
+        unsupported("there is not a size for each bag");
+    if (mode != MODE_SUM)
+        sizes = cast(b, unsqueeze(b, narrow(b, c->x[4], 0, 0, bags.count), 1), rows->dtype);
+    if (mode == MODE_MAX) {
+        Tensor *zero = constant(b, rows, 0);
+        Layout table = checked_layout(2, (int64_t[]){int_argument(b, c, 6), sizes_of(rows)[1]});
+        Tensor *won = where(b, binary(b, OP_EQ, sizes, zero), zero, widen(b, c->x[0]));
+        Tensor *sums =
+            APPLY(b, c, "aten::scatter_add", tensor_value(copy_as(b, zero, &table)),
+                  int_value(b, 0), tensor_value(cast(b, c->x[5], TENON_INT64)), tensor_value(won));
+        return cast(b, sums, c->x[0]->dtype);
+    }
+    if (mode == MODE_MEAN)
+        rows = binary(b, OP_DIV, rows, take(b, sizes, 0, bags.owners));
+    if (c->x[10])
+        rows = binary(b, OP_MUL, rows, unsqueeze(b, cast(b, c->x[10], rows->dtype), 1));
+    Tensor *sums = APPLY(b, c, "aten::embedding_dense_backward", tensor_value(rows), c->args[1],
+                         c->args[6], c->args[11], bool_value(b, false));
+    return cast(b, sums, c->x[0]->dtype);
+}
+
+// `grad, weight, indices, offsets, offset2bag, mode, padding_idx`
+static Tensor *lower_weights_gradient(Builder *b, const Call *c) {
+    Bags bags;
+    Tensor *gradient = gradient_of_each_entry(b, c, 2, &bags);
+    Tensor *table = c->x[1];
+    if (int_argument(b, c, 5) != MODE_SUM || rank_of(table) != 2 || table->dtype != c->x[0]->dtype)
+        unsupported("the mode is not the sum, or the table does not match the gradient");
+    Tensor *indices = checked_index(b, cast(b, c->x[2], TENON_INT64), sizes_of(table)[0],
+                                    REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    Tensor *products = binary(b, OP_MUL, gradient, widen(b, take(b, table, 0, indices)));
+    Tensor *sums = reduce(b, OP_ADD, products, DIM_BIT(1), DROP_DIMS);
+    return finish(b, where(b, binary(b, OP_EQ, indices, c->x[6]), constant(b, sums, 0), sums),
+                  table->dtype);
+}
+
+#define BAGS                                                                                       \
+    "(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "  \
+    "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, "
+
+// clang-format off
+const Operator BAG_OPERATORS[] = {
+    {"embedding_bag" BAGS "int? padding_idx=None)", PLAIN, MANY, .lower_value = lower_embedding_bag},
+    {"_embedding_bag|_embedding_bag_forward_only" BAGS "int padding_idx=-1)", PLAIN, MANY, .lower_value = lower_embedding_bag},
+    {"_embedding_bag_backward(Tensor grad, Tensor indices, Tensor offsets, Tensor offset2bag, Tensor bag_size, Tensor maximum_indices, int num_weights, bool scale_grad_by_freq, int mode, bool sparse, Tensor? per_sample_weights, int padding_idx=-1)", .lower = lower_table_gradient},
+    {"_embedding_bag_per_sample_weights_backward(Tensor grad, Tensor weight, Tensor indices, Tensor offsets, Tensor offset2bag, int mode, int padding_idx=-1)", .lower = lower_weights_gradient},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,247 @@
+// Softmax, and layer, RMS and group norm: reduce along some dimensions, and scale each element by
+// the result.
+#include "ops/nn/normalisation.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+// Subtracting the row's maximum keeps exp from overflowing. That maximum may pass over a NaN, which
+// reaches every element through the sum anyway.
+Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
+    DimSet row = rank_of(x) ? DIM_BIT(dim) : 0;
+    Tensor *wide = widen(b, require_float(x));
+    Tensor *shifted = binary(b, OP_SUB, wide, reduce(b, OP_UPPER, wide, row, KEEP_DIMS));
+    Tensor *weights = unary(b, OP_EXP, shifted);
+    Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
+    Tensor *result =
+        logarithm ? binary(b, OP_SUB, shifted, unary(b, OP_LOG, total))
+                  : binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    return finish(b, result, x->dtype);
+}
+
+// The third argument is a dtype, or `half_to_float`.
+static Tensor *lower_softmax(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    if (c->args[2].kind != TENON_KIND_BOOL)
+        x = cast(b, x, dtype_argument(b, c, 2, x->dtype));
+    else if (bool_argument(b, c, 2))
+        invalid("half to float conversion is not supported on CPU");
+    return count_of(x) ? softmax(b, x, dim, c->row->op == OP_LOG) : finish(b, x, x->dtype);
+}
+
+// A row that is all -inf gives zeros rather than NaN.
+static Tensor *lower_safe_softmax(Builder *b, const Call *c) {
+    Tensor *result = lower_softmax(b, c);
+    Tensor *x = widen(b, c->x[0]);
+    if (!dtype_is_float(x->dtype))
+        return result;
+    DimSet row = rank_of(x) ? DIM_BIT(dim_argument(b, c, 1, rank_of(x))) : 0;
+    Tensor *is_masked = reduce(b, OP_MIN, with_constant(b, OP_EQ, x, -INFINITY), row, KEEP_DIMS);
+    return finish(b, where(b, is_masked, constant(b, result, 0), result), result->dtype);
+}
+
+Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
+    Tensor *root = unary(b, OP_SQRT, binary(b, OP_ADD, variance, cast(b, eps, variance->dtype)));
+    return binary(b, OP_DIV, constant(b, root, 1), root);
+}
+
+Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
+    if (weight && bias)
+        return multiply_add(b, x, weight, bias);
+    return weight ? binary(b, OP_MUL, x, weight) : bias ? binary(b, OP_ADD, x, bias) : x;
+}
+
+DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count) {
+    DType dtype = x->dtype;
+    bool seen = false;
+    for (int i = 0; i < count; i++) {
+        if (!parameters[i])
+            continue;
+        if (!seen && dtype_is_narrow_float(dtype) && parameters[i]->dtype == TENON_FLOAT32)
+            dtype = TENON_FLOAT32;
+        seen = true;
+        if (parameters[i]->dtype != dtype)
+            invalid("expected parameters of type %s, but found %s", dtype_torch_name(dtype),
+                    dtype_torch_name(parameters[i]->dtype));
+    }
+    return dtype;
+}
+
+DimSet trailing_dims(Builder *b, const Call *c, Tensor *const *parameters, int count) {
+    Tensor *x = require_float(c->x[0]);
+    Layout shape = sizes_argument(b, c, 1);
+    int leading = rank_of(x) - shape.rank;
+    bool fits = shape.rank > 0 && leading >= 0;
+    for (int d = 0; fits && d < shape.rank; d++)
+        fits = shape.sizes[d] == sizes_of(x)[leading + d];
+    if (!fits)
+        invalid("normalized_shape %s is not the end of the input's sizes %s", sizes_text(b, &shape),
+                sizes_text(b, layout_of(x)));
+    for (int i = 0; i < count; i++)
+        if (parameters[i] && !layout_same_sizes(layout_of(parameters[i]), &shape))
+            invalid("a parameter has sizes %s, but normalized_shape is %s",
+                    sizes_text(b, layout_of(parameters[i])), sizes_text(b, &shape));
+    return DIM_BIT(rank_of(x)) - DIM_BIT(leading);
+}
+
+Tensor *widen_optional(Builder *b, Tensor *x) {
+    return x ? widen(b, x) : NULL;
+}
+
+typedef struct Moments {
+    Tensor *mean;
+    Tensor *error; // of the mean, which would be all that is left of a row of nearly equal values
+    Tensor *variance;
+} Moments;
+
+static Moments moments_of(Builder *b, Tensor *x, DimSet dims) {
+    // Eager's mean of an empty row is zero.
+    Tensor *mean = count_of(x) ? average(b, x, dims) : reduce(b, OP_ADD, x, dims, KEEP_DIMS);
+    Tensor *centred = binary(b, OP_SUB, x, mean);
+    Tensor *error = average(b, centred, dims);
+    Tensor *variance = binary(b, OP_SUB, average(b, binary(b, OP_MUL, centred, centred), dims),
+                              binary(b, OP_MUL, error, error));
+    return (Moments){mean, error, with_constant(b, OP_MAX, variance, 0)};
+}
+
+LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Tensor *bias,
+                     Tensor *eps) {
+    Tensor *x = widen(b, input);
+    Moments m = moments_of(b, x, dims);
+    Tensor *scale = inverse_root(b, m.variance, eps);
+    Tensor *centred = binary(b, OP_SUB, binary(b, OP_SUB, x, m.mean), m.error);
+    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, weight),
+                       widen_optional(b, bias));
+    return (LayerNorm){finish(b, y, input->dtype), m.mean, scale};
+}
+
+static Value lower_layer_norm(Builder *b, const Call *c) {
+    DimSet dims = trailing_dims(b, c, c->x + 2, 2);
+    DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
+    LayerNorm n = layer_norm(b, c->x[0], dims, c->x[2], c->x[3], c->x[4]);
+    if (!(c->row->flags & MANY))
+        return tensor_value(n.output);
+    return tuple_of(b, 3,
+                    (Tensor *[]){n.output, finish(b, n.mean, statistics),
+                                 finish(b, n.inverse_deviation, statistics)});
+}
+
+static Tensor *lower_rms_norm(Builder *b, const Call *c) {
+    DimSet dims = trailing_dims(b, c, c->x + 2, 1);
+    Tensor *x = widen(b, c->x[0]);
+    Tensor *weight = c->x[2];
+    if (weight && weight->dtype != c->x[0]->dtype)
+        unsupported("the weight has another dtype than the input");
+    Tensor *eps =
+        c->x[3] ? c->x[3] : constant(b, x, x->dtype == TENON_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
+    Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, x, x), dims), eps);
+    Tensor *y = affine(b, binary(b, OP_MUL, x, scale), widen_optional(b, weight), NULL);
+    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
+    return copy_as(b, cast(b, y, c->x[0]->dtype), &layout);
+}
+
+// ---- Group norm ----
+
+static int64_t pixel_count(const Tensor *x) {
+    return reduced_count(x, ~(DIM_BIT(0) | DIM_BIT(1)));
+}
+
+static Layout grouped_sizes(Builder *b, const Tensor *x, int64_t groups) {
+    if (groups < 1 || sizes_of(x)[1] % groups)
+        invalid("the channels of sizes %s cannot be divided into %" PRId64 " groups",
+                sizes_text(b, layout_of(x)), groups);
+    int64_t pixels = pixel_count(x);
+    if (!pixels || !sizes_of(x)[1])
+        unsupported("the groups are empty");
+    return layout_row_major(4,
+                            (int64_t[]){sizes_of(x)[0], groups, sizes_of(x)[1] / groups, pixels});
+}
+
+Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped) {
+    if (!parameter)
+        return NULL;
+    int64_t channels = grouped->sizes[1] * grouped->sizes[2];
+    if (rank_of(parameter) != 1 || count_of(parameter) != channels)
+        invalid("a parameter should be a vector of %" PRId64 " elements, but has sizes %s",
+                channels, sizes_text(b, layout_of(parameter)));
+    Layout sizes = {3, {grouped->sizes[1], grouped->sizes[2], 1}, {0}};
+    return widen(b, reshape(b, parameter, &sizes));
+}
+
+// With the channels last, a group's few channels are no row for vectors to run along. So the passes
+// over the image go channel by channel, and only the channels' statistics are grouped: a group's
+// variance is that within its channels plus that between them.
+static LayerNorm normalise_by_channel(Builder *b, Tensor *x, Tensor *weight, Tensor *bias,
+                                      Tensor *eps) {
+    Moments within = moments_of(b, x, DIM_BIT(GROUPED_PIXELS));
+    Tensor *means = binary(b, OP_ADD, within.mean, within.error);
+    Moments between = moments_of(b, means, DIM_BIT(GROUPED_CHANNELS));
+    Tensor *variance =
+        binary(b, OP_ADD, average(b, within.variance, DIM_BIT(GROUPED_CHANNELS)), between.variance);
+    Tensor *inverse_deviation = inverse_root(b, variance, eps);
+    Tensor *scale = affine(b, inverse_deviation, weight, NULL);
+    Tensor *shift = affine(b, binary(b, OP_SUB, means, between.mean), scale, bias);
+    return (LayerNorm){affine(b, binary(b, OP_SUB, x, means), scale, shift), between.mean,
+                       inverse_deviation};
+}
+
+static Value group_norm(Builder *b, const Call *c, const Layout *grouped, Tensor *const *parameters,
+                        Tensor *eps) {
+    Tensor *input = require_float(c->x[0]);
+    DType statistics = parameter_dtype(input, parameters, 2);
+    Tensor *weight = by_group(b, parameters[0], grouped);
+    Tensor *bias = by_group(b, parameters[1], grouped);
+    Layout layout = layout_in_format(layout_of(input), suggested_format(layout_of(input)));
+    Layout working = is_reordered_image(b, input) ? channels_last(&layout) : layout;
+    Tensor *x = widen(b, reshape(b, copy_as(b, input, &working), grouped));
+    DimSet group = DIM_BIT(GROUPED_CHANNELS) | DIM_BIT(GROUPED_PIXELS);
+    LayerNorm n = layout_is_contiguous(&working) ? layer_norm(b, x, group, weight, bias, eps)
+                                                 : normalise_by_channel(b, x, weight, bias, eps);
+    Tensor *y = reshape(b, cast(b, n.output, input->dtype), &layout);
+    y = present_like(b, y, input, &layout);
+    if (!(c->row->flags & MANY))
+        return tensor_value(y);
+    Layout each = layout_row_major(2, grouped->sizes);
+    return tuple_of(b, 3,
+                    (Tensor *[]){y, finish(b, reshape(b, n.mean, &each), statistics),
+                                 finish(b, reshape(b, n.inverse_deviation, &each), statistics)});
+}
+
+static Value lower_group_norm(Builder *b, const Call *c) {
+    if (rank_of(c->x[0]) < 2)
+        fail(TENON_ERROR_INDEX, "the input has no dimension for channels");
+    Layout grouped = grouped_sizes(b, c->x[0], int_argument(b, c, 1));
+    return group_norm(b, c, &grouped, c->x + 2, c->x[4]);
+}
+
+Layout grouped_argument(Builder *b, const Call *c, int position) {
+    const Layout *input = layout_of(c->x[0]);
+    if (input->rank < 2 || int_argument(b, c, position) != input->sizes[0] ||
+        int_argument(b, c, position + 1) != input->sizes[1] ||
+        int_argument(b, c, position + 2) != pixel_count(c->x[0]))
+        unsupported("N, C and HxW are not the input's own sizes");
+    return grouped_sizes(b, c->x[0], int_argument(b, c, position + 3));
+}
+
+static Value lower_native_group_norm(Builder *b, const Call *c) {
+    Layout grouped = grouped_argument(b, c, 3);
+    return group_norm(b, c, &grouped, c->x + 1, c->x[7]);
+}
+
+// clang-format off
+const Operator NORMALISATION_OPERATORS[] = {
+    {"softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax},
+    {"_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax},
+    {"log_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax, .op = OP_LOG},
+    {"_log_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax, .op = OP_LOG},
+    {"_safe_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_safe_softmax},
+    {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enable=True)", .lower_value = lower_layer_norm},
+    {"native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps)", PLAIN, MANY, .lower_value = lower_layer_norm},
+    {"rms_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None)", .lower = lower_rms_norm},
+    {"group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enabled=True)", .lower_value = lower_group_norm},
+    {"native_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int group, float eps)", PLAIN, MANY, .lower_value = lower_native_group_norm},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,27 @@
+// What the norms share with each other and with their backward passes.
+#ifndef TENON_OPS_NORMALISATION_H
+#define TENON_OPS_NORMALISATION_H
+
+#include "ops/table/table.h"
+
+Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps);
+// x * weight + bias, of which either may be NULL.
+Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
+Tensor *widen_optional(Builder *b, Tensor *x);
+// Parameters have the input's dtype, or are all float32 beside a 16-bit input. Statistics follow
+// them.
+DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count);
+// Checks `input, normalized_shape` and the parameters.
+DimSet trailing_dims(Builder *b, const Call *c, Tensor *const *parameters, int count);
+
+// Group norm takes its input as [samples, groups, channels of a group, pixels].
+enum { GROUPED_CHANNELS = 2, GROUPED_PIXELS };
+
+// Those sizes, from `input` and, at `position`, `N, C, HxW, group`.
+Layout grouped_argument(Builder *b, const Call *c, int position);
+// A vector with an element for each channel, or NULL, as it broadcasts against the grouped input or
+// against x. The first also widens it.
+Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped);
+Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x);
+
+#endif

@@ -1,0 +1,336 @@
+// Recurrent layers and their cells. A layer's loop over time is unrolled, after one product that
+// projects the inputs of all its steps. The steps differ only in addresses, so they share kernels.
+//
+// 16-bit operands are widened. The hidden state is rounded at each step, and an LSTM's cell state
+// only at the end.
+#include "graph/names.h"
+#include "ops/table/table.h"
+
+#include <inttypes.h>
+
+// ---- One step ----
+
+// Each is [samples, width].
+typedef struct State {
+    Tensor *hidden;
+    Tensor *cell; // of an LSTM, or NULL
+} State;
+
+// What the input and the hidden state add to the gates, which lie side by side.
+typedef struct Gates {
+    Tensor *from_input;
+    Tensor *from_hidden;
+    int64_t width;
+} Gates;
+
+static Tensor *part_of(Builder *b, const Gates *gates, Tensor *all, int gate) {
+    return narrow(b, all, 1, gate * gates->width, gates->width);
+}
+
+static Tensor *gate_input(Builder *b, const Gates *gates, int gate) {
+    return binary(b, OP_ADD, part_of(b, gates, gates->from_hidden, gate),
+                  part_of(b, gates, gates->from_input, gate));
+}
+
+static State lstm_step(Builder *b, const Gates *gates, State previous) {
+    Tensor *admit = unary(b, OP_SIGMOID, gate_input(b, gates, 0));
+    Tensor *keep = unary(b, OP_SIGMOID, gate_input(b, gates, 1));
+    Tensor *candidate = unary(b, OP_TANH, gate_input(b, gates, 2));
+    Tensor *show = unary(b, OP_SIGMOID, gate_input(b, gates, 3));
+    Tensor *cell =
+        multiply_add(b, keep, widen(b, previous.cell), binary(b, OP_MUL, admit, candidate));
+    return (State){binary(b, OP_MUL, show, unary(b, OP_TANH, cell)), cell};
+}
+
+// The old state is the first operand of the last line, as in eager, and so chooses the strides.
+static State gru_step(Builder *b, const Gates *gates, State previous) {
+    Tensor *reset = unary(b, OP_SIGMOID, gate_input(b, gates, 0));
+    Tensor *keep = unary(b, OP_SIGMOID, gate_input(b, gates, 1));
+    Tensor *candidate = unary(b, OP_TANH,
+                              multiply_add(b, reset, part_of(b, gates, gates->from_hidden, 2),
+                                           part_of(b, gates, gates->from_input, 2)));
+    Tensor *change = binary(b, OP_SUB, widen(b, previous.hidden), candidate);
+    return (State){multiply_add(b, change, keep, candidate), NULL};
+}
+
+static State tanh_step(Builder *b, const Gates *gates, State previous) {
+    (void)previous;
+    return (State){unary(b, OP_TANH, gate_input(b, gates, 0)), NULL};
+}
+
+static State relu_step(Builder *b, const Gates *gates, State previous) {
+    (void)previous;
+    return (State){with_constant(b, OP_MAX, gate_input(b, gates, 0), 0), NULL};
+}
+
+typedef struct Recurrence {
+    const char *prefix; // of its operators' names
+    int gate_count;
+    State (*step)(Builder *b, const Gates *gates, State previous);
+} Recurrence;
+
+static const Recurrence *recurrence_of(const Call *c) {
+    static const Recurrence LSTM = {"aten::lstm", 4, lstm_step};
+    static const Recurrence OTHERS[] = {{"aten::gru", 3, gru_step},
+                                        {"aten::rnn_tanh", 1, tanh_step},
+                                        {"aten::rnn_relu", 1, relu_step}};
+    for (int i = 0; i < COUNT_OF(OTHERS); i++)
+        if (starts_with(c->node->kind, OTHERS[i].prefix))
+            return &OTHERS[i];
+    return &LSTM;
+}
+
+// One direction of one layer. The biases and the projection may be NULL.
+typedef struct Cell {
+    const Recurrence *recurrence;
+    Tensor *input_weight;
+    Tensor *hidden_weight;
+    Tensor *input_bias;
+    Tensor *hidden_bias;
+    Tensor *projection;
+} Cell;
+
+static int64_t gate_width(State state) {
+    return sizes_of(state.cell ? state.cell : state.hidden)[1];
+}
+
+static State advance(Builder *b, const Cell *cell, Tensor *from_input, State previous) {
+    DType dtype = previous.hidden->dtype;
+    Gates gates = {from_input, linear(b, previous.hidden, cell->hidden_weight, cell->hidden_bias),
+                   gate_width(previous)};
+    State next = cell->recurrence->step(b, &gates, previous);
+    next.hidden = cast(b, next.hidden, dtype);
+    if (cell->projection)
+        next.hidden = cast(b, linear(b, next.hidden, cell->projection, NULL), dtype);
+    return next;
+}
+
+// ---- Checks ----
+
+// Eager checks few of these, and may broadcast or promote. So the host has the last word.
+static void expect(Builder *b, const char *name, const Tensor *x, DType dtype, Layout sizes) {
+    if (x && !layout_same_sizes(layout_of(x), &sizes))
+        unsupported("%s should have sizes %s, but has %s", name, sizes_text(b, &sizes),
+                    sizes_text(b, layout_of(x)));
+    if (x && x->dtype != dtype)
+        unsupported("%s should be %s like the input, but is %s", name, dtype_torch_name(dtype),
+                    dtype_torch_name(x->dtype));
+}
+
+static void expect_rank(const char *name, const Tensor *x, int rank) {
+    if (x && rank_of(x) != rank)
+        unsupported("%s should have %d dimensions, but has %d", name, rank, rank_of(x));
+}
+
+static Layout matrix(int64_t rows, int64_t columns) {
+    return (Layout){2, .sizes = {rows, columns}};
+}
+
+// The input ends in [samples, features].
+static void check_cell(Builder *b, const Cell *cell, Tensor *input, State state) {
+    expect_rank("the hidden state", state.hidden, 2);
+    expect_rank("the cell state", state.cell, 2);
+    DType dtype = require_float(input)->dtype;
+    int64_t samples = sizes_of(input)[rank_of(input) - 2];
+    int64_t features = sizes_of(input)[rank_of(input) - 1];
+    int64_t width = gate_width(state);
+    int64_t hidden = cell->projection ? sizes_of(state.hidden)[1] : width;
+    Layout gates = {1, .sizes = {cell->recurrence->gate_count * width}};
+    expect(b, "the hidden state", state.hidden, dtype, matrix(samples, hidden));
+    expect(b, "the cell state", state.cell, dtype, matrix(samples, width));
+    expect(b, "weight_ih", cell->input_weight, dtype, matrix(gates.sizes[0], features));
+    expect(b, "weight_hh", cell->hidden_weight, dtype, matrix(gates.sizes[0], hidden));
+    expect(b, "bias_ih", cell->input_bias, dtype, gates);
+    expect(b, "bias_hh", cell->hidden_bias, dtype, gates);
+    expect(b, "weight_hr", cell->projection, dtype, matrix(hidden, width));
+}
+
+// An LSTM's state is a list of two tensors, and any other is a tensor.
+static State state_argument(Builder *b, const Call *c, int position) {
+    if (c->x[position])
+        return (State){c->x[position], NULL};
+    Values items = list_items(b, c->args[position].list);
+    if (items.count != 2)
+        invalid("an LSTM has two states, but is given %d", items.count);
+    return (State){items.items[0].tensor, items.items[1].tensor};
+}
+
+// ---- Cells ----
+
+static Value lower_cell(Builder *b, const Call *c) {
+    Tensor *input = c->x[0];
+    State state = state_argument(b, c, 1);
+    Cell cell = {recurrence_of(c), c->x[2], c->x[3], c->x[4], c->x[5], NULL};
+    expect_rank("the input", input, 2);
+    check_cell(b, &cell, input, state);
+    Tensor *from_input = linear(b, input, cell.input_weight, cell.input_bias);
+    State next = advance(b, &cell, from_input, state);
+    if (!next.cell)
+        return tensor_value(next.hidden);
+    return tuple_of(b, 2, (Tensor *[]){next.hidden, cast(b, next.cell, input->dtype)});
+}
+
+// ---- Layers ----
+
+static Tensor *row(Builder *b, Tensor *x, int64_t index) {
+    return x ? drop_dims(b, narrow(b, x, 0, index, 1), DIM_BIT(0)) : NULL;
+}
+
+// The input is [steps, samples, features]. Each step writes its row of the output, so that no
+// kernel has to gather the rows afterwards.
+static State run_cell(Builder *b, const Cell *cell, Tensor *input, State state, bool backwards,
+                      Tensor *output) {
+    check_cell(b, cell, input, state);
+    Tensor *from_inputs = linear(b, input, cell->input_weight, cell->input_bias);
+    int64_t steps = sizes_of(input)[0];
+    for (int64_t i = 0; i < steps; i++) {
+        int64_t time = backwards ? steps - 1 - i : i;
+        state = advance(b, cell, row(b, from_inputs, time), state);
+        tensor_write(b, row(b, output, time), state.hidden);
+    }
+    return (State){state.hidden, state.cell ? cast(b, state.cell, input->dtype) : NULL};
+}
+
+static Tensor *new_output(Builder *b, Tensor *input, int64_t width) {
+    if (!sizes_of(input)[0])
+        invalid("the sequence must have at least one step");
+    Layout layout = checked_layout(3, (int64_t[]){sizes_of(input)[0], sizes_of(input)[1], width});
+    return copy_as(b, constant(b, input, 0), &layout);
+}
+
+// All the layers. States are [cells, samples, width], where each layer has a cell for each
+// direction.
+typedef struct Stack {
+    const Recurrence *recurrence;
+    State first;
+    Values parameters;
+    bool has_biases;
+    bool has_projections;
+    int directions;
+    int cell_count;
+} Stack;
+
+static int parameters_per_cell(const Stack *s) {
+    return (s->has_biases ? 4 : 2) + s->has_projections;
+}
+
+// `input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first`
+static Stack read_stack(Builder *b, const Call *c) {
+    Stack s = {recurrence_of(c), state_argument(b, c, 1), list_items(b, c->args[2].list),
+               bool_argument(b, c, 3), .directions = bool_argument(b, c, 7) ? 2 : 1};
+    expect_rank("the input", c->x[0], 3);
+    expect_rank("the hidden state", s.first.hidden, 3);
+    expect_rank("the cell state", s.first.cell, 3);
+    s.has_projections = s.first.cell && sizes_of(s.first.cell)[2] != sizes_of(s.first.hidden)[2];
+    s.cell_count = s.parameters.count / parameters_per_cell(&s);
+    int64_t layers = int_argument(b, c, 4);
+    if (layers < 1 || layers > s.cell_count ||
+        layers * s.directions * parameters_per_cell(&s) != s.parameters.count)
+        invalid("%d parameters do not make %" PRId64 " layers", s.parameters.count, layers);
+    if (sizes_of(s.first.hidden)[0] != s.cell_count ||
+        (s.first.cell && sizes_of(s.first.cell)[0] != s.cell_count))
+        unsupported("expected %d states, one for each layer and direction", s.cell_count);
+    return s;
+}
+
+static Cell cell_of(const Stack *s, int index) {
+    int count = parameters_per_cell(s);
+    const Value *own = &s->parameters.items[(ptrdiff_t)index * count];
+    return (Cell){s->recurrence,
+                  own[0].tensor,
+                  own[1].tensor,
+                  s->has_biases ? own[2].tensor : NULL,
+                  s->has_biases ? own[3].tensor : NULL,
+                  s->has_projections ? own[count - 1].tensor : NULL};
+}
+
+static Tensor *stack_like(Builder *b, Tensor **rows, const Tensor *like) {
+    int count = (int)sizes_of(like)[0];
+    for (int i = 0; i < count; i++)
+        rows[i] = unsqueeze(b, rows[i], 0);
+    Layout layout = layout_row_major(rank_of(like), sizes_of(like));
+    return join(b, rows, count, 0, &layout);
+}
+
+static Value lower_layers(Builder *b, const Call *c) {
+    Stack s = read_stack(b, c);
+    bool batch_first = bool_argument(b, c, 8);
+    int64_t width = sizes_of(s.first.hidden)[2];
+    Tensor **last_hidden = NEW(b->arena, Tensor *, s.cell_count);
+    Tensor **last_cell = NEW(b->arena, Tensor *, s.cell_count);
+    Tensor *x = batch_first ? transpose(b, c->x[0], 0, 1) : c->x[0];
+    for (int i = 0; i < s.cell_count;) {
+        Tensor *output = new_output(b, x, s.directions * width);
+        for (int direction = 0; direction < s.directions; direction++, i++) {
+            Cell cell = cell_of(&s, i);
+            State first = {row(b, s.first.hidden, i), row(b, s.first.cell, i)};
+            State last = run_cell(b, &cell, x, first, direction == 1,
+                                  narrow(b, output, 2, direction * width, width));
+            last_hidden[i] = last.hidden;
+            last_cell[i] = last.cell;
+        }
+        bool drops = i < s.cell_count && bool_argument(b, c, 6) && decide_truth(b, c->x[5]);
+        x = drops ? cast(b, dropout(b, output, dropout_probability(b, c->x[5])), output->dtype)
+                  : output;
+    }
+    Tensor *results[] = {batch_first ? transpose(b, x, 0, 1) : x,
+                         stack_like(b, last_hidden, s.first.hidden),
+                         s.first.cell ? stack_like(b, last_cell, s.first.cell) : NULL};
+    return tuple_of(b, s.first.cell ? 3 : 2, results);
+}
+
+static Value lower_packed(Builder *b, const Call *c) {
+    (void)b;
+    (void)c;
+    unsupported("the steps of a packed sequence have sizes that depend on data");
+}
+
+static Tensor *without_leading_one(Builder *b, Tensor *x) {
+    return rank_of(x) == 3 && sizes_of(x)[0] == 1 ? drop_dims(b, x, DIM_BIT(0)) : x;
+}
+
+// One direction of one LSTM layer, which is what autocast and AOTAutograd make of `lstm`. The last
+// result is oneDNN's workspace, which eager too leaves out unless autograd is recording.
+static Value lower_mkldnn_layer(Builder *b, const Call *c) {
+    enum { LSTM_MODE = 2 };
+    if (ints_argument(b, c, 8).count || int_argument(b, c, 9) != LSTM_MODE)
+        unsupported("only an LSTM on sequences of one length is lowered");
+    bool has_biases = bool_argument(b, c, 12);
+    Cell cell = {recurrence_of(c),
+                 c->x[1],
+                 c->x[2],
+                 has_biases ? c->x[3] : NULL,
+                 has_biases ? c->x[4] : NULL,
+                 NULL};
+    State first = {without_leading_one(b, c->x[5]), without_leading_one(b, c->x[6])};
+    int64_t width = int_argument(b, c, 10);
+    expect_rank("the input", c->x[0], 3);
+    expect(b, "the hidden state", first.hidden, c->x[0]->dtype,
+           matrix(sizes_of(c->x[0])[1], width));
+    Tensor *output = new_output(b, c->x[0], width);
+    State last = run_cell(b, &cell, c->x[0], first, bool_argument(b, c, 7), output);
+    Layout layout = layout_row_major(rank_of(c->x[5]), sizes_of(c->x[5]));
+    Layout cell_layout = layout_row_major(rank_of(c->x[6]), sizes_of(c->x[6]));
+    Value results = tuple_of(b, 3,
+                             (Tensor *[]){output, copy_as(b, last.hidden, &layout),
+                                          copy_as(b, last.cell, &cell_layout)});
+    list_append(b, results.list, (Value){0});
+    return results;
+}
+
+#define CELL "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None)"
+#define LAYERS                                                                                     \
+    "Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, bool "           \
+    "bidirectional"
+
+// clang-format off
+const Operator RECURRENT_OPERATORS[] = {
+    {"lstm_cell(Tensor input, Tensor[] hx, " CELL, PLAIN, MANY, .lower_value = lower_cell},
+    {"gru_cell|rnn_tanh_cell|rnn_relu_cell(Tensor input, Tensor hx, " CELL, .lower_value = lower_cell},
+    {"lstm(Tensor input, Tensor[] hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
+    {"gru|rnn_tanh|rnn_relu(Tensor input, Tensor hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
+    {"lstm|gru|rnn_tanh|rnn_relu(Tensor data, Tensor batch_sizes, Any hx, " LAYERS ")", PLAIN, MANY, .lower_value = lower_packed},
+    {"mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train)", PLAIN, MANY, .lower_value = lower_mkldnn_layer},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,222 @@
+// Activation functions. Conditions are written so that a NaN takes the branch that keeps it.
+#include "ops/pointwise/activation.h"
+
+#include <math.h>
+#include <string.h>
+
+static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+    return binary(b, OP_MIN, binary(b, OP_MAX, x, low), high);
+}
+
+static Tensor *relu6(Builder *b, Tensor *x) {
+    return clamp(b, x, constant(b, x, 0), constant(b, x, 6));
+}
+
+static Tensor *lower_relu(Builder *b, const Call *c) {
+    return with_constant(b, OP_MAX, c->x[0], 0);
+}
+
+static Tensor *lower_relu6(Builder *b, const Call *c) {
+    return relu6(b, c->x[0]);
+}
+
+// Unlike clamp's bounds, these never promote the tensor: for integers they are truncated.
+static Tensor *hardtanh_bound(Builder *b, const Call *c, Tensor *bound) {
+    if (!dtype_is_float(c->dtype))
+        bound = checked_cast(b, bound, TENON_INT64);
+    if (c->dtype == TENON_UINT8 && decide_truth(b, with_constant(b, OP_LT, bound, 0)))
+        invalid("cannot do hardtanh on an unsigned type with negative limits");
+    return in_common_dtype(b, c, bound);
+}
+
+static Tensor *lower_hardtanh(Builder *b, const Call *c) {
+    return clamp(b, c->x[0], hardtanh_bound(b, c, c->x[1]), hardtanh_bound(b, c, c->x[2]));
+}
+
+static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
+    return with_constant(b, OP_DIV, relu6(b, with_constant(b, OP_ADD, c->x[0], 3)), 6);
+}
+
+static Tensor *lower_hardswish(Builder *b, const Call *c) {
+    Tensor *gate = relu6(b, with_constant(b, OP_ADD, c->x[0], 3));
+    return with_constant(b, OP_DIV, binary(b, OP_MUL, c->x[0], gate), 6);
+}
+
+static Tensor *lower_hardshrink(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *limit = in_common_dtype(b, c, c->x[1]);
+    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
+}
+
+static Tensor *lower_softshrink(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *limit = in_common_dtype(b, c, c->x[1]);
+    if (!decide_truth(b, binary(b, OP_LE, constant(b, limit, 0), limit)))
+        invalid("lambda must not be negative");
+    Tensor *shrunk = binary(b, OP_SUB, x, binary(b, OP_COPYSIGN, limit, x));
+    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), shrunk);
+}
+
+static Tensor *lower_threshold(Builder *b, const Call *c) {
+    return where(b, binary(b, OP_LE, c->x[0], c->x[1]), in_common_dtype(b, c, c->x[2]), c->x[0]);
+}
+
+static Tensor *leaky_relu(Builder *b, Tensor *x, Tensor *slope) {
+    return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, slope));
+}
+
+static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
+    return leaky_relu(b, c->x[0], c->x[1]);
+}
+
+// The weight has one slope, or one for each channel.
+static Tensor *lower_prelu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *slope = c->x[1];
+    if (slope->dtype != x->dtype)
+        invalid("the weight is %s, but the input is %s", dtype_name(slope->dtype),
+                dtype_name(x->dtype));
+    if (node_is(c->node, "aten::prelu")) {
+        int64_t channels = rank_of(x) > 1 ? sizes_of(x)[1] : 1;
+        if (rank_of(slope) > 1 || (count_of(slope) != 1 && count_of(slope) != channels))
+            invalid("the weight must have one element, or one for each channel");
+        Layout sizes = {.rank = rank_of(x)};
+        for (int d = 0; d < sizes.rank; d++)
+            sizes.sizes[d] = d == 1 ? count_of(slope) : 1;
+        slope = reshape(b, slope, &sizes);
+    }
+    Layout layout = elementwise_layout(b, (Tensor *[]){require_float(x), slope}, 2);
+    return copy_as(b, cast(b, leaky_relu(b, widen(b, x), widen(b, slope)), x->dtype), &layout);
+}
+
+static Tensor *elu(Builder *b, Tensor *x, Tensor *alpha, Tensor *scale, Tensor *input_scale) {
+    Tensor *below = binary(b, OP_MUL, unary(b, OP_EXPM1, binary(b, OP_MUL, x, input_scale)),
+                           binary(b, OP_MUL, alpha, scale));
+    return where(b, with_constant(b, OP_LT, x, 0), below, binary(b, OP_MUL, x, scale));
+}
+
+static Tensor *lower_elu(Builder *b, const Call *c) {
+    return elu(b, c->x[0], c->x[1], c->x[2], c->x[3]);
+}
+
+static Tensor *lower_selu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    return elu(b, x, constant(b, x, 1.6732632423543772), constant(b, x, 1.0507009873554805),
+               constant(b, x, 1));
+}
+
+static Tensor *lower_celu(Builder *b, const Call *c) {
+    Tensor *one = constant(b, c->x[0], 1);
+    if (!decide_truth(b, c->x[1]))
+        invalid("alpha must not be zero");
+    return elu(b, c->x[0], c->x[1], one, binary(b, OP_DIV, one, c->x[1]));
+}
+
+int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]) {
+    Tensor *x = c->x[0];
+    if (!rank_of(x))
+        invalid("a tensor with no dimensions cannot be halved");
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    int64_t half = sizes_of(x)[dim] / 2;
+    if (sizes_of(x)[dim] % 2)
+        invalid("dimension %d of sizes %s cannot be halved", dim, sizes_text(b, layout_of(x)));
+    for (int i = 0; i < 2; i++)
+        halves[i] = narrow(b, require_float(x), dim, i * half, half);
+    return dim;
+}
+
+// The second half gates the first.
+static Tensor *lower_glu(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *halves[2];
+    split_in_halves(b, c, halves);
+    Layout layout = elementwise_layout(b, halves, 2);
+    Tensor *gate = unary(b, OP_SIGMOID, widen(b, halves[1]));
+    return copy_as(b, cast(b, binary(b, OP_MUL, widen(b, halves[0]), gate), x->dtype), &layout);
+}
+
+Tensor *gelu_step(Builder *b, Tensor *x, const char *approximate) {
+    if (!strcmp(approximate, "none"))
+        return unary(b, OP_ERF, with_constant(b, OP_MUL, x, M_SQRT1_2));
+    if (strcmp(approximate, "tanh") != 0)
+        invalid("approximate must be 'none' or 'tanh', but is '%s'", approximate);
+    Tensor *cube = binary(b, OP_MUL, binary(b, OP_MUL, x, x), x);
+    Tensor *inner = multiply_add(b, cube, constant(b, x, GELU_CUBIC), x);
+    return unary(b, OP_TANH, with_constant(b, OP_MUL, inner, sqrt(2 / M_PI)));
+}
+
+Tensor *gelu(Builder *b, Tensor *x, const char *approximate) {
+    Tensor *step = gelu_step(b, x, approximate);
+    return binary(b, OP_MUL, with_constant(b, OP_MUL, x, 0.5), with_constant(b, OP_ADD, step, 1));
+}
+
+static Tensor *lower_gelu(Builder *b, const Call *c) {
+    return gelu(b, c->x[0], c->args[1].string);
+}
+
+static Tensor *lower_silu(Builder *b, const Call *c) {
+    return binary(b, OP_MUL, c->x[0], unary(b, OP_SIGMOID, c->x[0]));
+}
+
+Tensor *softplus(Builder *b, Tensor *x) {
+    return unary(b, OP_LOG1P, unary(b, OP_EXP, x));
+}
+
+static Tensor *lower_softplus(Builder *b, const Call *c) {
+    Tensor *scaled = binary(b, OP_MUL, c->x[0], c->x[1]);
+    return where(b, binary(b, OP_LT, c->x[2], scaled), c->x[0],
+                 binary(b, OP_DIV, softplus(b, scaled), c->x[1]));
+}
+
+static Tensor *lower_mish(Builder *b, const Call *c) {
+    return binary(b, OP_MUL, c->x[0], unary(b, OP_TANH, softplus(b, c->x[0])));
+}
+
+// The `_forward` form also gives the exponential, for the backward pass.
+static Value lower_log_sigmoid(Builder *b, const Call *c) {
+    Tensor *x = widen(b, require_float(c->x[0]));
+    Tensor *small = unary(b, OP_EXP, unary(b, OP_NEG, unary(b, OP_ABS, x)));
+    Tensor *y = binary(b, OP_SUB, with_constant(b, OP_MIN, x, 0), unary(b, OP_LOG1P, small));
+    Tensor *both[] = {finish(b, y, c->x[0]->dtype), finish(b, small, c->x[0]->dtype)};
+    return c->row->flags & MANY ? tuple_of(b, 2, both) : tensor_value(both[0]);
+}
+
+// A negative eps means none. Eager does each step in the common dtype.
+static Tensor *lower_logit(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *eps = c->x[1] ? in_common_dtype(b, c, c->x[1]) : NULL;
+    if (eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0))) {
+        Tensor *high = round_to(b, one_minus(b, eps), c->dtype);
+        x = where(b, binary(b, OP_LT, x, eps), eps, binary(b, OP_LOWER, x, high));
+    }
+    Tensor *rest = round_to(b, one_minus(b, x), c->dtype);
+    return unary(b, OP_LOG, round_to(b, binary(b, OP_DIV, x, rest), c->dtype));
+}
+
+// clang-format off
+const Operator ACTIVATION_OPERATORS[] = {
+    {"sigmoid(Tensor self)", TO_FLOAT, .op = OP_SIGMOID},
+    {"logit(Tensor self, Number? eps=None)", TO_FLOAT, .lower = lower_logit},
+    {"relu(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu},
+    {"relu6(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu6},
+    {"hardtanh(Tensor self, Number min_val=-1, Number max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
+    {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
+    {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
+    {"hardshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
+    {"softshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_softshrink},
+    {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
+    {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
+    {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
+    {"selu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_selu},
+    {"celu(Tensor self, Scalar alpha=1)", PROMOTE, ONLY_FLOAT, .lower = lower_celu},
+    {"prelu|_prelu_kernel(Tensor self, Tensor weight)", PLAIN, .lower = lower_prelu},
+    {"glu(Tensor self, int dim=-1)", PLAIN, .lower = lower_glu},
+    {"gelu(Tensor self, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
+    {"silu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
+    {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
+    {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
+    {"log_sigmoid(Tensor self)", PLAIN, .lower_value = lower_log_sigmoid},
+    {"log_sigmoid_forward(Tensor self)", PLAIN, MANY, .lower_value = lower_log_sigmoid},
+    {0},
+};
+// clang-format on

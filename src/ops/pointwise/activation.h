@@ -1,0 +1,16 @@
+// What the activations share with their backward passes.
+#ifndef TENON_OPS_ACTIVATION_H
+#define TENON_OPS_ACTIVATION_H
+
+#include "ops/table/table.h"
+
+// The weight of x cubed in GELU's approximation by tanh.
+#define GELU_CUBIC 0.044715
+
+// Rises from -1 to 1; GELU is x * (1 + step) / 2.
+Tensor *gelu_step(Builder *b, Tensor *x, const char *approximate);
+Tensor *softplus(Builder *b, Tensor *x);
+// Reads GLU's `self, dim`, and returns the dimension.
+int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]);
+
+#endif

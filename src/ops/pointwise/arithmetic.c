@@ -1,0 +1,316 @@
+// Arithmetic and the elementary functions. Each follows eager's own order of operations, since that
+// decides the rounding.
+#include "ops/table/table.h"
+
+#include <math.h>
+#include <string.h>
+
+static bool is_integral(const Tensor *x) {
+    return !dtype_is_float(x->dtype);
+}
+
+static bool is_one(Builder *b, const Tensor *number) {
+    return is_fixed(b, number) && decide_float(b, number) == 1;
+}
+
+static void check_alpha(const Call *c) {
+    if (c->args[2].kind == TENON_KIND_BOOL && c->dtype != TENON_BOOL)
+        invalid("a bool alpha is only supported for bool results");
+    if (c->args[2].kind == TENON_KIND_FLOAT && !dtype_is_float(c->dtype))
+        invalid("for integral input tensors, argument alpha must not be a floating point number");
+}
+
+static Tensor *lower_add(Builder *b, const Call *c) {
+    check_alpha(c);
+    return is_one(b, c->x[2]) ? binary(b, OP_ADD, c->x[0], c->x[1])
+                              : multiply_add(b, c->x[1], in_common_dtype(b, c, c->x[2]), c->x[0]);
+}
+
+// Alpha is negated before it is converted: an int's zero has no sign, and int8 holds -128.
+static Tensor *lower_sub(Builder *b, const Call *c) {
+    Tensor *x = c->x[c->row->flags & REVERSED ? 1 : 0];
+    Tensor *y = c->x[c->row->flags & REVERSED ? 0 : 1];
+    for (int i = 0; i < 2; i++)
+        if (c->args[i].tensor->dtype == TENON_BOOL && !(x->is_number && y->is_number))
+            unsupported("subtraction with a bool tensor is not supported; use ^ or logical_not");
+    check_alpha(c);
+    if (is_one(b, c->x[2]))
+        return binary(b, OP_SUB, x, y);
+    return multiply_add(b, y, in_common_dtype(b, c, unary(b, OP_NEG, c->x[2])), x);
+}
+
+// A tensor of floats may be divided by zero, but Python's `//` and `%` refuse it.
+static void require_divisor(Builder *b, Tensor *x, Tensor *y) {
+    bool on_numbers = x->is_number && y->is_number;
+    if ((is_integral(x) || on_numbers) && count_of(x))
+        require_none(b, with_constant(b, OP_EQ, y, 0),
+                     on_numbers ? TENON_ERROR_ZERO_DIVISION : TENON_ERROR_INVALID,
+                     "ZeroDivisionError: division or modulo by zero");
+}
+
+// Has the sign of x.
+static Tensor *truncated_remainder(Builder *b, Tensor *x, Tensor *y) {
+    require_divisor(b, x, y);
+    return binary(b, is_integral(x) ? OP_REM : OP_FMOD, x, y);
+}
+
+// Where rounding the quotient towards zero rounded it up.
+static Tensor *signs_differ(Builder *b, Tensor *remainder, Tensor *y) {
+    Tensor *differ =
+        binary(b, OP_NE, with_constant(b, OP_LT, remainder, 0), with_constant(b, OP_LT, y, 0));
+    return binary(b, OP_AND, with_constant(b, OP_NE, remainder, 0), differ);
+}
+
+static Tensor *lower_fmod(Builder *b, const Call *c) {
+    return truncated_remainder(b, c->x[0], c->x[1]);
+}
+
+static Tensor *lower_remainder(Builder *b, const Call *c) {
+    Tensor *y = c->x[1];
+    Tensor *remainder = truncated_remainder(b, c->x[0], y);
+    return where(b, signs_differ(b, remainder, y), binary(b, OP_ADD, remainder, y), remainder);
+}
+
+// Eager divides two 16-bit tensors in their own dtype, rounding after each step.
+static Tensor *round_step(Builder *b, const Call *c, Tensor *x) {
+    return count_of(c->x[1]) == 1 ? x : round_to(b, x, c->dtype);
+}
+
+// Python's algorithm. floor(x / y) is wrong where the quotient rounds up to an integer.
+static Tensor *lower_floor_divide(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    Tensor *remainder = truncated_remainder(b, x, y);
+    Tensor *borrow = cast(b, signs_differ(b, remainder, y), x->dtype);
+    if (is_integral(x))
+        return binary(b, OP_SUB, binary(b, OP_DIV, x, y), borrow);
+    Tensor *multiple = round_step(b, c, binary(b, OP_SUB, x, remainder));
+    Tensor *near = round_step(b, c, binary(b, OP_DIV, multiple, y));
+    near = round_step(b, c, binary(b, OP_SUB, near, borrow));
+    Tensor *whole = unary(b, OP_FLOOR, near);
+    Tensor *fell_short = binary(b, OP_LT, constant(b, x, 0.5), binary(b, OP_SUB, near, whole));
+    whole = where(b, fell_short, with_constant(b, OP_ADD, whole, 1), whole);
+    Tensor *quotient = binary(b, OP_DIV, x, y);
+    Tensor *zero = binary(b, OP_COPYSIGN, constant(b, x, 0), quotient);
+    whole = where(b, with_constant(b, OP_EQ, near, 0), zero, whole);
+    return where(b, with_constant(b, OP_EQ, y, 0), quotient, whole);
+}
+
+static Tensor *lower_rounded_divide(Builder *b, const Call *c) {
+    const char *mode = c->args[2].string;
+    if (!strcmp(mode, "floor"))
+        return lower_floor_divide(b, c);
+    if (strcmp(mode, "trunc") != 0)
+        invalid("rounding_mode must be None, 'trunc' or 'floor', but is '%s'", mode);
+    require_divisor(b, c->x[0], c->x[1]);
+    Tensor *quotient = binary(b, OP_DIV, c->x[0], c->x[1]);
+    return is_integral(quotient) ? quotient : unary(b, OP_TRUNC, round_step(b, c, quotient));
+}
+
+static Tensor *reciprocal(Builder *b, Tensor *x) {
+    return binary(b, OP_DIV, constant(b, x, 1), x);
+}
+
+static Tensor *lower_reciprocal(Builder *b, const Call *c) {
+    return reciprocal(b, c->x[0]);
+}
+
+static Tensor *lower_rsqrt(Builder *b, const Call *c) {
+    return reciprocal(b, unary(b, OP_SQRT, c->x[0]));
+}
+
+static Tensor *lower_square(Builder *b, const Call *c) {
+    if (c->dtype == TENON_BOOL)
+        unsupported("the square of a bool tensor is an int64 tensor");
+    return binary(b, OP_MUL, c->x[0], c->x[0]);
+}
+
+// The exponents for which eager does not call pow, or NULL.
+static Tensor *simple_power(Builder *b, const Call *c, Tensor *exponent) {
+    static const double SIMPLE[] = {0, 1, 2, 3, -1, -2, 0.5, -0.5};
+    Tensor *x = c->x[0];
+    Tensor *is_simple = bool_value(b, false).tensor;
+    for (int i = 0; i < COUNT_OF(SIMPLE); i++)
+        is_simple = binary(b, OP_OR, is_simple, with_constant(b, OP_EQ, exponent, SIMPLE[i]));
+    if (!decide_truth(b, is_simple))
+        return NULL;
+    double k = decide_float(b, exponent);
+    if (c->dtype == TENON_FLOAT16 && k != 0 && k != 1 && k != 2)
+        return NULL;
+    Tensor *power = k == 0 ? constant(b, x, 1) : fabs(k) == 0.5 ? unary(b, OP_SQRT, x) : x;
+    for (int i = 1; i < fabs(k); i++)
+        power = round_to(b, binary(b, OP_MUL, power, x), c->dtype);
+    return k < 0 ? reciprocal(b, power) : power;
+}
+
+static Tensor *general_power(Builder *b, const Call *c) {
+    if (c->dtype == TENON_BOOL)
+        refuse_dtype(c->dtype);
+    DType dtype = is_integral(c->x[0]) ? TENON_INT64 : c->x[0]->dtype;
+    return binary(b, OP_POW, cast(b, c->x[0], dtype), cast(b, c->x[1], dtype));
+}
+
+static Tensor *lower_pow(Builder *b, const Call *c) {
+    if (!c->x[1]->is_number)
+        return general_power(b, c);
+    Tensor *exponent = cast(b, c->args[1].tensor, TENON_FLOAT64);
+    if (is_integral(c->x[0]) && decide_truth(b, with_constant(b, OP_LT, exponent, 0)))
+        invalid("integers to negative integer powers are not allowed");
+    Tensor *power = simple_power(b, c, exponent);
+    if (power)
+        return power;
+    // Only for float32 does eager keep the exponent as a double.
+    if (c->dtype != TENON_FLOAT32)
+        require_fit(b, c->args[1].tensor, c->dtype);
+    return general_power(b, c);
+}
+
+// TorchScript's gives a float. Python's gives an int, where the node's type or overload asks for
+// one; but its ints do not wrap, and become floats under a negative exponent.
+static Tensor *lower_power_of_ints(Builder *b, const Call *c) {
+    const Datum *attribute = node_attribute(c->node, "overload");
+    const char *overload = attribute ? tenon_value_string(attribute) : NULL;
+    Tensor *exponent = cast(b, c->x[1], TENON_FLOAT64);
+    Tensor *power = binary(b, OP_POW, cast(b, c->x[0], TENON_FLOAT64), exponent);
+    if (c->declared != TYPE_INT && !(overload && !strcmp(overload, "int_to_int")))
+        return power;
+    if (!decide_truth(b, binary(b, OP_AND, with_constant(b, OP_LT, unary(b, OP_ABS, power), 0x1p63),
+                                binary(b, OP_LE, constant(b, exponent, 0), exponent))))
+        unsupported("this power of an int is not an int64");
+    return binary(b, OP_POW, c->x[0], c->x[1]);
+}
+
+static Tensor *lower_sign(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *zero = constant(b, x, 0);
+    Tensor *not_positive = where(b, binary(b, OP_LT, x, zero), constant(b, x, -1), zero);
+    return where(b, binary(b, OP_LT, zero, x), constant(b, x, 1), not_positive);
+}
+
+static Tensor *lower_rounding(Builder *b, const Call *c) {
+    return is_integral(c->x[0]) ? c->x[0] : unary(b, c->row->op, c->x[0]);
+}
+
+static Tensor *lower_round_decimals(Builder *b, const Call *c) {
+    int64_t decimals = int_argument(b, c, 1);
+    double scale = pow(10, fabs((double)decimals));
+    Tensor *scaled = with_constant(b, decimals < 0 ? OP_DIV : OP_MUL, c->x[0], scale);
+    return with_constant(b, decimals < 0 ? OP_MUL : OP_DIV, unary(b, OP_ROUND, scaled), scale);
+}
+
+static Tensor *lower_frac(Builder *b, const Call *c) {
+    return binary(b, OP_SUB, c->x[0], unary(b, OP_TRUNC, c->x[0]));
+}
+
+// Starts from the nearer end, so that weights 0 and 1 give the ends exactly.
+static Tensor *lower_lerp(Builder *b, const Call *c) {
+    Tensor *weight = c->x[2];
+    for (int i = 1; i <= (rank_of(weight) ? 2 : 1); i++)
+        if (c->args[i].tensor->dtype != c->args[0].tensor->dtype)
+            unsupported("the operands have different dtypes");
+    Tensor *is_near = with_constant(b, OP_LT, unary(b, OP_ABS, weight), 0.5);
+    return multiply_add(b, where(b, is_near, weight, with_constant(b, OP_SUB, weight, 1)),
+                        binary(b, OP_SUB, c->x[1], c->x[0]), where(b, is_near, c->x[0], c->x[1]));
+}
+
+// The row's op is the exponential. Equal operands are kept apart, since two infinities have no
+// difference.
+static Tensor *lower_logaddexp(Builder *b, const Call *c) {
+    Tensor *gap = unary(b, OP_ABS, binary(b, OP_SUB, c->x[0], c->x[1]));
+    gap = where(b, binary(b, OP_EQ, c->x[0], c->x[1]), constant(b, gap, 0), gap);
+    Tensor *rest = unary(b, OP_LOG1P, unary(b, c->row->op, unary(b, OP_NEG, gap)));
+    rest = c->row->op == OP_EXP2 ? with_constant(b, OP_MUL, rest, M_LOG2E) : rest;
+    return binary(b, OP_ADD, binary(b, OP_MAX, c->x[0], c->x[1]), rest);
+}
+
+static Tensor *lower_sinc(Builder *b, const Call *c) {
+    Tensor *angle = with_constant(b, OP_MUL, c->x[0], M_PI);
+    return where(b, with_constant(b, OP_EQ, angle, 0), constant(b, angle, 1),
+                 binary(b, OP_DIV, unary(b, OP_SIN, angle), angle));
+}
+
+static Tensor *lower_deg2rad(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, c->x[0], M_PI / 180);
+}
+
+static Tensor *lower_rad2deg(Builder *b, const Call *c) {
+    return with_constant(b, OP_MUL, c->x[0], 180 / M_PI);
+}
+
+static Tensor *lower_heaviside(Builder *b, const Call *c) {
+    if (c->args[0].tensor->dtype != c->args[1].tensor->dtype)
+        invalid("the operands must have the same dtype");
+    Tensor *x = c->x[0];
+    Tensor *step = cast(b, binary(b, OP_LT, constant(b, x, 0), x), x->dtype);
+    return where(b, with_constant(b, OP_EQ, x, 0), c->x[1], step);
+}
+
+static Tensor *lower_xlogy(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *y = c->x[1];
+    Tensor *is_zero = binary(b, OP_AND, with_constant(b, OP_EQ, x, 0), binary(b, OP_EQ, y, y));
+    return where(b, is_zero, constant(b, x, 0), binary(b, OP_MUL, x, unary(b, OP_LOG, y)));
+}
+
+static Tensor *lower_addcmul(Builder *b, const Call *c) {
+    return multiply_add(b, binary(b, OP_MUL, c->x[3], c->x[1]), c->x[2], c->x[0]);
+}
+
+static Tensor *lower_addcdiv(Builder *b, const Call *c) {
+    if (is_integral(c->args[1].tensor) && is_integral(c->args[2].tensor))
+        invalid("integer division with addcdiv is not supported");
+    Tensor *quotient = binary(b, OP_DIV, binary(b, OP_MUL, c->x[3], c->x[1]), c->x[2]);
+    return binary(b, OP_ADD, c->x[0], quotient);
+}
+
+#define FUNCTION(names, name)                                                                      \
+    { names "(Operand self)", TO_FLOAT, .op = OP_##name }
+#define ROUNDING(names, name)                                                                      \
+    { names "(Operand self)", PROMOTE, NO_BOOL, lower_rounding, .op = OP_##name }
+
+// clang-format off
+const Operator ARITHMETIC_OPERATORS[] = {
+    {"add(Operand self, Operand other, Number alpha=1)", PROMOTE, .lower = lower_add},
+    {"sub|subtract(Operand self, Operand other, Number alpha=1)", PROMOTE, NO_BOOL, .lower = lower_sub},
+    {"rsub(Tensor self, Operand other, Number alpha=1)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_sub},
+    {"mul|multiply(Operand self, Operand other)", PROMOTE, EXACT_SCALAR, .op = OP_MUL},
+    {"div|divide(Operand self, Operand other, str rounding_mode)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_rounded_divide},
+    {"div|divide|true_divide(Operand self, Operand other, str? rounding_mode=None)", TO_FLOAT, EXACT_SCALAR, .op = OP_DIV},
+    {"floor_divide|floordiv(Operand self, Operand other)", PROMOTE, NO_BOOL | EXACT_SCALAR, .lower = lower_floor_divide},
+    {"fmod(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_fmod},
+    {"remainder(Operand self, Operand other)", PROMOTE, NO_BOOL, .lower = lower_remainder},
+    {"pow(Tensor self, Operand exponent)", PROMOTE, BY_TENSORS, .lower = lower_pow},
+    {"pow(int a, int b)", .lower = lower_power_of_ints},
+    {"pow(Operand self, Operand exponent)", PROMOTE, ROW_MAJOR, .lower = general_power},
+    {"square(Tensor self)", PROMOTE, .lower = lower_square},
+    {"reciprocal(Tensor self)", TO_FLOAT, .lower = lower_reciprocal},
+    {"rsqrt(Tensor self)", TO_FLOAT, .lower = lower_rsqrt},
+    {"neg|negative(Operand self)", PROMOTE, NO_BOOL, .op = OP_NEG},
+    {"abs|absolute|prim::abs(Operand self)", PROMOTE, NO_BOOL, .op = OP_ABS},
+    {"sign|sgn(Tensor self)", PROMOTE, .lower = lower_sign},
+    {"frac(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_frac},
+    {"copysign(Operand self, Operand other)", TO_FLOAT, .op = OP_COPYSIGN},
+    {"atan2|arctan2(Operand self, Operand other)", TO_FLOAT, .op = OP_ATAN2},
+    {"logaddexp(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_logaddexp, .op = OP_EXP},
+    {"logaddexp2(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_logaddexp, .op = OP_EXP2},
+    {"sinc|special_sinc(Tensor self)", TO_FLOAT, .lower = lower_sinc},
+    {"deg2rad(Tensor self)", TO_FLOAT, .lower = lower_deg2rad},
+    {"rad2deg(Tensor self)", TO_FLOAT, .lower = lower_rad2deg},
+    {"heaviside(Tensor self, Tensor values)", PROMOTE, .lower = lower_heaviside},
+    {"xlogy(Operand self, Operand other)", TO_FLOAT, .lower = lower_xlogy},
+    {"lerp(Tensor self, Tensor end, Scalar weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
+    {"lerp(Tensor self, Tensor end, Tensor weight)", PROMOTE, ONLY_FLOAT, .lower = lower_lerp},
+    {"addcmul(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, NO_BOOL, .lower = lower_addcmul},
+    {"addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, Scalar value=1)", PROMOTE, ONLY_FLOAT, .lower = lower_addcdiv},
+    {"round(Tensor self, int decimals)", PROMOTE, ONLY_FLOAT, .lower = lower_round_decimals},
+    ROUNDING("floor", FLOOR), ROUNDING("ceil", CEIL), ROUNDING("trunc|fix", TRUNC), ROUNDING("round", ROUND),
+    FUNCTION("sqrt", SQRT), FUNCTION("exp", EXP), FUNCTION("exp2", EXP2), FUNCTION("expm1", EXPM1),
+    FUNCTION("log", LOG), FUNCTION("log2", LOG2), FUNCTION("log10", LOG10), FUNCTION("log1p", LOG1P),
+    FUNCTION("lgamma", LGAMMA), FUNCTION("erf", ERF), FUNCTION("erfc", ERFC), FUNCTION("erfinv", ERFINV),
+    FUNCTION("sin", SIN), FUNCTION("cos", COS), FUNCTION("tan", TAN),
+    FUNCTION("asin|arcsin", ASIN), FUNCTION("acos|arccos", ACOS), FUNCTION("atan|arctan", ATAN),
+    FUNCTION("sinh", SINH), FUNCTION("cosh", COSH), FUNCTION("tanh", TANH),
+    FUNCTION("asinh|arcsinh", ASINH), FUNCTION("acosh|arccosh", ACOSH), FUNCTION("atanh|arctanh", ATANH),
+    {0},
+};
+// clang-format on

@@ -1,0 +1,124 @@
+// Eager's rules for the dtype of a result, and for what may be written in place.
+#include "ops/table/table.h"
+
+static int category(DType dtype) {
+    return dtype_is_float(dtype) ? 2 : dtype != TENON_BOOL;
+}
+
+DType promote_types(DType a, DType b) {
+    if (category(a) != category(b))
+        return category(a) > category(b) ? a : b;
+    if (a != b && dtype_size(a) == dtype_size(b))
+        return dtype_is_float(a) ? TENON_FLOAT32 : TENON_INT16;
+    return dtype_size(a) >= dtype_size(b) ? a : b;
+}
+
+DType result_type(const Builder *b, Tensor *const *operands, int count) {
+    enum { DIMENSIONED, ZERO_DIM, NUMBER, TIERS };
+    DType tiers[TIERS] = {TENON_BOOL, TENON_BOOL, TENON_BOOL};
+    for (int i = 0; i < count; i++) {
+        const Tensor *x = operands[i];
+        if (!x)
+            continue;
+        int tier = x->is_number ? NUMBER : rank_of(x) ? DIMENSIONED : ZERO_DIM;
+        DType dtype = x->is_number && dtype_is_float(x->dtype) ? b->default_float : x->dtype;
+        tiers[tier] = promote_types(tiers[tier], dtype);
+    }
+    // A lower tier counts only if it is of a higher category.
+    DType result = tiers[DIMENSIONED];
+    for (int tier = ZERO_DIM; tier < TIERS; tier++)
+        if (category(tiers[tier]) > category(result))
+            result = tiers[tier];
+    return result;
+}
+
+void refuse_dtype(DType dtype) {
+    unsupported("not implemented for '%s'", dtype_torch_name(dtype));
+}
+
+Tensor *require_float(Tensor *x) {
+    if (!dtype_is_float(x->dtype))
+        refuse_dtype(x->dtype);
+    return x;
+}
+
+Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number) {
+    return widen(b, checked_cast(b, number, c->dtype));
+}
+
+// Eager's short cut for a single element lets a 16-bit float overflow to infinity.
+Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count) {
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    bool may_overflow = count == 1 && dtype_is_narrow_float(dtype);
+    return may_overflow ? cast(b, value, dtype) : checked_cast(b, value, dtype);
+}
+
+bool is_expanded(const Tensor *x) {
+    return layout_is_expanded(layout_of(x));
+}
+
+void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
+    const Layout *layout = layout_of(target);
+    if (!layout_same_sizes(layout, layout_of(x)))
+        invalid("a result of sizes %s cannot be written to a tensor of sizes %s",
+                sizes_text(b, layout_of(x)), sizes_text(b, layout));
+    if (category(x->dtype) > category(target->dtype))
+        invalid("result type %s can't be cast to the desired output type %s",
+                dtype_torch_name(x->dtype), dtype_torch_name(target->dtype));
+    if (is_expanded(target))
+        invalid("more than one element of the written-to tensor refers to a single memory "
+                "location; clone it first");
+}
+
+// From the start of its storage, in bytes. NULL if elements of another tensor say where it lies.
+static Tensor *start_of(Builder *b, const Tensor *x) {
+    Tensor *start = size_value(b, x->view.offset).tensor;
+    for (int i = 0; i < x->view.shift_count; i++) {
+        if (!prim_is_uniform(&b->prims, x->shifts[i]))
+            return NULL;
+        Tensor *stride = size_value(b, x->view.shifts[i].stride).tensor;
+        start = multiply_add(b, tensor_number(b, x->shifts[i]), stride, start);
+    }
+    return with_constant(b, OP_MUL, start, dtype_size(x->dtype));
+}
+
+static bool varies_by_call(const Builder *b, const Tensor *x) {
+    return x->storage->source != NONE && !b->sources.items[x->storage->source].constant;
+}
+
+// Addresses are read only in the plans for calls in which some inputs are known to overlap.
+Tensor *distance_between(Builder *b, const Tensor *target, const Tensor *x) {
+    bool is_shared = x->storage == target->storage;
+    bool may_be_shared = b->inputs_overlap && varies_by_call(b, target) && varies_by_call(b, x);
+    if (!(is_shared || may_be_shared) || !count_of(x) || !count_of(target))
+        return NULL;
+    Tensor *from = start_of(b, target);
+    Tensor *to = start_of(b, x);
+    if (!from || !to)
+        return NULL;
+    if (!is_shared) {
+        from = binary(b, OP_ADD, from, storage_address(b, target->storage));
+        to = binary(b, OP_ADD, to, storage_address(b, x->storage));
+    }
+    return binary(b, OP_SUB, to, from);
+}
+
+// Like eager, this judges only tensors without gaps.
+void check_no_partial_overlap(Builder *b, const Tensor *target, const Tensor *x) {
+    if (!layout_is_dense(layout_of(x)) || !layout_is_dense(layout_of(target)))
+        return;
+    Tensor *distance = distance_between(b, target, x);
+    if (!distance)
+        return;
+    Tensor *lowest = size_value(b, -count_of(x) * dtype_size(x->dtype)).tensor;
+    Tensor *highest = size_value(b, count_of(target) * dtype_size(target->dtype)).tensor;
+    Tensor *is_partial =
+        binary(b, OP_AND, binary(b, OP_LT, lowest, distance), binary(b, OP_LT, distance, highest));
+    if (dtype_size(x->dtype) == dtype_size(target->dtype) &&
+        layout_equal(layout_of(x), layout_of(target)))
+        is_partial = binary(b, OP_AND, is_partial, with_constant(b, OP_NE, distance, 0));
+    require_none(b, is_partial, TENON_ERROR_INVALID,
+                 "some elements of the input tensor and the written-to tensor refer to a single "
+                 "memory location; clone the input first");
+}

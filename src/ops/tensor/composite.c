@@ -1,0 +1,243 @@
+// Operators that are a few others of the table, as they are in eager. Those then decide the dtypes,
+// the strides and the errors.
+#include "ops/language/plain_values.h"
+#include "ops/tensor/selection.h"
+
+static Value list_of_int(Builder *b, int64_t number) {
+    return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
+}
+
+// ---- Joining ----
+
+// As NumPy's: a vector becomes a row, and the third dimension is added last.
+static Tensor *with_rank(Builder *b, Tensor *x, int rank) {
+    while (rank_of(x) < rank)
+        x = unsqueeze(b, x, rank_of(x) < 2 ? 0 : 2);
+    return x;
+}
+
+static Tensor *join_with_rank(Builder *b, const Call *c, int rank, int dim) {
+    Values items = list_items(b, c->args[0].list);
+    if (!items.count)
+        invalid("expected a non-empty list of tensors");
+    Value pieces = sequence_value(b, TENON_KIND_LIST);
+    EACH (const Value, item, items)
+        list_append(b, pieces.list, tensor_value(with_rank(b, item->tensor, rank)));
+    dim = (int)min_int(dim, rank_of(pieces.list->items.items[0].tensor) - 1);
+    return APPLY(b, c, "aten::cat", pieces, int_value(b, dim));
+}
+
+static Tensor *lower_hstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 1, 1);
+}
+
+static Tensor *lower_vstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 2, 0);
+}
+
+static Tensor *lower_dstack(Builder *b, const Call *c) {
+    return join_with_rank(b, c, 3, 2);
+}
+
+static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int64_t groups = int_argument(b, c, 1);
+    if (rank_of(x) < 3 || groups < 1 || sizes_of(x)[1] % groups)
+        invalid("needs at least 3 dimensions, and channels that divide into the groups");
+    Value parts[] = {c->args[1], size_value(b, sizes_of(x)[1] / groups)};
+    Tensor *grouped = APPLY(b, c, "aten::unflatten", c->args[0], int_value(b, 1),
+                            sequence_of(b, TENON_KIND_LIST, parts, 2));
+    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
+    return copy_as(b, reshape(b, transpose(b, grouped, 1, 2), layout_of(x)), &layout);
+}
+
+// Each element that the mask picks takes the next of the source, so a running count finds it.
+static Tensor *lower_masked_scatter(Builder *b, const Call *c) {
+    Tensor *source = c->x[2];
+    if (c->x[1]->dtype != TENON_BOOL || source->dtype != c->x[0]->dtype)
+        invalid("the mask must be a bool tensor, and the source must have the input's dtype");
+    Layout both = broadcast_sizes(b, c->x, 2);
+    Tensor *mask = expand(b, c->x[1], &both);
+    Tensor *counts = scan(b, OP_ADD, cast(b, flatten(b, mask), TENON_INT64), 0);
+    Tensor *available = size_constant(b, counts, count_of(source));
+    require_none(b, binary(b, OP_LT, available, counts), TENON_ERROR_INVALID,
+                 "the source has fewer elements than the mask picks");
+    if (!count_of(source))
+        return copy_as(b, c->x[0], &both);
+    Tensor *positions = with_constant(b, OP_SUB, binary(b, OP_MIN, counts, available), 1);
+    Tensor *taken = pick(b, flatten(b, source), 0, with_constant(b, OP_MAX, positions, 0));
+    return copy_as(b, where(b, mask, reshape(b, taken, &both), c->x[0]), &both);
+}
+
+// ---- Arithmetic ----
+
+// torch.compile writes an optimiser's `alpha` and `value` with this. In eager it rounds twice.
+static Tensor *lower_fma(Builder *b, const Call *c) {
+    return APPLY(b, c, "aten::add", apply_named(b, c, "aten::mul", 2, c->args), c->args[2]);
+}
+
+// ---- Comparing each with all ----
+
+// Both in their common dtype, which is not a 16-bit float.
+static void promote_pair(Builder *b, Tensor **pair) {
+    DType dtype = result_type(b, pair, 2);
+    for (int i = 0; i < 2; i++)
+        pair[i] = round_to(b, pair[i], dtype);
+}
+
+static Tensor *lower_isin(Builder *b, const Call *c) {
+    Tensor *pair[] = {c->x[0], c->x[1]};
+    if (pair[0]->dtype == TENON_BOOL || pair[1]->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    promote_pair(b, pair);
+    int last = rank_of(pair[0]);
+    Tensor *equal = binary(b, OP_EQ, unsqueeze(b, pair[0], last), flatten(b, pair[1]));
+    Tensor *found = reduce(b, OP_MAX, equal, DIM_BIT(last), DROP_DIMS);
+    return finish(b, bool_argument(b, c, 3) ? unary(b, OP_NOT, found) : found, TENON_BOOL);
+}
+
+// Eager's binary search, step for step, so that boundaries with a NaN give what they do there.
+static Tensor *lower_bucketize(Builder *b, const Call *c) {
+    Tensor *pair[] = {c->x[0], c->x[1]};
+    if (rank_of(pair[1]) != 1)
+        invalid("the boundaries must have 1 dimension, but have %d", rank_of(pair[1]));
+    promote_pair(b, pair);
+    Op is_within = bool_argument(b, c, 3) ? OP_LT : OP_LE;
+    int64_t count = count_of(pair[1]);
+    Tensor *start = expand(b, int_value(b, 0).tensor, layout_of(pair[0]));
+    Tensor *end = size_constant(b, start, count);
+    for (int64_t left = count; left; left /= 2) {
+        Tensor *middle = with_constant(b, OP_SHR, binary(b, OP_ADD, start, end), 1);
+        Tensor *place = binary(b, OP_MIN, middle, size_constant(b, start, count - 1));
+        Tensor *stays = binary(b, OP_OR, binary(b, OP_EQ, start, end),
+                               binary(b, is_within, pair[0], take(b, pair[1], 0, place)));
+        start = where(b, stays, start, with_constant(b, OP_ADD, middle, 1));
+        end = where(b, stays, middle, end);
+    }
+    return finish(b, start, bool_argument(b, c, 2) ? TENON_INT32 : TENON_INT64);
+}
+
+static Tensor *lower_count_nonzero(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *ones = cast(b, cast(b, x, TENON_BOOL), TENON_INT64);
+    return finish(b, reduce(b, OP_ADD, ones, dims_argument(b, c, 1, rank_of(x)), DROP_DIMS),
+                  TENON_INT64);
+}
+
+// ---- Norms ----
+
+static Tensor *length_along(Builder *b, const Call *c, Tensor *x, Value dims) {
+    return APPLY(b, c, "aten::linalg_vector_norm", tensor_value(x), int_value(b, 2), dims,
+                 bool_value(b, true));
+}
+
+// Of matrices, only the default norm, which is that of their elements.
+static Tensor *lower_linalg_norm(Builder *b, const Call *c) {
+    int dims = is_given(c, 2) ? ints_argument(b, c, 2).count : rank_of(c->x[0]);
+    if (is_given(c, 1) ? dims != 1 : is_given(c, 2) && dims != 1 && dims != 2)
+        unsupported("only the norms of vectors, and the default norm of matrices, are lowered");
+    return APPLY(b, c, "aten::norm", c->args[0], c->args[1], c->args[2], c->args[3], c->args[4]);
+}
+
+static Tensor *lower_frobenius_norm(Builder *b, const Call *c) {
+    return APPLY(b, c, "aten::norm", c->args[0], (Value){0}, c->args[1], c->args[2]);
+}
+
+static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
+    DType dtype = result_type(b, c->x, 2);
+    if (!dtype_is_float(dtype))
+        invalid("the common dtype must be a floating point one, but is %s", dtype_name(dtype));
+    Layout both = broadcast_sizes(b, c->x, 2);
+    Value dims = list_of_int(b, int_argument(b, c, 2));
+    Value units[2];
+    for (int i = 0; i < 2; i++) {
+        Tensor *x = expand(b, cast(b, c->x[i], dtype), &both);
+        Tensor *length =
+            APPLY(b, c, "aten::clamp_min", tensor_value(length_along(b, c, x, dims)), c->args[3]);
+        units[i] = tensor_value(APPLY(b, c, "aten::div", tensor_value(x), tensor_value(length)));
+    }
+    return APPLY(b, c, "aten::sum", apply_named(b, c, "aten::mul", 2, units), dims);
+}
+
+static Tensor *lower_pairwise_distance(Builder *b, const Call *c) {
+    Tensor *apart =
+        APPLY(b, c, "aten::add", apply_named(b, c, "aten::sub", 2, c->args), c->args[3]);
+    return APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1),
+                 c->args[4]);
+}
+
+// The distances between the rows of two matrices. Eager may take a less exact way, by products.
+static Tensor *lower_cdist(Builder *b, const Call *c) {
+    Tensor *x = require_float(c->x[0]);
+    Tensor *y = c->x[1];
+    if (rank_of(x) < 2 || rank_of(y) < 2 || x->dtype != y->dtype ||
+        sizes_of(x)[rank_of(x) - 1] != sizes_of(y)[rank_of(y) - 1] ||
+        decide_truth(b, with_constant(b, OP_LT, cast(b, c->x[2], TENON_FLOAT64), 0)))
+        invalid("takes matrices with one dtype and width, and a p that is not negative");
+    Tensor *apart = binary(b, OP_SUB, unsqueeze(b, widen(b, x), rank_of(x) - 1),
+                           unsqueeze(b, widen(b, y), rank_of(y) - 2));
+    return cast(b, APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1)),
+                x->dtype);
+}
+
+// The distance from each row to each later one. Counted from the end, the pairs form a triangle
+// whose line r has r + 1 of them, so a square root finds a pair's line.
+static Tensor *lower_pdist(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (rank_of(x) != 2 || !dtype_is_float(x->dtype) || dtype_is_narrow_float(x->dtype) ||
+        !count_of(x) || sizes_of(x)[0] > INT32_MAX ||
+        !decide_truth(b, binary(b, OP_LE, constant(b, c->x[1], 0), c->x[1])))
+        unsupported(
+            "takes a float32 or float64 matrix with elements, and a p that is not negative");
+    if (!node_is(c->node, "aten::pdist") && !layout_is_contiguous(layout_of(x)))
+        invalid("the input must be contiguous");
+    int64_t rows = sizes_of(x)[0];
+    Tensor *pair = flip(b, iota(b, rows * (rows - 1) / 2, 0, 1), DIM_BIT(0));
+    Tensor *ordinal = with_constant(b, OP_ADD, cast(b, pair, TENON_FLOAT64), 1);
+    Tensor *root = unary(b, OP_SQRT, with_constant(b, OP_MUL, ordinal, 2));
+    Tensor *line = cast(b, with_constant(b, OP_SUB, root, 0.5), TENON_INT64);
+    Tensor *earlier = with_constant(b, OP_SHR, multiply_add(b, line, line, line), 1);
+    Tensor *first = binary(b, OP_SUB, size_constant(b, line, rows - 2), line);
+    Tensor *second =
+        binary(b, OP_SUB, size_constant(b, line, rows - 1), binary(b, OP_SUB, pair, earlier));
+    Tensor *apart = binary(b, OP_SUB, pick(b, x, 0, first), pick(b, x, 0, second));
+    return APPLY(b, c, "aten::norm", tensor_value(apart), c->args[1], list_of_int(b, -1));
+}
+
+// `v, g, dim`: v's direction with g's length, over all dimensions but `dim`. -1 excepts none.
+static Value lower_weight_norm(Builder *b, const Call *c) {
+    Tensor *v = widen(b, require_float(c->x[0]));
+    DimSet dims = DIM_BIT(rank_of(v)) - 1;
+    if (int_argument(b, c, 2) != -1 || c->row->flags & MANY)
+        dims &= ~DIM_BIT(dim_argument(b, c, 2, rank_of(v)));
+    if (c->x[1]->dtype != c->x[0]->dtype)
+        unsupported("the operands have different dtypes");
+    Tensor *length = unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, v, v), dims, KEEP_DIMS));
+    Tensor *scaled = binary(b, OP_MUL, v, binary(b, OP_DIV, widen(b, c->x[1]), length));
+    Tensor *results[] = {finish(b, scaled, c->x[0]->dtype), length};
+    return c->row->flags & MANY ? tuple_of(b, 2, results) : tensor_value(results[0]);
+}
+
+// clang-format off
+const Operator COMPOSITE_OPERATORS[] = {
+    {"hstack(Tensor[] tensors)", .lower = lower_hstack},
+    {"vstack|row_stack(Tensor[] tensors)", .lower = lower_vstack},
+    {"dstack(Tensor[] tensors)", .lower = lower_dstack},
+    {"channel_shuffle|native_channel_shuffle(Tensor self, int groups)", .lower = lower_channel_shuffle},
+    {"masked_scatter(Tensor self, Tensor mask, Tensor source)", PLAIN, IN_PLACE, .lower = lower_masked_scatter},
+    {"prims::fma(Operand a, Operand b, Operand c)", .lower = lower_fma},
+    {"isin(Operand elements|element, Operand test_elements|test_element, bool assume_unique=False, bool invert=False)", .lower = lower_isin},
+    {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},
+    {"count_nonzero(Tensor self, int? dim=None)", .lower = lower_count_nonzero},
+    {"count_nonzero(Tensor self, int[] dim)", .lower = lower_count_nonzero},
+    {"linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_linalg_norm},
+    {"frobenius_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_frobenius_norm},
+    {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-8)", .lower = lower_cosine_similarity},
+    {"pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-6, bool keepdim=False)", .lower = lower_pairwise_distance},
+    {"cdist|_cdist_forward(Tensor x1, Tensor x2, float p=2, int? compute_mode=None)", PLAIN, WITHOUT_HOST, .lower = lower_cdist},
+    {"pdist|_pdist_forward(Tensor self, float p=2)", .lower = lower_pdist},
+    {"_weight_norm(Tensor v, Tensor g, int dim=0)", .lower_value = lower_weight_norm},
+    {"_weight_norm_interface(Tensor v, Tensor g, int dim=0)", PLAIN, MANY, .lower_value = lower_weight_norm},
+    {0},
+};
+// clang-format on

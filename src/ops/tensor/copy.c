@@ -1,0 +1,210 @@
+// Copies: to another dtype, format or device, and into a tensor or a part of one.
+#include "ops/builtin/builtin.h"
+#include "ops/table/table.h"
+
+#include <string.h>
+
+// The settings are the dtype and the memory format.
+static void run_transfer(const BuiltinCall *call) {
+    const TensorObject *x = call->operands[0]->tensor;
+    Layout layout = layout_in_format(&x->layout, (MemoryFormat)call->settings[1]);
+    tensor_copy_elements(builtin_result(call, 0, (DType)call->settings[0], &layout), x);
+}
+
+// A copy of the first argument on the operator's device. No kernel spans two of them.
+static Tensor *copy_to_device(Builder *b, const Call *c, DType dtype, MemoryFormat format) {
+    Tensor *x = c->x[0];
+    if (device_of(x) == b->prims.device)
+        return copy_in_format(b, x, dtype, format);
+    if (device_of(x) == TENON_CPU && !rank_of(x))
+        return copy_in_format(b, tensor_as_scalar(b, x), dtype, format);
+    if (b->has_host)
+        unsupported("it copies between devices");
+    use_builtin(
+        b, c,
+        (Builtin){run_transfer, {dtype, format}, .moves = true, .destination = b->prims.device},
+        "it copies between devices");
+}
+
+static Tensor *lower_identity(Builder *b, const Call *c) {
+    (void)b;
+    return c->x[0];
+}
+
+static Tensor *lower_positive(Builder *b, const Call *c) {
+    if (c->x[0]->dtype == TENON_BOOL)
+        refuse_dtype(TENON_BOOL);
+    return lower_identity(b, c);
+}
+
+static Tensor *lower_clone(Builder *b, const Call *c) {
+    return copy_in_format(b, c->x[0], c->x[0]->dtype, format_argument(b, c, 1, FORMAT_PRESERVE));
+}
+
+static Tensor *lower_contiguous(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
+    if (layout_has_format(layout_of(x), format))
+        return x;
+    if (format == FORMAT_PRESERVE)
+        invalid("cannot make a tensor contiguous in the preserve format");
+    return copy_in_format(b, x, x->dtype, format);
+}
+
+// What is made on "cpu:0" is on "cpu", so eager finds no tensor there already.
+static bool names_numbered_cpu(const Call *c) {
+    for (int i = 1; i < c->count; i++)
+        if (c->args[i].kind == TENON_KIND_STRING && !strcmp(c->args[i].string, "cpu:0"))
+            return true;
+    return false;
+}
+
+// Every form of `to` ends in `non_blocking, copy, memory_format`, and gives x itself if it can.
+static Tensor *convert(Builder *b, const Call *c, DType dtype) {
+    Tensor *x = c->x[0];
+    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
+    bool is_laid_out = format == FORMAT_PRESERVE || format == suggested_format(layout_of(x));
+    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, c->count - 2) &&
+        device_of(x) == b->prims.device && !names_numbered_cpu(c))
+        return x;
+    return copy_to_device(b, c, dtype, format);
+}
+
+static Tensor *lower_to_dtype(Builder *b, const Call *c) {
+    return convert(b, c, dtype_argument(b, c, 1, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_device(Builder *b, const Call *c) {
+    return convert(b, c, dtype_argument(b, c, 2, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_options(Builder *b, const Call *c) {
+    return convert(b, c, options_argument(b, c, 1, c->x[0]->dtype));
+}
+
+static Tensor *lower_to_other(Builder *b, const Call *c) {
+    b->prims.device = device_of(c->x[1]);
+    return convert(b, c, c->x[1]->dtype);
+}
+
+static Tensor *cast_on(Builder *b, const Call *c, Device device, DType dtype) {
+    b->prims.device = device;
+    return device == device_of(c->x[0]) ? cast(b, c->x[0], dtype)
+                                        : copy_to_device(b, c, dtype, FORMAT_PRESERVE);
+}
+
+static Tensor *lower_type_as(Builder *b, const Call *c) {
+    return cast_on(b, c, device_of(c->x[1]), c->x[1]->dtype);
+}
+
+static Tensor *lower_cpu(Builder *b, const Call *c) {
+    return cast_on(b, c, TENON_CPU, c->x[0]->dtype);
+}
+
+static Tensor *lower_to_copy(Builder *b, const Call *c) {
+    DType dtype = options_argument(b, c, 1, c->x[0]->dtype);
+    return copy_to_device(b, c, dtype, format_argument(b, c, 6, FORMAT_PRESERVE));
+}
+
+static Tensor *lower_convert_element_type(Builder *b, const Call *c) {
+    return copy_in_format(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype), FORMAT_PRESERVE);
+}
+
+// Each setting is given for CUDA, and then for the CPU.
+static Tensor *lower_autocast_down(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    int on_cpu = device_of(x) == TENON_CPU;
+    bool applies = x->dtype == TENON_FLOAT32 && bool_argument(b, c, 1 + on_cpu);
+    return applies ? cast(b, x, dtype_argument(b, c, 3 + on_cpu, x->dtype)) : x;
+}
+
+static Tensor *lower_autocast_up(Builder *b, const Call *c) {
+    return bool_argument(b, c, 1 + (device_of(c->x[0]) == TENON_CPU)) ? widen(b, c->x[0]) : c->x[0];
+}
+
+static void write_converted(Builder *b, Tensor *target, Tensor *source) {
+    Layout sizes = broadcast_sizes(b, (Tensor *[]){target, source}, 2);
+    Tensor *value = copy_as(b, cast(b, source, target->dtype), &sizes);
+    check_in_place(b, target, value);
+    check_no_partial_overlap(b, target, source);
+    tensor_write(b, target, value);
+}
+
+static bool is_same_view(const Tensor *x, const Tensor *y) {
+    return x->storage == y->storage && x->view.offset == y->view.offset && !x->view.shift_count &&
+           !y->view.shift_count && layout_equal(layout_of(x), layout_of(y));
+}
+
+// A copy to itself does nothing, even to an expanded tensor.
+static Tensor *lower_copy_in_place(Builder *b, const Call *c) {
+    if (!is_same_view(c->x[0], c->x[1]))
+        write_converted(b, c->x[0], c->x[1]);
+    return c->x[0];
+}
+
+// The functional forms of writes, as AOTAutograd makes them, write into a clone that keeps any gaps
+// between elements, so that later views of it work as they would on the original.
+static Tensor *blank_like(Builder *b, Tensor *x) {
+    Layout layout =
+        is_expanded(x) ? layout_in_format(layout_of(x), FORMAT_PRESERVE) : *layout_of(x);
+    Layout memory = {1, {layout_span(&layout)}, {1}};
+    return tensor_view(b, copy_as(b, constant(b, x, 0), &memory), &layout, 0);
+}
+
+static Tensor *clone_to_write(Builder *b, Tensor *x) {
+    Tensor *result = blank_like(b, x);
+    tensor_write(b, result, x);
+    return result;
+}
+
+static Tensor *lower_copy(Builder *b, const Call *c) {
+    Tensor *result = blank_like(b, c->x[0]);
+    write_converted(b, result, c->x[1]);
+    return result;
+}
+
+static void scatter_into(Builder *b, Tensor *part, Tensor *source) {
+    if (!layout_same_sizes(layout_of(part), layout_of(source)))
+        invalid("the source has sizes %s, but its place has sizes %s",
+                sizes_text(b, layout_of(source)), sizes_text(b, layout_of(part)));
+    write_converted(b, part, source);
+}
+
+static Tensor *lower_slice_scatter(Builder *b, const Call *c) {
+    Tensor *result = clone_to_write(b, c->x[0]);
+    scatter_into(b, slice(b, c, result, 2), c->x[1]);
+    return result;
+}
+
+static Tensor *lower_select_scatter(Builder *b, const Call *c) {
+    Tensor *result = clone_to_write(b, c->x[0]);
+    int dim = dim_argument(b, c, 2, rank_of(result));
+    scatter_into(b, select_index(b, result, dim, c->x[3]), c->x[1]);
+    return result;
+}
+
+#define TO_FLAGS "bool non_blocking=False, bool copy=False, int? memory_format=None)"
+
+// clang-format off
+const Operator COPY_OPERATORS[] = {
+    {"lift_fresh|resolve_conj|resolve_neg(Tensor self)", .lower = lower_identity},
+    {"cpu(Tensor self)", .lower = lower_cpu},
+    {"positive(Tensor self)", .lower = lower_positive},
+    {"clone|lift_fresh_copy(Tensor self, int? memory_format=None)", .lower = lower_clone},
+    {"contiguous(Tensor self, int memory_format=0)", .lower = lower_contiguous},
+    {"to(Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to_dtype},
+    {"to(Tensor self, Tensor other, " TO_FLAGS, .lower = lower_to_other},
+    {"to(Tensor self, Device? device, int? dtype=None, " TO_FLAGS, .lower = lower_to_device},
+    {"to(Tensor self, " OPTIONS ", " TO_FLAGS, .lower = lower_to_options},
+    {"type_as(Tensor self, Tensor other)", .lower = lower_type_as},
+    {"_to_copy(Tensor self, " OPTIONS ", bool non_blocking=False, int? memory_format=None)", .lower = lower_to_copy},
+    {"prims::convert_element_type(Tensor a, int dtype)", .lower = lower_convert_element_type},
+    {"_autocast_to_reduced_precision(Tensor self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower = lower_autocast_down},
+    {"_autocast_to_full_precision(Tensor self, bool cuda_enabled, bool cpu_enabled)", .lower = lower_autocast_up},
+    {"copy_(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy_in_place},
+    {"copy(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy},
+    {"slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice_scatter},
+    {"select_scatter(Tensor self, Tensor src, int dim, int index)", .lower = lower_select_scatter},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,293 @@
+// Tensors made from numbers. They cost nothing until something stores them.
+#include "ops/table/table.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static Tensor *filled(Builder *b, Tensor *value, DType dtype, const Layout *layout) {
+    return copy_as(b, fill_value(b, value, dtype, layout_count(layout)), layout);
+}
+
+// Zero or one: the identity of the row's `op`. Any contents are right for the `empty` forms.
+static Tensor *implied_value(Builder *b, const Call *c) {
+    return number_value(b, TENON_KIND_INT, op_identity(c->row->op, TENON_INT64)).tensor;
+}
+
+static DType inferred_dtype(const Builder *b, const Tensor *value) {
+    return dtype_is_float(value->dtype) ? b->default_float : value->dtype;
+}
+
+static Tensor *lower_uniform(Builder *b, const Call *c) {
+    Layout layout = sizes_argument(b, c, 0);
+    layout = layout_in_format(&layout, format_argument(b, c, 5, FORMAT_CONTIGUOUS));
+    return filled(b, implied_value(b, c), options_argument(b, c, 1, b->default_float), &layout);
+}
+
+static Tensor *lower_full(Builder *b, const Call *c) {
+    Layout layout = sizes_argument(b, c, 0);
+    return filled(b, c->x[1], options_argument(b, c, 2, inferred_dtype(b, c->x[1])), &layout);
+}
+
+// `self, [fill_value,] options, memory_format`
+static Tensor *lower_like(Builder *b, const Call *c) {
+    int options = c->count - 5;
+    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
+    Layout layout = layout_in_format(layout_of(c->x[0]), format);
+    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
+    return filled(b, options > 1 ? c->x[1] : implied_value(b, c), dtype, &layout);
+}
+
+// `self, size, [fill_value,] options`
+static Tensor *lower_new(Builder *b, const Call *c) {
+    int options = c->count - 4;
+    Layout layout = sizes_argument(b, c, 1);
+    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
+    return filled(b, options > 2 ? c->x[2] : implied_value(b, c), dtype, &layout);
+}
+
+static Tensor *lower_scalar_tensor(Builder *b, const Call *c) {
+    return filled(b, c->x[0], options_argument(b, c, 1, b->default_float), &(Layout){0});
+}
+
+static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
+    return copy_as(b, c->x[0], &(Layout){0});
+}
+
+// The sizes of nested lists, by their first items.
+static Layout nested_sizes(Builder *b, Value data) {
+    int64_t sizes[MAX_RANK + 1];
+    int rank = 0;
+    while (kind_is_sequence(data.kind) && rank <= MAX_RANK) {
+        Values items = list_items(b, data.list);
+        sizes[rank++] = items.count;
+        data = items.count ? items.items[0] : (Value){0};
+    }
+    return checked_layout(rank, sizes);
+}
+
+static void collect_numbers(Builder *b, Value data, const Layout *sizes, int dim, List *numbers) {
+    spend_on_walk(b, dim);
+    if (dim == sizes->rank && !kind_is_number(data.kind))
+        fail(TENON_ERROR_TYPE, "takes numbers, but an item is %s", kind_name(data.kind));
+    if (dim == sizes->rank) {
+        list_append(b, numbers, data);
+        return;
+    }
+    if (!kind_is_sequence(data.kind) || list_items(b, data.list).count != sizes->sizes[dim])
+        invalid("the lists have different lengths in dimension %d", dim);
+    EACH (const Value, item, data.list->items)
+        collect_numbers(b, *item, sizes, dim + 1, numbers);
+}
+
+// Values carry no declared type, so an empty list gives the default float, as a bare `[]` does.
+static DType dtype_of_numbers(const Builder *b, Values numbers) {
+    DType dtype = numbers.count ? TENON_BOOL : b->default_float;
+    EACH (const Value, number, numbers)
+        dtype = promote_types(dtype, inferred_dtype(b, number->tensor));
+    return dtype;
+}
+
+// TorchScript's `torch.tensor`, of a number or nested lists of them.
+static Tensor *lower_tensor(Builder *b, const Call *c) {
+    if (c->count > 3 && bool_argument(b, c, 3) && b->has_host)
+        unsupported("the result would require grad");
+    Layout layout = nested_sizes(b, c->args[0]);
+    List *list = sequence_value(b, TENON_KIND_LIST).list;
+    collect_numbers(b, c->args[0], &layout, 0, list);
+    Values numbers = list->items;
+    if (!numbers.count && !is_given(c, 1) && b->has_host)
+        unsupported("the dtype follows from the declared type of an empty list");
+    DType dtype = dtype_argument(b, c, 1, dtype_of_numbers(b, numbers));
+    if (numbers.count <= 1)
+        return filled(b, (numbers.count ? numbers.items[0] : int_value(b, 0)).tensor, dtype,
+                      &layout);
+    Prim *elements = NEW(b->arena, Prim, numbers.count);
+    int64_t *sizes = NEW(b->arena, int64_t, numbers.count);
+    for (int i = 0; i < numbers.count; i++) {
+        elements[i] = checked_cast(b, numbers.items[i].tensor, dtype)->storage->version;
+        sizes[i] = 1;
+    }
+    return tensor_create(b, prim_cat(&b->prims, elements, sizes, numbers.count, 1, 1), &layout);
+}
+
+static Tensor *lower_as_tensor(Builder *b, const Call *c) {
+    require_own_device(b, c->x[0]);
+    return cast(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype));
+}
+
+// Unlike other writes, a fill accepts a tensor that has been expanded.
+static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *value = c->count > 1 ? c->x[1] : implied_value(b, c);
+    Layout distinct = *layout_of(x);
+    for (int d = 0; d < distinct.rank; d++)
+        if (!distinct.strides[d])
+            distinct.sizes[d] = min_int(distinct.sizes[d], 1);
+    tensor_write(b, tensor_view(b, x, &distinct, 0), fill_value(b, value, x->dtype, count_of(x)));
+    return x;
+}
+
+static Tensor *lower_fill(Builder *b, const Call *c) {
+    Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
+    return filled(b, c->count > 1 ? c->x[1] : implied_value(b, c), c->x[0]->dtype, &layout);
+}
+
+// `[start,] end, [step,] options`. Only the length is a decision, so the start may change.
+static Tensor *lower_arange(Builder *b, const Call *c) {
+    int given = c->count - 4;
+    Tensor *bounds[] = {given > 1 ? c->x[0] : int_value(b, 0).tensor, c->x[given > 1],
+                        given > 2 ? c->x[2] : int_value(b, 1).tensor};
+    DType natural = result_type(b, bounds, COUNT_OF(bounds));
+    DType dtype = options_argument(b, c, given, dtype_is_float(natural) ? natural : TENON_INT64);
+    if (dtype == TENON_BOOL || dtype_is_narrow_float(dtype) ||
+        (dtype_is_float(natural) && !dtype_is_float(dtype)))
+        unsupported("eager's rounding of this range depends on its vector width");
+    DType exact = dtype_is_float(dtype) ? TENON_FLOAT64 : TENON_INT64;
+    Tensor *start = cast(b, bounds[0], exact);
+    Tensor *step = cast(b, bounds[2], exact);
+    Tensor *distance = cast(b, binary(b, OP_SUB, cast(b, bounds[1], exact), start), TENON_FLOAT64);
+    double length = decide_float(b, binary(b, OP_DIV, distance, cast(b, step, TENON_FLOAT64)));
+    if (!(length >= 0 && length <= (double)MAX_ELEMENTS))
+        invalid("the bounds and the step do not make a range");
+    Tensor *steps = cast(b, iota(b, (int64_t)ceil(length), 0, 1), exact);
+    Tensor *offsets = binary(b, OP_MUL, steps, step);
+    return finish(b, binary(b, OP_ADD, offsets, start), dtype);
+}
+
+// `n, [m,] options`
+static Tensor *lower_eye(Builder *b, const Call *c) {
+    int given = c->count - 4;
+    Tensor *rows = iota(b, int_argument(b, c, 0), 0, 2);
+    Tensor *columns = iota(b, int_argument(b, c, given - 1), 1, 2);
+    return finish(b, binary(b, OP_EQ, rows, columns),
+                  options_argument(b, c, given, b->default_float));
+}
+
+// `start, end, steps`. Each half is measured from its own end, so both ends are exact.
+static Tensor *evenly_spaced(Builder *b, const Call *c, DType dtype) {
+    int64_t steps = int_argument(b, c, 2);
+    Tensor *positions = iota(b, steps, 0, 1);
+    Tensor *start = cast(b, c->x[0], dtype);
+    Tensor *end = cast(b, c->x[1], dtype);
+    if (steps < 2)
+        return copy_as(b, start, layout_of(positions));
+    Tensor *last = size_constant(b, start, steps - 1);
+    Tensor *step = binary(b, OP_DIV, binary(b, OP_SUB, end, start), last);
+    Tensor *is_early = binary(b, OP_LT, positions, size_constant(b, positions, steps / 2));
+    positions = cast(b, positions, dtype);
+    return where(b, is_early, multiply_add(b, step, positions, start),
+                 multiply_add(b, step, binary(b, OP_SUB, positions, last), end));
+}
+
+static DType spaced_dtype(Builder *b, const Call *c) {
+    DType dtype = options_argument(b, c, c->count - 4, b->default_float);
+    if (dtype != TENON_FLOAT32 && dtype != TENON_FLOAT64)
+        unsupported("eager's rounding of these steps depends on its vector width");
+    return dtype;
+}
+
+static Tensor *lower_linspace(Builder *b, const Call *c) {
+    return evenly_spaced(b, c, spaced_dtype(b, c));
+}
+
+static Tensor *lower_logspace(Builder *b, const Call *c) {
+    Tensor *base = cast(b, c->x[3], TENON_FLOAT64);
+    return finish(b, binary(b, OP_POW, base, evenly_spaced(b, c, TENON_FLOAT64)),
+                  spaced_dtype(b, c));
+}
+
+// `[self,] size, stride, options`
+static Tensor *lower_empty_strided(Builder *b, const Call *c) {
+    int options = c->count - 4;
+    DType dtype = options_argument(b, c, options, options > 2 ? c->x[0]->dtype : b->default_float);
+    Layout layout = strided_argument(b, c, options - 2);
+    Layout memory = {1, {layout_span(&layout)}, {1}};
+    return tensor_view(b, filled(b, int_value(b, 0).tensor, dtype, &memory), &layout, 0);
+}
+
+static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
+    Layout sizes = sizes_argument(b, c, 0);
+    Ints dims = ints_argument(b, c, 1);
+    if (dims.count != sizes.rank)
+        invalid("there are %d sizes, but the layout has %d dimensions", sizes.rank, dims.count);
+    int order[MAX_RANK];
+    for (int d = 0; d < dims.count; d++) {
+        if (dims.items[d] < 0 || dims.items[d] >= sizes.rank)
+            invalid("the layout names dimension %" PRId64 ", which is not from 0 to %d",
+                    dims.items[d], sizes.rank - 1);
+        order[d] = (int)dims.items[d];
+    }
+    dims_argument(b, c, 1, sizes.rank); // refuses repeats
+    Layout layout = layout_in_order(sizes.rank, sizes.sizes, order);
+    return filled(b, int_value(b, 0).tensor, options_argument(b, c, 2, b->default_float), &layout);
+}
+
+// The rows and then the columns of the lower triangle, with OP_LOWER, or else of the upper. Each is
+// a sum over all rows, which is cheap for the small matrices that models have.
+static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
+    enum { MOST_ROWS = 512 };
+    Layout matrix = checked_layout(2, (int64_t[]){int_argument(b, c, 0), int_argument(b, c, 1)});
+    int64_t offset = max_int(min_int(int_argument(b, c, 2), MAX_ELEMENTS), -MAX_ELEMENTS);
+    bool is_lower = c->row->op == OP_LOWER;
+    if (matrix.sizes[0] > MOST_ROWS)
+        unsupported("there are more than %d rows", MOST_ROWS);
+    int64_t count = 0;
+    for (int64_t row = 0; row < matrix.sizes[0]; row++) {
+        int64_t before = max_int(min_int(row + offset + is_lower, matrix.sizes[1]), 0);
+        count += is_lower ? before : matrix.sizes[1] - before;
+    }
+    Tensor *rows = iota(b, matrix.sizes[0], 1, 2);
+    Tensor *columns = size_constant(b, rows, matrix.sizes[1]);
+    Tensor *edge = binary(b, OP_ADD, rows, size_constant(b, rows, offset + is_lower));
+    edge = with_constant(b, OP_MAX, binary(b, OP_MIN, edge, columns), 0);
+    Tensor *lengths = is_lower ? edge : binary(b, OP_SUB, columns, edge);
+    Tensor *ends = scan(b, OP_ADD, lengths, 1);
+    Tensor *places = iota(b, count, 0, 2);
+    Tensor *is_past = cast(b, binary(b, OP_LE, ends, places), TENON_INT64);
+    Tensor *is_own = binary(b, OP_AND, binary(b, OP_LT, places, ends),
+                            binary(b, OP_LE, binary(b, OP_SUB, ends, lengths), places));
+    Tensor *column = binary(b, OP_ADD, binary(b, OP_SUB, places, ends), is_lower ? edge : columns);
+    Tensor *parts[] = {is_past, where(b, is_own, column, constant(b, column, 0))};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = unsqueeze(b, reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS), 0);
+    Layout layout = checked_layout(2, (int64_t[]){2, count});
+    return finish(b, join(b, parts, 2, 0, &layout), options_argument(b, c, 3, TENON_INT64));
+}
+
+#define FORMATTED OPTIONS ", int? memory_format=None)"
+
+// clang-format off
+const Operator CREATION_OPERATORS[] = {
+    {"zeros|empty(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_ADD},
+    {"ones(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_MUL},
+    {"full(int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_full},
+    {"zeros_like|empty_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_ADD},
+    {"ones_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_MUL},
+    {"full_like(Tensor self, Scalar fill_value, " FORMATTED, .lower = lower_like},
+    {"new_zeros|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_ADD},
+    {"new_ones(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_MUL},
+    {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
+    {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
+    {"prim::NumToTensor(Scalar a)", .lower = lower_number_to_tensor},
+    {"tensor(Any data, int? dtype=None, Device? device=None, bool requires_grad=False)", .lower = lower_tensor},
+    {"as_tensor(Tensor data, int? dtype=None, Device? device=None)", .lower = lower_as_tensor},
+    {"as_tensor(Any data, int? dtype=None, Device? device=None)", .lower = lower_tensor},
+    {"fill_(Tensor self, Operand value)", .lower = lower_fill_in_place},
+    {"zero_(Tensor self)", .lower = lower_fill_in_place, .op = OP_ADD},
+    {"fill(Tensor self, Operand value)", .lower = lower_fill},
+    {"zero(Tensor self)", .lower = lower_fill, .op = OP_ADD},
+    {"arange(Scalar end, *, " OPTIONS ")", .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, *, " OPTIONS ")", .lower = lower_arange},
+    {"arange(Scalar start, Scalar end, Scalar step=1, *, " OPTIONS ")", .lower = lower_arange},
+    {"eye(int n, *, " OPTIONS ")", .lower = lower_eye},
+    {"eye(int n, int m, *, " OPTIONS ")", .lower = lower_eye},
+    {"linspace(Scalar start, Scalar end, int steps, " OPTIONS ")", .lower = lower_linspace},
+    {"logspace(Scalar start, Scalar end, int steps, float base=10, " OPTIONS ")", .lower = lower_logspace},
+    {"empty_strided(int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
+    {"new_empty_strided(Tensor self, int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
+    {"empty_permuted(int[] size, int[] physical_layout, " OPTIONS ")", .lower = lower_empty_permuted},
+    {"tril_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_LOWER},
+    {"triu_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_UPPER},
+    {0},
+};
+// clang-format on

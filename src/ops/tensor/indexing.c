@@ -1,0 +1,105 @@
+// Operators that read the elements that the values of another tensor pick.
+#include "ops/builtin/builtin.h"
+#include "ops/tensor/selection.h"
+
+// Which error a bad index gives depends on which of eager's loops meets it.
+static Tensor *select_rows(Builder *b, Tensor *x, int dim, Tensor *index) {
+    Status status =
+        dim == 1 || (rank_of(x) > 1 && !count_of(x)) ? TENON_ERROR_INVALID : TENON_ERROR_INDEX;
+    return take(b, x, dim, checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, status));
+}
+
+static Tensor *lower_index_select(Builder *b, const Call *c) {
+    Tensor *x = at_least_1d(b, c->x[0]);
+    int dim = dim_argument(b, c, 1, rank_of(x));
+    if (rank_of(c->x[2]) > 1)
+        fail(TENON_ERROR_INDEX, "the index must be a vector");
+    if (!rank_of(c->x[0]) && count_of(c->x[2]) != 1)
+        invalid("a tensor with no dimensions takes exactly one index");
+    Tensor *result = select_rows(b, x, dim, at_least_1d(b, c->x[2]));
+    return rank_of(c->x[0]) ? result : drop_dims(b, result, DIM_BIT(0));
+}
+
+static Tensor *lower_embedding(Builder *b, const Call *c) {
+    Tensor *table = c->x[0];
+    if (rank_of(table) != 2)
+        invalid("the weight must have 2 dimensions, but has %d", rank_of(table));
+    return select_rows(b, table, 0, c->x[1]);
+}
+
+static Tensor *lower_index(Builder *b, const Call *c) {
+    use_builtin_for_mask(b, c);
+    Layout layout;
+    Selection selection = select_by_items(b, c->x[0], list_items(b, c->args[1].list), &layout);
+    return read_selection(b, &selection, &layout);
+}
+
+static Tensor *gather(Builder *b, Tensor *x, int dim, Tensor *index) {
+    if (!count_of(index))
+        return finish(b, index, x->dtype);
+    x = at_least_1d(b, x);
+    Tensor *positions = at_least_1d(b, index);
+    require_index_within(b, positions, x, dim);
+    positions = checked_index(b, positions, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    return reshape(b, gather_along(b, x, dim, positions), layout_of(index));
+}
+
+static Tensor *lower_gather(Builder *b, const Call *c) {
+    return gather(b, c->x[0], dim_argument(b, c, 1, rank_of(c->x[0])), c->x[2]);
+}
+
+static Tensor *lower_take(Builder *b, const Call *c) {
+    require_int64(c->x[1], TENON_ERROR_INVALID);
+    Tensor *index = checked_index(b, c->x[1], count_of(c->x[0]), WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    return take(b, flatten(b, c->x[0]), 0, index);
+}
+
+// Along a dimension, eager takes every index modulo its size.
+static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    Tensor *index = c->x[1];
+    if (!is_given(c, 2)) {
+        Layout flat = {1, {count_of(x)}, {1}};
+        Layout flat_index = {1, {count_of(index)}, {1}};
+        if (!restride(layout_of(x), &flat) || !restride(layout_of(index), &flat_index))
+            invalid("without a dimension, the input and the indices must be viewable as vectors");
+        return gather(b, flatten(b, x), 0, flatten(b, index));
+    }
+    require_int64(index, TENON_ERROR_INVALID);
+    if (rank_of(x) != rank_of(index))
+        invalid("the input has %d dimensions, but the indices have %d", rank_of(x), rank_of(index));
+    int dim = dim_argument(b, c, 2, rank_of(x));
+    if (!rank_of(x) || !sizes_of(x)[dim])
+        unsupported("there is no dimension to take from, or it is empty");
+    Layout sizes = broadcast_sizes(b, (Tensor *[]){narrow(b, x, dim, 0, 1), index}, 2);
+    Tensor *size = size_constant(b, index, sizes_of(x)[dim]);
+    index = binary(b, OP_REM, index, size);
+    index = where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, size), index);
+    index = expand(b, index, &sizes);
+    sizes.sizes[dim] = sizes_of(x)[dim];
+    return gather_along(b, expand(b, x, &sizes), dim, index);
+}
+
+static Tensor *lower_one_hot(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    require_int64(x, TENON_ERROR_INVALID);
+    int64_t classes = int_argument(b, c, 1);
+    if (classes < 1)
+        unsupported("the number of classes depends on the values");
+    x = unsqueeze(b, checked_index(b, x, classes, REFUSE_NEGATIVE, TENON_ERROR_INVALID),
+                  rank_of(x));
+    return finish(b, binary(b, OP_EQ, x, iota(b, classes, 0, 1)), TENON_INT64);
+}
+
+// clang-format off
+const Operator INDEXING_OPERATORS[] = {
+    {"index_select(Tensor self, int dim, Tensor index)", .lower = lower_index_select},
+    {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)", .lower = lower_embedding},
+    {"index|_unsafe_index(Tensor self, list indices)", .lower = lower_index},
+    {"gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)", .lower = lower_gather},
+    {"take(Tensor self, Tensor index)", .lower = lower_take},
+    {"take_along_dim(Tensor self, Tensor indices, int? dim=None)", .lower = lower_take_along_dim},
+    {"one_hot(Tensor self, int num_classes=-1)", .lower = lower_one_hot},
+    {0},
+};
+// clang-format on

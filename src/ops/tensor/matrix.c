@@ -1,0 +1,147 @@
+// Matrix products. 16-bit operands are widened, and the result is rounded once, after the addend.
+#include "ops/table/table.h"
+
+static void require_rank(const Tensor *x, int rank, const char *name) {
+    if (rank_of(x) != rank)
+        invalid("%s must have %d dimension%s, but has %d", name, rank, rank == 1 ? "" : "s",
+                rank_of(x));
+}
+
+static void require_same_dtype(const Tensor *x, const Tensor *y) {
+    if (x->dtype != y->dtype)
+        invalid("the operands must have the same dtype, but are %s and %s",
+                dtype_torch_name(x->dtype), dtype_torch_name(y->dtype));
+}
+
+// A vector stands for a row on the left and a column on the right, and that dimension then goes.
+static Tensor *multiply(Builder *b, Tensor *x, Tensor *y) {
+    if (!rank_of(x) || !rank_of(y))
+        invalid("both operands need at least 1 dimension, but they have %d and %d", rank_of(x),
+                rank_of(y));
+    Tensor *left = rank_of(x) == 1 ? unsqueeze(b, x, 0) : x;
+    Tensor *right = rank_of(y) == 1 ? unsqueeze(b, y, 1) : y;
+    if (sizes_of(left)[rank_of(left) - 1] != sizes_of(right)[rank_of(right) - 2])
+        invalid("sizes %s and %s cannot be multiplied", sizes_text(b, layout_of(x)),
+                sizes_text(b, layout_of(y)));
+    require_same_dtype(x, y);
+    if (x->dtype == TENON_BOOL)
+        refuse_dtype(x->dtype);
+    Tensor *product = matrix_product(b, widen(b, left), widen(b, right));
+    int last = rank_of(product) - 1;
+    return drop_dims(b, product,
+                     (rank_of(x) == 1 ? DIM_BIT(last - 1) : 0) |
+                         (rank_of(y) == 1 ? DIM_BIT(last) : 0));
+}
+
+static Tensor *lower_matmul(Builder *b, const Call *c) {
+    return finish(b, multiply(b, c->x[0], c->x[1]), c->x[0]->dtype);
+}
+
+Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
+    Tensor *y = multiply(b, x, rank_of(weight) == 2 ? transpose(b, weight, 0, 1) : weight);
+    return bias ? binary(b, OP_ADD, y, widen(b, bias)) : y;
+}
+
+static void require_broadcast(Builder *b, Tensor *addend, Tensor *product) {
+    Layout both = broadcast_sizes(b, (Tensor *[]){addend, product}, 2);
+    if (!layout_same_sizes(&both, layout_of(product)))
+        invalid("an addend of sizes %s does not broadcast to the product's %s",
+                sizes_text(b, layout_of(addend)), sizes_text(b, layout_of(product)));
+}
+
+static Tensor *lower_linear(Builder *b, const Call *c) {
+    Tensor *weight = c->x[1];
+    Tensor *bias = c->x[2];
+    if (rank_of(weight) > 2)
+        invalid("the weight must have 1 or 2 dimensions, but has %d", rank_of(weight));
+    Tensor *y = linear(b, c->x[0], weight, NULL);
+    if (!bias)
+        return finish(b, y, weight->dtype);
+    // Eager has several routes, which differ in what else they accept.
+    if (bias->dtype != weight->dtype || rank_of(bias) > rank_of(y))
+        unsupported(
+            "the bias has another dtype than the weight, or more dimensions than the result");
+    if (rank_of(weight) == 1 && rank_of(c->x[0]) > 1)
+        unsupported("a bias goes with a weight that is a vector");
+    require_broadcast(b, bias, y);
+    return finish(b, binary(b, OP_ADD, y, widen(b, bias)), weight->dtype);
+}
+
+// ---- Products of fixed ranks: mm, mv, dot, bmm, and their forms with an addend ----
+
+static Tensor *multiply_ranks(Builder *b, Tensor *x, Tensor *y, int left_rank, int right_rank) {
+    require_rank(x, left_rank, "the first factor");
+    require_rank(y, right_rank, "the second factor");
+    if (left_rank == 3 && sizes_of(x)[0] != sizes_of(y)[0])
+        invalid("sizes %s and %s have different batches", sizes_text(b, layout_of(x)),
+                sizes_text(b, layout_of(y)));
+    return multiply(b, x, y);
+}
+
+static Tensor *scaled(Builder *b, Tensor *x, Tensor *number) {
+    return binary(b, OP_MUL, x, checked_cast(b, number, x->dtype));
+}
+
+// `self, first, second, beta, alpha`. With a beta of zero, a NaN in self is not passed on.
+static Tensor *add_product(Builder *b, const Call *c, Tensor *product) {
+    require_same_dtype(c->x[0], c->x[1]);
+    require_broadcast(b, c->x[0], product);
+    if (rank_of(product) == 1 && !count_of(c->x[1]) &&
+        !layout_same_sizes(layout_of(c->x[0]), layout_of(product)))
+        unsupported("with an empty matrix, eager does not broadcast the addend");
+    if (!decide_truth(b, c->x[4]))
+        unsupported("with an alpha of zero, eager may or may not look at the factors");
+    Tensor *sum = scaled(b, product, c->x[4]);
+    if (decide_truth(b, cast(b, c->x[3], product->dtype)))
+        sum = binary(b, OP_ADD, sum, scaled(b, widen(b, c->x[0]), c->x[3]));
+    return finish(b, sum, c->x[0]->dtype);
+}
+
+static Tensor *lower_ranked(Builder *b, const Call *c, int left_rank, int right_rank) {
+    if (c->count == 2)
+        return finish(b, multiply_ranks(b, c->x[0], c->x[1], left_rank, right_rank),
+                      c->x[0]->dtype);
+    return add_product(b, c, multiply_ranks(b, c->x[1], c->x[2], left_rank, right_rank));
+}
+
+static Tensor *lower_dot(Builder *b, const Call *c) {
+    return lower_ranked(b, c, 1, 1);
+}
+
+static Tensor *lower_mv(Builder *b, const Call *c) {
+    return lower_ranked(b, c, 2, 1);
+}
+
+static Tensor *lower_mm(Builder *b, const Call *c) {
+    return lower_ranked(b, c, 2, 2);
+}
+
+static Tensor *lower_bmm(Builder *b, const Call *c) {
+    return lower_ranked(b, c, 3, 3);
+}
+
+static Tensor *lower_outer(Builder *b, const Call *c) {
+    require_rank(c->x[0], 1, "the first factor");
+    require_rank(c->x[1], 1, "the second factor");
+    DType dtype = promote_types(c->x[0]->dtype, c->x[1]->dtype);
+    Tensor *column = unsqueeze(b, round_to(b, c->x[0], dtype), 1);
+    return finish(b, binary(b, OP_MUL, column, round_to(b, c->x[1], dtype)), dtype);
+}
+
+#define SCALES "Number beta=1, Number alpha=1)"
+
+// clang-format off
+const Operator MATRIX_OPERATORS[] = {
+    {"matmul(Tensor self, Tensor other)", .lower = lower_matmul},
+    {"linear(Tensor input, Tensor weight, Tensor? bias=None)", .lower = lower_linear},
+    {"dot|vdot(Tensor self, Tensor tensor|other)", .lower = lower_dot},
+    {"mv(Tensor self, Tensor vec)", .lower = lower_mv},
+    {"mm(Tensor self, Tensor mat2)", .lower = lower_mm},
+    {"bmm(Tensor self, Tensor mat2)", .lower = lower_bmm},
+    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_mv},
+    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_mm},
+    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_bmm},
+    {"outer|ger(Tensor self, Tensor vec2)", .lower = lower_outer},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,238 @@
+// Sums, extremes and moments.
+#include "ops/table/table.h"
+
+#include <math.h>
+
+// Most reductions are `self, dim, keepdim`, or `self` alone for all dimensions.
+typedef struct Reduction {
+    Tensor *x;
+    DimSet dims;
+    Keep keep;
+} Reduction;
+
+static Reduction read_reduction(Builder *b, const Call *c, int keepdim_position) {
+    Tensor *x = c->x[0];
+    if (c->count <= keepdim_position)
+        return (Reduction){x, DIM_BIT(rank_of(x)) - 1, DROP_DIMS};
+    DimSet dims = dims_argument(b, c, 1, rank_of(x));
+    return (Reduction){x, dims, keep_argument(b, c, keepdim_position)};
+}
+
+// From a result whose dimensions were kept.
+static Tensor *finish_reduction(Builder *b, Reduction r, Tensor *result, DType dtype) {
+    return finish(b, r.keep == KEEP_DIMS ? result : drop_dims(b, result, r.dims), dtype);
+}
+
+static Tensor *accumulate(Builder *b, Op op, Reduction r, DType dtype) {
+    return finish(b, reduce(b, op, round_to(b, r.x, dtype), r.dims, r.keep), dtype);
+}
+
+static DType sum_dtype(const Tensor *x) {
+    return dtype_is_float(x->dtype) ? x->dtype : TENON_INT64;
+}
+
+static Tensor *lower_sum(Builder *b, const Call *c) {
+    DType dtype = dtype_argument(b, c, c->count - 1, sum_dtype(c->x[0]));
+    return accumulate(b, c->row->op, read_reduction(b, c, 2), dtype);
+}
+
+static Tensor *lower_mean(Builder *b, const Call *c) {
+    DType dtype = dtype_argument(b, c, c->count - 1, c->x[0]->dtype);
+    if (!dtype_is_float(dtype))
+        invalid("the dtype must be a floating point one, but is %s", dtype_name(dtype));
+    Reduction r = read_reduction(b, c, 2);
+    Tensor *x = cast(b, r.x, dtype_is_narrow_float(dtype) ? TENON_FLOAT32 : dtype);
+    return finish_reduction(b, r, average(b, x, r.dims), dtype);
+}
+
+// Undoes a broadcast. _grad_sum_to_size gives None where there was none. Sizes of [] always sum.
+static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    if (!is_given(c, 1))
+        return x;
+    Layout target = sizes_argument(b, c, 1);
+    if (target.rank && layout_same_sizes(&target, layout_of(x)))
+        return x;
+    int leading = rank_of(x) - target.rank;
+    DimSet dims = 0;
+    bool expands = leading >= 0;
+    for (int d = 0; expands && d < rank_of(x); d++) {
+        if (d >= leading && target.sizes[d - leading] == sizes_of(x)[d])
+            continue;
+        expands = d < leading || target.sizes[d - leading] == 1;
+        dims |= DIM_BIT(d);
+    }
+    if (!expands)
+        invalid("sizes %s cannot be expanded to sizes %s", sizes_text(b, &target),
+                sizes_text(b, layout_of(x)));
+    return reshape(b, accumulate(b, OP_ADD, (Reduction){x, dims, KEEP_DIMS}, sum_dtype(x)),
+                   &target);
+}
+
+static Reduction read_extreme(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    bool has_dims = c->count > 1 && ints_argument(b, c, 1).count;
+    if (!reduced_count(r.x, r.dims))
+        fail(has_dims ? TENON_ERROR_INDEX : TENON_ERROR_INVALID,
+             "a dimension of size 0 has no greatest or least element");
+    return r;
+}
+
+static Tensor *lower_extreme(Builder *b, const Call *c) {
+    return accumulate(b, c->row->op, read_extreme(b, c), c->x[0]->dtype);
+}
+
+// A second pass finds the first position that holds the extreme, or a NaN.
+static Tensor *position_of(Builder *b, Tensor *x, Tensor *extreme, DimSet dims) {
+    Layout counting = *layout_of(x);
+    for (int d = 0; d < counting.rank; d++)
+        counting.sizes[d] = dims & DIM_BIT(d) ? counting.sizes[d] : 1;
+    Tensor *positions = reshape(b, iota(b, reduced_count(x, dims), 0, 1), &counting);
+    Tensor *found = binary(b, OP_OR, binary(b, OP_EQ, x, extreme), binary(b, OP_NE, x, x));
+    Tensor *never = int_constant(b, positions, INT64_MAX);
+    return reduce(b, OP_MIN, where(b, found, positions, never), dims, KEEP_DIMS);
+}
+
+static Value lower_extreme_and_position(Builder *b, const Call *c) {
+    Reduction r = read_extreme(b, c);
+    Tensor *x = widen(b, r.x);
+    Tensor *extreme = reduce(b, c->row->op, x, r.dims, KEEP_DIMS);
+    Tensor *position = position_of(b, x, extreme, r.dims);
+    return tuple_of(b, 2,
+                    (Tensor *[]){finish_reduction(b, r, extreme, r.x->dtype),
+                                 finish_reduction(b, r, position, TENON_INT64)});
+}
+
+static Tensor *lower_position(Builder *b, const Call *c) {
+    if (c->x[0]->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    if (!count_of(c->x[0]) && !is_given(c, 1))
+        fail(TENON_ERROR_INDEX, "an empty tensor has no greatest or least element");
+    return lower_extreme_and_position(b, c).list->items.items[1].tensor;
+}
+
+static Tensor *lower_any(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    if (c->count > 1 && is_given(c, 1) && !ints_argument(b, c, 1).count)
+        r.dims = 0;
+    Tensor *truth = accumulate(b, c->row->op, r, TENON_BOOL);
+    return cast(b, truth, r.x->dtype == TENON_UINT8 ? TENON_UINT8 : TENON_BOOL);
+}
+
+// Two passes in float64, so that neither a large mean nor large squares lose anything. The
+// correction is `unbiased`, or a number that defaults to 1.
+static Value moments(Builder *b, const Call *c, bool root) {
+    if (!dtype_is_float(c->x[0]->dtype))
+        invalid("supports only floating point dtypes, but the tensor is %s",
+                dtype_name(c->x[0]->dtype));
+    Reduction r = read_reduction(b, c, 3);
+    Tensor *x = cast(b, r.x, TENON_FLOAT64);
+    Tensor *given = c->x[c->count > 2 ? 2 : 1];
+    Tensor *correction = given && count_of(x) ? cast(b, given, TENON_FLOAT64) : constant(b, x, 1);
+    Tensor *freedom = binary(b, OP_SUB, size_constant(b, x, reduced_count(x, r.dims)), correction);
+    Tensor *mean = average(b, x, r.dims);
+    Tensor *deviation = binary(b, OP_SUB, x, mean);
+    Tensor *squares = reduce(b, OP_ADD, binary(b, OP_MUL, deviation, deviation), r.dims, KEEP_DIMS);
+    Tensor *spread = binary(b, OP_DIV, squares, with_constant(b, OP_MAX, freedom, 0));
+    spread = root ? unary(b, OP_SQRT, spread) : spread;
+    Value both = tuple_of(b, 2,
+                          (Tensor *[]){finish_reduction(b, r, spread, r.x->dtype),
+                                       finish_reduction(b, r, mean, r.x->dtype)});
+    return c->row->flags & MANY ? both : both.list->items.items[0];
+}
+
+static Value lower_var(Builder *b, const Call *c) {
+    return moments(b, c, false);
+}
+
+static Value lower_std(Builder *b, const Call *c) {
+    return moments(b, c, true);
+}
+
+static Tensor *vector_norm(Builder *b, Tensor *x, double order, DimSet dims) {
+    Tensor *size = unary(b, OP_ABS, x);
+    if (isinf(order))
+        return reduce(b, order > 0 ? OP_MAX : OP_MIN, size, dims, KEEP_DIMS);
+    if (order == 0)
+        size = cast(b, with_constant(b, OP_NE, x, 0), x->dtype);
+    if (order == 0 || order == 1 || reduced_count(x, dims) == 1)
+        return reduce(b, OP_ADD, size, dims, KEEP_DIMS);
+    if (order == 2)
+        return unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, x, x), dims, KEEP_DIMS));
+    Tensor *sum = reduce(b, OP_ADD, with_constant(b, OP_POW, size, order), dims, KEEP_DIMS);
+    return with_constant(b, OP_POW, sum, 1 / order);
+}
+
+// `self, order, dim, keepdim, dtype`
+static Tensor *lower_vector_norm(Builder *b, const Call *c) {
+    Tensor *x = c->x[0];
+    DType dtype = dtype_argument(b, c, 4, x->dtype);
+    if (!dtype_is_float(x->dtype) || promote_types(x->dtype, dtype) != dtype)
+        invalid("the input must be a float, and the dtype must hold it");
+    double order = c->x[1] ? decide_float(b, cast(b, c->x[1], TENON_FLOAT64)) : 2;
+    Reduction r = {x, dims_argument(b, c, 2, rank_of(x)), keep_argument(b, c, 3)};
+    if (!reduced_count(x, r.dims) && (order < 0 || isinf(order)))
+        unsupported("this norm of no elements is not defined");
+    return finish_reduction(b, r, vector_norm(b, round_to(b, x, dtype), order, r.dims), dtype);
+}
+
+// The greatest element is taken out first, unless it is infinite. Eager rounds every step.
+static Tensor *lower_logsumexp(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c, 2);
+    if (!ints_argument(b, c, 1).count && rank_of(r.x))
+        unsupported("no dimensions are given");
+    DType dtype = dtype_is_float(r.x->dtype) ? r.x->dtype : b->default_float;
+    Tensor *x = round_to(b, r.x, dtype);
+    Tensor *peak = reduce(b, OP_UPPER, x, r.dims, KEEP_DIMS);
+    peak = where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak,
+                 constant(b, x, 0));
+    Tensor *shifted = round_to(b, binary(b, OP_SUB, x, peak), dtype);
+    Tensor *terms = round_to(b, unary(b, OP_EXP, shifted), dtype);
+    Tensor *sum = round_to(b, reduce(b, OP_ADD, terms, r.dims, KEEP_DIMS), dtype);
+    Tensor *logarithm = round_to(b, unary(b, OP_LOG, sum), dtype);
+    return finish_reduction(b, r, binary(b, OP_ADD, logarithm, peak), dtype);
+}
+
+#define UNBIASED "(Tensor self, bool unbiased=True)"
+#define UNBIASED_ALONG "(Tensor self, int[]? dim, bool unbiased=True, bool keepdim=False)"
+#define CORRECTED "(Tensor self, int[]? dim=None, Scalar? correction=None, bool keepdim=False)"
+
+// clang-format off
+const Operator REDUCTION_OPERATORS[] = {
+    {"sum(Tensor self, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
+    {"sum(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_ADD},
+    {"prod(Tensor self, *, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"prod(Tensor self, int dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
+    {"mean(Tensor self, int? dtype=None)", .lower = lower_mean},
+    {"mean(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_mean},
+    {"sum_to_size|_grad_sum_to_size(Tensor self, int[]? size)", .lower = lower_sum_to_size},
+    {"amax(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MAX},
+    {"amin(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MIN},
+    {"max(Tensor self)", .lower = lower_extreme, .op = OP_MAX},
+    {"min(Tensor self)", .lower = lower_extreme, .op = OP_MIN},
+    {"max(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MAX, .lower_value = lower_extreme_and_position},
+    {"min(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MIN, .lower_value = lower_extreme_and_position},
+    {"argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MAX},
+    {"argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MIN},
+    {"any(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
+    {"any(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
+    {"all(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
+    {"all(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
+    {"linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
+    {"norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
+    {"logsumexp(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_logsumexp},
+    {"var" UNBIASED, .lower_value = lower_var},
+    {"var" UNBIASED_ALONG, .lower_value = lower_var},
+    {"var" CORRECTED, .lower_value = lower_var},
+    {"std" UNBIASED, .lower_value = lower_std},
+    {"std" UNBIASED_ALONG, .lower_value = lower_std},
+    {"std" CORRECTED, .lower_value = lower_std},
+    {"var_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_var},
+    {"var_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_var},
+    {"var_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_var},
+    {"std_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_std},
+    {"std_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_std},
+    {"std_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_std},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,281 @@
+// Operators that write the elements that the values of another tensor pick. Each lowering writes
+// in place, so it stores only those elements; a functional form does so in a copy.
+#include "ops/tensor/selection.h"
+
+#include <string.h>
+
+static bool is_in_place(const Call *c) {
+    return c->node->kind[strlen(c->node->kind) - 1] == '_';
+}
+
+// The tensor to write: self, or a copy of it in this format.
+static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
+    Tensor *x = c->x[0];
+    if (!is_in_place(c)) {
+        Layout layout = layout_in_format(layout_of(x), format);
+        return copy_as(b, x, &layout);
+    }
+    if (tensor_may_overlap_itself(x))
+        unsupported("the tensor to be written may overlap itself");
+    for (int i = 1; i < c->count; i++) {
+        if (c->args[i].kind != TENON_KIND_TENSOR)
+            continue;
+        check_no_partial_overlap(b, x, c->x[i]);
+        Tensor *distance = distance_between(b, x, c->x[i]);
+        if (distance && !decide_truth(b, distance))
+            unsupported("an operand starts where the tensor to be written does");
+    }
+    return x;
+}
+
+static void require_same_dtype(const Tensor *x, const Tensor *source) {
+    if (x->dtype != source->dtype)
+        invalid("the source and the destination must have one dtype, but have %s and %s",
+                dtype_name(source->dtype), dtype_name(x->dtype));
+}
+
+// ---- Combining what is written with what is there ----
+
+typedef struct Combination {
+    Op op;
+    bool is_mean;
+    bool drops_self; // where anything is written
+} Combination;
+
+// `reduce, include_self`
+static Combination combination_argument(Builder *b, const Call *c, int position) {
+    static const struct {
+        const char *name;
+        Op op;
+    } NAMES[] = {{"sum", OP_ADD},  {"mean", OP_ADD}, {"prod", OP_MUL}, {"amax", OP_MAX},
+                 {"amin", OP_MIN}, {"max", OP_MAX},  {"min", OP_MIN}};
+    const char *name = c->args[position].string;
+    bool is_mean = !strcmp(name, "mean");
+    if (is_mean && !dtype_is_float(c->x[0]->dtype))
+        unsupported("the mean of integers is not lowered");
+    for (int i = 0; i < COUNT_OF(NAMES); i++)
+        if (!strcmp(name, NAMES[i].name))
+            return (Combination){NAMES[i].op, is_mean, !bool_argument(b, c, position + 1)};
+    invalid("reduce must be sum, prod, mean, amax or amin, but is \"%s\"", name);
+}
+
+static void combine(Builder *b, Tensor *x, int dim, Tensor *positions, Tensor *value,
+                    Combination how) {
+    Selection selection = select_along(x, dim, positions);
+    if (how.drops_self) {
+        DType wide = widen(b, x)->dtype;
+        Tensor *identity =
+            tensor_number(b, prim_constant(&b->prims, wide, op_identity(how.op, wide)));
+        write_selection(b, &selection, cast(b, identity, x->dtype), OP_COPY);
+    }
+    write_selection(b, &selection, value, how.op);
+    if (!how.is_mean)
+        return;
+    Tensor *totals = widen(b, x);
+    Tensor *counts =
+        finish(b, expand(b, constant(b, totals, !how.drops_self), layout_of(x)), totals->dtype);
+    selection = select_along(counts, dim, positions);
+    write_selection(b, &selection, constant(b, counts, 1), OP_ADD);
+    Tensor *means = binary(b, OP_DIV, totals, with_constant(b, OP_MAX, counts, 1));
+    tensor_write(b, x, cast(b, means, x->dtype));
+}
+
+// ---- x[indices] = values ----
+
+// The only index, if that is a mask, with a dimension for each of x's from its place on; or NULL.
+static Tensor *only_mask(Builder *b, Tensor *x, Values items) {
+    Tensor *mask = NULL;
+    int place = 0;
+    for (int d = 0; d < items.count; d++) {
+        if (items.items[d].kind == TENON_KIND_NONE)
+            continue;
+        if (mask || items.items[d].kind != TENON_KIND_TENSOR)
+            return NULL;
+        mask = items.items[d].tensor;
+        place = d;
+    }
+    if (!mask || mask->dtype != TENON_BOOL ||
+        items.count - 1 + max_int(rank_of(mask), 1) > rank_of(x))
+        return NULL;
+    for (int d = 0; d < rank_of(mask); d++)
+        if (sizes_of(mask)[d] != sizes_of(x)[place + d])
+            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
+                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(x)), place + d);
+    while (place + rank_of(mask) < rank_of(x))
+        mask = unsqueeze(b, mask, rank_of(mask));
+    return mask;
+}
+
+// As eager converts the only element of a tensor, by way of a number.
+static Tensor *as_fill_value(Builder *b, Tensor *value, DType dtype) {
+    value = reshape(b, value, &(Layout){0});
+    require_fit(b, value, dtype);
+    return cast(b, value, dtype);
+}
+
+static Tensor *lower_index_put(Builder *b, const Call *c) {
+    Tensor *x = destination(b, c, FORMAT_PRESERVE);
+    Values items = list_items(b, c->args[1].list);
+    Tensor *values = c->x[2];
+    bool accumulates = bool_argument(b, c, 3);
+    Tensor *mask = accumulates || count_of(values) != 1 ? NULL : only_mask(b, x, items);
+    if (mask) {
+        tensor_write(b, x, where(b, mask, as_fill_value(b, values, x->dtype), x));
+        return x;
+    }
+    EACH (const Value, item, items)
+        if (item->kind == TENON_KIND_TENSOR && item->tensor->storage == x->storage)
+            unsupported("an index shares memory with the tensor to be written");
+    Layout layout;
+    Selection selection = select_by_items(b, x, items, &layout);
+    Layout both =
+        broadcast_sizes(b, (Tensor *[]){values, tensor_view(b, x, &selection.base, 0)}, 2);
+    if (!layout_same_sizes(&both, &layout))
+        invalid("shape mismatch: values of sizes %s cannot be broadcast to sizes %s",
+                sizes_text(b, layout_of(values)), sizes_text(b, &layout));
+    require_same_dtype(x, values);
+    write_selection(b, &selection, values, accumulates ? OP_ADD : OP_COPY);
+    return x;
+}
+
+// ---- Whole slices: `self, dim, index, source` ----
+
+// Checks that the source has a slice for each index. `miscount` is the error if it has not.
+static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
+    Tensor *source = c->x[3];
+    if (rank_of(c->x[2]) > 1)
+        fail(TENON_ERROR_INDEX, "the index must be a vector");
+    if (!rank_of(source) && count_of(c->x[2]) != 1)
+        fail(TENON_ERROR_INDEX, "a source with no dimensions takes exactly one index");
+    if (rank_of(source) != rank_of(c->x[0]))
+        unsupported("the source and the destination differ in their number of dimensions");
+    require_same_dtype(c->x[0], source);
+    if (!layout_same_sizes(layout_of(drop_dims(b, c->x[0], DIM_BIT(dim))),
+                           layout_of(drop_dims(b, source, DIM_BIT(dim)))))
+        invalid("sizes %s and %s must match except in dimension %d",
+                sizes_text(b, layout_of(c->x[0])), sizes_text(b, layout_of(source)), dim);
+    if (rank_of(source) && sizes_of(source)[dim] != count_of(c->x[2]))
+        fail(miscount, "the source, of sizes %s, must have a slice for each index",
+             sizes_text(b, layout_of(source)));
+}
+
+static Tensor *slice_positions(Builder *b, Tensor *x, int dim, Tensor *index, Negatives negatives,
+                               Status status) {
+    if (!count_of(x) && count_of(index))
+        unsupported("whether eager checks an index into an empty tensor depends on its loop");
+    return checked_index(b, at_least_1d(b, index), sizes_of(x)[dim], negatives, status);
+}
+
+static Tensor *lower_index_copy(Builder *b, const Call *c) {
+    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
+    check_slices(b, c, dim, TENON_ERROR_INDEX);
+    require_int64(c->x[2], TENON_ERROR_INVALID);
+    Tensor *x = at_least_1d(b, result);
+    Selection selection = select_slices(
+        b, x, dim, slice_positions(b, x, dim, c->x[2], REFUSE_NEGATIVE, TENON_ERROR_INDEX));
+    write_selection(b, &selection, c->x[3], OP_COPY);
+    return result;
+}
+
+// Eager hands some sums to scatter_add, whose errors are of another type.
+static Status index_add_error(Builder *b, const Call *c, int dim) {
+    int rank = rank_of(c->x[0]);
+    bool is_scatter = rank > 1 && (dim == 0 || dim == rank - 1) && c->x[2]->dtype == TENON_INT64 &&
+                      c->x[4]->dtype != TENON_BOOL &&
+                      decide_truth(b, with_constant(b, OP_EQ, c->x[4], 1));
+    return is_scatter ? TENON_ERROR_INVALID : TENON_ERROR_INDEX;
+}
+
+static Tensor *lower_index_add(Builder *b, const Call *c) {
+    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
+    check_slices(b, c, dim, TENON_ERROR_INVALID);
+    if (dtype_is_float(c->x[4]->dtype) && !dtype_is_float(result->dtype))
+        unsupported("alpha is a float, but the tensors are not");
+    Tensor *x = at_least_1d(b, result);
+    Selection selection = select_slices(
+        b, x, dim,
+        slice_positions(b, x, dim, c->x[2], REFUSE_NEGATIVE, index_add_error(b, c, dim)));
+    Tensor *alpha = widen(b, checked_cast(b, c->x[4], x->dtype));
+    write_selection(b, &selection, cast(b, binary(b, OP_MUL, widen(b, c->x[3]), alpha), x->dtype),
+                    OP_ADD);
+    return result;
+}
+
+static Tensor *lower_index_fill(Builder *b, const Call *c) {
+    Tensor *result = destination(b, c, FORMAT_PRESERVE);
+    if (rank_of(c->x[3]))
+        invalid("the value must have no dimensions, but has %d", rank_of(c->x[3]));
+    require_int64(c->x[2], TENON_ERROR_INDEX);
+    int dim = dim_argument(b, c, 1, rank_of(result));
+    if (rank_of(c->x[2]) > 1)
+        invalid("the index must be a vector");
+    Tensor *x = at_least_1d(b, result);
+    Selection selection = select_slices(
+        b, x, dim, slice_positions(b, x, dim, c->x[2], WRAP_NEGATIVE, TENON_ERROR_INDEX));
+    write_selection(b, &selection, as_fill_value(b, c->x[3], x->dtype), OP_COPY);
+    return result;
+}
+
+// ---- Single elements: `self, dim, index, src`, where src may be a number ----
+
+// The part of the source that has an index.
+static Tensor *indexed_part(Builder *b, Tensor *source, Tensor *index) {
+    source = at_least_1d(b, source);
+    if (rank_of(source) < rank_of(index))
+        unsupported("the source has fewer dimensions than the index");
+    require_index_within(b, index, source, NONE);
+    for (int d = 0; d < rank_of(source); d++)
+        source = narrow(b, source, d, 0, sizes_of(index)[d]);
+    return source;
+}
+
+static Tensor *scatter(Builder *b, const Call *c, Combination how) {
+    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
+    Tensor *source = c->x[3];
+    if (!source->is_number)
+        require_same_dtype(result, source);
+    if (!count_of(c->x[2]))
+        return result;
+    Tensor *x = at_least_1d(b, result);
+    Tensor *index = at_least_1d(b, c->x[2]);
+    require_index_within(b, index, x, dim);
+    source = source->is_number ? checked_cast(b, source, x->dtype) : indexed_part(b, source, index);
+    index = checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    combine(b, x, dim, index, source, how);
+    return result;
+}
+
+static Tensor *lower_scatter(Builder *b, const Call *c) {
+    return scatter(b, c, (Combination){.op = c->row->op});
+}
+
+static Tensor *lower_scatter_combining(Builder *b, const Call *c) {
+    const char *name = c->args[4].string;
+    if (strcmp(name, "add") != 0 && strcmp(name, "multiply") != 0)
+        invalid("reduce must be add or multiply, but is \"%s\"", name);
+    return scatter(b, c, (Combination){.op = strcmp(name, "add") ? OP_MUL : OP_ADD});
+}
+
+static Tensor *lower_scatter_reduce(Builder *b, const Call *c) {
+    return scatter(b, c, combination_argument(b, c, 4));
+}
+
+#define ALONG "(Tensor self, int dim, Tensor index, "
+
+// clang-format off
+const Operator SCATTER_OPERATORS[] = {
+    {"index_put|index_put_|_unsafe_index_put(Tensor self, list indices, Tensor values, bool accumulate=False)", .lower = lower_index_put},
+    {"_index_put_impl|_index_put_impl_(Tensor self, list indices, Tensor values, bool accumulate=False, bool unsafe=False)", .lower = lower_index_put},
+    {"index_copy|index_copy_" ALONG "Tensor source)", .lower = lower_index_copy},
+    {"index_add|index_add_" ALONG "Tensor source, Scalar alpha=1)", .lower = lower_index_add},
+    {"index_fill|index_fill_" ALONG "Operand value)", .lower = lower_index_fill},
+    {"scatter|scatter_" ALONG "Operand src|value)", .lower = lower_scatter, .op = OP_COPY},
+    {"scatter|scatter_" ALONG "Operand src|value, str reduce)", .lower = lower_scatter_combining},
+    {"scatter_add|scatter_add_" ALONG "Tensor src)", .lower = lower_scatter, .op = OP_ADD},
+    {"scatter_reduce|scatter_reduce_" ALONG "Tensor src, str reduce, bool include_self=True)", .lower = lower_scatter_reduce},
+    {0},
+};
+// clang-format on

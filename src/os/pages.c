@@ -1,0 +1,23 @@
+#include "os/pages.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20, LARGE_BUFFER = 2 * HUGE_PAGE };
+
+void *pages_allocate(size_t bytes) {
+    void *memory = NULL;
+    size_t alignment = bytes >= LARGE_BUFFER ? HUGE_PAGE : TENSOR_ALIGNMENT;
+    if (posix_memalign(&memory, alignment, bytes ? bytes : 1) != 0)
+        return NULL;
+    pages_prefer_huge(memory, bytes);
+    return memory;
+}
+
+void pages_prefer_huge(void *memory, size_t bytes) {
+    if (bytes < LARGE_BUFFER)
+        return;
+    size_t skip = -(uintptr_t)memory % HUGE_PAGE;
+    (void)madvise((char *)memory + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}

@@ -1,0 +1,206 @@
+// The primitive graph: what a trace records. It is straight-line, pure and fully typed.
+//
+// A primitive is a flat array of `count` elements. Shapes live only in views, so a reshape costs
+// nothing, and a broadcast, a transpose and a slice are all one primitive. A uniform primitive has
+// one value and stands for an array of any length; run-time ints and floats are these too.
+#ifndef TENON_GRAPH_PRIM_H
+#define TENON_GRAPH_PRIM_H
+
+#include "base/arena.h"
+#include "base/datum/device.h"
+#include "base/datum/layout.h"
+#include "base/element/op.h"
+#include "base/table.h"
+#include "base/text.h"
+
+// A primitive, by its index. Operands come before their users.
+typedef int Prim;
+
+typedef enum PrimKind {
+    PRIM_CONSTANT, // `value`, compiled into kernels
+    PRIM_SIZE,     // `value`, from a shape or a tensor: passed to kernels, so that they are shared
+    PRIM_SCALAR,   // the number at `source`, a tensor's only element, or a list's length
+    PRIM_SEED,     // 32 bits that are drawn after the guards, so that only arrays may depend on it
+    PRIM_INPUT,    // the memory of the tensor at `source`
+    PRIM_IOTA,     // 0, 1, 2, ...
+    PRIM_APPLY,    // `op` of the operands, element by element
+    PRIM_VIEW,     // the elements of operand 0 that `view` picks. Further operands are its shifts
+    PRIM_CAT,      // the operands as [rows, piece, `length`], joined along the middle dimension
+    PRIM_REDUCE,   // each `length` consecutive elements of the operand, combined by `op`
+    PRIM_SCAN,     // the same, but each element is the total so far
+    PRIM_CONTRACT, // sums of `length` products of the two operands, which `contraction` pairs
+    PRIM_UPDATE,   // operand 0 with operand 1 written where `view` picks. Then the shifts
+    PRIM_CHECK     // the run fails with `status` and `message` if the operand is true
+} PrimKind;
+
+enum { MAX_SHIFTS = 4, UNIFORM = 0 };
+
+// A position that is known only at run time: an int64 operand in [0, extent), times `stride`.
+typedef struct Shift {
+    int64_t extent;
+    int64_t stride;
+} Shift;
+
+// Element i is at offset + layout_offset(layout, i) + the shifts.
+typedef struct View {
+    Layout layout;
+    int64_t offset;
+    int shift_count;
+    Shift shifts[MAX_SHIFTS];
+} View;
+
+// The operands are [batches, rows, groups, length] and [batches, groups, columns, length], and the
+// result is [batches, rows, groups, columns]. The operands are usually views, so this is every
+// matrix product and every convolution.
+typedef struct Contraction {
+    int64_t batches;
+    int64_t rows;
+    int64_t groups;
+    int64_t columns;
+} Contraction;
+
+// What is known about every element. The bounds say nothing of NaNs.
+typedef struct Range {
+    double low;
+    double high;
+    bool maybe_nan;
+} Range;
+
+typedef struct PrimNode {
+    PrimKind kind;
+    Op op;
+    DType dtype;
+    int64_t count; // or UNIFORM
+    int operand_count;
+    const Prim *operands;
+    Scalar value; // of a uniform primitive, in the call being traced
+    int source;
+    int64_t length;
+    const int64_t *ends; // where each piece of a cat ends
+    const View *view;
+    const Contraction *contraction;
+    Status status;
+    const char *message;
+    Range range;
+    Device device; // that of its operands too, unless they are uniform. A uniform one is the CPU's
+    bool
+        is_frozen; // it is on the CPU and the same in every call: no operand comes from an argument
+    bool is_reordering; // a view made by prim_reorder
+    bool is_scatter;    // an update made by prim_scatter
+    int origin;         // the operator that made it, as the tracer numbers them
+    bool boundary;      // with fusion off: an operator's result, which must be stored
+    // Or 0. A shortcut is right only while every element is smaller than this in magnitude, so the
+    // primitive is stored, and watched (runtime/watch.h).
+    double limit;
+} PrimNode;
+
+// Shortcuts reorder arithmetic on frozen weights, which changes where it overflows. Each choice
+// takes fewer than the one before.
+typedef enum Shortcuts {
+    SHORTCUTS_ALL,      // scales go into weights too (fuse/weights.h)
+    SHORTCUTS_WINOGRAD, // ops/image/winograd.h
+    SHORTCUTS_NONE
+} Shortcuts;
+
+// Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
+// and each is used by one update at most, which is its last user.
+typedef struct PrimGraph {
+    Arena *arena;
+    ARRAY(PrimNode) nodes;
+    Table known;
+    Text key; // of the node being made
+    // These two are given to new nodes.
+    int origin;
+    Device device;
+    // Other shapes are to get the same kernels. So choices that turn on how large something is are
+    // made as if it were large.
+    bool sizes_vary;
+    Shortcuts shortcuts; // that may be taken
+} PrimGraph;
+
+static inline const PrimNode *prim_node(const PrimGraph *g, Prim prim) {
+    return &g->nodes.items[prim];
+}
+
+static inline DType prim_dtype(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].dtype;
+}
+
+static inline bool prim_is_uniform(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].count == UNIFORM;
+}
+
+// Whether the value is the same in every call that the plan will serve.
+static inline bool prim_is_fixed(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].kind == PRIM_CONSTANT || g->nodes.items[prim].kind == PRIM_SIZE;
+}
+
+static inline bool prim_is_memory(const PrimGraph *g, Prim prim) {
+    return g->nodes.items[prim].kind == PRIM_INPUT || g->nodes.items[prim].kind == PRIM_UPDATE;
+}
+
+// Along the joined dimension of a cat.
+static inline int64_t cat_start(const PrimNode *cat, int piece) {
+    return piece ? cat->ends[piece - 1] : 0;
+}
+
+static inline int64_t cat_size(const PrimNode *cat, int piece) {
+    return cat->ends[piece] - cat_start(cat, piece);
+}
+
+// Each constructor folds constants, simplifies, and reuses an equal primitive. No count is zero:
+// empty tensors need no primitives.
+Prim prim_constant(PrimGraph *g, DType dtype, Scalar value);
+Prim prim_size(PrimGraph *g, int64_t size);
+// A PRIM_SIZE of any dtype.
+Prim prim_fixed(PrimGraph *g, DType dtype, Scalar value);
+Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value);
+Prim prim_input(PrimGraph *g, Device device, DType dtype, int source, int64_t count,
+                bool is_frozen);
+Prim prim_iota(PrimGraph *g, int64_t count);
+// `dtype` is the result's. Operands have one count, or are uniform.
+Prim prim_apply(PrimGraph *g, Op op, DType dtype, const Prim *operands);
+Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts);
+// A view that only permutes its source. Elementwise work on it is done on the source instead, and
+// permuted afterwards. So the layout that a convolution likes spreads to the next convolution.
+Prim prim_reorder(PrimGraph *g, Prim source, const Layout *permutation);
+Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_count, int64_t rows,
+              int64_t length);
+Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
+Prim prim_scan(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
+Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
+// The products that such a contraction would sum, with the `length` of each sum together.
+Prim prim_products(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
+
+// These always make a new primitive.
+Prim prim_seed(PrimGraph *g);
+Prim prim_copy(PrimGraph *g, Prim source, int64_t count);
+Prim prim_update(PrimGraph *g, Prim base, int64_t count, Prim value, const View *view,
+                 const Prim *shifts);
+// An update that may pick an element many times, along the dimensions whose stride is zero. The
+// writes happen in order, and each combines with what is there by `op`, or with OP_COPY replaces
+// it.
+Prim prim_scatter(PrimGraph *g, Op op, Prim base, int64_t count, Prim value, const View *view,
+                  const Prim *shifts);
+Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message);
+
+// Gives a float array a `limit`.
+void prim_limit(PrimGraph *g, Prim prim, double limit);
+
+// A node like this one, which may be from another graph, with other operands. It is not simplified.
+Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands);
+
+// Appends bytes that are equal when two nodes do the same to their operands.
+void prim_describe(const PrimNode *node, Text *bytes);
+// The elements of an operand of a contraction, one for each product.
+View contraction_view(const PrimNode *node, int operand);
+// Whether two updates or views pick the same elements in the same order.
+bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts);
+// The shifts among the operands of a view or an update.
+const Prim *prim_shifts(const PrimNode *node);
+
+void prim_graph_print(const PrimGraph *g, Text *text);
+// Fails with TENON_ERROR_INVALID if types, counts or the rules for memory are broken.
+void prim_graph_verify(const PrimGraph *g);
+
+#endif

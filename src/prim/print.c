@@ -1,0 +1,79 @@
+// The primitive graph as text, for TENON_DUMP. An array's type shows its count, as in float32[12].
+#include "prim/prim.h"
+
+#include <inttypes.h>
+
+static void print_view(const View *view, Text *text) {
+    text_print(text, "[sizes=");
+    text_print_ints(text, view->layout.sizes, view->layout.rank);
+    text_print(text, ", strides=");
+    text_print_ints(text, view->layout.strides, view->layout.rank);
+    text_print(text, ", offset=%" PRId64, view->offset);
+    for (int i = 0; i < view->shift_count; i++)
+        text_print(text, ", shift=%" PRId64, view->shifts[i].stride);
+    text_print(text, "]");
+}
+
+static void print_operation(const PrimNode *node, Text *text) {
+    switch (node->kind) {
+    case PRIM_CONSTANT:
+    case PRIM_SIZE:
+        text_print(text, "%s[value=", node->kind == PRIM_SIZE ? "size" : "constant");
+        text_print_scalar(text, node->dtype, node->value);
+        text_print(text, "]");
+        break;
+    case PRIM_SCALAR: text_print(text, "scalar[source=%d]", node->source); break;
+    case PRIM_SEED: text_print(text, "seed"); break;
+    case PRIM_INPUT:
+        text_print(text, "%s[source=%d]", node->is_frozen ? "frozen" : "input", node->source);
+        break;
+    case PRIM_IOTA: text_print(text, "iota"); break;
+    case PRIM_APPLY: text_print(text, "%s", op_name(node->op)); break;
+    case PRIM_VIEW:
+    case PRIM_UPDATE:
+        if (node->is_scatter)
+            text_print(text, "scatter[op=%s]", op_name(node->op));
+        else
+            text_print(text, "%s",
+                       node->kind == PRIM_UPDATE ? "update"
+                       : node->is_reordering     ? "reorder"
+                                                 : "view");
+        print_view(node->view, text);
+        break;
+    case PRIM_CAT:
+        text_print(text, "cat[length=%" PRId64 ", ends=", node->length);
+        text_print_ints(text, node->ends, node->operand_count);
+        text_print(text, "]");
+        break;
+    case PRIM_REDUCE:
+    case PRIM_SCAN:
+        text_print(text, "%s[op=%s, length=%" PRId64 "]",
+                   node->kind == PRIM_SCAN ? "scan" : "reduce", op_name(node->op), node->length);
+        break;
+    case PRIM_CONTRACT:
+        text_print(text,
+                   "contract[batches=%" PRId64 ", rows=%" PRId64 ", groups=%" PRId64
+                   ", columns=%" PRId64 ", length=%" PRId64 "]",
+                   node->contraction->batches, node->contraction->rows, node->contraction->groups,
+                   node->contraction->columns, node->length);
+        break;
+    case PRIM_CHECK: text_print(text, "check"); break;
+    }
+}
+
+void prim_graph_print(const PrimGraph *g, Text *text) {
+    for (Prim prim = 0; prim < g->nodes.count; prim++) {
+        const PrimNode *node = prim_node(g, prim);
+        text_print(text, "%%%d : %s", prim, dtype_name(node->dtype));
+        if (node->count != UNIFORM)
+            text_print(text, "[%" PRId64 "]", node->count);
+        if (node->device != TENON_CPU)
+            text_print(text, " on %s", device_name(g->arena, node->device));
+        text_print(text, " = ");
+        print_operation(node, text);
+        text_print(text, "(");
+        for (int i = 0; i < node->operand_count; i++)
+            text_print(text, "%s%%%d", i ? ", " : "", node->operands[i]);
+        text_print(text, ")\n");
+    }
+}

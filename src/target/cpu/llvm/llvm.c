@@ -1,0 +1,184 @@
+#include "target/cpu/llvm/llvm.h"
+
+#include "os/libraries.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_LLVM = 15, NEWEST_LLVM = 40 };
+
+// Constants of LLVM's C API.
+enum { RETURN_STATUS = 2, OPTIMISE_DEFAULT = 2, RELOCATE_PIC = 2, CODE_MODEL_SMALL = 3 };
+
+// The emitter keeps accumulators in memory and leaves constants unfolded; these two passes see to
+// both. Nothing more is needed, and the full pipeline would double the compile time.
+#define PASSES "function(sroa,early-cse)"
+
+// Every handle of LLVM's is a pointer.
+#define FOR_LLVM_FUNCTIONS(X)                                                                      \
+    X(void *, ContextCreate, void)                                                                 \
+    X(void, ContextDispose, void *)                                                                \
+    X(void *, CreateMemoryBufferWithMemoryRange, const char *, size_t, const char *, int)          \
+    X(int, ParseIRInContext, void *, void *, void **, char **)                                     \
+    X(int, VerifyModule, void *, int, char **)                                                     \
+    X(void, SetTarget, void *, const char *)                                                       \
+    X(void, DisposeMessage, char *)                                                                \
+    X(int, GetTargetFromTriple, const char *, void **, char **)                                    \
+    X(void *, CreateTargetMachine, void *, const char *, const char *, const char *, int, int,     \
+      int)                                                                                         \
+    X(void, DisposeTargetMachine, void *)                                                          \
+    X(void *, CreatePassBuilderOptions, void)                                                      \
+    X(void, DisposePassBuilderOptions, void *)                                                     \
+    X(void *, RunPasses, void *, const char *, void *, void *)                                     \
+    X(void, ConsumeError, void *)                                                                  \
+    X(int, TargetMachineEmitToMemoryBuffer, void *, void *, int, char **, void **)                 \
+    X(const char *, GetBufferStart, void *)                                                        \
+    X(size_t, GetBufferSize, void *)                                                               \
+    X(void, DisposeMemoryBuffer, void *)
+
+#define DECLARE_FUNCTION(Result, name, ...) Result (*name)(__VA_ARGS__);
+static struct { FOR_LLVM_FUNCTIONS(DECLARE_FUNCTION) } llvm;
+
+static LibraryPath library_name;
+static char failure[sizeof(LibraryPath) + 256];
+
+// ---- Opening ----
+
+static void *open_version(int version) {
+    // Debian until 17, everyone from 18, and conda until 17.
+    static const char *const NAMES[][2] = {
+        {"libLLVM-", ".so.1"}, {"libLLVM.so.", ".1"}, {"libLLVM-", ".so"}};
+    void *library = NULL;
+    for (int i = 0; i < COUNT_OF(NAMES) && !library; i++) {
+        char name[64];
+        snprintf(name, sizeof name, "%s%d%s", NAMES[i][0], version, NAMES[i][1]);
+        library = library_find(name, library_name);
+    }
+    return library;
+}
+
+static void *open_library(void) {
+    const char *named = getenv("TENON_LLVM");
+    void *library = NULL;
+    if (named && *named) {
+        snprintf(library_name, sizeof library_name, "%s", named);
+        library = dlopen(named, RTLD_LAZY | RTLD_LOCAL);
+        if (!library)
+            snprintf(failure, sizeof failure, "TENON_LLVM cannot be opened (%s)", dlerror());
+        return library;
+    }
+    for (int version = NEWEST_LLVM; version >= OLDEST_LLVM && !library; version--)
+        library = open_version(version);
+    if (!library)
+        snprintf(failure, sizeof failure, "LLVM was not found");
+    return library;
+}
+
+static void find_function(void *library, const char *name, void *pointer) {
+    if (!library_function(library, name, pointer) && !*failure)
+        snprintf(failure, sizeof failure, "%s is not a usable LLVM: it lacks %s", library_name,
+                 name);
+}
+
+// A library may have been built without the other architecture.
+static void initialise_targets(void *library) {
+    static const char *const TARGETS[] = {"X86", "AArch64"};
+    static const char *const PARTS[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter"};
+    for (int i = 0; i < COUNT_OF(TARGETS) * COUNT_OF(PARTS); i++) {
+        char name[64];
+        snprintf(name, sizeof name, "LLVMInitialize%s%s", TARGETS[i / COUNT_OF(PARTS)],
+                 PARTS[i % COUNT_OF(PARTS)]);
+        void (*initialise)(void);
+        if (library_function(library, name, (void *)&initialise))
+            initialise();
+    }
+}
+
+static void open_once(void) {
+    void *library = open_library();
+    if (!library)
+        return;
+#define FIND_FUNCTION(Result, name, ...) find_function(library, "LLVM" #name, (void *)&llvm.name);
+    FOR_LLVM_FUNCTIONS(FIND_FUNCTION)
+    // LLVM cannot tell its version before 16, but this function came with 15.
+    void (*since_15)(void);
+    find_function(library, "LLVMPointerTypeInContext", (void *)&since_15);
+    if (!*failure)
+        initialise_targets(library);
+}
+
+Status llvm_open(const char **library) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_once);
+    *library = library_name;
+    if (!*failure)
+        return TENON_OK;
+    return report(TENON_ERROR_UNSUPPORTED,
+                  "%s. Install LLVM %d or later (on Debian: apt install libllvm19)", failure,
+                  OLDEST_LLVM);
+}
+
+// ---- Compiling ----
+
+typedef struct Compilation {
+    const char *ir;
+    const Machine *machine;
+    LlvmOutput output;
+    void *context; // owns the module
+    void *target_machine;
+    void *buffer;
+    char *message;
+    Text result;
+} Compilation;
+
+static void check(Compilation *c, bool failed, const char *doing) {
+    if (failed)
+        fail(TENON_ERROR_UNSUPPORTED, "%s could not %s (%s). Please report this", library_name,
+             doing, c->message ? c->message : "no reason given");
+    llvm.DisposeMessage(c->message);
+    c->message = NULL;
+}
+
+static void run_passes(Compilation *c, void *module) {
+    void *options = llvm.CreatePassBuilderOptions();
+    void *error = llvm.RunPasses(module, PASSES, c->target_machine, options);
+    llvm.DisposePassBuilderOptions(options);
+    if (error)
+        llvm.ConsumeError(error);
+    check(c, error, "run its passes");
+}
+
+// A module that is not verified first could make the back end abort the process.
+static void compile(void *context) {
+    Compilation *c = context;
+    void *target = NULL;
+    void *module = NULL;
+    check(c, llvm.GetTargetFromTriple(c->machine->triple, &target, &c->message), "find the target");
+    c->target_machine = llvm.CreateTargetMachine(target, c->machine->triple, c->machine->cpu, "",
+                                                 OPTIMISE_DEFAULT, RELOCATE_PIC, CODE_MODEL_SMALL);
+    c->context = llvm.ContextCreate();
+    void *source = llvm.CreateMemoryBufferWithMemoryRange(c->ir, strlen(c->ir), "kernel", true);
+    check(c, llvm.ParseIRInContext(c->context, source, &module, &c->message), "read a kernel");
+    llvm.SetTarget(module, c->machine->triple);
+    check(c, llvm.VerifyModule(module, RETURN_STATUS, &c->message), "verify a kernel");
+    run_passes(c, module);
+    check(c,
+          llvm.TargetMachineEmitToMemoryBuffer(c->target_machine, module, (int)c->output,
+                                               &c->message, &c->buffer),
+          "compile a kernel");
+    text_append(&c->result, llvm.GetBufferStart(c->buffer), llvm.GetBufferSize(c->buffer));
+}
+
+Text llvm_compile(Arena *arena, const char *ir, const Machine *machine, LlvmOutput output) {
+    Compilation c = {ir, machine, output, .result.arena = arena};
+    Status status = attempt(compile, &c);
+    llvm.DisposeMessage(c.message);
+    llvm.DisposeMemoryBuffer(c.buffer);
+    llvm.ContextDispose(c.context);
+    llvm.DisposeTargetMachine(c.target_machine);
+    must(status);
+    return c.result;
+}

@@ -1,0 +1,30 @@
+// Loads and stores of vectors in LLVM IR. None touches an element that its mask leaves out, so a
+// kernel never reads or writes past a tensor.
+#ifndef TENON_TARGET_CPU_MEMORY_H
+#define TENON_TARGET_CPU_MEMORY_H
+
+#include "target/cpu/llvm/writer.h"
+
+// Lane i is at base[offset + i * stride + shift[i]].
+typedef struct Location {
+    const char *base;
+    DType dtype;
+    int lanes;       // or SCALAR
+    Register offset; // scalar
+    Register stride; // scalar; unnamed if `known_stride` gives it
+    int64_t known_stride;
+    Register shift; // a vector, or unnamed
+    Register guard; // a scalar for all lanes, or unnamed
+    Register mask;  // a vector, or unnamed
+} Location;
+
+// Whole contiguous lanes.
+Location location_at(const char *base, DType dtype, int lanes, Register offset);
+
+// Lanes that are left out hold any value.
+Register write_load(Writer *w, Location at);
+void write_store(Writer *w, Location at, Register value);
+// Asks for these bytes in the second-level cache. They may lie anywhere, since that cannot fault.
+void write_prefetch(Writer *w, const char *pointer, int64_t bytes);
+
+#endif

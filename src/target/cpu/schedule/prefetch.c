@@ -1,0 +1,105 @@
+// A processor fetches ahead only within a page, and only while loads keep coming. So memory would
+// stand idle whenever a tile jumps to its next row, and in every pass along a row but the first.
+// Where tensors are too large for the caches, the strips of one row therefore ask for a later row,
+// or for a later part of a row that is very long.
+#include "target/cpu/schedule/schedule.h"
+
+#include "base/datum/layout.h"
+
+enum {
+    LARGE_TENSOR_BYTES = 4 << 20,
+    LONGEST_ROW_BYTES = 64 << 10, // two rows of each tensor must fit in the second-level cache
+    AHEAD_BYTES = 8192,           // about what arrives while one line is on its way
+    AHEAD_SQUARES = 2,            // of a transpose
+    MOST_STREAMS = 12             // more are the taps of a window, which meet the same lines
+};
+
+static bool is_large(const Kernel *k, Ref access) {
+    const Instr *instr = kernel_instr(k, access);
+    return dtype_size(instr->dtype) * kernel_points(k, instr->axes) >= LARGE_TENSOR_BYTES;
+}
+
+static bool is_stream(const Kernel *k, Ref ref, int lane_axis) {
+    const Instr *instr = kernel_instr(k, ref);
+    return (instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE) &&
+           instr->operands[SHIFT] == NONE && kernel_stride(k, ref, lane_axis) == 1 &&
+           is_large(k, ref);
+}
+
+// The bytes that a strip covers, or 0 if the next row is not worth fetching.
+static int64_t row_bytes(const Schedule *s, Ref ref, int lane_axis, int step_axis) {
+    const Kernel *k = s->kernel;
+    const Instr *instr = kernel_instr(k, ref);
+    if (!is_stream(k, ref, lane_axis) || !(instr->axes & AXIS_BIT(step_axis)))
+        return 0;
+    int size = dtype_size(instr->dtype);
+    int64_t length = kernel_extent(k, lane_axis);
+    int64_t bytes = size * (s->column_axis == NONE ? length : min_int(length, s->block[lane_axis]));
+    return bytes <= LONGEST_ROW_BYTES ? bytes : 0;
+}
+
+// The strip with the most time for each thing that it fetches, if it took one more.
+static Action *idlest_strip(const Schedule *s, Action *first, const Action *end, int lane_axis) {
+    Action *idlest = NULL;
+    double most = -1;
+    for (Action *strip = first; strip < end; strip++) {
+        if (strip->kind != ACTION_STRIP || strip->axis != lane_axis)
+            continue;
+        double cycles = 0;
+        EACH (const Ref, ref, strip->refs)
+            cycles += vector_cost(s->kernel, *ref, lane_axis, s->lanes);
+        cycles /= strip->fetches.count + 1;
+        idlest = cycles > most ? strip : idlest;
+        most = cycles > most ? cycles : most;
+    }
+    return idlest;
+}
+
+// These actions are all the body of a loop over `step_axis`.
+static void share_fetches(Arena *arena, const Schedule *s, Action *first, const Action *end,
+                          int step_axis, bool *is_fetched) {
+    int streams = 0;
+    for (const Action *strip = first; strip < end; strip++) {
+        for (int i = 0; strip->kind == ACTION_STRIP && i < strip->refs.count; i++) {
+            Ref ref = strip->refs.items[i];
+            int64_t bytes = row_bytes(s, ref, strip->axis, step_axis);
+            if (!bytes || is_fetched[ref] || streams++ >= MOST_STREAMS)
+                continue;
+            is_fetched[ref] = true;
+            Fetch fetch = {ref, step_axis, divide_up(AHEAD_BYTES, bytes)};
+            Action *idlest = idlest_strip(s, first, end, strip->axis);
+            PUSH(arena, idlest->fetches, fetch);
+        }
+    }
+}
+
+// Stores are left out: a new result's next page is not mapped yet, and asking for it costs time.
+static void fetch_along_row(Arena *arena, const Kernel *k, Action *strip, const bool *is_fetched) {
+    EACH (const Ref, ref, strip->refs) {
+        int size = dtype_size(kernel_dtype(k, *ref));
+        if (kernel_instr(k, *ref)->kind == INSTR_LOAD && is_stream(k, *ref, strip->axis) &&
+            size * kernel_extent(k, strip->axis) > LONGEST_ROW_BYTES && !is_fetched[*ref] &&
+            strip->fetches.count < MOST_STREAMS)
+            PUSH(arena, strip->fetches, ((Fetch){*ref, strip->axis, AHEAD_BYTES / size}));
+    }
+}
+
+void place_fetches(Arena *arena, Schedule *s) {
+    bool *is_fetched = NEW(arena, bool, s->kernel->instrs.count);
+    Action *innermost = NULL;
+    EACH (Action, action, s->actions) {
+        for (int i = 0; action->kind == ACTION_TRANSPOSE && i < action->refs.count; i++) {
+            Fetch fetch = {action->refs.items[i], s->column_axis,
+                           (int64_t)AHEAD_SQUARES * TRANSPOSED_SIDE};
+            if (is_large(s->kernel, fetch.ref))
+                PUSH(arena, action->fetches, fetch);
+        }
+        if (action->kind == ACTION_END && innermost)
+            share_fetches(arena, s, innermost + 1, action, innermost->axis, is_fetched);
+        if (action->kind == ACTION_END || action->kind == ACTION_LOOP)
+            innermost = action->kind == ACTION_LOOP ? action : NULL;
+    }
+    EACH (Action, action, s->actions)
+        if (action->kind == ACTION_STRIP)
+            fetch_along_row(arena, s->kernel, action, is_fetched);
+}

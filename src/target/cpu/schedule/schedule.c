@@ -1,0 +1,257 @@
+// Chooses the axis for vectors by an estimate of cycles, and then the blocks.
+#include "target/cpu/schedule/schedule.h"
+
+#include "base/datum/layout.h"
+#include "kernel/split.h"
+
+#include <math.h>
+
+enum {
+    // Cycles, as in op_cost.
+    LANE_BY_LANE = 2,   // for each lane of a gather or scatter
+    TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
+    MASKED_STORE = 8,
+    COMBINE_LANES = 12,
+    STRIP_COST = 2,
+
+    UNROLLED_SIZE = 400, // instructions in a strip, with all its copies; this bounds compile time
+    TASK_CYCLES = 8000,  // long enough to hide finding its place, short enough to share out
+    // With arrays on the stack, a tile should stay in the first-level cache, and serve enough rows
+    // to repay filling them.
+    SCRATCH_TILE = 512,
+    SCRATCH_ROWS = 32,
+    TRANSPOSED_TILE = 128,
+    STACK_BYTES = 96 << 10,
+
+    // Each part takes time to compile, and is a pass of its own over memory. So parts must save
+    // this many cycles, and this percentage.
+    SPLIT_CYCLES = 2000,
+    SPLIT_PERCENT = 30
+};
+
+bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across) {
+    const Instr *instr = kernel_instr(k, load);
+    if (instr->kind != INSTR_LOAD || across == NONE || instr->axes & ~k->outer ||
+        instr->operands[SHIFT] != NONE || instr->operands[GUARD] != NONE)
+        return false;
+    return kernel_stride(k, load, across) == 1 &&
+           kernel_stride(k, load, lane_axis) > MAX_SHUFFLED_STRIDE &&
+           kernel_extent(k, across) >= TRANSPOSED_SIDE / 2;
+}
+
+static double access_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
+    const Instr *instr = kernel_instr(k, ref);
+    int64_t stride = kernel_stride(k, ref, lane_axis);
+    if (kernel_varies(k, instr->operands[SHIFT], lane_axis))
+        return LANE_BY_LANE * lanes;
+    if (stride == 1)
+        return 1;
+    bool shuffles = stride == -1 || (stride > 1 && stride <= MAX_SHUFFLED_STRIDE);
+    return shuffles && instr->kind == INSTR_LOAD ? 2 * fabs((double)stride) : LANE_BY_LANE * lanes;
+}
+
+double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
+    const Instr *instr = kernel_instr(k, ref);
+    switch (instr->kind) {
+    case INSTR_CONSTANT:
+    case INSTR_SCALAR:
+    case INSTR_SLOT: return 0;
+    case INSTR_AXIS:
+    case INSTR_REDUCE: return 1;
+    case INSTR_APPLY: return op_cost(instr->op);
+    case INSTR_CALL: return instr->operands[WHEN] == NONE ? op_cost(instr->op) : 2;
+    case INSTR_LOAD:
+    case INSTR_STORE: break;
+    }
+    return lane_axis == NONE ? 1 : access_cost(k, ref, lane_axis, lanes);
+}
+
+// More copies hide the latency of arithmetic. They do nothing for accesses that go lane by lane,
+// which are also the slowest to compile.
+int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes) {
+    int copies = MAX_UNROLL;
+    EACH (const Ref, ref, refs) {
+        InstrKind kind = kernel_instr(k, *ref)->kind;
+        if ((kind == INSTR_LOAD || kind == INSTR_STORE) &&
+            access_cost(k, *ref, lane_axis, lanes) >= LANE_BY_LANE * lanes)
+            return 1;
+    }
+    while (copies > 1 && copies * refs.count > UNROLLED_SIZE)
+        copies /= 2;
+    return copies;
+}
+
+// The widest element sets the lanes. Indices do not count: they are rare, and would halve them.
+static int choose_lanes(const Kernel *k, const Machine *machine) {
+    int widest = 1;
+    EACH (const Instr, instr, k->instrs) {
+        bool is_access = instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE;
+        int size = dtype_size(instr->dtype);
+        if (instr->axes)
+            widest = (int)max_int(widest, is_access || instr->dtype != TENON_INT64 ? size : 4);
+    }
+    return machine->vector_bytes / widest;
+}
+
+static int find_across(const Kernel *k, int lane_axis) {
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
+        EACH_AXIS (axis, k->outer)
+            if (is_transposable(k, ref, lane_axis, axis))
+                return axis;
+    return NONE;
+}
+
+static int lowest_axis(AxisSet axes) {
+    return axes ? __builtin_ctz(axes) : NONE;
+}
+
+static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, int lanes,
+                                 int across) {
+    const Instr *instr = kernel_instr(k, ref);
+    AxisSet axes = instr->axes | instr->over;
+    int axis = lowest_axis(axes & lane_axes);
+    double cost = vector_cost(k, ref, axis, lanes);
+    if (axis == NONE)
+        return cost * (double)kernel_points(k, axes);
+    int64_t extent = kernel_extent(k, axis);
+    double once = instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE ? STRIP_COST : 0;
+    if (instr->kind == INSTR_STORE && cost == 1 && extent % lanes)
+        once += MASKED_STORE;
+    if (is_transposable(k, ref, axis, across))
+        cost = TRANSPOSE_COST;
+    double cycles = (cost * (double)divide_up(extent, lanes) + once) *
+                    (double)kernel_points(k, axes & ~AXIS_BIT(axis));
+    bool combines = instr->kind == INSTR_REDUCE && instr->over & lane_axes;
+    return cycles + (combines ? COMBINE_LANES * (double)kernel_points(k, k->outer) : 0);
+}
+
+static double estimate_cycles(const Kernel *k, AxisSet lane_axes, int lanes) {
+    int across = lane_axes & k->outer ? find_across(k, lowest_axis(lane_axes)) : NONE;
+    double cycles = 1;
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
+        cycles += instruction_cycles(k, ref, lane_axes, lanes, across);
+    return cycles;
+}
+
+// Of equally good axes, the innermost.
+static AxisSet best_axis(const Kernel *k, AxisSet candidates, int lanes) {
+    AxisSet best = 0;
+    double least = INFINITY;
+    EACH_AXIS (axis, candidates) {
+        double cycles = estimate_cycles(k, AXIS_BIT(axis), lanes);
+        best = cycles <= least ? AXIS_BIT(axis) : best;
+        least = fmin(cycles, least);
+    }
+    return best;
+}
+
+// The rows of an ordered kernel can only be run one point at a time.
+static void choose_lane_axes(const Kernel *k, const Stages *stages, Schedule *s) {
+    AxisSet along_rows = 0;
+    EACH (const Stage, stage, stages->list)
+        if (!(along_rows & stage->over) && !k->is_ordered)
+            along_rows |= best_axis(k, stage->over, s->lanes);
+    AxisSet down_columns = best_axis(k, k->outer, s->lanes);
+    bool uses_rows = (along_rows || k->is_ordered) &&
+                     (!down_columns || estimate_cycles(k, along_rows, s->lanes) <=
+                                           estimate_cycles(k, down_columns, s->lanes));
+    s->lane_axes = uses_rows ? along_rows : down_columns;
+    s->column_axis = uses_rows ? NONE : lowest_axis(down_columns);
+    s->across = s->column_axis == NONE ? NONE : find_across(k, s->column_axis);
+}
+
+// Blocks of about this size that divide the longest extent evenly, in multiples of `unit`.
+static int64_t even_block(const Kernel *k, int axis, int64_t size, int64_t unit) {
+    int64_t extent = kernel_extent_bound(k, axis) ? kernel_extent_bound(k, axis) : MAX_ELEMENTS;
+    int64_t block = divide_up(extent, divide_up(extent, max_int(size, 1)));
+    return round_up(block, unit);
+}
+
+// From the innermost axis out, each takes as much as the task has room for. `tile` is the most
+// columns that the scratch arrays may have, or 0 if there are none.
+static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
+    double cycles = s->cycles / (double)kernel_points(k, k->outer);
+    bool is_pointwise = k->outer == kernel_axes(k);
+    if (k->is_widened)
+        s->task_points =
+            (int64_t)(TASK_CYCLES / cycles * (double)kernel_points(k, kernel_inner_axes(k)));
+    if (s->column_axis != NONE) {
+        int64_t size = tile ? tile : (int64_t)(TASK_CYCLES / cycles);
+        int64_t extent = kernel_extent(k, s->column_axis);
+        s->block[s->column_axis] =
+            even_block(k, s->column_axis, size, (int64_t)MAX_UNROLL * s->lanes);
+        cycles *= (double)min_int(extent, s->block[s->column_axis]);
+    }
+    for (int i = s->order.count - 1; i >= 0; i--) {
+        int axis = s->order.items[i];
+        int64_t size = k->is_widened ? 1 : (int64_t)(TASK_CYCLES / cycles);
+        bool shares_columns = tile && i == s->order.count - 1 && is_pointwise;
+        if (axis == s->across)
+            size = SCRATCH_ROWS;
+        else if (shares_columns)
+            size = max_int(size, SCRATCH_ROWS);
+        s->block[axis] = even_block(k, axis, size, axis == s->across ? TRANSPOSED_SIDE : 1);
+        cycles *= (double)s->block[axis];
+    }
+}
+
+// Whether each of a few steps along the axis would reduce the whole of one large operand again.
+// Such an axis goes innermost, where the steps find each row in the cache.
+static bool rereads_a_matrix(const Kernel *k, int axis) {
+    enum { FEW_STEPS = 16, LARGE_OPERAND = 1 << 16 };
+    EACH (const Instr, instr, k->instrs)
+        if (instr->kind == INSTR_LOAD && !(instr->axes & AXIS_BIT(axis)) &&
+            instr->axes & k->outer && instr->axes & ~k->outer &&
+            kernel_points(k, instr->axes) >= LARGE_OPERAND)
+            return kernel_extent(k, axis) <= FEW_STEPS;
+    return false;
+}
+
+static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machine *machine,
+                                     int part_count) {
+    Schedule *s = NEW(arena, Schedule, 1);
+    s->kernel = k;
+    s->scratch_limit = STACK_BYTES / part_count;
+    Stages stages = kernel_stages(arena, k);
+    s->lanes = choose_lanes(k, machine);
+    choose_lane_axes(k, &stages, s);
+    s->cycles = estimate_cycles(k, s->lane_axes, s->lanes);
+    for (int last = 0; last < 2; last++)
+        EACH_AXIS (axis, k->outer)
+            if (axis != s->column_axis && axis != s->across && rereads_a_matrix(k, axis) == last)
+                PUSH(arena, s->order, axis);
+    if (s->across != NONE)
+        PUSH(arena, s->order, s->across);
+    // Small tiles are worth having only if placement finds values to keep in them.
+    int64_t tile = s->across == NONE ? SCRATCH_TILE : TRANSPOSED_TILE;
+    do {
+        choose_blocks(k, s, tile);
+        place_instructions(arena, k, &stages, s);
+        tile /= 2;
+    } while (s->scratch_bytes > s->scratch_limit && tile >= (int64_t)MAX_UNROLL * s->lanes);
+    if (!s->scratch_bytes)
+        choose_blocks(k, s, 0);
+    place_fetches(arena, s);
+    return s;
+}
+
+Schedules schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine) {
+    Schedules whole = {0};
+    PUSH(arena, whole, schedule_part(arena, k, machine, 1));
+    Parts parts = kernel_split(arena, k);
+    Schedules split = {0};
+    double saved = whole.items[0]->cycles;
+    for (int i = 0; parts.count > 1 && i < parts.count; i++) {
+        PUSH(arena, split, schedule_part(arena, parts.kernels[i], machine, parts.count));
+        saved -= split.items[i]->cycles;
+    }
+    bool pays = saved > SPLIT_CYCLES && 100 * saved > SPLIT_PERCENT * whole.items[0]->cycles;
+    return split.count && pays ? split : whole;
+}
+
+double schedules_cycles(Schedules schedules) {
+    double cycles = 0;
+    for (int i = 0; i < schedules.count; i++)
+        cycles += schedules.items[i]->cycles;
+    return cycles;
+}
