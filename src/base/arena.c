@@ -42,7 +42,7 @@ static void add_chunk(Arena *arena, size_t needed) {
 
 void *arena_alloc(Arena *arena, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2)
-        must(report_out_of_memory(bytes));
+        must(set_out_of_memory(bytes));
     size_t padded = (bytes + GAP + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (padded > arena->left || !arena->next)
         add_chunk(arena, padded);

@@ -50,7 +50,7 @@ void must(Status status) {
         unwind(status);
 }
 
-Status report(Status status, const char *format, ...) {
+Status set_error(Status status, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     record(format, arguments);
@@ -58,8 +58,8 @@ Status report(Status status, const char *format, ...) {
     return status;
 }
 
-Status report_out_of_memory(size_t bytes) {
-    return report(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+Status set_out_of_memory(size_t bytes) {
+    return set_error(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
 }
 
 const char *tenon_last_error(void) {

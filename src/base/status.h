@@ -1,6 +1,6 @@
 // How failure travels. Compilation allocates only from arenas, so any pass can give up by calling
 // `fail`, which jumps back to the nearest `attempt`; the owner of the arena then frees it. Code
-// that holds other resources, and the warm call path, return the status that `report` gives
+// that holds other resources, and the warm call path, return the status that `set_error` gives
 // instead. A broken invariant is neither: it asserts.
 #ifndef TENON_BASE_STATUS_H
 #define TENON_BASE_STATUS_H
@@ -20,8 +20,8 @@ _Noreturn void fail(Status status, const char *format, ...) PRINTF_LIKE(2);
 void must(Status status);
 
 // Records the message and returns the status. An argument may be tenon_last_error().
-Status report(Status status, const char *format, ...) PRINTF_LIKE(2);
+Status set_error(Status status, const char *format, ...) PRINTF_LIKE(2);
 
-Status report_out_of_memory(size_t bytes);
+Status set_out_of_memory(size_t bytes);
 
 #endif

@@ -68,7 +68,7 @@ const char *text_string(const Text *text) {
 char *text_export(const Text *text) {
     char *copy = strdup(text_string(text));
     if (!copy)
-        must(report_out_of_memory(text->length));
+        must(set_out_of_memory(text->length));
     return copy;
 }
 

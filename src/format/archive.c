@@ -140,7 +140,7 @@ static void list_entry(Archive *archive, unzFile zip) {
     check_packing(archive, name, &info);
     int opened = unzOpenCurrentFile2(zip, NULL, NULL, true);
     if (opened == UNZ_INTERNALERROR)
-        must(report_out_of_memory(sizeof info));
+        must(set_out_of_memory(sizeof info));
     if (opened != UNZ_OK)
         damaged_entry(archive, name, "is not where the list of entries says");
     ZPOS64_T start = unzGetCurrentFileZStreamPos64(zip);
@@ -260,7 +260,7 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
     errno = 0;
     Listing listing = {archive, unzOpen2_64("", &functions)};
     // Minizip takes a search that it had no memory for as one that found nothing.
-    Status status = errno == ENOMEM ? report(TENON_ERROR_MEMORY, "out of memory for a zip file")
+    Status status = errno == ENOMEM ? set_error(TENON_ERROR_MEMORY, "out of memory for a zip file")
                                     : attempt(list_entries, &listing);
     unzClose(listing.zip);
     must(status);

@@ -43,9 +43,9 @@ static const struct {
 static const char NATIVE_ORDER = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<';
 
 // `doing` has just failed, and set errno.
-static Status report_file_error(const char *doing, const char *path) {
-    return report(errno == ENOMEM ? TENON_ERROR_MEMORY : TENON_ERROR_IO, "cannot %s %s: %s", doing,
-                  path, strerror(errno));
+static Status set_file_error(const char *doing, const char *path) {
+    return set_error(errno == ENOMEM ? TENON_ERROR_MEMORY : TENON_ERROR_IO, "cannot %s %s: %s",
+                     doing, path, strerror(errno));
 }
 
 // ---- The header ----
@@ -201,7 +201,7 @@ static Layout header_layout(const Reader *reader, const Header *header) {
 static size_t read_some(const Reader *reader, void *data, size_t bytes) {
     size_t got = bytes ? fread(data, 1, bytes, reader->file) : 0;
     if (ferror(reader->file))
-        must(report_file_error("read", reader->path));
+        must(set_file_error("read", reader->path));
     return got;
 }
 
@@ -311,7 +311,7 @@ static void read_tensor(void *context) {
 tenon_status tenon_value_load_npy(tenon_value *value, const char *path) {
     Reader reader = {.path = path, .file = fopen(path, "rbe")};
     if (!reader.file)
-        return report_file_error("open", path);
+        return set_file_error("open", path);
     Status status = attempt(read_tensor, &reader);
     if (status == TENON_OK)
         tenon_value_assign(value, &reader.tensor);
@@ -333,7 +333,7 @@ typedef struct Writer {
 
 static void write_bytes(const Writer *writer, const void *data, size_t bytes) {
     if (bytes && fwrite(data, 1, bytes, writer->file) < bytes)
-        must(report_file_error("write", writer->path));
+        must(set_file_error("write", writer->path));
 }
 
 static void print_dict(Text *text, DType dtype, const Layout *layout) {
@@ -392,19 +392,19 @@ static void write_tensor(void *context) {
 
 tenon_status tenon_value_save_npy(const tenon_value *value, const char *path) {
     if (value->kind != TENON_KIND_TENSOR)
-        return report(TENON_ERROR_TYPE, "%s: a .npy file holds a tensor, not %s", path,
-                      kind_name(value->kind));
+        return set_error(TENON_ERROR_TYPE, "%s: a .npy file holds a tensor, not %s", path,
+                         kind_name(value->kind));
     if (value->tensor->device != TENON_CPU)
-        return report(TENON_ERROR_UNSUPPORTED,
-                      "%s: the tensor is on a GPU; copy it to the CPU first", path);
+        return set_error(TENON_ERROR_UNSUPPORTED,
+                         "%s: the tensor is on a GPU; copy it to the CPU first", path);
     Writer writer = {.path = path, .file = fopen(path, "wbe"), .tensor = value->tensor};
     if (!writer.file)
-        return report_file_error("write", path);
+        return set_file_error("write", path);
     writer.dtype = value->tensor->dtype == TENON_BFLOAT16 ? TENON_FLOAT32 : value->tensor->dtype;
     Status status = attempt(write_tensor, &writer);
     arena_free(&writer.arena);
     // The C library buffers, so a full disk may show only here.
     if (fclose(writer.file) != 0 && status == TENON_OK)
-        status = report_file_error("write", path);
+        status = set_file_error("write", path);
     return status;
 }

@@ -64,7 +64,7 @@ static const Machine *best_level(void) {
 #error "Tenon runs on x86-64 and aarch64"
 #endif
 
-const Machine *machine_host(void) {
+const Machine *machine_native(void) {
     static const Machine *_Atomic known; // asking the CPU is slow in a virtual machine
     if (!known)
         known = best_level();

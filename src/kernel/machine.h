@@ -26,6 +26,6 @@ const Machine *machine_named(const char *name);
 const Machine *machine_below(const Machine *machine);
 
 // The best level that this CPU runs, or the lower one that TENON_CPU names.
-const Machine *machine_host(void);
+const Machine *machine_native(void);
 
 #endif

@@ -16,10 +16,10 @@ tenon_status tenon_add_library_directory(const char *path) {
         if (!strcmp(directories[i], path))
             return TENON_OK;
     if (strlen(path) >= PATH_MAX)
-        return report(TENON_ERROR_INVALID, "the library directory's path is too long");
+        return set_error(TENON_ERROR_INVALID, "the library directory's path is too long");
     if (directory_count == MAX_DIRECTORIES)
-        return report(TENON_ERROR_INVALID, "there can be only %d library directories",
-                      MAX_DIRECTORIES);
+        return set_error(TENON_ERROR_INVALID, "there can be only %d library directories",
+                         MAX_DIRECTORIES);
     snprintf(directories[directory_count++], PATH_MAX, "%s", path);
     return TENON_OK;
 }

@@ -18,7 +18,7 @@ struct tenon_bundle {
 tenon_status tenon_bundle_create(const tenon_model *model, tenon_bundle **bundle) {
     *bundle = calloc(1, sizeof **bundle);
     if (!*bundle)
-        return report_out_of_memory(sizeof **bundle);
+        return set_out_of_memory(sizeof **bundle);
     (*bundle)->model = model->main;
     (*bundle)->contents.levels = "";
     return TENON_OK;
@@ -54,12 +54,13 @@ static void add_machine(void *context) {
 
 tenon_status tenon_bundle_add_cpu(tenon_bundle *bundle, const char *level) {
     if (!machine_named(level))
-        return report(TENON_ERROR_INVALID,
-                      "\"%s\" is not a CPU level; they are x86-64-v2, x86-64-v3, x86-64-v4 and "
-                      "aarch64",
-                      level);
+        return set_error(TENON_ERROR_INVALID,
+                         "\"%s\" is not a CPU level; they are x86-64-v2, x86-64-v3, x86-64-v4 and "
+                         "aarch64",
+                         level);
     if (bundle->has_calls)
-        return report(TENON_ERROR_INVALID, "a CPU can be added only before a bundle's first call");
+        return set_error(TENON_ERROR_INVALID,
+                         "a CPU can be added only before a bundle's first call");
     return attempt(add_machine, &(Adding){bundle, machine_named(level)});
 }
 
@@ -88,12 +89,12 @@ static bool record_region(void *bundle, tenon_instance *instance, int step, bool
 
 tenon_status tenon_bundle_add_call(tenon_bundle *bundle, tenon_instance *instance) {
     if (instance->model->main != bundle->model)
-        return report(TENON_ERROR_INVALID, "the bundle was made for another model");
-    if (!bundle->machines.count && !machine_host()->cpu)
-        return report(TENON_ERROR_UNSUPPORTED,
-                      "this CPU is below x86-64-v2, so name the level that the bundle is for");
+        return set_error(TENON_ERROR_INVALID, "the bundle was made for another model");
+    if (!bundle->machines.count && !machine_native()->cpu)
+        return set_error(TENON_ERROR_UNSUPPORTED,
+                         "this CPU is below x86-64-v2, so name the level that the bundle is for");
     Status status =
-        bundle->machines.count ? TENON_OK : tenon_bundle_add_cpu(bundle, machine_host()->name);
+        bundle->machines.count ? TENON_OK : tenon_bundle_add_cpu(bundle, machine_native()->name);
     bundle->has_calls = status == TENON_OK;
     return status == TENON_OK ? instance_visit(instance, record_region, bundle) : status;
 }
@@ -115,7 +116,7 @@ static void save(void *context) {
 
 tenon_status tenon_bundle_save(tenon_bundle *bundle, const char *path) {
     if (!bundle->has_calls)
-        return report(TENON_ERROR_INVALID, "%s: no call has been added to the bundle", path);
+        return set_error(TENON_ERROR_INVALID, "%s: no call has been added to the bundle", path);
     Saving s = {bundle, .path = path};
     Status status = attempt(save, &s);
     arena_free(&s.arena);
@@ -138,7 +139,7 @@ static void open_bundle(void *context) {
     if (o->content)
         content.data = arena_copy(&bundle->arena, content.data, content.length);
     bundle_read(bundle, content, o->path);
-    const Machine *machine = machine_host();
+    const Machine *machine = machine_native();
     if (!machine->cpu)
         fail(TENON_ERROR_UNSUPPORTED, "%s: " CPU_TOO_OLD, o->path);
     while (machine && !has_level(bundle, machine))
@@ -147,7 +148,7 @@ static void open_bundle(void *context) {
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the bundle has kernels for %sonly, which this CPU does not run; run `tenon "
              "compile` with --cpu %s",
-             o->path, bundle->levels, machine_host()->name);
+             o->path, bundle->levels, machine_native()->name);
     Bytes history = bundle_find(bundle, history_key(&bundle->arena, o->model));
     if (!history.data)
         fail(TENON_ERROR_UNSUPPORTED,
@@ -165,14 +166,14 @@ static Status use_bundle(tenon_model *model, const char *path, const Bytes *cont
     Opening o = {model->main, path, .content = content};
     Status status = model_check_unused(model, "a bundle can be given");
     if (status == TENON_OK && o.model->bundle_machine)
-        return report(TENON_ERROR_INVALID, "%s: the model already has the bundle %s", path,
-                      o.model->bundle.path);
+        return set_error(TENON_ERROR_INVALID, "%s: the model already has the bundle %s", path,
+                         o.model->bundle.path);
     status = status == TENON_OK ? attempt(open_bundle, &o) : status;
     if (status != TENON_OK)
         arena_free(&o.bundle.arena);
     if (status != TENON_ERROR_UNSUPPORTED || o.model->options.strict)
         return status;
-    report(status, "%s. Until then it is not used", tenon_last_error());
+    set_error(status, "%s. Until then it is not used", tenon_last_error());
     log_warning(tenon_last_error());
     return TENON_OK;
 }

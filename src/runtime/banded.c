@@ -159,5 +159,5 @@ Status banded_launch(const Banded *banded, const Argument *arguments) {
                              banded->task_cycles, (size_t)(banded->own_at + banded->own_bytes)});
     if (is_interpreted(banded))
         stat_add(STAT_INTERPRETED_LAUNCHES, 1);
-    return has_failed ? report(TENON_ERROR_MEMORY, "the interpreter ran out of memory") : status;
+    return has_failed ? set_error(TENON_ERROR_MEMORY, "the interpreter ran out of memory") : status;
 }

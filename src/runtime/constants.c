@@ -21,7 +21,7 @@ Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, 
     if (*is_new)
         *constant = (Constant){++numbers, bytes ? pages_allocate(bytes) : NULL, bytes};
     if (bytes && !constant->data)
-        must(report_out_of_memory(bytes));
+        must(set_out_of_memory(bytes));
     return constant;
 }
 

@@ -11,8 +11,8 @@
 tenon_status tenon_instance_set_stream(tenon_instance *instance, tenon_device device,
                                        void *stream) {
     if (device == TENON_CPU || !device_exists(device))
-        return report(TENON_ERROR_INVALID, "only a CUDA device has streams, not device number %d",
-                      (int)device);
+        return set_error(TENON_ERROR_INVALID,
+                         "only a CUDA device has streams, not device number %d", (int)device);
     instance->streams[cuda_index(device)] = stream;
     return TENON_OK;
 }
@@ -27,8 +27,8 @@ Status instance_queue(const tenon_instance *instance, Device device, Queue *queu
     queue->stream = instance->streams[cuda_index(device)];
     if (instance->find_stream &&
         instance->find_stream(instance->stream_context, device, &queue->stream) != TENON_OK)
-        return report(TENON_ERROR_HOST, "the stream for cuda:%d could not be found",
-                      cuda_index(device));
+        return set_error(TENON_ERROR_HOST, "the stream for cuda:%d could not be found",
+                         cuda_index(device));
     return gpu_open(device, &queue->gpu);
 }
 
@@ -62,7 +62,8 @@ Status instance_allocate(void *context, Datum *datum, Device device, DType dtype
         fits = datum->tensor->layout.sizes[d] == sizes[d] &&
                datum->tensor->layout.strides[d] == strides[d];
     if (!fits)
-        return report(TENON_ERROR_HOST, "the allocator did not give the tensor that was asked for");
+        return set_error(TENON_ERROR_HOST,
+                         "the allocator did not give the tensor that was asked for");
     if (device == TENON_CPU)
         pages_prefer_huge(datum->tensor->data, span_bytes(dtype, &datum->tensor->layout));
     return TENON_OK;

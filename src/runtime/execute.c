@@ -25,7 +25,7 @@ Status workspace_reserve(Workspace *workspace, const Plan *plan) {
         sizeof(Datum) + sizeof(Datum *) + sizeof(Span) + sizeof(Scalar) + sizeof(Argument);
     Datum *block = calloc(capacity, each);
     if (!block)
-        return report_out_of_memory(capacity * each);
+        return set_out_of_memory(capacity * each);
     free(workspace->products);
     workspace->products = block;
     workspace->registers = (Scalar *)(block + capacity);
@@ -107,7 +107,7 @@ static Status reserve_slab(Workspace *workspace, int64_t bytes) {
     free(workspace->slab);
     workspace->slab = pages_allocate((size_t)bytes);
     workspace->slab_bytes = workspace->slab ? bytes : 0;
-    return workspace->slab ? TENON_OK : report_out_of_memory((size_t)bytes);
+    return workspace->slab ? TENON_OK : set_out_of_memory((size_t)bytes);
 }
 
 // A GPU's working memory is taken for each run. Only so is it safe on any stream, and in a captured

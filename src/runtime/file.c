@@ -125,11 +125,11 @@ Status model_file_check(const ModelFile *file, const char *name) {
         ((size_t)facts.st_size == file->length && facts.st_mtim.tv_sec == file->modified.tv_sec &&
          facts.st_mtim.tv_nsec == file->modified.tv_nsec))
         return TENON_OK;
-    return report(TENON_ERROR_IO,
-                  "%s: the file has been rewritten since it was mapped, and the model's weights "
-                  "were in it; load it again. To replace a file that is in use, save under "
-                  "another name and rename that",
-                  name);
+    return set_error(TENON_ERROR_IO,
+                     "%s: the file has been rewritten since it was mapped, and the model's weights "
+                     "were in it; load it again. To replace a file that is in use, save under "
+                     "another name and rename that",
+                     name);
 }
 
 void model_file_close(ModelFile *file) {

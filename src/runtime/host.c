@@ -40,7 +40,7 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
                                            const int64_t *sizes, const int64_t *strides,
                                            void *data) {
     if (argument->kind != TENON_KIND_TENSOR || datum_is_constant(argument))
-        return report(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
+        return set_error(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
     const tenon_instance *instance = call->instance;
     const int *last_use = instance->model->program->last_use;
     Vacated vacated = {argument->tensor, argument->tensor->data,
@@ -49,10 +49,11 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
         int variable = instance->held[i];
         if (last_use[variable] > (int)tenon_host_call_node(call) &&
             still_uses(&instance->frame[variable], vacated, 0))
-            return report(TENON_ERROR_INVALID,
-                          "%s moved a tensor to other memory while a view of it was still in use; "
-                          "take the view afterwards",
-                          call->step->node->kind);
+            return set_error(
+                TENON_ERROR_INVALID,
+                "%s moved a tensor to other memory while a view of it was still in use; "
+                "take the view afterwards",
+                call->step->node->kind);
     }
     return datum_move_tensor(argument->tensor, rank, sizes, strides, data);
 }
@@ -119,9 +120,9 @@ static Status run_builtin(tenon_instance *instance, const Step *step, const Buil
         tenon_value_set_none(&run.copies[i]);
     const Node *node = step->node;
     return status == TENON_OK ? status
-                              : report(status, "%s: %s: %s",
-                                       node->place ? node->place : instance->model->graph->name,
-                                       node->kind, tenon_last_error());
+                              : set_error(status, "%s: %s: %s",
+                                          node->place ? node->place : instance->model->graph->name,
+                                          node->kind, tenon_last_error());
 }
 
 // ---- The host ----
@@ -133,12 +134,12 @@ static Status call_host(tenon_host_call *call, const Plan *plan) {
                     : instance->host ? instance->host(instance->host_context, call)
                                      : TENON_ERROR_UNSUPPORTED;
     if (status == TENON_ERROR_UNSUPPORTED)
-        return report(plan->refusal, "%s%s", plan->refusal_message,
-                      step->custom ? ", which declined it" : "");
+        return set_error(plan->refusal, "%s%s", plan->refusal_message,
+                         step->custom ? ", which declined it" : "");
     stat_add(STAT_HOST_OPS, 1);
     return status == TENON_OK
                ? status
-               : report(TENON_ERROR_HOST, "the host failed to run %s", step->node->kind);
+               : set_error(TENON_ERROR_HOST, "the host failed to run %s", step->node->kind);
 }
 
 static Status hand_over(tenon_instance *instance, const Plan *plan) {

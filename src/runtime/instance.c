@@ -59,7 +59,7 @@ static void destroy(tenon_instance *instance) {
 static Status create(tenon_model *model, tenon_instance *owner, tenon_instance **instance) {
     *instance = calloc(1, sizeof **instance);
     if (!*instance)
-        return report_out_of_memory(sizeof **instance);
+        return set_out_of_memory(sizeof **instance);
     (*instance)->model = model;
     (*instance)->owner = owner ? owner : *instance;
     model->main->has_had_instance = true;
@@ -95,8 +95,8 @@ tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
     tenon_model *model = tenon_model_find_method(instance->model, name);
     *method = NULL;
     if (!model)
-        return report(TENON_ERROR_INVALID, "%s: there is no method \"%s\"",
-                      instance->model->graph->name, name);
+        return set_error(TENON_ERROR_INVALID, "%s: there is no method \"%s\"",
+                         instance->model->graph->name, name);
     tenon_instance **known = &instance->owner->methods[model->method_index];
     Status status = *known ? TENON_OK : create(model, instance->owner, known);
     *method = *known;
@@ -110,9 +110,9 @@ tenon_value *tenon_instance_state(tenon_instance *instance) {
 tenon_status tenon_instance_copy_state(tenon_instance *instance, const tenon_instance *other) {
     const char *name = instance->model->graph->name;
     if (instance->model->main != other->model->main)
-        return report(TENON_ERROR_INVALID, "%s: the state to copy is another model's", name);
+        return set_error(TENON_ERROR_INVALID, "%s: the state to copy is another model's", name);
     if (instance->owner->is_running || other->owner->is_running)
-        return report(TENON_ERROR_INVALID, "%s: state cannot be copied during a run", name);
+        return set_error(TENON_ERROR_INVALID, "%s: state cannot be copied during a run", name);
     Datum copy = {0};
     Status status = tenon_model_check_file(instance->model);
     if (status == TENON_OK)
@@ -157,10 +157,10 @@ void tenon_instance_set_profile(tenon_instance *instance, tenon_profile *profile
 // A tensor's type may give sizes, but they are only an example.
 static Status refuse_argument(const Graph *graph, int input, const Datum *argument) {
     const Variable *variable = &graph->variables.items[graph->body.parameters.items[input]];
-    return report(TENON_ERROR_TYPE, "%s: input %d (%%%s) must be %s, but is %s", graph->name, input,
-                  variable->name,
-                  variable->type->kind == TYPE_TENSOR ? "Tensor" : variable->type->text,
-                  kind_name(argument->kind));
+    return set_error(TENON_ERROR_TYPE, "%s: input %d (%%%s) must be %s, but is %s", graph->name,
+                     input, variable->name,
+                     variable->type->kind == TYPE_TENSOR ? "Tensor" : variable->type->text,
+                     kind_name(argument->kind));
 }
 
 static Status begin_call(tenon_instance *instance) {
@@ -268,7 +268,7 @@ static Status end_call(tenon_instance *instance, Status status) {
 
 static Status claim(tenon_instance *instance) {
     if (instance->owner->is_running)
-        return report(TENON_ERROR_INVALID, "the instance is already running; use another one");
+        return set_error(TENON_ERROR_INVALID, "the instance is already running; use another one");
     instance->owner->is_running = true;
     return TENON_OK;
 }

@@ -35,7 +35,7 @@ Status launch_run(const Launch *launch, const Operands *operands) {
     EACH (const Check, check, launch->checks)
         if (status == TENON_OK &&
             *(const bool *)argument_at(operands, station, check->failed).pointer)
-            status = report(check->status, "%s", check->message);
+            status = set_error(check->status, "%s", check->message);
     EACH (const Watched, watched, launch->watched)
         if (status == TENON_OK)
             status =

@@ -106,7 +106,7 @@ static Status create(Loading loading, const tenon_options *options, tenon_model 
     *model = NULL;
     loading.model = calloc(1, sizeof(tenon_model));
     if (!loading.model)
-        return report_out_of_memory(sizeof(tenon_model));
+        return set_out_of_memory(sizeof(tenon_model));
     loading.model->main = loading.model;
     loading.model->options = options ? *options : DEFAULT_OPTIONS;
     Status status = attempt(load, &loading);

@@ -15,7 +15,7 @@ const tenon_options DEFAULT_OPTIONS = {.fuse = true,
 tenon_status tenon_options_create(tenon_options **options) {
     *options = malloc(sizeof **options);
     if (!*options)
-        return report_out_of_memory(sizeof **options);
+        return set_out_of_memory(sizeof **options);
     **options = DEFAULT_OPTIONS;
     return TENON_OK;
 }
@@ -26,7 +26,7 @@ void tenon_options_destroy(tenon_options *options) {
 
 static Status set_count(int *count, int64_t value, int least, const char *what) {
     if (value < least)
-        return report(TENON_ERROR_INVALID, "%s must be at least %d", what, least);
+        return set_error(TENON_ERROR_INVALID, "%s must be at least %d", what, least);
     *count = (int)min_int(value, INT32_MAX);
     return TENON_OK;
 }
@@ -40,7 +40,7 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
     case TENON_OPTION_INTERPRET: options->interpret = value; return TENON_OK;
     case TENON_OPTION_DEFAULT_DTYPE:
         if (!dtype_exists(value) || !dtype_is_float((DType)value))
-            return report(TENON_ERROR_INVALID, "the default dtype must be a floating point one");
+            return set_error(TENON_ERROR_INVALID, "the default dtype must be a floating point one");
         options->default_float = (DType)value;
         return TENON_OK;
     case TENON_OPTION_EXACT_SHAPES:
@@ -48,8 +48,8 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
     case TENON_OPTION_PLAN_LIMIT:
         return set_count(&options->plan_limit, value, 1, "the plan limit");
     }
-    return report(TENON_ERROR_UNSUPPORTED, "this version of Tenon has no option number %d",
-                  (int)option);
+    return set_error(TENON_ERROR_UNSUPPORTED, "this version of Tenon has no option number %d",
+                     (int)option);
 }
 
 void tenon_options_set_only_reads(tenon_options *options, tenon_reads_fn only_reads,
@@ -78,9 +78,9 @@ void options_read_environment(tenon_options *options) {
     const char *cpu = getenv("TENON_CPU");
     if (target && *target && strcmp(target, "cpu") != 0 && strcmp(target, "interpreter") != 0)
         fail(TENON_ERROR_INVALID, "TENON_TARGET is \"%s\", but must be cpu or interpreter", target);
-    if (cpu && *cpu && machine_named(cpu) != machine_host())
+    if (cpu && *cpu && machine_named(cpu) != machine_native())
         fail(TENON_ERROR_INVALID, "TENON_CPU is \"%s\", which is not a level that this %s CPU runs",
-             cpu, machine_host()->name);
+             cpu, machine_native()->name);
     options->interpret |= target && !strcmp(target, "interpreter");
     if (options->exact_shapes == NONE)
         read_exact_shapes(options);
@@ -90,8 +90,8 @@ void options_read_environment(tenon_options *options) {
 
 Status model_check_unused(const tenon_model *model, const char *what) {
     return model->main->has_had_instance
-               ? report(TENON_ERROR_INVALID, "%s: %s only before the model's first instance",
-                        model->graph->name, what)
+               ? set_error(TENON_ERROR_INVALID, "%s: %s only before the model's first instance",
+                           model->graph->name, what)
                : TENON_OK;
 }
 
@@ -119,15 +119,15 @@ tenon_status tenon_model_freeze_input(tenon_model *model, size_t input, const te
     const Variable *variable = input_variable(model, input);
     const char *name = model->graph->name;
     if (!variable)
-        return report(TENON_ERROR_INDEX, "%s: there is no input %zu to freeze", name, input);
+        return set_error(TENON_ERROR_INDEX, "%s: there is no input %zu to freeze", name, input);
     if (tensor->kind != TENON_KIND_TENSOR || !(model->input_kinds[input] & 1U << tensor->kind))
-        return report(
+        return set_error(
             TENON_ERROR_TYPE,
             "%s: only a tensor can be frozen, but input %zu (%%%s) is %s and was given %s", name,
             input, variable->name, variable->type->text, kind_name(tensor->kind));
     if (model->frozen[input].kind != TENON_KIND_NONE)
-        return report(TENON_ERROR_INVALID, "%s: input %zu (%%%s) is already frozen", name, input,
-                      variable->name);
+        return set_error(TENON_ERROR_INVALID, "%s: input %zu (%%%s) is already frozen", name, input,
+                         variable->name);
     Status status = model_check_unused(model, "an input can be frozen");
     return status == TENON_OK ? attempt(freeze, &(Freezing){model, (int)input, tensor}) : status;
 }

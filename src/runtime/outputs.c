@@ -28,22 +28,23 @@ tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
     enum { MOST_OUTPUTS = 1 << 20 };
     tensor = tensor ? tensor : &(Datum){0};
     if (index >= MOST_OUTPUTS)
-        return report(TENON_ERROR_INDEX, "there is no result %zu to supply a buffer for", index);
+        return set_error(TENON_ERROR_INDEX, "there is no result %zu to supply a buffer for", index);
     if (tensor->kind != TENON_KIND_NONE &&
         (tensor->kind != TENON_KIND_TENSOR || datum_is_constant(tensor)))
-        return report(TENON_ERROR_TYPE, "a result's buffer must be a tensor that can be written");
+        return set_error(TENON_ERROR_TYPE,
+                         "a result's buffer must be a tensor that can be written");
     if (tensor->kind == TENON_KIND_TENSOR && layout_is_expanded(&tensor->tensor->layout))
-        return report(TENON_ERROR_INVALID, "a result's buffer must not have a stride of 0");
+        return set_error(TENON_ERROR_INVALID, "a result's buffer must not have a stride of 0");
     int other = tensor->kind == TENON_KIND_NONE
                     ? NONE
                     : overlapped_output(instance, tensor->tensor, (int)index);
     if (other != NONE)
-        return report(TENON_ERROR_INVALID, "the buffers of results %d and %zu overlap", other,
-                      index);
+        return set_error(TENON_ERROR_INVALID, "the buffers of results %d and %zu overlap", other,
+                         index);
     if ((int)index >= instance->output_count) {
         Datum *outputs = realloc(instance->outputs, (index + 1) * sizeof *outputs);
         if (!outputs)
-            return report_out_of_memory((index + 1) * sizeof *outputs);
+            return set_out_of_memory((index + 1) * sizeof *outputs);
         memset(outputs + instance->output_count, 0,
                (index + 1 - (size_t)instance->output_count) * sizeof *outputs);
         instance->outputs = outputs;

@@ -246,7 +246,7 @@ Status plan_create(PlanRequest *request, Plan **plan) {
     Planner p = {.request = request, .plan = calloc(1, sizeof(Plan))};
     *plan = NULL;
     if (!p.plan)
-        return report_out_of_memory(sizeof(Plan));
+        return set_out_of_memory(sizeof(Plan));
     p.kept = &p.plan->arena;
     request->variants.supplier.arena = &p.scratch;
     request->variants.supplier.kept = p.kept;

@@ -119,8 +119,8 @@ static Status find_or_make(tenon_instance *instance, int step, bool inputs_overl
         search_list(&s);
     for (int tries = 0; !s.is_found && s.status == TENON_OK; tries++) {
         if (tries == MAX_TRIES)
-            return report(TENON_ERROR_INVALID,
-                          "an argument keeps changing while the call reads it");
+            return set_error(TENON_ERROR_INVALID,
+                             "an argument keeps changing while the call reads it");
         Status status = family_attempt(instance->model->main->family, make_unless_listed, &s);
         if (status != TENON_OK)
             return status;

@@ -137,7 +137,7 @@ Status event_end(const tenon_event *event, Status status) {
 
 tenon_status tenon_profile_create(tenon_profile **profile) {
     *profile = calloc(1, sizeof **profile);
-    return *profile ? TENON_OK : report_out_of_memory(sizeof **profile);
+    return *profile ? TENON_OK : set_out_of_memory(sizeof **profile);
 }
 
 void tenon_profile_destroy(tenon_profile *profile) {
@@ -238,6 +238,6 @@ static void print_profile(Text *text, const void *context) {
 tenon_status tenon_profile_print(tenon_profile *profile, int64_t calls, char **text) {
     *text = NULL;
     if (calls < 1)
-        return report(TENON_ERROR_INVALID, "a profile is printed for at least one call");
+        return set_error(TENON_ERROR_INVALID, "a profile is printed for at least one call");
     return text_produce(print_profile, &(Printing){profile, (double)calls}, text);
 }

@@ -23,7 +23,7 @@ Status take_seed(tenon_instance *instance, uint64_t *seed) {
     if (!instance->seeder)
         *seed = threefry(instance->owner->seeds_taken++, instance->owner->seed);
     else if (instance->seeder(instance->seeder_context, seed) != TENON_OK)
-        return report(TENON_ERROR_HOST, "the seeder failed");
+        return set_error(TENON_ERROR_HOST, "the seeder failed");
     return TENON_OK;
 }
 

@@ -31,7 +31,7 @@ Bytes history_key(Arena *arena, const tenon_model *model) {
 static Bytes key_on_disk(Arena *arena, const tenon_model *model) {
     Text key = {.arena = arena};
     Bytes rest = history_key(arena, model);
-    text_print(&key, "%s %d ", machine_host()->name, model->options.exact_shapes);
+    text_print(&key, "%s %d ", machine_native()->name, model->options.exact_shapes);
     text_append(&key, rest.data, rest.length);
     return text_bytes(&key);
 }
@@ -85,7 +85,7 @@ static PlanRequest request_for(tenon_instance *instance, int step, bool inputs_o
          .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
          .history = &model->main->family->history},
         .variants = {.supplier.bundle = model->main->bundle_machine ? &model->main->bundle : NULL,
-                     .machine = machine_host(),
+                     .machine = machine_native(),
                      .interpret = options->interpret,
                      .strict = options->strict}};
 }
@@ -162,8 +162,8 @@ static Plan *find_code(PlanRequest request, tenon_model *main, bool *has_widened
     bool may_be_on_disk =
         main->bundle_machine ||
         history_varies(&main->inherited, request.widener.method, request.trace.start);
-    if (!plan && may_be_on_disk && main->bundle_machine != machine_host())
-        plan = plan_without_compiling(request, main, machine_host());
+    if (!plan && may_be_on_disk && main->bundle_machine != machine_native())
+        plan = plan_without_compiling(request, main, machine_native());
     request.variants.may_settle = true;
     if (!plan && main->bundle_machine && llvm_open(&library) != TENON_OK)
         plan = plan_with_gaps(request, main);

@@ -18,7 +18,7 @@ static void open_llvm(void *library) {
 
 static void describe_system(Text *text, const void *unused) {
     (void)unused;
-    const Machine *machine = machine_host();
+    const Machine *machine = machine_native();
     const char *library = NULL;
     text_print(text, "version: %s\n", tenon_version());
     text_print(text, "cpu: %s, %d-bit vectors\n", machine->name, 8 * machine->vector_bytes);

@@ -110,7 +110,8 @@ static void finish(Variants *v, Wanted *wanted) {
     variant_release(wanted->variant);
     wanted->variant->code = (CpuCode){0};
     wanted->variant->cuda = (CudaCode){0};
-    wanted->variant->interpreted = kernel_expand(v->supplier.kept, wanted->kernel, machine_host());
+    wanted->variant->interpreted =
+        kernel_expand(v->supplier.kept, wanted->kernel, machine_native());
 }
 
 void variants_finish(Variants *v) {

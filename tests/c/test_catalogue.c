@@ -46,7 +46,7 @@ static void assert_catalogue_agrees(const Machine *machine) {
 
 static void each_level_that_this_cpu_runs_matches_the_interpreter(void **state) {
     (void)state;
-    const Machine *best = machine_host();
+    const Machine *best = machine_native();
     const Machine *lowest = machine_named("x86-64-v2");
     for (const Machine *machine = strcmp(best->triple, lowest->triple) ? best : lowest;
          machine <= best; machine++)
@@ -57,10 +57,10 @@ static void each_level_that_this_cpu_runs_matches_the_interpreter(void **state) 
 // decides for AVX-512, though not the instructions that LLVM would select for it.
 static void the_loops_for_avx512_match_the_interpreter_on_avx2(void **state) {
     (void)state;
-    if (machine_host() != machine_named("x86-64-v3"))
+    if (machine_native() != machine_named("x86-64-v3"))
         skip(); // a CPU with AVX-512 has run the real thing
     Machine split = *machine_named("x86-64-v4");
-    split.cpu = machine_host()->cpu;
+    split.cpu = machine_native()->cpu;
     assert_catalogue_agrees(&split);
 }
 

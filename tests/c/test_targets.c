@@ -146,7 +146,7 @@ static void pinned_kernels_match_the_interpreter(void **state) {
     (void)state;
     static const DType DTYPES[] = {TENON_FLOAT32, TENON_UINT8, TENON_FLOAT16, TENON_FLOAT64};
     static const int64_t SHAPES[][2] = {{3, 5}, {37, 67}, {16, 1024}, {70, 1031}};
-    const Machine *best = machine_host();
+    const Machine *best = machine_native();
     const Machine *lowest = machine_named("x86-64-v2");
     for (const Machine *machine = strcmp(best->triple, lowest->triple) ? best : lowest;
          machine <= best; machine++) {
@@ -172,7 +172,7 @@ static void assert_one_routine_serves(Build builder, const int64_t (*shapes)[2],
     Precondition seen[2];
     for (int i = 0; i < shape_count; i++) {
         Case c = {.dtype = TENON_FLOAT32, shapes[i][0], shapes[i][1]};
-        build(&c, builder, machine_host());
+        build(&c, builder, machine_native());
         if (i < count) {
             seen[i] = precondition_exact(&workshop.arena, c.k);
         } else {
@@ -180,7 +180,7 @@ static void assert_one_routine_serves(Build builder, const int64_t (*shapes)[2],
                                       : precondition_general(&c.arena, c.k);
             assert_true(precondition_suits(wide, c.k, precondition_exact(&c.arena, c.k)));
             c.k = (Kernel *)kernel_widen(&c.arena, c.k, wide).kernel;
-            CpuCode code = workshop_compile(&workshop, c.k, machine_host());
+            CpuCode code = workshop_compile(&workshop, c.k, machine_native());
             assert_code_matches_interpreter(&c, &code, true);
             assert_code_matches_interpreter(&c, &code, false);
             assert_int_equal(workshop.routines.count, 1);
@@ -259,7 +259,7 @@ static void schedules_follow_the_data(void **state) {
 }
 
 static void compile_nonsense(void *arena) {
-    llvm_compile(arena, "define void @kernel() {\n  ret i32 0\n}\n", machine_host(), LLVM_OBJECT);
+    llvm_compile(arena, "define void @kernel() {\n  ret i32 0\n}\n", machine_native(), LLVM_OBJECT);
 }
 
 static void a_module_that_llvm_refuses_is_an_error_and_not_an_abort(void **state) {

@@ -126,7 +126,7 @@ static void tiles_match_the_interpreter(void **state) {
                                            {2, 2, 5, 21, 2, 401},
                                            {3, 2, 3, 35, 9, 50}};
     Workshop workshop = {0};
-    const Machine *best = machine_host();
+    const Machine *best = machine_native();
     const Machine *lowest = machine_named("x86-64-v2");
     for (const Machine *machine = strcmp(best->triple, lowest->triple) ? best : lowest;
          machine <= best; machine++) {
@@ -151,7 +151,7 @@ static void widened_tiles_need_no_new_routine_for_any_shape(void **state) {
     for (int kind = 0; kind < 4; kind++) {
         Workshop workshop = {0};
         for (int i = 0, routines = 0; i < COUNT_OF(SHAPES); i++) {
-            Case c = {kind == 3 ? TENON_BFLOAT16 : TENON_FLOAT32, SHAPES[i], machine_host(),
+            Case c = {kind == 3 ? TENON_BFLOAT16 : TENON_FLOAT32, SHAPES[i], machine_native(),
                       .is_frozen = kind == 0, .is_transposed = kind == 1};
             build(&c);
             Precondition general = precondition_general(&c.arena, c.k);
@@ -171,7 +171,7 @@ static void a_ragged_extent_may_be_any_shorter_length(void **state) {
     static const int64_t LONGEST[AXES] = {2, 3, 20, 37, 2, 5};
     Workshop workshop = {0};
     for (int axis = LINE; axis <= COLUMN; axis++) {
-        Case c = {TENON_FLOAT32, LONGEST, machine_host(), .is_frozen = false};
+        Case c = {TENON_FLOAT32, LONGEST, machine_native(), .is_frozen = false};
         build(&c);
         c.k->extents[axis] = kernel_add_passed_slot(c.k, LONGEST[axis], LONGEST[axis]);
         c.k->ragged = AXIS_BIT(axis);

@@ -66,7 +66,7 @@ static void replace(Datum *place, Datum datum) {
 static Status replace_with_object(Datum *place, Kind kind, size_t bytes) {
     Object *object = block_take(bytes);
     if (!object)
-        return report_out_of_memory(bytes);
+        return set_out_of_memory(bytes);
     *object = (Object){.references = 1};
     replace(place, (Datum){kind, .object = object});
     return TENON_OK;
@@ -74,7 +74,7 @@ static Status replace_with_object(Datum *place, Kind kind, size_t bytes) {
 
 tenon_status tenon_value_create(tenon_value **value) {
     *value = calloc(1, sizeof **value);
-    return *value ? TENON_OK : report_out_of_memory(sizeof **value);
+    return *value ? TENON_OK : set_out_of_memory(sizeof **value);
 }
 
 void tenon_value_destroy(tenon_value *value) {
@@ -108,7 +108,7 @@ void tenon_value_set_float(tenon_value *value, double number) {
 tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {
     StringObject *string = block_take(string_bytes(length));
     if (!string)
-        return report_out_of_memory(length);
+        return set_out_of_memory(length);
     string->object = (Object){.references = 1};
     string->text[length] = '\0';
     string->length = length;
@@ -129,7 +129,7 @@ Status datum_set_container(Datum *value, Kind kind, size_t count) {
     size_t bytes = (count + 1) * sizeof(Datum);
     Datum *items = count < INT_MAX ? block_take(bytes) : NULL;
     if (!items)
-        return report_out_of_memory(bytes);
+        return set_out_of_memory(bytes);
     memset(items, 0, bytes);
     Status status = replace_with_object(value, kind, sizeof(ListObject));
     if (status == TENON_OK)
@@ -156,7 +156,7 @@ Status datum_append(ListObject *list, const Datum *item) {
         size_t bytes = 2 * (size_t)list->capacity * sizeof *item;
         Datum *items = list->capacity < INT_MAX / 2 ? block_take(bytes) : NULL;
         if (!items)
-            return report_out_of_memory(bytes);
+            return set_out_of_memory(bytes);
         memcpy(items, list->items, bytes / 2);
         block_give(list->items, bytes / 2);
         list->items = items;
@@ -169,13 +169,13 @@ Status datum_append(ListObject *list, const Datum *item) {
 
 static Status check_tensor(DType dtype, int rank, const int64_t *sizes, const int64_t *strides) {
     if (!dtype_exists(dtype))
-        return report(TENON_ERROR_UNSUPPORTED, "Tenon has no dtype number %d", (int)dtype);
+        return set_error(TENON_ERROR_UNSUPPORTED, "Tenon has no dtype number %d", (int)dtype);
     if (rank < 0 || rank > MAX_RANK)
-        return report(TENON_ERROR_UNSUPPORTED, "a tensor has %d dimensions; the limit is %d", rank,
-                      MAX_RANK);
+        return set_error(TENON_ERROR_UNSUPPORTED, "a tensor has %d dimensions; the limit is %d",
+                         rank, MAX_RANK);
     if (!layout_is_possible(rank, sizes, strides))
-        return report(TENON_ERROR_UNSUPPORTED,
-                      "a tensor has a negative size or stride, or more than 2^48 elements");
+        return set_error(TENON_ERROR_UNSUPPORTED,
+                         "a tensor has a negative size or stride, or more than 2^48 elements");
     return TENON_OK;
 }
 
@@ -205,7 +205,7 @@ tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int r
         return status;
     TensorObject *tensor = is_reusable(value) ? value->tensor : block_take(sizeof *tensor);
     if (!tensor)
-        return report_out_of_memory(sizeof *tensor);
+        return set_out_of_memory(sizeof *tensor);
     bool reused = is_reusable(value);
     tensor->object = (Object){1, handle, release};
     tensor->base = NULL;
@@ -222,11 +222,11 @@ tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int r
 
 tenon_status tenon_value_set_device(tenon_value *tensor, tenon_device device) {
     if (!device_exists(device))
-        return report(TENON_ERROR_UNSUPPORTED, "Tenon has no device number %d", (int)device);
+        return set_error(TENON_ERROR_UNSUPPORTED, "Tenon has no device number %d", (int)device);
     if (tensor->kind != TENON_KIND_TENSOR || tensor->object->references != 1 ||
         tensor->tensor->base || tensor->tensor->owned)
-        return report(TENON_ERROR_TYPE,
-                      "a device can be set only straight after tenon_value_set_tensor");
+        return set_error(TENON_ERROR_TYPE,
+                         "a device can be set only straight after tenon_value_set_tensor");
     tensor->tensor->device = device;
     return TENON_OK;
 }
@@ -241,7 +241,7 @@ tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int ra
     size_t bytes = span_bytes(dtype, &layout);
     void *data = pages_allocate(bytes);
     if (!data)
-        return report_out_of_memory(bytes);
+        return set_out_of_memory(bytes);
     status = tenon_value_set_tensor(value, dtype, rank, sizes, strides, data, NULL, NULL);
     if (status != TENON_OK) {
         free(data);
@@ -266,7 +266,7 @@ Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64
     TensorObject *base = tensor_owner(of);
     TensorObject *tensor = block_take(sizeof *tensor);
     if (!tensor)
-        return report_out_of_memory(sizeof *tensor);
+        return set_out_of_memory(sizeof *tensor);
     // An empty tensor's data may be NULL, to which C forbids adding.
     uintptr_t address = (uintptr_t)of->data + (uintptr_t)(offset * dtype_size(of->dtype));
     *tensor = (TensorObject){{.references = 1},    .base = base,       .data = (char *)address,

@@ -57,5 +57,5 @@ Status share_tasks(const Tasks *tasks) {
         run_some(0, tasks->count, &sharing);
     else
         parallel_for(tasks->count, run_some, &sharing);
-    return sharing.has_failed ? report_out_of_memory(tasks->scratch_bytes) : TENON_OK;
+    return sharing.has_failed ? set_out_of_memory(tasks->scratch_bytes) : TENON_OK;
 }

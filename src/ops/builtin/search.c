@@ -102,7 +102,7 @@ static void run_sort(const BuiltinCall *call) {
         return;
     Entry *heap = calloc((size_t)count, sizeof *heap);
     if (!heap)
-        must(report_out_of_memory((size_t)count * sizeof *heap));
+        must(set_out_of_memory((size_t)count * sizeof *heap));
     for (int64_t row = 0; heap && row < layout_count(&layout) / count; row++) {
         TensorObject source = row_of(x, dim, row);
         TensorObject value_row = row_of(values, dim, row);

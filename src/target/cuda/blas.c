@@ -146,9 +146,10 @@ Status multiplier_run(const Multiplier *m, const void *a, const void *b, void *c
         cuda.cublasLtMatmul(m->library, m->description, &one, a, m->layouts[A], b, m->layouts[B],
                             &zero, c, m->layouts[C], c, m->layouts[C], &m->algorithms[is_aligned],
                             scratch, BLAS_SCRATCH_BYTES, stream);
-    return !result ? TENON_OK
-                   : report(result == BLAS_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
-                            "cuBLASLt could not multiply two matrices (status %d)", result);
+    return !result
+               ? TENON_OK
+               : set_error(result == BLAS_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
+                           "cuBLASLt could not multiply two matrices (status %d)", result);
 }
 
 void multipliers_trim(void) {

@@ -82,7 +82,7 @@ Status flags_report(void) {
         if (atomic_load_explicit(&flags.bytes[i], memory_order_relaxed) &&
             atomic_exchange(&flags.bytes[i], 0))
             first = &flags.failures[i];
-    return first ? report(first->status, "%s (in a CUDA kernel, perhaps of an earlier call)",
-                          first->message)
+    return first ? set_error(first->status, "%s (in a CUDA kernel, perhaps of an earlier call)",
+                             first->message)
                  : TENON_OK;
 }

@@ -92,7 +92,7 @@ Status gpu_allocate(Queue queue, Datum *tensor, DType dtype, int rank, const int
     Status status = tenon_value_set_tensor(tensor, dtype, rank, sizes, strides, NULL, NULL, NULL);
     Allocation *allocation = status == TENON_OK ? calloc(1, sizeof *allocation) : NULL;
     if (!allocation)
-        return status == TENON_OK ? report_out_of_memory(sizeof *allocation) : status;
+        return status == TENON_OK ? set_out_of_memory(sizeof *allocation) : status;
     TensorObject *object = tensor->tensor;
     allocation->queue = queue;
     object->device = TENON_CUDA(queue.gpu->index);

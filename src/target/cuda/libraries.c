@@ -103,7 +103,7 @@ static void open_blas(void) {
 
 static Status open_once(Library *l, void (*open)(void)) {
     pthread_once(&l->once, open);
-    return *l->failure ? report(TENON_ERROR_UNSUPPORTED, "%s", l->failure) : TENON_OK;
+    return *l->failure ? set_error(TENON_ERROR_UNSUPPORTED, "%s", l->failure) : TENON_OK;
 }
 
 Status driver_open(void) {
@@ -132,7 +132,7 @@ Status driver_status(int result, const char *doing) {
     if (!result)
         return TENON_OK;
     cuda.cuGetErrorString(result, &reason);
-    return report(result == DRIVER_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
-                  "the CUDA driver could not %s: %s (error %d)", doing,
-                  reason ? reason : "no reason given", result);
+    return set_error(result == DRIVER_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
+                     "the CUDA driver could not %s: %s (error %d)", doing,
+                     reason ? reason : "no reason given", result);
 }

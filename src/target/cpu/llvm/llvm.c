@@ -116,9 +116,9 @@ Status llvm_open(const char **library) {
     *library = library_name;
     if (!*failure)
         return TENON_OK;
-    return report(TENON_ERROR_UNSUPPORTED,
-                  "%s. Install LLVM %d or later (on Debian: apt install libllvm19)", failure,
-                  OLDEST_LLVM);
+    return set_error(TENON_ERROR_UNSUPPORTED,
+                     "%s. Install LLVM %d or later (on Debian: apt install libllvm19)", failure,
+                     OLDEST_LLVM);
 }
 
 // ---- Compiling ----

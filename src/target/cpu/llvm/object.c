@@ -120,7 +120,7 @@ void *image_map(Image image) {
     char *memory =
         mmap(NULL, image.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
-        must(report_out_of_memory(image.length));
+        must(set_out_of_memory(image.length));
     memcpy(memory, image.bytes, image.length);
     if (mprotect(memory, image.length, PROT_READ | PROT_EXEC) != 0) {
         int cause = errno;
