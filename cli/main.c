@@ -1,5 +1,5 @@
 // The `tenon` command: its help, and the table of commands with the flags that each takes.
-#include "commands.h"
+#include "commands/commands.h"
 #include "errors.h"
 #include "text.h"
 

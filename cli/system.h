@@ -1,12 +1,24 @@
-// What the library says of this machine. Asking loads LLVM.
+// What the command asks of this machine. All its calls to the operating system are here.
 #ifndef TENON_CLI_SYSTEM_H
 #define TENON_CLI_SYSTEM_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
-// "x86-64-v3". The caller frees it.
+// These two ask the library, which loads LLVM. The caller frees the level, such as "x86-64-v3".
 char *system_cpu_level(void);
-
 bool system_has_code_generator(void);
+
+// Seconds since some fixed moment.
+double now(void);
+
+bool file_exists(const char *path);
+bool is_directory(const char *path);
+bool is_same_file(const char *path, const char *other);
+
+// These die if they fail.
+intmax_t file_bytes(const char *path);
+void check_can_create(const char *path);
+void make_directories(const char *directory);
 
 #endif

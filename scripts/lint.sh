@@ -25,7 +25,7 @@ tidy() {
     python_headers=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
     printf '%s\n' "${c_files[@]}" | grep -P "$1" |
         xargs -P "$(nproc)" -I FILE clang-tidy --quiet "${@:2}" FILE -- \
-            -std=c11 -D_GNU_SOURCE -DTENON_MODEL_FILES -DTENON_KERNEL_FILES -Iinclude -Isrc \
+            -std=c11 -D_GNU_SOURCE -DTENON_MODEL_FILES -DTENON_KERNEL_FILES -Iinclude -Isrc -Icli \
             -isystem "$python_headers" -fno-caret-diagnostics \
             -Xclang -analyzer-config -Xclang max-nodes=50000 "${more_flags[@]}"
 }

@@ -1,7 +1,8 @@
 // Sizes are rounded up to powers of two, and each has a list of spare blocks.
 #include "base/blocks.h"
 
-#include <pthread.h>
+#include "os/threads.h"
+
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -23,8 +24,8 @@ typedef struct Spares {
 } Spares;
 
 static _Thread_local Spares spares;
-static pthread_key_t key;
-static bool has_key;
+static ThreadSlot slot;
+static bool has_slot;
 
 static size_t bytes_of(int size) {
     return (size_t)SMALLEST << size;
@@ -59,15 +60,15 @@ static void free_spares(void *context) {
     kept->is_registered = false;
 }
 
-static void create_key(void) {
-    has_key = pthread_key_create(&key, free_spares) == 0;
+static void create_slot(void) {
+    has_slot = thread_slot_create(&slot, free_spares);
 }
 
 static bool may_keep(Spares *kept, int size) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static Once once = ONCE_INITIALISER;
     if (!kept->is_registered) {
-        pthread_once(&once, create_key);
-        kept->is_registered = has_key && pthread_setspecific(key, kept) == 0;
+        run_once(&once, create_slot);
+        kept->is_registered = has_slot && thread_slot_set(slot, kept);
     }
     return kept->is_registered && size < SIZES && kept->bytes + bytes_of(size) <= MOST_KEPT_BYTES;
 }

@@ -1,7 +1,6 @@
 #include "code/bundle.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 
 #define FIRST_LINE "Tenon kernel bundle\n"
@@ -44,8 +43,8 @@ void bundle_put(Bundle *bundle, Bytes key, Bytes value) {
 
 Bytes bundle_file(Arena *arena, const char *path) {
     Bytes bytes;
-    struct stat facts;
-    int error = file_read(arena, AT_FDCWD, path, &bytes, &facts);
+    FileFacts facts;
+    int error = read_whole_file(arena, CURRENT_DIRECTORY, path, &bytes, &facts);
     if (error)
         fail_on_file(path, error);
     return bytes;
@@ -86,8 +85,8 @@ void bundle_write(Arena *arena, const Bundle *bundle, const char *path) {
     PUSH(arena, records, bytes_of(bundle->levels));
     EACH (const Bytes, record, bundle->records)
         PUSH(arena, records, *record);
-    int error =
-        file_replace(arena, AT_FDCWD, path, records_pack(arena, FIRST_LINE, records), DEFFILEMODE);
+    int error = replace_file(arena, CURRENT_DIRECTORY, path,
+                             records_pack(arena, FIRST_LINE, records), OPEN_NEW);
     if (error)
         fail_on_file(path, error);
 }

@@ -2,8 +2,8 @@
 //
 // Format 1 has these records (records.h): "1"; the build's name; the CPU levels, each followed by a
 // space; then a key and its value, again and again. Every later format starts with the same two.
-#ifndef TENON_STORE_BUNDLE_H
-#define TENON_STORE_BUNDLE_H
+#ifndef TENON_CODE_BUNDLE_H
+#define TENON_CODE_BUNDLE_H
 
 #include "base/table.h"
 #include "code/records.h"

@@ -5,15 +5,13 @@
 
 #include "base/log.h"
 #include "code/records.h"
+#include "os/process.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 #define FIRST_LINE "Tenon cache entry\n"
 
@@ -23,7 +21,6 @@ enum {
     HASH_DIGITS = 32,
     BLOCK_BYTES = 4096,     // a file takes whole ones
     REFRESH_SECONDS = 3600, // a read makes an entry the newest, if it is older than this
-    BY_OTHERS = S_IWGRP | S_IWOTH
 };
 
 // One use of the cache. It is opened for each, so it may be deleted or moved at any time.
@@ -34,8 +31,8 @@ typedef struct Visit {
     const char *path;
     const char *refusal; // why it is off, if the user did not ask for that
     int64_t limit;
-    int directory; // or -1
-    DIR *folder;
+    File directory;
+    FileListing *folder;
 } Visit;
 
 // ---- The directory ----
@@ -77,12 +74,12 @@ static int make_directories(Visit *v) {
     int error = 0;
     for (size_t end = 1; v->path[end - 1]; end++)
         if (!v->path[end] || v->path[end] == '/')
-            error = mkdir(arena_string(v->arena, v->path, end), S_IRWXU) == 0 ? 0 : errno;
-    return error == EEXIST ? 0 : error;
+            error = path_make_directory(CURRENT_DIRECTORY, arena_string(v->arena, v->path, end));
+    return error;
 }
 
-static bool is_private(const struct stat *facts) {
-    return facts->st_uid == geteuid() && !(facts->st_mode & BY_OTHERS);
+static bool is_private(const FileFacts *facts) {
+    return facts->owner == process_user() && !facts->others_can_write;
 }
 
 static void refuse(Visit *v, const char *why) {
@@ -95,25 +92,25 @@ static bool open_directory(Visit *v) {
         find_path(v);
     if (!v->path)
         return false;
-    int error = access(v->path, F_OK) == 0 ? 0 : make_directories(v);
-    struct stat facts;
-    v->directory = open(v->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (v->directory < 0 || fstat(v->directory, &facts) != 0)
-        refuse(v, strerror(error ? error : errno));
-    else if (facts.st_uid != geteuid())
+    FileFacts facts;
+    int making_error = path_facts(CURRENT_DIRECTORY, v->path, &facts) ? make_directories(v) : 0;
+    int error = path_open(CURRENT_DIRECTORY, v->path, OPEN_DIRECTORY, &v->directory);
+    if (!error)
+        error = file_facts(v->directory, &facts);
+    if (error)
+        refuse(v, strerror(making_error ? making_error : error));
+    else if (facts.owner != process_user())
         refuse(v, "it belongs to another user");
     else if (!is_private(&facts))
         refuse(v, "others can write to it (chmod go-w mends that)");
-    return v->directory >= 0 && !v->refusal;
+    return !v->refusal;
 }
 
 static void visit(Visit *v, void (*body)(void *), bool warns) {
-    v->directory = -1;
+    v->directory = NO_FILE;
     Status status = attempt(body, v);
-    if (v->folder)
-        closedir(v->folder);
-    if (v->directory >= 0)
-        close(v->directory);
+    listing_close(v->folder);
+    file_close(v->directory);
     must(status);
     if (v->refusal && warns)
         log_warning_once(arena_print(v->arena,
@@ -140,55 +137,57 @@ static void read_entry(void *context) {
         return;
     const char *path = entry_path(v);
     Bytes bytes;
-    struct stat facts;
+    FileFacts facts;
     Records records = {0};
-    if (file_read(v->arena, v->directory, path, &bytes, &facts) != 0 || !is_private(&facts) ||
+    if (read_whole_file(v->arena, v->directory, path, &bytes, &facts) != 0 || !is_private(&facts) ||
         !records_unpack(v->arena, FIRST_LINE, bytes, &records) || records.count != 2 ||
         records.items[0].length != v->key.length ||
         memcmp(records.items[0].data, v->key.data, v->key.length) != 0)
         return;
     v->value = records.items[1];
-    if (time(NULL) - facts.st_mtime > REFRESH_SECONDS)
-        utimensat(v->directory, path, NULL, 0);
+    if (time(NULL) - facts.modified.tv_sec > REFRESH_SECONDS)
+        path_touch(v->directory, path);
 }
 
-typedef struct Stored {
-    const char *name;
+typedef struct EntryFile {
+    const char *path;
     struct timespec modified;
     int64_t bytes;
-} Stored;
+} EntryFile;
 
 static int compare_ages(const void *left, const void *right) {
-    struct timespec a = ((const Stored *)left)->modified;
-    struct timespec b = ((const Stored *)right)->modified;
+    struct timespec a = ((const EntryFile *)left)->modified;
+    struct timespec b = ((const EntryFile *)right)->modified;
     int64_t later = a.tv_sec != b.tv_sec ? a.tv_sec - b.tv_sec : a.tv_nsec - b.tv_nsec;
     return (later > 0) - (later < 0);
 }
 
-// Deletes the oldest until the folder is within its share. It counts entries, and the drafts of
-// writers that were killed. Any other file is someone else's.
-static void trim_folder(Visit *v, const char *name) {
-    int folder = openat(v->directory, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    v->folder = folder < 0 ? NULL : fdopendir(folder);
-    if (!v->folder && folder >= 0)
-        close(folder);
-    ARRAY(Stored) files = {0};
+// Deletes the oldest files until the folder is within its share. Only names that start with a hash
+// count: entries, and temporary files left by writers that were killed. Others are not Tenon's.
+static void trim_folder(Visit *v, const char *folder) {
+    v->folder = listing_open(v->directory, folder);
+    if (!v->folder)
+        return;
+    ARRAY(EntryFile) files = {0};
     int64_t total = 0;
-    for (const struct dirent *entry; v->folder && (entry = readdir(v->folder));) {
-        struct stat facts;
-        if (strspn(entry->d_name, "0123456789abcdef") != HASH_DIGITS ||
-            fstatat(folder, entry->d_name, &facts, AT_SYMLINK_NOFOLLOW) != 0)
+    FileFacts facts;
+    for (const char *name; (name = listing_next(v->folder, &facts));) {
+        if (strspn(name, "0123456789abcdef") != HASH_DIGITS)
             continue;
-        Stored file = {arena_print(v->arena, "%s", entry->d_name), facts.st_mtim,
-                       (facts.st_size + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES};
+        EntryFile file = {arena_print(v->arena, "%s/%s", folder, name), facts.modified,
+                          (facts.bytes + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES};
         PUSH(v->arena, files, file);
         total += file.bytes;
     }
-    if (files.count && total > v->limit / FOLDERS)
-        qsort(files.items, (size_t)files.count, sizeof(Stored), compare_ages);
-    for (int i = 0; i < files.count && total > v->limit / FOLDERS; i++) {
-        unlinkat(folder, files.items[i].name, 0);
-        total -= files.items[i].bytes;
+    int64_t share = v->limit / FOLDERS;
+    if (!files.count || total <= share)
+        return;
+    qsort(files.items, (size_t)files.count, sizeof(EntryFile), compare_ages);
+    EACH (const EntryFile, file, files) {
+        path_delete(v->directory, file->path);
+        total -= file->bytes;
+        if (total <= share)
+            return;
     }
 }
 
@@ -200,10 +199,10 @@ static void write_entry(void *context) {
     const char *folder = arena_string(v->arena, path, 1);
     Bytes both[] = {v->key, v->value};
     Bytes bytes = records_pack(v->arena, FIRST_LINE, (Records){both, .count = 2});
-    int error = mkdirat(v->directory, folder, S_IRWXU) == 0 || errno == EEXIST
-                    ? file_replace(v->arena, v->directory, path, bytes, S_IRUSR | S_IWUSR)
-                    : errno;
-    // Another process may have deleted the draft, or the whole cache.
+    int error = path_make_directory(v->directory, folder);
+    if (!error)
+        error = replace_file(v->arena, v->directory, path, bytes, OPEN_NEW_PRIVATE);
+    // Another process may have deleted the temporary file, or the whole cache.
     if (error && error != ENOENT)
         refuse(v, strerror(error));
     else

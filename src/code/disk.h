@@ -1,8 +1,8 @@
 // The disk cache: bytes by key, shared by the processes of one user. It holds code, so it is used
 // only where nobody else could have written. It is disposable: whatever goes wrong is a miss, and a
 // directory that cannot be used gets one warning. These fail only for want of memory.
-#ifndef TENON_STORE_DISK_H
-#define TENON_STORE_DISK_H
+#ifndef TENON_CODE_DISK_H
+#define TENON_CODE_DISK_H
 
 #include "base/text.h"
 

@@ -1,12 +1,10 @@
 #include "code/records.h"
 
+#include "os/process.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
-#include <unistd.h>
 
 #ifdef TENON_KERNEL_FILES
 #define XXH_INLINE_ALL
@@ -65,61 +63,56 @@ bool records_unpack(Arena *arena, const char *first_line, Bytes bytes, Records *
 
 // ---- Files ----
 
-static int refuse_irregular(const struct stat *facts) {
-    return S_ISREG(facts->st_mode) ? 0 : S_ISDIR(facts->st_mode) ? EISDIR : ESPIPE;
+static int refuse_irregular(const FileFacts *facts) {
+    if (facts->is_regular)
+        return 0;
+    return facts->is_directory ? EISDIR : ESPIPE;
 }
 
-// The memory is taken before the file is opened, since failing to get it unwinds. A file that
-// changes meanwhile is then cut short, which its hash shows.
-int file_read(Arena *arena, int directory, const char *path, Bytes *bytes, struct stat *facts) {
-    if (fstatat(directory, path, facts, 0) != 0)
-        return errno;
-    if (refuse_irregular(facts))
-        return refuse_irregular(facts);
-    size_t room = (size_t)facts->st_size;
+// Running out of memory jumps out of this function, so the memory is taken before there is an open
+// file to leak. A file that grows in between is read short, which its hash then shows.
+int read_whole_file(Arena *arena, File directory, const char *path, Bytes *bytes,
+                    FileFacts *facts) {
+    int error = path_facts(directory, path, facts);
+    if (!error)
+        error = refuse_irregular(facts);
+    if (error)
+        return error;
+    size_t room = (size_t)facts->bytes;
     char *data = arena_alloc(arena, room);
-    int file = openat(directory, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return errno;
-    int error = fstat(file, facts) == 0 ? 0 : errno;
     *bytes = (Bytes){data, 0};
-    for (ssize_t got = 1; got && !error && bytes->length < room;) {
-        got = read(file, data + bytes->length, room - bytes->length);
-        bytes->length += got > 0 ? (size_t)got : 0;
-        error = got < 0 && errno != EINTR ? errno : 0;
-    }
-    close(file);
+    File file;
+    error = path_open(directory, path, OPEN_TO_READ_AT_ONCE, &file);
+    if (!error)
+        error = file_facts(file, facts);
+    if (!error)
+        error = file_read(file, data, room, &bytes->length);
+    file_close(file);
     return error;
 }
 
-static int write_all(int file, Bytes bytes) {
-    for (size_t done = 0; done < bytes.length;) {
-        ssize_t written = write(file, bytes.data + done, bytes.length - done);
-        if (written < 0 && errno != EINTR)
-            return errno;
-        done += written > 0 ? (size_t)written : 0;
-    }
-    return 0;
-}
-
-// The draft's name is random, since processes in different containers may have the same number.
-int file_replace(Arena *arena, int directory, const char *path, Bytes bytes, mode_t mode) {
-    struct stat facts;
-    uint64_t suffix = 0;
-    if (fstatat(directory, path, &facts, 0) == 0 && refuse_irregular(&facts))
+// The bytes go to a temporary file, which is then renamed. Its name is random, since processes in
+// different containers may have the same number.
+int replace_file(Arena *arena, File directory, const char *path, Bytes bytes, OpenMode mode) {
+    FileFacts facts;
+    if (path_facts(directory, path, &facts) == 0 && !facts.is_regular)
         return refuse_irregular(&facts);
-    if (getrandom(&suffix, sizeof suffix, 0) < 0)
-        return errno;
-    const char *draft = arena_print(arena, "%s.%016" PRIx64, path, suffix);
-    int file = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (file < 0)
-        return errno;
-    int error = write_all(file, bytes);
-    if (close(file) != 0 && !error)
-        error = errno;
-    if (!error && renameat(directory, draft, directory, path) != 0)
-        error = errno;
+    uint64_t suffix = 0;
+    int error = system_random(&suffix);
     if (error)
-        unlinkat(directory, draft, 0);
+        return error;
+    const char *temporary = arena_print(arena, "%s.%016" PRIx64, path, suffix);
+    File file;
+    error = path_open(directory, temporary, mode, &file);
+    if (error)
+        return error;
+    error = file_write(file, bytes.data, bytes.length);
+    int closing_error = file_close(file);
+    if (!error)
+        error = closing_error;
+    if (!error)
+        error = path_rename(directory, temporary, path);
+    if (error)
+        path_delete(directory, temporary);
     return error;
 }

@@ -2,9 +2,9 @@
 // directories where those hierarchies are. A machine may have both versions of cgroups at once.
 #include "os/cgroup.h"
 
-#include "base/datum/layout.h"
-
 #include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,6 +25,10 @@ static FILE *open_in(const char *directory, const char *name) {
 
 // ---- Quotas ----
 
+static int64_t tighter(int64_t limit, int64_t other) {
+    return other < limit ? other : limit;
+}
+
 // The number at this place in the file's line, or 0 if there is none, as in "max 100000".
 static int64_t read_number(const char *directory, const char *name, int place) {
     FILE *file = open_in(directory, name);
@@ -33,8 +37,10 @@ static int64_t read_number(const char *directory, const char *name, int place) {
     char line[64];
     char *rest = fgets(line, sizeof line, file);
     fclose(file);
+    if (!rest)
+        return 0;
     int64_t number = 0;
-    for (int i = 0; rest && i <= place; i++)
+    for (int i = 0; i <= place; i++)
         number = strtoll(rest, &rest, 10);
     return number;
 }
@@ -66,7 +72,7 @@ static int64_t limit_with_ancestors(const char *root, const Mount *mount, const 
     int64_t limit = limit_of_group(directory, mount->version);
     for (char *slash; (slash = strrchr(top, '/'));) {
         *slash = '\0';
-        limit = min_int(limit, limit_of_group(directory, mount->version));
+        limit = tighter(limit, limit_of_group(directory, mount->version));
     }
     return limit;
 }
@@ -102,7 +108,9 @@ static int64_t limit_in_mount(const char *root, const Mount *mount) {
 
 // In a mount's paths, spaces and backslashes are a backslash and three octal digits.
 static char *unescape(char *path) {
-    for (char *at = path; (at = strchr(at, '\\')) && strspn(at + 1, "01234567") >= 3; at++) {
+    for (char *at = strchr(path, '\\'); at; at = strchr(at + 1, '\\')) {
+        if (strspn(at + 1, "01234567") < 3)
+            break;
         *at = (char)((at[1] - '0') << 6 | (at[2] - '0') << 3 | (at[3] - '0'));
         memmove(at + 1, at + 4, strlen(at + 4) + 1);
     }
@@ -139,7 +147,7 @@ int cgroup_cpu_limit(const char *root) {
     for (size_t capacity = 0; getline(&line, &capacity, file) > 0;) {
         Mount mount;
         if (parse_mount(line, &mount))
-            limit = min_int(limit, limit_in_mount(root, &mount));
+            limit = tighter(limit, limit_in_mount(root, &mount));
     }
     free(line);
     fclose(file);

@@ -1,14 +1,12 @@
 #include "os/cpus.h"
 
-#include "base/datum/layout.h"
-#include "base/log.h"
 #include "os/cgroup.h"
 
-#include <limits.h>
 #include <sched.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 // Linux refuses a set with less room than the machine has CPUs, and supports this many.
 enum { MAX_CPUS = 8192 };
@@ -17,28 +15,41 @@ int usable_cpus(const char *root) {
     cpu_set_t allowed[MAX_CPUS / CPU_SETSIZE];
     if (sched_getaffinity(0, sizeof allowed, allowed) != 0)
         return 1;
-    return (int)min_int(CPU_COUNT_S(sizeof allowed, allowed), cgroup_cpu_limit(root));
+    int count = CPU_COUNT_S(sizeof allowed, allowed);
+    int limit = cgroup_cpu_limit(root);
+    return count < limit ? count : limit;
 }
 
-static void warn_of_malformed(const char *asked) {
-    static atomic_bool has_warned;
-    char message[160];
-    snprintf(message, sizeof message,
-             "TENON_NUM_THREADS is \"%.40s\", which is not a whole number above 0; using the "
-             "default number of threads",
-             asked);
-    if (!atomic_exchange(&has_warned, true))
-        log_warning(message);
+#if defined(__x86_64__)
+static bool has_all(unsigned bits, unsigned wanted) {
+    return (bits & wanted) == wanted;
 }
 
-int default_thread_count(void) {
-    const char *asked = getenv("TENON_NUM_THREADS");
-    if (asked && *asked) {
-        char *end;
-        long count = strtol(asked, &end, 10);
-        if (count > 0 && !*end)
-            return (int)min_int(count, INT_MAX);
-        warn_of_malformed(asked);
-    }
-    return usable_cpus("");
+// A virtual machine may hide any one extension of a level, so each is tested. Vector extensions are
+// tested by the compiler's builtin, which also asks whether the system saves their registers.
+const char *cpu_level(void) {
+    unsigned unused, basic = 0, extended = 0;
+    __get_cpuid(1, &unused, &unused, &basic, &unused);
+    __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
+    if (!has_all(basic, bit_SSE3 | bit_SSSE3 | bit_SSE4_1 | bit_SSE4_2 | bit_POPCNT) ||
+        !has_all(extended, bit_LAHF_LM))
+        return "x86-64";
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi") ||
+        !__builtin_cpu_supports("bmi2") || !has_all(basic, bit_FMA | bit_F16C | bit_MOVBE) ||
+        !has_all(extended, bit_LZCNT))
+        return "x86-64-v2";
+    bool wide = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd") &&
+                __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+    return wide ? "x86-64-v4" : "x86-64-v3";
 }
+
+bool cpu_has_avx2_and_fma(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+#elif defined(__aarch64__)
+const char *cpu_level(void) {
+    return "aarch64";
+}
+#else
+#error "Tenon runs on x86-64 and aarch64"
+#endif

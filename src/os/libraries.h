@@ -1,16 +1,19 @@
-// Opening shared libraries at run time.
-#ifndef TENON_BASE_LIBRARIES_H
-#define TENON_BASE_LIBRARIES_H
+// Opening shared libraries at run time. A library is never closed.
+#ifndef TENON_OS_LIBRARIES_H
+#define TENON_OS_LIBRARIES_H
 
-#include <limits.h>
 #include <stdbool.h>
 
-typedef char LibraryPath[PATH_MAX + 64];
+// Takes a path, or a name to seek in the system's places. NULL if it fails, and then
+// library_error says why.
+void *library_open(const char *name);
+const char *library_error(void);
+// NULL unless the process has loaded it already.
+void *library_open_if_loaded(const char *name);
+// Opens the first file that matches a pattern such as "lib/libx.so.*", if there is one.
+void library_open_matching(const char *pattern);
 
-// From the system's places, or else from a directory of tenon_add_library_directory's. NULL if it
-// is in none. `opened` gets the name by which it was found.
-void *library_find(const char *name, LibraryPath opened);
-// Sets a pointer to a function, which may be to NULL, and says whether there is one.
+// Sets the function pointer at `pointer`, and says whether there is such a function.
 bool library_function(void *library, const char *name, void *pointer);
 
 #endif

@@ -1,5 +1,7 @@
 #include "os/pages.h"
 
+#include <errno.h>
+#include <malloc.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -20,4 +22,25 @@ void pages_prefer_huge(void *memory, size_t bytes) {
         return;
     size_t skip = -(uintptr_t)memory % HUGE_PAGE;
     (void)madvise((char *)memory + skip, (bytes - skip) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
+void pages_trim(void) {
+    malloc_trim(0);
+}
+
+void *pages_map(size_t bytes) {
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+int pages_make_executable(void *pages, size_t bytes) {
+    if (mprotect(pages, bytes, PROT_READ | PROT_EXEC) != 0)
+        return errno;
+    __builtin___clear_cache(pages, (char *)pages + bytes);
+    return 0;
+}
+
+void pages_unmap(void *pages, size_t bytes) {
+    if (pages)
+        munmap(pages, bytes);
 }

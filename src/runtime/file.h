@@ -4,8 +4,7 @@
 
 #include "base/arena.h"
 #include "base/status.h"
-
-#include <time.h>
+#include "os/files.h"
 
 // A zeroed one is closed.
 typedef struct ModelFile {
@@ -14,7 +13,7 @@ typedef struct ModelFile {
     void *pages;    // `bytes`, unless they are in the arena
     bool is_mapped; // whether they change when the file does
     bool is_open;
-    int descriptor;
+    File descriptor;
     struct timespec modified;
 } ModelFile;
 

@@ -2,11 +2,10 @@
 #include "base/threads/locks.h"
 #include "base/threads/pool.h"
 #include "code/disk.h"
+#include "os/pages.h"
 #include "runtime/routines.h"
 #include "target/cpu/llvm/llvm.h"
 #include "target/cuda/blas.h"
-
-#include <malloc.h>
 
 const char *tenon_version(void) {
     return TENON_VERSION;
@@ -41,5 +40,5 @@ tenon_status tenon_describe_system(char **text) {
 void tenon_trim(void) {
     routines_trim();
     multipliers_trim();
-    malloc_trim(0);
+    pages_trim();
 }

@@ -5,7 +5,6 @@
 #include "code/records.h"
 #include "format/archive.h"
 
-#include <fcntl.h>
 #include <minizip/zip.h>
 #include <string.h>
 
@@ -26,7 +25,7 @@ static Bytes zip_entries(Arena *arena, const Archive *archive, const Bytes *cont
     }
     Bytes file = {0};
     require(zipClose(zip, NULL) == ZIP_OK &&
-                !file_read(arena, AT_FDCWD, path, &file, &(struct stat){0}),
+                !read_whole_file(arena, CURRENT_DIRECTORY, path, &file, &(FileFacts){0}),
             "to write an archive");
     return file;
 }

@@ -6,9 +6,11 @@
 // more than speed: Python's `2.0 ** x` and `math.exp(x)` are these same scalar functions.
 #include "base/element/functions.h"
 
-#include <dlfcn.h>
+#include "os/cpus.h"
+#include "os/libraries.h"
+#include "os/threads.h"
+
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -149,19 +151,20 @@ static VectorForm vector_forms[OP_LIMIT * DTYPE_LIMIT];
 // Names follow the vector function ABI: _ZGVdN8v_tanf is AVX2, unmasked, 8 lanes, one operand. Most
 // are new in glibc 2.35, and one that is missing stays NULL. The library is never closed.
 static void find_vector_forms(void) {
-    bool usable = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    void *library = usable ? dlopen("libmvec.so.1", RTLD_LAZY | RTLD_LOCAL) : NULL;
-    for (Op op = 0; library && (int)op < OP_LIMIT; op++) {
+    void *library = cpu_has_avx2_and_fma() ? library_open("libmvec.so.1") : NULL;
+    if (!library)
+        return;
+    for (Op op = 0; (int)op < OP_LIMIT; op++) {
         if (!SCALAR_FORMS[op].prefers_vectors)
             continue;
         const char *operands = op_arity(op) == 1 ? "v" : "vv";
         char name[32];
         snprintf(name, sizeof name, "_ZGVdN8%s_%sf", operands, op_name(op));
-        vector_forms[function_index(op, TENON_FLOAT32)].symbol = dlsym(library, name);
+        library_function(library, name, &vector_forms[function_index(op, TENON_FLOAT32)]);
         if (op == OP_LOG10) // glibc 2.36's float64 form makes log10(1e7) more than 7
             continue;
         snprintf(name, sizeof name, "_ZGVdN4%s_%s", operands, op_name(op));
-        vector_forms[function_index(op, TENON_FLOAT64)].symbol = dlsym(library, name);
+        library_function(library, name, &vector_forms[function_index(op, TENON_FLOAT64)]);
     }
 }
 
@@ -179,10 +182,10 @@ __attribute__((target("avx2"))) static void map_one_vector(VectorForm form, bool
 // value could send the whole vector down the library's slow path.
 static bool map_vectors(Op op, DType dtype, char *out, const char *a, const char *b,
                         int64_t count) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static Once once = ONCE_INITIALISER;
     if (!SCALAR_FORMS[op].prefers_vectors)
         return false;
-    pthread_once(&once, find_vector_forms);
+    run_once(&once, find_vector_forms);
     VectorForm form = vector_forms[function_index(op, dtype)];
     if (!form.symbol)
         return false;

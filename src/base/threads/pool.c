@@ -4,12 +4,14 @@
 #include "base/threads/pool.h"
 
 #include "base/datum/layout.h"
+#include "base/log.h"
 #include "os/cpus.h"
+#include "os/threads.h"
 
-#include <pthread.h>
-#include <sched.h>
-#include <signal.h>
+#include <limits.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 enum {
     MAX_THREADS = 256,
@@ -27,17 +29,17 @@ typedef struct Job {
 } Job;
 
 typedef struct Worker {
-    pthread_cond_t wake;
+    ConditionVariable wake;
     atomic_bool is_called; // changed under the pool's lock, and watched without it
 } Worker;
 
 static struct {
-    pthread_mutex_t owner; // held by the caller whose job is running; guards `started`
-    pthread_mutex_t lock;  // guards `job`
+    Mutex owner; // held by the caller whose job is running; guards `started`
+    Mutex lock;  // guards `job`
     Job *job;
     atomic_int working;
     int started;
-} pool = {.owner = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
+} pool = {.owner = MUTEX_INITIALISER, .lock = MUTEX_INITIALISER};
 
 static Worker workers[MAX_THREADS - 1];
 
@@ -60,16 +62,39 @@ void tenon_set_parallel_for(tenon_parallel_fn parallel, void *context) {
 // A forked child has none of the workers, and may have copied a lock that one of them held. It
 // counts its CPUs again, because a server often gives each child CPUs of its own.
 static void start_afresh(void) {
-    pthread_mutex_init(&pool.owner, NULL);
-    pthread_mutex_init(&pool.lock, NULL);
+    mutex_init(&pool.owner);
+    mutex_init(&pool.lock);
     pool.job = NULL;
     pool.working = 0;
     pool.started = 0;
     default_threads = 0;
 }
 
-__attribute__((constructor(101))) static void watch_forks(void) {
-    pthread_atfork(NULL, NULL, start_afresh);
+__attribute__((constructor(101))) static void set_up(void) {
+    watch_forks(NULL, NULL, start_afresh);
+}
+
+static void warn_of_malformed(const char *asked) {
+    static atomic_bool has_warned;
+    char message[160];
+    snprintf(message, sizeof message,
+             "TENON_NUM_THREADS is \"%.40s\", which is not a whole number above 0; using the "
+             "default number of threads",
+             asked);
+    if (!atomic_exchange(&has_warned, true))
+        log_warning(message);
+}
+
+int default_thread_count(void) {
+    const char *asked = getenv("TENON_NUM_THREADS");
+    if (asked && *asked) {
+        char *end;
+        long count = strtol(asked, &end, 10);
+        if (count > 0 && !*end)
+            return (int)min_int(count, INT_MAX);
+        warn_of_malformed(asked);
+    }
+    return usable_cpus("");
 }
 
 int pool_thread_count(void) {
@@ -89,19 +114,19 @@ static void take_runs(Job *job) {
 // Waits to be called. Returns NULL if the job is over by then.
 static Job *join_next_job(Worker *worker) {
     for (int spin = 0; spin < SPINS && !worker->is_called; spin++)
-        sched_yield();
-    pthread_mutex_lock(&pool.lock);
+        thread_yield();
+    mutex_lock(&pool.lock);
     while (!worker->is_called)
-        pthread_cond_wait(&worker->wake, &pool.lock);
+        condition_wait(&worker->wake, &pool.lock);
     worker->is_called = false;
     Job *job = pool.job && worker - workers < pool.job->helpers ? pool.job : NULL;
     pool.working += job != NULL;
-    pthread_mutex_unlock(&pool.lock);
+    mutex_unlock(&pool.lock);
     return job;
 }
 
 static void *work_forever(void *worker) {
-    pthread_setname_np(pthread_self(), WORKER_NAME);
+    thread_detach_as(WORKER_NAME);
     for (;;) {
         Job *job = join_next_job(worker);
         if (job) {
@@ -112,50 +137,33 @@ static void *work_forever(void *worker) {
     return NULL;
 }
 
-// The program's signals are for its own threads, so a worker has them blocked from birth. Faults
-// are not blocked, or one would end the process without running the program's crash handler.
-static bool start_thread(pthread_t *thread, void *(*body)(void *), void *argument) {
-    static const int FAULTS[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
-    sigset_t blocked, usual;
-    sigfillset(&blocked);
-    for (size_t i = 0; i < sizeof FAULTS / sizeof *FAULTS; i++)
-        sigdelset(&blocked, FAULTS[i]);
-    pthread_sigmask(SIG_SETMASK, &blocked, &usual);
-    bool has_started = pthread_create(thread, NULL, body, argument) == 0;
-    pthread_sigmask(SIG_SETMASK, &usual, NULL);
-    return has_started;
-}
-
 static bool start_worker(Worker *worker) {
-    pthread_cond_init(&worker->wake, NULL);
+    condition_init(&worker->wake);
     worker->is_called = false;
-    pthread_t thread;
-    bool has_started = start_thread(&thread, work_forever, worker);
-    if (has_started)
-        pthread_detach(thread);
-    return has_started;
+    Thread thread;
+    return thread_start(&thread, work_forever, worker);
 }
 
 // ---- Callers ----
 
 static void offer(Job *job) {
     int called = (int)min_int(job->helpers, pool.started);
-    pthread_mutex_lock(&pool.lock);
+    mutex_lock(&pool.lock);
     pool.job = job;
     for (int i = 0; i < called; i++)
         workers[i].is_called = true;
-    pthread_mutex_unlock(&pool.lock);
+    mutex_unlock(&pool.lock);
     for (int i = 0; i < called; i++)
-        pthread_cond_signal(&workers[i].wake);
+        condition_signal(&workers[i].wake);
 }
 
 // Only workers that are within a run are waited for, so one that wakes late delays nobody.
 static void withdraw(void) {
-    pthread_mutex_lock(&pool.lock);
+    mutex_lock(&pool.lock);
     pool.job = NULL;
-    pthread_mutex_unlock(&pool.lock);
+    mutex_unlock(&pool.lock);
     while (pool.working > 0)
-        sched_yield();
+        thread_yield();
 }
 
 static void run_on_pool(Job *job) {
@@ -173,14 +181,14 @@ void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
         replacement(replacement_context, count, tasks, work);
         return;
     }
-    if (threads < 2 || pthread_mutex_trylock(&pool.owner) != 0) {
+    if (threads < 2 || !mutex_try_lock(&pool.owner)) {
         tasks(0, count, work);
         return;
     }
     Job job = {tasks, work, count, divide_up(count, threads * RUNS_PER_THREAD), (int)threads - 1,
                0};
     run_on_pool(&job);
-    pthread_mutex_unlock(&pool.owner);
+    mutex_unlock(&pool.owner);
 }
 
 // ---- Threads for one job ----
@@ -193,12 +201,12 @@ static void *work_once(void *job) {
 void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work) {
     enum { MOST_THREADS = 8 }; // about as many as memory can keep busy
     Job job = {tasks, work, count, .run = 1};
-    pthread_t threads[MOST_THREADS];
+    Thread threads[MOST_THREADS];
     int64_t wanted = count < 2 ? 1 : min_int(min_int(pool_thread_count(), count), MOST_THREADS);
     int started = 0;
-    while (started + 1 < wanted && start_thread(&threads[started], work_once, &job))
+    while (started + 1 < wanted && thread_start(&threads[started], work_once, &job))
         started++;
     take_runs(&job);
     for (int i = 0; i < started; i++)
-        pthread_join(threads[i], NULL);
+        thread_join(threads[i]);
 }

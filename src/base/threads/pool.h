@@ -16,5 +16,8 @@ void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work);
 
 // The caller included.
 int pool_thread_count(void);
+// What the pool uses until tenon_set_thread_count is called: TENON_NUM_THREADS, or else the usable
+// CPUs. A malformed value is warned of once.
+int default_thread_count(void);
 
 #endif

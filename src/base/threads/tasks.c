@@ -2,32 +2,32 @@
 
 #include "base/threads/pool.h"
 #include "os/pages.h"
+#include "os/threads.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 // Waking threads takes a few microseconds, which work of this many cycles repays.
 enum { PARALLEL_CYCLES = 40000 };
 
-static pthread_key_t scratch_key; // frees a thread's scratch memory when it ends
-static bool has_key;
+static ThreadSlot scratch_slot; // frees a thread's scratch memory when it ends
+static bool has_slot;
 
-static void make_key(void) {
-    has_key = pthread_key_create(&scratch_key, free) == 0;
+static void create_slot(void) {
+    has_slot = thread_slot_create(&scratch_slot, free);
 }
 
 static char *thread_scratch(size_t bytes) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static Once once = ONCE_INITIALISER;
     static _Thread_local struct {
         char *memory;
         size_t bytes;
     } scratch;
     if (bytes <= scratch.bytes)
         return scratch.memory;
-    pthread_once(&once, make_key);
-    char *larger = has_key ? pages_allocate(bytes) : NULL;
-    if (!larger || pthread_setspecific(scratch_key, larger) != 0) {
+    run_once(&once, create_slot);
+    char *larger = has_slot ? pages_allocate(bytes) : NULL;
+    if (!larger || !thread_slot_set(scratch_slot, larger)) {
         free(larger);
         return NULL;
     }

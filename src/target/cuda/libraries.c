@@ -1,109 +1,100 @@
 #include "target/cuda/libraries.h"
 
 #include "base/arena.h"
+#include "base/library.h"
 #include "os/libraries.h"
+#include "os/threads.h"
 
-#include <dlfcn.h>
-#include <glob.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { OLDEST_CUDA = 12 };
 
 CudaFunctions cuda;
 
-typedef struct Library {
+typedef struct CudaLibrary {
     const char *title;
     const char *variable;
     const char *stem;   // of the file's name, before its version
     const char *remedy; // for its absence
-    pthread_once_t once;
-    void *handle;
-    LibraryPath path;
-    char failure[sizeof(LibraryPath) + 256];
-} Library;
+    Once once;
+    Library file;
+} CudaLibrary;
 
-static Library driver = {"the CUDA driver", "TENON_CUDA_DRIVER", "libcuda.so.",
-                         "Install NVIDIA's driver", .once = PTHREAD_ONCE_INIT};
-static Library nvrtc = {"NVRTC", "TENON_NVRTC", "libnvrtc.so.",
-                        "Install the CUDA toolkit, or a build of PyTorch for CUDA",
-                        .once = PTHREAD_ONCE_INIT};
-static Library blas = {"cuBLASLt", "TENON_CUBLASLT", "libcublasLt.so.",
-                       "Install the CUDA toolkit, or a build of PyTorch for CUDA",
-                       .once = PTHREAD_ONCE_INIT};
+static CudaLibrary driver = {"the CUDA driver", "TENON_CUDA_DRIVER", "libcuda.so.",
+                             "Install NVIDIA's driver", .once = ONCE_INITIALISER};
+static CudaLibrary nvrtc = {"NVRTC", "TENON_NVRTC", "libnvrtc.so.",
+                            "Install the CUDA toolkit, or a build of PyTorch for CUDA",
+                            .once = ONCE_INITIALISER};
+static CudaLibrary blas = {"cuBLASLt", "TENON_CUBLASLT", "libcublasLt.so.",
+                           "Install the CUDA toolkit, or a build of PyTorch for CUDA",
+                           .once = ONCE_INITIALISER};
+
+static bool open_newest(CudaLibrary *l, int newest, int oldest,
+                        bool (*open)(Library *, const char *name)) {
+    for (int version = newest; version >= oldest; version--) {
+        char name[64];
+        snprintf(name, sizeof name, "%s%d", l->stem, version);
+        if (open(&l->file, name))
+            return true;
+    }
+    return false;
+}
 
 // One that the process has already, such as PyTorch's, comes before a newer one.
-static void find_library(Library *l, int newest, int oldest) {
-    const char *named = getenv(l->variable);
-    if (named && *named) {
-        snprintf(l->path, sizeof l->path, "%s", named);
-        l->handle = dlopen(named, RTLD_LAZY | RTLD_LOCAL);
-        if (!l->handle)
-            snprintf(l->failure, sizeof l->failure, "%s cannot be opened (%s)", l->variable,
-                     dlerror());
-        return;
-    }
-    for (int is_loaded = 1; is_loaded >= 0; is_loaded--) {
-        for (int version = newest; version >= oldest && !l->handle; version--) {
-            char name[64];
-            snprintf(name, sizeof name, "%s%d", l->stem, version);
-            snprintf(l->path, sizeof l->path, "%s", name);
-            l->handle =
-                is_loaded ? dlopen(name, RTLD_LAZY | RTLD_NOLOAD) : library_find(name, l->path);
-        }
-    }
-    if (!l->handle)
-        snprintf(l->failure, sizeof l->failure, "%s was not found. %s", l->title, l->remedy);
+static void find_library(CudaLibrary *l, int newest, int oldest) {
+    if (!library_from_variable(&l->file, l->variable) &&
+        !open_newest(l, newest, oldest, library_from_process) &&
+        !open_newest(l, newest, oldest, library_from_directories))
+        snprintf(l->file.failure, sizeof l->file.failure, "%s was not found. %s", l->title,
+                 l->remedy);
 }
 
-static void find_function(Library *l, const char *name, void *pointer) {
-    if (!*l->failure && !library_function(l->handle, name, pointer))
-        snprintf(l->failure, sizeof l->failure, "%s lacks %s; Tenon needs CUDA %d or later",
-                 l->path, name, OLDEST_CUDA);
+static void find_function(Library *file, const char *name, void *pointer) {
+    if (!*file->failure && !library_function(file->handle, name, pointer))
+        snprintf(file->failure, sizeof file->failure, "%s lacks %s; Tenon needs CUDA %d or later",
+                 file->path, name, OLDEST_CUDA);
 }
 
-#define FIND_FUNCTION(symbol, ...) find_function(l, #symbol, (void *)&cuda.symbol);
+#define FIND_FUNCTION(symbol, ...) find_function(&l->file, #symbol, (void *)&cuda.symbol);
 
 static _Atomic int driver_version; // its major one, once it has started
 
 static void open_driver(void) {
-    Library *l = &driver;
+    CudaLibrary *l = &driver;
     find_library(l, 1, 1);
     FOR_DRIVER_FUNCTIONS(FIND_FUNCTION)
 }
 
-// NVRTC opens its second part by name alone, which does not find the one beside it in a wheel.
+// NVRTC opens libnvrtc-builtins by its name alone, which fails if both are in a Python wheel. It
+// does find one that is loaded already, so this loads the one in its own directory.
 static void open_builtins_beside(const char *path) {
     const char *slash = strrchr(path, '/');
-    char pattern[sizeof(LibraryPath) + 32];
-    glob_t found = {0};
-    snprintf(pattern, sizeof pattern, "%.*s/libnvrtc-builtins.so.*",
-             slash ? (int)(slash - path) : 0, path);
-    if (slash && glob(pattern, 0, NULL, &found) == 0)
-        dlopen(found.gl_pathv[0], RTLD_LAZY | RTLD_LOCAL);
-    globfree(&found);
+    if (!slash)
+        return;
+    char pattern[sizeof nvrtc.file.path + 32];
+    snprintf(pattern, sizeof pattern, "%.*s/libnvrtc-builtins.so.*", (int)(slash - path), path);
+    library_open_matching(pattern);
 }
 
 // A driver cannot run what a later CUDA than its own compiles.
 static void open_nvrtc(void) {
-    Library *l = &nvrtc;
+    CudaLibrary *l = &nvrtc;
     find_library(l, driver_version, OLDEST_CUDA);
     FOR_NVRTC_FUNCTIONS(FIND_FUNCTION)
-    if (l->handle)
-        open_builtins_beside(l->path);
+    if (l->file.handle)
+        open_builtins_beside(l->file.path);
 }
 
 static void open_blas(void) {
-    Library *l = &blas;
+    CudaLibrary *l = &blas;
     find_library(l, driver_version, OLDEST_CUDA);
     FOR_BLAS_FUNCTIONS(FIND_FUNCTION)
 }
 
-static Status open_once(Library *l, void (*open)(void)) {
-    pthread_once(&l->once, open);
-    return *l->failure ? set_error(TENON_ERROR_UNSUPPORTED, "%s", l->failure) : TENON_OK;
+static Status open_once(CudaLibrary *l, void (*open)(void)) {
+    run_once(&l->once, open);
+    return *l->file.failure ? set_error(TENON_ERROR_UNSUPPORTED, "%s", l->file.failure) : TENON_OK;
 }
 
 Status driver_open(void) {

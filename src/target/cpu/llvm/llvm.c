@@ -1,11 +1,10 @@
 #include "target/cpu/llvm/llvm.h"
 
+#include "base/library.h"
 #include "os/libraries.h"
+#include "os/threads.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { OLDEST_LLVM = 15, NEWEST_LLVM = 40 };
@@ -42,49 +41,36 @@ enum { RETURN_STATUS = 2, OPTIMISE_DEFAULT = 2, RELOCATE_PIC = 2, CODE_MODEL_SMA
 #define DECLARE_FUNCTION(Result, name, ...) Result (*name)(__VA_ARGS__);
 static struct { FOR_LLVM_FUNCTIONS(DECLARE_FUNCTION) } llvm;
 
-static LibraryPath library_name;
-static char failure[sizeof(LibraryPath) + 256];
+static Library library;
 
 // ---- Opening ----
 
-static void *open_version(int version) {
-    // Debian until 17, everyone from 18, and conda until 17.
+static void open_library(void) {
+    // What comes before and after the version: in Debian until 17, everywhere from 18, and in conda
+    // until 17.
     static const char *const NAMES[][2] = {
         {"libLLVM-", ".so.1"}, {"libLLVM.so.", ".1"}, {"libLLVM-", ".so"}};
-    void *library = NULL;
-    for (int i = 0; i < COUNT_OF(NAMES) && !library; i++) {
-        char name[64];
-        snprintf(name, sizeof name, "%s%d%s", NAMES[i][0], version, NAMES[i][1]);
-        library = library_find(name, library_name);
+    if (library_from_variable(&library, "TENON_LLVM"))
+        return;
+    for (int version = NEWEST_LLVM; version >= OLDEST_LLVM; version--) {
+        for (int i = 0; i < COUNT_OF(NAMES); i++) {
+            char name[64];
+            snprintf(name, sizeof name, "%s%d%s", NAMES[i][0], version, NAMES[i][1]);
+            if (library_from_directories(&library, name))
+                return;
+        }
     }
-    return library;
+    snprintf(library.failure, sizeof library.failure, "LLVM was not found");
 }
 
-static void *open_library(void) {
-    const char *named = getenv("TENON_LLVM");
-    void *library = NULL;
-    if (named && *named) {
-        snprintf(library_name, sizeof library_name, "%s", named);
-        library = dlopen(named, RTLD_LAZY | RTLD_LOCAL);
-        if (!library)
-            snprintf(failure, sizeof failure, "TENON_LLVM cannot be opened (%s)", dlerror());
-        return library;
-    }
-    for (int version = NEWEST_LLVM; version >= OLDEST_LLVM && !library; version--)
-        library = open_version(version);
-    if (!library)
-        snprintf(failure, sizeof failure, "LLVM was not found");
-    return library;
-}
-
-static void find_function(void *library, const char *name, void *pointer) {
-    if (!library_function(library, name, pointer) && !*failure)
-        snprintf(failure, sizeof failure, "%s is not a usable LLVM: it lacks %s", library_name,
-                 name);
+static void find_function(const char *name, void *pointer) {
+    if (!*library.failure && !library_function(library.handle, name, pointer))
+        snprintf(library.failure, sizeof library.failure, "%s is not a usable LLVM: it lacks %s",
+                 library.path, name);
 }
 
 // A library may have been built without the other architecture.
-static void initialise_targets(void *library) {
+static void initialise_targets(void) {
     static const char *const TARGETS[] = {"X86", "AArch64"};
     static const char *const PARTS[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter"};
     for (int i = 0; i < COUNT_OF(TARGETS) * COUNT_OF(PARTS); i++) {
@@ -92,33 +78,31 @@ static void initialise_targets(void *library) {
         snprintf(name, sizeof name, "LLVMInitialize%s%s", TARGETS[i / COUNT_OF(PARTS)],
                  PARTS[i % COUNT_OF(PARTS)]);
         void (*initialise)(void);
-        if (library_function(library, name, (void *)&initialise))
+        if (library_function(library.handle, name, (void *)&initialise))
             initialise();
     }
 }
 
 static void open_once(void) {
-    void *library = open_library();
-    if (!library)
-        return;
-#define FIND_FUNCTION(Result, name, ...) find_function(library, "LLVM" #name, (void *)&llvm.name);
+    open_library();
+#define FIND_FUNCTION(Result, name, ...) find_function("LLVM" #name, (void *)&llvm.name);
     FOR_LLVM_FUNCTIONS(FIND_FUNCTION)
     // LLVM cannot tell its version before 16, but this function came with 15.
     void (*since_15)(void);
-    find_function(library, "LLVMPointerTypeInContext", (void *)&since_15);
-    if (!*failure)
-        initialise_targets(library);
+    find_function("LLVMPointerTypeInContext", (void *)&since_15);
+    if (!*library.failure)
+        initialise_targets();
 }
 
-Status llvm_open(const char **library) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, open_once);
-    *library = library_name;
-    if (!*failure)
+Status llvm_open(const char **path) {
+    static Once once = ONCE_INITIALISER;
+    run_once(&once, open_once);
+    *path = library.path;
+    if (!*library.failure)
         return TENON_OK;
     return set_error(TENON_ERROR_UNSUPPORTED,
-                     "%s. Install LLVM %d or later (on Debian: apt install libllvm19)", failure,
-                     OLDEST_LLVM);
+                     "%s. Install LLVM %d or later (on Debian: apt install libllvm19)",
+                     library.failure, OLDEST_LLVM);
 }
 
 // ---- Compiling ----
@@ -136,7 +120,7 @@ typedef struct Compilation {
 
 static void check(Compilation *c, bool failed, const char *doing) {
     if (failed)
-        fail(TENON_ERROR_UNSUPPORTED, "%s could not %s (%s). Please report this", library_name,
+        fail(TENON_ERROR_UNSUPPORTED, "%s could not %s (%s). Please report this", library.path,
              doing, c->message ? c->message : "no reason given");
     llvm.DisposeMessage(c->message);
     c->message = NULL;

@@ -7,8 +7,8 @@
 #include "kernel/machine.h"
 
 // Opens the library that TENON_LLVM names, or else the newest from version 15 on, and gives its
-// name. The outcome of the first call stands.
-Status llvm_open(const char **library);
+// path. The outcome of the first call stands.
+Status llvm_open(const char **path);
 
 // Numbered as LLVMCodeGenFileType.
 typedef enum LlvmOutput { LLVM_ASSEMBLY, LLVM_OBJECT } LlvmOutput;

@@ -3,12 +3,11 @@
 #include "target/cpu/llvm/object.h"
 
 #include "base/status.h"
+#include "os/pages.h"
 
 #include <assert.h>
 #include <elf.h>
-#include <errno.h>
 #include <string.h>
-#include <sys/mman.h>
 
 typedef struct Loader {
     const char *object;
@@ -55,7 +54,7 @@ static int64_t offset_of(const Loader *l, const Elf64_Shdr *table, const Elf64_S
 }
 
 // The instruction word, or displacement, at `place` once it refers to `target`. The architectures
-// number their types apart, so any host can relocate any object.
+// number their types apart, so this works whichever of them Tenon is running on.
 static uint32_t relocate(uint32_t word, unsigned type, int64_t place, int64_t target) {
     uint32_t pages = (uint32_t)((target >> 12) - (place >> 12));
     uint32_t within = (uint32_t)target & 0xfff;
@@ -93,9 +92,10 @@ static void apply_relocations(Loader *l, unsigned index) {
 static int64_t find_entry(const Loader *l, const char *name) {
     for (int index = 0; index < l->section_count; index++) {
         const Elf64_Shdr *table = &l->sections[index];
+        if (table->sh_type != SHT_SYMTAB)
+            continue;
         const Elf64_Sym *symbols = contents(l, (unsigned)index);
-        for (size_t i = 0; table->sh_type == SHT_SYMTAB && i < table->sh_size / sizeof *symbols;
-             i++)
+        for (size_t i = 0; i < table->sh_size / sizeof *symbols; i++)
             if (ELF64_ST_TYPE(symbols[i].st_info) == STT_FUNC &&
                 !strcmp(name_of(l, table, &symbols[i]), name))
                 return offset_of(l, table, &symbols[i]);
@@ -117,22 +117,19 @@ Image object_link(Arena *arena, const char *object, size_t length, const char *e
 }
 
 void *image_map(Image image) {
-    char *memory =
-        mmap(NULL, image.length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
+    void *memory = pages_map(image.length);
+    if (!memory)
         must(set_out_of_memory(image.length));
     memcpy(memory, image.bytes, image.length);
-    if (mprotect(memory, image.length, PROT_READ | PROT_EXEC) != 0) {
-        int cause = errno;
-        munmap(memory, image.length);
+    int error = pages_make_executable(memory, image.length);
+    if (error) {
+        pages_unmap(memory, image.length);
         fail(TENON_ERROR_UNSUPPORTED, "this process may not run generated code (%s); allow it to",
-             strerror(cause));
+             strerror(error));
     }
-    __builtin___clear_cache(memory, memory + image.length);
     return memory;
 }
 
 void image_unmap(void *memory, size_t length) {
-    if (memory)
-        munmap(memory, length);
+    pages_unmap(memory, length);
 }

@@ -1,5 +1,5 @@
 // `tenon rewrite`: applies one rule to Graph text, and prints the result.
-#include "commands.h"
+#include "commands/commands.h"
 #include "errors.h"
 
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef TENON_CLI_NOTATION_H
 #define TENON_CLI_NOTATION_H
 
-#include "ranges.h"
+#include "inputs/ranges.h"
 #include "tenon.h"
 
 // The lowest and the highest.

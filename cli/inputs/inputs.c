@@ -1,8 +1,9 @@
 // Matches each --input to an input of the model, by position or by name, and fills in the rest.
-#include "inputs.h"
+#include "inputs/inputs.h"
 
 #include "errors.h"
-#include "notation.h"
+#include "inputs/notation.h"
+#include "system.h"
 #include "text.h"
 #include "values.h"
 
@@ -10,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 // The ranges of made-up integers, tried in order. Those of the first are safe as divisors, and as
 // indices into all but the shortest dimensions. Zero, the last, is an index into any.
@@ -45,7 +45,7 @@ static size_t name_length(const char *word) {
     for (unsigned char next; (next = (unsigned char)word[length]); length++)
         if (next < 0x80 && !isalnum(next) && !strchr("_.-", next))
             break;
-    return word[length] == '=' && access(word, F_OK) != 0 ? length : 0;
+    return word[length] == '=' && !file_exists(word) ? length : 0;
 }
 
 // "x" also names %x.1, where there is no %x. Gives the count of inputs if none has the name.

@@ -8,9 +8,10 @@
 //
 // The text alone decides the kind of value, except that any text is a string where the model wants
 // one. Whether the kind suits the model is the library's to say.
-#include "notation.h"
+#include "inputs/notation.h"
 
 #include "errors.h"
+#include "system.h"
 #include "values.h"
 
 #include <ctype.h>
@@ -19,7 +20,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 // Bounds the recursion over brackets.
 enum { DEEPEST_NESTING = 32 };
@@ -179,7 +179,7 @@ static bool read_keyword(tenon_value *value, const char *text) {
 }
 
 static void read_file(const Reader *reader, tenon_value *value, const char *path) {
-    if (!strstr(path, ".npy") && access(path, F_OK) != 0)
+    if (!strstr(path, ".npy") && !file_exists(path))
         die("input %%%s: '%s' is not a file, a number, true, false, None, a list such as [1,2] or "
             "a made-up tensor such as f32:4x8",
             reader->name, path);

@@ -3,21 +3,17 @@
 // What a method with state needs depends on what came before. So each size starts from the state
 // in the file, and again from the state that the earlier calls on the command line left: a `decode`
 // may only make sense after a `prefill`, and a second batch size only before a first.
-#include "commands.h"
+#include "commands/commands.h"
 #include "errors.h"
-#include "inputs.h"
+#include "inputs/inputs.h"
 #include "program.h"
 #include "system.h"
 #include "text.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 // The first call often sets the state up. State that grows then has three more shapes, which by
 // default is enough for its kernels to be widened.
@@ -50,18 +46,11 @@ static void check_output(const Request *request) {
     const char *path = request->output;
     if (!path || !*path)
         die_of_usage("'compile' needs -o FILE, for the bundle");
-    struct stat model;
-    struct stat output;
-    bool exists = stat(path, &output) == 0;
-    if (exists && stat(request->file, &model) == 0 && model.st_dev == output.st_dev &&
-        model.st_ino == output.st_ino)
+    if (is_same_file(request->file, path))
         die("%s is the model itself; give the bundle a name of its own", path);
-    if (exists && S_ISDIR(output.st_mode))
+    if (is_directory(path))
         die("%s is a directory; -o names the bundle's file", path);
-    char *copy = copy_text(path);
-    if (access(dirname(copy), W_OK) != 0)
-        die("cannot write %s: %s", path, strerror(errno));
-    free(copy);
+    check_can_create(path);
 }
 
 static void add_level(Compilation *c, const char *name) {
@@ -195,12 +184,9 @@ static void add_call(Compilation *c, const Program *first, const Call *call) {
 }
 
 static void print_summary(const Compilation *c, const char *path) {
-    struct stat facts;
-    if (stat(path, &facts) != 0)
-        die("%s: %s", path, strerror(errno));
     int64_t kernels = tenon_stat("kernels_compiled");
     printf("%s: %zu call%s, %" PRId64 " kernel%s compiled, %jd bytes, for %s\n", path, c->added,
-           plural(c->added), kernels, plural((size_t)kernels), (intmax_t)facts.st_size, c->levels);
+           plural(c->added), kernels, plural((size_t)kernels), file_bytes(path), c->levels);
 }
 
 void command_compile(const Request *request) {

@@ -1,7 +1,7 @@
 // `tenon explain` and `tenon info`: what Tenon makes of a model, and of this machine.
-#include "commands.h"
+#include "commands/commands.h"
 #include "errors.h"
-#include "inputs.h"
+#include "inputs/inputs.h"
 #include "program.h"
 #include "text.h"
 #include "values.h"

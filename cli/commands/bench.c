@@ -9,10 +9,10 @@
 //
 // A model with state often only sets it up in its first call. So its second call is checked too,
 // and that is the one timed, each time from the state that the first left.
-#include "commands.h"
-#include "compare.h"
+#include "commands/commands.h"
+#include "commands/compare.h"
 #include "errors.h"
-#include "inputs.h"
+#include "inputs/inputs.h"
 #include "program.h"
 #include "system.h"
 #include "text.h"
@@ -45,12 +45,6 @@ typedef struct Contender {
     int calls_per_round;
     double *seconds_per_call; // of each round
 } Contender;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static void restore_inputs(Contender *contender) {
     for (size_t i = 0; i < tenon_value_count(contender->inputs); i++)

@@ -1,7 +1,7 @@
 // A sample keeps the sizes at which a plan tends to change: the smallest, where a dimension of 1
 // vanishes and a vector or tile is not yet full, and those around powers of two, where thresholds
 // lie. Its kernels are widened, so they serve the sizes between.
-#include "ranges.h"
+#include "inputs/ranges.h"
 
 #include "errors.h"
 

@@ -2,8 +2,8 @@
 #ifndef TENON_CLI_INPUTS_H
 #define TENON_CLI_INPUTS_H
 
+#include "inputs/ranges.h"
 #include "program.h"
-#include "ranges.h"
 #include "tenon.h"
 
 typedef enum Missing { MISSING_IS_REFUSED, MISSING_IS_MADE_UP } Missing;

@@ -3,19 +3,18 @@
 // Results are numbered in the order in which they are returned, with tuples, lists and dicts
 // opened, so that `return (%a, %b)` and a returned tuple of the two give the same files. A key
 // comes from the model, so it is only ever printed, and is no part of a file's name.
-#include "commands.h"
+#include "commands/commands.h"
 #include "errors.h"
-#include "inputs.h"
+#include "inputs/inputs.h"
 #include "program.h"
+#include "system.h"
 #include "values.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 // Scripted code can nest lists without end.
 enum { ELEMENTS_SHOWN = 8, DEEPEST_RESULT = 1000 };
@@ -147,7 +146,7 @@ static void summarise(const tenon_value *value, const Place *place, size_t numbe
 
 static void save(const tenon_value *value, const Place *place, const char *directory,
                  size_t number) {
-    char path[PATH_MAX];
+    char path[FILENAME_MAX];
     const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
     if (snprintf(path, sizeof path, "%s%s%zu.npy", directory, slash, number) >= (int)sizeof path)
         die("%s: %s", directory, strerror(ENAMETOOLONG));
@@ -175,22 +174,6 @@ static void deliver(Destination *destination, const tenon_value *value, const Pl
         save(value, place, destination->directory, destination->next++);
     else
         summarise(value, place, destination->next++);
-}
-
-// As `mkdir -p` does. A file in the way is reported by the step that meets it next.
-static void make_directories(const char *directory) {
-    char path[PATH_MAX];
-    size_t length = strlen(directory);
-    if (length >= sizeof path)
-        die("%s: %s", directory, strerror(ENAMETOOLONG));
-    for (size_t end = 1; end <= length; end++) {
-        if (end < length && directory[end] != '/')
-            continue;
-        memcpy(path, directory, end);
-        path[end] = '\0';
-        if (mkdir(path, ACCESSPERMS) != 0 && errno != EEXIST)
-            die("cannot create the directory %s: %s", path, strerror(errno));
-    }
 }
 
 static tenon_status run(void *program, const tenon_value *inputs) {

@@ -1,6 +1,6 @@
 // Compares values. Kinds, dtypes, sizes, integers, NaNs and infinities must be the same; finite
 // floats must be close.
-#include "compare.h"
+#include "commands/compare.h"
 
 #include "values.h"
 

@@ -1,0 +1,57 @@
+#include "base/library.h"
+
+#include "base/status.h"
+#include "os/libraries.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_DIRECTORIES = 8 };
+
+static char directories[MAX_DIRECTORIES][FILENAME_MAX];
+static int directory_count;
+
+tenon_status tenon_add_library_directory(const char *path) {
+    for (int i = 0; i < directory_count; i++)
+        if (!strcmp(directories[i], path))
+            return TENON_OK;
+    if (strlen(path) >= FILENAME_MAX)
+        return set_error(TENON_ERROR_INVALID, "the library directory's path is too long");
+    if (directory_count == MAX_DIRECTORIES)
+        return set_error(TENON_ERROR_INVALID, "there can be only %d library directories",
+                         MAX_DIRECTORIES);
+    snprintf(directories[directory_count++], FILENAME_MAX, "%s", path);
+    return TENON_OK;
+}
+
+static bool open_with(Library *library, void *(*open)(const char *), const char *name) {
+    snprintf(library->path, sizeof library->path, "%s", name);
+    library->handle = open(name);
+    return library->handle;
+}
+
+bool library_from_variable(Library *library, const char *variable) {
+    const char *named = getenv(variable);
+    if (!named || !*named)
+        return false;
+    if (!open_with(library, library_open, named))
+        snprintf(library->failure, sizeof library->failure, "%s cannot be opened (%s)", variable,
+                 library_error());
+    return true;
+}
+
+bool library_from_process(Library *library, const char *name) {
+    return open_with(library, library_open_if_loaded, name);
+}
+
+bool library_from_directories(Library *library, const char *name) {
+    if (open_with(library, library_open, name))
+        return true;
+    for (int i = 0; i < directory_count; i++) {
+        char path[sizeof library->path];
+        if (snprintf(path, sizeof path, "%s/%s", directories[i], name) > 0 &&
+            open_with(library, library_open, path))
+            return true;
+    }
+    return false;
+}
