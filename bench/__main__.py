@@ -6,22 +6,20 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from . import (
-    chart,
+from . import chart, printing, workloads
+from .measure import Row, kernel_case, model_case
+from .peers import PEERS
+from .sections import (
     command,
     encoder,
     first_result,
     floors,
     lengths,
-    report,
+    product,
     training,
     voice,
     widening,
-    workloads,
 )
-from .measure import Row, kernel_case, model_case
-from .peers import PEERS
-from .product import product_case
 from .settings import HUGE_PAGES, NEVER_WIDEN, NO_DISK_CACHE
 from .tables import Table, measure_tables
 from .timing import settle_allocator
@@ -65,10 +63,12 @@ def kernel_tables(options: argparse.Namespace) -> Iterator[Table]:
         rows, columns = workloads.SIZES[size]
         cases = [kernel_case(name, size) for name in options.kernels or workloads.KERNELS]
         title, label = f"{size} ({rows} x {columns})", f"kernels, {rows} x {columns}"
-        yield Table(title, cases, peers, report.kernel_table, label=label)
+        yield Table(title, cases, peers, printing.kernel_table, label=label)
         if size == "memory":
             title, label = f"{title}, with huge pages for all", "the same, huge pages for all"
-            yield Table(title, cases, peers, report.kernel_table, variables=HUGE_PAGES, label=label)
+            yield Table(
+                title, cases, peers, printing.kernel_table, variables=HUGE_PAGES, label=label
+            )
 
 
 def model_tables(options: argparse.Namespace) -> Iterator[Table]:
@@ -76,24 +76,22 @@ def model_tables(options: argparse.Namespace) -> Iterator[Table]:
     for title, small in ("small models", True), ("large models", False):
         cases = [model_case(name) for name in names if (name in workloads.SMALL_MODELS) == small]
         if cases:
-            yield Table(title, cases, options.peers, report.model_table, label=title)
+            yield Table(title, cases, options.peers, printing.model_table, label=title)
 
 
 def product_tables(options: argparse.Namespace) -> Iterator[Table]:
     peers = [peer for peer in options.peers if peer == "eager"]
-    yield Table("matrix product", [product_case()], peers, report.product_table)
+    yield Table("matrix product", [product.product_case()], peers, product.table)
 
 
 def voice_tables(options: argparse.Namespace) -> Iterator[Table]:
     peers = [peer for peer in options.peers if peer in voice.PEERS]
-    yield Table("silero_vad.jit, per chunk", voice.CASES, peers, report.voice_table, voice.measure)
+    yield Table("silero_vad.jit, per chunk", voice.CASES, peers, voice.table, voice.measure)
 
 
 def training_tables(options: argparse.Namespace) -> Iterator[Table]:
     peers = [peer for peer in options.peers if peer in training.PEERS]
-    yield Table(
-        "a step of training", training.CASES, peers, report.training_table, training.measure
-    )
+    yield Table("a step of training", training.CASES, peers, training.table, training.measure)
 
 
 def chosen_workloads(options: argparse.Namespace) -> tuple[list[str], list[str]]:
@@ -105,27 +103,28 @@ def chosen_workloads(options: argparse.Namespace) -> tuple[list[str], list[str]]
 
 def floor_tables(options: argparse.Namespace) -> Iterator[Table]:
     kernels, models = chosen_workloads(options)
-    for size in (options.sizes or workloads.SIZES) if kernels else []:
-        cases = [kernel_case(name, size) for name in kernels]
-        title = f"{size} kernels from C, into the caller's buffers"
-        yield Table(title, cases, [], report.floor_table, floors.measure_kernel, most_threads=1)
+    if kernels:
+        for size in options.sizes or workloads.SIZES:
+            cases = [kernel_case(name, size) for name in kernels]
+            title = f"{size} kernels from C, into the caller's buffers"
+            yield Table(title, cases, [], floors.table, floors.measure_kernel, most_threads=1)
     if cases := list(map(model_case, models)):
         title = "models beside their floors"
-        yield Table(title, cases, [], report.floor_table, floors.measure_model, most_threads=1)
+        yield Table(title, cases, [], floors.table, floors.measure_model, most_threads=1)
 
 
 def shape_tables(options: argparse.Namespace) -> Iterator[Table]:
     kernels, models = chosen_workloads(options)
     if encoder.NAME in models:
         title = f"{encoder.NAME}.pt2 at new lengths"
-        yield Table(title, [lengths.CASE], [], report.lengths_table, lengths.measure)
+        yield Table(title, [lengths.CASE], [], lengths.table, lengths.measure)
         cases = list(map(widening.length_case, widening.LENGTHS))
         title = f"{encoder.NAME}.pt2, widened"
-        yield Table(title, cases, [], report.widening_table, widening.measure)
+        yield Table(title, cases, [], widening.table, widening.measure)
     if kernels:
         cases = list(map(widening.kernel_case, kernels))
         title = f"kernels at {widening.SIZE} size, widened"
-        yield Table(title, cases, [], report.widening_table, widening.measure)
+        yield Table(title, cases, [], widening.table, widening.measure)
 
 
 def start_tables(options: argparse.Namespace) -> Iterator[Table]:
@@ -134,11 +133,11 @@ def start_tables(options: argparse.Namespace) -> Iterator[Table]:
     for kind, names in ("kernel", kernels), ("model", models):
         if cases := [first_result.Case(name, kind == "model") for name in names]:
             title = f"first result of a {kind}, with empty caches"
-            yield Table(title, cases, peers, report.first_result_table, first_result.measure)
+            yield Table(title, cases, peers, first_result.table, first_result.measure)
     if encoder.NAME in models:
         peers = [peer for peer in options.peers if peer == command.EAGER]
         title = f"a process that runs {encoder.NAME}.pt2"
-        yield Table(title, [command.CASE], peers, report.command_table, command.measure)
+        yield Table(title, [command.CASE], peers, command.table, command.measure)
 
 
 SECTIONS = {
@@ -162,15 +161,15 @@ def main() -> int:
     # The sections that measure widening, or the disk cache, ask for it themselves.
     os.environ.update(NEVER_WIDEN | NO_DISK_CACHE)
     settle_allocator()
-    print(report.describe_run(options.rounds), flush=True)
+    print(printing.describe_run(options.rounds), flush=True)
     runs = [list(measure_tables(tables, threads, options.rounds)) for threads in options.threads]
     results = {title: rows for run in runs for _, title, rows in run}
     compared = {title: rows for title, rows in results.items() if any(map(Row.speedup, rows))}
     if len(compared) > 1:
-        print(report.summary(compared))
+        print(printing.summary(compared))
     if options.chart:
         drawn = {table.label: rows for table, _, rows in runs[0] if table.label}
-        machine = f"{report.describe_cpu()}; threads: {options.threads[0]}"
+        machine = f"{printing.describe_cpu()}; threads: {options.threads[0]}"
         options.chart.write_text(chart.draw(drawn, machine))
     return 1 if any(row.failed for rows in results.values() for row in rows) else 0
 

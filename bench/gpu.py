@@ -4,9 +4,8 @@ import argparse
 import functools
 import statistics
 import sys
-import textwrap
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,17 +14,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import tenon
 
-from . import workloads
+from . import printing, workloads
 from .agreement import assert_agrees, in_float64
 from .measure import TENON, Row, count_launches, noting_error, quietly
 from .peers import PEERS, Arguments, Function
-from .timing import race
+from .timing import medians_in_turn, race
 
-RIVALS = ("eager", "inductor")
+GPU_PEERS = ("eager", "inductor")
 LARGE_COPY, EQUAL_COPY = "large copy", "equal copy"
 # Ten times an H100's L2 cache, and long enough to copy that starting the kernel does not show.
 BUFFER_BYTES = 512 * 2**20
-# About a millisecond, in which the host queues all of a call's kernels.
+# About a millisecond, in which the CPU queues all of a call's kernels.
 HEAD_START_CYCLES = 2 * 10**6
 
 
@@ -44,7 +43,7 @@ class KernelRow(Row):
 
 
 class Device:
-    """Times work by the device's own clock, and leaves out what the host spends on a call."""
+    """Times work by the device's own clock, and leaves out what the CPU spends on a call."""
 
     def __init__(self, name: str) -> None:
         self.device = torch.device(name)
@@ -77,18 +76,6 @@ class Device:
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3
 
-    def race(
-        self, contenders: Mapping[str, Function], args: Arguments, rounds: int
-    ) -> dict[str, float]:
-        """Medians. A different contender starts each round."""
-        names = list(contenders)
-        samples: dict[str, list[float]] = {name: [] for name in names}
-        for round_number in range(rounds):
-            first = round_number % len(names)
-            for name in names[first:] + names[:first]:
-                samples[name].append(self.seconds(contenders[name], args))
-        return {name: statistics.median(samples[name]) for name in names}
-
 
 def prepare(row: KernelRow, function: Function, args: Arguments) -> dict[str, Function]:
     """The contenders that can run. A wrong Tenon is not timed; a wrong peer is, with a note."""
@@ -114,7 +101,7 @@ def prepare(row: KernelRow, function: Function, args: Arguments) -> dict[str, Fu
         try:
             check(contenders["inductor"])
         except AssertionError:
-            row.doubts.append("inductor")
+            row.disagreeing.append("inductor")
     return contenders
 
 
@@ -131,7 +118,9 @@ def measure(name: str, size: str, device: Device, rounds: int) -> KernelRow:
     else:
         contenders[LARGE_COPY] = device.copier(BUFFER_BYTES)
         contenders[EQUAL_COPY] = device.copier(row.bytes_moved // 2)
-        row.seconds = device.race(contenders, args, rounds)
+        row.seconds = medians_in_turn(
+            contenders, rounds, lambda contender: device.seconds(contenders[contender], args)
+        )
     device.wait()
     return row
 
@@ -149,7 +138,7 @@ class Column:
     def cells(self, rows: Sequence[KernelRow]) -> list[str]:
         values = [self.value(row) for row in rows]
         known = [value for value in values if value]
-        # A mean over the survivors would look like a result.
+        # If a row failed, a mean of the others would pass for that of the whole table.
         mean = statistics.geometric_mean(known) if len(known) == len(rows) else None
         texts = [self.format.format(value) if value else "none" for value in (*values, mean)]
         return [self.title, *texts[:-1], texts[-1] if self.has_mean else ""]
@@ -164,8 +153,8 @@ def _speedup(peer: str, row: KernelRow) -> float | None:
 
 
 TIMES = [
-    *(Column(x, functools.partial(_microseconds, x), "{:.1f} us") for x in (*RIVALS, TENON)),
-    *(Column(f"over {x}", functools.partial(_speedup, x), "{:.2f}x", True) for x in RIVALS),
+    *(Column(x, functools.partial(_microseconds, x), "{:.1f} us") for x in (*GPU_PEERS, TENON)),
+    *(Column(f"over {x}", functools.partial(_speedup, x), "{:.2f}x", True) for x in GPU_PEERS),
     Column("launches", lambda row: row.launches, "{}"),
 ]
 BANDWIDTHS = [
@@ -175,18 +164,14 @@ BANDWIDTHS = [
 ]
 TABLES = {
     "memory": ("Memory size: the device's time", TIMES + BANDWIDTHS),
-    "tiny": ("A warm call at the tiny size: the host's time, back to back", TIMES),
+    "tiny": ("A warm call at the tiny size: the CPU's time, back to back", TIMES),
 }
 
 
 def markdown(rows: Sequence[KernelRow], columns: Sequence[Column]) -> str:
     names = ["", *(row.name for row in rows), "geomean"]
-    padded = [[name.ljust(max(map(len, names))) for name in names]]
-    for cells in (column.cells(rows) for column in columns):
-        padded.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    head, *body = zip(*padded, strict=True)
-    rule = ["-" * len(head[0]), *(":".rjust(len(title), "-") for title in head[1:])]
-    return "\n".join(f"| {' | '.join(line)} |" for line in (head, rule, *body))
+    cells = [column.cells(rows) for column in columns]
+    return printing.markdown(list(zip(names, *cells, strict=True)))
 
 
 def notes(rows: Sequence[KernelRow]) -> Iterable[str]:
@@ -195,11 +180,7 @@ def notes(rows: Sequence[KernelRow]) -> Iterable[str]:
             f"A large copy, of {BUFFER_BYTES >> 20} MiB, reads and writes "
             f"{statistics.median(copies) / 1e9:.0f} GB/s. An equal one moves the kernel's bytes."
         )
-    for row in rows:
-        for name, error in row.errors.items():
-            yield f"{row.name}: {name} failed:\n\n{textwrap.indent(error, '    ')}"
-        for peer in row.doubts:
-            yield f"{row.name}: the result from {peer} disagrees with PyTorch; it was timed anyway."
+    yield from printing.notes(rows)
 
 
 def parse_arguments() -> Any:

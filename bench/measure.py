@@ -41,7 +41,7 @@ class Row:
     seconds: dict[str, float] = field(default_factory=dict)  # of one call, by contender
     launches: int | None = None  # Tenon's, in one call
     errors: dict[str, str] = field(default_factory=dict)  # why a contender was not timed
-    doubts: list[str] = field(default_factory=list)  # peers whose results disagree with eager
+    disagreeing: list[str] = field(default_factory=list)  # peers whose results disagree with eager
 
     @property
     def failed(self) -> bool:
@@ -91,7 +91,8 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
 
     row = Row(case.name)
     contenders = dict(case.yardsticks)
-    for name, freeze in ({TENON: True, TENON_LIVE: False} if is_module else {TENON: False}).items():
+    freezes = {TENON: True, TENON_LIVE: False} if is_module else {TENON: False}
+    for name, freeze in freezes.items():
         with noting_error(row, name):
             compiled = tenon.jit(function, strict=True, freeze=freeze)
             check(compiled)
@@ -107,7 +108,7 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
                     check(prepared)
             except AssertionError:
                 # It is timed all the same: leaving it out could only flatter Tenon.
-                row.doubts.append(name)
+                row.disagreeing.append(name)
             contenders[name] = prepared
     # It is made last, because preparing Inductor resets Dynamo.
     if "inductor" in peers:
@@ -129,7 +130,7 @@ def _through_dynamo(function: Function, check: Callable[[Function], None]) -> Fu
 
 @contextlib.contextmanager
 def noting_error(row: Row, contender: str) -> Iterator[None]:
-    """The error is reported under the table, and the other contenders and cases still run."""
+    """The error is printed under the table, and the other contenders and cases still run."""
     try:
         yield
     except Exception as error:

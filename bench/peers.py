@@ -19,7 +19,7 @@ from . import workloads
 Function = Callable[..., Any]
 Arguments = Sequence[Any]
 
-# Unless this is set before it loads, ONNX Runtime reports on its use to Microsoft.
+# Unless this is set before it loads, ONNX Runtime sends telemetry to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # A pool of compiling processes would compete with whatever is timed next.

@@ -17,18 +17,18 @@ Result = TypeVar("Result")
 # The C library is beside it.
 COMMAND = Path(os.environ.get("TENON_COMMAND") or Path(__file__).parents[1] / "build" / "tenon")
 
-# Tenon takes an empty variable as unset. It reads the strategy as it makes a model, which
-# `tenon.jit` does in a call.
+# Tenon takes an empty variable as unset. It reads TENON_EXACT_SHAPES as it makes a model, and
+# `tenon.jit` makes its model in a call, so the variable must still be set then.
 NO_DISK_CACHE = {"TENON_CACHE_MIB": "0"}
 NEVER_WIDEN = {"TENON_EXACT_SHAPES": "1000000"}
-DEFAULT_STRATEGY = {"TENON_EXACT_SHAPES": ""}
+DEFAULT_WIDENING = {"TENON_EXACT_SHAPES": ""}
 # PyTorch reads this once, as it starts.
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 
 
 def defaults_with_cache(folder: str) -> dict[str, str]:
     """As a user has it, except for where the disk cache is."""
-    return {**DEFAULT_STRATEGY, "TENON_CACHE_MIB": "", "TENON_CACHE_DIR": folder}
+    return {**DEFAULT_WIDENING, "TENON_CACHE_MIB": "", "TENON_CACHE_DIR": folder}
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from . import report
+from . import printing
 from .measure import Row, measure
 from .settings import in_new_process
 
@@ -25,7 +25,7 @@ class Table:
 
 
 def measure_table(table: Table, title: str, rounds: int) -> list[Row]:
-    progress = report.Progress(len(table.cases))
+    progress = printing.Progress(len(table.cases))
     rows = []
     for case in table.cases:
         progress.start(f"{title}: {case.name}")

@@ -6,7 +6,7 @@ import os
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,9 @@ def race(
 ) -> dict[str, float]:
     """The median seconds for one call of each contender.
 
-    They take turns, so that a change in the machine's speed falls on all, and a different one
-    starts each round, so that none always follows the same neighbour. With `isolate`, a turn waits
-    for the threads of the last to sleep, and begins with a call that is not timed, which wakes the
-    contender's own threads and brings its weights back into cache.
+    With `isolate`, a turn waits for the threads of the last to sleep, and begins with a call that
+    is not timed, which wakes the contender's own threads and brings its weights back into cache.
     """
-    names = list(contenders)
-    samples: dict[str, list[float]] = {name: [] for name in names}
 
     def take_turn(name: str) -> Callable[..., Any]:
         if isolate:
@@ -51,11 +47,23 @@ def race(
         return contenders[name]
 
     with without_collection(), _core_reserved() if isolate else contextlib.nullcontext():
-        calls = {name: _calls_per_round(take_turn(name), args) for name in names}
-        for round_number in range(rounds):
-            first = round_number % len(names)
-            for name in names[first:] + names[:first]:
-                samples[name].append(_time(take_turn(name), args, calls[name]) / calls[name])
+        calls = {name: _calls_per_round(take_turn(name), args) for name in contenders}
+        return medians_in_turn(
+            contenders, rounds, lambda name: _time(take_turn(name), args, calls[name]) / calls[name]
+        )
+
+
+def medians_in_turn(
+    contenders: Iterable[str], rounds: int, seconds_of: Callable[[str], float]
+) -> dict[str, float]:
+    """Contenders take turns, so that a change in the machine's speed falls on all. A different one
+    starts each round, so that none is always first."""
+    names = list(contenders)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for round_number in range(rounds):
+        first = round_number % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name].append(seconds_of(name))
     return {name: statistics.median(samples[name]) for name in names}
 
 

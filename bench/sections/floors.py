@@ -11,11 +11,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import tenon
 
+from .. import printing
+from ..agreement import assert_agrees, in_float64
+from ..measure import TENON, Case, Row, noting_error, quietly
+from ..peers import Arguments, Function
+from ..timing import race
 from . import native
-from .agreement import assert_agrees, in_float64
-from .measure import TENON, Case, Row, noting_error, quietly
-from .peers import Arguments, Function
-from .timing import race
 
 MEMCPY = "memcpy"
 READ = "reading"
@@ -122,3 +123,15 @@ def measure_model(case: Case, peers: Sequence[str], rounds: int) -> FloorRow:
         }
         row.seconds = _race(contenders, times, rounds)
     return row
+
+
+def table(title: str, rows: Sequence[FloorRow], peers: Sequence[str]) -> str:
+    floors = [name for name in (MEMCPY, READ, native.PEAK) if any(name in r.seconds for r in rows)]
+    lines = [["", *floors, TENON, "share of the floor's speed"]]
+    for row in rows:
+        times = [
+            printing.duration(row.seconds[name]) if name in row.seconds else "" for name in floors
+        ]
+        share = f"{row.share:.0%}" if row.share else ""
+        lines.append([row.name, *times, printing.time_cell(row, TENON), share])
+    return printing.section(title, lines, printing.notes(rows))

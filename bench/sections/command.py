@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from .. import printing
+from ..measure import TENON, Row, noting_error
+from ..settings import COMMAND, defaults_with_cache
+from ..timing import race
 from . import encoder
-from .measure import TENON, Row, noting_error
-from .settings import COMMAND, defaults_with_cache
-from .timing import race
 
 EAGER = "eager"
 TENON_COLD = "tenon with an empty cache"
@@ -71,3 +72,14 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
                 contenders[name] = offered[name]
         row.seconds = race(contenders, (), rounds, isolate=False) if contenders else {}
     return row
+
+
+def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    (row,) = rows
+    lines = [[row.name, "time", "speed-up"]]
+    theirs = [row.seconds[name] for name in peers if name in row.seconds]
+    for name in [*peers, TENON, TENON_COLD]:
+        seconds = row.seconds.get(name)
+        speedup = f"{min(theirs) / seconds:.2f}x" if theirs and seconds else ""
+        lines.append([name, printing.time_cell(row, name), speedup])
+    return printing.section(title, lines, printing.notes(rows))

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from .agreement import assert_agrees, in_float64
-from .measure import model_case, quietly
-from .peers import cached_file, fingerprint
+from ..agreement import assert_agrees, in_float64
+from ..measure import model_case, quietly
+from ..peers import cached_file, fingerprint
 
 NAME = "minilm"
 LONGEST = 512

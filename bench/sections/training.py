@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .measure import TENON, Row, count_launches, noting_error, quietly
-from .timing import race
+from .. import printing
+from ..measure import TENON, Row, count_launches, noting_error, quietly
+from ..timing import race
 
 PEERS = ("eager", "inductor")
 CHECKED_STEPS = 100
@@ -99,3 +100,9 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
         row.launches = count_launches(contenders[TENON], (words,))
     row.seconds = race(contenders, (words,), rounds, isolate=True) if contenders else {}
     return row
+
+
+def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    return printing.times_table(
+        title, rows, [*peers, TENON], {f"over {peer}": [peer] for peer in peers}
+    )

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,12 +11,13 @@ import torch
 
 import tenon
 
-from . import encoder, lengths, workloads
-from .agreement import assert_agrees, in_float64
-from .measure import Row, noting_error
-from .peers import Arguments, Function
-from .settings import DEFAULT_STRATEGY, NEVER_WIDEN, environment
-from .timing import race
+from .. import printing, workloads
+from ..agreement import assert_agrees, in_float64
+from ..measure import Row, noting_error
+from ..peers import Arguments, Function
+from ..settings import DEFAULT_WIDENING, NEVER_WIDEN, environment
+from ..timing import race
+from . import encoder, lengths
 
 EXACT = "exact"
 WIDENED = "widened"
@@ -81,9 +83,9 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> WideningRow:
 
     row = WideningRow(case.name)
     contenders = {}
-    makers = {EXACT: (NEVER_WIDEN, case.fresh), WIDENED: (DEFAULT_STRATEGY, case.used)}
-    for name, (strategy, make) in makers.items():
-        with noting_error(row, name), environment(strategy):
+    makers = {EXACT: (NEVER_WIDEN, case.fresh), WIDENED: (DEFAULT_WIDENING, case.used)}
+    for name, (variables, make) in makers.items():
+        with noting_error(row, name), environment(variables):
             contender = make()
             # The first call plans; the second takes the path that is timed.
             for _ in range(2):
@@ -95,3 +97,18 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> WideningRow:
     is_module = isinstance(function, torch.nn.Module)
     row.seconds = race(contenders, args, rounds, isolate=is_module) if contenders else {}
     return row
+
+
+def table(title: str, rows: Sequence[WideningRow], peers: Sequence[str]) -> str:
+    lines = [["", EXACT, WIDENED, f"{WIDENED} / {EXACT}", f"kernels {WIDENED}"]]
+    for row in rows:
+        times = [printing.time_cell(row, name) for name in (EXACT, WIDENED)]
+        ratio = f"{row.slowdown:.2f}" if row.slowdown else ""
+        lines.append([row.name, *times, ratio, f"{row.widened} of {row.kernels}"])
+    ratios = [(row.slowdown, row.name) for row in rows if row.slowdown]
+    if len(ratios) == len(rows):
+        worst, name = max(ratios)
+        mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
+        lines.append(["geomean", "", "", f"{mean:.2f}", ""])
+        lines.append([f"worst: {name}", "", "", f"{worst:.2f}", ""])
+    return printing.section(title, lines, printing.notes(rows))

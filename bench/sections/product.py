@@ -1,8 +1,11 @@
 """One matrix product, beside a loop that does as many operations at one core's peak rate."""
 
+from collections.abc import Sequence
+
 import torch
 
-from .measure import Case
+from .. import printing
+from ..measure import TENON, TENON_LIVE, Case, Row
 from .native import PEAK, peak_loop
 
 ROWS, DEPTH, COLUMNS = 384, 768, 768
@@ -24,3 +27,14 @@ def product_case() -> Case:
         lambda: (Product().eval(), (torch.randn(ROWS, DEPTH),)),
         yardsticks={PEAK: peak_loop(OPERATIONS)},
     )
+
+
+def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    (row,) = rows
+    lines = [[row.name, "time", "GFLOP/s", "share of the peak"]]
+    for name in [PEAK, *peers, TENON, TENON_LIVE]:
+        rates = ["", ""]
+        if seconds := row.seconds.get(name):
+            rates = [f"{OPERATIONS / seconds / 1e9:.1f}", f"{row.seconds[PEAK] / seconds:.0%}"]
+        lines.append([name, printing.time_cell(row, name), *rates])
+    return printing.section(title, lines, printing.notes(rows))

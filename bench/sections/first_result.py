@@ -10,10 +10,11 @@ import torch
 
 import tenon
 
-from .agreement import assert_agrees, in_float64
-from .measure import TENON, Row, kernel_case, model_case, noting_error, quietly
-from .peers import Arguments, Function, compile_with_inductor
-from .settings import defaults_with_cache, in_new_process
+from .. import printing
+from ..agreement import assert_agrees, in_float64
+from ..measure import TENON, Row, kernel_case, model_case, noting_error, quietly
+from ..peers import Arguments, Function, compile_with_inductor
+from ..settings import defaults_with_cache, in_new_process
 
 INDUCTOR = "inductor"
 TENON_STARTING = "tenon with its start"
@@ -66,7 +67,7 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
             outcome = _run_apart(name, case)
             row.seconds[name] = outcome.seconds
             if outcome.disagreement:
-                row.doubts.append(name)
+                row.disagreeing.append(name)
     return row
 
 
@@ -100,3 +101,17 @@ def _run(contender: str, case: Case) -> Outcome:
         except AssertionError as error:
             disagreement = str(error)
     return Outcome(started - start, end - started, disagreement)
+
+
+def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    contenders = [*peers, TENON, TENON_STARTING]
+    lines = [["", *contenders, "speed-up"]]
+    for row in rows:
+        speedup = f"{x:.2f}x" if (x := row.speedup()) else ""
+        lines.append([row.name, *(printing.time_cell(row, name) for name in contenders), speedup])
+    blanks = [""] * len(contenders)
+    lines += [
+        ["geomean", *blanks, printing.geomean(rows, peers)],
+        ["lowest", *blanks, printing.lowest(rows)],
+    ]
+    return printing.section(title, lines, printing.notes(rows))

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 import tenon
 
+from .. import printing
+from ..measure import TENON, Row, noting_error
+from ..settings import DEFAULT_WIDENING, in_new_process
+from ..timing import settle_allocator, without_collection
 from . import encoder
-from .measure import TENON, Row, noting_error
-from .settings import DEFAULT_STRATEGY, in_new_process
-from .timing import settle_allocator, without_collection
 
 SHORTEST = 17
 FIRST_LENGTHS = (24, 300, 57, 130, 41, 200)
@@ -48,10 +49,10 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> LengthsRow:
     row = LengthsRow(case.name, lengths=len(others))
     with noting_error(row, TENON):
         start = encoder.model_file(), case.first_lengths
-        row.compiled, results = in_new_process(DEFAULT_STRATEGY, _sweep, *start, others, timed)
+        row.compiled, results = in_new_process(DEFAULT_WIDENING, _sweep, *start, others, timed)
         for length, result in results.items():
             encoder.check(result, length)
-        samples = [in_new_process(DEFAULT_STRATEGY, _time, *start, timed) for _ in range(rounds)]
+        samples = [in_new_process(DEFAULT_WIDENING, _time, *start, timed) for _ in range(rounds)]
         # Noise only ever adds time, while a stall of Tenon's recurs in every process.
         first, second, third = np.min(samples, axis=0).T
         row.extra_seconds, row.noise_seconds = _spread(first - second), _spread(third - second)
@@ -97,3 +98,16 @@ def _time(path: str, first_lengths: Sequence[int], lengths: Sequence[int]) -> li
 
     with without_collection():
         return [[time_call(length) for _ in range(3)] for length in lengths]
+
+
+def table(title: str, rows: Sequence[LengthsRow], peers: Sequence[str]) -> str:
+    (row,) = rows
+    compiled = "FAILED" if row.failed else str(row.compiled)
+    lines = [[row.name, "first call", "third call (noise)"]]
+    lines.append([f"kernels compiled for {row.lengths} other lengths", compiled, ""])
+    for statistic, seconds in row.extra_seconds.items():
+        what = f"time over the second call, {statistic} of {TIMED_LENGTHS} lengths"
+        lines.append(
+            [what, *(f"{x * 1e3:.2f} ms" for x in (seconds, row.noise_seconds[statistic]))]
+        )
+    return printing.section(title, lines, printing.notes(rows))

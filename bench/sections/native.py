@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
-from .peers import Function
-from .settings import COMMAND
+from ..peers import Function
+from ..settings import COMMAND
 
 PEAK = "FMA peak of one core"
 

@@ -9,10 +9,10 @@ import torch
 
 import tenon
 
-from . import speech
-from .measure import TENON, Row, count_launches, noting_error, quietly
-from .peers import open_onnx_session
-from .timing import race
+from .. import printing, speech
+from ..measure import TENON, Row, count_launches, noting_error, quietly
+from ..peers import open_onnx_session
+from ..timing import race
 
 TENON_NUMPY = "tenon-numpy"
 
@@ -90,7 +90,12 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
             try:
                 check(stream)
             except AssertionError:
-                row.doubts.append(name)
+                row.disagreeing.append(name)
             contenders[name] = stream
     row.seconds = race(contenders, (), rounds, isolate=True) if contenders else {}
     return row
+
+
+def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    ratios = {f"over {peer}": [peer] for peer in peers}
+    return printing.times_table(title, rows, [*peers, TENON, TENON_NUMPY], ratios)

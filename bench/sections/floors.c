@@ -1,5 +1,5 @@
-// What one core can do at best, for the benchmark to compare with. native.py builds it for the
-// host.
+// What one core can do at best, for the benchmark to compare with. native.py builds it for
+// the CPU that it runs on.
 
 #include <stdint.h>
 #include <string.h>
