@@ -7,6 +7,11 @@
  *     tenon_instance_run(instance);
  *     float *out = tenon_value_data(tenon_instance_result(instance, 0));
  *
+ * A model is a program with its weights. An instance runs it, and holds one thread's arguments,
+ * results and state. A kernel is one loop nest that Tenon has compiled, and a plan lists the
+ * kernels for one set of shapes. The host is the program that embeds Tenon, which may run the
+ * operators that Tenon lacks. docs/c.md has examples.
+ *
  * These rules hold for every declaration whose own comment, or section, does not say otherwise.
  *
  * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
@@ -176,15 +181,15 @@ TENON_API tenon_status tenon_value_save_npy(const tenon_value *value, const char
 typedef struct tenon_options tenon_options;
 
 typedef enum tenon_option {
-    TENON_OPTION_STRICT = 0,        /* 1: fail rather than use the host or an unasked interpreter */
+    TENON_OPTION_STRICT = 0,        /* 1: fail rather than fall back to the host or interpreter */
     TENON_OPTION_FUSE = 1,          /* 0: one kernel for each operator. Default 1 */
     TENON_OPTION_INTERPRET = 2,     /* 1: use the interpreter, as TENON_TARGET=interpreter does */
     TENON_OPTION_DEFAULT_DTYPE = 3, /* the dtype of an int divided by an int. Default float32 */
     /* How many shapes each kernel is compiled for exactly. From then on it is widened: the sizes
-     * that have differed are passed to it. With 0, all are. Default TENON_EXACT_SHAPES, or else 2
-     */
+     * that have differed become its arguments. With 0, all sizes are arguments from the start.
+     * Default TENON_EXACT_SHAPES, or else 2 */
     TENON_OPTION_EXACT_SHAPES = 4,
-    TENON_OPTION_PLAN_LIMIT = 5, /* for how many shapes a region's plans are kept. Default 512 */
+    TENON_OPTION_PLAN_LIMIT = 5, /* plans kept for each stretch of a graph. Default 512 */
     /* 0: weights and other constants are read in each run as they are. Nothing is folded or packed,
      * and no convolution takes Winograd's form. Default 1 */
     TENON_OPTION_FREEZE = 6,
@@ -203,16 +208,17 @@ TENON_API tenon_status tenon_options_set(tenon_options *options, tenon_option op
  * view of it. `keyword` is the operand's name if it is given by one, or else NULL. */
 typedef bool (*tenon_reads_fn)(void *context, const char *name, size_t position,
                                const char *keyword);
-/* A file has no schemas, so a weight that it gives to a custom operator is state, which each
- * instance copies. It stays a constant where `only_reads` says yes. Only loading calls that. */
+/* A file does not say what a custom operator writes, so a weight that it gives to one becomes
+ * state, which each instance copies. The weight stays a constant if `only_reads` returns true for
+ * that operand. `only_reads` is called only while a model is loaded. */
 TENON_API void tenon_options_set_only_reads(tenon_options *options, tenon_reads_fn only_reads,
                                             void *context);
 
 /* ---- Models ---- */
 
-/* Threads may describe a model, make instances of it and run them, all at once. The calls that must
- * come before its first instance, and destroying it, need the model and its methods to themselves.
- */
+/* Threads may describe a model, make instances of it and run them, all at once. No other thread may
+ * use the model or its methods while it is destroyed, or during a call that must come before its
+ * first instance. */
 typedef struct tenon_model tenon_model;
 
 /* Reads Graph text. `name` starts error messages; it and `options` may be NULL. Nothing is compiled
@@ -242,9 +248,10 @@ TENON_API void tenon_model_destroy(tenon_model *model);
  * results and host operators still see its handle. Call this before the model's first instance. */
 TENON_API tenon_status tenon_model_freeze_input(tenon_model *model, size_t input,
                                                 const tenon_value *tensor);
-/* Makes `model` keep one copy, with `other` and all that share with it, of what they compute from
- * the same frozen memory, and count the shapes that they meet together. They may be destroyed in
- * any order. Call this before `model`'s first instance; `other` may be in use. */
+/* Models that freeze the same memory would each fold and pack it. This makes `model` share one copy
+ * with `other`, and with all that already share with `other`. Their shapes then count together
+ * towards TENON_OPTION_EXACT_SHAPES. They may be destroyed in any order. Call this before `model`'s
+ * first instance; `other` may be in use. */
 TENON_API tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other);
 /* Has the model take its kernels from a file that tenon_bundle_save wrote, where it can. The file
  * is code: name only one that you trust. One from another build of Tenon, for another CPU or for
@@ -260,7 +267,7 @@ TENON_API void tenon_model_trim(tenon_model *model);
 
 /* Each method of a file is a model, and the one that loading gives is `forward` (or else the
  * first). The others belong to it: they live as long as it does, and destroying one does nothing.
- * Any of them leads to all. An index out of range, or an unknown name, gives NULL. */
+ * These functions take any of them. An index out of range, or an unknown name, gives NULL. */
 TENON_API size_t tenon_model_method_count(const tenon_model *model);
 TENON_API tenon_model *tenon_model_method(const tenon_model *model, size_t index);
 TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const char *name);
@@ -268,8 +275,7 @@ TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const c
 TENON_API const char *tenon_model_method_name(const tenon_model *model);
 /* "Graph text", "torch.export 8.20", "TorchScript 10" */
 TENON_API const char *tenon_model_format(const tenon_model *model);
-/* The file's tensors, as they were saved. They live as long as the model, and must not be written.
- */
+/* The file's tensors, as saved. They live as long as the model, and must not be written. */
 TENON_API size_t tenon_model_weight_count(const tenon_model *model);
 TENON_API const char *tenon_model_weight_name(const tenon_model *model, size_t index);
 TENON_API const tenon_value *tenon_model_weight(const tenon_model *model, size_t index);
@@ -279,10 +285,10 @@ TENON_API size_t tenon_model_input_count(const tenon_model *model);
 TENON_API const char *tenon_model_input_name(const tenon_model *model, size_t input);
 /* The type as Graph text spells it: "Tensor", "Float(4, 8)", "int", "Tensor[]". */
 TENON_API const char *tenon_model_input_type(const tenon_model *model, size_t input);
-/* What the input is until an argument is set, or NULL if it must be. */
+/* The input's default value, or NULL if it has none. */
 TENON_API const tenon_value *tenon_model_input_default(const tenon_model *model, size_t input);
-/* The rank of an input whose type gives a dtype and every size, or else -1. These are examples
- * that the text recorded: a run accepts any tensor. */
+/* If the input's type has a dtype and every size, gives those and returns the rank; otherwise
+ * returns -1. They record one example call, and do not themselves restrict a run's arguments. */
 TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, tenon_dtype *dtype,
                                         const int64_t **sizes);
 /* The argument that the model was exported with, or NULL if the file does not say: its containers,
@@ -313,14 +319,14 @@ TENON_API void tenon_instance_destroy(tenon_instance *instance);
 /* Frees its working memory and lets go of the plans that it used last, and so do the instances of
  * its other methods. During a run it does nothing. */
 TENON_API void tenon_instance_trim(tenon_instance *instance);
-/* The instance that runs another method on the same state. It has its own arguments, results and
- * callbacks. It is made at the first asking and belongs to the instance that was created:
- * destroying it does nothing, and they all belong to one thread at a time. */
+/* Gives the instance that runs another method on the same state. It has its own arguments, results
+ * and callbacks. It is made when first asked for, and belongs to the one that tenon_instance_create
+ * made: destroying it does nothing, and they are all for one thread at a time. */
 TENON_API tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
                                              tenon_instance **method);
 
-/* A list of all that the methods change, or None. Between runs, a tensor in it may be set to
- * another with the same dtype. It lives as long as the instance. */
+/* The state: a list of all that the methods change, or None. Between runs, a tensor in it may be
+ * set to another with the same dtype. It lives as long as the instance. */
 TENON_API tenon_value *tenon_instance_state(tenon_instance *instance);
 /* Replaces the state by a copy of `other`'s, in memory from the instance's allocator. `other` is an
  * instance of the same file that is not running, and may be this one. */
@@ -328,7 +334,7 @@ TENON_API tenon_status tenon_instance_copy_state(tenon_instance *instance,
                                                  const tenon_instance *other);
 
 /* Where to set an input, or NULL if there is no such input. It stays set between runs, and lives
- * as long as the instance. A method that stores a tensor in its state holds it after the run. */
+ * as long as the instance. A method that keeps a tensor in its state holds it after the run. */
 TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);
 /* Runs the model, compiling first if the arguments' types, sizes or strides are new. A run that
  * fails may have written to arguments, buffers and state. A callback cannot run it again. */
@@ -347,13 +353,14 @@ TENON_API tenon_status tenon_instance_set_output(tenon_instance *instance, size_
 /* Join any of these with |. */
 typedef unsigned tenon_detail;
 enum {
-    TENON_DETAIL_GROUPS = 0,  /* groups, bytes saved, why fusion stopped, host operators */
-    TENON_DETAIL_KERNELS = 1, /* each group's Kernel IR too */
+    TENON_DETAIL_GROUPS = 0,  /* kernels, bytes saved, why fusion stopped, host operators */
+    TENON_DETAIL_KERNELS = 1, /* each kernel's Kernel IR too */
     TENON_DETAIL_CODE = 2,    /* its assembly or CUDA source too */
     TENON_DETAIL_PICTURE = 4  /* the text is a Graphviz graph, with the rest as its tooltips */
 };
 
-/* Runs the model as tenon_instance_run does, and says how. Free the text with tenon_text_free. */
+/* Runs the model as tenon_instance_run does, and gives a report of what was fused. Free the text
+ * with tenon_text_free. */
 TENON_API tenon_status tenon_instance_explain(tenon_instance *instance, tenon_detail detail,
                                               char **text);
 
@@ -418,8 +425,9 @@ TENON_API size_t tenon_host_call_argument_count(const tenon_host_call *call);
 TENON_API tenon_value *tenon_host_call_argument(tenon_host_call *call, size_t index);
 TENON_API size_t tenon_host_call_result_count(const tenon_host_call *call);
 TENON_API tenon_value *tenon_host_call_result(tenon_host_call *call, size_t index);
-/* For an operator that resized an argument, or an item of one, in place. This fails if its memory
- * moved while the model still needs another view of it; the host must then fail too. */
+/* Tells Tenon the new layout of an argument, or of an item of one, that the operator resized in
+ * place. This fails if the memory moved while the model still needs another view of it; the
+ * callback must then fail too. */
 TENON_API tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *argument,
                                                      int rank, const int64_t *sizes,
                                                      const int64_t *strides, void *data);
@@ -434,9 +442,9 @@ TENON_API void tenon_bundle_destroy(tenon_bundle *bundle);
 /* "x86-64-v2", "x86-64-v3", "x86-64-v4" or "aarch64". Add them before the first call; with none,
  * the bundle is for this CPU's. */
 TENON_API tenon_status tenon_bundle_add_cpu(tenon_bundle *bundle, const char *level);
-/* Compiles the kernels that a run of the instance would need, and a general form of each for other
- * sizes. The instance may be of any of the model's methods. It runs as far as it must to find them,
- * which is to the end if it uses state, and leaves no results. */
+/* Compiles the kernels that a run of the instance would need, and a widened form of each for other
+ * sizes. The instance may be of any of the model's methods. It runs as far as is needed to find the
+ * kernels, which is to the end if it uses state, and leaves no results. */
 TENON_API tenon_status tenon_bundle_add_call(tenon_bundle *bundle, tenon_instance *instance);
 /* Replaces the file whole, or not at all. */
 TENON_API tenon_status tenon_bundle_save(tenon_bundle *bundle, const char *path);
@@ -447,7 +455,7 @@ TENON_API tenon_status tenon_bundle_save(tenon_bundle *bundle, const char *path)
 typedef struct tenon_event tenon_event;
 typedef enum tenon_moment { TENON_MOMENT_BEGIN = 0, TENON_MOMENT_END = 1 } tenon_moment;
 
-/* Called on the thread that runs the instance. An event that fails ends too. */
+/* Called on the thread that runs the instance. An event that fails still gets its END. */
 typedef void (*tenon_observe_fn)(void *context, const tenon_event *event, tenon_moment moment);
 /* NULL stops observing. Set this, and the profile, between runs. */
 TENON_API void tenon_instance_set_observer(tenon_instance *instance, tenon_observe_fn observe,
@@ -530,9 +538,9 @@ TENON_API tenon_status tenon_describe_system(char **text);
 TENON_API const char *tenon_stat_name(size_t index);
 TENON_API int64_t tenon_stat(const char *name);
 
-/* Waits for all the work on the GPUs that Tenon has used. A kernel there cannot fail its run, for
- * an index out of range say. This reports such a failure, unless a later run on a GPU has done so.
- */
+/* Waits for all the work on the GPUs that Tenon has used. A run returns before its GPU kernels end,
+ * so it cannot return an error that they find, such as an index out of range. This returns that
+ * error, unless a later run on a GPU has already done so. */
 TENON_API tenon_status tenon_synchronize(void);
 
 /* Frees the machine code that no plan uses, and returns the C library's free memory to the system.
