@@ -26,7 +26,7 @@ tidy() {
     printf '%s\n' "${c_files[@]}" | grep -P "$1" |
         xargs -P "$(nproc)" -I FILE clang-tidy --quiet "${@:2}" FILE -- \
             -std=c11 -D_GNU_SOURCE -DTENON_MODEL_FILES -DTENON_KERNEL_FILES -Iinclude -Isrc -Icli \
-            -isystem "$python_headers" -fno-caret-diagnostics \
+            -Itests/c/support -isystem "$python_headers" -fno-caret-diagnostics \
             -Xclang -analyzer-config -Xclang max-nodes=50000 "${more_flags[@]}"
 }
 more_flags=()
@@ -34,7 +34,7 @@ more_flags=()
 # The definitions stand for the paths that CMake finds.
 tidy_with_cuda() {
     local more_flags=(-isystem "$TENON_CUDA_HOME/include" -idirafter tests/cuda/wheel_headers
-        -Itests/cuda/stand_in -Itests/c)
+        -Itests/cuda/stand_in)
     for name in REAL_NVRTC REAL_DRIVER REAL_CUBLASLT STAND_IN HOST_COMPILER HARNESS_DIRECTORY \
         DEFAULT_CACHE; do
         more_flags+=("-D$name=\"path\"")

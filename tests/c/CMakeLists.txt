@@ -1,12 +1,11 @@
-# Each test_*.c is one cmocka program. The other files here are shared by all of them.
+# Each test_*.c is one cmocka program. They all share the files in support/.
 find_library(CMOCKA cmocka REQUIRED)
 
-file(GLOB tests CONFIGURE_DEPENDS test_*.c)
-file(GLOB support CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM support ${tests})
+file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
 
 add_library(test_support STATIC ${support})
-target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(test_support PUBLIC support ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC tenon_objects ${CMOCKA})
 
 foreach(source ${tests})

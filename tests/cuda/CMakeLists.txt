@@ -41,15 +41,16 @@ endif()
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 get_filename_component(root ../.. ABSOLUTE)
 
-file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.c)
+file(GLOB_RECURSE stand_in_sources CONFIGURE_DEPENDS stand_in/*.c)
 add_library(stand_in SHARED ${stand_in_sources})
 set_target_properties(stand_in PROPERTIES
   C_VISIBILITY_PRESET default LINK_DEPENDS ${here}/stand_in/exports.map)
-target_include_directories(stand_in INTERFACE stand_in)
+target_include_directories(stand_in PUBLIC stand_in)
 target_include_directories(stand_in SYSTEM PUBLIC ${CUDA_HEADERS})
 target_compile_options(stand_in PUBLIC -idirafter${here}/wheel_headers)
 target_compile_definitions(stand_in PRIVATE
-  REAL_NVRTC="${REAL_NVRTC}" HOST_COMPILER="${HOST_GXX}" HARNESS_DIRECTORY="${here}/stand_in"
+  REAL_NVRTC="${REAL_NVRTC}" HOST_COMPILER="${HOST_GXX}"
+  HARNESS_DIRECTORY="${here}/stand_in/emulator"
   DEFAULT_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels")
 # It is on the path of every access that a kernel makes, and sanitizers cannot follow its fibers.
 target_compile_options(stand_in PRIVATE -O2 -fno-sanitize=all -fcf-protection=none)
@@ -77,7 +78,6 @@ add_test(NAME cuda_exports COMMAND test_exports)
 # Each other test_*.c runs Tenon itself on the stand-in.
 if(TARGET tenon_objects)
   add_library(cuda_support STATIC isolation.c twins.c)
-  target_include_directories(cuda_support PUBLIC ${root}/tests/c)
   target_compile_definitions(cuda_support PUBLIC STAND_IN="$<TARGET_FILE:stand_in>")
   target_link_libraries(cuda_support PUBLIC test_support stand_in)
 

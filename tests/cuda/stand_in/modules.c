@@ -1,7 +1,7 @@
 // The driver's functions for modules and launches. A module has one kernel, and is never unloaded.
-#include "blocks.h"
 #include "device_memory.h"
-#include "host_code.h"
+#include "emulator/blocks.h"
+#include "emulator/host_code.h"
 #include "image.h"
 
 #include <stdio.h>

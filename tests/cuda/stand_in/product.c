@@ -1,7 +1,7 @@
 // A plain triple loop. It sums in double whatever the compute type, as cuBLASLt's order is unknown.
 #include "product.h"
 
-#include "emulator.h"
+#include "emulator/emulator.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,54 +1,10 @@
-// The parser, printer and verifier of Graph text. tests/graphs/pytorch_*.ir were printed by
-// PyTorch 2.14.
-#include "graph/graph.h"
+// The parser and printer of Graph text, on text that is valid. tests/graphs/pytorch_*.ir were
+// printed by PyTorch 2.14.
+#include "parsing.h"
 
 #include <locale.h>
 #include <math.h>
-#include <setjmp.h>
 #include <stdio.h>
-#include <string.h>
-
-#include <cmocka.h>
-
-static Arena arena;
-
-static int free_arena(void **state) {
-    (void)state;
-    arena_free(&arena);
-    return 0;
-}
-
-typedef struct Parsing {
-    const char *text;
-    size_t length;
-    Graph *graph;
-} Parsing;
-
-static void run_parser(void *context) {
-    Parsing *parsing = context;
-    parsing->graph = graph_parse(&arena, parsing->text, parsing->length, "m.ir");
-}
-
-static Graph *parse_once(const char *text) {
-    Parsing parsing = {.text = text, .length = strlen(text)};
-    if (attempt(run_parser, &parsing) != TENON_OK)
-        fail_msg("%s", tenon_last_error());
-    return parsing.graph;
-}
-
-static const char *print(const Graph *graph) {
-    Text text = {.arena = &arena};
-    graph_print(graph, &text);
-    return text_string(&text);
-}
-
-// Every graph that a test parses must also survive printing.
-static Graph *parse(const char *text) {
-    Graph *graph = parse_once(text);
-    const char *printed = print(graph);
-    assert_string_equal(print(parse_once(printed)), printed);
-    return graph;
-}
 
 static Graph *load(const char *name) {
     FILE *file = fopen(arena_print(&arena, "tests/graphs/pytorch_%s.ir", name), "rb");
@@ -61,44 +17,12 @@ static Graph *load(const char *name) {
     return parse(text);
 }
 
-static const char *error_of_bytes(const char *text, size_t length) {
-    Parsing parsing = {.text = text, .length = length};
-    assert_int_equal(attempt(run_parser, &parsing), TENON_ERROR_SYNTAX);
-    return tenon_last_error();
-}
-
-static const char *error_of(const char *text) {
-    return error_of_bytes(text, strlen(text));
-}
-
-static int find(const Graph *graph, const char *name) {
-    for (int i = 0; i < graph->variables.count; i++)
-        if (strcmp(graph->variables.items[i].name, name) == 0)
-            return i;
-    fail_msg("no variable %s", name);
-    return NONE;
-}
-
-static const Node *producer(const Graph *graph, const char *name) {
-    return graph->variables.items[find(graph, name)].producer;
-}
-
 static const Datum *constant(const Graph *graph, const char *name) {
     return graph_constant(graph, find(graph, name));
 }
 
-static const char *with_type(const char *type) {
-    return arena_print(&arena, "graph(%%x : %s):\n  return (%%x)\n", type);
-}
-
 static const Type *type_of(const char *type) {
     return parse(with_type(type))->variables.items[0].type;
-}
-
-// The value starts at line 3, column 1.
-static const char *with_constant(const char *type, const char *value) {
-    return arena_print(&arena, "graph():\n%%c%s%s = prim::Constant[value=\n%s]()\nreturn (%%c)",
-                       *type ? " : " : "", type, value);
 }
 
 // Gives the value after a trip through the printer.
@@ -112,24 +36,7 @@ static double element(const Datum *value, int position) {
     return scalar_to_double(tensor->dtype, scalar_load(tensor->dtype, tensor->data, offset));
 }
 
-static const char *repeat(const char *piece, int count) {
-    Text text = {.arena = &arena};
-    for (int i = 0; i < count; i++)
-        text_print(&text, "%s", piece);
-    return text_string(&text);
-}
-
 // ---- Structure ----
-
-static const char CLEAN[] = "graph(%x : Float(4, 8),\n"
-                            "      %n : int):\n"
-                            "  %go : bool = prim::Constant[value=1]()\n"
-                            "  %y : Tensor = prim::Loop(%n, %go, %x) # f.py:3:4\n"
-                            "    block0(%i : int, %z : Tensor):\n"
-                            "      %w : Tensor = aten::mul(%z, %i) # my dir/f.py:4:12\n"
-                            "      prim::Print(%w)\n"
-                            "      -> (%go, %w)\n"
-                            "  return (%y)\n";
 
 static void a_graph_has_the_structure_of_its_text(void **state) {
     (void)state;
@@ -414,188 +321,6 @@ static void tensor_elements_land_in_their_places(void **state) {
     assert_memory_equal(spread->tensor->data, "\1\2", 2);
 }
 
-// ---- Errors ----
-
-typedef struct Refusal {
-    const char *text;
-    const char *message; // after "m.ir:"
-} Refusal;
-
-static void check_refusals(const Refusal *cases, int count) {
-    for (int i = 0; i < count; i++)
-        assert_string_equal(error_of(cases[i].text),
-                            arena_print(&arena, "m.ir:%s", cases[i].message));
-}
-
-static void malformed_text_says_where_and_what(void **state) {
-    (void)state;
-    static const Refusal CASES[] = {
-        {"", "1:1: expected 'graph', but the text is empty"},
-        {" \n# nothing\n", "3:1: expected 'graph', but the text is empty"},
-        {"def f(x):", "1:1: expected 'graph', found 'def'"},
-        {"graph(x):", "1:7: expected a variable such as %x, found 'x'"},
-        {"graph(%x %y):", "1:10: expected ',' or ')', found '%y'"},
-        {"graph(%x)\n return (%x)", "2:2: expected ':', found 'return'"},
-        {"graph(%x):\n", "2:1: expected a node or 'return', found the end of the text"},
-        {"graph(%x):\n -> (%x)", "2:2: expected a node or 'return', found '->'"},
-        {"graph(%x):\n %y = neg(%x)", "2:7: expected an operator such as aten::add, found 'neg'"},
-        {"graph(%x):\n %y = aten::neg(1)", "2:17: expected a variable such as %x, found '1'"},
-        {"graph(%x):\n %y = a::b[k=1, k=2]()", "2:17: the attribute 'k' is given twice"},
-        {"graph(%é):\n %é = a::b()",
-         "2:2: expected a new name, found %é, which line 1 already defines"},
-        {"graph(%é): return (%y)", "1:20: %y is not defined before this use"},
-        {"graph():\n %y = a::b(%y)", "2:12: %y is not defined before this use"},
-        {"graph():\n = a::b() block0(%i): -> ()\n return (%i)",
-         "3:10: %i is used outside the block that defines it (line 2)"},
-        {"graph(): return () graph", "1:20: expected the end of the text, found 'graph'"},
-        {"graph(): return ()\nwith a::b_0 = graph(): return ()",
-         "2:6: no node named a::b_0 is waiting for a body"},
-        {"graph(%x): = a::b_0() return ()\nwith a::b_0 = graph(): return (%x)",
-         "2:32: %x is not defined before this use"},
-        {"graph(%x : Tensr):", "1:12: expected a type, found 'Tensr'"},
-        {"graph(%x : Float(-1)):", "1:18: expected a size, found '-1'"},
-        {"graph(%x : Float(2, 3, strides=[1])):",
-         "1:17: expected as many strides as sizes (2), found 1"},
-        {"graph(%x : Float(99999999999999999999)):",
-         "1:18: expected an int that fits in 64 bits, found 99999999999999999999"},
-    };
-    check_refusals(CASES, COUNT_OF(CASES));
-}
-
-static void bad_constants_say_where_and_what(void **state) {
-    (void)state;
-    const Refusal cases[] = {
-        {with_constant("int", "1.5"), "3:1: expected a value of type int, found one of type float"},
-        {with_constant("bool", "2"), "3:1: expected a value of type bool, found one of type int"},
-        {with_constant("int[]", "[1, 'a']"),
-         "3:5: expected a value of type int, found one of type str"},
-        {with_constant("(int, int)", "(1,)"),
-         "3:1: expected a tuple of length 2, found one of length 1"},
-        {with_constant("", "1e999"), "3:1: expected a float that fits in 64 bits, found 1e999"},
-        {with_constant("", "true"), "3:1: expected a value, found 'true'"},
-        {with_constant("", "\"abc"),
-         "3:1: expected a \" to close this string, found the end of the line"},
-        {with_constant("", "\"a\\q\""),
-         "3:3: expected an escape such as \\n, \\\\, \\x41 or \\101 after the backslash"},
-        {with_constant("Float(64)", "<Tensor>"),
-         "3:1: expected a tensor's elements, found a placeholder: PyTorch leaves large constants "
-         "out of the text; make this tensor an input of the graph"},
-        {with_constant("Float(1000000, 1000000)", "{1}"),
-         "3:1: expected as many elements as the tensor's sizes give (1000000000000), found 1"},
-        {with_constant("", "1 2 [ CPULongType{99999999999,99999999999} ]"),
-         "3:18: a tensor has more than the limit of 2^48 elements"},
-        {with_constant("Float(2)", "1 2 [ CPULongType{2} ]"),
-         "3:1: expected a value of type Float(2), found a Long tensor of sizes [2]"},
-        {with_constant("", "1 300 [ CPUByteType{2} ]"),
-         "3:3: expected an element that uint8 can hold"},
-        {with_constant("", "(1,.,.) = 1 (3,.,.) = 2 [ CPULongType{2,1,1} ]"),
-         "3:13: this matrix does not fit the tensor's sizes"},
-    };
-    check_refusals(cases, COUNT_OF(cases));
-}
-
-static void other_encodings_and_characters_are_named(void **state) {
-    (void)state;
-    const Refusal cases[] = {
-        {"\xff\xfeg", "1:1: expected UTF-8, found UTF-16 or UTF-32; save the text as UTF-8"},
-        {"graph():\n# caf\xe9\n",
-         "2:6: expected UTF-8, found the byte 0xE9; save the text as UTF-8"},
-        {with_constant("str", "“cpu”"),
-         "3:1: expected a value, found a typographic quote (U+201C); use a plain \""},
-        {"graph(%x\u00a0: int):",
-         "1:9: expected ',' or ')', found a no-break space (U+00A0); use a plain space"},
-        {with_constant("int", "−1"), "3:1: expected a value, found the character U+2212"},
-    };
-    check_refusals(cases, COUNT_OF(cases));
-    assert_string_equal(
-        error_of_bytes("g\0r\0", 4),
-        "m.ir:1:2: expected UTF-8 text, found a NUL byte; is this a binary or UTF-16 file?");
-}
-
-static void nodes_of_the_wrong_form_are_refused(void **state) {
-    (void)state;
-    static const Refusal CASES[] = {
-        {"graph(%c):\n%y = prim::If(%c) block0(): -> (%c) return ()",
-         "2:6: prim::If: expected 2 blocks, found 1"},
-        {"graph(%c):\n%y = prim::If(%c) block0(): -> (%c) block1(): -> () return ()",
-         "2:6: prim::If: expected 1 result in block1, found 0"},
-        {"graph(%c):\n= prim::Loop(%c) block0(%i): -> (%c) return ()",
-         "2:3: prim::Loop: expected 2 inputs (a trip count, a condition and one for each output), "
-         "found 1"},
-        {"graph(%c):\n= prim::Loop(%c, %c) block0(): -> (%c) return ()",
-         "2:3: prim::Loop: expected 1 parameter in block0, found 0"},
-        {"graph():\n= prim::Constant[value=1]() return ()",
-         "2:3: prim::Constant: expected 1 output, found 0"},
-        {"graph(%x):\n= a::b_0(%x) return () with a::b_0 = graph(): return ()",
-         "2:3: a::b_0: expected 1 parameter in its body, found 0"},
-    };
-    check_refusals(CASES, COUNT_OF(CASES));
-}
-
-static void run_verifier(void *graph) {
-    graph_verify(graph);
-}
-
-static void the_verifier_catches_a_broken_pass(void **state) {
-    (void)state;
-    Graph *graph = parse(CLEAN);
-    graph->body.results.items[0] = find(graph, "w");
-    assert_int_equal(attempt(run_verifier, graph), TENON_ERROR_SYNTAX);
-    assert_string_equal(tenon_last_error(),
-                        "m.ir:1:1: graph: %w is used outside the block that defines it");
-    graph->body.nodes.items[1] = graph->body.nodes.items[0];
-    assert_int_equal(attempt(run_verifier, graph), TENON_ERROR_SYNTAX);
-    assert_string_equal(tenon_last_error(), "m.ir:3:16: prim::Constant: %go is defined twice");
-
-    graph = parse(CLEAN);
-    graph->body.nodes.items[0] = graph->body.nodes.items[1];
-    assert_int_equal(attempt(run_verifier, graph), TENON_ERROR_SYNTAX);
-    assert_string_equal(tenon_last_error(),
-                        "m.ir:4:17: prim::Loop: %go is not defined before this use");
-}
-
-static void every_truncated_text_is_an_error(void **state) {
-    (void)state;
-    for (size_t length = 0; length < strlen(CLEAN) - 1; length++)
-        assert_memory_equal(error_of_bytes(CLEAN, length), "m.ir:", 5);
-}
-
-// ---- Size ----
-
-static const char *nested_blocks(int depth) {
-    return arena_print(&arena, "graph():%s%s return ()", repeat("\n= a::b() block0():", depth),
-                       repeat(" -> ()", depth));
-}
-
-static void nesting_is_bounded(void **state) {
-    (void)state;
-    assert_int_equal(parse(nested_blocks(MAX_NESTING))->body.nodes.count, 1);
-    const Refusal cases[] = {
-        {nested_blocks(100000), "202:16: blocks nest deeper than the limit of 200"},
-        {with_type(repeat("(", 100000)), "1:213: types nest deeper than the limit of 200"},
-        {with_type(arena_print(&arena, "int%s", repeat("?", 100000))),
-         "1:216: types nest deeper than the limit of 200"},
-        {with_constant("", repeat("[", 100000)),
-         "3:202: literals nest deeper than the limit of 200"},
-    };
-    check_refusals(cases, COUNT_OF(cases));
-}
-
-// On one line, where finding each column afresh would be quadratic.
-static void a_hundred_thousand_nodes_parse(void **state) {
-    (void)state;
-    Text text = {.arena = &arena};
-    text_print(&text, "graph(%%0):");
-    for (int i = 0; i < 100000; i++)
-        text_print(&text, " %%%d = aten::neg(%%%d)", i + 1, i);
-    text_print(&text, " return (%%100000)");
-    Graph *graph = parse(text_string(&text));
-    assert_int_equal(graph->body.nodes.count, 100000);
-    assert_int_equal(producer(graph, "100000")->inputs.items[0], find(graph, "99999"));
-}
-
-#define TEST(name) cmocka_unit_test_teardown(name, free_arena)
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(a_graph_has_the_structure_of_its_text),
@@ -613,14 +338,6 @@ int main(void) {
         TEST(numbers_ignore_the_locale),
         TEST(tensor_constants_are_exact),
         TEST(tensor_elements_land_in_their_places),
-        TEST(malformed_text_says_where_and_what),
-        TEST(bad_constants_say_where_and_what),
-        TEST(other_encodings_and_characters_are_named),
-        TEST(nodes_of_the_wrong_form_are_refused),
-        TEST(the_verifier_catches_a_broken_pass),
-        TEST(every_truncated_text_is_an_error),
-        TEST(nesting_is_bounded),
-        TEST(a_hundred_thousand_nodes_parse),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
