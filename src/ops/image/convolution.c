@@ -364,11 +364,14 @@ static Tensor *lower_any_convolution(Builder *b, const Call *c) {
 #define OPERANDS "(Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, "
 
 // clang-format off
+#define GENERAL "(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups"
+
 const Operator CONVOLUTION_OPERATORS[] = {
     {"conv1d|conv2d|conv3d" OPERANDS "int[] padding=0, int[] dilation=1, int groups=1)", .lower = lower_conv},
     {"conv1d|conv2d|conv3d" OPERANDS "str padding='valid', int[] dilation=1, int groups=1)", .lower = lower_conv},
     {"conv_transpose1d|conv_transpose2d|conv_transpose3d" OPERANDS "int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1)", .lower = lower_conv_transpose},
-    {"convolution|_convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, ...)", .lower = lower_any_convolution},
+    {"convolution" GENERAL ")", .lower = lower_any_convolution},
+    {"_convolution" GENERAL ", bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32=True)", .lower = lower_any_convolution},
     {0},
 };
 // clang-format on

@@ -169,7 +169,8 @@ static Value lower_batch_norm(Builder *b, const Call *c) {
 }
 
 #define AFFINE "(Tensor input, Tensor? weight, Tensor? bias, "
-#define RUNNING "Tensor? running_mean, Tensor? running_var, "
+#define RUNNING                                                                                    \
+    "written_in_training Tensor? running_mean, written_in_training Tensor? running_var, "
 #define TRACKED "Tensor running_mean, Tensor running_var, "
 
 // clang-format off

@@ -1,8 +1,6 @@
 // Dropout. It multiplies, as eager does, so an infinity that is dropped becomes NaN.
 #include "ops/table/table.h"
 
-#include <string.h>
-
 // What is kept is scaled by this. If nothing is, it is 0.
 static Tensor *scale_for(Builder *b, Tensor *p) {
     return where(b, with_constant(b, OP_EQ, p, 1), constant(b, p, 0),
@@ -59,7 +57,7 @@ static Tensor *lower_any(Builder *b, const Call *c, Dropper dropper, bool drops_
         draws.sizes[d] = 1;
     draws = drops_features ? layout_row_major(draws.rank, draws.sizes) : draws;
     Tensor *result = cast(b, dropper(b, x, random_truths(b, &draws, one_minus(b, p)), p), x->dtype);
-    if (c->node->kind[strlen(c->node->kind) - 1] != '_')
+    if (!c->is_in_place)
         return copy_as(b, result, &layout);
     tensor_write(b, x, result);
     return x;
@@ -97,14 +95,14 @@ static Value lower_native_dropout(Builder *b, const Call *c) {
     return tuple_of(b, 2, (Tensor *[]){copy_as(b, x, &layout), copy_as(b, kept, &layout)});
 }
 
-#define DROPOUT "(Tensor input|self, float p, bool train)"
+#define DROPOUT "(aliased Tensor input|self, float p, bool train)"
 
 // clang-format off
 const Operator DROPOUT_OPERATORS[] = {
-    {"dropout|dropout_" DROPOUT, .lower = lower_dropout},
-    {"feature_dropout|feature_dropout_" DROPOUT, .lower = lower_feature_dropout},
-    {"alpha_dropout|alpha_dropout_" DROPOUT, .lower = lower_alpha_dropout},
-    {"feature_alpha_dropout|feature_alpha_dropout_" DROPOUT, .lower = lower_feature_alpha_dropout},
+    {"dropout" DROPOUT, PLAIN, OWN_IN_PLACE, .lower = lower_dropout},
+    {"feature_dropout" DROPOUT, PLAIN, OWN_IN_PLACE, .lower = lower_feature_dropout},
+    {"alpha_dropout" DROPOUT, PLAIN, OWN_IN_PLACE, .lower = lower_alpha_dropout},
+    {"feature_alpha_dropout" DROPOUT, PLAIN, OWN_IN_PLACE, .lower = lower_feature_alpha_dropout},
     {"native_dropout(Tensor input, float p, bool? train)", PLAIN, MANY, .lower_value = lower_native_dropout},
     {0},
 };

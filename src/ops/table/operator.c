@@ -1,120 +1,50 @@
 // Finds an operator's row, and does what all rows share: defaults, promotion and writing in place.
 #include "ops/table/operator.h"
 
-#include "graph/names.h"
 #include "ops/table/placement.h"
-
-#include <stdio.h>
-#include <string.h>
-
-struct Overloads {
-    ARRAY(Schema) schemas;
-};
-
-enum { LONGEST_NAME = 80 };
-
-// "aten::add" for "aten::add_", and "aten::__and__" for "aten::__iand__". False for other names.
-static bool name_of_pure_form(const char *name, char pure[LONGEST_NAME]) {
-    static const char AUGMENTED[] = "aten::__i";
-    int length = (int)strnlen(name, LONGEST_NAME);
-    if (length < 2 || length == LONGEST_NAME || name[length - 1] != '_')
-        return false;
-    if (name[length - 2] != '_')
-        return snprintf(pure, LONGEST_NAME, "%.*s", length - 1, name) > 0;
-    return starts_with(name, AUGMENTED) &&
-           snprintf(pure, LONGEST_NAME, "aten::__%s", name + strlen(AUGMENTED)) > 0;
-}
-
-// "aten::permute" for "aten::permute_copy". False for other names.
-static bool name_of_view(const char *name, char view[LONGEST_NAME]) {
-    static const char SUFFIX[] = "_copy";
-    int length = (int)strnlen(name, LONGEST_NAME) - (int)strlen(SUFFIX);
-    return length > 0 && !strcmp(name + length, SUFFIX) &&
-           snprintf(view, LONGEST_NAME, "%.*s", length, name) > 0;
-}
-
-static bool has_form(const Operator *family, const Operator *row, Form form) {
-    if (form == FORM_COPY)
-        return family == VIEW_OPERATORS || family == SLICE_OPERATORS;
-    return form == FORM_OWN || row->rule != PLAIN || row->flags & (IN_PLACE | VIEW_IN_PLACE);
-}
-
-// Counts the rows that have this form with this name, and with `found` collects them.
-static int find_rows(Arena *arena, const char *name, Form form, Overloads *found) {
-    char own[LONGEST_NAME];
-    if (form != FORM_OWN && !(form == FORM_COPY ? name_of_view : name_of_pure_form)(name, own))
-        return 0;
-    name = form == FORM_OWN ? name : own;
-    size_t length = strlen(name);
-    int count = 0;
-    for (const OperatorFamily *family = OPERATOR_FAMILIES; family->rows; family++) {
-        for (const Operator *row = family->rows; row->schema; row++) {
-            if (!has_form(family->rows, row, form) || !schema_has_name(row->schema, name, length))
-                continue;
-            count++;
-            if (found) {
-                Schema schema = schema_parse(arena, row);
-                schema.form = form;
-                PUSH(arena, found->schemas, schema);
-            }
-        }
-    }
-    return count;
-}
-
-static int find_all_forms(Arena *arena, const char *name, Overloads *found) {
-    int count = 0;
-    for (Form form = FORM_OWN; form <= FORM_COPY; form++)
-        count += find_rows(arena, name, form, found);
-    return count;
-}
 
 const Overloads *operator_find(Arena *arena, const char *name) {
     Overloads *found = NEW(arena, Overloads, 1);
-    return find_all_forms(arena, name, found) ? found : NULL;
+    return find_rows(arena, OPERATOR_FAMILIES, name, found) ? found : NULL;
 }
 
 bool operator_exists(const char *name) {
-    return find_all_forms(NULL, name, NULL);
+    return find_rows(NULL, OPERATOR_FAMILIES, name, NULL);
 }
 
-// Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
-static void refuse_out_form(const Node *node) {
-    const Datum *overload = node_attribute(node, "overload");
-    if (!overload || overload->kind != TENON_KIND_STRING)
-        return;
-    const char *separator = strrchr(overload->string->text, '_');
-    if (!strcmp(separator ? separator + 1 : overload->string->text, "out"))
-        unsupported("out= forms are not lowered");
+static _Noreturn void refuse_arguments(Builder *b, const Overloads *overloads, Values arguments,
+                                       const char *keywords) {
+    Text text = {.arena = b->arena};
+    for (int i = 0; i < arguments.count; i++) {
+        if (arguments.items[i].kind == TENON_KIND_OPAQUE)
+            unsupported("an argument has a dtype, layout or device that Tenon lacks");
+        text_print(&text, "%s%s", i ? ", " : "", kind_name(arguments.items[i].kind));
+    }
+    text_print(&text, ")");
+    if (keywords && *keywords)
+        text_print(&text, " ending in the keywords %s", keywords);
+    EACH (const Schema, schema, overloads->schemas) {
+        text_print(&text, schema == overloads->schemas.items ? "; Tenon has (" : " and (");
+        for (int i = 0; i < schema->texts.count; i++)
+            text_print(&text, "%s%s", i ? ", " : "", schema->texts.items[i]);
+        text_print(&text, ")");
+    }
+    fail(TENON_ERROR_TYPE, "no overload takes (%s", text_string(&text));
 }
 
 // Leaves the arguments in the order of the schema's parameters.
 static const Schema *choose(Builder *b, const Overloads *overloads, const Node *node,
                             Values *given) {
-    const Datum *attribute = node_attribute(node, "keywords");
-    const char *keywords = attribute ? tenon_value_string(attribute) : b->uses_keywords ? "" : NULL;
+    const char *text = node_string(node, "keywords");
+    Words keywords = split_words(b->arena, text, " ");
     Values arguments = *given;
     EACH (const Schema, schema, overloads->schemas) {
         *given = arguments;
-        if (!schema_arrange(b, schema, keywords, given))
-            continue;
-        bool has_target = given->count && given->items[0].kind == TENON_KIND_TENSOR;
-        if ((has_target || schema->form != FORM_IN_PLACE) && schema_accepts(b, schema, *given))
+        if (schema_arrange(b, schema, text || b->uses_keywords ? &keywords : NULL, given) &&
+            schema_accepts(b, schema, *given))
             return schema;
     }
-    Text text = {.arena = b->arena};
-    EACH (const Value, argument, arguments) {
-        if (argument->kind == TENON_KIND_OPAQUE)
-            unsupported("an argument has a dtype, layout or device that Tenon lacks");
-        text_print(&text, "%s%s", argument > arguments.items ? ", " : "",
-                   kind_name(argument->kind));
-    }
-    text_print(&text, ")%s%s; Tenon has", keywords && *keywords ? " ending in the keywords " : "",
-               keywords ? keywords : "");
-    EACH (const Schema, schema, overloads->schemas)
-        text_print(&text, "%s %s", schema > overloads->schemas.items ? " and" : "",
-                   strchr(schema->row->schema, '('));
-    fail(TENON_ERROR_TYPE, "no overload takes (%s", text_string(&text));
+    refuse_arguments(b, overloads, arguments, text);
 }
 
 static DType common_dtype(Builder *b, const Schema *schema, const Call *c) {
@@ -205,6 +135,7 @@ static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Val
     Call call = {.row = schema->row,
                  .node = node,
                  .declared = TYPE_OTHER,
+                 .is_in_place = schema->form == FORM_IN_PLACE,
                  .count = arguments.count,
                  .args = arguments.items};
     for (int i = 0; i < schema->parameters.count; i++)
@@ -228,10 +159,66 @@ static Value lower(Builder *b, const Schema *schema, Call *c) {
     Value result = c->row->lower_value     ? c->row->lower_value(b, c)
                    : c->row->rule == PLAIN ? tensor_value(lower_tensor(b, c))
                                            : tensor_value(lower_pointwise(b, schema, c));
-    if (schema->form == FORM_IN_PLACE)
+    if (c->is_in_place && !(c->row->flags & OWN_IN_PLACE))
         return tensor_value(write_in_place(b, c, result.tensor));
     return schema->form == FORM_COPY ? copy_of_views(b, result) : result;
 }
+
+// ---- Holding a lowering to its row's marks ----
+
+// The value alone, or as much of a container as the trace has read.
+static Values contents(Value *value) {
+    return kind_has_items(value->kind) ? value->list->items : (Values){value, 1, 1};
+}
+
+static bool holds(Value value, const Storage *storage) {
+    Values items = contents(&value);
+    EACH (const Value, item, items)
+        if (item->kind == TENON_KIND_TENSOR && item->tensor->storage == storage)
+            return true;
+    return false;
+}
+
+static unsigned marks_of(const Schema *schema, int position) {
+    return position < schema->parameters.count ? schema->parameters.items[position].effects
+                                               : schema->rest.effects;
+}
+
+// One tensor may be several arguments, and a mark on any of them will do.
+static bool is_marked(const Schema *schema, const Call *c, const Storage *storage, unsigned marks) {
+    for (int i = 0; i < c->count; i++)
+        if (marks_of(schema, i) & marks && holds(c->args[i], storage))
+            return true;
+    return false;
+}
+
+// Weights are folded and nodes are moved on the word of the marks. A lowering that shares or writes
+// more than they say gives up instead, which every test of its operator then notices.
+static void check_marks(const Builder *b, const Schema *schema, const Call *c, Value result,
+                        int earlier_writes) {
+    for (int i = 0; i < c->count; i++) {
+        Value argument = c->args[i];
+        bool may_be_shared = marks_of(schema, i) & (EFFECTS_THAT_SHARE | EFFECT_EDITED |
+                                                    EFFECT_INSERTED | EFFECT_ITEMS_INSERTED);
+        if (may_be_shared && b->writes.count == earlier_writes)
+            continue;
+        Values items = contents(&argument);
+        EACH (const Value, item, items) {
+            if (item->kind != TENON_KIND_TENSOR)
+                continue;
+            const Storage *storage = item->tensor->storage;
+            if (!may_be_shared && holds(result, storage) &&
+                !is_marked(schema, c, storage, EFFECTS_THAT_SHARE))
+                unsupported("its result shares argument %d, which its row does not mark", i);
+            for (int w = earlier_writes; w < b->writes.count; w++)
+                if (b->writes.items[w].storage == storage &&
+                    !is_marked(schema, c, storage, EFFECTS_THAT_WRITE))
+                    unsupported("it writes argument %d, which its row does not mark", i);
+        }
+    }
+}
+
+// ---- Applying ----
 
 Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments) {
     Node *node = NEW(b->arena, Node, 1);
@@ -246,14 +233,17 @@ Value apply_named(Builder *b, const Call *c, const char *name, int count, const 
 
 Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, TypeKind declared,
                       Values arguments) {
-    refuse_out_form(node);
+    if (is_out_form(node))
+        unsupported("out= forms are not lowered");
     Values arranged = arguments;
     const Schema *schema = choose(b, overloads, node, &arranged);
     Call call = prepare_call(b, schema, node, arranged);
     call.declared = declared;
     call.given = arguments;
     place_call(b, schema, &call);
+    int earlier_writes = b->writes.count;
     Value result = lower(b, schema, &call);
+    check_marks(b, schema, &call, result, earlier_writes);
     Values results = {0};
     if (call.row->flags & MANY || (call.row->flags & MANY_OR_ONE && node->outputs.count > 1))
         results = list_items(b, result.list);

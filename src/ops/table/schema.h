@@ -1,16 +1,24 @@
-// The schemas of table.h, parsed.
+// The schemas of table.h, parsed: finding the rows of a name, and fitting arguments to them.
 #ifndef TENON_OPS_SCHEMA_H
 #define TENON_OPS_SCHEMA_H
 
+#include "ops/table/effects.h"
 #include "ops/table/table.h"
+
+// A set of Kinds has a bit for each.
+#define KIND(name) (1U << TENON_KIND_##name)
+#define NUMBER_KINDS (KIND(BOOL) | KIND(INT) | KIND(FLOAT))
 
 // What the table does with an argument. All but the last are for pointwise rules.
 typedef enum Role { ROLE_NONE, ROLE_PROMOTED, ROLE_MASK, ROLE_CONVERTED, ROLE_DEVICE } Role;
 
+typedef ARRAY(const char *) Words;
+
 typedef struct Parameter {
-    const char *names;   // with | between them
-    unsigned kinds;      // a bit for each Kind that it accepts
+    Words names;
+    unsigned kinds;      // that it accepts
     unsigned item_kinds; // likewise for the items of a list, or 0 for any
+    unsigned effects;    // from its marks
     Role role;
     bool has_default;
     Datum default_value;
@@ -21,19 +29,37 @@ typedef enum Form { FORM_OWN, FORM_IN_PLACE, FORM_COPY } Form;
 
 typedef struct Schema {
     const Operator *row;
+    Form form;
     ARRAY(Parameter) parameters;
     int first_keyword; // the parameter after a `*`, or NONE
     bool is_variadic;
-    Form form;
+    Parameter rest; // stands for each argument that a `...` takes
+    Words texts;    // what stands between its commas, without the marks
 } Schema;
 
-// Whether this is one of the schema's names. `name` has its namespace, and `length` bytes.
-bool schema_has_name(const char *schema, const char *name, size_t length);
-Schema schema_parse(Arena *arena, const Operator *row);
+typedef struct Overloads {
+    ARRAY(Schema) schemas;
+} Overloads;
+
+// Counts the rows that these families have for a name such as "aten::add_". With `found`, it also
+// parses them and adds them there.
+int find_rows(Arena *arena, const OperatorFamily *families, const char *name, Overloads *found);
+
+bool parameter_is_named(const Parameter *parameter, const char *name);
+// The position of the parameter that has this name, or NONE.
+int schema_find(const Schema *schema, const char *name);
+
 // Puts the last arguments, which `keywords` names, in their places, with defaults in any gaps.
 // False if a name is not that of a later parameter, a gap has no default, or one after a `*` is not
 // given as table.h says. `keywords` is NULL for Graph text that has none.
-bool schema_arrange(Builder *b, const Schema *schema, const char *keywords, Values *arguments);
+bool schema_arrange(Builder *b, const Schema *schema, const Words *keywords, Values *arguments);
 bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
+
+// The parts of a text between any of these characters. A NULL text has none.
+Words split_words(Arena *arena, const char *text, const char *separators);
+// The text of an attribute, or NULL.
+const char *node_string(const Node *node, const char *attribute);
+// Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
+bool is_out_form(const Node *node);
 
 #endif

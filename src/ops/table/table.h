@@ -14,6 +14,10 @@
 // and a `?` after one admits None. Names and defaults are PyTorch's; where its overloads differ, a
 // parameter has several names. Files give those after a `*` by name, and Graph text gives them
 // all in their places; so `prod(x, 1)` names a dimension in one and a dtype in the other.
+//
+// Marks before a type say what the operator may do to that operand besides reading it, as in
+// `reshape(aliased Tensor self, int[] shape)`. effects.h explains them. The forms that end in `_`
+// and `_copy` get theirs from the table.
 #ifndef TENON_OPS_TABLE_H
 #define TENON_OPS_TABLE_H
 
@@ -58,7 +62,9 @@ enum {
     // The lowering returns a tuple, which is the node's one output or has an item for each.
     MANY_OR_ONE = 1 << 11,
     // The row only stands in for a host, which knows its own autograd, and sorts faster.
-    WITHOUT_HOST = 1 << 12
+    WITHOUT_HOST = 1 << 12,
+    // A PLAIN row has an in-place form, in which the lowering itself writes: see Call.is_in_place.
+    OWN_IN_PLACE = 1 << 13
 };
 
 typedef struct Call {
@@ -66,6 +72,7 @@ typedef struct Call {
     const Node *node;
     TypeKind declared; // for its first output
     Values given;      // the node's inputs
+    bool is_in_place;
     int count;
     const Value *args;         // with defaults filled in
     Tensor *x[MAX_PARAMETERS]; // those that are tensors or numbers, converted by the rule, or NULL
@@ -104,6 +111,8 @@ typedef struct OperatorFamily {
 
 // Rows of one name are tried in this order. The last family has no rows.
 extern const OperatorFamily OPERATOR_FAMILIES[];
+// Rows with marks but no lowerings (host_rows.c).
+extern const OperatorFamily HOST_FAMILIES[];
 
 // Another operator that has one result, as part of the lowering of `c`.
 Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments);

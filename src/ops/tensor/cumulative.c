@@ -31,8 +31,8 @@ static Tensor *lower_cumulative_in_place(Builder *b, const Call *c) {
 const Operator CUMULATIVE_OPERATORS[] = {
     {"cumsum(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_ADD},
     {"cumprod(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_MUL},
-    {"cumsum_(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_ADD},
-    {"cumprod_(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_MUL},
+    {"cumsum_(written aliased Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_ADD},
+    {"cumprod_(written aliased Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_MUL},
     {0},
 };
 // clang-format on

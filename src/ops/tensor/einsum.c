@@ -215,7 +215,7 @@ static Tensor *lower_einsum(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator EINSUM_OPERATORS[] = {
-    {"einsum(str equation, Tensor[] tensors, int[]? path=None)", .lower = lower_einsum},
+    {"einsum(str equation, items_aliased Tensor[] tensors, int[]? path=None)", .lower = lower_einsum},
     {0},
 };
 // clang-format on

@@ -205,7 +205,7 @@ const Operator REDUCTION_OPERATORS[] = {
     {"prod(Tensor self, int dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
     {"mean(Tensor self, int? dtype=None)", .lower = lower_mean},
     {"mean(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_mean},
-    {"sum_to_size|_grad_sum_to_size(Tensor self, int[]? size)", .lower = lower_sum_to_size},
+    {"sum_to_size|_grad_sum_to_size(aliased Tensor self, int[]? size)", .lower = lower_sum_to_size},
     {"amax(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MAX},
     {"amin(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MIN},
     {"max(Tensor self)", .lower = lower_extreme, .op = OP_MAX},

@@ -4,14 +4,10 @@
 
 #include <string.h>
 
-static bool is_in_place(const Call *c) {
-    return c->node->kind[strlen(c->node->kind) - 1] == '_';
-}
-
 // The tensor to write: self, or a copy of it in this format.
 static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
     Tensor *x = c->x[0];
-    if (!is_in_place(c)) {
+    if (!c->is_in_place) {
         Layout layout = layout_in_format(layout_of(x), format);
         return copy_as(b, x, &layout);
     }
@@ -267,15 +263,15 @@ static Tensor *lower_scatter_reduce(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator SCATTER_OPERATORS[] = {
-    {"index_put|index_put_|_unsafe_index_put(Tensor self, list indices, Tensor values, bool accumulate=False)", .lower = lower_index_put},
-    {"_index_put_impl|_index_put_impl_(Tensor self, list indices, Tensor values, bool accumulate=False, bool unsafe=False)", .lower = lower_index_put},
-    {"index_copy|index_copy_" ALONG "Tensor source)", .lower = lower_index_copy},
-    {"index_add|index_add_" ALONG "Tensor source, Scalar alpha=1)", .lower = lower_index_add},
-    {"index_fill|index_fill_" ALONG "Operand value)", .lower = lower_index_fill},
-    {"scatter|scatter_" ALONG "Operand src|value)", .lower = lower_scatter, .op = OP_COPY},
-    {"scatter|scatter_" ALONG "Operand src|value, str reduce)", .lower = lower_scatter_combining},
-    {"scatter_add|scatter_add_" ALONG "Tensor src)", .lower = lower_scatter, .op = OP_ADD},
-    {"scatter_reduce|scatter_reduce_" ALONG "Tensor src, str reduce, bool include_self=True)", .lower = lower_scatter_reduce},
+    {"index_put|_unsafe_index_put(Tensor self, list indices, Tensor values, bool accumulate=False)", PLAIN, OWN_IN_PLACE, .lower = lower_index_put},
+    {"_index_put_impl(Tensor self, list indices, Tensor values, bool accumulate=False, bool unsafe=False)", PLAIN, OWN_IN_PLACE, .lower = lower_index_put},
+    {"index_copy" ALONG "Tensor source)", PLAIN, OWN_IN_PLACE, .lower = lower_index_copy},
+    {"index_add" ALONG "Tensor source, Scalar alpha=1)", PLAIN, OWN_IN_PLACE, .lower = lower_index_add},
+    {"index_fill" ALONG "Operand value)", PLAIN, OWN_IN_PLACE, .lower = lower_index_fill},
+    {"scatter" ALONG "Operand src|value)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter, .op = OP_COPY},
+    {"scatter" ALONG "Operand src|value, str reduce)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter_combining},
+    {"scatter_add" ALONG "Tensor src)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter, .op = OP_ADD},
+    {"scatter_reduce" ALONG "Tensor src, str reduce, bool include_self=True)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter_reduce},
     {0},
 };
 // clang-format on

@@ -240,19 +240,19 @@ static Tensor *lower_diagonal(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator SLICE_OPERATORS[] = {
-    {"select(Tensor self, int dim, int index)", .lower = lower_select},
-    {"slice(Tensor self, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice},
-    {"narrow(Tensor self, int dim, int start, int length)", .lower = lower_narrow},
-    {"narrow(Tensor self, int dim, Tensor start, int length)", .lower = lower_narrow},
-    {"tensor_split(Tensor self, int sections, int dim=0)", .lower_value = lower_sections},
-    {"tensor_split(Tensor self, int[] indices, int dim=0)", .lower_value = lower_split_at},
-    {"chunk|unsafe_chunk(Tensor self, int chunks, int dim=0)", .lower_value = lower_chunk},
-    {"prim::ConstantChunk(Tensor self)", PLAIN, MANY, .lower_value = lower_constant_chunk},
-    {"split|unsafe_split(Tensor self, int split_size, int dim=0)", .lower_value = lower_split},
-    {"split|split_with_sizes|unsafe_split_with_sizes(Tensor self, int[] split_sizes|split_size, int dim=0)", .lower_value = lower_split_with_sizes},
-    {"unbind(Tensor self, int dim=0)", .lower_value = lower_unbind},
-    {"unfold(Tensor self, int dimension, int size, int step)", .lower = lower_unfold},
-    {"diagonal(Tensor self, int offset=0, int dim1=0, int dim2=1)", .lower = lower_diagonal},
+    {"select(aliased Tensor self, int dim, int index)", .lower = lower_select},
+    {"slice(aliased Tensor self, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice},
+    {"narrow(aliased Tensor self, int dim, int start, int length)", .lower = lower_narrow},
+    {"narrow(aliased Tensor self, int dim, Tensor start, int length)", .lower = lower_narrow},
+    {"tensor_split(collected Tensor self, int sections, int dim=0)", .lower_value = lower_sections},
+    {"tensor_split(collected Tensor self, int[] indices, int dim=0)", .lower_value = lower_split_at},
+    {"chunk|unsafe_chunk(collected Tensor self, int chunks, int dim=0)", .lower_value = lower_chunk},
+    {"prim::ConstantChunk(aliased Tensor self)", PLAIN, MANY, .lower_value = lower_constant_chunk},
+    {"split|unsafe_split(collected Tensor self, int split_size, int dim=0)", .lower_value = lower_split},
+    {"split|split_with_sizes|unsafe_split_with_sizes(collected Tensor self, int[] split_sizes|split_size, int dim=0)", .lower_value = lower_split_with_sizes},
+    {"unbind(collected Tensor self, int dim=0)", .lower_value = lower_unbind},
+    {"unfold(aliased Tensor self, int dimension, int size, int step)", .lower = lower_unfold},
+    {"diagonal(aliased Tensor self, int offset=0, int dim1=0, int dim2=1)", .lower = lower_diagonal},
     {0},
 };
 // clang-format on

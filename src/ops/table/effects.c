@@ -1,0 +1,123 @@
+// Finds the rows that a call may come to use, and unites their marks.
+#include "ops/table/effects.h"
+
+#include "ops/table/schema.h"
+
+#include <string.h>
+
+static const Overloads *rows_named(EffectFinder *finder, const char *name) {
+    int *place = table_place(finder->arena, &finder->places, name, strlen(name));
+    if (*place == NONE) {
+        Overloads *rows = NEW(finder->arena, Overloads, 1);
+        find_rows(finder->arena, OPERATOR_FAMILIES, name, rows);
+        find_rows(finder->arena, HOST_FAMILIES, name, rows);
+        *place = finder->found.count;
+        PUSH(finder->arena, finder->found, rows);
+    }
+    return finder->found.items[*place];
+}
+
+// The parameter that takes the operand at this position, or NULL.
+static const Parameter *parameter_for(const Schema *schema, const KnownOperand *operands,
+                                      int position) {
+    const char *keyword = operands[position].keyword;
+    int place = keyword ? schema_find(schema, keyword) : position;
+    if (place == NONE)
+        return NULL;
+    if (place < schema->parameters.count)
+        return &schema->parameters.items[place];
+    return schema->is_variadic ? &schema->rest : NULL;
+}
+
+// Whether each operand has a parameter that accepts it, and no parameter is left without a value.
+static bool may_take(const Schema *schema, const KnownOperand *operands, int count) {
+    int missing = 0;
+    EACH (const Parameter, parameter, schema->parameters)
+        missing += !parameter->has_default;
+    for (int i = 0; i < count; i++) {
+        const Parameter *parameter = parameter_for(schema, operands, i);
+        if (!parameter || !(parameter->kinds & operands[i].kinds))
+            return false;
+        missing -= parameter != &schema->rest && !parameter->has_default;
+    }
+    return !missing;
+}
+
+static bool may_be_training(const Schema *schema, const KnownOperand *operands, int count) {
+    for (int i = 0; i < count; i++) {
+        const Parameter *parameter = parameter_for(schema, operands, i);
+        if (operands[i].is_false && (parameter_is_named(parameter, "training") ||
+                                     parameter_is_named(parameter, "use_input_stats")))
+            return false;
+    }
+    return true;
+}
+
+const unsigned *operator_effects(EffectFinder *finder, const char *name,
+                                 const KnownOperand *operands, int count) {
+    const Overloads *rows = rows_named(finder, name);
+    unsigned *effects = NULL;
+    EACH (const Schema, schema, rows->schemas) {
+        if (!may_take(schema, operands, count))
+            continue;
+        if (!effects)
+            effects = NEW(finder->arena, unsigned, count + 1); // not NULL even with no operands
+        unsigned ruled_out =
+            may_be_training(schema, operands, count) ? 0 : EFFECT_WRITTEN_IN_TRAINING;
+        for (int i = 0; i < count; i++)
+            effects[i] |= parameter_for(schema, operands, i)->effects & ~ruled_out;
+    }
+    return effects;
+}
+
+// ---- Nodes ----
+
+// A bool may stand for an int, and either for a float.
+static unsigned kinds_of_type(const Type *type) {
+    switch (type->kind) {
+    case TYPE_TENSOR: return KIND(TENSOR);
+    case TYPE_BOOL: return KIND(BOOL);
+    case TYPE_INT: return KIND(BOOL) | KIND(INT);
+    case TYPE_FLOAT:
+    case TYPE_NUMBER: return NUMBER_KINDS;
+    case TYPE_STRING: return KIND(STRING);
+    case TYPE_NONE: return KIND(NONE);
+    case TYPE_LIST:
+    case TYPE_TUPLE: return KIND(LIST) | KIND(TUPLE);
+    case TYPE_OPTIONAL: return KIND(NONE) | kinds_of_type(type->items[0]);
+    case TYPE_OTHER: break;
+    }
+    return ANY_KIND;
+}
+
+static KnownOperand know_variable(const Graph *graph, int variable) {
+    const Datum *constant = graph_constant(graph, variable);
+    return (KnownOperand){.kinds = kinds_of_type(graph->variables.items[variable].type),
+                          .is_false = constant && constant->kind == TENON_KIND_BOOL &&
+                                      !constant->scalar.truth};
+}
+
+// The keywords belong to the last operands. False if there are too many of them.
+static bool name_operands(Arena *arena, const Node *node, KnownOperand *operands) {
+    Words keywords = split_words(arena, node_string(node, "keywords"), " ");
+    int first = node->inputs.count - keywords.count;
+    if (first < 0)
+        return false;
+    for (int i = 0; i < keywords.count; i++)
+        operands[first + i].keyword = keywords.items[i];
+    return true;
+}
+
+const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node) {
+    int count = node->inputs.count;
+    KnownOperand *operands = NEW(finder->arena, KnownOperand, count);
+    for (int i = 0; i < count; i++)
+        operands[i] = know_variable(graph, node->inputs.items[i]);
+    // In Graph text, a variable without a type counts as a tensor. So only the lack of results
+    // tells `sort` of such a list from `sort` of a tensor.
+    if (count && !node->outputs.count)
+        operands[0].kinds = ANY_KIND;
+    if (is_out_form(node) || !name_operands(finder->arena, node, operands))
+        return NULL;
+    return operator_effects(finder, node->kind, operands, count);
+}

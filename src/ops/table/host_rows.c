@@ -1,0 +1,45 @@
+// Rows for operators that only a host runs. They have no lowerings, and are here for their marks
+// (effects.h). An operator needs one if PyTorch's schema leaves out one of its effects. Views have
+// one too, so that their operands stay constants where the host has no schemas to ask.
+#include "ops/table/table.h"
+
+#define STATISTICS "written Tensor? running_mean, written Tensor? running_var, float momentum"
+#define CHANNEL_NORM                                                                               \
+    "(Tensor input, Tensor? weight, Tensor? bias, written_in_training Tensor? running_mean, "      \
+    "written_in_training Tensor? running_var, bool training, "                                     \
+    "float momentum|exponential_average_factor, float eps|epsilon"
+
+// clang-format off
+static const Operator HOST_OPERATORS[] = {
+    // Views, and operators that give back their operand when they have nothing to do.
+    {.schema = "conj|conj_physical|_conj|_neg_view|cuda|data|dequantize|imag|real|lift|matrix_H|ravel|values|view_as_complex|view_as_real(aliased Tensor self|qtensor)"},
+    {.schema = "atleast_1d|atleast_2d|atleast_3d(aliased Tensor self)"},
+    {.schema = "_cast_Byte|_cast_Char|_cast_Short|_cast_Int|_cast_Long|_cast_Half|_cast_Float|_cast_Double(aliased Tensor self, bool non_blocking=False)"},
+    {.schema = "pin_memory(aliased Tensor self, Device? device=None)"},
+    {.schema = "to_dense(aliased Tensor self, int? dtype=None, bool? masked_grad=None)"},
+    {.schema = "view(aliased Tensor self, int dtype)"},
+    {.schema = "linalg_diagonal(aliased Tensor A, int offset=0, int dim1=-2, int dim2=-1)"},
+    {.schema = "slice_inverse(aliased Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)"},
+    {.schema = "_fw_primal|_unpack_dual(aliased Tensor self|dual, int level)"},
+    {.schema = "_make_dual(aliased Tensor primal, aliased Tensor tangent, int level)"},
+    {.schema = "cartesian_prod(items_aliased Tensor[] tensors)"},
+    {.schema = "atleast_1d|atleast_2d|atleast_3d|dequantize(items_collected Tensor[] tensors|qtensors)"},
+    {.schema = "hsplit|vsplit|dsplit(collected Tensor self, Any sections|indices)"},
+    {.schema = "tensor_split(collected Tensor self, Tensor tensor_indices_or_sections, int dim=0)"},
+
+    // These leave two operands sharing memory. A later write to the first would change the second,
+    // so that counts as written already.
+    {.schema = "set_(written aliased Tensor self, written aliased Any source=None, int storage_offset=0, int[] size=[], int[] stride=[])"},
+    {.schema = "set_data(written Tensor self, written Tensor new_data)"},
+
+    // Writes that PyTorch does not mark.
+    {.schema = "cudnn_batch_norm|miopen_batch_norm" CHANNEL_NORM ")"},
+    {.schema = "_batch_norm_impl_index" CHANNEL_NORM ", bool cudnn_enabled)"},
+    {.schema = "batch_norm_update_stats(Tensor input, " STATISTICS ")"},
+    {.schema = "batch_norm_gather_stats|batch_norm_gather_stats_with_counts(Tensor input, Tensor mean, Tensor invstd, " STATISTICS ", float eps, Operand count|counts)"},
+    {.schema = "_no_grad_embedding_renorm_(written aliased Tensor weight, Tensor input, float max_norm, float norm_type)"},
+    {0},
+};
+// clang-format on
+
+const OperatorFamily HOST_FAMILIES[] = {{.rows = HOST_OPERATORS}, {0}};
