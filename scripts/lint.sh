@@ -50,6 +50,7 @@ check() {
 
 check "clang-format" clang-format --dry-run --Werror "${c_files[@]}"
 check "includes" python scripts/check_includes.py
+check "imports" python scripts/check_imports.py
 check "ruff check" ruff check .
 check "ruff format" ruff format --check .
 check "mypy on the package" mypy python/tenon

@@ -1,4 +1,4 @@
-// Runs a node that Tenon lacks by calling a Python function, which _host.py finds.
+// Runs a node that Tenon lacks by calling a Python function, which _bridge/host.py finds.
 #include "native.h"
 
 #include <string.h>

@@ -58,7 +58,8 @@ extern const Framework numpy_framework;
 // The state of this thread that changes what PyTorch code means.
 typedef struct Modes {
     bool grad;
-    long others; // numbered by `modes` in _torch.py; negative while something else is tracing
+    // Numbered by `modes` in _bridge/tensors.py. Negative while something else is tracing.
+    long others;
     const void *default_dtype;
 } Modes;
 

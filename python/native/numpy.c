@@ -1,9 +1,9 @@
-// NumPy's arrays, read through the buffer protocol and made by the functions of _numpy.py.
+// NumPy's arrays, read through the buffer protocol and made by the functions of _core/arrays.py.
 #include "native.h"
 
 #include <string.h>
 
-static PyObject *hooks;      // the module _numpy.py
+static PyObject *hooks;      // the module _core/arrays.py
 static PyObject *array_type; // numpy.ndarray
 static PyObject *dtypes;     // a tuple: NumPy's dtype, or None, for each number of a tenon_dtype
 
@@ -59,7 +59,7 @@ static Reading read_array(PyObject *object, Array *array) {
     Py_buffer buffer;
     if (PyObject_GetBuffer(object, &buffer, PyBUF_RECORDS_RO) < 0) {
         PyErr_Clear();
-        return READ_NEEDS_COPY; // where _numpy.py says what is wrong with the dtype
+        return READ_NEEDS_COPY; // where _core/arrays.py says what is wrong with the dtype
     }
     Reading reading = read_buffer(&buffer, array);
     PyBuffer_Release(&buffer); // the memory lives as long as the array

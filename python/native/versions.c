@@ -2,7 +2,7 @@
 // have looked up there, which for a small model takes longer than the model itself.
 //
 // Python 3.11 keeps such a word in the dict. Later versions call a watcher instead, which counts
-// here. Neither is in the limited API, so _guards.py tries them before they are trusted.
+// here. Neither is in the limited API, so _core/guards.py tries them before they are trusted.
 #include "native.h"
 
 #include <dlfcn.h>

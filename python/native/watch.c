@@ -1,5 +1,5 @@
 // Watches: the Python objects that a capture read, which must be as they were for it to be used
-// again. _guards.py makes their descriptions, and says what each kind means.
+// again. _core/guards.py makes their descriptions, and says what each kind means.
 #include "native.h"
 
 #include <string.h>

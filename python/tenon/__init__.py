@@ -7,17 +7,29 @@
 Importing this package does not import PyTorch.
 """
 
+# Python captures code and writes Graph text. The extension, _native, runs it. Each folder imports
+# only those above it here, which scripts/check_imports.py enforces.
+#
+#     _core      options, programs and guards, without PyTorch
+#     _bridge    PyTorch's tensors, operators and private names; Graph text; freezing
+#     _script    `jit` of TorchScript
+#     _follow    the Python state that recorded code reads and changes
+#     _record    `jit` of plain Python
+#     _dynamo    the torch.compile backend
+#
+# The files beside this one are the public API. They import PyTorch only when a call needs it.
+
 import os
 import sys
 
 from tenon import _native
-from tenon._errors import CaptureError
+from tenon._core.errors import CaptureError
 from tenon._explain import explain
 from tenon._graph import Graph, load, parse
-from tenon._jit import jit
 from tenon._native import GraphSyntaxError
 from tenon._profile import Profile, ProfileRow, profile
 from tenon._rewrite import MatchedValue, rewrite
+from tenon._wrap import jit
 
 __all__ = [
     "CaptureError",

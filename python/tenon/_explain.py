@@ -10,7 +10,7 @@ from typing import Any
 from tenon import _native
 from tenon._display import Picture, Prose
 from tenon._graph import Graph
-from tenon._jit import jit
+from tenon._wrap import jit
 
 
 def explain(
@@ -72,8 +72,11 @@ def _is_tenon(callee: Any) -> bool:
 
 
 def _is_torch_compiled(callee: object) -> bool:
-    marks = ("_torchdynamo_orig_callable", "_orig_mod", "_compiled_call_impl")
-    return any(getattr(callee, mark, None) is not None for mark in marks)
+    if sys.modules.get("torch") is None:
+        return False
+    from tenon._bridge import private
+
+    return private.is_torch_compiled(callee)
 
 
 @contextlib.contextmanager
@@ -84,6 +87,7 @@ def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[Callabl
     if torch is None:
         yield lambda: None
         return
+    from tenon._bridge import private
     from tenon._module import JitModule
 
     root = callee.original if isinstance(callee, JitModule) else callee
@@ -112,7 +116,7 @@ def _leaving_no_trace(callee: object, keeps_grad_mode: bool) -> Iterator[Callabl
     finally:
         rewind()
         for module, name, buffer, before in saved:
-            module._buffers[name] = buffer  # a scripted module keeps it in C++
+            private.buffers_of(module)[name] = buffer  # a scripted module keeps it in C++
             if not torch.equal(buffer, before):
                 buffer.data.copy_(before)
 

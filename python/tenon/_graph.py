@@ -1,7 +1,6 @@
 """`parse` and `load`: Graph text or a model file as a callable. Neither needs PyTorch."""
 
 import copy
-import importlib
 import io
 import os
 import stat
@@ -9,15 +8,12 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
-from tenon import _locks
-from tenon._errors import no_gradients
-from tenon._guards import Source, constant_source, forward_mode_guards
+from tenon._core import locks
+from tenon._core.errors import no_gradients
+from tenon._core.guards import Guards, arrange_arguments
+from tenon._core.program import Options
 from tenon._native import Binding, Dispatcher, Program, State
-from tenon._program import (
-    Options,
-    default_dtype,
-    make_program,
-)
+from tenon._program import default_dtype, read_program
 
 _Path = str | os.PathLike[str]
 _Calls = Iterable[tuple[Any, ...]]
@@ -58,10 +54,7 @@ class _File:
         self.mapped_path = os.path.abspath(name) if is_mapped else None
 
     def _read(self, content: str | bytes | None, mmap: bool = False) -> Program:
-        options = self.options
-        program = make_program(
-            content, self.name, options, freeze_constants=options.freeze, mmap=mmap
-        )
+        program = read_program(content, self.name, self.options, mmap)
         if self.bundle is not None:
             program.use_bundle(*self.bundle)
         return program
@@ -197,13 +190,11 @@ class Graph(Dispatcher):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
         uses_numpy = _uses_numpy([*args, *kwargs.values()])
-        with _locks.importing:
-            importlib.import_module("tenon._numpy" if uses_numpy else "tenon._torch")
+        guards = _connect(uses_numpy)
         program = self._file.program(self._method, self._state)
         names = self.input_names
         defaults = {names[index]: x for index, x in program.defaults(uses_numpy).items()}
         sources = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
-        guards = None if uses_numpy else forward_mode_guards()
         return Binding(program, len(args) + len(kwargs), tuple(sources), guards, numpy=uses_numpy)
 
     def _call_with_gradients(
@@ -218,32 +209,15 @@ class Graph(Dispatcher):
         )
 
 
-def arrange_arguments(
-    callee: str,
-    names: Sequence[str],
-    positional_count: int,
-    keywords: Sequence[str],
-    defaults: Mapping[str, object],
-) -> list[Source]:
-    """For each parameter, its place among the call's positional and then keyword arguments."""
-    if positional_count > len(names):
-        raise TypeError(
-            f"{callee} takes {len(names)} arguments ({', '.join(names)}), "
-            f"but was given {positional_count}"
-        )
-    sources: dict[str, Source] = {name: constant_source(v) for name, v in defaults.items()}
-    sources.update(zip(names, range(positional_count), strict=False))
-    for index, keyword in enumerate(keywords, start=positional_count):
-        if keyword not in names:
-            raise TypeError(f"{callee} has no argument '{keyword}'; it takes {', '.join(names)}")
-        if keyword in names[:positional_count]:
-            raise TypeError(f"{callee} was given the argument '{keyword}' twice")
-        sources[keyword] = index
-    if missing := [name for name in names if name not in sources]:
-        raise TypeError(
-            f"{callee} takes {len(names)} arguments, but was not given {', '.join(missing)}"
-        )
-    return [sources[name] for name in names]
+def _connect(uses_numpy: bool) -> Guards | None:
+    """Importing a framework's module connects the extension to it. Returns its guards."""
+    with locks.importing:
+        if uses_numpy:
+            from tenon._core import arrays  # noqa: F401
+
+            return None
+        from tenon._bridge import tensors
+    return tensors.forward_mode_guards()
 
 
 def _flatten(values: Iterable[object]) -> Iterator[object]:

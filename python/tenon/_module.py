@@ -6,21 +6,12 @@ from typing import Any, Self
 
 import torch
 
+from tenon._bridge import private
+from tenon._core.program import Options
 from tenon._jit import JitFunction
-from tenon._program import Options
-
-# Sharing these tables gives both modules the same children and tensors under the same names.
-_SHARED_TABLES = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set")
-_HOOK_TABLES = (
-    "_forward_hooks",
-    "_forward_hooks_with_kwargs",
-    "_forward_hooks_always_called",
-    "_forward_pre_hooks",
-    "_forward_pre_hooks_with_kwargs",
-)
 
 
-class JitModule(torch.nn.Module):
+class JitModule(private.WrappingModule):
     """Attributes that it lacks are read from the original module, and all are written there."""
 
     original: torch.nn.Module
@@ -28,7 +19,7 @@ class JitModule(torch.nn.Module):
     def __init__(self, original: torch.nn.Module, options: Options) -> None:
         super().__init__()
         compiled = JitFunction(original, options)
-        vars(self).update({name: getattr(original, name) for name in _SHARED_TABLES})
+        vars(self).update({name: getattr(original, name) for name in private.STATE_TABLES})
         vars(self).update(original=original, forward=compiled, _entry=compiled)
         del vars(self)["training"]
 
@@ -39,8 +30,10 @@ class JitModule(torch.nn.Module):
     def _enable_hooks(self) -> None:
         vars(self)["_entry"] = functools.partial(torch.nn.Module.__call__, self)
 
-    def _thaw(self) -> None:
+    def _original_to_change(self) -> torch.nn.Module:
+        """Its tensors are about to be replaced or written, so they must be frozen again."""
         vars(self)["forward"].thaw()
+        return self.original
 
     def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
         self._enable_hooks()
@@ -54,9 +47,8 @@ class JitModule(torch.nn.Module):
         return getattr(vars(self)["original"], name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, torch.Tensor):
-            self._thaw()
-        setattr(self.original, name, value)
+        is_tensor = isinstance(value, torch.Tensor)
+        setattr(self._original_to_change() if is_tensor else self.original, name, value)
 
     def __delattr__(self, name: str) -> None:
         delattr(self.original, name)
@@ -78,24 +70,14 @@ class JitModule(torch.nn.Module):
         self.original.train(mode)
         return self
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        self._thaw()
-        self.original._apply(*args, **kwargs)
-        return self
-
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self.original.state_dict(*args, **kwargs)
 
     def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        self._thaw()
-        return self.original.load_state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._thaw()
-        self.original._load_from_state_dict(*args, **kwargs)
+        return self._original_to_change().load_state_dict(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        hooks = {name: vars(self)[name] for name in _HOOK_TABLES}
+        hooks = {name: vars(self)[name] for name in private.HOOK_TABLES}
         return JitModule, (self.original, vars(self)["forward"].options), hooks
 
     def __setstate__(self, hooks: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """`rewrite`: replaces the matches of a pattern in Graph text."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -37,7 +36,7 @@ def rewrite(
     """
     if filter is None:
         return _native.rewrite(graph, pattern, replacement, None)
-    importlib.import_module("tenon._numpy")
+    from tenon._core import arrays  # noqa: F401, since importing it connects the extension to NumPy
 
     def accepts(values: list[tuple[str, str, str, bool, Any]]) -> bool:
         return bool(filter({value[0]: MatchedValue(*value[1:]) for value in values}))

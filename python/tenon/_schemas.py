@@ -1,14 +1,18 @@
 """What PyTorch's schemas say of the operators in a file. This does not import PyTorch."""
 
 import sys
-from typing import Any
+
+from tenon._core import locks
 
 
 def only_reads(name: str, position: int, keyword: str | None) -> bool:
     """Whether every overload of the operator is known to neither write this operand nor return a
     view of it. Nobody can have registered the operator before PyTorch is imported."""
-    torch = sys.modules.get("torch")
-    schemas = torch._C._jit_get_schemas_for_operator(name) if torch else []
+    if sys.modules.get("torch") is None:
+        return False
+    with locks.importing:
+        from tenon._bridge import private
+    schemas = private.schemas_named(name)
     arguments = [
         argument
         for schema in schemas
@@ -16,10 +20,4 @@ def only_reads(name: str, position: int, keyword: str | None) -> bool:
         if (argument.name == keyword if keyword else index == position and not argument.kwarg_only)
     ]
     is_plain = bool(arguments) and not any(argument.alias_info for argument in arguments)
-    return is_plain and all(map(declares_writes, schemas))
-
-
-def declares_writes(schema: Any) -> bool:
-    """A schema that was inferred from a C++ function says nothing of what that writes."""
-    name = f"{schema.name}.{schema.overload_name}".rstrip(".")
-    return "kind: CONSERVATIVE" not in sys.modules["torch"]._C._dispatch_dump(name)
+    return is_plain and all(map(private.declares_writes, schemas))

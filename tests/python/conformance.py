@@ -23,9 +23,9 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_u
 
 import tenon
 from oracle import compare, duplicate
-from tenon._backend import _compile
+from tenon._core.program import Options
+from tenon._dynamo.backend import _compile
 from tenon._native import has_operator
-from tenon._program import Options
 
 AGREES, REFUSED, WRONG = "agree", "refused", "wrong"
 ENTRIES = {info.full_name: info for info in database.op_db}

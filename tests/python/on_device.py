@@ -16,9 +16,9 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 import tenon
-from tenon import _native, _torch
+from tenon import _native
+from tenon._bridge.tensors import has_plain_storage, modes
 from tenon._jit import JitFunction
-from tenon._memory import _has_plain_storage
 
 # The other files are about LLVM, threads, model files, NumPy or the command.
 FILES = {
@@ -109,7 +109,7 @@ def reachable_tensors(*roots):
             seen[id(holder)] = holder
             waiting += _held_by(holder)
     tensors = [x for x in seen.values() if issubclass(type(x), torch.Tensor)]
-    return [x for x in tensors if _has_plain_storage(x) and not x.is_quantized]
+    return [x for x in tensors if has_plain_storage(x) and not x.is_quantized]
 
 
 def _bytes_of(storage):
@@ -157,7 +157,7 @@ class _Visit:
 
 
 def call_on(device, call, callee, /, *args, **kwargs):
-    if getattr(_thread, "is_visiting", False) or _torch.modes() < 0:
+    if getattr(_thread, "is_visiting", False) or modes() < 0:
         return call(*args, **kwargs)
     roots = callee, args, kwargs
     visit, sent, result = _Visit(device), [], None

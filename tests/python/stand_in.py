@@ -15,17 +15,18 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_leaves
 
-from tenon import _capture, _torch
+from tenon._bridge.freeze import Freezer
+from tenon._bridge.tensors import DTYPE_NUMBERS
+from tenon._core.guards import fetch
+from tenon._core.program import Options
 from tenon._follow.history import History
-from tenon._freeze import Freezer
-from tenon._guards import fetch
-from tenon._program import Options, ProgramCache
+from tenon._record import capture as _capture
 
 CPU, FIRST_CUDA = 0, 256
 BOOL, INT, FLOAT, TENSOR, LIST, TUPLE = 1, 2, 3, 5, 6, 7
 STRICT, FUSE, INTERPRET, EXACT_SHAPES = 0, 1, 2, 4
 ERRORS = {4: IndexError, 6: NotImplementedError}
-DTYPES = {number: dtype for dtype, number in _torch.DTYPE_NUMBERS.items()}
+DTYPES = {number: dtype for dtype, number in DTYPE_NUMBERS.items()}
 
 Numbers = POINTER(c_int64)
 Allocator = ctypes.CFUNCTYPE(c_int, c_void_p, c_void_p, c_int, c_int, c_int, Numbers, Numbers)
@@ -119,7 +120,7 @@ class Mirror:
         if isinstance(value, float):
             return call("value_set_float", place, c_double(value))
         layout = value.dim(), numbers(value.shape), numbers(value.stride())
-        dtype, address = _torch.DTYPE_NUMBERS[value.dtype], c_void_p(self.address_of(value))
+        dtype, address = DTYPE_NUMBERS[value.dtype], c_void_p(self.address_of(value))
         must("value_set_tensor", place, dtype, *layout, address, None, None)
         return must("value_set_device", place, FIRST_CUDA + self.index)
 
@@ -159,7 +160,7 @@ class Mirror:
 
 def capture(fn, args):
     """The Graph text, the values of its inputs, and what makes the result of its outputs."""
-    freezer = Freezer(ProgramCache("emulated", Options()))
+    freezer = Freezer("emulated", Options())
     describe = mock.patch.object(_capture, "Binding", lambda *parts, finish, **_: (*parts, finish))
     with describe, torch.no_grad():
         program, _, sources, guards, finish = _capture.capture(fn, args, {}, freezer, History())

@@ -1,6 +1,7 @@
 """torch.compile(backend="tenon")."""
 
 import copy
+import sys
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tenon
+from tenon._bridge import private
 
 
 @pytest.fixture(autouse=True)
@@ -166,3 +168,9 @@ def test_explain_shows_each_graph():
     assert "Graph 2 of 2" in text and "tanh" in text
     assert x.tolist() == [1] * 4
     assert "ran nothing" in tenon.explain(torch.compile(gated, backend="eager"), x, x)
+
+
+def test_every_private_name_that_is_imported_late_exists():
+    for module, names in private.LATE_NAMES.items():
+        for name in names:
+            assert getattr(private, name) is getattr(sys.modules[module], name)

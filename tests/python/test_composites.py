@@ -8,7 +8,7 @@ import torch
 import tenon
 from operands import DTYPES, LAYOUTS, edge_values, evaluate, sample, script
 from oracle import check, compare, environment
-from tenon._writer import GraphWriter, all_arguments
+from tenon._bridge.writer import GraphWriter, all_arguments
 
 EINSUMS = [
     *(

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import tenon
 from oracle import counting
-from tenon import _frozen_graph, _program
+from tenon._bridge import freeze
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.*")
 
@@ -27,16 +27,16 @@ def without_gradients():
 
 @pytest.fixture
 def made(monkeypatch):
-    """For each program made: the names of its live inputs, and whether it shares constants."""
-    programs, make = [], _program.make_program
+    """For each frozen program: the names of its live inputs, and whether it shares constants."""
+    programs, make = [], freeze.make_program
 
-    def record(text, name, options, frozen=None, sharer=None):
-        program = make(text, name, options, frozen, sharer)
-        programs.append(types.SimpleNamespace(live=program.input_names(), shares=bool(sharer)))
+    def record(text, name, options, host, frozen, sharer):
+        program = make(text, name, options, host, frozen, sharer)
+        if options.freeze:  # a backward graph freezes nothing
+            programs.append(types.SimpleNamespace(live=program.input_names(), shares=bool(sharer)))
         return program
 
-    monkeypatch.setattr(_program, "make_program", record)
-    monkeypatch.setattr(_frozen_graph, "make_program", record)
+    monkeypatch.setattr(freeze, "make_program", record)
     return programs
 
 

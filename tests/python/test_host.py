@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import tenon
-from tenon import _host
+from tenon._bridge.host import find_operator
 
 # Operators of the test's own, which Tenon will never have.
 library = torch.library.Library("tenon_test", "DEF")
@@ -101,8 +101,8 @@ def test_an_operator_that_nobody_has():
 
 
 def test_the_host_declines_to_change_a_copy_of_a_list():
-    assert _host.find_operator("aten::sort", "int", [], False) is None
-    assert _host.find_operator("aten::_foreach_neg_", "", [], False) is not None
+    assert find_operator("aten::sort", "int", [], False) is None
+    assert find_operator("aten::_foreach_neg_", "", [], False) is not None
 
 
 def test_exceptions_pass_through_unchanged():

@@ -20,7 +20,7 @@ from operands import (
     script,
 )
 from oracle import check, compare, environment
-from tenon._rewrites import _RESAMPLINGS, _backward_of, without_rewrites
+from tenon._dynamo.rewrites import _RESAMPLINGS, _backward_of, without_rewrites
 
 MAXIMA = [
     "F.max_pool2d(x, 3, 2, 1)",

@@ -204,16 +204,17 @@ def test_jit_does_not_import_dynamo():
 
 
 def test_calls_work_without_the_c_functions_of_newer_pytorch():
-    from tenon import _native, _torch
+    from tenon import _native
+    from tenon._bridge import tensors
 
     function = Counted(lambda x: (x.t() * 2, x.sum()))
-    _native.connect_torch(_torch, None)
+    _native.connect_torch(tensors, None)
     try:
         function.check(torch.randn(3, 5))
         assert function.compiled(torch.randn(3, 5))[0].stride() == (1, 5)
         assert function.compiled(torch.randn(3, 5, requires_grad=True))[0].requires_grad
     finally:
-        _native.connect_torch(_torch, "libtorch_cpu.so")
+        _native.connect_torch(tensors, "libtorch_cpu.so")
 
 
 # ---- Numbers ----

@@ -9,7 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import tenon
-import tenon._training
+import tenon._dynamo.training
 from oracle import counting
 
 
@@ -150,7 +150,7 @@ def test_a_checkpoint_draws_the_same_masks_again(fn, is_captured):
 
 
 def test_modules_do_not_share_a_limit_on_graphs(monkeypatch):
-    monkeypatch.setitem(tenon._training._DYNAMO_SETTINGS, "recompile_limit", 1)
+    monkeypatch.setitem(tenon._dynamo.training._DYNAMO_SETTINGS, "recompile_limit", 1)
     x = torch.randn(3, 4, requires_grad=True)
     for depth in 1, 2, 3:
         module = nn.Sequential(*[nn.Tanh() for _ in range(depth)])

@@ -9,7 +9,7 @@ import torch
 import tenon
 from exported_files import saved
 from oracle import counting
-from tenon._arithmetic import NUMBER_FUNCTIONS
+from tenon._core.arithmetic import NUMBER_FUNCTIONS
 
 INTS = [True, 0, -1, 3, -7, 63, 2**53 + 1, 3037000500, 2**62, 2**63 - 1, -(2**63)]
 FLOATS = [0.0, -0.0, 0.5, -2.5, 3.0, 1e300, math.inf, math.nan]

@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tenon
 from operands import DTYPES, LAYOUTS, check_all, defined, evaluate, sample, script
 from oracle import check, compare, duplicate, environment
-from tenon._in_place import restore_writes
+from tenon._dynamo.in_place import restore_writes
 
 # `i` and `j` repeat positions, and `p` does not. A `{}` is the underscore of the in-place form.
 WRITES = [

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from tenon._errors import CaptureError, cannot_capture
+from tenon._bridge import private
+from tenon._core.errors import CaptureError, cannot_capture
 from tenon._follow import threads, unrepeatable
 from tenon._follow.kinds import ATOMS
 from tenon._follow.reach import Reach
@@ -32,8 +33,6 @@ Result = TypeVar("Result")
 
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
 _READ_FILES = (io.open, input, os.open, os.stat, os.lstat, os.access, os.listdir, os.scandir)
-# The signature covers these.
-_MODE_QUESTIONS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
 
 
 class Follower:
@@ -269,7 +268,7 @@ class Follower:
             self._note_exchange([])
         elif function in _READ_FILES:
             self.serve_once("opens or looks for a file")
-        elif function.__module__ == "torch._C" or function.__module__ == "torch":
+        elif function.__module__ in private.NATIVE_MODULES:
             self._note_torch_call(frame, function, name)
         elif links_torch(function.__module__):
             raise self.refuse(
@@ -280,9 +279,9 @@ class Follower:
             )
 
     def _note_torch_call(self, frame: Any, function: Any, name: str) -> None:
-        if name.startswith("_to_dlpack"):
+        if name.startswith(private.DLPACK_EXPORTERS):
             raise self.refuse(cannot_capture("reads a tensor's data into Python (to_dlpack)"))
-        is_question = name.startswith(("_get_", "get_num_")) and name not in _MODE_QUESTIONS
+        is_question = name.startswith(private.SETTING_READERS) and name not in private.MODE_READERS
         if is_question and is_users_question(frame):
             self.state.watch_setting(function)
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from tenon._errors import cannot_capture
+from tenon._core.errors import cannot_capture
+from tenon._core.guards import ABSENT, Entry, Guards, Rule, Slot, Source, all_of, constant_source
 from tenon._follow.history import MOST_SETTINGS
 from tenon._follow.holders import Change, Holder, Items, Scripted
 from tenon._follow.state import State, is_tensor
-from tenon._guards import ABSENT, Entry, Guards, Rule, Slot, Source, all_of, constant_source
 from tenon._native import same_value
 
 # A function that has more tensors than this is taken to compare other things with `is`.

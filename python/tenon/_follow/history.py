@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from tenon._core.locks import turn_for
 from tenon._follow.holders import Holder
-from tenon._locks import turn_for
 from tenon._native import same_value
 
 # Beyond this many items, a container is data rather than settings, and none is taken for a counter.

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from tenon._guards import ABSENT, Entry, Kind, Place, Rule, Watch, fetch
+from tenon._core.guards import ABSENT, Entry, Kind, Place, Rule, Watch, fetch
 from tenon._native import same_value
 
 # Says how a later call's value at a key must resemble this one.

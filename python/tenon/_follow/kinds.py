@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tenon._bridge import private
 from tenon._follow.holders import Holder
 from tenon._follow.unrepeatable import Source, Unrepeatable, is_generator_class
 from tenon._native import Dispatcher, own_dict, same_value
@@ -56,7 +57,7 @@ _FORMS: list[tuple[tuple[type, ...], Form]] = [
     ((types.FrameType, types.TracebackType), Form.INERT),
     (io.IOBase.__bases__, Form.STREAM),
     ((np.generic, np.dtype, np.ufunc), Form.INERT),
-    ((torch._ops.OperatorBase, torch._ops.OpOverloadPacket, torch.Generator), Form.INERT),
+    ((*private.OPERATOR_CLASSES, torch.Generator), Form.INERT),
     ((torch.SymInt, torch.SymFloat, torch.SymBool, Source, Unrepeatable), Form.INERT),
     ((torch.Tensor,), Form.TENSOR),
     ((type,), Form.CLASS),

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
+from tenon._core.guards import ABSENT
 from tenon._follow.holders import Holder
 from tenon._follow.kinds import ATOMS
 from tenon._follow.reading import ESCAPE, Reading
 from tenon._follow.scopes import READS_NOTHING, UNUSED, Scope
 from tenon._follow.state import Known, State, is_tensor
 from tenon._follow.walk import StandIns, Walk
-from tenon._guards import ABSENT
 from tenon._native import own_dict
 
 

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
-from tenon._origins import is_library_file
+from tenon._core.origins import is_library_file
 
 _PADDING = ("EXTENDED_ARG", "NOP")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from tenon._bridge import private
+from tenon._core.origins import is_library_file, is_library_module, is_own_file
 from tenon._follow import threads
-from tenon._origins import is_library_file, is_library_module, is_own_file
 
 
 class Role(enum.Enum):
@@ -34,17 +35,13 @@ _QUIET = frozenset(
     {"importlib", "_frozen_importlib", "_frozen_importlib_external", "logging", "warnings"}
     | {"_py_warnings", "traceback", "linecache", "inspect", "typing", "abc", "threading"}
     | {"codecs", "encodings", "pprint", "pdb", "bdb", "cProfile"}
-    | {"torch._dynamo", "torch._logging", "torch.utils.weak"}
+    | {"torch.utils.weak", *private.QUIET_PACKAGES}
 )
 # A weak container calls the last whenever an object dies.
 _QUIET_FUNCTIONS = (("torch", "compile"), ("re", "_compile"), ("weakref", "remove"))
-_SKIPPED = frozenset(
-    {"re", "torch.overrides", "torch._ops", "torch.utils._pytree", "torch.jit", "torch._library"}
-)
+_SKIPPED = frozenset({"re", "torch.overrides", "torch.jit", *private.FORWARDING_PACKAGES})
 # The parts of quiet packages, and of Tenon, that call the user's code.
-_FOLLOWED = frozenset(
-    {"torch._dynamo.eval_frame", "torch._dynamo.external_utils", "tenon._jit", "tenon._module"}
-)
+_FOLLOWED = private.DYNAMO_CALLERS | {"tenon._jit", "tenon._module", "tenon._record.function"}
 # Whether each assigns.
 MODULE_ACCESSES = {
     getattr(torch.nn.Module, name).__code__: name != "__getattr__"

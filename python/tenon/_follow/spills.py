@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
+from tenon._core.origins import is_library_file
 from tenon._follow.reading import instructions_of, is_jump, loaded_variables, stack_effect
-from tenon._origins import is_library_file
 
 _ONLY_POP = ("STORE", "DELETE", "POP", "RETURN", "RAISE", "JUMP")
 _REACH_DEEPER = ("SWAP", "COPY", "UNPACK")

@@ -11,10 +11,8 @@ from typing import Any, TypeVar
 
 import torch
 
-from tenon._errors import CaptureError
-from tenon._follow.history import History
-from tenon._follow.holders import Change, Holder, Items
-from tenon._guards import (
+from tenon._core.errors import CaptureError
+from tenon._core.guards import (
     Kind,
     Rule,
     Source,
@@ -22,8 +20,10 @@ from tenon._guards import (
     Watch,
     constant_source,
 )
+from tenon._core.origins import is_library_module
+from tenon._follow.history import History
+from tenon._follow.holders import Change, Holder, Items
 from tenon._native import own_dict, same_value
-from tenon._origins import is_library_module
 
 AnyHolder = TypeVar("AnyHolder", bound=Holder)
 Spot = tuple[Holder, Any]

@@ -18,9 +18,9 @@ from typing import Any, NoReturn, Protocol
 
 import torch
 
-from tenon._errors import cannot_capture
+from tenon._core.errors import cannot_capture
+from tenon._core.origins import users_line
 from tenon._follow.spills import Consequences
-from tenon._origins import users_line
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
 _CALENDARS = ("localtime", "gmtime", "strftime", "ctime", "asctime")

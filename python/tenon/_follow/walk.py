@@ -17,21 +17,21 @@ from typing import Any
 import numpy as np
 import torch
 
+from tenon._bridge import private
+from tenon._core.guards import ABSENT
+from tenon._core.origins import is_library_module
 from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Scripted, Table
 from tenon._follow.kinds import ATOMS, Form, Kind, is_mutable, is_steady, parts_of
 from tenon._follow.reading import ESCAPE, Use, reading_of
 from tenon._follow.scopes import UNUSED, Scope, Scopes
 from tenon._follow.state import Known, Origin, State, is_tensor
 from tenon._follow.unrepeatable import Source
-from tenon._guards import ABSENT
 from tenon._native import own_dict
-from tenon._origins import is_library_module
 
 # Gives what the code should find at a holder's key instead of the value, or else the value itself.
 # The function says whether the code counts with the key.
 StandIns = Callable[[Holder, Any, Any, Callable[[], bool]], Any]
 
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 _LRU_CACHE = type(functools.lru_cache(len))
 
 
@@ -201,7 +201,7 @@ class Walk:
             self.add(type(value), use, scope)
 
     def _is_constructed(self, module: torch.nn.Module) -> bool:
-        if "_parameters" not in (own_dict(module) or {}):
+        if private.ATTRIBUTE_TABLES[0] not in (own_dict(module) or {}):
             self._constructed[id(module)] = weakref.ref(module)
         return id(module) in self._constructed and self._constructed[id(module)]() is module
 
@@ -232,7 +232,7 @@ class Walk:
                 else holder(Table, attributes, known)
             )
             tables = [own]
-            for title in _MODULE_TABLES if kind.is_module else ():
+            for title in private.ATTRIBUTE_TABLES if kind.is_module else ():
                 if isinstance(attributes.get(title), dict):
                     self.load(own, title, UNUSED, scope, known.name)
                     tables.append(holder(Table, own.before[title], known))
@@ -292,7 +292,8 @@ class Walk:
         if form is Form.PARTS:
             self._visit_parts(known, use, scope)
         elif form is Form.SCRIPTED:
-            self._visit_scripted(value._c if kind.is_module else value.owner, known.name)
+            module = private.cpp_module_of(value) if kind.is_module else value.owner
+            self._visit_scripted(module, known.name)
         elif use is UNUSED:
             return
         elif form in (Form.DICT, Form.ITEMS):
@@ -356,8 +357,7 @@ class Walk:
         holder = self._state.holder(Scripted, module, Known(module, name, Origin.PROGRAM))
         if holder.before:
             return
-        parts = torch._C._jit_debug_module_iterators(module)  # type: ignore[attr-defined]
-        for key, value in parts["named_attributes"]:
+        for key, value in private.scripted_attributes(module):
             if isinstance(value, torch.ScriptModule):
                 self._visit_scripted(value, f"{name}.{key}")
             elif not isinstance(value, torch.ScriptObject):

@@ -1,0 +1,136 @@
+"""Connects the extension to PyTorch's tensors and modes. torch.c finds its hooks here by name."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tenon import _native
+from tenon._bridge import private
+from tenon._core.errors import CaptureError
+from tenon._core.guards import Guards, Kind, Rule
+
+# The dtypes that Tenon has, as tenon.h and TorchScript number them.
+DTYPE_NUMBERS = {
+    torch.uint8: 0,
+    torch.int8: 1,
+    torch.int16: 2,
+    torch.int32: 3,
+    torch.int64: 4,
+    torch.float16: 5,
+    torch.float32: 6,
+    torch.float64: 7,
+    torch.bool: 11,
+    torch.bfloat16: 15,
+}
+_AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
+_FIRST_CUDA = 256  # TENON_CUDA(0)
+
+
+class _Allocators(dict[int, Callable[..., torch.Tensor]]):
+    """By `device << 8 | dtype`, in the numbers of tenon.h, a function of sizes and strides."""
+
+    def __missing__(self, key: int) -> Callable[..., torch.Tensor]:
+        place, number = divmod(key, 1 << 8)
+        dtype = next(dtype for dtype in DTYPE_NUMBERS if DTYPE_NUMBERS[dtype] == number)
+        device = torch.device("cuda", place - _FIRST_CUDA) if place else torch.device("cpu")
+        self[key] = functools.partial(torch.empty_strided, dtype=dtype, device=device)
+        return self[key]
+
+
+tensor_type = torch.Tensor
+parameter_type = torch.nn.Parameter
+device_type = torch.device
+exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
+requires_grad_name = sys.intern("requires_grad")
+version_name = sys.intern(private.VERSION_ATTRIBUTE)
+is_grad_enabled = torch.is_grad_enabled
+set_grad_enabled = private.set_grad_enabled
+is_function_mode_enabled = private.is_function_mode_enabled
+get_default_dtype = torch.get_default_dtype
+increment_version = private.increment_version
+as_strided = torch.Tensor.as_strided
+from_numpy = torch.from_numpy
+storage_offset = torch.Tensor.storage_offset
+profiler_globals = private.IS_PROFILING[0]
+profiling_name = sys.intern(private.IS_PROFILING[1])
+open_range = private.open_range
+toggle_dispatch_keys = private.toggle_dispatch_keys
+allocators = _Allocators()
+with private.without_dispatch_modes():
+    sample_tensor = torch.empty(0, device="cpu")
+sample_address = private.cpp_address_of(sample_tensor)
+
+# torch.c relies on the first two numbers meaning that there is no autocast and no default device.
+_mode_numbers: dict[tuple[Any, ...], int] = {(False, (), ()): 0, (True, (), ()): 1}
+
+
+def modes() -> int:
+    """Numbers this thread's inference mode, autocast and default device; -1 if it is traced."""
+    function_modes = private.function_modes()
+    if private.is_traced() or not all(isinstance(x, private.DeviceContext) for x in function_modes):
+        return -1
+    autocasts = tuple(
+        (device, torch.get_autocast_dtype(device))
+        for device in _AUTOCAST_DEVICES
+        if torch.is_autocast_enabled(device)
+    )
+    devices = tuple(mode.device for mode in function_modes)
+    key = torch.is_inference_mode_enabled(), autocasts, devices
+    return _mode_numbers.setdefault(key, len(_mode_numbers))
+
+
+def current_stream(index: int) -> int:
+    return int(torch.cuda.current_stream(index).cuda_stream)
+
+
+def draw_seed() -> int:
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
+def describe_opaque(tensor: torch.Tensor) -> str:
+    if tensor.is_nested:
+        shape: object = [piece.shape for piece in tensor.unbind()]
+    else:
+        shape = tensor.shape, tensor.stride() if tensor.layout == torch.strided else None
+    flags = tensor.is_neg(), tensor.is_conj()
+    return repr((tensor.dtype, tensor.device, tensor.layout, shape, flags))
+
+
+_native.connect_torch(sys.modules[__name__], "libtorch_cpu.so")
+
+# ---- For the rest of the package ----
+
+
+def default_dtype() -> int:
+    return DTYPE_NUMBERS[torch.get_default_dtype()]
+
+
+def has_plain_storage(tensor: torch.Tensor) -> bool:
+    return private.has_storage(tensor) and not (
+        private.has_own_dispatch(tensor) or tensor.is_nested
+    )
+
+
+def address_of(tensor: torch.Tensor) -> int:
+    """The same for all the tensors that share its memory."""
+    return tensor.untyped_storage().data_ptr() if has_plain_storage(tensor) else id(tensor)
+
+
+def forward_mode_guards() -> Guards:
+    """Kernels carry no tangents, so no call may be made while forward-mode autograd is on."""
+    table, key = private.FORWARD_MODE_LEVEL
+    if table[key] >= 0:
+        raise CaptureError("Tenon does not support forward-mode automatic differentiation")
+    return Guards(((Kind.KEYS, table, ((key, Rule.SAME, table[key]),)),))
+
+
+def may_be_recomputed() -> bool:
+    """Whether this is an autograd Function's forward, where both kinds of gradient are off."""
+    return not (
+        private.is_forward_grad_enabled()
+        or torch.is_grad_enabled()
+        or torch.is_inference_mode_enabled()
+    )

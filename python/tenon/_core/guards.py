@@ -1,0 +1,163 @@
+"""What a Binding is told: where its inputs come from, and when it may be used again."""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tenon._native import try_dict_versions
+
+# An item of a dict or a list, or else an attribute.
+Place = tuple[Any, Any]
+# Where an input comes from: a leaf of the call or the result of a step, by index, or a place.
+Source = int | Place
+
+# What a place holds when it holds nothing.
+ABSENT = object()
+
+
+class _Constant(dict[str, object]):
+    """The owner of a place that always holds the same object."""
+
+
+def constant_source(value: object) -> Place:
+    return _Constant(value=value), "value"
+
+
+def constant_of(source: Source) -> object:
+    """What a constant source holds, or None for another source."""
+    owner = source[0] if isinstance(source, tuple) else None
+    return owner["value"] if isinstance(owner, _Constant) else None
+
+
+def fetch(source: Source) -> Any:
+    """What a place holds now. None for a leaf or a step, which is another with each call."""
+    if isinstance(source, int):
+        return None
+    owner, key = source
+    if isinstance(owner, dict):
+        return dict.get(owner, key)
+    if isinstance(key, int):
+        return owner[key] if key < len(owner) else None
+    return getattr(owner, key, None)
+
+
+def arrange_arguments(
+    callee: str,
+    names: Sequence[str],
+    positional_count: int,
+    keywords: Sequence[str],
+    defaults: Mapping[str, object],
+) -> list[Source]:
+    """For each parameter, its place among the call's positional and then keyword arguments."""
+    if positional_count > len(names):
+        raise TypeError(
+            f"{callee} takes {len(names)} arguments ({', '.join(names)}), "
+            f"but was given {positional_count}"
+        )
+    sources: dict[str, Source] = {name: constant_source(v) for name, v in defaults.items()}
+    sources.update(zip(names, range(positional_count), strict=False))
+    for index, keyword in enumerate(keywords, start=positional_count):
+        if keyword not in names:
+            raise TypeError(f"{callee} has no argument '{keyword}'; it takes {', '.join(names)}")
+        if keyword in names[:positional_count]:
+            raise TypeError(f"{callee} was given the argument '{keyword}' twice")
+        sources[keyword] = index
+    if missing := [name for name in names if name not in sources]:
+        raise TypeError(
+            f"{callee} takes {len(names)} arguments, but was not given {', '.join(missing)}"
+        )
+    return [sources[name] for name in names]
+
+
+class Kind(enum.IntEnum):
+    """What a watch compares its entries with. The numbers are those of watch.c."""
+
+    KEYS = 0  # the items of a dict that have the entries' keys
+    ITEMS = 1  # all that iterating over the owner gives, in order
+    ATTRIBUTES = 2  # the attributes that the entries' keys name
+    CLASS = 3  # the owner's class with the entry's key, and its `__dict__` with the entry
+    BYTES = 4  # the owner's buffer
+    FIELD = 5  # one attribute of a cell or a function, which is quicker to check
+
+
+class Rule(enum.IntEnum):
+    SAME = 0  # the expected object, or an equal number, string or tuple
+    TYPE = 1  # any object of exactly the expected type
+    ANYTHING = 2
+    ABSENT = 3
+
+
+# A key, a rule, and what is expected.
+Entry = tuple[Any, Rule, Any]
+Watch = tuple[Kind, object, tuple[Entry, ...]]
+
+
+class Slot(int):
+    """The index of a leaf, or of a step's result."""
+
+
+class Steps:
+    """Calls of built-in functions that a binding makes before it runs (steps.c)."""
+
+    def __init__(self, leaf_count: int) -> None:
+        self._leaf_count = leaf_count
+        self._steps: list[tuple[Any, ...]] = []
+
+    def add(self, function: Callable[..., Any], *arguments: object) -> Slot:
+        """An argument is a Slot, or a constant."""
+        self._steps.append((function, tuple(x if type(x) is Slot else (x,) for x in arguments)))
+        return Slot(self._leaf_count + len(self._steps) - 1)
+
+    def fetch(self, place: Place) -> Slot:
+        owner, key = place
+        if isinstance(owner, dict):
+            return self.add(dict.__getitem__, owner, key)
+        return self.add(type(owner).__getitem__ if isinstance(key, int) else getattr, owner, key)
+
+    def require(self, slot: Slot, expected: object) -> None:
+        if slot < self._leaf_count:  # only numbers are required of leaves
+            slot = self.add(float.__float__, slot)
+        index = slot - self._leaf_count
+        self._steps[index] = (*self._steps[index][:2], expected)
+
+    def finish(self) -> tuple[tuple[Any, ...], ...]:
+        return tuple(self._steps)
+
+
+class Guards(NamedTuple):
+    """What must still be true, beyond the signature, for a binding to be used again."""
+
+    watches: tuple[Watch, ...] = ()
+    steps: tuple[tuple[Any, ...], ...] = ()
+    # For what only Python can compare.
+    check: Callable[[], bool] | None = None
+    # Whether what the steps and places give must keep its type and, if it is a tensor, its layout.
+    keeps_layouts: bool = False
+    # (source, a frozen tensor): what is there must still have the stamp that the tensor has now.
+    stamps: tuple[tuple[Source, Any], ...] = ()
+    # False for a binding that serves only the call that it was made for.
+    is_reusable: bool = True
+
+
+def all_of(checks: Iterable[Callable[[], bool] | None]) -> Callable[[], bool] | None:
+    given = [check for check in checks if check]
+    return (lambda: all(check() for check in given)) if given else None
+
+
+def _try_dict_versions() -> None:
+    """Python 3.13.0 tells no watcher of an assigned attribute. Calls then look everything up."""
+
+    class Sample:
+        value = 0
+
+    def assign() -> None:
+        sample.value += 1
+
+    sample = Sample()
+    attributes = vars(sample)
+    for _ in range(20):  # Python gives code that has run often a shorter way
+        assign()
+    try_dict_versions(attributes, assign)
+
+
+_try_dict_versions()

@@ -1,0 +1,52 @@
+"""Operators with effects under torch.compile, such as the check that a matrix was not singular.
+
+AOTAutograd threads a token through them, so that no pass reorders or drops one. A Graph runs every
+node in order, so it needs no token. What is left to do is mend the places where the thread breaks.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from tenon._bridge import private
+
+# A token arrives as None. This stands for it wherever PyTorch expects to be given one.
+TOKEN = torch.empty(0, device="cpu")
+
+
+def is_token(placeholder: Node) -> bool:
+    return isinstance(
+        placeholder.meta.get("desc"), private.ForwardTokenAOTInput | private.BackwardTokenAOTInput
+    )
+
+
+def count_tokens(graph: Graph) -> int:
+    return sum(map(is_token, graph.find_nodes(op="placeholder")))
+
+
+def has_lost_effects(forward: Graph) -> bool:
+    """An effect in a branch of `cond`, or a loop's body, is removed as dead code. What shows it is
+    the token that the effect gave, which is left outside as a constant."""
+    outputs: Any = forward.output_node().args[0]
+    effects = forward.find_nodes(op="call_function", target=private.with_effects)
+    tokens = [*outputs[: count_tokens(forward)], *(node.args[0] for node in effects)]
+    return any(token.op == "get_attr" for token in tokens)
+
+
+def inline_regions(module: GraphModule) -> None:
+    """Makes each `nested_compile_region` in Dynamo's graph a plain call, which is traced through.
+    PyTorch would run the region otherwise, and loses its gradients if it has effects."""
+    for part in module.modules():
+        if not isinstance(part, GraphModule):
+            continue
+        calls = list(part.graph.find_nodes(op="call_function", target=private.invoke_subgraph))
+        for call in calls:
+            region, _, *operands = call.args
+            with part.graph.inserting_before(call):
+                plain = part.graph.call_function(operator.call, (region, *operands))
+            call.replace_all_uses_with(plain, propagate_meta=True)
+            part.graph.erase_node(call)
+        if calls:
+            part.recompile()

@@ -1,0 +1,383 @@
+"""Captures one call of a Python function or module as a graph, without Dynamo.
+
+The code runs once on the real arguments, while its operators are recorded and the Python state that
+it uses is followed. Whatever that run changed is then put back, and its results are thrown away:
+the caller's answer comes from the graph. Only a run that raises leaves its changes, as in eager.
+"""
+
+import contextlib
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from tenon._bridge import cuda, tensors
+from tenon._bridge.freeze import Freezer
+from tenon._bridge.writer import GraphWriter
+from tenon._core.errors import CaptureError, cannot_capture
+from tenon._core.guards import Guards, Slot, Source, Steps, all_of, constant_of
+from tenon._core.locks import turn_for
+from tenon._core.trees import leaves, map_leaves
+from tenon._follow.frames import Follower
+from tenon._follow.guarding import Guarding
+from tenon._follow.history import History
+from tenon._follow.holders import Change
+from tenon._follow.kinds import ATOMS
+from tenon._follow.state import Origin, State, is_tensor
+from tenon._native import Binding, GradientNeeded
+from tenon._record.interceptor import Interceptor
+from tenon._record.memory import private_alias
+from tenon._record.numbers import Numbers, example_of, is_number
+from tenon._record.recorder import Recorder
+from tenon._record.replay import Replay, Template
+from tenon._record.stand_ins import StandIns
+
+
+class _NeedsOriginals(CaptureError):
+    """The code can tell a stand-in from what it stands for."""
+
+
+def capture(
+    callee: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    freezer: Freezer,
+    history: History,
+) -> Binding:
+    """The caller holds `locks.capturing`."""
+    if cuda.is_capturing_graph():
+        raise CaptureError(
+            "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
+            "would keep; make one such call before torch.cuda.graph"
+        )
+    with history.lock, _collector_off():
+        return _bind(callee, args, kwargs, freezer, history)
+
+
+def _bind(
+    callee: Callable[..., Any], args: Any, kwargs: Any, freezer: Freezer, history: History
+) -> Binding:
+    try:
+        return _Capture(callee, args, kwargs, history).bind(freezer)
+    except _NeedsOriginals:
+        history.allows_stand_ins = False
+    try:
+        return _Capture(callee, args, kwargs, history).bind(freezer)
+    except Exception:
+        history.allows_stand_ins = True  # they were not the cause
+        raise
+
+
+def review_error(
+    callee: Callable[..., Any], args: Any, kwargs: Any, history: History, error: Exception
+) -> None:
+    """A graph has raised an error, after making the writes that come before it. This runs the code
+    up to that error, for its changes to Python's state and for its handlers. It refuses code that
+    would go on, and raises what the code would make of the error."""
+    try:
+        with history.lock:
+            _Capture(callee, args, kwargs, history).run(has_written=True)
+    except Exception as own:
+        if type(own) is CaptureError or isinstance(own.__context__, type(error)):
+            raise
+
+
+class _Capture:
+    def __init__(
+        self,
+        callee: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        history: History,
+    ) -> None:
+        self._mode_guards = tensors.forward_mode_guards()
+        named = list(_named_leaves(callee, args, kwargs))
+        self._leaf_count = sum(isinstance(leaf, torch.Tensor | float) for _, leaf in named)
+        state = self._state = State(Steps(self._leaf_count), history)
+        self._follower = Follower(state, lambda *place: self._stand_ins.for_place(*place))
+        self._follower.on_type_test = self._check_type_test
+        self._numbers = Numbers(self._follower, GraphWriter())
+        self._stand_ins = StandIns(self._follower, self._numbers)
+        self._recorder = Recorder(self._numbers, any(type(leaf) is int for _, leaf in named))
+        self._callee = callee
+        self._follower.reach.meet_callee(callee)
+        self._draws = False
+        self._changes: list[Change] = []
+        self._written: list[torch.Tensor] = []
+        self._tensors: list[torch.Tensor] = []
+        self._aliases: dict[int, torch.Tensor] = {}
+        # By the id of an argument's alias, its leaf.
+        self._slots: dict[int, Slot] = {}
+        self._next_leaf = iter(range(self._leaf_count))
+        stand_ins = iter([self._stand_in(name, leaf) for name, leaf in named])
+        self._arguments = map_leaves(lambda _: next(stand_ins), (args, kwargs))
+
+    def _stand_in(self, name: str, argument: Any) -> Any:
+        """What the code receives for one leaf of its arguments."""
+        if not isinstance(argument, torch.Tensor | float):
+            if type(argument) not in ATOMS:
+                self._follower.reach.walk.meet(argument, name, Origin.ARGUMENT)
+            return self._stand_ins.for_argument(argument)
+        leaf = next(self._next_leaf)
+        if isinstance(argument, float):
+            number = self._numbers.argument(argument, leaf, name)
+            return number if self._state.history.allows_stand_ins else (number.pin(), argument)[1]
+        if id(argument) not in self._aliases:
+            has_alias = self._state.history.allows_stand_ins
+            alias = self._aliases[id(argument)] = private_alias(argument) if has_alias else argument
+            self._tensors.append(argument)
+            self._slots[id(alias)] = Slot(leaf)
+            self._follower.reach.walk.argument_tensors.add(id(alias))
+            self._recorder.tensors.add_argument(alias, name, leaf, has_alias)
+            self._recorder.tensors.check_gradient(alias)
+        return self._aliases[id(argument)]
+
+    def _check_type_test(self, variables: dict[str, Any]) -> None:
+        if self._state.lifted or any(map(is_number, variables.values())):
+            raise self._follower.refuse(_NeedsOriginals())
+
+    # ---- Running the code ----
+
+    def run(self, has_written: bool = False) -> Any:
+        """Returns the code's result, with everything else as it was before."""
+        before = list(leaves(self._arguments))
+        self._recorder.has_written = has_written
+        try:
+            result = self._run_with_modes()
+        except BaseException as error:
+            refusal = self._follower.refusal or self._explain(error)
+            self._undo(keeps_writes=not refusal)
+            if not refusal:
+                self._repeat_changes()
+                error.args = tuple(map(example_of, error.args))
+            if refusal is None or refusal is error:
+                raise
+            raise refusal from error
+        self._undo(keeps_writes=False)
+        if refusal := self._follower.refusal or self._follower.caught_error:
+            raise refusal
+        for group in self._state.compared.values():
+            given = [x for x in self._tensors if id(x) in group and self._aliases[id(x)] is not x]
+            if any(id(self._aliases[id(x)]) in group for x in given):
+                raise _NeedsOriginals
+        if _identities(leaves(self._arguments)) != _identities(before):
+            raise cannot_capture("changes a list or dict that it was given")
+        return result
+
+    def _run_with_modes(self) -> Any:
+        args, kwargs = self._arguments
+        recorder = self._recorder
+        with _capturing(recorder.cuda_generators):
+            random_state, modes = torch.get_rng_state(), _modes()
+            with Interceptor(recorder, self._stand_ins), recorder:
+                result = self._follower.run(lambda: self._callee(*args, **kwargs))
+            recorder.check_seed()
+            if self._follower.exchange and recorder.undo.misses_writes():
+                raise self._follower.exchange
+            self._draws = not torch.equal(random_state, torch.get_rng_state())
+            if _modes() != modes:
+                self._state.serve_once("leaves PyTorch in another mode")
+        return result
+
+    def _explain(self, error: BaseException) -> BaseException | None:
+        """The refusal behind an error that eager might not have raised."""
+        if isinstance(error, CaptureError):
+            return error
+        is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
+        has_stand_ins = self._numbers.stand_ins or self._follower.draws
+        is_suspect = is_of_types and has_stand_ins and self._state.history.allows_stand_ins
+        return _NeedsOriginals() if is_suspect else None
+
+    def _undo(self, keeps_writes: bool) -> None:
+        self._changes = self._state.take_changes()
+        self._numbers.thread = None
+        if keeps_writes:
+            self._recorder.undo.abandon(self._tensors)
+        else:
+            self._written = self._recorder.undo.apply()
+
+    def _repeat_changes(self) -> None:
+        """With this run's own tensors, and plain values for the stand-ins."""
+        template = Template(self._state.known, lambda tensor: True)
+        replay = Replay(template, None, self._changes, self._follower.draws, 0, self._state.history)
+        given = {id(self._aliases[id(tensor)]): tensor for tensor in self._tensors}
+        replay.finish([given.get(id(x), example_of(x)) for x in template.outputs], replay.start())
+
+    # ---- Making the binding ----
+
+    def bind(self, freezer: Freezer) -> Binding:
+        try:
+            outputs, replay, kept = self._outputs(self.run())
+        except GradientNeeded as reason:
+            if "tensor" in vars(reason):
+                vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
+            raise
+        state, writer = self._state, self._recorder.writer
+        guarding = Guarding(state)
+        guards = self._with_modes(guarding.guards(self._changes, kept, self._slots))
+        inputs = [constant_of(source) for source in writer.sources]
+        sources: list[Source] = [
+            found
+            if isinstance(x, torch.Tensor) and (found := guarding.source_of(x)) is not None
+            else source
+            for x, source in zip(inputs, writer.sources, strict=True)
+        ]
+        guarding.guard_layouts(inputs)
+        assigned = [place for change in self._changes for place in change.places]
+        reviews_errors = bool(self._changes) or self._follower.may_catch
+        owners = [change.owner for change in self._changes]
+        has_draws = bool(self._follower.draws)
+        self._check_what_was_kept()
+        if self._draws and tensors.may_be_recomputed():
+            raise GradientNeeded
+        data = [number for number, known in state.known.items() if known.origin is Origin.ARGUMENT]
+        frozen = freezer.program(
+            writer.finish(outputs), sources, written=self._written, assigned=assigned, live=data
+        )
+        state.history.single_use = state.single_use
+        if state.single_use and state.lifted:
+            self._numbers.replace_survivors()
+        return Binding(
+            frozen.program,
+            self._leaf_count,
+            frozen.sources,
+            guards._replace(
+                steps=state.steps.finish(), stamps=frozen.stamps, is_reusable=not state.single_use
+            ),
+            finish=replay.finish if replay else None,
+            start=replay.start if replay and has_draws else None,
+            turn=turn_for(owners) if owners else None,
+            reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
+        )
+
+    def _with_modes(self, guards: Guards) -> Guards:
+        # It decides what "cuda" means, and whether `x.cuda()` is `x` itself.
+        device_check = cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
+        draw_check = (lambda: not tensors.may_be_recomputed()) if self._draws else None
+        return guards._replace(
+            watches=self._mode_guards.watches + guards.watches,
+            check=all_of([guards.check, device_check, draw_check]),
+            keeps_layouts=True,
+        )
+
+    def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:
+        """The graph's outputs, what makes the result of them, and the old objects that it uses."""
+        follower, step_for = self._follower, self._recorder.tensors.autograd_step
+        is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
+        if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
+            # The extension returns these without Python's help.
+            is_several = type(result) is tuple and len(result) > 1
+            return (
+                [self._output(item) for item in (result if is_several else [result])],
+                None,
+                set(),
+            )
+        template = Template(self._state.known, self._recorder.tensors.is_input)
+        early_count = follower.early_draws or 0
+        history = self._state.history
+        replay = Replay(template, result, self._changes, follower.draws, early_count, history)
+        if not template.is_complete:
+            self._state.serve_once(
+                "makes a generator or a recursive function that outlives the call"
+            )
+        outputs = [self._output(output) for output in template.outputs]
+        replay.autograd_steps = {
+            i: step for i, output in enumerate(template.outputs) if (step := step_for(output))
+        }
+        return outputs, replay, template.kept
+
+    def _output(self, result: Any) -> Any:
+        if type(result) is tuple:
+            return self._recorder.writer.make_tuple([self._output(item) for item in result])
+        if isinstance(result, torch.Tensor):
+            self._recorder.tensors.check_gradient(result)
+        return self._recorder.tensors.value_of(result)
+
+    def _check_what_was_kept(self) -> None:
+        # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
+        del self._arguments, self._aliases, self._changes
+        self._follower.draws.clear()
+        has_survivors = self._recorder.tensors.has_survivors
+        if has_survivors():
+            gc.collect()
+        if has_survivors() and self._follower.is_debugged:
+            self._state.serve_once("stops in a debugger")
+        elif has_survivors():
+            raise cannot_capture(
+                "keeps a tensor that it was given or computed in a generator, a new module or a "
+                "native object"
+            )
+        # Each call would start such a generator afresh, and the graph would go on with this one.
+        generators = self._recorder.generators
+        sources = self._recorder.writer.sources
+        for key in generators:
+            # From PyTorch 2.16 on, the graph's input is that very object and not another wrapper.
+            inputs = sum(constant_of(source) is generators[key] for source in sources)
+            if _other_references(generators, key) == inputs:
+                raise cannot_capture("makes its own torch.Generator")
+
+
+def _modes() -> object:
+    return torch.is_grad_enabled(), torch.get_default_dtype(), tensors.modes()
+
+
+def _other_references(table: dict[int, Any], key: int) -> int:
+    """How often anything else refers to the item. This is for what takes no weak references."""
+    control = {key: object()}
+    return sys.getrefcount(table[key]) - sys.getrefcount(control[key])
+
+
+def _is_tuples_of_tensors(result: Any) -> bool:
+    if type(result) is tuple:
+        return all(map(_is_tuples_of_tensors, result))
+    return result is None or (is_tensor(result) and not vars(result))
+
+
+def _identities(named_leaves: Any) -> list[tuple[str, int]]:
+    return [(name, id(leaf)) for name, leaf in named_leaves]
+
+
+def _named_leaves(
+    callee: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[tuple[str, Any]]:
+    try:
+        parameters = inspect.signature(getattr(callee, "forward", callee)).parameters.values()
+        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    except (TypeError, ValueError):  # built-in functions have no signature
+        names = []
+    for index, argument in enumerate(args):
+        yield from leaves(argument, names[index] if index < len(names) else f"args.{index}")
+    yield from leaves(kwargs)
+
+
+@contextlib.contextmanager
+def _collector_off() -> Iterator[None]:
+    """A capture's many short-lived objects would set off collections of the whole heap, which take
+    longer than it does. They would also run finalisers in the middle of the followed code."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def _capturing(cuda_generators: cuda.Generators) -> Iterator[None]:
+    """Sets PyTorch up for a recording, and restores it and the random state afterwards."""
+    was_caching = torch.is_autocast_cache_enabled()
+    cuda_generators.save()
+    # A weight's cast must be recorded, not found in autocast's cache.
+    torch.set_autocast_cache_enabled(False)
+    try:
+        # TorchScript's own fusers would run scripted callees without showing their operators.
+        with torch.random.fork_rng([]), torch.jit.optimized_execution(False):
+            torch.rand((), device="cpu")  # a newly seeded state now means that the code seeded it
+            yield
+    finally:
+        torch.set_autocast_cache_enabled(was_caching)
+        cuda_generators.restore()

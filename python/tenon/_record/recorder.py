@@ -1,0 +1,346 @@
+"""Records the ATen operators that Python code runs on real tensors, as nodes of a graph."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from tenon._bridge import cuda, private
+from tenon._bridge.decompose import decomposes, decomposition_of, laid_out_like
+from tenon._bridge.private import OpOverload
+from tenon._bridge.writer import Value, all_arguments
+from tenon._core.errors import cannot_capture
+from tenon._core.guards import constant_source
+from tenon._core.origins import users_frame
+from tenon._native import same_value
+from tenon._record.memory import shared_copy
+from tenon._record.numbers import Number, Numbers, example_of, is_number
+from tenon._record.tracking import Tensors, tensors_in
+from tenon._record.undo import Undo, written_by
+
+aten = torch.ops.aten
+
+# Operators that give Python a number which the signature decides, and no element does.
+_METADATA_QUERIES = frozenset(
+    {"dim", "is_complex", "is_contiguous", "is_floating_point", "is_same_size", "is_signed"}
+    | {"is_strides_like_format", "is_non_overlapping_and_dense", "is_pinned", "numel", "size"}
+    | {"stride", "sym_numel", "sym_size", "sym_stride", "sym_is_contiguous", "result_type"}
+    | {"dense_dim", "sparse_dim", "device", "layout", "is_conj", "is_neg", "_fused_sdp_choice"}
+)
+_ITEMS = (aten.item.default, aten._local_scalar_dense.default)
+# Operators whose results' shapes depend on data, although they lack the tag that says so.
+_SHAPED_BY_DATA = (
+    aten.where.default,
+    aten.nonzero_numpy.default,
+    aten.repeat_interleave.self_Tensor,
+    aten.tensor_split.tensor_indices_or_sections,
+    aten._pack_padded_sequence.default,
+    aten._pad_packed_sequence.default,
+)
+# Beside their tensors, these return only lengths that the signature decides. Attention on a GPU
+# arrives as one of them under autocast.
+_RETURN_LENGTHS = (
+    aten._scaled_dot_product_flash_attention.default,
+    aten._scaled_dot_product_cudnn_attention.default,
+)
+
+
+class Recorder(private.DispatchModeWithoutDynamo):
+    def __init__(self, numbers: Numbers, lifts_integers: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.numbers = numbers
+        self.writer = numbers.writer
+        self.follower = numbers.follower
+        self.refuse = self.follower.refuse
+        # The stand-ins whose values the current PyTorch function was given, and those found again.
+        self.offered_numbers: list[Number] = []
+        self.used_numbers: list[Number] = []
+        # That function's arguments and keywords.
+        self.call: tuple[Any, Any] | None = None
+        # Whether it may write this call's sizes into its operators, where the interceptor cannot
+        # see it read them. Autocast takes composite operators apart, which has that effect.
+        self.hides_sizes = False
+        # Whether it is indexing, which follows each `item` with a `select` of its value.
+        self.is_indexing = False
+        self.position: Value | None = None
+        # The generators that the code passed, by id. Operators receive other wrappers of them.
+        self.generators: dict[int, torch.Generator] = {}
+        self.cuda_generators = cuda.Generators()
+        self.is_paused = False
+        # Whether this is a branch that the call does not take, so that its data may mean nothing.
+        self.is_guessing = False
+        # Whether a graph has made this call's writes already, so that each is taken back at once.
+        self.has_written = False
+        self._is_in_block = False
+        self._lifts_integers = lifts_integers
+        self.undo = Undo()
+        self.tensors = Tensors(numbers, self.undo)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self.is_paused = self.is_paused, True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    @contextlib.contextmanager
+    def in_block(self, is_taken: bool) -> Iterator[None]:
+        """The values that a block of the graph defines are gone after it."""
+        written = dict(self.numbers.written)
+        flags = self._is_in_block, self.is_guessing
+        self._is_in_block, self.is_guessing = True, self.is_guessing or not is_taken
+        try:
+            with self.tensors.keeping_values():
+                yield
+        finally:
+            self._is_in_block, self.is_guessing = flags
+            self.numbers.written = written
+
+    def adopt(self, value: Value, example: torch.Tensor, other: Any, is_ragged: bool) -> Any:
+        """A new tensor for a value that a block makes, which is like `example` or like `other`."""
+        with self.paused(), private.without_function_modes():
+            tensor = example.clone()
+        shaped_by = self.tensors.shapers([example, other]) | (
+            self.tensors.by_data if is_ragged else frozenset()
+        )
+        self.tensors.track(tensor, value, False, shaped_by)
+        return tensor
+
+    def set_place(self) -> None:
+        frame = users_frame()
+        self.writer.set_place(frame.f_code.co_filename, frame.f_lineno)
+
+    # ---- Operators ----
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        was_paused = self.follower.pause(True)
+        try:
+            if self.is_paused or func.namespace == "profiler":
+                return func(*args, **(kwargs or {}))
+            # A wrapper that the code has made will pass on the tensors that it holds.
+            if types and any(
+                map(self.tensors.is_new_wrapper, tensors_in([args, list((kwargs or {}).values())]))
+            ):
+                return NotImplemented
+            with private.without_function_modes():
+                return self._dispatch(func, args, kwargs or {})
+        finally:
+            self.follower.pause(was_paused)
+
+    def _dispatch(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.set_place()
+        self.follower.note_operator()
+        if operator is aten.lift_fresh.default:
+            return self._record_literal(args[0])
+        if operator is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
+            return args[0]
+        if self.is_indexing and operator in _ITEMS and _is_position(args[0]):
+            return self._record_position(args[0])
+        if decomposes(operator, args, kwargs, allows_writes=True) and self.tensors.fix_shapes(
+            [args, list(kwargs.values())], None
+        ):
+            return self._record_parts(operator, args, kwargs)
+        return self._record(operator, args, kwargs)
+
+    def record(self, operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
+        """For the interceptor, whose arguments may be stand-ins."""
+        self.set_place()
+        with private.without_dispatch_modes(), private.without_function_modes():
+            return self._record(operator, args, kwargs)
+
+    def record_item(self, tensor: torch.Tensor, example: float) -> Number:
+        self.set_place()
+        kind = "int" if type(example) is int else "float"
+        value = self.writer.node(f"aten::{kind.title()}", [self.tensors.value_of(tensor)], kind)
+        return self.numbers.of_graph(example, value)
+
+    def _record_parts(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
+        decomposition = decomposition_of(operator)
+        assert decomposition
+        is_eagers_own = private.is_composite(operator) or operator.namespace == "prims"
+        expected = None if is_eagers_own else self._run(operator, args, kwargs, False)
+        # A decomposition computes with its numbers, so they must be pinned.
+        self.offered_numbers, self.call = [], None
+        with self:
+            result = decomposition(*args, **kwargs)
+            return result if is_eagers_own else laid_out_like(result, expected)
+
+    def _record_literal(self, tensor: torch.Tensor) -> torch.Tensor:
+        """`torch.tensor([2])` gives a new tensor on every call, which the code may write to."""
+        args, kwargs = self.call or ((), {})
+        lists = [x for x in (*args, *kwargs.values()) if not isinstance(x, torch.Tensor)]
+        if not all(map(self.tensors.is_constant, tensors_in(lists))):
+            raise self.refuse(cannot_capture("makes a tensor from a list of tensors"))
+        if not self.tensors.find(tensor):
+            value = self.writer.operand(shared_copy(tensor))
+            # Nothing can write the 7 of `x[i] = 7`. Beside a GPU, copying it would take a kernel.
+            if not (self.is_indexing and self.tensors.uses_cuda and tensor.is_cpu):
+                value = self.writer.call(aten.clone.default, [value, None], tensor)
+            self.tensors.track(tensor, value, is_constant=True, shaped_by=frozenset())
+        return tensor
+
+    def _record_position(self, tensor: torch.Tensor) -> Any:
+        position = tensor.item()
+        is_known = self.tensors.is_constant(tensor)
+        operands = [self.tensors.value_of(tensor)]
+        self.position = None if is_known else self.writer.node("aten::Int", operands, "int")
+        return position
+
+    def _record(self, operator: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        arguments = all_arguments(operator, args, kwargs)
+        inputs = tensors_in(arguments)
+        for tensor in inputs:
+            self.tensors.check_gradient(tensor)
+            if operator.namespace != "aten":  # a custom operator may keep it, and will each time
+                self.tensors.allow_keeping(tensor)
+        used_count = len(self.used_numbers)
+        operands = [
+            self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
+            for index, (schema, argument) in enumerate(
+                zip(private.schema_of(operator).arguments, arguments, strict=True)
+            )
+        ]
+        if self.position and operator is aten.select.int:
+            operands[2], self.position = self.position, None
+        if operator.is_view and any(type(x) is Value and x.type == "int" for x in operands):
+            # The view shares what is known of its base, and differs from call to call.
+            memory = self.tensors.memory_of(inputs[0])
+            memory.is_constant, memory.has_positions = False, True
+        is_constant = (
+            all(map(self.tensors.is_constant, inputs))
+            and len(self.used_numbers) == used_count
+            and not any(map(is_number, args))
+            and torch.Tag.nondeterministic_seeded not in operator.tags
+            and operator.namespace == "aten"
+        )
+        self._check_repeatable(operator, arguments)
+        written = self._prepare_writes(operator, arguments)
+        # An operator that gives and writes nothing has an effect, which is left to the graph.
+        is_effect = (
+            not private.schema_of(operator).returns and not written and operator.namespace != "aten"
+        )
+        plain = [example_of(x) for x in args]
+        result: Any = None if is_effect else self._run(operator, plain, kwargs, is_constant)
+        if self.has_written:
+            self.undo.apply()
+        if result is not None and not tensors_in(result) and result != []:
+            self._check_query(operator, inputs, is_constant)
+            return result
+        if isinstance(result, list):
+            reason = "splits a tensor whose shape depends on data"
+            self.tensors.fix_shapes(inputs, reason)
+            if not is_constant and _shapes_by_data(operator, arguments):
+                raise self.refuse(cannot_capture(reason))
+        shaped_by = self.tensors.shapers(inputs)
+        if not is_constant and _shapes_by_data(operator, arguments):
+            shaped_by |= self.tensors.by_data
+        # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
+        # with this signature.
+        if written or shaped_by or not any(result is tensor for tensor in inputs):
+            values = self.writer.call(operator, operands, result)
+            if operator in _RETURN_LENGTHS:
+                tensors = [x if isinstance(x, torch.Tensor) else None for x in result]
+                self.tensors.track(tensors, values, is_constant, shaped_by)
+            else:
+                self.tensors.track(result, values, is_constant, shaped_by)
+            self.tensors.follow_detach(operator, inputs, result)
+        if not is_constant or self._is_in_block:
+            for tensor in written:
+                self.tensors.memory_of(tensor).is_constant = False
+        return result
+
+    def _run(self, operator: OpOverload, args: Any, kwargs: Any, is_constant: bool) -> Any:
+        try:
+            return operator(*args, **kwargs)
+        except Exception as error:
+            if self.is_guessing:
+                return _blank_result(operator, args, kwargs)
+            if not is_constant:
+                self.follower.note_error(operator, error)
+            self.has_written = False  # the graph stopped here, before any `finally`
+            raise
+
+    def _operand(self, operator: OpOverload, schema: Any, argument: Any, is_given: bool) -> Any:
+        is_operand = str(schema.type) in ("Tensor", "number", "Optional[number]")
+        if is_given and (type(argument) is float or (type(argument) is int and is_operand)):
+            for number in self.offered_numbers:
+                if same_value(number.example, argument) and not number.expression.is_pinned:
+                    self.used_numbers.append(number)
+                    return self.tensors.value_of(number)
+        # The code may have chosen the device itself, with `torch.cuda.device`.
+        if operator.namespace == "aten" and cuda.means_current_device(argument):
+            return torch.device("cuda", torch.cuda.current_device())
+        # Each int argument is captured for its value. Passing the ints that are mere operands as
+        # inputs makes those captures one graph. A constant exponent is worth a kernel of its own.
+        lifts = self._lifts_integers and is_given and is_operand and schema.name != "exponent"
+        if lifts and type(argument) is int and abs(argument) < 2**63:
+            return self.writer.add_input("integer", "int", constant_source(argument))
+        return self.tensors.value_of(argument)
+
+    def _check_repeatable(self, operator: OpOverload, arguments: list[Any]) -> None:
+        if torch.Tag.nondeterministic_seeded in operator.tags:
+            self.cuda_generators.save()  # the code may be what started CUDA
+            self.check_seed()
+        pairs = zip(private.schema_of(operator).arguments, arguments, strict=True)
+        if self.hides_sizes and any(x.name in ("size", "shape") and y != [-1] for x, y in pairs):
+            reason = (
+                "reshapes, under autocast or inside PyTorch, a tensor whose shape depends on data"
+            )
+            self.tensors.fix_shapes(arguments, reason)
+
+    def check_seed(self) -> None:
+        """Seeding is no operator, but leaves a state that the capture did not start with."""
+        seeded = torch.Generator().manual_seed(torch.initial_seed())
+        is_fresh = torch.equal(seeded.get_state(), torch.get_rng_state())
+        if is_fresh or self.cuda_generators.were_seeded():
+            raise self.refuse(cannot_capture("seeds the random number generator"))
+
+    def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
+        """Python is about to receive a number, which the recording would keep for ever."""
+        is_metadata = private.name_of(operator) in _METADATA_QUERIES
+        if not is_constant and not (is_metadata and self.tensors.fix_shapes(inputs, None)):
+            raise self.refuse(cannot_capture(f"reads a tensor's data into Python ({operator})"))
+
+    def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:
+        """Saves what the operator is about to change outside the capture. Returns all it writes."""
+        for argument in arguments:
+            if isinstance(argument, torch.Generator):
+                self.undo.save_generator(argument)
+        written = tensors_in(written_by(operator, arguments))
+        for tensor in written:
+            tracked = self.tensors.find(tensor)
+            if torch.Tag.inplace_view in operator.tags:
+                if tracked and tracked.is_input:
+                    raise self.refuse(cannot_capture(f"reshapes an input in place ({operator})"))
+            elif self.tensors.memory_of(tensor).is_input:
+                self.undo.save_tensor(tensor)
+        return written
+
+
+def _blank_result(operator: OpOverload, args: Any, kwargs: Any) -> Any:
+    """What the operator would give for data that suited it, with zeros for the elements."""
+    with private.FakeTensorMode() as mode:
+        args, kwargs = private.tree_map_only(torch.Tensor, mode.from_tensor, (args, kwargs))
+        result = operator(*args, **kwargs)
+
+    def blank(x: torch.Tensor) -> torch.Tensor:
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).zero_()
+
+    return private.tree_map_only(torch.Tensor, blank, result)
+
+
+def _is_position(tensor: torch.Tensor) -> bool:
+    """Indexing takes a bool or a byte as a mask."""
+    return tensor.dim() == 0 and tensor.dtype in (torch.int64, torch.int32, torch.int16, torch.int8)
+
+
+def _shapes_by_data(operator: OpOverload, arguments: list[Any]) -> bool:
+    if operator is aten.index.Tensor:
+        return any(x.dtype in (torch.bool, torch.uint8) for x in tensors_in(arguments[1]))
+    if operator is aten.one_hot.default:
+        return bool(arguments[1] < 0)
+    return torch.Tag.dynamic_output_shape in operator.tags or operator in _SHAPED_BY_DATA

@@ -1,0 +1,129 @@
+"""What the code finds in Python's state during a capture, in place of what is really there.
+
+A stand-in is put in a place just before a function that may read it starts, and is taken away when
+the capture ends. Other threads can see it meanwhile, so for them it does what the original does.
+"""
+
+import functools
+import sys
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from tenon._bridge import private
+from tenon._follow import unrepeatable
+from tenon._follow.frames import Follower
+from tenon._follow.holders import Bytes, Holder, Items
+from tenon._record import layers
+from tenon._record.numbers import Numbers
+
+# It is given the original function, and then the arguments.
+Replacement = Callable[..., Any]
+
+
+def _answer(value: object) -> Replacement:
+    return lambda original, *args, **kwargs: value
+
+
+def _is_compiling(original: Any) -> bool:
+    """Libraries then leave out their checks on tensor data."""
+    return not layers.is_encoder(_caller())
+
+
+def _has_torch_function(original: Any, arguments: Any) -> Any:
+    is_layer = _caller().f_globals["__name__"].startswith("torch.nn.modules.")
+    return layers.has_torch_function(original, arguments) if is_layer else original(arguments)
+
+
+def _caller() -> Any:
+    """The frame that called the stand-in whose replacement calls this."""
+    return sys._getframe(3)
+
+
+def _new_tensor(original: Any, kind: type, *args: Any, **kwargs: Any) -> Any:
+    """Once the recorder has seen a tensor, PyTorch cannot make that object one of a subclass."""
+    tensor = original(torch.Tensor, *args, **kwargs)
+    return tensor if kind is torch.Tensor else private.make_subclass(kind, tensor)
+
+
+# By the start of a module's name, and a global of that module.
+_REPLACEMENTS: dict[str, tuple[str, Replacement]] = {
+    "has_torch_function": ("torch.overrides", _has_torch_function),
+    private.CAUSAL_MASK_DETECTOR: ("torch.nn.modules.transformer", layers.is_causal),
+    **{name: (module, _answer(value)) for name, (module, value) in private.FIXED_ANSWERS.items()},
+}
+
+
+class StandIns:
+    def __init__(self, follower: Follower, numbers: Numbers) -> None:
+        self._follower = follower
+        self._numbers = numbers
+        self._is_compiling = torch.compiler.is_compiling
+
+    def for_argument(self, value: Any) -> Any:
+        if unrepeatable.is_generator(value):
+            return unrepeatable.Generator(value, self._follower)
+        return (
+            unrepeatable.Source(value, self._follower) if unrepeatable.is_source(value) else value
+        )
+
+    def for_place(
+        self, holder: Holder, key: Any, value: Any, is_counted: Callable[[], bool]
+    ) -> Any:
+        if not _can_assign(holder, key):
+            return value
+        if type(value) in (int, float):
+            return self._for_number(holder, key, value, is_counted)
+        if value is self._is_compiling:
+            return self._replacing(value, _is_compiling)
+        if holder.is_librarys and key in _REPLACEMENTS:
+            module, replacement = _REPLACEMENTS[key]
+            return self._replacing(value, replacement) if holder.name.startswith(module) else value
+        if issubclass(type(value), type) and _is_new_tensor(value):
+            self.replace_method(torch.Tensor, "__new__", _new_tensor, staticmethod)
+        return self.for_argument(value)
+
+    def _for_number(self, holder: Holder, key: Any, value: Any, is_counted: Any) -> Any:
+        state = self._follower.state
+        if holder.is_librarys or not state.history.allows_stand_ins:
+            return value
+        if not state.history.varies(holder, key, value) and not is_counted():
+            return value
+        state.lifted.add((id(holder), key))
+        return self._numbers.lifted(value, holder.place(key))
+
+    def replace_method(
+        self, kind: type, name: str, replacement: Replacement, wrap: Any = lambda method: method
+    ) -> None:
+        table = self._follower.reach.walk.class_table(kind)
+        if name not in table.stand_ins:
+            table.touch(name)
+            table.stand_in(name, wrap(self._replacing(getattr(kind, name), replacement)))
+
+    def _replacing(self, original: Any, replacement: Replacement) -> Any:
+        is_following = self._follower.is_following
+
+        @functools.wraps(original)
+        def choose(*args: Any, **kwargs: Any) -> Any:
+            if is_following():
+                return replacement(original, *args, **kwargs)
+            return original(*args, **kwargs)
+
+        return choose
+
+
+def _is_new_tensor(kind: type) -> bool:
+    """Whether it is a subclass of Tensor that is made by Tensor's constructor."""
+    return issubclass(kind, torch.Tensor) and kind not in (torch.Tensor, torch.nn.Parameter)
+
+
+def _can_assign(holder: Holder, key: Any) -> bool:
+    if type(holder) is Items:
+        return isinstance(holder.owner, list | deque)
+    if type(holder) is Holder:  # an extension's field might convert the stand-in, or refuse it
+        return type(getattr(type(holder.owner), key, None)) is not property and not key.startswith(
+            "__"
+        )
+    return type(holder) is not Bytes
