@@ -31,11 +31,11 @@ test-cuda-long: package
 
 # All of PyTorch's OpInfo database: make conformance ARGS="--ways float32 --entries add"
 conformance: package
-	@TENON_CACHE_MIB=0 PYTHONPATH=bench .venv/bin/python tests/python/conformance.py $(ARGS)
+	@TENON_CACHE_MIB=0 PYTHONPATH=bench .venv/bin/python tests/python/support/conformance.py $(ARGS)
 
 # New random programs from Hypothesis: make test-programs ARGS=1000
 test-programs: package
-	@RANDOM_PROGRAMS=$(or $(ARGS),50000) .venv/bin/python -m pytest -s tests/python/test_random_programs.py
+	@RANDOM_PROGRAMS=$(or $(ARGS),50000) .venv/bin/python -m pytest -s tests/python/fusion/test_random_programs.py
 
 # The worst error of each inlined float32 function, on every input: make ulp ARGS="exp tanh"
 ulp: all

@@ -15,11 +15,12 @@ else
 fi
 
 if [[ ${1:-} == --long ]]; then
-    families=(attention bag composites convolution cumulative founding fusion images indexing
-        normalisation pointwise products recurrent reductions scatter small_operators transformer views)
-    files=("${families[@]/#/tests/python/test_}")
-    RANDOM_PROGRAMS=0:300 run_pytest tests/python/test_cuda_emulated.py
-    PYTHONPATH=tests/python:bench run_pytest -p on_stand_in "${files[@]/%/.py}"
+    files=(tests/python/operators/test_{attention,bag,composites,convolution,cumulative,images}.py
+        tests/python/operators/test_{indexing,normalisation,pointwise,products,recurrent}.py
+        tests/python/operators/test_{reductions,scatter,small_operators,transformer,views}.py
+        tests/python/fusion/test_{founding,fusion}.py)
+    RANDOM_PROGRAMS=0:300 run_pytest tests/python/cuda/test_cuda_emulated.py
+    PYTHONPATH=tests/python/support:bench run_pytest -p on_stand_in "${files[@]}"
     exit
 fi
 

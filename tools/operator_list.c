@@ -1,6 +1,6 @@
 // Prints docs/operator-list.md from the operator table. `make format` writes that page, and
 // `make test` checks it. With --effects it instead answers the questions of
-// tests/python/test_operator_effects.py.
+// tests/python/table/test_operator_effects.py.
 #include "ops/table/schema.h"
 
 #include <assert.h>

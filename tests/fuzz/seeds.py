@@ -56,7 +56,7 @@ def loaded_by(tests):
 
     load, parse = tenon.load, tenon.parse
     with mock.patch.multiple(tenon, load=recording(load), parse=recording(parse)):
-        if pytest.main(["--quiet", *(f"tests/python/{name}.py" for name in tests)]):
+        if pytest.main(["--quiet", *(f"tests/python/files/{name}.py" for name in tests)]):
             sys.exit("The tests that supply the seeds failed.")
     return [source for sources in by_test.values() for source in sources[:SEEDS_FROM_A_TEST]]
 

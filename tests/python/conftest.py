@@ -1,4 +1,18 @@
-"""What every Python test gets: a fixed seed, no disk cache, and the option --device."""
+"""What every Python test gets: a fixed seed, no disk cache, and the option --device.
+
+operators/       each family of operators, against eager
+table/           the operator table as a whole: schemas, errors, and what is left to PyTorch
+fusion/          what is fused, planned and generated, and the programs that try to break that
+jit/             tenon.jit
+backend/         torch.compile, and freezing by every way in
+files/           Graph text, .pt2 files and TorchScript files
+whole_models/    inference and training
+runtime/         threads, memory, caches, bundles and profiles
+command/         the `tenon` command
+cuda/            the CUDA target
+docs/            the manual's examples, and embedding as it describes it
+support/         helpers, which any test may import by their bare names
+"""
 
 import os
 
@@ -14,7 +28,9 @@ os.environ["TENON_CACHE_MIB"] = "0"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="run Tenon's side of each test there: see on_device.py")
+    parser.addoption(
+        "--device", help="run Tenon's side of each test there: see support/on_device.py"
+    )
 
 
 def pytest_configure(config):

@@ -1,5 +1,5 @@
 // Reading and writing .npy files. The files here are spelled out byte by byte, from the format's
-// description; tests/python/test_cli.py exchanges files with NumPy itself.
+// description; tests/python/command/test_cli.py exchanges files with NumPy itself.
 #include "tenon.h"
 
 #include <setjmp.h>

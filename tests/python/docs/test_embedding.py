@@ -1,18 +1,14 @@
 """The installed library, as a C program outside the checkout uses it."""
 
-import os
 import re
 import shlex
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 import torch
 
-from test_cli import COMMAND, ROOT
-
-CC = os.environ.get("CC", "cc")
+from commands import CC, COMMAND, ROOT, run
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)
 project(embedding C)
@@ -22,14 +18,6 @@ foreach(library tenon static)
   target_link_libraries(with_${library} PRIVATE tenon::${library})
 endforeach()
 """
-
-
-def run(*words, **environment):
-    done = subprocess.run(
-        words, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")

@@ -14,10 +14,10 @@ from torch.testing import assert_close
 
 import tenon
 from child import LAYER, check_layer
+from commands import tenon as command
 from oracle import counting
 from saved_models import exported, scripted
 from serving import in_new_process
-from test_cli import tenon as command
 
 X = torch.zeros(1024)
 LARGE = 5000  # rows: several pieces, both for copying and for a checksum

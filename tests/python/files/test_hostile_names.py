@@ -11,8 +11,8 @@ import pytest
 import torch
 
 import tenon
+from commands import COMMAND, ROOT, in_scratch_directory  # noqa: F401
 from exported_files import PROGRAM, edited, entries_of, zipped
-from test_cli import COMMAND, ROOT, in_scratch_directory  # noqa: F401
 
 MARK = b"EVIL"
 TEXT = MARK + b"\"'\\ */ ../../%s%n{0}\x1b[2J\x7f\xc2\x9b\r\n  %z : Tensor = x::y() # f.py:1:0"

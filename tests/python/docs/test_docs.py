@@ -30,8 +30,7 @@ from torch import Tensor, nn
 
 import speech
 import tenon
-from test_cli import COMMAND, ROOT
-from test_embedding import CC, run
+from commands import CC, COMMAND, ROOT, run
 
 # ---- The files that the examples name ----
 
@@ -287,7 +286,7 @@ def test_the_examples_of_a_page(page):
     [
         ("```python\nprint(1)  # prints 2\n```", "shown"),
         ("```python\nprint(1)\n```\n```text\n2\n```", "shown"),
-        ("```python\n# tests/python/oracle.py\nimport nothing\n```", "misquoted"),
+        ("```python\n# tests/python/support/oracle.py\nimport nothing\n```", "misquoted"),
         ("```sh\ntenon run missing.pt2\ntrue\n```", "missing.pt2"),
         ("```sh\nmake nothing\n```", "nothing"),
         ("```console\n$ tenon info model.pt2\ninputs: 7\n```", "shown"),

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from test_cli import in_scratch_directory, refusal, results  # noqa: F401
+from commands import in_scratch_directory, refusal, results  # noqa: F401
 
 PATH = Path("model.pt")
 X = torch.arange(6.0).reshape(2, 3)

@@ -23,7 +23,7 @@ HEADERS = Path(os.environ.get("TENON_CUDA_HOME") or "/usr/local/cuda", "include"
 def test_pytorch_on_the_stand_in(tmp_path):
     stand_in, runtime = os.path.abspath(STAND_IN), tmp_path / "libcuda.so.1"
     flags = ["-std=c11", "-shared", "-fPIC", f"-I{HEADERS}"]
-    flags += ["-idirafter", HERE.parent / "cuda/wheel_headers"]
+    flags += ["-idirafter", HERE.parents[1] / "cuda/wheel_headers"]
     links = [f"-Wl,-soname,{runtime.name}", f"-Wl,-rpath,{os.path.dirname(stand_in)}", stand_in]
     subprocess.run(["cc", *flags, HERE / "cuda_runtime.c", *links, "-o", runtime], check=True)
     names = ("TENON_STAND_IN", "TENON_CUDA_DRIVER", "TENON_NVRTC", "TENON_CUBLASLT")

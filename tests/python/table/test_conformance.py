@@ -4,19 +4,19 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
+from commands import ROOT
 from oracle import compare
 
 
 def run(*arguments):
-    script = Path(__file__).with_name("conformance.py")
+    script = ROOT / "tests/python/support/conformance.py"
     done = subprocess.run(
         [sys.executable, script, *arguments, "--jobs", "1"],
-        env={**os.environ, "PYTHONPATH": str(script.parents[2] / "bench")},
+        env={**os.environ, "PYTHONPATH": str(ROOT / "bench")},
         capture_output=True,
         text=True,
     )

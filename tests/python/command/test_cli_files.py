@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
+from commands import IDENTITY, SCALE, inputs, model, refusal, results, saved, tenon
 from saved_models import Nested, ShortCache, Tally, exported, nested_arguments, scripted
-from test_cli import IDENTITY, SCALE, inputs, model, refusal, results, saved, tenon
 
 
 @pytest.fixture(autouse=True)

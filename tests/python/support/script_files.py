@@ -3,6 +3,7 @@
 import io
 import zipfile
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -73,3 +74,18 @@ class Both:
 
     def has_state(self):
         return "%state :" in str(self.ours)
+
+
+def from_file(scripted, **options):
+    return tenon.load(saved(scripted), **options)
+
+
+each_way = pytest.mark.parametrize("compile", [from_file, tenon.jit])
+
+
+@torch.no_grad()
+def check(compile, code, *calls):
+    scripted = torch.jit.script(code)
+    ours = compile(scripted, strict=True)
+    for args in calls:
+        assert_same(ours(*args), scripted(*args))

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from saved_models import ShortCache, Tally, scripted
-from test_cli import (
+from commands import (
     COMMAND,
     GELU,
     MULTIPLY,
@@ -27,6 +26,7 @@ from test_cli import (
     saved,
     tenon,
 )
+from saved_models import ShortCache, Tally, scripted
 
 NO_LLVM = {"TENON_LLVM": "/nonexistent"}
 IS_X86 = platform.machine() == "x86_64"

@@ -1,15 +1,14 @@
 """The operator table says what each operator writes and aliases. Where it claims to know, it must
 say at least what PyTorch's schema does, and what PyTorch is seen to do beyond its schema."""
 
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
 import torch
 
-ROOT = Path(__file__).resolve().parents[2]
-TOOL = Path(os.environ.get("TENON_COMMAND", ROOT / "build" / "tenon")).with_name("operator_list")
+from commands import COMMAND
+
+TOOL = COMMAND.with_name("operator_list")
 
 # As in src/ops/table/effects.h.
 (

@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import tenon
+from commands import tenon as command
 from exported_files import saved
 from oracle import counting, environment
 from serving import NO_LLVM, in_new_process
-from test_cli import tenon as command
 
 torch.manual_seed(0)  # for the weights below
 INF, NAN = math.inf, math.nan

@@ -8,9 +8,9 @@ import pytest
 import torch
 from torch import nn
 
-import test_cli
+import commands
+from commands import COMMAND, in_scratch_directory, tenon  # noqa: F401
 from exported_files import saved
-from test_cli import COMMAND, in_scratch_directory, tenon  # noqa: F401
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the command is not x86-64")
 
@@ -18,7 +18,7 @@ RUN = "run", "model.pt2", "--input", "x.npy", "--output", "out"
 
 
 def on(cpu, *words, status=0, **environment):
-    return test_cli.tenon(*words, status=status, runner=["qemu-x86_64", "-cpu", cpu], **environment)
+    return commands.tenon(*words, status=status, runner=["qemu-x86_64", "-cpu", cpu], **environment)
 
 
 @pytest.fixture

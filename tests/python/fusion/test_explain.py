@@ -7,8 +7,8 @@ import subprocess
 import torch
 
 import tenon
-from test_cli import GELU
-from test_cli import tenon as command
+from commands import GELU
+from commands import tenon as command
 
 
 def read(picture):

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_leaves
 
 import models
 from agreement import assert_agrees, in_float64
+from commands import tenon
 from exported_files import oracle, saved
-from test_cli import tenon
 
 
 def spelled(value, name):

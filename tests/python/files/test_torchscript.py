@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn, randn
 from torch.utils._pytree import tree_leaves
 
+import commands
 import models
 import tenon
-import test_cli
 from agreement import assert_agrees, in_float64
 from oracle import counting
 from script_files import Both, edited, saved, script
@@ -87,7 +87,7 @@ def test_model_runs_through_the_command(name, form, tmp_path):
     method = "forward__0" if name in models.RECURRENT and form == "scripted" else "forward"
     expected = tree_leaves(getattr(torch.jit.load("model.pt"), method)(*args))
     flags = [word for i, arg in enumerate(args) for word in ("--input", spelled(arg, f"in{i}"))]
-    test_cli.tenon("run", "model.pt", "--method", method, "--strict", "--output", "out", *flags)
+    commands.tenon("run", "model.pt", "--method", method, "--strict", "--output", "out", *flags)
     (tmp_path / "model.pt").unlink()
     count = len(list((tmp_path / "out").iterdir()))
     example.check([torch.from_numpy(np.load(f"out/{i}.npy")) for i in range(count)], expected, args)
@@ -124,14 +124,14 @@ def test_a_trace_of_a_fixed_size_is_one_region(name):
 def test_weights_are_listed_by_name():
     module = nn.Sequential(nn.Linear(3, 4), nn.Sequential(nn.BatchNorm1d(4))).eval()
     torch.jit.save(torch.jit.script(module), "model.pt")
-    words = test_cli.tenon("info", "model.pt").stdout.split()
+    words = commands.tenon("info", "model.pt").stdout.split()
     assert set(module.state_dict()) <= {word.rstrip(":") for word in words}
 
 
 def test_a_trace_knows_the_shapes_of_its_inputs():
     example = example_named("lstm")
     torch.jit.save(example.traced, "model.pt")
-    assert "input = float32[3, 9, 24]" in test_cli.tenon("explain", "model.pt").stdout
+    assert "input = float32[3, 9, 24]" in commands.tenon("explain", "model.pt").stdout
 
 
 # ---- What cannot run ----
