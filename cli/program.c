@@ -2,21 +2,17 @@
 #include "program.h"
 
 #include "errors.h"
-
-#include <stdio.h>
+#include "text.h"
 
 tenon_model *choose_method(tenon_model *file, const char *path, const Call *call) {
     tenon_model *model = call->method ? tenon_model_find_method(file, call->method) : file;
     if (model)
         return model;
-    char *names = NULL;
-    size_t length = 0;
-    FILE *stream = open_memstream(&names, &length);
-    for (size_t i = 0; stream && i < tenon_model_method_count(file); i++)
-        fprintf(stream, "%s%s", i ? ", " : "",
-                tenon_model_method_name(tenon_model_method(file, i)));
-    die("%s has no method '%s'; it has %s", path, call->method,
-        stream && fclose(stream) == 0 ? names : "others");
+    char *names = copy_text("");
+    for (size_t i = 0; i < tenon_model_method_count(file); i++)
+        text_append(&names, "%s%s", i ? ", " : "",
+                    tenon_model_method_name(tenon_model_method(file, i)));
+    die("%s has no method '%s'; it has %s", path, call->method, names);
 }
 
 Mode requested_mode(const Request *request) {

@@ -10,7 +10,7 @@ typedef enum Mode { MODE_FUSED, MODE_UNFUSED, MODE_UNFUSED_INTERPRETED } Mode;
 typedef struct Program {
     const char *path;
     const Call *call;
-    const char *remark; // what starts a line of output that is not part of the answer
+    const char *remark; // starts each aside on standard output: "// " when that is for Graphviz
     tenon_model *file;  // what loading gave
     tenon_model *model; // the method that was asked for
     tenon_instance *instance;

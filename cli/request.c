@@ -60,7 +60,8 @@ static void begin_call(Request *request) {
     request->calls[request->call_count++] = (Call){0};
 }
 
-// Where the last of two won, a user who meant both would not find out.
+// A flag that takes one name is refused the second time. If the last one won, a user who meant both
+// would not find out.
 static void set_once(const char **place, Flag flag, const char *value, const char *advice) {
     if (*place)
         die_of_usage("--%s was given twice%s", flag_name(flag), advice);
@@ -101,7 +102,9 @@ static void apply(Request *request, Flag flag, const char *value, int allowed) {
 }
 
 static Flag flag_of(int found) {
-    return found == 'h' ? FLAG_HELP : found == 'o' ? FLAG_OUTPUT : (Flag)found;
+    if (found == 'h')
+        return FLAG_HELP;
+    return found == 'o' ? FLAG_OUTPUT : (Flag)found;
 }
 
 // getopt_long leaves in `optopt` the flag that it knew, the letter that it did not, or zero.

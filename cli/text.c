@@ -1,7 +1,10 @@
 // Escapes what a terminal would obey rather than show.
 #include "text.h"
 
-#include <stdbool.h>
+#include "errors.h"
+
+#include <stdarg.h>
+#include <string.h>
 
 // The bytes of the printable character at `text`, or 0. U+0080 to U+009F are controls too.
 static size_t printable_bytes(const unsigned char *text) {
@@ -11,7 +14,7 @@ static size_t printable_bytes(const unsigned char *text) {
         (text[0] == 0xe0 && text[1] < 0xa0) || (text[0] == 0xf0 && text[1] < 0x90) ||
         (text[0] == 0xed && text[1] > 0x9f) || (text[0] == 0xf4 && text[1] > 0x8f))
         return 0;
-    size_t bytes = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
+    size_t bytes = 2U + (text[0] >= 0xe0) + (text[0] >= 0xf0);
     for (size_t i = 1; i < bytes; i++)
         if ((text[i] & 0xc0) != 0x80)
             return 0;
@@ -34,4 +37,20 @@ void text_print(FILE *stream, const char *text) {
 
 void text_print_lines(FILE *stream, const char *text) {
     print_escaped(stream, text, true);
+}
+
+void text_append(char **text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t more = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    size_t length = *text ? strlen(*text) : 0;
+    *text = resize(*text, length + more, 1);
+    va_start(arguments, format);
+    vsnprintf(*text + length, more, format, arguments);
+    va_end(arguments);
+}
+
+bool equal(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
 }

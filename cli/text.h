@@ -1,7 +1,9 @@
-// Writing text that came from a file, which must not be able to steer the terminal.
+// Small helpers for text. What came from a file is printed through these, so that it cannot steer
+// the terminal.
 #ifndef TENON_CLI_TEXT_H
 #define TENON_CLI_TEXT_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 // Control characters, and bytes that are not UTF-8, are written as "\x1b".
@@ -9,5 +11,10 @@ void text_print(FILE *stream, const char *text);
 
 // The same, but line feeds stay.
 void text_print_lines(FILE *stream, const char *text);
+
+// Adds to a text from malloc, which may start as NULL. The caller frees it.
+void text_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+bool equal(const char *a, const char *b);
 
 #endif

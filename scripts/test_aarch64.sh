@@ -14,8 +14,8 @@ scripts/build.sh "$BUILD" tenon -DCMAKE_BUILD_TYPE=Release
 directory=$BUILD/aarch64
 # Debug keeps the asserts and the verifiers; -O1 makes up for the emulator.
 cmake -S tests/aarch64 -B "$directory" -G Ninja "-DTENON_WERROR=$WERROR" \
-    "-DCMAKE_TOOLCHAIN_FILE=$PWD/cmake/aarch64-linux-gnu.cmake" "-DHOST_CC=${CC:-cc}" \
-    "-DHOST_TENON=$(realpath "$BUILD/tenon")" \
+    "-DCMAKE_TOOLCHAIN_FILE=$PWD/cmake/aarch64-linux-gnu.cmake" "-DNATIVE_CC=${CC:-cc}" \
+    "-DNATIVE_TENON=$(realpath "$BUILD/tenon")" \
     "-DCMOCKA=$(realpath "$ARM_CMOCKA")" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS_DEBUG=-O1 >/dev/null
 cmake --build "$directory"
 

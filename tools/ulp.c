@@ -78,7 +78,8 @@ static bool measure(const Function *f, const tenon_options *options) {
                                      (int64_t[]){BATCH}, NULL, operands[i], NULL, NULL));
     double worst = 0;
     float where = 0;
-    for (uint32_t batch = 0; batch < (f->exact ? UINT32_MAX / BATCH + 1 : POW_BATCHES); batch++) {
+    uint32_t batches = f->exact ? UINT32_MAX / BATCH + 1 : POW_BATCHES;
+    for (uint32_t batch = 0; batch < batches; batch++) {
         fill_operands(f, batch);
         check(tenon_instance_run(instance));
         const float *results = tenon_value_data(tenon_instance_result(instance, 0));

@@ -2,7 +2,7 @@
 //
 // Nothing is timed until both agree with a run that uses neither the fuser nor the code generator,
 // or, for a model too large to interpret, with each other.
-// The two then take turns, so that a change in the machine's speed falls on both, and each reports
+// The two then take turns, so that a change in the machine's speed falls on both, and each is given
 // the median of its rounds, which a few interruptions do not move.
 //
 // With a bundle and no code generator, only the fused model has code, so it is timed alone.
@@ -56,7 +56,7 @@ static bool was_changed(const tenon_value *argument, const tenon_value *input) {
     if (tenon_value_was_written(argument) ||
         tenon_value_count(argument) != tenon_value_count(input))
         return true;
-    for (size_t i = 0; value_has_items(input) && i < tenon_value_count(input); i++)
+    for (size_t i = 0; tenon_value_item(input, i); i++)
         if (was_changed(tenon_value_item(argument, i), tenon_value_item(input, i)))
             return true;
     return false;
@@ -69,7 +69,8 @@ static double time_calls(tenon_instance *instance, int calls) {
     return now() - start;
 }
 
-// A call that may compile, and that shows what the timed ones will do.
+// A call that may have to compile. It notes how many kernels ran, and whether the inputs were
+// written.
 static tenon_status call_cold(void *context, const tenon_value *inputs) {
     Contender *contender = context;
     tenon_instance *instance = contender->program.instance;
@@ -123,7 +124,15 @@ static bool is_too_large_to_interpret(const Contender *contender) {
     return seconds > LONGEST_SECONDS_TO_INTERPRET;
 }
 
-// Each has made its first call. The first is the fused one.
+// The timed calls will start from the state that this one starts from.
+static void call_again(Contender *contenders, int count) {
+    for (int i = 0; i < count; i++) {
+        program_save_state(&contenders[i].program);
+        check(call_cold(&contenders[i], contenders[FUSED].inputs));
+    }
+}
+
+// Compares the results of the contenders, each of which has made its first call.
 static void check_all(const Request *request, Contender *contenders, int count) {
     Contender *fused = contenders;
     Contender *last = &contenders[count - 1];
@@ -133,11 +142,10 @@ static void check_all(const Request *request, Contender *contenders, int count) 
         interpreted.program = program_open(request, MODE_UNFUSED_INTERPRETED);
     const Contender *reference = interprets ? &interpreted : last;
     Comparison of_fused = {0};
-    for (int call = 0; call < (fused->program.saved ? 2 : 1); call++) {
-        for (int i = 0; call > 0 && i < count; i++) {
-            program_save_state(&contenders[i].program);
-            check(call_cold(&contenders[i], fused->inputs));
-        }
+    int calls = fused->program.saved ? 2 : 1;
+    for (int call = 0; call < calls; call++) {
+        if (call > 0)
+            call_again(contenders, count);
         if (interprets)
             check(call_cold(&interpreted, fused->inputs));
         if (interprets && last != fused)

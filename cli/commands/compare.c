@@ -9,8 +9,9 @@
 #include <stdio.h>
 #include <string.h>
 
-// Of 1 + |expected|. Fusing changes only the order of sums. For float32 and float64 this leaves
-// room for long sums that cancel; for the 16-bit types it is two units in the last place.
+// The difference allowed, as a fraction of 1 + |expected|. Fusing changes only the order of sums.
+// For float32 and float64 this leaves room for long sums that cancel; for the 16-bit types it is
+// two units in the last place.
 static double tolerance(tenon_dtype dtype) {
     switch (dtype) {
     case TENON_BFLOAT16: return 1.6e-2;
@@ -63,16 +64,16 @@ static bool compare_tensors(Comparison *comparison, const tenon_value *actual,
     if (!same_sizes(actual, expected))
         return differ_in(comparison, "sizes");
     size_t count = tenon_value_count(expected);
-    bool same = true;
-    for (size_t i = 0; same && i < count; i++) {
-        if (tensor_is_floating(expected))
-            same = compare_floats(comparison, i, tensor_number(actual, i),
-                                  tensor_number(expected, i), dtype);
-        else
-            same = compare_integers(comparison, i, tensor_integer(actual, i),
-                                    tensor_integer(expected, i));
+    for (size_t i = 0; i < count; i++) {
+        bool same = tensor_is_floating(expected)
+                        ? compare_floats(comparison, i, tensor_number(actual, i),
+                                         tensor_number(expected, i), dtype)
+                        : compare_integers(comparison, i, tensor_integer(actual, i),
+                                           tensor_integer(expected, i));
+        if (!same)
+            return false;
     }
-    return same;
+    return true;
 }
 
 static bool compare_items(Comparison *comparison, const tenon_value *actual,

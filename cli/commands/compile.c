@@ -63,13 +63,8 @@ static void add_level(Compilation *c, const char *name) {
     if (status == TENON_ERROR_INVALID)
         die_of_usage("--cpu: %s", tenon_last_error());
     check(status);
-    if (c->levels && strstr(c->levels, name))
-        return;
-    char *levels;
-    if (asprintf(&levels, "%s%s%s", c->levels ? c->levels : "", c->levels ? ", " : "", name) < 0)
-        die("out of memory");
-    free(c->levels);
-    c->levels = levels;
+    if (!c->levels || !strstr(c->levels, name))
+        text_append(&c->levels, "%s%s", c->levels ? ", " : "", name);
 }
 
 static void add_levels(Compilation *c, Words lists) {
@@ -98,7 +93,8 @@ static tenon_status add_once(Compilation *c, const tenon_value *inputs) {
     return status;
 }
 
-// A model may refuse to repeat a call, as one whose cache is full does.
+// Adds the call several times over, starting from `state`. Only the first must succeed: a model
+// whose cache is full may refuse the others.
 static tenon_status add_from(Compilation *c, const tenon_instance *state,
                              const tenon_value *inputs) {
     check(tenon_instance_copy_state(c->program.instance, state));
@@ -108,8 +104,11 @@ static tenon_status add_from(Compilation *c, const tenon_instance *state,
     if (!c->of_this_call)
         check(tenon_instance_create(c->program.file, &c->of_this_call));
     check(tenon_instance_copy_state(c->of_this_call, c->program.instance));
-    for (int i = 1; i < CALLS_WITH_STATE && status == TENON_OK; i++)
+    for (int i = 1; i < CALLS_WITH_STATE; i++) {
         status = add_once(c, inputs);
+        if (status != TENON_OK)
+            break;
+    }
     return is_refusal(status) ? TENON_OK : status;
 }
 

@@ -65,7 +65,8 @@ static void print_contents(const tenon_value *tensor) {
     size_t count = tenon_value_count(tensor);
     if (count > ELEMENTS_SHOWN)
         print_statistics(tensor);
-    for (size_t i = 0; i < count && i < ELEMENTS_SHOWN; i++) {
+    size_t shown = count < ELEMENTS_SHOWN ? count : ELEMENTS_SHOWN;
+    for (size_t i = 0; i < shown; i++) {
         fputs(i ? " " : "\n   ", stdout);
         print_element(tensor, i);
     }
@@ -94,11 +95,11 @@ static void save_numbers(const tenon_value *value, const char *path) {
     bool is_list = value_is_sequence(value);
     int64_t count = is_list ? (int64_t)tenon_value_count(value) : 1;
     tenon_kind kind = tenon_value_kind(is_list ? tenon_value_item(value, 0) : value);
-    tenon_dtype dtype = kind == TENON_KIND_FLOAT ? TENON_FLOAT64
-                        : kind == TENON_KIND_INT ? TENON_INT64
-                                                 : TENON_BOOL;
+    static const tenon_dtype DTYPES[] = {[TENON_KIND_BOOL] = TENON_BOOL,
+                                         [TENON_KIND_INT] = TENON_INT64,
+                                         [TENON_KIND_FLOAT] = TENON_FLOAT64};
     tenon_value *array = value_new();
-    check(tenon_value_set_empty(array, dtype, is_list ? 1 : 0, &count, NULL));
+    check(tenon_value_set_empty(array, DTYPES[kind], is_list ? 1 : 0, &count, NULL));
     void *data = tenon_value_data(array);
     for (size_t i = 0; i < (size_t)count; i++) {
         const tenon_value *number = is_list ? tenon_value_item(value, i) : value;
@@ -127,7 +128,8 @@ static void print_place(const Place *place) {
     putchar(']');
 }
 
-// Where the results are one row, as they usually are, the number says which is which.
+// If the results are a flat tuple, as they usually are, a result's number is enough to identify it.
+// Otherwise its place is added, as in `is result[1]["logits"]`.
 static void print_heading(const tenon_value *value, const Place *place, size_t number) {
     value_print(value);
     if (place->key || place->depth > 1 || (place->outer && place->index != number)) {

@@ -16,20 +16,14 @@
 // indices into all but the shortest dimensions. Zero, the last, is an index into any.
 static const Integers INTEGERS[] = {{1, 3}, {0, 1}, {0, 0}};
 
-static bool equal(const char *a, const char *b) {
-    return strcmp(a, b) == 0;
-}
-
 // ---- Matching ----
 
 static const char *list_inputs(const tenon_model *model) {
-    char *names = NULL;
-    size_t length = 0;
-    FILE *stream = open_memstream(&names, &length);
-    for (size_t i = 0; stream && i < tenon_model_input_count(model); i++)
-        fprintf(stream, "\n  %%%s : %s", tenon_model_input_name(model, i),
-                tenon_model_input_type(model, i));
-    return stream && fclose(stream) == 0 ? names : "";
+    char *names = copy_text("");
+    for (size_t i = 0; i < tenon_model_input_count(model); i++)
+        text_append(&names, "\n  %%%s : %s", tenon_model_input_name(model, i),
+                    tenon_model_input_type(model, i));
+    return names;
 }
 
 static _Noreturn void refuse_count(const Program *program) {
@@ -39,7 +33,7 @@ static _Noreturn void refuse_count(const Program *program) {
         plural(wanted), given, plural(given), list_inputs(program->model));
 }
 
-// The length of NAME in "NAME=VALUE", or 0. A file may have such a name too.
+// The length of NAME in "NAME=VALUE", or 0. If a file has that whole name, the word means the file.
 static size_t name_length(const char *word) {
     size_t length = 0;
     for (unsigned char next; (next = (unsigned char)word[length]); length++)
@@ -52,7 +46,9 @@ static size_t name_length(const char *word) {
 static size_t find_input(const tenon_model *model, const char *name, size_t length) {
     size_t count = tenon_model_input_count(model);
     size_t found = count;
-    for (size_t i = 0; length && i < count; i++) {
+    if (!length)
+        return count;
+    for (size_t i = 0; i < count; i++) {
         const char *known = tenon_model_input_name(model, i);
         if (strncmp(known, name, length) == 0 &&
             (!known[length] || (known[length] == '.' && found == count)))
@@ -120,7 +116,8 @@ static void make_up_input(Reader *reader, tenon_value *value, const tenon_model 
             reader->name, reader->type);
 }
 
-// Too few inputs by position are more likely a slip than a wish for the rest to be made up.
+// Makes a tuple of all the inputs. Missing ones are made up only if none was given by position,
+// since too few of those are more likely a slip.
 static tenon_value *collect(const Program *program, Missing missing, Reader *reader) {
     const tenon_model *model = program->model;
     size_t count = tenon_model_input_count(model);
@@ -162,7 +159,8 @@ static Reader reader_for(Integers integers, Ranges *ranges) {
     return (Reader){.seed = {1, 2, 3}, .integers = integers, .ranges = ranges};
 }
 
-// With ranges there are many trials, so nothing is said of each.
+// Runs the trial with each range of INTEGERS in turn, until it succeeds. With ranges of sizes there
+// are many trials, so nothing is printed about each.
 static Outcome try_integers(Program *program, Missing missing, Ranges *ranges, Trial trial,
                             void *context) {
     Outcome failure = {0};
@@ -179,7 +177,8 @@ static Outcome try_integers(Program *program, Missing missing, Ranges *ranges, T
             free(failure.error);
             return (Outcome){TENON_OK, .inputs = inputs};
         }
-        // What smaller integers cannot mend is not to pass for a refusal of these sizes.
+        // The first error is normally the one to show. But `compile` skips sizes that the model
+        // refuses, so a later failure of another kind must replace it, or it would be skipped too.
         bool may_be_integers = status == TENON_ERROR_INDEX || status == TENON_ERROR_INVALID;
         if (i == 0 || (ranges && !may_be_integers)) {
             free(failure.error);

@@ -12,6 +12,7 @@
 
 #include "errors.h"
 #include "system.h"
+#include "text.h"
 #include "values.h"
 
 #include <ctype.h>
@@ -24,8 +25,8 @@
 // Bounds the recursion over brackets.
 enum { DEEPEST_NESTING = 32 };
 
-// Making up every element of every size in a range would take longer than compiling. So there the
-// first so many are repeated.
+// Making up every element for every size in a range would take longer than compiling. So with
+// ranges, only this many are made up, and they are repeated to fill the tensor.
 enum { DISTINCT_ELEMENTS_IN_A_RANGE = 4096 };
 
 static const struct {
@@ -37,10 +38,6 @@ static const struct {
     {"i32:", TENON_INT32},   {"i64:", TENON_INT64},     {"u8:", TENON_UINT8},
     {"bool:", TENON_BOOL},
 };
-
-static bool equal(const char *a, const char *b) {
-    return strcmp(a, b) == 0;
-}
 
 static void check_input(const Reader *reader, tenon_status status) {
     if (status != TENON_OK)
@@ -212,7 +209,9 @@ static void read_word(Reader *reader, tenon_value *value, const char *text) {
 // The comma or closing bracket that ends the item at `text`, or else the end of the text.
 static const char *item_end(const Reader *reader, const char *text) {
     int depth = 0;
-    for (; *text && (depth || !strchr(",])}", *text)); text++) {
+    for (; *text; text++) {
+        if (!depth && strchr(",])}", *text))
+            break;
         const char *closing_quote = *text == '"' ? strchr(text + 1, '"') : NULL;
         text = closing_quote ? closing_quote : text;
         depth += (strchr("[({", *text) != NULL) - (strchr("])}", *text) != NULL);
@@ -228,7 +227,8 @@ static const char *skip_spaces(const char *text) {
 
 // Checks the brackets on the way. A comma may follow the last item, as in Python.
 static size_t count_items(const Reader *reader, const char *text) {
-    const char *closer = text[0] == '[' ? "]" : text[0] == '(' ? ")" : "}";
+    static const char BRACKETS[] = "[](){}";
+    const char closer[] = {strchr(BRACKETS, text[0])[1], '\0'};
     const char *at = skip_spaces(text + 1);
     size_t count = 0;
     while (*at && !strchr("])}", *at)) {
@@ -272,9 +272,12 @@ static const char *read_key(const Reader *reader, tenon_value *key, const char *
 static void read_container(Reader *reader, tenon_value *value, const char *text) {
     size_t count = count_items(reader, text);
     bool is_dict = *text == '{';
-    check(is_dict        ? tenon_value_set_dict(value, count)
-          : *text == '[' ? tenon_value_set_list(value, count)
-                         : tenon_value_set_tuple(value, count));
+    if (is_dict)
+        check(tenon_value_set_dict(value, count));
+    else if (*text == '[')
+        check(tenon_value_set_list(value, count));
+    else
+        check(tenon_value_set_tuple(value, count));
     for (size_t i = 0; i < count; i++) {
         const char *start = skip_spaces(text + 1);
         text = item_end(reader, start);

@@ -1,9 +1,12 @@
+// When the ranges have too many combinations of sizes, only a sample of them is visited.
+//
 // A sample keeps the sizes at which a plan tends to change: the smallest, where a dimension of 1
 // vanishes and a vector or tile is not yet full, and those around powers of two, where thresholds
 // lie. Its kernels are widened, so they serve the sizes between.
 #include "inputs/ranges.h"
 
 #include "errors.h"
+#include "text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -49,12 +52,12 @@ int64_t ranges_size(Ranges *ranges, Span span) {
 
 // ---- Walking ----
 
-// The size is below the upper end.
+// The next size to visit after one that is below the upper end.
 static int64_t size_after(int64_t size, Span span, Density density) {
     if (distance(span.first, size) + 1 < density.lowest)
         return size + 1;
     int reach = density.around_powers;
-    for (int bits = 0; reach >= 0 && bits < 63; bits++)
+    for (int bits = 0; bits < 63; bits++)
         for (int step = -reach; step <= reach; step++) {
             int64_t near = (INT64_C(1) << bits) + step;
             if (near > size && near < span.last)
@@ -65,14 +68,15 @@ static int64_t size_after(int64_t size, Span span, Density density) {
 
 static bool is_sparse_enough(const Ranges *ranges, Density density) {
     size_t combinations = 1;
-    for (size_t i = 0; i < ranges->count && combinations <= MOST_COMBINATIONS; i++) {
+    for (size_t i = 0; i < ranges->count; i++) {
         Span span = ranges->items[i].span;
         size_t sizes = 1;
-        for (int64_t size = span.first; size < span.last && sizes <= MOST_COMBINATIONS; sizes++)
-            size = size_after(size, span, density);
+        for (int64_t size = span.first; size < span.last; size = size_after(size, span, density))
+            if (combinations * ++sizes > MOST_COMBINATIONS)
+                return false;
         combinations *= sizes;
     }
-    return combinations <= MOST_COMBINATIONS;
+    return true;
 }
 
 void ranges_begin(Ranges *ranges) {
@@ -106,20 +110,16 @@ void ranges_print(const Ranges *ranges) {
     for (size_t i = 0; i < ranges->count; i++)
         printf("%s%" PRId64 "..%" PRId64, i ? " by " : "", ranges->items[i].span.first,
                ranges->items[i].span.last);
+    static const char *const POWERS[] = {"", ", powers of two,",
+                                         ", those at and beside powers of two,"};
     if (ranges->density)
         printf(" (the lowest %" PRIu64 "%s and the highest)", density.lowest,
-               density.around_powers > 0    ? ", those at and beside powers of two,"
-               : density.around_powers == 0 ? ", powers of two,"
-                                            : "");
+               POWERS[density.around_powers + 1]);
 }
 
 char *ranges_position(const Ranges *ranges) {
-    char *text = NULL;
-    size_t length = 0;
-    FILE *stream = open_memstream(&text, &length);
-    for (size_t i = 0; stream && i < ranges->count; i++)
-        fprintf(stream, "%s%" PRId64, i ? " by " : "", ranges->items[i].size);
-    if (!stream || fclose(stream) != 0)
-        die("out of memory");
+    char *text = copy_text("");
+    for (size_t i = 0; i < ranges->count; i++)
+        text_append(&text, "%s%" PRId64, i ? " by " : "", ranges->items[i].size);
     return text;
 }

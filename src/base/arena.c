@@ -1,3 +1,4 @@
+// An arena is a list of chunks from malloc. Allocating takes the next bytes of the newest chunk.
 #include "base/arena.h"
 
 #include "base/status.h"
@@ -34,7 +35,7 @@ static void add_chunk(Arena *arena, size_t needed) {
         bytes = needed;
     Chunk *chunk = malloc(sizeof(Chunk) + bytes);
     if (!chunk)
-        fail(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+        fail_out_of_memory(bytes);
     ASAN_POISON_MEMORY_REGION(chunk->data, bytes);
     chunk->previous = arena->chunks;
     *arena = (Arena){chunk, (char *)chunk->data, bytes, arena->total + bytes};
@@ -42,7 +43,7 @@ static void add_chunk(Arena *arena, size_t needed) {
 
 void *arena_alloc(Arena *arena, size_t bytes) {
     if (bytes > PTRDIFF_MAX / 2)
-        must(set_out_of_memory(bytes));
+        fail_out_of_memory(bytes);
     size_t padded = (bytes + GAP + alignof(max_align_t) - 1) & ~(alignof(max_align_t) - 1);
     if (padded > arena->left || !arena->next)
         add_chunk(arena, padded);

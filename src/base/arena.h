@@ -19,7 +19,7 @@ void *arena_copy(Arena *arena, const void *data, size_t bytes);
 char *arena_string(Arena *arena, const char *text, size_t length);
 void arena_free(Arena *arena);
 
-// Returns storage for more than `count` items that starts with the old ones.
+// For PUSH. Returns an array with room for one more item: `items` itself, or a larger copy.
 void *arena_grow(Arena *arena, void *items, int count, int *capacity, size_t item_bytes);
 
 #define NEW(arena, Type, count) ((Type *)arena_alloc(arena, sizeof(Type) * (size_t)(count)))

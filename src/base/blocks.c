@@ -31,7 +31,7 @@ static size_t bytes_of(int size) {
     return (size_t)SMALLEST << size;
 }
 
-// SIZES for a block too large to keep.
+// The number of the smallest size that is enough, or SIZES for a block too large to keep.
 static int size_for(size_t bytes) {
     int size = 0;
     while (size < SIZES && bytes_of(size) < bytes)
@@ -39,7 +39,8 @@ static int size_for(size_t bytes) {
     return size;
 }
 
-// At the end, so that the sanitizer can watch the start, where an object has its count.
+// A spare block points to the next in its list. The pointer is kept at the end of the block, which
+// leaves the start, where an object has its count of references, for AddressSanitizer to watch.
 static char **link_of(char *block, int size) {
     return (char **)(block + bytes_of(size)) - 1;
 }

@@ -8,7 +8,7 @@
 
 // Uninitialised, or NULL.
 void *block_take(size_t bytes);
-// `bytes` is what it was taken for. Any thread may give it back.
+// `bytes` must be what block_take was asked for. Any thread may give a block back.
 void block_give(void *block, size_t bytes);
 
 #endif

@@ -24,7 +24,8 @@ static Entry *entry_of(void *value) {
     return (Entry *)((char *)value - offsetof(Entry, value));
 }
 
-// What points to the entry with this key, or would.
+// The pointer, in a bucket or in an entry, that leads to the entry with this key. If there is none,
+// it is the NULL at the end of the chain.
 static Entry **link_to(const Cache *cache, Bytes key, uint32_t hash) {
     Entry **link = &cache->buckets[hash % cache->bucket_count];
     while (*link && ((*link)->hash != hash || (*link)->key.length != key.length ||
@@ -67,7 +68,8 @@ static void stop_idling(Cache *cache, const Entry *entry) {
     cache->idle_bytes -= entry->bytes;
 }
 
-// Returns the list of those that it took out.
+// Takes out the entries that have been idle longest, until the idle ones fit in `limit`. Returns
+// them as a list, to be destroyed once the lock is released.
 static Entry *evict(Cache *cache, size_t limit) {
     Entry *evicted = NULL;
     while (cache->idle_bytes > limit) {
@@ -105,7 +107,7 @@ void *cache_create(Cache *cache, Bytes key) {
     size_t bytes = sizeof(Entry) + cache->value_bytes + key.length;
     Entry *entry = calloc(1, bytes);
     if (!entry)
-        fail(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+        fail_out_of_memory(bytes);
     entry->cache = cache;
     entry->holders = 1;
     entry->hash = hash_bytes(key.data, key.length);

@@ -7,7 +7,7 @@
 
 typedef struct Cache {
     size_t value_bytes;
-    void (*destroy)(void *value); // which may be as cache_create left it
+    void (*destroy)(void *value); // must cope with one that is still all zeros
     size_t idle_limit;
 
     // These start as zero.
@@ -19,13 +19,15 @@ typedef struct Cache {
     size_t idle_bytes;
 } Cache;
 
-// The caller holds the value that these give. cache_find gives NULL if none has been published.
+// A value that cache_find or cache_create gives is held by the caller, until cache_release.
+// NULL if no value with this key has been published.
 void *cache_find(Cache *cache, Bytes key);
-// Zeroed, and not yet to be found. It fails for want of memory.
+// A zeroed value, for the caller to fill in and then publish. Fails for want of memory.
 void *cache_create(Cache *cache, Bytes key);
-// `bytes` is the memory that the value owns. If another has the key by now, this one stays private.
+// Lets cache_find find the value, which owns `bytes` of memory. If another thread has published the
+// same key meanwhile, this value stays private, and is destroyed when it is released.
 void cache_publish(void *value, size_t bytes);
-// The caller holds it once more.
+// Adds a holder to a value that is held already.
 void cache_hold(void *value);
 // NULL is allowed.
 void cache_release(void *value);

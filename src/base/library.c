@@ -1,3 +1,4 @@
+// Each way of finding a library records the path that it tried, for later messages.
 #include "base/library.h"
 
 #include "base/status.h"

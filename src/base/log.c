@@ -1,3 +1,4 @@
+// Every message goes to one function, which tenon_set_log may replace.
 #include "base/log.h"
 
 #include "base/table.h"

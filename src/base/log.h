@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 void log_warning(const char *message);
-// Unless the process has had this very warning. It fails for want of memory.
+// Gives each distinct message only once in a process. Fails for want of memory.
 void log_warning_once(const char *message);
 
 // Whether TENON_DUMP, a list with commas, names this stage or is "all".

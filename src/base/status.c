@@ -1,3 +1,5 @@
+// `attempt` is setjmp and `fail` is longjmp. Each thread has its own innermost attempt, and its own
+// last message.
 #include "base/status.h"
 
 #include <assert.h>
@@ -12,10 +14,11 @@ static _Thread_local jmp_buf *landing;
 static _Thread_local Status thrown;
 static _Thread_local char message[MESSAGE_BYTES];
 
+// An argument may be the last message, so the new one is not printed straight over it.
 static void record(const char *format, va_list arguments) {
-    char draft[MESSAGE_BYTES];
-    vsnprintf(draft, sizeof draft, format, arguments);
-    memcpy(message, draft, strlen(draft) + 1);
+    char printed[MESSAGE_BYTES];
+    vsnprintf(printed, sizeof printed, format, arguments);
+    memcpy(message, printed, strlen(printed) + 1);
 }
 
 static _Noreturn void unwind(Status status) {
@@ -60,6 +63,10 @@ Status set_error(Status status, const char *format, ...) {
 
 Status set_out_of_memory(size_t bytes) {
     return set_error(TENON_ERROR_MEMORY, "out of memory: cannot allocate %zu bytes", bytes);
+}
+
+void fail_out_of_memory(size_t bytes) {
+    unwind(set_out_of_memory(bytes));
 }
 
 const char *tenon_last_error(void) {

@@ -16,12 +16,14 @@ Status attempt(void (*body)(void *context), void *context);
 
 _Noreturn void fail(Status status, const char *format, ...) PRINTF_LIKE(2);
 
-// Passes on a status whose message has been recorded. Does nothing for TENON_OK.
+// Fails with a status that another function returned, and keeps its message. Does nothing for
+// TENON_OK.
 void must(Status status);
 
 // Records the message and returns the status. An argument may be tenon_last_error().
 Status set_error(Status status, const char *format, ...) PRINTF_LIKE(2);
 
 Status set_out_of_memory(size_t bytes);
+_Noreturn void fail_out_of_memory(size_t bytes);
 
 #endif

@@ -1,3 +1,4 @@
+// Open addressing with linear probing. The table doubles when it is half full.
 #include "base/table.h"
 
 #include <stdint.h>
@@ -10,7 +11,7 @@ typedef struct TableEntry {
     int id;
 } TableEntry;
 
-// It is not a library's because the core must build with nothing but a C compiler.
+// Multiplies in eight bytes at a time. xxHash is not used, since Tenon can be built without it.
 uint32_t hash_bytes(const void *key, size_t bytes) {
     uint64_t hash = bytes;
     for (size_t at = 0; at < bytes; at += sizeof hash) {

@@ -1,3 +1,5 @@
+// Text that outgrows its room is copied to twice as much. The old copy stays until the arena is
+// freed.
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -68,30 +70,30 @@ const char *text_string(const Text *text) {
 char *text_export(const Text *text) {
     char *copy = strdup(text_string(text));
     if (!copy)
-        must(set_out_of_memory(text->length));
+        fail_out_of_memory(text->length);
     return copy;
 }
 
-typedef struct Production {
+typedef struct Writing {
     Arena arena;
     void (*write)(Text *text, const void *context);
     const void *context;
     char *out;
-} Production;
+} Writing;
 
-static void produce(void *context) {
-    Production *production = context;
-    Text text = {.arena = &production->arena};
-    production->write(&text, production->context);
-    production->out = text_export(&text);
+static void write_and_export(void *context) {
+    Writing *writing = context;
+    Text text = {.arena = &writing->arena};
+    writing->write(&text, writing->context);
+    writing->out = text_export(&text);
 }
 
 Status text_produce(void (*write)(Text *text, const void *context), const void *context,
                     char **out) {
-    Production production = {.write = write, .context = context};
-    Status status = attempt(produce, &production);
-    arena_free(&production.arena);
-    *out = production.out;
+    Writing writing = {.write = write, .context = context};
+    Status status = attempt(write_and_export, &writing);
+    arena_free(&writing.arena);
+    *out = writing.out;
     return status;
 }
 

@@ -1,3 +1,4 @@
+// A bundle in memory is a list of records, with a table from each key to the place of its value.
 #include "code/bundle.h"
 
 #include <errno.h>

@@ -22,6 +22,7 @@ Bytes bundle_find(const Bundle *bundle, Bytes key);
 // Copies both. It replaces an earlier value.
 void bundle_put(Bundle *bundle, Bytes key, Bytes value);
 
+// The contents of a bundle's file, not yet checked.
 Bytes bundle_file(Arena *arena, const char *path);
 // The bytes must outlive the bundle, and the path is for messages. Fails with
 // TENON_ERROR_UNSUPPORTED for a sound bundle that another build wrote.

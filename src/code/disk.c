@@ -19,17 +19,18 @@ enum {
     DEFAULT_MIB = 128,
     FOLDERS = 16,
     HASH_DIGITS = 32,
-    BLOCK_BYTES = 4096,     // a file takes whole ones
+    BLOCK_BYTES = 4096,     // sizes are rounded up to this, as on the disk
     REFRESH_SECONDS = 3600, // a read makes an entry the newest, if it is older than this
 };
 
-// One use of the cache. It is opened for each, so it may be deleted or moved at any time.
+// One read or write. The directory is opened anew each time, so a user may delete or move it at any
+// moment.
 typedef struct Visit {
     Arena *arena;
     Bytes key;
     Bytes value;
     const char *path;
-    const char *refusal; // why it is off, if the user did not ask for that
+    const char *refusal; // why the cache cannot be used; NULL if it can, or was turned off
     int64_t limit;
     File directory;
     FileListing *folder;
@@ -45,7 +46,7 @@ static const char *variable(const char *name) {
 static void find_path(Visit *v) {
     const char *shared = variable("XDG_CACHE_HOME");
     const char *named = variable("TENON_CACHE_DIR");
-    // A Dockerfile or a unit file leaves a tilde as it is.
+    // No shell expands the tilde of a variable that a Dockerfile or a systemd unit sets.
     if (named && !strncmp(named, "~/", 2) && variable("HOME"))
         v->path = arena_print(v->arena, "%s%s", variable("HOME"), named + 1);
     else if (named)
@@ -121,7 +122,8 @@ static void visit(Visit *v, void (*body)(void *), bool warns) {
 
 // ---- Entries ----
 
-// Puts the build's name before the key.
+// The file for the key. It also puts the build's name in front of `v->key`, so that no build reads
+// another's code.
 static const char *entry_path(Visit *v) {
     Text key = {.arena = v->arena};
     text_print(&key, "%s ", BUILD_NAME);

@@ -1,3 +1,4 @@
+// Packing and checking records, and reading and replacing whole files.
 #include "code/records.h"
 
 #include "os/process.h"

@@ -14,7 +14,8 @@ static bool is_taken(const Graph *graph, const char *name) {
     return table_find(&graph->names, name, strlen(name)) != NONE;
 }
 
-// Counting on from the stem's last suffix keeps many copies of one name linear.
+// Tries "x.1", "x.2" and so on. The last number given to each stem is remembered, or making many
+// copies of one name would take quadratic time.
 static const char *free_name(Graph *graph, const char *name) {
     const char *stem = arena_string(graph->arena, name, stem_length(name));
     int *suffix = table_place(graph->arena, &graph->names, stem, strlen(stem));

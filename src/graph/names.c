@@ -12,7 +12,9 @@ const char *after_prefix(const char *name, const char *prefix) {
 
 bool is_listed(const char *names, const char *name) {
     size_t length = strlen(name);
-    for (const char *at = names; at && length && (at = strstr(at + 1, name));)
+    if (!names || !length)
+        return false;
+    for (const char *at = strstr(names + 1, name); at; at = strstr(at + 1, name))
         if (at[-1] == ' ' && at[length] == ' ')
             return true;
     return false;

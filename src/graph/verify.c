@@ -68,7 +68,8 @@ static void expect_blocks(const Verifier *verifier, const Node *node, int count,
     expect_count(verifier, node, "block", "", count, node->blocks.count);
     for (int i = 0; i < count; i++) {
         const Block *block = &node->blocks.items[i];
-        const char *where = node->is_subgraph ? " in its body" : i ? " in block1" : " in block0";
+        const char *in_block = i ? " in block1" : " in block0";
+        const char *where = node->is_subgraph ? " in its body" : in_block;
         expect_count(verifier, node, "parameter", where, parameters, block->parameters.count);
         expect_count(verifier, node, "result", where, results, block->results.count);
     }
@@ -77,7 +78,8 @@ static void expect_blocks(const Verifier *verifier, const Node *node, int count,
 static void verify_form(const Verifier *verifier, const Node *node) {
     int inputs = node->inputs.count;
     int outputs = node->outputs.count;
-    // A kind from a file goes on into Graph text, and into the names of kernels.
+    // A file may give any text as a node's kind, which is later printed in Graph text and in the
+    // names of kernels.
     if (!is_operator_name(node->kind))
         reject(verifier, node, "this is not the name of an operator");
     if (node->is_subgraph) {

@@ -3,7 +3,7 @@
 cmake_minimum_required(VERSION 3.20)
 project(tenon_aarch64 LANGUAGES C)
 
-set(HOST_CC cc CACHE STRING "The C compiler for the build machine")
+set(NATIVE_CC cc CACHE STRING "The C compiler for the build machine")
 set(TENON_MODEL_FILES OFF CACHE BOOL "")
 set(TENON_TESTS ON CACHE BOOL "")
 
@@ -19,7 +19,7 @@ list(APPEND server_sources ${root}/src/kernel/machine.c ${llvm_source}
      ${CMAKE_CURRENT_SOURCE_DIR}/llvm_server.c)
 set(server ${CMAKE_CURRENT_BINARY_DIR}/llvm_server)
 add_custom_command(OUTPUT ${server}
-  COMMAND ${HOST_CC} -std=c11 -D_GNU_SOURCE -I${root}/include -I${root}/src ${server_sources}
+  COMMAND ${NATIVE_CC} -std=c11 -D_GNU_SOURCE -I${root}/include -I${root}/src ${server_sources}
           -lm -ldl -pthread -o ${server}
   DEPENDS ${server_sources} ${headers})
 add_custom_target(server ALL DEPENDS ${server})
@@ -37,6 +37,6 @@ foreach(graph ${graphs})
   add_test(NAME graph_${name} COMMAND tenon bench ${graph} --strict --rounds 1)
 endforeach()
 
-set(HOST_TENON "" CACHE FILEPATH "The build machine's `tenon`, from the same sources")
-add_test(NAME bundles COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundles.sh ${HOST_TENON}
+set(NATIVE_TENON "" CACHE FILEPATH "The build machine's `tenon`, from the same sources")
+add_test(NAME bundles COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundles.sh ${NATIVE_TENON}
                               ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:tenon>)

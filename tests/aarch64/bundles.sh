@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # This machine's `tenon` writes bundles for aarch64, and the aarch64 one must run from them alone
-# and give this machine's results:  bundles.sh HOST_TENON AARCH64_COMMAND...
+# and give this machine's results:  bundles.sh NATIVE_TENON AARCH64_COMMAND...
 set -euo pipefail
 here=$(dirname "$0")
-host=$1
+native=$1
 aarch64=("${@:2}")
 
 # Without its server, the aarch64 command aborts if it so much as looks for LLVM.
@@ -15,18 +15,18 @@ trap 'rm -rf "$work"' EXIT
 # compile GRAPH [INPUT...]
 compile() {
     local inputs=("${@:2}")
-    "$host" compile "$1" "${inputs[@]/#/--input=}" --cpu aarch64 -o "$work/bundle"
+    "$native" compile "$1" "${inputs[@]/#/--input=}" --cpu aarch64 -o "$work/bundle"
 }
 
 # compare GRAPH INPUT... Made-up tensors are the same on every machine.
 compare() {
     local inputs=("${@:2}") file verdict
     local call=(run "$1" "${inputs[@]/#/--input=}" --strict)
-    rm -rf "$work/host" "$work/aarch64"
-    "$host" "${call[@]}" --output "$work/host" >/dev/null
+    rm -rf "$work/native" "$work/aarch64"
+    "$native" "${call[@]}" --output "$work/native" >/dev/null
     "${aarch64[@]}" "${call[@]}" --bundle "$work/bundle" --output "$work/aarch64" >/dev/null
-    for file in "$work"/host/*.npy; do
-        verdict=$("$host" run "$here/mismatches.ir" \
+    for file in "$work"/native/*.npy; do
+        verdict=$("$native" run "$here/mismatches.ir" \
             --input "$work/aarch64/${file##*/}" --input "$file")
         if [[ $verdict != "0: 0" ]]; then
             echo "$1 with ${inputs[*]}: ${verdict#0: } elements of ${file##*/} differ on aarch64" >&2

@@ -5,21 +5,24 @@
 
 #include <string.h>
 
+// Copies the dimensions from `dim` up to `rank`. Those after `rank` are `run` adjacent elements.
 static void copy_from(const TensorObject *to, char *target, const TensorObject *from,
-                      const char *source, int dim, int rank, size_t run) {
-    if (dim == rank && to->dtype == from->dtype)
-        memmove(target, source, run * (size_t)dtype_size(to->dtype));
-    for (size_t i = 0; dim == rank && to->dtype != from->dtype && i < run; i++)
-        scalar_store(
-            to->dtype, target, (int64_t)i,
-            scalar_cast(to->dtype, from->dtype, scalar_load(from->dtype, source, (int64_t)i)));
-    for (int64_t i = 0; dim < rank && i < to->layout.sizes[dim]; i++)
-        copy_from(to, target + i * to->layout.strides[dim] * dtype_size(to->dtype), from,
-                  source + i * from->layout.strides[dim] * dtype_size(from->dtype), dim + 1, rank,
-                  run);
+                      const char *source, int dim, int rank, int64_t run) {
+    if (dim < rank) {
+        for (int64_t i = 0; i < to->layout.sizes[dim]; i++)
+            copy_from(to, target + i * to->layout.strides[dim] * dtype_size(to->dtype), from,
+                      source + i * from->layout.strides[dim] * dtype_size(from->dtype), dim + 1,
+                      rank, run);
+    } else if (to->dtype == from->dtype) {
+        memmove(target, source, (size_t)(run * dtype_size(to->dtype)));
+    } else {
+        for (int64_t i = 0; i < run; i++)
+            scalar_store(to->dtype, target, i,
+                         scalar_cast(to->dtype, from->dtype, scalar_load(from->dtype, source, i)));
+    }
 }
 
-// The last dimensions are one run, as far as both tensors have them without gaps.
+// As many of the last dimensions as have no gaps in either tensor are copied as one run.
 void tensor_copy_elements(const TensorObject *to, const TensorObject *from) {
     int rank = to->layout.rank;
     int64_t run = 1;
@@ -27,12 +30,13 @@ void tensor_copy_elements(const TensorObject *to, const TensorObject *from) {
                     (to->layout.strides[rank - 1] == run && from->layout.strides[rank - 1] == run)))
         run *= to->layout.sizes[--rank];
     if (layout_count(&to->layout))
-        copy_from(to, to->data, from, from->data, 0, rank, (size_t)run);
+        copy_from(to, to->data, from, from->data, 0, rank, run);
 }
 
 // ---- Deep copies ----
 
-// Well above what a file may hold, and well within the stack. A running model can nest without end.
+// A running model can nest containers without end, and copying recurses. This limit is well above
+// what a file may hold, and well within the stack.
 enum { DEEPEST_COPY = 1000 };
 
 typedef struct Copier {
@@ -58,7 +62,8 @@ static void copy_tensor(Copier *c, Datum *to, const TensorObject *from) {
     must(datum_set_view(to, to->tensor, &from->layout, offset));
 }
 
-// `copies` holds no references: each copy is held by what it was copied into.
+// An object that is met again gets the copy that was made the first time. `copies` counts no
+// references of its own: each copy is kept alive by what it was copied into.
 static void copy_into(Copier *c, Datum *to, const Datum *from) {
     if (from->kind != TENON_KIND_TENSOR && !kind_has_items(from->kind)) {
         tenon_value_assign(to, from);
@@ -77,8 +82,9 @@ static void copy_into(Copier *c, Datum *to, const Datum *from) {
     PUSH(&c->arena, c->copies, *to);
     if (++c->depth > DEEPEST_COPY)
         fail(TENON_ERROR_INVALID, "containers nest more than %d deep", DEEPEST_COPY);
-    for (int i = 0; from->kind != TENON_KIND_TENSOR && i < from->list->count; i++)
-        copy_into(c, &to->list->items[i], &from->list->items[i]);
+    if (kind_has_items(from->kind))
+        for (int i = 0; i < from->list->count; i++)
+            copy_into(c, &to->list->items[i], &from->list->items[i]);
     c->depth--;
 }
 

@@ -17,12 +17,13 @@ static size_t string_bytes(size_t length) {
 }
 
 static size_t object_bytes(Datum datum) {
-    return datum.kind == TENON_KIND_TENSOR   ? sizeof(TensorObject)
-           : datum.kind == TENON_KIND_STRING ? string_bytes(datum.string->length)
-                                             : sizeof(Object);
+    if (datum.kind == TENON_KIND_STRING)
+        return string_bytes(datum.string->length);
+    return datum.kind == TENON_KIND_TENSOR ? sizeof(TensorObject) : sizeof(Object);
 }
 
-// A list that dies joins `dead`, chained through the handle that lists do not otherwise use.
+// Gives up one reference. A container that loses its last is not freed here, but added to `dead`, a
+// chain that is linked through the `handle` that containers do not otherwise use.
 static void let_go(Datum datum, ListObject **dead) {
     if (!is_counted(&datum) || --datum.object->references > 0)
         return;
@@ -42,7 +43,7 @@ static void let_go(Datum datum, ListObject **dead) {
     block_give(datum.object, object_bytes(datum));
 }
 
-// A loop can nest lists to any depth, so this does not recurse through them.
+// A model's loop can nest lists to any depth, so they are freed from a chain and not by recursion.
 static void drop(Datum datum) {
     ListObject *dead = NULL;
     let_go(datum, &dead);
@@ -56,7 +57,8 @@ static void drop(Datum datum) {
     }
 }
 
-// The old value goes last, because a release callback may look at the place.
+// Dropping the old value may call the host's release function, which may look at `place`. So the
+// new value is put there first.
 static void replace(Datum *place, Datum datum) {
     Datum old = *place;
     *place = datum;

@@ -102,6 +102,7 @@ Datum datum_constant_alias(Arena *arena, const TensorObject *tensor);
 
 // Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
+// Gives a tensor other sizes, strides and data, in place, so every holder of it sees the change.
 Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
                          const int64_t *strides, void *data);
 // A list, tuple or dict whose ListObject has `count` Nones.

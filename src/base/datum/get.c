@@ -8,15 +8,15 @@ const char *kind_name(Kind kind) {
 }
 
 DType kind_dtype(Kind number) {
-    return number == TENON_KIND_FLOAT ? TENON_FLOAT64
-           : number == TENON_KIND_INT ? TENON_INT64
-                                      : TENON_BOOL;
+    if (number == TENON_KIND_FLOAT)
+        return TENON_FLOAT64;
+    return number == TENON_KIND_INT ? TENON_INT64 : TENON_BOOL;
 }
 
 Kind dtype_kind(DType dtype) {
-    return dtype_is_float(dtype)     ? TENON_KIND_FLOAT
-           : dtype_is_integer(dtype) ? TENON_KIND_INT
-                                     : TENON_KIND_BOOL;
+    if (dtype_is_float(dtype))
+        return TENON_KIND_FLOAT;
+    return dtype_is_integer(dtype) ? TENON_KIND_INT : TENON_KIND_BOOL;
 }
 
 static const TensorObject *tensor_of(const Datum *value) {

@@ -1,3 +1,4 @@
+// Arithmetic on sizes and strides. Nothing here allocates or fails.
 #include "base/datum/layout.h"
 
 int64_t even_side(int64_t extent, int64_t most, int64_t unit) {
@@ -51,8 +52,10 @@ Layout layout_permute(const Layout *layout, const int *order) {
 void layout_memory_order(const Layout *layout, int *order) {
     for (int d = 0; d < layout->rank; d++) {
         int at = d;
-        for (; at > 0 && layout->strides[order[at - 1]] < layout->strides[d]; at--)
+        while (at > 0 && layout->strides[order[at - 1]] < layout->strides[d]) {
             order[at] = order[at - 1];
+            at--;
+        }
         order[at] = d;
     }
 }
@@ -98,17 +101,21 @@ int64_t layout_offset(const Layout *layout, int64_t position) {
 }
 
 bool layout_same_sizes(const Layout *a, const Layout *b) {
-    bool same = a->rank == b->rank;
-    for (int d = 0; same && d < a->rank; d++)
-        same = a->sizes[d] == b->sizes[d];
-    return same;
+    if (a->rank != b->rank)
+        return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->sizes[d] != b->sizes[d])
+            return false;
+    return true;
 }
 
 bool layout_equal(const Layout *a, const Layout *b) {
-    bool same = a->rank == b->rank;
-    for (int d = 0; same && d < a->rank; d++)
-        same = a->sizes[d] == b->sizes[d] && a->strides[d] == b->strides[d];
-    return same;
+    if (a->rank != b->rank)
+        return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->sizes[d] != b->sizes[d] || a->strides[d] != b->strides[d])
+            return false;
+    return true;
 }
 
 bool layout_is_contiguous(const Layout *layout) {

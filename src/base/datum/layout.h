@@ -32,8 +32,9 @@ static inline int64_t round_up(int64_t a, int64_t unit) {
     return divide_up(a, unit) * unit;
 }
 
-// The side of blocks that cut an extent evenly: a multiple of `unit`, of at most about `most`. It
-// divides the extent if one of more than half that does.
+// A size for the blocks into which to cut `extent`, of at most about `most`. An extent within that
+// is one block. Otherwise the size is a multiple of `unit`: one above half of `most` that divides
+// the extent, or failing that, one that leaves the last block nearly full.
 int64_t even_side(int64_t extent, int64_t most, int64_t unit);
 
 // Whether sizes and strides (which may be NULL) are not negative, and within MAX_ELEMENTS.
@@ -59,9 +60,9 @@ bool layout_same_sizes(const Layout *a, const Layout *b);
 bool layout_equal(const Layout *a, const Layout *b);
 // Row-major, as PyTorch judges it: dimensions of size 1 may have any stride.
 bool layout_is_contiguous(const Layout *layout);
-// A stride of zero makes several elements one.
+// Whether a stride of zero puts several elements in the same place.
 bool layout_is_expanded(const Layout *layout);
-// Some permutation of it is contiguous.
+// Whether its dimensions can be put in an order that is contiguous.
 bool layout_is_dense(const Layout *layout);
 
 #endif

@@ -1,3 +1,5 @@
+// A table of the dtypes, and conversions of one element. C11 has no 16-bit floats, so those are
+// converted by hand.
 #include "base/element/dtype.h"
 
 #include <float.h>

@@ -24,7 +24,7 @@ const char *dtype_name(DType dtype);
 // "Float", as Graph text and PyTorch's messages spell it.
 const char *dtype_torch_name(DType dtype);
 bool dtype_is_float(DType dtype);
-// float16 or bfloat16: these are stored and converted, but never computed on.
+// float16 or bfloat16: these are loaded, stored and converted, but never computed on.
 bool dtype_is_narrow_float(DType dtype);
 // Not bool.
 bool dtype_is_integer(DType dtype);

@@ -44,7 +44,7 @@ static double erfinv_step(double x, double y) {
 }
 
 // The first guess inverts erf(x)^2 ~ 1 - exp(-4 x^2 / pi), and is within 10%. Each step squares the
-// relative error, so one as small as `converged` leaves none.
+// relative error, so after a step as small as `converged`, the error is below the last bit.
 static double erfinv_until(double y, double converged) {
     enum { MAX_STEPS = 8 }; // five suffice, but a subnormal x may never settle
     double size = fabs(y);
@@ -68,7 +68,7 @@ static float erfinv_single(float y) {
     return (float)erfinv_until(y, 0x1p-14);
 }
 
-// By squaring. Unsigned products wrap as eager's do.
+// By repeated squaring, in unsigned arithmetic so that it wraps as eager PyTorch does.
 static int64_t integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0 && base != 1 && base != -1)
         return 0;

@@ -74,8 +74,8 @@ Scalar op_identity(Op op, DType dtype) {
     return scalar_from_double(dtype, op == OP_MIN ? dtype_highest(dtype) : dtype_lowest(dtype));
 }
 
-// float32 is computed in double too: that has enough bits for the second rounding to be exact,
-// except after FMA.
+// float32 operands come here too, so their result is rounded twice: to double, then to float32. For
+// these operations double has enough bits for that to equal one rounding. It has not for FMA.
 static double evaluate_float(Op op, double a, double b) {
     switch (op) {
     case OP_NEG: return -a;
@@ -113,7 +113,10 @@ static int64_t evaluate_integer(Op op, DType dtype, int64_t a, int64_t b) {
     case OP_ADD: return (int64_t)(x + y);
     case OP_SUB: return (int64_t)(x - y);
     case OP_MUL: return (int64_t)(x * y);
-    case OP_DIV: return b == 0 ? 0 : b == -1 ? (int64_t)-x : a / b;
+    case OP_DIV:
+        if (b == -1) // dividing the lowest integer by it would trap
+            return (int64_t)-x;
+        return b == 0 ? 0 : a / b;
     case OP_REM: return b == 0 || b == -1 ? 0 : a % b;
     case OP_MAX:
     case OP_UPPER: return b > a ? b : a;

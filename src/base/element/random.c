@@ -1,3 +1,4 @@
+// Threefry on one counter. kernel/maths/random.c has the same steps as Kernel IR.
 #include "base/element/random.h"
 
 uint64_t threefry(uint64_t counter, uint64_t key) {

@@ -1,3 +1,6 @@
+// A forked child has only the thread that called fork, so a lock that another thread held would
+// stay locked for ever. Therefore a fork first takes every lock here, and both processes then
+// release them.
 #include "base/threads/locks.h"
 
 #include "base/table.h"
@@ -6,9 +9,9 @@
 enum { BRIEF_LOCKS = 16 };
 
 static Mutex brief[BRIEF_LOCKS];
-// Work that a fork must wait for reads it, and a fork writes it. Later work waits behind the fork.
+// Each attempt_without_forks shares this lock, and a fork takes it alone.
 static SharedLock forks;
-static _Thread_local int depth; // of this thread's attempts
+static _Thread_local int depth; // how many calls of attempt_without_forks this thread is in
 
 static void make_locks(void) {
     shared_lock_init(&forks);
@@ -16,7 +19,8 @@ static void make_locks(void) {
         mutex_init(&brief[i]);
 }
 
-// A callback that forks from within such work cannot wait for it.
+// The host may fork from a callback inside attempt_without_forks. This thread then shares `forks`
+// already, and would wait for itself if it asked to have it alone.
 static void before_fork(void) {
     if (!depth)
         shared_lock_take_alone(&forks);
@@ -35,7 +39,8 @@ static void resume_parent(void) {
         shared_lock_release(&forks);
 }
 
-// The old lock would count waiters that the child does not have.
+// The parent's lock may have threads waiting for it that the child lacks, so the child gets a new
+// one.
 static void resume_child(void) {
     resume_parent();
     make_locks();
@@ -43,7 +48,8 @@ static void resume_child(void) {
         shared_lock_share(&forks);
 }
 
-// As the library is loaded: a fork that is under way ignores handlers that are added later.
+// This runs as the library is loaded. On first use would be too late, because a fork that has begun
+// in another thread ignores handlers that are added meanwhile.
 __attribute__((constructor(101))) static void set_up(void) {
     make_locks();
     watch_forks(before_fork, resume_parent, resume_child);

@@ -23,8 +23,8 @@ typedef struct Job {
     tenon_tasks_fn tasks;
     void *work;
     int64_t count;
-    int64_t run;
-    int helpers;
+    int64_t run; // how many tasks a thread takes at a time
+    int helpers; // how many workers may join the caller
     atomic_int_fast64_t next;
 } Job;
 
@@ -113,8 +113,11 @@ static void take_runs(Job *job) {
 
 // Waits to be called. Returns NULL if the job is over by then.
 static Job *join_next_job(Worker *worker) {
-    for (int spin = 0; spin < SPINS && !worker->is_called; spin++)
+    for (int spin = 0; spin < SPINS; spin++) {
+        if (worker->is_called)
+            break;
         thread_yield();
+    }
     mutex_lock(&pool.lock);
     while (!worker->is_called)
         condition_wait(&worker->wake, &pool.lock);
@@ -157,7 +160,8 @@ static void offer(Job *job) {
         condition_signal(&workers[i].wake);
 }
 
-// Only workers that are within a run are waited for, so one that wakes late delays nobody.
+// Ends the job. Only workers that have joined it are waited for, so one that wakes late delays
+// nobody.
 static void withdraw(void) {
     mutex_lock(&pool.lock);
     pool.job = NULL;
@@ -175,7 +179,8 @@ static void run_on_pool(Job *job) {
 }
 
 void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
-    // This comes first so that a malformed TENON_NUM_THREADS is reported whoever has the threads.
+    // This comes first so that a malformed TENON_NUM_THREADS is warned of even when the host's
+    // parallel-for is in use.
     int64_t threads = min_int(pool_thread_count(), count);
     if (replacement) {
         replacement(replacement_context, count, tasks, work);

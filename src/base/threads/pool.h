@@ -14,7 +14,7 @@ void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work);
 // and PyTorch's pool hangs in the child if the parent has started it.
 void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work);
 
-// The caller included.
+// How many threads share a job, counting the one that calls parallel_for.
 int pool_thread_count(void);
 // What the pool uses until tenon_set_thread_count is called: TENON_NUM_THREADS, or else the usable
 // CPUs. A malformed value is warned of once.

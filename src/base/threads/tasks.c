@@ -1,3 +1,4 @@
+// Scratch memory belongs to a thread. It only grows, and is freed when the thread ends.
 #include "base/threads/tasks.h"
 
 #include "base/threads/pool.h"

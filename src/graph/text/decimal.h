@@ -1,4 +1,4 @@
-// Floats to and from decimal text. The host program may have chosen a locale that writes "0,5";
+// Floats to and from decimal text. The host may have chosen a locale that writes "0,5";
 // these functions ignore it.
 #ifndef TENON_GRAPH_DECIMAL_H
 #define TENON_GRAPH_DECIMAL_H

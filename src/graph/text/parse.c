@@ -5,7 +5,7 @@
 //     block = "blockN" "(" declarations ")" ":" { node } "->" uses
 //
 // Indentation means nothing: "->" and "return" end the blocks. Names are resolved as they are read,
-// so that a wrong one is reported where it stands; graph_verify then checks the form of each node.
+// so that a wrong one is refused where it stands; graph_verify then checks the form of each node.
 #include "graph/text/parse.h"
 
 #include <assert.h>

@@ -101,7 +101,7 @@ static void parse_elements(Scanner *scanner, Listing *listing) {
     }
 }
 
-// The device is dropped: a constant is stored wherever the model runs.
+// The device is dropped: a constant is placed wherever the model runs.
 static DType parse_footer_dtype(Scanner *scanner) {
     static const char *const DEVICES[] = {"CPU", "CUDA", "MPS", "XPU"};
     Scanner start = *scanner;
@@ -165,24 +165,35 @@ static void check_listing(const Scanner *scanner, const Listing *listing, const 
     }
 }
 
-// For each matrix in the order listed, its number in row-major order.
-static int *order_matrices(const Scanner *scanner, const Listing *listing) {
+// The row-major number of the `i`th matrix in the text, or NONE if its heading or its length does
+// not fit the tensor's sizes.
+static int matrix_number(const Listing *listing, int i) {
     const Layout *layout = &listing->layout;
+    const Heading *heading = &listing->headings.items[i];
+    if (layout->rank <= 2 || heading->index_count != layout->rank - 2)
+        return NONE;
+    int64_t size = layout->strides[layout->rank - 3];
+    if (listing->headings.count * (double)size != listing->elements.count ||
+        heading->first_element != i * size)
+        return NONE;
+    int number = 0;
+    for (int d = 0; d < heading->index_count; d++) {
+        if (heading->index[d] < 1 || heading->index[d] > layout->sizes[d])
+            return NONE;
+        number += (int)((heading->index[d] - 1) * layout->strides[d] / size);
+    }
+    return number;
+}
+
+static int *order_matrices(const Scanner *scanner, const Listing *listing) {
     int count = listing->headings.count;
     int *order = NEW(scanner->arena, int, count);
     bool *seen = NEW(scanner->arena, bool, count);
     for (int i = 0; i < count; i++) {
-        const Heading *heading = &listing->headings.items[i];
-        bool fits = heading->index_count == layout->rank - 2 && layout->rank > 2;
-        int64_t size = fits ? layout->strides[layout->rank - 3] : 0;
-        fits &=
-            count * (double)size == listing->elements.count && heading->first_element == i * size;
-        for (int d = 0; fits && d < heading->index_count; d++) {
-            fits = heading->index[d] >= 1 && heading->index[d] <= layout->sizes[d];
-            order[i] += fits ? (int)((heading->index[d] - 1) * layout->strides[d] / size) : 0;
-        }
-        if (!fits || seen[order[i]])
-            scan_fail(scanner, heading->position, "this matrix does not fit the tensor's sizes");
+        order[i] = matrix_number(listing, i);
+        if (order[i] == NONE || seen[order[i]])
+            scan_fail(scanner, listing->headings.items[i].position,
+                      "this matrix does not fit the tensor's sizes");
         seen[order[i]] = true;
     }
     return order;

@@ -83,11 +83,15 @@ static Type *new_type(Arena *arena, TypeKind kind, const char *text, const Type 
 }
 
 const Type *type_compound(Arena *arena, TypeKind kind, const Type *const *items, int count) {
+    if (kind != TYPE_TUPLE) {
+        const char *suffix = kind == TYPE_LIST ? "[]" : "?";
+        return new_type(arena, kind, arena_print(arena, "%s%s", items[0]->text, suffix), items, 1);
+    }
     Text text = {.arena = arena};
-    text_print(&text, "%s", kind == TYPE_TUPLE ? "(" : "");
+    text_print(&text, "(");
     for (int i = 0; i < count; i++)
         text_print(&text, "%s%s", i ? ", " : "", items[i]->text);
-    text_print(&text, "%s", kind == TYPE_TUPLE ? ")" : kind == TYPE_LIST ? "[]" : "?");
+    text_print(&text, ")");
     return new_type(arena, kind, text_string(&text), items, count);
 }
 
@@ -187,8 +191,8 @@ static const Layout *layout_of_details(Arena *arena, const Details *details) {
     if (rank > MAX_RANK || !layout_is_possible(rank, details->sizes.items, strides))
         return NULL;
     Layout layout = layout_row_major(rank, details->sizes.items);
-    for (int d = 0; strides && d < rank; d++)
-        layout.strides[d] = strides[d];
+    if (strides)
+        memcpy(layout.strides, strides, (size_t)rank * sizeof *strides);
     return arena_copy(arena, &layout, sizeof layout);
 }
 

@@ -83,7 +83,9 @@ static void print_sequence(Text *text, const Datum *value) {
         text_print(text, "%s", i ? ", " : "");
         print_literal(text, &value->list->items[i]);
     }
-    text_print(text, "%s", is_list ? "]" : value->list->count == 1 ? ",)" : ")");
+    if (!is_list && value->list->count == 1)
+        text_print(text, ",");
+    text_print(text, "%s", is_list ? "]" : ")");
 }
 
 static void print_literal(Text *text, const Datum *value) {

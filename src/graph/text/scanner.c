@@ -31,7 +31,7 @@ static Character decode(const char *at) {
         return (Character){bytes[0], 1};
     if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
         return (Character){0};
-    int count = bytes[0] >= 0xf0 ? 4 : bytes[0] >= 0xe0 ? 3 : 2;
+    int count = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
     uint32_t code = bytes[0] & (0x7fU >> count);
     for (int i = 1; i < count; i++) {
         if ((bytes[i] & 0xc0) != 0x80)
@@ -50,8 +50,12 @@ static bool is_digit(char character) {
     return character >= '0' && character <= '9';
 }
 
+static bool is_control(uint32_t code) {
+    return code < ' ' || (code >= 0x7f && code < 0xa0);
+}
+
 // Python's names may use any script. The blocks of spaces, punctuation and symbols that editors
-// substitute are left out, so that such a character is reported and does not join a name.
+// substitute are left out, so that such a character gets an error and does not join a name.
 static bool is_letter(uint32_t code) {
     if (code < 0x80)
         return code == '_' || ((code | 0x20) >= 'a' && (code | 0x20) <= 'z');
@@ -68,7 +72,7 @@ static size_t name_length(const char *at, const char *others) {
 
 size_t printable_length(const char *text) {
     const char *end = text;
-    for (Character c; (c = decode(end)).code >= ' ' && (c.code < 0x7f || c.code >= 0xa0);)
+    for (Character c = decode(end); !is_control(c.code); c = decode(end))
         end += c.bytes;
     return (size_t)(end - text);
 }
@@ -177,9 +181,11 @@ static const char *describe_next(const Scanner *scanner) {
     if (code < ' ' || (code > '~' && !is_letter(code)))
         return arena_print(scanner->arena, "the character U+%04X", code);
     size_t length = is_one_of(*at, "%-") ? 1 + name_length(at + 1, ".>") : name_length(at, "");
-    if (length > QUOTED_BYTES)
-        for (length = QUOTED_BYTES; !decode(at + length).bytes;)
+    if (length > QUOTED_BYTES) {
+        length = QUOTED_BYTES;
+        while (!decode(at + length).bytes) // a character is not to be cut in two
             length--;
+    }
     return arena_print(scanner->arena, "'%.*s'", length ? (int)length : 1, at);
 }
 
@@ -334,7 +340,8 @@ static Text read_string(Scanner *scanner) {
     Text string = {.arena = scanner->arena};
     Position start = scanner->position;
     char quote = *scanner->at;
-    for (advance(scanner, 1); *scanner->at != quote;) {
+    advance(scanner, 1);
+    while (*scanner->at != quote) {
         char byte = *scanner->at;
         if (byte == '\0' || byte == '\n' || byte == '\r')
             scan_fail(scanner, start,
@@ -362,7 +369,8 @@ Text scan_string(Scanner *scanner) {
 const char *scan_verbatim(Scanner *scanner) {
     Text text = {.arena = scanner->arena};
     const char *previous_end = scanner->at;
-    for (int depth = 0; depth > 0 || !is_one_of(*scanner->at, ",)]}");) {
+    int depth = 0;
+    while (depth > 0 || !is_one_of(*scanner->at, ",)]}")) {
         const char *start = scanner->at;
         size_t word = name_length(start, "");
         if (scan_sees_string(scanner))

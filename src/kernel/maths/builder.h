@@ -1,8 +1,8 @@
 // What the files that expand maths functions share: a way to write formulas in Kernel IR for either
-// float32 or float64, and the expansions themselves. Only maths*.c include this.
+// float32 or float64, and the expansions themselves. Only this folder includes it.
 //
 // No expansion has a branch. Each computes every case and selects, so its cost is its number of
-// instructions, and much of the cunning here is in finding one formula that is also right for NaN,
+// instructions, and much of the work is in finding one formula that is also right for NaN,
 // the infinities and the zeros.
 #ifndef TENON_KERNEL_MATHS_BUILDER_H
 #define TENON_KERNEL_MATHS_BUILDER_H
@@ -160,8 +160,10 @@ Ref maths_pow(const Maths *m, Ref x, Ref y);
 // trig.c
 Ref maths_sin_or_cos(const Maths *m, Op op, Ref x);
 
-// narrow.c: a cast from or to a 16-bit float.
+// random.c
 Ref maths_random(Kernel *k, Ref counter, Ref first_key, Ref second_key);
+
+// narrow.c: a cast from or to a 16-bit float.
 Ref maths_narrow_cast(Kernel *k, const Machine *machine, DType to, Ref x);
 
 #endif

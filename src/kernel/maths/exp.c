@@ -91,7 +91,7 @@ static double saturation_point(const Maths *m) {
 }
 
 // expm1(x) = 2^n expm1(r) + (2^n - 1). It is computed halved, because 2^n can overflow when the
-// result does not. Halving would spoil a subnormal, so tiny x, which is its own result, goes round.
+// result does not. Halving would spoil a subnormal, so a tiny x is returned as it is.
 Ref maths_expm1(const Maths *m, Ref x) {
     Reduced reduced = reduce(m, clamp(m, x, -saturation_point(m), overflow_point(m)), m->bias - 1);
     Ref r = reduced.r;

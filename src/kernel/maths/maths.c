@@ -1,5 +1,5 @@
-// The pass that leaves only instructions that a machine has. The formulas are in maths_*.c, by
-// family, and docs/maths.md has their measured errors.
+// The pass that leaves only instructions that a machine has. The other files in this folder hold
+// the formulas, and docs/maths.md has their measured errors.
 #include "kernel/maths/maths.h"
 
 #include "kernel/maths/builder.h"
@@ -8,7 +8,8 @@
 
 typedef struct Expansion {
     const Machine *machine;
-    // What each exp became. Once expanded, nothing else shows that it is not negative.
+    // The results of the exps that have been expanded. They are never negative, but that can no
+    // longer be seen from their instructions.
     IntArray *exponentials;
 } Expansion;
 
@@ -57,9 +58,10 @@ static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Re
     }
 }
 
-// Dividing by a power of two is multiplying by its inverse, if that is an ordinary float32. This
-// comes after widening, so that a divisor which changes with the shape leaves the skeleton as it
-// is.
+// Dividing by a power of two is the same as multiplying by its inverse, if that is a normal
+// float32. It is done this late because a divisor may change with the shape, as a mean's does. Done
+// before widening, it would give the kernels for two shapes different instructions, and they could
+// not share code.
 static Ref expand_division(Kernel *k, Instr instr) {
     const Instr *divisor = kernel_instr(k, instr.operands[1]);
     double value =

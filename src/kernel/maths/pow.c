@@ -82,8 +82,9 @@ static Ref power_double(const Maths *m, Ref size, Ref y) {
     return maths_exp_of_pair(m, (Pair){product.high, where(m, in_range, low, number(m, 0))});
 }
 
-// The same in float32. Whatever can be is done before widening, on twice as many lanes: the special
-// cases of the logarithm ride on the exponent.
+// The same in float32. A vector holds twice as many float32s as float64s, so as much as possible is
+// done before converting. That includes the special cases of the logarithm: they are put in place
+// of the exponent n, and pass from there into the sum.
 static Ref power_single(const Maths *m, Ref size, Ref y) {
     Normalised parts = maths_normalise(m, size);
     Maths wide = maths_in(m->k, TENON_FLOAT64, m->has_fma);

@@ -1,3 +1,5 @@
+// Opens each library once, and fills in its part of `cuda`. A failure is remembered, and given to
+// every later caller.
 #include "target/cuda/libraries.h"
 
 #include "base/arena.h"

@@ -1,3 +1,5 @@
+// Finds libLLVM, takes the few functions of its C API that are needed, and compiles with them. Each
+// compilation has its own LLVM context, so threads do not wait for each other.
 #include "target/cpu/llvm/llvm.h"
 
 #include "base/library.h"

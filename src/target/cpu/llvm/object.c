@@ -119,7 +119,7 @@ Image object_link(Arena *arena, const char *object, size_t length, const char *e
 void *image_map(Image image) {
     void *memory = pages_map(image.length);
     if (!memory)
-        must(set_out_of_memory(image.length));
+        fail_out_of_memory(image.length);
     memcpy(memory, image.bytes, image.length);
     int error = pages_make_executable(memory, image.length);
     if (error) {

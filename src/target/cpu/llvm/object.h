@@ -14,7 +14,7 @@ typedef struct Image {
 // The object is trusted, aligned for any type, and for either architecture. These fail with
 // TENON_ERROR_UNSUPPORTED.
 Image object_link(Arena *arena, const char *object, size_t length, const char *entry);
-// The memory is never writable and executable at once.
+// Copies the image into executable memory, which is never writable and executable at once.
 void *image_map(Image image);
 void image_unmap(void *memory, size_t length);
 
