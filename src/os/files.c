@@ -151,8 +151,11 @@ FileListing *listing_open(File directory, const char *path) {
 
 // A file that another process deletes meanwhile has no facts, and is left out.
 const char *listing_next(FileListing *listing, FileFacts *facts) {
+    File directory = dirfd((DIR *)listing);
+    if (directory < 0)
+        return NULL;
     for (const struct dirent *entry; (entry = readdir((DIR *)listing));)
-        if (facts_at(dirfd((DIR *)listing), entry->d_name, AT_SYMLINK_NOFOLLOW, facts) == 0)
+        if (facts_at(directory, entry->d_name, AT_SYMLINK_NOFOLLOW, facts) == 0)
             return entry->d_name;
     return NULL;
 }

@@ -190,8 +190,8 @@ void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
         tasks(0, count, work);
         return;
     }
-    Job job = {tasks, work, count, divide_up(count, threads * RUNS_PER_THREAD), (int)threads - 1,
-               0};
+    int64_t run = divide_up(divide_up(count, threads), RUNS_PER_THREAD);
+    Job job = {tasks, work, count, run, .helpers = (int)threads - 1};
     run_on_pool(&job);
     mutex_unlock(&pool.owner);
 }
