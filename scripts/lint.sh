@@ -51,11 +51,12 @@ check() {
 check "clang-format" clang-format --dry-run --Werror "${c_files[@]}"
 check "includes" python scripts/check_includes.py
 check "imports" python scripts/check_imports.py
+check "loop headers" python scripts/check_loops.py
 check "ruff check" ruff check .
 check "ruff format" ruff format --check .
 check "mypy on the package" mypy python/tenon
 check "mypy on the benchmark" mypy --config-file bench/mypy.ini bench scripts
-check "clang-tidy" tidy '^(?!tests/).*\.c$'
+check "clang-tidy" tidy '^(?!tests/).*\.c$' --checks=readability-avoid-nested-conditional-operator
 # The analyser does not know that a failed cmocka assertion never returns, and reports what would
 # follow if it did. The sanitizers cover the tests instead.
 check "clang-tidy on the tests" tidy '^tests/(?!cuda/).*\.c$' '--checks=-clang-analyzer-*'
