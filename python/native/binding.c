@@ -8,12 +8,13 @@ typedef struct Place {
     PyObject *key;
 } Place;
 
-// A frozen tensor, which is in a place if that has an owner, and is otherwise a leaf.
-typedef struct Seal {
+// Where each call finds a frozen tensor, to check its stamp: in the place if that has an owner, and
+// otherwise among the call's leaves.
+typedef struct FrozenInput {
     Place place;
     size_t leaf;
     Stamp stamp;
-} Seal;
+} FrozenInput;
 
 // A call's operands are its leaves, then the results of the steps, then what the places hold.
 // Objects are borrowed from `description`, except those of the watches.
@@ -28,15 +29,15 @@ typedef struct Binding {
     size_t place_count;
     PyObject *start;  // or NULL
     PyObject *finish; // or NULL
-    PyObject *turn;   // a tuple of locks, or NULL
+    PyObject *locks;  // a tuple of locks, or NULL
     int reviews_errors;
 
     int is_reusable;
     int keeps_layouts;
     Watches watches;
     Steps steps;
-    Seal *seals;
-    size_t seal_count;
+    FrozenInput *frozen;
+    size_t frozen_count;
     PyObject *check;   // a Python function, or NULL
     PyObject *layouts; // the signature of the operands after the leaves, or NULL if any will do
 } Binding;
@@ -81,23 +82,23 @@ static PyObject *fetch(const Place *place) {
                                     : PyObject_GetAttr(place->owner, place->key);
 }
 
-static bool seal_holds(Seal *seal, const Operands *operands) {
-    if (!seal->place.owner)
-        return stamp_holds(&seal->stamp, &operands->items[seal->leaf]);
+static bool is_unchanged(FrozenInput *input, const Operands *operands) {
+    if (!input->place.owner)
+        return stamp_holds(&input->stamp, &operands->items[input->leaf]);
     Operand operand;
-    operand.object = fetch(&seal->place);
+    operand.object = fetch(&input->place);
     operand.reading =
         operand.object ? torch_framework.read(operand.object, &operand.array) : READ_FAILED;
-    bool holds = stamp_holds(&seal->stamp, &operand);
+    bool holds = stamp_holds(&input->stamp, &operand);
     Py_XDECREF(operand.object);
     if (!holds)
         PyErr_Clear();
     return holds;
 }
 
-static bool seals_hold(const Binding *binding, const Operands *operands) {
-    for (size_t i = 0; i < binding->seal_count; i++)
-        if (!seal_holds(&binding->seals[i], operands))
+static bool stamps_hold(const Binding *binding, const Operands *operands) {
+    for (size_t i = 0; i < binding->frozen_count; i++)
+        if (!is_unchanged(&binding->frozen[i], operands))
             return false;
     return true;
 }
@@ -161,7 +162,7 @@ static int add_own_operands(const Binding *binding, Operands *operands) {
 
 int binding_accept(PyObject *self, Operands *operands) {
     const Binding *binding = (Binding *)self;
-    if (!watches_hold(&binding->watches) || !seals_hold(binding, operands))
+    if (!watches_hold(&binding->watches) || !stamps_hold(binding, operands))
         return 0;
     int checked = binding->check ? check_holds(binding->check) : 1;
     if (checked <= 0)
@@ -195,8 +196,8 @@ PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode) 
     return result;
 }
 
-PyObject *binding_turn(PyObject *self) {
-    return ((Binding *)self)->turn;
+PyObject *binding_locks(PyObject *self) {
+    return ((Binding *)self)->locks;
 }
 
 bool binding_is_reusable(PyObject *self) {
@@ -237,8 +238,8 @@ static PyObject *binding_call(PyObject *self, PyObject *arguments, PyObject *key
     operands_init(&operands);
     PyObject *result = NULL;
     if (gather_operands(binding, arguments, &operands) == 0)
-        result = seals_hold(binding, &operands) ? binding_run(self, &operands, false)
-                                                : Py_NewRef(Py_NotImplemented);
+        result = stamps_hold(binding, &operands) ? binding_run(self, &operands, false)
+                                                 : Py_NewRef(Py_NotImplemented);
     operands_free(&operands);
     return result;
 }
@@ -272,16 +273,16 @@ static int read_sources(Binding *binding, PyObject *sources) {
     return 0;
 }
 
-static int read_seals(Binding *binding, PyObject *stamps) {
-    binding->seals = allocate_for(stamps, sizeof(Seal));
-    if (!binding->seals)
+static int read_stamps(Binding *binding, PyObject *stamps) {
+    binding->frozen = allocate_for(stamps, sizeof(FrozenInput));
+    if (!binding->frozen)
         return -1;
     for (Py_ssize_t i = 0; i < PyTuple_Size(stamps); i++) {
-        Seal *seal = &binding->seals[binding->seal_count++];
+        FrozenInput *input = &binding->frozen[binding->frozen_count++];
         PyObject *source, *tensor;
         if (!PyArg_ParseTuple(PyTuple_GetItem(stamps, i), "OO", &source, &tensor) ||
-            read_source(source, &seal->place, binding->leaf_count, &seal->leaf) < 0 ||
-            stamp_take(&seal->stamp, tensor) < 0)
+            read_source(source, &input->place, binding->leaf_count, &input->leaf) < 0 ||
+            stamp_take(&input->stamp, tensor) < 0)
             return -1;
     }
     return 0;
@@ -302,26 +303,26 @@ static int read_guards(Binding *binding, PyObject *guards) {
     if (watches_read(&binding->watches, watches) < 0 ||
         steps_read(&binding->steps, steps, binding->leaf_count) < 0)
         return -1;
-    return read_seals(binding, stamps);
+    return read_stamps(binding, stamps);
 }
 
 static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"program", "leaf_count", "sources",        "guards", "finish",
-                            "numpy",   "start",      "reviews_errors", "turn",   NULL};
+                            "numpy",   "start",      "reviews_errors", "locks",  NULL};
     Py_ssize_t leaf_count;
-    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None, *turn = Py_None;
+    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None, *locks = Py_None;
     int uses_numpy = false;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOpOpO", names, program_type,
                                      &binding->program, &leaf_count, &PyTuple_Type, &sources,
                                      &guards, &finish, &uses_numpy, &start,
-                                     &binding->reviews_errors, &turn))
+                                     &binding->reviews_errors, &locks))
         return -1;
-    binding->description = PyTuple_Pack(5, binding->program, sources, start, finish, turn);
+    binding->description = PyTuple_Pack(5, binding->program, sources, start, finish, locks);
     binding->leaf_count = (size_t)leaf_count;
     binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
     binding->start = start == Py_None ? NULL : start;
     binding->finish = finish == Py_None ? NULL : finish;
-    binding->turn = PyTuple_Check(turn) ? turn : NULL;
+    binding->locks = PyTuple_Check(locks) ? locks : NULL;
     binding->is_reusable = true;
     if (!binding->description || (guards != Py_None && read_guards(binding, guards) < 0))
         return -1;
@@ -349,7 +350,7 @@ static void binding_destroy(PyObject *self) {
     PyMem_Free(binding->places);
     watches_free(&binding->watches);
     PyMem_Free(binding->steps.items);
-    PyMem_Free(binding->seals);
+    PyMem_Free(binding->frozen);
     Py_XDECREF(binding->layouts);
     Py_XDECREF(binding->description);
     free_object(self);

@@ -1,10 +1,6 @@
 // Kernel bundles: writing one from example calls, and giving one to a Program.
 #include "native.h"
 
-static int check(tenon_status status) {
-    return status == TENON_OK ? 0 : raise_status(status);
-}
-
 static int add_cpus(tenon_bundle *bundle, PyObject *cpus) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(cpus); i++) {
         const char *level;
@@ -13,14 +9,15 @@ static int add_cpus(tenon_bundle *bundle, PyObject *cpus) {
         tenon_status status = tenon_bundle_add_cpu(bundle, level);
         if (status == TENON_ERROR_INVALID)
             PyErr_Format(PyExc_ValueError, "%s", tenon_last_error());
-        if (check(status) < 0)
+        if (check_status(status) < 0)
             return -1;
     }
     return 0;
 }
 
 static int add_calls(tenon_bundle *bundle, PyObject *calls) {
-    for (PyObject *call; !PyErr_Occurred() && (call = PyIter_Next(calls));) {
+    PyObject *call;
+    while (!PyErr_Occurred() && (call = PyIter_Next(calls))) {
         PyObject *binding, *leaves;
         if (PyArg_Parse(call, "(O!O!)", binding_type, &binding, &PyTuple_Type, &leaves))
             binding_record(binding, leaves, bundle);
@@ -37,9 +34,9 @@ PyObject *program_save_bundle(PyObject *self, PyObject *arguments) {
     tenon_bundle *bundle = NULL;
     PyObject *iterator = PyObject_GetIter(calls);
     bool is_saved = iterator &&
-                    check(tenon_bundle_create(((Program *)self)->model, &bundle)) == 0 &&
+                    check_status(tenon_bundle_create(((Program *)self)->model, &bundle)) == 0 &&
                     add_cpus(bundle, cpus) == 0 && add_calls(bundle, iterator) == 0 &&
-                    check(tenon_bundle_save(bundle, path)) == 0;
+                    check_status(tenon_bundle_save(bundle, path)) == 0;
     tenon_bundle_destroy(bundle);
     Py_XDECREF(iterator);
     return is_saved ? Py_NewRef(Py_None) : NULL;
@@ -52,5 +49,5 @@ PyObject *program_use_bundle(PyObject *self, PyObject *arguments) {
         return NULL;
     tenon_status status = tenon_model_use_bundle_memory(
         ((Program *)self)->model, PyBytes_AsString(content), (size_t)PyBytes_Size(content), name);
-    return check(status) < 0 || issue_warnings() < 0 ? NULL : Py_NewRef(Py_None);
+    return check_status(status) < 0 || issue_warnings() < 0 ? NULL : Py_NewRef(Py_None);
 }

@@ -52,7 +52,9 @@ static void release_first_locks(PyObject *locks, Py_ssize_t count) {
 
 // `locks` is a tuple, or NULL.
 static int acquire_locks(PyObject *locks) {
-    for (Py_ssize_t i = 0; locks && i < Py_SIZE(locks); i++) {
+    if (!locks)
+        return 0;
+    for (Py_ssize_t i = 0; i < Py_SIZE(locks); i++) {
         PyObject *result = PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL);
         if (!result) {
             release_first_locks(locks, i);
@@ -68,13 +70,13 @@ static void release_locks(PyObject *locks) {
         release_first_locks(locks, Py_SIZE(locks));
 }
 
-// If the binding fits, this thread has its turn.
+// If the binding fits, its locks stay held.
 static int try_binding(PyObject *binding, Call *call) {
-    if (acquire_locks(binding_turn(binding)) < 0)
+    if (acquire_locks(binding_locks(binding)) < 0)
         return -1;
     int fits = binding_accept(binding, &call->operands);
     if (fits <= 0)
-        release_locks(binding_turn(binding));
+        release_locks(binding_locks(binding));
     return fits;
 }
 
@@ -88,7 +90,7 @@ static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding)
         PyObject *candidate = PyTuple_GetItem(entry, ENTRY_BINDING);
         int fits = try_binding(candidate, call);
         if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0) {
-            release_locks(binding_turn(candidate));
+            release_locks(binding_locks(candidate));
             fits = -1;
         }
         if (fits > 0)
@@ -138,13 +140,13 @@ static PyObject *make_binding(PyObject *self, Call *call) {
         scan_to_keep(dispatcher, call) == 0 ? call_subclass(self, "_bind", call) : NULL;
     if (binding && !PyObject_TypeCheck(binding, (PyTypeObject *)binding_type))
         PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
-    if (PyErr_Occurred() || acquire_locks(binding_turn(binding)) < 0)
+    if (PyErr_Occurred() || acquire_locks(binding_locks(binding)) < 0)
         Py_CLEAR(binding);
     // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
     if (binding && (adopt(dispatcher, binding, call) < 0 ||
                     (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
                     torch_read_modes(&call->modes) < 0)) {
-        release_locks(binding_turn(binding));
+        release_locks(binding_locks(binding));
         Py_CLEAR(binding);
     }
     Py_CLEAR(call->signature.named);
@@ -177,11 +179,11 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
-    release_locks(binding_turn(binding));
+    release_locks(binding_locks(binding));
     // Scripted code may have stopped inside its own `with torch.no_grad()`.
     if (!result)
         torch_restore_grad_mode(call->modes.grad);
-    // The code that a new binding was captured from has just met no error on the same data.
+    // For a new binding, the Python code has just run on this data, so running it again is no use.
     if (!result && !is_new && binding_reviews_errors(binding))
         result = call_with_error(self, "_review_error", call);
     Py_DECREF(binding);

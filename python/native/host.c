@@ -28,19 +28,14 @@ static PyObject *function_for(PyObject *find, PyObject *found, const Framework *
 static PyObject *collect_arguments(const Framework *framework, tenon_host_call *call) {
     size_t count = tenon_host_call_argument_count(call);
     PyObject *arguments = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; arguments && i < count; i++) {
+    if (!arguments)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
         PyObject *argument = value_to_object(framework, tenon_host_call_argument(call, i));
         if (!argument || PyTuple_SetItem(arguments, (Py_ssize_t)i, argument) < 0)
-            Py_CLEAR(arguments);
+            return discard(arguments);
     }
     return arguments;
-}
-
-static bool has_layout(const tenon_value *value, const Array *array) {
-    size_t bytes = (size_t)array->rank * sizeof(int64_t);
-    return tenon_value_rank(value) == array->rank && tenon_value_data(value) == array->data &&
-           memcmp(tenon_value_sizes(value), array->sizes, bytes) == 0 &&
-           memcmp(tenon_value_strides(value), array->strides, bytes) == 0;
 }
 
 // Operators such as resize_, and those with `out=`, may move a tensor or change its shape.
@@ -53,7 +48,8 @@ static int follow_resizes(tenon_host_call *call, PyObject *arguments) {
         Reading reading = torch_framework.read(PyTuple_GetItem(arguments, (Py_ssize_t)i), &array);
         if (reading == READ_FAILED)
             return -1;
-        if (reading != READ_ARRAY || has_layout(value, &array))
+        if (reading != READ_ARRAY ||
+            (tenon_value_data(value) == array.data && value_has_layout(value, &array)))
             continue;
         tenon_status status = tenon_host_call_update_tensor(call, value, array.rank, array.sizes,
                                                             array.strides, array.data);
@@ -93,7 +89,8 @@ static int set_results(const Framework *framework, tenon_host_call *call, PyObje
     return 0;
 }
 
-// Python gets a copy of a tensor in Tenon's own memory. Whether that is still what it was.
+// For a tensor in Tenon's own memory, Python gets a copy. Returns whether the operator left that
+// copy unchanged.
 static bool is_intact(const Framework *framework, const tenon_value *value, PyObject *object) {
     tenon_kind kind = tenon_value_kind(value);
     if (kind == TENON_KIND_LIST && PyList_Size(object) == (Py_ssize_t)tenon_value_count(value))
@@ -106,15 +103,13 @@ static bool is_intact(const Framework *framework, const tenon_value *value, PyOb
     Array copy;
     if (framework->read(object, &copy) != READ_ARRAY || copy.rank != tenon_value_rank(value))
         return false;
-    int64_t span = 1;
     for (int d = 0; d < copy.rank; d++) {
         // NumPy may give a dimension of size 1 another stride.
         if (copy.sizes[d] != tenon_value_sizes(value)[d] ||
             (copy.sizes[d] > 1 && copy.strides[d] != tenon_value_strides(value)[d]))
             return false;
-        span += (copy.sizes[d] - 1) * copy.strides[d];
     }
-    return !memcmp(copy.data, tenon_value_data(value), (size_t)span * tenon_dtype_size(copy.dtype));
+    return !memcmp(copy.data, tenon_value_data(value), array_span(&copy));
 }
 
 // A custom operator's schema may fail to say that it writes. The loaders know PyTorch's own.
@@ -150,6 +145,7 @@ static int call_function(const Framework *framework, PyObject *function, tenon_h
     return result;
 }
 
+// Whether the operator takes or gives a position that is counted from the start of a storage.
 static bool counts_from_storage(tenon_host_call *call) {
     const char *name = tenon_host_call_operator(call);
     size_t count = tenon_host_call_argument_count(call);
@@ -159,7 +155,8 @@ static bool counts_from_storage(tenon_host_call *call) {
     return strstr(name, "storage_offset") || (!strcmp(name, "aten::set_") && count > 2);
 }
 
-// A copy starts a storage of its own, and so does the tensor that is made of an array.
+// PyTorch gets a copy of a tensor in Tenon's memory, or a tensor made from a NumPy array, in a new
+// storage that starts at its first element. Positions in the original storage are then wrong.
 static bool would_misplace_view(const Framework *framework, tenon_host_call *call) {
     for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
         const tenon_value *value = tenon_host_call_argument(call, i);
@@ -175,8 +172,9 @@ static bool would_misplace_view(const Framework *framework, tenon_host_call *cal
 static bool would_hide_sharing(const Framework *framework, tenon_host_call *call) {
     if (strcmp(tenon_host_call_operator(call), "aten::is_set_to") != 0)
         return false;
-    for (size_t i = 0; framework != &numpy_framework && i < tenon_host_call_argument_count(call);
-         i++)
+    if (framework == &numpy_framework)
+        return true;
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++)
         if (tenon_value_handle(tenon_host_call_argument(call, i)))
             return false;
     return true;

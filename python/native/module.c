@@ -30,6 +30,18 @@ int read_index(PyObject *number, size_t count, size_t *index) {
     return PyErr_Occurred() ? -1 : 0;
 }
 
+PyObject *discard(PyObject *container) {
+    Py_DECREF(container);
+    return NULL;
+}
+
+int put_item(PyObject *dict, PyObject *key, PyObject *item) {
+    int result = key && item ? PyDict_SetItem(dict, key, item) : -1;
+    Py_XDECREF(key);
+    Py_XDECREF(item);
+    return result;
+}
+
 void free_object(PyObject *object) {
     PyTypeObject *type = Py_TYPE(object);
     freefunc free_memory = PyType_GetSlot(type, Py_tp_free);
@@ -57,11 +69,13 @@ void *scratch_take(size_t bytes) {
 }
 
 void scratch_give(void *memory, size_t bytes) {
-    for (int i = 0; i < SPARE_COUNT && bytes <= LARGEST_SPARE; i++) {
-        if (spares[i].bytes == 0) {
-            spares[i].memory = memory;
-            spares[i].bytes = bytes;
-            return;
+    if (bytes <= LARGEST_SPARE) {
+        for (int i = 0; i < SPARE_COUNT; i++) {
+            if (spares[i].bytes == 0) {
+                spares[i].memory = memory;
+                spares[i].bytes = bytes;
+                return;
+            }
         }
     }
     PyMem_Free(memory);
@@ -136,11 +150,12 @@ static PyObject *read_stats(PyObject *module, PyObject *unused) {
     (void)module;
     (void)unused;
     PyObject *counts = PyDict_New();
-    for (size_t i = 0; counts && tenon_stat_name(i); i++) {
-        PyObject *count = PyLong_FromLongLong(tenon_stat(tenon_stat_name(i)));
-        if (!count || PyDict_SetItemString(counts, tenon_stat_name(i), count) < 0)
-            Py_CLEAR(counts);
-        Py_XDECREF(count);
+    if (!counts)
+        return NULL;
+    for (size_t i = 0; tenon_stat_name(i); i++) {
+        const char *name = tenon_stat_name(i);
+        if (put_item(counts, decode(name), PyLong_FromLongLong(tenon_stat(name))) < 0)
+            return discard(counts);
     }
     return counts;
 }
@@ -157,10 +172,7 @@ static PyObject *synchronize(PyObject *module, PyObject *unused) {
     PyThreadState *thread = PyEval_SaveThread();
     tenon_status status = tenon_synchronize();
     PyEval_RestoreThread(thread);
-    if (status == TENON_OK)
-        Py_RETURN_NONE;
-    raise_status(status);
-    return NULL;
+    return check_status(status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *add_library_directory(PyObject *module, PyObject *path) {
@@ -169,10 +181,7 @@ static PyObject *add_library_directory(PyObject *module, PyObject *path) {
     if (!text)
         return NULL;
     tenon_status status = tenon_add_library_directory(text);
-    if (status == TENON_OK)
-        Py_RETURN_NONE;
-    raise_status(status);
-    return NULL;
+    return check_status(status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

@@ -36,6 +36,7 @@ typedef enum Reading {
     READ_NEEDS_COPY // a tensor of which Tenon can use a copy
 } Reading;
 
+// What differs between PyTorch's tensors and NumPy's arrays.
 typedef struct Framework {
     Reading (*read)(PyObject *object, Array *array);
     bool (*owns)(PyObject *tensor);
@@ -43,7 +44,7 @@ typedef struct Framework {
     PyObject *(*adopt)(PyObject *foreign);
     // Only for READ_NEEDS_COPY.
     PyObject *(*copy)(PyObject *tensor);
-    // With `copy`. Fails if the two share memory, because a copy hid a write from one of them.
+    // Fails if the two share memory. Tenon worked on a copy of one, so the other missed a write.
     int (*check_apart)(PyObject *written, PyObject *other);
     // Makes an uninitialised tensor with the array's layout and device, and sets the array's data.
     PyObject *(*allocate)(Array *array);
@@ -91,7 +92,7 @@ PyObject *torch_describe_opaque(PyObject *tensor);
 
 // ---- Python objects as Tenon's values (values.c) ----
 
-// An object and what reading it found, so that guarding and binding it take one reading.
+// An object, with what reading it found. A call reads each once, for both its guards and its run.
 typedef struct Operand {
     PyObject *object;
     Reading reading;
@@ -124,10 +125,14 @@ tenon_status value_allocate(const Framework *framework, tenon_value *value, teno
 PyObject *value_to_object(const Framework *framework, const tenon_value *value);
 // Whether a tensor still has the memory, and unless it is a view the layout, that its handle has.
 bool value_lies_in(const tenon_value *value, const Array *handle);
+// Whether a tensor has the array's sizes and strides.
+bool value_has_layout(const tenon_value *value, const Array *array);
 
 void array_set_layout(Array *array, tenon_device device, tenon_dtype dtype, int rank,
                       const int64_t *sizes, const int64_t *strides);
 bool array_is_empty(const Array *array);
+// The bytes from the first element to the end of the last.
+size_t array_span(const Array *array);
 PyObject *tuple_of_integers(const int64_t *integers, int count);
 
 // ---- Inputs that share memory (overlap.c) ----
@@ -197,8 +202,9 @@ PyObject *trim_all(PyObject *module, PyObject *unused);
 
 // ---- Programs (program.c, run.c, host.c, bundle.c) ----
 
+// An instance, and the context that the library passes to its callbacks. It is no thread.
 typedef struct Worker {
-    struct Worker *next;
+    struct Worker *next; // among the program's idle ones
     struct Program *program;
     tenon_instance *instance;
     const Framework *framework; // of the run in progress
@@ -259,7 +265,7 @@ tenon_status host_run(const Framework *framework, PyObject *find, PyObject *foun
 extern PyType_Spec state_spec;
 extern PyObject *state_type;
 
-// Waits for this thread's turn, and gives the instance that runs the method.
+// Waits until no other thread is using the state, and gives the instance that runs the method.
 tenon_instance *state_enter(PyObject *self, const tenon_model *method);
 // Call this after entering, once the instance has its allocator.
 int state_prepare(PyObject *self, tenon_instance *instance);
@@ -267,21 +273,22 @@ void state_leave(PyObject *self);
 
 // ---- Timing (profile.c) ----
 
-typedef struct Watcher {
+typedef struct Timing {
     tenon_profile *profile;
     PyObject *range; // torch.profiler's, for the kernel that is running
-} Watcher;
+} Timing;
 
-// Returns whether anything is timing this thread's runs. If so, call watch_end after the run.
-bool watch_begin(Watcher *watcher, tenon_instance *instance);
-void watch_end(const Watcher *watcher, tenon_instance *instance);
+// Returns whether anything is timing this thread's runs. If so, call timing_end after the run.
+bool timing_begin(Timing *timing, tenon_instance *instance);
+void timing_end(const Timing *timing, tenon_instance *instance);
 PyObject *profile_calls(PyObject *module, PyObject *arguments);
 
 // ---- Following Python's state (frames.c, versions.c, watch.c, steps.c) ----
 
 extern PyType_Spec frame_hook_spec;
 
-// A word that changes whenever the dict does, and lasts as long. NULL if this Python gives none.
+// A word that changes whenever the dict does, and lives as long as it. NULL if this Python gives
+// none.
 const uint64_t *dict_version(PyObject *dict);
 PyObject *try_dict_versions(PyObject *module, PyObject *arguments);
 
@@ -323,11 +330,12 @@ int binding_accept(PyObject *self, Operands *operands);
 // The same without the guards, for the call that the binding was just made for.
 int binding_adopt(PyObject *self, Operands *operands);
 PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
-// Calls that change the same Python objects take turns, from their guards to their changes. This
-// borrows the tuple of locks for that, or gives NULL.
-PyObject *binding_turn(PyObject *self);
+// Calls that change the same Python objects must not overlap, so each holds these locks from its
+// guards to its changes. Borrows the tuple, or gives NULL if there are none.
+PyObject *binding_locks(PyObject *self);
 bool binding_is_reusable(PyObject *self);
-// Whether the Python code might have done something about an error, or before it.
+// Whether, after an error, the Python code must run again: it may catch the error, or change
+// Python's state before it.
 bool binding_reviews_errors(PyObject *self);
 // Adds the call with this tuple of leaves to the bundle. No guard is checked.
 int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
@@ -336,6 +344,10 @@ int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
 
 // Raises the exception for a status, unless a callback has already raised one. Returns -1.
 int raise_status(tenon_status status);
+// Returns 0 for TENON_OK, and otherwise raises.
+static inline int check_status(tenon_status status) {
+    return status == TENON_OK ? 0 : raise_status(status);
+}
 // Issues the warnings that the library has logged on this thread.
 int issue_warnings(void);
 // UTF-8 from the library, which may quote any bytes.
@@ -349,6 +361,10 @@ void scratch_give(void *memory, size_t bytes);
 void *allocate_for(PyObject *tuple, size_t item_bytes);
 // Converts a number that must be below `count`.
 int read_index(PyObject *number, size_t count, size_t *index);
+// Drops a container that could not be filled. Returns NULL.
+PyObject *discard(PyObject *container);
+// Takes both references, either of which may be NULL after a failure.
+int put_item(PyObject *dict, PyObject *key, PyObject *item);
 // The last step of a destructor.
 void free_object(PyObject *object);
 

@@ -10,21 +10,13 @@ typedef struct Extent {
     bool is_written;
 } Extent;
 
-static Extent extent_of(const Array *array, bool is_written) {
-    int64_t span = 1;
-    for (int d = 0; d < array->rank; d++)
-        span += (array->sizes[d] - 1) * array->strides[d];
-    uintptr_t start = (uintptr_t)array->data;
-    return (Extent){start, start + (uintptr_t)span * tenon_dtype_size(array->dtype), is_written};
-}
-
 static int compare_starts(const void *first, const void *second) {
     const Extent *a = first;
     const Extent *b = second;
     return (a->start > b->start) - (a->start < b->start);
 }
 
-// CUDA's addresses are unified with the host's, so devices need not be told apart.
+// CUDA's addresses are unified with the CPU's, so devices need not be told apart.
 static bool any_write_overlaps(Extent *extents, size_t count) {
     qsort(extents, count, sizeof *extents, compare_starts);
     uintptr_t end_of_all = 0;
@@ -50,15 +42,20 @@ PyObject *writes_overlap(PyObject *module, PyObject *arguments) {
     if (!extents)
         return PyErr_NoMemory();
     size_t count = 0;
-    Reading reading = READ_OTHER;
-    for (Py_ssize_t i = 0; i < input_count && reading != READ_FAILED; i++) {
+    for (Py_ssize_t i = 0; i < input_count; i++) {
         PyObject *input = PyTuple_GetItem(inputs, i);
         Array array;
-        reading = input ? torch_framework.read(input, &array) : READ_FAILED;
-        if (reading == READ_ARRAY && !array_is_empty(&array))
-            extents[count++] = extent_of(&array, is_written[i]);
+        Reading reading = input ? torch_framework.read(input, &array) : READ_FAILED;
+        if (reading == READ_FAILED) {
+            PyMem_Free(extents);
+            return NULL;
+        }
+        if (reading == READ_ARRAY && !array_is_empty(&array)) {
+            uintptr_t start = (uintptr_t)array.data;
+            extents[count++] = (Extent){start, start + array_span(&array), is_written[i]};
+        }
     }
     bool found = any_write_overlaps(extents, count);
     PyMem_Free(extents);
-    return reading == READ_FAILED ? NULL : PyBool_FromLong(found);
+    return PyBool_FromLong(found);
 }

@@ -6,16 +6,17 @@ static _Thread_local tenon_profile *gathering;
 
 // ---- torch.profiler ----
 
-// A profiler's trouble is not the call's, and a kernel's own exception may be on its way.
-static void mark(Watcher *watcher, const char *name, tenon_moment moment) {
+// Opens or closes a kernel's range. An error in the profiler must not fail the call, nor replace an
+// exception that the call has already raised.
+static void mark(Timing *timing, const char *name, tenon_moment moment) {
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     if (moment == TENON_MOMENT_BEGIN) {
-        watcher->range = torch_open_range(name);
-    } else if (moment == TENON_MOMENT_END && watcher->range) {
+        timing->range = torch_open_range(name);
+    } else if (moment == TENON_MOMENT_END && timing->range) {
         Py_XDECREF(
-            PyObject_CallMethod(watcher->range, "__exit__", "OOO", Py_None, Py_None, Py_None));
-        Py_CLEAR(watcher->range);
+            PyObject_CallMethod(timing->range, "__exit__", "OOO", Py_None, Py_None, Py_None));
+        Py_CLEAR(timing->range);
     }
     if (PyErr_Occurred())
         PyErr_WriteUnraisable(NULL);
@@ -33,20 +34,21 @@ static void observe(void *context, const tenon_event *event, tenon_moment moment
 
 // ---- Runs ----
 
-// A program that a host operator calls is part of that operator's time, so a run takes the profile.
-bool watch_begin(Watcher *watcher, tenon_instance *instance) {
+// A host operator may call another program, whose time counts as that operator's. So for the length
+// of a run, the profile is hidden from other runs on this thread.
+bool timing_begin(Timing *timing, tenon_instance *instance) {
     bool is_observed = torch_is_profiling();
     if (!is_observed && !gathering)
         return false;
-    *watcher = (Watcher){.profile = gathering};
+    *timing = (Timing){.profile = gathering};
     gathering = NULL;
-    tenon_instance_set_profile(instance, watcher->profile);
-    tenon_instance_set_observer(instance, is_observed ? observe : NULL, watcher);
+    tenon_instance_set_profile(instance, timing->profile);
+    tenon_instance_set_observer(instance, is_observed ? observe : NULL, timing);
     return true;
 }
 
-void watch_end(const Watcher *watcher, tenon_instance *instance) {
-    gathering = watcher->profile;
+void timing_end(const Timing *timing, tenon_instance *instance) {
+    gathering = timing->profile;
     tenon_instance_set_profile(instance, NULL);
     tenon_instance_set_observer(instance, NULL, NULL);
 }
@@ -55,26 +57,26 @@ void watch_end(const Watcher *watcher, tenon_instance *instance) {
 
 static PyObject *list_rows(tenon_profile *profile, tenon_grouping grouping) {
     PyObject *rows = PyList_New(0);
-    const tenon_row *row;
-    for (size_t i = 0; rows && (row = tenon_profile_row(profile, grouping, i)); i++) {
+    if (!rows)
+        return NULL;
+    for (size_t i = 0; tenon_profile_row(profile, grouping, i); i++) {
+        const tenon_row *row = tenon_profile_row(profile, grouping, i);
         PyObject *item =
             Py_BuildValue("NNNNLd", decode(tenon_row_name(row)), decode(tenon_row_operator(row)),
                           decode(tenon_row_place(row)), PyBool_FromLong(tenon_row_is_host(row)),
                           (long long)tenon_row_count(row), tenon_row_seconds(row));
-        if (!item || PyList_Append(rows, item) < 0)
-            Py_CLEAR(rows);
+        bool is_added = item && PyList_Append(rows, item) == 0;
         Py_XDECREF(item);
+        if (!is_added)
+            return discard(rows);
     }
     return rows;
 }
 
 static PyObject *describe(tenon_profile *profile, long long calls) {
     char *text;
-    tenon_status status = tenon_profile_print(profile, calls, &text);
-    if (status != TENON_OK) {
-        raise_status(status);
+    if (check_status(tenon_profile_print(profile, calls, &text)) < 0)
         return NULL;
-    }
     return Py_BuildValue("NNNd", take_text(text), list_rows(profile, TENON_BY_KERNEL),
                          list_rows(profile, TENON_BY_OPERATOR), tenon_profile_seconds(profile));
 }
@@ -86,15 +88,15 @@ PyObject *profile_calls(PyObject *module, PyObject *arguments) {
     tenon_profile *profile;
     if (!PyArg_ParseTuple(arguments, "OL", &function, &calls))
         return NULL;
-    tenon_status status = tenon_profile_create(&profile);
-    if (status != TENON_OK) {
-        raise_status(status);
+    if (check_status(tenon_profile_create(&profile)) < 0)
         return NULL;
-    }
     tenon_profile *outer = gathering;
     gathering = profile;
-    for (long long i = 0; i < calls && !PyErr_Occurred() && PyErr_CheckSignals() == 0; i++)
+    for (long long i = 0; i < calls; i++) {
         Py_XDECREF(PyObject_CallNoArgs(function));
+        if (PyErr_Occurred() || PyErr_CheckSignals() < 0)
+            break;
+    }
     gathering = outer;
     PyObject *description = PyErr_Occurred() ? NULL : describe(profile, calls);
     tenon_profile_destroy(profile);

@@ -77,7 +77,7 @@ static int freeze_input(Program *program, size_t input, PyObject *tensor) {
         status = tenon_model_freeze_input(program->model, input, value);
     }
     tenon_value_destroy(value);
-    return status == TENON_OK ? 0 : raise_status(status);
+    return check_status(status);
 }
 
 // Freezes the inputs that the dict (may be NULL) has, and lists the others.
@@ -87,17 +87,21 @@ static int sort_inputs(Program *program, PyObject *frozen) {
     program->inputs = PyMem_Calloc(count + 1, sizeof(size_t));
     if (!program->inputs)
         PyErr_NoMemory();
-    for (size_t i = 0; i < count && !PyErr_Occurred(); i++) {
+    if (PyErr_Occurred())
+        return -1;
+    for (size_t i = 0; i < count; i++) {
         PyObject *key = PyLong_FromSize_t(i);
-        PyObject *pair = key ? PyDict_GetItem(program->frozen, key) : NULL;
-        PyObject *tensor, *storage;
-        Py_XDECREF(key);
+        if (!key)
+            return -1;
+        PyObject *pair = PyDict_GetItem(program->frozen, key), *tensor, *storage;
+        Py_DECREF(key);
         if (!pair)
             program->inputs[program->input_count++] = i;
-        else if (PyArg_ParseTuple(pair, "OO", &tensor, &storage))
-            freeze_input(program, i, tensor);
+        else if (!PyArg_ParseTuple(pair, "OO", &tensor, &storage) ||
+                 freeze_input(program, i, tensor) < 0)
+            return -1;
     }
-    return PyErr_Occurred() ? -1 : 0;
+    return 0;
 }
 
 // An instance that is running is not in the pool, and keeps what it has.
@@ -128,8 +132,7 @@ static int share_constants(Program *program, PyObject *other) {
         PyErr_SetString(PyExc_TypeError, "a Program can share constants only with another");
         return -1;
     }
-    tenon_status status = tenon_model_share_constants(program->model, ((Program *)other)->model);
-    return status == TENON_OK ? 0 : raise_status(status);
+    return check_status(tenon_model_share_constants(program->model, ((Program *)other)->model));
 }
 
 static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -207,22 +210,17 @@ static void program_destroy(PyObject *self) {
 
 // ---- Descriptions ----
 
-// Takes both references, either of which may be NULL. The dict is cleared on failure.
-static void put(PyObject **dict, PyObject *key, PyObject *item) {
-    if (!key || !item || PyDict_SetItem(*dict, key, item) < 0)
-        Py_CLEAR(*dict);
-    Py_XDECREF(key);
-    Py_XDECREF(item);
-}
-
 static PyObject *program_describe(PyObject *self, PyObject *unused) {
     (void)unused;
     const tenon_model *model = ((Program *)self)->model;
     PyObject *methods = PyDict_New();
-    for (size_t i = 0; methods && i < tenon_model_method_count(model); i++) {
+    if (!methods)
+        return NULL;
+    for (size_t i = 0; i < tenon_model_method_count(model); i++) {
         const tenon_model *method = tenon_model_method(model, i);
-        put(&methods, decode(tenon_model_method_name(method)),
-            PyBool_FromLong(tenon_model_uses_state(method)));
+        PyObject *name = decode(tenon_model_method_name(method));
+        if (put_item(methods, name, PyBool_FromLong(tenon_model_uses_state(method))) < 0)
+            return discard(methods);
     }
     return Py_BuildValue("NNN", decode(tenon_model_format(model)),
                          decode(tenon_model_method_name(model)), methods);
@@ -231,16 +229,16 @@ static PyObject *program_describe(PyObject *self, PyObject *unused) {
 static PyObject *program_defaults(PyObject *self, PyObject *uses_numpy) {
     const Program *program = (Program *)self;
     const Framework *framework = uses_numpy == Py_True ? &numpy_framework : &torch_framework;
-    tenon_status status = tenon_model_check_file(program->model);
-    if (status != TENON_OK) {
-        raise_status(status);
+    if (check_status(tenon_model_check_file(program->model)) < 0)
         return NULL;
-    }
     PyObject *defaults = PyDict_New();
-    for (size_t i = 0; defaults && i < program->input_count; i++) {
+    if (!defaults)
+        return NULL;
+    for (size_t i = 0; i < program->input_count; i++) {
         const tenon_value *value = tenon_model_input_default(program->model, program->inputs[i]);
-        if (value)
-            put(&defaults, PyLong_FromSize_t(i), value_to_object(framework, value));
+        if (value &&
+            put_item(defaults, PyLong_FromSize_t(i), value_to_object(framework, value)) < 0)
+            return discard(defaults);
     }
     return defaults;
 }
@@ -249,11 +247,13 @@ static PyObject *program_input_names(PyObject *self, PyObject *unused) {
     (void)unused;
     const Program *program = (Program *)self;
     PyObject *names = PyList_New((Py_ssize_t)program->input_count);
-    for (size_t i = 0; names && i < program->input_count; i++) {
+    if (!names)
+        return NULL;
+    for (size_t i = 0; i < program->input_count; i++) {
         PyObject *name =
             PyUnicode_FromString(tenon_model_input_name(program->model, program->inputs[i]));
         if (!name || PyList_SetItem(names, (Py_ssize_t)i, name) < 0)
-            Py_CLEAR(names);
+            return discard(names);
     }
     return names;
 }
@@ -261,11 +261,8 @@ static PyObject *program_input_names(PyObject *self, PyObject *unused) {
 static PyObject *program_text(PyObject *self, PyObject *unused) {
     (void)unused;
     char *text;
-    tenon_status status = tenon_model_print(((Program *)self)->model, &text);
-    if (status != TENON_OK) {
-        raise_status(status);
+    if (check_status(tenon_model_print(((Program *)self)->model, &text)) < 0)
         return NULL;
-    }
     return take_text(text);
 }
 

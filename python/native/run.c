@@ -97,10 +97,10 @@ enum {
 };
 
 // What the arguments tell of a run's length.
-typedef struct Outlook {
+typedef struct Estimate {
     size_t elements;
     uint64_t fingerprint;
-} Outlook;
+} Estimate;
 
 static uint64_t mix(uint64_t hash, int64_t word) {
     return (hash + (uint64_t)word) * 0x9E3779B97F4A7C15; // 2^64 divided by the golden ratio
@@ -108,9 +108,9 @@ static uint64_t mix(uint64_t hash, int64_t word) {
 
 // An int may be a loop's count or a result's size. Only its magnitude is taken, so that a step
 // number or an index does not make every call a new kind.
-static void add_argument(Outlook *outlook, const Operand *operand, const tenon_value *argument) {
+static void add_argument(Estimate *estimate, const Operand *operand, const tenon_value *argument) {
     size_t count = tenon_value_count(argument);
-    uint64_t hash = mix(outlook->fingerprint, (int64_t)count);
+    uint64_t hash = mix(estimate->fingerprint, (int64_t)count);
     if (operand->reading == READ_ARRAY) {
         const Array *array = &operand->array;
         hash = mix(hash, (int64_t)array->device << 8 | array->dtype);
@@ -120,9 +120,9 @@ static void add_argument(Outlook *outlook, const Operand *operand, const tenon_v
         hash = mix(mix(hash, tenon_value_kind(argument)), tenon_value_bool(argument));
         hash = mix(hash, __builtin_clrsbll(tenon_value_int(argument)));
     }
-    outlook->fingerprint = hash | 1ULL << 63; // never 0
+    estimate->fingerprint = hash | 1ULL << 63; // never 0
     bool is_list = operand->reading == READ_OTHER && tenon_value_item(argument, 0);
-    outlook->elements += is_list ? SMALL_RUN_ELEMENTS : count;
+    estimate->elements += is_list ? SMALL_RUN_ELEMENTS : count;
 }
 
 static uint64_t *find_short_call(ShortCalls *calls, uint64_t fingerprint) {
@@ -147,9 +147,10 @@ static tenon_status run_without_gil(tenon_instance *instance, char **text) {
     return status;
 }
 
-// The thread's own clock leaves out waits for the GIL, which beside a busy thread would make every
-// call look long. A call that fails early says nothing about those that succeed.
-static tenon_status run_on_trial(const Worker *worker, uint64_t fingerprint) {
+// Runs a kind of call that is not known to be short, and remembers it if it was. The thread's own
+// clock leaves out waits for the GIL, which beside a busy thread would make every call look long. A
+// call that fails early says nothing about those that succeed.
+static tenon_status run_and_time(const Worker *worker, uint64_t fingerprint) {
     int64_t start = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID);
     tenon_status status = run_without_gil(worker->instance, NULL);
     bool was_short = nanoseconds_on(CLOCK_THREAD_CPUTIME_ID) - start < SHORT_NANOSECONDS;
@@ -169,12 +170,12 @@ static tenon_status run_with_gil(const Worker *worker, uint64_t *remembered) {
     return status;
 }
 
-static tenon_status run_instance(const Worker *worker, const Outlook *outlook, char **text) {
-    if (text || outlook->elements >= SMALL_RUN_ELEMENTS)
+static tenon_status run_instance(const Worker *worker, const Estimate *estimate, char **text) {
+    if (text || estimate->elements >= SMALL_RUN_ELEMENTS)
         return run_without_gil(worker->instance, text);
-    uint64_t *remembered = find_short_call(&worker->program->short_calls, outlook->fingerprint);
+    uint64_t *remembered = find_short_call(&worker->program->short_calls, estimate->fingerprint);
     return remembered ? run_with_gil(worker, remembered)
-                      : run_on_trial(worker, outlook->fingerprint);
+                      : run_and_time(worker, estimate->fingerprint);
 }
 
 // ---- Running ----
@@ -205,7 +206,7 @@ static int refuse_gradient(const Program *program, size_t input, const tenon_val
 }
 
 // A model with state may keep its arguments past the call.
-static int bind_arguments(const Worker *worker, const Run *run, Outlook *outlook) {
+static int bind_arguments(const Worker *worker, const Run *run, Estimate *estimate) {
     for (size_t i = 0; i < worker->program->input_count; i++) {
         tenon_value *argument = argument_of(worker, i);
         const Operand *operand = &run->operands[run->order[i]];
@@ -213,7 +214,7 @@ static int bind_arguments(const Worker *worker, const Run *run, Outlook *outlook
         if ((keeps ? value_keep : value_borrow)(run->framework, argument, operand) < 0 ||
             (run->refuses_gradients && refuse_gradient(worker->program, i, argument) < 0))
             return -1;
-        add_argument(outlook, operand, argument);
+        add_argument(estimate, operand, argument);
     }
     return 0;
 }
@@ -223,20 +224,20 @@ static int add_to_bundle(const Worker *worker, tenon_bundle *bundle) {
     PyThreadState *thread = PyEval_SaveThread();
     tenon_status status = tenon_bundle_add_call(bundle, worker->instance);
     PyEval_RestoreThread(thread);
-    return status == TENON_OK ? 0 : raise_status(status);
+    return check_status(status);
 }
 
-static int execute(const Worker *worker, const Run *run, const Outlook *outlook) {
+static int execute(const Worker *worker, const Run *run, const Estimate *estimate) {
     if (run->bundle)
         return add_to_bundle(worker, run->bundle);
     bool explains = explanations != NULL;
     char *text = NULL;
-    Watcher watcher;
-    bool is_watched = watch_begin(&watcher, worker->instance);
+    Timing timing;
+    bool is_timed = timing_begin(&timing, worker->instance);
     torch_follow_thread_count();
-    tenon_status status = run_instance(worker, outlook, explains ? &text : NULL);
-    if (is_watched)
-        watch_end(&watcher, worker->instance);
+    tenon_status status = run_instance(worker, estimate, explains ? &text : NULL);
+    if (is_timed)
+        timing_end(&timing, worker->instance);
     if (status != TENON_OK)
         return raise_status(status);
     if (!explains)
@@ -254,11 +255,13 @@ static PyObject *convert_results(const Worker *worker, const Run *run) {
     if (count == 1 && !run->always_tuple)
         return value_to_object(run->framework, tenon_instance_result(worker->instance, 0));
     PyObject *results = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; results && i < count; i++) {
+    if (!results)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
         PyObject *item =
             value_to_object(run->framework, tenon_instance_result(worker->instance, i));
         if (!item || PyTuple_SetItem(results, (Py_ssize_t)i, item) < 0)
-            Py_CLEAR(results);
+            return discard(results);
     }
     return results;
 }
@@ -274,6 +277,8 @@ static int note_writes(const Framework *framework, const tenon_value *value) {
     return 0;
 }
 
+// NumPy arrays that Tenon cannot use as they are were copied, which hides any memory that they
+// share with another argument. That matters only if one of the two was written.
 static int check_copies(const Worker *worker, const Run *run) {
     size_t count = worker->program->input_count;
     for (size_t i = 0; i < count; i++) {
@@ -291,8 +296,8 @@ static int check_copies(const Worker *worker, const Run *run) {
     return 0;
 }
 
-// Reports writes, and leaves Python objects only in the state. Borrowed tensors stay bound,
-// although they are never looked at again, so that binding the next ones allocates nothing.
+// Tells the framework of writes, and leaves Python objects only in the state. Borrowed tensors stay
+// bound, although they are never looked at again, so that binding the next ones allocates nothing.
 static int finish(const Worker *worker, const Run *run, bool ran) {
     int result = ran && run->framework->copy ? check_copies(worker, run) : 0;
     for (size_t i = 0; tenon_instance_result(worker->instance, i); i++)
@@ -316,10 +321,10 @@ static void finish_after_failure(const Worker *worker, const Run *run, bool ran)
 }
 
 static PyObject *work(const Worker *worker, const Run *run) {
-    Outlook outlook = {worker->program->frozen_elements, 1};
-    bool bound = bind_arguments(worker, run, &outlook) == 0;
+    Estimate estimate = {worker->program->frozen_elements, 1};
+    bool bound = bind_arguments(worker, run, &estimate) == 0;
     PyObject *results =
-        bound && execute(worker, run, &outlook) == 0 ? convert_results(worker, run) : NULL;
+        bound && execute(worker, run, &estimate) == 0 ? convert_results(worker, run) : NULL;
     if (!results)
         finish_after_failure(worker, run, bound);
     else if (finish(worker, run, true) < 0)

@@ -49,7 +49,8 @@ bool signature_equals(const Signature *signature, PyObject *bytes) {
            memcmp(PyBytes_AsString(bytes), signature->words, length) == 0;
 }
 
-// An address names an object only while the object lives, so a stored signature keeps it alive.
+// An address names an object only while the object lives, so a signature that is kept keeps it
+// alive.
 static int add_identity(Signature *signature, PyObject *object) {
     signature_add_word(signature, (uintptr_t)object);
     return signature->named ? PyList_Append(signature->named, object) : 0;
@@ -210,7 +211,8 @@ static PyObject *first_array(PyObject *tree) {
     if (Py_EnterRecursiveCall(" while reading the arguments"))
         return NULL;
     PyObject *found = NULL, *item;
-    for (Py_ssize_t i = 0; !found && !PyErr_Occurred() && next_item(tree, &i, &item);)
+    Py_ssize_t position = 0;
+    while (!found && !PyErr_Occurred() && next_item(tree, &position, &item))
         found = first_array(item);
     Py_LeaveRecursiveCall();
     return found;
@@ -224,7 +226,9 @@ static int add_argument(Signature *signature, PyObject *argument, Operands *leav
     if (leaf->reading != READ_OTHER || !is_container(argument))
         return 0;
     PyObject *first = first_array(argument);
-    return PyErr_Occurred() ? -1 : add_type(signature, first ? first : Py_None);
+    if (PyErr_Occurred())
+        return -1;
+    return add_type(signature, first ? first : Py_None);
 }
 
 int signature_add_types(Signature *signature, PyObject *arguments, PyObject *keywords,
@@ -233,8 +237,10 @@ int signature_add_types(Signature *signature, PyObject *arguments, PyObject *key
     for (Py_ssize_t i = 0; i < Py_SIZE(arguments); i++)
         if (add_argument(signature, PyTuple_GetItem(arguments, i), leaves) < 0)
             return -1;
+    if (!keywords)
+        return 0;
     PyObject *name, *argument;
-    for (Py_ssize_t position = 0; keywords && PyDict_Next(keywords, &position, &name, &argument);)
+    for (Py_ssize_t position = 0; PyDict_Next(keywords, &position, &name, &argument);)
         if (add_constant(signature, name) < 0 || add_argument(signature, argument, leaves) < 0)
             return -1;
     return 0;

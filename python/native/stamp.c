@@ -60,9 +60,11 @@ static uint64_t sample_of(const Stamp *stamp) {
     const unsigned char *data = stamp->array.data;
     if (stamp->sampling == SAMPLE_WHOLE)
         return hash_bytes(data, (size_t)(stamp->array.sizes[0] * (stamp->last_byte + 1)));
+    if (stamp->sampling == SAMPLE_NOTHING)
+        return 0;
     uint64_t hash = 0;
     // A small change to a number shows in its lowest byte, and a doubling in the highest two.
-    for (int i = 0; stamp->sampling == SAMPLE_DIAGONAL && i < SAMPLED_ELEMENTS; i++) {
+    for (int i = 0; i < SAMPLED_ELEMENTS; i++) {
         const unsigned char *element = data + stamp->offsets[i];
         int64_t last = stamp->last_byte;
         uint64_t word = element[0] | element[last] << 8 | element[last - (last > 0)] << 16;

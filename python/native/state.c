@@ -24,8 +24,8 @@ PyObject *state_type;
 
 // Numbers are never used twice, whereas a child's new threads get the identifiers of lost ones.
 static _Thread_local uint64_t thread_number;
-static unsigned forks;    // between the first process and this one
-static uint64_t survivor; // the thread that made the latest of them
+static unsigned forks;          // between the first process and this one
+static uint64_t forking_thread; // the thread that made the latest of them
 
 static uint64_t this_thread(void) {
     static uint64_t numbered;
@@ -36,7 +36,7 @@ static uint64_t this_thread(void) {
 
 static void note_fork(void) {
     forks++;
-    survivor = thread_number;
+    forking_thread = thread_number;
 }
 
 static void watch_forks(void) {
@@ -46,7 +46,7 @@ static void watch_forks(void) {
 // A thread that the fork left behind may have had the lock. If it was still waiting for the GIL, it
 // had touched nothing. Otherwise its call is half done.
 static int recover_from_fork(State *state) {
-    if (state->holder && state->holder != survivor) {
+    if (state->holder && state->holder != forking_thread) {
         PyErr_SetString(PyExc_RuntimeError,
                         "this process was forked while another thread was calling a model with "
                         "state, so the state is half updated; load the model again");
@@ -60,7 +60,7 @@ static int recover_from_fork(State *state) {
     return 0;
 }
 
-// ---- Taking turns ----
+// ---- One call at a time ----
 
 static int lock(State *state) {
     if (state->forks != forks && recover_from_fork(state) < 0)
@@ -131,8 +131,11 @@ static int follow_tensors(tenon_value *value) {
     if (Py_EnterRecursiveCall(" while reading a model's state"))
         return -1;
     int result = 0;
-    for (size_t i = 0; result == 0 && tenon_value_item(value, i); i++)
+    for (size_t i = 0; tenon_value_item(value, i); i++) {
         result = follow_tensors(tenon_value_item(value, i));
+        if (result < 0)
+            break;
+    }
     Py_LeaveRecursiveCall();
     return result;
 }
@@ -143,7 +146,7 @@ int state_prepare(PyObject *self, tenon_instance *instance) {
         return follow_tensors(tenon_instance_state(instance));
     tenon_status status = tenon_instance_copy_state(instance, instance);
     state->is_in_python = status == TENON_OK;
-    return status == TENON_OK ? 0 : raise_status(status);
+    return check_status(status);
 }
 
 // ---- The Python type ----
@@ -164,8 +167,7 @@ static int copy_locked(State *state, const State *other) {
     tenon_instance_set_allocator(state->instance, allocate_copy, NULL);
     tenon_instance_set_stream_finder(state->instance, torch_find_stream, NULL);
     state->is_in_python = false;
-    tenon_status status = tenon_instance_copy_state(state->instance, other->instance);
-    return status == TENON_OK ? 0 : raise_status(status);
+    return check_status(tenon_instance_copy_state(state->instance, other->instance));
 }
 
 // Only a state that no other thread has yet is assigned to, so the two locks cannot deadlock.

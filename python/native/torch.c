@@ -152,7 +152,9 @@ static Reading read_plain_tensor(PyObject *tensor, Array *array) {
     if (!array->data && !array_is_empty(array)) // autograd's zero tensors have no memory
         return READ_OPAQUE;
     int negated = is_negated(tensor);
-    return negated < 0 ? READ_FAILED : negated ? READ_OPAQUE : READ_ARRAY;
+    if (negated < 0)
+        return READ_FAILED;
+    return negated ? READ_OPAQUE : READ_ARRAY;
 }
 
 static bool is_tensor(PyObject *object) {

@@ -24,8 +24,7 @@ bool array_is_empty(const Array *array) {
     return false;
 }
 
-// The bytes from the first element to the end of the last.
-static size_t array_span(const Array *array) {
+size_t array_span(const Array *array) {
     int64_t last = 0;
     for (int axis = 0; axis < array->rank; axis++)
         last += (array->sizes[axis] - 1) * array->strides[axis];
@@ -34,10 +33,12 @@ static size_t array_span(const Array *array) {
 
 PyObject *tuple_of_integers(const int64_t *integers, int count) {
     PyObject *tuple = PyTuple_New(count);
-    for (int i = 0; tuple && i < count; i++) {
+    if (!tuple)
+        return NULL;
+    for (int i = 0; i < count; i++) {
         PyObject *item = PyLong_FromLongLong(integers[i]);
         if (!item || PyTuple_SetItem(tuple, i, item) < 0)
-            Py_CLEAR(tuple);
+            return discard(tuple);
     }
     return tuple;
 }
@@ -94,12 +95,8 @@ static void release_object(void *handle) {
     PyGILState_Release(state);
 }
 
-static int check(tenon_status status) {
-    return status == TENON_OK ? 0 : raise_status(status);
-}
-
 static int set_opaque(tenon_value *value, PyObject *object, bool owns) {
-    if (check(tenon_value_set_opaque(value, object, owns ? release_object : NULL)) < 0)
+    if (check_status(tenon_value_set_opaque(value, object, owns ? release_object : NULL)) < 0)
         return -1;
     if (owns)
         Py_INCREF(object);
@@ -107,12 +104,14 @@ static int set_opaque(tenon_value *value, PyObject *object, bool owns) {
 }
 
 static int set_tensor(tenon_value *value, PyObject *object, const Array *array, bool owns) {
-    if (check(tenon_value_set_tensor(value, array->dtype, array->rank, array->sizes, array->strides,
-                                     array->data, object, owns ? release_object : NULL)) < 0)
+    if (check_status(tenon_value_set_tensor(value, array->dtype, array->rank, array->sizes,
+                                            array->strides, array->data, object,
+                                            owns ? release_object : NULL)) < 0)
         return -1;
     if (owns)
         Py_INCREF(object);
-    return array->device == TENON_CPU ? 0 : check(tenon_value_set_device(value, array->device));
+    return array->device == TENON_CPU ? 0
+                                      : check_status(tenon_value_set_device(value, array->device));
 }
 
 static int set_copy(const Framework *framework, tenon_value *value, PyObject *tensor) {
@@ -144,22 +143,48 @@ static int set_float(tenon_value *value, PyObject *object) {
 static int set_string(tenon_value *value, PyObject *object) {
     Py_ssize_t length;
     const char *text = PyUnicode_AsUTF8AndSize(object, &length);
-    return text ? check(tenon_value_set_string(value, text, (size_t)length)) : -1;
+    return text ? check_status(tenon_value_set_string(value, text, (size_t)length)) : -1;
 }
 
-// The items are owned, because another thread could take them out of a list during the run.
-static int set_sequence(const Framework *framework, tenon_value *value, PyObject *object) {
-    PyObject *items = PySequence_Tuple(object);
-    if (!items || Py_EnterRecursiveCall(" while passing a list to Tenon")) {
+static int set_items(const Framework *framework, tenon_value *value, PyObject *items,
+                     bool is_list) {
+    size_t count = (size_t)PyTuple_Size(items);
+    if (check_status((is_list ? tenon_value_set_list : tenon_value_set_tuple)(value, count)) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i);
+        if (value_own(framework, tenon_value_item(value, i), item) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int set_pairs(const Framework *framework, tenon_value *value, PyObject *pairs) {
+    size_t count = (size_t)PyList_Size(pairs);
+    if (check_status(tenon_value_set_dict(value, count)) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        PyObject *key, *item;
+        if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)i), "OO", &key, &item) ||
+            value_own(framework, tenon_value_key(value, i), key) < 0 ||
+            value_own(framework, tenon_value_item(value, i), item) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+// The items are owned, because another thread could take them out of the container during the run.
+// An OrderedDict may have another order than the dict beneath it, so the mapping itself is asked.
+static int set_container(const Framework *framework, tenon_value *value, PyObject *object) {
+    bool is_dict = PyDict_Check(object);
+    PyObject *items = is_dict ? PyMapping_Items(object) : PySequence_Tuple(object);
+    if (!items || Py_EnterRecursiveCall(is_dict ? " while passing a dict to Tenon"
+                                                : " while passing a list to Tenon")) {
         Py_XDECREF(items);
         return -1;
     }
-    size_t count = (size_t)PyTuple_Size(items);
-    int result = check(PyList_Check(object) ? tenon_value_set_list(value, count)
-                                            : tenon_value_set_tuple(value, count));
-    for (size_t i = 0; result == 0 && i < count; i++)
-        result =
-            value_own(framework, tenon_value_item(value, i), PyTuple_GetItem(items, (Py_ssize_t)i));
+    int result = is_dict ? set_pairs(framework, value, items)
+                         : set_items(framework, value, items, PyList_Check(object));
     Py_LeaveRecursiveCall();
     Py_DECREF(items);
     return result;
@@ -171,27 +196,6 @@ static bool has_plain_keys(PyObject *dict) {
         if (!PyUnicode_Check(key) && !PyLong_Check(key) && !PyFloat_Check(key))
             return false;
     return true;
-}
-
-// An OrderedDict may have another order than the dict beneath it, so the mapping itself is asked.
-static int set_dict(const Framework *framework, tenon_value *value, PyObject *object) {
-    PyObject *pairs = PyMapping_Items(object);
-    if (!pairs || Py_EnterRecursiveCall(" while passing a dict to Tenon")) {
-        Py_XDECREF(pairs);
-        return -1;
-    }
-    size_t count = (size_t)PyList_Size(pairs);
-    int result = check(tenon_value_set_dict(value, count));
-    for (size_t i = 0; result == 0 && i < count; i++) {
-        PyObject *key, *item;
-        if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)i), "OO", &key, &item) ||
-            value_own(framework, tenon_value_key(value, i), key) < 0 ||
-            value_own(framework, tenon_value_item(value, i), item) < 0)
-            result = -1;
-    }
-    Py_LeaveRecursiveCall();
-    Py_DECREF(pairs);
-    return result;
 }
 
 // Whether the object is of a class in Python's `numbers` module, as NumPy's scalars are.
@@ -222,10 +226,9 @@ static int set_other(const Framework *framework, tenon_value *value, PyObject *o
         return set_integer(value, object, owns);
     if (PyUnicode_Check(object))
         return set_string(value, object);
-    if (PyList_Check(object) || PyTuple_Check(object))
-        return set_sequence(framework, value, object);
-    if (PyDict_Check(object) && has_plain_keys(object))
-        return set_dict(framework, value, object);
+    if (PyList_Check(object) || PyTuple_Check(object) ||
+        (PyDict_Check(object) && has_plain_keys(object)))
+        return set_container(framework, value, object);
     return is_number(object, "Real") ? set_float(value, object) : set_opaque(value, object, owns);
 }
 
@@ -276,17 +279,21 @@ static void array_describe(Array *array, const tenon_value *value) {
                      tenon_value_rank(value), tenon_value_sizes(value), tenon_value_strides(value));
 }
 
+bool value_has_layout(const tenon_value *value, const Array *array) {
+    size_t bytes = (size_t)array->rank * sizeof(int64_t);
+    return tenon_value_rank(value) == array->rank &&
+           memcmp(tenon_value_sizes(value), array->sizes, bytes) == 0 &&
+           memcmp(tenon_value_strides(value), array->strides, bytes) == 0;
+}
+
 bool value_lies_in(const tenon_value *value, const Array *handle) {
     int64_t offset = 0;
     bool is_view = tenon_value_is_view(value, &offset);
     uintptr_t start = (uintptr_t)handle->data + (uintptr_t)offset * tenon_dtype_size(handle->dtype);
-    size_t bytes = (size_t)handle->rank * sizeof(int64_t);
     return tenon_value_dtype(value) == handle->dtype &&
            tenon_value_device(value) == handle->device &&
            (uintptr_t)tenon_value_data(value) == start &&
-           (is_view || (tenon_value_rank(value) == handle->rank &&
-                        memcmp(tenon_value_sizes(value), handle->sizes, bytes) == 0 &&
-                        memcmp(tenon_value_strides(value), handle->strides, bytes) == 0));
+           (is_view || value_has_layout(value, handle));
 }
 
 // For Tenon's own memory, such as a file's weights, which Python must neither write nor outlive.
@@ -321,32 +328,38 @@ static PyObject *tensor_to_object(const Framework *framework, const tenon_value 
 static PyObject *sequence_to_object(const Framework *framework, const tenon_value *value) {
     bool is_list = tenon_value_kind(value) == TENON_KIND_LIST;
     Py_ssize_t count = (Py_ssize_t)tenon_value_count(value);
-    if (Py_EnterRecursiveCall(" while taking a list from Tenon"))
-        return NULL;
     PyObject *sequence = is_list ? PyList_New(count) : PyTuple_New(count);
-    for (Py_ssize_t i = 0; sequence && i < count; i++) {
+    if (!sequence)
+        return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *item = value_to_object(framework, tenon_value_item(value, (size_t)i));
         if (!item || (is_list ? PyList_SetItem : PyTuple_SetItem)(sequence, i, item) < 0)
-            Py_CLEAR(sequence);
+            return discard(sequence);
     }
-    Py_LeaveRecursiveCall();
     return sequence;
 }
 
 static PyObject *dict_to_object(const Framework *framework, const tenon_value *value) {
-    if (Py_EnterRecursiveCall(" while taking a dict from Tenon"))
-        return NULL;
     PyObject *dict = PyDict_New();
-    for (size_t i = 0; dict && i < tenon_value_count(value); i++) {
+    if (!dict)
+        return NULL;
+    for (size_t i = 0; i < tenon_value_count(value); i++) {
         PyObject *key = value_to_object(framework, tenon_value_key(value, i));
         PyObject *item = key ? value_to_object(framework, tenon_value_item(value, i)) : NULL;
-        if (!item || PyDict_SetItem(dict, key, item) < 0)
-            Py_CLEAR(dict);
-        Py_XDECREF(key);
-        Py_XDECREF(item);
+        if (put_item(dict, key, item) < 0)
+            return discard(dict);
     }
-    Py_LeaveRecursiveCall();
     return dict;
+}
+
+static PyObject *container_to_object(const Framework *framework, const tenon_value *value) {
+    bool is_dict = tenon_value_kind(value) == TENON_KIND_DICT;
+    if (Py_EnterRecursiveCall(is_dict ? " while taking a dict from Tenon"
+                                      : " while taking a list from Tenon"))
+        return NULL;
+    PyObject *container = (is_dict ? dict_to_object : sequence_to_object)(framework, value);
+    Py_LeaveRecursiveCall();
+    return container;
 }
 
 PyObject *value_to_object(const Framework *framework, const tenon_value *value) {
@@ -360,8 +373,8 @@ PyObject *value_to_object(const Framework *framework, const tenon_value *value) 
         return PyUnicode_DecodeUTF8(tenon_value_string(value), (Py_ssize_t)tenon_value_count(value),
                                     "replace");
     case TENON_KIND_LIST:
-    case TENON_KIND_TUPLE: return sequence_to_object(framework, value);
-    case TENON_KIND_DICT: return dict_to_object(framework, value);
+    case TENON_KIND_TUPLE:
+    case TENON_KIND_DICT: return container_to_object(framework, value);
     case TENON_KIND_OPAQUE: return Py_NewRef((PyObject *)tenon_value_handle(value));
     }
     return PyErr_Format(PyExc_TypeError, "Tenon gave a value of an unknown kind");

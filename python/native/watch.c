@@ -87,26 +87,34 @@ static bool keys_hold(const Watch *watch) {
     return true;
 }
 
+static bool list_holds(const Watch *watch, PyObject *list) {
+    if ((size_t)Py_SIZE(list) != watch->entry_count)
+        return false;
+    for (size_t i = 0; i < watch->entry_count; i++)
+        if (!entry_holds(&watch->entries[i], PyList_GetItem(list, (Py_ssize_t)i)))
+            return false;
+    return true;
+}
+
 static bool items_hold(const Watch *watch) {
     PyObject *list =
         PyList_CheckExact(watch->owner) ? Py_NewRef(watch->owner) : PySequence_List(watch->owner);
-    bool hold = list && (size_t)Py_SIZE(list) == watch->entry_count;
-    for (size_t i = 0; hold && i < watch->entry_count; i++)
-        hold = entry_holds(&watch->entries[i], PyList_GetItem(list, (Py_ssize_t)i));
+    bool hold = list && list_holds(watch, list);
     Py_XDECREF(list);
     return hold;
 }
 
 static bool attributes_hold(const Watch *watch) {
-    bool hold = true;
-    for (size_t i = 0; hold && i < watch->entry_count; i++) {
+    for (size_t i = 0; i < watch->entry_count; i++) {
         PyObject *found = PyObject_GetAttr(watch->owner, watch->entries[i].key);
         if (!found)
             PyErr_Clear();
-        hold = entry_holds(&watch->entries[i], found);
+        bool holds = entry_holds(&watch->entries[i], found);
         Py_XDECREF(found);
+        if (!holds)
+            return false;
     }
-    return hold;
+    return true;
 }
 
 // The one entry has the class as its key, and expects the owner's __dict__.
@@ -166,7 +174,8 @@ bool watches_hold(const Watches *watches) {
             PyErr_Clear();
             return false;
         }
-        // Once another object has gone from a field, a third may get its address.
+        // A field's version is the address of what it holds. If that is only an equal object, the
+        // watch does not keep it alive, and a different one could later get the same address.
         if (watch->kind != WATCH_FIELD)
             watch->checked = version;
     }

@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 from tenon import _native
+from tenon._core.trees import map_leaves
 from tenon._display import Picture, Prose
 from tenon._graph import Graph
 from tenon._wrap import jit
@@ -30,7 +31,7 @@ def explain(
     Graphviz graph, which a notebook draws.
     """
     explanations: list[str] = []
-    with rehearsing(callee, args, kwargs) as call:
+    with calling_on_copies(callee, args, kwargs) as call:
         _native.collect_explanations(explanations, kernels, code, picture)
         try:
             call()
@@ -46,24 +47,31 @@ def explain(
 
 
 @contextlib.contextmanager
-def rehearsing(callee: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[Callable[[], Any]]:
+def calling_on_copies(
+    callee: Callable[..., Any], args: Any, kwargs: Any
+) -> Iterator[Callable[[], Any]]:
     """Gives a function that makes the call through Tenon, on copies of its tensors."""
     memories: dict[int, Any] = {}
-    args, kwargs = _copy(args, memories), _copy(kwargs, memories)
+    args, kwargs = map_leaves(lambda leaf: _copy(leaf, memories), (args, kwargs))
     is_compiled = _is_torch_compiled(callee)
     if isinstance(callee, Graph):
-        callee = functools.partial(_call_twin, deepcopy(callee), callee)
+        callee = functools.partial(_call_copy, deepcopy(callee), callee)
     elif not is_compiled and not _is_tenon(callee):
         callee = jit(callee)
     # Under torch.compile, the grad mode decides which graph runs.
     with _leaving_no_trace(callee, keeps_grad_mode=is_compiled) as rewind:
-        yield lambda: (rewind(), callee(*args, **kwargs))[1]
+
+        def call() -> Any:
+            rewind()
+            return callee(*args, **kwargs)
+
+        yield call
 
 
-def _call_twin(twin: Graph, original: Graph, /, *args: Any, **kwargs: Any) -> Any:
+def _call_copy(copied: Graph, original: Graph, /, *args: Any, **kwargs: Any) -> Any:
     """Every call starts from the original's state, so that none runs past the end of a cache."""
-    twin._rewind_to(original)
-    return twin(*args, **kwargs)
+    copied._rewind_to(original)
+    return copied(*args, **kwargs)
 
 
 def _is_tenon(callee: Any) -> bool:
@@ -139,12 +147,6 @@ def _copy(value: Any, memories: dict[int, Any]) -> Any:
         return memories[id(value)]
     if numpy and isinstance(value, numpy.ndarray):
         return value.copy(order="K")
-    if isinstance(value, dict):
-        result = value.copy()
-        result.update({key: _copy(item, memories) for key, item in value.items()})
-        return result
-    if isinstance(value, list | tuple):
-        return getattr(type(value), "_make", type(value))([_copy(x, memories) for x in value])
     return value
 
 

@@ -12,6 +12,7 @@ from tenon._core import locks
 from tenon._core.errors import no_gradients
 from tenon._core.guards import Guards, arrange_arguments
 from tenon._core.program import Options
+from tenon._core.trees import leaves
 from tenon._native import Binding, Dispatcher, Program, State
 from tenon._program import default_dtype, read_program
 
@@ -101,10 +102,11 @@ class Graph(Dispatcher):
         self._name = file.name if method == file.main_name else f"{file.name}: {method}"
         self._program = file.program(method, state)
 
-    def _relative(self, method: str, state: State | None) -> "Graph":
-        relative = Graph.__new__(Graph)
-        relative._attach(self._file, method, state)
-        return relative
+    def _with(self, method: str, state: State | None) -> "Graph":
+        """Another Graph of the same file."""
+        graph = Graph.__new__(Graph)
+        graph._attach(self._file, method, state)
+        return graph
 
     @property
     def input_names(self) -> list[str]:
@@ -152,7 +154,7 @@ class Graph(Dispatcher):
             raise AttributeError(
                 f"{self._file.name} has no method {name!r}; it has {self.method_names}"
             )
-        method = vars(self)[name] = self._relative(name, self._state)
+        method = vars(self)[name] = self._with(name, self._state)
         return method
 
     def __dir__(self) -> list[str]:
@@ -165,14 +167,14 @@ class Graph(Dispatcher):
         return f"<tenon.Graph {self._name}({', '.join(self.input_names)})>"
 
     def __copy__(self) -> "Graph":
-        return self._relative(self._method, self._state)
+        return self._with(self._method, self._state)
 
     def __deepcopy__(self, copies: dict[int, Any]) -> "Graph":
         """Methods that are copied together go on sharing one state."""
         if self._state is not None and id(self._state) not in copies:
             copies[id(self._state)] = State(self._file.main)
             copies[id(self._state)].assign(self._state)
-        return self._relative(self._method, self._state and copies[id(self._state)])
+        return self._with(self._method, self._state and copies[id(self._state)])
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._state is not None:
@@ -220,18 +222,10 @@ def _connect(uses_numpy: bool) -> Guards | None:
     return tensors.forward_mode_guards()
 
 
-def _flatten(values: Iterable[object]) -> Iterator[object]:
-    for value in values:
-        if isinstance(value, list | tuple | dict):
-            yield from _flatten(value.values() if isinstance(value, dict) else value)
-        else:
-            yield value
-
-
 def _uses_numpy(arguments: Sequence[object]) -> bool:
     """A call with no arrays at all gives tensors if the program has imported PyTorch."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
-    values = list(_flatten(arguments))
+    values = [leaf for _, leaf in leaves(arguments)]
     has_arrays = numpy is not None and any(isinstance(value, numpy.ndarray) for value in values)
     has_tensors = torch is not None and any(isinstance(value, torch.Tensor) for value in values)
     if has_arrays and has_tensors:

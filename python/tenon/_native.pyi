@@ -71,10 +71,10 @@ class Binding:
     """A program, and how to feed it from a call that has `leaf_count` leaves.
 
     Each source is the index of a leaf or a step, or an (owner, key) to look up on every call.
-    `guards` is a `_guards.Guards`. `finish` turns the tuple of outputs into the result. If there is
-    a `start`, it is called before the program, and `finish` gets its result too. A dispatcher holds
-    the locks in `turn` from the guards to `finish`. Calling a binding
-    skips every guard but the stamps, and gives NotImplemented if one of those fails.
+    `guards` is a `Guards` of _core/guards.py. `finish` turns the tuple of outputs into the result.
+    If there is a `start`, it is called before the program, and `finish` gets its result too. A
+    dispatcher holds the `locks` from the guards to `finish`. Calling a binding skips every guard
+    but the stamps, and gives NotImplemented if one of those fails.
     """
 
     def __new__(
@@ -87,7 +87,7 @@ class Binding:
         numpy: bool = False,
         start: Callable[[], Any] | None = None,
         reviews_errors: bool = False,
-        turn: tuple[Any, ...] | None = None,
+        locks: tuple[Any, ...] | None = None,
     ) -> Self: ...
     def __call__(self, *leaves: Any) -> Any: ...
 

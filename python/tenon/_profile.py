@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tenon import _native
-from tenon._explain import rehearsing
+from tenon._explain import calling_on_copies
 
 
 class ProfileRow(NamedTuple):
@@ -43,7 +43,7 @@ def profile(callee: Callable[..., Any], /, *args: Any, repeats: int = 10, **kwar
     """
     if type(repeats) is not int or repeats < 1:
         raise ValueError(f"repeats must be a positive int, not {repeats!r}")
-    with rehearsing(callee, args, kwargs) as call:
+    with calling_on_copies(callee, args, kwargs) as call:
         call()
         table, kernels, operators, seconds = _native.profile(call, repeats)
 

@@ -1,6 +1,6 @@
 """PyTorch's decompositions, for the operators that Tenon lacks.
 
-One is used only if a rehearsal on fake tensors shows that it ends in operators that Tenon has. Part
+One is used only if a dry run on fake tensors shows that it ends in operators that Tenon has. Part
 of one would be worse than none: the host would run several operators in place of a single one.
 """
 
@@ -24,7 +24,8 @@ def is_lacking(operator: OpOverload) -> bool:
 
 
 def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:
-    """Those written in Python do not keep to eager's aliasing, so views and writes have none."""
+    """PyTorch's decompositions in Python do not keep eager's aliasing, so none of them is used for
+    a view or a write."""
     if private.is_composite(operator):
         return private.composite_kernel(operator)
     if operator.namespace == "prims":
@@ -33,8 +34,8 @@ def decomposition_of(operator: OpOverload) -> Callable[..., Any] | None:
     return private.decomposition_table.get(operator) if is_pure else None
 
 
-class _Rehearsal(private.TorchDispatchMode):
-    """Raises at whatever makes a decomposition useless."""
+class _DryRun(private.TorchDispatchMode):
+    """Runs a decomposition, and raises at any operator that Tenon could not take from it."""
 
     def __init__(self, allows_writes: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -65,7 +66,7 @@ class _Rehearsal(private.TorchDispatchMode):
 
 
 def _example(value: Any) -> Any:
-    """Symbolic numbers give their hints, which adds no guard."""
+    """The value for the sizes that Dynamo saw. Reading a symbol's hint adds no guard on it."""
     if isinstance(value, torch.Tensor):
         sizes, strides = private.tree_map(_example, (tuple(value.shape), value.stride()))
         return torch.empty_strided(sizes, strides, dtype=value.dtype, device=value.device)
@@ -94,7 +95,7 @@ def decomposes(operator: OpOverload, args: Any, kwargs: Any, allows_writes: bool
     with private.without_dispatch_modes(), private.FakeTensorMode(allow_non_fake_inputs=True):
         try:
             args, kwargs = private.tree_map(_example, (args, kwargs))
-            result = _Rehearsal(allows_writes).__torch_dispatch__(operator, (), args, kwargs)
+            result = _DryRun(allows_writes).__torch_dispatch__(operator, (), args, kwargs)
         except Exception:  # then the operator itself runs, and raises what it must
             return False
     return all(map(_is_plain, private.tree_leaves(result)))

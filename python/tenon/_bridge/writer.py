@@ -69,9 +69,8 @@ def schema_type_text(schema_type: Any) -> str:
     """The type in Graph text of one of TorchScript's types."""
     kind = schema_type.kind()
     if kind in ("ListType", "OptionalType"):
-        return schema_type_text(schema_type.getElementType()) + (
-            "[]" if kind == "ListType" else "?"
-        )
+        suffix = "[]" if kind == "ListType" else "?"
+        return schema_type_text(schema_type.getElementType()) + suffix
     if kind == "TupleType":
         return f"({', '.join(map(schema_type_text, schema_type.elements()))})"
     return _SCHEMA_TYPE_NAMES.get(kind, "Any")
@@ -160,7 +159,8 @@ class GraphWriter:
         return self._constant("Device" if is_device else type_of(value), f"[value={text}]")
 
     def destination(self, operand: Any) -> Any:
-        """For an operator that makes tensors. Only PyTorch could run one that names just "cuda"."""
+        """An operand of an operator that makes tensors. The library needs a GPU's number, so a bare
+        "cuda" becomes the current device."""
         if not cuda.means_current_device(operand):
             return operand
         if torch.cuda.device_count() == 1:

@@ -1,4 +1,8 @@
-"""What a Binding is told: where its inputs come from, and when it may be used again."""
+"""What a Binding is told: where its inputs come from, and when it may be used again.
+
+A call's *leaves* are the tensors and floats inside its arguments. Other inputs are read from
+*places* in Python's state, or computed by *steps*. A *watch* lists what one object must still hold.
+"""
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -115,7 +119,8 @@ class Steps:
         return self.add(type(owner).__getitem__ if isinstance(key, int) else getattr, owner, key)
 
     def require(self, slot: Slot, expected: object) -> None:
-        if slot < self._leaf_count:  # only numbers are required of leaves
+        """A call in which the slot has another value does not fit the binding."""
+        if slot < self._leaf_count:  # only a step can be checked, and such a leaf is a float
             slot = self.add(float.__float__, slot)
         index = slot - self._leaf_count
         self._steps[index] = (*self._steps[index][:2], expected)
@@ -145,7 +150,8 @@ def all_of(checks: Iterable[Callable[[], bool] | None]) -> Callable[[], bool] | 
 
 
 def _try_dict_versions() -> None:
-    """Python 3.13.0 tells no watcher of an assigned attribute. Calls then look everything up."""
+    """Watches skip a dict that Python says has not changed (versions.c). Python 3.13.0 misses an
+    assigned attribute, so this tries one. If it goes unnoticed, watches skip nothing."""
 
     class Sample:
         value = 0

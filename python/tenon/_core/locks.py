@@ -8,7 +8,7 @@ from typing import Any
 
 
 def _lock_that_forks_wait_for() -> "threading.RLock":
-    """The child then finds no work half done."""
+    """A fork takes it first, so that the child finds no other thread's work half done."""
     lock = threading.RLock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
@@ -23,19 +23,22 @@ importing = _lock_that_forks_wait_for()
 capturing = _lock_that_forks_wait_for()
 
 # By the id of an object that captured code changes. A binding keeps both the lock and the object.
-_turns: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_object_locks: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-def turn_for(owners: Iterable[object]) -> tuple[Any, ...]:
+def locks_for(owners: Iterable[object]) -> tuple[Any, ...]:
     """The locks that a call holds from reading these objects to changing them, so that calls on
     other threads lose none of its changes. All calls take them in one order."""
-    return tuple(_turns.setdefault(key, threading.RLock()) for key in sorted(set(map(id, owners))))
+    return tuple(
+        _object_locks.setdefault(key, threading.RLock()) for key in sorted(set(map(id, owners)))
+    )
 
 
-def _free_turns() -> None:
-    for lock in list(_turns.values()):
+def _free_object_locks() -> None:
+    """A forked child has only one thread. The others will never release what they held."""
+    for lock in list(_object_locks.values()):
         if not lock._is_owned():
             lock._at_fork_reinit()
 
 
-os.register_at_fork(after_in_child=_free_turns)
+os.register_at_fork(after_in_child=_free_object_locks)

@@ -18,7 +18,8 @@ def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     items = _items(tree)
     if items is None:
         yield path, tree
-    for key, item in items or ():
+        return
+    for key, item in items:
         yield from leaves(item, f"{path}.{key}" if path else str(key))
 
 

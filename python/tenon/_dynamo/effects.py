@@ -27,8 +27,8 @@ def count_tokens(graph: Graph) -> int:
 
 
 def has_lost_effects(forward: Graph) -> bool:
-    """An effect in a branch of `cond`, or a loop's body, is removed as dead code. What shows it is
-    the token that the effect gave, which is left outside as a constant."""
+    """AOTAutograd removes an effect in a branch of `cond`, or a loop's body, as dead code. That
+    shows in the outer graph, where a constant then stands for the token that the effect gave."""
     outputs: Any = forward.output_node().args[0]
     effects = forward.find_nodes(op="call_function", target=private.with_effects)
     tokens = [*outputs[: count_tokens(forward)], *(node.args[0] for node in effects)]

@@ -30,7 +30,7 @@ CONTENTS_OF = "tenon_contents_of"
 
 @contextlib.contextmanager
 def marking(module: GraphModule) -> Iterator[None]:
-    """Meanwhile, tracing the module records marks."""
+    """For the length of the block, Dynamo's graph has extra calls, which trace to marks."""
     originals = {part: dict.fromkeys(part.graph.nodes) for part in _traced_through(module)}
     inputs = module.graph.find_nodes(op="placeholder")
     positions = {storage: i for i, node in enumerate(inputs) for storage in _storages_of(node)}
@@ -46,8 +46,9 @@ def marking(module: GraphModule) -> Iterator[None]:
         yield
     finally:
         for part, nodes in originals.items():
-            for node in [node for node in part.graph.nodes if node not in nodes]:
-                part.graph.erase_node(node)
+            for node in list(part.graph.nodes):
+                if node not in nodes:
+                    part.graph.erase_node(node)
             part.recompile()
 
 
@@ -142,7 +143,7 @@ def _mark_results(results: Any) -> None:
 
 
 def remove_marks(graph: Graph) -> list[Node]:
-    """Gives the nodes that were marked."""
+    """Takes the marks out, noting the writes in `CONTENTS_OF`. Returns the marked nodes."""
     marked: dict[Node, None] = {}
     for mark in graph.find_nodes(op="call_function", target=_MARK):
         node, name = mark.args
@@ -156,7 +157,8 @@ def remove_marks(graph: Graph) -> list[Node]:
 def partition(
     joint: GraphModule, inputs: Sequence[Any], *, num_fwd_outputs: int, **options: Any
 ) -> tuple[GraphModule, GraphModule]:
-    """PyTorch's partitioner cannot place marks, so for it what they keep are forward outputs."""
+    """Splits the joint graph into a forward and a backward one. PyTorch's partitioner cannot place
+    marks, so while it works the marked nodes are extra outputs of the forward graph."""
     marked, output = remove_marks(joint.graph), joint.graph.output_node()
     count = len(marked)
     output.args = ((*marked, *private.tree_leaves(output.args)),)

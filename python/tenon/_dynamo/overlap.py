@@ -125,14 +125,15 @@ def guard_overlap(
     is_written: Sequence[bool],
     options: Options,
 ) -> Callable[..., Any]:
-    """`is_written` is for AOTAutograd's inputs: the module's own tensors, and then the call's."""
+    """Runs `compiled`, or `in_order` for a call in which a written input overlaps another.
+    `is_written` is for AOTAutograd's inputs: the module's own tensors, and then the call's."""
     own, flags, other = _own_tensors(module), bytes(is_written), in_order(module, options)
-    # It takes a subclass apart, so its inputs no longer line up with the call's.
+    # AOTAutograd takes a subclass apart, so its inputs no longer line up with the call's.
     if any(map(private.is_wrapper_subclass, (*own, *examples))):
         if any_overlap(examples):
             return other
         return lambda *inputs: (other if any_overlap(own + inputs) else compiled)(*inputs)
-    # It has merged inputs that overlapped, and would take them to overlap in every call.
+    # If it has fewer, it has merged inputs that overlapped, and expects that of every call.
     if len(flags) < len(own) + len(module.graph.find_nodes(op="placeholder")):
         return other
     return lambda *inputs: (other if writes_overlap(own + inputs, flags) else compiled)(*inputs)

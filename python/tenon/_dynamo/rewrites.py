@@ -43,8 +43,8 @@ def _resample(sized: OpOverload, image: torch.Tensor, size: Any, *options: Any) 
     return sized(image, size, *corners, *(factors or ()))
 
 
-def _backward_of(family: Any) -> Any:
-    return getattr(_aten, family.__name__.removesuffix("_forward") + "_backward").default
+def _backward_of(packet: Any) -> Any:
+    return getattr(_aten, packet.__name__.removesuffix("_forward") + "_backward").default
 
 
 def _fake_gradient(mode: Any, operator: OpOverload, gradient: Any, *args: Any, **_: Any) -> Any:
@@ -62,13 +62,13 @@ def _fake_gradient(mode: Any, operator: OpOverload, gradient: Any, *args: Any, *
 def without_rewrites() -> Iterator[None]:
     """Dynamo compiles on one thread at a time, and eager code never reads these tables."""
     with contextlib.ExitStack() as stack:
-        for family in _RESAMPLINGS + _LOSSES:
-            stack.enter_context(private.replacing_rewrite(family.default, None))
-            if (backward := _backward_of(family)) not in private.op_implementations_dict:
+        for packet in _RESAMPLINGS + _LOSSES:
+            stack.enter_context(private.replacing_rewrite(packet.default, None))
+            if (backward := _backward_of(packet)) not in private.op_implementations_dict:
                 private.op_implementations_dict[backward] = _fake_gradient
                 stack.callback(private.op_implementations_dict.pop, backward)
-        for family in _RESAMPLINGS:
+        for packet in _RESAMPLINGS:
             stack.enter_context(
-                private.replacing_rewrite(family.vec, functools.partial(_resample, family.default))
+                private.replacing_rewrite(packet.vec, functools.partial(_resample, packet.default))
             )
         yield

@@ -52,7 +52,8 @@ class Trainer:
             self._places.append(place)
 
     def is_needed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Whether a capture is known to be pointless, which spares each step of training one."""
+        """Whether the call is known to need gradients. Otherwise only a capture can find out, and
+        each step of training would start one in vain."""
         if not torch.is_grad_enabled():
             return self._draws and may_be_recomputed()
         if any(place is None or _requires_grad(fetch(place)) for place in self._places):
@@ -61,7 +62,7 @@ class Trainer:
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._draws |= may_be_recomputed()
-        # Otherwise Dynamo would compile a float's first value in.
+        # Unless it is told that they vary, Dynamo makes a constant of each float's first value.
         has_floats = any(type(leaf) is float for _, leaf in leaves((args, kwargs)))
         if has_floats not in self._compiled:
             from tenon._dynamo.backend import backend  # which loads Dynamo

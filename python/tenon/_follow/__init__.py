@@ -16,6 +16,6 @@ Every lookup is made as a function starts, before it can change anything. That f
 code reads, since it may not take every branch, but never less.
 
     unrepeatable    stands in for random numbers and readings of the clock
-    spills          checks where a value goes once Python has taken it out of a stand-in
+    unwrapped       checks where a value goes once Python has taken it out of a stand-in
     threads         notices work that is handed to another thread
 """

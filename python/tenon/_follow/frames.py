@@ -1,4 +1,9 @@
-"""Follows the functions that a capture runs on its thread."""
+"""Follows the functions that a capture runs on its thread.
+
+Python tells a profile function of each call and return. At a call, the function's role says whether
+it is followed. If it is, all the state that it can reach is looked up before it runs. Following is
+*paused* during Tenon's own work, and *quiet* inside code that cannot reach a result, as a logger.
+"""
 
 import contextlib
 import functools
@@ -22,9 +27,9 @@ from tenon._follow.reach import Reach
 from tenon._follow.reading import MUTATORS, reading_of
 from tenon._follow.roles import MODULE_ACCESSES, Role, is_users_question, links_torch, role_of
 from tenon._follow.scopes import READS_NOTHING, Scope
-from tenon._follow.spills import Consequences, Spills, running_instruction
 from tenon._follow.state import State, is_tensor
 from tenon._follow.unrepeatable import Unrepeatable
+from tenon._follow.unwrapped import Consequences, UnwrappedValues, running_instruction
 from tenon._follow.walk import StandIns
 from tenon._native import FrameHook
 
@@ -39,7 +44,7 @@ class Follower:
     def __init__(self, state: State, stand_ins: StandIns) -> None:
         self.state = state
         self.reach = Reach(state, stand_ins)
-        self.spills = Spills(lambda frame: id(frame) in self._running)
+        self.unwrapped = UnwrappedValues(lambda frame: id(frame) in self._running)
         # The first refusal, kept in case the code catches it.
         self.refusal: RuntimeError | None = None
         # The refusal for an operator's error, in case the code goes on after it.
@@ -49,7 +54,8 @@ class Follower:
         self.exchange: RuntimeError | None = None
         # Whether Python's debugger has been at work. It keeps the variables that it shows.
         self.is_debugged = _is_debugger(sys.gettrace())
-        # The draws, and how many of them came before the first operator.
+        # The random numbers and clock readings, and how many of them came before the first
+        # operator.
         self.draws: list[Unrepeatable] = []
         self.early_draws: int | None = None
         # Told of each frame of the user's that may ask for the exact type of one of its variables.
@@ -57,7 +63,8 @@ class Follower:
         self._hook = FrameHook(self._on_call, self._on_return, self._on_native_call)
         self.pause = self._hook.pause
         self._thread: int | None = None
-        self._is_told = False
+        # The code of the latest function that the hook was told of.
+        self._started: CodeType | None = None
         self._codes: dict[int, tuple[CodeType, Role]] = {}
         # By id, each followed frame's scope, and the arguments in which it could leave something.
         self._running: dict[int, tuple[Scope, list[Any]]] = {}
@@ -76,10 +83,15 @@ class Follower:
 
     def is_in_debugger(self) -> bool:
         """While a debugger has stopped the code, Python tells no profile function of any call."""
-        self._is_told = False
+        self._started = None
         self.call(False, _probe)
         installed: object = sys.getprofile()
-        return not self._is_told and installed is self._hook
+        return self._started is None and installed is self._hook
+
+    def saw_start(self, function: Callable[..., Any]) -> bool:
+        """Whether the hook was just told of its call, which rules out a debugger. Ask paused."""
+        started, self._started = self._started, None
+        return started is function.__code__
 
     def _run_hooked(self, function: Callable[[], Result]) -> Result:
         self._hook.install()
@@ -111,10 +123,10 @@ class Follower:
     def serve_once(self, reason: str) -> None:
         self.state.serve_once(reason)
 
-    def spill(self, consequences: Consequences) -> None:
+    def note_unwrapped(self, consequences: Consequences) -> None:
         """The running instruction has taken a value out of a stand-in or a tensor."""
         if self._thread == threading.get_ident() and not (self.is_quiet or self.is_in_debugger()):
-            self.call(True, self.spills.add, self._followed(sys._getframe()), consequences)
+            self.call(True, self.unwrapped.add, self._followed(sys._getframe()), consequences)
 
     def call(
         self, is_paused: bool, function: Callable[..., Result], /, *args: Any, **kwargs: Any
@@ -137,15 +149,15 @@ class Follower:
         self.draws.append(draw)
         if draw.can_stand_in() and self.state.history.allows_stand_ins:
             return draw
-        self.spills.add(self._followed(sys._getframe()), draw.consequences)
+        self.unwrapped.add(self._followed(sys._getframe()), draw.consequences)
         return draw.example
 
     def is_formatting(self) -> bool:
         """Whether the running code is quiet, or is at a `%`."""
         frame = self._followed(sys._getframe())
-        return self.is_quiet or bool(
-            frame and self.call(True, running_instruction, frame).argrepr == "%"
-        )
+        if self.is_quiet or frame is None:
+            return self.is_quiet
+        return self.call(True, running_instruction, frame).argrepr == "%"
 
     def note_error(self, source: object, error: Exception) -> None:
         """The data has caused an error, so code that goes on has branched on the data."""
@@ -155,7 +167,7 @@ class Follower:
     def note_operator(self) -> None:
         if self.early_draws is None:
             self.early_draws = len(self.draws)
-        self.spills.note_operator(sys._getframe())
+        self.unwrapped.note_operator(sys._getframe())
 
     # ---- Events ----
 
@@ -165,7 +177,7 @@ class Follower:
         return frame
 
     def _on_call(self, frame: FrameType) -> None:
-        self._is_told = True
+        self._started = frame.f_code
         if self._switches and self._switches[-1][1] not in (Role.FOLLOWED, Role.PROGRESS):
             return
         code = frame.f_code
@@ -201,10 +213,10 @@ class Follower:
         return running[0] if running else None
 
     def _note_module_access(self, frame: FrameType, module: Any, name: str) -> None:
-        stores, caller = MODULE_ACCESSES[frame.f_code], self._running.get(id(frame.f_back))
+        assigns, caller = MODULE_ACCESSES[frame.f_code], self._running.get(id(frame.f_back))
         # Where the caller spells the name out, it has been looked up already.
-        if caller is None or name not in (caller[0].stored if stores else caller[0].names):
-            scope = self.reach.look_up(module, name, stores)
+        if caller is None or name not in (caller[0].assigned if assigns else caller[0].names):
+            scope = self.reach.look_up(module, name, assigns)
             self._running[id(frame)] = scope or self.reach.walk.scopes.of(READS_NOTHING), []
 
     def _enter(self, frame: FrameType, variables: dict[str, Any], first: Any) -> None:
@@ -214,10 +226,10 @@ class Follower:
                 return
             self._switches.append((id(frame), Role.FOLLOWED))
         reading, caller = reading_of(code), self._scope_of(frame)
-        if (id(frame.f_back) in self._running or not reading.is_librarys) and not is_tensor(first):
+        if (id(frame.f_back) in self._running or not reading.in_library) and not is_tensor(first):
             # The refusal is kept for later: raising here could stop a library from cleaning up.
             with contextlib.suppress(CaptureError):
-                self.spills.note_call(self._followed(frame))
+                self.unwrapped.note_call(self._followed(frame))
         if caller and caller.writes:
             self._publish(caller)
         if caller and caller.reading.reflects:  # it may have computed the method's name
@@ -227,11 +239,10 @@ class Follower:
         scope = self.reach.enter(frame, reading, variables)
         own = [x for x in variables.values() if type(x) not in ATOMS and id(x) not in known]
         self._running[id(frame)] = scope, [x for x in own if not is_tensor(x)]
-        if not reading.is_librarys:
+        if not reading.in_library:
             self.may_catch |= bool(code.co_exceptiontable)
-            if "type" in reading.globals and not reading.globals.keys().isdisjoint(
-                ("int", "float")
-            ):
+            names = reading.globals
+            if "type" in names and ("int" in names or "float" in names):
                 self.on_type_test(variables)
 
     def _publish(self, writer: Scope) -> None:
@@ -244,7 +255,7 @@ class Follower:
             if type(result) is types.ModuleType and (caller := self._scope_of(frame)):
                 self.reach.receive([result], caller)  # it has just been imported
         if running:
-            self.spills.note_return(frame)
+            self.unwrapped.note_return(frame)
             if running[0].writes:
                 self._publish(running[0])
             if caller := self._scope_of(frame):
@@ -253,7 +264,7 @@ class Follower:
     def _on_native_call(self, frame: FrameType, function: Any) -> None:
         if id(frame) not in self._running:
             return
-        self.spills.note_native_call(frame, function)
+        self.unwrapped.note_native_call(frame, function)
         owner: Any = getattr(function, "__self__", None)
         name = function.__name__
         if type(owner) in ATOMS and owner is not None:
@@ -300,7 +311,7 @@ class Follower:
     def _note_unseen_draw(self, frame: FrameType | None, function: Any) -> None:
         """The code came by the function in a way that left no room for a stand-in."""
         consequences = unrepeatable.consequences_of(unrepeatable.describe(function), self)
-        self.spills.add(self._followed(frame), consequences)
+        self.unwrapped.add(self._followed(frame), consequences)
 
     def _note_exchange(self, handed: list[Any]) -> None:
         self.serve_once("gives work to another thread")
@@ -322,7 +333,7 @@ def _is_stream(value: object) -> bool:
 
 
 def _outside_debugger(function: Callable[[], Result]) -> Result:
-    """At a debugger's prompt, Python reports no calls unless it is asked to."""
+    """At a debugger's prompt, Python tells a profile function of no call unless asked to."""
     tracer = sys.gettrace()
     sys.settrace(None)
     try:

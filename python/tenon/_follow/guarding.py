@@ -20,7 +20,7 @@ _MOST_COMPARED = 8
 
 
 class Guarding:
-    """The code's changes must have been taken back."""
+    """Use it only after `State.take_changes`, when all is again as the code found it."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -29,7 +29,7 @@ class Guarding:
         self._sources: dict[int, list[Source]] = collections.defaultdict(list)
 
     def guards(self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]) -> Guards:
-        """`kept` has the ids of the objects that later calls return or store as they are, and
+        """`kept` has the ids of the objects that later calls return or assign as they are, and
         `leaves` the slots of the arguments' tensors, by id."""
         opened = self._open_replaced_trees(changes, kept)
         for holder in self._state.holders.values():
@@ -42,7 +42,8 @@ class Guarding:
         for question, answer in self._state.answers.items():
             self._steps.require(self._steps.add(*question), answer)
 
-        loose_keys = self._state.lifted | self._state.loose_logs
+        # What is at these keys may be another number or list in each call.
+        loose_keys = self._state.lifted | self._state.append_only
 
         def rules(holder: Holder, key: Any, value: Any) -> Entry:
             is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
@@ -70,6 +71,7 @@ class Guarding:
             self._slot_of(self._state.known[number].value)
 
     def _is_fixed(self, tensor: object) -> bool:
+        """Whether a tuple or the like holds it, where no later call could find another."""
         return bool(self._state.fixed_in.get(id(tensor)))
 
     def _slot_of(self, tensor: torch.Tensor, source: Source | None = None) -> Slot:
@@ -79,10 +81,10 @@ class Guarding:
         return Slot(source) if isinstance(source, int) else self._steps.fetch(source)
 
     def _guard_ties(self, leaves: dict[int, Slot]) -> None:
-        """A recording cannot tell which place a tensor was read from, so they must stay tied."""
-        for number in (
-            leaves.keys() & self._state.known.keys()
-        ):  # an argument that was given no alias
+        """One tensor may be in several places, as tied weights are. A recording cannot tell which
+        of them the code read, so in later calls they must all still hold one tensor."""
+        # These are arguments that the code got as they are, and can also reach by another way.
+        for number in leaves.keys() & self._state.known.keys():
             self._sources[number][:0] = [leaves[number]]
             if len(self._sources[number]) == 1:
                 self._sources[number].append(constant_source(self._state.known[number].value))
@@ -94,10 +96,12 @@ class Guarding:
                     self._steps.require(self._steps.add(operator.is_, first, other), True)
 
     def _guard_distinct(self, leaves: dict[int, Slot]) -> None:
-        """The signature already tells the arguments apart."""
+        """Tensors that the code may have compared with `is` must stay different objects."""
         groups = (group for group in self._state.compared.values() if len(group) <= _MOST_COMPARED)
         pairs = {pair for group in groups for pair in itertools.combinations(sorted(group), 2)}
-        for pair in (pair for pair in pairs if not set(pair) <= leaves.keys()):
+        for pair in pairs:
+            if set(pair) <= leaves.keys():  # the signature tells two arguments apart
+                continue
             slots = [
                 leaves[x] if x in leaves else self._slot_of(self._state.known[x].value)
                 for x in pair
@@ -147,7 +151,7 @@ class Guarding:
                 self._state.history.varies(holder, key, id(tree))
                 or (id(holder.owner), key) in assigned
             )
-            if varies and not is_of_values and not holder.is_librarys:
+            if varies and not is_of_values and not holder.in_library:
                 branches = _branches(tree)
                 if all(references[id(x)] <= 1 and id(x) not in needed for x in branches):
                     opened.update(map(id, branches))
@@ -158,9 +162,11 @@ class Guarding:
         steps = self._steps
         if type(tree) is dict:
             steps.require(steps.add(tuple, slot), tuple(tree))
+            pairs: Any = tree.items()
         else:
             steps.require(steps.add(len, slot), len(tree))
-        for key, item in tree.items() if type(tree) is dict else enumerate(tree):
+            pairs = enumerate(tree)
+        for key, item in pairs:
             self._state.fixed_in[id(item)].discard(id(tree))
             part = steps.add(operator.getitem, slot, key)
             if _is_branch(item):

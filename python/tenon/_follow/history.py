@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tenon._core.locks import turn_for
+from tenon._core.locks import locks_for
 from tenon._follow.holders import Holder
 from tenon._native import same_value
 
@@ -22,7 +22,7 @@ class History:
         # Turned off for code that can tell a stand-in from a number, or an alias from a tensor.
         self.allows_stand_ins = True
         # A capture holds this, so that it takes no other thread's changes for its own.
-        (self.lock,) = turn_for([self])
+        (self.lock,) = locks_for([self])
         # Why the latest capture served only one call, if it did.
         self.single_use: str | None = None
 

@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 class Holder:
-    """The attributes of an object that keeps them in no dict, such as a cell."""
+    """This base class serves the attributes of an object that has no dict, such as a cell."""
 
     def __init__(self, owner: Any, name: str) -> None:
         self.owner = owner
@@ -40,13 +40,13 @@ class Holder:
         self.stand_ins: dict[Any, Any] = {}
         # The keys that the code may have read, and those that it may have assigned.
         self.loaded: set[Any] = set()
-        self.stored: set[Any] = set()
+        self.assigned: set[Any] = set()
         # Whether it may have read them all, and whether it may have changed any.
         self.is_whole = False
         self.is_open = False
         # Whether it belongs to PyTorch or to Python itself. Those keep caches, and the flags that a
         # capture itself sets, so what counts is how they are when the capture has ended.
-        self.is_librarys = False
+        self.in_library = False
 
     def get(self, key: Any) -> Any:
         try:
@@ -66,7 +66,7 @@ class Holder:
         return threading.local if isinstance(self.owner, threading.local) else object
 
     def touch(self, key: Any) -> bool:
-        """Returns whether this is the first time."""
+        """Remembers what is at the key, unless it has already. Returns whether it had not."""
         if key in self.before:
             return False
         self.before[key] = ABSENT if self.is_whole else self.get(key)
@@ -85,7 +85,7 @@ class Holder:
 
     def is_ours(self, key: Any) -> bool:
         """Whether the followed code may have changed it, and not another thread or native code."""
-        return self.is_open or key in self.stored
+        return self.is_open or key in self.assigned
 
     def take_changes(self) -> tuple[list[Change], bool]:
         """Puts back what the code changed, and returns that. Also says whether all was its work."""
@@ -135,7 +135,8 @@ class Holder:
 
 
 def _plain(key: Any) -> Any:
-    """Hashing a stand-in for a number has pinned its value."""
+    """The key with numbers in place of their stand-ins. Using one as a key hashed it, so a guard
+    already keeps its value the same."""
     if type(key) is tuple:
         return tuple(map(_plain, key))
     return key.example if issubclass(type(key), torch.SymInt | torch.SymFloat) else key
@@ -234,8 +235,8 @@ class Items(Holder):
     def __init__(self, owner: Any, name: str) -> None:
         super().__init__(owner, name)
         self._base: Any = next(base for base in (list, deque, set) if isinstance(owner, base))
-        # While the code only adds to the end, nothing else in it matters. It has added this many,
-        # or with None all that are new.
+        # If the code only appends, the older items need no guard. This counts its appends. It is
+        # None after a method such as `extend`, when every item past the old length is the code's.
         self._added: int | None = 0
         # Another thread may be appending too, so in a list the positions count.
         self._positions: list[int] = []
@@ -257,11 +258,9 @@ class Items(Holder):
         length = len(self.owner)
         if self._added is None:
             return list(range(self._length, length))
-        return (
-            list(range(length))[length - min(self._added, length) :]
-            if self._base is deque
-            else self._positions
-        )
+        if self._base is deque:
+            return list(range(max(length - self._added, 0), length))
+        return self._positions
 
     def current(self) -> list[Any]:
         return list(self._base.__iter__(self.owner))
@@ -316,10 +315,10 @@ class Items(Holder):
         if not items or (base is deque and not is_all_ours):
             return [], is_all_ours
         if place:
-            return [
-                Change(place[0], lambda new: base.extend(fetch(place), new), items)
-            ], is_all_ours
-        return [Change(owner, functools.partial(base.extend, owner), items)], is_all_ours
+            change = Change(place[0], lambda new: base.extend(fetch(place), new), items)
+        else:
+            change = Change(owner, functools.partial(base.extend, owner), items)
+        return [change], is_all_ours
 
     def refresh(self) -> None:
         self.remove_stand_ins()
@@ -329,8 +328,10 @@ class Items(Holder):
         _refill(self._base, self.owner, items)
 
     def remove_stand_ins(self) -> None:
+        if not self.stand_ins:
+            return
         originals = {id(stand_in): self.before[i] for i, stand_in in self.stand_ins.items()}
-        for index, item in enumerate(self.current() if originals else ()):
+        for index, item in enumerate(self.current()):
             if id(item) in originals:
                 self.put(index, originals[id(item)])
 

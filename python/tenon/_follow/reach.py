@@ -28,6 +28,7 @@ class Reach:
         self.receive([callee], self.walk.scopes.of(READS_NOTHING))
 
     def enter(self, frame: FrameType, reading: Reading, variables: dict[str, Any]) -> Scope:
+        """A function is starting. Walks from its cells, its globals and its arguments."""
         walk = self.walk
         strings = [x for x in variables.values() if type(x) is str] if reading.reflects else ()
         scope = walk.scopes.of(reading, strings, reading.computes_names)
@@ -38,11 +39,10 @@ class Reach:
         elif (id(frame.f_globals), None, scope) not in walk.settled:
             walk.settled.add((id(frame.f_globals), None, scope))
             self._enter_globals(frame, scope)
-        if (
-            not frame.f_code.co_flags & inspect.CO_OPTIMIZED
-            and frame.f_locals is not frame.f_globals
-        ):
-            self.receive([variables], scope)  # which it loads as it does globals
+        # A class body, or code under `exec`, loads its variables by name, as it does globals.
+        is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+        if not is_function and frame.f_locals is not frame.f_globals:
+            self.receive([variables], scope)
         for name, use in reading.variables.items():
             walk.add(variables.get(name), use, scope)
         walk.finish()
@@ -54,10 +54,11 @@ class Reach:
             self.walk.add(value, ESCAPE, scope)
         self.walk.finish()
 
-    def look_up(self, owner: Any, name: Any, stores: bool = False) -> Scope | None:
+    def look_up(self, owner: Any, name: Any, assigns: bool = False) -> Scope | None:
+        """The code is reading, or assigning, one attribute whose name it has computed."""
         if type(name) is not str or id(owner) not in self._state.known:
             return None
-        scope = self.walk.scopes.of_lookup(name, stores)
+        scope = self.walk.scopes.of_lookup(name, assigns)
         self.receive([owner], scope)
         return scope
 
@@ -66,7 +67,7 @@ class Reach:
         can then find them there, and so can any that starts later."""
         found = []
         for holder, key in writer.writes:
-            if holder.is_librarys:
+            if holder.in_library:
                 continue
             values = self._objects_at(holder, key)
             if (ids := list(map(id, values))) != self._last_seen.get((holder, key)):
@@ -98,14 +99,14 @@ class Reach:
         for name, cell in cells:
             walk.meet(cell, name, known.origin)
             holder = state.holder(Holder, cell, Known(cell, name, known.origin))
-            if name in reading.stored_cells:
-                walk.store(holder, "cell_contents", scope)
+            if name in reading.assigned_cells:
+                walk.assign(holder, "cell_contents", scope)
             walk.load(holder, "cell_contents", reading.variables.get(name, UNUSED), scope, name)
-        # No one replaces the code of a library's function.
-        for name in () if reading.is_librarys else ("__code__", "__defaults__", "__kwdefaults__"):
-            if getattr(function, name) is not None:
-                holder = state.holder(Holder, function, known)
-                walk.load(holder, name, ESCAPE, walk.scopes.of(READS_NOTHING))
+        if not reading.in_library:  # no one replaces the code of a library's function
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                if getattr(function, name) is not None:
+                    holder = state.holder(Holder, function, known)
+                    walk.load(holder, name, ESCAPE, walk.scopes.of(READS_NOTHING))
         walk.finish()  # which makes the defaults known
 
     def _has_old_globals(self, frame: FrameType) -> bool:
@@ -120,8 +121,8 @@ class Reach:
     def _enter_globals(self, frame: FrameType, scope: Scope) -> None:
         walk, reading = self.walk, scope.reading
         table = walk.namespace(frame.f_globals)
-        for name in reading.stored_globals:
-            walk.store(table, name, scope)
+        for name in reading.assigned_globals:
+            walk.assign(table, name, scope)
         for name, use in reading.globals.items():
             walk.load(table, name, use, scope, name)
             if table.before[name] is ABSENT:
@@ -133,8 +134,9 @@ class Reach:
         if "modules" in reading.attributes:  # as in `sys.modules[__name__]`
             for name in (*reading.strings, frame.f_globals.get("__name__", "")):
                 walk.add(sys.modules.get(name), ESCAPE, scope)
+        package = str(frame.f_globals.get("__package__") or "")
         for name in reading.imports:
-            for candidate in _imported_names(name, str(frame.f_globals.get("__package__") or "")):
+            for candidate in _imported_names(name, package):
                 walk.add(sys.modules.get(candidate), ESCAPE, scope)
 
 

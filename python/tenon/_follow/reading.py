@@ -57,7 +57,9 @@ class Use:
 
 @dataclass(eq=False)
 class Reading:
-    is_librarys: bool = False
+    """All that one function's bytecode says of the names that it uses."""
+
+    in_library: bool = False
     # By name, for what is loaded. A parameter or a cell is a variable.
     variables: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
     globals: dict[str, Use] = field(default_factory=lambda: defaultdict(Use))
@@ -65,10 +67,10 @@ class Reading:
     # For whatever a subscript gives.
     items: Use = field(default_factory=Use)
     # What it assigns or deletes.
-    stored_keys: set[Any] = field(default_factory=set)
-    stored_attributes: set[str] = field(default_factory=set)
-    stored_globals: set[str] = field(default_factory=set)
-    stored_cells: set[str] = field(default_factory=set)  # also by the closures that it makes
+    assigned_keys: set[Any] = field(default_factory=set)
+    assigned_attributes: set[str] = field(default_factory=set)
+    assigned_globals: set[str] = field(default_factory=set)
+    assigned_cells: set[str] = field(default_factory=set)  # also by the closures that it makes
     # The names and constant keys that it reads and then gives a result of arithmetic, as in
     # `self.used += 1`.
     counters: set[Any] = field(default_factory=set)
@@ -114,7 +116,7 @@ def is_jump(instruction: dis.Instruction) -> bool:
 
 
 def loaded_variables(instruction: dis.Instruction) -> tuple[str, ...]:
-    """From Python 3.13, one instruction may load two variables, or store one and load another."""
+    """From Python 3.13, one instruction may load two variables, or assign one and load another."""
     if "LOAD" not in instruction.opname or instruction.opcode not in (*dis.haslocal, *dis.hasfree):
         return ()
     names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
@@ -126,7 +128,7 @@ def _read(code: CodeType) -> Reading:
     for index, instruction in enumerate(instructions):
         following = instructions[index + 1 : index + 7]
         if instruction.opname.startswith(("STORE", "DELETE")):
-            _note_store(reading, instruction, instructions[max(index - 4, 0) : index])
+            _note_assignment(reading, instruction, instructions[max(index - 4, 0) : index])
         for use in _uses_loaded_by(reading, instruction):
             _note_use(reading, use, following)
         if instruction.opname in _CONSTANTS and type(instruction.argval) is str:
@@ -142,11 +144,12 @@ def _read(code: CodeType) -> Reading:
             reading.mutates |= instruction.argrepr == "|="
         elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
             reading.computes_names |= not _has_plain_name(code, instructions[index + 1 :])
-    reading.mutates |= _has_varying_store(instructions)
+    reading.mutates |= _has_varying_assignment(instructions)
     _note_reflection(reading, code)
-    for inner in code.co_consts if code.co_freevars else ():
-        if type(inner) is CodeType and inner.co_freevars:
-            reading.stored_cells |= reading_of(inner).stored_cells
+    if code.co_freevars:  # a closure that it makes may assign to the same cells
+        for inner in code.co_consts:
+            if type(inner) is CodeType and inner.co_freevars:
+                reading.assigned_cells |= reading_of(inner).assigned_cells
     for uses in ("variables", "globals", "attributes"):
         setattr(reading, uses, dict(getattr(reading, uses)))
     return reading
@@ -183,7 +186,7 @@ def _note_use(reading: Reading, use: Use, following: list[dis.Instruction]) -> N
         if _is_update(following):
             reading.counters.add(steps[0].argval)
         if _is_update(following) or steps[1].opname.startswith(("STORE", "DELETE")):
-            reading.stored_keys.add(steps[0].argval)
+            reading.assigned_keys.add(steps[0].argval)
     elif _is_plain_subscript(following):
         use.is_subscripted = True
     else:
@@ -197,23 +200,23 @@ def _is_plain_subscript(following: list[dis.Instruction]) -> bool:
     return bool(rest) and _is_subscript(rest[0])
 
 
-def _has_varying_store(instructions: list[dis.Instruction]) -> bool:
+def _has_varying_assignment(instructions: list[dis.Instruction]) -> bool:
     """Whether an item is assigned or deleted at a key that is no constant."""
-    stores = constants = 0
+    total = constants = 0
     for index, instruction in enumerate(instructions):
         following = instructions[index + 1 : index + 6]
-        stores += _is_item_store(instruction)
+        total += _is_item_assignment(instruction)
         # Only a load is known to have put the container under the key.
         if (
             instruction.opname.startswith("LOAD")
             and following[1:]
             and following[0].opname in _CONSTANTS
         ):
-            constants += _is_update(following) or _is_item_store(following[1])
-    return stores > constants
+            constants += _is_update(following) or _is_item_assignment(following[1])
+    return total > constants
 
 
-def _is_item_store(instruction: dis.Instruction) -> bool:
+def _is_item_assignment(instruction: dis.Instruction) -> bool:
     return instruction.opname in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")
 
 
@@ -233,17 +236,17 @@ def _is_subscript(instruction: dis.Instruction) -> bool:
     return instruction.opname.endswith("_SUBSCR") or instruction.argrepr == "[]"
 
 
-def _note_store(
+def _note_assignment(
     reading: Reading, instruction: dis.Instruction, earlier: list[dis.Instruction]
 ) -> None:
     if instruction.opcode in dis.hasname or instruction.opname.endswith("_DEREF"):
         if instruction.opname.endswith("_ATTR"):
-            reading.stored_attributes.add(instruction.argval)
+            reading.assigned_attributes.add(instruction.argval)
         elif instruction.opname.endswith("_DEREF"):
-            reading.stored_cells.add(instruction.argval)
+            reading.assigned_cells.add(instruction.argval)
         else:
-            reading.stored_globals.add(instruction.argval)
-        # An attribute's owner is loaded, or swapped back, between the arithmetic and the store.
+            reading.assigned_globals.add(instruction.argval)
+        # An attribute's owner is loaded, or swapped back, after the arithmetic.
         loaded = reading.attributes, reading.globals, reading.variables
         was_read = any(instruction.argval in names for names in loaded)
         if was_read and any(x.opname == "BINARY_OP" for x in earlier[-3:]):

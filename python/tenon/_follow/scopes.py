@@ -20,7 +20,7 @@ class Scope:
     names: frozenset[str]
     # Those of them that it may ask for although they are missing, and those that it may assign.
     asked: frozenset[str]
-    stored: frozenset[str]
+    assigned: frozenset[str]
     # Whether it may ask for any attribute at all.
     reads_all: bool = False
     # The keys that it may assign, and the holders that it may change anywhere, under None.
@@ -47,20 +47,20 @@ class Scopes:
         if key not in self._made:
             spelled = {*key[1], *reading.strings} if reading.reflects else set()
             spelled |= {part for path in spelled for part in re.split(r"\W+", path)[:64]}
-            stored = frozenset(
-                reading.stored_attributes | (spelled if reading.sets_by_name else set())
+            assigned = frozenset(
+                reading.assigned_attributes | (spelled if reading.sets_by_name else set())
             )
-            names = frozenset({*reading.attributes, *stored, *spelled})
-            asked = names if "AttributeError" in reading.globals else stored | spelled
-            self._made[key] = Scope(reading, names, asked, stored, reads_all)
+            names = frozenset({*reading.attributes, *assigned, *spelled})
+            asked = names if "AttributeError" in reading.globals else assigned | spelled
+            self._made[key] = Scope(reading, names, asked, assigned, reads_all)
         return self._made[key]
 
-    def of_lookup(self, name: str, stores: bool) -> Scope:
+    def of_lookup(self, name: str, assigns: bool) -> Scope:
         """For code that only reads, or only assigns, this one attribute."""
-        if (name, stores) not in self._made:
+        if (name, assigns) not in self._made:
             names = frozenset([name])
-            reading = Reading(attributes={} if stores else {name: UNUSED})
-            self._made[name, stores] = Scope(
-                reading, names, names, names if stores else frozenset()
+            reading = Reading(attributes={} if assigns else {name: UNUSED})
+            self._made[name, assigns] = Scope(
+                reading, names, names, names if assigns else frozenset()
             )
-        return self._made[name, stores]
+        return self._made[name, assigns]

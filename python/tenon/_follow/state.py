@@ -12,21 +12,13 @@ from typing import Any, TypeVar
 import torch
 
 from tenon._core.errors import CaptureError
-from tenon._core.guards import (
-    Kind,
-    Rule,
-    Source,
-    Steps,
-    Watch,
-    constant_source,
-)
+from tenon._core.guards import Kind, Rule, Source, Steps, Watch, constant_source
 from tenon._core.origins import is_library_module
 from tenon._follow.history import History
 from tenon._follow.holders import Change, Holder, Items
 from tenon._native import own_dict, same_value
 
 AnyHolder = TypeVar("AnyHolder", bound=Holder)
-Spot = tuple[Holder, Any]
 
 
 class Origin(enum.Enum):
@@ -64,7 +56,7 @@ class State:
         # The keys whose numbers the code was given stand-ins for, by the id of their holder.
         self.lifted: set[tuple[int, Any]] = set()
         # Those that hold a list which the code only appends to.
-        self.loose_logs: set[tuple[int, Any]] = set()
+        self.append_only: set[tuple[int, Any]] = set()
         # For each function that uses `is`, the ids of the tensors that it may compare.
         self.compared: dict[object, dict[int, None]] = collections.defaultdict(dict)
         self.holders: dict[tuple[int, type], Holder] = {}
@@ -83,7 +75,7 @@ class State:
     # ---- While the code runs ----
 
     def meet(self, value: Any, name: str, origin: Origin) -> None:
-        """`origin` is that of what holds it."""
+        """Makes the value known. `origin` is that of the object in which it was found."""
         kind = type(value)
         if issubclass(kind, torch.nn.UninitializedParameter | torch.nn.UninitializedBuffer):
             raise CaptureError(f"'{name}' is not initialised: call the lazy module first")
@@ -107,7 +99,7 @@ class State:
         key = id(owner), dict if isinstance(owner, dict) and kind is not Holder else kind
         if key not in self.holders:
             holder = self.holders[key] = kind(owner, known.name, *details)
-            holder.is_librarys = known.origin is Origin.LIBRARY
+            holder.in_library = known.origin is Origin.LIBRARY
             self.origins[id(holder)] = known.origin
         return self.holders[key]  # type: ignore[return-value]
 
@@ -151,6 +143,7 @@ class State:
             self._caches[id(cache.value)] = cache, _objects_in(cache.value)
 
     def serve_once(self, reason: str) -> None:
+        """No guard can cover what the code has just done, so the next call is captured again."""
         self.single_use = self.single_use or reason
 
     def progress(self) -> list[Any]:
@@ -158,7 +151,7 @@ class State:
         return [
             (holder, key, id(holder.get(key)) if type(holder) is not Items else None)
             for holder in self.holders.values()
-            if not holder.is_librarys
+            if not holder.in_library
             for key in holder.changed_keys()
             if holder.is_ours(key) or type(holder) is Items
         ]
@@ -168,13 +161,13 @@ class State:
     def take_changes(self) -> list[Change]:
         """Puts back what the code changed, and takes the stand-ins away."""
         changes = []
-        self._loosen_logs()
+        self._find_append_only_lists()
         for cache, before in self._caches.values():
             # The next capture will find them there, and follow them.
             if not {*map(id, _objects_in(cache.value))} <= {*map(id, before)}:
                 self.serve_once(f"adds objects to the cache of '{cache.name}'")
         for holder in self.holders.values():
-            if holder.is_librarys:
+            if holder.in_library:
                 holder.refresh()
                 continue
             taken, is_all = holder.take_changes()
@@ -191,20 +184,22 @@ class State:
                 self.serve_once("changes a context variable or a setting of PyTorch's")
         return changes
 
-    def _loosen_logs(self) -> None:
-        """The caller may put an empty list in place of one that the code only appends to."""
-        logs = {
-            id(x.owner): x for x in self.holders.values() if isinstance(x, Items) and not x.is_whole
-        }
-        spots: dict[int, list[Spot]] = collections.defaultdict(list)
-        for holder in self.holders.values() if logs else ():
+    def _find_append_only_lists(self) -> None:
+        """The caller may put an empty list in place of one that the code only appends to. If just
+        one place holds the list, each call appends to whichever is there, and needs no capture."""
+        holders = self.holders.values()
+        lists = {id(x.owner): x for x in holders if isinstance(x, Items) and not x.is_whole}
+        if not lists:
+            return
+        places: dict[int, list[tuple[Holder, Any]]] = collections.defaultdict(list)
+        for holder in holders:
             for key, value in holder.before.items():
-                if id(value) in logs and not holder.is_librarys:
-                    spots[id(value)].append((holder, key))
-        for number, ((holder, key), *others) in spots.items():
+                if id(value) in lists and not holder.in_library:
+                    places[id(value)].append((holder, key))
+        for number, ((holder, key), *others) in places.items():
             if not others and not self.fixed_in.get(number) and not holder.is_ours(key):
-                logs[number].found_at = holder.place(key)
-                self.loose_logs.add((id(holder), key))
+                lists[number].found_at = holder.place(key)
+                self.append_only.add((id(holder), key))
 
     def place_of(self, tensor: object) -> Source | None:
         if tensor is None:
@@ -219,5 +214,5 @@ def _objects_in(cache: Any) -> list[Any]:
     them itself, and otherwise in a dict."""
     parts = [x for x in gc.get_referents(cache) if x is not own_dict(cache)]
     found = [*parts, *(item for part in parts if type(part) is dict for item in part.values())]
-    found = [item for x in found for item in (x if type(x) is tuple else (x,))]
+    found += [item for x in found if type(x) is tuple for item in x]
     return [x for x in found if type(x) in (list, dict, set) or own_dict(x) is not None]

@@ -1,7 +1,7 @@
 """Random numbers from Python or NumPy, and readings of the clock: they differ on every call.
 
 The code is given a stand-in for each, which remembers how it was computed. If one reaches a tensor
-or a branch, the capture is refused. One that is only stored or returned is computed afresh by every
+or a branch, the capture is refused. One that is only kept or returned is computed afresh by every
 call. The draws are repeated too, so that later ones come out as they would in eager.
 """
 
@@ -20,7 +20,7 @@ import torch
 
 from tenon._core.errors import cannot_capture
 from tenon._core.origins import users_line
-from tenon._follow.spills import Consequences
+from tenon._follow.unwrapped import Consequences
 
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
 _CALENDARS = ("localtime", "gmtime", "strftime", "ctime", "asctime")
@@ -39,7 +39,7 @@ class Context(Protocol):
     """What a stand-in needs of the capture."""
 
     def refuse(self, error: RuntimeError) -> RuntimeError: ...
-    def spill(self, consequences: Consequences) -> None: ...
+    def note_unwrapped(self, consequences: Consequences) -> None: ...
     def serve_once(self, reason: str) -> None: ...
     def draw(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
 
@@ -114,9 +114,9 @@ def _derived(function: Callable[..., Any], reflected: bool = False) -> Any:
     return method
 
 
-def _spilled(function: Callable[..., Any]) -> Any:
+def _unwrapping(function: Callable[..., Any]) -> Any:
     def method(self: "Unrepeatable", *others: Any, **options: Any) -> Any:
-        self.context.spill(self.consequences)
+        self.context.note_unwrapped(self.consequences)
         return function(self.example, *others, **options)
 
     return method
@@ -127,7 +127,7 @@ def _call(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def _example_of(value: Any) -> Any:
-    """Also for a stand-in for a number."""
+    """The value with each stand-in, of either kind, replaced by what it is in this call."""
     kind = type(value)
     if kind in (tuple, list):
         return kind(map(_example_of, value))
@@ -171,7 +171,8 @@ class Unrepeatable:
         return cls(context, consequences, _call, (function, args, kwargs))
 
     def can_stand_in(self) -> bool:
-        """A stand-in cannot be told from another object by `is`, nor have a length that varies."""
+        """Code may test a chosen item with `is`, or need a real string, and a result that depends
+        on another draw may vary in length. A stand-in can do none of that."""
         function, args, kwargs = self.operands
         if any(type(x) is Unrepeatable for x in (*args, *kwargs.values())):
             return type(self.example) in (int, float)
@@ -226,32 +227,21 @@ class Unrepeatable:
     __ceil__ = _derived(math.ceil)
     __trunc__ = _derived(math.trunc)
 
-    __array__ = _spilled(lambda example, *args, **kwargs: sys.modules["numpy"].asarray(example))
-    __float__ = _spilled(float)
-    __int__ = _spilled(int)
-    __index__ = _spilled(operator.index)
-    __hash__ = _spilled(hash)
-    __len__ = _spilled(len)
-    __bool__ = _spilled(bool)
-    __contains__ = _spilled(operator.contains)
-    __format__ = _spilled(format)
-    __repr__ = _spilled(repr)
-    __str__ = _spilled(str)
+    __array__ = _unwrapping(lambda example, *args, **kwargs: sys.modules["numpy"].asarray(example))
+    __float__ = _unwrapping(float)
+    __int__ = _unwrapping(int)
+    __index__ = _unwrapping(operator.index)
+    __hash__ = _unwrapping(hash)
+    __len__ = _unwrapping(len)
+    __bool__ = _unwrapping(bool)
+    __contains__ = _unwrapping(operator.contains)
+    __format__ = _unwrapping(format)
+    __repr__ = _unwrapping(repr)
+    __str__ = _unwrapping(str)
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-):
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
+for _name in (*_ARITHMETIC, "and", "or", "xor"):
     setattr(Unrepeatable, f"__{_name}__", _derived(getattr(operator, f"__{_name}__")))
     setattr(Unrepeatable, f"__r{_name}__", _derived(getattr(operator, f"__{_name}__"), True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):

@@ -55,6 +55,7 @@ class Walk:
         self._constructed: dict[int, Callable[[], Any]] = {}
 
     def add(self, value: Any, use: Use, scope: Scope) -> None:
+        """Queues an object for `finish` to visit."""
         kind = type(value)
         if kind in ATOMS or (id(value), use, scope) in self.settled:
             return
@@ -107,7 +108,7 @@ class Walk:
             holder.loaded.add(key)
             if holder.before[key] is not ABSENT:
                 self._load_first(holder, key, scope, name)
-        if holder.is_open or key in holder.stored:
+        if holder.is_open or key in holder.assigned:
             self.add(holder.get(key), use, scope)
         if not holder.stand_ins or not issubclass(type(holder.shown(key)), Source):
             self.add(holder.before[key], use, scope)
@@ -124,9 +125,9 @@ class Walk:
             if stand_in is not value:
                 holder.stand_in(key, stand_in)
 
-    def store(self, holder: Holder, key: Any, scope: Scope) -> None:
+    def assign(self, holder: Holder, key: Any, scope: Scope) -> None:
         holder.touch(key)
-        holder.stored.add(key)
+        holder.assigned.add(key)
         scope.writes[holder, key] = None
 
     def open(self, holder: Holder, scope: Scope) -> None:
@@ -141,10 +142,9 @@ class Walk:
                 self.meet(key, holder.name, self._state.origins[id(holder)])
                 self._state.note_fixed(key, holder.owner)
                 self.add(key, use, scope)
-        for item in (
-            self.kind_of(type(holder.owner)).items_of(holder.owner) if holder.is_open else ()
-        ):
-            self.add(item, use, scope)
+        if holder.is_open:  # the code may have added items
+            for item in self.kind_of(type(holder.owner)).items_of(holder.owner):
+                self.add(item, use, scope)
 
     def _is_counted(self, holder: Holder, key: Any, scope: Scope) -> bool:
         """Whether this function counts with the key, or another of the same class or file does."""
@@ -166,13 +166,14 @@ class Walk:
         return self._counts[id(functions), key]
 
     def _use_attribute(self, holder: Holder, name: str, scope: Scope) -> None:
-        if name in scope.stored:
-            self.store(holder, name, scope)
+        if name in scope.assigned:
+            self.assign(holder, name, scope)
         if (use := scope.use_of(name)) is not None:
             self.load(holder, name, use, scope)
 
     def _use_every_attribute(self, table: Table, scope: Scope) -> None:
-        """For names that the code computes. It is not taken to do so again with what it finds."""
+        """Code that computes a name may ask for any attribute. The objects that it finds there are
+        asked only for the names that it spells out, or the walk would reach everything."""
         if scope.reading.sets_by_name or scope.reading.mutates:
             self.open(table, scope)
         self.load_all(table, self.scopes.of(scope.reading, scope.asked))
@@ -201,6 +202,7 @@ class Walk:
             self.add(type(value), use, scope)
 
     def _is_constructed(self, module: torch.nn.Module) -> bool:
+        """Whether the code has made it, which shows if it is met before `Module.__init__` runs."""
         if private.ATTRIBUTE_TABLES[0] not in (own_dict(module) or {}):
             self._constructed[id(module)] = weakref.ref(module)
         return id(module) in self._constructed and self._constructed[id(module)]() is module
@@ -222,22 +224,21 @@ class Walk:
 
     def _tables_of(self, known: Known, kind: Kind, attributes: Any, scope: Scope) -> list[Table]:
         """Its `__dict__`, and for a module those in which Module.__getattr__ looks next."""
-        if id(attributes) not in self._tables:
-            if not kind.is_namespace:
-                self.meet(attributes, known.name, known.origin)
-            holder = self._state.holder
-            own = (
-                self.namespace(attributes)
-                if kind.is_namespace
-                else holder(Table, attributes, known)
-            )
-            tables = [own]
-            for title in private.ATTRIBUTE_TABLES if kind.is_module else ():
+        if id(attributes) in self._tables:
+            return self._tables[id(attributes)][1]
+        if kind.is_namespace:
+            own = self.namespace(attributes)
+        else:
+            self.meet(attributes, known.name, known.origin)
+            own = self._state.holder(Table, attributes, known)
+        tables = [own]
+        if kind.is_module:
+            for title in private.ATTRIBUTE_TABLES:
                 if isinstance(attributes.get(title), dict):
                     self.load(own, title, UNUSED, scope, known.name)
-                    tables.append(holder(Table, own.before[title], known))
-            self._tables[id(attributes)] = kind, tables
-        return self._tables[id(attributes)][1]
+                    tables.append(self._state.holder(Table, own.before[title], known))
+        self._tables[id(attributes)] = kind, tables
+        return tables
 
     def _visit_tables(self, tables: list[Table], kind: Kind, use: Use, scope: Scope) -> None:
         own, (names, asked) = tables[0], scope.names_for(use)
@@ -247,13 +248,13 @@ class Walk:
         for name in wanted:
             self._use_attribute(own, name, scope)
             is_elsewhere = own.before.get(name, ABSENT) is ABSENT and name not in kind.inherited
-            if is_elsewhere or name in scope.stored:
+            if is_elsewhere or name in scope.assigned:
                 for table in tables[1:]:
                     self._use_attribute(table, name, scope)
         # Reading all of each Python module would lead on to all the others.
         if "__dict__" in (use.attributes if kind.is_namespace else names):
             self.add(own.owner, scope.use_of("__dict__") or ESCAPE, scope)
-        if use.escapes and (scope.reads_all or kind.shows_attributes) and not own.is_librarys:
+        if use.escapes and (scope.reads_all or kind.shows_attributes) and not own.in_library:
             for table in tables:
                 self._use_every_attribute(table, scope)
 
@@ -268,7 +269,7 @@ class Walk:
                     self.load(table, name, UNUSED, scope)
             for name in wanted:
                 self._use_attribute(table, name, scope)
-            if use.escapes and scope.reads_all and not table.is_librarys:
+            if use.escapes and scope.reads_all and not table.in_library:
                 self._use_every_attribute(table, scope)
 
     def _visit_tensor(self, tensor: Any, kind: Kind, known: Any, use: Use, scope: Scope) -> None:
@@ -276,10 +277,10 @@ class Walk:
         is_input = self._is_input(tensor)
         if is_input:
             self._state.note_tensor_attributes(tensor)
-            if use.escapes and scope.reading.compares_identity and not scope.reading.is_librarys:
+            if use.escapes and scope.reading.compares_identity and not scope.reading.in_library:
                 self._state.compared[scope][id(tensor)] = None
         # PyTorch's own code asks every tensor for marks that only its compilers set.
-        missing = () if scope.reading.is_librarys else asked - scope.stored
+        missing = () if scope.reading.in_library else asked - scope.assigned
         for name in {*missing, *(attributes.keys() & names)}:
             value = attributes.get(name, ABSENT)
             if is_input and name not in kind.inherited:
@@ -319,22 +320,24 @@ class Walk:
             return
         make: Any = Table if kind.form is Form.DICT else Items
         holder: Table | Items = self._state.holder(make, known.value, known)
-        is_log = kind.container is not set and methods <= {"append", "extend"}
-        if isinstance(holder, Items) and is_log and not (use.escapes or is_indexed):
+        only_appends = kind.container is not set and methods <= {"append", "extend"}
+        if isinstance(holder, Items) and only_appends and not (use.escapes or is_indexed):
             if holder.is_whole:
                 self.open(holder, scope)
             return
-        may_change = reading.mutates or (has_key_attributes and bool(scope.stored))
-        if may_change or (kind.form is Form.ITEMS and (reading.updates or reading.stored_keys)):
+        may_change = reading.mutates or (has_key_attributes and bool(scope.assigned))
+        if may_change or (kind.form is Form.ITEMS and (reading.updates or reading.assigned_keys)):
             self.open(holder, scope)
-        for key in reading.stored_keys if kind.form is Form.DICT else ():
-            if use.escapes or key in use.keys:
-                self.store(holder, key, scope)
+        if kind.form is Form.DICT:
+            for key in reading.assigned_keys:
+                if use.escapes or key in use.keys:
+                    self.assign(holder, key, scope)
         gives_items = use.escapes or bool(methods - {"get"}) or has_key_attributes
         if gives_items or use.is_subscripted or kind.form is Form.ITEMS:
             self.load_all(holder, scope, ESCAPE if gives_items else reading.items)
-        for key in use.keys if kind.form is Form.DICT else ():
-            self.load(holder, key, reading.items, scope)
+        if kind.form is Form.DICT:
+            for key in use.keys:
+                self.load(holder, key, reading.items, scope)
 
     def _visit_parts(self, known: Known, use: Use, scope: Scope) -> None:
         value = known.value
@@ -348,7 +351,8 @@ class Walk:
                 self._state.note_cache(known)
                 # The cache adds to it unseen, and only the entries that are there have been used.
                 table = self._state.holder(Table, part, known)
-                for key in list(table.loaded) or table.keys():
+                keys = list(table.loaded) or table.keys()
+                for key in keys:
                     self.load(table, key, ESCAPE, scope)
             else:
                 self.add(part, UNUSED if use is UNUSED else ESCAPE, scope)
@@ -377,7 +381,8 @@ class Walk:
         names, attributes = scope.names_for(use)[0], kind.has_attributes and own_dict(value)
         if attributes:
             takes_all = use.escapes and (scope.reads_all or kind.is_module)
-            for name in list(attributes) if takes_all else attributes.keys() & names:
+            wanted = list(attributes) if takes_all else attributes.keys() & names
+            for name in wanted:
                 self.add(attributes[name], scope.use_of(name) or ESCAPE, scope)
         for name in kind.fields & names:
             self.add(Holder(value, name).get(name), scope.use_of(name) or ESCAPE, scope)

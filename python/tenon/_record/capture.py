@@ -19,7 +19,7 @@ from tenon._bridge.freeze import Freezer
 from tenon._bridge.writer import GraphWriter
 from tenon._core.errors import CaptureError, cannot_capture
 from tenon._core.guards import Guards, Slot, Source, Steps, all_of, constant_of
-from tenon._core.locks import turn_for
+from tenon._core.locks import locks_for
 from tenon._core.trees import leaves, map_leaves
 from tenon._follow.frames import Follower
 from tenon._follow.guarding import Guarding
@@ -60,6 +60,7 @@ def capture(
 def _bind(
     callee: Callable[..., Any], args: Any, kwargs: Any, freezer: Freezer, history: History
 ) -> Binding:
+    """Tries with stand-ins for numbers and arguments, and then without."""
     try:
         return _Capture(callee, args, kwargs, history).bind(freezer)
     except _NeedsOriginals:
@@ -67,7 +68,7 @@ def _bind(
     try:
         return _Capture(callee, args, kwargs, history).bind(freezer)
     except Exception:
-        history.allows_stand_ins = True  # they were not the cause
+        history.allows_stand_ins = True  # the stand-ins were not the cause
         raise
 
 
@@ -124,7 +125,10 @@ class _Capture:
         leaf = next(self._next_leaf)
         if isinstance(argument, float):
             number = self._numbers.argument(argument, leaf, name)
-            return number if self._state.history.allows_stand_ins else (number.pin(), argument)[1]
+            if self._state.history.allows_stand_ins:
+                return number
+            number.pin()
+            return argument
         if id(argument) not in self._aliases:
             has_alias = self._state.history.allows_stand_ins
             alias = self._aliases[id(argument)] = private_alias(argument) if has_alias else argument
@@ -183,7 +187,7 @@ class _Capture:
         return result
 
     def _explain(self, error: BaseException) -> BaseException | None:
-        """The refusal behind an error that eager might not have raised."""
+        """What to raise instead, if the capture itself may have caused the error."""
         if isinstance(error, CaptureError):
             return error
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
@@ -200,7 +204,8 @@ class _Capture:
             self._written = self._recorder.undo.apply()
 
     def _repeat_changes(self) -> None:
-        """With this run's own tensors, and plain values for the stand-ins."""
+        """The code has raised an error, so its changes must stand, as in eager. This makes them
+        again, with plain values in place of the stand-ins."""
         template = Template(self._state.known, lambda tensor: True)
         replay = Replay(template, None, self._changes, self._follower.draws, 0, self._state.history)
         given = {id(self._aliases[id(tensor)]): tensor for tensor in self._tensors}
@@ -249,12 +254,12 @@ class _Capture:
             ),
             finish=replay.finish if replay else None,
             start=replay.start if replay and has_draws else None,
-            turn=turn_for(owners) if owners else None,
+            locks=locks_for(owners) if owners else None,
             reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
         )
 
     def _with_modes(self, guards: Guards) -> Guards:
-        # It decides what "cuda" means, and whether `x.cuda()` is `x` itself.
+        # The current GPU decides what "cuda" means, and whether `x.cuda()` is `x` itself.
         device_check = cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
         draw_check = (lambda: not tensors.may_be_recomputed()) if self._draws else None
         return guards._replace(
@@ -269,12 +274,8 @@ class _Capture:
         is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
         if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
             # The extension returns these without Python's help.
-            is_several = type(result) is tuple and len(result) > 1
-            return (
-                [self._output(item) for item in (result if is_several else [result])],
-                None,
-                set(),
-            )
+            items = result if type(result) is tuple and len(result) > 1 else [result]
+            return list(map(self._output, items)), None, set()
         template = Template(self._state.known, self._recorder.tensors.is_input)
         early_count = follower.early_draws or 0
         history = self._state.history

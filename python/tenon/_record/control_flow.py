@@ -24,7 +24,8 @@ _ENDLESS = 2**63 - 1
 def record_higher_order(
     recorder: Recorder, operator: Any, args: Any, kwargs: Any, was_paused: bool
 ) -> Any:
-    """`was_paused` is whether the follower was, when the code called the operator."""
+    """The operator's functions are the user's code, so they run with the follower as it was when
+    the code called the operator. `was_paused` says how that was."""
 
     def followed(function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.partial(recorder.follower.call, was_paused, function)
@@ -61,9 +62,8 @@ def _record_cond(
         if _form(branches[0]) != _form(branches[1]):
             raise RuntimeError("the branches of torch.cond must return values of the same kinds")
         outputs += [writer.new_value(type_of(leaf)) for _, leaf in leaves(branches[0])]
-    others = (leaf for _, leaf in leaves(branches[1 if is_true else 0]))
-    values = iter(outputs)
-    taken = branches[0 if is_true else 1]
+    taken, other = branches if is_true else reversed(branches)
+    values, others = iter(outputs), (leaf for _, leaf in leaves(other))
     return map_leaves(lambda leaf: _adopt(recorder, next(values), leaf, next(others)), taken)
 
 

@@ -66,8 +66,8 @@ class RecordedFunction(Dispatcher):
         raise error
 
     def _count_capture(self) -> None:
-        # A plan outlives its capture if another has the same program, and each program has a limit
-        # of its own. Making a plan again costs far less than the captures in between.
+        # The dispatcher drops old bindings, but their plans live on in any program that is still
+        # used. So plans are dropped now and then. That costs far less than the captures in between.
         if self._capture_count % _MANY_CAPTURES == 0:
             self._freezer.forget_plans()
         self._capture_count += 1

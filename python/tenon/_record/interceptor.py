@@ -20,8 +20,8 @@ from torch.overrides import TorchFunctionMode
 from tenon._bridge import private
 from tenon._core.errors import cannot_capture
 from tenon._core.trees import leaves, map_leaves
-from tenon._follow.spills import Consequences
 from tenon._follow.unrepeatable import Unrepeatable
+from tenon._follow.unwrapped import Consequences
 from tenon._record import layers
 from tenon._record.control_flow import record_higher_order
 from tenon._record.numbers import IntNumber, Number, example_of, is_number, pinned
@@ -79,11 +79,16 @@ class Interceptor(TorchFunctionMode):
     ) -> Any:
         was_paused = self._follower.pause(True)
         try:
-            return self._intercept(func, args, kwargs or {}, was_paused)
+            # What is typed at a debugger's prompt is not recorded. Probing for one is slow.
+            is_seen = self._follower.saw_start(Interceptor.__torch_function__)
+            is_debugged = not is_seen and self._follower.is_in_debugger()
+            return self._intercept(func, args, kwargs or {}, was_paused, is_debugged)
         finally:
             self._follower.pause(was_paused)
 
-    def _intercept(self, function: Any, args: Any, kwargs: Any, was_paused: bool) -> Any:
+    def _intercept(
+        self, function: Any, args: Any, kwargs: Any, was_paused: bool, is_debugged: bool
+    ) -> Any:
         recorder, name = self._recorder, _name(function)
         operands = [bound for _, leaf in leaves((args, kwargs)) for bound in bounds_of(leaf)]
         for operand in operands:
@@ -94,7 +99,7 @@ class Interceptor(TorchFunctionMode):
         if isinstance(function, private.HigherOrderOperator):
             with self:
                 return record_higher_order(recorder, function, args, kwargs, was_paused)
-        if recorder.is_paused or self._follower.is_in_debugger():
+        if recorder.is_paused or is_debugged:
             args, kwargs = map_leaves(example_of, (args, kwargs))
             with recorder.paused():
                 return function(*args, **kwargs)
@@ -103,7 +108,7 @@ class Interceptor(TorchFunctionMode):
         if name in _READ_ELEMENTS and tensors_in(args[:1]):
             return self._read(function, name, args, kwargs)
         self._check(function, name, args, operands)
-        if name == "contiguous" and recorder.tensors.shapers(args[:1]):
+        if name == "contiguous" and recorder.tensors.shape_causes(args[:1]):
             # PyTorch would return the tensor itself if this call's shape happened to allow it.
             return recorder.record(torch.ops.aten.contiguous.default, *args, **kwargs)
         recorder.generators |= {id(x): x for x in operands if type(x) is torch.Generator}
@@ -177,7 +182,7 @@ class Interceptor(TorchFunctionMode):
             return recorder.record_item(tensor, result)
         reason = f"reads a tensor's data into Python ({function.__name__})"
         refuse = functools.partial(self._refuse, reason)
-        self._follower.spill(Consequences(refuse, refuse))
+        self._follower.note_unwrapped(Consequences(refuse, refuse))
         return result
 
     # ---- Stand-ins for numbers ----
@@ -219,7 +224,9 @@ class Interceptor(TorchFunctionMode):
             map_leaves(pinned, bounds)
 
     def _offer_numbers(self, function: Callable[..., Any], name: str, call: Any) -> Any:
-        """Passes plain numbers, which the recorder then knows by their values."""
+        """PyTorch's functions take only plain numbers. The recorder recognises each by its value
+        when it reaches an operator, and writes the stand-in's expression there. One that is not
+        seen again may have decided something on the way, so it is pinned."""
         recorder, operands = self._recorder, [leaf for _, leaf in leaves(call)]
         numbers = [operand for operand in operands if is_number(operand)]
         offered = [x for x in numbers if name in _PASS_NUMBERS_THROUGH and _is_unique(x, operands)]

@@ -22,8 +22,8 @@ from tenon._core.arithmetic import NUMBER_OPERATORS
 from tenon._core.errors import cannot_capture
 from tenon._core.guards import Place, Slot
 from tenon._follow.frames import Follower
-from tenon._follow.spills import Consequences
 from tenon._follow.unrepeatable import Unrepeatable
+from tenon._follow.unwrapped import Consequences
 from tenon._native import own_dict
 
 # What a graph computes from floats exactly as Python does, and sooner than a step would.
@@ -46,6 +46,7 @@ class Numbers:
         return number
 
     def lifted(self, value: float, place: Place) -> "Number":
+        """For a number that each call reads from a place in Python's state."""
         return _stand_in(Expression(self, value, slot=self.follower.state.steps.fetch(place)))
 
     def of_graph(self, example: float, value: Value) -> "Number":
@@ -58,8 +59,9 @@ class Numbers:
         for holder in gc.get_referrers(*self.stand_ins.values()):
             if type(holder) in (dict, list, deque):
                 keys = list(holder) if type(holder) is dict else range(len(holder))
-                for key in (key for key in keys if id(holder[key]) in self.stand_ins):
-                    holder[key] = holder[key].example
+                for key in keys:
+                    if id(holder[key]) in self.stand_ins:
+                        holder[key] = holder[key].example
             elif attributes := own_dict(holder):
                 attributes.update(
                     {x: y.example for x, y in attributes.items() if id(y) in self.stand_ins}
@@ -75,8 +77,9 @@ class Numbers:
         except (ArithmeticError, ValueError) as error:  # the code may catch it and go on
             if from_data:
                 self.follower.note_error(function.__name__, error)
-            for part in () if from_data else varying:
-                part.pin()
+            else:
+                for part in varying:
+                    part.pin()
             raise
         return Expression(self, example, function, parts, from_data=from_data)
 
@@ -95,6 +98,8 @@ class Numbers:
         return self.written[number.expression]
 
     def _needs_operands(self, expression: "Expression") -> bool:
+        """Whether the graph will compute it, from operands that must be written first. Otherwise a
+        step computes it before each run, and it is an input."""
         if expression in self.written or expression.from_data:
             return expression not in self.written
         examples = (x.example if type(x) is Expression else x for x in expression.operands)
@@ -160,6 +165,7 @@ class Expression:
     def pin(
         self, reason: str = "needs, in Python, a number that comes from a tensor's data"
     ) -> Any:
+        """Returns its value, which a guard then requires of every later call."""
         follower = self.numbers.follower
         if self.is_pinned or self.numbers.thread != threading.get_ident():
             return self.example
@@ -195,17 +201,16 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
     def method(self: "Number", *others: Any) -> Any:
         if others and issubclass(type(others[0]), torch.Tensor | Unrepeatable):
             return NotImplemented  # its own method will be recorded
-        operands, numbers = (
-            (*others, self) if reflected else (self, *others),
-            self.expression.numbers,
-        )
+        operands = (*others, self) if reflected else (self, *others)
+        numbers = self.expression.numbers
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
             return function(*map(pinned, operands))
         result = numbers.compute(function, *operands)
         if numbers.follower.may_catch and not result.from_data:
             result.slot()  # a step that raises makes a new capture, in which the code can catch it
-        # A tensor's item is known only inside the graph, which must then do all the arithmetic on
-        # it. The code can only branch on a bool, and a graph can do that with an item.
+        # A bool is pinned, since Python is about to branch on it. But a tensor's item is known only
+        # inside the graph, so its comparisons stay stand-ins, for `torch.cond`. All arithmetic on
+        # an item must be of a kind that the graph has.
         kinds = (int, float, bool) if result.from_data else (int, float)
         is_computed = function in NUMBER_OPERATORS or not result.from_data
         return _stand_in(result) if is_computed and type(result.example) in kinds else result.pin()
@@ -222,7 +227,7 @@ def _showing(function: Callable[..., Any]) -> Any:
 
     def method(self: "Number", *others: Any) -> Any:
         if not self.expression.is_pinned:
-            self.expression.numbers.follower.spill(Consequences(self.pin, self.pin))
+            self.expression.numbers.follower.note_unwrapped(Consequences(self.pin, self.pin))
         return function(self.example, *others)
 
     return method

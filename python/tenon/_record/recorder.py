@@ -58,8 +58,8 @@ class Recorder(private.DispatchModeWithoutDynamo):
         self.used_numbers: list[Number] = []
         # That function's arguments and keywords.
         self.call: tuple[Any, Any] | None = None
-        # Whether it may write this call's sizes into its operators, where the interceptor cannot
-        # see it read them. Autocast takes composite operators apart, which has that effect.
+        # Whether that function may write this call's sizes into its operators, where the
+        # interceptor cannot see it read them. A composite operator does, under autocast.
         self.hides_sizes = False
         # Whether it is indexing, which follows each `item` with a `select` of its value.
         self.is_indexing = False
@@ -70,7 +70,8 @@ class Recorder(private.DispatchModeWithoutDynamo):
         self.is_paused = False
         # Whether this is a branch that the call does not take, so that its data may mean nothing.
         self.is_guessing = False
-        # Whether a graph has made this call's writes already, so that each is taken back at once.
+        # Whether the code is being run again after its graph failed. The graph has made the writes
+        # before the error, so each is taken back at once.
         self.has_written = False
         self._is_in_block = False
         self._lifts_integers = lifts_integers
@@ -98,13 +99,13 @@ class Recorder(private.DispatchModeWithoutDynamo):
             self._is_in_block, self.is_guessing = flags
             self.numbers.written = written
 
-    def adopt(self, value: Value, example: torch.Tensor, other: Any, is_ragged: bool) -> Any:
+    def adopt(self, value: Value, example: torch.Tensor, other: Any, shapes_differ: bool) -> Any:
         """A new tensor for a value that a block makes, which is like `example` or like `other`."""
         with self.paused(), private.without_function_modes():
             tensor = example.clone()
-        shaped_by = self.tensors.shapers([example, other]) | (
-            self.tensors.by_data if is_ragged else frozenset()
-        )
+        shaped_by = self.tensors.shape_causes([example, other])
+        if shapes_differ:
+            shaped_by |= self.tensors.by_data
         self.tensors.track(tensor, value, False, shaped_by)
         return tensor
 
@@ -117,17 +118,17 @@ class Recorder(private.DispatchModeWithoutDynamo):
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        was_paused = self.follower.pause(True)
+        was_paused, kwargs = self.follower.pause(True), kwargs or {}
         try:
             if self.is_paused or func.namespace == "profiler":
-                return func(*args, **(kwargs or {}))
-            # A wrapper that the code has made will pass on the tensors that it holds.
-            if types and any(
-                map(self.tensors.is_new_wrapper, tensors_in([args, list((kwargs or {}).values())]))
-            ):
+                return func(*args, **kwargs)
+            # A subclass that the code has wrapped around tensors runs the operator on those, and
+            # that call is the one to record.
+            operands = tensors_in([args, list(kwargs.values())]) if types else []
+            if any(map(self.tensors.is_new_wrapper, operands)):
                 return NotImplemented
             with private.without_function_modes():
-                return self._dispatch(func, args, kwargs or {})
+                return self._dispatch(func, args, kwargs)
         finally:
             self.follower.pause(was_paused)
 
@@ -235,7 +236,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
             self.tensors.fix_shapes(inputs, reason)
             if not is_constant and _shapes_by_data(operator, arguments):
                 raise self.refuse(cannot_capture(reason))
-        shaped_by = self.tensors.shapers(inputs)
+        shaped_by = self.tensors.shape_causes(inputs)
         if not is_constant and _shapes_by_data(operator, arguments):
             shaped_by |= self.tensors.by_data
         # `contiguous`, `to` and `dropout` often return their operand, as they will for every call

@@ -127,7 +127,7 @@ class Template:
             return None
         state, items, pairs = (*recipe[2:], None, None, None)[:3]
         fill = _fill_object
-        # `__getstate__` may leave out what is not worth storing.
+        # `__getstate__` may leave out what is not worth saving.
         if kind.__reduce__ is object.__reduce__ and all(map(is_mutable, kind.__mro__[:-1])):
             state, fill = object.__getstate__(value), _fill_plain_object
         count = self._variable_count
@@ -170,7 +170,7 @@ def _filler(fill: Callable[[Any, Any], object], content: Builder) -> Any:
 
 
 def _once(number: int, make: Builder, fill: Any) -> Builder:
-    """An object that is both stored and returned, say, is still one object."""
+    """An object that is both assigned and returned, say, is still one object."""
 
     def build(outputs: Sequence[Any], made: Made) -> Any:
         if number not in made:
@@ -211,8 +211,9 @@ def _set_state(target: Any, state: Any) -> None:
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     if attributes:
         vars(target).update(attributes)
-    for name, item in (slots or {}).items():
-        object.__setattr__(target, name, item)
+    if slots:
+        for name, item in slots.items():
+            object.__setattr__(target, name, item)
 
 
 class Replay:
@@ -235,8 +236,8 @@ class Replay:
             if index < early_count and not template.outputs:
                 self._early_draws.append(self._draws.pop())
         self._result = template.add(result)
-        self._stores = [(change.write, template.add(change.value)) for change in changes]
-        # The call that was captured has made these, and its draws.
+        self._changes = [(change.write, template.add(change.value)) for change in changes]
+        # The first call uses the objects and the draws that its capture has already made.
         self._first = template.originals | {id(draw): draw.example for draw in draws}
         self._lock = history.lock
         # By output, what gives it eager's `requires_grad`.
@@ -254,8 +255,8 @@ class Replay:
             outputs = [steps[i](x) if i in steps else x for i, x in enumerate(outputs)]
         for draw in self._draws:
             draw(outputs, made)
-        if self._stores:
+        if self._changes:
             with self._lock:
-                for write, build in self._stores:
+                for write, build in self._changes:
                     write(build(outputs, made))
         return self._result(outputs, made)

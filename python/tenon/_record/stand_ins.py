@@ -28,7 +28,7 @@ def _answer(value: object) -> Replacement:
 
 
 def _is_compiling(original: Any) -> bool:
-    """Libraries then leave out their checks on tensor data."""
+    """Libraries that are told so leave out their checks on tensor data, which would be refused."""
     return not layers.is_encoder(_caller())
 
 
@@ -48,7 +48,7 @@ def _new_tensor(original: Any, kind: type, *args: Any, **kwargs: Any) -> Any:
     return tensor if kind is torch.Tensor else private.make_subclass(kind, tensor)
 
 
-# By the start of a module's name, and a global of that module.
+# By the name of a global function: how the names of its modules start, and what replaces it.
 _REPLACEMENTS: dict[str, tuple[str, Replacement]] = {
     "has_torch_function": ("torch.overrides", _has_torch_function),
     private.CAUSAL_MASK_DETECTOR: ("torch.nn.modules.transformer", layers.is_causal),
@@ -65,9 +65,9 @@ class StandIns:
     def for_argument(self, value: Any) -> Any:
         if unrepeatable.is_generator(value):
             return unrepeatable.Generator(value, self._follower)
-        return (
-            unrepeatable.Source(value, self._follower) if unrepeatable.is_source(value) else value
-        )
+        if unrepeatable.is_source(value):
+            return unrepeatable.Source(value, self._follower)
+        return value
 
     def for_place(
         self, holder: Holder, key: Any, value: Any, is_counted: Callable[[], bool]
@@ -78,7 +78,7 @@ class StandIns:
             return self._for_number(holder, key, value, is_counted)
         if value is self._is_compiling:
             return self._replacing(value, _is_compiling)
-        if holder.is_librarys and key in _REPLACEMENTS:
+        if holder.in_library and key in _REPLACEMENTS:
             module, replacement = _REPLACEMENTS[key]
             return self._replacing(value, replacement) if holder.name.startswith(module) else value
         if issubclass(type(value), type) and _is_new_tensor(value):
@@ -87,7 +87,7 @@ class StandIns:
 
     def _for_number(self, holder: Holder, key: Any, value: Any, is_counted: Any) -> Any:
         state = self._follower.state
-        if holder.is_librarys or not state.history.allows_stand_ins:
+        if holder.in_library or not state.history.allows_stand_ins:
             return value
         if not state.history.varies(holder, key, value) and not is_counted():
             return value
@@ -123,7 +123,6 @@ def _can_assign(holder: Holder, key: Any) -> bool:
     if type(holder) is Items:
         return isinstance(holder.owner, list | deque)
     if type(holder) is Holder:  # an extension's field might convert the stand-in, or refuse it
-        return type(getattr(type(holder.owner), key, None)) is not property and not key.startswith(
-            "__"
-        )
+        is_property = type(getattr(type(holder.owner), key, None)) is property
+        return not is_property and not key.startswith("__")
     return type(holder) is not Bytes

@@ -49,6 +49,7 @@ class Tensors:
         self.refuse = self.follower.refuse
         self.undo = undo
         self.uses_cuda = False
+        # Stands for the unknown sizes of a result such as that of `nonzero`.
         self.by_data: Sizes = frozenset([Expression(numbers, None, from_data=True)])
         self._tracked: dict[int, Tracked] = {}
         self._memories = Memories()
@@ -57,7 +58,7 @@ class Tensors:
 
     @contextlib.contextmanager
     def keeping_values(self) -> Iterator[None]:
-        """Tensors that are written meanwhile then have the values that they have now."""
+        """A write gives a tensor a new value of the graph. After the block it has the old one."""
         before = dict(self._tracked)
         try:
             yield
@@ -90,7 +91,7 @@ class Tensors:
             self._arguments[id(alias)] = tracked.tensor
 
     def _add_captured(self, tensor: torch.Tensor) -> Value:
-        """Where each call finds it is settled when the capture ends."""
+        """For a tensor that is no argument. The capture later finds the place that it came from."""
         known = self.follower.state.known.get(id(tensor))
         if known is None and self.follower.exchange:
             raise self.refuse(self.follower.exchange)
@@ -131,7 +132,8 @@ class Tensors:
         tracked = self.find(tensor)
         return tracked is None or tracked.is_input
 
-    def shapers(self, values: Any) -> Sizes:
+    def shape_causes(self, values: Any) -> Sizes:
+        """The numbers, not yet pinned, on which the shapes of these tensors depend."""
         found = (self.find(tensor) for tensor in tensors_in(values))
         return frozenset(x for each in found if each for x in each.shaped_by if not x.is_pinned)
 
@@ -139,13 +141,13 @@ class Tensors:
         self._tracked[id(tensor)].shaped_by |= {size}
 
     def fix_shapes(self, tensors: Any, reason: str | None) -> bool:
-        """Makes the tensors have these shapes in every call. One that depends on data is refused
-        for the reason, or with no reason makes the result false."""
-        shapers = self.shapers(tensors)
-        for size in shapers:
+        """Pins whatever decides the tensors' shapes. A shape that depends on data cannot be pinned:
+        with a `reason` the capture is then refused, and without one this returns False."""
+        shape_causes = self.shape_causes(tensors)
+        for size in shape_causes:
             if reason or not size.from_data:
                 size.pin(reason or "")
-        return not any(size.from_data for size in shapers)
+        return not any(size.from_data for size in shape_causes)
 
     def fix_offset(self, tensor: torch.Tensor) -> bool:
         """Makes the tensor start at the same place of its storage in every call, if it can."""

@@ -80,7 +80,7 @@ class _Flow:
         if is_jump(instruction) or name == "TO_BOOL":
             self.branches = True
         elif name.startswith("STORE_FAST"):
-            self._taint(instruction.argval)
+            self._follow_variable(instruction.argval)
             self.escapes |= name != "STORE_FAST"
         elif name.startswith(("RETURN", "YIELD")):
             self.returns = True
@@ -104,7 +104,8 @@ class _Flow:
                 break
         return False
 
-    def _taint(self, variable: Any) -> None:
+    def _follow_variable(self, variable: Any) -> None:
+        """The variable now holds the value, so each load of it is followed too."""
         if variable not in self._variables:
             self._variables.add(variable)
             for index, instruction in enumerate(self._instructions):
@@ -120,7 +121,7 @@ def running_instruction(frame: FrameType, back: int = 0) -> dis.Instruction:
     return [x for x in earlier if x.opname != "PRECALL"][-1 - back]
 
 
-class Spills:
+class UnwrappedValues:
     def __init__(self, is_followed: Callable[[FrameType], bool]) -> None:
         self._is_followed = is_followed
         self._flows: dict[int, list[tuple[_Flow, Consequences]]] = {}
@@ -135,7 +136,7 @@ class Spills:
         flow = _Flow(frame.f_code, frame.f_lasti)
         self._flows.setdefault(id(frame), []).append((flow, consequences))
         offset, function = self._last_calls.get(id(frame), (-1, None))
-        # What a library decides by the value shows in its result.
+        # A library's branch on the value only affects its result, so that is followed instead.
         is_decided = flow.branches and is_library_file(frame.f_code.co_filename)
         if flow.branches and not is_decided:
             consequences.on_use()
