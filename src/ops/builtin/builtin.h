@@ -9,7 +9,7 @@
 // A row that is MANY has both results, and any other has one.
 enum { BUILTIN_RESULTS = 2 };
 
-// The function reports errors with `fail`.
+// The function raises errors with `fail`.
 typedef struct BuiltinCall {
     const Datum *operands[BUILTIN_OPERANDS]; // the first parameters, if they are tensors or lists
     const int64_t *settings;
@@ -23,10 +23,6 @@ typedef struct BuiltinCall {
 _Noreturn void use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason);
 // Makes a result a tensor whose elements are yet to be set.
 TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, const Layout *layout);
-
-// long_lists.c. The setting is the dimension.
-void builtin_cat(const BuiltinCall *call);
-void builtin_stack(const BuiltinCall *call);
 
 // search.c. Leaves `index(self, indices)` to a builtin if its only index is a mask, or else
 // returns.

@@ -1,6 +1,7 @@
 // Sorting, and results whose sizes depend on the values of a tensor. These are plain C (builtin.h),
 // on one thread, so a host is left to do them if there is one.
 #include "ops/builtin/builtin.h"
+#include "ops/tensor/selection.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -33,12 +34,14 @@ typedef struct Entry {
     int64_t index;
 } Entry;
 
-// An int in the order of the values. NaN is the greatest, and the two zeros are equal.
+// An int that sorts as the value does. NaN is the greatest, and the two zeros are equal.
 static int64_t key_of(DType dtype, Scalar value) {
     if (!dtype_is_float(dtype))
         return scalar_to_int(dtype, value);
     Scalar wide = {.f64 = scalar_to_double(dtype, value) + 0.0};
-    return isnan(wide.f64) ? INT64_MAX : wide.i64 < 0 ? wide.i64 ^ INT64_MAX : wide.i64;
+    if (isnan(wide.f64))
+        return INT64_MAX;
+    return wide.i64 < 0 ? wide.i64 ^ INT64_MAX : wide.i64;
 }
 
 // Equal values keep their order, so every sort is stable.
@@ -48,16 +51,19 @@ static bool is_later(Entry a, Entry b) {
 
 // Puts `entry` at `place` of a heap whose root is the latest, and lets it sink.
 static void sink(Entry *heap, int64_t count, int64_t place, Entry entry) {
-    for (int64_t child; (child = 2 * place + 1) < count; place = child) {
+    while (2 * place + 1 < count) {
+        int64_t child = 2 * place + 1;
         child += child + 1 < count && is_later(heap[child + 1], heap[child]);
         if (!is_later(heap[child], entry))
             break;
         heap[place] = heap[child];
+        place = child;
     }
     heap[place] = entry;
 }
 
-// The first `count` of a row in order. Most elements of a long row are only compared with the root.
+// Leaves in `heap`, sorted, the `count` entries of a row that come first. The heap holds the best
+// so far, so most elements of a long row are only compared with its root.
 static void find_first(const TensorObject *row, bool is_descending, Entry *heap, int64_t count) {
     for (int64_t i = 0; i < row->layout.sizes[0]; i++) {
         int64_t key =
@@ -101,9 +107,11 @@ static void run_sort(const BuiltinCall *call) {
     if (!layout_count(&layout))
         return;
     Entry *heap = calloc((size_t)count, sizeof *heap);
-    if (!heap)
+    if (!heap) {
         must(set_out_of_memory((size_t)count * sizeof *heap));
-    for (int64_t row = 0; heap && row < layout_count(&layout) / count; row++) {
+        return;
+    }
+    for (int64_t row = 0; row < layout_count(&layout) / count; row++) {
         TensorObject source = row_of(x, dim, row);
         TensorObject value_row = row_of(values, dim, row);
         TensorObject index_row = row_of(indices, dim, row);
@@ -116,27 +124,26 @@ static void run_sort(const BuiltinCall *call) {
     free(heap);
 }
 
-// The last two arguments are `dim, descending`.
 static Value lower_sort(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, c->count - 2, rank_of(x));
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dim", rank_of(x));
     Builtin sort = {run_sort, .settings = {dim, rank_of(x) ? sizes_of(x)[dim] : 1,
-                                           bool_argument(b, c, c->count - 1),
+                                           bool_argument(b, c, "descending"),
                                            c->row->flags & MANY ? FORM_SORT : FORM_ARGSORT}};
     use_builtin(b, c, sort, "sorting is not fused");
 }
 
 static Value lower_topk(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, 2, rank_of(x));
-    int64_t count = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dim", rank_of(x));
+    int64_t count = int_argument(b, c, "k");
     int64_t size = rank_of(x) ? sizes_of(x)[dim] : 1;
     if (count < 0 || count > size)
         invalid("k must be from 0 to %lld, but is %lld", (long long)size, (long long)count);
     if (x->dtype == TENON_BOOL)
         invalid("does not support bool input");
-    Builtin sort = {run_sort,
-                    .settings = {dim, rank_of(x) ? count : 1, bool_argument(b, c, 3), FORM_TOPK}};
+    Builtin sort = {run_sort, .settings = {dim, rank_of(x) ? count : 1,
+                                           bool_argument(b, c, "largest"), FORM_TOPK}};
     use_builtin(b, c, sort, "sorting is not fused");
 }
 
@@ -159,11 +166,15 @@ static void run_nonzero(const BuiltinCall *call) {
     Layout layout = checked_layout(2, (int64_t[]){count_set(x), rank});
     layout = layout_in_order(2, layout.sizes, (int[]){1, 0}); // as eager's
     int64_t *place = (int64_t *)builtin_result(call, 0, TENON_INT64, &layout)->data;
-    for (int64_t i = 0, all = rank ? layout_count(&x->layout) : 0; i < all; i++) {
+    if (!rank)
+        return;
+    for (int64_t i = 0, all = layout_count(&x->layout); i < all; i++) {
         if (!is_set(x, i))
             continue;
-        for (int64_t d = rank - 1, rest = i; d >= 0; rest /= x->layout.sizes[d--])
+        for (int64_t d = rank - 1, rest = i; d >= 0; d--) {
             place[d * layout.strides[1]] = rest % x->layout.sizes[d];
+            rest /= x->layout.sizes[d];
+        }
         place++;
     }
 }
@@ -191,18 +202,22 @@ static Value lower_nonzero_columns(Builder *b, const Call *c) {
     use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
 }
 
-static void run_equal(const BuiltinCall *call) {
-    const TensorObject *x = call->operands[0]->tensor;
-    const TensorObject *y = call->operands[1]->tensor;
+static bool are_equal(const TensorObject *x, const TensorObject *y) {
+    if (!layout_same_sizes(&x->layout, &y->layout))
+        return false;
     DType dtype = promote_types(x->dtype, y->dtype);
-    bool equal = layout_same_sizes(&x->layout, &y->layout);
-    for (int64_t i = 0, all = layout_count(&x->layout); equal && i < all; i++) {
+    for (int64_t i = 0, all = layout_count(&x->layout); i < all; i++) {
         Scalar left = scalar_cast(dtype, x->dtype, element_at(x, i));
         Scalar right = scalar_cast(dtype, y->dtype, element_at(y, i));
-        equal =
-            key_of(dtype, left) == key_of(dtype, right) && !isnan(scalar_to_double(dtype, left));
+        if (key_of(dtype, left) != key_of(dtype, right) || isnan(scalar_to_double(dtype, left)))
+            return false;
     }
-    tenon_value_set_bool(call->results[0], equal);
+    return true;
+}
+
+static void run_equal(const BuiltinCall *call) {
+    tenon_value_set_bool(call->results[0],
+                         are_equal(call->operands[0]->tensor, call->operands[1]->tensor));
 }
 
 static Value lower_equal(Builder *b, const Call *c) {
@@ -239,7 +254,9 @@ static void repeat_slices(const BuiltinCall *call, const TensorObject *x, int fi
     layout = checked_layout(layout.rank, layout.sizes);
     TensorObject to = *builtin_result(call, 0, x->dtype, &layout);
     to.layout = without_dims(&layout, first, 1);
-    for (int64_t i = 0, all = layout_count(&layout) ? layout_count(&picked) : 0; i < all; i++) {
+    if (!layout_count(&layout))
+        return;
+    for (int64_t i = 0, all = layout_count(&picked); i < all; i++) {
         for (int64_t left = count_at(counts, i); left > 0; left--) {
             from.data = x->data + layout_offset(&picked, i) * dtype_size(x->dtype);
             tensor_copy_elements(&to, &from);
@@ -264,9 +281,10 @@ static void run_masked_select(const BuiltinCall *call) {
 }
 
 static Value lower_masked_select(Builder *b, const Call *c) {
-    if (c->x[1]->dtype != TENON_BOOL)
-        invalid("the mask must be a bool tensor, but is %s", dtype_name(c->x[1]->dtype));
-    broadcast_sizes(b, c->x, 2);
+    Tensor *mask = operand(c, "mask");
+    if (mask->dtype != TENON_BOOL)
+        invalid("the mask must be a bool tensor, but is %s", dtype_name(mask->dtype));
+    broadcast_sizes(b, (Tensor *[]){operand(c, "self"), mask}, 2);
     use_builtin(b, c, (Builtin){.run = run_masked_select}, SIZED_BY_VALUES);
 }
 
@@ -277,22 +295,12 @@ static void run_index_by_mask(const BuiltinCall *call) {
 }
 
 void use_builtin_for_mask(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[1].list);
-    int first = NONE;
-    int given = 0;
-    for (int i = 0; i < items.count; i++) {
-        first = items.items[i].kind == TENON_KIND_TENSOR ? i : first;
-        given += items.items[i].kind != TENON_KIND_NONE;
-    }
-    const Tensor *mask = given == 1 && first != NONE ? items.items[first].tensor : NULL;
-    if (b->has_host || !mask || mask->dtype != TENON_BOOL || !rank_of(mask) ||
-        items.count - 1 + rank_of(mask) > rank_of(c->x[0]))
+    if (b->has_host)
         return;
-    for (int d = 0; d < rank_of(mask); d++)
-        if (sizes_of(mask)[d] != sizes_of(c->x[0])[first + d])
-            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s from dimension %d",
-                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(c->x[0])), first);
-    use_builtin(b, c, (Builtin){run_index_by_mask, .settings = {first}}, SIZED_BY_VALUES);
+    int first;
+    Tensor *mask = only_mask(b, operand(c, "self"), items_argument(b, c, "indices"), &first);
+    if (mask && rank_of(mask))
+        use_builtin(b, c, (Builtin){run_index_by_mask, .settings = {first}}, SIZED_BY_VALUES);
 }
 
 static void require_total(const BuiltinCall *call, const TensorObject *counts) {
@@ -326,18 +334,19 @@ static void run_repeat_positions(const BuiltinCall *call) {
 }
 
 static Value lower_repeat_interleave(Builder *b, const Call *c) {
-    bool has_self = c->count > 2;
-    Tensor *counts = c->x[has_self];
-    int dim = has_self && is_given(c, 2) ? dim_argument(b, c, 2, rank_of(c->x[0])) : NONE;
+    Tensor *counts = operand(c, "repeats");
+    bool has_self = has_parameter(c, "self");
+    Tensor *x = operand(c, "self|repeats");
+    int dim = is_given(c, "dim?") ? dim_argument(b, c, "dim?", rank_of(x)) : NONE;
     if (counts->dtype != TENON_INT64 && counts->dtype != TENON_INT32)
         refuse_dtype(counts->dtype);
-    if (dim != NONE && !rank_of(c->x[0]))
+    if (dim != NONE && !rank_of(x))
         fail(TENON_ERROR_INDEX, "the tensor has no dimensions");
-    int64_t size = dim == NONE ? count_of(c->x[0]) : sizes_of(c->x[0])[dim];
-    if (rank_of(counts) > 1 || rank_of(counts) < !has_self ||
+    int64_t size = dim == NONE ? count_of(x) : sizes_of(x)[dim];
+    if (rank_of(counts) > 1 || (!rank_of(counts) && !has_self) ||
         (count_of(counts) != 1 && count_of(counts) != size))
         invalid("the repeats must be a vector, with one element or one for each slice");
-    int64_t total = is_given(c, c->count - 1) ? int_argument(b, c, c->count - 1) : NONE;
+    int64_t total = is_given(c, "output_size") ? int_argument(b, c, "output_size") : NONE;
     use_builtin(b, c,
                 (Builtin){has_self ? run_repeat_interleave : run_repeat_positions,
                           .settings = {total, dim}},

@@ -27,45 +27,45 @@ static Tensor *is_positive(Builder *b, Tensor *x) {
     return binary(b, OP_LT, constant(b, x, 0), x);
 }
 
-// Eager's form of the sigmoid, which is zero once the exponential overflows. That shows beside an
-// infinite gradient.
+// The sigmoid as eager computes it here. It is exactly zero once the exponential overflows, so an
+// infinite gradient then gives NaN, where a tiny sigmoid would give infinity.
 static Tensor *logistic(Builder *b, Tensor *x) {
     Tensor *one = constant(b, x, 1);
     return binary(b, OP_DIV, one, binary(b, OP_ADD, one, unary(b, OP_EXP, unary(b, OP_NEG, x))));
 }
 
-// For kernels of eager's that neither promote nor broadcast in the usual way.
+// Some of eager's kernels neither promote nor broadcast in the usual way. For those, this gives up
+// unless the gradient has the input's dtype and sizes.
 static void expect_like_input(Builder *b, const Call *c) {
-    const Tensor *x = c->args[1].tensor;
-    expect_operand(b, c->args[0].tensor, layout_of(x), x->dtype);
+    const Tensor *x = argument(c, "self").tensor;
+    expect_operand(b, argument(c, "grad_output").tensor, layout_of(x), x->dtype);
 }
 
 // ---- Piecewise linear ----
 
-static Tensor *lower_threshold(Builder *b, const Call *c) {
-    return zero_where(b, binary(b, OP_LE, c->x[1], c->x[2]), c->x[0]);
+static Tensor *lower_threshold(Builder *b, Tensor *dy, Tensor *x, Tensor *threshold) {
+    return zero_where(b, binary(b, OP_LE, x, threshold), dy);
 }
 
 static Tensor *lower_hardtanh(Builder *b, const Call *c) {
-    Tensor *x = c->x[1];
-    Tensor *is_inside =
-        binary(b, OP_AND, binary(b, OP_LT, c->x[2], x), binary(b, OP_LT, x, c->x[3]));
-    return only_where(b, is_inside, c->x[0]);
+    Tensor *x = operand(c, "self");
+    Tensor *is_inside = binary(b, OP_AND, binary(b, OP_LT, operand(c, "min_val"), x),
+                               binary(b, OP_LT, x, operand(c, "max_val")));
+    return only_where(b, is_inside, operand(c, "grad_output"));
 }
 
 static Tensor *lower_shrink(Builder *b, const Call *c) {
-    Tensor *limit = in_common_dtype(b, c, c->x[2]);
-    return only_where(b, binary(b, OP_LT, limit, unary(b, OP_ABS, c->x[1])), c->x[0]);
+    Tensor *limit = in_common_dtype(b, c, operand(c, "lambd"));
+    return only_where(b, binary(b, OP_LT, limit, unary(b, OP_ABS, operand(c, "self"))),
+                      operand(c, "grad_output"));
 }
 
-static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
-    return only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, c->x[1]), 3),
-                      with_constant(b, OP_MUL, c->x[0], 1.0 / 6));
+static Tensor *lower_hardsigmoid(Builder *b, Tensor *dy, Tensor *x) {
+    return only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, x), 3),
+                      with_constant(b, OP_MUL, dy, 1.0 / 6));
 }
 
-static Tensor *lower_hardswish(Builder *b, const Call *c) {
-    Tensor *dy = c->x[0];
-    Tensor *x = c->x[1];
+static Tensor *lower_hardswish(Builder *b, Tensor *dy, Tensor *x) {
     Tensor *slope = with_constant(b, OP_ADD, with_constant(b, OP_DIV, x, 3), 0.5);
     return zero_where(b, with_constant(b, OP_LE, x, -3),
                       where(b, binary(b, OP_LE, constant(b, x, 3), x), dy, times(b, dy, slope)));
@@ -78,19 +78,24 @@ static void check_sign_is_kept(Builder *b, Tensor *is_result, Tensor *slope) {
 }
 
 static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
-    check_sign_is_kept(b, c->x[3], c->x[2]);
-    return where(b, is_positive(b, c->x[1]), c->x[0], times(b, c->x[0], c->x[2]));
+    Tensor *dy = operand(c, "grad_output");
+    Tensor *negative_slope = operand(c, "negative_slope");
+    check_sign_is_kept(b, operand(c, "self_is_result"), negative_slope);
+    return where(b, is_positive(b, operand(c, "self")), dy, times(b, dy, negative_slope));
 }
 
 // Autograd sums the weight's gradient afterwards.
 static Value lower_prelu(Builder *b, const Call *c) {
-    DType dtype = require_float(c->x[0])->dtype;
-    if (c->x[1]->dtype != dtype || c->x[2]->dtype != dtype)
+    Tensor *dy = operand(c, "grad_output");
+    Tensor *x = operand(c, "self");
+    Tensor *weight = operand(c, "weight");
+    DType dtype = require_float(dy)->dtype;
+    if (x->dtype != dtype || weight->dtype != dtype)
         invalid("the operands must have the same dtype");
-    Layout layout = elementwise_layout(b, (Tensor *[]){c->x[1], c->x[2], c->x[0]}, 3);
-    Tensor *dy = widen(b, c->x[0]);
-    Tensor *x = widen(b, c->x[1]);
-    Tensor *gradients[] = {where(b, is_positive(b, x), dy, times(b, dy, widen(b, c->x[2]))),
+    Layout layout = elementwise_layout(b, (Tensor *[]){x, weight, dy}, 3);
+    dy = widen(b, dy);
+    x = widen(b, x);
+    Tensor *gradients[] = {where(b, is_positive(b, x), dy, times(b, dy, widen(b, weight))),
                            zero_where(b, is_positive(b, x), times(b, dy, x))};
     for (int i = 0; i < 2; i++)
         gradients[i] = copy_as(b, cast(b, gradients[i], dtype), &layout);
@@ -98,17 +103,18 @@ static Value lower_prelu(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_dropout(Builder *b, const Call *c) {
-    return APPLY(b, c, "aten::mul", apply_named(b, c, "aten::mul", 2, c->args), c->args[2]);
+    Tensor *kept = APPLY(b, c, "aten::mul", argument(c, "grad_output"), argument(c, "mask"));
+    return APPLY(b, c, "aten::mul", tensor_value(kept), argument(c, "scale"));
 }
 
 // ---- Smooth ----
 
-static Tensor *lower_sigmoid(Builder *b, const Call *c) {
-    return times(b, times(b, c->x[0], one_minus(b, c->x[1])), c->x[1]);
+static Tensor *lower_sigmoid(Builder *b, Tensor *dy, Tensor *y) {
+    return times(b, times(b, dy, one_minus(b, y)), y);
 }
 
-static Tensor *lower_tanh(Builder *b, const Call *c) {
-    return times(b, c->x[0], one_minus_square(b, c->x[1]));
+static Tensor *lower_tanh(Builder *b, Tensor *dy, Tensor *y) {
+    return times(b, dy, one_minus_square(b, y));
 }
 
 static Tensor *gelu_step_slope(Builder *b, Tensor *x, Tensor *step, const char *approximate) {
@@ -122,80 +128,82 @@ static Tensor *gelu_step_slope(Builder *b, Tensor *x, Tensor *step, const char *
 }
 
 static Tensor *lower_gelu(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    const char *approximate = string_argument(c, "approximate");
     expect_like_input(b, c);
-    Tensor *x = c->x[1];
-    Tensor *step = gelu_step(b, x, c->args[2].string);
-    Tensor *twice = multiply_add(b, x, gelu_step_slope(b, x, step, c->args[2].string),
+    Tensor *step = gelu_step(b, x, approximate);
+    Tensor *twice = multiply_add(b, x, gelu_step_slope(b, x, step, approximate),
                                  with_constant(b, OP_ADD, step, 1));
-    return times(b, c->x[0], with_constant(b, OP_MUL, twice, 0.5));
+    return times(b, operand(c, "grad_output"), with_constant(b, OP_MUL, twice, 0.5));
 }
 
-static Tensor *lower_silu(Builder *b, const Call *c) {
-    Tensor *x = c->x[1];
+static Tensor *lower_silu(Builder *b, Tensor *dy, Tensor *x) {
     Tensor *gate = logistic(b, x);
-    return times(b, times(b, c->x[0], gate),
-                 multiply_add(b, x, one_minus(b, gate), constant(b, x, 1)));
+    return times(b, times(b, dy, gate), multiply_add(b, x, one_minus(b, gate), constant(b, x, 1)));
 }
 
 static Tensor *lower_mish(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
     expect_like_input(b, c);
-    Tensor *x = c->x[1];
     Tensor *gate = unary(b, OP_TANH, softplus(b, x));
     Tensor *slope = multiply_add(b, times(b, x, logistic(b, x)), one_minus_square(b, gate), gate);
-    return times(b, c->x[0], slope);
+    return times(b, operand(c, "grad_output"), slope);
 }
 
 // Eager's quotient, which is NaN where a high threshold lets the exponential overflow.
 static Tensor *lower_softplus(Builder *b, const Call *c) {
-    Tensor *dy = c->x[0];
-    Tensor *scaled = times(b, c->x[1], c->x[2]);
+    Tensor *dy = operand(c, "grad_output");
+    Tensor *scaled = times(b, operand(c, "self"), operand(c, "beta"));
     Tensor *growth = unary(b, OP_EXP, scaled);
-    return where(b, binary(b, OP_LT, c->x[3], scaled), dy,
+    return where(b, binary(b, OP_LT, operand(c, "threshold"), scaled), dy,
                  binary(b, OP_DIV, times(b, dy, growth), with_constant(b, OP_ADD, growth, 1)));
 }
 
-// `grad_output, alpha, scale, input_scale, is_result, self_or_result`
 static Tensor *lower_elu(Builder *b, const Call *c) {
-    check_sign_is_kept(b, c->x[4], c->x[1]);
-    Tensor *dy = c->x[0];
-    Tensor *x = c->x[5];
-    Tensor *depth = times(b, c->x[1], c->x[2]);
-    Tensor *height = bool_argument(b, c, 4)
+    Tensor *dy = operand(c, "grad_output");
+    Tensor *alpha = operand(c, "alpha");
+    Tensor *scale = operand(c, "scale");
+    Tensor *input_scale = operand(c, "input_scale");
+    Tensor *x = operand(c, "self_or_result");
+    check_sign_is_kept(b, operand(c, "is_result"), alpha);
+    Tensor *depth = times(b, alpha, scale);
+    Tensor *height = bool_argument(b, c, "is_result")
                          ? binary(b, OP_ADD, x, depth)
-                         : times(b, depth, unary(b, OP_EXP, times(b, x, c->x[3])));
-    return where(b, is_positive(b, x), times(b, dy, c->x[2]),
-                 times(b, times(b, dy, c->x[3]), height));
+                         : times(b, depth, unary(b, OP_EXP, times(b, x, input_scale)));
+    return where(b, is_positive(b, x), times(b, dy, scale),
+                 times(b, times(b, dy, input_scale), height));
 }
 
 // The buffer holds exp(-|x|).
-static Tensor *lower_log_sigmoid(Builder *b, const Call *c) {
-    const Layout *sizes = layout_of(c->x[0]);
-    DType dtype = require_float(c->x[0])->dtype;
-    Tensor *x = expect_operand(b, c->x[1], sizes, dtype);
-    Tensor *small = expect_operand(b, c->x[2], sizes, dtype);
+static Tensor *lower_log_sigmoid(Builder *b, Tensor *dy, Tensor *x, Tensor *buffer) {
+    DType dtype = require_float(dy)->dtype;
+    x = expect_operand(b, x, layout_of(dy), dtype);
+    Tensor *small = expect_operand(b, buffer, layout_of(dy), dtype);
     Tensor *lesser = binary(b, OP_DIV, small, with_constant(b, OP_ADD, small, 1));
     Tensor *slope = where(b, with_constant(b, OP_LT, x, 0), one_minus(b, lesser), lesser);
-    Layout layout = layout_in_format(sizes, FORMAT_PRESERVE);
-    return copy_as(b, cast(b, times(b, widen(b, c->x[0]), slope), dtype), &layout);
+    Layout layout = layout_like(dy);
+    return copy_as(b, cast(b, times(b, widen(b, dy), slope), dtype), &layout);
 }
 
-// Beyond the bounds, the input was clamped if there is an eps, and otherwise had no logit.
+// With an eps, an input beyond the bounds was clamped, so its gradient is zero. Without one, an
+// input outside [0, 1] has no logit, and its gradient is NaN.
 static Tensor *lower_logit(Builder *b, const Call *c) {
-    Tensor *x = c->x[1];
-    bool clamps = c->x[2] && !decide_truth(b, with_constant(b, OP_LT, c->x[2], 0));
-    Tensor *low = clamps ? in_common_dtype(b, c, c->x[2]) : constant(b, x, 0);
+    Tensor *x = operand(c, "self");
+    Tensor *eps = operand(c, "eps");
+    bool clamps = eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0));
+    Tensor *low = clamps ? in_common_dtype(b, c, eps) : constant(b, x, 0);
     Tensor *high = round_to(b, one_minus(b, low), c->dtype);
     Tensor *is_inside = binary(b, OP_AND, binary(b, OP_LE, low, x), binary(b, OP_LE, x, high));
-    return where(b, is_inside, binary(b, OP_DIV, c->x[0], times(b, x, one_minus(b, x))),
+    return where(b, is_inside,
+                 binary(b, OP_DIV, operand(c, "grad_output"), times(b, x, one_minus(b, x))),
                  constant(b, x, clamps ? 0 : NAN));
 }
 
 static Tensor *lower_glu(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
     Tensor *halves[2];
-    int dim = split_in_halves(b, &forward, halves);
+    int dim = split_in_halves(b, c, halves);
     DType dtype = halves[0]->dtype;
-    Tensor *dy = expect_operand(b, c->x[0], layout_of(halves[0]), dtype);
+    Tensor *dy = expect_operand(b, operand(c, "grad_output"), layout_of(halves[0]), dtype);
     Tensor *gate = logistic(b, widen(b, halves[1]));
     Tensor *slope = times(b, times(b, one_minus(b, gate), gate), widen(b, halves[0]));
     Tensor *gradients[] = {cast(b, times(b, dy, gate), dtype), cast(b, times(b, dy, slope), dtype)};
@@ -206,22 +214,22 @@ static Tensor *lower_glu(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator ACTIVATION_BACKWARD_OPERATORS[] = {
-    {"threshold_backward" OF_INPUT ", Scalar threshold)", PROMOTE, NO_BOOL | REVERSED, .lower = lower_threshold},
+    {"threshold_backward" OF_INPUT ", Scalar threshold)", PROMOTE, NO_BOOL | REVERSED, .ternary = lower_threshold},
     {"hardtanh_backward" OF_INPUT ", Scalar min_val, Scalar max_val)", PROMOTE, ONLY_FLOAT, .lower = lower_hardtanh},
     {"hardshrink_backward|softshrink_backward(Tensor grad_output|grad_out, Tensor self, Number lambd)", PROMOTE, ONLY_FLOAT, .lower = lower_shrink},
-    {"hardsigmoid_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
-    {"hardswish_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
+    {"hardsigmoid_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .binary = lower_hardsigmoid},
+    {"hardswish_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .binary = lower_hardswish},
     {"leaky_relu_backward" OF_INPUT ", Scalar negative_slope, bool self_is_result)", PROMOTE, ONLY_FLOAT | REVERSED, .lower = lower_leaky_relu},
     {"_prelu_kernel_backward" OF_INPUT ", Tensor weight)", PLAIN, MANY, .lower_value = lower_prelu},
     {"native_dropout_backward(Tensor grad_output, Tensor mask, float scale)", .lower = lower_dropout},
-    {"sigmoid_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .lower = lower_sigmoid},
-    {"tanh_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .lower = lower_tanh},
+    {"sigmoid_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .binary = lower_sigmoid},
+    {"tanh_backward(Tensor grad_output, Tensor output)", PROMOTE, ONLY_FLOAT, .binary = lower_tanh},
     {"gelu_backward" OF_INPUT ", str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
-    {"silu_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
+    {"silu_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .binary = lower_silu},
     {"mish_backward" OF_INPUT ")", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
     {"softplus_backward" OF_INPUT ", Scalar beta, Scalar threshold)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
     {"elu_backward(Tensor grad_output, Scalar alpha, Scalar scale, Scalar input_scale, bool is_result, Tensor self_or_result)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
-    {"log_sigmoid_backward" OF_INPUT ", Tensor buffer)", .lower = lower_log_sigmoid},
+    {"log_sigmoid_backward" OF_INPUT ", Tensor buffer)", .ternary = lower_log_sigmoid},
     {"logit_backward" OF_INPUT ", Number? eps=None)", PROMOTE, ONLY_FLOAT, .lower = lower_logit},
     {"glu_backward" OF_INPUT ", int dim)", .lower = lower_glu},
     {0},

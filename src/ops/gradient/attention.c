@@ -7,16 +7,18 @@
 
 // The operands are [samples, heads, tokens, width].
 enum { HEADS = 1, TOKENS, WIDTH };
-// A call from autograd costs tens of microseconds.
+// Small products are summed in float64 where that costs less than the call around them. A call from
+// autograd costs tens of microseconds, so more of them count as small here.
 enum { FEW_BESIDE_AUTOGRAD = 16 * FEW_MULTIPLICATIONS };
 
 static Tensor *transposed(Builder *b, Tensor *x) {
     return transpose(b, x, TOKENS, WIDTH);
 }
 
-// Sums over the query's heads that share one of the operand's. Eager puts tokens outside heads.
-static Tensor *gradient_for(Builder *b, const Tensor *operand, Tensor *gradient) {
-    const int64_t *sizes = sizes_of(operand);
+// With grouped heads, several of the query's heads share one of the input's, and their gradients
+// add up. In memory, eager's result has the tokens outside the heads.
+static Tensor *gradient_for(Builder *b, const Tensor *input, Tensor *gradient) {
+    const int64_t *sizes = sizes_of(input);
     int64_t sharing = sizes_of(gradient)[HEADS] / sizes[HEADS];
     if (sharing > 1) {
         Layout groups = layout_row_major(
@@ -24,17 +26,17 @@ static Tensor *gradient_for(Builder *b, const Tensor *operand, Tensor *gradient)
         gradient = reduce(b, OP_ADD, reshape(b, gradient, &groups), DIM_BIT(HEADS + 1), DROP_DIMS);
     }
     Layout layout = layout_in_order(4, sizes, (int[]){0, TOKENS, HEADS, WIDTH});
-    return copy_as(b, cast(b, gradient, operand->dtype), &layout);
+    return copy_as(b, cast(b, gradient, input->dtype), &layout);
 }
 
-// `grad_out, query, key, value, out, logsumexp, dropout_p, is_causal, attn_mask, scale`
 static Value lower_tiled_attention(Builder *b, const Call *c) {
-    Attention a = {c->x[1], c->x[2], c->x[3], c->x[8], bool_argument(b, c, 7), .scale = c->x[9]};
-    check_tiled_attention(b, &a, c->x[6]);
-    Tensor *d_output = expect_operand(b, c->x[0], layout_of(a.query), a.query->dtype);
-    Tensor *output = expect_operand(b, c->x[4], layout_of(a.query), a.query->dtype);
+    Attention a = read_tiled_attention(b, c);
+    const Tensor *inputs[] = {a.query, a.key, a.value};
+    Tensor *d_output =
+        expect_operand(b, operand(c, "grad_out"), layout_of(a.query), a.query->dtype);
+    Tensor *output = expect_operand(b, operand(c, "out"), layout_of(a.query), a.query->dtype);
     Layout queries = layout_row_major(3, sizes_of(a.query));
-    Tensor *log_total = expect_operand(b, c->x[5], &queries, output->dtype);
+    Tensor *log_total = expect_operand(b, operand(c, "logsumexp"), &queries, output->dtype);
     a.key = for_each_head(b, a.key, a.query);
     a.value = for_each_head(b, a.value, a.query);
     Tensor *scores = attention_scores(b, &a, FEW_BESIDE_AUTOGRAD);
@@ -51,7 +53,7 @@ static Value lower_tiled_attention(Builder *b, const Call *c) {
                            apply_scale(b, &a, matrix_product(b, transposed(b, d_scores), a.query)),
                            matrix_product(b, transposed(b, weights), d_output)};
     for (int i = 0; i < COUNT_OF(gradients); i++)
-        gradients[i] = gradient_for(b, c->x[1 + i], gradients[i]);
+        gradients[i] = gradient_for(b, inputs[i], gradients[i]);
     return tuple_of(b, COUNT_OF(gradients), gradients);
 }
 

@@ -1,20 +1,18 @@
 // The gradients of operators that take part of a tensor: zeros, but for that part.
 #include "ops/tensor/selection.h"
 
-// `grad_output, input_sizes`
-static Tensor *zeros_like_input(Builder *b, const Call *c) {
-    Layout layout = sizes_argument(b, c, 1);
-    return copy_as(b, constant(b, c->x[0], 0), &layout);
-}
-
-// The arguments after the sizes are those of the view.
+// Writes the gradient into the same view of zeros. The view's arguments come after `input_sizes`.
 static Tensor *gradient_of_view(Builder *b, const Call *c, const char *view) {
-    Value arguments[MAX_PARAMETERS] = {tensor_value(zeros_like_input(b, c))};
-    for (int i = 2; i < c->count; i++)
-        arguments[i - 1] = c->args[i];
-    Value part = apply_named(b, c, view, c->count - 1, arguments);
-    apply_named(b, c, "aten::copy_", 2, (Value[]){part, c->args[0]});
-    return arguments[0].tensor;
+    enum { LEADING = 2 }; // `grad_output` and `input_sizes`
+    Layout layout = sizes_argument(b, c, "input_sizes");
+    Tensor *dx = copy_as(b, constant(b, operand(c, "grad_output"), 0), &layout);
+    Values arguments = {0};
+    PUSH(b->arena, arguments, tensor_value(dx));
+    for (int i = LEADING; i < c->args.count; i++)
+        PUSH(b->arena, arguments, c->args.items[i]);
+    Value part = apply_named(b, c, view, arguments.count, arguments.items);
+    apply_named(b, c, "aten::copy_", 2, (Value[]){part, argument(c, "grad_output")});
+    return dx;
 }
 
 static Tensor *lower_select(Builder *b, const Call *c) {
@@ -38,16 +36,16 @@ static Tensor *add_up_rows(Builder *b, Tensor *x, Tensor *rows, int64_t count) {
     return table;
 }
 
-// `grad_output, indices, num_weights, padding_idx, scale_grad_by_freq`. Eager passes over an index
-// that is out of range, as it does over the padding.
+// Eager passes over an index that is out of range, as it does over the padding.
 static Tensor *lower_embedding(Builder *b, const Call *c) {
-    Tensor *gradient = c->x[0];
-    int64_t count = int_argument(b, c, 2);
-    if (c->x[1]->dtype != TENON_INT64 && c->x[1]->dtype != TENON_INT32)
-        invalid("indices must be int64 or int32, but are %s", dtype_name(c->x[1]->dtype));
+    Tensor *gradient = operand(c, "grad_output");
+    Tensor *indices = operand(c, "indices");
+    int64_t count = int_argument(b, c, "num_weights");
+    if (indices->dtype != TENON_INT64 && indices->dtype != TENON_INT32)
+        invalid("indices must be int64 or int32, but are %s", dtype_name(indices->dtype));
     if (!rank_of(gradient) || !dtype_is_float(gradient->dtype) || count < 1)
         unsupported("the gradient is not rows of floats, or the table has no rows");
-    Tensor *indices = cast(b, flatten(b, c->x[1]), TENON_INT64);
+    indices = cast(b, flatten(b, indices), TENON_INT64);
     Layout matrix = checked_layout(
         2, (int64_t[]){count_of(indices), sizes_of(gradient)[rank_of(gradient) - 1]});
     if (layout_count(&matrix) != count_of(gradient))
@@ -56,10 +54,9 @@ static Tensor *lower_embedding(Builder *b, const Call *c) {
     Tensor *dy = reshape(b, widen(b, gradient), &matrix);
     Tensor *rows = binary(b, OP_MIN, with_constant(b, OP_MAX, indices, 0),
                           size_constant(b, indices, count - 1));
-    Tensor *is_used = unsqueeze(
-        b, binary(b, OP_AND, binary(b, OP_EQ, rows, indices), binary(b, OP_NE, indices, c->x[3])),
-        1);
-    if (bool_argument(b, c, 4)) {
+    Tensor *is_real = binary(b, OP_NE, indices, operand(c, "padding_idx"));
+    Tensor *is_used = unsqueeze(b, binary(b, OP_AND, binary(b, OP_EQ, rows, indices), is_real), 1);
+    if (bool_argument(b, c, "scale_grad_by_freq")) {
         Tensor *uses = add_up_rows(b, cast(b, is_used, TENON_INT64), rows, count);
         dy = binary(b, OP_DIV, dy, cast(b, take(b, uses, 0, rows), dy->dtype));
     }

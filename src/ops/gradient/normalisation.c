@@ -7,15 +7,14 @@ static Tensor *total(Builder *b, Tensor *x, DimSet dims) {
     return dims ? reduce(b, OP_ADD, x, dims, KEEP_DIMS) : x;
 }
 
-// `grad_output, output, dim, input_dtype`
 static Tensor *lower_softmax(Builder *b, const Call *c) {
-    Tensor *output = c->x[1];
-    int dim = dim_argument(b, c, 2, rank_of(output));
+    Tensor *output = operand(c, "output");
+    int dim = dim_argument(b, c, "dim", rank_of(output));
     DimSet row = rank_of(output) ? DIM_BIT(dim) : 0;
-    DType dtype = dtype_argument(b, c, 3, output->dtype);
+    DType dtype = dtype_argument(b, c, "input_dtype", output->dtype);
     if (!dtype_is_float(dtype))
         unsupported("the input's dtype is not a floating point one");
-    Tensor *dy = expect_operand(b, c->x[0], layout_of(output), dtype);
+    Tensor *dy = expect_operand(b, operand(c, "grad_output"), layout_of(output), dtype);
     Tensor *y = expect_operand(b, output, layout_of(output), dtype);
     Tensor *dx =
         c->row->op == OP_LOG
@@ -65,19 +64,21 @@ static Gradients norm_gradients(Builder *b, const Norm *n) {
                        total(b, of_dy_z, n->shared & ~both), total(b, of_dy, n->shared & ~both)};
 }
 
-// The last argument is `output_mask`.
+enum { INPUT_GRADIENT, WEIGHT_GRADIENT, BIAS_GRADIENT };
+
 static bool is_wanted(Builder *b, const Call *c, int result) {
-    Values mask = list_items(b, c->args[c->count - 1].list);
+    Values mask = items_argument(b, c, "output_mask");
     if (mask.count != 3)
         unsupported("the output mask does not have three items");
     return decide_truth(b, mask.items[result].tensor);
 }
 
 // The parameters' gradients have these sizes and this dtype. Those not wanted are None.
-static Value present(Builder *b, const Call *c, Gradients g, MemoryFormat format,
-                     const Layout *sizes, DType dtype) {
-    Layout layout = layout_in_format(layout_of(c->x[1]), format);
-    Tensor *results[] = {copy_as(b, reshape(b, cast(b, g.input, c->x[1]->dtype), &layout), &layout),
+static Value wanted_gradients(Builder *b, const Call *c, Gradients g, MemoryFormat format,
+                              const Layout *sizes, DType dtype) {
+    Tensor *x = operand(c, "input");
+    Layout layout = layout_in_format(layout_of(x), format);
+    Tensor *results[] = {copy_as(b, reshape(b, cast(b, g.input, x->dtype), &layout), &layout),
                          finish(b, reshape(b, g.weight, sizes), dtype),
                          finish(b, reshape(b, g.bias, sizes), dtype)};
     for (int i = 0; i < COUNT_OF(results); i++)
@@ -85,10 +86,10 @@ static Value present(Builder *b, const Call *c, Gradients g, MemoryFormat format
     return tuple_of(b, COUNT_OF(results), results);
 }
 
-// Each of these starts with the gradient and the input.
 static Norm read_norm(Builder *b, const Call *c) {
-    Tensor *x = require_float(c->x[1]);
-    return (Norm){expect_operand(b, c->x[0], layout_of(x), x->dtype), .x = widen(b, x)};
+    Tensor *x = require_float(operand(c, "input"));
+    return (Norm){expect_operand(b, operand(c, "grad_out"), layout_of(x), x->dtype),
+                  .x = widen(b, x)};
 }
 
 // Eager reads statistics as if they were contiguous.
@@ -98,65 +99,70 @@ static Tensor *statistic(Builder *b, Tensor *x, const Layout *sizes, DType dtype
     return expect_operand(b, x, sizes, dtype);
 }
 
-// `grad_out, input, normalized_shape, mean, rstd, weight, bias, output_mask`
 static Value lower_layer_norm(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
     Norm n = read_norm(b, c);
-    n.measured = trailing_dims(b, &forward, c->x + 5, 2);
-    n.shared = DIM_BIT(rank_of(n.x)) - 1 - n.measured;
-    for (int i = 1; i <= 2; i++)
-        if (is_wanted(b, c, i) && !c->x[4 + i])
-            unsupported("the gradient of a missing parameter is wanted");
-    DType dtype = parameter_dtype(c->x[1], c->x + 5, 2);
+    Tensor *weight = operand(c, "weight");
+    Tensor *bias = operand(c, "bias");
+    n.measured = trailing_dims(b, c, (Tensor *[]){weight, bias}, 2);
+    n.shared = all_dims(n.x) & ~n.measured;
+    if ((is_wanted(b, c, WEIGHT_GRADIENT) && !weight) || (is_wanted(b, c, BIAS_GRADIENT) && !bias))
+        unsupported("the gradient of a missing parameter is wanted");
+    DType dtype = parameter_dtype(operand(c, "input"), (Tensor *[]){weight, bias}, 2);
     Layout rows = *layout_of(n.x);
     for (int d = 0; d < rows.rank; d++)
         rows.sizes[d] = n.measured & DIM_BIT(d) ? 1 : rows.sizes[d];
-    n.mean = statistic(b, c->x[3], &rows, dtype);
-    n.inverse_deviation = statistic(b, c->x[4], &rows, dtype);
-    n.weight = widen_optional(b, c->x[5]);
-    Layout shape = sizes_argument(b, c, 2);
-    return present(b, c, norm_gradients(b, &n), FORMAT_CONTIGUOUS, &shape, dtype);
+    n.mean = statistic(b, operand(c, "mean"), &rows, dtype);
+    n.inverse_deviation = statistic(b, operand(c, "rstd"), &rows, dtype);
+    n.weight = widen_optional(b, weight);
+    Layout shape = sizes_argument(b, c, "normalized_shape");
+    return wanted_gradients(b, c, norm_gradients(b, &n), FORMAT_CONTIGUOUS, &shape, dtype);
 }
 
-// `grad_out, input, mean, rstd, weight, N, C, HxW, group, output_mask`
 static Value lower_group_norm(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
-    Layout grouped = grouped_argument(b, &forward, 4);
+    Tensor *x = operand(c, "input");
+    Tensor *mean = operand(c, "mean");
+    Tensor *rstd = operand(c, "rstd");
+    Tensor *weight = operand(c, "weight");
+    Layout grouped = grouped_argument(b, c);
     Norm n = read_norm(b, c);
-    MemoryFormat format = suggested_format(layout_of(c->x[1]));
-    if (!c->x[4] && is_wanted(b, c, 1))
+    MemoryFormat format = suggested_format(layout_of(x));
+    if (!weight && is_wanted(b, c, WEIGHT_GRADIENT))
         unsupported("the gradient of a missing parameter is wanted");
-    DType dtype = parameter_dtype(c->x[1], c->x + 2, 3);
+    DType dtype = parameter_dtype(x, (Tensor *[]){mean, rstd, weight}, 3);
     Layout groups = layout_row_major(2, grouped.sizes);
     Layout each = layout_row_major(4, (int64_t[]){grouped.sizes[0], grouped.sizes[1], 1, 1});
     n.dy = reshape(b, n.dy, &grouped);
     n.x = reshape(b, n.x, &grouped);
-    n.mean = reshape(b, statistic(b, c->x[2], &groups, dtype), &each);
-    n.inverse_deviation = reshape(b, statistic(b, c->x[3], &groups, dtype), &each);
-    n.weight = by_group(b, c->x[4], &grouped);
+    n.mean = reshape(b, statistic(b, mean, &groups, dtype), &each);
+    n.inverse_deviation = reshape(b, statistic(b, rstd, &groups, dtype), &each);
+    n.weight = by_group(b, weight, &grouped);
     n.measured = DIM_BIT(GROUPED_CHANNELS) | DIM_BIT(GROUPED_PIXELS);
     n.shared = DIM_BIT(0) | DIM_BIT(GROUPED_PIXELS);
-    Layout channels = layout_row_major(1, sizes_of(c->x[1]) + 1);
-    return present(b, c, norm_gradients(b, &n), format, &channels, dtype);
+    Layout channels = layout_row_major(1, sizes_of(x) + 1);
+    return wanted_gradients(b, c, norm_gradients(b, &n), format, &channels, dtype);
 }
 
-// `grad_out, input, weight, running_mean, running_var, save_mean, save_invstd, train, eps,
-// output_mask`
 static Value lower_batch_norm(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "input");
+    Tensor *weight = operand(c, "weight");
     Norm n = read_norm(b, c);
     if (rank_of(n.x) < 2 || !count_of(n.x))
         unsupported("the input is empty, or has no dimension for channels");
-    bool trains = bool_argument(b, c, 7);
-    DType dtype = parameter_dtype(c->x[1], c->x + 2, 5);
+    bool trains = bool_argument(b, c, "train");
+    Tensor *running[] = {operand(c, "running_mean"), operand(c, "running_var")};
+    Tensor *saved[] = {operand(c, "save_mean"), operand(c, "save_invstd")};
+    Tensor **used = trains ? saved : running;
+    Tensor *parameters[] = {weight, running[0], running[1], saved[0], saved[1]};
+    DType dtype = parameter_dtype(x, parameters, COUNT_OF(parameters));
     Layout channels = layout_row_major(1, sizes_of(n.x) + 1);
-    n.mean = by_channel(b, statistic(b, c->x[trains ? 5 : 3], &channels, dtype), n.x);
-    Tensor *spread = by_channel(b, statistic(b, c->x[trains ? 6 : 4], &channels, dtype), n.x);
-    n.inverse_deviation = trains ? spread : inverse_root(b, spread, c->x[8]);
-    n.weight = widen_optional(b, by_channel(b, c->x[2], n.x));
-    n.shared = DIM_BIT(rank_of(n.x)) - 1 - DIM_BIT(1);
+    n.mean = by_channel(b, statistic(b, used[0], &channels, dtype), n.x);
+    Tensor *spread = by_channel(b, statistic(b, used[1], &channels, dtype), n.x);
+    n.inverse_deviation = trains ? spread : inverse_root(b, spread, operand(c, "eps"));
+    n.weight = widen_optional(b, by_channel(b, weight, n.x));
+    n.shared = all_dims(n.x) - DIM_BIT(1);
     n.measured = trains ? n.shared : 0;
-    return present(b, c, norm_gradients(b, &n), suggested_format(layout_of(c->x[1])), &channels,
-                   dtype);
+    return wanted_gradients(b, c, norm_gradients(b, &n), suggested_format(layout_of(x)), &channels,
+                            dtype);
 }
 
 #define SOFTMAX "(Tensor grad_output, Tensor output, int dim, int input_dtype)"

@@ -4,83 +4,78 @@
 #include "ops/gradient/backward.h"
 #include "ops/tensor/selection.h"
 
-// Each operator starts with `grad_output, self`.
 static Tensor *read_gradient(Builder *b, const Call *c, const Pool *pool) {
-    Layout pooled = *layout_of(c->x[1]);
+    Tensor *x = operand(c, "self");
+    Layout pooled = *layout_of(x);
     for (int i = 0; i < pool->rank; i++)
         pooled.sizes[pooled.rank - pool->rank + i] = pool->along[i].count;
-    if (!dtype_is_float(c->x[1]->dtype) || !count_of(c->x[1]))
+    if (!dtype_is_float(x->dtype) || !count_of(x))
         unsupported("the input is empty, or not of floats");
-    return expect_operand(b, c->x[0], &pooled, c->x[1]->dtype);
+    return expect_operand(b, operand(c, "grad_output"), &pooled, x->dtype);
 }
 
 // The sizes of x's pooled dimensions.
 static Layout plane_of(const Call *c, const Tensor *x) {
-    if (rank_of(x) < pooled_rank(c))
+    if (rank_of(x) < named_rank(c))
         unsupported("an operand has too few dimensions");
-    return layout_row_major(pooled_rank(c), sizes_of(x) + rank_of(x) - pooled_rank(c));
+    return layout_row_major(named_rank(c), sizes_of(x) + rank_of(x) - named_rank(c));
 }
 
-// Both have the input's leading dimensions, and any others after those.
-static Tensor *add_to_planes(Builder *b, const Call *forward, Tensor *values, Tensor *positions) {
-    Tensor *x = forward->x[0];
-    Layout plane = plane_of(forward, x);
+// Adds each value to the element of its plane that its position names. Values and positions have
+// the same sizes, which start with the input's leading dimensions.
+static Tensor *add_to_planes(Builder *b, const Call *c, Tensor *values, Tensor *positions) {
+    Tensor *x = operand(c, "self");
+    Layout plane = plane_of(c, x);
     int64_t planes = count_of(x) / layout_count(&plane);
     Layout rows = layout_row_major(2, (int64_t[]){planes, count_of(values) / planes});
     Tensor *sums =
         sum_at(b, reshape(b, values, &rows), reshape(b, positions, &rows), layout_count(&plane));
-    return present_pooled(b, forward, cast(b, reshape(b, sums, layout_of(x)), x->dtype));
+    return present_pooled(b, c, cast(b, reshape(b, sums, layout_of(x)), x->dtype));
 }
 
-// The last argument is the indices.
 static Tensor *to_maxima(Builder *b, const Call *c, const Pool *pool) {
-    Call forward = without_gradient(c);
     Tensor *dy = read_gradient(b, c, pool);
-    Layout plane = plane_of(c, c->x[1]);
-    Tensor *indices = expect_operand(b, c->x[c->count - 1], layout_of(dy), TENON_INT64);
+    Layout plane = plane_of(c, operand(c, "self"));
+    Tensor *indices = expect_operand(b, operand(c, "indices"), layout_of(dy), TENON_INT64);
     indices = checked_index(b, indices, layout_count(&plane), REFUSE_NEGATIVE, TENON_ERROR_INDEX);
-    return add_to_planes(b, &forward, dy, indices);
+    return add_to_planes(b, c, dy, indices);
 }
 
 static Tensor *lower_max_pool(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
-    Pool pool = sliding_pool(b, &forward);
+    Pool pool = sliding_pool(b, c);
     return to_maxima(b, c, &pool);
 }
 
 static Tensor *lower_adaptive_max_pool(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
-    Pool pool = adaptive_pool(b, &forward, plane_of(c, c->x[0]));
+    Pool pool = adaptive_pool(b, c, plane_of(c, operand(c, "grad_output")));
     return to_maxima(b, c, &pool);
 }
 
-// The windows of a plane whose elements hold their own positions say where the shares go. `divisor`
-// may be NULL.
+// To find where each share goes, this takes the windows of a plane whose elements hold their own
+// positions. `divisor` may be NULL.
 static Tensor *share_out(Builder *b, const Call *c, const Pool *pool, bool counts_padding,
                          Tensor *divisor) {
-    Call forward = without_gradient(c);
     Tensor *dy = read_gradient(b, c, pool);
     divisor =
         divisor ? cast(b, divisor, dy->dtype) : window_sizes(b, pool, dy->dtype, counts_padding);
     Tensor *shares = binary(b, OP_DIV, dy, divisor);
     for (int i = 0; i < pool->rank; i++)
         shares = unsqueeze(b, shares, rank_of(shares));
-    Layout plane = plane_of(c, c->x[1]);
+    Layout plane = plane_of(c, operand(c, "self"));
     Tensor *positions = reshape(b, iota(b, layout_count(&plane), 0, 1), &plane);
     positions = windows_of(b, positions, pool, size_constant(b, positions, layout_count(&plane)));
     Layout all = broadcast_sizes(b, (Tensor *[]){shares, positions}, 2);
-    return add_to_planes(b, &forward, expand(b, shares, &all), expand(b, positions, &all));
+    return add_to_planes(b, c, expand(b, shares, &all), expand(b, positions, &all));
 }
 
 static Tensor *lower_avg_pool(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
-    Pool pool = averaging_pool(b, &forward);
-    return share_out(b, c, &pool, bool_argument(b, c, 6), c->x[7]);
+    Pool pool = averaging_pool(b, c);
+    return share_out(b, c, &pool, bool_argument(b, c, "count_include_pad"),
+                     operand(c, "divisor_override"));
 }
 
 static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
-    Call forward = without_gradient(c);
-    Pool pool = adaptive_pool(b, &forward, plane_of(c, c->x[0]));
+    Pool pool = adaptive_pool(b, c, plane_of(c, operand(c, "grad_output")));
     return share_out(b, c, &pool, false, NULL);
 }
 

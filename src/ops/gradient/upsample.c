@@ -6,26 +6,25 @@
 
 #include <string.h>
 
-// `grad_output, output_size, input_size`, and from `first_factor` on a factor for each dimension.
-// Returns the gradient, widened.
-static Tensor *read_axes(Builder *b, const Call *c, int first_factor, Axis *axes) {
-    int rank = resampled_rank(c);
-    Ints output = ints_argument(b, c, 1);
-    Layout sizes = sizes_argument(b, c, 2);
-    if (output.count != rank || sizes.rank != rank + 2 || !layout_count(&sizes) ||
-        !count_of(c->x[0]))
+// Fills in an Axis for each resampled dimension, and returns the gradient, widened.
+static Tensor *read_axes(Builder *b, const Call *c, Axis *axes) {
+    Tensor *dy = operand(c, "grad_output");
+    int rank = named_rank(c);
+    Ints output = ints_argument(b, c, "output_size");
+    Layout sizes = sizes_argument(b, c, "input_size");
+    if (output.count != rank || sizes.rank != rank + 2 || !layout_count(&sizes) || !count_of(dy))
         unsupported("the sizes are not those of an image with pixels");
     for (int i = 0; i < rank; i++) {
-        axes[i] = (Axis){2 + i, sizes.sizes[2 + i], output.items[i],
-                         factor_of(b, c->args[first_factor + i])};
+        axes[i] = (Axis){2 + i, sizes.sizes[2 + i], output.items[i], factor_argument(b, c, i)};
         sizes.sizes[2 + i] = output.items[i];
     }
-    return expect_operand(b, c->x[0], &sizes, require_float(c->x[0])->dtype);
+    return expect_operand(b, dy, &sizes, require_float(dy)->dtype);
 }
 
 static Tensor *as_gradient(Builder *b, const Call *c, Tensor *dx, bool keeps_format) {
-    MemoryFormat format = keeps_format ? suggested_format(layout_of(c->x[0])) : FORMAT_CONTIGUOUS;
-    return copy_in_format(b, dx, c->x[0]->dtype, format);
+    Tensor *dy = operand(c, "grad_output");
+    MemoryFormat format = keeps_format ? suggested_format(layout_of(dy)) : FORMAT_CONTIGUOUS;
+    return copy_in_format(b, dx, dy->dtype, format);
 }
 
 // A tap without weights has weights of one.
@@ -52,9 +51,9 @@ static Tensor *sum_repeats(Builder *b, Tensor *dy, const Axis *axis) {
 // Eager's gradient always goes by pixel, even where its forward operator does not.
 static Tensor *lower_nearest(Builder *b, const Call *c) {
     Axis axes[MAX_RESAMPLED] = {0};
-    Tensor *dy = read_axes(b, c, 3, axes);
+    Tensor *dy = read_axes(b, c, axes);
     bool is_exact = strstr(c->row->schema, "exact");
-    for (int i = 0; i < resampled_rank(c); i++) {
+    for (int i = 0; i < named_rank(c); i++) {
         Axis axis = axis_by_pixel(axes[i], is_exact);
         if (only_repeats(&axis, is_exact)) {
             dy = sum_repeats(b, dy, &axis);
@@ -63,21 +62,23 @@ static Tensor *lower_nearest(Builder *b, const Call *c) {
             dy = spread(b, dy, &axis, &taps);
         }
     }
-    return as_gradient(b, c, dy, resampled_rank(c) == 2);
+    return as_gradient(b, c, dy, named_rank(c) == 2);
 }
 
 static Tensor *lower_interpolation(Builder *b, const Call *c) {
     Axis axes[MAX_RESAMPLED] = {0};
-    Tensor *dy = read_axes(b, c, 4, axes);
+    Tensor *dy = read_axes(b, c, axes);
     bool is_cubic = strstr(c->row->schema, "cubic");
     // Eager's cubic gradient ignores the factors if no size changes, though its result does not.
     if (is_cubic && axes[0].input == axes[0].output && axes[1].input == axes[1].output)
         return as_gradient(b, c, dy, false);
-    for (const Axis *axis = axes; axis < axes + resampled_rank(c); axis++) {
+    for (int i = 0; i < named_rank(c); i++) {
+        const Axis *axis = &axes[i];
         if (!is_cubic && axis->input == axis->output) {
             dy = linear_in_same_size(b, dy);
         } else {
-            Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, dy, axis, bool_argument(b, c, 3));
+            Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, dy, axis,
+                                                              bool_argument(b, c, "align_corners"));
             dy = spread(b, dy, axis, &taps);
         }
     }

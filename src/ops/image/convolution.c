@@ -196,7 +196,8 @@ static Tensor *convolve_by_winograd(Builder *b, Convolution *v) {
     return v->bias ? binary(b, OP_ADD, sums, v->bias) : sums;
 }
 
-// After a write to an input, the tracer ends the region before this operator.
+// If a shortcut turns out not to suit a call, the region is run again without it. That is possible
+// only while no input has been written, so after such a write the tracer ends the region first.
 static bool may_take_shortcut(Builder *b) {
     b->may_be_redone = true;
     return b->prims.shortcuts != SHORTCUTS_NONE && !b->written.count;
@@ -215,23 +216,25 @@ static Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
 // ---- Arguments ----
 
 // A list of one number stands for all the dimensions.
-static int64_t per_dimension(Builder *b, const Call *c, int position, const Convolution *v, int d,
-                             int64_t least, const char *name) {
-    Ints list = ints_argument(b, c, position);
+static int64_t per_dimension(Builder *b, const Call *c, const char *name, const Convolution *v,
+                             int d, int64_t least) {
+    Ints list = ints_argument(b, c, name);
+    int length = (int)strcspn(name, "?");
     if (list.count != 1 && list.count != v->dims)
-        invalid("%s must have 1 or %d numbers, but has %d", name, v->dims, list.count);
+        invalid("%.*s must have 1 or %d numbers, but has %d", length, name, v->dims, list.count);
     int64_t value = list.items[list.count == 1 ? 0 : d];
     if (value < least || value > INT32_MAX)
-        invalid("%s must be at least %" PRId64 " and fit 32 bits, but is %" PRId64, name, least,
-                value);
+        invalid("%.*s must be at least %" PRId64 " and fit 32 bits, but is %" PRId64, length, name,
+                least, value);
     return value;
 }
 
 static void read_padding(Builder *b, const Call *c, Convolution *v, int d) {
     Sweep *sweep = &v->sweeps[d];
-    const char *word = c->args[4].kind == TENON_KIND_STRING ? c->args[4].string : NULL;
+    Value padding = argument(c, "padding");
+    const char *word = padding.kind == TENON_KIND_STRING ? padding.string : NULL;
     if (!word) {
-        sweep->before = sweep->after = per_dimension(b, c, 4, v, d, 0, "padding");
+        sweep->before = sweep->after = per_dimension(b, c, "padding", v, d, 0);
     } else if (!strcmp(word, "same") && sweep->stride == 1) {
         int64_t total = sweep->dilation * (taps_of(v, d) - 1);
         sweep->before = total / 2;
@@ -250,9 +253,10 @@ static void count_outputs(Builder *b, Convolution *v, int d) {
     int64_t padding = sweep->before + sweep->after;
     if (v->is_transposed && sweep->extra >= max_int(sweep->stride, sweep->dilation))
         unsupported("the output padding must be less than the stride or the dilation");
-    sweep->outputs = v->is_transposed ? (size - 1) * sweep->stride + reach + sweep->extra - padding
-                     : size + padding < reach ? 0
-                                              : (size + padding - reach) / sweep->stride + 1;
+    if (v->is_transposed)
+        sweep->outputs = (size - 1) * sweep->stride + reach + sweep->extra - padding;
+    else
+        sweep->outputs = size + padding < reach ? 0 : (size + padding - reach) / sweep->stride + 1;
     if (v->is_transposed && !sweep->outputs)
         unsupported("the result is empty, which only some of eager's routes allow");
     if (sweep->outputs < 1)
@@ -301,64 +305,56 @@ static bool result_has_channels_last(Builder *b, const Convolution *v) {
     return format == FORMAT_CHANNELS_LAST;
 }
 
-// Where the arguments after `input, weight, bias, stride, padding` stand. NONE if absent.
-typedef struct Positions {
-    int dilation;
-    int output_padding;
-    int groups;
-} Positions;
-
-static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_transposed,
-                                 Positions at) {
+static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_transposed) {
     leave_to_host_on_gpu(b);
-    Convolution v = {dims,    c->x[0],       c->x[1],
-                     c->x[2], is_transposed, .groups = int_argument(b, c, at.groups)};
+    Tensor *input = operand(c, "input");
+    Convolution v = {.dims = dims,
+                     .image = input,
+                     .weight = operand(c, "weight"),
+                     .bias = operand(c, "bias"),
+                     .is_transposed = is_transposed,
+                     .groups = int_argument(b, c, "groups")};
     bool is_batched = rank_of(v.image) != dims + 1;
     v.image = is_batched ? v.image : unsqueeze(b, v.image, 0);
     if (dims < 1 || dims > MAX_SPATIAL || rank_of(v.image) != dims + 2 ||
         rank_of(v.weight) != dims + 2)
         invalid("an input of sizes %s and a weight of sizes %s have the wrong number of dimensions",
-                sizes_text(b, layout_of(c->x[0])), sizes_text(b, layout_of(v.weight)));
+                sizes_text(b, layout_of(input)), sizes_text(b, layout_of(v.weight)));
     check_channels(b, &v);
     for (int d = 0; d < dims; d++) {
-        v.sweeps[d].stride = per_dimension(b, c, 3, &v, d, 1, "stride");
-        v.sweeps[d].dilation = per_dimension(b, c, at.dilation, &v, d, 1, "dilation");
+        v.sweeps[d].stride = per_dimension(b, c, "stride", &v, d, 1);
+        v.sweeps[d].dilation = per_dimension(b, c, "dilation", &v, d, 1);
         if (is_transposed)
-            v.sweeps[d].extra = per_dimension(b, c, at.output_padding, &v, d, 0, "output padding");
+            v.sweeps[d].extra = per_dimension(b, c, "output_padding?", &v, d, 0);
         read_padding(b, c, &v, d);
         count_outputs(b, &v, d);
     }
     bool has_channels_last = result_has_channels_last(b, &v);
     Tensor *y = convolve_by_best_route(b, &v);
-    int order[MAX_RANK];
-    for (int d = 0; d < dims + 2; d++)
-        order[d] = d == 0 ? 0 : d == 1 ? dims + 1 : d - 1;
-    y = permute(b, cast(b, y, c->x[0]->dtype), order);
+    int order[MAX_RANK] = {0, dims + 1};
+    for (int d = 2; d < dims + 2; d++)
+        order[d] = d - 1;
+    y = permute(b, cast(b, y, input->dtype), order);
     Layout layout =
         has_channels_last ? channels_last(layout_of(y)) : layout_row_major(rank_of(y), sizes_of(y));
     y = tensor_reorder(b, y, &layout);
     return is_batched ? y : drop_dims(b, y, DIM_BIT(0));
 }
 
-// The digit in a name such as aten::conv2d.
-static int named_dims(const Call *c) {
-    return *strpbrk(c->node->kind, "123") - '0';
-}
-
 static Tensor *lower_conv(Builder *b, const Call *c) {
-    return lower_convolution(b, c, named_dims(c), false, (Positions){5, NONE, 6});
+    return lower_convolution(b, c, named_rank(c), false);
 }
 
 static Tensor *lower_conv_transpose(Builder *b, const Call *c) {
-    return lower_convolution(b, c, named_dims(c), true, (Positions){7, 5, 6});
+    return lower_convolution(b, c, named_rank(c), true);
 }
 
 static Tensor *lower_any_convolution(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) != rank_of(c->x[1]))
-        invalid("the input has %d dimensions, but the weight has %d", rank_of(c->x[0]),
-                rank_of(c->x[1]));
-    return lower_convolution(b, c, rank_of(c->x[1]) - 2, bool_argument(b, c, 6),
-                             (Positions){5, 7, 8});
+    Tensor *x = operand(c, "input");
+    Tensor *weight = operand(c, "weight");
+    if (rank_of(x) != rank_of(weight))
+        invalid("the input has %d dimensions, but the weight has %d", rank_of(x), rank_of(weight));
+    return lower_convolution(b, c, rank_of(weight) - 2, bool_argument(b, c, "transposed"));
 }
 
 #define OPERANDS "(Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, "

@@ -16,8 +16,8 @@ typedef struct Margins {
 
 // The list has pairs, from the last dimension backwards.
 static Margins read_margins(Builder *b, const Call *c) {
-    Ints list = ints_argument(b, c, 1);
-    int rank = rank_of(c->x[0]);
+    Ints list = ints_argument(b, c, "padding|pad");
+    int rank = rank_of(operand(c, "self"));
     if (list.count % 2 || list.count > 2 * rank)
         invalid("the padding must be at most %d pairs of ints, but has %d ints", rank, list.count);
     Margins margins = {.first = rank - list.count / 2};
@@ -46,7 +46,7 @@ static Tensor *pad_with_number(Builder *b, Tensor *x, const Margins *margins, Te
         kept = crop(b, kept, d, margins);
         grows |= margins->before[d] > 0 || margins->after[d] > 0;
     }
-    Layout layout = layout_in_format(layout_of(kept), FORMAT_PRESERVE);
+    Layout layout = layout_like(kept);
     if (!grows)
         return present_like(b, kept, x, &layout);
     for (int d = 0; d < rank_of(x); d++)
@@ -113,32 +113,34 @@ static Tensor *pad_with_border(Builder *b, Tensor *x, const Margins *margins, Bo
 
 static Tensor *lower_constant_pad(Builder *b, const Call *c) {
     Margins margins = read_margins(b, c);
-    return pad_with_number(b, c->x[0], &margins, c->x[2]);
+    return pad_with_number(b, operand(c, "self"), &margins, operand(c, "value"));
 }
 
 // The name, such as "reflection_pad2d", gives the border and the number of dimensions.
 static Tensor *lower_border_pad(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
     Margins margins = read_margins(b, c);
-    int padded = *strpbrk(c->row->schema, "123") - '0';
-    if (margins.first != rank_of(c->x[0]) - padded || margins.first < 1 || margins.first > 2)
+    int padded = named_rank(c);
+    if (margins.first != rank_of(x) - padded || margins.first < 1 || margins.first > 2)
         invalid("takes %d pairs of ints, and an input of %d or %d dimensions", padded, padded + 1,
                 padded + 2);
     Border border = strstr(c->row->schema, "reflection") ? BORDER_REFLECT : BORDER_REPLICATE;
-    return pad_with_border(b, c->x[0], &margins, border);
+    return pad_with_border(b, x, &margins, border);
 }
 
 static Tensor *lower_pad(Builder *b, const Call *c) {
     static const char *const BORDERS[] = {"reflect", "replicate", "circular"};
+    Tensor *x = operand(c, "self");
+    Tensor *value = operand(c, "value");
     Margins margins = read_margins(b, c);
-    const char *mode = c->args[2].string;
+    const char *mode = string_argument(c, "mode");
     if (!strcmp(mode, "constant"))
-        return pad_with_number(b, c->x[0], &margins,
-                               c->x[3] ? cast(b, c->x[3], TENON_FLOAT64) : NULL);
-    if (c->x[3] && decide_truth(b, c->x[3]))
+        return pad_with_number(b, x, &margins, value ? cast(b, value, TENON_FLOAT64) : NULL);
+    if (value && decide_truth(b, value))
         invalid("only constant padding takes a value");
     for (int border = 0; border < COUNT_OF(BORDERS); border++)
         if (!strcmp(mode, BORDERS[border]))
-            return pad_with_border(b, c->x[0], &margins, (Border)border);
+            return pad_with_border(b, x, &margins, (Border)border);
     unsupported("there is no padding mode \"%s\"", mode);
 }
 

@@ -4,7 +4,6 @@
 #include "ops/image/pooling.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 // A window of up to SMALL_WINDOW elements is combined elementwise, so that the work fuses with its
 // neighbours as any pointwise work does.
@@ -88,24 +87,22 @@ static Tensor *combine(Builder *b, Op op, Tensor *windows, const Pool *pool) {
 
 // ---- Arguments ----
 
-int pooled_rank(const Call *c) {
-    return *strpbrk(c->row->schema, "123") - '0';
-}
-
 // A list with an int for each pooled dimension, or one for all.
-static int64_t setting(Builder *b, const Call *c, int position, int dim, int64_t otherwise) {
-    Ints list = ints_argument(b, c, position);
-    if (list.count > 1 && list.count != pooled_rank(c))
-        invalid("expected one int or %d, but got %d", pooled_rank(c), list.count);
-    int64_t value = list.count ? list.items[list.count > 1 ? dim : 0] : otherwise;
+static int64_t setting(Builder *b, const Call *c, const char *name, int dim, int64_t otherwise) {
+    Ints list = ints_argument(b, c, name);
+    if (list.count > 1 && list.count != named_rank(c))
+        invalid("expected one int or %d, but got %d", named_rank(c), list.count);
+    int64_t value = otherwise;
+    if (list.count)
+        value = list.items[list.count > 1 ? dim : 0];
     if (value > INT32_MAX)
         unsupported("a window's size, stride, padding or dilation does not fit 32 bits");
     return value;
 }
 
 static Pool pool_of_input(Builder *b, const Call *c) {
-    Pool pool = {.rank = pooled_rank(c)};
-    const Layout *input = layout_of(c->x[0]);
+    Pool pool = {.rank = named_rank(c)};
+    const Layout *input = layout_of(operand(c, "self"));
     int first = input->rank - pool.rank;
     // Eager accepts a few of these, and refuses the others in several ways.
     if (first != 1 && first != 2)
@@ -116,7 +113,7 @@ static Pool pool_of_input(Builder *b, const Call *c) {
         if (!pool.along[i].input)
             unsupported("a pooled dimension is empty");
     }
-    if (c->x[0]->dtype == TENON_BOOL)
+    if (operand(c, "self")->dtype == TENON_BOOL)
         refuse_dtype(TENON_BOOL);
     return pool;
 }
@@ -143,21 +140,22 @@ static void count_windows(Windows *w, bool ceil_mode) {
 
 Pool sliding_pool(Builder *b, const Call *c) {
     Pool pool = pool_of_input(b, c);
-    bool is_dilated = c->args[4].kind != TENON_KIND_BOOL;
-    if (!sizes_of(c->x[0])[rank_of(c->x[0]) - pool.rank - 1])
-        invalid("the input of sizes %s has no channels", sizes_text(b, layout_of(c->x[0])));
+    Tensor *x = operand(c, "self");
+    if (!sizes_of(x)[rank_of(x) - pool.rank - 1])
+        invalid("the input of sizes %s has no channels", sizes_text(b, layout_of(x)));
     for (int i = 0; i < pool.rank; i++) {
         Windows *w = &pool.along[i];
-        w->length = setting(b, c, 1, i, 0);
-        w->stride = setting(b, c, 2, i, w->length);
-        w->padding = setting(b, c, 3, i, 0);
-        w->dilation = is_dilated ? setting(b, c, 4, i, 1) : 1;
-        count_windows(w, bool_argument(b, c, 4 + is_dilated));
+        w->length = setting(b, c, "kernel_size", i, 0);
+        w->stride = setting(b, c, "stride", i, w->length);
+        w->padding = setting(b, c, "padding", i, 0);
+        w->dilation = setting(b, c, "dilation?", i, 1);
+        count_windows(w, bool_argument(b, c, "ceil_mode"));
     }
     return pool;
 }
 
-// Uneven windows round outwards. Some does so at both ends, unless the remainder divides the count.
+// An uneven window's start is rounded down and its end up. Unless the remainder divides the count,
+// some window gains an element at both ends.
 static int64_t longest_window(int64_t input, int64_t count) {
     int64_t remainder = input % count;
     return divide_up(input, count) + (remainder && count % remainder);
@@ -165,10 +163,10 @@ static int64_t longest_window(int64_t input, int64_t count) {
 
 Pool adaptive_pool(Builder *b, const Call *c, Layout output) {
     Pool pool = pool_of_input(b, c);
-    require_float(c->x[0]);
+    Tensor *x = require_float(operand(c, "self"));
     if (output.rank != pool.rank)
         invalid("the output size must have %d ints, but has %d", pool.rank, output.rank);
-    if (!layout_count(&output) || !sizes_of(c->x[0])[rank_of(c->x[0]) - pool.rank - 1])
+    if (!layout_count(&output) || !sizes_of(x)[rank_of(x) - pool.rank - 1])
         unsupported("there are no windows or no channels");
     for (int i = 0; i < pool.rank; i++) {
         Windows *w = &pool.along[i];
@@ -184,16 +182,16 @@ Pool adaptive_pool(Builder *b, const Call *c, Layout output) {
 // Eager keeps the channels last in a batch of images, and in a single volume. It pools a sequence
 // as an image of one row.
 static Layout pooled_layout(Builder *b, const Call *c, Tensor *result) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     Layout row_major = layout_in_format(layout_of(result), FORMAT_CONTIGUOUS);
     if (c->row->flags & ROW_MAJOR)
         return row_major;
-    if (rank_of(x) == pooled_rank(c) + 2) {
+    if (rank_of(x) == named_rank(c) + 2) {
         Tensor *image = rank_of(x) == 3 ? unsqueeze(b, x, 2) : x;
         return suggested_format(layout_of(image)) == FORMAT_CONTIGUOUS ? row_major
                                                                        : channels_last(&row_major);
     }
-    if (pooled_rank(c) < 3 || layout_is_contiguous(layout_of(x)) ||
+    if (named_rank(c) < 3 || layout_is_contiguous(layout_of(x)) ||
         !layout_has_format(layout_of(unsqueeze(b, x, 0)), FORMAT_CHANNELS_LAST_3D))
         return row_major;
     return layout_in_order(row_major.rank, row_major.sizes, (int[]){1, 2, 3, 0});
@@ -201,7 +199,7 @@ static Layout pooled_layout(Builder *b, const Call *c, Tensor *result) {
 
 Tensor *present_pooled(Builder *b, const Call *c, Tensor *result) {
     Layout layout = pooled_layout(b, c, result);
-    return present_like(b, result, c->x[0], &layout);
+    return present_like(b, result, operand(c, "self"), &layout);
 }
 
 // ---- Maxima ----
@@ -226,11 +224,12 @@ static Tensor *positions_of(Builder *b, Tensor *maxima, Tensor *windows, const P
 }
 
 static Value pool_maxima(Builder *b, const Call *c, const Pool *pool) {
-    Tensor *x = widen(b, as_computed(b, c->x[0]));
+    Tensor *input = operand(c, "self");
+    Tensor *x = widen(b, as_computed(b, input));
     Prim lowest = prim_constant(&b->prims, x->dtype, op_identity(OP_MAX, x->dtype));
     Tensor *windows = windows_of(b, x, pool, tensor_number(b, lowest));
     Tensor *maxima = combine(b, OP_MAX, windows, pool);
-    Tensor *result = present_pooled(b, c, cast(b, maxima, c->x[0]->dtype));
+    Tensor *result = present_pooled(b, c, cast(b, maxima, input->dtype));
     if (!(c->row->flags & MANY))
         return tensor_value(result);
     Tensor *indices = present_pooled(b, c, positions_of(b, maxima, windows, pool));
@@ -244,12 +243,12 @@ static Value lower_max_pool(Builder *b, const Call *c) {
 
 static Value lower_max_pool_of_floats(Builder *b, const Call *c) {
     Value maxima = lower_max_pool(b, c);
-    require_float(c->x[0]);
+    require_float(operand(c, "self"));
     return maxima;
 }
 
 static Value lower_adaptive_max_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, 1));
+    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, "output_size"));
     return pool_maxima(b, c, &pool);
 }
 
@@ -279,21 +278,24 @@ Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padd
 // `divisor` may be NULL.
 static Tensor *pool_averages(Builder *b, const Call *c, const Pool *pool, bool counts_padding,
                              Tensor *divisor) {
-    Tensor *x = widen(b, as_computed(b, c->x[0]));
+    Tensor *input = operand(c, "self");
+    Tensor *x = widen(b, as_computed(b, input));
     Tensor *sums = combine(b, OP_ADD, windows_of(b, x, pool, constant(b, x, 0)), pool);
     divisor =
         divisor ? cast(b, divisor, x->dtype) : window_sizes(b, pool, x->dtype, counts_padding);
-    return present_pooled(b, c, cast(b, binary(b, OP_DIV, sums, divisor), c->x[0]->dtype));
+    return present_pooled(b, c, cast(b, binary(b, OP_DIV, sums, divisor), input->dtype));
 }
 
 Pool averaging_pool(Builder *b, const Call *c) {
     Pool pool = sliding_pool(b, c);
-    DType dtype = c->x[0]->dtype;
-    if (c->x[6] && !decide_truth(b, c->x[6]))
+    DType dtype = operand(c, "self")->dtype;
+    Tensor *divisor = operand(c, "divisor_override?");
+    if (divisor && !decide_truth(b, divisor))
         invalid("the divisor must not be zero");
-    for (int i = 0; pool.rank == 3 && i < pool.rank; i++)
-        if (pool.along[i].length > pool.along[i].input)
-            invalid("the input is smaller than the kernel");
+    if (pool.rank == 3)
+        for (int i = 0; i < pool.rank; i++)
+            if (pool.along[i].length > pool.along[i].input)
+                invalid("the input is smaller than the kernel");
     if (dtype_is_float(dtype) ? pool.rank == 3 && dtype_is_narrow_float(dtype)
                               : dtype != TENON_INT64)
         refuse_dtype(dtype);
@@ -302,11 +304,12 @@ Pool averaging_pool(Builder *b, const Call *c) {
 
 static Tensor *lower_avg_pool(Builder *b, const Call *c) {
     Pool pool = averaging_pool(b, c);
-    return pool_averages(b, c, &pool, bool_argument(b, c, 5), c->x[6]);
+    return pool_averages(b, c, &pool, bool_argument(b, c, "count_include_pad"),
+                         operand(c, "divisor_override?"));
 }
 
 static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, 1));
+    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, "output_size"));
     return pool_averages(b, c, &pool, false, NULL);
 }
 

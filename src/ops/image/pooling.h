@@ -22,13 +22,10 @@ typedef struct Pool {
     Windows along[MAX_POOLED];
 } Pool;
 
-// The 2 of "aten::max_pool2d_with_indices".
-int pooled_rank(const Call *c);
-// `self, kernel_size, stride, padding, [dilation,] ceil_mode`
+// These read the windows from a call's arguments, and check them against `self`.
 Pool sliding_pool(Builder *b, const Call *c);
-// `self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override`
 Pool averaging_pool(Builder *b, const Call *c);
-// `self`, and the sizes of the result's pooled dimensions.
+// `output` has the sizes of the result's pooled dimensions.
 Pool adaptive_pool(Builder *b, const Call *c, Layout output);
 
 // x [..., height, width] as [..., windows down, windows across, window's height, window's width].

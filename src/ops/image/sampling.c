@@ -1,14 +1,13 @@
 // Operators that read an image at other places than a convolution or a resize does: at each window
 // in turn, or where a grid says.
-#include "ops/language/plain_values.h"
 #include "ops/tensor/selection.h"
 
-static void read_pair(Builder *b, const Call *c, int position, int64_t lowest, int64_t *pair) {
-    Ints given = ints_argument(b, c, position);
+static void read_pair(Builder *b, const Call *c, const char *name, int64_t lowest, int64_t *pair) {
+    Ints given = ints_argument(b, c, name);
     for (int i = 0; i < 2; i++) {
         pair[i] = given.count == 2 ? given.items[i] : NONE;
         if (pair[i] < lowest || pair[i] > INT32_MAX)
-            invalid("argument %d must be two ints from %d to 2^31", position, (int)lowest);
+            invalid("%s must be two ints from %d to 2^31", name, (int)lowest);
     }
 }
 
@@ -19,13 +18,12 @@ typedef struct Patches {
     int64_t stride[2];
 } Patches;
 
-// `kernel_size, dilation, padding, stride`
-static Patches read_patches(Builder *b, const Call *c, int position) {
+static Patches read_patches(Builder *b, const Call *c) {
     Patches p = {0};
-    read_pair(b, c, position, 1, p.kernel);
-    read_pair(b, c, position + 1, 1, p.dilation);
-    read_pair(b, c, position + 2, 0, p.padding + 2);
-    read_pair(b, c, position + 3, 1, p.stride);
+    read_pair(b, c, "kernel_size", 1, p.kernel);
+    read_pair(b, c, "dilation", 1, p.dilation);
+    read_pair(b, c, "padding", 0, p.padding + 2);
+    read_pair(b, c, "stride", 1, p.stride);
     return p;
 }
 
@@ -50,44 +48,47 @@ static Tensor *patches_of(Builder *b, Tensor *x, const Patches *p, Tensor *fill)
 
 // F.unfold
 static Tensor *lower_image_to_columns(Builder *b, const Call *c) {
-    Tensor *x = rank_of(c->x[0]) == 3 ? unsqueeze(b, c->x[0], 0) : c->x[0];
+    Tensor *input = operand(c, "self");
+    Tensor *x = rank_of(input) == 3 ? unsqueeze(b, input, 0) : input;
     if (rank_of(x) != 4 || !reduced_count(x, ~DIM_BIT(0)))
         invalid("takes an image or a batch of them, of which only the batch may be empty");
     if (dtype_is_integer(x->dtype))
         refuse_dtype(x->dtype);
-    Patches patches = read_patches(b, c, 1);
+    Patches patches = read_patches(b, c);
     Tensor *all = finish(b, patches_of(b, x, &patches, constant(b, x, 0)), x->dtype);
     int64_t sizes[] = {sizes_of(x)[0], sizes_of(x)[1] * patches.kernel[0] * patches.kernel[1],
                        sizes_of(all)[4] * sizes_of(all)[5]};
-    int skipped = 4 - rank_of(c->x[0]);
+    int skipped = 4 - rank_of(input);
     Layout columns = checked_layout(3 - skipped, sizes + skipped);
     return reshape(b, all, &columns);
 }
 
-// F.fold. The patches of an image whose pixels hold their own positions say where each value goes.
+// F.fold. To find where each value goes, this takes the patches of an image whose pixels hold their
+// own positions.
 static Tensor *lower_columns_to_image(Builder *b, const Call *c) {
-    Tensor *x = rank_of(c->x[0]) == 2 ? unsqueeze(b, c->x[0], 0) : c->x[0];
+    Tensor *input = operand(c, "self");
+    Tensor *x = rank_of(input) == 2 ? unsqueeze(b, input, 0) : input;
     if (rank_of(x) != 3 || !reduced_count(x, ~DIM_BIT(0)))
         invalid("takes a matrix or a batch of them, of which only the batch may be empty");
     if (dtype_is_integer(x->dtype))
         refuse_dtype(x->dtype);
     int64_t sizes[4] = {1, 1};
-    read_pair(b, c, 1, 0, sizes + 2);
+    read_pair(b, c, "output_size", 0, sizes + 2);
     Layout plane = checked_layout(4, sizes);
     int64_t pixels = layout_count(&plane);
     if (!pixels || x->dtype == TENON_BOOL)
         unsupported("the image has no pixels, or is of bools");
-    Patches patches = read_patches(b, c, 2);
+    Patches patches = read_patches(b, c);
     Tensor *positions = reshape(b, iota(b, pixels, 0, 1), &plane);
     positions = patches_of(b, positions, &patches, size_constant(b, positions, pixels));
     int64_t area = patches.kernel[0] * patches.kernel[1];
     if (sizes_of(x)[1] % area || sizes_of(x)[2] != count_of(positions) / area)
-        invalid("sizes %s are not those of the image's windows", sizes_text(b, layout_of(c->x[0])));
+        invalid("sizes %s are not those of the image's windows", sizes_text(b, layout_of(input)));
     sizes[0] = sizes_of(x)[0];
     sizes[1] = sizes_of(x)[1] / area;
     Layout by_channel = layout_row_major(3, (int64_t[]){sizes[0], sizes[1], count_of(positions)});
     Tensor *sums = sum_at(b, reshape(b, widen(b, x), &by_channel), flatten(b, positions), pixels);
-    int skipped = 3 - rank_of(c->x[0]);
+    int skipped = 3 - rank_of(input);
     Layout images = checked_layout(4 - skipped, sizes + skipped);
     return finish(b, reshape(b, sums, &images), x->dtype);
 }
@@ -100,13 +101,14 @@ enum { OUTSIDE_ZEROS, OUTSIDE_BORDER };
 
 // The grid's x or y, from [-1, 1] to pixels, as [samples, 1, height, width].
 static Tensor *pixel_positions(Builder *b, const Call *c, int coordinate) {
-    int64_t size = sizes_of(c->x[0])[3 - coordinate];
-    bool aligns_corners = bool_argument(b, c, 4);
-    Tensor *given = permute(b, narrow(b, c->x[1], 3, coordinate, 1), (int[]){0, 3, 1, 2});
+    int64_t size = sizes_of(operand(c, "input"))[3 - coordinate];
+    bool aligns_corners = bool_argument(b, c, "align_corners");
+    Tensor *given =
+        permute(b, narrow(b, operand(c, "grid"), 3, coordinate, 1), (int[]){0, 3, 1, 2});
     Tensor *half = with_constant(b, OP_MUL, size_constant(b, given, size - aligns_corners), 0.5);
     Tensor *position = multiply_add(b, with_constant(b, OP_ADD, given, 1), half,
                                     constant(b, given, aligns_corners ? 0 : -0.5));
-    if (int_argument(b, c, 3) == OUTSIDE_ZEROS)
+    if (int_argument(b, c, "padding_mode") == OUTSIDE_ZEROS)
         return position;
     return binary(b, OP_LOWER, binary(b, OP_UPPER, constant(b, given, 0), position),
                   size_constant(b, given, size - 1));
@@ -114,7 +116,7 @@ static Tensor *pixel_positions(Builder *b, const Call *c, int coordinate) {
 
 // The pixels at whole rows and columns, or zero outside the image.
 static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *columns) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "input");
     Tensor *places[] = {iota(b, sizes_of(x)[0], 0, 4), iota(b, sizes_of(x)[1], 1, 4), rows,
                         columns};
     Tensor *is_inside = bool_value(b, true).tensor;
@@ -128,16 +130,16 @@ static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *column
         items[d] = tensor_value(d >= 2 ? kept : index);
     }
     Tensor *pixels =
-        APPLY(b, c, "aten::index", c->args[0], sequence_of(b, TENON_KIND_LIST, items, 4));
+        APPLY(b, c, "aten::index", argument(c, "input"), sequence_of(b, TENON_KIND_LIST, items, 4));
     return where(b, is_inside, pixels, constant(b, x, 0));
 }
 
 static Tensor *lower_grid_sample(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *grid = c->x[1];
-    uint64_t mode = (uint64_t)int_argument(b, c, 2);
+    Tensor *x = operand(c, "input");
+    Tensor *grid = operand(c, "grid");
+    uint64_t mode = (uint64_t)int_argument(b, c, "interpolation_mode");
     if (rank_of(x) != 4 || !count_of(x) || dtype_size(require_float(x)->dtype) < 4 ||
-        mode > SAMPLE_NEAREST || (uint64_t)int_argument(b, c, 3) > OUTSIDE_BORDER)
+        mode > SAMPLE_NEAREST || (uint64_t)int_argument(b, c, "padding_mode") > OUTSIDE_BORDER)
         unsupported("only float32 and float64 images are sampled, and not bicubic or reflected");
     if (rank_of(grid) != 4 || sizes_of(grid)[0] != sizes_of(x)[0] || sizes_of(grid)[3] != 2 ||
         grid->dtype != x->dtype)

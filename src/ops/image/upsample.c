@@ -14,16 +14,18 @@ typedef struct Resampling {
 
 // ---- Arguments ----
 
-int resampled_rank(const Call *c) {
-    return *strpbrk(c->row->schema, "123") - '0';
-}
-
-double factor_of(Builder *b, Value number) {
+static double factor_of(Builder *b, Value number) {
     if (number.kind == TENON_KIND_NONE)
         return 0;
     if (!kind_is_number(number.kind))
         invalid("a scale factor must be a number");
     return decide_float(b, cast(b, number.tensor, TENON_FLOAT64));
+}
+
+double factor_argument(Builder *b, const Call *c, int i) {
+    Value factors[] = {argument(c, "scales_d?"), argument(c, "scales_h?"),
+                       argument(c, "scales_w|scales?")};
+    return factor_of(b, factors[MAX_RESAMPLED - named_rank(c) + i]);
 }
 
 static int64_t scaled_size(const Axis *axis) {
@@ -33,24 +35,21 @@ static int64_t scaled_size(const Axis *axis) {
     return (int64_t)fmax(size, 0);
 }
 
-// `self, output_size, [align_corners,]` and then a factor for each dimension, or a list of them.
+// A call has either the output's sizes, perhaps with a factor for each, or only a list of factors.
 static Resampling read_resampling(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    bool has_corners = c->args[2].kind == TENON_KIND_BOOL;
-    Resampling r = {resampled_rank(c), .aligns_corners = has_corners && bool_argument(b, c, 2)};
-    Ints sizes = ints_argument(b, c, 1);
-    const Value *factors = &c->args[2 + has_corners];
-    bool has_list = kind_is_sequence(factors->kind);
-    if (has_list == is_given(c, 1))
+    Tensor *x = operand(c, "self|input");
+    Resampling r = {named_rank(c), .aligns_corners = bool_argument(b, c, "align_corners?")};
+    Ints sizes = ints_argument(b, c, "output_size");
+    bool has_list = is_given(c, "scale_factors?");
+    if (has_list == is_given(c, "output_size"))
         invalid("takes either the output size or the scale factors");
-    Values list = has_list ? list_items(b, factors->list) : (Values){0};
+    Values list = has_list ? items_argument(b, c, "scale_factors?") : (Values){0};
     if (rank_of(x) != r.rank + 2 || (has_list ? list.count : sizes.count) != r.rank)
         invalid("takes an input of %d dimensions, and %d sizes or factors", r.rank + 2, r.rank);
     for (int i = 0; i < r.rank; i++) {
         Axis *axis = &r.axes[i];
         *axis = (Axis){.dim = 2 + i, .input = sizes_of(x)[2 + i]};
-        if (has_list || 2 + has_corners + i < c->count)
-            axis->factor = factor_of(b, has_list ? list.items[i] : factors[i]);
+        axis->factor = has_list ? factor_of(b, list.items[i]) : factor_argument(b, c, i);
         axis->output = has_list ? scaled_size(axis) : sizes.items[i];
         if (axis->input < 1 || axis->output < 1 || !sizes_of(x)[1])
             invalid("only the batch may be empty, in the input and in the output");
@@ -58,7 +57,7 @@ static Resampling read_resampling(Builder *b, const Call *c) {
     return r;
 }
 
-static Tensor *present(Builder *b, Tensor *result, const Tensor *x) {
+static Tensor *like_input(Builder *b, Tensor *result, const Tensor *x) {
     Layout layout = layout_in_format(layout_of(result), suggested_format(layout_of(x)));
     return present_like(b, cast(b, result, x->dtype), x, &layout);
 }
@@ -118,11 +117,12 @@ Axis axis_by_pixel(Axis axis, bool is_exact) {
 bool only_repeats(const Axis *axis, bool is_exact) {
     int64_t times = axis->output / axis->input;
     float step = (float)step_of(axis, false, TENON_FLOAT32);
-    bool repeats = axis->output % axis->input == 0 && axis->output < 1 << 22 &&
-                   step == (float)(1 / (double)times);
-    for (int64_t i = 0; repeats && i < axis->output; i++)
-        repeats = (int64_t)(((float)i + (is_exact ? 0.5F : 0)) * step) == i / times;
-    return repeats;
+    if (axis->output % axis->input || axis->output >= 1 << 22 || step != (float)(1 / (double)times))
+        return false;
+    for (int64_t i = 0; i < axis->output; i++)
+        if ((int64_t)(((float)i + (is_exact ? 0.5F : 0)) * step) != i / times)
+            return false;
+    return true;
 }
 
 Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exact, bool by_pixel) {
@@ -137,19 +137,20 @@ Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exa
 }
 
 static Tensor *lower_nearest(Builder *b, const Call *c) {
+    Tensor *input = operand(c, "self|input");
     Resampling r = read_resampling(b, c);
-    Tensor *x = as_computed(b, c->x[0]);
+    Tensor *x = as_computed(b, input);
     if (x->dtype != TENON_UINT8)
         require_float(x);
     bool is_exact = strstr(c->row->schema, "exact");
-    bool by_pixel = goes_by_pixel(c->x[0], &r);
+    bool by_pixel = goes_by_pixel(input, &r);
     for (int i = r.rank - 1; i >= 0; i--) {
         Axis axis = by_pixel ? axis_by_pixel(r.axes[i], is_exact) : r.axes[i];
         x = only_repeats(&axis, is_exact)
                 ? repeat_each(b, x, axis.dim, axis.output / axis.input)
                 : pick(b, x, axis.dim, nearest_positions(b, &axis, x->dtype, is_exact, by_pixel));
     }
-    return present(b, x, c->x[0]);
+    return like_input(b, x, input);
 }
 
 // ---- Interpolation ----
@@ -216,16 +217,18 @@ static Tensor *interpolate(Builder *b, Tensor *x, const Axis *axis, bool is_cubi
     return sum;
 }
 
-// The last dimension goes first. With the channels first, it alone gathers single elements.
+// With the channels first in memory, picking along the last dimension gathers single elements,
+// while the others move whole rows. So the last dimension goes first, before the image has grown.
 static Tensor *lower_interpolation(Builder *b, const Call *c) {
+    Tensor *input = operand(c, "self|input");
     Resampling r = read_resampling(b, c);
-    if (c->x[0]->dtype == TENON_UINT8)
+    if (input->dtype == TENON_UINT8)
         unsupported("eager interpolates uint8 in fixed point");
-    Tensor *x = widen(b, as_computed(b, require_float(c->x[0])));
+    Tensor *x = widen(b, as_computed(b, require_float(input)));
     bool is_cubic = strstr(c->row->schema, "cubic");
     for (int i = r.rank - 1; i >= 0; i--)
         x = interpolate(b, x, &r.axes[i], is_cubic, r.aligns_corners);
-    return present(b, x, c->x[0]);
+    return like_input(b, x, input);
 }
 
 // ---- Shuffles ----
@@ -249,16 +252,17 @@ static Tensor *shuffle(Builder *b, Tensor *input, const int64_t parts[5], const 
     }
     Tensor *moved = finish(b, permute(b, reshape(b, x, &apart), order), x->dtype);
     Layout together = layout_in_format(sizes, is_last ? FORMAT_CHANNELS_LAST : FORMAT_CONTIGUOUS);
-    return present(b, tensor_view(b, moved, &together, 0), input);
+    return like_input(b, tensor_view(b, moved, &together, 0), input);
 }
 
 static int64_t shuffle_factor(Builder *b, const Call *c) {
-    int64_t factor = int_argument(b, c, 1);
-    if (rank_of(c->x[0]) < 3)
-        invalid("the input must have at least 3 dimensions, but has %d", rank_of(c->x[0]));
+    Tensor *x = operand(c, "self");
+    int64_t factor = int_argument(b, c, "upscale_factor|downscale_factor");
+    if (rank_of(x) < 3)
+        invalid("the input must have at least 3 dimensions, but has %d", rank_of(x));
     if (factor < 1)
         invalid("the factor must be positive, but is %" PRId64, factor);
-    if (factor > INT32_MAX || !count_of(c->x[0]))
+    if (factor > INT32_MAX || !count_of(x))
         unsupported("the input is empty, or the factor does not fit 32 bits");
     return factor;
 }
@@ -271,26 +275,28 @@ static int64_t divide_exactly(int64_t size, int64_t divisor) {
 
 static Tensor *lower_pixel_shuffle(Builder *b, const Call *c) {
     static const int ORDERS[2][5] = {{0, 3, 1, 4, 2}, {3, 1, 4, 2, 0}};
+    Tensor *x = operand(c, "self");
     int64_t factor = shuffle_factor(b, c);
-    Layout result = *layout_of(c->x[0]);
+    Layout result = *layout_of(x);
     int64_t *image = &result.sizes[result.rank - 3];
     image[0] = divide_exactly(image[0], factor * factor);
     int64_t parts[] = {image[0], factor, factor, image[1], image[2]};
     image[1] *= factor;
     image[2] *= factor;
-    return shuffle(b, c->x[0], parts, ORDERS, &result);
+    return shuffle(b, x, parts, ORDERS, &result);
 }
 
 static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
     static const int ORDERS[2][5] = {{0, 2, 4, 1, 3}, {1, 3, 0, 2, 4}};
+    Tensor *x = operand(c, "self");
     int64_t factor = shuffle_factor(b, c);
-    Layout result = *layout_of(c->x[0]);
+    Layout result = *layout_of(x);
     int64_t *image = &result.sizes[result.rank - 3];
     image[1] = divide_exactly(image[1], factor);
     image[2] = divide_exactly(image[2], factor);
     int64_t parts[] = {image[0], image[1], factor, image[2], factor};
     image[0] *= factor * factor;
-    return shuffle(b, c->x[0], parts, ORDERS, &result);
+    return shuffle(b, x, parts, ORDERS, &result);
 }
 
 #define SIZED "(Tensor self, int[] output_size, "

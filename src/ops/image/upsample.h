@@ -20,10 +20,9 @@ typedef struct Taps {
     Tensor *weights[MAX_TAPS];
 } Taps;
 
-// How many dimensions the operator resamples.
-int resampled_rank(const Call *c);
-// A scale factor, or zero for None.
-double factor_of(Builder *b, Value number);
+// The scale factor of the i-th resampled dimension, from the parameters that FACTORS_1 and the
+// others declare. Zero if there is none.
+double factor_argument(Builder *b, const Call *c, int i);
 
 // Eager has a second kernel for nearest neighbours, which goes "by pixel". Unless the mode is
 // nearest-exact, it ignores the factor of a dimension that keeps its size or doubles it.

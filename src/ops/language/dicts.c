@@ -1,5 +1,6 @@
-// Dicts. One is a list in which each key is followed by its value, in the order of insertion. Keys
-// are compared one by one, which only the trace pays for: a plan guards them where they lie.
+// Dicts. A dict is a list in which each key is followed by its value, in the order of insertion. A
+// look-up compares the keys one by one, but only while tracing. Later calls just check that the
+// same keys are in the same places.
 #include "ops/language/plain_values.h"
 
 // A message lists this many of the keys that are present.
@@ -30,7 +31,7 @@ static Value *require_key(Builder *b, List *dict, Value key) {
     Text text = {.arena = b->arena};
     print_key(b, key, &text);
     text_print(&text, dict->items.count ? " is not among the keys " : " is not in the empty dict");
-    for (int i = 0; i < dict->items.count && i < 2 * MOST_KEYS_NAMED; i += 2) {
+    for (int i = 0; i < min_int(dict->items.count, 2 * (int64_t)MOST_KEYS_NAMED); i += 2) {
         text_print(&text, "%s", i ? ", " : "");
         print_key(b, dict->items.items[i], &text);
     }
@@ -52,16 +53,16 @@ static void put(Builder *b, List *dict, Value key, Value value) {
 // ---- Making ----
 
 static Value lower_construct(Builder *b, const Call *c) {
-    if (c->count % 2)
+    if (c->args.count % 2)
         invalid("needs a value for each key");
     Value dict = sequence_value(b, TENON_KIND_DICT);
-    for (int i = 0; i < c->count; i += 2)
-        put(b, dict.list, c->args[i], c->args[i + 1]);
+    for (int i = 0; i < c->args.count; i += 2)
+        put(b, dict.list, c->args.items[i], c->args.items[i + 1]);
     return dict;
 }
 
 static Value lower_from_pairs(Builder *b, const Call *c) {
-    Values pairs = list_items(b, c->args[0].list);
+    Values pairs = items_argument(b, c, "pairs");
     Value dict = sequence_value(b, TENON_KIND_DICT);
     EACH (const Value, pair, pairs) {
         if (!kind_is_sequence(pair->kind) || list_items(b, pair->list).count != 2)
@@ -72,31 +73,31 @@ static Value lower_from_pairs(Builder *b, const Call *c) {
 }
 
 static Value lower_copy(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     return sequence_of(b, TENON_KIND_DICT, items.items, items.count);
 }
 
 // ---- Reading ----
 
 static Value lower_get_item(Builder *b, const Call *c) {
-    return *require_key(b, c->args[0].list, c->args[1]);
+    return *require_key(b, list_argument(c, "self"), argument(c, "key"));
 }
 
 static Value lower_get(Builder *b, const Call *c) {
-    const Value *found = dict_find(b, c->args[0].list, c->args[1]);
-    return found ? *found : c->args[2];
+    const Value *found = dict_find(b, list_argument(c, "self"), argument(c, "key"));
+    return found ? *found : argument(c, "default_value");
 }
 
 static Value lower_contains(Builder *b, const Call *c) {
-    return bool_value(b, dict_find(b, c->args[0].list, c->args[1]));
+    return bool_value(b, dict_find(b, list_argument(c, "self"), argument(c, "key")));
 }
 
 static Value lower_length(Builder *b, const Call *c) {
-    return size_value(b, list_items(b, c->args[0].list).count / 2);
+    return size_value(b, items_argument(b, c, "self").count / 2);
 }
 
 static Value every_other(Builder *b, const Call *c, int first) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     Value list = sequence_value(b, TENON_KIND_LIST);
     for (int i = first; i < items.count; i += 2)
         list_append(b, list.list, items.items[i]);
@@ -112,7 +113,7 @@ static Value lower_values(Builder *b, const Call *c) {
 }
 
 static Value lower_items(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     Value list = sequence_value(b, TENON_KIND_LIST);
     for (int i = 0; i + 1 < items.count; i += 2)
         list_append(b, list.list, sequence_of(b, TENON_KIND_TUPLE, &items.items[i], 2));
@@ -122,31 +123,31 @@ static Value lower_items(Builder *b, const Call *c) {
 // ---- Changing ----
 
 static Value lower_set_item(Builder *b, const Call *c) {
-    put(b, c->args[0].list, c->args[1], c->args[2]);
+    put(b, list_argument(c, "self"), argument(c, "key"), argument(c, "value"));
     return (Value){0};
 }
 
 static Value lower_set_default(Builder *b, const Call *c) {
-    if (!dict_find(b, c->args[0].list, c->args[1]))
-        put(b, c->args[0].list, c->args[1], c->args[2]);
+    if (!dict_find(b, list_argument(c, "self"), argument(c, "key")))
+        put(b, list_argument(c, "self"), argument(c, "key"), argument(c, "default_value"));
     return lower_get(b, c);
 }
 
 // Into a copy first, since a comparison of keys may give up.
 static Value lower_update(Builder *b, const Call *c) {
     Value merged = lower_copy(b, c);
-    Values more = list_items(b, c->args[1].list);
+    Values more = items_argument(b, c, "to_add");
     for (int i = 0; i + 1 < more.count; i += 2)
         put(b, merged.list, more.items[i], more.items[i + 1]);
-    *list_edit(b, c->args[0].list) = merged.list->items;
+    *list_edit(b, list_argument(c, "self")) = merged.list->items;
     return (Value){0};
 }
 
 static Value lower_pop(Builder *b, const Call *c) {
-    List *dict = c->args[0].list;
-    if (c->count > 2 && !dict_find(b, dict, c->args[1]))
-        return c->args[2];
-    const Value *found = require_key(b, dict, c->args[1]);
+    List *dict = list_argument(c, "self");
+    if (has_parameter(c, "default_value") && !dict_find(b, dict, argument(c, "key")))
+        return argument(c, "default_value?");
+    const Value *found = require_key(b, dict, argument(c, "key"));
     int key = (int)(found - dict->items.items) - 1;
     list_remove(b, dict, key);
     return list_remove(b, dict, key);
@@ -154,7 +155,7 @@ static Value lower_pop(Builder *b, const Call *c) {
 
 // TorchScript takes the first entry, where Python takes the last.
 static Value lower_pop_item(Builder *b, const Call *c) {
-    List *dict = c->args[0].list;
+    List *dict = list_argument(c, "self");
     if (!list_items(b, dict).count)
         invalid("KeyError: the dict is empty");
     Value pair = sequence_of(b, TENON_KIND_TUPLE, dict->items.items, 2);

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-Value lower_first(Builder *b, const Call *c) {
+Value lower_self(Builder *b, const Call *c) {
     (void)b;
-    return c->args[0];
+    return argument(c, "self");
 }
 
 static Value lower_none(Builder *b, const Call *c) {
@@ -27,7 +27,8 @@ static void run_is(const BuiltinCall *call) {
     tenon_value_set_bool(call->results[0], same == call->settings[0]);
 }
 
-// The host would get a copy of it.
+// A constant that Tenon loaded itself is no object of the host's. The host would be given a copy,
+// and so could not tell whether two are one.
 static bool is_own_constant(const Builder *b, const Tensor *x) {
     const Datum *sample = b->samples.items[x->source];
     return datum_is_constant(sample) && !tenon_value_handle(sample);
@@ -39,10 +40,11 @@ static _Noreturn void compare_at_run_time(Builder *b, const Call *c) {
         "the trace does not know whether these are one object");
 }
 
-// One that the trace made is no other. Two from outside it may be one object.
+// A container that the trace made is identical only to itself. Two that come from outside the trace
+// may be one object in some calls and not in others.
 static Value is_same_container(Builder *b, const Call *c) {
-    const List *left = c->args[0].list;
-    const List *right = c->args[1].list;
+    const List *left = list_argument(c, "a");
+    const List *right = list_argument(c, "b");
     bool may_be_same = left->source != NONE || left->is_constant;
     if (left != right && may_be_same && (right->source != NONE || right->is_constant))
         compare_at_run_time(b, c);
@@ -51,22 +53,25 @@ static Value is_same_container(Builder *b, const Call *c) {
 
 // Whether two inputs are one object is not guarded, so the trace cannot know it.
 static Value lower_is(Builder *b, const Call *c) {
-    Kind kind = c->args[0].kind;
-    if (!is_given(c, 0) || !is_given(c, 1))
-        return answer_equality(b, c, kind == c->args[1].kind);
-    if (kind == TENON_KIND_BOOL || c->args[1].kind == TENON_KIND_BOOL)
-        return answer_equality(b, c,
-                               kind == c->args[1].kind && values_equal(b, c->args[0], c->args[1]));
-    if (kind == c->args[1].kind && kind_has_items(kind))
+    Value left = argument(c, "a");
+    Value right = argument(c, "b");
+    bool are_of_one_kind = left.kind == right.kind;
+    if (left.kind == TENON_KIND_NONE || right.kind == TENON_KIND_NONE)
+        return answer_equality(b, c, are_of_one_kind);
+    if (left.kind == TENON_KIND_BOOL || right.kind == TENON_KIND_BOOL)
+        return answer_equality(b, c, are_of_one_kind && values_equal(b, left, right));
+    if (are_of_one_kind && kind_has_items(left.kind))
         return is_same_container(b, c);
-    if (kind != TENON_KIND_TENSOR || c->args[1].kind != TENON_KIND_TENSOR)
+    if (!are_of_one_kind || left.kind != TENON_KIND_TENSOR)
         unsupported("only None, bools, tensors and containers are compared by identity");
-    bool is_unknown = c->x[0] != c->x[1] && c->x[0]->source != NONE && c->x[1]->source != NONE;
-    if (is_unknown && b->has_host && !is_own_constant(b, c->x[0]) && !is_own_constant(b, c->x[1]))
+    Tensor *x = operand(c, "a");
+    Tensor *y = operand(c, "b");
+    bool is_unknown = x != y && x->source != NONE && y->source != NONE;
+    if (is_unknown && b->has_host && !is_own_constant(b, x) && !is_own_constant(b, y))
         unsupported("the trace does not know whether these are one object");
     if (is_unknown)
         compare_at_run_time(b, c);
-    return answer_equality(b, c, c->x[0] == c->x[1]);
+    return answer_equality(b, c, x == y);
 }
 
 // A type as Graph text spells it, which is not followed by a NUL.
@@ -178,16 +183,16 @@ static void add_members(Builder *b, Spellings *members, Spelling types, int dept
 
 // The types in an attribute such as `[Tensor, int[]]`. There are none if it is absent.
 static Spelling listed_types(const Node *node, const char *name) {
-    const Datum *attribute = node_attribute(node, name);
-    const char *text = attribute ? tenon_value_string(attribute) : NULL;
+    const char *text = node_string(node, name);
     Spelling types = {"", 0};
     if (text)
         unwrap((Spelling){text, strlen(text)}, "[", "]", &types);
     return types;
 }
 
-// Values carry no type, so that of an empty container is one of those that the node says it may
-// have. All that it fits must give the same answer.
+// An empty list fits both `int[]` and `Tensor[]`, since values carry no type. The node's attribute
+// "declared" lists the types that the value may have. If all of those that it fits are among the
+// tested `types`, or none is, that is the answer.
 static bool has_declared_type(Builder *b, const Call *c, Spelling types) {
     Spellings tested = {0}, declared = {0};
     add_members(b, &tested, types, 0);
@@ -197,8 +202,9 @@ static bool has_declared_type(Builder *b, const Call *c, Spelling types) {
         const char *text = arena_string(b->arena, type->text, type->length);
         bool is_tested = false;
         EACH (const Spelling, other, tested)
-            is_tested |= is_spelled(*other, text) || is_spelled(*other, kind_name(c->args[0].kind));
-        answers[is_tested] |= has_type(&(Tester){b, false}, c->args[0], *type, 0);
+            is_tested |= is_spelled(*other, text) ||
+                         is_spelled(*other, kind_name(argument(c, "value").kind));
+        answers[is_tested] |= has_type(&(Tester){b, false}, argument(c, "value"), *type, 0);
     }
     if (answers[false] == answers[true])
         unsupported("the answer depends on the type of an empty list or dict, which Tenon cannot "
@@ -212,20 +218,20 @@ static Value lower_isinstance(Builder *b, const Call *c) {
     if (!types.length)
         unsupported("the node does not list its types");
     Tester tester = {b, false};
-    bool fits = has_any_type(&tester, c->args[0], types, 0);
+    bool fits = has_any_type(&tester, argument(c, "value"), types, 0);
     return bool_value(b, fits && (!tester.met_empty || has_declared_type(b, c, types)));
 }
 
 static Value lower_unwrap_optional(Builder *b, const Call *c) {
-    if (!is_given(c, 0))
+    if (!is_given(c, "self"))
         invalid("the value is None");
-    return lower_first(b, c);
+    return lower_self(b, c);
 }
 
 // TorchScript's fusers guard their groups this way. Tenon has guards of its own, so the fused
 // branch is right.
 static Value lower_type_check(Builder *b, const Call *c) {
-    Value outputs = sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
+    Value outputs = sequence_of(b, TENON_KIND_TUPLE, c->args.items, c->args.count);
     list_append(b, outputs.list, bool_value(b, true));
     return outputs;
 }
@@ -233,36 +239,23 @@ static Value lower_type_check(Builder *b, const Call *c) {
 // ---- Devices. One is its name, such as "cuda:0" ----
 
 static Value lower_device_type(Builder *b, const Call *c) {
-    const char *name = c->args[0].string;
+    const char *name = string_argument(c, "device");
     return string_value(arena_string(b->arena, name, strcspn(name, ":")));
 }
 
 static Value lower_device_index(Builder *b, const Call *c) {
-    const char *colon = strchr(c->args[0].string, ':');
+    const char *colon = strchr(string_argument(c, "device"), ':');
     return colon ? int_value(b, strtol(colon + 1, NULL, 10)) : (Value){0};
 }
 
-// ---- Autocast. The casts take (self, cuda_enabled, cpu_enabled, ...) ----
+// ---- Autocast ----
 
-// Other values than tensors pass, since a file's reader cannot tell them apart.
-static bool is_cast(Builder *b, const Call *c) {
-    if (c->args[0].kind == TENON_KIND_OPAQUE)
+// A file's reader casts every argument, since it cannot tell which are tensors. copy.c has the rows
+// for tensors, and anything else passes unchanged.
+static Value lower_autocast_other(Builder *b, const Call *c) {
+    if (argument(c, "self").kind == TENON_KIND_OPAQUE)
         unsupported("only the host can cast its own tensors");
-    return c->args[0].kind == TENON_KIND_TENSOR &&
-           bool_argument(b, c, device_of(c->x[0]) == TENON_CPU ? 2 : 1);
-}
-
-static Value lower_reduce_precision(Builder *b, const Call *c) {
-    if (!is_cast(b, c) || c->x[0]->dtype != TENON_FLOAT32)
-        return c->args[0];
-    Value dtype = c->args[device_of(c->x[0]) == TENON_CPU ? 4 : 3];
-    return tensor_value(APPLY(b, c, "aten::to", c->args[0], dtype));
-}
-
-static Value lower_restore_precision(Builder *b, const Call *c) {
-    if (!is_cast(b, c) || !dtype_is_narrow_float(c->x[0]->dtype))
-        return c->args[0];
-    return tensor_value(APPLY(b, c, "aten::to", c->args[0], int_value(b, TENON_FLOAT32)));
+    return lower_self(b, c);
 }
 
 // ---- Exceptions, assertions and warnings ----
@@ -270,10 +263,12 @@ static Value lower_restore_precision(Builder *b, const Call *c) {
 // A file's reader also raises where the code is more than Tenon can follow.
 static Value lower_raise(Builder *b, const Call *c) {
     (void)b;
+    const char *message = string_argument(c, "message");
     if (node_attribute(c->node, "unsupported"))
-        unsupported("%s", c->args[0].string);
-    invalid("%s%s%s", is_given(c, 1) ? c->args[1].string : "", is_given(c, 1) ? ": " : "",
-            c->args[0].string);
+        unsupported("%s", message);
+    if (is_given(c, "exception"))
+        invalid("%s: %s", string_argument(c, "exception"), message);
+    invalid("%s", message);
 }
 
 static void require(Builder *b, Tensor *condition, const char *message) {
@@ -281,20 +276,20 @@ static void require(Builder *b, Tensor *condition, const char *message) {
 }
 
 static Value lower_assert(Builder *b, const Call *c) {
-    if (count_of(c->x[0]) != 1)
-        invalid("the truth of a tensor with %lld elements is ambiguous",
-                (long long)count_of(c->x[0]));
-    require(b, c->x[0], c->args[1].string);
+    Tensor *x = operand(c, "self");
+    if (count_of(x) != 1)
+        invalid("the truth of a tensor with %lld elements is ambiguous", (long long)count_of(x));
+    require(b, x, string_argument(c, "assert_msg"));
     return (Value){0};
 }
 
 // The row's `op` is OP_UPPER for a size, which is not negative either.
 static Value lower_constrain_range(Builder *b, const Call *c) {
-    Tensor *number = checked_cast(b, c->x[0], TENON_INT64);
-    int64_t lowest = is_given(c, 1)           ? int_argument(b, c, 1)
-                     : c->row->op == OP_UPPER ? 0
-                                              : INT64_MIN;
-    int64_t highest = is_given(c, 2) ? int_argument(b, c, 2) : INT64_MAX;
+    Tensor *number = checked_cast(b, operand(c, "size"), TENON_INT64);
+    int64_t lowest = c->row->op == OP_UPPER ? 0 : INT64_MIN;
+    if (is_given(c, "min"))
+        lowest = int_argument(b, c, "min");
+    int64_t highest = is_given(c, "max") ? int_argument(b, c, "max") : INT64_MAX;
     if (!decide_truth(b,
                       binary(b, OP_AND, binary(b, OP_LE, int_constant(b, number, lowest), number),
                              binary(b, OP_LE, number, int_constant(b, number, highest)))))
@@ -305,7 +300,7 @@ static Value lower_constrain_range(Builder *b, const Call *c) {
 
 // TorchScript gives each warning once. Here it is once for each plan, and costs a call nothing.
 static Value lower_warn(Builder *b, const Call *c) {
-    log_warning(c->args[0].string);
+    log_warning(string_argument(c, "message"));
     return lower_none(b, c);
 }
 
@@ -314,15 +309,15 @@ const Operator LANGUAGE_OPERATORS[] = {
     {"__is__(Any a, Any b)", .op = OP_EQ, .lower_value = lower_is},
     {"__isnot__(Any a, Any b)", .op = OP_NE, .lower_value = lower_is},
     {"prim::isinstance(Any value)", .lower_value = lower_isinstance},
-    {"prim::unchecked_cast|prim::unchecked_unwrap_optional|prim::profile|prim::Guard(aliased Any value)", .lower_value = lower_first},
-    {"_unwrap_optional(aliased Any optional)", .lower_value = lower_unwrap_optional},
+    {"prim::unchecked_cast|prim::unchecked_unwrap_optional|prim::profile|prim::Guard(aliased Any self|value)", .lower_value = lower_self},
+    {"_unwrap_optional(aliased Any self|optional)", .lower_value = lower_unwrap_optional},
     {"prim::Uninitialized|prim::profile()", .lower_value = lower_none},
     {"prim::TypeCheck(aliased ...)", PLAIN, MANY, .lower_value = lower_type_check},
-    {"device(str a)", .lower_value = lower_first},
+    {"device(str self|a)", .lower_value = lower_self},
     {"prim::type(str device)", .lower_value = lower_device_type},
     {"prim::index(str device)", .lower_value = lower_device_index},
-    {"_autocast_to_reduced_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower_value = lower_reduce_precision},
-    {"_autocast_to_full_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled)", .lower_value = lower_restore_precision},
+    {"_autocast_to_reduced_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower_value = lower_autocast_other},
+    {"_autocast_to_full_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled)", .lower_value = lower_autocast_other},
     {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
     {"_assert_async|_assert_scalar(Operand self, str assert_msg='the assertion failed')", .lower_value = lower_assert},
     {"sym_constrain_range(Scalar size, int? min=None, int? max=None)", .lower_value = lower_constrain_range},

@@ -1,31 +1,25 @@
 // Lists and tuples. An operator changes a list only as its last act, when nothing can fail.
 #include "ops/language/plain_values.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
-    Value sequence = sequence_value(b, kind);
-    for (int i = 0; i < count; i++)
-        list_append(b, sequence.list, items[i]);
-    return sequence;
-}
 
 // ---- Making and reading ----
 
 static Value lower_list(Builder *b, const Call *c) {
-    return sequence_of(b, TENON_KIND_LIST, c->args, c->count);
+    return sequence_of(b, TENON_KIND_LIST, c->args.items, c->args.count);
 }
 
 static Value lower_tuple(Builder *b, const Call *c) {
-    return sequence_of(b, TENON_KIND_TUPLE, c->args, c->count);
+    return sequence_of(b, TENON_KIND_TUPLE, c->args.items, c->args.count);
 }
 
 static Value lower_get_item(Builder *b, const Call *c) {
-    return list_item(b, c->args[0].list, c->x[1]);
+    return list_item(b, list_argument(c, "self"), operand(c, "index"));
 }
 
 static Value lower_length(Builder *b, const Call *c) {
-    return list_length(b, c->args[0].list);
+    return list_length(b, list_argument(c, "self"));
 }
 
 static void extend(Builder *b, List *list, List *more) {
@@ -37,18 +31,17 @@ static void extend(Builder *b, List *list, List *more) {
 // `list(a)` and `a + b`.
 static Value lower_join(Builder *b, const Call *c) {
     Value joined = sequence_value(b, TENON_KIND_LIST);
-    for (int i = 0; i < c->count; i++)
-        extend(b, joined.list, c->args[i].list);
+    EACH (const Value, part, c->args)
+        extend(b, joined.list, part->list);
     return joined;
 }
 
 static Values repeated(Builder *b, const Call *c) {
-    int list = c->x[0] ? 1 : 0;
-    Values items = list_items(b, c->args[list].list);
-    int64_t times = items.count ? int_argument(b, c, 1 - list) : 0;
+    List *list = list_argument(c, "self");
+    int64_t times = list_items(b, list).count ? int_argument(b, c, "times") : 0;
     Value result = sequence_value(b, TENON_KIND_LIST);
     for (int64_t i = 0; i < times; i++)
-        extend(b, result.list, c->args[list].list);
+        extend(b, result.list, list);
     return result.list->items;
 }
 
@@ -57,30 +50,33 @@ static Value lower_repeat(Builder *b, const Call *c) {
     return sequence_of(b, TENON_KIND_LIST, items.items, items.count);
 }
 
-int64_t slice_bound(Builder *b, const Call *c, int position, int count, int64_t lowest) {
-    int64_t bound = int_argument(b, c, position);
-    return min_int(max_int(bound < 0 ? bound + count : bound, lowest), lowest + count);
+int64_t slice_bound(int64_t index, int count, int64_t lowest) {
+    return min_int(max_int(index < 0 ? index + count : index, lowest), lowest + count);
 }
 
 // Old files write the greatest int for a missing end, whichever way the slice runs.
 IntArray sliced_positions(Builder *b, const Call *c, int count) {
-    int64_t step = max_int(min_int(int_argument(b, c, 3), INT32_MAX), INT32_MIN);
+    int64_t step = max_int(min_int(int_argument(b, c, "step"), INT32_MAX), INT32_MIN);
     if (!step)
         invalid("the step of a slice must not be zero");
     int64_t lowest = step < 0 ? -1 : 0;
-    bool has_end = is_given(c, 2) && int_argument(b, c, 2) != INT64_MAX;
-    int64_t start = is_given(c, 1) ? slice_bound(b, c, 1, count, lowest) : step < 0 ? count - 1 : 0;
-    int64_t end = has_end ? slice_bound(b, c, 2, count, lowest) : step < 0 ? -1 : count;
+    int64_t start = step < 0 ? count - 1 : 0;
+    int64_t end = step < 0 ? -1 : count;
+    if (is_given(c, "end") && int_argument(b, c, "end") != INT64_MAX)
+        end = slice_bound(int_argument(b, c, "end"), count, lowest);
+    if (is_given(c, "start"))
+        start = slice_bound(int_argument(b, c, "start"), count, lowest);
+    int64_t distance = step < 0 ? start - end : end - start;
     IntArray positions = {0};
-    for (int64_t i = start; step < 0 ? i > end : i < end; i += step)
-        PUSH(b->arena, positions, (int)i);
+    for (int64_t offset = 0; offset < distance; offset += llabs(step))
+        PUSH(b->arena, positions, (int)(step < 0 ? start - offset : start + offset));
     return positions;
 }
 
 static Value lower_slice(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     IntArray positions = sliced_positions(b, c, items.count);
-    Value part = sequence_value(b, c->args[0].kind);
+    Value part = sequence_value(b, argument(c, "self").kind);
     EACH (const int, position, positions)
         list_append(b, part.list, items.items[*position]);
     return part;
@@ -90,7 +86,7 @@ static Value lower_slice(Builder *b, const Call *c) {
 static Value lower_tuple_slice(Builder *b, const Call *c) {
     const Datum *first = node_attribute(c->node, "beg");
     const Datum *last = node_attribute(c->node, "end");
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     int64_t start = first ? tenon_value_int(first) : NONE;
     int64_t end = last ? tenon_value_int(last) : NONE;
     if (start < 0 || start > end || end > items.count)
@@ -102,7 +98,8 @@ static Value lower_tuple_slice(Builder *b, const Call *c) {
 
 static bool equal_at_depth(Builder *b, Value left, Value right, int depth);
 
-// On the primitives themselves, so that a long search takes no memory.
+// This works on the primitives, which are shared. A Tensor for each comparison would make a long
+// search take much memory.
 static bool compare_numbers(Builder *b, Op op, const Tensor *left, const Tensor *right) {
     DType dtype = promote_types(left->dtype, right->dtype);
     Prim operands[] = {prim_apply(&b->prims, OP_CAST, dtype, &left->storage->version),
@@ -113,14 +110,16 @@ static bool compare_numbers(Builder *b, Op op, const Tensor *left, const Tensor 
 static bool items_equal(Builder *b, Value left, Value right, int depth) {
     Values items = list_items(b, left.list);
     Values others = list_items(b, right.list);
+    if (items.count != others.count)
+        return false;
     bool is_dict = left.kind == TENON_KIND_DICT;
-    bool equal = items.count == others.count;
-    for (int i = is_dict; equal && i < items.count; i += 1 + is_dict) {
+    for (int i = is_dict; i < items.count; i += 1 + is_dict) {
         const Value *other =
             is_dict ? dict_find(b, right.list, items.items[i - 1]) : &others.items[i];
-        equal = other && equal_at_depth(b, items.items[i], *other, depth + 1);
+        if (!other || !equal_at_depth(b, items.items[i], *other, depth + 1))
+            return false;
     }
-    return equal;
+    return true;
 }
 
 static bool equal_at_depth(Builder *b, Value left, Value right, int depth) {
@@ -147,14 +146,14 @@ Value answer_equality(Builder *b, const Call *c, bool equal) {
 }
 
 static Value lower_equal(Builder *b, const Call *c) {
-    return answer_equality(b, c, values_equal(b, c->args[0], c->args[1]));
+    return answer_equality(b, c, values_equal(b, argument(c, "a"), argument(c, "b")));
 }
 
-// The first place from `start` on that holds the second argument, or NONE.
+// The first place from `start` on that holds the argument `item`, or NONE.
 static int find_item(Builder *b, const Call *c, int start) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     for (int i = start; i < items.count; i++)
-        if (values_equal(b, items.items[i], c->args[1]))
+        if (values_equal(b, items.items[i], argument(c, "item")))
             return i;
     return NONE;
 }
@@ -190,10 +189,10 @@ static Tensor *number_item(Value item) {
     return item.tensor;
 }
 
-// A row's operation says which truth settles the answer.
+// The row's `op` is OP_OR for `any`, which stops at a true item. `all` stops at a false one.
 static Value lower_all_or_any(Builder *b, const Call *c) {
     bool settling = c->row->op == OP_OR;
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     EACH (const Value, item, items) {
         bool truth =
             item->kind == TENON_KIND_STRING ? *item->string : decide_truth(b, number_item(*item));
@@ -205,7 +204,7 @@ static Value lower_all_or_any(Builder *b, const Call *c) {
 
 // sum, min and max. The numbers stay run-time scalars.
 static Tensor *lower_fold(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "self");
     Tensor *total = c->row->op == OP_ADD ? int_value(b, 0).tensor : NULL;
     EACH (const Value, item, items) {
         Tensor *number = number_item(*item);
@@ -227,7 +226,7 @@ static bool comes_before(Builder *b, Value left, Value right, int depth) {
     if (kind_is_sequence(left.kind) && left.kind == right.kind) {
         Values items = list_items(b, left.list);
         Values others = list_items(b, right.list);
-        for (int i = 0; i < items.count && i < others.count; i++)
+        for (int i = 0; i < min_int(items.count, others.count); i++)
             if (!values_equal(b, items.items[i], others.items[i]))
                 return comes_before(b, items.items[i], others.items[i], depth + 1);
         return items.count < others.count;
@@ -256,25 +255,28 @@ static Values sorted(Builder *b, List *list, bool is_reversed) {
 }
 
 static Value lower_sorted(Builder *b, const Call *c) {
-    Values items = sorted(b, c->args[0].list, false);
+    Values items = sorted(b, list_argument(c, "self"), false);
     return sequence_of(b, TENON_KIND_LIST, items.items, items.count);
 }
 
 // `min(a, b)` and `max(a, b)` of two lists.
 static Value lower_extreme_list(Builder *b, const Call *c) {
-    int later = c->row->op == OP_UPPER;
-    return c->args[comes_before(b, c->args[1 - later], c->args[later], 0)];
+    Value first = argument(c, "a");
+    Value second = argument(c, "b");
+    bool second_wins = c->row->op == OP_UPPER ? comes_before(b, first, second, 0)
+                                              : comes_before(b, second, first, 0);
+    return second_wins ? second : first;
 }
 
 // ---- Changing ----
 
 static Value refill(Builder *b, const Call *c, Values items) {
-    *list_edit(b, c->args[0].list) = items;
-    return c->args[0];
+    *list_edit(b, list_argument(c, "self")) = items;
+    return argument(c, "self");
 }
 
 static Value lower_sort(Builder *b, const Call *c) {
-    refill(b, c, sorted(b, c->args[0].list, bool_argument(b, c, 1)));
+    refill(b, c, sorted(b, list_argument(c, "self"), bool_argument(b, c, "reverse")));
     return (Value){0};
 }
 
@@ -283,42 +285,43 @@ static Value lower_repeat_in_place(Builder *b, const Call *c) {
 }
 
 static int item_position(Builder *b, const Call *c) {
-    return (int)decide(b, list_position(b, c->args[0].list, c->x[1])).i64;
+    return (int)decide(b, list_position(b, list_argument(c, "self"), operand(c, "index"))).i64;
 }
 
 static Value lower_set_item(Builder *b, const Call *c) {
     int position = item_position(b, c);
-    list_edit(b, c->args[0].list)->items[position] = c->args[2];
-    return c->args[0];
+    list_edit(b, list_argument(c, "self"))->items[position] = argument(c, "item");
+    return argument(c, "self");
 }
 
 static Value lower_append(Builder *b, const Call *c) {
-    list_append(b, c->args[0].list, c->args[1]);
-    return c->args[0];
+    list_append(b, list_argument(c, "self"), argument(c, "item"));
+    return argument(c, "self");
 }
 
 static Value lower_extend(Builder *b, const Call *c) {
-    extend(b, c->args[0].list, c->args[1].list);
-    return c->args[0];
+    extend(b, list_argument(c, "self"), list_argument(c, "more"));
+    return argument(c, "self");
 }
 
 static Value lower_pop(Builder *b, const Call *c) {
-    return list_remove(b, c->args[0].list, item_position(b, c));
+    return list_remove(b, list_argument(c, "self"), item_position(b, c));
 }
 
 static Value lower_remove(Builder *b, const Call *c) {
-    list_remove(b, c->args[0].list, require_item(b, c));
+    list_remove(b, list_argument(c, "self"), require_item(b, c));
     return (Value){0};
 }
 
 static Value lower_insert(Builder *b, const Call *c) {
-    int count = list_items(b, c->args[0].list).count;
-    list_insert(b, c->args[0].list, (int)slice_bound(b, c, 1, count, 0), c->args[2]);
+    int count = items_argument(b, c, "self").count;
+    list_insert(b, list_argument(c, "self"),
+                (int)slice_bound(int_argument(b, c, "index"), count, 0), argument(c, "item"));
     return (Value){0};
 }
 
 static Value lower_reverse(Builder *b, const Call *c) {
-    Values *items = list_edit(b, c->args[0].list);
+    Values *items = list_edit(b, list_argument(c, "self"));
     for (int low = 0, high = items->count - 1; low < high; low++, high--) {
         Value item = items->items[low];
         items->items[low] = items->items[high];
@@ -328,7 +331,7 @@ static Value lower_reverse(Builder *b, const Call *c) {
 }
 
 static Value lower_clear(Builder *b, const Call *c) {
-    list_edit(b, c->args[0].list)->count = 0;
+    list_edit(b, list_argument(c, "self"))->count = 0;
     return (Value){0};
 }
 
@@ -336,41 +339,41 @@ static Value lower_clear(Builder *b, const Call *c) {
 const Operator LIST_OPERATORS[] = {
     {"prim::ListConstruct(collected ...)", .lower_value = lower_list},
     {"prim::TupleConstruct(collected ...)", .lower_value = lower_tuple},
-    {"prim::ListUnpack|prim::TupleUnpack(items_aliased list items)", PLAIN, MANY, .lower_value = lower_first},
-    {"__getitem__|select|prim::TupleIndex(items_aliased list items, int index)", .lower_value = lower_get_item},
-    {"len(list items)", .lower_value = lower_length},
-    {"add(items_collected list items, items_collected list more)", .lower_value = lower_join},
-    {"list|copy(items_collected list items)", .lower_value = lower_join},
-    {"mul(items_collected list items, int times)", .lower_value = lower_repeat},
-    {"mul(int times, items_collected list items)", .lower_value = lower_repeat},
-    {"slice(items_collected list items, int? start=None, int? end=None, int step=1)", .lower_value = lower_slice},
-    {"prim::TupleSlice(items_collected list items)", .lower_value = lower_tuple_slice},
+    {"prim::ListUnpack|prim::TupleUnpack(items_aliased list self)", PLAIN, MANY, .lower_value = lower_self},
+    {"__getitem__|select|prim::TupleIndex(items_aliased list self, int index)", .lower_value = lower_get_item},
+    {"len(list self)", .lower_value = lower_length},
+    {"add(items_collected list self, items_collected list more)", .lower_value = lower_join},
+    {"list|copy(items_collected list self)", .lower_value = lower_join},
+    {"mul(items_collected list self, int times)", .lower_value = lower_repeat},
+    {"mul(int times, items_collected list self)", .lower_value = lower_repeat},
+    {"slice(items_collected list self, int? start=None, int? end=None, int step=1)", .lower_value = lower_slice},
+    {"prim::TupleSlice(items_collected list self)", .lower_value = lower_tuple_slice},
     {"eq(list a, list b)", .op = OP_EQ, .lower_value = lower_equal},
     {"ne(list a, list b)", .op = OP_NE, .lower_value = lower_equal},
     {"eq(dict a, dict b)", .op = OP_EQ, .lower_value = lower_equal},
     {"ne(dict a, dict b)", .op = OP_NE, .lower_value = lower_equal},
-    {"__contains__(list items, Any item)", .lower_value = lower_contains},
-    {"index(list items, Any item)", .lower_value = lower_index},
-    {"count(list items, Any item)", .lower_value = lower_count},
-    {"all(list items)", .op = OP_AND, .lower_value = lower_all_or_any},
-    {"any(list items)", .op = OP_OR, .lower_value = lower_all_or_any},
-    {"sum(list items)", .op = OP_ADD, .lower = lower_fold},
-    {"prim::max(list items)", .op = OP_UPPER, .lower = lower_fold},
-    {"prim::min(list items)", .op = OP_LOWER, .lower = lower_fold},
+    {"__contains__(list self, Any item)", .lower_value = lower_contains},
+    {"index(list self, Any item)", .lower_value = lower_index},
+    {"count(list self, Any item)", .lower_value = lower_count},
+    {"all(list self)", .op = OP_AND, .lower_value = lower_all_or_any},
+    {"any(list self)", .op = OP_OR, .lower_value = lower_all_or_any},
+    {"sum(list self)", .op = OP_ADD, .lower = lower_fold},
+    {"prim::max(list self)", .op = OP_UPPER, .lower = lower_fold},
+    {"prim::min(list self)", .op = OP_LOWER, .lower = lower_fold},
     {"prim::max(aliased list a, aliased list b)", .op = OP_UPPER, .lower_value = lower_extreme_list},
     {"prim::min(aliased list a, aliased list b)", .op = OP_LOWER, .lower_value = lower_extreme_list},
-    {"sorted(items_collected list items)", .lower_value = lower_sorted},
-    {"sort(edited list items, bool reverse=False)", .lower_value = lower_sort},
-    {"mul_(edited aliased list items, int times)", .lower_value = lower_repeat_in_place},
-    {"_set_item(edited aliased list items, int index, inserted Any item)", .lower_value = lower_set_item},
-    {"append(edited aliased list items, inserted Any item)", .lower_value = lower_append},
-    {"extend|add_(edited aliased list items, items_inserted list more)", .lower_value = lower_extend},
-    {"pop|Delete(edited items_aliased list items, int index=-1)", .lower_value = lower_pop},
-    {"remove(edited list items, Any item)", .lower_value = lower_remove},
-    {"insert(edited list items, int index, inserted Any item)", .lower_value = lower_insert},
-    {"reverse(edited list items)", .lower_value = lower_reverse},
-    {"clear(edited list items)", .lower_value = lower_clear},
-    {"clear(edited dict items)", .lower_value = lower_clear},
+    {"sorted(items_collected list self)", .lower_value = lower_sorted},
+    {"sort(edited list self, bool reverse=False)", .lower_value = lower_sort},
+    {"mul_(edited aliased list self, int times)", .lower_value = lower_repeat_in_place},
+    {"_set_item(edited aliased list self, int index, inserted Any item)", .lower_value = lower_set_item},
+    {"append(edited aliased list self, inserted Any item)", .lower_value = lower_append},
+    {"extend|add_(edited aliased list self, items_inserted list more)", .lower_value = lower_extend},
+    {"pop|Delete(edited items_aliased list self, int index=-1)", .lower_value = lower_pop},
+    {"remove(edited list self, Any item)", .lower_value = lower_remove},
+    {"insert(edited list self, int index, inserted Any item)", .lower_value = lower_insert},
+    {"reverse(edited list self)", .lower_value = lower_reverse},
+    {"clear(edited list self)", .lower_value = lower_clear},
+    {"clear(edited dict self)", .lower_value = lower_clear},
     {0},
 };
 // clang-format on

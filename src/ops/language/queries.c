@@ -1,4 +1,5 @@
-// Questions about a tensor. Its guard fixes the answers, but for those about its elements.
+// Questions about a tensor. A plan serves only inputs of one dtype, device and layout, so the trace
+// can answer them. Only `tolist`, which reads elements, has to wait for the run.
 #include "ops/builtin/builtin.h"
 #include "ops/language/plain_values.h"
 
@@ -6,11 +7,11 @@
 #include <string.h>
 
 static Value one_or_all(Builder *b, const Call *c, const int64_t *numbers) {
-    int rank = rank_of(c->x[0]);
-    if (c->count > 1 && !rank)
+    int rank = rank_of(operand(c, "self"));
+    if (has_parameter(c, "dim") && !rank)
         fail(TENON_ERROR_INDEX, "the tensor has no dimensions");
-    if (c->count > 1)
-        return size_value(b, numbers[dim_argument(b, c, 1, rank)]);
+    if (has_parameter(c, "dim"))
+        return size_value(b, numbers[dim_argument(b, c, "dim?", rank)]);
     Value list = sequence_value(b, TENON_KIND_LIST);
     for (int d = 0; d < rank; d++)
         list_append(b, list.list, size_value(b, numbers[d]));
@@ -18,49 +19,50 @@ static Value one_or_all(Builder *b, const Call *c, const int64_t *numbers) {
 }
 
 static Value lower_size(Builder *b, const Call *c) {
-    return one_or_all(b, c, sizes_of(c->x[0]));
+    return one_or_all(b, c, sizes_of(operand(c, "self")));
 }
 
 static Value lower_stride(Builder *b, const Call *c) {
-    return one_or_all(b, c, layout_of(c->x[0])->strides);
+    return one_or_all(b, c, layout_of(operand(c, "self"))->strides);
 }
 
 static Value lower_rows(Builder *b, const Call *c) {
-    if (!rank_of(c->x[0]))
+    Tensor *x = operand(c, "self");
+    if (!rank_of(x))
         invalid("a tensor with no dimensions has no length");
-    return size_value(b, sizes_of(c->x[0])[0]);
+    return size_value(b, sizes_of(x)[0]);
 }
 
 static Value lower_dim(Builder *b, const Call *c) {
-    return int_value(b, rank_of(c->x[0]));
+    return int_value(b, rank_of(operand(c, "self")));
 }
 
 static Value lower_numel(Builder *b, const Call *c) {
-    return size_value(b, count_of(c->x[0]));
+    return size_value(b, count_of(operand(c, "self")));
 }
 
 static Value lower_dtype(Builder *b, const Call *c) {
-    return int_value(b, c->x[0]->dtype);
+    return int_value(b, operand(c, "self")->dtype);
 }
 
 static Value lower_element_size(Builder *b, const Call *c) {
-    return int_value(b, dtype_size(c->x[0]->dtype));
+    return int_value(b, dtype_size(operand(c, "self")->dtype));
 }
 
 static Value lower_storage_offset(Builder *b, const Call *c) {
-    const Tensor *x = c->x[0];
+    const Tensor *x = operand(c, "self");
     if (x->storage->source != NONE || x->view.shift_count)
         unsupported("Tenon does not know where an input lies in its storage");
     return size_value(b, x->view.offset);
 }
 
 static Value lower_device(Builder *b, const Call *c) {
-    return string_value(device_name(b->arena, device_of(c->x[0])));
+    return string_value(device_name(b->arena, device_of(operand(c, "self"))));
 }
 
 // The row's `op` is OP_EQ for the CPU.
 static Value lower_is_on(Builder *b, const Call *c) {
-    return bool_value(b, (device_of(c->x[0]) == TENON_CPU) == (c->row->op == OP_EQ));
+    return bool_value(b, (device_of(operand(c, "self")) == TENON_CPU) == (c->row->op == OP_EQ));
 }
 
 // Strided is layout 0.
@@ -70,16 +72,17 @@ static Value lower_layout(Builder *b, const Call *c) {
 }
 
 static Value lower_is_floating_point(Builder *b, const Call *c) {
-    return bool_value(b, dtype_is_float(c->x[0]->dtype));
+    return bool_value(b, dtype_is_float(operand(c, "self")->dtype));
 }
 
 static Value lower_is_contiguous(Builder *b, const Call *c) {
-    MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
-    return bool_value(b, layout_has_format(layout_of(c->x[0]), format));
+    MemoryFormat format = format_argument(b, c, FORMAT_CONTIGUOUS);
+    return bool_value(b, layout_has_format(layout_of(operand(c, "self")), format));
 }
 
 static Value lower_is_same_size(Builder *b, const Call *c) {
-    return bool_value(b, layout_same_sizes(layout_of(c->x[0]), layout_of(c->x[1])));
+    return bool_value(
+        b, layout_same_sizes(layout_of(operand(c, "self")), layout_of(operand(c, "other"))));
 }
 
 // Any tensor of which the opposite holds is opaque, so the host answers for it.
@@ -106,28 +109,30 @@ static void assert_strides(const Tensor *x, Ints strides) {
     if (strides.count != rank_of(x))
         invalid("the tensor has %d dimensions, but the program asserts %d strides", rank_of(x),
                 strides.count);
-    for (int d = 0; d < strides.count && count_of(x); d++)
+    if (!count_of(x))
+        return;
+    for (int d = 0; d < strides.count; d++)
         if (sizes_of(x)[d] > 1 && layout_of(x)->strides[d] != strides.items[d])
             invalid("a stride of the tensor is %" PRId64 ", but the program asserts %" PRId64,
                     layout_of(x)->strides[d], strides.items[d]);
 }
 
 static Value lower_assert_metadata(Builder *b, const Call *c) {
-    const Tensor *x = c->x[0];
-    DType dtype = dtype_argument(b, c, 3, x->dtype);
+    const Tensor *x = operand(c, "a");
+    DType dtype = dtype_argument(b, c, "dtype", x->dtype);
     if (dtype != x->dtype)
         invalid("the program was saved for a %s tensor here, but has a %s one", dtype_name(dtype),
                 dtype_name(x->dtype));
-    if (is_given(c, 1) && !has_sizes(x, ints_argument(b, c, 1)))
+    if (is_given(c, "size") && !has_sizes(x, ints_argument(b, c, "size")))
         invalid("the program was not saved for a tensor of sizes %s here",
                 sizes_text(b, layout_of(x)));
-    if (is_given(c, 2))
-        assert_strides(x, ints_argument(b, c, 2));
+    if (is_given(c, "stride"))
+        assert_strides(x, ints_argument(b, c, "stride"));
     // A call is placed on the device that it names.
     if (b->prims.device != device_of(x))
         invalid("the program was saved for a tensor on %s here, but has one on %s",
                 device_name(b->arena, b->prims.device), device_name(b->arena, device_of(x)));
-    if (is_given(c, 5) && int_argument(b, c, 5) != 0)
+    if (is_given(c, "layout") && int_argument(b, c, "layout") != 0)
         invalid("the program was not saved for a strided tensor here");
     return (Value){0};
 }
@@ -153,11 +158,11 @@ static void run_to_list(const BuiltinCall *call) {
 // TorchScript gives the depth and the kind of item that the program declared.
 static Value lower_to_list(Builder *b, const Call *c) {
     static const Kind KINDS[] = {TENON_KIND_INT, TENON_KIND_FLOAT, TENON_KIND_BOOL};
-    Tensor *x = c->x[0];
-    int64_t kind = is_given(c, 2) ? int_argument(b, c, 2) : NONE;
-    if (is_given(c, 1) && int_argument(b, c, 1) != rank_of(x))
+    Tensor *x = operand(c, "self");
+    int64_t kind = is_given(c, "kind") ? int_argument(b, c, "kind") : NONE;
+    if (is_given(c, "dim") && int_argument(b, c, "dim") != rank_of(x))
         invalid("the list's declared depth is not the tensor's %d dimensions", rank_of(x));
-    if (is_given(c, 2) &&
+    if (is_given(c, "kind") &&
         (kind < 0 || kind >= COUNT_OF(KINDS) || KINDS[kind] != dtype_kind(x->dtype)))
         invalid("the list's declared items are not those of a %s tensor", dtype_name(x->dtype));
     if (!rank_of(x) && device_of(x) == TENON_CPU)

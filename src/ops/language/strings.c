@@ -34,11 +34,14 @@ static void print_at_depth(Builder *b, Value value, Text *text, int depth);
 
 static void print_items(Builder *b, Value value, Text *text, int depth) {
     bool is_dict = value.kind == TENON_KIND_DICT;
-    const char *brackets = is_dict ? "{}" : value.kind == TENON_KIND_LIST ? "[]" : "()";
+    static const char *const BRACKETS[] = {
+        [TENON_KIND_LIST] = "[]", [TENON_KIND_TUPLE] = "()", [TENON_KIND_DICT] = "{}"};
+    const char *brackets = BRACKETS[value.kind];
     Values items = list_items(b, value.list);
     append(text, brackets, 1);
     for (int i = 0; i < items.count; i++) {
-        append_all(text, !i ? "" : is_dict && i % 2 ? ": " : ", ");
+        if (i)
+            append_all(text, is_dict && i % 2 ? ": " : ", ");
         print_at_depth(b, items.items[i], text, depth + 1);
     }
     append_all(text, value.kind == TENON_KIND_TUPLE && items.count == 1 ? "," : "");
@@ -89,7 +92,8 @@ static bool holds_tensor(Builder *b, Value value, int depth) {
     return value.kind == TENON_KIND_TENSOR;
 }
 
-// A tensor's dtype and sizes may stand for its elements in a message, but in no other text.
+// Tenon prints a tensor as its dtype and sizes. That will do in a message, but not in a string that
+// the program goes on to use. A node that makes such a string has the attribute "exact".
 static void print_argument(Builder *b, const Call *c, Value value, Text *text) {
     if (node_attribute(c->node, "exact") && holds_tensor(b, value, 0))
         unsupported("only the host can print a tensor");
@@ -98,21 +102,25 @@ static void print_argument(Builder *b, const Call *c, Value value, Text *text) {
 
 static Value lower_str(Builder *b, const Call *c) {
     Text text = {.arena = b->arena};
-    print_argument(b, c, c->args[0], &text);
+    print_argument(b, c, argument(c, "elem"), &text);
     return string_value(text_string(&text));
 }
 
 // Mostly for the messages of exceptions.
 static Value lower_format(Builder *b, const Call *c) {
     Text text = {.arena = b->arena};
-    const char *rest = c->args[0].string;
-    for (int position = 1; strstr(rest, "{}"); position++) {
-        if (position == c->count)
-            invalid("there are too few values for the format");
-        append(&text, rest, (size_t)(strstr(rest, "{}") - rest));
-        print_argument(b, c, c->args[position], &text);
-        rest = strstr(rest, "{}") + 2;
+    const char *rest = string_argument(c, "self");
+    Values values = further_arguments(c);
+    EACH (const Value, value, values) {
+        const char *gap = strstr(rest, "{}");
+        if (!gap)
+            break;
+        append(&text, rest, (size_t)(gap - rest));
+        print_argument(b, c, *value, &text);
+        rest = gap + strlen("{}");
     }
+    if (strstr(rest, "{}"))
+        invalid("there are too few values for the format");
     append_all(&text, rest);
     return string_value(text_string(&text));
 }
@@ -120,11 +128,11 @@ static Value lower_format(Builder *b, const Call *c) {
 // `"%s of %d" % (name, count)`
 static Value lower_percent_format(Builder *b, const Call *c) {
     Text text = {.arena = b->arena};
-    Values values = {c->given.items + 1, c->count - 1, 0};
+    Values values = further_arguments(c);
     if (values.count == 1 && values.items[0].kind == TENON_KIND_TUPLE)
         values = list_items(b, values.items[0].list);
     int position = 0;
-    for (const char *at = c->args[0].string; *at; at++) {
+    for (const char *at = string_argument(c, "self"); *at; at++) {
         bool is_directive = *at == '%';
         at += is_directive;
         if (!is_directive || *at == '%') {
@@ -146,11 +154,11 @@ static Value lower_percent_format(Builder *b, const Call *c) {
 // ---- To other values ----
 
 static Value lower_length(Builder *b, const Call *c) {
-    return int_value(b, (int64_t)strlen(c->args[0].string));
+    return int_value(b, (int64_t)strlen(string_argument(c, "self")));
 }
 
 static Value lower_int(Builder *b, const Call *c) {
-    const char *text = c->args[0].string;
+    const char *text = string_argument(c, "a");
     char *end;
     errno = 0;
     int64_t number = strtoll(text, &end, 10);
@@ -160,76 +168,81 @@ static Value lower_int(Builder *b, const Call *c) {
 }
 
 static Value lower_ord(Builder *b, const Call *c) {
-    if (strlen(c->args[0].string) != 1)
+    const char *string = string_argument(c, "string");
+    if (strlen(string) != 1)
         invalid("the string must have one character");
-    return int_value(b, (unsigned char)*c->args[0].string);
+    return int_value(b, (unsigned char)*string);
 }
 
 // The row's `op` compares strcmp's answer with zero.
 static Tensor *lower_compare(Builder *b, const Call *c) {
-    int first = c->row->flags & REVERSED ? 1 : 0;
-    int order = strcmp(c->args[first].string, c->args[1 - first].string);
+    const char *left = string_argument(c, "a");
+    const char *right = string_argument(c, "b");
+    int order = c->row->flags & REVERSED ? strcmp(right, left) : strcmp(left, right);
     return with_constant(b, c->row->op, int_value(b, order).tensor, 0);
 }
 
 // ---- Searching ----
 
-// `self, text, start=0, end=-1`. In TorchScript, an end of -1 is the end of the string.
+// The part of `self` from `start` to `end`. In TorchScript, an end of -1 is the end of the string.
 static const char *searched_part(Builder *b, const Call *c, int64_t *start) {
-    int length = (int)strlen(c->args[0].string);
-    int64_t given = int_argument(b, c, 3);
+    const char *self = string_argument(c, "self");
+    int length = (int)strlen(self);
+    int64_t given = int_argument(b, c, "end");
     int64_t end = min_int(given < 0 ? max_int(given + length + 1, 0) : given, length);
-    *start = slice_bound(b, c, 2, length, 0);
-    return part_of(b, c->args[0].string + *start, (size_t)max_int(end - *start, 0)).string;
+    *start = slice_bound(int_argument(b, c, "start"), length, 0);
+    return part_of(b, self + *start, (size_t)max_int(end - *start, 0)).string;
 }
 
 static Value lower_find(Builder *b, const Call *c) {
     int64_t start;
     const char *part = searched_part(b, c, &start);
-    const char *found = strstr(part, c->args[1].string);
+    const char *found = strstr(part, string_argument(c, "substr"));
     return int_value(b, found ? start + (found - part) : -1);
 }
 
 static Value lower_contains(Builder *b, const Call *c) {
-    return bool_value(b, strstr(c->args[0].string, c->args[1].string));
+    return bool_value(b, strstr(string_argument(c, "self"), string_argument(c, "key")));
 }
 
 static Value lower_starts_with(Builder *b, const Call *c) {
     int64_t start;
-    const char *wanted = c->args[1].string;
+    const char *wanted = string_argument(c, "substr");
     return bool_value(b, !strncmp(searched_part(b, c, &start), wanted, strlen(wanted)));
 }
 
 static Value lower_ends_with(Builder *b, const Call *c) {
+    const char *substr = string_argument(c, "substr");
     int64_t start;
     const char *part = searched_part(b, c, &start);
-    size_t length = strlen(c->args[1].string);
-    return bool_value(b, strlen(part) >= length &&
-                             !strcmp(part + strlen(part) - length, c->args[1].string));
+    size_t length = strlen(substr);
+    return bool_value(b, strlen(part) >= length && !strcmp(part + strlen(part) - length, substr));
 }
 
 // ---- Taking apart ----
 
 static Value lower_get_item(Builder *b, const Call *c) {
-    int64_t length = (int64_t)strlen(c->args[0].string);
-    int64_t index = int_argument(b, c, 1);
+    const char *self = string_argument(c, "self");
+    int64_t length = (int64_t)strlen(self);
+    int64_t index = int_argument(b, c, "index");
     if (index < -length || index >= length)
         fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for %" PRId64 " characters",
              index, length);
-    return part_of(b, c->args[0].string + (index < 0 ? index + length : index), 1);
+    return part_of(b, self + (index < 0 ? index + length : index), 1);
 }
 
 static Value lower_slice(Builder *b, const Call *c) {
-    IntArray positions = sliced_positions(b, c, (int)strlen(c->args[0].string));
+    const char *string = string_argument(c, "string");
+    IntArray positions = sliced_positions(b, c, (int)strlen(string));
     Text text = {.arena = b->arena};
     EACH (const int, position, positions)
-        append(&text, c->args[0].string + *position, 1);
+        append(&text, string + *position, 1);
     return string_value(text_string(&text));
 }
 
 static Value lower_characters(Builder *b, const Call *c) {
     Value list = sequence_value(b, TENON_KIND_LIST);
-    for (const char *at = c->args[0].string; *at; at++)
+    for (const char *at = string_argument(c, "t"); *at; at++)
         list_append(b, list.list, part_of(b, at, 1));
     return list;
 }
@@ -237,32 +250,42 @@ static Value lower_characters(Builder *b, const Call *c) {
 // With no separator, TorchScript ignores the limit.
 static Value split_at_spaces(Builder *b, const char *rest) {
     Value list = sequence_value(b, TENON_KIND_LIST);
-    for (; *(rest += strspn(rest, SPACES)); rest += strcspn(rest, SPACES))
-        list_append(b, list.list, part_of(b, rest, strcspn(rest, SPACES)));
+    rest += strspn(rest, SPACES);
+    while (*rest) {
+        size_t length = strcspn(rest, SPACES);
+        list_append(b, list.list, part_of(b, rest, length));
+        rest += length + strspn(rest + length, SPACES);
+    }
     return list;
 }
 
-// A negative limit is none.
+// Cuts at most `limit` times, or everywhere if that is negative.
 static Value split(Builder *b, const char *rest, const char *separator, int64_t limit) {
     if (!*separator)
         invalid("ValueError: the separator is empty");
     Value list = sequence_value(b, TENON_KIND_LIST);
-    for (const char *end; list.list->items.count != limit && (end = strstr(rest, separator));
-         rest = end + strlen(separator))
+    while (list.list->items.count != limit) {
+        const char *end = strstr(rest, separator);
+        if (!end)
+            break;
         list_append(b, list.list, part_of(b, rest, (size_t)(end - rest)));
+        rest = end + strlen(separator);
+    }
     list_append(b, list.list, string_value(rest));
     return list;
 }
 
 static Value lower_split(Builder *b, const Call *c) {
-    return is_given(c, 1) ? split(b, c->args[0].string, c->args[1].string, int_argument(b, c, 2))
-                          : split_at_spaces(b, c->args[0].string);
+    const char *self = string_argument(c, "self");
+    return is_given(c, "separator")
+               ? split(b, self, string_argument(c, "separator"), int_argument(b, c, "max"))
+               : split_at_spaces(b, self);
 }
 
 // The row's `op` is OP_LOWER to strip only the start, and OP_UPPER only the end.
 static Value lower_strip(Builder *b, const Call *c) {
-    const char *unwanted = is_given(c, 1) ? c->args[1].string : " \n\t\f\v";
-    const char *start = c->args[0].string;
+    const char *unwanted = is_given(c, "chars") ? string_argument(c, "chars") : " \n\t\f\v";
+    const char *start = string_argument(c, "self");
     start += c->row->op == OP_UPPER ? 0 : strspn(start, unwanted);
     size_t length = strlen(start);
     while (c->row->op != OP_LOWER && length && strchr(unwanted, start[length - 1]))
@@ -284,21 +307,23 @@ static Value join_strings(Builder *b, const char *separator, Values items) {
 }
 
 static Value lower_join(Builder *b, const Call *c) {
-    return join_strings(b, c->args[0].string, list_items(b, c->args[1].list));
+    return join_strings(b, string_argument(c, "self"), items_argument(b, c, "values"));
 }
 
 static Value lower_add(Builder *b, const Call *c) {
-    return join_strings(b, "", (Values){(Value[]){c->args[0], c->args[1]}, 2, 2});
+    return join_strings(b, "", c->args);
 }
 
 static Value lower_replace(Builder *b, const Call *c) {
-    Value pieces = split(b, c->args[0].string, c->args[1].string, int_argument(b, c, 3));
-    return join_strings(b, c->args[2].string, pieces.list->items);
+    Value pieces =
+        split(b, string_argument(c, "self"), string_argument(c, "old"), int_argument(b, c, "max"));
+    return join_strings(b, string_argument(c, "new"), pieces.list->items);
 }
 
 static Value lower_change_case(Builder *b, const Call *c) {
+    const char *self = string_argument(c, "self");
     char from = c->row->op == OP_UPPER ? 'a' : 'A';
-    char *text = (char *)part_of(b, c->args[0].string, strlen(c->args[0].string)).string;
+    char *text = (char *)part_of(b, self, strlen(self)).string;
     for (char *at = text; *at; at++)
         if (*at >= from && *at <= from + ('z' - 'a'))
             *at ^= 'a' ^ 'A';
@@ -317,8 +342,8 @@ const Operator STRING_OPERATORS[] = {
     {"ne(str a, str b)", .op = OP_NE, .lower = lower_compare},
     {"lt(str a, str b)", .op = OP_LT, .lower = lower_compare},
     {"le(str a, str b)", .op = OP_LE, .lower = lower_compare},
-    {"gt(str a, str b)", PLAIN, REVERSED, lower_compare, .op = OP_LT},
-    {"ge(str a, str b)", PLAIN, REVERSED, lower_compare, .op = OP_LE},
+    {"gt(str a, str b)", PLAIN, REVERSED, .lower = lower_compare, .op = OP_LT},
+    {"ge(str a, str b)", PLAIN, REVERSED, .lower = lower_compare, .op = OP_LE},
     {"find(str self, str substr, int start=0, int end=-1)", .lower_value = lower_find},
     {"__contains__(str self, str key)", .lower_value = lower_contains},
     {"startswith(str self, str substr, int start=0, int end=-1)", .lower_value = lower_starts_with},

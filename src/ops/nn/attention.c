@@ -17,7 +17,8 @@ static Tensor *hide_later_keys(Builder *b, Tensor *scores, int64_t first_query) 
     return where(b, is_seen, scores, constant(b, scores, -INFINITY));
 }
 
-// A mask of -1e9 swallows the scores in eager's dtype, so the sum is rounded to that.
+// In eager's float32, adding a mask of -1e9 rounds the score away. The scores here may be float64,
+// so the sum is rounded to eager's dtype.
 static Tensor *add_mask(Builder *b, Tensor *scores, Tensor *mask, DType eager_dtype) {
     bool is_bool = mask->dtype == TENON_BOOL;
     if (is_bool)
@@ -182,18 +183,28 @@ static Attended attend(Builder *b, Attention a, bool groups_heads) {
         a.key = for_each_head(b, a.key, a.query);
         a.value = for_each_head(b, a.value, a.query);
     }
-    // Eager's other kernel passes on a NaN in a value that no query sees.
+    // Without tiles, eager multiplies hidden values by zero, so a NaN in one reaches the result.
+    // Only with tiles may they be skipped.
     bool skips_keys = a.is_causal && !a.mask && is_like_query;
     Attended result = skips_keys ? attend_causally(b, &a) : attention(b, &a);
-    Layout layout = is_like_query ? layout_in_format(layout_of(a.query), FORMAT_PRESERVE)
-                                  : *layout_of(result.output);
+    Layout layout = is_like_query ? layout_like(a.query) : *layout_of(result.output);
     result.output = copy_as(b, cast(b, result.output, a.query->dtype), &layout);
     return result;
 }
 
-static Tensor *lower_attention(Builder *b, const Call *c) {
-    Attention a = {c->x[0], c->x[1], c->x[2], c->x[3], bool_argument(b, c, 5), .scale = c->x[6]};
+static Attention read_attention(Builder *b, const Call *c) {
+    Attention a = {.query = operand(c, "query"),
+                   .key = operand(c, "key"),
+                   .value = operand(c, "value"),
+                   .mask = operand(c, "attn_mask"),
+                   .is_causal = bool_argument(b, c, "is_causal"),
+                   .scale = operand(c, "scale")};
     check_kinds(&a);
+    return a;
+}
+
+static Tensor *lower_attention(Builder *b, const Call *c) {
+    Attention a = read_attention(b, c);
     if (a.mask && a.is_causal)
         invalid("a mask cannot be given together with is_causal");
     // With no results or no values, eager does not even broadcast.
@@ -203,26 +214,28 @@ static Tensor *lower_attention(Builder *b, const Call *c) {
     if (!layout_count(&sizes) || !count_of(a.value))
         return copy_as(b, constant(b, a.query, 0), &sizes);
     check_sizes(b, &a);
-    a.dropout = decide_truth(b, c->x[4]) ? dropout_probability(b, c->x[4]) : NULL;
+    Tensor *p = operand(c, "dropout_p");
+    a.dropout = decide_truth(b, p) ? dropout_probability(b, p) : NULL;
     if (a.mask && (rank_of(a.query) == 4 ? rank_of(a.mask) < 2
                                          : rank_of(a.query) == 3 && rank_of(a.mask) == 4))
         unsupported(
             "whether eager takes a mask of this rank depends on the kernel that it chooses");
-    return attend(b, a, bool_argument(b, c, 7)).output;
+    return attend(b, a, bool_argument(b, c, "enable_gqa")).output;
 }
 
-void check_tiled_attention(Builder *b, const Attention *a, Tensor *dropout) {
-    check_kinds(a);
-    check_sizes(b, a);
-    if (rank_of(a->query) != 4 || decide_truth(b, dropout) || !eager_uses_tiles(a, true) ||
-        (a->mask && a->mask->dtype == TENON_BOOL))
+Attention read_tiled_attention(Builder *b, const Call *c) {
+    Attention a = read_attention(b, c);
+    check_sizes(b, &a);
+    if (rank_of(a.query) != 4 || bool_argument(b, c, "dropout_p") || !eager_uses_tiles(&a, true) ||
+        (a.mask && a.mask->dtype == TENON_BOOL))
         unsupported("these are not operands that eager would give this kernel");
+    return a;
 }
 
-// What torch.compile makes of it. The logarithm of each total is for the backward pass.
+// The form in which torch.compile passes attention on. It also gives the logarithm of each query's
+// total, for the backward pass.
 static Value lower_tiled_attention(Builder *b, const Call *c) {
-    Attention a = {c->x[0], c->x[1], c->x[2], c->x[5], bool_argument(b, c, 4), .scale = c->x[6]};
-    check_tiled_attention(b, &a, c->x[3]);
+    Attention a = read_tiled_attention(b, c);
     Attended result = attend(b, a, true);
     Layout totals = layout_in_order(3, sizes_of(a.query), (int[]){0, 2, 1});
     return tuple_of(b, 2, (Tensor *[]){result.output, copy_as(b, result.log_total, &totals)});

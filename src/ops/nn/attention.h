@@ -16,8 +16,8 @@ typedef struct Attention {
     int64_t first_query; // how many come before these, if it is causal
 } Attention;
 
-// Fails unless these are operands of eager's tiled kernel.
-void check_tiled_attention(Builder *b, const Attention *a, Tensor *dropout);
+// Gives up unless the call's operands are those of eager's tiled kernel.
+Attention read_tiled_attention(Builder *b, const Call *c);
 // Each head of x, repeated until there are as many as the query has. It is only a view.
 Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query);
 Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x);

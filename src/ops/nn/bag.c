@@ -6,9 +6,6 @@
 
 typedef enum Mode { MODE_SUM, MODE_MEAN, MODE_MAX } Mode;
 
-// The positions of the arguments.
-enum { TABLE, INDICES, OFFSETS, MODE = 4, WEIGHTS = 6, HAS_LAST_OFFSET, PADDING };
-
 // An entry is one place in the indices. Whatever is known of entries or bags has a row for each.
 typedef struct Bags {
     int64_t count;
@@ -91,24 +88,25 @@ typedef struct Entries {
 } Entries;
 
 static int64_t padding_argument(Builder *b, const Call *c) {
-    if (!is_given(c, PADDING))
+    if (!is_given(c, "padding_idx"))
         return -1;
-    int64_t padding = int_argument(b, c, PADDING);
+    int64_t padding = int_argument(b, c, "padding_idx");
     if (!node_is(c->node, "aten::embedding_bag"))
         return padding;
-    int64_t size = sizes_of(c->x[TABLE])[0];
+    int64_t size = sizes_of(operand(c, "weight"))[0];
     if (padding < -size || padding >= size)
         invalid("padding_idx must be within the number of embeddings");
     return padding < 0 ? padding + size : padding;
 }
 
 static Entries look_up(Builder *b, const Call *c, int64_t padding) {
-    Tensor *table = c->x[TABLE];
-    Tensor *indices = cast(b, c->x[INDICES], TENON_INT64);
+    Tensor *table = operand(c, "weight");
+    Tensor *weights = operand(c, "per_sample_weights");
+    Tensor *indices = cast(b, operand(c, "indices"), TENON_INT64);
     indices = checked_index(b, indices, sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
     Tensor *rows = widen(b, take(b, table, 0, indices));
-    if (c->x[WEIGHTS])
-        rows = binary(b, OP_MUL, rows, unsqueeze(b, widen(b, c->x[WEIGHTS]), 1));
+    if (weights)
+        rows = binary(b, OP_MUL, rows, unsqueeze(b, widen(b, weights), 1));
     Tensor *is_real = binary(b, OP_NE, indices, int_constant(b, indices, padding));
     return (Entries){indices, rows, unsqueeze(b, is_real, 1)};
 }
@@ -146,40 +144,45 @@ static Tensor *pool_greatest(Builder *b, const Bags *bags, const Entries *entrie
 // ---- The operator ----
 
 static void check_arguments(const Call *c, int64_t mode, int64_t bags) {
-    Tensor *weights = c->x[WEIGHTS];
-    if (rank_of(c->x[TABLE]) != 2 || rank_of(c->x[INDICES]) != 1 || rank_of(c->x[OFFSETS]) != 1)
+    Tensor *table = operand(c, "weight");
+    Tensor *indices = operand(c, "indices");
+    Tensor *offsets = operand(c, "offsets");
+    Tensor *weights = operand(c, "per_sample_weights");
+    if (rank_of(table) != 2 || rank_of(indices) != 1 || rank_of(offsets) != 1)
         unsupported("the weight is not a matrix, or the indices and offsets are not vectors");
-    if (!dtype_is_float(c->x[TABLE]->dtype))
+    if (!dtype_is_float(table->dtype))
         invalid("the weight must have a floating point dtype");
-    if (!bags && count_of(c->x[OFFSETS]) && count_of(c->x[INDICES]))
+    if (!bags && count_of(offsets) && count_of(indices))
         invalid("there are indices, but the only offset is the last one, so there is no bag");
     if (mode < MODE_SUM || mode > MODE_MAX || bags < 1)
         unsupported("the mode is unknown, or there are no bags");
     if (weights && mode != MODE_SUM)
         invalid("per_sample_weights is only supported with mode='sum'");
-    if (weights && (weights->dtype != c->x[TABLE]->dtype ||
-                    !layout_same_sizes(layout_of(weights), layout_of(c->x[INDICES]))))
+    if (weights && (weights->dtype != table->dtype ||
+                    !layout_same_sizes(layout_of(weights), layout_of(indices))))
         invalid("per_sample_weights must have the weight's dtype and the sizes of the indices");
 }
 
 // Eager's fastest loop for sums has no use for the entries' bags, and gives none.
 static bool gives_owners(const Call *c, Mode mode, int64_t padding) {
-    Tensor *weights = c->x[WEIGHTS];
-    return mode != MODE_SUM || padding >= 0 || c->x[TABLE]->dtype == TENON_FLOAT64 ||
-           layout_of(c->x[TABLE])->strides[1] != 1 ||
-           (weights && layout_of(weights)->strides[0] != 1);
+    Tensor *table = operand(c, "weight");
+    Tensor *weights = operand(c, "per_sample_weights");
+    return mode != MODE_SUM || padding >= 0 || table->dtype == TENON_FLOAT64 ||
+           layout_of(table)->strides[1] != 1 || (weights && layout_of(weights)->strides[0] != 1);
 }
 
 // Gives the pooled rows, each entry's bag, each bag's size, and the indices that won a maximum.
 static Value lower_embedding_bag(Builder *b, const Call *c) {
-    Mode mode = (Mode)int_argument(b, c, MODE);
-    int64_t count = count_of(c->x[OFFSETS]) - bool_argument(b, c, HAS_LAST_OFFSET);
-    check_arguments(c, int_argument(b, c, MODE), count);
-    DType index_dtype = promote_types(c->x[INDICES]->dtype, c->x[OFFSETS]->dtype);
+    Tensor *indices = operand(c, "indices");
+    Tensor *offsets = operand(c, "offsets");
+    Mode mode = (Mode)int_argument(b, c, "mode");
+    int64_t count = count_of(offsets) - bool_argument(b, c, "include_last_offset");
+    check_arguments(c, int_argument(b, c, "mode"), count);
+    DType index_dtype = promote_types(indices->dtype, offsets->dtype);
     if (index_dtype != TENON_INT64 && index_dtype != TENON_INT32)
         invalid("indices and offsets must be int64 or int32, but are %s", dtype_name(index_dtype));
     int64_t padding = padding_argument(b, c);
-    Bags bags = find_bags(b, c->x[OFFSETS], count, count_of(c->x[INDICES]));
+    Bags bags = find_bags(b, offsets, count, count_of(indices));
     Entries entries = look_up(b, c, padding);
     Tensor *zero = constant(b, entries.rows, 0);
     Tensor *sizes = bag_sizes(b, &bags, &entries, padding);
@@ -197,75 +200,80 @@ static Value lower_embedding_bag(Builder *b, const Call *c) {
     }
     sizes = drop_dims(b, sizes, DIM_BIT(1));
     if (mode == MODE_SUM) {
-        int64_t zeros = node_is(c->node, "aten::_embedding_bag") ? count : count_of(c->x[OFFSETS]);
+        int64_t zeros = node_is(c->node, "aten::_embedding_bag") ? count : count_of(offsets);
         sizes = expand(b, constant(b, sizes, 0), &(Layout){1, {zeros}, {0}});
     }
     Tensor *owners = gives_owners(c, mode, padding) ? bags.owners : narrow(b, bags.owners, 0, 0, 0);
     return tuple_of(b, 4,
-                    (Tensor *[]){finish(b, pooled, c->x[TABLE]->dtype),
+                    (Tensor *[]){finish(b, pooled, operand(c, "weight")->dtype),
                                  finish(b, owners, index_dtype), finish(b, sizes, index_dtype),
                                  finish(b, winners ? winners : sizes, index_dtype)});
 }
 
 // ---- Gradients ----
 
-// For operators that start `grad`, and have `indices, offsets` at `first`. These are checked.
-static Tensor *gradient_of_each_entry(Builder *b, const Call *c, int first, Bags *bags) {
-    Tensor *gradient = c->x[0];
-    Tensor *offsets = c->x[first + 1];
+// Checks the operands that both gradients take, and gives each entry the gradient of its bag.
+static Tensor *gradient_of_each_entry(Builder *b, const Call *c, Bags *bags) {
+    Tensor *gradient = operand(c, "grad");
+    Tensor *indices = operand(c, "indices");
+    Tensor *offsets = operand(c, "offsets");
     if (rank_of(gradient) != 2 || !dtype_is_float(gradient->dtype) || !count_of(gradient) ||
-        rank_of(c->x[first]) != 1 || rank_of(offsets) != 1 ||
+        rank_of(indices) != 1 || rank_of(offsets) != 1 ||
         (uint64_t)(count_of(offsets) - sizes_of(gradient)[0]) > 1 ||
-        !dtype_is_integer(c->x[first]->dtype) || !dtype_is_integer(offsets->dtype))
+        !dtype_is_integer(indices->dtype) || !dtype_is_integer(offsets->dtype))
         unsupported("the operands are not those of a forward call that had a result");
-    *bags = find_bags(b, offsets, sizes_of(gradient)[0], count_of(c->x[first]));
+    *bags = find_bags(b, offsets, sizes_of(gradient)[0], count_of(indices));
     return take(b, widen(b, gradient), 0, bags->owners);
 }
 
-// `grad, indices, offsets, offset2bag, bag_size, maximum_indices, num_weights, scale_grad_by_freq,
-// mode, sparse, per_sample_weights, padding_idx`
 static Tensor *lower_table_gradient(Builder *b, const Call *c) {
+    Tensor *dy = operand(c, "grad");
+    Tensor *bag_size = operand(c, "bag_size");
+    Tensor *per_sample_weights = operand(c, "per_sample_weights");
     Bags bags;
-    Tensor *rows = gradient_of_each_entry(b, c, 1, &bags);
-    int64_t mode = int_argument(b, c, 8);
-    if (bool_argument(b, c, 7) || bool_argument(b, c, 9) || mode < MODE_SUM || mode > MODE_MAX)
+    Tensor *rows = gradient_of_each_entry(b, c, &bags);
+    int64_t mode = int_argument(b, c, "mode");
+    if (bool_argument(b, c, "scale_grad_by_freq") || bool_argument(b, c, "sparse") ||
+        mode < MODE_SUM || mode > MODE_MAX)
         unsupported("the gradient is sparse or scaled by frequency, or the mode is unknown");
     Tensor *sizes = NULL;
-    if (mode != MODE_SUM && (rank_of(c->x[4]) != 1 || count_of(c->x[4]) < bags.count))
+    if (mode != MODE_SUM && (rank_of(bag_size) != 1 || count_of(bag_size) < bags.count))
         unsupported("there is not a size for each bag");
     if (mode != MODE_SUM)
-        sizes = cast(b, unsqueeze(b, narrow(b, c->x[4], 0, 0, bags.count), 1), rows->dtype);
+        sizes = cast(b, unsqueeze(b, narrow(b, bag_size, 0, 0, bags.count), 1), rows->dtype);
     if (mode == MODE_MAX) {
         Tensor *zero = constant(b, rows, 0);
-        Layout table = checked_layout(2, (int64_t[]){int_argument(b, c, 6), sizes_of(rows)[1]});
-        Tensor *won = where(b, binary(b, OP_EQ, sizes, zero), zero, widen(b, c->x[0]));
-        Tensor *sums =
-            APPLY(b, c, "aten::scatter_add", tensor_value(copy_as(b, zero, &table)),
-                  int_value(b, 0), tensor_value(cast(b, c->x[5], TENON_INT64)), tensor_value(won));
-        return cast(b, sums, c->x[0]->dtype);
+        Layout table =
+            checked_layout(2, (int64_t[]){int_argument(b, c, "num_weights"), sizes_of(rows)[1]});
+        Tensor *won = where(b, binary(b, OP_EQ, sizes, zero), zero, widen(b, dy));
+        Tensor *sums = APPLY(
+            b, c, "aten::scatter_add", tensor_value(copy_as(b, zero, &table)), int_value(b, 0),
+            tensor_value(cast(b, operand(c, "maximum_indices"), TENON_INT64)), tensor_value(won));
+        return cast(b, sums, dy->dtype);
     }
     if (mode == MODE_MEAN)
         rows = binary(b, OP_DIV, rows, take(b, sizes, 0, bags.owners));
-    if (c->x[10])
-        rows = binary(b, OP_MUL, rows, unsqueeze(b, cast(b, c->x[10], rows->dtype), 1));
-    Tensor *sums = APPLY(b, c, "aten::embedding_dense_backward", tensor_value(rows), c->args[1],
-                         c->args[6], c->args[11], bool_value(b, false));
-    return cast(b, sums, c->x[0]->dtype);
+    if (per_sample_weights)
+        rows = binary(b, OP_MUL, rows, unsqueeze(b, cast(b, per_sample_weights, rows->dtype), 1));
+    Tensor *sums =
+        APPLY(b, c, "aten::embedding_dense_backward", tensor_value(rows), argument(c, "indices"),
+              argument(c, "num_weights"), argument(c, "padding_idx"), bool_value(b, false));
+    return cast(b, sums, dy->dtype);
 }
 
-// `grad, weight, indices, offsets, offset2bag, mode, padding_idx`
 static Tensor *lower_weights_gradient(Builder *b, const Call *c) {
+    Tensor *table = operand(c, "weight");
     Bags bags;
-    Tensor *gradient = gradient_of_each_entry(b, c, 2, &bags);
-    Tensor *table = c->x[1];
-    if (int_argument(b, c, 5) != MODE_SUM || rank_of(table) != 2 || table->dtype != c->x[0]->dtype)
+    Tensor *gradient = gradient_of_each_entry(b, c, &bags);
+    if (int_argument(b, c, "mode") != MODE_SUM || rank_of(table) != 2 ||
+        table->dtype != operand(c, "grad")->dtype)
         unsupported("the mode is not the sum, or the table does not match the gradient");
-    Tensor *indices = checked_index(b, cast(b, c->x[2], TENON_INT64), sizes_of(table)[0],
-                                    REFUSE_NEGATIVE, TENON_ERROR_INVALID);
+    Tensor *indices = checked_index(b, cast(b, operand(c, "indices"), TENON_INT64),
+                                    sizes_of(table)[0], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
     Tensor *products = binary(b, OP_MUL, gradient, widen(b, take(b, table, 0, indices)));
     Tensor *sums = reduce(b, OP_ADD, products, DIM_BIT(1), DROP_DIMS);
-    return finish(b, where(b, binary(b, OP_EQ, indices, c->x[6]), constant(b, sums, 0), sums),
-                  table->dtype);
+    Tensor *is_padding = binary(b, OP_EQ, indices, operand(c, "padding_idx"));
+    return finish(b, where(b, is_padding, constant(b, sums, 0), sums), table->dtype);
 }
 
 #define BAGS                                                                                       \

@@ -38,7 +38,8 @@ Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x) {
     return reshape(b, vector, &layout);
 }
 
-// Instance norm has a statistic for each sample, and tracks their mean.
+// The next value of a running statistic, or NULL if there is none. Instance norm measures each
+// sample apart, and tracks the mean over the samples.
 static Tensor *track(Builder *b, const ChannelNorm *n, Tensor *running, Tensor *statistic) {
     if (!running)
         return NULL;
@@ -84,20 +85,18 @@ static Normalised normalise_channels(Builder *b, const ChannelNorm *n, MemoryFor
     return result;
 }
 
-// `input, weight, bias, [running_mean, running_var,] [training,] momentum, eps, [cudnn_enabled]`
 static ChannelNorm read_channel_norm(Builder *b, const Call *c, DimSet kept) {
-    ChannelNorm n = {require_float(c->x[0]), c->x[1], c->x[2],
-                     .dims = (DIM_BIT(rank_of(c->x[0])) - 1) & ~kept};
-    int next = 3;
-    if (c->args[next].kind != TENON_KIND_BOOL) {
-        n.running_mean = c->x[next++];
-        n.running_variance = c->x[next++];
-    }
-    n.measures = c->args[next].kind == TENON_KIND_BOOL && bool_argument(b, c, next);
-    next += c->args[next].kind == TENON_KIND_BOOL;
-    n.momentum = c->x[next];
-    n.eps = c->x[next + 1];
-    if (rank_of(n.input) < 2 || !sizes_of(n.input)[1] || !n.running_mean != !n.running_variance)
+    Tensor *input = require_float(operand(c, "input"));
+    ChannelNorm n = {.input = input,
+                     .weight = operand(c, "weight"),
+                     .bias = operand(c, "bias"),
+                     .running_mean = operand(c, "running_mean?"),
+                     .running_variance = operand(c, "running_var?"),
+                     .momentum = operand(c, "momentum"),
+                     .eps = operand(c, "eps"),
+                     .measures = bool_argument(b, c, "training|use_input_stats?"),
+                     .dims = all_dims(input) & ~kept};
+    if (rank_of(input) < 2 || !sizes_of(input)[1] || !n.running_mean != !n.running_variance)
         unsupported("needs channels, and both running statistics or neither");
     if (!n.measures && !n.running_mean)
         invalid("running_mean and running_var must be defined in evaluation mode");
@@ -134,7 +133,9 @@ static MemoryFormat batch_norm_format(const Tensor *x, Tensor *const *parameters
     bool has_gaps = false;
     for (int i = 0; i < count; i++)
         has_gaps |= parameters[i] && !layout_is_contiguous(layout_of(parameters[i]));
-    for (int i = 0; i < COUNT_OF(FORMATS) && !has_gaps; i++)
+    if (has_gaps)
+        return suggested_format(layout_of(x));
+    for (int i = 0; i < COUNT_OF(FORMATS); i++)
         if (layout_has_format(layout_of(x), FORMATS[i]))
             return FORMATS[i];
     return suggested_format(layout_of(x));

@@ -1,7 +1,7 @@
 // Dropout. It multiplies, as eager does, so an infinity that is dropped becomes NaN.
 #include "ops/table/table.h"
 
-// What is kept is scaled by this. If nothing is, it is 0.
+// Kept elements are scaled by 1 / (1 - p). If p is 1, this is 0 rather than infinite.
 static Tensor *scale_for(Builder *b, Tensor *p) {
     return where(b, with_constant(b, OP_EQ, p, 1), constant(b, p, 0),
                  binary(b, OP_DIV, constant(b, p, 1), one_minus(b, p)));
@@ -21,7 +21,7 @@ static Tensor *drop(Builder *b, Tensor *x, Tensor *is_kept, Tensor *p) {
 }
 
 Tensor *dropout(Builder *b, Tensor *x, Tensor *p) {
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    Layout layout = layout_like(x);
     return drop(b, x, random_truths(b, &layout, one_minus(b, p)), p);
 }
 
@@ -45,17 +45,19 @@ typedef Tensor *(*Dropper)(Builder *b, Tensor *x, Tensor *is_kept, Tensor *p);
 
 // Outside training it is the identity. A feature is all of one sample's channel.
 static Tensor *lower_any(Builder *b, const Call *c, Dropper dropper, bool drops_features) {
-    Tensor *x = c->x[0];
-    Tensor *p = dropout_probability(b, c->x[1]);
-    if (!bool_argument(b, c, 2) || !count_of(x) || !decide_truth(b, p))
+    Tensor *x = operand(c, "input");
+    Tensor *p = dropout_probability(b, operand(c, "p"));
+    if (!bool_argument(b, c, "train") || !count_of(x) || !decide_truth(b, p))
         return x;
     if (!dtype_is_float(x->dtype) || (drops_features && rank_of(x) < 2))
         unsupported("the input is not a float, or has no channels");
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    Layout layout = layout_like(x);
     Layout draws = layout;
-    for (int d = 2; drops_features && d < draws.rank; d++)
-        draws.sizes[d] = 1;
-    draws = drops_features ? layout_row_major(draws.rank, draws.sizes) : draws;
+    if (drops_features) {
+        for (int d = 2; d < draws.rank; d++)
+            draws.sizes[d] = 1;
+        draws = layout_row_major(draws.rank, draws.sizes);
+    }
     Tensor *result = cast(b, dropper(b, x, random_truths(b, &draws, one_minus(b, p)), p), x->dtype);
     if (!c->is_in_place)
         return copy_as(b, result, &layout);
@@ -81,13 +83,13 @@ static Tensor *lower_feature_alpha_dropout(Builder *b, const Call *c) {
 
 // The native form gives a copy, and a mask of what it kept. It takes None to mean training.
 static Value lower_native_dropout(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    Tensor *x = operand(c, "input");
+    Layout layout = layout_like(x);
     Tensor *kept = cast(b, bool_value(b, true).tensor, count_of(x) ? TENON_BOOL : x->dtype);
-    if (count_of(x) && (!is_given(c, 2) || bool_argument(b, c, 2))) {
+    if (count_of(x) && (!is_given(c, "train") || bool_argument(b, c, "train"))) {
         if (!dtype_is_float(x->dtype))
             unsupported("the input is not a float");
-        Tensor *p = dropout_probability(b, c->x[1]);
+        Tensor *p = dropout_probability(b, operand(c, "p"));
         kept = random_truths(b, &layout, one_minus(b, p));
         Tensor *masked = binary(b, OP_MUL, widen(b, x), cast(b, kept, widen(b, x)->dtype));
         x = cast(b, binary(b, OP_MUL, masked, cast(b, scale_for(b, p), masked->dtype)), x->dtype);

@@ -1,14 +1,26 @@
 // Losses: those that pick a class, and the squared error.
 #include "ops/nn/loss.h"
 
+#include <string.h>
+
+void check_likelihood_rank(const Call *c) {
+    int rank = rank_of(operand(c, "self"));
+    bool takes_images = strstr(c->node->kind, "2d");
+    if (takes_images && rank != 4)
+        invalid("the input must have 4 dimensions, but has %d", rank);
+    if (!takes_images && rank > 2)
+        invalid("the input must have 1 or 2 dimensions, but has %d", rank);
+}
+
 int class_dim(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
+    Tensor *target = operand(c, "target");
+    Tensor *weight = operand(c, "weight");
     int dim = rank_of(x) > 1;
-    if (!rank_of(x) || !dtype_is_float(x->dtype) || c->x[1]->dtype != TENON_INT64 ||
-        !layout_same_sizes(layout_of(c->x[1]), layout_of(drop_dims(b, x, DIM_BIT(dim)))) ||
+    if (!rank_of(x) || !dtype_is_float(x->dtype) || target->dtype != TENON_INT64 ||
+        !layout_same_sizes(layout_of(target), layout_of(drop_dims(b, x, DIM_BIT(dim)))) ||
         !count_of(x))
         unsupported("the target is not one int64 class for each row of a float input");
-    Tensor *weight = c->x[2];
     if (weight &&
         (weight->dtype != x->dtype || rank_of(weight) != 1 || count_of(weight) != sizes_of(x)[dim]))
         invalid("the weight must have the input's dtype and an element for each class");
@@ -16,10 +28,13 @@ int class_dim(Builder *b, const Call *c) {
 }
 
 Targets read_targets(Builder *b, const Call *c, int dim) {
-    Tensor *ignored = binary(b, OP_EQ, c->x[1], c->x[4]);
-    Tensor *classes = where(b, ignored, constant(b, c->x[1], 0), c->x[1]);
-    classes = checked_index(b, classes, sizes_of(c->x[0])[dim], REFUSE_NEGATIVE, TENON_ERROR_INDEX);
-    Tensor *weights = c->x[2] ? take(b, c->x[2], 0, classes) : constant(b, c->x[0], 1);
+    Tensor *x = operand(c, "self");
+    Tensor *target = operand(c, "target");
+    Tensor *weight = operand(c, "weight");
+    Tensor *ignored = binary(b, OP_EQ, target, operand(c, "ignore_index"));
+    Tensor *classes = where(b, ignored, constant(b, target, 0), target);
+    classes = checked_index(b, classes, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INDEX);
+    Tensor *weights = weight ? take(b, weight, 0, classes) : constant(b, x, 1);
     return (Targets){classes, widen(b, weights), ignored};
 }
 
@@ -32,8 +47,8 @@ static Value negative_likelihood(Builder *b, const Call *c, Tensor *log_probabil
         drop_dims(b, gather_along(b, x, dim, unsqueeze(b, t.classes, dim)), DIM_BIT(dim));
     Tensor *loss =
         where(b, t.ignored, zero, binary(b, OP_MUL, unary(b, OP_NEG, picked), t.weights));
-    DimSet all = DIM_BIT(rank_of(loss)) - 1;
-    int64_t reduction = int_argument(b, c, 3);
+    DimSet all = all_dims(loss);
+    int64_t reduction = int_argument(b, c, "reduction");
     Tensor *total = reduction == REDUCTION_NONE && all
                         ? zero
                         : reduce(b, OP_ADD, where(b, t.ignored, zero, t.weights), all, DROP_DIMS);
@@ -47,47 +62,41 @@ static Value negative_likelihood(Builder *b, const Call *c, Tensor *log_probabil
 }
 
 static Value lower_nll_loss(Builder *b, const Call *c) {
-    return negative_likelihood(b, c, c->x[0], class_dim(b, c));
+    return negative_likelihood(b, c, operand(c, "self"), class_dim(b, c));
 }
 
-static Value lower_nll_loss_of_rows(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) > 2)
-        invalid("the input must have 1 or 2 dimensions, but has %d", rank_of(c->x[0]));
-    return lower_nll_loss(b, c);
-}
-
-static Value lower_nll_loss_of_images(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) != 4)
-        invalid("the input must have 4 dimensions, but has %d", rank_of(c->x[0]));
+static Value lower_nll_loss_of_rank(Builder *b, const Call *c) {
+    check_likelihood_rank(c);
     return lower_nll_loss(b, c);
 }
 
 static Value lower_cross_entropy(Builder *b, const Call *c) {
-    if (decide_truth(b, c->x[5]))
+    if (decide_truth(b, operand(c, "label_smoothing")))
         unsupported("label smoothing is not lowered");
     int dim = class_dim(b, c);
-    return negative_likelihood(b, c, softmax(b, c->x[0], dim, true), dim);
+    return negative_likelihood(b, c, softmax(b, operand(c, "self"), dim, true), dim);
 }
 
-// For an operator of `self, target, reduction`.
 static int64_t read_reduction(Builder *b, const Call *c, DType dtype) {
-    int64_t reduction = int_argument(b, c, 2);
+    int64_t reduction = int_argument(b, c, "reduction");
     if (!dtype_is_float(dtype) || (uint64_t)reduction > REDUCTION_SUM)
         unsupported("the operands are not floats, or there is no such reduction");
     return reduction;
 }
 
 static Tensor *total_loss(Builder *b, Tensor *losses, int64_t reduction, DType dtype) {
-    Tensor *loss = reduce(b, OP_ADD, losses, DIM_BIT(rank_of(losses)) - 1, DROP_DIMS);
+    Tensor *loss = reduce(b, OP_ADD, losses, all_dims(losses), DROP_DIMS);
     if (reduction == REDUCTION_MEAN)
         loss = binary(b, OP_DIV, loss, size_constant(b, loss, count_of(losses)));
     return finish(b, loss, dtype);
 }
 
 static Tensor *lower_mse_loss(Builder *b, const Call *c) {
-    DType dtype = result_type(b, c->x, 2);
+    Tensor *x = operand(c, "self");
+    Tensor *target = operand(c, "target");
+    DType dtype = result_type(b, (Tensor *[]){x, target}, 2);
     int64_t reduction = read_reduction(b, c, dtype);
-    Tensor *pair[] = {cast(b, c->x[0], dtype), cast(b, c->x[1], dtype)};
+    Tensor *pair[] = {cast(b, x, dtype), cast(b, target, dtype)};
     Layout layout = elementwise_layout(b, pair, 2);
     Tensor *error = binary(b, OP_SUB, widen(b, pair[0]), widen(b, pair[1]));
     Tensor *squares = binary(b, OP_MUL, error, error);
@@ -97,9 +106,9 @@ static Tensor *lower_mse_loss(Builder *b, const Call *c) {
 
 // Eager runs these very operators, so float16 overflows where PyTorch's decomposition would not.
 static Tensor *lower_soft_margin_loss(Builder *b, const Call *c) {
-    int64_t reduction = read_reduction(b, c, c->x[0]->dtype);
-    Tensor *losses = APPLY(b, c, "aten::neg", c->args[0]);
-    losses = APPLY(b, c, "aten::mul_", tensor_value(losses), c->args[1]);
+    int64_t reduction = read_reduction(b, c, operand(c, "self")->dtype);
+    Tensor *losses = APPLY(b, c, "aten::neg", argument(c, "self"));
+    losses = APPLY(b, c, "aten::mul_", tensor_value(losses), argument(c, "target"));
     losses = APPLY(b, c, "aten::exp_", tensor_value(losses));
     losses = APPLY(b, c, "aten::log1p_", tensor_value(losses));
     return reduction == REDUCTION_NONE ? losses
@@ -110,31 +119,30 @@ static Tensor *log_above(Builder *b, Op logarithm, Tensor *x, double lowest) {
     return with_constant(b, OP_MAX, unary(b, logarithm, x), lowest);
 }
 
-// `self, target, weight, reduction`. PyTorch's decomposition leaves the check out.
+// PyTorch's decomposition would do, except that it does not check the range as eager does.
 static Tensor *lower_binary_cross_entropy(Builder *b, const Call *c) {
-    DType dtype = c->x[0]->dtype;
-    int64_t reduction = int_argument(b, c, 3);
-    if (!dtype_is_float(dtype) || c->x[1]->dtype != dtype || (uint64_t)reduction > REDUCTION_SUM ||
-        !layout_same_sizes(layout_of(c->x[0]), layout_of(c->x[1])))
+    static const char RANGE[] =
+        "all elements of the input and the target should be between 0 and 1";
+    Tensor *x = operand(c, "self");
+    Tensor *target = operand(c, "target");
+    DType dtype = x->dtype;
+    Layout layout = layout_like(x);
+    int64_t reduction = int_argument(b, c, "reduction");
+    if (!dtype_is_float(dtype) || target->dtype != dtype || (uint64_t)reduction > REDUCTION_SUM ||
+        !layout_same_sizes(layout_of(x), layout_of(target)))
         unsupported(
             "the operands are not floats of one dtype and size, or no such reduction exists");
-    Tensor *x = widen(b, c->x[0]);
-    Tensor *target = widen(b, c->x[1]);
-    for (int i = 0; i < 2; i++) {
-        Tensor *p = i ? target : x;
-        Tensor *is_valid = binary(b, OP_AND, binary(b, OP_LE, constant(b, p, 0), p),
-                                  with_constant(b, OP_LE, p, 1));
-        require_none(b, unary(b, OP_NOT, is_valid), TENON_ERROR_INVALID,
-                     "all elements of the input and the target should be between 0 and 1");
-    }
+    x = widen(b, x);
+    target = widen(b, target);
+    require_probabilities(b, x, RANGE);
+    require_probabilities(b, target, RANGE);
     Tensor *missed = binary(b, OP_MUL, with_constant(b, OP_SUB, target, 1),
                             log_above(b, OP_LOG1P, unary(b, OP_NEG, x), -100));
     Tensor *losses =
         binary(b, OP_SUB, missed, binary(b, OP_MUL, target, log_above(b, OP_LOG, x, -100)));
-    Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
     losses = copy_as(b, cast(b, losses, dtype), &layout);
-    if (c->x[2])
-        losses = APPLY(b, c, "aten::mul_", tensor_value(losses), c->args[2]);
+    if (is_given(c, "weight"))
+        losses = APPLY(b, c, "aten::mul_", tensor_value(losses), argument(c, "weight"));
     return reduction == REDUCTION_NONE ? losses : total_loss(b, widen(b, losses), reduction, dtype);
 }
 
@@ -144,10 +152,10 @@ static Tensor *lower_binary_cross_entropy(Builder *b, const Call *c) {
 // clang-format off
 const Operator LOSS_OPERATORS[] = {
     {"nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
-    {"nll_loss" LOSS ")", .lower_value = lower_nll_loss_of_rows},
-    {"nll_loss_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rows},
-    {"nll_loss2d" LOSS ")", .lower_value = lower_nll_loss_of_images},
-    {"nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_images},
+    {"nll_loss" LOSS ")", .lower_value = lower_nll_loss_of_rank},
+    {"nll_loss_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rank},
+    {"nll_loss2d" LOSS ")", .lower_value = lower_nll_loss_of_rank},
+    {"nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rank},
     {"cross_entropy_loss" LOSS ", float label_smoothing=0)", .lower_value = lower_cross_entropy},
     {"mse_loss(Tensor self, Tensor target, int reduction=1)", .lower = lower_mse_loss},
     {"binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=1)", .lower = lower_binary_cross_entropy},

@@ -13,7 +13,9 @@ typedef struct Targets {
     Tensor *ignored;
 } Targets;
 
-// These read `self, target, weight, reduction, ignore_index`. The first checks the sizes.
+// `nll_loss` takes rows and `nll_loss2d` images. Fails if `self` has the wrong rank for the name.
+void check_likelihood_rank(const Call *c);
+// Checks `self`, `target` and `weight`, and gives the dimension that runs over the classes.
 int class_dim(Builder *b, const Call *c);
 Targets read_targets(Builder *b, const Call *c, int dim);
 

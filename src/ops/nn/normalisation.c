@@ -5,6 +5,7 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 // Subtracting the row's maximum keeps exp from overflowing. That maximum may pass over a NaN, which
 // reaches every element through the sum anyway.
@@ -20,13 +21,11 @@ Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
     return finish(b, result, x->dtype);
 }
 
-// The third argument is a dtype, or `half_to_float`.
 static Tensor *lower_softmax(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, 1, rank_of(x));
-    if (c->args[2].kind != TENON_KIND_BOOL)
-        x = cast(b, x, dtype_argument(b, c, 2, x->dtype));
-    else if (bool_argument(b, c, 2))
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dim", rank_of(x));
+    x = cast(b, x, dtype_argument(b, c, "dtype?", x->dtype));
+    if (bool_argument(b, c, "half_to_float?"))
         invalid("half to float conversion is not supported on CPU");
     return count_of(x) ? softmax(b, x, dim, c->row->op == OP_LOG) : finish(b, x, x->dtype);
 }
@@ -34,10 +33,10 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
 // A row that is all -inf gives zeros rather than NaN.
 static Tensor *lower_safe_softmax(Builder *b, const Call *c) {
     Tensor *result = lower_softmax(b, c);
-    Tensor *x = widen(b, c->x[0]);
+    Tensor *x = widen(b, operand(c, "self"));
     if (!dtype_is_float(x->dtype))
         return result;
-    DimSet row = rank_of(x) ? DIM_BIT(dim_argument(b, c, 1, rank_of(x))) : 0;
+    DimSet row = rank_of(x) ? DIM_BIT(dim_argument(b, c, "dim", rank_of(x))) : 0;
     Tensor *is_masked = reduce(b, OP_MIN, with_constant(b, OP_EQ, x, -INFINITY), row, KEEP_DIMS);
     return finish(b, where(b, is_masked, constant(b, result, 0), result), result->dtype);
 }
@@ -50,7 +49,9 @@ Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
 Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
     if (weight && bias)
         return multiply_add(b, x, weight, bias);
-    return weight ? binary(b, OP_MUL, x, weight) : bias ? binary(b, OP_ADD, x, bias) : x;
+    if (weight)
+        return binary(b, OP_MUL, x, weight);
+    return bias ? binary(b, OP_ADD, x, bias) : x;
 }
 
 DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count) {
@@ -70,13 +71,12 @@ DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count) {
 }
 
 DimSet trailing_dims(Builder *b, const Call *c, Tensor *const *parameters, int count) {
-    Tensor *x = require_float(c->x[0]);
-    Layout shape = sizes_argument(b, c, 1);
+    Tensor *x = require_float(operand(c, "input"));
+    Layout shape = sizes_argument(b, c, "normalized_shape");
     int leading = rank_of(x) - shape.rank;
     bool fits = shape.rank > 0 && leading >= 0;
-    for (int d = 0; fits && d < shape.rank; d++)
-        fits = shape.sizes[d] == sizes_of(x)[leading + d];
-    if (!fits)
+    if (!fits ||
+        memcmp(shape.sizes, sizes_of(x) + leading, (size_t)shape.rank * sizeof(int64_t)) != 0)
         invalid("normalized_shape %s is not the end of the input's sizes %s", sizes_text(b, &shape),
                 sizes_text(b, layout_of(x)));
     for (int i = 0; i < count; i++)
@@ -92,7 +92,7 @@ Tensor *widen_optional(Builder *b, Tensor *x) {
 
 typedef struct Moments {
     Tensor *mean;
-    Tensor *error; // of the mean, which would be all that is left of a row of nearly equal values
+    Tensor *error; // the mean's rounding error, which matters in a row of nearly equal values
     Tensor *variance;
 } Moments;
 
@@ -118,9 +118,12 @@ LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Ten
 }
 
 static Value lower_layer_norm(Builder *b, const Call *c) {
-    DimSet dims = trailing_dims(b, c, c->x + 2, 2);
-    DType statistics = parameter_dtype(c->x[0], c->x + 2, 2);
-    LayerNorm n = layer_norm(b, c->x[0], dims, c->x[2], c->x[3], c->x[4]);
+    Tensor *x = operand(c, "input");
+    Tensor *weight = operand(c, "weight");
+    Tensor *bias = operand(c, "bias");
+    DimSet dims = trailing_dims(b, c, (Tensor *[]){weight, bias}, 2);
+    DType statistics = parameter_dtype(x, (Tensor *[]){weight, bias}, 2);
+    LayerNorm n = layer_norm(b, x, dims, weight, bias, operand(c, "eps"));
     if (!(c->row->flags & MANY))
         return tensor_value(n.output);
     return tuple_of(b, 3,
@@ -129,17 +132,19 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_rms_norm(Builder *b, const Call *c) {
-    DimSet dims = trailing_dims(b, c, c->x + 2, 1);
-    Tensor *x = widen(b, c->x[0]);
-    Tensor *weight = c->x[2];
-    if (weight && weight->dtype != c->x[0]->dtype)
+    Tensor *input = operand(c, "input");
+    Tensor *weight = operand(c, "weight");
+    Tensor *eps = operand(c, "eps");
+    DimSet dims = trailing_dims(b, c, &weight, 1);
+    Tensor *x = widen(b, input);
+    if (weight && weight->dtype != input->dtype)
         unsupported("the weight has another dtype than the input");
-    Tensor *eps =
-        c->x[3] ? c->x[3] : constant(b, x, x->dtype == TENON_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
+    if (!eps)
+        eps = constant(b, x, x->dtype == TENON_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
     Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, x, x), dims), eps);
     Tensor *y = affine(b, binary(b, OP_MUL, x, scale), widen_optional(b, weight), NULL);
     Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
-    return copy_as(b, cast(b, y, c->x[0]->dtype), &layout);
+    return copy_as(b, cast(b, y, input->dtype), &layout);
 }
 
 // ---- Group norm ----
@@ -187,9 +192,10 @@ static LayerNorm normalise_by_channel(Builder *b, Tensor *x, Tensor *weight, Ten
                        inverse_deviation};
 }
 
-static Value group_norm(Builder *b, const Call *c, const Layout *grouped, Tensor *const *parameters,
-                        Tensor *eps) {
-    Tensor *input = require_float(c->x[0]);
+static Value group_norm(Builder *b, const Call *c, const Layout *grouped) {
+    Tensor *input = require_float(operand(c, "input"));
+    Tensor *parameters[] = {operand(c, "weight"), operand(c, "bias")};
+    Tensor *eps = operand(c, "eps");
     DType statistics = parameter_dtype(input, parameters, 2);
     Tensor *weight = by_group(b, parameters[0], grouped);
     Tensor *bias = by_group(b, parameters[1], grouped);
@@ -210,24 +216,24 @@ static Value group_norm(Builder *b, const Call *c, const Layout *grouped, Tensor
 }
 
 static Value lower_group_norm(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) < 2)
+    Tensor *x = operand(c, "input");
+    if (rank_of(x) < 2)
         fail(TENON_ERROR_INDEX, "the input has no dimension for channels");
-    Layout grouped = grouped_sizes(b, c->x[0], int_argument(b, c, 1));
-    return group_norm(b, c, &grouped, c->x + 2, c->x[4]);
+    Layout grouped = grouped_sizes(b, x, int_argument(b, c, "num_groups"));
+    return group_norm(b, c, &grouped);
 }
 
-Layout grouped_argument(Builder *b, const Call *c, int position) {
-    const Layout *input = layout_of(c->x[0]);
-    if (input->rank < 2 || int_argument(b, c, position) != input->sizes[0] ||
-        int_argument(b, c, position + 1) != input->sizes[1] ||
-        int_argument(b, c, position + 2) != pixel_count(c->x[0]))
+Layout grouped_argument(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "input");
+    if (rank_of(x) < 2 || int_argument(b, c, "N") != sizes_of(x)[0] ||
+        int_argument(b, c, "C") != sizes_of(x)[1] || int_argument(b, c, "HxW") != pixel_count(x))
         unsupported("N, C and HxW are not the input's own sizes");
-    return grouped_sizes(b, c->x[0], int_argument(b, c, position + 3));
+    return grouped_sizes(b, x, int_argument(b, c, "group"));
 }
 
 static Value lower_native_group_norm(Builder *b, const Call *c) {
-    Layout grouped = grouped_argument(b, c, 3);
-    return group_norm(b, c, &grouped, c->x + 1, c->x[7]);
+    Layout grouped = grouped_argument(b, c);
+    return group_norm(b, c, &grouped);
 }
 
 // clang-format off

@@ -8,17 +8,17 @@ Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps);
 // x * weight + bias, of which either may be NULL.
 Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *widen_optional(Builder *b, Tensor *x);
-// Parameters have the input's dtype, or are all float32 beside a 16-bit input. Statistics follow
-// them.
+// The dtype of the parameters, which the statistics have too. It must be x's, or float32 if x is a
+// 16-bit float.
 DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count);
-// Checks `input, normalized_shape` and the parameters.
+// The dimensions of `input` that `normalized_shape` covers. Checks the parameters against it.
 DimSet trailing_dims(Builder *b, const Call *c, Tensor *const *parameters, int count);
 
 // Group norm takes its input as [samples, groups, channels of a group, pixels].
 enum { GROUPED_CHANNELS = 2, GROUPED_PIXELS };
 
-// Those sizes, from `input` and, at `position`, `N, C, HxW, group`.
-Layout grouped_argument(Builder *b, const Call *c, int position);
+// Those sizes, from the arguments `input, N, C, HxW, group`.
+Layout grouped_argument(Builder *b, const Call *c);
 // A vector with an element for each channel, or NULL, as it broadcasts against the grouped input or
 // against x. The first also widens it.
 Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped);

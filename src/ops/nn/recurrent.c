@@ -107,7 +107,8 @@ static State advance(Builder *b, const Cell *cell, Tensor *from_input, State pre
 
 // ---- Checks ----
 
-// Eager checks few of these, and may broadcast or promote. So the host has the last word.
+// Eager checks few of these, and may broadcast or promote instead. So a mismatch is left to the
+// host.
 static void expect(Builder *b, const char *name, const Tensor *x, DType dtype, Layout sizes) {
     if (x && !layout_same_sizes(layout_of(x), &sizes))
         unsupported("%s should have sizes %s, but has %s", name, sizes_text(b, &sizes),
@@ -146,10 +147,11 @@ static void check_cell(Builder *b, const Cell *cell, Tensor *input, State state)
 }
 
 // An LSTM's state is a list of two tensors, and any other is a tensor.
-static State state_argument(Builder *b, const Call *c, int position) {
-    if (c->x[position])
-        return (State){c->x[position], NULL};
-    Values items = list_items(b, c->args[position].list);
+static State state_argument(Builder *b, const Call *c) {
+    Tensor *hidden = operand(c, "hx");
+    if (hidden)
+        return (State){hidden, NULL};
+    Values items = items_argument(b, c, "hx");
     if (items.count != 2)
         invalid("an LSTM has two states, but is given %d", items.count);
     return (State){items.items[0].tensor, items.items[1].tensor};
@@ -158,9 +160,10 @@ static State state_argument(Builder *b, const Call *c, int position) {
 // ---- Cells ----
 
 static Value lower_cell(Builder *b, const Call *c) {
-    Tensor *input = c->x[0];
-    State state = state_argument(b, c, 1);
-    Cell cell = {recurrence_of(c), c->x[2], c->x[3], c->x[4], c->x[5], NULL};
+    Tensor *input = operand(c, "input");
+    State state = state_argument(b, c);
+    Cell cell = {recurrence_of(c),   operand(c, "w_ih"), operand(c, "w_hh"),
+                 operand(c, "b_ih"), operand(c, "b_hh"), NULL};
     expect_rank("the input", input, 2);
     check_cell(b, &cell, input, state);
     Tensor *from_input = linear(b, input, cell.input_weight, cell.input_bias);
@@ -214,16 +217,16 @@ static int parameters_per_cell(const Stack *s) {
     return (s->has_biases ? 4 : 2) + s->has_projections;
 }
 
-// `input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first`
 static Stack read_stack(Builder *b, const Call *c) {
-    Stack s = {recurrence_of(c), state_argument(b, c, 1), list_items(b, c->args[2].list),
-               bool_argument(b, c, 3), .directions = bool_argument(b, c, 7) ? 2 : 1};
-    expect_rank("the input", c->x[0], 3);
+    Stack s = {recurrence_of(c), state_argument(b, c), items_argument(b, c, "params"),
+               bool_argument(b, c, "has_biases"),
+               .directions = bool_argument(b, c, "bidirectional") ? 2 : 1};
+    expect_rank("the input", operand(c, "input"), 3);
     expect_rank("the hidden state", s.first.hidden, 3);
     expect_rank("the cell state", s.first.cell, 3);
     s.has_projections = s.first.cell && sizes_of(s.first.cell)[2] != sizes_of(s.first.hidden)[2];
     s.cell_count = s.parameters.count / parameters_per_cell(&s);
-    int64_t layers = int_argument(b, c, 4);
+    int64_t layers = int_argument(b, c, "num_layers");
     if (layers < 1 || layers > s.cell_count ||
         layers * s.directions * parameters_per_cell(&s) != s.parameters.count)
         invalid("%d parameters do not make %" PRId64 " layers", s.parameters.count, layers);
@@ -254,14 +257,19 @@ static Tensor *stack_like(Builder *b, Tensor **rows, const Tensor *like) {
 
 static Value lower_layers(Builder *b, const Call *c) {
     Stack s = read_stack(b, c);
-    bool batch_first = bool_argument(b, c, 8);
+    bool batch_first = bool_argument(b, c, "batch_first");
     int64_t width = sizes_of(s.first.hidden)[2];
     Tensor **last_hidden = NEW(b->arena, Tensor *, s.cell_count);
     Tensor **last_cell = NEW(b->arena, Tensor *, s.cell_count);
-    Tensor *x = batch_first ? transpose(b, c->x[0], 0, 1) : c->x[0];
-    for (int i = 0; i < s.cell_count;) {
+    Tensor *p = operand(c, "dropout");
+    Tensor *x = operand(c, "input");
+    if (batch_first)
+        x = transpose(b, x, 0, 1);
+    int layers = s.cell_count / s.directions;
+    for (int layer = 0; layer < layers; layer++) {
         Tensor *output = new_output(b, x, s.directions * width);
-        for (int direction = 0; direction < s.directions; direction++, i++) {
+        for (int direction = 0; direction < s.directions; direction++) {
+            int i = layer * s.directions + direction;
             Cell cell = cell_of(&s, i);
             State first = {row(b, s.first.hidden, i), row(b, s.first.cell, i)};
             State last = run_cell(b, &cell, x, first, direction == 1,
@@ -269,9 +277,8 @@ static Value lower_layers(Builder *b, const Call *c) {
             last_hidden[i] = last.hidden;
             last_cell[i] = last.cell;
         }
-        bool drops = i < s.cell_count && bool_argument(b, c, 6) && decide_truth(b, c->x[5]);
-        x = drops ? cast(b, dropout(b, output, dropout_probability(b, c->x[5])), output->dtype)
-                  : output;
+        bool drops = layer < layers - 1 && bool_argument(b, c, "train") && decide_truth(b, p);
+        x = drops ? cast(b, dropout(b, output, dropout_probability(b, p)), output->dtype) : output;
     }
     Tensor *results[] = {batch_first ? transpose(b, x, 0, 1) : x,
                          stack_like(b, last_hidden, s.first.hidden),
@@ -293,29 +300,27 @@ static Tensor *without_leading_one(Builder *b, Tensor *x) {
 // result is oneDNN's workspace, which eager too leaves out unless autograd is recording.
 static Value lower_mkldnn_layer(Builder *b, const Call *c) {
     enum { LSTM_MODE = 2 };
-    if (ints_argument(b, c, 8).count || int_argument(b, c, 9) != LSTM_MODE)
+    if (ints_argument(b, c, "batch_sizes").count || int_argument(b, c, "mode") != LSTM_MODE)
         unsupported("only an LSTM on sequences of one length is lowered");
-    bool has_biases = bool_argument(b, c, 12);
-    Cell cell = {recurrence_of(c),
-                 c->x[1],
-                 c->x[2],
-                 has_biases ? c->x[3] : NULL,
-                 has_biases ? c->x[4] : NULL,
-                 NULL};
-    State first = {without_leading_one(b, c->x[5]), without_leading_one(b, c->x[6])};
-    int64_t width = int_argument(b, c, 10);
-    expect_rank("the input", c->x[0], 3);
-    expect(b, "the hidden state", first.hidden, c->x[0]->dtype,
-           matrix(sizes_of(c->x[0])[1], width));
-    Tensor *output = new_output(b, c->x[0], width);
-    State last = run_cell(b, &cell, c->x[0], first, bool_argument(b, c, 7), output);
-    Layout layout = layout_row_major(rank_of(c->x[5]), sizes_of(c->x[5]));
-    Layout cell_layout = layout_row_major(rank_of(c->x[6]), sizes_of(c->x[6]));
-    Value results = tuple_of(b, 3,
-                             (Tensor *[]){output, copy_as(b, last.hidden, &layout),
-                                          copy_as(b, last.cell, &cell_layout)});
-    list_append(b, results.list, (Value){0});
-    return results;
+    Cell cell = {recurrence_of(c), .input_weight = operand(c, "weight0"),
+                 .hidden_weight = operand(c, "weight1")};
+    if (bool_argument(b, c, "has_biases")) {
+        cell.input_bias = operand(c, "weight2");
+        cell.hidden_bias = operand(c, "weight3");
+    }
+    Tensor *x = operand(c, "input");
+    State given = {operand(c, "hx_"), operand(c, "cx_")};
+    State first = {without_leading_one(b, given.hidden), without_leading_one(b, given.cell)};
+    int64_t width = int_argument(b, c, "hidden_size");
+    expect_rank("the input", x, 3);
+    expect(b, "the hidden state", first.hidden, x->dtype, matrix(sizes_of(x)[1], width));
+    Tensor *output = new_output(b, x, width);
+    State last = run_cell(b, &cell, x, first, bool_argument(b, c, "reverse"), output);
+    Layout layout = layout_row_major(rank_of(given.hidden), sizes_of(given.hidden));
+    Layout cell_layout = layout_row_major(rank_of(given.cell), sizes_of(given.cell));
+    return tuple_of(b, 4,
+                    (Tensor *[]){output, copy_as(b, last.hidden, &layout),
+                                 copy_as(b, last.cell, &cell_layout), NULL});
 }
 
 #define CELL "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None)"

@@ -10,8 +10,11 @@
 typedef struct MultiHead {
     Tensor *inputs[3]; // the query, key and value, each [samples, positions, width]
     int64_t heads;
-    Tensor *const *parameters; // the weight and bias of the inputs, and then of the output
-    Tensor *mask;              // true where a query may not see a key, or NULL
+    Tensor *input_weight; // for all three inputs
+    Tensor *input_bias;
+    Tensor *output_weight;
+    Tensor *output_bias;
+    Tensor *mask; // true where a query may not see a key, or NULL
 } MultiHead;
 
 static Tensor *dense(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
@@ -29,10 +32,10 @@ static Tensor *project(Builder *b, const MultiHead *m, int input) {
     const int64_t *sizes = sizes_of(x);
     int64_t start = input * sizes[2];
     if (m->inputs[0] == m->inputs[1] && m->inputs[1] == m->inputs[2])
-        x = narrow(b, dense(b, x, m->parameters[0], m->parameters[1]), 2, start, sizes[2]);
+        x = narrow(b, dense(b, x, m->input_weight, m->input_bias), 2, start, sizes[2]);
     else
-        x = dense(b, x, narrow(b, m->parameters[0], 0, start, sizes[2]),
-                  narrow(b, m->parameters[1], 0, start, sizes[2]));
+        x = dense(b, x, narrow(b, m->input_weight, 0, start, sizes[2]),
+                  narrow(b, m->input_bias, 0, start, sizes[2]));
     Layout split = {4, .sizes = {sizes[0], sizes[1], m->heads, sizes[2] / m->heads}};
     return transpose(b, reshape(b, widen(b, x), &split), 1, 2);
 }
@@ -52,20 +55,19 @@ static Tensor *attention_weights(Builder *b, const MultiHead *m) {
 static Tensor *attention_output(Builder *b, const MultiHead *m, Tensor *weights) {
     Tensor *by_head = cast(b, matrix_product(b, weights, project(b, m, 2)), m->inputs[0]->dtype);
     Tensor *merged = reshape(b, transpose(b, by_head, 1, 2), layout_of(m->inputs[0]));
-    return dense(b, merged, m->parameters[2], m->parameters[3]);
+    return dense(b, merged, m->output_weight, m->output_bias);
 }
 
 // The mask as it broadcasts against the scores. Any value but zero hides a key, even in a float
 // mask.
-static Tensor *read_mask(Builder *b, const Call *c, const MultiHead *m, int position,
-                         int type_position) {
+static Tensor *read_mask(Builder *b, const Call *c, const MultiHead *m) {
     enum { BY_QUERY_AND_KEY, BY_SAMPLE_AND_KEY, BY_SCORE };
-    if (!c->x[position])
+    if (!is_given(c, "mask"))
         return NULL;
-    Tensor *mask = cast(b, c->x[position], TENON_BOOL);
-    int64_t type = rank_of(mask) != 2           ? BY_SCORE
-                   : is_given(c, type_position) ? int_argument(b, c, type_position)
-                                                : NONE;
+    Tensor *mask = cast(b, operand(c, "mask"), TENON_BOOL);
+    int64_t type = BY_SCORE;
+    if (rank_of(mask) == 2)
+        type = is_given(c, "mask_type") ? int_argument(b, c, "mask_type") : NONE;
     if (type < BY_QUERY_AND_KEY || type > BY_SCORE)
         invalid("a mask of 2 dimensions needs a mask_type of 0 or 1");
     int64_t samples = sizes_of(m->inputs[0])[0];
@@ -89,56 +91,69 @@ static void check_multi_head(Builder *b, const MultiHead *m, int64_t width) {
         invalid("the query, key and value must have the same sizes");
     Layout weight = {2, .sizes = {3 * width, width}};
     Layout bias = {1, .sizes = {3 * width}};
-    if (!layout_same_sizes(layout_of(m->parameters[0]), &weight) ||
-        !layout_same_sizes(layout_of(m->parameters[1]), &bias))
+    if (!layout_same_sizes(layout_of(m->input_weight), &weight) ||
+        !layout_same_sizes(layout_of(m->input_bias), &bias))
         invalid("qkv_weight and qkv_bias must have sizes %s and %s", sizes_text(b, &weight),
                 sizes_text(b, &bias));
     if (m->heads < 1 || width % m->heads)
         invalid("%" PRId64 " heads do not divide a width of %" PRId64, m->heads, width);
 }
 
-static Tensor *copy_like(Builder *b, Tensor *x) {
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
-    return copy_as(b, x, &layout);
+// All but the mask. The encoder layer's `src` is the query, the key and the value.
+static MultiHead read_multi_head(Builder *b, const Call *c) {
+    MultiHead m = {
+        .inputs = {operand(c, "query|src"), operand(c, "key|src"), operand(c, "value|src")},
+        .heads = int_argument(b, c, "num_heads"),
+        .input_weight = operand(c, "qkv_weight"),
+        .input_bias = operand(c, "qkv_bias"),
+        .output_weight = operand(c, "proj_weight"),
+        .output_bias = operand(c, "proj_bias")};
+    check_multi_head(b, &m, int_argument(b, c, "embed_dim"));
+    return m;
 }
 
 // The second result is None unless the weights are asked for.
 static Value lower_multi_head(Builder *b, const Call *c) {
-    MultiHead m = {{c->x[0], c->x[1], c->x[2]}, int_argument(b, c, 4), &c->x[5], NULL};
-    check_multi_head(b, &m, int_argument(b, c, 3));
-    DType dtype = c->x[0]->dtype;
-    Tensor *output = copy_like(b, c->x[0]);
-    Value weights = {0};
+    MultiHead m = read_multi_head(b, c);
+    DType dtype = m.inputs[0]->dtype;
+    Tensor *output = copy_in_format(b, m.inputs[0], dtype, FORMAT_PRESERVE);
+    Tensor *weights = NULL;
     if (count_of(output)) {
-        m.mask = read_mask(b, c, &m, 9, 12);
+        m.mask = read_mask(b, c, &m);
         Tensor *all = attention_weights(b, &m);
         output = finish(b, attention_output(b, &m, all), dtype);
-        if (bool_argument(b, c, 11))
+        if (bool_argument(b, c, "average_attn_weights"))
             all = drop_dims(b, average(b, all, DIM_BIT(1)), DIM_BIT(1));
-        if (bool_argument(b, c, 10))
-            weights = tensor_value(finish(b, all, dtype));
+        if (bool_argument(b, c, "need_weights"))
+            weights = finish(b, all, dtype);
     }
-    Value results = tuple_of(b, 1, &output);
-    list_append(b, results.list, weights);
-    return results;
+    return tuple_of(b, 2, (Tensor *[]){output, weights});
 }
 
 // ---- The encoder layer ----
 
-// Its weight and bias stand at `position`.
-static Tensor *norm(Builder *b, const Call *c, Tensor *x, int position) {
+static Tensor *norm(Builder *b, Tensor *x, Tensor *weight, Tensor *bias, Tensor *eps) {
     Layout width = {1, .sizes = {sizes_of(x)[2]}};
-    for (int i = position; i < position + 2; i++)
-        if (!layout_same_sizes(layout_of(c->x[i]), &width) || c->x[i]->dtype != x->dtype)
-            unsupported("a norm's parameters should have sizes %s and the input's dtype",
-                        sizes_text(b, &width));
-    return layer_norm(b, x, DIM_BIT(2), c->x[position], c->x[position + 1], c->x[9]).output;
+    if (!layout_same_sizes(layout_of(weight), &width) || weight->dtype != x->dtype ||
+        !layout_same_sizes(layout_of(bias), &width) || bias->dtype != x->dtype)
+        unsupported("a norm's parameters should have sizes %s and the input's dtype",
+                    sizes_text(b, &width));
+    return layer_norm(b, x, DIM_BIT(2), weight, bias, eps).output;
+}
+
+static Tensor *first_norm(Builder *b, const Call *c, Tensor *x) {
+    return norm(b, x, operand(c, "norm_weight_1"), operand(c, "norm_bias_1"), operand(c, "eps"));
+}
+
+static Tensor *second_norm(Builder *b, const Call *c, Tensor *x) {
+    return norm(b, x, operand(c, "norm_weight_2"), operand(c, "norm_bias_2"), operand(c, "eps"));
 }
 
 static Tensor *feed_forward(Builder *b, const Call *c, Tensor *x) {
-    Tensor *inner = widen(b, dense(b, x, c->x[14], c->x[15]));
-    inner = bool_argument(b, c, 7) ? gelu(b, inner, "none") : with_constant(b, OP_MAX, inner, 0);
-    return dense(b, cast(b, inner, x->dtype), c->x[16], c->x[17]);
+    Tensor *inner = widen(b, dense(b, x, operand(c, "ffn_weight_1"), operand(c, "ffn_bias_1")));
+    inner = bool_argument(b, c, "use_gelu") ? gelu(b, inner, "none")
+                                            : with_constant(b, OP_MAX, inner, 0);
+    return dense(b, cast(b, inner, x->dtype), operand(c, "ffn_weight_2"), operand(c, "ffn_bias_2"));
 }
 
 static Tensor *add_residual(Builder *b, Tensor *change, Tensor *x) {
@@ -149,28 +164,24 @@ static Tensor *add_residual(Builder *b, Tensor *change, Tensor *x) {
 }
 
 static Tensor *lower_encoder_layer(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "src");
     if (!count_of(x))
-        return copy_like(b, x);
-    MultiHead m = {{x, x, x}, int_argument(b, c, 2), &c->x[3], NULL};
-    check_multi_head(b, &m, int_argument(b, c, 1));
-    m.mask = read_mask(b, c, &m, 18, 19);
-    bool norm_first = bool_argument(b, c, 8);
+        return copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
+    MultiHead m = read_multi_head(b, c);
+    m.mask = read_mask(b, c, &m);
+    bool norm_first = bool_argument(b, c, "norm_first");
     if (norm_first)
-        m.inputs[0] = m.inputs[1] = m.inputs[2] = norm(b, c, x, 10);
+        m.inputs[0] = m.inputs[1] = m.inputs[2] = first_norm(b, c, x);
     x = add_residual(b, attention_output(b, &m, attention_weights(b, &m)), x);
     if (norm_first)
-        return add_residual(b, feed_forward(b, c, norm(b, c, x, 12)), x);
-    x = norm(b, c, x, 10);
-    return norm(b, c, add_residual(b, feed_forward(b, c, x), x), 12);
+        return add_residual(b, feed_forward(b, c, second_norm(b, c, x)), x);
+    x = first_norm(b, c, x);
+    return second_norm(b, c, add_residual(b, feed_forward(b, c, x), x));
 }
 
-#define HEADS                                                                                      \
-    "int embed_dim, int num_heads|num_head, Tensor qkv_weight, Tensor qkv_bias, Tensor "           \
-    "proj_weight, "                                                                                \
-    "Tensor proj_bias, "
-
 // clang-format off
+#define HEADS "int embed_dim, int num_heads|num_head, Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias, "
+
 const Operator TRANSFORMER_OPERATORS[] = {
     {"_native_multi_head_attention(Tensor query, Tensor key, Tensor value, " HEADS "Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, int? mask_type=None)", PLAIN, MANY, .lower_value = lower_multi_head},
     {"_transformer_encoder_layer_fwd(Tensor src, " HEADS "bool use_gelu, bool norm_first, float eps, Tensor norm_weight_1, Tensor norm_bias_1, Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None)", .lower = lower_encoder_layer},

@@ -12,12 +12,8 @@ static Tensor *relu6(Builder *b, Tensor *x) {
     return clamp(b, x, constant(b, x, 0), constant(b, x, 6));
 }
 
-static Tensor *lower_relu(Builder *b, const Call *c) {
-    return with_constant(b, OP_MAX, c->x[0], 0);
-}
-
-static Tensor *lower_relu6(Builder *b, const Call *c) {
-    return relu6(b, c->x[0]);
+static Tensor *lower_relu(Builder *b, Tensor *x) {
+    return with_constant(b, OP_MAX, x, 0);
 }
 
 // Unlike clamp's bounds, these never promote the tensor: for integers they are truncated.
@@ -30,27 +26,28 @@ static Tensor *hardtanh_bound(Builder *b, const Call *c, Tensor *bound) {
 }
 
 static Tensor *lower_hardtanh(Builder *b, const Call *c) {
-    return clamp(b, c->x[0], hardtanh_bound(b, c, c->x[1]), hardtanh_bound(b, c, c->x[2]));
+    return clamp(b, operand(c, "self"), hardtanh_bound(b, c, operand(c, "min_val")),
+                 hardtanh_bound(b, c, operand(c, "max_val")));
 }
 
-static Tensor *lower_hardsigmoid(Builder *b, const Call *c) {
-    return with_constant(b, OP_DIV, relu6(b, with_constant(b, OP_ADD, c->x[0], 3)), 6);
+static Tensor *lower_hardsigmoid(Builder *b, Tensor *x) {
+    return with_constant(b, OP_DIV, relu6(b, with_constant(b, OP_ADD, x, 3)), 6);
 }
 
-static Tensor *lower_hardswish(Builder *b, const Call *c) {
-    Tensor *gate = relu6(b, with_constant(b, OP_ADD, c->x[0], 3));
-    return with_constant(b, OP_DIV, binary(b, OP_MUL, c->x[0], gate), 6);
+static Tensor *lower_hardswish(Builder *b, Tensor *x) {
+    Tensor *gate = relu6(b, with_constant(b, OP_ADD, x, 3));
+    return with_constant(b, OP_DIV, binary(b, OP_MUL, x, gate), 6);
 }
 
 static Tensor *lower_hardshrink(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *limit = in_common_dtype(b, c, c->x[1]);
+    Tensor *x = operand(c, "self");
+    Tensor *limit = in_common_dtype(b, c, operand(c, "lambd"));
     return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
 }
 
 static Tensor *lower_softshrink(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *limit = in_common_dtype(b, c, c->x[1]);
+    Tensor *x = operand(c, "self");
+    Tensor *limit = in_common_dtype(b, c, operand(c, "lambd"));
     if (!decide_truth(b, binary(b, OP_LE, constant(b, limit, 0), limit)))
         invalid("lambda must not be negative");
     Tensor *shrunk = binary(b, OP_SUB, x, binary(b, OP_COPYSIGN, limit, x));
@@ -58,21 +55,19 @@ static Tensor *lower_softshrink(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_threshold(Builder *b, const Call *c) {
-    return where(b, binary(b, OP_LE, c->x[0], c->x[1]), in_common_dtype(b, c, c->x[2]), c->x[0]);
+    Tensor *x = operand(c, "self");
+    return where(b, binary(b, OP_LE, x, operand(c, "threshold")),
+                 in_common_dtype(b, c, operand(c, "value")), x);
 }
 
 static Tensor *leaky_relu(Builder *b, Tensor *x, Tensor *slope) {
     return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, slope));
 }
 
-static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
-    return leaky_relu(b, c->x[0], c->x[1]);
-}
-
 // The weight has one slope, or one for each channel.
 static Tensor *lower_prelu(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *slope = c->x[1];
+    Tensor *x = operand(c, "self");
+    Tensor *slope = operand(c, "weight");
     if (slope->dtype != x->dtype)
         invalid("the weight is %s, but the input is %s", dtype_name(slope->dtype),
                 dtype_name(x->dtype));
@@ -96,27 +91,27 @@ static Tensor *elu(Builder *b, Tensor *x, Tensor *alpha, Tensor *scale, Tensor *
 }
 
 static Tensor *lower_elu(Builder *b, const Call *c) {
-    return elu(b, c->x[0], c->x[1], c->x[2], c->x[3]);
+    return elu(b, operand(c, "self"), operand(c, "alpha"), operand(c, "scale"),
+               operand(c, "input_scale"));
 }
 
-static Tensor *lower_selu(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+static Tensor *lower_selu(Builder *b, Tensor *x) {
     return elu(b, x, constant(b, x, 1.6732632423543772), constant(b, x, 1.0507009873554805),
                constant(b, x, 1));
 }
 
-static Tensor *lower_celu(Builder *b, const Call *c) {
-    Tensor *one = constant(b, c->x[0], 1);
-    if (!decide_truth(b, c->x[1]))
+static Tensor *lower_celu(Builder *b, Tensor *x, Tensor *alpha) {
+    Tensor *one = constant(b, x, 1);
+    if (!decide_truth(b, alpha))
         invalid("alpha must not be zero");
-    return elu(b, c->x[0], c->x[1], one, binary(b, OP_DIV, one, c->x[1]));
+    return elu(b, x, alpha, one, binary(b, OP_DIV, one, alpha));
 }
 
 int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     if (!rank_of(x))
         invalid("a tensor with no dimensions cannot be halved");
-    int dim = dim_argument(b, c, 1, rank_of(x));
+    int dim = dim_argument(b, c, "dim", rank_of(x));
     int64_t half = sizes_of(x)[dim] / 2;
     if (sizes_of(x)[dim] % 2)
         invalid("dimension %d of sizes %s cannot be halved", dim, sizes_text(b, layout_of(x)));
@@ -127,7 +122,7 @@ int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]) {
 
 // The second half gates the first.
 static Tensor *lower_glu(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     Tensor *halves[2];
     split_in_halves(b, c, halves);
     Layout layout = elementwise_layout(b, halves, 2);
@@ -151,40 +146,41 @@ Tensor *gelu(Builder *b, Tensor *x, const char *approximate) {
 }
 
 static Tensor *lower_gelu(Builder *b, const Call *c) {
-    return gelu(b, c->x[0], c->args[1].string);
+    return gelu(b, operand(c, "self"), string_argument(c, "approximate"));
 }
 
-static Tensor *lower_silu(Builder *b, const Call *c) {
-    return binary(b, OP_MUL, c->x[0], unary(b, OP_SIGMOID, c->x[0]));
+static Tensor *lower_silu(Builder *b, Tensor *x) {
+    return binary(b, OP_MUL, x, unary(b, OP_SIGMOID, x));
 }
 
 Tensor *softplus(Builder *b, Tensor *x) {
     return unary(b, OP_LOG1P, unary(b, OP_EXP, x));
 }
 
-static Tensor *lower_softplus(Builder *b, const Call *c) {
-    Tensor *scaled = binary(b, OP_MUL, c->x[0], c->x[1]);
-    return where(b, binary(b, OP_LT, c->x[2], scaled), c->x[0],
-                 binary(b, OP_DIV, softplus(b, scaled), c->x[1]));
+static Tensor *lower_softplus(Builder *b, Tensor *x, Tensor *beta, Tensor *threshold) {
+    Tensor *scaled = binary(b, OP_MUL, x, beta);
+    return where(b, binary(b, OP_LT, threshold, scaled), x,
+                 binary(b, OP_DIV, softplus(b, scaled), beta));
 }
 
-static Tensor *lower_mish(Builder *b, const Call *c) {
-    return binary(b, OP_MUL, c->x[0], unary(b, OP_TANH, softplus(b, c->x[0])));
+static Tensor *lower_mish(Builder *b, Tensor *x) {
+    return binary(b, OP_MUL, x, unary(b, OP_TANH, softplus(b, x)));
 }
 
 // The `_forward` form also gives the exponential, for the backward pass.
 static Value lower_log_sigmoid(Builder *b, const Call *c) {
-    Tensor *x = widen(b, require_float(c->x[0]));
+    Tensor *input = require_float(operand(c, "self"));
+    Tensor *x = widen(b, input);
     Tensor *small = unary(b, OP_EXP, unary(b, OP_NEG, unary(b, OP_ABS, x)));
     Tensor *y = binary(b, OP_SUB, with_constant(b, OP_MIN, x, 0), unary(b, OP_LOG1P, small));
-    Tensor *both[] = {finish(b, y, c->x[0]->dtype), finish(b, small, c->x[0]->dtype)};
+    Tensor *both[] = {finish(b, y, input->dtype), finish(b, small, input->dtype)};
     return c->row->flags & MANY ? tuple_of(b, 2, both) : tensor_value(both[0]);
 }
 
 // A negative eps means none. Eager does each step in the common dtype.
 static Tensor *lower_logit(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *eps = c->x[1] ? in_common_dtype(b, c, c->x[1]) : NULL;
+    Tensor *x = operand(c, "self");
+    Tensor *eps = is_given(c, "eps") ? in_common_dtype(b, c, operand(c, "eps")) : NULL;
     if (eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0))) {
         Tensor *high = round_to(b, one_minus(b, eps), c->dtype);
         x = where(b, binary(b, OP_LT, x, eps), eps, binary(b, OP_LOWER, x, high));
@@ -197,24 +193,24 @@ static Tensor *lower_logit(Builder *b, const Call *c) {
 const Operator ACTIVATION_OPERATORS[] = {
     {"sigmoid(Tensor self)", TO_FLOAT, .op = OP_SIGMOID},
     {"logit(Tensor self, Number? eps=None)", TO_FLOAT, .lower = lower_logit},
-    {"relu(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu},
-    {"relu6(Tensor self)", PROMOTE, NO_BOOL, .lower = lower_relu6},
+    {"relu(Tensor self)", PROMOTE, NO_BOOL, .unary = lower_relu},
+    {"relu6(Tensor self)", PROMOTE, NO_BOOL, .unary = relu6},
     {"hardtanh(Tensor self, Number min_val=-1, Number max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
-    {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardsigmoid},
-    {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_hardswish},
+    {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_hardsigmoid},
+    {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_hardswish},
     {"hardshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
     {"softshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_softshrink},
     {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
-    {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .lower = lower_leaky_relu},
+    {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .binary = leaky_relu},
     {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},
-    {"selu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_selu},
-    {"celu(Tensor self, Scalar alpha=1)", PROMOTE, ONLY_FLOAT, .lower = lower_celu},
+    {"selu(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_selu},
+    {"celu(Tensor self, Scalar alpha=1)", PROMOTE, ONLY_FLOAT, .binary = lower_celu},
     {"prelu|_prelu_kernel(Tensor self, Tensor weight)", PLAIN, .lower = lower_prelu},
     {"glu(Tensor self, int dim=-1)", PLAIN, .lower = lower_glu},
     {"gelu(Tensor self, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_gelu},
-    {"silu(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_silu},
-    {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .lower = lower_softplus},
-    {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .lower = lower_mish},
+    {"silu(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_silu},
+    {"softplus(Tensor self, Scalar beta=1, Scalar threshold=20)", PROMOTE, ONLY_FLOAT, .ternary = lower_softplus},
+    {"mish(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_mish},
     {"log_sigmoid(Tensor self)", PLAIN, .lower_value = lower_log_sigmoid},
     {"log_sigmoid_forward(Tensor self)", PLAIN, MANY, .lower_value = lower_log_sigmoid},
     {0},

@@ -10,7 +10,7 @@
 // Rises from -1 to 1; GELU is x * (1 + step) / 2.
 Tensor *gelu_step(Builder *b, Tensor *x, const char *approximate);
 Tensor *softplus(Builder *b, Tensor *x);
-// Reads GLU's `self, dim`, and returns the dimension.
+// Halves GLU's `self` along `dim`, and returns that dimension.
 int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]);
 
 #endif

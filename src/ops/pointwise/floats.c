@@ -10,10 +10,11 @@ typedef struct Format {
 } Format;
 
 static Format format_of(DType dtype) {
-    return dtype == TENON_FLOAT64   ? (Format){DBL_MANT_DIG - 1, DBL_MAX_EXP - 1}
-           : dtype == TENON_FLOAT32 ? (Format){FLT_MANT_DIG - 1, FLT_MAX_EXP - 1}
-           : dtype == TENON_FLOAT16 ? (Format){10, 15}
-                                    : (Format){7, FLT_MAX_EXP - 1};
+    if (dtype == TENON_FLOAT64)
+        return (Format){DBL_MANT_DIG - 1, DBL_MAX_EXP - 1};
+    if (dtype == TENON_FLOAT32)
+        return (Format){FLT_MANT_DIG - 1, FLT_MAX_EXP - 1};
+    return dtype == TENON_FLOAT16 ? (Format){10, 15} : (Format){7, FLT_MAX_EXP - 1};
 }
 
 // From here on, x is float32 or float64.
@@ -29,7 +30,8 @@ static Tensor *times_power(Builder *b, Tensor *x, Tensor *n) {
                   bitcast(b, with_constant(b, OP_SHL, biased, f.fraction_bits), x->dtype));
 }
 
-// In two halves, so n may be nearly twice as large. If x is near 1, only the second rounds.
+// The same in two steps, so that n may be nearly twice as large. If x is near 1, only the second
+// step can round.
 static Tensor *times_large_power(Builder *b, Tensor *x, Tensor *n) {
     Tensor *half = with_constant(b, OP_SHR, n, 1);
     return times_power(b, times_power(b, x, half), binary(b, OP_SUB, n, half));
@@ -51,14 +53,15 @@ static Tensor *exponent_of(Builder *b, Tensor *x) {
 }
 
 static Value lower_frexp(Builder *b, const Call *c) {
-    if (!dtype_is_float(c->x[0]->dtype))
+    Tensor *input = operand(c, "self");
+    if (!dtype_is_float(input->dtype))
         invalid("takes only floating point tensors");
-    Tensor *x = widen(b, c->x[0]);
+    Tensor *x = widen(b, input);
     Tensor *n = exponent_of(b, x);
     Tensor *fraction = times_large_power(b, x, unary(b, OP_NEG, n));
-    Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
+    Layout layout = layout_like(input);
     return tuple_of(b, 2,
-                    (Tensor *[]){copy_as(b, cast(b, fraction, c->x[0]->dtype), &layout),
+                    (Tensor *[]){copy_as(b, cast(b, fraction, input->dtype), &layout),
                                  copy_as(b, cast(b, n, TENON_INT32), &layout)});
 }
 
@@ -77,28 +80,28 @@ static Tensor *scale_exactly(Builder *b, Tensor *x, Tensor *n) {
 
 // Eager scales a float exactly by an integer exponent. Otherwise it multiplies by a power.
 static Tensor *lower_ldexp(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *n = c->x[1];
+    Tensor *x = operand(c, "self");
+    Tensor *n = operand(c, "other");
     if (dtype_is_float(x->dtype) && !dtype_is_float(n->dtype)) {
         if (n->dtype == TENON_BOOL)
             refuse_dtype(n->dtype);
-        Layout layout = elementwise_layout(b, c->x, 2);
+        Layout layout = elementwise_layout(b, (Tensor *[]){x, n}, 2);
         if (layout_same_sizes(&layout, layout_of(x)))
-            layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+            layout = layout_like(x);
         return copy_as(b, cast(b, scale_exactly(b, widen(b, x), n), x->dtype), &layout);
     }
     Value two = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = 2});
     if (dtype_is_float(x->dtype) && x->dtype != TENON_FLOAT32)
         two = tensor_value(finish(b, two.tensor, x->dtype));
-    Tensor *power = APPLY(b, c, "aten::pow", two, c->args[1]);
-    return APPLY(b, c, "aten::mul", c->args[0], tensor_value(power));
+    Tensor *power = APPLY(b, c, "aten::pow", two, argument(c, "other"));
+    return APPLY(b, c, "aten::mul", argument(c, "self"), tensor_value(power));
 }
 
 // Far from 1, both sides are scaled by a power of two that keeps the greater square in range. An
 // infinite side gives infinity, even beside a NaN.
-static Tensor *lower_hypot(Builder *b, const Call *c) {
-    Tensor *x = unary(b, OP_ABS, c->x[0]);
-    Tensor *y = unary(b, OP_ABS, c->x[1]);
+static Tensor *lower_hypot(Builder *b, Tensor *x, Tensor *y) {
+    x = unary(b, OP_ABS, x);
+    y = unary(b, OP_ABS, y);
     double far = ldexp(1, (format_of(x->dtype).bias + 1) * 3 / 8);
     Tensor *longer = binary(b, OP_MAX, x, y);
     Tensor *scale = where(b, with_constant(b, OP_LT, longer, far), constant(b, x, 1),
@@ -112,8 +115,8 @@ static Tensor *lower_hypot(Builder *b, const Call *c) {
     return where(b, is_infinite, constant(b, x, INFINITY), binary(b, OP_DIV, length, scale));
 }
 
-// The next greater or lesser value of `dtype`, of which `size` is one that may have been widened.
-// Among normal numbers that is a step in the bits; below them, the steps are all equal.
+// `size` is a value of `dtype` that is not negative, perhaps widened. Gives the next one up or
+// down. Among normal numbers that is a step in the bits; below them, the steps are all equal.
 static Tensor *next_size(Builder *b, Tensor *size, Tensor *grows, DType dtype) {
     Format f = format_of(dtype);
     Tensor *bits = bits_of(b, size);
@@ -128,8 +131,8 @@ static Tensor *next_size(Builder *b, Tensor *size, Tensor *grows, DType dtype) {
 }
 
 static Tensor *lower_nextafter(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *goal = c->x[1];
+    Tensor *x = operand(c, "self");
+    Tensor *goal = operand(c, "other");
     Tensor *side = where(b, with_constant(b, OP_EQ, x, 0), goal, x);
     Tensor *grows = binary(b, OP_EQ, binary(b, OP_LT, goal, x), with_constant(b, OP_LT, side, 0));
     Tensor *next = binary(b, OP_COPYSIGN, next_size(b, unary(b, OP_ABS, x), grows, c->dtype), side);
@@ -141,7 +144,7 @@ static Tensor *lower_nextafter(Builder *b, const Call *c) {
 const Operator FLOAT_OPERATORS[] = {
     {"frexp(Tensor self)", PLAIN, MANY, .lower_value = lower_frexp},
     {"ldexp(Tensor self, Tensor other)", PLAIN, IN_PLACE, .lower = lower_ldexp},
-    {"hypot(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_hypot},
+    {"hypot(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .binary = lower_hypot},
     {"nextafter(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_nextafter},
     {0},
 };

@@ -4,19 +4,22 @@
 #include <math.h>
 
 static Tensor *lower_reversed(Builder *b, const Call *c) {
-    return binary(b, c->row->op, c->x[1], c->x[0]);
+    return binary(b, c->row->op, operand(c, "other"), operand(c, "self"));
 }
 
 static Tensor *lower_logical(Builder *b, const Call *c) {
-    Tensor *x = cast(b, c->x[0], TENON_BOOL);
-    return c->row->op == OP_NOT ? unary(b, OP_NOT, x)
-                                : binary(b, c->row->op, x, cast(b, c->x[1], TENON_BOOL));
+    Tensor *x = cast(b, operand(c, "self"), TENON_BOOL);
+    return binary(b, c->row->op, x, cast(b, operand(c, "other"), TENON_BOOL));
+}
+
+static Tensor *lower_not(Builder *b, Tensor *x) {
+    return unary(b, OP_NOT, cast(b, x, TENON_BOOL));
 }
 
 // A count outside the width shifts every bit out.
 static Tensor *lower_shift(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *count = c->x[1];
+    Tensor *x = operand(c, "self");
+    Tensor *count = operand(c, "other");
     Tensor *zero = constant(b, x, 0);
     Tensor *last = constant(b, x, 8 * dtype_size(x->dtype) - 1);
     Tensor *fits = binary(b, OP_AND, binary(b, OP_LE, zero, count), binary(b, OP_LE, count, last));
@@ -38,53 +41,49 @@ static Tensor *magnitude(Builder *b, Tensor *x) {
     return dtype_is_float(x->dtype) ? unary(b, OP_ABS, x) : x;
 }
 
-static Tensor *lower_isnan(Builder *b, const Call *c) {
-    return is_nan(b, c->x[0]);
+static Tensor *lower_isinf(Builder *b, Tensor *x) {
+    return is_infinity(b, magnitude(b, x), INFINITY);
 }
 
-static Tensor *lower_isinf(Builder *b, const Call *c) {
-    return is_infinity(b, magnitude(b, c->x[0]), INFINITY);
+static Tensor *lower_isposinf(Builder *b, Tensor *x) {
+    return is_infinity(b, x, INFINITY);
 }
 
-static Tensor *lower_isposinf(Builder *b, const Call *c) {
-    return is_infinity(b, c->x[0], INFINITY);
+static Tensor *lower_isneginf(Builder *b, Tensor *x) {
+    return is_infinity(b, x, -INFINITY);
 }
 
-static Tensor *lower_isneginf(Builder *b, const Call *c) {
-    return is_infinity(b, c->x[0], -INFINITY);
-}
-
-static Tensor *lower_isfinite(Builder *b, const Call *c) {
-    return dtype_is_float(c->dtype) ? with_constant(b, OP_LT, magnitude(b, c->x[0]), INFINITY)
+static Tensor *lower_isfinite(Builder *b, Tensor *x) {
+    return dtype_is_float(x->dtype) ? with_constant(b, OP_LT, magnitude(b, x), INFINITY)
                                     : bool_value(b, true).tensor;
 }
 
-static Tensor *lower_signbit(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+static Tensor *lower_signbit(Builder *b, Tensor *x) {
     if (dtype_is_float(x->dtype))
         x = bitcast(b, x, x->dtype == TENON_FLOAT64 ? TENON_INT64 : TENON_INT32);
     return with_constant(b, OP_LT, x, 0);
 }
 
 static Tensor *lower_nan_to_num(Builder *b, const Call *c) {
-    Tensor *x = c->args[0].tensor;
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
+    Tensor *x = operand(c, "self");
+    Layout layout = layout_like(x);
     if (!dtype_is_float(x->dtype))
         return copy_as(b, x, &layout);
+    Tensor *given[] = {operand(c, "nan"), operand(c, "posinf"), operand(c, "neginf")};
     const double defaults[] = {0, dtype_highest(x->dtype), dtype_lowest(x->dtype)};
     Tensor *wide = widen(b, x);
     Tensor *tests[] = {is_nan(b, wide), is_infinity(b, wide, INFINITY),
                        is_infinity(b, wide, -INFINITY)};
     Tensor *result = wide;
     for (int i = 0; i < COUNT_OF(tests); i++) {
-        Tensor *given = c->x[i + 1];
-        Tensor *value = given ? cast(b, given, x->dtype) : constant(b, x, defaults[i]);
+        Tensor *value = given[i] ? cast(b, given[i], x->dtype) : constant(b, x, defaults[i]);
         result = where(b, tests[i], widen(b, value), result);
     }
     return copy_as(b, cast(b, result, x->dtype), &layout);
 }
 
-// One bound that is a tensor makes this `maximum` or `minimum`, which alone take bools.
+// Eager refuses to clamp bools, except by a single bound that is a tensor. It hands that case to
+// `maximum` or `minimum`.
 static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
     if (!low && !high)
         invalid("at least one of 'min' or 'max' must not be None");
@@ -95,52 +94,52 @@ static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
     return high ? binary(b, OP_MIN, x, high) : x;
 }
 
-static Tensor *lower_clamp(Builder *b, const Call *c) {
-    return clamp(b, c->x[0], c->x[1], c->x[2]);
+static Tensor *lower_clamp_min(Builder *b, Tensor *x, Tensor *min) {
+    return clamp(b, x, min, NULL);
 }
 
-static Tensor *lower_clamp_min(Builder *b, const Call *c) {
-    return clamp(b, c->x[0], c->x[1], NULL);
-}
-
-static Tensor *lower_clamp_max(Builder *b, const Call *c) {
-    return clamp(b, c->x[0], NULL, c->x[1]);
+static Tensor *lower_clamp_max(Builder *b, Tensor *x, Tensor *max) {
+    return clamp(b, x, NULL, max);
 }
 
 // fmax and fmin: a NaN loses.
 static Tensor *lower_number_wins(Builder *b, const Call *c) {
-    return where(b, is_nan(b, c->x[0]), c->x[1], binary(b, c->row->op, c->x[0], c->x[1]));
+    Tensor *x = operand(c, "self");
+    Tensor *y = operand(c, "other");
+    return where(b, is_nan(b, x), y, binary(b, c->row->op, x, y));
 }
 
 static Tensor *lower_where(Builder *b, const Call *c) {
-    if (c->x[0]->dtype != TENON_BOOL && c->x[0]->dtype != TENON_UINT8)
-        invalid("the condition must be a bool tensor, but is %s", dtype_name(c->x[0]->dtype));
-    // Eager first makes a number a 0-dim tensor, which may overflow.
-    for (int i = 1; i <= 2; i++)
-        if (c->x[i]->is_number)
-            fill_value(b, c->args[i].tensor, c->dtype, 1);
-    return where(b, cast(b, c->x[0], TENON_BOOL), c->x[1], c->x[2]);
+    Tensor *condition = operand(c, "condition");
+    if (condition->dtype != TENON_BOOL && condition->dtype != TENON_UINT8)
+        invalid("the condition must be a bool tensor, but is %s", dtype_name(condition->dtype));
+    // Eager first makes each number a 0-dim tensor, which is an error if it does not fit.
+    Tensor *given[] = {argument(c, "self").tensor, argument(c, "other").tensor};
+    for (int i = 0; i < COUNT_OF(given); i++)
+        if (given[i]->is_number)
+            fill_value(b, given[i], c->dtype, 1);
+    return where(b, cast(b, condition, TENON_BOOL), operand(c, "self"), operand(c, "other"));
 }
 
-static Tensor *lower_masked_fill(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    if (c->x[1]->dtype != TENON_BOOL)
-        invalid("the mask must be a bool tensor, but is %s", dtype_name(c->x[1]->dtype));
-    if (rank_of(c->x[2]))
-        invalid("the value must have no dimensions, but has %d", rank_of(c->x[2]));
-    require_fit(b, c->x[2], x->dtype);
-    return finish(b, where(b, c->x[1], cast(b, c->x[2], x->dtype), x), x->dtype);
+static Tensor *lower_masked_fill(Builder *b, Tensor *x, Tensor *mask, Tensor *value) {
+    if (mask->dtype != TENON_BOOL)
+        invalid("the mask must be a bool tensor, but is %s", dtype_name(mask->dtype));
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    require_fit(b, value, x->dtype);
+    return finish(b, where(b, mask, cast(b, value, x->dtype), x), x->dtype);
 }
 
 // The row's `op` is OP_LOWER for the lower triangle, and OP_UPPER for the upper.
 static Tensor *lower_triangle(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     if (rank_of(x) < 2)
         invalid("the input must have at least 2 dimensions, but has %d", rank_of(x));
     const int64_t *matrix = &sizes_of(x)[rank_of(x) - 2];
+    Tensor *edge = operand(c, "diagonal");
     Tensor *diagonal = binary(b, OP_SUB, iota(b, matrix[1], 1, 2), iota(b, matrix[0], 0, 2));
-    Tensor *is_kept = c->row->op == OP_LOWER ? binary(b, OP_LE, diagonal, c->x[1])
-                                             : binary(b, OP_LE, c->x[1], diagonal);
+    Tensor *is_kept = c->row->op == OP_LOWER ? binary(b, OP_LE, diagonal, edge)
+                                             : binary(b, OP_LE, edge, diagonal);
     return finish(b, where(b, is_kept, x, constant(b, x, 0)), x->dtype);
 }
 
@@ -152,38 +151,38 @@ const Operator LOGIC_OPERATORS[] = {
     {"ne|not_equal" PAIR, TO_BOOL, .op = OP_NE},
     {"lt|less" PAIR, TO_BOOL, .op = OP_LT},
     {"le|less_equal" PAIR, TO_BOOL, .op = OP_LE},
-    {"gt|greater" PAIR, TO_BOOL, 0, lower_reversed, .op = OP_LT},
-    {"ge|greater_equal" PAIR, TO_BOOL, 0, lower_reversed, .op = OP_LE},
-    {"logical_and" PAIR, TO_BOOL, 0, lower_logical, .op = OP_AND},
-    {"logical_or" PAIR, TO_BOOL, 0, lower_logical, .op = OP_OR},
-    {"logical_xor" PAIR, TO_BOOL, 0, lower_logical, .op = OP_XOR},
-    {"logical_not|__not__|sym_not(Operand self)", TO_BOOL, 0, lower_logical, .op = OP_NOT},
+    {"gt|greater" PAIR, TO_BOOL, .lower = lower_reversed, .op = OP_LT},
+    {"ge|greater_equal" PAIR, TO_BOOL, .lower = lower_reversed, .op = OP_LE},
+    {"logical_and" PAIR, TO_BOOL, .lower = lower_logical, .op = OP_AND},
+    {"logical_or" PAIR, TO_BOOL, .lower = lower_logical, .op = OP_OR},
+    {"logical_xor" PAIR, TO_BOOL, .lower = lower_logical, .op = OP_XOR},
+    {"logical_not|__not__|sym_not(Operand self)", TO_BOOL, .unary = lower_not},
     {"bitwise_and|__and__" PAIR, PROMOTE, NO_FLOAT, .op = OP_AND},
     {"bitwise_or|__or__" PAIR, PROMOTE, NO_FLOAT, .op = OP_OR},
     {"bitwise_xor|__xor__" PAIR, PROMOTE, NO_FLOAT, .op = OP_XOR},
     {"bitwise_not(Operand self)", PROMOTE, NO_FLOAT, .op = OP_NOT},
-    {"bitwise_left_shift|__lshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, lower_shift, .op = OP_SHL},
-    {"bitwise_right_shift|__rshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, lower_shift, .op = OP_SHR},
-    {"isnan(Operand self)", TO_BOOL, .lower = lower_isnan},
-    {"isinf(Operand self)", TO_BOOL, .lower = lower_isinf},
-    {"isposinf(Tensor self)", TO_BOOL, .lower = lower_isposinf},
-    {"isneginf(Tensor self)", TO_BOOL, .lower = lower_isneginf},
-    {"isfinite(Operand self)", TO_BOOL, .lower = lower_isfinite},
-    {"signbit(Tensor self)", TO_BOOL, .lower = lower_signbit},
+    {"bitwise_left_shift|__lshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, .lower = lower_shift, .op = OP_SHL},
+    {"bitwise_right_shift|__rshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, .lower = lower_shift, .op = OP_SHR},
+    {"isnan(Operand self)", TO_BOOL, .unary = is_nan},
+    {"isinf(Operand self)", TO_BOOL, .unary = lower_isinf},
+    {"isposinf(Tensor self)", TO_BOOL, .unary = lower_isposinf},
+    {"isneginf(Tensor self)", TO_BOOL, .unary = lower_isneginf},
+    {"isfinite(Operand self)", TO_BOOL, .unary = lower_isfinite},
+    {"signbit(Tensor self)", TO_BOOL, .unary = lower_signbit},
     {"nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)", PLAIN, IN_PLACE, .lower = lower_nan_to_num},
     {"maximum|max(Tensor self, Tensor other)", PROMOTE, .op = OP_MAX},
     {"minimum|min(Tensor self, Tensor other)", PROMOTE, .op = OP_MIN},
     {"prim::max|sym_max" PAIR, PROMOTE, .op = OP_UPPER},
     {"prim::min|sym_min" PAIR, PROMOTE, .op = OP_LOWER},
-    {"fmax(Tensor self, Tensor other)", PROMOTE, 0, lower_number_wins, .op = OP_UPPER},
-    {"fmin(Tensor self, Tensor other)", PROMOTE, 0, lower_number_wins, .op = OP_LOWER},
-    {"clamp|clip(Tensor self, Operand? min=None, Operand? max=None)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp},
-    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp_min},
-    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp_max},
+    {"fmax(Tensor self, Tensor other)", PROMOTE, .lower = lower_number_wins, .op = OP_UPPER},
+    {"fmin(Tensor self, Tensor other)", PROMOTE, .lower = lower_number_wins, .op = OP_LOWER},
+    {"clamp|clip(Tensor self, Operand? min=None, Operand? max=None)", PROMOTE, CHECKED | BY_TENSORS, .ternary = clamp},
+    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED | BY_TENSORS, .binary = lower_clamp_min},
+    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED | BY_TENSORS, .binary = lower_clamp_max},
     {"where(Mask condition, Operand self, Operand other)", PROMOTE, .lower = lower_where},
-    {"masked_fill(Tensor self, Mask mask, Operand value)", PLAIN, IN_PLACE, .lower = lower_masked_fill},
-    {"tril(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, lower_triangle, .op = OP_LOWER},
-    {"triu(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, lower_triangle, .op = OP_UPPER},
+    {"masked_fill(Tensor self, Mask mask, Operand value)", PLAIN, IN_PLACE, .ternary = lower_masked_fill},
+    {"tril(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, .lower = lower_triangle, .op = OP_LOWER},
+    {"triu(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, .lower = lower_triangle, .op = OP_UPPER},
     {0},
 };
 // clang-format on

@@ -1,39 +1,95 @@
-// Turns the arguments that shape a lowering into C values, and refuses those that eager refuses.
-#include "ops/table/table.h"
+// Finds a call's arguments by the names in its row's schema. Turns those that shape a lowering into
+// C values, and refuses those that eager refuses.
+#include "ops/table/schema.h"
 
+#include <assert.h>
 #include <inttypes.h>
+#include <string.h>
 
-int64_t int_argument(Builder *b, const Call *c, int position) {
-    return decide_int(b, c->args[position].tensor);
+// Of the first of the names in "self|input?" that the schema has, or NONE.
+static int find_parameter(const Call *c, const char *names) {
+    while (*names) {
+        size_t length = strcspn(names, "|?");
+        int position = schema_find(c->schema, names, length);
+        if (position != NONE)
+            return position;
+        names += length + (names[length] != '\0');
+    }
+    return NONE;
 }
 
-bool bool_argument(Builder *b, const Call *c, int position) {
-    return is_given(c, position) && decide_truth(b, c->args[position].tensor);
+static int position_of(const Call *c, const char *name) {
+    int position = find_parameter(c, name);
+    assert(position != NONE || strchr(name, '?'));
+    return position;
 }
 
-Keep keep_argument(Builder *b, const Call *c, int position) {
-    return bool_argument(b, c, position) ? KEEP_DIMS : DROP_DIMS;
+bool has_parameter(const Call *c, const char *name) {
+    return find_parameter(c, name) != NONE;
 }
 
-Ints ints_argument(Builder *b, const Call *c, int position) {
-    Value argument = c->args[position];
-    Values items = {&argument, is_given(c, position), 1};
-    if (kind_is_sequence(argument.kind))
-        items = list_items(b, argument.list);
+Tensor *operand(const Call *c, const char *name) {
+    int position = position_of(c, name);
+    return position == NONE ? NULL : c->operands[position];
+}
+
+Value argument(const Call *c, const char *name) {
+    int position = position_of(c, name);
+    return position == NONE ? (Value){0} : c->args.items[position];
+}
+
+Values further_arguments(const Call *c) {
+    int named = c->schema->parameters.count;
+    return (Values){c->args.items + named, c->args.count - named, 0};
+}
+
+bool is_given(const Call *c, const char *name) {
+    return argument(c, name).kind != TENON_KIND_NONE;
+}
+
+const char *string_argument(const Call *c, const char *name) {
+    return argument(c, name).string;
+}
+
+List *list_argument(const Call *c, const char *name) {
+    return argument(c, name).list;
+}
+
+Values items_argument(Builder *b, const Call *c, const char *name) {
+    return list_items(b, list_argument(c, name));
+}
+
+int64_t int_argument(Builder *b, const Call *c, const char *name) {
+    return decide_int(b, argument(c, name).tensor);
+}
+
+bool bool_argument(Builder *b, const Call *c, const char *name) {
+    return is_given(c, name) && decide_truth(b, argument(c, name).tensor);
+}
+
+Keep keep_argument(Builder *b, const Call *c) {
+    return bool_argument(b, c, "keepdim?") ? KEEP_DIMS : DROP_DIMS;
+}
+
+Ints ints_argument(Builder *b, const Call *c, const char *name) {
+    Value given = argument(c, name);
+    Values items = {&given, given.kind != TENON_KIND_NONE, 1};
+    if (kind_is_sequence(given.kind))
+        items = list_items(b, given.list);
     Ints ints = {NEW(b->arena, int64_t, items.count), items.count};
     for (int i = 0; i < items.count; i++)
         ints.items[i] = decide_int(b, items.items[i].tensor);
     return ints;
 }
 
-Layout sizes_argument(Builder *b, const Call *c, int position) {
-    Ints sizes = ints_argument(b, c, position);
+Layout sizes_argument(Builder *b, const Call *c, const char *name) {
+    Ints sizes = ints_argument(b, c, name);
     return checked_layout(sizes.count, sizes.items);
 }
 
-Layout strided_argument(Builder *b, const Call *c, int position) {
-    Layout layout = sizes_argument(b, c, position);
-    Ints strides = ints_argument(b, c, position + 1);
+Layout strided_argument(Builder *b, const Call *c) {
+    Layout layout = sizes_argument(b, c, "size");
+    Ints strides = ints_argument(b, c, "stride");
     if (strides.count != layout.rank ||
         !layout_is_possible(layout.rank, layout.sizes, strides.items))
         invalid("there must be a stride for each size, and none may be negative");
@@ -52,12 +108,12 @@ int wrap_dim(int64_t dim, int rank) {
     return (int)(dim < 0 ? dim + limit : dim);
 }
 
-int dim_argument(Builder *b, const Call *c, int position, int rank) {
-    return wrap_dim(int_argument(b, c, position), rank);
+int dim_argument(Builder *b, const Call *c, const char *name, int rank) {
+    return wrap_dim(int_argument(b, c, name), rank);
 }
 
-DimSet dims_argument(Builder *b, const Call *c, int position, int rank) {
-    Ints list = ints_argument(b, c, position);
+DimSet dims_argument(Builder *b, const Call *c, const char *name, int rank) {
+    Ints list = ints_argument(b, c, name);
     DimSet all = DIM_BIT(rank) - 1;
     DimSet dims = 0;
     for (int i = 0; i < list.count; i++) {
@@ -69,31 +125,42 @@ DimSet dims_argument(Builder *b, const Call *c, int position, int rank) {
     return list.count ? dims & all : all;
 }
 
-DType dtype_argument(Builder *b, const Call *c, int position, DType otherwise) {
-    int64_t number = is_given(c, position) ? int_argument(b, c, position) : otherwise;
+DType dtype_argument(Builder *b, const Call *c, const char *name, DType otherwise) {
+    int64_t number = is_given(c, name) ? int_argument(b, c, name) : otherwise;
     if (!dtype_exists(number))
         unsupported("Tenon has no dtype number %" PRId64, number);
     return (DType)number;
 }
 
-MemoryFormat format_argument(Builder *b, const Call *c, int position, MemoryFormat otherwise) {
-    int64_t number = is_given(c, position) ? int_argument(b, c, position) : otherwise;
+MemoryFormat format_argument(Builder *b, const Call *c, MemoryFormat otherwise) {
+    int64_t number = is_given(c, "memory_format") ? int_argument(b, c, "memory_format") : otherwise;
     if (number < FORMAT_CONTIGUOUS || number > FORMAT_CHANNELS_LAST_3D)
         invalid("there is no memory format number %" PRId64, number);
     return (MemoryFormat)number;
 }
 
-DType options_argument(Builder *b, const Call *c, int position, DType otherwise) {
-    if (is_given(c, position + 1) && int_argument(b, c, position + 1) != 0)
+DType options_argument(Builder *b, const Call *c, DType otherwise) {
+    if (is_given(c, "layout") && int_argument(b, c, "layout") != 0)
         unsupported("Tenon has only strided tensors");
-    if (bool_argument(b, c, position + 3))
+    if (bool_argument(b, c, "pin_memory"))
         unsupported("Tenon cannot pin memory");
-    return dtype_argument(b, c, position, otherwise);
+    return dtype_argument(b, c, "dtype", otherwise);
+}
+
+int named_rank(const Call *c) {
+    return *strpbrk(c->node->kind, "123") - '0';
 }
 
 void leave_to_host_on_gpu(const Builder *b) {
     if (b->prims.device != TENON_CPU && b->has_host)
         unsupported("on a GPU this operator is the host's, where there is one");
+}
+
+Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
+    Value sequence = sequence_value(b, kind);
+    for (int i = 0; i < count; i++)
+        list_append(b, sequence.list, items[i]);
+    return sequence;
 }
 
 Value tuple_of(Builder *b, int count, Tensor *const *tensors) {

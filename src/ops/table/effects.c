@@ -1,6 +1,7 @@
 // Finds the rows that a call may come to use, and unites their marks.
 #include "ops/table/effects.h"
 
+#include "graph/names.h"
 #include "ops/table/schema.h"
 
 #include <string.h>
@@ -21,7 +22,7 @@ static const Overloads *rows_named(EffectFinder *finder, const char *name) {
 static const Parameter *parameter_for(const Schema *schema, const KnownOperand *operands,
                                       int position) {
     const char *keyword = operands[position].keyword;
-    int place = keyword ? schema_find(schema, keyword) : position;
+    int place = keyword ? schema_find(schema, keyword, strlen(keyword)) : position;
     if (place == NONE)
         return NULL;
     if (place < schema->parameters.count)
@@ -45,9 +46,9 @@ static bool may_take(const Schema *schema, const KnownOperand *operands, int cou
 
 static bool may_be_training(const Schema *schema, const KnownOperand *operands, int count) {
     for (int i = 0; i < count; i++) {
-        const Parameter *parameter = parameter_for(schema, operands, i);
-        if (operands[i].is_false && (parameter_is_named(parameter, "training") ||
-                                     parameter_is_named(parameter, "use_input_stats")))
+        Words names = parameter_for(schema, operands, i)->names;
+        if (operands[i].is_false && names.count &&
+            is_listed(" training use_input_stats ", names.items[0]))
             return false;
     }
     return true;

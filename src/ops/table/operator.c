@@ -47,36 +47,38 @@ static const Schema *choose(Builder *b, const Overloads *overloads, const Node *
     refuse_arguments(b, overloads, arguments, text);
 }
 
-static DType common_dtype(Builder *b, const Schema *schema, const Call *c) {
+static DType common_dtype(Builder *b, const Call *c) {
     Tensor *promoted[MAX_PARAMETERS] = {0};
-    for (int i = 0; i < schema->parameters.count; i++)
-        if (schema->parameters.items[i].role == ROLE_PROMOTED)
-            promoted[i] = c->x[i];
-    DType dtype = result_type(b, promoted, schema->parameters.count);
+    for (int i = 0; i < c->schema->parameters.count; i++)
+        if (c->schema->parameters.items[i].role == ROLE_PROMOTED)
+            promoted[i] = c->operands[i];
+    DType dtype = result_type(b, promoted, c->schema->parameters.count);
     if (c->row->rule == TO_FLOAT && !dtype_is_float(dtype))
         dtype = b->default_float;
-    int refusal = dtype_is_float(dtype) ? NO_FLOAT : dtype == TENON_BOOL ? NO_BOOL : NO_INTEGER;
-    if (c->row->flags & refusal)
+    int refusal = dtype_is_float(dtype) ? NO_FLOAT : NO_INTEGER;
+    if (c->row->flags & (dtype == TENON_BOOL ? NO_BOOL : refusal))
         refuse_dtype(dtype);
     return dtype;
 }
 
-// Converts c->x, and returns the operands as eager sees them when it chooses strides.
-static void convert_operands(Builder *b, const Schema *schema, Call *c, Tensor **seen) {
+// Converts the operands for the lowering. Eager chooses a result's strides from the operands in the
+// common dtype, before any widening, so `seen` gets those.
+static void convert_operands(Builder *b, Call *c, Tensor **seen) {
     DType wide = dtype_is_narrow_float(c->dtype) ? TENON_FLOAT32 : c->dtype;
     int flags = c->row->flags;
-    for (int i = 0; i < schema->parameters.count; i++) {
-        Role role = c->x[i] ? schema->parameters.items[i].role : ROLE_NONE;
+    for (int i = 0; i < c->schema->parameters.count; i++) {
+        Tensor *x = c->operands[i];
+        Role role = x ? c->schema->parameters.items[i].role : ROLE_NONE;
         Tensor **place = &seen[flags & REVERSED && i < 2 ? 1 - i : i];
         if (role == ROLE_MASK) {
-            *place = c->x[i];
+            *place = x;
         } else if (role == ROLE_CONVERTED) {
-            c->x[i] = checked_cast(b, c->x[i], wide);
+            c->operands[i] = checked_cast(b, x, wide);
         } else if (role == ROLE_PROMOTED) {
-            bool is_exact = flags & EXACT_SCALAR && i == 1 && count_of(c->x[i]) == 1 &&
+            bool is_exact = flags & EXACT_SCALAR && i == 1 && count_of(x) == 1 &&
                             dtype_is_narrow_float(c->dtype);
-            *place = (flags & CHECKED ? checked_cast : cast)(b, c->x[i], c->dtype);
-            c->x[i] = cast(b, is_exact ? c->x[i] : *place, wide);
+            *place = (flags & CHECKED ? checked_cast : cast)(b, x, c->dtype);
+            c->operands[i] = cast(b, is_exact ? x : *place, wide);
             if (flags & BY_TENSORS && (*place)->is_number)
                 *place = NULL;
         }
@@ -84,30 +86,37 @@ static void convert_operands(Builder *b, const Schema *schema, Call *c, Tensor *
 }
 
 static Tensor *lower_tensor(Builder *b, const Call *c) {
-    if (c->row->lower)
-        return c->row->lower(b, c);
-    return op_arity(c->row->op) == 1 ? unary(b, c->row->op, c->x[0])
-                                     : binary(b, c->row->op, c->x[0], c->x[1]);
+    const Operator *row = c->row;
+    Tensor *const *x = c->operands;
+    if (row->lower)
+        return row->lower(b, c);
+    if (row->unary)
+        return row->unary(b, x[0]);
+    if (row->binary)
+        return row->binary(b, x[0], x[1]);
+    if (row->ternary)
+        return row->ternary(b, x[0], x[1], x[2]);
+    return op_arity(row->op) == 1 ? unary(b, row->op, x[0]) : binary(b, row->op, x[0], x[1]);
 }
 
-// On numbers alone, the same rows are Python's arithmetic: in int64 and float64.
-static Tensor *lower_pointwise(Builder *b, const Schema *schema, Call *c) {
+// When no operand is a tensor, the same rows serve for arithmetic on numbers, in int64 and float64.
+static Tensor *lower_pointwise(Builder *b, Call *c) {
     bool on_numbers = true;
-    for (int i = 0; i < c->count; i++)
-        on_numbers &= c->args[i].kind != TENON_KIND_TENSOR;
-    c->dtype = common_dtype(b, schema, c);
+    EACH (const Value, given, c->args)
+        on_numbers &= given->kind != TENON_KIND_TENSOR;
+    c->dtype = common_dtype(b, c);
     if (on_numbers)
         c->dtype = kind_dtype(dtype_kind(c->dtype));
     Tensor *seen[MAX_PARAMETERS] = {0};
-    convert_operands(b, schema, c, seen);
+    convert_operands(b, c, seen);
     Layout layout = (c->row->flags & ROW_MAJOR ? broadcast_sizes : elementwise_layout)(
-        b, seen, schema->parameters.count);
+        b, seen, c->schema->parameters.count);
     Tensor *result = cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
     return on_numbers ? result : copy_as(b, result, &layout);
 }
 
-// Every variable that holds the tensor sees the change. One from outside the trace is the host's
-// object, which only the host can change.
+// `x.unsqueeze_(0)` changes the Tensor itself, so every variable that holds it sees the new sizes.
+// A tensor from outside the trace is the caller's object, which only the host can change.
 static Tensor *become_view(Tensor *target, const Tensor *view) {
     if (target->source != NONE)
         unsupported("only the host can change an input's sizes, strides or history");
@@ -116,15 +125,15 @@ static Tensor *become_view(Tensor *target, const Tensor *view) {
 }
 
 static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
-    Tensor *target = c->args[0].tensor;
+    Tensor *target = c->args.items[0].tensor;
     if (c->row->flags & VIEW_IN_PLACE)
         return become_view(target, result);
     if (c->row->flags & IN_PLACE && is_expanded(target))
         unsupported("eager lets only some operators write to an expanded tensor");
     check_in_place(b, target, result);
-    for (int i = 1; i < c->count; i++)
-        if (c->args[i].kind == TENON_KIND_TENSOR)
-            check_no_partial_overlap(b, target, c->args[i].tensor);
+    for (int i = 1; i < c->args.count; i++)
+        if (c->args.items[i].kind == TENON_KIND_TENSOR)
+            check_no_partial_overlap(b, target, c->args.items[i].tensor);
     tensor_write(b, target, cast(b, result, target->dtype));
     return target;
 }
@@ -133,18 +142,20 @@ static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Val
     for (int i = arguments.count; i < schema->parameters.count; i++)
         PUSH(b->arena, arguments, value_of_constant(b, &schema->parameters.items[i].default_value));
     Call call = {.row = schema->row,
+                 .schema = schema,
                  .node = node,
                  .declared = TYPE_OTHER,
-                 .is_in_place = schema->form == FORM_IN_PLACE,
-                 .count = arguments.count,
-                 .args = arguments.items};
-    for (int i = 0; i < schema->parameters.count; i++)
-        if (call.args[i].kind == TENON_KIND_TENSOR || kind_is_number(call.args[i].kind))
-            call.x[i] = call.args[i].tensor;
+                 .args = arguments,
+                 .is_in_place = schema->form == FORM_IN_PLACE};
+    for (int i = 0; i < schema->parameters.count; i++) {
+        Value given = arguments.items[i];
+        if (given.kind == TENON_KIND_TENSOR || kind_is_number(given.kind))
+            call.operands[i] = given.tensor;
+    }
     return call;
 }
 
-// A view, or a new list of them.
+// For a `_copy` form. `views` is one view, or a list of them that nothing else holds.
 static Value copy_of_views(Builder *b, Value views) {
     if (views.kind == TENON_KIND_TENSOR)
         return tensor_value(finish(b, views.tensor, views.tensor->dtype));
@@ -153,15 +164,17 @@ static Value copy_of_views(Builder *b, Value views) {
     return views;
 }
 
-static Value lower(Builder *b, const Schema *schema, Call *c) {
+static Value lower(Builder *b, Call *c) {
     if (c->row->flags & WITHOUT_HOST && b->has_host)
         unsupported("this operator is the host's, where there is one");
-    Value result = c->row->lower_value     ? c->row->lower_value(b, c)
-                   : c->row->rule == PLAIN ? tensor_value(lower_tensor(b, c))
-                                           : tensor_value(lower_pointwise(b, schema, c));
+    Value result;
+    if (c->row->lower_value)
+        result = c->row->lower_value(b, c);
+    else
+        result = tensor_value(c->row->rule == PLAIN ? lower_tensor(b, c) : lower_pointwise(b, c));
     if (c->is_in_place && !(c->row->flags & OWN_IN_PLACE))
         return tensor_value(write_in_place(b, c, result.tensor));
-    return schema->form == FORM_COPY ? copy_of_views(b, result) : result;
+    return c->schema->form == FORM_COPY ? copy_of_views(b, result) : result;
 }
 
 // ---- Holding a lowering to its row's marks ----
@@ -185,34 +198,33 @@ static unsigned marks_of(const Schema *schema, int position) {
 }
 
 // One tensor may be several arguments, and a mark on any of them will do.
-static bool is_marked(const Schema *schema, const Call *c, const Storage *storage, unsigned marks) {
-    for (int i = 0; i < c->count; i++)
-        if (marks_of(schema, i) & marks && holds(c->args[i], storage))
+static bool is_marked(const Call *c, const Storage *storage, unsigned marks) {
+    for (int i = 0; i < c->args.count; i++)
+        if (marks_of(c->schema, i) & marks && holds(c->args.items[i], storage))
             return true;
     return false;
 }
 
 // Weights are folded and nodes are moved on the word of the marks. A lowering that shares or writes
 // more than they say gives up instead, which every test of its operator then notices.
-static void check_marks(const Builder *b, const Schema *schema, const Call *c, Value result,
-                        int earlier_writes) {
-    for (int i = 0; i < c->count; i++) {
-        Value argument = c->args[i];
-        bool may_be_shared = marks_of(schema, i) & (EFFECTS_THAT_SHARE | EFFECT_EDITED |
-                                                    EFFECT_INSERTED | EFFECT_ITEMS_INSERTED);
+static void check_marks(const Builder *b, const Call *c, Value result, int earlier_writes) {
+    for (int i = 0; i < c->args.count; i++) {
+
+        bool may_be_shared = marks_of(c->schema, i) & (EFFECTS_THAT_SHARE | EFFECT_EDITED |
+                                                       EFFECT_INSERTED | EFFECT_ITEMS_INSERTED);
         if (may_be_shared && b->writes.count == earlier_writes)
             continue;
-        Values items = contents(&argument);
+        Values items = contents(&c->args.items[i]);
         EACH (const Value, item, items) {
             if (item->kind != TENON_KIND_TENSOR)
                 continue;
             const Storage *storage = item->tensor->storage;
             if (!may_be_shared && holds(result, storage) &&
-                !is_marked(schema, c, storage, EFFECTS_THAT_SHARE))
+                !is_marked(c, storage, EFFECTS_THAT_SHARE))
                 unsupported("its result shares argument %d, which its row does not mark", i);
             for (int w = earlier_writes; w < b->writes.count; w++)
                 if (b->writes.items[w].storage == storage &&
-                    !is_marked(schema, c, storage, EFFECTS_THAT_WRITE))
+                    !is_marked(c, storage, EFFECTS_THAT_WRITE))
                     unsupported("it writes argument %d, which its row does not mark", i);
         }
     }
@@ -228,7 +240,7 @@ Value apply_named(Builder *b, const Call *c, const char *name, int count, const 
         PUSH(b->arena, given, arguments[i]);
     const Schema *schema = choose(b, operator_find(b->arena, name), node, &given);
     Call call = prepare_call(b, schema, node, given);
-    return lower(b, schema, &call);
+    return lower(b, &call);
 }
 
 Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, TypeKind declared,
@@ -240,10 +252,10 @@ Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, 
     Call call = prepare_call(b, schema, node, arranged);
     call.declared = declared;
     call.given = arguments;
-    place_call(b, schema, &call);
+    place_call(b, &call);
     int earlier_writes = b->writes.count;
-    Value result = lower(b, schema, &call);
-    check_marks(b, schema, &call, result, earlier_writes);
+    Value result = lower(b, &call);
+    check_marks(b, &call, result, earlier_writes);
     Values results = {0};
     if (call.row->flags & MANY || (call.row->flags & MANY_OR_ONE && node->outputs.count > 1))
         results = list_items(b, result.list);

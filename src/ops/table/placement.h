@@ -5,8 +5,8 @@
 
 #include "ops/table/schema.h"
 
-// Makes that the device of new primitives. Operands on the CPU that have no dimensions may join it,
-// as in eager, and so become scalars.
-void place_call(Builder *b, const Schema *schema, Call *c);
+// Makes that the device of new primitives. Eager lets an operator on a GPU take a 0-dim tensor that
+// is on the CPU, so this turns such operands into scalars, which a kernel gets as arguments.
+void place_call(Builder *b, Call *c);
 
 #endif

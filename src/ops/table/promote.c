@@ -20,7 +20,9 @@ DType result_type(const Builder *b, Tensor *const *operands, int count) {
         const Tensor *x = operands[i];
         if (!x)
             continue;
-        int tier = x->is_number ? NUMBER : rank_of(x) ? DIMENSIONED : ZERO_DIM;
+        int tier = rank_of(x) ? DIMENSIONED : ZERO_DIM;
+        if (x->is_number)
+            tier = NUMBER;
         DType dtype = x->is_number && dtype_is_float(x->dtype) ? b->default_float : x->dtype;
         tiers[tier] = promote_types(tiers[tier], dtype);
     }
@@ -71,7 +73,8 @@ void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
                 "location; clone it first");
 }
 
-// From the start of its storage, in bytes. NULL if elements of another tensor say where it lies.
+// How many bytes into its storage x starts. NULL if that depends on the elements of an index
+// tensor.
 static Tensor *start_of(Builder *b, const Tensor *x) {
     Tensor *start = size_value(b, x->view.offset).tensor;
     for (int i = 0; i < x->view.shift_count; i++) {
@@ -87,7 +90,8 @@ static bool varies_by_call(const Builder *b, const Tensor *x) {
     return x->storage->source != NONE && !b->sources.items[x->storage->source].constant;
 }
 
-// Addresses are read only in the plans for calls in which some inputs are known to overlap.
+// Two inputs have separate storages in the trace, even if the caller's memory is the same. Calls in
+// which inputs overlap get plans of their own, and only those compare the addresses.
 Tensor *distance_between(Builder *b, const Tensor *target, const Tensor *x) {
     bool is_shared = x->storage == target->storage;
     bool may_be_shared = b->inputs_overlap && varies_by_call(b, target) && varies_by_call(b, x);

@@ -179,13 +179,14 @@ static bool has_form(const Operator *family, const Operator *row, Form form) {
 
 // `name` is without "aten::", like those in a schema.
 static bool has_name(const Operator *row, const char *name, size_t length) {
-    for (const char *at = row->schema;; at++) {
+    const char *at = row->schema;
+    while (true) {
         size_t span = strcspn(at, "|(");
         if (span == length && !memcmp(at, name, span))
             return true;
-        at += span;
-        if (*at == '(')
+        if (at[span] == '(')
             return false;
+        at += span + 1;
     }
 }
 
@@ -219,20 +220,16 @@ int find_rows(Arena *arena, const OperatorFamily *families, const char *name, Ov
 
 // ---- Fitting arguments ----
 
-static int find_word(Words words, const char *word) {
-    for (int i = 0; i < words.count; i++)
-        if (!strcmp(words.items[i], word))
-            return i;
-    return NONE;
+static bool parameter_is_named(const Parameter *parameter, const char *name, size_t length) {
+    EACH (const char *const, own, parameter->names)
+        if (**own == *name && !strncmp(*own, name, length) && !(*own)[length])
+            return true;
+    return false;
 }
 
-bool parameter_is_named(const Parameter *parameter, const char *name) {
-    return find_word(parameter->names, name) != NONE;
-}
-
-int schema_find(const Schema *schema, const char *name) {
+int schema_find(const Schema *schema, const char *name, size_t length) {
     for (int i = 0; i < schema->parameters.count; i++)
-        if (parameter_is_named(&schema->parameters.items[i], name))
+        if (parameter_is_named(&schema->parameters.items[i], name, length))
             return i;
     return NONE;
 }
@@ -240,7 +237,7 @@ int schema_find(const Schema *schema, const char *name) {
 // Which of the keywords names the parameter, or NONE.
 static int keyword_of(const Parameter *parameter, const Words *keywords) {
     for (int i = 0; i < keywords->count; i++)
-        if (parameter_is_named(parameter, keywords->items[i]))
+        if (parameter_is_named(parameter, keywords->items[i], strlen(keywords->items[i])))
             return i;
     return NONE;
 }
@@ -290,8 +287,9 @@ bool schema_accepts(Builder *b, const Schema *schema, Values arguments) {
         return false;
     for (int i = 0; i < schema->parameters.count; i++) {
         const Parameter *parameter = &schema->parameters.items[i];
-        if (i < arguments.count ? !parameter_accepts(b, parameter, arguments.items[i])
-                                : !parameter->has_default)
+        bool fits = i < arguments.count ? parameter_accepts(b, parameter, arguments.items[i])
+                                        : parameter->has_default;
+        if (!fits)
             return false;
     }
     return true;

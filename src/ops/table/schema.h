@@ -45,9 +45,8 @@ typedef struct Overloads {
 // parses them and adds them there.
 int find_rows(Arena *arena, const OperatorFamily *families, const char *name, Overloads *found);
 
-bool parameter_is_named(const Parameter *parameter, const char *name);
-// The position of the parameter that has this name, or NONE.
-int schema_find(const Schema *schema, const char *name);
+// The position of the parameter whose name is these `length` bytes, or NONE.
+int schema_find(const Schema *schema, const char *name, size_t length);
 
 // Puts the last arguments, which `keywords` names, in their places, with defaults in any gaps.
 // False if a name is not that of a later parameter, a gap has no default, or one after a `*` is not
@@ -57,8 +56,6 @@ bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
 
 // The parts of a text between any of these characters. A NULL text has none.
 Words split_words(Arena *arena, const char *text, const char *separators);
-// The text of an attribute, or NULL.
-const char *node_string(const Node *node, const char *attribute);
 // Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
 bool is_out_form(const Node *node);
 

@@ -2,8 +2,8 @@
 // keeps its rows at the end of its own file.
 //
 // A schema is `name|alias(Type name=default, ...)`, in the namespace aten unless it says otherwise.
-// Arguments are positional, but for those that a node's "keywords" name, and the first row whose
-// types fit is taken. The types are
+// Arguments go by position, except the last ones if the node's attribute "keywords" names them. The
+// first row whose types fit is taken. The types are
 //
 //     Tensor   Operand (a tensor or a number)   Mask (a tensor that takes no part in promotion)
 //     Scalar (any number)   float (any number)   Number (any, which no rule converts)
@@ -12,8 +12,9 @@
 //     int[]   bool[]   Tensor[]   list (a list or a tuple)   dict   ... (any further arguments)
 //
 // and a `?` after one admits None. Names and defaults are PyTorch's; where its overloads differ, a
-// parameter has several names. Files give those after a `*` by name, and Graph text gives them
-// all in their places; so `prod(x, 1)` names a dimension in one and a dtype in the other.
+// parameter has several names. The parameters after a `*` are keyword-only: a model file always
+// names them, while Graph text names nothing and passes every argument. So `prod(x, 1)` gives a
+// dimension if it comes from a file, and a dtype if it comes from text.
 //
 // Marks before a type say what the operator may do to that operand besides reading it, as in
 // `reshape(aliased Tensor self, int[] shape)`. effects.h explains them. The forms that end in `_`
@@ -47,7 +48,7 @@ enum {
     EXACT_SCALAR = 1 << 3,
     // A number that the common dtype cannot hold is an error.
     CHECKED = 1 << 4,
-    // The second operand comes first in choosing strides.
+    // The first two operands change places: in choosing strides, and wherever the lowering says.
     REVERSED = 1 << 5,
     // The result is row-major, whatever the operands are.
     ROW_MAJOR = 1 << 6,
@@ -57,35 +58,43 @@ enum {
     VIEW_IN_PLACE = 1 << 8,
     // The lowering returns a tuple with an item for each output.
     MANY = 1 << 9,
-    // Numbers are not operands when strides are chosen.
+    // Only the tensors have a say in the result's strides, and not the numbers.
     BY_TENSORS = 1 << 10,
     // The lowering returns a tuple, which is the node's one output or has an item for each.
     MANY_OR_ONE = 1 << 11,
-    // The row only stands in for a host, which knows its own autograd, and sorts faster.
+    // The row is used only where there is no host. A host does these better: it sorts faster, say,
+    // and knows the state of its autograd.
     WITHOUT_HOST = 1 << 12,
     // A PLAIN row has an in-place form, in which the lowering itself writes: see Call.is_in_place.
     OWN_IN_PLACE = 1 << 13
 };
 
+// One use of an operator. A lowering reads its arguments by name: see below.
 typedef struct Call {
     const struct Operator *row;
+    const struct Schema *schema;
     const Node *node;
-    TypeKind declared; // for its first output
-    Values given;      // the node's inputs
-    bool is_in_place;
-    int count;
-    const Value *args;         // with defaults filled in
-    Tensor *x[MAX_PARAMETERS]; // those that are tensors or numbers, converted by the rule, or NULL
-    DType dtype;               // the common dtype, before widening
+    TypeKind declared;                // the type that the Graph gives the node's first output
+    Values given;                     // the node's inputs, in the node's order
+    Values args;                      // in the schema's order, with defaults filled in
+    Tensor *operands[MAX_PARAMETERS]; // by position, what `operand` gives
+    DType dtype;                      // the common dtype, before widening
+    bool is_in_place;                 // the row was found under its name with `_` added
 } Call;
 
-// A row has one of the two lowerings, or neither: then it applies `op` to its operands.
+// A row has at most one lowering. With none, it applies `op` to its operands. With one, `op` is
+// there for the lowering to read, so that several rows can share it.
 typedef struct Operator {
     const char *schema;
     Rule rule;
     int flags;
-    Tensor *(*lower)(Builder *b, const Call *c);
     Op op;
+    // A lowering that needs only the row's first operands takes them as its parameters.
+    Tensor *(*unary)(Builder *b, Tensor *x);
+    Tensor *(*binary)(Builder *b, Tensor *x, Tensor *y);
+    Tensor *(*ternary)(Builder *b, Tensor *x, Tensor *y, Tensor *z);
+    // Any other takes the call. The second is for results that are neither a tensor nor a number.
+    Tensor *(*lower)(Builder *b, const Call *c);
     Value (*lower_value)(Builder *b, const Call *c);
 } Operator;
 
@@ -124,11 +133,13 @@ Value apply_named(Builder *b, const Call *c, const char *name, int count, const 
 
 // ---- Promotion (promote.c) ----
 
-// Dimensioned tensors, 0-dim tensors and numbers have less and less say. NULLs are skipped.
+// The dtype that eager computes in. Tensors with dimensions decide it. A 0-dim tensor, and after
+// that a number, counts only if it is of a higher category (bool, integer, float). NULLs are
+// skipped.
 DType result_type(const Builder *b, Tensor *const *operands, int count);
 DType promote_types(DType a, DType b);
-// Fails for a dtype that eager has no kernel for. Eager raises NotImplementedError there, as this
-// status does; and the host has the last word, in case its version has gained the kernel.
+// Gives up on a dtype that eager has no kernel for. Python sees NotImplementedError, as in eager. A
+// host still gets to try, in case its version has gained the kernel.
 _Noreturn void refuse_dtype(DType dtype);
 Tensor *require_float(Tensor *x);
 // A number as eager keeps it in a variable of the common dtype: checked, rounded, and then widened.
@@ -144,43 +155,78 @@ Tensor *distance_between(Builder *b, const Tensor *target, const Tensor *x);
 // Fails if eager would refuse to read x while it writes `target`.
 void check_no_partial_overlap(Builder *b, const Tensor *target, const Tensor *x);
 
-// ---- Reading arguments (arguments.c). Ints become decisions. ----
+// ---- Reading arguments (arguments.c) ----
+//
+// `name` is that of a parameter in the row's schema. Where rows share a lowering, "self|input"
+// means whichever of these the row has, and "keepdim?" reads as None if the row has no such
+// parameter. Write names as literals right after `c`: tests/python/table/test_operator_rows.py
+// finds them there, and checks them against every row whose lowering can reach them.
 
 typedef struct Ints {
     int64_t *items;
     int count;
 } Ints;
 
-static inline bool is_given(const Call *c, int position) {
-    return c->args[position].kind != TENON_KIND_NONE;
-}
+// A tensor or a number, converted as the row's rule says. NULL for anything else, such as None.
+Tensor *operand(const Call *c, const char *name);
+// As the caller gave it.
+Value argument(const Call *c, const char *name);
+// Those that a `...` takes.
+Values further_arguments(const Call *c);
+bool has_parameter(const Call *c, const char *name);
+// Whether it is not None.
+bool is_given(const Call *c, const char *name);
+const char *string_argument(const Call *c, const char *name);
+List *list_argument(const Call *c, const char *name);
+Values items_argument(Builder *b, const Call *c, const char *name);
 
-int64_t int_argument(Builder *b, const Call *c, int position);
-bool bool_argument(Builder *b, const Call *c, int position);
-Keep keep_argument(Builder *b, const Call *c, int position);
-Ints ints_argument(Builder *b, const Call *c, int position);
+// The rest turn numbers into C values. Each is a decision: the plan will serve only calls that have
+// the same number there.
+int64_t int_argument(Builder *b, const Call *c, const char *name);
+// None is false.
+bool bool_argument(Builder *b, const Call *c, const char *name);
+// An int, a list of them, or None for none.
+Ints ints_argument(Builder *b, const Call *c, const char *name);
 // A list of sizes, as a row-major layout.
-Layout sizes_argument(Builder *b, const Call *c, int position);
-// A list of sizes, and after it one of strides.
-Layout strided_argument(Builder *b, const Call *c, int position);
+Layout sizes_argument(Builder *b, const Call *c, const char *name);
 // A dimension of a tensor of this rank, counted from the end if negative.
 int wrap_dim(int64_t dim, int rank);
-int dim_argument(Builder *b, const Call *c, int position, int rank);
+int dim_argument(Builder *b, const Call *c, const char *name, int rank);
 // An int or a list of them. None and an empty list mean all.
-DimSet dims_argument(Builder *b, const Call *c, int position, int rank);
-DType dtype_argument(Builder *b, const Call *c, int position, DType otherwise);
-MemoryFormat format_argument(Builder *b, const Call *c, int position, MemoryFormat otherwise);
+DimSet dims_argument(Builder *b, const Call *c, const char *name, int rank);
+DType dtype_argument(Builder *b, const Call *c, const char *name, DType otherwise);
+// These read `keepdim`, `memory_format`, and `size` with `stride`.
+Keep keep_argument(Builder *b, const Call *c);
+MemoryFormat format_argument(Builder *b, const Call *c, MemoryFormat otherwise);
+Layout strided_argument(Builder *b, const Call *c);
 // The four parameters of the operators that make tensors.
 #define OPTIONS "int? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None"
 #define INDEX_OPTIONS "int? dtype=4, int? layout=None, Device? device=None, bool? pin_memory=None)"
-// Reads those from `position` on, and gives up on all but plain tensors.
-DType options_argument(Builder *b, const Call *c, int position, DType otherwise);
+// Reads those, and gives up on all but plain tensors.
+DType options_argument(Builder *b, const Call *c, DType otherwise);
+
+// The text of an attribute, or NULL.
+const char *node_string(const Node *node, const char *attribute);
+// How many dimensions the operator's name says that it works on: the 2 of "aten::max_pool2d".
+int named_rank(const Call *c);
 
 // For an operator that has a library of its own on a GPU: gives up there, if there is a host.
 void leave_to_host_on_gpu(const Builder *b);
 
+// ---- Making results (arguments.c) ----
+
+Value sequence_of(Builder *b, Kind kind, const Value *items, int count);
 // A NULL becomes None.
 Value tuple_of(Builder *b, int count, Tensor *const *tensors);
+
+// Dense, with x's sizes and the order that its dimensions have in memory.
+static inline Layout layout_like(const Tensor *x) {
+    return layout_in_format(layout_of(x), FORMAT_PRESERVE);
+}
+
+static inline DimSet all_dims(const Tensor *x) {
+    return DIM_BIT(rank_of(x)) - 1;
+}
 
 // ---- Lowerings that other families build on ----
 
@@ -203,7 +249,15 @@ Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *dropout_probability(Builder *b, Tensor *number);
 // Of a float tensor, in training. It is not rounded to 16 bits.
 Tensor *dropout(Builder *b, Tensor *x, Tensor *probability);
-Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument);
+// The view of x that the arguments `dim, start, end, step` choose.
+Tensor *slice(Builder *b, const Call *c, Tensor *x);
 Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index);
+// An index that counts from the end of `size` elements if it is negative, as one from the start.
+Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size);
+// Turns a remainder that has the dividend's sign, as in C, into one with the divisor's, as in
+// Python.
+Tensor *floored_remainder(Builder *b, Tensor *remainder, Tensor *divisor);
+// Makes the run fail with this message unless every element is from 0 to 1.
+void require_probabilities(Builder *b, Tensor *x, const char *message);
 
 #endif

@@ -1,6 +1,5 @@
 // Operators that are a few others of the table, as they are in eager. Those then decide the dtypes,
 // the strides and the errors.
-#include "ops/language/plain_values.h"
 #include "ops/tensor/selection.h"
 
 static Value list_of_int(Builder *b, int64_t number) {
@@ -17,7 +16,7 @@ static Tensor *with_rank(Builder *b, Tensor *x, int rank) {
 }
 
 static Tensor *join_with_rank(Builder *b, const Call *c, int rank, int dim) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "tensors");
     if (!items.count)
         invalid("expected a non-empty list of tensors");
     Value pieces = sequence_value(b, TENON_KIND_LIST);
@@ -40,45 +39,45 @@ static Tensor *lower_dstack(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int64_t groups = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int64_t groups = int_argument(b, c, "groups");
     if (rank_of(x) < 3 || groups < 1 || sizes_of(x)[1] % groups)
         invalid("needs at least 3 dimensions, and channels that divide into the groups");
-    Value parts[] = {c->args[1], size_value(b, sizes_of(x)[1] / groups)};
-    Tensor *grouped = APPLY(b, c, "aten::unflatten", c->args[0], int_value(b, 1),
+    Value parts[] = {argument(c, "groups"), size_value(b, sizes_of(x)[1] / groups)};
+    Tensor *grouped = APPLY(b, c, "aten::unflatten", argument(c, "self"), int_value(b, 1),
                             sequence_of(b, TENON_KIND_LIST, parts, 2));
     Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
     return copy_as(b, reshape(b, transpose(b, grouped, 1, 2), layout_of(x)), &layout);
 }
 
 // Each element that the mask picks takes the next of the source, so a running count finds it.
-static Tensor *lower_masked_scatter(Builder *b, const Call *c) {
-    Tensor *source = c->x[2];
-    if (c->x[1]->dtype != TENON_BOOL || source->dtype != c->x[0]->dtype)
+static Tensor *lower_masked_scatter(Builder *b, Tensor *x, Tensor *mask, Tensor *source) {
+    if (mask->dtype != TENON_BOOL || source->dtype != x->dtype)
         invalid("the mask must be a bool tensor, and the source must have the input's dtype");
-    Layout both = broadcast_sizes(b, c->x, 2);
-    Tensor *mask = expand(b, c->x[1], &both);
+    Layout both = broadcast_sizes(b, (Tensor *[]){x, mask}, 2);
+    mask = expand(b, mask, &both);
     Tensor *counts = scan(b, OP_ADD, cast(b, flatten(b, mask), TENON_INT64), 0);
     Tensor *available = size_constant(b, counts, count_of(source));
     require_none(b, binary(b, OP_LT, available, counts), TENON_ERROR_INVALID,
                  "the source has fewer elements than the mask picks");
     if (!count_of(source))
-        return copy_as(b, c->x[0], &both);
+        return copy_as(b, x, &both);
     Tensor *positions = with_constant(b, OP_SUB, binary(b, OP_MIN, counts, available), 1);
     Tensor *taken = pick(b, flatten(b, source), 0, with_constant(b, OP_MAX, positions, 0));
-    return copy_as(b, where(b, mask, reshape(b, taken, &both), c->x[0]), &both);
+    return copy_as(b, where(b, mask, reshape(b, taken, &both), x), &both);
 }
 
 // ---- Arithmetic ----
 
 // torch.compile writes an optimiser's `alpha` and `value` with this. In eager it rounds twice.
 static Tensor *lower_fma(Builder *b, const Call *c) {
-    return APPLY(b, c, "aten::add", apply_named(b, c, "aten::mul", 2, c->args), c->args[2]);
+    Tensor *product = APPLY(b, c, "aten::mul", argument(c, "a"), argument(c, "b"));
+    return APPLY(b, c, "aten::add", tensor_value(product), argument(c, "c"));
 }
 
 // ---- Comparing each with all ----
 
-// Both in their common dtype, which is not a 16-bit float.
+// Rounds both to their common dtype, and widens them if that is a 16-bit float.
 static void promote_pair(Builder *b, Tensor **pair) {
     DType dtype = result_type(b, pair, 2);
     for (int i = 0; i < 2; i++)
@@ -86,23 +85,23 @@ static void promote_pair(Builder *b, Tensor **pair) {
 }
 
 static Tensor *lower_isin(Builder *b, const Call *c) {
-    Tensor *pair[] = {c->x[0], c->x[1]};
+    Tensor *pair[] = {operand(c, "elements"), operand(c, "test_elements")};
     if (pair[0]->dtype == TENON_BOOL || pair[1]->dtype == TENON_BOOL)
         invalid("does not support bool input");
     promote_pair(b, pair);
     int last = rank_of(pair[0]);
     Tensor *equal = binary(b, OP_EQ, unsqueeze(b, pair[0], last), flatten(b, pair[1]));
     Tensor *found = reduce(b, OP_MAX, equal, DIM_BIT(last), DROP_DIMS);
-    return finish(b, bool_argument(b, c, 3) ? unary(b, OP_NOT, found) : found, TENON_BOOL);
+    return finish(b, bool_argument(b, c, "invert") ? unary(b, OP_NOT, found) : found, TENON_BOOL);
 }
 
 // Eager's binary search, step for step, so that boundaries with a NaN give what they do there.
 static Tensor *lower_bucketize(Builder *b, const Call *c) {
-    Tensor *pair[] = {c->x[0], c->x[1]};
+    Tensor *pair[] = {operand(c, "self"), operand(c, "boundaries")};
     if (rank_of(pair[1]) != 1)
         invalid("the boundaries must have 1 dimension, but have %d", rank_of(pair[1]));
     promote_pair(b, pair);
-    Op is_within = bool_argument(b, c, 3) ? OP_LT : OP_LE;
+    Op is_within = bool_argument(b, c, "right") ? OP_LT : OP_LE;
     int64_t count = count_of(pair[1]);
     Tensor *start = expand(b, int_value(b, 0).tensor, layout_of(pair[0]));
     Tensor *end = size_constant(b, start, count);
@@ -114,13 +113,13 @@ static Tensor *lower_bucketize(Builder *b, const Call *c) {
         start = where(b, stays, start, with_constant(b, OP_ADD, middle, 1));
         end = where(b, stays, middle, end);
     }
-    return finish(b, start, bool_argument(b, c, 2) ? TENON_INT32 : TENON_INT64);
+    return finish(b, start, bool_argument(b, c, "out_int32") ? TENON_INT32 : TENON_INT64);
 }
 
 static Tensor *lower_count_nonzero(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     Tensor *ones = cast(b, cast(b, x, TENON_BOOL), TENON_INT64);
-    return finish(b, reduce(b, OP_ADD, ones, dims_argument(b, c, 1, rank_of(x)), DROP_DIMS),
+    return finish(b, reduce(b, OP_ADD, ones, dims_argument(b, c, "dim", rank_of(x)), DROP_DIMS),
                   TENON_INT64);
 }
 
@@ -133,60 +132,68 @@ static Tensor *length_along(Builder *b, const Call *c, Tensor *x, Value dims) {
 
 // Of matrices, only the default norm, which is that of their elements.
 static Tensor *lower_linalg_norm(Builder *b, const Call *c) {
-    int dims = is_given(c, 2) ? ints_argument(b, c, 2).count : rank_of(c->x[0]);
-    if (is_given(c, 1) ? dims != 1 : is_given(c, 2) && dims != 1 && dims != 2)
+    bool has_dims = is_given(c, "dim");
+    int dims = has_dims ? ints_argument(b, c, "dim").count : rank_of(operand(c, "self"));
+    bool is_of_elements = !is_given(c, "ord") && (!has_dims || dims == 2);
+    if (dims != 1 && !is_of_elements)
         unsupported("only the norms of vectors, and the default norm of matrices, are lowered");
-    return APPLY(b, c, "aten::norm", c->args[0], c->args[1], c->args[2], c->args[3], c->args[4]);
+    return apply_named(b, c, "aten::norm", c->args.count, c->args.items).tensor;
 }
 
 static Tensor *lower_frobenius_norm(Builder *b, const Call *c) {
-    return APPLY(b, c, "aten::norm", c->args[0], (Value){0}, c->args[1], c->args[2]);
+    return APPLY(b, c, "aten::norm", argument(c, "self"), (Value){0}, argument(c, "dim"),
+                 argument(c, "keepdim"));
 }
 
 static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
-    DType dtype = result_type(b, c->x, 2);
+    Tensor *pair[] = {operand(c, "x1"), operand(c, "x2")};
+    DType dtype = result_type(b, pair, 2);
     if (!dtype_is_float(dtype))
         invalid("the common dtype must be a floating point one, but is %s", dtype_name(dtype));
-    Layout both = broadcast_sizes(b, c->x, 2);
-    Value dims = list_of_int(b, int_argument(b, c, 2));
+    Layout both = broadcast_sizes(b, pair, 2);
+    Value dims = list_of_int(b, int_argument(b, c, "dim"));
     Value units[2];
     for (int i = 0; i < 2; i++) {
-        Tensor *x = expand(b, cast(b, c->x[i], dtype), &both);
-        Tensor *length =
-            APPLY(b, c, "aten::clamp_min", tensor_value(length_along(b, c, x, dims)), c->args[3]);
+        Tensor *x = expand(b, cast(b, pair[i], dtype), &both);
+        Tensor *length = APPLY(b, c, "aten::clamp_min", tensor_value(length_along(b, c, x, dims)),
+                               argument(c, "eps"));
         units[i] = tensor_value(APPLY(b, c, "aten::div", tensor_value(x), tensor_value(length)));
     }
     return APPLY(b, c, "aten::sum", apply_named(b, c, "aten::mul", 2, units), dims);
 }
 
+static Tensor *norm_of_rows(Builder *b, const Call *c, Tensor *x) {
+    return APPLY(b, c, "aten::norm", tensor_value(x), argument(c, "p"), list_of_int(b, -1),
+                 bool_value(b, bool_argument(b, c, "keepdim?")));
+}
+
 static Tensor *lower_pairwise_distance(Builder *b, const Call *c) {
-    Tensor *apart =
-        APPLY(b, c, "aten::add", apply_named(b, c, "aten::sub", 2, c->args), c->args[3]);
-    return APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1),
-                 c->args[4]);
+    Tensor *apart = APPLY(b, c, "aten::sub", argument(c, "x1"), argument(c, "x2"));
+    apart = APPLY(b, c, "aten::add", tensor_value(apart), argument(c, "eps"));
+    return norm_of_rows(b, c, apart);
 }
 
 // The distances between the rows of two matrices. Eager may take a less exact way, by products.
 static Tensor *lower_cdist(Builder *b, const Call *c) {
-    Tensor *x = require_float(c->x[0]);
-    Tensor *y = c->x[1];
+    Tensor *x = require_float(operand(c, "x1"));
+    Tensor *y = operand(c, "x2");
     if (rank_of(x) < 2 || rank_of(y) < 2 || x->dtype != y->dtype ||
         sizes_of(x)[rank_of(x) - 1] != sizes_of(y)[rank_of(y) - 1] ||
-        decide_truth(b, with_constant(b, OP_LT, cast(b, c->x[2], TENON_FLOAT64), 0)))
+        decide_truth(b, with_constant(b, OP_LT, cast(b, operand(c, "p"), TENON_FLOAT64), 0)))
         invalid("takes matrices with one dtype and width, and a p that is not negative");
     Tensor *apart = binary(b, OP_SUB, unsqueeze(b, widen(b, x), rank_of(x) - 1),
                            unsqueeze(b, widen(b, y), rank_of(y) - 2));
-    return cast(b, APPLY(b, c, "aten::norm", tensor_value(apart), c->args[2], list_of_int(b, -1)),
-                x->dtype);
+    return cast(b, norm_of_rows(b, c, apart), x->dtype);
 }
 
 // The distance from each row to each later one. Counted from the end, the pairs form a triangle
 // whose line r has r + 1 of them, so a square root finds a pair's line.
 static Tensor *lower_pdist(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
+    Tensor *p = operand(c, "p");
     if (rank_of(x) != 2 || !dtype_is_float(x->dtype) || dtype_is_narrow_float(x->dtype) ||
         !count_of(x) || sizes_of(x)[0] > INT32_MAX ||
-        !decide_truth(b, binary(b, OP_LE, constant(b, c->x[1], 0), c->x[1])))
+        !decide_truth(b, binary(b, OP_LE, constant(b, p, 0), p)))
         unsupported(
             "takes a float32 or float64 matrix with elements, and a p that is not negative");
     if (!node_is(c->node, "aten::pdist") && !layout_is_contiguous(layout_of(x)))
@@ -201,20 +208,23 @@ static Tensor *lower_pdist(Builder *b, const Call *c) {
     Tensor *second =
         binary(b, OP_SUB, size_constant(b, line, rows - 1), binary(b, OP_SUB, pair, earlier));
     Tensor *apart = binary(b, OP_SUB, pick(b, x, 0, first), pick(b, x, 0, second));
-    return APPLY(b, c, "aten::norm", tensor_value(apart), c->args[1], list_of_int(b, -1));
+    return norm_of_rows(b, c, apart);
 }
 
-// `v, g, dim`: v's direction with g's length, over all dimensions but `dim`. -1 excepts none.
+// v's direction with g's length. The length is taken over all dimensions except `dim`, and for
+// _weight_norm a `dim` of -1 means over all.
 static Value lower_weight_norm(Builder *b, const Call *c) {
-    Tensor *v = widen(b, require_float(c->x[0]));
-    DimSet dims = DIM_BIT(rank_of(v)) - 1;
-    if (int_argument(b, c, 2) != -1 || c->row->flags & MANY)
-        dims &= ~DIM_BIT(dim_argument(b, c, 2, rank_of(v)));
-    if (c->x[1]->dtype != c->x[0]->dtype)
+    Tensor *g = operand(c, "g");
+    DType dtype = require_float(operand(c, "v"))->dtype;
+    Tensor *v = widen(b, operand(c, "v"));
+    DimSet dims = all_dims(v);
+    if (int_argument(b, c, "dim") != -1 || c->row->flags & MANY)
+        dims &= ~DIM_BIT(dim_argument(b, c, "dim", rank_of(v)));
+    if (g->dtype != dtype)
         unsupported("the operands have different dtypes");
     Tensor *length = unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, v, v), dims, KEEP_DIMS));
-    Tensor *scaled = binary(b, OP_MUL, v, binary(b, OP_DIV, widen(b, c->x[1]), length));
-    Tensor *results[] = {finish(b, scaled, c->x[0]->dtype), length};
+    Tensor *scaled = binary(b, OP_MUL, v, binary(b, OP_DIV, widen(b, g), length));
+    Tensor *results[] = {finish(b, scaled, dtype), length};
     return c->row->flags & MANY ? tuple_of(b, 2, results) : tensor_value(results[0]);
 }
 
@@ -224,7 +234,7 @@ const Operator COMPOSITE_OPERATORS[] = {
     {"vstack|row_stack(Tensor[] tensors)", .lower = lower_vstack},
     {"dstack(Tensor[] tensors)", .lower = lower_dstack},
     {"channel_shuffle|native_channel_shuffle(Tensor self, int groups)", .lower = lower_channel_shuffle},
-    {"masked_scatter(Tensor self, Tensor mask, Tensor source)", PLAIN, IN_PLACE, .lower = lower_masked_scatter},
+    {"masked_scatter(Tensor self, Tensor mask, Tensor source)", PLAIN, IN_PLACE, .ternary = lower_masked_scatter},
     {"prims::fma(Operand a, Operand b, Operand c)", .lower = lower_fma},
     {"isin(Operand elements|element, Operand test_elements|test_element, bool assume_unique=False, bool invert=False)", .lower = lower_isin},
     {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},

@@ -11,9 +11,10 @@ static void run_transfer(const BuiltinCall *call) {
     tensor_copy_elements(builtin_result(call, 0, (DType)call->settings[0], &layout), x);
 }
 
-// A copy of the first argument on the operator's device. No kernel spans two of them.
+// A copy of `self` on the operator's device. A kernel runs on one device, so a copy between two is
+// left to the host or to a builtin.
 static Tensor *copy_to_device(Builder *b, const Call *c, DType dtype, MemoryFormat format) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     if (device_of(x) == b->prims.device)
         return copy_in_format(b, x, dtype, format);
     if (device_of(x) == TENON_CPU && !rank_of(x))
@@ -26,24 +27,25 @@ static Tensor *copy_to_device(Builder *b, const Call *c, DType dtype, MemoryForm
         "it copies between devices");
 }
 
-static Tensor *lower_identity(Builder *b, const Call *c) {
+static Tensor *lower_identity(Builder *b, Tensor *x) {
     (void)b;
-    return c->x[0];
+    return x;
 }
 
-static Tensor *lower_positive(Builder *b, const Call *c) {
-    if (c->x[0]->dtype == TENON_BOOL)
+static Tensor *lower_positive(Builder *b, Tensor *x) {
+    if (x->dtype == TENON_BOOL)
         refuse_dtype(TENON_BOOL);
-    return lower_identity(b, c);
+    return lower_identity(b, x);
 }
 
 static Tensor *lower_clone(Builder *b, const Call *c) {
-    return copy_in_format(b, c->x[0], c->x[0]->dtype, format_argument(b, c, 1, FORMAT_PRESERVE));
+    Tensor *x = operand(c, "self");
+    return copy_in_format(b, x, x->dtype, format_argument(b, c, FORMAT_PRESERVE));
 }
 
 static Tensor *lower_contiguous(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    MemoryFormat format = format_argument(b, c, 1, FORMAT_CONTIGUOUS);
+    Tensor *x = operand(c, "self");
+    MemoryFormat format = format_argument(b, c, FORMAT_CONTIGUOUS);
     if (layout_has_format(layout_of(x), format))
         return x;
     if (format == FORMAT_PRESERVE)
@@ -51,75 +53,80 @@ static Tensor *lower_contiguous(Builder *b, const Call *c) {
     return copy_in_format(b, x, x->dtype, format);
 }
 
-// What is made on "cpu:0" is on "cpu", so eager finds no tensor there already.
+// A CPU tensor's device is "cpu", which eager does not find equal to "cpu:0". So `to("cpu:0")`
+// always copies.
 static bool names_numbered_cpu(const Call *c) {
-    for (int i = 1; i < c->count; i++)
-        if (c->args[i].kind == TENON_KIND_STRING && !strcmp(c->args[i].string, "cpu:0"))
-            return true;
-    return false;
+    return is_given(c, "device?") && !strcmp(string_argument(c, "device?"), "cpu:0");
 }
 
-// Every form of `to` ends in `non_blocking, copy, memory_format`, and gives x itself if it can.
+// Every form of `to` gives back `self` if there is nothing to change.
 static Tensor *convert(Builder *b, const Call *c, DType dtype) {
-    Tensor *x = c->x[0];
-    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
+    Tensor *x = operand(c, "self");
+    MemoryFormat format = format_argument(b, c, FORMAT_PRESERVE);
     bool is_laid_out = format == FORMAT_PRESERVE || format == suggested_format(layout_of(x));
-    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, c->count - 2) &&
+    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, "copy") &&
         device_of(x) == b->prims.device && !names_numbered_cpu(c))
         return x;
     return copy_to_device(b, c, dtype, format);
 }
 
 static Tensor *lower_to_dtype(Builder *b, const Call *c) {
-    return convert(b, c, dtype_argument(b, c, 1, c->x[0]->dtype));
-}
-
-static Tensor *lower_to_device(Builder *b, const Call *c) {
-    return convert(b, c, dtype_argument(b, c, 2, c->x[0]->dtype));
+    return convert(b, c, dtype_argument(b, c, "dtype", operand(c, "self")->dtype));
 }
 
 static Tensor *lower_to_options(Builder *b, const Call *c) {
-    return convert(b, c, options_argument(b, c, 1, c->x[0]->dtype));
+    return convert(b, c, options_argument(b, c, operand(c, "self")->dtype));
 }
 
 static Tensor *lower_to_other(Builder *b, const Call *c) {
-    b->prims.device = device_of(c->x[1]);
-    return convert(b, c, c->x[1]->dtype);
+    Tensor *y = operand(c, "other");
+    b->prims.device = device_of(y);
+    return convert(b, c, y->dtype);
 }
 
 static Tensor *cast_on(Builder *b, const Call *c, Device device, DType dtype) {
+    Tensor *x = operand(c, "self");
     b->prims.device = device;
-    return device == device_of(c->x[0]) ? cast(b, c->x[0], dtype)
-                                        : copy_to_device(b, c, dtype, FORMAT_PRESERVE);
+    return device == device_of(x) ? cast(b, x, dtype)
+                                  : copy_to_device(b, c, dtype, FORMAT_PRESERVE);
 }
 
 static Tensor *lower_type_as(Builder *b, const Call *c) {
-    return cast_on(b, c, device_of(c->x[1]), c->x[1]->dtype);
+    Tensor *y = operand(c, "other");
+    return cast_on(b, c, device_of(y), y->dtype);
 }
 
 static Tensor *lower_cpu(Builder *b, const Call *c) {
-    return cast_on(b, c, TENON_CPU, c->x[0]->dtype);
+    return cast_on(b, c, TENON_CPU, operand(c, "self")->dtype);
 }
 
 static Tensor *lower_to_copy(Builder *b, const Call *c) {
-    DType dtype = options_argument(b, c, 1, c->x[0]->dtype);
-    return copy_to_device(b, c, dtype, format_argument(b, c, 6, FORMAT_PRESERVE));
+    DType dtype = options_argument(b, c, operand(c, "self")->dtype);
+    return copy_to_device(b, c, dtype, format_argument(b, c, FORMAT_PRESERVE));
 }
 
 static Tensor *lower_convert_element_type(Builder *b, const Call *c) {
-    return copy_in_format(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype), FORMAT_PRESERVE);
+    Tensor *x = operand(c, "a");
+    return copy_in_format(b, x, dtype_argument(b, c, "dtype", x->dtype), FORMAT_PRESERVE);
 }
 
-// Each setting is given for CUDA, and then for the CPU.
+static bool autocasts(Builder *b, const Call *c) {
+    return device_of(operand(c, "self")) == TENON_CPU ? bool_argument(b, c, "cpu_enabled")
+                                                      : bool_argument(b, c, "cuda_enabled");
+}
+
 static Tensor *lower_autocast_down(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int on_cpu = device_of(x) == TENON_CPU;
-    bool applies = x->dtype == TENON_FLOAT32 && bool_argument(b, c, 1 + on_cpu);
-    return applies ? cast(b, x, dtype_argument(b, c, 3 + on_cpu, x->dtype)) : x;
+    Tensor *x = operand(c, "self");
+    if (x->dtype != TENON_FLOAT32 || !autocasts(b, c))
+        return x;
+    DType dtype = device_of(x) == TENON_CPU ? dtype_argument(b, c, "cpu_dtype", x->dtype)
+                                            : dtype_argument(b, c, "cuda_dtype", x->dtype);
+    return cast(b, x, dtype);
 }
 
 static Tensor *lower_autocast_up(Builder *b, const Call *c) {
-    return bool_argument(b, c, 1 + (device_of(c->x[0]) == TENON_CPU)) ? widen(b, c->x[0]) : c->x[0];
+    Tensor *x = operand(c, "self");
+    return autocasts(b, c) ? widen(b, x) : x;
 }
 
 static void write_converted(Builder *b, Tensor *target, Tensor *source) {
@@ -136,17 +143,16 @@ static bool is_same_view(const Tensor *x, const Tensor *y) {
 }
 
 // A copy to itself does nothing, even to an expanded tensor.
-static Tensor *lower_copy_in_place(Builder *b, const Call *c) {
-    if (!is_same_view(c->x[0], c->x[1]))
-        write_converted(b, c->x[0], c->x[1]);
-    return c->x[0];
+static Tensor *lower_copy_in_place(Builder *b, Tensor *x, Tensor *source) {
+    if (!is_same_view(x, source))
+        write_converted(b, x, source);
+    return x;
 }
 
 // The functional forms of writes, as AOTAutograd makes them, write into a clone that keeps any gaps
 // between elements, so that later views of it work as they would on the original.
 static Tensor *blank_like(Builder *b, Tensor *x) {
-    Layout layout =
-        is_expanded(x) ? layout_in_format(layout_of(x), FORMAT_PRESERVE) : *layout_of(x);
+    Layout layout = is_expanded(x) ? layout_like(x) : *layout_of(x);
     Layout memory = {1, {layout_span(&layout)}, {1}};
     return tensor_view(b, copy_as(b, constant(b, x, 0), &memory), &layout, 0);
 }
@@ -157,9 +163,9 @@ static Tensor *clone_to_write(Builder *b, Tensor *x) {
     return result;
 }
 
-static Tensor *lower_copy(Builder *b, const Call *c) {
-    Tensor *result = blank_like(b, c->x[0]);
-    write_converted(b, result, c->x[1]);
+static Tensor *lower_copy(Builder *b, Tensor *x, Tensor *source) {
+    Tensor *result = blank_like(b, x);
+    write_converted(b, result, source);
     return result;
 }
 
@@ -171,15 +177,15 @@ static void scatter_into(Builder *b, Tensor *part, Tensor *source) {
 }
 
 static Tensor *lower_slice_scatter(Builder *b, const Call *c) {
-    Tensor *result = clone_to_write(b, c->x[0]);
-    scatter_into(b, slice(b, c, result, 2), c->x[1]);
+    Tensor *result = clone_to_write(b, operand(c, "self"));
+    scatter_into(b, slice(b, c, result), operand(c, "src"));
     return result;
 }
 
 static Tensor *lower_select_scatter(Builder *b, const Call *c) {
-    Tensor *result = clone_to_write(b, c->x[0]);
-    int dim = dim_argument(b, c, 2, rank_of(result));
-    scatter_into(b, select_index(b, result, dim, c->x[3]), c->x[1]);
+    Tensor *result = clone_to_write(b, operand(c, "self"));
+    int dim = dim_argument(b, c, "dim", rank_of(result));
+    scatter_into(b, select_index(b, result, dim, operand(c, "index")), operand(c, "src"));
     return result;
 }
 
@@ -187,22 +193,22 @@ static Tensor *lower_select_scatter(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator COPY_OPERATORS[] = {
-    {"lift_fresh|resolve_conj|resolve_neg(aliased Tensor self)", .lower = lower_identity},
+    {"lift_fresh|resolve_conj|resolve_neg(aliased Tensor self)", .unary = lower_identity},
     {"cpu(aliased Tensor self)", .lower = lower_cpu},
-    {"positive(aliased Tensor self)", .lower = lower_positive},
+    {"positive(aliased Tensor self)", .unary = lower_positive},
     {"clone|lift_fresh_copy(Tensor self, int? memory_format=None)", .lower = lower_clone},
     {"contiguous(aliased Tensor self, int memory_format=0)", .lower = lower_contiguous},
     {"to(aliased Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to_dtype},
     {"to(aliased Tensor self, Tensor other, " TO_FLAGS, .lower = lower_to_other},
-    {"to(aliased Tensor self, Device? device, int? dtype=None, " TO_FLAGS, .lower = lower_to_device},
+    {"to(aliased Tensor self, Device? device, int? dtype=None, " TO_FLAGS, .lower = lower_to_dtype},
     {"to(aliased Tensor self, " OPTIONS ", " TO_FLAGS, .lower = lower_to_options},
     {"type_as(aliased Tensor self, Tensor other)", .lower = lower_type_as},
     {"_to_copy(Tensor self, " OPTIONS ", bool non_blocking=False, int? memory_format=None)", .lower = lower_to_copy},
     {"prims::convert_element_type(Tensor a, int dtype)", .lower = lower_convert_element_type},
     {"_autocast_to_reduced_precision(aliased Tensor self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower = lower_autocast_down},
     {"_autocast_to_full_precision(aliased Tensor self, bool cuda_enabled, bool cpu_enabled)", .lower = lower_autocast_up},
-    {"copy_(written aliased Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy_in_place},
-    {"copy(Tensor self, Operand src, bool non_blocking=False)", .lower = lower_copy},
+    {"copy_(written aliased Tensor self, Operand src, bool non_blocking=False)", .binary = lower_copy_in_place},
+    {"copy(Tensor self, Operand src, bool non_blocking=False)", .binary = lower_copy},
     {"slice_scatter(Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)", .lower = lower_slice_scatter},
     {"select_scatter(Tensor self, Tensor src, int dim, int index)", .lower = lower_select_scatter},
     {0},

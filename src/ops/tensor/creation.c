@@ -8,9 +8,12 @@ static Tensor *filled(Builder *b, Tensor *value, DType dtype, const Layout *layo
     return copy_as(b, fill_value(b, value, dtype, layout_count(layout)), layout);
 }
 
-// Zero or one: the identity of the row's `op`. Any contents are right for the `empty` forms.
-static Tensor *implied_value(Builder *b, const Call *c) {
-    return number_value(b, TENON_KIND_INT, op_identity(c->row->op, TENON_INT64)).tensor;
+// What to fill with. A row without a parameter for it has the `op` OP_ADD for zeros, and OP_MUL for
+// ones. The `empty` forms may hold anything, and get zeros.
+static Tensor *filling(Builder *b, const Call *c) {
+    Tensor *given = operand(c, "fill_value|value?");
+    return given ? given
+                 : number_value(b, TENON_KIND_INT, op_identity(c->row->op, TENON_INT64)).tensor;
 }
 
 static DType inferred_dtype(const Builder *b, const Tensor *value) {
@@ -18,39 +21,36 @@ static DType inferred_dtype(const Builder *b, const Tensor *value) {
 }
 
 static Tensor *lower_uniform(Builder *b, const Call *c) {
-    Layout layout = sizes_argument(b, c, 0);
-    layout = layout_in_format(&layout, format_argument(b, c, 5, FORMAT_CONTIGUOUS));
-    return filled(b, implied_value(b, c), options_argument(b, c, 1, b->default_float), &layout);
+    Layout layout = sizes_argument(b, c, "size");
+    layout = layout_in_format(&layout, format_argument(b, c, FORMAT_CONTIGUOUS));
+    return filled(b, filling(b, c), options_argument(b, c, b->default_float), &layout);
 }
 
 static Tensor *lower_full(Builder *b, const Call *c) {
-    Layout layout = sizes_argument(b, c, 0);
-    return filled(b, c->x[1], options_argument(b, c, 2, inferred_dtype(b, c->x[1])), &layout);
+    Tensor *value = operand(c, "fill_value");
+    Layout layout = sizes_argument(b, c, "size");
+    return filled(b, value, options_argument(b, c, inferred_dtype(b, value)), &layout);
 }
 
-// `self, [fill_value,] options, memory_format`
 static Tensor *lower_like(Builder *b, const Call *c) {
-    int options = c->count - 5;
-    MemoryFormat format = format_argument(b, c, c->count - 1, FORMAT_PRESERVE);
-    Layout layout = layout_in_format(layout_of(c->x[0]), format);
-    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
-    return filled(b, options > 1 ? c->x[1] : implied_value(b, c), dtype, &layout);
+    Tensor *x = operand(c, "self");
+    Layout layout = layout_in_format(layout_of(x), format_argument(b, c, FORMAT_PRESERVE));
+    DType dtype = options_argument(b, c, x->dtype);
+    return filled(b, filling(b, c), dtype, &layout);
 }
 
-// `self, size, [fill_value,] options`
 static Tensor *lower_new(Builder *b, const Call *c) {
-    int options = c->count - 4;
-    Layout layout = sizes_argument(b, c, 1);
-    DType dtype = options_argument(b, c, options, c->x[0]->dtype);
-    return filled(b, options > 2 ? c->x[2] : implied_value(b, c), dtype, &layout);
+    Layout layout = sizes_argument(b, c, "size");
+    DType dtype = options_argument(b, c, operand(c, "self")->dtype);
+    return filled(b, filling(b, c), dtype, &layout);
 }
 
 static Tensor *lower_scalar_tensor(Builder *b, const Call *c) {
-    return filled(b, c->x[0], options_argument(b, c, 1, b->default_float), &(Layout){0});
+    return filled(b, operand(c, "s"), options_argument(b, c, b->default_float), &(Layout){0});
 }
 
-static Tensor *lower_number_to_tensor(Builder *b, const Call *c) {
-    return copy_as(b, c->x[0], &(Layout){0});
+static Tensor *lower_number_to_tensor(Builder *b, Tensor *x) {
+    return copy_as(b, x, &(Layout){0});
 }
 
 // The sizes of nested lists, by their first items.
@@ -89,15 +89,15 @@ static DType dtype_of_numbers(const Builder *b, Values numbers) {
 
 // TorchScript's `torch.tensor`, of a number or nested lists of them.
 static Tensor *lower_tensor(Builder *b, const Call *c) {
-    if (c->count > 3 && bool_argument(b, c, 3) && b->has_host)
+    if (bool_argument(b, c, "requires_grad?") && b->has_host)
         unsupported("the result would require grad");
-    Layout layout = nested_sizes(b, c->args[0]);
+    Layout layout = nested_sizes(b, argument(c, "data"));
     List *list = sequence_value(b, TENON_KIND_LIST).list;
-    collect_numbers(b, c->args[0], &layout, 0, list);
+    collect_numbers(b, argument(c, "data"), &layout, 0, list);
     Values numbers = list->items;
-    if (!numbers.count && !is_given(c, 1) && b->has_host)
+    if (!numbers.count && !is_given(c, "dtype") && b->has_host)
         unsupported("the dtype follows from the declared type of an empty list");
-    DType dtype = dtype_argument(b, c, 1, dtype_of_numbers(b, numbers));
+    DType dtype = dtype_argument(b, c, "dtype", dtype_of_numbers(b, numbers));
     if (numbers.count <= 1)
         return filled(b, (numbers.count ? numbers.items[0] : int_value(b, 0)).tensor, dtype,
                       &layout);
@@ -111,14 +111,15 @@ static Tensor *lower_tensor(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_as_tensor(Builder *b, const Call *c) {
-    require_own_device(b, c->x[0]);
-    return cast(b, c->x[0], dtype_argument(b, c, 1, c->x[0]->dtype));
+    Tensor *data = operand(c, "data");
+    require_own_device(b, data);
+    return cast(b, data, dtype_argument(b, c, "dtype", data->dtype));
 }
 
 // Unlike other writes, a fill accepts a tensor that has been expanded.
 static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *value = c->count > 1 ? c->x[1] : implied_value(b, c);
+    Tensor *x = operand(c, "self");
+    Tensor *value = filling(b, c);
     Layout distinct = *layout_of(x);
     for (int d = 0; d < distinct.rank; d++)
         if (!distinct.strides[d])
@@ -128,24 +129,25 @@ static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_fill(Builder *b, const Call *c) {
-    Layout layout = layout_in_format(layout_of(c->x[0]), FORMAT_PRESERVE);
-    return filled(b, c->count > 1 ? c->x[1] : implied_value(b, c), c->x[0]->dtype, &layout);
+    Tensor *x = operand(c, "self");
+    Layout layout = layout_like(x);
+    return filled(b, filling(b, c), x->dtype, &layout);
 }
 
-// `[start,] end, [step,] options`. Only the length is a decision, so the start may change.
+// Only the length is a decision, so one plan serves ranges that start anywhere.
 static Tensor *lower_arange(Builder *b, const Call *c) {
-    int given = c->count - 4;
-    Tensor *bounds[] = {given > 1 ? c->x[0] : int_value(b, 0).tensor, c->x[given > 1],
-                        given > 2 ? c->x[2] : int_value(b, 1).tensor};
-    DType natural = result_type(b, bounds, COUNT_OF(bounds));
-    DType dtype = options_argument(b, c, given, dtype_is_float(natural) ? natural : TENON_INT64);
+    Tensor *start = is_given(c, "start?") ? operand(c, "start?") : int_value(b, 0).tensor;
+    Tensor *end = operand(c, "end");
+    Tensor *step = is_given(c, "step?") ? operand(c, "step?") : int_value(b, 1).tensor;
+    DType natural = result_type(b, (Tensor *[]){start, end, step}, 3);
+    DType dtype = options_argument(b, c, dtype_is_float(natural) ? natural : TENON_INT64);
     if (dtype == TENON_BOOL || dtype_is_narrow_float(dtype) ||
         (dtype_is_float(natural) && !dtype_is_float(dtype)))
         unsupported("eager's rounding of this range depends on its vector width");
     DType exact = dtype_is_float(dtype) ? TENON_FLOAT64 : TENON_INT64;
-    Tensor *start = cast(b, bounds[0], exact);
-    Tensor *step = cast(b, bounds[2], exact);
-    Tensor *distance = cast(b, binary(b, OP_SUB, cast(b, bounds[1], exact), start), TENON_FLOAT64);
+    start = cast(b, start, exact);
+    step = cast(b, step, exact);
+    Tensor *distance = cast(b, binary(b, OP_SUB, cast(b, end, exact), start), TENON_FLOAT64);
     double length = decide_float(b, binary(b, OP_DIV, distance, cast(b, step, TENON_FLOAT64)));
     if (!(length >= 0 && length <= (double)MAX_ELEMENTS))
         invalid("the bounds and the step do not make a range");
@@ -154,21 +156,18 @@ static Tensor *lower_arange(Builder *b, const Call *c) {
     return finish(b, binary(b, OP_ADD, offsets, start), dtype);
 }
 
-// `n, [m,] options`
 static Tensor *lower_eye(Builder *b, const Call *c) {
-    int given = c->count - 4;
-    Tensor *rows = iota(b, int_argument(b, c, 0), 0, 2);
-    Tensor *columns = iota(b, int_argument(b, c, given - 1), 1, 2);
-    return finish(b, binary(b, OP_EQ, rows, columns),
-                  options_argument(b, c, given, b->default_float));
+    Tensor *rows = iota(b, int_argument(b, c, "n"), 0, 2);
+    Tensor *columns = iota(b, int_argument(b, c, "m|n"), 1, 2);
+    return finish(b, binary(b, OP_EQ, rows, columns), options_argument(b, c, b->default_float));
 }
 
-// `start, end, steps`. Each half is measured from its own end, so both ends are exact.
+// Each half is measured from its own end, so both ends are exact.
 static Tensor *evenly_spaced(Builder *b, const Call *c, DType dtype) {
-    int64_t steps = int_argument(b, c, 2);
+    int64_t steps = int_argument(b, c, "steps");
     Tensor *positions = iota(b, steps, 0, 1);
-    Tensor *start = cast(b, c->x[0], dtype);
-    Tensor *end = cast(b, c->x[1], dtype);
+    Tensor *start = cast(b, operand(c, "start"), dtype);
+    Tensor *end = cast(b, operand(c, "end"), dtype);
     if (steps < 2)
         return copy_as(b, start, layout_of(positions));
     Tensor *last = size_constant(b, start, steps - 1);
@@ -180,7 +179,7 @@ static Tensor *evenly_spaced(Builder *b, const Call *c, DType dtype) {
 }
 
 static DType spaced_dtype(Builder *b, const Call *c) {
-    DType dtype = options_argument(b, c, c->count - 4, b->default_float);
+    DType dtype = options_argument(b, c, b->default_float);
     if (dtype != TENON_FLOAT32 && dtype != TENON_FLOAT64)
         unsupported("eager's rounding of these steps depends on its vector width");
     return dtype;
@@ -191,23 +190,22 @@ static Tensor *lower_linspace(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_logspace(Builder *b, const Call *c) {
-    Tensor *base = cast(b, c->x[3], TENON_FLOAT64);
+    Tensor *base = cast(b, operand(c, "base"), TENON_FLOAT64);
     return finish(b, binary(b, OP_POW, base, evenly_spaced(b, c, TENON_FLOAT64)),
                   spaced_dtype(b, c));
 }
 
-// `[self,] size, stride, options`
 static Tensor *lower_empty_strided(Builder *b, const Call *c) {
-    int options = c->count - 4;
-    DType dtype = options_argument(b, c, options, options > 2 ? c->x[0]->dtype : b->default_float);
-    Layout layout = strided_argument(b, c, options - 2);
+    Tensor *like = operand(c, "self?");
+    DType dtype = options_argument(b, c, like ? like->dtype : b->default_float);
+    Layout layout = strided_argument(b, c);
     Layout memory = {1, {layout_span(&layout)}, {1}};
     return tensor_view(b, filled(b, int_value(b, 0).tensor, dtype, &memory), &layout, 0);
 }
 
 static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
-    Layout sizes = sizes_argument(b, c, 0);
-    Ints dims = ints_argument(b, c, 1);
+    Layout sizes = sizes_argument(b, c, "size");
+    Ints dims = ints_argument(b, c, "physical_layout");
     if (dims.count != sizes.rank)
         invalid("there are %d sizes, but the layout has %d dimensions", sizes.rank, dims.count);
     int order[MAX_RANK];
@@ -217,17 +215,19 @@ static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
                     dims.items[d], sizes.rank - 1);
         order[d] = (int)dims.items[d];
     }
-    dims_argument(b, c, 1, sizes.rank); // refuses repeats
+    dims_argument(b, c, "physical_layout", sizes.rank); // refuses repeats
     Layout layout = layout_in_order(sizes.rank, sizes.sizes, order);
-    return filled(b, int_value(b, 0).tensor, options_argument(b, c, 2, b->default_float), &layout);
+    return filled(b, int_value(b, 0).tensor, options_argument(b, c, b->default_float), &layout);
 }
 
-// The rows and then the columns of the lower triangle, with OP_LOWER, or else of the upper. Each is
-// a sum over all rows, which is cheap for the small matrices that models have.
+// The row and the column of each element of a triangle: the lower one if the row's `op` is
+// OP_LOWER. Element i finds its row by comparing i with the running total of every row's length.
+// That is quadratic, but cheap for the small matrices that models have.
 static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
     enum { MOST_ROWS = 512 };
-    Layout matrix = checked_layout(2, (int64_t[]){int_argument(b, c, 0), int_argument(b, c, 1)});
-    int64_t offset = max_int(min_int(int_argument(b, c, 2), MAX_ELEMENTS), -MAX_ELEMENTS);
+    Layout matrix =
+        checked_layout(2, (int64_t[]){int_argument(b, c, "row"), int_argument(b, c, "col")});
+    int64_t offset = max_int(min_int(int_argument(b, c, "offset"), MAX_ELEMENTS), -MAX_ELEMENTS);
     bool is_lower = c->row->op == OP_LOWER;
     if (matrix.sizes[0] > MOST_ROWS)
         unsupported("there are more than %d rows", MOST_ROWS);
@@ -251,7 +251,7 @@ static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
     for (int i = 0; i < COUNT_OF(parts); i++)
         parts[i] = unsqueeze(b, reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS), 0);
     Layout layout = checked_layout(2, (int64_t[]){2, count});
-    return finish(b, join(b, parts, 2, 0, &layout), options_argument(b, c, 3, TENON_INT64));
+    return finish(b, join(b, parts, 2, 0, &layout), options_argument(b, c, TENON_INT64));
 }
 
 #define FORMATTED OPTIONS ", int? memory_format=None)"
@@ -268,7 +268,7 @@ const Operator CREATION_OPERATORS[] = {
     {"new_ones(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_MUL},
     {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
     {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
-    {"prim::NumToTensor(Scalar a)", .lower = lower_number_to_tensor},
+    {"prim::NumToTensor(Scalar a)", .unary = lower_number_to_tensor},
     {"tensor(Any data, int? dtype=None, Device? device=None, bool requires_grad=False)", .lower = lower_tensor},
     {"as_tensor(aliased Tensor data, int? dtype=None, Device? device=None)", .lower = lower_as_tensor},
     {"as_tensor(Any data, int? dtype=None, Device? device=None)", .lower = lower_tensor},

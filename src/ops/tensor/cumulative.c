@@ -1,12 +1,12 @@
 // Running sums and products.
 #include "ops/table/table.h"
 
-// Eager keeps the total of float32 in float64, and that of 16-bit floats in float32. A scan
-// does the first by itself, for a sum.
-static Tensor *lower_cumulative(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, 1, rank_of(x));
-    DType dtype = dtype_argument(b, c, 2, dtype_is_float(x->dtype) ? x->dtype : TENON_INT64);
+// Eager keeps the total of float32 in float64, and that of 16-bit floats in float32. `scan` carries
+// a float32 sum in float64 by itself, so only a product is converted here.
+static Tensor *running_totals(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dim", rank_of(x));
+    DType dtype = dtype_argument(b, c, "dtype", dtype_is_float(x->dtype) ? x->dtype : TENON_INT64);
     if (dtype == TENON_BOOL)
         refuse_dtype(dtype);
     x = cast(b, x, dtype);
@@ -16,10 +16,12 @@ static Tensor *lower_cumulative(Builder *b, const Call *c) {
     return finish(b, scan(b, c->row->op, x, dim), dtype);
 }
 
-static Tensor *lower_cumulative_in_place(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *totals = lower_cumulative(b, c);
-    if (dtype_argument(b, c, 2, x->dtype) != x->dtype)
+static Tensor *lower_cumulative(Builder *b, const Call *c) {
+    Tensor *totals = running_totals(b, c);
+    if (!c->is_in_place)
+        return totals;
+    Tensor *x = operand(c, "self");
+    if (dtype_argument(b, c, "dtype", x->dtype) != x->dtype)
         invalid("in place, the dtype must be the tensor's own");
     if (x->dtype == TENON_BOOL)
         refuse_dtype(x->dtype);
@@ -29,10 +31,8 @@ static Tensor *lower_cumulative_in_place(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator CUMULATIVE_OPERATORS[] = {
-    {"cumsum(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_ADD},
-    {"cumprod(Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative, .op = OP_MUL},
-    {"cumsum_(written aliased Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_ADD},
-    {"cumprod_(written aliased Tensor self, int dim, int? dtype=None)", .lower = lower_cumulative_in_place, .op = OP_MUL},
+    {"cumsum(Tensor self, int dim, int? dtype=None)", PLAIN, OWN_IN_PLACE, .lower = lower_cumulative, .op = OP_ADD},
+    {"cumprod(Tensor self, int dim, int? dtype=None)", PLAIN, OWN_IN_PLACE, .lower = lower_cumulative, .op = OP_MUL},
     {0},
 };
 // clang-format on

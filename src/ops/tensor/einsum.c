@@ -65,9 +65,10 @@ static void place_labels(Equation *e, const char *arrow) {
         hidden += label <= MAX_RANK && e->uses[label];
     }
     Term result = read_term(arrow ? arrow + 2 : "...", arrow ? strlen(arrow + 2) : 3, hidden);
-    for (int label = 'A'; !arrow && label <= 'z'; label++)
-        if (e->uses[label] == 1)
-            add_label(&result, label);
+    if (!arrow)
+        for (int label = 'A'; label <= 'z'; label++)
+            if (e->uses[label] == 1)
+                add_label(&result, label);
     for (int i = 0; i < result.count; i++)
         place_label(e, result.labels[i]);
     if (e->rank != result.count)
@@ -100,7 +101,8 @@ static Equation read_equation(Builder *b, const char *text, Values operands) {
     return e;
 }
 
-// A label that is repeated takes the diagonal.
+// A view of x with a dimension for each label of the equation, of size 1 where its term lacks the
+// label. A label that the term repeats takes the diagonal.
 static Tensor *aligned(Builder *b, const Equation *e, const Term *term, Tensor *x) {
     Layout layout = {.rank = e->rank};
     DimSet seen = 0;
@@ -118,7 +120,7 @@ static Tensor *aligned(Builder *b, const Equation *e, const Term *term, Tensor *
     return tensor_view(b, x, &layout, 0);
 }
 
-// Those whose size is not 1.
+// The dimensions whose size is not 1.
 static DimSet own_dims(const Tensor *x) {
     DimSet dims = 0;
     for (int d = 0; d < rank_of(x); d++)
@@ -193,11 +195,11 @@ static Tensor *multiply_pair(Builder *b, const Call *c, Value operands, const in
 
 // Without a path, each product is multiplied by the next operand.
 static Tensor *lower_einsum(Builder *b, const Call *c) {
-    Values given = list_items(b, c->args[1].list);
-    Ints path = ints_argument(b, c, 2);
-    if (!given.count || (is_given(c, 2) && path.count != 2 * (given.count - 1)))
+    Values given = items_argument(b, c, "tensors");
+    Ints path = ints_argument(b, c, "path");
+    if (!given.count || (is_given(c, "path") && path.count != 2 * (given.count - 1)))
         invalid("needs some operands, and in its path a pair for each product");
-    Equation e = read_equation(b, c->args[0].string, given);
+    Equation e = read_equation(b, string_argument(c, "equation"), given);
     DimSet summable = DIM_BIT(e.rank) - DIM_BIT(e.result_rank);
     Value operands = sequence_value(b, TENON_KIND_LIST);
     for (int i = 0; i < given.count; i++)

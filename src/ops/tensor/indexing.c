@@ -10,27 +10,29 @@ static Tensor *select_rows(Builder *b, Tensor *x, int dim, Tensor *index) {
 }
 
 static Tensor *lower_index_select(Builder *b, const Call *c) {
-    Tensor *x = at_least_1d(b, c->x[0]);
-    int dim = dim_argument(b, c, 1, rank_of(x));
-    if (rank_of(c->x[2]) > 1)
+    Tensor *input = operand(c, "self");
+    Tensor *index = operand(c, "index");
+    Tensor *x = at_least_1d(b, input);
+    int dim = dim_argument(b, c, "dim", rank_of(x));
+    if (rank_of(index) > 1)
         fail(TENON_ERROR_INDEX, "the index must be a vector");
-    if (!rank_of(c->x[0]) && count_of(c->x[2]) != 1)
+    if (!rank_of(input) && count_of(index) != 1)
         invalid("a tensor with no dimensions takes exactly one index");
-    Tensor *result = select_rows(b, x, dim, at_least_1d(b, c->x[2]));
-    return rank_of(c->x[0]) ? result : drop_dims(b, result, DIM_BIT(0));
+    Tensor *result = select_rows(b, x, dim, at_least_1d(b, index));
+    return rank_of(input) ? result : drop_dims(b, result, DIM_BIT(0));
 }
 
-static Tensor *lower_embedding(Builder *b, const Call *c) {
-    Tensor *table = c->x[0];
+static Tensor *lower_embedding(Builder *b, Tensor *table, Tensor *indices) {
     if (rank_of(table) != 2)
         invalid("the weight must have 2 dimensions, but has %d", rank_of(table));
-    return select_rows(b, table, 0, c->x[1]);
+    return select_rows(b, table, 0, indices);
 }
 
 static Tensor *lower_index(Builder *b, const Call *c) {
     use_builtin_for_mask(b, c);
     Layout layout;
-    Selection selection = select_by_items(b, c->x[0], list_items(b, c->args[1].list), &layout);
+    Selection selection =
+        select_by_items(b, operand(c, "self"), items_argument(b, c, "indices"), &layout);
     return read_selection(b, &selection, &layout);
 }
 
@@ -45,20 +47,21 @@ static Tensor *gather(Builder *b, Tensor *x, int dim, Tensor *index) {
 }
 
 static Tensor *lower_gather(Builder *b, const Call *c) {
-    return gather(b, c->x[0], dim_argument(b, c, 1, rank_of(c->x[0])), c->x[2]);
+    Tensor *x = operand(c, "self");
+    return gather(b, x, dim_argument(b, c, "dim", rank_of(x)), operand(c, "index"));
 }
 
-static Tensor *lower_take(Builder *b, const Call *c) {
-    require_int64(c->x[1], TENON_ERROR_INVALID);
-    Tensor *index = checked_index(b, c->x[1], count_of(c->x[0]), WRAP_NEGATIVE, TENON_ERROR_INDEX);
-    return take(b, flatten(b, c->x[0]), 0, index);
+static Tensor *lower_take(Builder *b, Tensor *x, Tensor *index) {
+    require_int64(index, TENON_ERROR_INVALID);
+    index = checked_index(b, index, count_of(x), WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    return take(b, flatten(b, x), 0, index);
 }
 
 // Along a dimension, eager takes every index modulo its size.
 static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Tensor *index = c->x[1];
-    if (!is_given(c, 2)) {
+    Tensor *x = operand(c, "self");
+    Tensor *index = operand(c, "indices");
+    if (!is_given(c, "dim")) {
         Layout flat = {1, {count_of(x)}, {1}};
         Layout flat_index = {1, {count_of(index)}, {1}};
         if (!restride(layout_of(x), &flat) || !restride(layout_of(index), &flat_index))
@@ -68,22 +71,22 @@ static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
     require_int64(index, TENON_ERROR_INVALID);
     if (rank_of(x) != rank_of(index))
         invalid("the input has %d dimensions, but the indices have %d", rank_of(x), rank_of(index));
-    int dim = dim_argument(b, c, 2, rank_of(x));
+    int dim = dim_argument(b, c, "dim", rank_of(x));
     if (!rank_of(x) || !sizes_of(x)[dim])
         unsupported("there is no dimension to take from, or it is empty");
     Layout sizes = broadcast_sizes(b, (Tensor *[]){narrow(b, x, dim, 0, 1), index}, 2);
     Tensor *size = size_constant(b, index, sizes_of(x)[dim]);
     index = binary(b, OP_REM, index, size);
-    index = where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, size), index);
+    index = wrap_negative(b, index, sizes_of(x)[dim]);
     index = expand(b, index, &sizes);
     sizes.sizes[dim] = sizes_of(x)[dim];
     return gather_along(b, expand(b, x, &sizes), dim, index);
 }
 
 static Tensor *lower_one_hot(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     require_int64(x, TENON_ERROR_INVALID);
-    int64_t classes = int_argument(b, c, 1);
+    int64_t classes = int_argument(b, c, "num_classes");
     if (classes < 1)
         unsupported("the number of classes depends on the values");
     x = unsqueeze(b, checked_index(b, x, classes, REFUSE_NEGATIVE, TENON_ERROR_INVALID),
@@ -94,10 +97,10 @@ static Tensor *lower_one_hot(Builder *b, const Call *c) {
 // clang-format off
 const Operator INDEXING_OPERATORS[] = {
     {"index_select(Tensor self, int dim, Tensor index)", .lower = lower_index_select},
-    {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)", .lower = lower_embedding},
+    {"embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, bool sparse=False)", .binary = lower_embedding},
     {"index|_unsafe_index(Tensor self, list indices)", .lower = lower_index},
     {"gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)", .lower = lower_gather},
-    {"take(Tensor self, Tensor index)", .lower = lower_take},
+    {"take(Tensor self, Tensor index)", .binary = lower_take},
     {"take_along_dim(Tensor self, Tensor indices, int? dim=None)", .lower = lower_take_along_dim},
     {"one_hot(Tensor self, int num_classes=-1)", .lower = lower_one_hot},
     {0},

@@ -1,59 +1,157 @@
 // Joining, repeating and reordering elements; and `diff`, which joins before it subtracts.
+//
+// A list that a long loop has collected is joined by a builtin, with one copy for each item.
+// Traced, it would need a plan for each length, as large as the list.
 #include "ops/builtin/builtin.h"
-#include "ops/table/table.h"
+
+// ---- Eager's rules for cat, which the trace and the builtin share ----
+
+typedef struct Piece {
+    DType dtype;
+    Layout layout;
+} Piece;
+
+typedef struct Joined {
+    DType dtype;
+    Layout layout;
+    int dim;
+    int model;  // the piece that the others must match
+    int misfit; // the first that does not, or NONE
+} Joined;
 
 // For history's sake, eager lets a tensor of sizes [0] stand in any cat.
-static bool is_skipped(const Tensor *piece) {
-    return rank_of(piece) == 1 && sizes_of(piece)[0] == 0;
+static bool is_skipped(Piece piece) {
+    return piece.layout.rank == 1 && piece.layout.sizes[0] == 0;
 }
 
-static Layout joined_layout(Builder *b, Values pieces, const Tensor *model, int dim) {
-    Layout layout = *layout_of(model);
-    MemoryFormat format = suggested_format(layout_of(pieces.items[0].tensor));
-    layout.sizes[dim] = 0;
-    EACH (const Value, piece, pieces) {
-        Layout own = *layout_of(piece->tensor);
-        format = suggested_format(&own) == format ? format : FORMAT_CONTIGUOUS;
-        if (is_skipped(piece->tensor))
-            continue;
-        own.sizes[dim] = layout.sizes[dim] += own.sizes[dim];
-        if (!layout_same_sizes(&own, &layout))
-            invalid("sizes %s and %s must match except in dimension %d",
-                    sizes_text(b, layout_of(model)), sizes_text(b, layout_of(piece->tensor)), dim);
-        layout = checked_layout(layout.rank, layout.sizes);
+// The result has a channels-last format only if every piece has.
+static Joined measure_cat(const void *list, int count, Piece (*piece_at)(const void *, int),
+                          int64_t dim) {
+    Piece model = piece_at(list, 0);
+    Joined joined = {model.dtype, .misfit = NONE};
+    MemoryFormat format = suggested_format(&model.layout);
+    for (int i = 0; i < count; i++) {
+        Piece piece = piece_at(list, i);
+        if (!piece.layout.rank)
+            invalid("a tensor with no dimensions cannot be concatenated");
+        if (is_skipped(model)) {
+            model = piece;
+            joined.model = i;
+        }
+        joined.dtype = promote_types(joined.dtype, piece.dtype);
+        if (suggested_format(&piece.layout) != format)
+            format = FORMAT_CONTIGUOUS;
     }
-    return layout_in_format(&layout, format);
+    joined.dim = is_skipped(model) ? 0 : wrap_dim(dim, model.layout.rank);
+    Layout sizes = model.layout;
+    sizes.sizes[joined.dim] = 0;
+    for (int i = 0; i < count; i++) {
+        Piece piece = piece_at(list, i);
+        if (is_skipped(piece))
+            continue;
+        if (piece.layout.rank == sizes.rank)
+            piece.layout.sizes[joined.dim] = sizes.sizes[joined.dim] +=
+                piece.layout.sizes[joined.dim];
+        if (!layout_same_sizes(&piece.layout, &sizes)) {
+            joined.misfit = i;
+            return joined;
+        }
+        sizes = checked_layout(sizes.rank, sizes.sizes);
+    }
+    joined.layout = layout_in_format(&sizes, format);
+    return joined;
+}
+
+// ---- Long lists. The setting is the dimension ----
+
+static Piece item_at(const void *list, int position) {
+    const Datum *item = &((const ListObject *)list)->items[position];
+    if (item->kind != TENON_KIND_TENSOR)
+        fail(TENON_ERROR_TYPE, "item %d is %s, not a tensor", position, kind_name(item->kind));
+    return (Piece){item->tensor->dtype, item->tensor->layout};
+}
+
+// With one more dimension at the end.
+static Piece column_at(const void *list, int position) {
+    Piece piece = item_at(list, position);
+    piece.layout = layout_with_dimension(&piece.layout, piece.layout.rank);
+    return piece;
+}
+
+// If `stacked` is not NULL, the result is a view of the joined pieces with those sizes.
+static void join_items(const BuiltinCall *call, Piece (*piece_at)(const void *, int), int64_t dim,
+                       Layout *stacked) {
+    const ListObject *list = call->operands[0]->list;
+    Joined joined = measure_cat(list, list->count, piece_at, dim);
+    if (joined.misfit != NONE)
+        invalid("the sizes of item %d do not match those of item %d", joined.misfit, joined.model);
+    if (stacked)
+        restride(&joined.layout, stacked);
+    TensorObject place = *builtin_result(call, 0, joined.dtype, stacked ? stacked : &joined.layout);
+    place.layout = joined.layout;
+    for (int i = 0; i < list->count; i++) {
+        TensorObject piece = *list->items[i].tensor;
+        piece.layout = piece_at(list, i).layout;
+        if (!layout_count(&piece.layout))
+            continue;
+        int64_t length = place.layout.sizes[joined.dim] = piece.layout.sizes[joined.dim];
+        tensor_copy_elements(&place, &piece);
+        place.data += length * place.layout.strides[joined.dim] * dtype_size(place.dtype);
+    }
+}
+
+static void run_cat(const BuiltinCall *call) {
+    join_items(call, item_at, call->settings[0], NULL);
+}
+
+// As lower_stack does it.
+static void run_stack(const BuiltinCall *call) {
+    const ListObject *list = call->operands[0]->list;
+    Layout first = item_at(list, 0).layout;
+    int dim = wrap_dim(call->settings[0], first.rank + 1);
+    for (int i = 1; i < list->count; i++) {
+        Layout own = item_at(list, i).layout;
+        if (!layout_same_sizes(&own, &first))
+            invalid("the sizes of item %d do not match those of item 0", i);
+    }
+    Layout stacked = layout_with_dimension(&first, dim);
+    stacked.sizes[dim] = list->count;
+    stacked = checked_layout(stacked.rank, stacked.sizes);
+    join_items(call, dim < first.rank ? item_at : column_at, dim, &stacked);
+}
+
+// ---- Traced lists ----
+
+static Piece value_at(const void *values, int position) {
+    const Tensor *x = ((const Value *)values)[position].tensor;
+    return (Piece){x->dtype, *layout_of(x)};
 }
 
 static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     if (!pieces.count)
         unsupported("expected a non-empty list of tensors"); // the host raises ValueError
-    Tensor *model = pieces.items[0].tensor;
-    DType dtype = model->dtype;
-    EACH (const Value, piece, pieces) {
-        if (!rank_of(piece->tensor))
-            invalid("a tensor with no dimensions cannot be concatenated");
-        model = is_skipped(model) ? piece->tensor : model;
-        dtype = promote_types(dtype, piece->tensor->dtype);
-    }
-    int along = is_skipped(model) ? 0 : wrap_dim(dim, rank_of(model));
-    Layout layout = joined_layout(b, pieces, model, along);
+    Joined joined = measure_cat(pieces.items, pieces.count, value_at, dim);
+    if (joined.misfit != NONE)
+        invalid("sizes %s and %s must match except in dimension %d",
+                sizes_text(b, layout_of(pieces.items[joined.model].tensor)),
+                sizes_text(b, layout_of(pieces.items[joined.misfit].tensor)), joined.dim);
     Tensor **converted = NEW(b->arena, Tensor *, pieces.count);
     bool is_image = false;
     for (int i = 0; i < pieces.count; i++) {
-        converted[i] = cast(b, pieces.items[i].tensor, dtype);
+        converted[i] = cast(b, pieces.items[i].tensor, joined.dtype);
         is_image |= is_reordered_image(b, converted[i]);
     }
-    Layout working = is_image ? channels_last(&layout) : layout;
-    return tensor_reorder(b, join(b, converted, pieces.count, along, &working), &layout);
+    Layout working = is_image ? channels_last(&joined.layout) : joined.layout;
+    return tensor_reorder(b, join(b, converted, pieces.count, joined.dim, &working),
+                          &joined.layout);
 }
 
 static Values pieces_argument(Builder *b, const Call *c,
                               void (*for_long_lists)(const BuiltinCall *)) {
-    if (list_is_long(b, c->args[0].list))
-        use_builtin(b, c, (Builtin){for_long_lists, .settings = {int_argument(b, c, 1)}},
+    if (list_is_long(b, list_argument(c, "tensors")))
+        use_builtin(b, c, (Builtin){for_long_lists, .settings = {int_argument(b, c, "dim")}},
                     "a long list is joined by a loop of copies");
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "tensors");
     EACH (const Value, item, items)
         if (item->kind != TENON_KIND_TENSOR)
             fail(TENON_ERROR_TYPE, "takes tensors, but an item is %s", kind_name(item->kind));
@@ -61,30 +159,30 @@ static Values pieces_argument(Builder *b, const Call *c,
 }
 
 static Tensor *lower_cat(Builder *b, const Call *c) {
-    return cat(b, pieces_argument(b, c, builtin_cat), int_argument(b, c, 1));
+    return cat(b, pieces_argument(b, c, run_cat), int_argument(b, c, "dim"));
 }
 
 // The fusers' form, with the tensors as arguments and the dimension as an attribute or last.
 static Tensor *lower_variadic_cat(Builder *b, const Call *c) {
     const Datum *attribute = node_attribute(c->node, "dim");
-    Values pieces = {0};
-    for (int i = 0; i < c->count && c->args[i].kind == TENON_KIND_TENSOR; i++)
-        PUSH(b->arena, pieces, c->args[i]);
-    if (attribute && pieces.count == c->count)
+    Values pieces = {c->args.items, 0, 0};
+    while (pieces.count < c->args.count && pieces.items[pieces.count].kind == TENON_KIND_TENSOR)
+        pieces.count++;
+    if (attribute && pieces.count == c->args.count)
         return cat(b, pieces, tenon_value_int(attribute));
-    if (pieces.count != c->count - 1 || c->args[pieces.count].kind != TENON_KIND_INT)
+    if (pieces.count != c->args.count - 1 || c->args.items[pieces.count].kind != TENON_KIND_INT)
         invalid("takes tensors and a dimension");
-    return cat(b, pieces, int_argument(b, c, pieces.count));
+    return cat(b, pieces, decide_int(b, c->args.items[pieces.count].tensor));
 }
 
 // Eager joins along an existing dimension where there is one, and then divides it. That keeps
 // channels-last pieces channels-last.
 static Tensor *lower_stack(Builder *b, const Call *c) {
-    Values items = pieces_argument(b, c, builtin_stack);
+    Values items = pieces_argument(b, c, run_stack);
     if (!items.count)
         invalid("expected a non-empty list of tensors");
     Tensor *first = items.items[0].tensor;
-    int dim = dim_argument(b, c, 1, rank_of(first) + 1);
+    int dim = dim_argument(b, c, "dim", rank_of(first) + 1);
     Values pieces = {0};
     EACH (const Value, item, items) {
         if (!layout_same_sizes(layout_of(first), layout_of(item->tensor)))
@@ -97,6 +195,8 @@ static Tensor *lower_stack(Builder *b, const Call *c) {
     stacked.sizes[dim] = items.count;
     return reshape(b, cat(b, pieces, dim), &stacked);
 }
+
+// ---- Repeating and reordering ----
 
 // Each repeated dimension gains an outer one, along which x is broadcast.
 static Tensor *repeat(Builder *b, Tensor *x, Layout repeats) {
@@ -119,28 +219,31 @@ static Tensor *repeat(Builder *b, Tensor *x, Layout repeats) {
 }
 
 static Tensor *lower_repeat(Builder *b, const Call *c) {
-    return repeat(b, c->x[0], sizes_argument(b, c, 1));
+    return repeat(b, operand(c, "self"), sizes_argument(b, c, "repeats"));
 }
 
 // Unlike `repeat`, it takes missing leading repeats to be 1.
 static Tensor *lower_tile(Builder *b, const Call *c) {
-    Layout given = sizes_argument(b, c, 1);
-    Layout repeats = {.rank = (int)max_int(given.rank, rank_of(c->x[0]))};
+    Tensor *x = operand(c, "self");
+    Layout given = sizes_argument(b, c, "dims");
+    Layout repeats = {.rank = (int)max_int(given.rank, rank_of(x))};
     for (int d = 0, own = given.rank - repeats.rank; d < repeats.rank; d++, own++)
         repeats.sizes[d] = own < 0 ? 1 : given.sizes[own];
-    return repeat(b, c->x[0], repeats);
+    return repeat(b, x, repeats);
 }
 
 static Tensor *lower_repeat_interleave(Builder *b, const Call *c) {
-    Tensor *x = is_given(c, 2) ? c->x[0] : flatten(b, c->x[0]);
-    int dim = is_given(c, 2) ? dim_argument(b, c, 2, rank_of(x)) : 0;
-    int64_t times = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    if (!is_given(c, "dim"))
+        x = flatten(b, x);
+    int dim = is_given(c, "dim") ? dim_argument(b, c, "dim", rank_of(x)) : 0;
+    int64_t times = int_argument(b, c, "repeats");
     if (times < 0)
         invalid("the repeats must not be negative");
     if (!rank_of(x))
         unsupported("the tensor has no dimensions");
     x = repeat_each(b, finish(b, x, x->dtype), dim, times);
-    if (is_given(c, 3) && int_argument(b, c, 3) != sizes_of(x)[dim])
+    if (is_given(c, "output_size") && int_argument(b, c, "output_size") != sizes_of(x)[dim])
         invalid("output_size is not the size that the repeats give");
     return finish(b, x, x->dtype);
 }
@@ -157,9 +260,9 @@ static Tensor *roll(Builder *b, Tensor *x, int64_t shift, int dim) {
 
 // With no dimensions given, the elements roll as one row.
 static Tensor *lower_roll(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Ints shifts = ints_argument(b, c, 1);
-    Ints dims = ints_argument(b, c, 2);
+    Tensor *x = operand(c, "self");
+    Ints shifts = ints_argument(b, c, "shifts");
+    Ints dims = ints_argument(b, c, "dims");
     if (shifts.count != max_int(dims.count, 1))
         invalid("there are %d shifts for %d dimensions", shifts.count, dims.count);
     if (!count_of(x))
@@ -175,13 +278,15 @@ static Tensor *lower_roll(Builder *b, const Call *c) {
 
 // Each difference is rounded and laid out as a subtraction of its own would be.
 static Tensor *lower_diff(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int64_t order = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int64_t order = int_argument(b, c, "n");
     if (!rank_of(x) || order < 0)
         invalid("needs at least one dimension, and an order that is not negative");
-    int dim = order || c->x[3] || c->x[4] ? dim_argument(b, c, 2, rank_of(x)) : 0;
+    int dim = order || is_given(c, "prepend") || is_given(c, "append")
+                  ? dim_argument(b, c, "dim", rank_of(x))
+                  : 0;
     Values pieces = {0};
-    Tensor *given[] = {c->x[3], x, c->x[4]};
+    Tensor *given[] = {operand(c, "prepend"), x, operand(c, "append")};
     for (int i = 0; i < COUNT_OF(given); i++) {
         if (given[i] && rank_of(given[i]) != rank_of(x))
             invalid("prepend and append must have the input's %d dimensions", rank_of(x));
@@ -191,7 +296,8 @@ static Tensor *lower_diff(Builder *b, const Call *c) {
     Tensor *joined = pieces.count > 1 ? cat(b, pieces, dim) : x;
     if (!order)
         return copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
-    for (x = joined; order && sizes_of(x)[dim]; order--) {
+    x = joined;
+    for (int64_t left = min_int(order, sizes_of(x)[dim]); left > 0; left--) {
         Tensor *sides[] = {narrow(b, x, dim, 1, sizes_of(x)[dim] - 1),
                            narrow(b, x, dim, 0, sizes_of(x)[dim] - 1)};
         Layout layout = elementwise_layout(b, sides, 2);
@@ -199,12 +305,13 @@ static Tensor *lower_diff(Builder *b, const Call *c) {
                                     widen(b, sides[1]));
         x = copy_as(b, cast(b, difference, x->dtype), &layout);
     }
-    return x == c->x[0] ? finish(b, x, x->dtype) : x;
+    return x == operand(c, "self") ? finish(b, x, x->dtype) : x;
 }
 
 static Tensor *lower_flip(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    return flip(b, x, ints_argument(b, c, 1).count ? dims_argument(b, c, 1, rank_of(x)) : 0);
+    Tensor *x = operand(c, "self");
+    return flip(b, x,
+                ints_argument(b, c, "dims").count ? dims_argument(b, c, "dims", rank_of(x)) : 0);
 }
 
 // clang-format off

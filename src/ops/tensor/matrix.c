@@ -33,8 +33,8 @@ static Tensor *multiply(Builder *b, Tensor *x, Tensor *y) {
                          (rank_of(y) == 1 ? DIM_BIT(last) : 0));
 }
 
-static Tensor *lower_matmul(Builder *b, const Call *c) {
-    return finish(b, multiply(b, c->x[0], c->x[1]), c->x[0]->dtype);
+static Tensor *lower_matmul(Builder *b, Tensor *x, Tensor *y) {
+    return finish(b, multiply(b, x, y), x->dtype);
 }
 
 Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
@@ -49,19 +49,17 @@ static void require_broadcast(Builder *b, Tensor *addend, Tensor *product) {
                 sizes_text(b, layout_of(addend)), sizes_text(b, layout_of(product)));
 }
 
-static Tensor *lower_linear(Builder *b, const Call *c) {
-    Tensor *weight = c->x[1];
-    Tensor *bias = c->x[2];
+static Tensor *lower_linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
     if (rank_of(weight) > 2)
         invalid("the weight must have 1 or 2 dimensions, but has %d", rank_of(weight));
-    Tensor *y = linear(b, c->x[0], weight, NULL);
+    Tensor *y = linear(b, x, weight, NULL);
     if (!bias)
         return finish(b, y, weight->dtype);
     // Eager has several routes, which differ in what else they accept.
     if (bias->dtype != weight->dtype || rank_of(bias) > rank_of(y))
         unsupported(
             "the bias has another dtype than the weight, or more dimensions than the result");
-    if (rank_of(weight) == 1 && rank_of(c->x[0]) > 1)
+    if (rank_of(weight) == 1 && rank_of(x) > 1)
         unsupported("a bias goes with a weight that is a vector");
     require_broadcast(b, bias, y);
     return finish(b, binary(b, OP_ADD, y, widen(b, bias)), weight->dtype);
@@ -82,66 +80,77 @@ static Tensor *scaled(Builder *b, Tensor *x, Tensor *number) {
     return binary(b, OP_MUL, x, checked_cast(b, number, x->dtype));
 }
 
-// `self, first, second, beta, alpha`. With a beta of zero, a NaN in self is not passed on.
-static Tensor *add_product(Builder *b, const Call *c, Tensor *product) {
-    require_same_dtype(c->x[0], c->x[1]);
-    require_broadcast(b, c->x[0], product);
-    if (rank_of(product) == 1 && !count_of(c->x[1]) &&
-        !layout_same_sizes(layout_of(c->x[0]), layout_of(product)))
+// beta * self + alpha * product. With a beta of zero, a NaN in self is not passed on.
+static Tensor *add_product(Builder *b, const Call *c, Tensor *left, Tensor *product) {
+    Tensor *addend = operand(c, "self");
+    Tensor *alpha = operand(c, "alpha");
+    Tensor *beta = operand(c, "beta");
+    require_same_dtype(addend, left);
+    require_broadcast(b, addend, product);
+    if (rank_of(product) == 1 && !count_of(left) &&
+        !layout_same_sizes(layout_of(addend), layout_of(product)))
         unsupported("with an empty matrix, eager does not broadcast the addend");
-    if (!decide_truth(b, c->x[4]))
+    if (!decide_truth(b, alpha))
         unsupported("with an alpha of zero, eager may or may not look at the factors");
-    Tensor *sum = scaled(b, product, c->x[4]);
-    if (decide_truth(b, cast(b, c->x[3], product->dtype)))
-        sum = binary(b, OP_ADD, sum, scaled(b, widen(b, c->x[0]), c->x[3]));
-    return finish(b, sum, c->x[0]->dtype);
+    Tensor *sum = scaled(b, product, alpha);
+    if (decide_truth(b, cast(b, beta, product->dtype)))
+        sum = binary(b, OP_ADD, sum, scaled(b, widen(b, addend), beta));
+    return finish(b, sum, addend->dtype);
 }
 
-static Tensor *lower_ranked(Builder *b, const Call *c, int left_rank, int right_rank) {
-    if (c->count == 2)
-        return finish(b, multiply_ranks(b, c->x[0], c->x[1], left_rank, right_rank),
-                      c->x[0]->dtype);
-    return add_product(b, c, multiply_ranks(b, c->x[1], c->x[2], left_rank, right_rank));
+static Tensor *lower_dot(Builder *b, Tensor *x, Tensor *y) {
+    return finish(b, multiply_ranks(b, x, y, 1, 1), x->dtype);
 }
 
-static Tensor *lower_dot(Builder *b, const Call *c) {
-    return lower_ranked(b, c, 1, 1);
+static Tensor *lower_mv(Builder *b, Tensor *x, Tensor *y) {
+    return finish(b, multiply_ranks(b, x, y, 2, 1), x->dtype);
 }
 
-static Tensor *lower_mv(Builder *b, const Call *c) {
-    return lower_ranked(b, c, 2, 1);
+static Tensor *lower_mm(Builder *b, Tensor *x, Tensor *y) {
+    return finish(b, multiply_ranks(b, x, y, 2, 2), x->dtype);
 }
 
-static Tensor *lower_mm(Builder *b, const Call *c) {
-    return lower_ranked(b, c, 2, 2);
+static Tensor *lower_bmm(Builder *b, Tensor *x, Tensor *y) {
+    return finish(b, multiply_ranks(b, x, y, 3, 3), x->dtype);
 }
 
-static Tensor *lower_bmm(Builder *b, const Call *c) {
-    return lower_ranked(b, c, 3, 3);
+static Tensor *lower_addmv(Builder *b, const Call *c) {
+    Tensor *left = operand(c, "mat");
+    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "vec"), 2, 1));
 }
 
-static Tensor *lower_outer(Builder *b, const Call *c) {
-    require_rank(c->x[0], 1, "the first factor");
-    require_rank(c->x[1], 1, "the second factor");
-    DType dtype = promote_types(c->x[0]->dtype, c->x[1]->dtype);
-    Tensor *column = unsqueeze(b, round_to(b, c->x[0], dtype), 1);
-    return finish(b, binary(b, OP_MUL, column, round_to(b, c->x[1], dtype)), dtype);
+static Tensor *lower_addmm(Builder *b, const Call *c) {
+    Tensor *left = operand(c, "mat1");
+    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "mat2"), 2, 2));
+}
+
+static Tensor *lower_baddbmm(Builder *b, const Call *c) {
+    Tensor *left = operand(c, "batch1");
+    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "batch2"), 3, 3));
+}
+
+static Tensor *lower_outer(Builder *b, Tensor *x, Tensor *y) {
+    require_rank(x, 1, "the first factor");
+    require_rank(y, 1, "the second factor");
+    DType dtype = promote_types(x->dtype, y->dtype);
+    Tensor *column = unsqueeze(b, round_to(b, x, dtype), 1);
+    return finish(b, binary(b, OP_MUL, column, round_to(b, y, dtype)), dtype);
 }
 
 #define SCALES "Number beta=1, Number alpha=1)"
 
 // clang-format off
 const Operator MATRIX_OPERATORS[] = {
-    {"matmul(Tensor self, Tensor other)", .lower = lower_matmul},
-    {"linear(Tensor input, Tensor weight, Tensor? bias=None)", .lower = lower_linear},
-    {"dot|vdot(Tensor self, Tensor tensor|other)", .lower = lower_dot},
-    {"mv(Tensor self, Tensor vec)", .lower = lower_mv},
-    {"mm(Tensor self, Tensor mat2)", .lower = lower_mm},
-    {"bmm(Tensor self, Tensor mat2)", .lower = lower_bmm},
-    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_mv},
-    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_mm},
-    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_bmm},
-    {"outer|ger(Tensor self, Tensor vec2)", .lower = lower_outer},
+    {"matmul(Tensor self, Tensor other)", .binary = lower_matmul},
+    {"linear(Tensor input, Tensor weight, Tensor? bias=None)", .ternary = lower_linear},
+    {"dot|vdot(Tensor self, Tensor tensor|other)", .binary = lower_dot},
+    {"mv(Tensor self, Tensor vec)", .binary = lower_mv},
+    {"mm(Tensor self, Tensor mat2)", .binary = lower_mm},
+    {"bmm(Tensor self, Tensor mat2)", .binary = lower_bmm},
+    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_addmv},
+    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_addmm},
+    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_baddbmm},
+    {"outer|ger(Tensor self, Tensor vec2)", .binary = lower_outer},
     {0},
 };
 // clang-format on

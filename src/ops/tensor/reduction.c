@@ -3,22 +3,20 @@
 
 #include <math.h>
 
-// Most reductions are `self, dim, keepdim`, or `self` alone for all dimensions.
+// What most reductions take. A row without `dim` reduces all dimensions.
 typedef struct Reduction {
     Tensor *x;
     DimSet dims;
     Keep keep;
 } Reduction;
 
-static Reduction read_reduction(Builder *b, const Call *c, int keepdim_position) {
-    Tensor *x = c->x[0];
-    if (c->count <= keepdim_position)
-        return (Reduction){x, DIM_BIT(rank_of(x)) - 1, DROP_DIMS};
-    DimSet dims = dims_argument(b, c, 1, rank_of(x));
-    return (Reduction){x, dims, keep_argument(b, c, keepdim_position)};
+static Reduction read_reduction(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    DimSet dims = dims_argument(b, c, "dim?", rank_of(x));
+    return (Reduction){x, dims, keep_argument(b, c)};
 }
 
-// From a result whose dimensions were kept.
+// `result` still has the reduced dimensions, with size 1.
 static Tensor *finish_reduction(Builder *b, Reduction r, Tensor *result, DType dtype) {
     return finish(b, r.keep == KEEP_DIMS ? result : drop_dims(b, result, r.dims), dtype);
 }
@@ -32,34 +30,35 @@ static DType sum_dtype(const Tensor *x) {
 }
 
 static Tensor *lower_sum(Builder *b, const Call *c) {
-    DType dtype = dtype_argument(b, c, c->count - 1, sum_dtype(c->x[0]));
-    return accumulate(b, c->row->op, read_reduction(b, c, 2), dtype);
+    DType dtype = dtype_argument(b, c, "dtype", sum_dtype(operand(c, "self")));
+    return accumulate(b, c->row->op, read_reduction(b, c), dtype);
 }
 
 static Tensor *lower_mean(Builder *b, const Call *c) {
-    DType dtype = dtype_argument(b, c, c->count - 1, c->x[0]->dtype);
+    DType dtype = dtype_argument(b, c, "dtype", operand(c, "self")->dtype);
     if (!dtype_is_float(dtype))
         invalid("the dtype must be a floating point one, but is %s", dtype_name(dtype));
-    Reduction r = read_reduction(b, c, 2);
+    Reduction r = read_reduction(b, c);
     Tensor *x = cast(b, r.x, dtype_is_narrow_float(dtype) ? TENON_FLOAT32 : dtype);
     return finish_reduction(b, r, average(b, x, r.dims), dtype);
 }
 
-// Undoes a broadcast. _grad_sum_to_size gives None where there was none. Sizes of [] always sum.
+// Undoes a broadcast from `size`. _grad_sum_to_size is given None where there was no broadcast.
+// Eager gives back x if it has those sizes already, unless they are [].
 static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    if (!is_given(c, 1))
+    Tensor *x = operand(c, "self");
+    if (!is_given(c, "size"))
         return x;
-    Layout target = sizes_argument(b, c, 1);
+    Layout target = sizes_argument(b, c, "size");
     if (target.rank && layout_same_sizes(&target, layout_of(x)))
         return x;
     int leading = rank_of(x) - target.rank;
     DimSet dims = 0;
     bool expands = leading >= 0;
-    for (int d = 0; expands && d < rank_of(x); d++) {
+    for (int d = 0; d < rank_of(x); d++) {
         if (d >= leading && target.sizes[d - leading] == sizes_of(x)[d])
             continue;
-        expands = d < leading || target.sizes[d - leading] == 1;
+        expands &= d < leading || target.sizes[d - leading] == 1;
         dims |= DIM_BIT(d);
     }
     if (!expands)
@@ -70,8 +69,8 @@ static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
 }
 
 static Reduction read_extreme(Builder *b, const Call *c) {
-    Reduction r = read_reduction(b, c, 2);
-    bool has_dims = c->count > 1 && ints_argument(b, c, 1).count;
+    Reduction r = read_reduction(b, c);
+    bool has_dims = ints_argument(b, c, "dim?").count;
     if (!reduced_count(r.x, r.dims))
         fail(has_dims ? TENON_ERROR_INDEX : TENON_ERROR_INVALID,
              "a dimension of size 0 has no greatest or least element");
@@ -79,7 +78,7 @@ static Reduction read_extreme(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_extreme(Builder *b, const Call *c) {
-    return accumulate(b, c->row->op, read_extreme(b, c), c->x[0]->dtype);
+    return accumulate(b, c->row->op, read_extreme(b, c), operand(c, "self")->dtype);
 }
 
 // A second pass finds the first position that holds the extreme, or a NaN.
@@ -104,16 +103,17 @@ static Value lower_extreme_and_position(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_position(Builder *b, const Call *c) {
-    if (c->x[0]->dtype == TENON_BOOL)
+    Tensor *x = operand(c, "self");
+    if (x->dtype == TENON_BOOL)
         invalid("does not support bool input");
-    if (!count_of(c->x[0]) && !is_given(c, 1))
+    if (!count_of(x) && !is_given(c, "dim"))
         fail(TENON_ERROR_INDEX, "an empty tensor has no greatest or least element");
     return lower_extreme_and_position(b, c).list->items.items[1].tensor;
 }
 
 static Tensor *lower_any(Builder *b, const Call *c) {
-    Reduction r = read_reduction(b, c, 2);
-    if (c->count > 1 && is_given(c, 1) && !ints_argument(b, c, 1).count)
+    Reduction r = read_reduction(b, c);
+    if (is_given(c, "dim") && !ints_argument(b, c, "dim").count)
         r.dims = 0;
     Tensor *truth = accumulate(b, c->row->op, r, TENON_BOOL);
     return cast(b, truth, r.x->dtype == TENON_UINT8 ? TENON_UINT8 : TENON_BOOL);
@@ -122,12 +122,13 @@ static Tensor *lower_any(Builder *b, const Call *c) {
 // Two passes in float64, so that neither a large mean nor large squares lose anything. The
 // correction is `unbiased`, or a number that defaults to 1.
 static Value moments(Builder *b, const Call *c, bool root) {
-    if (!dtype_is_float(c->x[0]->dtype))
+    Tensor *input = operand(c, "self");
+    if (!dtype_is_float(input->dtype))
         invalid("supports only floating point dtypes, but the tensor is %s",
-                dtype_name(c->x[0]->dtype));
-    Reduction r = read_reduction(b, c, 3);
+                dtype_name(input->dtype));
+    Reduction r = read_reduction(b, c);
     Tensor *x = cast(b, r.x, TENON_FLOAT64);
-    Tensor *given = c->x[c->count > 2 ? 2 : 1];
+    Tensor *given = operand(c, "unbiased|correction");
     Tensor *correction = given && count_of(x) ? cast(b, given, TENON_FLOAT64) : constant(b, x, 1);
     Tensor *freedom = binary(b, OP_SUB, size_constant(b, x, reduced_count(x, r.dims)), correction);
     Tensor *mean = average(b, x, r.dims);
@@ -163,14 +164,14 @@ static Tensor *vector_norm(Builder *b, Tensor *x, double order, DimSet dims) {
     return with_constant(b, OP_POW, sum, 1 / order);
 }
 
-// `self, order, dim, keepdim, dtype`
 static Tensor *lower_vector_norm(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    DType dtype = dtype_argument(b, c, 4, x->dtype);
+    Tensor *x = operand(c, "self");
+    DType dtype = dtype_argument(b, c, "dtype", x->dtype);
     if (!dtype_is_float(x->dtype) || promote_types(x->dtype, dtype) != dtype)
         invalid("the input must be a float, and the dtype must hold it");
-    double order = c->x[1] ? decide_float(b, cast(b, c->x[1], TENON_FLOAT64)) : 2;
-    Reduction r = {x, dims_argument(b, c, 2, rank_of(x)), keep_argument(b, c, 3)};
+    Tensor *given = operand(c, "ord|p");
+    double order = given ? decide_float(b, cast(b, given, TENON_FLOAT64)) : 2;
+    Reduction r = read_reduction(b, c);
     if (!reduced_count(x, r.dims) && (order < 0 || isinf(order)))
         unsupported("this norm of no elements is not defined");
     return finish_reduction(b, r, vector_norm(b, round_to(b, x, dtype), order, r.dims), dtype);
@@ -178,8 +179,8 @@ static Tensor *lower_vector_norm(Builder *b, const Call *c) {
 
 // The greatest element is taken out first, unless it is infinite. Eager rounds every step.
 static Tensor *lower_logsumexp(Builder *b, const Call *c) {
-    Reduction r = read_reduction(b, c, 2);
-    if (!ints_argument(b, c, 1).count && rank_of(r.x))
+    Reduction r = read_reduction(b, c);
+    if (!ints_argument(b, c, "dim").count && rank_of(r.x))
         unsupported("no dimensions are given");
     DType dtype = dtype_is_float(r.x->dtype) ? r.x->dtype : b->default_float;
     Tensor *x = round_to(b, r.x, dtype);

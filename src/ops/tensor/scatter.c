@@ -6,18 +6,19 @@
 
 // The tensor to write: self, or a copy of it in this format.
 static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
-    Tensor *x = c->x[0];
+    Tensor *x = operand(c, "self");
     if (!c->is_in_place) {
         Layout layout = layout_in_format(layout_of(x), format);
         return copy_as(b, x, &layout);
     }
     if (tensor_may_overlap_itself(x))
         unsupported("the tensor to be written may overlap itself");
-    for (int i = 1; i < c->count; i++) {
-        if (c->args[i].kind != TENON_KIND_TENSOR)
+    Value others[] = {argument(c, "index|indices"), argument(c, "values|source|src|value")};
+    for (int i = 0; i < COUNT_OF(others); i++) {
+        if (others[i].kind != TENON_KIND_TENSOR)
             continue;
-        check_no_partial_overlap(b, x, c->x[i]);
-        Tensor *distance = distance_between(b, x, c->x[i]);
+        check_no_partial_overlap(b, x, others[i].tensor);
+        Tensor *distance = distance_between(b, x, others[i].tensor);
         if (distance && !decide_truth(b, distance))
             unsupported("an operand starts where the tensor to be written does");
     }
@@ -38,20 +39,19 @@ typedef struct Combination {
     bool drops_self; // where anything is written
 } Combination;
 
-// `reduce, include_self`
-static Combination combination_argument(Builder *b, const Call *c, int position) {
+static Combination combination_argument(Builder *b, const Call *c) {
     static const struct {
         const char *name;
         Op op;
     } NAMES[] = {{"sum", OP_ADD},  {"mean", OP_ADD}, {"prod", OP_MUL}, {"amax", OP_MAX},
                  {"amin", OP_MIN}, {"max", OP_MAX},  {"min", OP_MIN}};
-    const char *name = c->args[position].string;
+    const char *name = string_argument(c, "reduce");
     bool is_mean = !strcmp(name, "mean");
-    if (is_mean && !dtype_is_float(c->x[0]->dtype))
+    if (is_mean && !dtype_is_float(operand(c, "self")->dtype))
         unsupported("the mean of integers is not lowered");
     for (int i = 0; i < COUNT_OF(NAMES); i++)
         if (!strcmp(name, NAMES[i].name))
-            return (Combination){NAMES[i].op, is_mean, !bool_argument(b, c, position + 1)};
+            return (Combination){NAMES[i].op, is_mean, !bool_argument(b, c, "include_self")};
     invalid("reduce must be sum, prod, mean, amax or amin, but is \"%s\"", name);
 }
 
@@ -78,30 +78,6 @@ static void combine(Builder *b, Tensor *x, int dim, Tensor *positions, Tensor *v
 
 // ---- x[indices] = values ----
 
-// The only index, if that is a mask, with a dimension for each of x's from its place on; or NULL.
-static Tensor *only_mask(Builder *b, Tensor *x, Values items) {
-    Tensor *mask = NULL;
-    int place = 0;
-    for (int d = 0; d < items.count; d++) {
-        if (items.items[d].kind == TENON_KIND_NONE)
-            continue;
-        if (mask || items.items[d].kind != TENON_KIND_TENSOR)
-            return NULL;
-        mask = items.items[d].tensor;
-        place = d;
-    }
-    if (!mask || mask->dtype != TENON_BOOL ||
-        items.count - 1 + max_int(rank_of(mask), 1) > rank_of(x))
-        return NULL;
-    for (int d = 0; d < rank_of(mask); d++)
-        if (sizes_of(mask)[d] != sizes_of(x)[place + d])
-            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
-                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(x)), place + d);
-    while (place + rank_of(mask) < rank_of(x))
-        mask = unsqueeze(b, mask, rank_of(mask));
-    return mask;
-}
-
 // As eager converts the only element of a tensor, by way of a number.
 static Tensor *as_fill_value(Builder *b, Tensor *value, DType dtype) {
     value = reshape(b, value, &(Layout){0});
@@ -110,12 +86,15 @@ static Tensor *as_fill_value(Builder *b, Tensor *value, DType dtype) {
 }
 
 static Tensor *lower_index_put(Builder *b, const Call *c) {
+    Tensor *values = operand(c, "values");
     Tensor *x = destination(b, c, FORMAT_PRESERVE);
-    Values items = list_items(b, c->args[1].list);
-    Tensor *values = c->x[2];
-    bool accumulates = bool_argument(b, c, 3);
-    Tensor *mask = accumulates || count_of(values) != 1 ? NULL : only_mask(b, x, items);
+    Values items = items_argument(b, c, "indices");
+    bool accumulates = bool_argument(b, c, "accumulate");
+    int place = 0;
+    Tensor *mask = accumulates || count_of(values) != 1 ? NULL : only_mask(b, x, items, &place);
     if (mask) {
+        while (place + rank_of(mask) < rank_of(x))
+            mask = unsqueeze(b, mask, rank_of(mask));
         tensor_write(b, x, where(b, mask, as_fill_value(b, values, x->dtype), x));
         return x;
     }
@@ -134,23 +113,25 @@ static Tensor *lower_index_put(Builder *b, const Call *c) {
     return x;
 }
 
-// ---- Whole slices: `self, dim, index, source` ----
+// ---- Whole slices ----
 
 // Checks that the source has a slice for each index. `miscount` is the error if it has not.
 static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
-    Tensor *source = c->x[3];
-    if (rank_of(c->x[2]) > 1)
+    Tensor *x = operand(c, "self");
+    Tensor *index = operand(c, "index");
+    Tensor *source = operand(c, "source");
+    if (rank_of(index) > 1)
         fail(TENON_ERROR_INDEX, "the index must be a vector");
-    if (!rank_of(source) && count_of(c->x[2]) != 1)
+    if (!rank_of(source) && count_of(index) != 1)
         fail(TENON_ERROR_INDEX, "a source with no dimensions takes exactly one index");
-    if (rank_of(source) != rank_of(c->x[0]))
+    if (rank_of(source) != rank_of(x))
         unsupported("the source and the destination differ in their number of dimensions");
-    require_same_dtype(c->x[0], source);
-    if (!layout_same_sizes(layout_of(drop_dims(b, c->x[0], DIM_BIT(dim))),
+    require_same_dtype(x, source);
+    if (!layout_same_sizes(layout_of(drop_dims(b, x, DIM_BIT(dim))),
                            layout_of(drop_dims(b, source, DIM_BIT(dim)))))
-        invalid("sizes %s and %s must match except in dimension %d",
-                sizes_text(b, layout_of(c->x[0])), sizes_text(b, layout_of(source)), dim);
-    if (rank_of(source) && sizes_of(source)[dim] != count_of(c->x[2]))
+        invalid("sizes %s and %s must match except in dimension %d", sizes_text(b, layout_of(x)),
+                sizes_text(b, layout_of(source)), dim);
+    if (rank_of(source) && sizes_of(source)[dim] != count_of(index))
         fail(miscount, "the source, of sizes %s, must have a slice for each index",
              sizes_text(b, layout_of(source)));
 }
@@ -163,58 +144,63 @@ static Tensor *slice_positions(Builder *b, Tensor *x, int dim, Tensor *index, Ne
 }
 
 static Tensor *lower_index_copy(Builder *b, const Call *c) {
-    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    Tensor *index = operand(c, "index");
+    int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
     Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
     check_slices(b, c, dim, TENON_ERROR_INDEX);
-    require_int64(c->x[2], TENON_ERROR_INVALID);
+    require_int64(index, TENON_ERROR_INVALID);
     Tensor *x = at_least_1d(b, result);
     Selection selection = select_slices(
-        b, x, dim, slice_positions(b, x, dim, c->x[2], REFUSE_NEGATIVE, TENON_ERROR_INDEX));
-    write_selection(b, &selection, c->x[3], OP_COPY);
+        b, x, dim, slice_positions(b, x, dim, index, REFUSE_NEGATIVE, TENON_ERROR_INDEX));
+    write_selection(b, &selection, operand(c, "source"), OP_COPY);
     return result;
 }
 
 // Eager hands some sums to scatter_add, whose errors are of another type.
 static Status index_add_error(Builder *b, const Call *c, int dim) {
-    int rank = rank_of(c->x[0]);
-    bool is_scatter = rank > 1 && (dim == 0 || dim == rank - 1) && c->x[2]->dtype == TENON_INT64 &&
-                      c->x[4]->dtype != TENON_BOOL &&
-                      decide_truth(b, with_constant(b, OP_EQ, c->x[4], 1));
+    Tensor *alpha = operand(c, "alpha");
+    int rank = rank_of(operand(c, "self"));
+    bool is_scatter = rank > 1 && (dim == 0 || dim == rank - 1) &&
+                      operand(c, "index")->dtype == TENON_INT64 && alpha->dtype != TENON_BOOL &&
+                      decide_truth(b, with_constant(b, OP_EQ, alpha, 1));
     return is_scatter ? TENON_ERROR_INVALID : TENON_ERROR_INDEX;
 }
 
 static Tensor *lower_index_add(Builder *b, const Call *c) {
-    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    Tensor *alpha = operand(c, "alpha");
+    int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
     Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
     check_slices(b, c, dim, TENON_ERROR_INVALID);
-    if (dtype_is_float(c->x[4]->dtype) && !dtype_is_float(result->dtype))
+    if (dtype_is_float(alpha->dtype) && !dtype_is_float(result->dtype))
         unsupported("alpha is a float, but the tensors are not");
     Tensor *x = at_least_1d(b, result);
-    Selection selection = select_slices(
-        b, x, dim,
-        slice_positions(b, x, dim, c->x[2], REFUSE_NEGATIVE, index_add_error(b, c, dim)));
-    Tensor *alpha = widen(b, checked_cast(b, c->x[4], x->dtype));
-    write_selection(b, &selection, cast(b, binary(b, OP_MUL, widen(b, c->x[3]), alpha), x->dtype),
-                    OP_ADD);
+    Tensor *positions = slice_positions(b, x, dim, operand(c, "index"), REFUSE_NEGATIVE,
+                                        index_add_error(b, c, dim));
+    Selection selection = select_slices(b, x, dim, positions);
+    Tensor *scale = widen(b, checked_cast(b, alpha, x->dtype));
+    Tensor *terms = binary(b, OP_MUL, widen(b, operand(c, "source")), scale);
+    write_selection(b, &selection, cast(b, terms, x->dtype), OP_ADD);
     return result;
 }
 
 static Tensor *lower_index_fill(Builder *b, const Call *c) {
+    Tensor *index = operand(c, "index");
+    Tensor *value = operand(c, "value");
     Tensor *result = destination(b, c, FORMAT_PRESERVE);
-    if (rank_of(c->x[3]))
-        invalid("the value must have no dimensions, but has %d", rank_of(c->x[3]));
-    require_int64(c->x[2], TENON_ERROR_INDEX);
-    int dim = dim_argument(b, c, 1, rank_of(result));
-    if (rank_of(c->x[2]) > 1)
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    require_int64(index, TENON_ERROR_INDEX);
+    int dim = dim_argument(b, c, "dim", rank_of(result));
+    if (rank_of(index) > 1)
         invalid("the index must be a vector");
     Tensor *x = at_least_1d(b, result);
     Selection selection = select_slices(
-        b, x, dim, slice_positions(b, x, dim, c->x[2], WRAP_NEGATIVE, TENON_ERROR_INDEX));
-    write_selection(b, &selection, as_fill_value(b, c->x[3], x->dtype), OP_COPY);
+        b, x, dim, slice_positions(b, x, dim, index, WRAP_NEGATIVE, TENON_ERROR_INDEX));
+    write_selection(b, &selection, as_fill_value(b, value, x->dtype), OP_COPY);
     return result;
 }
 
-// ---- Single elements: `self, dim, index, src`, where src may be a number ----
+// ---- Single elements, from a tensor or a number ----
 
 // The part of the source that has an index.
 static Tensor *indexed_part(Builder *b, Tensor *source, Tensor *index) {
@@ -228,15 +214,16 @@ static Tensor *indexed_part(Builder *b, Tensor *source, Tensor *index) {
 }
 
 static Tensor *scatter(Builder *b, const Call *c, Combination how) {
-    int dim = dim_argument(b, c, 1, rank_of(c->x[0]));
+    int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
     Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
-    Tensor *source = c->x[3];
+    Tensor *index = operand(c, "index");
+    Tensor *source = operand(c, "src");
     if (!source->is_number)
         require_same_dtype(result, source);
-    if (!count_of(c->x[2]))
+    if (!count_of(index))
         return result;
     Tensor *x = at_least_1d(b, result);
-    Tensor *index = at_least_1d(b, c->x[2]);
+    index = at_least_1d(b, index);
     require_index_within(b, index, x, dim);
     source = source->is_number ? checked_cast(b, source, x->dtype) : indexed_part(b, source, index);
     index = checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
@@ -249,14 +236,14 @@ static Tensor *lower_scatter(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_scatter_combining(Builder *b, const Call *c) {
-    const char *name = c->args[4].string;
+    const char *name = string_argument(c, "reduce");
     if (strcmp(name, "add") != 0 && strcmp(name, "multiply") != 0)
         invalid("reduce must be add or multiply, but is \"%s\"", name);
     return scatter(b, c, (Combination){.op = strcmp(name, "add") ? OP_MUL : OP_ADD});
 }
 
 static Tensor *lower_scatter_reduce(Builder *b, const Call *c) {
-    return scatter(b, c, combination_argument(b, c, 4));
+    return scatter(b, c, combination_argument(b, c));
 }
 
 #define ALONG "(Tensor self, int dim, Tensor index, "

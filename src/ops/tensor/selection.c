@@ -12,8 +12,7 @@ Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negativ
     index = cast(b, index, TENON_INT64);
     Tensor *last = size_constant(b, index, size - 1);
     if (negatives == WRAP_NEGATIVE)
-        index = where(b, with_constant(b, OP_LT, index, 0),
-                      binary(b, OP_ADD, index, size_constant(b, index, size)), index);
+        index = wrap_negative(b, index, size);
     const char *message =
         arena_print(b->arena, "an index is out of range for a dimension of size %" PRId64, size);
     if (!size && count_of(index))
@@ -31,8 +30,8 @@ void require_int64(const Tensor *index, Status status) {
 
 void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim) {
     bool fits = rank_of(index) == rank_of(x);
-    for (int d = 0; fits && d < rank_of(x); d++)
-        fits = d == dim || sizes_of(index)[d] <= sizes_of(x)[d];
+    for (int d = 0; d < rank_of(x); d++)
+        fits &= d == dim || sizes_of(index)[d] <= sizes_of(x)[d];
     if (!fits)
         invalid("an index of sizes %s does not fit sizes %s%s", sizes_text(b, layout_of(index)),
                 sizes_text(b, layout_of(x)),
@@ -45,7 +44,28 @@ Tensor *at_least_1d(Builder *b, Tensor *x) {
 
 // ---- Choosing ----
 
-// x without the dimensions `dims`, and with those of `picked` from `place` on, where it stays put.
+Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place) {
+    Tensor *mask = NULL;
+    for (int d = 0; d < items.count; d++) {
+        if (items.items[d].kind == TENON_KIND_NONE)
+            continue;
+        if (mask || items.items[d].kind != TENON_KIND_TENSOR)
+            return NULL;
+        mask = items.items[d].tensor;
+        *place = d;
+    }
+    if (!mask || mask->dtype != TENON_BOOL ||
+        items.count - 1 + max_int(rank_of(mask), 1) > rank_of(x))
+        return NULL;
+    for (int d = 0; d < rank_of(mask); d++)
+        if (sizes_of(mask)[d] != sizes_of(x)[*place + d])
+            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
+                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(x)), *place + d);
+    return mask;
+}
+
+// x's layout without the dimensions `dims`, and with those of `picked` from `place` on. The new
+// ones have strides of zero, since only the positions move along them.
 static Layout base_layout(Builder *b, Tensor *x, DimSet dims, int place, const Layout *picked) {
     Tensor *base = drop_dims(b, x, dims);
     for (int d = 0; d < picked->rank; d++) {
@@ -104,9 +124,12 @@ static DimSet read_items(Tensor *x, Values items, Tensor **indices) {
 }
 
 static bool can_broadcast(const Layout *a, const Layout *b) {
-    for (int i = a->rank - 1, j = b->rank - 1; i >= 0 && j >= 0; i--, j--)
-        if (a->sizes[i] != b->sizes[j] && a->sizes[i] != 1 && b->sizes[j] != 1)
+    for (int back = 1; back <= min_int(a->rank, b->rank); back++) {
+        int64_t one = a->sizes[a->rank - back];
+        int64_t other = b->sizes[b->rank - back];
+        if (one != other && one != 1 && other != 1)
             return false;
+    }
     return true;
 }
 

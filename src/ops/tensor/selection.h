@@ -1,5 +1,5 @@
 // Elements that are chosen by the values of other tensors. A selection is a view whose positions
-// are data, so reading one is a gather and writing one is a scatter. A bad index is reported by a
+// are data, so reading one is a gather and writing one is a scatter. A bad index fails a
 // check of its own, and is clamped so that the access is harmless.
 #ifndef TENON_OPS_SELECTION_H
 #define TENON_OPS_SELECTION_H
@@ -21,6 +21,10 @@ void require_int64(const Tensor *index, Status status);
 // Fails unless the index has x's rank, and is no larger along any dimension but `dim`, or NONE.
 void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim);
 Tensor *at_least_1d(Builder *b, Tensor *x);
+
+// If the only index in x[items] is a mask, gives that and the first dimension that it covers, and
+// checks its sizes. Otherwise NULL.
+Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place);
 
 // The dimensions of `positions` take the place of x's dimension `dim`.
 Selection select_slices(Builder *b, Tensor *x, int dim, Tensor *positions);

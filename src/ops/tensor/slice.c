@@ -13,8 +13,13 @@ static int sliced_dim(Tensor *x, int64_t dim) {
     return wrap_dim(dim, rank_of(x));
 }
 
-// `span` elements from `start` on, which fit. A start that is known only at run time stays so: one
-// plan then serves every row, or every window, of a loop.
+Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size) {
+    Tensor *limit = size_constant(b, index, size);
+    return where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, limit), index);
+}
+
+// `span` elements from `start` on, which the caller has checked. If the start is known only at run
+// time, the view keeps it as a shift, so that one plan serves every row or window of a loop.
 static Tensor *window_at(Builder *b, Tensor *x, int dim, Tensor *start, int64_t span) {
     int64_t places = sizes_of(x)[dim] - span + 1;
     // One shift is kept free for a gather.
@@ -30,8 +35,7 @@ Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
     dim = sliced_dim(x, dim);
     int64_t size = sizes_of(x)[dim];
     Tensor *limit = size_constant(b, index, size);
-    Tensor *wrapped =
-        where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, limit), index);
+    Tensor *wrapped = wrap_negative(b, index, size);
     if (decide_truth(b, binary(b, OP_OR, with_constant(b, OP_LT, wrapped, 0),
                                binary(b, OP_LE, limit, wrapped))))
         fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for dimension %d of sizes %s",
@@ -40,27 +44,26 @@ Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
 }
 
 static Tensor *lower_select(Builder *b, const Call *c) {
-    return select_index(b, c->x[0], sliced_dim(c->x[0], int_argument(b, c, 1)), c->x[2]);
+    Tensor *x = operand(c, "self");
+    return select_index(b, x, sliced_dim(x, int_argument(b, c, "dim")), operand(c, "index"));
 }
 
-static Tensor *bound_argument(Builder *b, const Call *c, int position, int64_t size,
-                              int64_t otherwise) {
-    if (!is_given(c, position))
+// A slice's start or end as a position from 0 to `size`. NULL stands for None.
+static Tensor *clamped_bound(Builder *b, Tensor *bound, int64_t size, int64_t otherwise) {
+    if (!bound)
         return size_value(b, otherwise).tensor;
-    Tensor *bound = c->x[position];
     Tensor *limit = size_constant(b, bound, size);
     Tensor *from_end = with_constant(b, OP_MAX, binary(b, OP_ADD, bound, limit), 0);
     return where(b, with_constant(b, OP_LT, bound, 0), from_end, binary(b, OP_MIN, bound, limit));
 }
 
-// The arguments are `dim, start, end, step`.
-Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument) {
-    int dim = sliced_dim(x, int_argument(b, c, first_argument));
+Tensor *slice(Builder *b, const Call *c, Tensor *x) {
+    int dim = sliced_dim(x, int_argument(b, c, "dim"));
     int64_t size = sizes_of(x)[dim];
-    Tensor *start = bound_argument(b, c, first_argument + 1, size, 0);
-    Tensor *end = bound_argument(b, c, first_argument + 2, size, size);
+    Tensor *start = clamped_bound(b, operand(c, "start"), size, 0);
+    Tensor *end = clamped_bound(b, operand(c, "end"), size, size);
     int64_t span = max_int(decide_int(b, binary(b, OP_SUB, end, start)), 0);
-    int64_t step = int_argument(b, c, first_argument + 3);
+    int64_t step = int_argument(b, c, "step");
     if (step <= 0)
         invalid("the step must be positive, but is %" PRId64, step);
     Tensor *part =
@@ -71,7 +74,7 @@ Tensor *slice(Builder *b, const Call *c, Tensor *x, int first_argument) {
 }
 
 static Tensor *lower_slice(Builder *b, const Call *c) {
-    return slice(b, c, c->x[0], 1);
+    return slice(b, c, operand(c, "self"));
 }
 
 static int split_dim(Tensor *x, int64_t dim) {
@@ -81,18 +84,20 @@ static int split_dim(Tensor *x, int64_t dim) {
 }
 
 static Tensor *lower_narrow(Builder *b, const Call *c) {
-    // Eager's copying form has a check of its own, which is no IndexError.
-    if (!strcmp(c->node->kind, "aten::narrow_copy") && int_argument(b, c, 1) >= rank_of(c->x[0]))
-        invalid("there is no dimension %" PRId64, int_argument(b, c, 1));
-    int dim = split_dim(c->x[0], int_argument(b, c, 1));
-    int64_t size = sizes_of(c->x[0])[dim];
-    Tensor *given = c->x[2]->is_number ? c->x[2] : tensor_item(b, c->x[2]);
-    int64_t length = int_argument(b, c, 3);
-    if (length < 0 || given->dtype != TENON_INT64 || rank_of(c->x[2]))
+    Tensor *x = operand(c, "self");
+    Tensor *first = operand(c, "start");
+    // Eager's narrow_copy checks the dimension itself, and raises RuntimeError rather than
+    // IndexError.
+    if (!strcmp(c->node->kind, "aten::narrow_copy") && int_argument(b, c, "dim") >= rank_of(x))
+        invalid("there is no dimension %" PRId64, int_argument(b, c, "dim"));
+    int dim = split_dim(x, int_argument(b, c, "dim"));
+    int64_t size = sizes_of(x)[dim];
+    Tensor *given = first->is_number ? first : tensor_item(b, first);
+    int64_t length = int_argument(b, c, "length");
+    if (length < 0 || given->dtype != TENON_INT64 || rank_of(first))
         invalid("the start must be one int, and the length must not be negative");
     Tensor *limit = size_constant(b, given, size);
-    Tensor *start =
-        where(b, with_constant(b, OP_LT, given, 0), binary(b, OP_ADD, given, limit), given);
+    Tensor *start = wrap_negative(b, given, size);
     if (decide_truth(
             b, binary(b, OP_OR, with_constant(b, OP_LT, start, 0), binary(b, OP_LT, limit, start))))
         fail(TENON_ERROR_INDEX, "start %" PRId64 " is out of range for size %" PRId64,
@@ -100,7 +105,7 @@ static Tensor *lower_narrow(Builder *b, const Call *c) {
     if (decide_truth(b, binary(b, OP_LT, size_constant(b, start, size - length), start)))
         invalid("length %" PRId64 " from %" PRId64 " does not fit in size %" PRId64, length,
                 decide_int(b, start), size);
-    return window_at(b, c->x[0], dim, start, length);
+    return window_at(b, x, dim, start, length);
 }
 
 // Pieces of `length`, but for a shorter last one.
@@ -127,8 +132,8 @@ static Value chunk(Builder *b, Tensor *x, int64_t chunks, int64_t dim) {
 }
 
 static Value lower_chunk(Builder *b, const Call *c) {
-    int64_t chunks = int_argument(b, c, 1);
-    return chunk(b, c->x[0], chunks, int_argument(b, c, 2));
+    int64_t chunks = int_argument(b, c, "chunks");
+    return chunk(b, operand(c, "self"), chunks, int_argument(b, c, "dim"));
 }
 
 static Value lower_constant_chunk(Builder *b, const Call *c) {
@@ -136,22 +141,24 @@ static Value lower_constant_chunk(Builder *b, const Call *c) {
     const Datum *dim = node_attribute(c->node, "dim");
     if (!chunks || !dim)
         invalid("needs the attributes chunks and dim");
-    return chunk(b, c->x[0], tenon_value_int(chunks), tenon_value_int(dim));
+    return chunk(b, operand(c, "self"), tenon_value_int(chunks), tenon_value_int(dim));
 }
 
 static Value lower_split(Builder *b, const Call *c) {
-    int dim = split_dim(c->x[0], int_argument(b, c, 2));
-    int64_t size = sizes_of(c->x[0])[dim];
-    int64_t length = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int dim = split_dim(x, int_argument(b, c, "dim"));
+    int64_t size = sizes_of(x)[dim];
+    int64_t length = int_argument(b, c, "split_size");
     if (length < 0 || (!length && size))
         invalid("split_size must be positive, but is %" PRId64, length);
-    return split_evenly(b, c->x[0], dim, length, size ? (size - 1) / length + 1 : 1);
+    return split_evenly(b, x, dim, length, size ? (size - 1) / length + 1 : 1);
 }
 
 static Value lower_split_with_sizes(Builder *b, const Call *c) {
-    int dim = split_dim(c->x[0], int_argument(b, c, 2));
-    int64_t size = sizes_of(c->x[0])[dim];
-    Ints lengths = ints_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int dim = split_dim(x, int_argument(b, c, "dim"));
+    int64_t size = sizes_of(x)[dim];
+    Ints lengths = ints_argument(b, c, "split_sizes");
     Value list = sequence_value(b, TENON_KIND_LIST);
     int64_t start = 0;
     int taken = 0;
@@ -159,7 +166,7 @@ static Value lower_split_with_sizes(Builder *b, const Call *c) {
         int64_t length = lengths.items[taken];
         if (length < 0 || length > size - start)
             break;
-        list_append(b, list.list, tensor_value(narrow(b, c->x[0], dim, start, length)));
+        list_append(b, list.list, tensor_value(narrow(b, x, dim, start, length)));
         start += length;
     }
     if (taken < lengths.count || start != size)
@@ -169,36 +176,38 @@ static Value lower_split_with_sizes(Builder *b, const Call *c) {
 
 // The first pieces are one longer than the others.
 static Value lower_sections(Builder *b, const Call *c) {
-    int dim = split_dim(c->x[0], int_argument(b, c, 2));
-    int64_t size = sizes_of(c->x[0])[dim];
-    int64_t pieces = int_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    int dim = split_dim(x, int_argument(b, c, "dim"));
+    int64_t size = sizes_of(x)[dim];
+    int64_t pieces = int_argument(b, c, "sections");
     if (pieces <= 0 || pieces > MAX_PIECES)
         invalid("the number of sections must be from 1 to %d, but is %" PRId64, MAX_PIECES, pieces);
     Value list = sequence_value(b, TENON_KIND_LIST);
     for (int64_t i = 0, start = 0; i < pieces; i++) {
         int64_t length = size / pieces + (i < size % pieces);
-        list_append(b, list.list, tensor_value(narrow(b, c->x[0], dim, start, length)));
+        list_append(b, list.list, tensor_value(narrow(b, x, dim, start, length)));
         start += length;
     }
     return list;
 }
 
 static Value lower_split_at(Builder *b, const Call *c) {
-    Value dim = int_value(b, split_dim(c->x[0], int_argument(b, c, 2)));
-    Values cuts = list_items(b, c->args[1].list);
+    Value dim = int_value(b, split_dim(operand(c, "self"), int_argument(b, c, "dim")));
+    Values cuts = items_argument(b, c, "indices");
     Value list = sequence_value(b, TENON_KIND_LIST);
     for (int i = 0; i <= cuts.count; i++) {
         Value start = i ? cuts.items[i - 1] : (Value){0};
         Value end = i < cuts.count ? cuts.items[i] : (Value){0};
         list_append(b, list.list,
-                    tensor_value(APPLY(b, c, "aten::slice", c->args[0], dim, start, end)));
+                    tensor_value(APPLY(b, c, "aten::slice", argument(c, "self"), dim, start, end)));
     }
     return list;
 }
 
 static Value lower_unbind(Builder *b, const Call *c) {
-    int dim = sliced_dim(c->x[0], int_argument(b, c, 1));
-    Value list = split_evenly(b, c->x[0], dim, 1, sizes_of(c->x[0])[dim]);
+    Tensor *x = operand(c, "self");
+    int dim = sliced_dim(x, int_argument(b, c, "dim"));
+    Value list = split_evenly(b, x, dim, 1, sizes_of(x)[dim]);
     EACH (Value, piece, list.list->items)
         piece->tensor = drop_dims(b, piece->tensor, DIM_BIT(dim));
     return list;
@@ -206,11 +215,11 @@ static Value lower_unbind(Builder *b, const Call *c) {
 
 // Windows along a dimension. Their elements are a new last dimension.
 static Tensor *lower_unfold(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, 1, rank_of(x));
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dimension", rank_of(x));
     int64_t size = rank_of(x) ? sizes_of(x)[dim] : 1;
-    int64_t length = int_argument(b, c, 2);
-    int64_t step = int_argument(b, c, 3);
+    int64_t length = int_argument(b, c, "size");
+    int64_t step = int_argument(b, c, "step");
     if (length < 0 || length > size || step < 1)
         invalid("the size must be from 0 to %" PRId64 ", and the step must be positive", size);
     Layout layout = *layout_of(unsqueeze(b, x, rank_of(x)));
@@ -222,10 +231,10 @@ static Tensor *lower_unfold(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_diagonal(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int64_t offset = max_int(min_int(int_argument(b, c, 1), MAX_ELEMENTS), -MAX_ELEMENTS);
-    int rows = dim_argument(b, c, 2, rank_of(x));
-    int columns = dim_argument(b, c, 3, rank_of(x));
+    Tensor *x = operand(c, "self");
+    int64_t offset = max_int(min_int(int_argument(b, c, "offset"), MAX_ELEMENTS), -MAX_ELEMENTS);
+    int rows = dim_argument(b, c, "dim1", rank_of(x));
+    int columns = dim_argument(b, c, "dim2", rank_of(x));
     if (rows == columns)
         invalid("the two dimensions must differ, but both are %d", rows);
     int64_t top = max_int(-offset, 0);

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-static Tensor *lower_alias(Builder *b, const Call *c) {
-    return tensor_view(b, c->x[0], layout_of(c->x[0]), 0);
+static Tensor *lower_alias(Builder *b, Tensor *x) {
+    return tensor_view(b, x, layout_of(x), 0);
 }
 
 // Sizes for `count` elements, of which one may be -1.
@@ -13,9 +13,13 @@ static Layout infer_sizes(Builder *b, Ints sizes, int64_t count) {
     Text asked = {.arena = b->arena};
     text_print_ints(&asked, sizes.items, sizes.count);
     int unknown = NONE;
-    for (int d = 0; d < sizes.count && unknown == NONE; d++)
-        if (sizes.items[d] == -1)
-            sizes.items[unknown = d] = 1;
+    for (int d = 0; d < sizes.count; d++) {
+        if (sizes.items[d] == -1) {
+            unknown = d;
+            sizes.items[d] = 1;
+            break;
+        }
+    }
     Layout known = checked_layout(sizes.count, sizes.items);
     if (unknown != NONE && layout_count(&known))
         sizes.items[unknown] = count / layout_count(&known);
@@ -25,29 +29,32 @@ static Layout infer_sizes(Builder *b, Ints sizes, int64_t count) {
     return layout;
 }
 
-// The second argument is a list of sizes, or a tensor that has them.
+// The sizes that are asked for, or those of the tensor `other`.
 static Ints target_sizes(Builder *b, const Call *c) {
-    if (!c->x[1])
-        return ints_argument(b, c, 1);
-    return (Ints){arena_copy(b->arena, sizes_of(c->x[1]), sizeof layout_of(c->x[1])->sizes),
-                  rank_of(c->x[1])};
+    Tensor *other = operand(c, "other?");
+    if (!other)
+        return ints_argument(b, c, "size|shape?");
+    return (Ints){arena_copy(b->arena, sizes_of(other), sizeof layout_of(other)->sizes),
+                  rank_of(other)};
 }
 
 static Tensor *lower_view(Builder *b, const Call *c) {
-    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(c->x[0]));
-    if (!restride(layout_of(c->x[0]), &layout))
+    Tensor *x = operand(c, "self");
+    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(x));
+    if (!restride(layout_of(x), &layout))
         invalid("view size %s is not compatible with the tensor's sizes and strides; use reshape",
                 sizes_text(b, &layout));
-    return tensor_view(b, c->x[0], &layout, 0);
+    return tensor_view(b, x, &layout, 0);
 }
 
 static Tensor *lower_reshape(Builder *b, const Call *c) {
-    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(c->x[0]));
-    return reshape(b, c->x[0], &layout);
+    Tensor *x = operand(c, "self");
+    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(x));
+    return reshape(b, x, &layout);
 }
 
 static Tensor *lower_view_copy(Builder *b, const Call *c) {
-    return finish(b, lower_reshape(b, c), c->x[0]->dtype);
+    return finish(b, lower_reshape(b, c), operand(c, "self")->dtype);
 }
 
 // x with the dimensions from `first` to `last` replaced by those of `middle`.
@@ -65,9 +72,9 @@ static Tensor *replace_dims(Builder *b, Tensor *x, int first, int last, const La
 }
 
 static Tensor *lower_flatten(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int first = dim_argument(b, c, 1, rank_of(x));
-    int last = dim_argument(b, c, 2, rank_of(x));
+    Tensor *x = operand(c, "self");
+    int first = dim_argument(b, c, "start_dim", rank_of(x));
+    int last = dim_argument(b, c, "end_dim", rank_of(x));
     if (first > last)
         invalid("start_dim cannot come after end_dim");
     if (first == last && rank_of(x))
@@ -77,9 +84,9 @@ static Tensor *lower_flatten(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_unflatten(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    int dim = dim_argument(b, c, 1, rank_of(x));
-    Ints sizes = ints_argument(b, c, 2);
+    Tensor *x = operand(c, "self");
+    int dim = dim_argument(b, c, "dim", rank_of(x));
+    Ints sizes = ints_argument(b, c, "sizes");
     if (!rank_of(x) || !sizes.count)
         invalid("needs a dimension, and sizes to give it");
     Layout parts = infer_sizes(b, sizes, sizes_of(x)[dim]);
@@ -87,9 +94,9 @@ static Tensor *lower_unflatten(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_squeeze(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    bool none = is_given(c, 1) && !ints_argument(b, c, 1).count;
-    DimSet dims = none ? 0 : dims_argument(b, c, 1, rank_of(x));
+    Tensor *x = operand(c, "self");
+    bool none = is_given(c, "dim") && !ints_argument(b, c, "dim").count;
+    DimSet dims = none ? 0 : dims_argument(b, c, "dim", rank_of(x));
     for (int d = 0; d < rank_of(x); d++)
         if (sizes_of(x)[d] != 1)
             dims &= ~DIM_BIT(d);
@@ -97,15 +104,16 @@ static Tensor *lower_squeeze(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_unsqueeze(Builder *b, const Call *c) {
-    return unsqueeze(b, c->x[0], dim_argument(b, c, 1, rank_of(c->x[0]) + 1));
+    Tensor *x = operand(c, "self");
+    return unsqueeze(b, x, dim_argument(b, c, "dim", rank_of(x) + 1));
 }
 
 static Tensor *lower_permute(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Ints dims = ints_argument(b, c, 1);
+    Tensor *x = operand(c, "self");
+    Ints dims = ints_argument(b, c, "dims");
     if (dims.count != rank_of(x))
         invalid("the tensor has %d dimensions, but the order has %d", rank_of(x), dims.count);
-    dims_argument(b, c, 1, rank_of(x)); // refuses repeats
+    dims_argument(b, c, "dims", rank_of(x)); // refuses repeats
     int order[MAX_RANK];
     for (int d = 0; d < dims.count; d++)
         order[d] = wrap_dim(dims.items[d], rank_of(x));
@@ -118,38 +126,38 @@ static Tensor *swap_dims(Builder *b, Tensor *x, int64_t first, int64_t second) {
 }
 
 static Tensor *lower_transpose(Builder *b, const Call *c) {
-    int64_t first = int_argument(b, c, 1);
-    return swap_dims(b, c->x[0], first, int_argument(b, c, 2));
+    int64_t first = int_argument(b, c, "dim0");
+    return swap_dims(b, operand(c, "self"), first, int_argument(b, c, "dim1"));
 }
 
-static Tensor *lower_t(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) > 2)
-        invalid("expects a tensor with at most 2 dimensions, but it has %d", rank_of(c->x[0]));
-    return swap_dims(b, c->x[0], 0, -1);
+static Tensor *lower_t(Builder *b, Tensor *x) {
+    if (rank_of(x) > 2)
+        invalid("expects a tensor with at most 2 dimensions, but it has %d", rank_of(x));
+    return swap_dims(b, x, 0, -1);
 }
 
-static Tensor *lower_matrix_transpose(Builder *b, const Call *c) {
-    if (rank_of(c->x[0]) == 1)
+static Tensor *lower_matrix_transpose(Builder *b, Tensor *x) {
+    if (rank_of(x) == 1)
         invalid("expects matrices, but the tensor has 1 dimension");
-    return swap_dims(b, c->x[0], rank_of(c->x[0]) ? -2 : -1, -1);
+    return swap_dims(b, x, rank_of(x) ? -2 : -1, -1);
 }
 
-static Tensor *lower_reverse_dims(Builder *b, const Call *c) {
+static Tensor *lower_reverse_dims(Builder *b, Tensor *x) {
     int order[MAX_RANK];
-    for (int d = 0; d < rank_of(c->x[0]); d++)
-        order[d] = rank_of(c->x[0]) - 1 - d;
-    return permute(b, c->x[0], order);
+    for (int d = 0; d < rank_of(x); d++)
+        order[d] = rank_of(x) - 1 - d;
+    return permute(b, x, order);
 }
 
 // The other dimensions keep their order.
 static Tensor *lower_movedim(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Ints from = ints_argument(b, c, 1);
-    Ints to = ints_argument(b, c, 2);
+    Tensor *x = operand(c, "self");
+    Ints from = ints_argument(b, c, "source");
+    Ints to = ints_argument(b, c, "destination");
     if (from.count != to.count)
         invalid("there are %d sources, but %d destinations", from.count, to.count);
-    DimSet moved = from.count ? dims_argument(b, c, 1, rank_of(x)) : 0;
-    DimSet taken = to.count ? dims_argument(b, c, 2, rank_of(x)) : 0;
+    DimSet moved = from.count ? dims_argument(b, c, "source", rank_of(x)) : 0;
+    DimSet taken = to.count ? dims_argument(b, c, "destination", rank_of(x)) : 0;
     int order[MAX_RANK];
     for (int i = 0; i < from.count; i++)
         order[wrap_dim(to.items[i], rank_of(x))] = wrap_dim(from.items[i], rank_of(x));
@@ -185,11 +193,11 @@ static Tensor *expand_to(Builder *b, Tensor *x, Ints sizes) {
 }
 
 static Tensor *lower_expand(Builder *b, const Call *c) {
-    return expand_to(b, c->x[0], target_sizes(b, c));
+    return expand_to(b, operand(c, "self"), target_sizes(b, c));
 }
 
 static Value lower_broadcast_tensors(Builder *b, const Call *c) {
-    Values items = list_items(b, c->args[0].list);
+    Values items = items_argument(b, c, "tensors");
     Tensor **tensors = NEW(b->arena, Tensor *, items.count);
     for (int i = 0; i < items.count; i++)
         tensors[i] = items.items[i].tensor;
@@ -203,9 +211,10 @@ static Value lower_broadcast_tensors(Builder *b, const Call *c) {
 
 // Each vector lies along a dimension of its own. "xy" exchanges the first two.
 static Value lower_meshgrid(Builder *b, const Call *c) {
-    Values vectors = list_items(b, c->args[0].list);
-    bool is_exchanged = !strcmp(c->args[1].string, "xy");
-    if (!vectors.count || (!is_exchanged && strcmp(c->args[1].string, "ij") != 0))
+    const char *indexing = string_argument(c, "indexing");
+    Values vectors = items_argument(b, c, "tensors");
+    bool is_exchanged = !strcmp(indexing, "xy");
+    if (!vectors.count || (!is_exchanged && strcmp(indexing, "ij") != 0))
         invalid("needs some tensors, and indexing that is 'ij' or 'xy'");
     int64_t *sizes = NEW(b->arena, int64_t, vectors.count);
     int *dims = NEW(b->arena, int, vectors.count);
@@ -227,8 +236,9 @@ static Value lower_meshgrid(Builder *b, const Call *c) {
     return result;
 }
 
-// Of an input, Tenon knows neither where its storage starts nor the memory beyond its elements. It
-// does of a constant that is its own, and not a part of a larger one.
+// `as_strided` may reach anywhere in x's storage, but of an input Tenon sees only the elements that
+// it covers. It has the whole storage of a tensor that the trace computed, and of a constant that
+// it loaded itself, unless that is a part of a larger one.
 static bool has_whole_storage(const Builder *b, const Tensor *x) {
     if (x->storage->source == NONE)
         return true;
@@ -239,11 +249,13 @@ static bool has_whole_storage(const Builder *b, const Tensor *x) {
 
 // The offset counts from the start of the storage.
 static Tensor *lower_as_strided(Builder *b, const Call *c) {
-    Tensor *x = c->x[0];
-    Layout layout = strided_argument(b, c, 1);
-    int64_t offset = is_given(c, 3) ? int_argument(b, c, 3) : x->view.offset;
+    Tensor *x = operand(c, "self");
+    Layout layout = strided_argument(b, c);
+    int64_t offset =
+        is_given(c, "storage_offset") ? int_argument(b, c, "storage_offset") : x->view.offset;
     bool fits = offset >= 0 && offset <= x->storage->count - layout_span(&layout);
-    if (x->view.shift_count || (!has_whole_storage(b, x) && (is_given(c, 3) || !fits)))
+    if (x->view.shift_count ||
+        (!has_whole_storage(b, x) && (is_given(c, "storage_offset") || !fits)))
         unsupported("the view depends on where an input lies in its storage");
     if (!fits)
         invalid("sizes %s with these strides reach outside the storage", sizes_text(b, &layout));
@@ -252,12 +264,12 @@ static Tensor *lower_as_strided(Builder *b, const Call *c) {
 
 // A storage that is too small grows, and its other views follow it.
 static Tensor *resize(Builder *b, const Call *c, Tensor *x) {
-    Layout layout = sizes_argument(b, c, 1);
+    Layout layout = sizes_argument(b, c, "size");
     if (x->storage->source != NONE || x->view.shift_count)
         unsupported("only the host can resize an input, or a view of one");
-    if (layout_same_sizes(&layout, layout_of(x)) && !is_given(c, 2))
+    if (layout_same_sizes(&layout, layout_of(x)) && !is_given(c, "memory_format"))
         return x;
-    MemoryFormat format = format_argument(b, c, 2, FORMAT_CONTIGUOUS);
+    MemoryFormat format = format_argument(b, c, FORMAT_CONTIGUOUS);
     if (format == FORMAT_PRESERVE)
         invalid("new sizes have no format to preserve");
     layout = layout_in_format(&layout, format);
@@ -274,17 +286,17 @@ static Tensor *resize(Builder *b, const Call *c, Tensor *x) {
 }
 
 static Tensor *lower_resize_in_place(Builder *b, const Call *c) {
-    return resize(b, c, c->x[0]);
+    return resize(b, c, operand(c, "self"));
 }
 
 static Tensor *lower_resize(Builder *b, const Call *c) {
-    return resize(b, c, APPLY(b, c, "aten::clone", c->args[0]));
+    return resize(b, c, APPLY(b, c, "aten::clone", argument(c, "self")));
 }
 
 // clang-format off
 const Operator VIEW_OPERATORS[] = {
-    {"alias|prim::data(aliased Tensor self)", .lower = lower_alias},
-    {"detach(aliased Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_alias},
+    {"alias|prim::data(aliased Tensor self)", .unary = lower_alias},
+    {"detach(aliased Tensor self)", PLAIN, VIEW_IN_PLACE, .unary = lower_alias},
     {"view|_unsafe_view(aliased Tensor self, int[] size)", .lower = lower_view},
     {"view_copy(Tensor self, int[] size)", .lower = lower_view_copy},
     {"view_as(aliased Tensor self, Tensor other)", .lower = lower_view},
@@ -300,9 +312,9 @@ const Operator VIEW_OPERATORS[] = {
     {"transpose|swapaxes|swapdims(aliased Tensor self, int dim0|axis0, int dim1|axis1)", PLAIN, VIEW_IN_PLACE, .lower = lower_transpose},
     {"movedim|moveaxis(aliased Tensor self, int source, int destination)", .lower = lower_movedim},
     {"movedim|moveaxis(aliased Tensor self, int[] source, int[] destination)", .lower = lower_movedim},
-    {"t(aliased Tensor self)", PLAIN, VIEW_IN_PLACE, .lower = lower_t},
-    {"mT|mH|adjoint(aliased Tensor self)", .lower = lower_matrix_transpose},
-    {"numpy_T(aliased Tensor self)", .lower = lower_reverse_dims},
+    {"t(aliased Tensor self)", PLAIN, VIEW_IN_PLACE, .unary = lower_t},
+    {"mT|mH|adjoint(aliased Tensor self)", .unary = lower_matrix_transpose},
+    {"numpy_T(aliased Tensor self)", .unary = lower_reverse_dims},
     {"expand|broadcast_to(aliased Tensor self, int[] size, bool implicit=False)", .lower = lower_expand},
     {"expand_as(aliased Tensor self, Tensor other)", .lower = lower_expand},
     {"broadcast_tensors(items_collected Tensor[] tensors)", .lower_value = lower_broadcast_tensors},
