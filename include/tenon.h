@@ -524,6 +524,32 @@ TENON_API tenon_status tenon_rewrite(const char *graph, const char *pattern,
                                      const char *replacement, tenon_filter_fn filter, void *context,
                                      char **text);
 
+/* ---- For front ends that write Graph text ---- */
+
+/* What an operator may do to an operand besides reading it. */
+typedef enum tenon_effect {
+    TENON_EFFECT_WRITTEN = 1,             /* a tensor changes, or the tensors in a list do */
+    TENON_EFFECT_WRITTEN_IN_TRAINING = 2, /* unless `training` or `use_input_stats` is false */
+    TENON_EFFECT_EDITED = 4,              /* a container gains, loses or reorders items */
+    TENON_EFFECT_ALIASED = 8,   /* a result is it or one of its items, or a view of that */
+    TENON_EFFECT_COLLECTED = 16 /* a result is a new container that holds such a thing */
+} tenon_effect;
+
+/* Sets effects[i] to the tenon_effect bits for operand i of an operator such as "aten::dropout".
+ * These include the effects that PyTorch's schemas leave out. A custom operator may do anything.
+ * `kinds` has the kind of each of the `count` operands, or TENON_KIND_OPAQUE where that is not
+ * known. */
+TENON_API tenon_status tenon_operator_effects(const char *name, const tenon_kind *kinds, int count,
+                                              unsigned *effects);
+
+/* For Graph text that writes only by ending in `aten::copy_(input, contents)`, as AOTAutograd's
+ * graphs do. Updated copies of an input become writes to it, and the remaining copies move up to
+ * where their contents are computed. A node `tenon::holds(input, contents)` stands for an earlier
+ * write, which is made if no later node needs the old contents. With `results_may_alias`, a result
+ * that shows an input's last contents may become a view of it. Free the text with tenon_text_free.
+ */
+TENON_API tenon_status tenon_restore_writes(const char *graph, bool results_may_alias, char **text);
+
 /* ---- The process ---- */
 
 /* The version of the library that is loaded, as a static string. */

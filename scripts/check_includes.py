@@ -40,6 +40,7 @@ ARROWS = {
         "src/format",
         "src/code",
     ],
+    "src/api": ["src/runtime"],
     "cli": ["include"],
     "python": ["include"],
     "examples": ["include"],

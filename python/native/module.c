@@ -190,6 +190,8 @@ static PyMethodDef functions[] = {
     {"connect_torch", torch_connect, METH_VARARGS, NULL},
     {"profile", profile_calls, METH_VARARGS, NULL},
     {"rewrite", rewrite_graph, METH_VARARGS, NULL},
+    {"restore_writes", restore_writes, METH_VARARGS, NULL},
+    {"operator_effects", operator_effects_of, METH_VARARGS, NULL},
     {"has_operator", has_operator, METH_O, NULL},
     {"add_library_directory", add_library_directory, METH_O, NULL},
     {"stamp_of", stamp_describe, METH_O, NULL},

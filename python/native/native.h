@@ -340,7 +340,7 @@ bool binding_reviews_errors(PyObject *self);
 // Adds the call with this tuple of leaves to the bundle. No guard is checked.
 int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
 
-// ---- The module (module.c, rewrite.c) ----
+// ---- The module (module.c, passes.c) ----
 
 // Raises the exception for a status, unless a callback has already raised one. Returns -1.
 int raise_status(tenon_status status);
@@ -369,5 +369,7 @@ int put_item(PyObject *dict, PyObject *key, PyObject *item);
 void free_object(PyObject *object);
 
 PyObject *rewrite_graph(PyObject *module, PyObject *arguments);
+PyObject *restore_writes(PyObject *module, PyObject *arguments);
+PyObject *operator_effects_of(PyObject *module, PyObject *arguments);
 
 #endif

@@ -1,5 +1,6 @@
-// Minizip lists the entries once, and says where each one's data starts. After that an entry is a
-// range of the file's bytes, and is copied only if it cannot be used as it lies.
+// Reads a zip file that is in memory. Minizip lists the entries once, and says where each one's
+// data starts. After that an entry is a range of the file's bytes, and is copied only if it cannot
+// be used as it lies.
 #include "format/archive.h"
 
 #include "base/threads/pool.h"
@@ -19,17 +20,17 @@ enum { MAX_ENTRIES = 1 << 20, MAX_NAME_BYTES = 4096 };
 // shrinks about tenfold and weights hardly at all; a bomb shrinks a thousandfold.
 enum { INFLATION_ALLOWANCE = 256 << 20, MAX_INFLATION = 32 };
 
-// What a thread sums at a time. Less than this in all is not worth a thread.
+// How much a thread checksums at a time. A file with less than this is not worth a thread.
 enum { PIECE_BYTES = 4 << 20 };
 
-enum { ZIP_STORED = 0, ZIP_FLAG_ENCRYPTED = 1 };
+enum { ZIP_UNCOMPRESSED = 0, ZIP_FLAG_ENCRYPTED = 1 };
 
 typedef struct Entry {
     const char *name;
     Bytes packed;
     size_t length;
     uLong checksum;
-    uLong found; // the checksum of a stored entry's bytes, if it states one
+    uLong found; // the checksum of an uncompressed entry's bytes, if it states one
     bool deflated;
     const char *data;    // once it has been read
     TensorObject **base; // for each dtype, once a tensor has been asked for
@@ -89,9 +90,9 @@ static ZPOS64_T stream_tell(voidpf opaque, voidpf unused) {
 static long stream_seek(voidpf opaque, voidpf unused, ZPOS64_T offset, int origin) {
     (void)unused;
     Stream *stream = opaque;
-    size_t from = origin == ZLIB_FILEFUNC_SEEK_END   ? stream->file.length
-                  : origin == ZLIB_FILEFUNC_SEEK_CUR ? stream->position
-                                                     : 0;
+    size_t from = origin == ZLIB_FILEFUNC_SEEK_CUR ? stream->position : 0;
+    if (origin == ZLIB_FILEFUNC_SEEK_END)
+        from = stream->file.length;
     if (from + offset > stream->file.length)
         return -1;
     stream->position = from + offset;
@@ -113,12 +114,13 @@ typedef struct Listing {
 static void check_packing(const Archive *archive, const char *name, const unz_file_info64 *info) {
     bool encrypted = info->flag & ZIP_FLAG_ENCRYPTED;
     if (encrypted ||
-        (info->compression_method != ZIP_STORED && info->compression_method != Z_DEFLATED))
+        (info->compression_method != ZIP_UNCOMPRESSED && info->compression_method != Z_DEFLATED))
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the entry %s is %s; use the file as PyTorch wrote it, or zip it again plainly",
              archive->module->name, name,
              encrypted ? "encrypted" : "compressed with something other than deflate");
-    if (info->compression_method == ZIP_STORED && info->compressed_size != info->uncompressed_size)
+    if (info->compression_method == ZIP_UNCOMPRESSED &&
+        info->compressed_size != info->uncompressed_size)
         damaged_entry(archive, name, "has two different sizes");
 }
 
@@ -156,8 +158,9 @@ static void list_entry(Archive *archive, unzFile zip) {
                  .deflated = info.compression_method == Z_DEFLATED});
 }
 
-// A .pt2 file holds other zip files. If it is cut short, minizip finds the list of one of those,
-// whose position does not count from the start of this file.
+// A .pt2 file holds other zip files. If it is cut short, minizip may find the list of entries of
+// one of those. Such a list gives itself away: its position does not count from the start of this
+// file.
 static bool found_own_list(Bytes file, unzFile zip) {
     static const char record[] = {'P', 'K', 1, 2};
     if (unzGoToFirstFile(zip) != UNZ_OK)
@@ -218,8 +221,9 @@ static void sum_pieces(int64_t first, int64_t last, void *pieces) {
         piece->checksum = libdeflate_crc32(0, piece->bytes.data, piece->bytes.length);
 }
 
-// All in one job, since on a busy machine each wait for a thread takes milliseconds.
-static void sum_stored_entries(Archive *archive) {
+// Sums all of them in one parallel job, since on a busy machine each wait for a thread takes
+// milliseconds.
+static void sum_uncompressed_entries(Archive *archive) {
     ARRAY(Piece) pieces = {0};
     size_t total = 0;
     EACH (Entry, entry, archive->entries) {
@@ -265,7 +269,7 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
     unzClose(listing.zip);
     must(status);
     index_entries(archive);
-    sum_stored_entries(archive);
+    sum_uncompressed_entries(archive);
     archive->swapped = has_other_byte_order(archive);
     return archive;
 }
@@ -347,10 +351,12 @@ static char *usable_elements(Archive *archive, const Entry *entry, DType dtype) 
         (dtype != TENON_BOOL || holds_only_bools(entry)))
         return (char *)entry->data;
     char *copy = memcpy(allocate(archive, entry), entry->data, entry->length);
-    for (size_t i = 0; flip && i < entry->length / size * size; i++)
-        copy[i] = entry->data[i ^ flip];
-    for (size_t i = 0; dtype == TENON_BOOL && i < entry->length; i++)
-        copy[i] = (char)(copy[i] != 0);
+    if (flip)
+        for (size_t i = 0; i < entry->length / size * size; i++)
+            copy[i] = entry->data[i ^ flip];
+    if (dtype == TENON_BOOL)
+        for (size_t i = 0; i < entry->length; i++)
+            copy[i] = (char)(copy[i] != 0);
     return copy;
 }
 
@@ -374,7 +380,7 @@ static TensorObject *whole_entry(Archive *archive, const char *name, DType dtype
 }
 
 static _Noreturn void reaches_outside(const Module *module, const char *label, const Layout *layout,
-                                      int64_t offset, int64_t stored) {
+                                      int64_t offset, int64_t available) {
     Text shape = {.arena = module->arena};
     text_print_ints(&shape, layout->sizes, layout->rank);
     text_print(&shape, ", strides ");
@@ -382,9 +388,9 @@ static _Noreturn void reaches_outside(const Module *module, const char *label, c
     fail(TENON_ERROR_SYNTAX,
          "%s: the tensor %s (sizes %s, offset %lld) reaches outside its storage of %lld elements; "
          "%s",
-         module->name, label, text_string(&shape), (long long)offset, (long long)stored,
-         stored ? "the file is damaged, so download, copy or save it again"
-                : "save the model again with real weights, not fake or meta tensors");
+         module->name, label, text_string(&shape), (long long)offset, (long long)available,
+         available ? "the file is damaged, so download, copy or save it again"
+                   : "save the model again with real weights, not fake or meta tensors");
 }
 
 Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
@@ -401,11 +407,11 @@ Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
         layout.strides[d] = strides[d];
     }
     TensorObject *base = whole_entry(archive, name, dtype);
-    int64_t stored = base->layout.sizes[0];
+    int64_t available = base->layout.sizes[0];
     if (offset < 0 || !layout_is_possible(rank, sizes, strides) ||
-        (layout_count(&layout) && offset > stored - layout_span(&layout)))
-        reaches_outside(module, label, &layout, offset, stored);
-    char *data = base->data + min_int(offset, stored) * dtype_size(dtype);
+        (layout_count(&layout) && offset > available - layout_span(&layout)))
+        reaches_outside(module, label, &layout, offset, available);
+    char *data = base->data + min_int(offset, available) * dtype_size(dtype);
     return (Datum){TENON_KIND_TENSOR,
                    .tensor = new_tensor(module->arena, base, data, dtype, layout)};
 }

@@ -14,8 +14,8 @@ Archive *archive_open(Module *module, const char *bytes, size_t length);
 int archive_count(const Archive *archive);
 const char *archive_name(const Archive *archive, int entry);
 bool archive_has(const Archive *archive, const char *name);
-// A stored entry is not copied, and a deflated one is inflated into the arena. Either must have
-// the right checksum. There is no final NUL.
+// An uncompressed entry is not copied, and a deflated one is inflated into the arena. Either must
+// have the right checksum. There is no final NUL.
 Bytes archive_read(Archive *archive, const char *name);
 
 // An immortal tensor in the entry's memory, `offset` elements in. Tensors of one entry and dtype

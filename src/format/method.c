@@ -3,9 +3,14 @@
 
 #include "graph/names.h"
 #include "graph/text/parse.h"
+#include "passes/edit.h"
 #include "passes/plain.h"
 
 #include <string.h>
+
+EffectSources module_effect_sources(const Module *module, Arena *arena) {
+    return (EffectSources){{.arena = arena}, module->only_reads, module->only_reads_context};
+}
 
 MethodBuilder *method_begin(Module *module, const char *name) {
     Arena *arena = module->arena;
@@ -21,12 +26,15 @@ MethodBuilder *method_begin(Module *module, const char *name) {
 
 // ---- Variables ----
 
-// Graph text must be able to spell the name.
+// Any character that Graph text cannot have in a name becomes `_`.
 static int add_variable(MethodBuilder *m, const char *name, const Type *type, Node *producer) {
     name = name && *name ? name : arena_print(m->graph->arena, "%d", m->graph->variables.count);
     char *spelled = arena_string(m->graph->arena, name, strlen(name));
-    for (char *at = spelled; *(at += variable_name_length(at));)
+    char *at = spelled + variable_name_length(spelled);
+    while (*at) {
         *at = '_';
+        at += variable_name_length(at);
+    }
     return graph_add_variable(m->graph, spelled, type, producer);
 }
 
@@ -82,8 +90,7 @@ int method_apply(MethodBuilder *m, const char *kind, const int *inputs, int inpu
 }
 
 void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const char *text) {
-    Datum value = datum_constant_string(m->graph->arena, text, strlen(text));
-    PUSH(m->graph->arena, node->attributes, (Attribute){name, .value = value});
+    node_add_attribute(m->graph, node, name, text);
 }
 
 // ---- Constants ----
@@ -128,7 +135,7 @@ int method_string(MethodBuilder *m, const char *text) {
 
 // ---- Weights within their storages ----
 
-// These count from the start of a tensor's storage, and may reach any of it.
+// `as_strided` and its like count from the start of a tensor's storage, and may reach any of it.
 static bool looks_at_storage(const Node *node) {
     return starts_with(node->kind, "aten::as_strided");
 }
@@ -152,7 +159,8 @@ static void view_in_storage(MethodBuilder *m, int variable, const TensorObject *
     m->graph->variables.items[variable].producer = node;
 }
 
-// The tracer sees only a constant's own elements, which may be a part of what was saved.
+// A weight may be only a part of the storage that was saved, and the tracer sees only a constant's
+// own elements. So for a method that may reach beyond those, whole storages are bound.
 static void bind_whole_storages(MethodBuilder *m) {
     Method before = *m->method;
     m->method->bound.items = NULL;

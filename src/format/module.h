@@ -5,14 +5,15 @@
 #define TENON_FORMAT_MODULE_H
 
 #include "graph/graph.h"
+#include "passes/effects.h"
 
 typedef struct BoundInput {
     int variable;
     Datum value; // immortal
 } BoundInput;
 
-// The Graph's parameters are the caller's inputs, then the state if it is used, then the bound
-// ones.
+// The Graph's parameters are the caller's inputs, then the state if the method uses it, and then
+// the inputs that are bound to constants.
 typedef struct Method {
     const char *name;
     Graph *graph;
@@ -37,7 +38,7 @@ typedef struct Module {
     const char *format; // "Graph text", "torch.export 8.20", "TorchScript 10"
     ARRAY(Method *) methods;
     ARRAY(Weight) weights; // to describe the file; methods bind what they use
-    // What the state starts as. Copies of it keep lists, and tensors with one base, shared.
+    // What the state starts as. Items that share a list, or memory, do so in each copy too.
     ARRAY(Datum) state;
     // Whether a custom operator neither writes an operand nor returns a view of it. May be NULL.
     bool (*only_reads)(void *context, const char *name, size_t position, const char *keyword);
@@ -49,6 +50,10 @@ typedef struct Module {
 void module_read(Module *module, const char *bytes, size_t length);
 // The same for Graph text alone, which is not kept.
 void module_read_text(Module *module, const char *text, size_t length);
+
+// A file has no schemas, yet its loader must know what each operator writes: a weight that is
+// written is state, and any other is a constant. These sources ask the module's `only_reads` too.
+EffectSources module_effect_sources(const Module *module, Arena *arena);
 
 // ---- Building a method (method.c) ----
 
@@ -68,7 +73,8 @@ MethodBuilder *method_begin(Module *module, const char *name);
 // These give variables. A name may be any text. A type is spelled as in Graph text.
 int method_input(MethodBuilder *m, const char *name, const char *type, const Datum *default_value);
 int method_state(MethodBuilder *m);
-// The value is immortal. `name` (may be NULL) is for a tensor or a container, which is bound.
+// The value is immortal. A tensor or a container becomes a bound input called `name`, which may be
+// NULL; anything else becomes a prim::Constant.
 int method_constant(MethodBuilder *m, Datum value, const char *name);
 int method_int(MethodBuilder *m, int64_t number);
 int method_string(MethodBuilder *m, const char *text);

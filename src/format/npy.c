@@ -9,6 +9,7 @@
 #include "base/datum/datum.h"
 #include "base/text.h"
 #include "graph/names.h"
+#include "os/files.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -16,7 +17,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static const char MAGIC[] = "\x93NUMPY";
 
@@ -260,9 +260,9 @@ static void require_bytes(const Reader *reader, size_t present, size_t promised)
 
 // Refuses a short file before its header can claim memory. A pipe has no size to ask for.
 static void require_file_size(const Reader *reader, size_t promised) {
-    struct stat facts;
-    if (fstat(fileno(reader->file), &facts) == 0 && S_ISREG(facts.st_mode))
-        require_bytes(reader, (size_t)(facts.st_size - ftello(reader->file)), promised);
+    size_t present;
+    if (stream_bytes_left(reader->file, &present))
+        require_bytes(reader, present, promised);
 }
 
 // NumPy would read the first array and ignore the rest, which hides a wrong shape or dtype.

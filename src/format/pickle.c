@@ -1,5 +1,5 @@
-// A pickle is a program for a stack machine, which in Python may call anything. Here a global is
-// only a name from a closed list, and "calling" one builds data.
+// Reads pickles. A pickle is a program for a stack machine, which in Python may call anything. Here
+// a global is only a name from a closed list, and "calling" one builds data.
 #include "format/pickle.h"
 
 #include "graph/names.h"
@@ -161,7 +161,7 @@ static int pop_mark(Unpickler *u) {
     return u->stack.count - u->marks.items[--u->marks.count];
 }
 
-// They stay where they are until the next push.
+// Pops the items and returns where they lie, which is valid until the next push.
 static Item **pop_many(Unpickler *u, int count) {
     expect(u, count >= 0 && count <= u->stack.count, "more values");
     u->stack.count -= count;
@@ -327,12 +327,12 @@ static void push_storage(Unpickler *u, const Item *id) {
 // A rank beyond the limit is left for archive_tensor to refuse.
 static int read_extents(Unpickler *u, const Item *tuple, int64_t *extents) {
     expect(u, tuple->pickled.kind == PICKLED_TUPLE, "a tuple of ints");
-    for (int d = 0; d < tuple->pickled.items.count && d < MAX_RANK; d++)
+    for (int d = 0; d < min_int(tuple->pickled.items.count, MAX_RANK); d++)
         extents[d] = element_datum(u, tuple, d, TENON_KIND_INT)->scalar.i64;
     return tuple->pickled.items.count;
 }
 
-// An attribute's name lies just below its value.
+// Names a tensor for messages. If it is an attribute, its name is on top of the stack.
 static const char *label_tensor(Unpickler *u, const char *entry) {
     const char *key = u->stack.count ? tenon_value_string(&top(u)->pickled.datum) : NULL;
     return key ? arena_print(u->arena, "'%.100s' in %s", key, entry) : entry;

@@ -27,7 +27,7 @@ static bool has_entry_starting(const Archive *archive, const char *start) {
     return false;
 }
 
-// Of any age, and with a graph or without: the loader tells those apart.
+// Old layouts and AOTInductor packages count too, since the .pt2 loader explains what they are.
 static bool is_exported(const Archive *archive) {
     return archive_has(archive, "archive_format") || archive_has(archive, "models/model.json") ||
            has_entry_starting(archive, "serialized_") ||
@@ -95,7 +95,7 @@ static bool has_at(Bytes file, size_t offset, const char *bytes) {
            !memcmp(file.data + offset, bytes, strlen(bytes));
 }
 
-// Its header is JSON, after a length of 64 bits.
+// Such a file starts with a length of 64 bits, and then a header in JSON.
 static bool is_safetensors(Bytes file) {
     return has_at(file, 8, "{") && !memcmp(file.data + 4, "\0\0\0", 4);
 }

@@ -1,77 +1,100 @@
-// Whether a node may write to an operand, judged from its text alone. A wrong "yes" only costs a
-// match, while a wrong "no" would change what the program computes, so doubt counts as yes.
+// Asks the operator table for a call's effects, and fills in for the operators that it lacks.
 #include "passes/effects.h"
 
 #include "graph/names.h"
 
 #include <string.h>
 
-// These change a list, a dict or an object, though their names do not end in "_".
-static const char MUTATORS[] = " append extend insert pop popitem remove clear reverse Delete "
-                               "_set_item update setdefault SetAttr ";
-
-// These update their running statistics unless one operand says not to.
-static const char NORMS[] = " batch_norm native_batch_norm instance_norm _batch_norm_impl_index "
-                            "_native_batch_norm_legit cudnn_batch_norm ";
-enum { TRAINING_OPERAND = 5 };
-
-// PyTorch prints `sin(x, out=y)` as `aten::sin(%x, %y)`, just as it prints `mul(x, y)`. So a tensor
-// in last place counts as `out=`, unless it is the only operand or the operator is listed here,
-// under the greatest number of operands that it takes with a tensor last and no `out=`.
-static const char *const TENSOR_LAST[] = {
-    [2] = " mul div true_divide floor_divide fmod remainder pow float_power atan2 hypot copysign "
-          "xlogy logaddexp min max minimum maximum fmin fmax clamp_min clamp_max eq ne lt le gt ge "
-          "logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor "
-          "bitwise_left_shift bitwise_right_shift __and__ __or__ __xor__ __lshift__ __rshift__ "
-          "matmul mm bmm mv dot outer prelu type_as view_as expand_as reshape_as masked_select "
-          "take tanh_backward sigmoid_backward silu_backward ",
-    [3] = " add sub rsub where lerp clamp clip masked_fill masked_scatter index_select linear ",
-    [4] = " scatter scatter_add index_fill index_copy bilinear ",
-    [6] = " lstm_cell gru_cell ",
+enum {
+    EFFECTS_OF_UNKNOWN =
+        EFFECT_WRITTEN | EFFECT_ITEMS_WRITTEN | EFFECT_ALIASED | EFFECT_ITEMS_ALIASED
 };
 
-bool is_named_in_place(const char *name) {
-    size_t length = strlen(name);
-    if (length > 4 && strncmp(name, "__", 2) == 0 && strcmp(name + length - 2, "__") == 0)
-        return (name[2] == 'i' && !is_listed(" __is__ __isnot__ __invert__ ", name)) ||
-               is_listed(" __setitem__ __delitem__ ", name);
-    return length > 0 && name[length - 1] == '_';
+bool is_torch_operator(const char *kind) {
+    return starts_with(kind, "aten::") || starts_with(kind, "prim::");
 }
 
-// "out", "Tensor_out", "out_mode"
-static bool has_out_overload(const Node *node) {
-    const Datum *overload = node_attribute(node, "overload");
-    return overload && overload->kind == TENON_KIND_STRING && strstr(overload->string->text, "out");
+// ---- PyTorch's rules ----
+
+// `add_` and `__iand__`, but not `__and__` or `__is__`.
+static bool is_named_in_place(const char *name) {
+    if (starts_with(name, "__"))
+        return name[2] == 'i' && !is_listed(" __is__ __isnot__ __invert__ ", name);
+    return *name && name[strlen(name) - 1] == '_';
 }
 
-static bool may_end_in_out(const Graph *graph, const Node *node, const char *name) {
-    int count = node->inputs.count;
-    if (count < 2 ||
-        graph->variables.items[node->inputs.items[count - 1]].type->kind != TYPE_TENSOR)
-        return false;
-    for (int most = count; most < COUNT_OF(TENSOR_LAST); most++)
-        if (is_listed(TENSOR_LAST[most], name))
-            return false;
+// A tensor that is given by name is an `out=`, whatever it is called, but for these few names.
+// `sort` and its like call one of their results "indices".
+static bool is_read_by_name(const char *name, const char *keyword) {
+    if (!strcmp(keyword, "indices"))
+        return !strcmp(name, "segment_reduce");
+    return is_listed(
+        " atol attn_mask aweights fweights lengths offsets rtol sorter spacing weight ", keyword);
+}
+
+// An operator that breaks these rules, or gives a view, has a row in the table.
+static unsigned effects_by_name(const char *name, int position, const char *keyword) {
+    if (keyword)
+        return is_read_by_name(name, keyword) ? 0 : EFFECTS_OF_UNKNOWN;
+    if (position || !is_named_in_place(name))
+        return 0;
+    return starts_with(name, "_foreach_") ? EFFECTS_OF_UNKNOWN : EFFECT_WRITTEN | EFFECT_ALIASED;
+}
+
+// ---- Any operator ----
+
+static unsigned guess(const EffectSources *sources, const char *kind, int position,
+                      KnownOperand operand) {
+    static const unsigned CHANGEABLE = 1U << TENON_KIND_TENSOR | 1U << TENON_KIND_LIST |
+                                       1U << TENON_KIND_TUPLE | 1U << TENON_KIND_DICT;
+    if (!(operand.kinds & CHANGEABLE))
+        return 0;
+    if (is_torch_operator(kind))
+        return effects_by_name(strrchr(kind, ':') + 1, position, operand.keyword);
+    bool only_reads = sources->only_reads && sources->only_reads(sources->context, kind,
+                                                                 (size_t)position, operand.keyword);
+    return only_reads ? 0 : EFFECTS_OF_UNKNOWN;
+}
+
+// A call may fit no row and still be of an operator that has some, as an `out=` form is. It is
+// taken to do to its positional operands what any row for that many does.
+static unsigned *effects_of_nearest_rows(EffectSources *sources, const char *kind,
+                                         const KnownOperand *operands, int count) {
+    Arena *arena = sources->table.arena;
+    ARRAY(KnownOperand) positional = {0};
+    for (int i = 0; i < count; i++)
+        if (!operands[i].keyword)
+            PUSH(arena, positional, (KnownOperand){ANY_KIND, .is_false = operands[i].is_false});
+    const unsigned *found =
+        operator_effects(&sources->table, kind, positional.items, positional.count);
+    unsigned *effects = NEW(arena, unsigned, count);
+    if (found)
+        for (int i = 0; i < positional.count; i++)
+            effects[i] = found[i];
+    return effects;
+}
+
+const unsigned *effects_of_call(EffectSources *sources, const char *kind,
+                                const KnownOperand *operands, int count) {
+    const unsigned *known = operator_effects(&sources->table, kind, operands, count);
+    if (known)
+        return known;
+    unsigned *guessed = effects_of_nearest_rows(sources, kind, operands, count);
+    for (int i = 0; i < count; i++)
+        guessed[i] |= guess(sources, kind, i, operands[i]);
+    return guessed;
+}
+
+const unsigned *effects_of_node(EffectSources *sources, const Graph *graph, const Node *node) {
+    const KnownOperand *operands = node_operands(sources->table.arena, graph, node);
+    return effects_of_call(sources, node->kind, operands, node->inputs.count);
+}
+
+static bool always(void *context, const char *name, size_t position, const char *keyword) {
+    (void)context, (void)name, (void)position, (void)keyword;
     return true;
 }
 
-static bool may_be_training(const Graph *graph, const Node *node) {
-    if (node->inputs.count <= TRAINING_OPERAND)
-        return false;
-    const Datum *training = graph_constant(graph, node->inputs.items[TRAINING_OPERAND]);
-    return !training || training->kind != TENON_KIND_BOOL || training->scalar.truth;
-}
-
-bool node_may_write(const Graph *graph, const Node *node) {
-    const char *colon = strrchr(node->kind, ':');
-    const char *name = colon ? colon + 1 : node->kind;
-    if (is_named_in_place(name) || is_listed(MUTATORS, name) || has_out_overload(node))
-        return true;
-    // A call may do anything. So does sorting a list, in place, unlike sorting a tensor.
-    if (is_listed(" CallMethod CallFunction PythonOp ", name) ||
-        (node_is(node, "aten::sort") && node->outputs.count < 2))
-        return true;
-    if (is_listed(NORMS, name) && may_be_training(graph, node))
-        return true;
-    return starts_with(node->kind, "aten::") && may_end_in_out(graph, node, name);
+EffectSources functional_effect_sources(Arena *arena) {
+    return (EffectSources){.table.arena = arena, .only_reads = always};
 }

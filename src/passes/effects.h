@@ -1,12 +1,32 @@
-// Whether a node may write to an operand, for the rewriter and the readers of files.
-#ifndef TENON_GRAPH_EFFECTS_H
-#define TENON_GRAPH_EFFECTS_H
+// What a call may do to its operands, for any operator. The first of these that knows decides:
+//
+//  1. the operator table (ops/table/effects.h);
+//  2. for PyTorch's other operators, the rules by which it names them and their operands;
+//  3. for a custom operator, the host.
+//
+// If nobody knows, the operator may write every operand and return it. A wrong "may" only costs an
+// optimisation, while a wrong "does not" would change what the program computes.
+#ifndef TENON_PASSES_EFFECTS_H
+#define TENON_PASSES_EFFECTS_H
 
-#include "graph/graph.h"
+#include "ops/table/effects.h"
 
-// Whether the node may change one of its operands. In doubt, it may.
-bool node_may_write(const Graph *graph, const Node *node);
-// `add_` and `__iand__`, but not `__and__` or `__is__`.
-bool is_named_in_place(const char *name);
+// Start one as `EffectSources sources = {.table.arena = arena}`. Answers live in that arena.
+typedef struct EffectSources {
+    EffectFinder table;
+    tenon_reads_fn only_reads; // or NULL
+    void *context;             // for that
+} EffectSources;
+
+// For a Graph that is functional (writes.h), in which no custom operator writes or gives a view.
+EffectSources functional_effect_sources(Arena *arena);
+
+// A set of Effects for each operand.
+const unsigned *effects_of_call(EffectSources *sources, const char *kind,
+                                const KnownOperand *operands, int count);
+const unsigned *effects_of_node(EffectSources *sources, const Graph *graph, const Node *node);
+
+// In "aten::" or "prim::".
+bool is_torch_operator(const char *kind);
 
 #endif

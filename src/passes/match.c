@@ -6,7 +6,7 @@
 // may lie between its nodes. A barrier is a node that writes, holds blocks or is unknown.
 #include "passes/rewrite.h"
 
-#include "passes/effects.h"
+#include "ops/table/effects.h"
 
 #include <string.h>
 
@@ -20,11 +20,12 @@ typedef struct Site {
     bool is_barrier;
     bool is_chosen;      // by the match in progress
     int barriers_before; // at lower indices
-    int stretch;         // a run of one block that no match can reach out of
+    int stretch;         // numbers the run of nodes that it is in; a match lies within one
     int position;        // its own index, or that of its replacement
 } Site;
 
-// Who might be the counterpart of a step that uses `variable`.
+// Names a list of the nodes that use `variable` as the step's operator uses its link, and so might
+// be its counterpart.
 typedef struct UserKey {
     int step;
     int variable;
@@ -41,6 +42,7 @@ typedef struct Matcher {
     const Graph *graph;
     const Rule *rule;
     const RewriteHooks *hooks;
+    EffectFinder effects;
 
     ARRAY(Site) sites;
     Fate *fates;      // by site
@@ -61,14 +63,17 @@ typedef struct Matcher {
 // ---- Comparing one node ----
 
 static bool same_tensor(const TensorObject *a, const TensorObject *b) {
-    bool same = a->dtype == b->dtype && layout_same_sizes(&a->layout, &b->layout);
-    for (int64_t i = 0; same && i < layout_count(&a->layout); i++)
-        same = scalar_load(a->dtype, a->data, layout_offset(&a->layout, i)).bits ==
-               scalar_load(b->dtype, b->data, layout_offset(&b->layout, i)).bits;
-    return same;
+    if (a->dtype != b->dtype || !layout_same_sizes(&a->layout, &b->layout))
+        return false;
+    for (int64_t i = 0; i < layout_count(&a->layout); i++)
+        if (scalar_load(a->dtype, a->data, layout_offset(&a->layout, i)).bits !=
+            scalar_load(b->dtype, b->data, layout_offset(&b->layout, i)).bits)
+            return false;
+    return true;
 }
 
-// Kinds and bits must agree, since 1 and 1.0 promote differently, and 0.0 and -0.0 divide so.
+// Kinds and bits must agree: 1 and 1.0 promote differently, and dividing by 0.0 and by -0.0 gives
+// different results.
 static bool same_value(const Datum *a, const Datum *b) {
     if (a->kind != b->kind)
         return false;
@@ -79,10 +84,12 @@ static bool same_value(const Datum *a, const Datum *b) {
                memcmp(a->string->text, b->string->text, a->string->length) == 0;
     if (!kind_is_sequence(a->kind))
         return a->scalar.bits == b->scalar.bits;
-    bool same = a->list->count == b->list->count;
-    for (int i = 0; same && i < a->list->count; i++)
-        same = same_value(&a->list->items[i], &b->list->items[i]);
-    return same;
+    if (a->list->count != b->list->count)
+        return false;
+    for (int i = 0; i < a->list->count; i++)
+        if (!same_value(&a->list->items[i], &b->list->items[i]))
+            return false;
+    return true;
 }
 
 static bool has_attributes_of(const Node *target, const Node *wanted) {
@@ -117,11 +124,17 @@ static bool resembles(const Matcher *matcher, const Node *target, const Node *wa
 
 // ---- Surveying the graph ----
 
-static bool is_barrier(const Matcher *matcher, const Node *node) {
+// An `out=` form has more operands than any row of the operator table takes, so it is unknown.
+static bool is_barrier(Matcher *matcher, const Node *node) {
     if (node_is(node, "prim::Constant"))
         return false;
-    return node->blocks.count || node_may_write(matcher->graph, node) ||
-           !matcher->hooks->is_known(node->kind);
+    const unsigned *effects = node_effects(&matcher->effects, matcher->graph, node);
+    if (node->blocks.count || !effects)
+        return true;
+    for (int i = 0; i < node->inputs.count; i++)
+        if (effects[i] & EFFECTS_THAT_CHANGE)
+            return true;
+    return false;
 }
 
 static void index_user(Matcher *matcher, UserKey key, int site) {
@@ -176,8 +189,9 @@ static bool is_chosen(const Matcher *matcher, int site) {
     return site != NONE && matcher->sites.items[site].is_chosen;
 }
 
-// The position of the first node outside the match that uses one of its outputs. NONE if such a
-// node, or a block's result, needs a value that the replacement does not provide.
+// The replacement must come before the first node outside the match that uses one of its outputs.
+// Returns that node's position; or NONE if such a node, or a block's result, needs a value that the
+// replacement does not provide.
 static int first_outside_use(const Matcher *matcher) {
     int first = matcher->sites.count;
     EACH (const RuleStep, step, matcher->rule->steps)
@@ -342,6 +356,7 @@ Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
         .graph = graph,
         .rule = rule,
         .hooks = hooks,
+        .effects.arena = arena,
         .producers = NEW(arena, int, graph->variables.count),
         .users = NEW(arena, IntArray, graph->variables.count),
         .chosen = NEW(arena, int, rule->steps.count),

@@ -155,7 +155,7 @@ int graph_rewrite(Graph *graph, const Rule *rule, const RewriteHooks *hooks) {
     const bool *was_used = find_used(graph);
     rebuild_block(&rewriter, &graph->body);
 
-    // A constant that had no use to begin with is not the rule's business.
+    // The constants that only matched nodes used are removed. One that never had a use stays.
     bool *is_kept = find_used(graph);
     for (int variable = 0; variable < old_count; variable++)
         is_kept[variable] |= !was_used[variable];

@@ -1,8 +1,8 @@
 // Rewriting by rules. A rule is two Graphs: a pattern, and a replacement with the same inputs and
 // outputs. rule.c checks a rule and plans the search, match.c finds the matches, and rewrite.c
-// replaces them; effects.h knows which nodes a match must not reach across.
-#ifndef TENON_GRAPH_REWRITE_H
-#define TENON_GRAPH_REWRITE_H
+// replaces them.
+#ifndef TENON_PASSES_REWRITE_H
+#define TENON_PASSES_REWRITE_H
 
 #include "graph/graph.h"
 
@@ -31,9 +31,8 @@ typedef struct tenon_match {
 } Match;
 
 typedef struct RewriteHooks {
-    bool (*is_known)(const char *kind); // whether this operator does nothing that its name hides
-    tenon_filter_fn filter;             // or NULL
-    void *context;                      // for the filter
+    tenon_filter_fn filter; // or NULL
+    void *context;          // for the filter
 } RewriteHooks;
 
 // Replaces, in one pass, matches that do not overlap, and returns how many. The graph then shares

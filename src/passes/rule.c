@@ -55,6 +55,7 @@ static void add_step(Planner *planner, int index, int link, int input) {
         planner->is_bound[*variable] = true;
 }
 
+// Adds a waiting operator that makes a bound variable.
 static bool add_producer(Planner *planner) {
     for (int i = planner->waiting.count - 1; i >= 0; i--)
         EACH (const int, output, planner->waiting.items[i].node->outputs)
@@ -65,7 +66,8 @@ static bool add_producer(Planner *planner) {
     return false;
 }
 
-// A constant links nothing, because each of its uses may match a different, equal constant.
+// Adds a waiting operator that uses a bound variable. A constant does not count, because each of
+// its uses may match a different constant of the same value.
 static bool add_user(Planner *planner) {
     for (int i = planner->waiting.count - 1; i >= 0; i--) {
         IntArray inputs = planner->waiting.items[i].node->inputs;

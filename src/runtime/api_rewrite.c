@@ -27,7 +27,7 @@ static void rewrite(Text *text, const void *context) {
 
 tenon_status tenon_rewrite(const char *graph, const char *pattern, const char *replacement,
                            tenon_filter_fn filter, void *context, char **text) {
-    Request request = {graph, pattern, replacement, {tenon_has_operator, filter, context}};
+    Request request = {graph, pattern, replacement, {filter, context}};
     return text_produce(rewrite, &request, text);
 }
 

@@ -92,7 +92,6 @@ OPERATOR_CLASSES = _ops.OperatorBase, _ops.OpOverloadPacket
 schema_of: Callable[[OpOverload], torch.FunctionSchema] = operator.attrgetter("_schema")
 # "add" for `aten.add.Tensor`, and "Tensor".
 name_of: Callable[[OpOverload], str] = operator.attrgetter("_opname")
-overload_of: Callable[[OpOverload], str] = operator.attrgetter("_overloadname")
 schemas_named = _C._jit_get_schemas_for_operator
 parse_schema = _C.parse_schema
 

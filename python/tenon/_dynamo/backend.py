@@ -18,7 +18,7 @@ from tenon._bridge.freeze import Freezer, stop_sharing
 from tenon._core.program import Options
 from tenon._dynamo.effects import count_tokens, has_lost_effects, inline_regions
 from tenon._dynamo.fx import write_graph
-from tenon._dynamo.in_place import order_writes, restore_writes
+from tenon._dynamo.in_place import describe_writes, restore_writes
 from tenon._dynamo.marks import marking, partition, remove_marks
 from tenon._dynamo.overlap import any_overlap, guard_overlap, in_order, reads_part_of_what_it_writes
 from tenon._dynamo.rewrites import without_rewrites
@@ -58,7 +58,6 @@ def backend(
 
     def compile_forward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         note_graph(graph)
-        order_writes(graph.graph)
         return private.boxed(_compile(graph, settings, trains=True))
 
     def compile_backward(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
@@ -68,8 +67,6 @@ def backend(
     def compile_for_inference(graph: GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         note_graph(graph)
         remove_marks(graph.graph)
-        restore_writes(graph.graph)
-        order_writes(graph.graph)
         binding = _compile(graph, settings, trains=False)
         if _needs_no_wrapper(module, example_inputs, graph):
             direct.append(binding)
@@ -126,9 +123,11 @@ def _without_aot_autograd(
 
 
 def _compile(graph: GraphModule, options: Options, trains: bool) -> Callable[..., Any]:
+    describe_writes(graph.graph)
     writer, outputs = write_graph(graph)
     # A graph with one output returns it bare, and AOTAutograd expects a sequence.
     text = writer.finish(outputs if len(outputs) > 1 else [writer.make_tuple(outputs)])
+    text = restore_writes(graph.graph, text, trains)
     freezer = Freezer("torch.compile", options)
     if options.freeze:
         freezable = freezable_inputs(graph, _static_inputs(graph, trains), trains)

@@ -6,20 +6,13 @@ from typing import Any
 import torch
 
 from tenon._bridge import private
+from tenon._bridge.effects import written_operands
 from tenon._bridge.private import OpOverload
 from tenon._bridge.tensors import address_of
-from tenon._script.aliases import RUNNING_STATISTICS, TRAINING_FLAGS
 
 
 def written_by(operator: OpOverload, arguments: list[Any]) -> list[Any]:
-    pairs = list(zip(private.schema_of(operator).arguments, arguments, strict=True))
-    is_training = all(argument for schema, argument in pairs if schema.name in TRAINING_FLAGS)
-    updates = is_training and not private.name_of(operator).endswith("no_training")
-    return [
-        argument
-        for schema, argument in pairs
-        if schema.is_write or (updates and schema.name in RUNNING_STATISTICS)
-    ]
+    return written_operands(private.schema_of(operator), arguments, bool)
 
 
 class Undo:

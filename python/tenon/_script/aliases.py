@@ -6,19 +6,10 @@ from typing import Any
 import torch
 
 from tenon._bridge import private
+from tenon._bridge.effects import Effect, table_effects, written_operands
 
-# The normalisations write to these without their schemas saying so, unless such a flag is off.
-RUNNING_STATISTICS = ("running_mean", "running_var")
-TRAINING_FLAGS = ("training", "use_input_stats")
-# These make a new container, with the same items.
-_COPIES = {f"aten::{name}" for name in ("add", "copy", "dict", "list", "mul", "slice", "sorted")}
 _IMMUTABLE = ("IntType", "FloatType", "BoolType", "NumberType", "StringType", "NoneType")
-# These, and the dropouts, may return their operand or a view of it without their schemas saying so.
-_MAY_RETURN_OPERAND = frozenset(
-    {"type_as", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "meshgrid"}
-    | {"einsum", "sum_to_size", "to_dense", "unsafe_chunk", "unsafe_split", "_unsafe_view"}
-    | {"unsafe_split_with_sizes", "cartesian_prod", "conj_physical", "diff", "dequantize"}
-)
+_SHARED = Effect.ALIASED | Effect.COLLECTED
 
 
 def schema_of(node: Any) -> torch.FunctionSchema | None:
@@ -53,24 +44,24 @@ def changed_containers(graph: Any) -> set[int]:
     return {number for number, _ in found}
 
 
-def is_stored_back(read: Any) -> bool:
+def is_put_back(read: Any) -> bool:
     """Whether the last that happens to what a prim::GetAttr gives is that it is put back, as in
     `self.items += more`."""
     users = [use.user for use in read.output().uses()]
     users += [use.user for x in users if x.kind() == "aten::add_" for use in x.output().uses()]
     return any(
-        store.kind() == "prim::SetAttr"
-        and store.s("name") == read.s("name")
-        and store.owningBlock() == read.owningBlock()
-        and not any(user.isAfter(store) for user in users if _changes_container(user))
-        for store in users
+        assignment.kind() == "prim::SetAttr"
+        and assignment.s("name") == read.s("name")
+        and assignment.owningBlock() == read.owningBlock()
+        and not any(user.isAfter(assignment) for user in users if _changes_container(user))
+        for assignment in users
     )
 
 
-def is_changed_after(store: Any) -> bool:
-    """Whether the container that a prim::SetAttr stores is changed afterwards."""
-    users = [use.user for use in store.inputsAt(1).uses() if use.offset == 0]
-    return any(_changes_container(user) and user.isAfter(store) for user in users)
+def is_changed_after(assignment: Any) -> bool:
+    """Whether the container that a prim::SetAttr assigns is changed afterwards."""
+    users = [use.user for use in assignment.inputsAt(1).uses() if use.offset == 0]
+    return any(_changes_container(user) and user.isAfter(assignment) for user in users)
 
 
 def _changes_container(node: Any) -> bool:
@@ -78,7 +69,8 @@ def _changes_container(node: Any) -> bool:
     if schema is None or not schema.arguments or not schema.arguments[0].is_write:
         return False
     is_container = node.inputsAt(0).type().kind() in ("ListType", "DictType")
-    return is_container and not schema.name.startswith(("aten::_foreach_", "aten::_fused_"))
+    # The schema of `_foreach_add_` marks a list as written too, but means the tensors in it.
+    return is_container and not table_effects(schema)[0] & Effect.WRITTEN
 
 
 def _container_sources(value: Any, changed: str) -> list[Any]:
@@ -90,12 +82,19 @@ def _container_sources(value: Any, changed: str) -> list[Any]:
         return sources + [list(block.outputs())[value.offset()] for block in node.blocks()]
     if node.kind() == "prim::Param":
         node = node.owningBlock().owningNode()
-    if node is None or (node.kind() in _COPIES and not is_outer):
+    if node is None:
         return sources
     schema = schema_of(node)
+    if schema and not is_outer and _makes_container(schema):
+        return sources
     if schema and not any(_is_generic(argument.type) for argument in schema.arguments):
         return sources
     return [*sources, *node.inputs(), *(x for block in node.blocks() for x in block.outputs())]
+
+
+def _makes_container(schema: torch.FunctionSchema) -> bool:
+    """Whether the result is always a new container, though it may have an operand's items."""
+    return {effect & _SHARED for effect in table_effects(schema)} - {0} == {Effect.COLLECTED}
 
 
 def _nodes(block: Any) -> Iterator[Any]:
@@ -111,14 +110,7 @@ def _writes(node: Any, is_training: Callable[[Any], bool]) -> list[Any]:
         return []
     if not private.declares_writes(schema):
         return list(node.inputs())
-    operands = list(zip(schema.arguments, node.inputs(), strict=False))
-    flags = [x for argument, x in operands if argument.name in TRAINING_FLAGS]
-    updates = all(map(is_training, flags))
-    return [
-        value
-        for argument, value in operands
-        if argument.is_write or (updates and argument.name in RUNNING_STATISTICS)
-    ]
+    return written_operands(schema, list(node.inputs()), is_training)
 
 
 def _may_alias(node: Any) -> set[int]:
@@ -126,9 +118,15 @@ def _may_alias(node: Any) -> set[int]:
     schema, values = schema_of(node), list(node.inputs())
     if node.kind() == "prim::GetAttr":
         return set()
-    if schema and not _hides_aliases(schema):
-        pairs = zip(schema.arguments, values, strict=False)
-        values = [x for argument, x in pairs if argument.alias_info or _is_generic(argument.type)]
+    # A custom operator's schema is not trusted to mark its views.
+    if schema and schema.name.startswith("aten::"):
+        values = [
+            value
+            for argument, effect, value in zip(
+                schema.arguments, table_effects(schema), values, strict=False
+            )
+            if effect & _SHARED or argument.alias_info or _is_generic(argument.type)
+        ]
     if not values and not list(node.blocks()):
         return set()
     values += node.outputs()
@@ -140,8 +138,3 @@ def _may_alias(node: Any) -> set[int]:
 def _is_generic(schema_type: Any) -> bool:
     """Operators on containers of any type pass the items on."""
     return schema_type.kind() == "VarType" or any(map(_is_generic, schema_type.containedTypes()))
-
-
-def _hides_aliases(schema: Any) -> bool:
-    namespace, _, name = schema.name.partition("::")
-    return namespace != "aten" or "dropout" in name or name in _MAY_RETURN_OPERAND

@@ -23,7 +23,7 @@ from tenon._native import Binding
 from tenon._script.aliases import (
     changed_containers,
     is_changed_after,
-    is_stored_back,
+    is_put_back,
     schema_of,
     written_values,
 )
@@ -236,7 +236,7 @@ class ScriptedGraph:
     def _get_attribute(self, node: Any) -> Any:
         module, name = self._values[node.input().unique()], node.s("name")
         type_text = schema_type_text(node.output().type())
-        if node.output().unique() in self._changed and not is_stored_back(node):
+        if node.output().unique() in self._changed and not is_put_back(node):
             self._refuse_change(node)
         if not isinstance(module, _Module) or name in self._assigned:
             return self._writer.call_python(getattr, [self._value(node.input()), name], type_text)

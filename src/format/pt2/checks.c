@@ -27,11 +27,12 @@ typedef struct Checker {
 
 // ---- Raising ----
 
-// Graph text has a place on the line of its node.
+// Graph text prints a place as a comment on its node's line, so it must have no line break.
 static const char *on_one_line(Arena *arena, const char *text) {
     char *line = arena_string(arena, text, strlen(text));
-    for (char *at = line; *(at += strcspn(at, "\n\r"));)
-        *at = ' ';
+    for (char *at = line; *at; at++)
+        if (*at == '\n' || *at == '\r')
+            *at = ' ';
     return line;
 }
 
@@ -55,7 +56,7 @@ void pt2_require(Reader *r, int condition, const char *message, const int *value
     pt2_branch(r, condition, (Block){0}, failure);
 }
 
-// The message has a {} for each of the two.
+// The message has a {} for `given`, and then one for `allowed`.
 static void require_that(Reader *r, int given, const char *comparison, int allowed,
                          const char *message) {
     pt2_require(r, APPLY(r, comparison, given, allowed), message, (int[]){given, allowed}, 2);
@@ -98,7 +99,8 @@ static void check_dtype(Checker *c, const Input *input) {
                 &name, 1);
 }
 
-// A SymInt is a number, which is checked now, or an expression, which waits for the others.
+// A SymInt is a number or an expression. A number is checked now. An expression may use symbols
+// that later inputs define, so it is only collected.
 static void check_symint(Checker *c, const Input *input, const char *what, int variable,
                          const json_t *symint) {
     Reader *r = c->r;
@@ -235,7 +237,9 @@ static void check_quantities(Checker *c) {
 static void describe_operands(Reader *r, Expression guard, Text *message, IntArray *values) {
     enum { MOST_SHOWN = 4 };
     Table shown = {0};
-    for (int i = 0; i < guard.count && shown.count < MOST_SHOWN; i++) {
+    for (int i = 0; i < guard.count; i++) {
+        if (shown.count == MOST_SHOWN)
+            return;
         const Term *term = &guard.items[i];
         if (term->kind != TERM_INPUT || table_find(&shown, &term->input, sizeof(int)) != NONE)
             continue;

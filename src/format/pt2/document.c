@@ -1,7 +1,7 @@
 // Parses JSON into the reader's arena.
 //
-// Jansson does not survive a failed allocation: its lexer drops the character that it could not
-// store, and may then read past its buffer. So while it parses for Tenon it allocates from an
+// Jansson does not survive a failed allocation: its lexer drops the character that it had no room
+// for, and may then read past its buffer. So while it parses for Tenon it allocates from an
 // arena, which unwinds instead of returning NULL. Its allocator belongs to the whole process, and
 // is replaced only meanwhile, by one that passes other threads' requests on.
 #include "format/pt2/pt2.h"
@@ -57,10 +57,12 @@ static void restore_allocator(void) {
 // Jansson takes about 200 bytes for a value, which 3 bytes of text can spell. Commas and brackets
 // in strings are counted too, so this errs upwards.
 static bool is_too_large(Bytes text) {
+    if (text.length > MAX_JSON_BYTES)
+        return true;
     size_t values = 0;
-    for (size_t i = 0; text.length <= MAX_JSON_BYTES && i < text.length; i++)
+    for (size_t i = 0; i < text.length; i++)
         values += text.data[i] == ',' || text.data[i] == '[' || text.data[i] == '{';
-    return text.length > MAX_JSON_BYTES || values > MAX_JSON_VALUES;
+    return values > MAX_JSON_VALUES;
 }
 
 typedef struct Parsing {
@@ -69,7 +71,7 @@ typedef struct Parsing {
     json_error_t error;
 } Parsing;
 
-// Of a string with its quotes, of a number, or else of one byte.
+// The length of a string with its quotes, or of a number. Anything else counts as one byte.
 static size_t token_length(const char *at) {
     if (*at != '"')
         return (size_t)max_int(1, (int64_t)strspn(at, "+-.0123456789eE"));
@@ -89,7 +91,8 @@ static bool overflows_int64(const char *token, size_t length) {
 // Jansson refuses a whole document for one integer beyond int64, such as a hash's multiplier.
 static Bytes quote_wide_integers(Arena *arena, Bytes text) {
     Text quoted = {.arena = arena};
-    for (const char *at = arena_string(arena, text.data, text.length); *at;) {
+    const char *at = arena_string(arena, text.data, text.length);
+    while (*at) {
         size_t length = token_length(at);
         size_t quotes = overflows_int64(at, length);
         text_append(&quoted, "\"", quotes);

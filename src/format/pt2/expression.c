@@ -13,12 +13,14 @@
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 
-// Of all together. One is about 50 bytes, and a model has a few for each input.
+// The limit on all of a file's expressions together. One is about 50 bytes, and a model has a few
+// for each input.
 enum { MAX_EXPRESSION_BYTES = 4 << 20 };
 
 // Stands for `a if condition else b`, whose operands come in that order.
 static const char CHOOSE[] = "if";
-// Of some sizes and then as many strides: 1 if they have neither gaps nor overlaps, or else 0.
+// Takes some sizes and then as many strides. Gives 1 if they leave neither gaps nor overlaps, or
+// else 0.
 static const char IS_DENSE[] = "IsNonOverlappingAndDenseIndicator";
 
 typedef struct Parser {
@@ -60,7 +62,11 @@ static const char *take(Parser *p, size_t length) {
 
 // A string without its quotes, or digits.
 static const char *take_key(Parser *p) {
-    const char *quote = accept(p, "'") ? "'" : accept(p, "\"") ? "\"" : "";
+    const char *quote = "";
+    if (accept(p, "'"))
+        quote = "'";
+    else if (accept(p, "\""))
+        quote = "\"";
     const char *key = take(p, *quote ? strcspn(p->at, quote) : strspn(p->at, "-" DIGITS));
     if (*quote)
         expect(p, quote);
@@ -133,7 +139,8 @@ static void parse_input(Parser *p) {
 
 // ---- Operands ----
 
-// One of two operands takes any number more, as `max` and `Add` do.
+// A function with an arity of 2 also takes more operands, as `max` and `Add` do. An empty kind
+// stands for one that returns its operand.
 typedef struct Function {
     const char *name;
     const char *kind;
@@ -169,9 +176,11 @@ static void parse_call(Parser *p, const Function *function) {
     parse_expression(p);
     if (function->arity == 1 && *function->kind)
         add_operator(p, function->kind, 1);
-    while (function->arity == 2 && accept(p, ",")) {
-        parse_expression(p);
-        add_operator(p, function->kind, 2);
+    if (function->arity == 2) {
+        while (accept(p, ",")) {
+            parse_expression(p);
+            add_operator(p, function->kind, 2);
+        }
     }
     expect(p, ")");
 }
@@ -183,7 +192,8 @@ static void parse_density(Parser *p) {
         parse_expression(p);
     while (++count < 2 * MAX_RANK && accept(p, ","));
     expect(p, ")");
-    // It takes about as many nodes as this much plain arithmetic.
+    // The test takes a number of nodes that is quadratic in the rank, so it is charged to the limit
+    // as if it had been written out.
     p->r->expression_bytes += (size_t)(4 * count * count);
     if (p->r->expression_bytes > MAX_EXPRESSION_BYTES)
         give_up(p);
@@ -239,7 +249,7 @@ static void parse_named(Parser *p, const char *name) {
 
 // ---- Operators ----
 
-// Python's, from the loosest.
+// Python's precedences, from the loosest to the tightest.
 typedef enum Precedence {
     OF_OR,
     OF_AND,
@@ -255,7 +265,7 @@ typedef enum Precedence {
     OF_POWER
 } Precedence;
 
-// A token comes before those that it starts with.
+// The first token that fits is taken, so `<<` must come before `<`.
 // clang-format off
 static const struct {
     const char *token;
@@ -312,7 +322,10 @@ static void parse_operation(Parser *p, Precedence least) {
         give_up(p);
     parse_operand(p);
     int comparisons = 0;
-    for (int infix; (infix = accept_infix(p, least)) != NONE;) {
+    for (;;) {
+        int infix = accept_infix(p, least);
+        if (infix == NONE)
+            break;
         Precedence precedence = INFIXES[infix].precedence;
         parse_operation(p, precedence == OF_POWER ? OF_SIGN : precedence + 1);
         add_operator(p, INFIXES[infix].kind, 2);
@@ -324,7 +337,9 @@ static void parse_operation(Parser *p, Precedence least) {
 
 static void parse_expression(Parser *p) {
     int choices = 0;
-    for (parse_operation(p, OF_OR); accept(p, "if"); choices++) {
+    parse_operation(p, OF_OR);
+    while (accept(p, "if")) {
+        choices++;
         parse_operation(p, OF_OR);
         expect(p, "else");
         parse_operation(p, OF_OR);

@@ -34,13 +34,15 @@ static const char *item_tag(Choice argument) {
     return NULL;
 }
 
-// Any is for an argument that is neither a tensor nor a symbolic number.
+// TYPE_OTHER is for an argument that is neither a tensor nor a symbolic number.
 static TypeKind type_of(Choice argument) {
-    return choice_is(argument, "as_tensor")      ? TYPE_TENSOR
-           : choice_is(argument, "as_sym_int")   ? TYPE_INT
-           : choice_is(argument, "as_sym_float") ? TYPE_FLOAT
-           : choice_is(argument, "as_sym_bool")  ? TYPE_BOOL
-                                                 : TYPE_OTHER;
+    if (choice_is(argument, "as_tensor"))
+        return TYPE_TENSOR;
+    if (choice_is(argument, "as_sym_int"))
+        return TYPE_INT;
+    if (choice_is(argument, "as_sym_float"))
+        return TYPE_FLOAT;
+    return choice_is(argument, "as_sym_bool") ? TYPE_BOOL : TYPE_OTHER;
 }
 
 // A symbolic number is a name or a constant, and an optional tensor a tensor or None.
@@ -50,7 +52,7 @@ static Choice unwrap(const Reader *r, Choice argument) {
                                                                   : argument;
 }
 
-// Of the value that an unwrapped argument refers to, or NULL.
+// The name of the value that an unwrapped argument refers to, or NULL.
 static const char *name_of(const Reader *r, Choice argument) {
     if (choice_is(argument, "as_name"))
         return json_string_value(pt2_expect(r, argument.value, JSON_STRING, "as_name"));
@@ -123,7 +125,8 @@ Choice pt2_argument(const Reader *r, const json_t *node, size_t position) {
 
 static IntArray read_arguments(Reader *r, const Scope *scope, const json_t *node, size_t first) {
     IntArray values = {0};
-    for (size_t i = first; i < json_array_size(pt2_array(r, node, "inputs")); i++)
+    size_t count = json_array_size(pt2_array(r, node, "inputs"));
+    for (size_t i = first; i < count; i++)
         PUSH(r->arena, values, pt2_read_value(r, scope, pt2_argument(r, node, i)));
     return values;
 }
@@ -182,14 +185,6 @@ Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, si
     return operands;
 }
 
-int pt2_keyword_count(const Node *node) {
-    const Datum *keywords = node_attribute(node, "keywords");
-    int count = keywords != NULL;
-    for (const char *at = keywords ? keywords->string->text : ""; *at; at++)
-        count += *at == ' ';
-    return count;
-}
-
 IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count) {
     const char *rest = path;
     const char *space = take_word(r, &rest, path);
@@ -211,7 +206,7 @@ static const json_t *named_argument(const Reader *r, const json_t *node, const c
     return NULL;
 }
 
-// No tensor is on "cpu:0", so moving one there always copies it.
+// To PyTorch "cpu:0" is another device than "cpu", where tensors are. So `to` always copies for it.
 static bool moves_to_numbered_cpu(const Reader *r, const json_t *node, const char *path) {
     const json_t *device = json_object_get(named_argument(r, node, "device"), "as_device");
     return starts_with(path, "aten.to.") && json_is_integer(json_object_get(device, "index"));
@@ -361,8 +356,8 @@ static IntArray read_wrapped(Reader *r, const Scope *scope, const json_t *node, 
     return inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
 }
 
-// wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...). That of a GPU does
-// nothing to tensors on the CPU.
+// wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...). Autocast for a GPU
+// does nothing to tensors on the CPU, so it is accepted for those.
 static IntArray read_autocast(Reader *r, const Scope *scope, const json_t *node) {
     enum { ENABLED = 2, GRAPH = 4 };
     static const char NO_CASTS[] = "the model turns on autocast, whose casts are not in its graph; "
@@ -409,13 +404,16 @@ static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *n
 
 // ---- Nodes ----
 
+static const char HIGHER_ORDER[] = "torch.ops.higher_order.";
+
 // The innermost line of a stack trace that is not PyTorch's own; failing that, the innermost.
 static const char *read_place(const Reader *r, const json_t *node) {
     enum { LONGEST_PATH = 400 };
     const json_t *trace = json_object_get(json_object_get(node, "metadata"), "stack_trace");
     const char *place = NULL;
     bool is_users = false;
-    for (const char *at = json_string_value(trace); at && (at = strstr(at, "File \""));) {
+    const char *at = json_is_string(trace) ? json_string_value(trace) : "";
+    while ((at = strstr(at, "File \""))) {
         at += strlen("File \"");
         const char *path = arena_string(r->arena, at, strcspn(at, "\"\n\r"));
         const char *line = after_prefix(at + strlen(path), "\", line ");
@@ -428,20 +426,27 @@ static const char *read_place(const Reader *r, const json_t *node) {
     return place ? arena_print(r->module->arena, "%s", place) : NULL;
 }
 
+static IntArray read_call(Reader *r, const Scope *scope, const json_t *node, const char *target) {
+    const char *higher_order = after_prefix(target, HIGHER_ORDER);
+    if (higher_order)
+        return read_higher_order(r, scope, node, higher_order);
+    const char *path = after_prefix(target, "torch.ops.");
+    if (path)
+        return read_operator(r, scope, node, path);
+    return just(r->arena, read_function(r, scope, node, target));
+}
+
 static void read_node(Reader *r, Scope *scope, const json_t *node) {
     const char *target = pt2_string(r, node, "target");
-    const char *higher_order = after_prefix(target, "torch.ops.higher_order.");
-    const char *path = after_prefix(target, "torch.ops.");
     const json_t *outputs = pt2_array(r, node, "outputs");
     r->m->place = read_place(r, node);
-    IntArray results = higher_order ? read_higher_order(r, scope, node, higher_order)
-                       : path       ? read_operator(r, scope, node, path)
-                                    : just(r->arena, read_function(r, scope, node, target));
+    IntArray results = read_call(r, scope, node, target);
 
     // The values of a nested graph may be written as one list.
     const json_t *first = json_array_get(outputs, 0);
-    const json_t *list =
-        higher_order && json_array_size(outputs) == 1 ? json_object_get(first, "as_tensors") : NULL;
+    const json_t *list = starts_with(target, HIGHER_ORDER) && json_array_size(outputs) == 1
+                             ? json_object_get(first, "as_tensors")
+                             : NULL;
     if (!results.count && json_object_get(first, "as_none"))
         return;
     if (json_array_size(list ? list : outputs) != (size_t)results.count)

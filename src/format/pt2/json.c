@@ -169,7 +169,7 @@ static Datum string_value(const Reader *r, const char *text) {
     return datum_constant_string(r->module->arena, text, strlen(text));
 }
 
-// pt2_parse has put it in quotes.
+// Jansson cannot read such an int, so pt2_parse has made it a string.
 bool pt2_is_wide(Choice argument) {
     return choice_is(argument, "as_int") && json_is_string(argument.value);
 }

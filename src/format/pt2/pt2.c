@@ -1,7 +1,8 @@
-// Reads a .pt2 file, which torch.export.save writes. pt2.h has the plan.
+// Reads a .pt2 file, which torch.export.save writes. pt2.h tells how the parts fit.
 #include "format/pt2/pt2.h"
 
 #include "graph/names.h"
+#include "passes/writes.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,7 +18,8 @@ enum { SCHEMA_MAJOR = 8 };
 
 // ---- The archive ----
 
-// What stands between the two in the first entry's name that has both, or NULL.
+// Finds the first entry whose name has this start and this end, and gives what lies between. NULL
+// if there is none.
 static const char *find_entry(const Reader *r, const char *start, const char *end) {
     size_t ends = strlen(start) + strlen(end);
     for (int i = 0; i < archive_count(r->archive); i++) {
@@ -29,7 +31,7 @@ static const char *find_entry(const Reader *r, const char *start, const char *en
     return NULL;
 }
 
-// An entry that is absent says nothing else.
+// Whether the entry holds just this text, or else is absent.
 static bool entry_says(const Reader *r, const char *entry, const char *text) {
     if (!archive_has(r->archive, entry))
         return true;
@@ -109,7 +111,7 @@ static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json
     }
 }
 
-// What the output is the new value of, or NONE if it is the user's.
+// The buffer or input whose new value the output is, or NONE if it is one of the user's results.
 static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
     if (choice_is(spec, "user_output") || choice_is(spec, "loss_output"))
         return NONE;
@@ -127,30 +129,48 @@ static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
     return variable;
 }
 
-// A functional graph gives the new values of what it changes. They are copied there; and where one
-// is also the user's result, the user gets the tensor that was changed.
-static IntArray write_back(Reader *r, const Scope *scope, const json_t *specs, IntArray outputs) {
-    if (json_array_size(specs) != (size_t)outputs.count)
+// A functional graph changes nothing. Beside the user's results, it gives new values for the
+// buffers and inputs that the model wrote.
+typedef struct Outputs {
+    IntArray results;
+    IntArray targets;
+    IntArray new_values; // one for each target
+} Outputs;
+
+static Outputs sort_outputs(Reader *r, const Scope *scope, const json_t *specs, IntArray given) {
+    if (json_array_size(specs) != (size_t)given.count)
         pt2_malformed(r, "the graph and its signature have different numbers of outputs");
-    int *copies = NEW(r->arena, int, r->m->graph->variables.count);
-    int count = 0;
-    IntArray results = {0};
+    Outputs outputs = {0};
     EACH_JSON (spec, specs) {
         if (choice_is(pt2_choice(r, spec), "token"))
             continue;
-        int output = outputs.items[spec_index];
         int target = mutated_by(r, scope, pt2_choice(r, spec));
         if (target == NONE) {
-            PUSH(r->arena, results, output);
+            PUSH(r->arena, outputs.results, given.items[spec_index]);
         } else {
-            copies[output] = APPLY(r, "aten::copy_", target, output);
-            count++;
+            PUSH(r->arena, outputs.targets, target);
+            PUSH(r->arena, outputs.new_values, given.items[spec_index]);
         }
     }
-    EACH (int, result, results)
+    return outputs;
+}
+
+// Copies each new value into its target. Where that value is also a result, the user gets the
+// target. Then the copies become the writes that they were, which the pass decides by looking at
+// the body's results; the method's own result is built from those afterwards.
+static void write_back(Reader *r, Outputs outputs) {
+    Graph *graph = r->m->graph;
+    int *copies = NEW(r->arena, int, graph->variables.count);
+    for (int i = 0; i < outputs.targets.count; i++) {
+        int value = outputs.new_values.items[i];
+        copies[value] = APPLY(r, "aten::copy_", outputs.targets.items[i], value);
+    }
+    EACH (int, result, outputs.results)
         *result = copies[*result] ? copies[*result] : *result;
-    pt2_restore_writes(r, count, results);
-    return results;
+    graph->body.results = outputs.results;
+    graph_restore_writes(r->arena, graph,
+                         (RestoreOptions){.respell = pt2_recover_select_scatter, .context = r});
+    graph->body.results = (IntArray){0};
 }
 
 // ---- The whole ----
@@ -171,11 +191,15 @@ static void read_program(void *context) {
     Scope scope = {.graph = r->graph};
     read_inputs(r, &scope, pt2_array(r, specs, "input_specs"), signature);
     pt2_check_inputs(r);
-    IntArray outputs = pt2_read_nodes(r, &scope, r->graph);
-    pt2_loosen_views(r);
-    outputs = write_back(r, &scope, pt2_array(r, specs, "output_specs"), outputs);
-    int result = pt2_build_result(r, signature, outputs);
-    pt2_find_state(r);
+    IntArray given = pt2_read_nodes(r, &scope, r->graph);
+    Outputs outputs = sort_outputs(r, &scope, pt2_array(r, specs, "output_specs"), given);
+    EffectSources sources = module_effect_sources(r->module, r->arena);
+    uint8_t *changes = pt2_find_changes(r, &sources, outputs.targets);
+    pt2_loosen_views(r, &sources, changes);
+    if (outputs.targets.count)
+        write_back(r, outputs);
+    int result = pt2_build_result(r, signature, outputs.results);
+    pt2_move_to_state(r, changes);
     method_end(r->m, &result, 1);
 }
 

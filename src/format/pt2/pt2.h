@@ -1,15 +1,16 @@
 // What the files of the .pt2 loader share. Such a file holds one graph as JSON, whose inputs are
 // the weights and the leaves of the user's arguments. It becomes the method `forward`:
 //
-//     pt2.c             the archive's layout, and the order of the work
-//     document.c    parsing JSON
-//     json.c        fields, constants and dtypes
-//     weights.c     weights, and which of them are state
-//     signature.c   nested arguments and results
-//     checks.c      what the export demands of its inputs, in terms of expression.c
-//     graph.c       nodes, and nested graphs
-//     wrapped.c     operators that a functional graph wraps, for their effects or their writes
-//     updates.c     a functional graph's updates, turned back into writes
+//     pt2.c              the archive's layout, and the order of the work
+//     document.c         parsing JSON
+//     json.c             fields, constants and dtypes
+//     weights.c          weights, and which of them are state
+//     signature.c        nested arguments and results
+//     checks.c           what the export demands of its inputs
+//     expression.c       the arithmetic on sizes in which those demands are written
+//     graph.c            nodes, and nested graphs
+//     wrapped.c          operators that a functional graph wraps, for their effects or their writes
+//     select_scatter.c   one operator that decompositions take apart, put together again
 #ifndef TENON_FORMAT_PT2_H
 #define TENON_FORMAT_PT2_H
 
@@ -18,18 +19,19 @@
 #include <jansson.h>
 
 enum {
-    // Of graphs, of containers and of expressions. A graph takes two levels of blocks at most.
+    // How deep graphs, containers and expressions may nest. A graph becomes at most two levels of
+    // blocks, so this keeps the Graph within MAX_NESTING.
     PT2_MAX_DEPTH = 64,
-    // Of the arguments, and of the result, containers included.
+    // How many items the arguments, or the result, may have, containers included.
     PT2_MAX_ITEMS = 100000,
 };
 
 // A parameter, a buffer or a tensor constant.
-typedef struct Stored {
+typedef struct SavedWeight {
     Weight weight;
-    int entry;    // the first that lies in the same entry of the archive
+    int entry;    // names its entry of the archive: the index of the first weight that lies there
     int variable; // or NONE
-} Stored;
+} SavedWeight;
 
 // An argument of the user's, or an item of one.
 typedef struct Input {
@@ -49,8 +51,8 @@ typedef struct Reader {
     const json_t *graph;   // the outermost
     MethodBuilder *m;
 
-    ARRAY(Stored) stored;
-    Table stored_names;
+    ARRAY(SavedWeight) weights;
+    Table weight_names;
 
     ARRAY(Input) inputs;
     IntArray leaves; // the inputs that are not containers, in order
@@ -85,8 +87,9 @@ const json_t *pt2_parse_entry(Reader *r, const char *entry);
 
 // ---- json.c ----
 
-// The first is for what PyTorch never writes, and adds a remedy; the second is for what it does.
+// Fails for a file that PyTorch would never write, and tells the user to save it again.
 _Noreturn void pt2_malformed(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
+// Fails for a valid file that Tenon cannot run. The message says what to do.
 _Noreturn void pt2_refuse(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
 
 // These fail unless the value, or the object's field, is there and has the type.
@@ -122,12 +125,15 @@ Datum pt2_dtype_names(Arena *arena);
 
 void pt2_read_weights(Reader *r);
 int pt2_weight(Reader *r, const char *name);
-// For a body that has only the file's own nodes: views become reshapes, where nothing can tell.
-void pt2_loosen_views(Reader *r);
-// For the finished body: the weights that it may write to move into the state.
-void pt2_find_state(Reader *r);
-// Whether the node's results may use the memory of its first operand, or of that list's items.
-bool pt2_may_alias(const Node *node);
+
+// Why a variable's memory may change.
+enum { CHANGED_BY_NODE = 1, CHANGED_BY_WRITE_BACK = 2 };
+// Those bits for each variable, from the file's own nodes and the targets of its write-backs.
+uint8_t *pt2_find_changes(Reader *r, EffectSources *sources, IntArray targets);
+// Views become reshapes, where no write could tell.
+void pt2_loosen_views(Reader *r, EffectSources *sources, uint8_t *changes);
+// For the finished body: the weights that may change move into the state.
+void pt2_move_to_state(Reader *r, const uint8_t *changes);
 
 // ---- signature.c ----
 
@@ -140,7 +146,7 @@ int pt2_find_item(Reader *r, int container, const char *key);
 // ---- checks.c ----
 
 void pt2_check_inputs(Reader *r);
-// For the nodes that check an input, so that whatever they raise names it.
+// The `place` to give the nodes that check an input, so that whatever they raise names it.
 const char *pt2_input_place(const Reader *r, const Input *input);
 // Raises unless `condition` holds. Each {} of the message stands for one of `values`.
 void pt2_require(Reader *r, int condition, const char *message, const int *values, int count);
@@ -162,7 +168,8 @@ typedef ARRAY(Term) Expression;
 
 // Reads sympy's `srepr`, or a guard in Python. It is empty if Tenon cannot evaluate the text.
 Expression pt2_parse_expression(Reader *r, const char *text);
-// Its variable; or NONE, if `symbols` has no variable for one of them.
+// Adds nodes that compute the expression, and gives their result. `symbols` has the variable for
+// each symbol; if one is missing, the result is NONE.
 int pt2_evaluate(Reader *r, Expression expression, const Table *symbols);
 
 // scale * symbol + offset
@@ -196,8 +203,6 @@ IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_cou
 void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable);
 // Adds a graph's nodes, whose inputs have been defined, and gives its outputs.
 IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph);
-// How many of the last inputs were given by name.
-int pt2_keyword_count(const Node *node);
 // Ends a prim::If whose two blocks have been filled, and gives its outputs.
 IntArray pt2_branch(Reader *r, int condition, Block taken, Block other);
 int pt2_select(Reader *r, int condition, int taken, int other);
@@ -210,9 +215,9 @@ IntArray pt2_read_functionalized(Reader *r, const Scope *scope, const json_t *no
 // The format is the argument `first`.
 void pt2_read_print(Reader *r, const Scope *scope, const json_t *node, size_t first);
 
-// ---- updates.c ----
+// ---- select_scatter.c ----
 
-// The body ends in `count` nodes `copy_(target, updated)`, and has its results.
-void pt2_restore_writes(Reader *r, int count, IntArray results);
+// If the node ends a decomposed `select_scatter`, it becomes one. `reader` is the Reader.
+void pt2_recover_select_scatter(void *reader, Node *node);
 
 #endif

@@ -89,10 +89,9 @@ static Tree read_spec(Reader *r, const json_t *signature, const char *field, int
 }
 
 static Datum key_value(const Reader *r, const json_t *key) {
-    const char *tag = json_is_string(key)    ? "as_string"
-                      : json_is_integer(key) ? "as_int"
-                      : json_is_real(key)    ? "as_float"
-                                             : "as_bool";
+    static const char *const TAGS[JSON_NULL + 1] = {
+        [JSON_STRING] = "as_string", [JSON_INTEGER] = "as_int", [JSON_REAL] = "as_float"};
+    const char *tag = TAGS[json_typeof(key)] ? TAGS[json_typeof(key)] : "as_bool";
     Datum value;
     pt2_constant(r, (Choice){tag, key}, &value);
     return value;
@@ -217,7 +216,8 @@ static bool is_all_baked(const Tree *tree) {
     return tree->kind || tree->leaf.baked;
 }
 
-// The example, but for its tensors' data. False if the file lacks some of it.
+// Makes the example that the model was exported with, without its tensors' data. False if the file
+// lacks part of it.
 static bool outline(const Reader *r, const Tree *tree, Datum *value) {
     if (!tree->kind)
         return outline_leaf(r, &tree->leaf, value);
@@ -255,7 +255,8 @@ static const char *key_text(const Reader *r, const json_t *key) {
                                : arena_print(r->arena, "%.17g", json_number_value(key));
 }
 
-// A dataclass's fields that were None may be left out. Gives how many of them are there.
+// A dataclass's fields that were None may be left out. This requires the others of
+// them to be None, and gives a variable that counts those.
 static int check_absent(Reader *r, const Tree *tree, int variable) {
     int none = method_constant(r->m, (Datum){0}, NULL);
     int present = method_int(r->m, 0);
@@ -321,7 +322,7 @@ static void add_argument(Reader *r, const Tree *tree, const char *name) {
     unpack(r, tree, label, variable);
 }
 
-// The tree is `(args, kwargs)`.
+// The tree of all arguments is the pair `(args, kwargs)`.
 void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const *leaves,
                         int count) {
     Tree all = read_spec(r, signature, "in_spec", count);
@@ -357,10 +358,10 @@ static int pack(Reader *r, const Tree *tree, const int **leaf) {
         PUSH(r->arena, items, method_constant(r->m, key_value(r, field), NULL));
         PUSH(r->arena, items, method_constant(r->m, (Datum){0}, NULL));
     }
-    const char *kind = tree->kind == TENON_KIND_DICT   ? "prim::DictConstruct"
-                       : tree->kind == TENON_KIND_LIST ? "prim::ListConstruct"
-                                                       : "prim::TupleConstruct";
-    return method_apply(r->m, kind, items.items, items.count);
+    static const char *const CONSTRUCTORS[] = {[TENON_KIND_LIST] = "prim::ListConstruct",
+                                               [TENON_KIND_TUPLE] = "prim::TupleConstruct",
+                                               [TENON_KIND_DICT] = "prim::DictConstruct"};
+    return method_apply(r->m, CONSTRUCTORS[tree->kind], items.items, items.count);
 }
 
 int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves) {

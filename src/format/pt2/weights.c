@@ -2,9 +2,7 @@
 // say which those are: a default graph just applies in-place operators to them, or to their views.
 #include "format/pt2/pt2.h"
 
-#include "format/operands.h"
-#include "graph/names.h"
-#include "passes/effects.h"
+#include "passes/edit.h"
 
 #include <string.h>
 
@@ -53,13 +51,13 @@ static void add_weight(Reader *r, Table *entries, const char *folder, const char
     Datum tensor = read_tensor(r, name, entry, pt2_object(r, payload, "tensor_meta"));
     int *first = table_place(r->arena, entries, entry, strlen(entry));
     if (*first == NONE)
-        *first = r->stored.count;
-    else if (is_same_tensor(tensor.tensor, r->stored.items[*first].weight.tensor.tensor))
-        tensor = r->stored.items[*first].weight.tensor; // tied, and so packed once
+        *first = r->weights.count;
+    else if (is_same_tensor(tensor.tensor, r->weights.items[*first].weight.tensor.tensor))
+        tensor = r->weights.items[*first].weight.tensor; // tied weights are one constant
     Weight weight = {arena_print(r->module->arena, "%s", name), tensor};
     PUSH(r->module->arena, r->module->weights, weight);
-    *table_place(r->arena, &r->stored_names, name, strlen(name)) = r->stored.count;
-    PUSH(r->arena, r->stored, (Stored){weight, *first, NONE});
+    *table_place(r->arena, &r->weight_names, name, strlen(name)) = r->weights.count;
+    PUSH(r->arena, r->weights, (SavedWeight){weight, *first, NONE});
 }
 
 void pt2_read_weights(Reader *r) {
@@ -76,127 +74,84 @@ void pt2_read_weights(Reader *r) {
 }
 
 int pt2_weight(Reader *r, const char *name) {
-    int place = table_find(&r->stored_names, name, strlen(name));
+    int place = table_find(&r->weight_names, name, strlen(name));
     if (place == NONE)
         pt2_malformed(r, "the graph uses the weight '%s', which the file does not list", name);
-    Stored *stored = &r->stored.items[place];
-    return stored->variable = method_constant(r->m, stored->weight.tensor, name);
+    SavedWeight *saved = &r->weights.items[place];
+    return saved->variable = method_constant(r->m, saved->weight.tensor, name);
 }
 
-// ---- What is written ----
+// ---- What may change ----
 
-// PyTorch's views, and the operators that give back their operand when they have nothing to do.
-static const char ALIASING[] =
-    " _autocast_to_full_precision _autocast_to_reduced_precision _conj _neg_view _reshape_alias "
-    "_unsafe_view adjoint alias alpha_dropout as_strided atleast_1d atleast_2d atleast_3d "
-    "broadcast_tensors broadcast_to cartesian_prod chunk conj conj_physical contiguous cpu data "
-    "detach diagonal diff dropout dsplit einsum expand expand_as feature_alpha_dropout "
-    "feature_dropout flatten hsplit imag lift lift_fresh linalg_diagonal mH mT matrix_H meshgrid "
-    "moveaxis movedim narrow numpy_T permute pin_memory positive ravel real reshape reshape_as "
-    "resolve_conj resolve_neg select slice slice_inverse split split_with_sizes squeeze "
-    "sum_to_size swapaxes swapdims t tensor_split to to_dense transpose type_as unbind unflatten "
-    "unfold unsafe_chunk unsafe_split unsafe_split_with_sizes unsqueeze view view_as "
-    "view_as_complex view_as_real vsplit ListUnpack unchecked_cast "
-    "_fw_primal _make_dual _unpack_dual ";
-
-static const char *short_name(const Node *node) {
-    return strrchr(node->kind, ':') + 1;
-}
-
-bool pt2_may_alias(const Node *node) {
-    return is_listed(ALIASING, short_name(node));
-}
-
-static void mark(bool *is_written, IntArray variables, int first, int count) {
-    for (int i = first; i < first + count && i < variables.count; i++)
-        is_written[variables.items[i]] = true;
-}
-
-static bool any_of(const bool *flags, IntArray variables) {
+static uint8_t changes_of(const uint8_t *changes, IntArray variables) {
+    uint8_t all = 0;
     EACH (const int, variable, variables)
-        if (flags[*variable])
-            return true;
-    return false;
+        all |= changes[*variable];
+    return all;
 }
 
-static void mark_writes(const Reader *r, bool *is_written, const Node *node) {
-    enum { RUNNING_STATISTICS = 3 };
-    const char *name = short_name(node);
-    const char *keywords = "";
-    int positional = node->inputs.count - pt2_keyword_count(node);
-    if (positional < node->inputs.count)
-        keywords = node_attribute(node, "keywords")->string->text;
-    for (int i = 0; i < node->inputs.count && !node_is(node, "higher_order::print"); i++) {
-        size_t length = i < positional ? 0 : strcspn(keywords, " ");
-        const char *keyword = length ? arena_string(r->arena, keywords, length) : NULL;
-        keywords += length + (length && keywords[length]);
-        if (!graph_constant(r->m->graph, node->inputs.items[i]))
-            is_written[node->inputs.items[i]] |=
-                may_write_operand(r->module, node->kind, i, keyword);
-    }
-    if (is_torch_operator(node->kind) && is_named_in_place(name))
-        mark(is_written, node->inputs, 0, 1);
-    else if ((strstr(name, "batch_norm") || !strcmp(name, "instance_norm")) &&
-             node_may_write(r->m->graph, node))
-        mark(is_written, node->inputs, RUNNING_STATISTICS, 2);
+static void mark(uint8_t *changes, IntArray variables, uint8_t why) {
+    EACH (const int, variable, variables)
+        changes[*variable] |= why;
 }
 
-// From the last node to the first, so that a write to a view reaches what it is a view of.
-static void mark_block(const Reader *r, bool *is_written, const Block *block) {
-    for (int i = block->nodes.count - 1; i >= 0; i--) {
-        const Node *node = block->nodes.items[i];
-        bool result_is_written = any_of(is_written, node->outputs);
+// Walks from the last node to the first, so that a write to a view reaches what it is a view of.
+// A branch or a loop may pass any of its inputs on to any of its outputs.
+static void mark_block(EffectSources *sources, const Graph *graph, const Block *block,
+                       uint8_t *changes) {
+    for (int n = block->nodes.count - 1; n >= 0; n--) {
+        const Node *node = block->nodes.items[n];
+        uint8_t of_results = changes_of(changes, node->outputs);
         EACH (const Block, inner, node->blocks) {
-            mark(is_written, inner->results, 0, result_is_written ? inner->results.count : 0);
-            mark_block(r, is_written, inner);
-            result_is_written |= any_of(is_written, inner->parameters);
+            mark(changes, inner->results, of_results);
+            mark_block(sources, graph, inner, changes);
+            of_results |= changes_of(changes, inner->parameters);
         }
-        if (result_is_written && (node->blocks.count || node_is(node, "prim::ListConstruct")))
-            mark(is_written, node->inputs, 0, node->inputs.count);
-        else if (result_is_written && pt2_may_alias(node))
-            mark(is_written, node->inputs, node_is(node, "aten::einsum"), 1);
-        if (!node->blocks.count)
-            mark_writes(r, is_written, node);
+        if (node->blocks.count) {
+            mark(changes, node->inputs, of_results);
+            continue;
+        }
+        const unsigned *effects = effects_of_node(sources, graph, node);
+        for (int i = 0; i < node->inputs.count; i++) {
+            if (effects[i] & EFFECTS_THAT_WRITE)
+                changes[node->inputs.items[i]] |= CHANGED_BY_NODE;
+            if (effects[i] & EFFECTS_THAT_SHARE)
+                changes[node->inputs.items[i]] |= of_results;
+        }
     }
 }
 
-// By variable.
-static bool *find_written(const Reader *r) {
-    bool *is_written = NEW(r->arena, bool, r->m->graph->variables.count);
-    mark_block(r, is_written, &r->m->graph->body);
-    return is_written;
+uint8_t *pt2_find_changes(Reader *r, EffectSources *sources, IntArray targets) {
+    const Graph *graph = r->m->graph;
+    uint8_t *changes = NEW(r->arena, uint8_t, graph->variables.count);
+    mark(changes, targets, CHANGED_BY_WRITE_BACK);
+    mark_block(sources, graph, &graph->body, changes);
+    return changes;
 }
 
 // ---- Views ----
 
-// The sizes go by position, since `reshape` has another name for them. `view.dtype` stays.
-static void let_copy(Node *node) {
-    if (!is_listed(" aten::view aten::_unsafe_view aten::view_as ", node->kind) ||
-        node_attribute(node, "overload")->string->length)
-        return;
-    node->kind = node_is(node, "aten::view_as") ? "aten::reshape_as" : "aten::reshape";
-    node->attributes.count = 1;
-}
-
-// Export drops a `contiguous()` that did nothing to its example, so with other strides than the
-// example's a view may have to copy. A copy would miss a later write to either side, so such a view
-// stays one, and fails as PyTorch's does.
-static void loosen_views(bool *may_change, const Block *block) {
+// Export drops a `contiguous()` that did nothing to its example. With other strides than the
+// example's, a `view` after it may then be impossible, so it is allowed to copy. But a copy would
+// miss a later write to either side. So a view of memory that a node writes stays one, and fails as
+// PyTorch's does.
+static void loosen_views(EffectSources *sources, Graph *graph, const Block *block,
+                         uint8_t *changes) {
     for (int i = 0; i < block->nodes.count; i++) {
         Node *node = block->nodes.items[i];
         EACH (const Block, inner, node->blocks)
-            loosen_views(may_change, inner);
-        if (!node->inputs.count || !pt2_may_alias(node))
+            loosen_views(sources, graph, inner, changes);
+        if (!node->inputs.count || node->blocks.count)
             continue;
-        if (may_change[node->inputs.items[0]])
-            mark(may_change, node->outputs, 0, node->outputs.count);
-        else
-            let_copy(node);
+        if (!(changes[node->inputs.items[0]] & CHANGED_BY_NODE))
+            node_let_view_copy(graph, node);
+        else if (effects_of_node(sources, graph, node)[0] & EFFECTS_THAT_SHARE)
+            mark(changes, node->outputs, CHANGED_BY_NODE);
     }
 }
 
-void pt2_loosen_views(Reader *r) {
-    loosen_views(find_written(r), &r->m->graph->body);
+void pt2_loosen_views(Reader *r, EffectSources *sources, uint8_t *changes) {
+    loosen_views(sources, r->m->graph, &r->m->graph->body, changes);
 }
 
 // ---- State ----
@@ -210,30 +165,30 @@ static void move_to_state(Reader *r, const BoundInput *bound) {
     PUSH(r->module->arena, r->module->state, bound->value);
 }
 
-// Weights that share memory change together. An instance copies that memory once for each dtype.
-static const bool *find_changing(Reader *r) {
-    const bool *is_written = find_written(r);
-    const Stored **writers = NEW(r->arena, const Stored *, r->stored.count); // by entry
+// Says which variables are weights that may change. Those that share memory change together. An
+// instance makes a separate copy of that memory for each dtype, so they must all have one dtype.
+static const bool *find_changing(Reader *r, const uint8_t *changes) {
+    const SavedWeight **writers = NEW(r->arena, const SavedWeight *, r->weights.count); // by entry
     bool *variables = NEW(r->arena, bool, r->m->graph->variables.count);
-    EACH (const Stored, stored, r->stored)
-        if (stored->variable != NONE && is_written[stored->variable])
-            writers[stored->entry] = stored;
-    EACH (const Stored, stored, r->stored) {
-        const Stored *writer = writers[stored->entry];
-        if (stored->variable == NONE || !writer)
+    EACH (const SavedWeight, saved, r->weights)
+        if (saved->variable != NONE && changes[saved->variable])
+            writers[saved->entry] = saved;
+    EACH (const SavedWeight, saved, r->weights) {
+        const SavedWeight *writer = writers[saved->entry];
+        if (saved->variable == NONE || !writer)
             continue;
-        if (writer->weight.tensor.tensor->dtype != stored->weight.tensor.tensor->dtype)
+        if (writer->weight.tensor.tensor->dtype != saved->weight.tensor.tensor->dtype)
             pt2_refuse(r,
                        "'%.200s' may be written, and shares its memory with '%.200s', of another "
                        "dtype; keep one of them, and take the other with view() in forward",
-                       writer->weight.name, stored->weight.name);
-        variables[stored->variable] = true;
+                       writer->weight.name, saved->weight.name);
+        variables[saved->variable] = true;
     }
     return variables;
 }
 
-void pt2_find_state(Reader *r) {
-    const bool *is_changing = find_changing(r);
+void pt2_move_to_state(Reader *r, const uint8_t *changes) {
+    const bool *is_changing = find_changing(r, changes);
     Method *method = r->m->method;
     Block *body = r->m->block;
     Block start = {0};

@@ -94,7 +94,7 @@ typedef struct Unwrapper {
     IntArray copies;
 } Unwrapper;
 
-// Its tag is NULL if there is none.
+// The argument named by the prefix and the suffix together. Its tag is NULL if there is none.
 static Choice take(Unwrapper *u, const char *prefix, const char *suffix) {
     const char *name = arena_print(u->r->arena, "%s%s", prefix, suffix);
     int place = table_find(&u->places, name, strlen(name));
@@ -115,7 +115,8 @@ static int value_of(Unwrapper *u, const char *prefix, const char *suffix) {
     return pt2_read_value(u->r, u->scope, require(u, prefix, suffix));
 }
 
-// The view's offset counts from the start of its base's storage, and a copy has one of its own.
+// The file counts the view's offset from the start of its base's storage. The copy has a storage of
+// its own, so the base's own offset is subtracted.
 static int strided_view(Unwrapper *u, const char *prefix, int base, int copy) {
     Reader *r = u->r;
     const json_t *meta = base < r->metas.count ? r->metas.items[base] : NULL;

@@ -36,7 +36,7 @@ static void add_type(Script *s, Declared *declared, const Tree *type) {
         add_type(s, declared, type->items.items[i]);
 }
 
-// The origins may hold more than the value does, so the answer may too.
+// A term's origins say only what it may be, so this may list types that the value does not have.
 static Declared declared_types(Script *s, Term term) {
     Declared declared = {0};
     script_spend(s, term.origins.count);
@@ -66,7 +66,9 @@ const Tree *sole_declaration(Script *s, Origins origins) {
 const char *spell_declared_types(Script *s, Term term) {
     Declared declared = declared_types(s, term);
     Text text = {.arena = s->arena};
-    for (int i = 0; i < declared.containers.count && !declared.has_gaps; i++)
+    if (declared.has_gaps)
+        return NULL;
+    for (int i = 0; i < declared.containers.count; i++)
         text_print(&text, "%s%s", i ? ", " : "", spell_type(s, declared.containers.items[i]));
     return text.length ? arena_print(s->arena, "[%s]", text_string(&text)) : NULL;
 }
@@ -91,7 +93,8 @@ static unsigned item_kinds(Declared declared) {
     return parameter_kinds(declared, "List", 1);
 }
 
-// The source gives no type to a literal that has items, and the type of a variable is not known.
+// The source gives no type to a list literal that has items, so this goes by the constants among
+// them. If there are only variables, they may be ints or floats.
 unsigned literal_number_kinds(Terms items) {
     unsigned kinds = 0;
     bool has_variable = false;
@@ -112,7 +115,7 @@ unsigned collected_number_kinds(Script *s, const char *name, Term source) {
     return declared.number_kinds | item_kinds(declared);
 }
 
-// Leaves the block for an empty list entered.
+// Opens a branch on whether the value is an empty list, and enters the block for that case.
 static Branches *open_if_empty(Script *s, Term value) {
     Branches *if_list = branches_open(s, emit_isinstance(s, value, "list"));
     branches_enter(s, if_list, 0);
@@ -125,7 +128,7 @@ static Branches *open_if_empty(Script *s, Term value) {
     return if_empty;
 }
 
-// A zero of the one kind that there is. Otherwise the run is refused.
+// A zero, if `kinds` has just one kind of number. Otherwise a run that gets here is refused.
 static Term zero_of(Script *s, unsigned kinds) {
     for (Kind kind = TENON_KIND_BOOL; kind <= TENON_KIND_FLOAT; kind++)
         if (kinds == 1U << kind)

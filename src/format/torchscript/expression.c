@@ -77,24 +77,35 @@ static Term evaluate_tolist(Script *s, const Tree *type, const Tree *tensor) {
     made->declared = type;
     cell_add(s, &made->contents, origins);
     int rank = 0;
-    for (; is_list_type(type); rank++)
+    while (is_list_type(type)) {
         type = type->items.items[1];
-    int element = tree_is_named(type, "float") ? 1 : tree_is_named(type, "bool") ? 2 : 0;
+        rank++;
+    }
+    enum { OF_INTS, OF_FLOATS, OF_BOOLS }; // as prim::tolist numbers them
+    int element = tree_is_named(type, "float") ? OF_FLOATS : OF_INTS;
+    if (tree_is_named(type, "bool"))
+        element = OF_BOOLS;
     Term inputs[] = {evaluate(s, tensor), term_int(rank), term_int(element)};
     return emit_value(s, "prim::tolist", inputs, COUNT_OF(inputs), origins);
 }
 
-// To call a tensor a number converts it. Otherwise a type matters only to an empty container.
+// The operator that makes a tensor a number of this type, or NULL.
+static const char *conversion_to(const Tree *type) {
+    if (tree_is_named(type, "int"))
+        return "aten::IntImplicit";
+    if (tree_is_named(type, "float"))
+        return "aten::FloatImplicit";
+    return tree_is_named(type, "number") ? "aten::ScalarImplicit" : NULL;
+}
+
+// `annotate(int, x)` converts a tensor to a number. Other types matter only to an empty container.
 static Term evaluate_annotate(Script *s, const Tree *call) {
     const Tree *type = argument_of(s, call, 0);
     const Tree *value = argument_of(s, call, 1);
     const Tree *callee = value->kind == TREE_CALL ? value->items.items[0] : NULL;
     if (callee && callee->kind == TREE_ATTRIBUTE && !strcmp(callee->name, "tolist"))
         return evaluate_tolist(s, type, callee->items.items[0]);
-    const char *conversion = tree_is_named(type, "int")      ? "aten::IntImplicit"
-                             : tree_is_named(type, "float")  ? "aten::FloatImplicit"
-                             : tree_is_named(type, "number") ? "aten::ScalarImplicit"
-                                                             : NULL;
+    const char *conversion = conversion_to(type);
     Term term = evaluate(s, value);
     if (value->kind == TREE_LIST || value->kind == TREE_DICT)
         declare_type(s, term, type);
@@ -121,7 +132,8 @@ static Term evaluate_getattr(Script *s, const Tree *call) {
     return member_get(s, object, name.known.string->text);
 }
 
-// Whether the form that an object or an Enum's member has at run time could pass for the type.
+// At run time an object is a list or a tuple, and an Enum's member is its value. This says whether
+// a test for the type could be fooled by that.
 static bool could_be_mistaken(const Script *s, Term value, const char *type) {
     EACH (const int, id, value.origins) {
         const Origin *origin = s->origins.items[*id];
@@ -133,14 +145,14 @@ static bool could_be_mistaken(const Script *s, Term value, const char *type) {
     return false;
 }
 
-// At run time an instance is a list and an Enum's member its value, so only an object that is known
-// now can be asked its class.
+// Values have no class at run time, so only an object that is known now can be asked for its class.
 static Term evaluate_isinstance(Script *s, const Tree *call) {
     Term value = evaluate(s, argument_of(s, call, 0));
     const Tree *types = argument_of(s, call, 1);
     bool is_object = value.kind == TERM_SAVED && value.saved->kind == ORIGIN_OBJECT;
     Text text = {.arena = s->arena};
-    for (int i = 0; i < (types->kind == TREE_TUPLE ? types->items.count : 1); i++) {
+    int count = types->kind == TREE_TUPLE ? types->items.count : 1;
+    for (int i = 0; i < count; i++) {
         const Tree *type = types->kind == TREE_TUPLE ? types->items.items[i] : types;
         const Class *class = type->kind == TREE_GLOBAL ? find_class(s, type->name) : NULL;
         if (is_object && class == value.saved->class)
@@ -171,7 +183,8 @@ static Term evaluate_fork(Script *s, const Tree *call) {
     return result;
 }
 
-// PyTorch does this work only when it is waited for, which is the same unless something changes.
+// PyTorch does this work only when it is waited for. Doing it at once gives the same result, as
+// long as nothing changes in between, which check_change sees to.
 static Term evaluate_awaitable(Script *s, const Tree *call) {
     s->awaits++;
     s->open_awaits++;

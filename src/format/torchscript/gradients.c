@@ -33,8 +33,9 @@ static bool calls_fused_attention(Script *s, const Tree *tree) {
     return false;
 }
 
-// PyTorch's attention layers ask, themselves or through one helper, only to choose between a fused
-// operator and its parts.
+// PyTorch's attention layers ask whether their tensors require grad, themselves or through one
+// helper. They only choose between a fused operator and its parts, so either answer gives the same
+// result.
 static bool only_chooses_a_path(Script *s) {
     const Frame *frame = s->frame;
     return frame && (calls_fused_attention(s, frame->body) ||
@@ -50,7 +51,8 @@ static bool may_be_computed(const Script *s, Term x) {
     return false;
 }
 
-// The caller's mode decides, since a tensor may have been computed before a `no_grad` block.
+// Refuses a run in which autograd would have recorded the tensor. That goes by the caller's grad
+// mode, not an open `no_grad` block's, since the tensor may have been computed before the block.
 static void refuse_if_recorded(Script *s, Term x) {
     if (!(s->has_parameters || s->sets_requires_grad) || !may_be_computed(s, x) ||
         only_chooses_a_path(s))

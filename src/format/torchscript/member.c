@@ -119,7 +119,8 @@ static Term access_by_id(Script *s, const int *ids, int count, Term id, const Ac
     return result;
 }
 
-// Finding no candidate is not yet an error: the code may be dead, or the next pass may find one.
+// If none of the object's origins has the member, the node raises, but loading goes on: the code
+// may be dead, or the next pass may find another origin.
 static Term access_any(Script *s, Access access) {
     IntArray ids = {0};
     script_spend(s, access.object.origins.count);

@@ -2,7 +2,6 @@
 // whose meaning has changed get the one of the file's version, and the rest become nodes.
 #include "format/torchscript/script.h"
 
-#include "format/operands.h"
 #include "graph/names.h"
 
 #include <string.h>
@@ -21,7 +20,8 @@ bool has_keyword(const Arguments *arguments, const char *name) {
 
 // ---- Folding ----
 
-// Less than, equal to or greater than zero. False for what only the tracer compares.
+// Sets `order` to less than, equal to or greater than zero. Returns false unless both are constants
+// of one kind that have an order; the tracer compares the rest.
 static bool compare(Term a, Term b, int *order) {
     enum { LONGEST_COMPARED = 256 };
     if (a.kind != TERM_KNOWN || !term_is(b, a.known.kind))
@@ -63,10 +63,9 @@ static Term fold_binary(const char *name, Term a, Term b) {
         return fold_identity(a, b, !strcmp(name, "__is__"));
     if (!is_listed(" eq ne lt le gt ge ", name) || !compare(a, b, &order))
         return (Term){0};
-    return term_bool(is_listed(order < 0 ? " ne lt le "
-                               : order   ? " ne gt ge "
-                                         : " eq le ge ",
-                               name));
+    if (!order)
+        return term_bool(is_listed(" eq le ge ", name));
+    return term_bool(is_listed(order < 0 ? " ne lt le " : " ne gt ge ", name));
 }
 
 static Term fold_unary(const char *name, Term x) {
@@ -94,14 +93,15 @@ static Term fold_unary(const char *name, Term x) {
 static Term fold(const char *kind, const Arguments *arguments) {
     const char *name = strrchr(kind, ':') + 1;
     const Term *x = arguments->terms.items;
-    // The code only checks that it has a record, and hands it back. A future goes through as it is.
+    // The profiler's operators do nothing here. The code only checks that it got a record, so
+    // `True` will do for one. The operator that takes a future returns it.
     if (starts_with(kind, "profiler::"))
         return strstr(name, "_fut") && arguments->terms.count == 2 ? x[1] : term_bool(true);
     if (arguments->keywords.count || !is_torch_operator(kind))
         return (Term){0};
-    return arguments->terms.count == 1   ? fold_unary(name, x[0])
-           : arguments->terms.count == 2 ? fold_binary(name, x[0], x[1])
-                                         : (Term){0};
+    if (arguments->terms.count == 1)
+        return fold_unary(name, x[0]);
+    return arguments->terms.count == 2 ? fold_binary(name, x[0], x[1]) : (Term){0};
 }
 
 // ---- Python's numbers in a trace ----
@@ -123,7 +123,7 @@ static void restore_number(const char *kind, Arguments *arguments) {
     *other = term_known((Datum){number, .scalar = scalar_cast(kind_dtype(number), dtype, value)});
 }
 
-// ---- Old meanings ----
+// ---- Operators that meant something else in older files ----
 
 static Term emit_operator(Script *s, const char *kind, Arguments arguments, int result_count);
 
@@ -191,7 +191,7 @@ static void upgrade_steps(Script *s, Arguments *arguments) {
     *steps = if_none(s, *steps, term_int(OLD_STEPS), *steps);
 }
 
-// ---- What values do not carry ----
+// ---- Empty lists, whose type matters (empty.c) ----
 
 static void add_dtype_of_empty_list(Script *s, Arguments *arguments) {
     if (!arguments->terms.items || arguments->terms.count - arguments->keywords.count != 1 ||
@@ -242,7 +242,7 @@ static Term call_in_version(Script *s, const char *kind, Arguments arguments, in
     return emit_operator(s, kind, arguments, result_count);
 }
 
-static void refuse_lost_causes(const Script *s, const char *kind) {
+static void refuse_unrunnable(const Script *s, const char *kind) {
     if (starts_with(kind, "quantized::"))
         script_refuse(
             s, "Tenon does not run quantised models; save the model as it was before quantisation");
@@ -254,7 +254,7 @@ static void refuse_lost_causes(const Script *s, const char *kind) {
 
 Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
     const Term *only = arguments.terms.count == 1 ? arguments.terms.items : NULL;
-    refuse_lost_causes(s, kind);
+    refuse_unrunnable(s, kind);
     if (!strcmp(kind, "prim::RaiseException"))
         exit_open_blocks(s);
     if (!strcmp(kind, "prim::awaitable_wait") && s->open_awaits)

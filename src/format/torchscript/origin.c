@@ -2,9 +2,7 @@
 // change. A wrong "may" only keeps a weight from being folded, so doubt counts as a write.
 #include "format/torchscript/script.h"
 
-#include "format/operands.h"
 #include "graph/names.h"
-#include "passes/effects.h"
 
 #include <string.h>
 
@@ -41,8 +39,11 @@ Origins origins_only(Script *s, const Origin *origin) {
 
 static bool includes(Origins all, Origins some) {
     int found = 0;
-    for (int i = 0; i < all.count && found < some.count; i++)
-        found += all.items[i] == some.items[found];
+    EACH (const int, id, all) {
+        if (found == some.count)
+            break;
+        found += *id == some.items[found];
+    }
     return found == some.count;
 }
 
@@ -54,7 +55,8 @@ Origins origins_join(Script *s, Origins a, Origins b) {
     if (includes(b, a))
         return b;
     Origins both = {NEW(s->arena, int, a.count + b.count), 0, a.count + b.count};
-    for (int i = 0, j = 0; i < a.count || j < b.count;) {
+    int i = 0, j = 0;
+    while (i < a.count || j < b.count) {
         bool from_a = j == b.count || (i < a.count && a.items[i] <= b.items[j]);
         int id = both.items[both.count++] = from_a ? a.items[i++] : b.items[j];
         j += j < b.count && b.items[j] == id;
@@ -118,7 +120,8 @@ void check_change(const Script *s) {
                          "Tenon does its work at once; wait for it first");
 }
 
-// No Await can see a tensor or a container that was made after it.
+// Tenon does an Await's work at once, so what it could see must not change before it is waited for.
+// A tensor or a container that was made after the Await may.
 static void change_values(Script *s, Origins origins) {
     EACH (const int, id, origins)
         if (s->origins.items[*id]->awaits_before != s->awaits)
@@ -126,7 +129,8 @@ static void change_values(Script *s, Origins origins) {
     write_to(s, origins);
 }
 
-// What `__exit__` does to the state can wait for the next call, but the caller's tensors cannot.
+// If an operator fails inside `with`, `__exit__` runs only at the start of the next call (with.c).
+// That is soon enough for the state, but not for the caller's tensors, so it may not write those.
 static void write_in_place(Script *s, Origins origins) {
     change_values(s, origins);
     EACH (const int, id, origins) {
@@ -138,7 +142,7 @@ static void write_in_place(Script *s, Origins origins) {
     }
 }
 
-static void store_in(Script *s, Origins containers, Origins items) {
+static void insert_into(Script *s, Origins containers, Origins items) {
     script_spend(s, containers.count / 4);
     EACH (const int, id, containers)
         if (s->origins.items[*id]->kind == ORIGIN_CONTAINER)
@@ -147,127 +151,76 @@ static void store_in(Script *s, Origins containers, Origins items) {
 
 // ---- What operators do ----
 
-// The result may be the first operand, or a view of it.
-static const char VIEWS[] =
-    " adjoint alias alpha_dropout as_strided as_tensor atleast_1d atleast_2d atleast_3d "
-    "broadcast_to conj conj_physical contiguous cpu cuda data dequantize detach diagonal dropout "
-    "expand expand_as feature_alpha_dropout feature_dropout flatten imag lift lift_fresh "
-    "linalg_diagonal mH mT matrix_H moveaxis movedim narrow numpy_T permute pin_memory positive "
-    "ravel real reshape reshape_as resolve_conj resolve_neg select slice squeeze sum_to_size "
-    "swapaxes swapdims t to to_dense transpose type_as unflatten unfold unsqueeze view view_as "
-    "view_as_complex view_as_real _autocast_to_full_precision _autocast_to_reduced_precision "
-    "_cast_Byte _cast_Char _cast_Double _cast_Float _cast_Half _cast_Int _cast_Long _cast_Short "
-    "_conj _neg_view _reshape_alias _unsafe_view _unwrap_optional slice_inverse "
-    "_fw_primal _make_dual _unpack_dual ";
-
-// The result is a new container, of the first operand's items or of views of it.
-static const char COLLECTIONS[] =
-    " broadcast_tensors chunk copy dict dsplit hsplit items keys list meshgrid popitem sorted "
-    "split "
-    "split_with_sizes tensor_split unbind unsafe_chunk unsafe_split unsafe_split_with_sizes values "
-    "vsplit ";
-
-// The result may be an item of the first operand, or the default that is the third.
-static const char LOOKUPS[] = " cartesian_prod get pop popitem setdefault ";
-
-// On lists, the result has the items of the operands.
-static const char JOINS[] = " add mul ";
-
-// These change their first operand, and keep the others in it; or the items of the others.
-static const char STORES[] = " append insert setdefault _set_item ";
-static const char EXTENSIONS[] = " add_ extend update ";
-static const char REMOVALS[] = " clear Delete pop popitem remove reverse ";
-
-// These update their running statistics unless one operand says not to.
-static const char NORMS[] = " batch_norm cudnn_batch_norm instance_norm native_batch_norm "
-                            "_batch_norm_impl_index _native_batch_norm_legit ";
-enum { MEAN_OPERAND = 3, VARIANCE_OPERAND, TRAINING_OPERAND };
-
-static Origins operand(const Arguments *arguments, int position) {
-    return position < arguments->terms.count ? arguments->terms.items[position].origins
-                                             : (Origins){0};
-}
-
-static Origins operands_from(Script *s, const Arguments *arguments, int first) {
-    Origins all = {0};
-    for (int i = first; i < arguments->terms.count; i++)
-        all = origins_join(s, all, operand(arguments, i));
-    return all;
-}
-
-static bool may_be_training(const Arguments *arguments) {
-    if (arguments->terms.count <= TRAINING_OPERAND)
-        return false;
-    Term training = arguments->terms.items[TRAINING_OPERAND];
-    return !term_is(training, TENON_KIND_BOOL) || training.known.scalar.truth;
-}
-
-// Gives the operands that are written beside the usual first one, with their items.
-static Origins note_other_writes(Script *s, const char *kind, const Arguments *arguments) {
-    int positional = arguments->terms.count - arguments->keywords.count;
-    bool writes_items = starts_with(kind, "aten::_foreach_") && is_named_in_place(kind);
-    Origins written = {0};
-    for (int i = 0; i < arguments->terms.count; i++) {
-        const char *keyword = i < positional ? NULL : arguments->keywords.items[i - positional];
-        Origins origins = operand(arguments, i);
-        if (origins.count &&
-            ((writes_items && !i) || may_write_operand(s->module, kind, i, keyword)))
-            written =
-                origins_join(s, written, origins_join(s, origins, origins_inside(s, origins)));
+static const unsigned *effects_of(Script *s, const char *kind, const Arguments *arguments,
+                                  int result_count) {
+    int count = arguments->terms.count;
+    int first_named = count - arguments->keywords.count;
+    KnownOperand *operands = NEW(s->arena, KnownOperand, count);
+    for (int i = 0; i < count; i++) {
+        Term term = arguments->terms.items[i];
+        operands[i].kinds = term.kind == TERM_KNOWN ? 1U << term.known.kind : ANY_KIND;
+        operands[i].keyword = i < first_named ? NULL : arguments->keywords.items[i - first_named];
+        operands[i].is_false = term_is(term, TENON_KIND_BOOL) && !term.known.scalar.truth;
     }
-    bool surely_writes = !is_torch_operator(kind) || writes_items || has_keyword(arguments, "out");
-    (written.count && surely_writes ? write_in_place : write_to)(s, written);
-    return written;
+    // Sorting a list changes it. Only the results show that a variable is a tensor instead.
+    if (count && result_count > 1 && !strcmp(kind, "aten::sort"))
+        operands[0].kinds = 1U << TENON_KIND_TENSOR;
+    return effects_of_call(&s->effects, kind, operands, count);
 }
 
-// Gives the first operand if it is written, and the result may be it.
-static Origins note_writes(Script *s, const char *name, const Arguments *arguments,
-                           int result_count) {
-    Origins first = operand(arguments, 0);
-    bool adds = is_listed(STORES, name) || is_listed(EXTENSIONS, name);
-    if (is_listed(STORES, name))
-        store_in(s, first, operands_from(s, arguments, 1));
-    if (is_listed(EXTENSIONS, name))
-        store_in(s, first, origins_inside(s, operand(arguments, 1)));
-    if (is_named_in_place(name))
-        write_in_place(s, first);
-    if (adds || is_listed(REMOVALS, name) || (!strcmp(name, "sort") && result_count < 2))
-        change_values(s, first);
-    if (is_listed(NORMS, name) && may_be_training(arguments)) {
-        write_to(s, operand(arguments, MEAN_OPERAND));
-        write_to(s, operand(arguments, VARIANCE_OPERAND));
-    }
-    return adds || is_named_in_place(name) ? first : (Origins){0};
+static void note_changes(Script *s, const char *kind, const Arguments *arguments, int position,
+                         unsigned effects) {
+    Origins first = arguments->terms.items[0].origins;
+    Origins operand = arguments->terms.items[position].origins;
+    if (effects & EFFECT_INSERTED)
+        insert_into(s, first, operand);
+    if (effects & EFFECT_ITEMS_INSERTED)
+        insert_into(s, first, origins_inside(s, operand));
+    if (effects & EFFECT_EDITED)
+        change_values(s, operand);
+    if (!(effects & EFFECTS_THAT_WRITE) || !operand.count)
+        return;
+    if (effects & EFFECT_ITEMS_WRITTEN)
+        operand = origins_join(s, operand, origins_inside(s, operand));
+    // Some writes are refused, as in `__exit__`. One that is only possible, such as to running
+    // statistics or to an operand with an unfamiliar keyword, is no reason to refuse a model.
+    bool is_likely = effects & EFFECT_WRITTEN &&
+                     (position == 0 || !is_torch_operator(kind) || has_keyword(arguments, "out"));
+    if (is_likely)
+        write_in_place(s, operand);
+    else
+        write_to(s, operand);
 }
 
-// It also holds itself, which stands for the pairs that `items` gives. `dict` takes such pairs.
-static Origins collection(Script *s, const char *name, const Arguments *arguments) {
-    Origin *made = origin_for(s, arguments->site, 0, ORIGIN_CONTAINER, NULL);
+// The origin of a new container that holds the operand's items, or views of it. The container also
+// holds itself, which stands for the pairs that `items` gives. `dict` takes such pairs.
+static Origins collection(Script *s, const char *name, const Tree *site, Term operand) {
+    Origin *made = origin_for(s, site, 0, ORIGIN_CONTAINER, NULL);
     Origins only = origins_only(s, made);
     cell_add(s, &made->contents, only);
-    cell_add(s, &made->contents, of_kind(s, operand(arguments, 0), ORIGIN_TENSOR));
-    Origins items = origins_inside(s, operand(arguments, 0));
+    cell_add(s, &made->contents, of_kind(s, operand.origins, ORIGIN_TENSOR));
+    Origins items = origins_inside(s, operand.origins);
     cell_add(s, &made->contents, items);
     if (is_listed(" copy list sorted ", name))
-        made->declared = sole_declaration(s, operand(arguments, 0));
-    if (arguments->terms.count && is_listed(" copy keys list sorted values ", name))
-        made->number_kinds = collected_number_kinds(s, name, arguments->terms.items[0]);
+        made->declared = sole_declaration(s, operand.origins);
+    if (is_listed(" copy keys list sorted values ", name))
+        made->number_kinds = collected_number_kinds(s, name, operand);
     if (!strcmp(name, "dict"))
         cell_add(s, &made->contents, origins_inside(s, items));
     return only;
 }
 
-// With one operand, it may only permute.
-static bool is_einsum_view(const char *name, const Arguments *arguments) {
+// `einsum` gives a view only if it has one operand, which an equation without a comma shows.
+static bool is_einsum_of_several(const char *name, const Arguments *arguments) {
+    enum { LONGEST_SEARCHED = 256 };
     const Term *equation = arguments->terms.items;
-    return !strcmp(name, "einsum") && arguments->terms.count &&
-           !(term_is(*equation, TENON_KIND_STRING) &&
-             memchr(equation->known.string->text, ',',
-                    (size_t)min_int((int64_t)equation->known.string->length, 256)));
+    return !strcmp(name, "einsum") && term_is(*equation, TENON_KIND_STRING) &&
+           memchr(equation->known.string->text, ',',
+                  (size_t)min_int((int64_t)equation->known.string->length, LONGEST_SEARCHED));
 }
 
-// Of a result that is new. `joined` are the lists whose items it may have. While an Await is open,
-// new results get an origin of their own, so that writing to them is allowed.
+// The origins of a result that is new. `joined` are the lists whose items it may have. While an
+// Await is open, new results get an origin of their own, so that writing to them is allowed.
 static Origins new_result(Script *s, Origins joined) {
     if (!s->open_awaits)
         return origins_join(s, joined, s->unnamed);
@@ -278,23 +231,28 @@ static Origins new_result(Script *s, Origins joined) {
     return origins_only(s, made);
 }
 
+// `add`, `mul` and `slice` make a new container only of lists, and nearly always get tensors. To
+// save an origin for each of them, their result shares those of any containers among the operands.
 Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count) {
     const char *name = strrchr(kind, ':') + 1;
-    Origins first = operand(arguments, 0);
-    Origins result = note_other_writes(s, kind, arguments);
-    if (!is_torch_operator(kind))
-        return origins_join(s, result, s->unnamed);
-    result = origins_join(s, result, note_writes(s, name, arguments, result_count));
-    if (is_listed(VIEWS, name))
-        result = origins_join(s, result, first);
-    if (is_listed(LOOKUPS, name))
-        result = origins_join(s, origins_inside(s, first), operand(arguments, 2));
-    if (is_einsum_view(name, arguments))
-        result = origins_inside(s, operand(arguments, 1));
-    if (is_listed(COLLECTIONS, name))
-        return origins_join(s, result, collection(s, name, arguments));
-    Origins joined = is_listed(JOINS, name)
-                         ? of_kind(s, operands_from(s, arguments, 0), ORIGIN_CONTAINER)
-                         : (Origins){0};
-    return origins_join(s, result, new_result(s, joined));
+    const unsigned *effects = effects_of(s, kind, arguments, result_count);
+    Origins aliased = {0}, collected = {0}, joined = {0};
+    for (int i = 0; i < arguments->terms.count; i++) {
+        Term operand = arguments->terms.items[i];
+        note_changes(s, kind, arguments, i, effects[i]);
+        if (effects[i] & EFFECT_ALIASED)
+            aliased = origins_join(s, aliased, operand.origins);
+        if (effects[i] & EFFECT_ITEMS_ALIASED && !is_einsum_of_several(name, arguments))
+            aliased = origins_join(s, aliased, origins_inside(s, operand.origins));
+        if (!(effects[i] & (EFFECT_COLLECTED | EFFECT_ITEMS_COLLECTED)))
+            continue;
+        if (is_listed(" add mul slice ", name))
+            joined = origins_join(s, joined, of_kind(s, operand.origins, ORIGIN_CONTAINER));
+        else
+            collected = collection(s, name, arguments->site, operand);
+    }
+    if (!collected.count)
+        return origins_join(s, aliased, new_result(s, joined));
+    // `values` gives a new list for a dict, and a view for a sparse tensor.
+    return origins_join(s, of_kind(s, aliased, ORIGIN_TENSOR), collected);
 }

@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-// Deflate can make any number of trees from a tiny file. An operator takes about ten.
+// A tiny file can inflate to any amount of source, so trees are counted. An operator takes about
+// ten.
 enum { MOST_TREES = 1 << 21, LONGEST_WORD = 1000 };
 
 typedef struct Parser {
@@ -80,14 +81,16 @@ static Tree *literal(Parser *p, Datum value) {
     return tree;
 }
 
-// The scanner's words have dots in them: "a.b.c" after `base`, or after nothing.
+// To the scanner "a.b.c" is one word. This makes it attributes of `base`; or, if that is NULL, the
+// name `a` and attributes of that.
 static const Tree *split_attributes(Parser *p, const Tree *base, const char *word) {
-    for (const char *at = word; *at; at += *at == '.') {
+    const char *at = word;
+    while (*at) {
         size_t length = strcspn(at, ".");
         descend(p);
         base = new_tree(p, base ? TREE_ATTRIBUTE : TREE_NAME, arena_string(p->arena, at, length),
                         base);
-        at += length;
+        at += length + (at[length] == '.');
     }
     return base;
 }
@@ -102,7 +105,8 @@ static const Tree *parse_name(Parser *p) {
 }
 
 static Tree *parse_items(Parser *p, Tree *tree, const char *close) {
-    for (int i = 0; scan_item(p->s, i, close); i++) {
+    int count = 0;
+    while (scan_item(p->s, count++, close)) {
         const Tree *item = parse_expression(p);
         if (tree->kind == TREE_CALL && item->kind == TREE_NAME && scan_accept(p->s, "="))
             item = new_tree(p, TREE_KEYWORD, item->name, parse_expression(p));
@@ -169,7 +173,7 @@ static const Tree *parse_expression(Parser *p) {
     int depth = p->depth;
     descend(p);
     const Tree *tree = parse_atom(p);
-    for (;; descend(p)) {
+    for (;;) {
         if (accept_on_line(p, "("))
             tree = parse_items(p, new_tree(p, TREE_CALL, NULL, tree), ")");
         else if (accept_on_line(p, "["))
@@ -178,6 +182,7 @@ static const Tree *parse_expression(Parser *p) {
             tree = split_attributes(p, tree, parse_word(p, "an attribute"));
         else
             break;
+        descend(p);
     }
     p->depth = depth;
     return tree;
@@ -218,7 +223,7 @@ static Tree *parse_if(Parser *p, int column) {
     return add(p, tree, has_else ? parse_block(p, column) : new_tree(p, TREE_BLOCK, NULL, NULL));
 }
 
-// All of a statement that has one block, but that block. NULL for other statements.
+// Reads a `while`, `with`, `def` or `for` up to its colon. NULL for other statements.
 static Tree *parse_head(Parser *p) {
     if (scan_accept(p->s, "while"))
         return new_tree(p, TREE_WHILE, NULL, parse_expression(p));
@@ -296,7 +301,7 @@ static void parse_function(Parser *p, Class *class, int column) {
     if (class->name)
         function->title = arena_print(p->arena, "%.200s.%.200s", class->name, function->name);
     scan_expect(p->s, "(");
-    for (int i = 0; scan_item(p->s, i, ")"); i++) {
+    while (scan_item(p->s, function->parameters.count, ")")) {
         Declaration parameter = {.name = parse_word(p, "a parameter")};
         parameter.type = scan_accept(p->s, ":") ? parse_expression(p) : NULL;
         parameter.value = scan_accept(p->s, "=") ? parse_expression(p) : NULL;

@@ -18,8 +18,9 @@ static const Source *source_of(Script *s, const char *name) {
     if (place != NONE)
         return s->sources.items[place];
     char *folders = arena_string(s->arena, name, length);
-    for (char *at = folders; (at = strchr(at, '.'));)
-        *at = '/';
+    for (size_t i = 0; i < length; i++)
+        if (folders[i] == '.')
+            folders[i] = '/';
     const char *path = arena_print(s->arena, "code/%s.py", folders);
     const Source *source = NULL;
     if (archive_has(s->archive, path)) {
@@ -57,7 +58,8 @@ typedef struct Reader {
 
 static Term read_term(Reader *r, const Pickled *pickled);
 
-// One origin stands for the memory, and passes a write on to every tensor in it.
+// Saved tensors may share memory. An extra origin stands for that memory, and passes a write to one
+// of them on to the others.
 static Term read_tensor(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
     Datum tensor = pickled->datum;
@@ -73,9 +75,9 @@ static Term read_tensor(Reader *r, const Pickled *pickled) {
 }
 
 static Kind container_kind(const Pickled *pickled) {
-    return pickled->kind == PICKLED_LIST    ? TENON_KIND_LIST
-           : pickled->kind == PICKLED_TUPLE ? TENON_KIND_TUPLE
-                                            : TENON_KIND_DICT;
+    if (pickled->kind == PICKLED_LIST)
+        return TENON_KIND_LIST;
+    return pickled->kind == PICKLED_TUPLE ? TENON_KIND_TUPLE : TENON_KIND_DICT;
 }
 
 static Term read_container(Reader *r, const Pickled *pickled) {
@@ -134,7 +136,8 @@ static void read_attributes(Reader *r, Origin *object, const Pickled *state) {
     }
 }
 
-// A __setstate__ that only hands out what was saved makes no node, and then its work is done.
+// Runs __setstate__ now. If it only assigns what was saved, it makes no node, and its work is done.
+// Otherwise it must also run in each instance's first call.
 static void restore(Script *s, Term object, Term state) {
     s->m = method_begin(s->module, "__setstate__");
     s->restoring = object.saved;
@@ -194,7 +197,9 @@ static const char *name_within(Script *s, const char *outer, const char *name) {
 
 static void list_weights(Script *s, const Origin *module, const char *list) {
     const Tree *names = class_constant(module->class, list);
-    for (int i = 0; names && i < names->items.count; i++) {
+    if (!names)
+        return;
+    for (int i = 0; i < names->items.count; i++) {
         const char *name = tenon_value_string(&names->items.items[i]->literal);
         script_spend(s, 1 + (int64_t)(name ? strlen(name) / sizeof(Term) : 0));
         int place = name ? class_attribute(module->class, name) : NONE;
@@ -225,7 +230,7 @@ static void give_name(Script *s, Term term, const char *outer, const char *name)
     script_ascend(s);
 }
 
-// Freezing moves the weights here, where they have only numbers.
+// torch.jit.freeze moves the weights into the constants, where they have numbers in place of names.
 void read_constants(Script *s) {
     Reader r = {s, .is_literal = true};
     const Pickled *all = pickle_read(s->module, s->archive, "constants");
@@ -270,7 +275,9 @@ static Datum outline_of(Script *s, const Pickled *pickled) {
 static void read_outlines(void *context) {
     Script *s = context;
     Datum all = outline_of(s, pickle_read(s->module, s->archive, "traced_inputs"));
-    for (int i = 0; all.kind == TENON_KIND_DICT && i + 1 < all.list->count; i += 2) {
+    if (all.kind != TENON_KIND_DICT)
+        return;
+    for (int i = 0; i + 1 < all.list->count; i += 2) {
         const char *name = tenon_value_string(&all.list->items[i]);
         const Datum *inputs = &all.list->items[i + 1];
         script_spend(s, s->module->methods.count);

@@ -8,9 +8,11 @@
 enum {
     OLDEST_VERSION = 3,
     NEWEST_VERSION = 10,
-    // Inlining can be exponential. A step is about one term, and 100 bytes. An operator takes ten.
+    // Inlining can be exponential, so the work is limited. A step makes about one term, and takes
+    // about 100 bytes. An operator takes ten steps.
     MOST_STEPS = 1 << 21,
-    // Of calls, blocks and expressions together, which bounds the stack. A call takes about three.
+    // How deep calls, blocks and expressions may nest, all together. It bounds the stack. A call
+    // takes about three levels.
     MOST_DEPTH = 3 * MAX_NESTING,
 };
 
@@ -86,15 +88,27 @@ static void run_restorations(Script *s) {
     branches_close(s, branches);
 }
 
-// The hooks of submodules are calls in the source. Those of the top module are only listed.
-static const char *hook_name(const Class *class, const char *list, int position) {
-    const Tree *names = class_constant(class, list);
-    return names && position < names->items.count
-               ? tenon_value_string(&names->items.items[position]->literal)
-               : NULL;
+typedef ARRAY(const char *) Names;
+
+// The hooks of submodules are calls in the source. Those of the top module are only listed, under
+// "__forward_hooks__" and "__forward_pre_hooks__".
+static Names hook_names(Script *s, const Class *class, const char *list) {
+    const Tree *listed = class_constant(class, list);
+    Names names = {0};
+    if (!listed)
+        return names;
+    script_spend(s, listed->items.count);
+    EACH (const Tree *const, item, listed->items) {
+        const char *name = tenon_value_string(&(*item)->literal);
+        if (!name)
+            break;
+        PUSH(s->arena, names, name);
+    }
+    return names;
 }
 
-// A hook may give the only input bare, unless that is itself a tuple.
+// A pre-hook returns the new inputs as a tuple. If there is only one, it may return that bare,
+// unless the input is itself a tuple.
 static Term as_tuple(Script *s, Term value, const void *site) {
     Term wrapped = term_tuple(s, (Terms){arena_copy(s->arena, &value, sizeof value), 1, 1}, site);
     if (value.kind == TERM_TUPLE)
@@ -110,8 +124,9 @@ static Term as_tuple(Script *s, Term value, const void *site) {
 
 static Term call_with_hooks(Script *s, Term module, Terms inputs) {
     const Class *class = module.saved->class;
-    const char *hook;
-    for (int i = 0; (hook = hook_name(class, "__forward_pre_hooks__", i)); i++) {
+    Names before = hook_names(s, class, "__forward_pre_hooks__");
+    for (int i = 0; i < before.count; i++) {
+        const char *hook = before.items[i];
         Term all = term_tuple(s, inputs, hook);
         Term changed = member_call(s, module, hook, (Arguments){.terms = {&all, 1, 1}});
         if (term_is(changed, TENON_KIND_NONE))
@@ -121,7 +136,9 @@ static Term call_with_hooks(Script *s, Term module, Terms inputs) {
         inputs = unpack(s, changed, inputs.count);
     }
     Term result = member_call(s, module, "forward", (Arguments){.terms = inputs});
-    for (int i = 0; (hook = hook_name(class, "__forward_hooks__", i)); i++) {
+    Names after = hook_names(s, class, "__forward_hooks__");
+    for (int i = 0; i < after.count; i++) {
+        const char *hook = after.items[i];
         Term both[] = {term_tuple(s, inputs, hook), result};
         Term changed = member_call(s, module, hook, (Arguments){.terms = {both, 2, 2}});
         result = term_is(changed, TENON_KIND_NONE) ? result : changed;
@@ -170,15 +187,14 @@ static void compile_method(Job *job) {
 // ---- The module ----
 
 static bool is_hook(Script *s, const Class *class, const char *list, const char *name) {
-    const char *hook;
-    for (int i = 0; (hook = hook_name(class, list, i)); i++) {
-        script_spend(s, 1);
-        if (!strcmp(hook, name))
+    Names hooks = hook_names(s, class, list);
+    for (int i = 0; i < hooks.count; i++)
+        if (!strcmp(hooks.items[i], name))
             return true;
-    }
     return false;
 }
 
+// Whether users of the model can call the method.
 static bool is_offered(Script *s, const Class *class, const Function *function) {
     const char *name = function->name;
     return class_method(class, name) == function && strcmp(name, "__getstate__") != 0 &&
@@ -190,6 +206,7 @@ void read_torchscript(Module *module, Archive *archive) {
     Script *s = NEW(module->arena, Script, 1);
     *s = (Script){module, module->arena, archive, .restoration_slot = NONE, .pass = 1};
     s->version = read_version(s);
+    s->effects = module_effect_sources(module, s->arena);
     s->unnamed = origins_only(s, origin_create(s, ORIGIN_CONTAINER, NULL));
     module->format = arena_print(s->arena, "TorchScript %d", s->version);
     read_constants(s);

@@ -50,10 +50,10 @@ typedef struct Tuple {
     bool is_static; // it holds no variable
 } Tuple;
 
-// The origins of all that is ever stored in some place.
+// The origins of all that is ever put in some place, such as an attribute or a list.
 typedef struct Cell {
     Origins origins;
-    int pass; // the last that read it
+    int pass; // the last that read it; if the cell grows afterwards, that pass must be repeated
 } Cell;
 
 typedef struct Field {
@@ -71,6 +71,8 @@ typedef enum OriginKind {
     ORIGIN_ENUM       // all members of one class, which are just their values
 } OriginKind;
 
+// Where a value may come from: something saved in the file, or all that one place in the source
+// makes.
 struct Origin {
     OriginKind kind;
     int id;
@@ -79,7 +81,7 @@ struct Origin {
     Cell contents;
     bool has_tag;      // an instance's list ends in the id, to tell it from those of other classes
     bool is_input;     // it stands for an argument of a method, and for all within that
-    int awaits_before; // how many had been made when this last was
+    int awaits_before; // how many Awaits had been made when such a value last was
     const Tree *declared;  // a type that a container has, or lies within; or NULL
     unsigned number_kinds; // without that, a bit for each Kind of number that its items may have
 
@@ -114,7 +116,7 @@ typedef struct Restoration {
     Term state;
 } Restoration;
 
-// Each is a bool or a dtype.
+// The modes of autocast: whether it is on, and to which dtype it casts.
 typedef struct Autocast {
     Term on_gpu;
     Term on_cpu;
@@ -146,9 +148,10 @@ typedef struct Script {
     bool has_parameters;   // tensors that were saved as requiring grad
     bool sets_requires_grad;
 
+    EffectSources effects;
     ARRAY(Origin *) origins;
     Table origin_places;
-    Origins unnamed; // of inputs, and of what most operators give
+    Origins unnamed; // one origin for all values that need none of their own, such as most results
     int pass;
     bool is_stale; // this pass relied on something that has turned out wrong
     int64_t work;
@@ -177,7 +180,7 @@ typedef struct Arguments {
 _Noreturn void script_refuse(const Script *s, const char *format, ...) PRINTF_LIKE(2);
 // Counts steps, and fails once a file has taken too many.
 void script_spend(Script *s, int64_t steps);
-// Around each recursion over the source.
+// Call these around each recursion over the source, to bound its depth.
 void script_descend(Script *s);
 void script_ascend(Script *s);
 
@@ -194,19 +197,21 @@ void read_traced_inputs(Script *s);
 // ---- origin.c: what may be changed ----
 
 Origin *origin_create(Script *s, OriginKind kind, const Class *class);
-// The one for a tree or a class, made on first use. `part` tells apart several of one tree.
+// The origin that belongs to a tree or a class, made on first use. `part` tells apart several that
+// belong to one tree.
 Origin *origin_for(Script *s, const void *key, int part, OriginKind kind, const Class *class);
 // The instances of a class, or the members of an Enum.
 Origin *origin_for_class(Script *s, const Class *class);
 Origins origins_only(Script *s, const Origin *origin);
 Origins origins_join(Script *s, Origins a, Origins b);
-// Of what these containers may hold.
+// The origins of what these containers may hold.
 Origins origins_inside(Script *s, Origins containers);
 Origins cell_read(Script *s, Cell *cell);
 void cell_add(Script *s, Cell *cell, Origins origins);
-// Sets a flag that passes rely on.
+// Sets a flag. If it was not set before, this pass may have relied on that, and is repeated.
 void learn(Script *s, bool *fact);
-// Before a tensor, a container or an attribute is changed.
+// Call this before a tensor, a container or an attribute is changed. It fails while an Await is
+// open.
 void check_change(const Script *s);
 // Notes what the operator may write, and gives the origins of its results.
 Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, int result_count);
@@ -220,7 +225,7 @@ Term term_string(Script *s, const char *text);
 Term term_saved(Script *s, Origin *origin);
 Term term_variable(int variable, Origins origins);
 Term term_tuple(Script *s, Terms items, const void *site);
-// Of a constant.
+// Whether it is a constant of this kind.
 bool term_is(Term term, Kind kind);
 bool term_is_static(Term term);
 Datum term_datum(Script *s, Term term);
@@ -251,7 +256,7 @@ typedef struct Branches {
 
 Branches *branches_open(Script *s, Term condition);
 void branches_enter(Script *s, Branches *branches, int side);
-// What is `a` after the first block, and `b` after the second.
+// A term that is `a` if the first block was taken, and `b` if the second was.
 Term branches_merge(Script *s, Branches *branches, Term a, Term b);
 void branches_close(Script *s, Branches *branches);
 
@@ -288,11 +293,11 @@ Term with_enter(Script *s, Term manager, const Tree *site);
 // For the work of a fork, which TorchScript runs as a graph of its own, without the casts.
 void with_no_autocast(Script *s);
 void with_exit(Script *s);
-// Before a `raise`.
+// Inlines the `__exit__` of each open block, before a `raise`.
 void exit_open_blocks(Script *s);
-// At the start of a method: those in which an operator failed during the last call.
+// At the start of a method, exits the blocks in which an operator failed during the last call.
 void exit_interrupted_blocks(Script *s);
-// After a pass.
+// After a pass, adds the list of open managers to the state if the model turns out to need one.
 void plan_for_interruptions(Script *s);
 // The result of an operator that reads or sets a mode which the open blocks hold, or else a term of
 // the kind TERM_UNSET.
@@ -311,9 +316,9 @@ Term gradient_operator(Script *s, const char *kind, const Arguments *arguments);
 
 // ---- empty.c ----
 
-// For the containers that the term may be, and those that were saved within them.
+// Records the type of the containers that the term may be, and of those saved within them.
 void declare_type(Script *s, Term term, const Tree *type);
-// NULL unless these origins have just one between them.
+// The declared type that these origins share. NULL if they have none, or several.
 const Tree *sole_declaration(Script *s, Origins origins);
 // For Origin.number_kinds: of a literal, and of what `copy`, `values` and the like make of a term.
 unsigned literal_number_kinds(Terms items);

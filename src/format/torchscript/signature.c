@@ -56,7 +56,8 @@ static void spell_generic(Speller *speller, const Tree *type) {
     }
     write_word(speller, generic->name);
     write_word(speller, "(");
-    for (int i = 1; i < type->items.count && first->kind != TREE_TUPLE; i++) {
+    int count = first->kind == TREE_TUPLE ? 0 : type->items.count; // `Tuple[()]` has no items
+    for (int i = 1; i < count; i++) {
         write_word(speller, i > 1 ? ", " : "");
         spell(speller, type->items.items[i]);
     }
@@ -98,11 +99,11 @@ static Datum default_value(Script *s, const Tree *tree) {
         tree = tree->items.items[tree->items.count - 1];
     if (tree->kind != TREE_LIST && tree->kind != TREE_TUPLE && tree->kind != TREE_DICT)
         return term_datum(s, evaluate(s, tree));
-    Kind kind = tree->kind == TREE_LIST    ? TENON_KIND_LIST
-                : tree->kind == TREE_TUPLE ? TENON_KIND_TUPLE
-                                           : TENON_KIND_DICT;
+    static const Kind KINDS[] = {[TREE_LIST] = TENON_KIND_LIST,
+                                 [TREE_TUPLE] = TENON_KIND_TUPLE,
+                                 [TREE_DICT] = TENON_KIND_DICT};
     script_spend(s, 1 + tree->items.count);
-    Datum container = datum_constant_sequence(s->arena, kind, tree->items.count);
+    Datum container = datum_constant_sequence(s->arena, KINDS[tree->kind], tree->items.count);
     for (int i = 0; i < tree->items.count; i++)
         container.list->items[i] = default_value(s, tree->items.items[i]);
     return container;

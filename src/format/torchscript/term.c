@@ -214,7 +214,7 @@ static bool is_same(Term a, Term b) {
     return false;
 }
 
-// Item by item, so that what both tuples agree on stays known.
+// Merges item by item, so that what both tuples agree on stays known.
 static Term merge_tuples(Script *s, Branches *branches, Term a, Term b, Origins origins) {
     Terms items = {0};
     for (int i = 0; i < a.tuple->items.count; i++) {
@@ -233,8 +233,10 @@ Term branches_merge(Script *s, Branches *branches, Term a, Term b) {
         a.origins = origins;
         return a;
     }
-    if (a.kind == TERM_UNUSED ? term_is_static(b) : b.kind == TERM_UNUSED && term_is_static(a))
-        return a.kind == TERM_UNUSED ? b : a;
+    if (a.kind == TERM_UNUSED && term_is_static(b))
+        return b;
+    if (b.kind == TERM_UNUSED && term_is_static(a))
+        return a;
     if (a.kind == TERM_TUPLE && b.kind == TERM_TUPLE &&
         a.tuple->items.count == b.tuple->items.count)
         return merge_tuples(s, branches, a, b, origins);

@@ -18,13 +18,14 @@ static const Overloads *rows_named(EffectFinder *finder, const char *name) {
     return finder->found.items[*place];
 }
 
-// The parameter that takes the operand at this position, or NULL.
+// The parameter that takes the operand at this position, or NULL. A `...` that is written also
+// takes any keyword, since no `out=` could do more.
 static const Parameter *parameter_for(const Schema *schema, const KnownOperand *operands,
                                       int position) {
     const char *keyword = operands[position].keyword;
     int place = keyword ? schema_find(schema, keyword, strlen(keyword)) : position;
     if (place == NONE)
-        return NULL;
+        return schema->is_variadic && schema->rest.effects & EFFECT_WRITTEN ? &schema->rest : NULL;
     if (place < schema->parameters.count)
         return &schema->parameters.items[place];
     return schema->is_variadic ? &schema->rest : NULL;
@@ -98,27 +99,29 @@ static KnownOperand know_variable(const Graph *graph, int variable) {
                                       !constant->scalar.truth};
 }
 
-// The keywords belong to the last operands. False if there are too many of them.
-static bool name_operands(Arena *arena, const Node *node, KnownOperand *operands) {
-    Words keywords = split_words(arena, node_string(node, "keywords"), " ");
-    int first = node->inputs.count - keywords.count;
-    if (first < 0)
-        return false;
-    for (int i = 0; i < keywords.count; i++)
-        operands[first + i].keyword = keywords.items[i];
-    return true;
+static Words keywords_of(Arena *arena, const Node *node) {
+    return split_words(arena, node_string(node, "keywords"), " ");
 }
 
-const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node) {
+const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *node) {
     int count = node->inputs.count;
-    KnownOperand *operands = NEW(finder->arena, KnownOperand, count);
-    for (int i = 0; i < count; i++)
+    Words keywords = keywords_of(arena, node);
+    int first_named = count - keywords.count;
+    KnownOperand *operands = NEW(arena, KnownOperand, count);
+    for (int i = 0; i < count; i++) {
         operands[i] = know_variable(graph, node->inputs.items[i]);
+        operands[i].keyword = i < first_named ? NULL : keywords.items[i - first_named];
+    }
     // In Graph text, a variable without a type counts as a tensor. So only the lack of results
     // tells `sort` of such a list from `sort` of a tensor.
     if (count && !node->outputs.count)
         operands[0].kinds = ANY_KIND;
-    if (is_out_form(node) || !name_operands(finder->arena, node, operands))
+    return operands;
+}
+
+const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node) {
+    int count = node->inputs.count;
+    if (is_out_form(node) || keywords_of(finder->arena, node).count > count)
         return NULL;
-    return operator_effects(finder, node->kind, operands, count);
+    return operator_effects(finder, node->kind, node_operands(finder->arena, graph, node), count);
 }

@@ -28,10 +28,12 @@ typedef enum Effect {
     EFFECT_WRITTEN_IN_TRAINING = 1 << 7,
     // A container gains, loses or reorders items. The items themselves stay as they are.
     EFFECT_EDITED = 1 << 8,
+    // The tensors in a list are written (`_fused_adam_`).
+    EFFECT_ITEMS_WRITTEN = 1 << 9,
 
     EFFECTS_THAT_SHARE =
         EFFECT_ALIASED | EFFECT_ITEMS_ALIASED | EFFECT_COLLECTED | EFFECT_ITEMS_COLLECTED,
-    EFFECTS_THAT_WRITE = EFFECT_WRITTEN | EFFECT_WRITTEN_IN_TRAINING,
+    EFFECTS_THAT_WRITE = EFFECT_WRITTEN | EFFECT_WRITTEN_IN_TRAINING | EFFECT_ITEMS_WRITTEN,
     EFFECTS_THAT_CHANGE = EFFECTS_THAT_WRITE | EFFECT_EDITED
 } Effect;
 
@@ -62,7 +64,9 @@ typedef struct EffectFinder {
 const unsigned *operator_effects(EffectFinder *finder, const char *name,
                                  const KnownOperand *operands, int count);
 
-// The same for a node's inputs, from their types, constants and keywords.
+// What a node's inputs are, from their types, constants and keywords.
+const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *node);
+// operator_effects for those.
 const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node);
 
 #endif

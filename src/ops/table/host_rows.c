@@ -4,6 +4,7 @@
 #include "ops/table/table.h"
 
 #define STATISTICS "written Tensor? running_mean, written Tensor? running_var, float momentum"
+#define WRITES_ALL "(written items_written aliased ...)"
 #define CHANNEL_NORM                                                                               \
     "(Tensor input, Tensor? weight, Tensor? bias, written_in_training Tensor? running_mean, "      \
     "written_in_training Tensor? running_var, bool training, "                                     \
@@ -15,6 +16,9 @@ static const Operator HOST_OPERATORS[] = {
     {.schema = "conj|conj_physical|_conj|_neg_view|cuda|data|dequantize|imag|real|lift|matrix_H|ravel|values|view_as_complex|view_as_real(aliased Tensor self|qtensor)"},
     {.schema = "atleast_1d|atleast_2d|atleast_3d(aliased Tensor self)"},
     {.schema = "_cast_Byte|_cast_Char|_cast_Short|_cast_Int|_cast_Long|_cast_Half|_cast_Float|_cast_Double(aliased Tensor self, bool non_blocking=False)"},
+    {.schema = "to(aliased Tensor self, bool non_blocking=False, bool copy=False)"},
+    {.schema = "coalesce|indices|_indices|_values|row_indices|col_indices|crow_indices|ccol_indices|_nested_get_values(aliased Tensor self)"},
+    {.schema = "_sparse_broadcast_to|_nested_view_from_buffer|_nested_view_from_jagged|_ncf_view|_ncf_unsqueeze(aliased Tensor self, ...)"},
     {.schema = "pin_memory(aliased Tensor self, Device? device=None)"},
     {.schema = "to_dense(aliased Tensor self, int? dtype=None, bool? masked_grad=None)"},
     {.schema = "view(aliased Tensor self, int dtype)"},
@@ -38,6 +42,13 @@ static const Operator HOST_OPERATORS[] = {
     {.schema = "batch_norm_update_stats(Tensor input, " STATISTICS ")"},
     {.schema = "batch_norm_gather_stats|batch_norm_gather_stats_with_counts(Tensor input, Tensor mean, Tensor invstd, " STATISTICS ", float eps, Operand count|counts)"},
     {.schema = "_no_grad_embedding_renorm_(written aliased Tensor weight, Tensor input, float max_norm, float norm_type)"},
+
+    // These write to several operands, which their names do not tell. All count as written.
+    {.schema = "_amp_foreach_non_finite_check_and_unscale|_amp_foreach_non_finite_check_and_unscale_|_amp_update_scale|_amp_update_scale_" WRITES_ALL},
+    {.schema = "_fused_adagrad|_fused_adagrad_|_fused_adam|_fused_adam_|_fused_adamw|_fused_adamw_|_fused_sgd|_fused_sgd_" WRITES_ALL},
+    {.schema = "fused_moving_avg_obs_fake_quant|_fused_moving_avg_obs_fq_helper|rrelu_with_noise|rrelu_with_noise_" WRITES_ALL},
+    {.schema = "fbgemm_linear_fp16_weight|fbgemm_linear_fp16_weight_fp32_activation|record_stream|retain_grad" WRITES_ALL},
+    {.schema = "_batch_norm_with_update|_cummax_helper|_cummin_helper|_flash_attention_forward_no_dropout_inplace" WRITES_ALL},
     {0},
 };
 // clang-format on

@@ -68,7 +68,7 @@ static const struct {
     {"collected ", EFFECT_COLLECTED}, {"items_collected ", EFFECT_ITEMS_COLLECTED},
     {"inserted ", EFFECT_INSERTED},   {"items_inserted ", EFFECT_ITEMS_INSERTED},
     {"written ", EFFECT_WRITTEN},     {"written_in_training ", EFFECT_WRITTEN_IN_TRAINING},
-    {"edited ", EFFECT_EDITED},
+    {"edited ", EFFECT_EDITED},       {"items_written ", EFFECT_ITEMS_WRITTEN},
 };
 
 // Adds the marks at the start of the text to `effects`, and returns what follows them.

@@ -9,6 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tenon
 from operands import DTYPES, LAYOUTS, check_all, defined, evaluate, sample, script
 from oracle import check, compare, duplicate, environment
+from tenon._dynamo.fx import write_graph
 from tenon._dynamo.in_place import restore_writes
 
 # `i` and `j` repeat positions, and `p` does not. A `{}` is the underscore of the in-place form.
@@ -214,6 +215,11 @@ def cache_arguments(position):
         "cache.index_copy_(2, p, k); caches[0].index_copy_(2, p, -k)",
         "caches.index_copy_(3, p + torch.arange(2), k.repeat(2, 1, 1, 2, 1))",
         "caches.unbind()[0].transpose(0, 2).index_put_((p,), k.transpose(0, 2))",
+        "caches.unbind(-5)[1].index_copy_(2, p, k)",
+        "cache.chunk(2, -1)[1].index_copy_(2, p, k[..., :16])",
+        "cache.split([5, 7, 20], -1)[2][:, :, n] = k[:, :, 0, :20]",
+        "cache.permute(1, 2, 0, 3)[None].view(2, 256, 4, 8)[:, p] = k.view(2, 1, 4, 8)",
+        "cache.view(-1, 32).index_copy_(0, p, k[0, 0]); caches.mT[0, 0, 1, :, n] = k[0, 0, 0]",
         "cache.scatter_(2, p.expand(k.shape), k)",
     ],
 )
@@ -236,6 +242,16 @@ def test_a_position_that_is_a_tensor_with_no_dimensions(way):
     assert largest_store(compiled, cache_arguments(9)) <= 2 * 256 * 4
 
 
+def test_a_cache_that_is_returned_is_still_written_in_place():
+    def step(cache, k, p):
+        cache.view(2, 256, 32)[:, p] = k[0]
+        return cache[:, :, :8], cache
+
+    compiled, args = compiled_by("compile", step), cache_arguments(5)
+    compare(compiled, step, (args[0][0], *args[1:3]))
+    assert largest_store(compiled, (args[0][0], *args[1:3])) <= 2 * 32 * 4
+
+
 def test_compile_keeps_old_contents_and_aliases_apart():
     def run(cache, other, index):
         old, row = cache.clone(), cache[1]
@@ -250,13 +266,23 @@ def test_compile_keeps_old_contents_and_aliases_apart():
     compare(compiled_by("compile", run), run, (sample(3, 8), sample(3, 8), torch.tensor([2, 4])))
 
 
+ONE = torch.tensor([1])
+
+
 @pytest.mark.parametrize(
     "update",
     [
         lambda x: torch.ops.aten.slice_scatter.out(x.t(), x[:2] * 2, 0, 0, 2, out=x),
         lambda x: torch.ops.aten.slice_scatter.out(x, x[2:], 0, 1, 3, out=x),
+        lambda x: torch.ops.aten.select_scatter.out(x, x[0].index_fill(0, ONE, 7), 0, 1, out=x),
+        lambda x: torch.ops.aten.slice_scatter.out(
+            x, x[:2].index_fill(1, ONE, 7).view(4, 2).t(), 0, 0, 2, out=x
+        ),
+        lambda x: torch.ops.aten.slice_scatter.out(
+            x, x[:, :2].index_fill(0, ONE, 7).view(-1).view(4, 2), 1, 0, 2, out=x
+        ),
     ],
-    ids=["transposed", "shifted"],
+    ids=["transposed", "shifted", "put_elsewhere", "put_back_transposed", "viewed_as_a_copy"],
 )
 def test_an_update_that_moves_elements_stays_a_copy(update):
     def run(x):
@@ -271,13 +297,16 @@ def test_an_update_whose_base_is_read_later_stays_a_copy():
         updated = torch.ops.aten.index_fill(cache, 0, index, 1)
         stale = cache + 1
         torch.ops.aten.copy_(cache, updated)
-        return stale
+        return (stale,)
 
     args = sample(5), torch.tensor([2])
     module = make_fx(run)(*duplicate(args))
-    restore_writes(module.graph)
-    module.recompile()
-    compare(module, run, args)
+    writer, outputs = write_graph(module)
+    restored = restore_writes(
+        module.graph, writer.finish([writer.make_tuple(outputs)]), trains=False
+    )
+    assert "index_fill_" not in restored
+    compare(tenon.parse(restored), run, args)
 
 
 def test_equal_indices_are_checked_once():

@@ -1,4 +1,5 @@
-// tenon_rewrite with a filter written in Python.
+// The library's functions on Graph text and on operators, such as tenon_rewrite with a filter that
+// is written in Python.
 #include "native.h"
 
 // (name, target, type, is_constant, value). The value of a constant tensor is a NumPy array.
@@ -13,10 +14,14 @@ static PyObject *describe_value(const tenon_match *match, size_t index) {
 static PyObject *describe_match(const tenon_match *match) {
     size_t count = tenon_match_count(match);
     PyObject *values = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; values && i < count; i++) {
+    if (!values)
+        return NULL;
+    for (size_t i = 0; i < count; i++) {
         PyObject *value = describe_value(match, i);
-        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value) < 0)
-            Py_CLEAR(values);
+        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value) < 0) {
+            Py_DECREF(values);
+            return NULL;
+        }
     }
     return values;
 }
@@ -48,4 +53,44 @@ PyObject *rewrite_graph(PyObject *module, PyObject *arguments) {
         return take_text(text);
     tenon_text_free(text);
     return NULL;
+}
+
+PyObject *restore_writes(PyObject *module, PyObject *arguments) {
+    (void)module;
+    const char *graph;
+    int results_may_alias;
+    if (!PyArg_ParseTuple(arguments, "sp:restore_writes", &graph, &results_may_alias))
+        return NULL;
+    char *text = NULL;
+    tenon_status status = tenon_restore_writes(graph, results_may_alias, &text);
+    if (status == TENON_OK)
+        return take_text(text);
+    raise_status(status);
+    return NULL;
+}
+
+// Takes a byte for each operand's kind, and gives a byte for each operand's effects.
+PyObject *operator_effects_of(PyObject *module, PyObject *arguments) {
+    enum { MOST_OPERANDS = 64 }; // PyTorch's limit for a schema
+    (void)module;
+    const char *name;
+    PyObject *given;
+    if (!PyArg_ParseTuple(arguments, "sS:operator_effects", &name, &given))
+        return NULL;
+    Py_ssize_t count = PyBytes_Size(given);
+    if (count > MOST_OPERANDS)
+        return PyErr_Format(PyExc_ValueError, "%s has too many operands", name);
+    tenon_kind kinds[MOST_OPERANDS];
+    for (int i = 0; i < count; i++)
+        kinds[i] = (tenon_kind)PyBytes_AsString(given)[i];
+    unsigned effects[MOST_OPERANDS];
+    tenon_status status = tenon_operator_effects(name, kinds, (int)count, effects);
+    if (status != TENON_OK) {
+        raise_status(status);
+        return NULL;
+    }
+    char answer[MOST_OPERANDS];
+    for (int i = 0; i < count; i++)
+        answer[i] = (char)effects[i];
+    return PyBytes_FromStringAndSize(answer, count);
 }
