@@ -1,7 +1,7 @@
 # The extension module. It uses only Python's limited API, so one wheel serves 3.11 and later.
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
-file(GLOB native_sources CONFIGURE_DEPENDS native/*.c)
+file(GLOB_RECURSE native_sources CONFIGURE_DEPENDS native/*.c)
 python_add_library(tenon_python MODULE USE_SABI 3.11 WITH_SOABI ${native_sources})
 set_target_properties(tenon_python PROPERTIES OUTPUT_NAME _native)
 target_link_libraries(tenon_python PRIVATE tenon_static)

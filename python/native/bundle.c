@@ -1,5 +1,5 @@
 // Kernel bundles: writing one from example calls, and giving one to a Program.
-#include "native.h"
+#include "dispatch/dispatch.h"
 
 static int add_cpus(tenon_bundle *bundle, PyObject *cpus) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(cpus); i++) {

@@ -1,5 +1,5 @@
 // The module's table of contents, and the library's errors, warnings and counts in Python's terms.
-#include "native.h"
+#include "dispatch/dispatch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

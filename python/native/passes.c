@@ -1,6 +1,6 @@
 // The library's functions on Graph text and on operators, such as tenon_rewrite with a filter that
 // is written in Python.
-#include "native.h"
+#include "values/values.h"
 
 // (name, target, type, is_constant, value). The value of a constant tensor is a NumPy array.
 static PyObject *describe_value(const tenon_match *match, size_t index) {
@@ -18,10 +18,8 @@ static PyObject *describe_match(const tenon_match *match) {
         return NULL;
     for (size_t i = 0; i < count; i++) {
         PyObject *value = describe_value(match, i);
-        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value) < 0) {
-            Py_DECREF(values);
-            return NULL;
-        }
+        if (!value || PyList_SetItem(values, (Py_ssize_t)i, value) < 0)
+            return discard(values);
     }
     return values;
 }

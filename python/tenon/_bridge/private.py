@@ -1,7 +1,7 @@
 """Every name of PyTorch's that Tenon uses and that is not public, and so may change in a release.
 
 For a new release, this is the file to check. scripts/check_imports.py keeps such names out of the
-rest of the package. (python/native/torch.c also looks up some C functions, and does without any
+rest of the package. (native/values/torch.c also looks up some C functions, and does without any
 that it cannot find.)
 """
 

@@ -1,6 +1,6 @@
 // Binding: a Program, where each of its inputs comes from, and the guards under which it stands
 // for the Python code that it was captured from. _native.pyi describes the constructor.
-#include "native.h"
+#include "dispatch.h"
 
 // A place in Python: an item of a dict or a list, or else an attribute.
 typedef struct Place {

@@ -2,7 +2,7 @@
 // Each calls one of Python's built-in functions, such as `operator.mod`, so it means what the
 // captured code meant and runs no Python code. Its result is one more operand, which later steps
 // and the program can use. A step that the code took a decision on must give what it gave then.
-#include "native.h"
+#include "dispatch.h"
 
 enum { MOST_ARGUMENTS = 3 };
 

@@ -1,5 +1,5 @@
 // Timing: the profile that tenon.profile gathers, and kernels as events of torch.profiler.
-#include "native.h"
+#include "program.h"
 
 // While tenon.profile is running on this thread.
 static _Thread_local tenon_profile *gathering;

@@ -1,7 +1,7 @@
 // PyTorch's tensors and thread state, reached without linking libtorch. Tensors are read through
 // DLPack's exchange table. The rest uses C functions found in the library that is already loaded,
 // and the Python functions of _bridge/tensors.py where a release lacks them.
-#include "native.h"
+#include "values.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

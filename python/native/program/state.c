@@ -2,7 +2,7 @@
 //
 // Its tensors are Python's, so a result or an argument that the model keeps is shared with the
 // caller as it is in PyTorch, and a host operator can write to them.
-#include "native.h"
+#include "program.h"
 
 #include <pthread.h>
 #include <pythread.h>

@@ -1,6 +1,6 @@
 // Watches: the Python objects that a capture read, which must be as they were for it to be used
 // again. _core/guards.py makes their descriptions, and says what each kind means.
-#include "native.h"
+#include "dispatch.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 // NumPy's arrays, read through the buffer protocol and made by the functions of _core/arrays.py.
-#include "native.h"
+#include "values.h"
 
 #include <string.h>
 

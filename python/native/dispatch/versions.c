@@ -3,7 +3,7 @@
 //
 // Python 3.11 keeps such a word in the dict. Later versions call a watcher instead, which counts
 // here. Neither is in the limited API, so _core/guards.py tries them before they are trusted.
-#include "native.h"
+#include "dispatch.h"
 
 #include <dlfcn.h>
 

@@ -1,5 +1,5 @@
 // Giving memory back: a ring of the objects that hold some, and the call that goes round it.
-#include "native.h"
+#include "program.h"
 
 // The GIL guards it. No member's `trim` runs Python code, so it cannot change on the way round.
 static Trimmable ring = {.previous = &ring, .next = &ring};

@@ -1,6 +1,6 @@
 // Whether a tensor that a graph will write shares memory with another of its inputs. An optimiser
 // has thousands, so they are sorted rather than compared in pairs.
-#include "native.h"
+#include "values.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Stamps: how a tensor was when it was frozen. PyTorch counts most writes in the tensor's version,
 // but not those of fused optimisers, of batch norm to its statistics, or through `.data` or NumPy.
 // So a stamp also counts the steps of optimisers, and hashes a sample of the elements.
-#include "native.h"
+#include "dispatch.h"
 
 #include <string.h>
 

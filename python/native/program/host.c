@@ -1,5 +1,5 @@
 // Runs a node that Tenon lacks by calling a Python function, which _bridge/host.py finds.
-#include "native.h"
+#include "program.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // Writes a call's arguments as a string of words, so that finding the capture which fits is one
 // memcmp. Each object starts with its type, and each container gives its length, so different
 // calls never spell the same words. `map_leaves` in _core/trees.py visits leaves in the same order.
-#include "native.h"
+#include "dispatch.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // Python objects as Tenon's values, and back. The handle of a tensor or opaque value is its
 // Python object, so an argument that comes back as a result is the very same object.
-#include "native.h"
+#include "values.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 // Program: a tenon_model as a Python type. run.c runs it.
-#include "native.h"
-#include "schemas.h"
+#include "program.h"
+#include "../schemas.h"
 
 #include <structmember.h>
 

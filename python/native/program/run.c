@@ -1,7 +1,7 @@
 // Running a Program. A run takes an instance out of the pool, because other threads, and host
 // operators on this one, may call the same program meanwhile. A method that uses state has only its
 // State's instance, for which it waits.
-#include "native.h"
+#include "program.h"
 
 #include <time.h>
 

@@ -1,7 +1,7 @@
 // Dispatcher: the base class of the callables that users hold. A call looks for a Binding that was
 // made for the same signature and whose guards hold. Only if there is none does Python run: the
 // subclass's `_bind` makes one.
-#include "native.h"
+#include "dispatch.h"
 
 // Enough for every sequence length of a small model, and still quick to search in order.
 enum { MAX_ENTRIES = 512 };

@@ -3,7 +3,7 @@
 // not: it neither calls nor restores a profiler that is written in C, as cProfile is in
 // Python 3.11. Debuggers and coverage use the trace function or sys.monitoring, which are left
 // alone.
-#include "native.h"
+#include "dispatch.h"
 
 #include <dlfcn.h>
 

@@ -1,0 +1,103 @@
+// Program: a tenon_model as a Python type, and all that a run of it needs.
+#ifndef TENON_NATIVE_PROGRAM_H
+#define TENON_NATIVE_PROGRAM_H
+
+#include "../values/values.h"
+
+// ---- Giving memory back (trim.c) ----
+
+// A part of each object that tenon.trim visits.
+typedef struct Trimmable {
+    struct Trimmable *previous;
+    struct Trimmable *next;
+    PyObject *owner; // borrowed; NULL until it joins
+    void (*trim)(PyObject *owner);
+} Trimmable;
+
+void trimmable_join(Trimmable *member, PyObject *owner, void (*trim)(PyObject *owner));
+// The first step of the owner's destructor.
+void trimmable_leave(const Trimmable *member);
+PyObject *trim_all(PyObject *module, PyObject *unused);
+
+// ---- Programs (program.c, run.c, host.c) ----
+
+// An instance, and the context that the library passes to its callbacks. It is no thread.
+typedef struct Worker {
+    struct Worker *next; // among the program's idle ones
+    struct Program *program;
+    tenon_instance *instance;
+    const Framework *framework; // of the run in progress
+} Worker;
+
+enum { SHORT_CALLS = 32 };
+
+// The fingerprints of the latest kinds of call that were seen to be short. Guarded by the GIL.
+typedef struct ShortCalls {
+    uint64_t fingerprints[SHORT_CALLS]; // 0 in an empty place
+    unsigned added;
+} ShortCalls;
+
+typedef struct Program {
+    PyObject base;
+    tenon_model *model;
+    PyObject *main;    // the Program that owns the model, or NULL if this one does
+    PyObject *content; // the bytes that the model was loaded from, or NULL
+    PyObject *state;   // a State if the method uses one, or NULL
+    size_t *inputs;    // those of the model that are not frozen
+    size_t input_count;
+    size_t frozen_elements;
+    PyObject *frozen; // keeps the frozen tensors and their memory alive
+    size_t output_count;
+    Worker *idle; // guarded by the GIL
+    ShortCalls short_calls;
+    Trimmable trimmable;
+    PyObject *find_operator;
+    PyObject *found_operators;
+    PyObject *weak_references;
+} Program;
+
+typedef struct Run {
+    const Framework *framework;
+    const Operand *operands;
+    const size_t *order;    // for each live input, its index among the operands
+    bool refuses_gradients; // whether a tensor that requires grad is an error
+    bool always_tuple;      // otherwise one output is returned bare, and none as None
+    tenon_bundle *bundle;   // if not NULL, the call is added to it, and its results are None
+} Run;
+
+extern PyType_Spec program_spec;
+extern PyObject *program_type;
+
+// Of the inputs that are not frozen.
+size_t program_input_count(PyObject *self);
+PyObject *program_run(PyObject *self, const Run *run);
+PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
+
+// Runs a node with the function that `find` gives for it, which the dict `found` remembers.
+tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
+                      tenon_host_call *call);
+
+// ---- State (state.c) ----
+
+extern PyType_Spec state_spec;
+extern PyObject *state_type;
+
+// Waits until no other thread is using the state, and gives the instance that runs the method.
+tenon_instance *state_enter(PyObject *self, const tenon_model *method);
+// Call this after entering, once the instance has its allocator.
+int state_prepare(PyObject *self, tenon_instance *instance);
+void state_leave(PyObject *self);
+
+// ---- Timing (profile.c) ----
+
+typedef struct Timing {
+    tenon_profile *profile;
+    PyObject *range; // torch.profiler's, for the kernel that is running
+} Timing;
+
+// Returns whether anything is timing this thread's runs. If so, call timing_end after the run.
+bool timing_begin(Timing *timing, tenon_instance *instance);
+void timing_end(const Timing *timing, tenon_instance *instance);
+PyObject *profile_calls(PyObject *module, PyObject *arguments);
+
+#endif
