@@ -54,6 +54,11 @@ void log_warning_once(const char *message) {
         log_warning(message);
 }
 
+bool dumps_are_on(void) {
+    const char *list = getenv("TENON_DUMP");
+    return list && *list;
+}
+
 bool dump_wanted(const char *stage) {
     const char *list = getenv("TENON_DUMP");
     return list && (strstr(list, stage) || !strcmp(list, "all"));

@@ -10,6 +10,7 @@ void log_warning_once(const char *message);
 
 // Whether TENON_DUMP, a list with commas, names this stage or is "all".
 bool dump_wanted(const char *stage);
+bool dumps_are_on(void);
 void dump(Arena *arena, const char *stage, const char *body);
 
 #endif

@@ -2,24 +2,8 @@
 
 #include <math.h>
 
-enum {
-    // A microsecond. A launch takes far less, but it also has to be compiled.
-    KERNEL_COST = 24000,
-    CACHE_BYTES = 1 << 20, // about a core's own cache
-    CACHED_ACCESS = 1,
-    MEMORY_ACCESS = 6,
-    // Shared operands are counted once for each use, which would grow without bound.
-    HIGHEST_COST = 1000
-};
-
-// Where sizes vary, only their ratios may count.
 static double access_cost(const PrimGraph *g, const PrimNode *node) {
-    bool is_large = !g->sizes_vary && node->count * dtype_size(node->dtype) > CACHE_BYTES;
-    return is_large ? MEMORY_ACCESS : CACHED_ACCESS;
-}
-
-double cost_of_kernel(const PrimGraph *g) {
-    return g->sizes_vary ? 0 : KERNEL_COST;
+    return node_bytes(node) > g->policy->cached_bytes ? MEMORY_ACCESS : CACHED_ACCESS;
 }
 
 static bool is_total(const PrimNode *node) {
@@ -56,7 +40,7 @@ static int64_t frozen_elements(const PrimGraph *g, const Cost *costs, Prim prim)
         elements = node->kind == PRIM_CAT ? min_int(elements + more, node->count)
                                           : max_int(elements, more);
     }
-    return node->is_frozen ? elements : 0;
+    return node_is_foldable(g, node) ? elements : 0;
 }
 
 const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g) {
@@ -68,8 +52,8 @@ const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g) {
     return costs;
 }
 
-// A value is hoisted out of the innermost loops that it does not vary with. A reduction will make
-// the loops that it varies with the outer ones.
+// A value is computed outside the inner loops that it does not vary with, so those do not count.
+// After a reduction, it is computed once for each of the rows that the reduction will ask for.
 double cost_evaluations(Indices *x, const Group *group, Cost cost, Index at) {
     RowSplit split;
     if (cost.follows_reduction && group_can_use_rows(x, group, at, &split))

@@ -5,13 +5,6 @@
 
 #include "fuse/group.h"
 
-enum {
-    // This much arithmetic on an element is free: it runs while the loads and stores do.
-    HIDDEN_COST = 2,
-    // Finding an element by division, and so loading it lane by lane.
-    DIVISION_COST = 40
-};
-
 // A place where a primitive is needed.
 typedef struct Demand {
     int group;
@@ -20,10 +13,11 @@ typedef struct Demand {
     bool is_factor; // a contraction wants it, and only loads will do
 } Demand;
 
+// What the cost model knows of a primitive, whatever group computes it.
 typedef struct Cost {
-    double element;           // of one, if nothing between it and memory is stored
-    bool follows_reduction;   // it is pointwise work on the result of one
-    bool follows_contraction; // it is an epilogue: the same, and nothing else has come between
+    double element;           // to compute one, all the way from memory
+    bool follows_reduction;   // it is pointwise work on the result of a reduction
+    bool follows_contraction; // it is an epilogue: pointwise work on the latest contraction
     Prim latest;              // the last reduction or contraction that it needs, or 0
     int64_t frozen_elements;  // of a frozen primitive: about how many it is computed from
 } Cost;
@@ -33,9 +27,6 @@ const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g);
 
 // How often the group computes a primitive that it needs at `at`.
 double cost_evaluations(Indices *x, const Group *group, Cost cost, Index at);
-
-// What one more kernel adds.
-double cost_of_kernel(const PrimGraph *g);
 
 // What storing a primitive and loading it `loads` times adds.
 double cost_of_storing(const PrimGraph *g, const PrimNode *node, double loads);

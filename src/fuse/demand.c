@@ -55,17 +55,19 @@ bool try_merge(Partitioner *p, int into, int other) {
     return true;
 }
 
+static bool merge_with_earlier(Partitioner *p, const Demand *earlier, int count, Demand d) {
+    for (int i = (int)max_int(count - MAX_DEMANDS, 0); i < count; i++)
+        if (earlier[i].at == d.at && earlier[i].is_factor == d.is_factor &&
+            try_merge(p, earlier[i].group, d.group))
+            return true;
+    return false;
+}
+
 void merge_demands(Partitioner *p, Demands *demands) {
     int kept = 0;
-    EACH (const Demand, next, *demands) {
-        bool met = false;
-        for (int i = (int)max_int(kept - MAX_DEMANDS, 0); i < kept && !met; i++)
-            met = demands->items[i].at == next->at &&
-                  demands->items[i].is_factor == next->is_factor &&
-                  try_merge(p, demands->items[i].group, next->group);
-        if (!met)
+    EACH (const Demand, next, *demands)
+        if (!merge_with_earlier(p, demands->items, kept, *next))
             demands->items[kept++] = *next;
-    }
     demands->count = kept;
 }
 
@@ -144,12 +146,13 @@ static void compute_scan(Partitioner *p, const PrimNode *node, Demand d) {
     add_demand(p, node->operands[0], d);
 }
 
-// A tree has one more leaf than it has branches. So on a GPU, the limit on a group's size keeps its
-// buffers and scalars within CUDA's limit on parameters.
+// Where a kernel's arguments are limited, a primitive with n operands adds n - 1 to its group's
+// size. The buffers and scalars are the leaves of a tree, so there is at most one more of them than
+// the size, and the limit on sizes keeps them within theirs.
 void compute_in_group(Partitioner *p, Prim prim, Demand d) {
     const PrimNode *node = prim_node(p->g, prim);
-    int branches =
-        node->device == TENON_CPU ? 0 : (int)min_int(node->operand_count, MAX_PICKED) - 1;
+    bool counts_operands = node_traits(p->g, node)->most_arguments;
+    int branches = counts_operands ? (int)min_int(node->operand_count, MAX_PICKED) - 1 : 0;
     group_of(p, d.group)->size += (int)max_int(branches, 1);
     switch (node->kind) {
     case PRIM_VIEW: compute_view(p, node, d); break;

@@ -1,18 +1,13 @@
+// What one group's loops allow: where they can be cut, and which rows and stores they can take.
 #include "fuse/group.h"
 
 #include "kernel/kernel.h"
 
 enum {
     MAX_REDUCTION_LOOPS = 3,
-    // A cut is an axis. Some are kept back for the rows, and for each loop's first.
+    // Each cut makes an axis. Some axes are kept back for the rows, and for each loop's first.
     MAX_ROW_DIGITS = 3,
-    MAX_PLAIN_CUTS = MAX_AXES - 2 * MAX_ROW_DIGITS - MAX_REDUCTION_LOOPS - 1,
-    // Only rows run in parallel, so fewer than this are worth it only for a small group.
-    ENOUGH_ROWS = 8,
-    SMALL_GROUP = 1 << 16,
-    // An innermost axis this long is as good as a longer one.
-    LONG_ENOUGH = 32,
-    TINY_GROUP = 1 << 12
+    MAX_PLAIN_CUTS = MAX_AXES - 2 * MAX_ROW_DIGITS - MAX_REDUCTION_LOOPS - 1
 };
 
 static bool has_cut(const Group *group, Cut cut) {
@@ -68,15 +63,18 @@ bool group_must_divide(const Indices *x, const Group *group, Index at) {
     return false;
 }
 
-// Rows that hold the loop's lowest digit lie side by side in memory.
+// Only rows run in parallel, so a large group needs enough of them to keep its device busy.
 static bool are_enough_rows(const Indices *x, const Group *group, const RowSplit *split) {
+    const Traits *traits = x->g->traits_of(group->device);
     if (group->count <= SMALL_GROUP)
         return true;
-    if (group->device == TENON_CPU)
-        return split->rows >= ENOUGH_ROWS;
+    if (!traits->has_many_threads)
+        return split->rows >= traits->along_rows.enough_results;
+    // If the rows have the loop's lowest digit, they lie side by side in memory, as columns do.
     Sum row = index_sum(x, split->row);
     bool is_along_rows = !row.terms.count || row.terms.items[0].divisor > 1;
-    return !gpu_piece_length(split->rows, group->count / split->rows, is_along_rows);
+    return !policy_piece_length(x->g, group->device, split->rows, group->count / split->rows,
+                                is_along_rows);
 }
 
 bool group_can_use_rows(Indices *x, const Group *group, Index at, RowSplit *split) {
@@ -212,7 +210,7 @@ bool group_can_merge(Indices *x, const Group *a, const Group *b) {
     int64_t second = innermost_extent(x, b);
     return cuts <= MAX_PLAIN_CUTS && loops <= MAX_REDUCTION_LOOPS &&
            (first == second || min_int(first, second) >= LONG_ENOUGH ||
-            (a->count <= TINY_GROUP && !x->g->sizes_vary));
+            a->count <= x->g->policy->tiny_group);
 }
 
 void group_absorb(Indices *x, Group *group, const Group *other) {

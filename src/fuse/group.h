@@ -1,8 +1,14 @@
 // A group: the stores that one kernel will do, and the loops that it needs for them.
+//
+// It starts as one flat loop. Each index that it computes *cuts* that loop where the index divides
+// the loop's variable, and the stretches between cuts become the kernel's axes. If the group
+// computes a reduction, the axes that number its results are the *rows*, and are the outer ones.
 #ifndef TENON_FUSE_GROUP_H
 #define TENON_FUSE_GROUP_H
 
 #include "fuse/index.h"
+#include "fuse/tuning.h"
+#include "prim/policy.h"
 
 // Why a primitive is stored, rather than computed again wherever it is used.
 #define FOR_REASONS(X)                                                                             \
@@ -18,13 +24,15 @@
     X(PIECES, "is cheaper to fill piece by piece")                                                 \
     X(MISALIGNED, "does not line up with its user's loops")                                        \
     X(OVERWRITTEN, "is read before a write overwrites it")                                         \
-    X(WATCHED, "is watched for values that a shortcut cannot take")                                \
+    X(LIMITED, "is watched for values that a shortcut cannot take")                                \
     X(FULL, "would make its user's kernel too large")                                              \
     X(UNFUSED, "is not fused, because fusion is off")
 
 #define REASON_ENUMERATOR(name, text) REASON_##name,
 typedef enum Reason { FOR_REASONS(REASON_ENUMERATOR) REASON_NONE } Reason;
 #undef REASON_ENUMERATOR
+
+const char *reason_text(Reason reason);
 
 // Element `from` of `value` goes to element `to` of the buffer of `owner`.
 typedef struct Store {
@@ -41,10 +49,7 @@ typedef struct Cut {
     int64_t at;
 } Cut;
 
-// These bound compile time, the depth of lowering's recursion, and a kernel's arguments.
-enum { MAX_GROUP_SIZE = 320, MAX_GROUP_STORES = 16 };
-
-// Only plain groups merge. The others have their loops, or their time, to themselves.
+// Only plain groups merge with others.
 typedef enum GroupKind {
     GROUP_PLAIN,
     GROUP_CONTRACTION, // each point is one sum of products, and pointwise work on it
@@ -65,9 +70,9 @@ typedef struct Group {
     RowSplit rows;
     // The cuts of a loop each divide the next. Every loop has one at 1.
     ARRAY(Cut) cuts;
-    int size; // the primitives computed in it, and on a GPU the branches among their operands
-    // A group may still change its level, to get out of the way of a write (update.c), as long as
-    // no order that was chosen by that level breaks.
+    int size; // about how many primitives it computes: see compute_in_group
+    // To get out of the way of a write (update.c), a group may later move to another level, unless
+    // some group has been put before or after it because of the level that it has now.
     bool has_followers; // something must run after it, so its level cannot fall
     bool has_leaders;   // something must run before it, so its level cannot rise
 } Group;
@@ -93,8 +98,9 @@ bool group_has_room_for_reduction(Indices *x, const Group *group, int64_t length
 // Whether `at` meets each of `count` elements at just one point of the group's loop.
 bool group_meets_once(const Indices *x, const Group *group, Index at, int64_t count);
 
-// Whether the group, computing a primitive at `at`, meets each of its `count` elements just once,
-// in an order that is good for storing. It must then use `split` for its rows, if that has any.
+// The group computes a primitive of `count` elements at `at`. It can store it too if it meets each
+// element just once, in the order of memory. That may hold only for one choice of the group's rows,
+// which is then left in `split`.
 bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, RowSplit *split);
 
 // Whether one loop nest serves both groups about as well as their own.

@@ -106,7 +106,7 @@ static Ref symbol_value(Lowering *l, const Term *term) {
     return index_value(l, index_of_sum(l->x, sum));
 }
 
-// Succeeds if the digit is made of whole axes.
+// If the digit is made of whole axes, this adds it to the address as strides, and succeeds.
 static bool add_axes(const Lowering *l, Address *address, const Term *term, int64_t scale) {
     int64_t points = 1;
     for (int axis = 0; axis < l->k->axis_count; axis++)
@@ -162,7 +162,9 @@ static Ref index_value(Lowering *l, Index index) {
 }
 
 static Ref both(Lowering *l, Ref a, Ref b) {
-    return a == NONE || a == b ? b : b == NONE ? a : kernel_binary(l->k, OP_AND, a, b);
+    if (a == NONE || a == b)
+        return b;
+    return b == NONE ? a : kernel_binary(l->k, OP_AND, a, b);
 }
 
 static Ref window_guard(Lowering *l, Symbol window) {
@@ -175,7 +177,9 @@ static Ref window_guard(Lowering *l, Symbol window) {
                                       : NONE);
 }
 
-// An index is in bounds as long as every window that it is made from is. NONE if there is none.
+// A kernel computes every piece of a cat that a point might come from, and then picks one. For the
+// other pieces the index leaves its window, and so their buffers: their loads need this guard,
+// which is true while the index is inside all of its windows. NONE if it has no windows.
 static Ref guard_of(Lowering *l, Index index) {
     enum { UNGUARDED = NONE - 1 }; // in the table, where NONE means not yet known
     Ref guard = table_find(&l->guards, &index, sizeof index);
@@ -270,7 +274,8 @@ static Ref compute_contraction(Lowering *l, const PrimNode *node, Index at) {
         factors[i] = element(l, node->operands[i], index_factor(l->x, node, i, at));
     }
     l->factor = 0;
-    return kernel_contract(l->k, factors[0], factors[1], kernel_inner_axes(l->k));
+    return kernel_contract(l->k, factors[0], factors[1], kernel_inner_axes(l->k),
+                           node->longest_run);
 }
 
 static Ref compute(Lowering *l, Prim prim, Index at) {
@@ -339,8 +344,9 @@ Lowered lower_group(Arena *arena, Partition *partition, const Group *group) {
         Access access = access_of(&l, store->owner, &address);
         const PrimNode *owner = prim_node(l.g, store->owner);
         Op op = l.k->is_ordered && owner->is_scatter ? owner->op : OP_COPY;
-        // On a GPU it is a flag, which must stay set until the host has seen it.
-        op = owner->kind == PRIM_CHECK && owner->device != TENON_CPU ? OP_MAX : op;
+        // Where launches are queued, a check sets a flag, which must stay set until it is read.
+        if (owner->kind == PRIM_CHECK && node_traits(l.g, owner)->is_queued)
+            op = OP_MAX;
         kernel_combine(l.k, op, &access, address.shift, value);
         PUSH(arena, l.result.computed, store->owner);
     }

@@ -22,5 +22,7 @@ typedef struct Lowered {
 } Lowered;
 
 Lowered lower_group(Arena *arena, Partition *partition, const Group *group);
+// Its loop, and the primitives that it computes and stores.
+void group_print(const Lowered *lowered, Text *text);
 
 #endif

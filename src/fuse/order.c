@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-// The neighbours that a group tries to merge with.
-enum { MERGE_ATTEMPTS = 16 };
-
 typedef struct Ranked {
     int level;
     int64_t count;
@@ -17,7 +14,16 @@ static int compare_ranks(const void *left, const void *right) {
     const Ranked *b = right;
     if (a->level != b->level)
         return b->level - a->level;
-    return a->count != b->count ? (a->count < b->count ? -1 : 1) : b->group - a->group;
+    if (a->count != b->count)
+        return a->count < b->count ? -1 : 1;
+    return b->group - a->group;
+}
+
+static bool merge_with_earlier(Partitioner *p, const Ranked *earlier, int count, int group) {
+    for (int i = (int)max_int(count - MERGE_ATTEMPTS, 0); i < count; i++)
+        if (try_merge(p, earlier[i].group, group))
+            return true;
+    return false;
 }
 
 void order_groups(Partitioner *p, Partition *result) {
@@ -30,13 +36,9 @@ void order_groups(Partitioner *p, Partition *result) {
             ranked[count++] = (Ranked){group_of(p, i)->level, group_of(p, i)->count, i};
     qsort(ranked, (size_t)count, sizeof *ranked, compare_ranks);
     int kept = 0;
-    for (int i = 0; i < count; i++) {
-        bool merged = false;
-        for (int j = (int)max_int(kept - MERGE_ATTEMPTS, 0); j < kept && !merged; j++)
-            merged = try_merge(p, ranked[j].group, ranked[i].group);
-        if (!merged)
+    for (int i = 0; i < count; i++)
+        if (!merge_with_earlier(p, ranked, kept, ranked[i].group))
             ranked[kept++] = ranked[i];
-    }
     for (int i = 0; i < kept; i++)
         PUSH(p->arena, result->groups, group_of(p, ranked[i].group));
 }

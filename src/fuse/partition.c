@@ -10,8 +10,7 @@
 
 #include "fuse/partitioner.h"
 
-enum { MAX_DIVISIONS = 3 }; // in a row, to find one element: each is slow to compile
-
+// Whether computing the primitive wherever it is needed would cost more than storing it once.
 static bool is_worth_storing(Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     double evaluations = 0;
@@ -19,17 +18,19 @@ static bool is_worth_storing(Partitioner *p, Prim prim) {
         evaluations +=
             (1 - d->skipped) * cost_evaluations(p->x, group_of(p, d->group), p->costs[prim], d->at);
     double repeats = evaluations - (double)node->count;
-    // An epilogue is stored in place of its contraction, which would have to be.
+    // A contraction is never repeated. So if its epilogue has several users, one of the two must be
+    // stored, and storing the epilogue lets it share the contraction's kernel.
     if (p->costs[prim].follows_contraction && p->demands[prim].count > 1)
         return true;
     if (repeats < 1 || node->kind == PRIM_REDUCE || p->costs[prim].follows_contraction)
         return repeats >= 1;
-    double kernel = has_host(p, prim) ? 0 : cost_of_kernel(p->g);
+    double kernel = has_storing_reader(p, prim) ? 0 : p->g->policy->kernel_cost;
     return repeats * (p->costs[prim].element - HIDDEN_COST) >
            cost_of_storing(p->g, node, evaluations) + kernel;
 }
 
-// A view whose sizes do not divide the loop's is fast only in a loop of its own.
+// If a view's sizes do not divide its user's loops, the user must divide to find each element.
+// Copying the view in a loop of its own may be cheaper.
 static bool is_worth_aligning(Partitioner *p, Prim prim) {
     const PrimNode *view = prim_node(p->g, prim);
     double divisions = 0;
@@ -43,7 +44,7 @@ static bool is_worth_aligning(Partitioner *p, Prim prim) {
             divisions += cost_evaluations(p->x, group, p->costs[prim], d->at);
     }
     return divisions * DIVISION_COST >
-           cost_of_storing(p->g, view, divisions) + cost_of_kernel(p->g);
+           cost_of_storing(p->g, view, divisions) + p->g->policy->kernel_cost;
 }
 
 // A reduction is computed by one group at most, and on one choice of its rows.
@@ -55,26 +56,25 @@ static bool same_rows(Partitioner *p, Demand a, Demand b) {
            index_split_rows(p->x, b.at, group->count, &second) && first.row == second.row;
 }
 
-// Moving elements, or widening them, costs a reader no more than a copy would.
+// Moving elements, or widening them, costs a reader no more than loading a copy would.
 static bool is_nearly_a_load(const Partitioner *p, const PrimNode *node) {
-    if (node->kind == PRIM_APPLY) {
+    if (node->kind == PRIM_APPLY && node->op == OP_CAST) {
         DType from = prim_dtype(p->g, node->operands[0]);
-        return node->op == OP_CAST && (node->dtype == TENON_FLOAT32
-                                           ? dtype_is_narrow_float(from)
-                                           : node->dtype == TENON_FLOAT64 && dtype_is_float(from) &&
-                                                 node->device == TENON_CPU);
+        if (node->dtype == TENON_FLOAT32)
+            return dtype_is_narrow_float(from);
+        return node->dtype == TENON_FLOAT64 && dtype_is_float(from) &&
+               node_traits(p->g, node)->has_cheap_float64;
     }
-    bool is_move = node->kind == PRIM_VIEW;
-    for (int i = 1; is_move && i < node->operand_count; i++)
-        is_move = prim_is_uniform(p->g, node->operands[i]);
-    return is_move;
+    for (int i = 1; i < node->operand_count; i++)
+        if (!prim_is_uniform(p->g, node->operands[i]))
+            return false;
+    return node->kind == PRIM_VIEW;
 }
 
-// A gather saves its readers little. Where sizes vary, each shape would keep a copy of its own.
 static bool is_worth_folding(const Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     return can_fold(p, prim) && !is_nearly_a_load(p, node) &&
-           !(node->kind == PRIM_VIEW && p->g->sizes_vary);
+           (node->kind != PRIM_VIEW || p->g->policy->folds_gathers);
 }
 
 static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
@@ -86,22 +86,25 @@ static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
         return REASON_SCAN;
     if (d.is_factor && !is_nearly_a_load(p, node))
         return REASON_FACTOR;
-    // A factor may be every window of an image, which is far larger than the image.
+    // A factor gets more room. It may be every window of an image, and storing that would take
+    // far more memory than the image does.
     if (group->size >= (d.is_factor ? 2 : 1) * MAX_GROUP_SIZE)
         return REASON_FULL;
     if (can_compute(p, prim, d, false) &&
         (node->kind != PRIM_REDUCE || same_rows(p, d, p->demands[prim].items[0])))
         return REASON_NONE;
-    return node->kind == PRIM_REDUCE ? REASON_REDUCTION
-           : node->kind == PRIM_CAT  ? REASON_PIECES
-                                     : REASON_CONTRACTION;
+    if (node->kind == PRIM_REDUCE)
+        return REASON_REDUCTION;
+    return node->kind == PRIM_CAT ? REASON_PIECES : REASON_CONTRACTION;
 }
 
-// What is stored is then the value before it is widened: cuBLASLt wants 16-bit factors as they are,
-// and a float32 that is summed as a float64 is mostly stored anyway.
+// Whether the primitive widens a factor, and is better left to the product. The narrow value is
+// then stored instead: the device multiplies 16-bit factors as they are, or it is a float32 that
+// is summed in float64, and that other kernels mostly need stored anyway.
 static bool product_will_widen(const Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
-    bool may_widen = node->device != TENON_CPU || node->dtype == TENON_FLOAT64;
+    bool may_widen =
+        node_traits(p->g, node)->multiplies_narrow_floats || node->dtype == TENON_FLOAT64;
     EACH (const Demand, d, p->demands[prim])
         if (d->is_factor && may_widen && is_nearly_a_load(p, node))
             return true;
@@ -141,16 +144,17 @@ static void visit(Partitioner *p, Prim prim) {
     if (kind == PRIM_UPDATE) {
         visit_update(p, prim);
     } else if (kind == PRIM_INPUT) {
-        p->is_kept[prim] = prim_node(p->g, prim)->is_frozen;
+        p->is_kept[prim] = node_is_foldable(p->g, prim_node(p->g, prim));
         note_loads(p, prim);
     } else if (demands->count || p->is_root[prim]) {
         Reason reason = reason_to_store(p, prim);
         if (reason == REASON_NONE && prim_node(p->g, prim)->limit)
-            reason = REASON_WATCHED;
+            reason = REASON_LIMITED;
         if (reason != REASON_NONE)
             store(p, prim, reason);
-        for (int i = 0; reason == REASON_NONE && i < demands->count; i++)
-            compute_in_group(p, prim, demands->items[i]);
+        else
+            for (int i = 0; i < demands->count; i++)
+                compute_in_group(p, prim, demands->items[i]);
     }
 }
 
@@ -158,10 +162,9 @@ static Prim *name_memory_buffers(Arena *arena, const PrimGraph *g) {
     Prim *buffer = NEW(arena, Prim, g->nodes.count);
     for (Prim prim = 0; prim < g->nodes.count; prim++) {
         const PrimNode *node = prim_node(g, prim);
-        bool continues = node->kind == PRIM_UPDATE && prim_is_memory(g, node->operands[0]);
-        buffer[prim] = continues                 ? buffer[node->operands[0]]
-                       : prim_is_memory(g, prim) ? prim
-                                                 : NONE;
+        buffer[prim] = prim_is_memory(g, prim) ? prim : NONE;
+        if (node->kind == PRIM_UPDATE && prim_is_memory(g, node->operands[0]))
+            buffer[prim] = buffer[node->operands[0]];
     }
     return buffer;
 }

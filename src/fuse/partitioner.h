@@ -5,15 +5,9 @@
 #include "fuse/cost.h"
 #include "fuse/partition.h"
 
-enum {
-    MAX_DEMANDS =
-        16, // a primitive that is needed in more places is stored, which keeps the pass linear
-    MAX_PICKED = 16 // the most pieces of a cat that one kernel chooses between
-};
-
 typedef ARRAY(Demand) Demands;
 
-// The update that overwrites an input or an earlier update.
+// Inputs and updates are memory. This is the update that next writes to it, and how.
 typedef struct Overwrite {
     Prim update; // 0, which is never an update, if there is none
     int group;
@@ -53,7 +47,8 @@ bool try_merge(Partitioner *p, int into, int other);
 void make_ordered(Partitioner *p, int group, const View *view);
 
 void add_demand(Partitioner *p, Prim prim, Demand d);
-// Groups that need the same elements become one where they can, and their demands with them.
+// If two groups need the same elements of a primitive, they are merged where that is possible, and
+// then have one demand between them.
 void merge_demands(Partitioner *p, Demands *demands);
 // The lowest level that runs before all of these demands.
 int level_before(const Partitioner *p, const Demands *demands);
@@ -64,10 +59,11 @@ void note_loads(Partitioner *p, Prim prim);
 
 // ---- store.c: which group stores a primitive ----
 
-// Whether a group can compute a total, or pick between the pieces of a cat at a fair price.
+// Whether the demand's group can compute the primitive: its loops must suit a reduction or a
+// contraction, and picking between the pieces of a cat must not cost more than storing it.
 bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway);
 // Whether a group that needs the primitive could store it too.
-bool has_host(Partitioner *p, Prim prim);
+bool has_storing_reader(Partitioner *p, Prim prim);
 // Whether it may be computed once and kept.
 bool can_fold(const Partitioner *p, Prim prim);
 void store(Partitioner *p, Prim prim, Reason reason);

@@ -2,12 +2,6 @@
 // anyway, a new one, or one for each piece of a cat.
 #include "fuse/partitioner.h"
 
-enum {
-    MAX_EPILOGUE_CUTS = 6, // so that enough are left for the factors
-    // A folded value stays in memory. Beyond this, it may be at most twice what it is made from.
-    SMALL_FOLD = 1 << 18
-};
-
 // ---- What a group can compute ----
 
 static bool can_reduce(Partitioner *p, const PrimNode *node, Demand d) {
@@ -28,16 +22,18 @@ static bool factor_lines_up(Partitioner *p, const Group *group, Prim factor, Ind
     return false;
 }
 
-// A group has room for one contraction, if its points are the contraction's elements. A group that
-// is no more than those needs no division that another would not.
+// A group has room for one contraction, if each of its points is one of the contraction's elements.
+// The factors must not make it divide to find their elements, unless they would do so even in a
+// group of the contraction's own.
 static bool can_contract(Partitioner *p, const PrimNode *node, Demand d) {
     const Group *group = group_of(p, d.group);
-    bool fits = group->kind == GROUP_PLAIN && !group->has_rows &&
-                group->cuts.count <= MAX_EPILOGUE_CUTS &&
-                group_meets_once(p->x, group, d.at, node->count);
-    for (int i = 0; fits && i < 2 && (group->cuts.count > 1 || d.at != loop_of(p, d.group)); i++)
-        fits = factor_lines_up(p, group, node->operands[i], index_factor(p->x, node, i, d.at));
-    return fits;
+    if (group->kind != GROUP_PLAIN || group->has_rows || group->cuts.count > MAX_EPILOGUE_CUTS ||
+        !group_meets_once(p->x, group, d.at, node->count))
+        return false;
+    if (group->cuts.count <= 1 && d.at == loop_of(p, d.group))
+        return true;
+    return factor_lines_up(p, group, node->operands[0], index_factor(p->x, node, 0, d.at)) &&
+           factor_lines_up(p, group, node->operands[1], index_factor(p->x, node, 1, d.at));
 }
 
 static bool can_pick(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
@@ -49,68 +45,73 @@ static bool can_pick(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
     double evaluations = cost_evaluations(p->x, group, p->costs[prim], d.at);
     double waste = evaluations * cost_of_picking(p->x, group, p->costs, node, &parts);
     double traffic = stored_anyway ? 0 : cost_of_storing(p->g, node, evaluations);
-    return waste <= traffic + (double)node->operand_count * cost_of_kernel(p->g);
+    return waste <= traffic + (double)node->operand_count * p->g->policy->kernel_cost;
 }
 
 bool can_compute(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
     const PrimNode *node = prim_node(p->g, prim);
-    return node->kind == PRIM_REDUCE     ? can_reduce(p, node, d)
-           : node->kind == PRIM_CONTRACT ? can_contract(p, node, d)
-           : node->kind == PRIM_CAT      ? can_pick(p, prim, d, stored_anyway)
-                                         : node->kind != PRIM_SCAN;
+    if (node->kind == PRIM_REDUCE)
+        return can_reduce(p, node, d);
+    if (node->kind == PRIM_CONTRACT)
+        return can_contract(p, node, d);
+    if (node->kind == PRIM_CAT)
+        return can_pick(p, prim, d, stored_anyway);
+    return node->kind != PRIM_SCAN;
 }
 
 // Weights with a limit are always kept, so that they are checked once, before anything runs.
 bool can_fold(const Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     int64_t read = p->costs[prim].frozen_elements;
-    bool is_small = read && node->count <= max_int(2 * read, p->g->sizes_vary ? 0 : SMALL_FOLD);
-    return p->request->fuse && !p->is_root[prim] && (is_small || (node->is_frozen && node->limit));
+    bool is_small = read && node->count <= max_int(2 * read, p->g->policy->small_fold);
+    return p->request->fuse && !p->is_root[prim] &&
+           (is_small || (node_is_foldable(p->g, node) && node->limit));
 }
 
 // ---- In a group that needs it ----
 
-// The demand whose group could store the primitive as well: the only one at the earliest level.
-static const Demand *find_host(Partitioner *p, Prim prim, RowSplit *split) {
+// Several groups may need this value. If one of them runs before all the others, it can also write
+// the value to memory for them, which saves a kernel. Returns that group's demand, or NULL.
+static const Demand *find_storing_reader(Partitioner *p, Prim prim, RowSplit *split) {
     const PrimNode *node = prim_node(p->g, prim);
     int level = level_before(p, &p->demands[prim]) - 1;
-    const Demand *host = NULL;
+    const Demand *reader = NULL;
     EACH (const Demand, d, p->demands[prim]) {
         if (group_of(p, d->group)->level != level)
             continue;
-        if (host)
+        if (reader)
             return NULL;
-        host = d;
+        reader = d;
     }
-    if (!host || host->is_factor || overwrite_of_source(p, node).update)
+    if (!reader || reader->is_factor || overwrite_of_source(p, node).update)
         return NULL;
-    const Group *group = group_of(p, host->group);
+    const Group *group = group_of(p, reader->group);
     // An epilogue belongs with its contraction, for which such a group has no room.
     if (p->costs[prim].follows_contraction && group->has_rows)
         return NULL;
     bool allowed = p->request->fuse || origin_of(p, group) == node->origin;
-    if (!allowed || !group_can_store(p->x, group, host->at, node->count, split))
+    if (!allowed || !group_can_store(p->x, group, reader->at, node->count, split))
         return NULL;
     // Fixing a group's rows limits its loop order. That is a fair price only for a result.
-    return !split->rows || group->has_rows || p->is_root[prim] ? host : NULL;
+    return !split->rows || group->has_rows || p->is_root[prim] ? reader : NULL;
 }
 
-bool has_host(Partitioner *p, Prim prim) {
+bool has_storing_reader(Partitioner *p, Prim prim) {
     RowSplit split;
-    return find_host(p, prim, &split);
+    return find_storing_reader(p, prim, &split);
 }
 
-static bool store_in_host(Partitioner *p, Prim prim, Reason reason) {
+static bool store_in_reader(Partitioner *p, Prim prim, Reason reason) {
     RowSplit split;
-    const Demand *host = find_host(p, prim, &split);
-    if (!host || !can_compute(p, prim, *host, true))
+    const Demand *reader = find_storing_reader(p, prim, &split);
+    if (!reader || !can_compute(p, prim, *reader, true))
         return false;
-    Group *group = group_of(p, host->group);
+    Group *group = group_of(p, reader->group);
     if (split.rows)
         group_use_rows(p->x, group, &split);
-    add_store(p, host->group, (Store){prim, prim, host->at, host->at, reason});
+    add_store(p, reader->group, (Store){prim, prim, reader->at, reader->at, reason});
     group->has_followers |= p->demands[prim].count > 1;
-    compute_in_group(p, prim, *host);
+    compute_in_group(p, prim, *reader);
     return true;
 }
 
@@ -128,14 +129,16 @@ typedef struct Filling {
     Reason reason;
 } Filling;
 
-// Only a cat from the same operator counts, since one that grows in a loop would be copied whole
-// at each step.
+// Whether a piece is itself a cat, whose own pieces can go straight to their places. Only a cat
+// from the same operator counts: one that grows in a loop would be copied piece by piece at each
+// step.
 static bool is_nested(const Partitioner *p, const PrimNode *cat, int piece) {
     const PrimNode *node = prim_node(p->g, cat->operands[piece]);
     return node->kind == PRIM_CAT && node->origin == cat->origin;
 }
 
-// Equal pieces merge into one kernel later, and a contraction cannot be one piece among others.
+// Whether each piece should get a group of its own. A contraction needs one. For pieces of equal
+// size it costs nothing, since their groups are merged into one kernel later.
 static bool wants_pieces(const Partitioner *p, const PrimNode *cat) {
     bool are_equal = true;
     for (int i = 0; i < cat->operand_count; i++) {
@@ -218,7 +221,7 @@ static bool prologue_needs(const Partitioner *p, Prim prim) {
 void store(Partitioner *p, Prim prim, Reason reason) {
     p->buffer[prim] = prim;
     p->is_kept[prim] = can_fold(p, prim) || prologue_needs(p, prim);
-    if (p->is_kept[prim] || reason == REASON_MISALIGNED || !store_in_host(p, prim, reason))
+    if (p->is_kept[prim] || reason == REASON_MISALIGNED || !store_in_reader(p, prim, reason))
         store_in_new_group(p, prim, reason);
     note_loads(p, prim);
 }

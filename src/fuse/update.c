@@ -38,7 +38,8 @@ bool make_reads_safe(Partitioner *p, Prim prim) {
 
 // ---- Updates ----
 
-// Whether nobody could tell that the earlier update was left out. After a failed check they could.
+// Whether the later update overwrites all that the earlier one wrote, so that the earlier can be
+// left out. If a check might fail between the two, the caller could see that, so it stays.
 static bool hides(const Partitioner *p, Prim later, const PrimNode *earlier) {
     const PrimNode *node = prim_node(p->g, later);
     if (p->check_level >= 0 || node->is_scatter)

@@ -54,7 +54,9 @@ static void count_uses(Rewriter *r, IntArray roots) {
     }
     for (Prim prim = r->old->nodes.count - 1; prim >= 0; prim--) {
         const PrimNode *node = prim_node(r->old, prim);
-        for (int i = 0; r->uses[prim] && i < node->operand_count; i++) {
+        if (!r->uses[prim])
+            continue;
+        for (int i = 0; i < node->operand_count; i++) {
             r->uses[node->operands[i]]++;
             r->user[node->operands[i]] = prim;
             r->has_epilogue[node->operands[i]] |= node->kind != PRIM_VIEW;
@@ -106,7 +108,7 @@ static bool continues_layer(Rewriter *r, const Layer *layer) {
 
 static bool has_weights(const PrimGraph *g, const PrimNode *node) {
     return node->kind == PRIM_CONTRACT && !node->is_frozen && node->contraction->batches == 1 &&
-           dtype_is_float(node->dtype) && prim_node(g, node->operands[1])->is_frozen &&
+           dtype_is_float(node->dtype) && node_is_foldable(g, prim_node(g, node->operands[1])) &&
            !prim_is_uniform(g, node->operands[1]);
 }
 
@@ -116,7 +118,8 @@ static void join_with_earlier(Rewriter *r, Table *last_with_left, int index) {
     const PrimNode *product = prim_node(r->old, layer->product);
     if (r->has_epilogue[layer->last] || product->contraction->groups > 1)
         return;
-    int64_t key[] = {product->operands[0], product->contraction->rows, product->length};
+    int64_t key[] = {product->operands[0], product->contraction->rows, product->length,
+                     product->longest_run};
     int *earlier = table_place(r->arena, last_with_left, key, sizeof key);
     if (*earlier != NONE) {
         r->layers.items[*earlier].next = index;
@@ -242,7 +245,8 @@ static void build_joined(Rewriter *r, Layer *leader) {
     Contraction all = *product->contraction;
     all.columns = leader->all_columns / all.groups;
     Prim right = prim_cat(r->g, weights.items, sizes.items, sizes.count, 1, product->length);
-    Prim sums = prim_contract(r->g, r->moved[product->operands[0]], right, all, product->length);
+    Prim sums = prim_contract(r->g, r->moved[product->operands[0]], right, all, product->length,
+                              (Accumulation){product->dtype, product->longest_run});
     Prim shift = prim_cat(r->g, shifts.items, sizes.items, sizes.count, 1, 1);
     shift = viewed(r, shift, (Layout){2, {all.rows, leader->all_columns}, {0, 1}}, 0);
     if (!folds) {
@@ -295,7 +299,10 @@ const Prim *rewrite_weights(PrimGraph *g, IntArray roots) {
     count_uses(&r, roots);
     if (!find_layers(&r))
         return NULL;
-    *g = (PrimGraph){.arena = arena, .sizes_vary = old.sizes_vary, .shortcuts = old.shortcuts};
+    *g = (PrimGraph){.arena = arena,
+                     .policy = old.policy,
+                     .traits_of = old.traits_of,
+                     .shortcuts = old.shortcuts};
     for (int frozen = 1; frozen >= 0; frozen--)
         for (Prim prim = 0; prim < count; prim++)
             if (prim_node(&old, prim)->is_frozen == frozen)

@@ -61,9 +61,9 @@ static AxisSet axes_of(const Kernel *k, const Instr *instr) {
     if ((instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE) && k->is_ordered)
         return kernel_axes(k);
     // Effects happen once for each outer point, even where their operands do not change.
-    return instr->kind == INSTR_REDUCE  ? k->outer
-           : instr->kind == INSTR_STORE ? k->outer | axes
-                                        : axes;
+    if (instr->kind == INSTR_REDUCE)
+        return k->outer;
+    return instr->kind == INSTR_STORE ? k->outer | axes : axes;
 }
 
 static bool is_constant(const Kernel *k, Ref ref) {
@@ -181,8 +181,8 @@ void kernel_combine(Kernel *k, Op op, const Access *access, Ref shift, Ref value
     add_access(k, INSTR_STORE, op, access, value, shift, NONE);
 }
 
-Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over) {
-    return kernel_add(k, (Instr){INSTR_REDUCE, OP_FMA, kernel_dtype(k, a),
+Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over, int longest_run) {
+    return kernel_add(k, (Instr){INSTR_REDUCE, OP_FMA, kernel_dtype(k, a), longest_run,
                                  .operands = {a, b, NONE, NONE}, .over = over});
 }
 
@@ -232,8 +232,8 @@ Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, cons
     for (Ref ref = kernel->instrs.count - 1; ref >= 0; ref--) {
         const Instr *instr = kernel_instr(kernel, ref);
         live[ref] |= instr->kind == INSTR_STORE;
-        for (int i = 0; live[ref] && i < MAX_OPERANDS; i++)
-            if (instr->operands[i] != NONE)
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            if (live[ref] && instr->operands[i] != NONE)
                 live[instr->operands[i]] = true;
     }
     Kernel *k = kernel_create_like(arena, kernel);

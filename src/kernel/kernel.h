@@ -62,7 +62,8 @@ typedef enum InstrKind {
     INSTR_APPLY,  // `op` of the operands
     INSTR_CALL,   // the library's `op` of operands 0 and 1 where WHEN holds; elsewhere OTHERWISE
     INSTR_REDUCE, // operand 0, combined by `op` over the axes `over`. By FMA, it is a contraction:
-                  // the sum of the products of operands 0 and 1
+                  // the sum of the products of operands 0 and 1, of which at most `index` are added
+                  // one after another before their sum joins the total
     INSTR_STORE   // operand VALUE to access `index`, moved by operand SHIFT. Unless `op` is COPY,
                   // it is combined with what is there
 } InstrKind;
@@ -134,7 +135,7 @@ Ref kernel_bitcast(Kernel *k, DType dtype, Ref a);
 Ref kernel_call(Kernel *k, Op op, Ref a, Ref b, Ref when, Ref otherwise);
 Ref kernel_load(Kernel *k, const Access *access, Ref shift, Ref guard);
 Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over);
-Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over);
+Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over, int longest_run);
 void kernel_store(Kernel *k, const Access *access, Ref shift, Ref value);
 void kernel_combine(Kernel *k, Op op, const Access *access, Ref shift, Ref value);
 

@@ -85,17 +85,16 @@ static void print_value(const Kernel *k, const Instr *instr, Text *text) {
         text_print(text, " over");
         EACH_AXIS (axis, instr->over)
             text_print(text, " i%d", axis);
+        if (instr->op == OP_FMA)
+            text_print(text, " in runs of %d", instr->index);
         break;
     }
 }
 
 void kernel_print(const Kernel *k, Text *text) {
     for (int axis = 0; axis < k->axis_count; axis++) {
-        text_print(text, "%s i%d < ",
-                   k->outer & AXIS_BIT(axis) ? "outer"
-                   : k->is_ordered           ? "ordered"
-                                             : "inner",
-                   axis);
+        const char *inner = k->is_ordered ? "ordered" : "inner";
+        text_print(text, "%s i%d < ", k->outer & AXIS_BIT(axis) ? "outer" : inner, axis);
         print_slot(k, k->extents[axis], text);
         text_print(text, "\n");
     }

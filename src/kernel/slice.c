@@ -133,6 +133,8 @@ static int copy_access(Slicer *s, const Instr *instr) {
     Access access = new_access(s, instr->dtype,
                                local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
                                                 : (Supply){SUPPLY_BOX, .index = instr->index});
+    // A slice that has the whole contraction may have its frozen factor packed, as the whole might.
+    access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
     for (int axis = 0; axis < s->whole->axis_count; axis++)
         if (s->axes[axis] != NONE)
             access.strides[s->axes[axis]] = copy_slot(s, whole->strides[axis]);
@@ -180,7 +182,9 @@ static void find_needed(Slicer *s) {
         const Instr *instr = kernel_instr(k, ref);
         s->is_needed[ref] |=
             s->request->wanted == NONE ? instr->kind == INSTR_STORE : ref == s->request->wanted;
-        for (int i = 0; s->is_needed[ref] && ref != s->request->given && i < MAX_OPERANDS; i++)
+        if (!s->is_needed[ref] || ref == s->request->given)
+            continue;
+        for (int i = 0; i < MAX_OPERANDS; i++)
             if (instr->operands[i] != NONE)
                 s->is_needed[instr->operands[i]] = true;
     }

@@ -60,7 +60,9 @@ Stages kernel_stages(Arena *arena, const Kernel *k) {
 void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given) {
     for (Ref ref = k->instrs.count - 1; ref >= 0; ref--) {
         const Instr *instr = kernel_instr(k, ref);
-        for (int i = 0; marked[ref] && i < MAX_OPERANDS; i++) {
+        if (!marked[ref])
+            continue;
+        for (int i = 0; i < MAX_OPERANDS; i++) {
             Ref operand = instr->operands[i];
             if (operand != NONE && !(given && given[operand]) &&
                 kernel_instr(k, operand)->kind != INSTR_REDUCE)

@@ -46,6 +46,8 @@ static const char *find_fault(const Kernel *k, Ref ref) {
             return "comes before its operand";
     if (!is_typed(k, instr))
         return "has operands of the wrong types";
+    if (instr->kind == INSTR_REDUCE && instr->op == OP_FMA && instr->index < 1)
+        return "is a contraction that does not say how long its runs are";
     if (instr->over & k->outer)
         return "runs over an outer axis";
     if (instr->kind == INSTR_REDUCE &&

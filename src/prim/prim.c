@@ -8,8 +8,6 @@
 #include <string.h>
 
 static bool never_changes(const PrimGraph *g, const PrimNode *node) {
-    if (node->device != TENON_CPU)
-        return false;
     if (node->kind == PRIM_INPUT)
         return node->is_frozen;
     bool frozen = node->kind != PRIM_SCALAR && node->kind != PRIM_SEED &&
@@ -20,7 +18,9 @@ static bool never_changes(const PrimGraph *g, const PrimNode *node) {
 }
 
 static Device device_for(const PrimGraph *g, const PrimNode *node) {
-    return node->count == UNIFORM ? TENON_CPU : node->kind == PRIM_INPUT ? node->device : g->device;
+    if (node->count == UNIFORM)
+        return TENON_CPU;
+    return node->kind == PRIM_INPUT ? node->device : g->device;
 }
 
 static Prim append(PrimGraph *g, PrimNode node) {
@@ -55,8 +55,10 @@ void prim_describe(const PrimNode *node, Text *bytes) {
         text_append(bytes, node->ends, (size_t)node->operand_count * sizeof *node->ends);
     if (node->view)
         describe_view(node->view, bytes);
-    if (node->contraction)
+    if (node->contraction) {
         text_append(bytes, node->contraction, sizeof *node->contraction);
+        text_append(bytes, &node->longest_run, sizeof node->longest_run);
+    }
 }
 
 static Prim intern(PrimGraph *g, PrimNode node) {
@@ -166,12 +168,14 @@ const Prim *prim_shifts(const PrimNode *node) {
 }
 
 bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts) {
-    bool same = a->view->offset == view->offset && a->view->shift_count == view->shift_count &&
-                layout_equal(&a->view->layout, &view->layout);
-    for (int i = 0; same && shifts && i < view->shift_count; i++)
-        same =
-            prim_shifts(a)[i] == shifts[i] && a->view->shifts[i].stride == view->shifts[i].stride;
-    return same;
+    if (a->view->offset != view->offset || a->view->shift_count != view->shift_count ||
+        !layout_equal(&a->view->layout, &view->layout))
+        return false;
+    int compared = shifts ? view->shift_count : 0;
+    for (int i = 0; i < compared; i++)
+        if (prim_shifts(a)[i] != shifts[i] || a->view->shifts[i].stride != view->shifts[i].stride)
+            return false;
+    return true;
 }
 
 static bool picks_everything(const View *view, int64_t count) {
@@ -291,14 +295,19 @@ Prim prim_products(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64
     return prim_apply(g, OP_MUL, prim_dtype(g, left), factors);
 }
 
-Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length) {
+Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length,
+                   Accumulation accumulation) {
     int64_t count = sizes.batches * sizes.rows * sizes.groups * sizes.columns;
-    PrimNode node = {PRIM_CONTRACT,       OP_FMA,
-                     prim_dtype(g, left), count,
-                     .operand_count = 2,  .operands = (Prim[]){left, right},
-                     .length = length,    .contraction = &sizes};
-    return length > 1 ? intern(g, node)
-                      : prim_reduce(g, OP_ADD, prim_products(g, left, right, sizes, 1), count, 1);
+    if (prim_dtype(g, left) != accumulation.dtype) {
+        left = prim_apply(g, OP_CAST, accumulation.dtype, &left);
+        right = prim_apply(g, OP_CAST, accumulation.dtype, &right);
+    }
+    if (length == 1)
+        return prim_reduce(g, OP_ADD, prim_products(g, left, right, sizes, 1), count, 1);
+    return intern(g,
+                  (PrimNode){PRIM_CONTRACT, OP_FMA, accumulation.dtype, count, .operand_count = 2,
+                             .operands = (Prim[]){left, right}, .length = length,
+                             .contraction = &sizes, .longest_run = accumulation.longest_run});
 }
 
 Prim prim_seed(PrimGraph *g) {
@@ -331,4 +340,11 @@ Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message) {
     assert(prim_node(g, failed)->count == 1);
     return append(g, (PrimNode){PRIM_CHECK, .dtype = TENON_BOOL, .count = 1, .operand_count = 1,
                                 .operands = &failed, .status = status, .message = message});
+}
+
+void prim_mark_operands(const PrimGraph *g, bool *marked) {
+    for (Prim prim = g->nodes.count - 1; prim >= 0; prim--)
+        if (marked[prim])
+            for (int i = 0; i < prim_node(g, prim)->operand_count; i++)
+                marked[prim_node(g, prim)->operands[i]] = true;
 }

@@ -3,15 +3,14 @@
 // A primitive is a flat array of `count` elements. Shapes live only in views, so a reshape costs
 // nothing, and a broadcast, a transpose and a slice are all one primitive. A uniform primitive has
 // one value and stands for an array of any length; run-time ints and floats are these too.
-#ifndef TENON_GRAPH_PRIM_H
-#define TENON_GRAPH_PRIM_H
+#ifndef TENON_PRIM_PRIM_H
+#define TENON_PRIM_PRIM_H
 
 #include "base/arena.h"
-#include "base/datum/device.h"
 #include "base/datum/layout.h"
 #include "base/element/op.h"
 #include "base/table.h"
-#include "base/text.h"
+#include "prim/traits.h"
 
 // A primitive, by its index. Operands come before their users.
 typedef int Prim;
@@ -49,6 +48,14 @@ typedef struct View {
     Shift shifts[MAX_SHIFTS];
 } View;
 
+// How a contraction adds up its products. The lowering says so (policy.h), and no later pass
+// guesses.
+typedef struct Accumulation {
+    DType dtype; // in which the factors are multiplied, and the products summed
+    // At most this many products are added one after another. Their sum then joins the total.
+    int longest_run;
+} Accumulation;
+
 // The operands are [batches, rows, groups, length] and [batches, groups, columns, length], and the
 // result is [batches, rows, groups, columns]. The operands are usually views, so this is every
 // matrix product and every convolution.
@@ -79,18 +86,18 @@ typedef struct PrimNode {
     const int64_t *ends; // where each piece of a cat ends
     const View *view;
     const Contraction *contraction;
+    int longest_run; // of a contraction, whose `dtype` is the rest of its Accumulation
     Status status;
     const char *message;
     Range range;
-    Device device; // that of its operands too, unless they are uniform. A uniform one is the CPU's
-    bool
-        is_frozen; // it is on the CPU and the same in every call: no operand comes from an argument
+    Device device;  // that of its operands too, unless they are uniform. A uniform one is the CPU's
+    bool is_frozen; // it is the same in every call: no operand comes from an argument
     bool is_reordering; // a view made by prim_reorder
     bool is_scatter;    // an update made by prim_scatter
     int origin;         // the operator that made it, as the tracer numbers them
     bool boundary;      // with fusion off: an operator's result, which must be stored
     // Or 0. A shortcut is right only while every element is smaller than this in magnitude, so the
-    // primitive is stored, and watched (runtime/watch.h).
+    // primitive is stored, and checked (run/link/limits.h).
     double limit;
 } PrimNode;
 
@@ -102,6 +109,8 @@ typedef enum Shortcuts {
     SHORTCUTS_NONE
 } Shortcuts;
 
+typedef struct Policy Policy;
+
 // Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
 // and each is used by one update at most, which is its last user.
 typedef struct PrimGraph {
@@ -112,9 +121,9 @@ typedef struct PrimGraph {
     // These two are given to new nodes.
     int origin;
     Device device;
-    // Other shapes are to get the same kernels. So choices that turn on how large something is are
-    // made as if it were large.
-    bool sizes_vary;
+    // What lowerings and passes go by.
+    const Policy *policy;
+    TraitsFinder traits_of;
     Shortcuts shortcuts; // that may be taken
 } PrimGraph;
 
@@ -137,6 +146,19 @@ static inline bool prim_is_fixed(const PrimGraph *g, Prim prim) {
 
 static inline bool prim_is_memory(const PrimGraph *g, Prim prim) {
     return g->nodes.items[prim].kind == PRIM_INPUT || g->nodes.items[prim].kind == PRIM_UPDATE;
+}
+
+static inline const Traits *node_traits(const PrimGraph *g, const PrimNode *node) {
+    return g->traits_of(node->device);
+}
+
+static inline int64_t node_bytes(const PrimNode *node) {
+    return node->count * dtype_size(node->dtype);
+}
+
+// Whether it is frozen, and on a device that would keep it once it has been computed.
+static inline bool node_is_foldable(const PrimGraph *g, const PrimNode *node) {
+    return node->is_frozen && node_traits(g, node)->folds_constants;
 }
 
 // Along the joined dimension of a cat.
@@ -168,7 +190,9 @@ Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_
               int64_t length);
 Prim prim_reduce(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
 Prim prim_scan(PrimGraph *g, Op op, Prim source, int64_t count, int64_t length);
-Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
+// The factors are converted to the accumulation's dtype, which the result has too.
+Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length,
+                   Accumulation accumulation);
 // The products that such a contraction would sum, with the `length` of each sum together.
 Prim prim_products(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
 
@@ -198,6 +222,9 @@ View contraction_view(const PrimNode *node, int operand);
 bool prim_same_view(const PrimNode *a, const View *view, const Prim *shifts);
 // The shifts among the operands of a view or an update.
 const Prim *prim_shifts(const PrimNode *node);
+
+// Extends `marked`, which is by primitive, to all that the marked ones are computed from.
+void prim_mark_operands(const PrimGraph *g, bool *marked);
 
 void prim_graph_print(const PrimGraph *g, Text *text);
 // Fails with TENON_ERROR_INVALID if types, counts or the rules for memory are broken.

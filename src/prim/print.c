@@ -33,11 +33,10 @@ static void print_operation(const PrimNode *node, Text *text) {
     case PRIM_UPDATE:
         if (node->is_scatter)
             text_print(text, "scatter[op=%s]", op_name(node->op));
+        else if (node->kind == PRIM_UPDATE)
+            text_print(text, "update");
         else
-            text_print(text, "%s",
-                       node->kind == PRIM_UPDATE ? "update"
-                       : node->is_reordering     ? "reorder"
-                                                 : "view");
+            text_print(text, "%s", node->is_reordering ? "reorder" : "view");
         print_view(node->view, text);
         break;
     case PRIM_CAT:
@@ -53,9 +52,9 @@ static void print_operation(const PrimNode *node, Text *text) {
     case PRIM_CONTRACT:
         text_print(text,
                    "contract[batches=%" PRId64 ", rows=%" PRId64 ", groups=%" PRId64
-                   ", columns=%" PRId64 ", length=%" PRId64 "]",
+                   ", columns=%" PRId64 ", length=%" PRId64 ", run=%d]",
                    node->contraction->batches, node->contraction->rows, node->contraction->groups,
-                   node->contraction->columns, node->length);
+                   node->contraction->columns, node->length, node->longest_run);
         break;
     case PRIM_CHECK: text_print(text, "check"); break;
     }

@@ -1,6 +1,6 @@
 // Algebra and range analysis for the constructors in prim.c.
-#ifndef TENON_GRAPH_PRIM_SIMPLIFY_H
-#define TENON_GRAPH_PRIM_SIMPLIFY_H
+#ifndef TENON_PRIM_SIMPLIFY_H
+#define TENON_PRIM_SIMPLIFY_H
 
 #include "prim/prim.h"
 

@@ -33,11 +33,13 @@ typedef struct Routine {
 
 // Failures are TENON_ERROR_UNSUPPORTED, with the reason, unless they are for want of memory.
 typedef struct Generator {
-    // Whether there is a compiler.
-    Status (*open)(void);
+    // Whether there is a compiler. `library` is set to its name.
+    Status (*open)(const char **library);
     // The routine as bytes that can be kept, and moved to any machine of its kind. Any thread may
     // call this.
     Bytes (*generate)(Arena *arena, const Blueprint *blueprint);
+    // How it goes through its points, in a few lines. This needs no compiler.
+    void (*describe)(const Blueprint *blueprint, Text *text);
     // The same routine for people to read.
     const char *(*list)(Arena *arena, const Blueprint *blueprint);
     // The bytes are trusted.
@@ -48,17 +50,5 @@ typedef struct Generator {
 
 // Bytes that are equal exactly when two blueprints give the same code.
 void blueprint_identity(const Blueprint *blueprint, Text *bytes);
-
-// What a target is given, to make a kernel ready to run.
-typedef struct CodeRequest {
-    const Machine *machine;
-    const char *name; // for profilers
-    Arena *kept;      // as long as the code is
-    // The routine must outlive the code, and need be loaded only by the time that runs. This fails
-    // with TENON_ERROR_UNSUPPORTED if there will be none.
-    const Routine *(*find_routine)(void *context, const Blueprint *blueprint);
-    void *context;
-    bool may_settle; // for a slower form, if a routine for the best cannot be had
-} CodeRequest;
 
 #endif

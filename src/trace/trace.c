@@ -237,18 +237,18 @@ static void assign_live_variables(Tracer *t) {
         bool live = is_live(t, bound->variable);
         if (live && bound->is_assigned)
             PUSH(t->b->arena, region->assignments,
-                 (Assignment){bound->variable, product_of(&region->products, bound->value)});
+                 (Assignment){bound->variable, live_out_of(&region->live_outs, bound->value)});
         else if (!live && t->region->exit != EXIT_RETURN && !t->program->constants[bound->variable])
             PUSH(t->b->arena, region->assignments, (Assignment){bound->variable, NONE});
     }
-    products_add_changes(&region->products);
+    live_outs_add_changes(&region->live_outs);
 }
 
 static void collect_roots(Region *region) {
     Builder *b = &region->builder;
-    EACH (const Product, product, region->products.list)
-        if (product->kind == PRODUCT_TENSOR && product->prim != NONE)
-            PUSH(b->arena, region->roots, product->prim);
+    EACH (const LiveOut, live_out, region->live_outs.list)
+        if (live_out->kind == LIVE_OUT_TENSOR && live_out->prim != NONE)
+            PUSH(b->arena, region->roots, live_out->prim);
     for (int i = 0; i < b->written.count; i++)
         PUSH(b->arena, region->roots, b->written.items[i]->version);
     EACH (const Prim, check, b->checks)
@@ -260,14 +260,15 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     Builder *b = &region->builder;
     *b = (Builder){.arena = arena,
                    .prims = {.arena = arena,
-                             .sizes_vary = request->sizes_vary,
+                             .policy = request->policy,
+                             .traits_of = request->traits_of,
                              .shortcuts = request->shortcuts},
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
                    .has_host = request->has_host,
                    .inputs_overlap = request->inputs_overlap,
                    .freezes = request->freeze};
-    region->products.b = b;
+    region->live_outs.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};
     while (trace_step(&t))
         t.has_moved = true;
@@ -293,10 +294,10 @@ void region_renumber(Region *region, const Prim *moved) {
     b->checks = renumbered(b->arena, b->checks, moved);
     EACH (Source, source, b->sources)
         source->position = source->position == NONE ? NONE : moved[source->position];
-    EACH (Product, product, region->products.list) {
-        if (product->kind == PRODUCT_VIEW)
-            product->items = renumbered(b->arena, product->items, moved);
-        else if (product->prim != NONE)
-            product->prim = moved[product->prim];
+    EACH (LiveOut, live_out, region->live_outs.list) {
+        if (live_out->kind == LIVE_OUT_VIEW)
+            live_out->items = renumbered(b->arena, live_out->items, moved);
+        else if (live_out->prim != NONE)
+            live_out->prim = moved[live_out->prim];
     }
 }

@@ -3,7 +3,7 @@
 #ifndef TENON_TRACE_TRACE_H
 #define TENON_TRACE_TRACE_H
 
-#include "trace/products.h"
+#include "trace/live_outs.h"
 #include "trace/program.h"
 
 typedef struct TraceRequest {
@@ -13,12 +13,14 @@ typedef struct TraceRequest {
     DType default_float;
     bool fuse;
     bool has_host; // to which steps may be handed
+    bool strict;   // which is why there is none, for messages
     // Something that the region writes shares memory with another source. The region then ends at
     // its first write, and whatever follows reads memory afresh.
     bool inputs_overlap;
     bool freeze; // the Graph's constants
     // As in PrimGraph.
-    bool sizes_vary;
+    const Policy *policy;
+    TraitsFinder traits_of;
     Shortcuts shortcuts;
 } TraceRequest;
 
@@ -28,15 +30,15 @@ typedef enum Exit {
     EXIT_HOST      // after the host has run the step
 } Exit;
 
-// A variable takes a product, or with NONE is dropped.
+// A variable takes a live-out, or with NONE is dropped.
 typedef struct Assignment {
     int variable;
-    int product;
+    int live_out;
 } Assignment;
 
 typedef struct Region {
     Builder builder; // the origin of a primitive is its step
-    Products products;
+    LiveOuts live_outs;
     ARRAY(Assignment) assignments;
     IntArray roots; // the primitives that must be stored
     Exit exit;

@@ -15,7 +15,7 @@ static Tensor *create(Builder *b, Prim version, const Layout *layout, int source
     x->dtype = prim_dtype(&b->prims, version);
     x->view.layout = *layout;
     x->source = source;
-    x->product = NONE;
+    x->live_out = NONE;
     return x;
 }
 
@@ -50,7 +50,7 @@ Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t o
     view->view.layout = *layout;
     view->view.offset += offset;
     view->is_number = false;
-    view->source = view->product = NONE;
+    view->source = view->live_out = NONE;
     return view;
 }
 

@@ -9,8 +9,8 @@
 typedef struct Storage {
     int64_t count;
     Prim version;
-    int source;  // whose memory it is, or NONE if the trace computes it
-    int product; // see trace/products.h
+    int source;   // whose memory it is, or NONE if the trace computes it
+    int live_out; // see trace/live_outs.h
     Device device;
 } Storage;
 
@@ -21,7 +21,7 @@ typedef struct Tensor {
     Prim shifts[MAX_SHIFTS];
     bool is_number; // an int, float or bool: no dimensions, and the least say in promotion
     int source;     // if it is that very tensor, or NONE
-    int product;
+    int live_out;
 } Tensor;
 
 static inline const Layout *layout_of(const Tensor *x) {

@@ -33,7 +33,7 @@ Value size_value(Builder *b, int64_t size) {
 
 Value sequence_value(Builder *b, Kind kind) {
     List *list = NEW(b->arena, List, 1);
-    list->source = list->product = NONE;
+    list->source = list->live_out = NONE;
     return (Value){kind, .list = list};
 }
 

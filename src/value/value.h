@@ -29,7 +29,7 @@ typedef struct List {
     int source; // or NONE
     bool is_closed;
     bool is_constant;
-    int product;
+    int live_out;
 } List;
 
 // Reads a variable of the running call, or a constant of the Graph.

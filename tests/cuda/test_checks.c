@@ -137,11 +137,10 @@ static void an_interpreted_kernel_has_the_same_checks(void) {
 }
 
 static void failures_with_one_message_keep_their_own_statuses(void) {
-    const Gpu *gpu = NULL;
-    assert_ok(gpu_open(GPU_0, &gpu));
+    assert_ok(gpu_open(GPU_0));
     const tenon_status statuses[] = {TENON_ERROR_INVALID, TENON_ERROR_INDEX, TENON_ERROR_INVALID};
     for (int i = 0; i < COUNT_OF(statuses); i++) {
-        *(char *)(uintptr_t)flag_for(gpu, statuses[i], "out of range").on_cpu = 1;
+        *(char *)flags_find(GPU_0, statuses[i], "out of range", true) = 1;
         assert_int_equal(tenon_synchronize(), statuses[i]);
     }
 }

@@ -6,8 +6,8 @@
 #include "workshop.h"
 
 #include "kernel/maths/maths.h"
-#include "target/cuda/cuda.h"
-#include "target/cuda/scheme.h"
+#include "target/cuda/gpu.h"
+#include "target/cuda/source/scheme.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -106,8 +106,9 @@ static Packs pack_catalogue(Arena *arena, const Machine *machine) {
 // ---- Running ----
 
 typedef struct Loaded {
-    const Gpu *gpu;
-    CudaCode code;
+    Workshop *workshop;
+    const Kernel *k;
+    const Code *code;
     Argument *buffers;
 } Loaded;
 
@@ -117,7 +118,7 @@ static void launch(const void *context, const Trial *t) {
     for (int i = 0; i < count; i++)
         stand_in_write((uintptr_t)loaded->buffers[i].pointer, t->compiled[i].pointer,
                        sample_bytes(t->sample, i));
-    assert_ok(cuda_launch(&loaded->code, loaded->buffers, NULL, (Queue){loaded->gpu, NULL}));
+    assert_ok(launch_on(TENON_CUDA(0), loaded->code, loaded->buffers));
     assert_ok(tenon_synchronize());
     for (int i = 0; i < count; i++)
         stand_in_read(t->compiled[i].pointer, (uintptr_t)loaded->buffers[i].pointer,
@@ -126,7 +127,8 @@ static void launch(const void *context, const Trial *t) {
 
 static void load(void *context) {
     Loaded *loaded = context;
-    cuda_load(&loaded->code, loaded->gpu);
+    loaded->code = workshop_compile(loaded->workshop, TENON_CUDA(0), loaded->k,
+                                    &gpu_of(TENON_CUDA(0))->machine);
 }
 
 static bool pack_agrees(Workshop *workshop, const Pack *pack, const Gpu *gpu) {
@@ -138,8 +140,7 @@ static bool pack_agrees(Workshop *workshop, const Pack *pack, const Gpu *gpu) {
     assert_memory_equal(&scheme, &pack->scheme, sizeof scheme);
 
     int count = sample->buffers.count;
-    CodeRequest request = workshop_request(workshop, &gpu->machine);
-    Loaded loaded = {gpu, cuda_prepare(arena, sample->k, &request), NEW(arena, Argument, count)};
+    Loaded loaded = {workshop, sample->k, .buffers = NEW(arena, Argument, count)};
     assert_ok(attempt(load, &loaded));
     Trial t = {sample, gpu->name, NEW(arena, Argument, count), NEW(arena, Argument, count),
                .library_ulps = LIBRARY_ULPS};
@@ -160,8 +161,8 @@ static Workshop workshop;
 
 static void every_sample_matches_the_interpreter(void) {
     setenv("STAND_IN_COMPILE", "both", false);
-    const Gpu *gpu = NULL;
-    assert_ok(gpu_open(TENON_CUDA(0), &gpu));
+    assert_ok(gpu_open(TENON_CUDA(0)));
+    const Gpu *gpu = gpu_of(TENON_CUDA(0));
     Packs packs = pack_catalogue(&workshop.arena, &gpu->machine);
     int failures = 0;
     EACH (const Pack, pack, packs)

@@ -2,7 +2,8 @@
 // native code that a caller has chosen to trust, so they are loaded but the plan is never run.
 #include "mutate.h"
 
-#include "runtime/strategy.h"
+#include "api/api.h"
+#include "run/strategy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +14,12 @@
 static const char FIRST_LINE[] = "Tenon kernel bundle\n";
 
 static void make_and_drop_plan(void *instance) {
-    plan_destroy(make_plan(instance, 0, false, false, true));
+    plan_destroy(make_plan((RegionCall){instance, 0, false}, false, true));
 }
 
 static bool only_plan(void *context, tenon_instance *instance, int step, bool inputs_overlap) {
     (void)context, (void)step, (void)inputs_overlap;
-    must(family_attempt(instance->model->family, make_and_drop_plan, instance));
+    must(shared_attempt(instance->model->shared, make_and_drop_plan, instance));
     return false;
 }
 
@@ -30,7 +31,7 @@ static void plan(tenon_model *model, int64_t rows) {
         require(tenon_value_set_empty(tenon_instance_argument(instance, i), TENON_FLOAT32, 2,
                                       (int64_t[]){rows, 32}, NULL) == TENON_OK,
                 "an argument");
-    Status status = instance_visit(instance, only_plan, NULL);
+    Status status = instance_call(instance, &(Inspector){.before_plan = only_plan});
     require(status == TENON_OK || status == TENON_ERROR_UNSUPPORTED, "a plan, or a lack of code");
     tenon_instance_destroy(instance);
 }

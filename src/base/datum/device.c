@@ -1,38 +1,25 @@
 #include "base/datum/device.h"
 
-#include "base/datum/layout.h"
-
 #include <stdio.h>
 #include <string.h>
 
-enum {
-    FEW_ROWS = 256,
-    FEW_COLUMNS = 1 << 15,
-    SHORTEST_ALONG_ROWS = 4096,
-    SHORTEST_DOWN_COLUMNS = 64,
-    FEWEST_PIECES = 8,
-    MOST_PIECES = 1024,
-    LEAST_WORK = 1 << 15 // less is not worth a second launch
-};
-
-int64_t gpu_piece_length(int64_t count, int64_t length, bool is_along_rows) {
-    int64_t shortest = is_along_rows ? SHORTEST_ALONG_ROWS : SHORTEST_DOWN_COLUMNS;
-    bool is_idle = count < (is_along_rows ? FEW_ROWS : FEW_COLUMNS) &&
-                   length >= FEWEST_PIECES * shortest && count * length >= LEAST_WORK;
-    return is_idle ? max_int(length / MOST_PIECES, shortest) : 0;
+const char *device_name_in(char name[DEVICE_NAME_BYTES], Device device) {
+    if (device == TENON_CPU)
+        return "cpu";
+    snprintf(name, DEVICE_NAME_BYTES, "cuda:%d", gpu_index(device));
+    return name;
 }
 
 const char *device_name(Arena *arena, Device device) {
-    return device == TENON_CPU ? "cpu" : arena_print(arena, "cuda:%d", cuda_index(device));
+    return device_name_in(NEW(arena, char, DEVICE_NAME_BYTES), device);
 }
 
 Device device_named(const char *name) {
-    for (int index = 0; !strncmp(name, "cuda", strlen("cuda")) && index < MAX_CUDA_DEVICES;
-         index++) {
-        char own[16];
-        snprintf(own, sizeof own, "cuda:%d", index);
-        if (!strcmp(name, own))
-            return TENON_CUDA(index);
-    }
-    return !strcmp(name, "cpu") || !strcmp(name, "cpu:0") ? TENON_CPU : NONE;
+    if (!strcmp(name, "cpu") || !strcmp(name, "cpu:0"))
+        return TENON_CPU;
+    char own[DEVICE_NAME_BYTES];
+    for (int index = 0; index < MOST_GPUS; index++)
+        if (!strcmp(name, device_name_in(own, gpu_device(index))))
+            return gpu_device(index);
+    return NONE;
 }

@@ -1,4 +1,4 @@
-// Where a tensor's memory is.
+// Where a tensor's memory is. Devices are numbered as tenon.h has them, and named as PyTorch does.
 #ifndef TENON_BASE_DEVICE_H
 #define TENON_BASE_DEVICE_H
 
@@ -7,23 +7,23 @@
 // Zero is the CPU.
 typedef tenon_device Device;
 
-enum { MAX_CUDA_DEVICES = 64 };
+enum { MOST_GPUS = 64, MOST_DEVICES = 1 + MOST_GPUS };
 
-static inline int cuda_index(Device device) {
-    return device - TENON_CUDA(0);
+static inline Device gpu_device(int index) {
+    return TENON_CUDA(index);
+}
+
+static inline int gpu_index(Device device) {
+    return device - gpu_device(0);
 }
 
 static inline bool device_exists(int64_t number) {
-    return number == TENON_CPU ||
-           (number >= TENON_CUDA(0) && number < TENON_CUDA(MAX_CUDA_DEVICES));
+    return number == TENON_CPU || (number >= gpu_device(0) && number < gpu_device(MOST_GPUS));
 }
 
-// A GPU gives a row to one block of threads at most, and a column to a few threads. If `count` of
-// them, each of this length, would leave most of it idle, this is the length of the pieces that
-// should run in parallel. Otherwise it is 0.
-int64_t gpu_piece_length(int64_t count, int64_t length, bool is_along_rows);
-
 // "cpu", "cuda:1"
+enum { DEVICE_NAME_BYTES = 20 };
+const char *device_name_in(char name[DEVICE_NAME_BYTES], Device device);
 const char *device_name(Arena *arena, Device device);
 // The reverse, or NONE. "cuda" alone is NONE, since which one it means may change between calls.
 Device device_named(const char *name);

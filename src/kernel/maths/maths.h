@@ -1,7 +1,7 @@
 // Expands what no instruction does: the function ops of base/element/op.h, and conversions of
 // 16-bit floats.
-#ifndef TENON_KERNEL_MATHS_H
-#define TENON_KERNEL_MATHS_H
+#ifndef TENON_KERNEL_MATHS_MATHS_H
+#define TENON_KERNEL_MATHS_MATHS_H
 
 #include "kernel/kernel.h"
 #include "kernel/machine.h"

@@ -5,6 +5,7 @@
 #define TENON_OPS_ALGEBRA_H
 
 #include "ops/algebra/strides.h"
+#include "prim/policy.h"
 #include "value/value.h"
 
 // Bit d stands for dimension d.
@@ -86,14 +87,10 @@ int64_t reduced_count(const Tensor *x, DimSet dims);
 // The mean of a float tensor, with its dimensions kept.
 Tensor *average(Builder *b, Tensor *x, DimSet dims);
 
-// The worst error among a few sums is a matter of luck, and may be several times eager's. So this
-// many products are summed in float64, which costs less than a call does.
-enum { FEW_MULTIPLICATIONS = 4096 };
-
-DType dtype_for_products(const Builder *b, DType dtype, bool are_few);
 // Sums of products, as prim_contract gives them. Each operand is read in row-major order, and may
 // have any sizes with the right count. The result is row-major, with the sizes of `shape`.
-Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape);
+Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape,
+                 Summing summing);
 // x [..., rows, length] times y [..., length, columns], whose leading dimensions broadcast. Neither
 // is a 16-bit float. The result is row-major.
 Tensor *matrix_product(Builder *b, Tensor *x, Tensor *y);

@@ -6,14 +6,15 @@ static Prim in_row_major_order(Builder *b, const Tensor *x) {
     return tensor_read(b, x, &layout);
 }
 
-// A product with a vector is bound by reading the matrix. On a GPU, one with few results is
-// therefore a reduction, which can be done in two steps. NULL for any other.
+// A product with a vector is bound by reading the matrix. If its results are too few for a device
+// with many threads, it is therefore a reduction, which can be done in pieces. NULL for any other.
 static Tensor *as_reduction(Builder *b, Tensor *left, Tensor *right, Contraction sizes,
                             int64_t count, int64_t length) {
     const Tensor *matrix = sizes.rows == 1 ? right : left;
     bool is_along_rows = count == 1 || layout_of(matrix)->strides[rank_of(matrix) - 1] == 1;
-    if (b->prims.device == TENON_CPU || (sizes.rows > 1 && sizes.columns > 1) ||
-        !gpu_piece_length(count, length, is_along_rows))
+    const PrimGraph *g = &b->prims;
+    if (!g->traits_of(g->device)->has_many_threads || (sizes.rows > 1 && sizes.columns > 1) ||
+        !policy_piece_length(g, g->device, count, length, is_along_rows))
         return NULL;
     Prim products = prim_products(&b->prims, in_row_major_order(b, left),
                                   in_row_major_order(b, right), sizes, length);
@@ -24,12 +25,8 @@ static Tensor *as_reduction(Builder *b, Tensor *left, Tensor *right, Contraction
                   DROP_DIMS);
 }
 
-DType dtype_for_products(const Builder *b, DType dtype, bool are_few) {
-    bool is_free = are_few && !b->prims.sizes_vary && b->prims.device == TENON_CPU;
-    return is_free && dtype == TENON_FLOAT32 ? TENON_FLOAT64 : dtype;
-}
-
-Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape) {
+Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape,
+                 Summing summing) {
     Layout layout = checked_layout(shape->rank, shape->sizes);
     if (!layout_count(&layout) || !count_of(left))
         return copy_as(b, constant(b, left, 0), &layout);
@@ -42,11 +39,9 @@ Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, con
     if (reduced)
         return tensor_create(b, reduced->storage->version, &layout);
     Prim factors[] = {in_row_major_order(b, left), in_row_major_order(b, right)};
-    DType dtype =
-        dtype_for_products(b, left->dtype, length > 1 && multiplications <= FEW_MULTIPLICATIONS);
-    for (int i = 0; i < COUNT_OF(factors); i++)
-        factors[i] = prim_apply(&b->prims, OP_CAST, dtype, &factors[i]);
-    Prim sums = prim_contract(&b->prims, factors[0], factors[1], sizes, length);
+    Accumulation accumulation =
+        policy_accumulation(&b->prims, summing, left->dtype, length, multiplications);
+    Prim sums = prim_contract(&b->prims, factors[0], factors[1], sizes, length, accumulation);
     return cast(b, tensor_create(b, sums, &layout), left->dtype);
 }
 
@@ -69,6 +64,7 @@ Tensor *matrix_product(Builder *b, Tensor *x, Tensor *y) {
     // With one right operand for all, the batches are just more rows.
     if (count_of(batches[1]) == 1)
         return contract(b, x, y, (Contraction){1, sizes.batches * sizes.rows, 1, sizes.columns},
-                        &shape);
-    return contract(b, for_each_batch(b, x, shape), for_each_batch(b, y, shape), sizes, &shape);
+                        &shape, SUM_AS_MATRIX_PRODUCT);
+    return contract(b, for_each_batch(b, x, shape), for_each_batch(b, y, shape), sizes, &shape,
+                    SUM_AS_MATRIX_PRODUCT);
 }

@@ -6,25 +6,7 @@
 
 // Only a reduction's results run in parallel. Where they are few and the work is large, it is done
 // in two steps: blocks first. The blocks depend on the shape alone, so the sum is always the same.
-enum {
-    SPLIT_WORK = 1 << 17,
-    // Passing that size takes new kernels. Where sizes vary, it is put off until threads gain more.
-    VARYING_SPLIT_WORK = 1 << 20,
-    SPLIT_BLOCKS = 32,
-    SHORTEST_BLOCK = 16,
-    FEW_ROWS = 8,
-    FEW_COLUMNS = 2048, // side by side in memory, so a task takes several hundred
-    BLOCK_UNIT = 64     // a block of one dimension is whole vectors
-};
-
-// About how long each block should be, or 0 if one step is better.
-static int64_t block_length(const Builder *b, int64_t count, int64_t length, bool is_along_rows) {
-    if (b->prims.device != TENON_CPU)
-        return gpu_piece_length(count, length, is_along_rows);
-    bool splits = count * length >= (b->prims.sizes_vary ? VARYING_SPLIT_WORK : SPLIT_WORK) &&
-                  count < (is_along_rows ? FEW_ROWS : FEW_COLUMNS);
-    return splits ? max_int(length / SPLIT_BLOCKS, SHORTEST_BLOCK) : 0;
-}
+enum { BLOCK_UNIT = 64 }; // a block of one dimension is whole vectors
 
 int64_t reduced_count(const Tensor *x, DimSet dims) {
     int64_t count = 1;
@@ -47,8 +29,7 @@ static Prim reduce_in_two_steps(Builder *b, Op op, Prim rows, int64_t count, int
                                 int64_t block, int64_t unit) {
     assert(unit > 0);
     block = round_up(block, unit);
-    // Where sizes vary there is always a rest, so that every length has the same kernels.
-    int64_t blocks = (length - (b->prims.sizes_vary ? 2 * unit : 0)) / block;
+    int64_t blocks = (length - (b->prims.policy->always_leaves_a_rest ? 2 * unit : 0)) / block;
     if (blocks < 2)
         return prim_reduce(&b->prims, op, rows, count, length);
     Prim partial = reduce_blocks(b, op, rows, count, length, 0, blocks, block);
@@ -62,13 +43,13 @@ static Prim reduce_in_two_steps(Builder *b, Op op, Prim rows, int64_t count, int
     return prim_apply(&b->prims, op, prim_dtype(&b->prims, rows), (Prim[]){total, rest});
 }
 
-// A GPU needs more blocks than an outermost dimension of 2 or 3 gives. This takes the inner
+// Many threads need more blocks than an outermost dimension of 2 or 3 gives. This takes the inner
 // dimensions whole while they fit in `most`, and then as large a divisor of the next as fits.
 static int64_t smaller_unit(const Tensor *x, const int *order, int64_t most) {
     int64_t unit = 1;
     int d = rank_of(x) - 1;
-    for (; d > 0 && unit * sizes_of(x)[order[d]] <= most; d--)
-        unit *= sizes_of(x)[order[d]];
+    while (d > 0 && unit * sizes_of(x)[order[d]] <= most)
+        unit *= sizes_of(x)[order[d--]];
     int64_t divisor = most / unit;
     while (sizes_of(x)[order[d]] % divisor)
         divisor--;
@@ -98,11 +79,13 @@ static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
     Prim rows = tensor_read(b, x, &in_order);
     int64_t length = reduced_count(x, dims);
     int64_t count = count_of(x) / length;
-    int64_t block = block_length(b, count, length, is_along_rows);
+    const PrimGraph *g = &b->prims;
+    int64_t block = policy_piece_length(g, g->device, count, length, is_along_rows);
     if (!block)
         return prim_reduce(&b->prims, op, rows, count, length);
     int64_t unit = outermost == length && is_along_rows ? BLOCK_UNIT : length / outermost;
-    bool is_too_coarse = b->prims.device != TENON_CPU && !b->prims.sizes_vary && unit > 2 * block;
+    bool is_too_coarse = g->traits_of(g->device)->has_many_threads &&
+                         !g->policy->always_leaves_a_rest && unit > 2 * block;
     int64_t smaller = is_too_coarse ? smaller_unit(x, order, 2 * block) : 0;
     if (smaller > block / 4)
         block = unit = smaller;
@@ -143,13 +126,14 @@ static Tensor *sum_in_blocks(Builder *b, Tensor *x, int dim, int64_t block) {
 }
 
 Tensor *scan(Builder *b, Op op, Tensor *x, int dim) {
-    enum { GPU_BLOCK = 1024 }; // a warp's work
     if (!count_of(x))
         return finish(b, x, x->dtype);
     int64_t length = sizes_of(x)[dim];
-    if (b->prims.device != TENON_CPU && op == OP_ADD && rank_of(x) < MAX_RANK &&
-        gpu_piece_length(count_of(x) / length, length, true))
-        return sum_in_blocks(b, x, dim, GPU_BLOCK);
+    const PrimGraph *g = &b->prims;
+    int64_t piece = g->traits_of(g->device)->scan_piece;
+    if (piece && op == OP_ADD && rank_of(x) < MAX_RANK &&
+        policy_piece_length(g, g->device, count_of(x) / length, length, true))
+        return sum_in_blocks(b, x, dim, piece);
     int order[MAX_RANK];
     for (int d = 0; d < rank_of(x); d++)
         order[d] = d == rank_of(x) - 1 ? dim : d + (d >= dim);

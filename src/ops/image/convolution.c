@@ -75,7 +75,10 @@ static Tensor *convolve(Builder *b, const Convolution *v) {
     shape.sizes[v->dims + 1] = sizes.groups * sizes.columns;
     bool is_depthwise = v->groups > 1 && sizes_of(v->image)[1] == v->groups && count_of(v->weight);
     Tensor *weight = is_depthwise ? with_groups_last(b, v->weight) : v->weight;
-    Tensor *sums = contract(b, windows(b, v), weight, sizes, &shape);
+    Summing summing = SUM_AS_MATRIX_PRODUCT;
+    for (int d = 0; d < v->dims; d++)
+        summing = v->is_transposed && taps_of(v, d) > 1 ? SUM_TAP_BY_TAP : summing;
+    Tensor *sums = contract(b, windows(b, v), weight, sizes, &shape, summing);
     return v->bias ? binary(b, OP_ADD, sums, widen(b, v->bias)) : sums;
 }
 

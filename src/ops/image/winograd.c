@@ -33,7 +33,7 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
     const int64_t *sizes = sizes_of(weight);
     double squares = (double)samples * (double)divide_up(height, 2) * (double)divide_up(width, 2);
     double bytes = squares * POINTS * POINTS * (double)(sizes[0] + sizes[1]) * sizeof(float);
-    return prim_node(&b->prims, weight->storage->version)->is_frozen &&
+    return node_is_foldable(&b->prims, prim_node(&b->prims, weight->storage->version)) &&
            weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
            min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS && squares >= FEWEST_SQUARES &&
            bytes <= MOST_BYTES;
@@ -100,7 +100,8 @@ static Tensor *transformed_weight(Builder *b, Tensor *weight) {
     Layout shape = {3,
                     .sizes = {(int64_t)POINTS * POINTS, sizes_of(weight)[0], sizes_of(weight)[1]}};
     Contraction sizes = {1, shape.sizes[0], 1, shape.sizes[1] * shape.sizes[2]};
-    return contract(b, binary(b, OP_MUL, shares(b, 0, 2), shares(b, 1, 3)), weight, sizes, &shape);
+    return contract(b, binary(b, OP_MUL, shares(b, 0, 2), shares(b, 1, 3)), weight, sizes, &shape,
+                    SUM_AS_MATRIX_PRODUCT);
 }
 
 // Output i of two is `m[i] + sign * (m[i + 1] + m[i + 2])`, where the sign is 1 or -1.
@@ -117,7 +118,7 @@ Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
     Contraction sizes = {shape.sizes[0], shape.sizes[1] * shape.sizes[2] * shape.sizes[3], 1,
                          shape.sizes[4]};
     Tensor *u = limited(b, transformed_weight(b, weight), WEIGHT_LIMIT);
-    Tensor *m = contract(b, v, u, sizes, &shape);
+    Tensor *m = contract(b, v, u, sizes, &shape, SUM_AS_MATRIX_PRODUCT);
 
     const int64_t *strides = layout_of(m)->strides;
     Layout outputs = {6,

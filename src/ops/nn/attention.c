@@ -1,11 +1,9 @@
 // Attention is two products with a softmax between them, exactly as people write it by hand. The
-// three kernels then run band by band (fuse/band.h), so the scores are never all in memory.
+// three kernels then run band by band (fuse/chain.h), so the scores are never all in memory.
 #include "ops/nn/attention.h"
 
 #include <inttypes.h>
 #include <math.h>
-
-enum { MOST_CAUSAL_PARTS = 4 };
 
 // Query i sees the keys up to i.
 static Tensor *hide_later_keys(Builder *b, Tensor *scores, int64_t first_query) {
@@ -52,7 +50,7 @@ Tensor *attention_scores(Builder *b, const Attention *a, double few) {
     Tensor *keys = transpose(b, widen(b, a->key), rank_of(a->key) - 2, rank_of(a->key) - 1);
     double multiplications = fmax((double)count_of(query) * (double)size_from_end(keys, 1),
                                   (double)count_of(keys) * (double)size_from_end(query, 2));
-    DType dtype = dtype_for_products(b, query->dtype, multiplications <= few);
+    DType dtype = policy_sum_dtype(&b->prims, query->dtype, multiplications <= few);
     Tensor *scores =
         apply_scale(b, a, matrix_product(b, cast(b, query, dtype), cast(b, keys, dtype)));
     scores = a->mask ? add_mask(b, scores, a->mask, query->dtype) : scores;
@@ -138,24 +136,9 @@ static bool eager_uses_tiles(const Attention *a, bool groups_heads) {
            (!a->mask || rank == 3 || rank_of(a->mask) == 2 || rank_of(a->mask) == 4);
 }
 
-// Each part of the queries leaves out the keys that none of them sees. Four parts do five eighths
-// of the work; more would save little, and each has kernels of its own. Where sizes vary there are
-// three, however short, so that every length has the same kernels.
-static int64_t causal_part_length(const Builder *b, int64_t queries) {
-    enum { VARYING_PARTS = 3, SHORTEST_PART = 128, WHOLE_VECTORS = 16, SHORTEST_ROUNDED = 48 };
-    if (!b->prims.sizes_vary)
-        return queries / 2 < SHORTEST_PART
-                   ? queries
-                   : round_up(max_int(divide_up(queries, MOST_CAUSAL_PARTS), SHORTEST_PART),
-                              WHOLE_VECTORS);
-    int64_t length = divide_up(queries, VARYING_PARTS);
-    length = round_up(length, length > SHORTEST_ROUNDED ? WHOLE_VECTORS : 1);
-    return queries - (VARYING_PARTS - 1) * length < 2 ? queries : length;
-}
-
 static Attended attend_causally(Builder *b, const Attention *a) {
     int64_t queries = size_from_end(a->query, 2);
-    int64_t length = causal_part_length(b, queries);
+    int64_t length = policy_causal_part_length(&b->prims, queries);
     if (length == queries)
         return attention(b, a);
     Tensor *outputs[MOST_CAUSAL_PARTS] = {0};

@@ -152,7 +152,7 @@ int named_rank(const Call *c) {
 }
 
 void leave_to_host_on_gpu(const Builder *b) {
-    if (b->prims.device != TENON_CPU && b->has_host)
+    if (b->prims.traits_of(b->prims.device)->prefers_host_libraries && b->has_host)
         unsupported("on a GPU this operator is the host's, where there is one");
 }
 

@@ -1,48 +1,67 @@
+// Chooses between loops and tiles for a kernel, and shares a launch's tasks between threads.
 #include "target/cpu/cpu.h"
 
 #include "base/threads/tasks.h"
 #include "kernel/maths/maths.h"
 #include "kernel/widen.h"
+#include "target/cpu/llvm/generator.h"
 #include "target/cpu/product/tiled.h"
 #include "target/cpu/schedule/schedule.h"
+#include "target/cpu/tuning.h"
 
-// A widened contraction gets a second form, which must be compiled, only to save this many cycles
-// and this percentage.
-enum { OTHER_FORM_CYCLES = 4000, OTHER_FORM_PERCENT = 15 };
+#include <stdatomic.h>
+#include <string.h>
 
-// ---- Choosing the form ----
+// ---- Routines as code ----
 
-typedef struct Form {
+// Asked to run no tasks, a routine says how many it has.
+static Workload measure_routine(const Code *code, const Argument *arguments) {
+    return (Workload){cpu_call(code, arguments, 0, 0), code->points * code->routine->point_cycles};
+}
+
+static Status run_routine(const Code *code, const Argument *arguments, int64_t first, int64_t last,
+                          const Queue *queue) {
+    (void)queue;
+    cpu_call(code, arguments, first, last);
+    return TENON_OK;
+}
+
+Code *cpu_routine(Scheduling *s, const char *name, const Kernel *k, Bytes choices) {
+    static const CodeKind ROUTINE = {measure_routine, .run = run_routine};
+    Code code = {&ROUTINE, .points = k ? (double)kernel_points(k, kernel_axes(k)) : 0};
+    return scheduling_add(s, code, (Blueprint){&CPU_GENERATOR, s->machine, name, k, choices});
+}
+
+// ---- Choosing between loops and tiles ----
+
+typedef struct Choice {
     bool is_tiled;
     Tiling tiling;
     double cycles;
-} Form;
+} Choice;
 
 // A schedule counts a cycle for each instruction, and a processor does about two.
-static Form looped_form(Arena *arena, const Kernel *k, const Machine *machine) {
-    Schedules schedules = schedule_kernel(arena, kernel_expand(arena, k, machine), machine);
-    return (Form){.cycles = schedules_cycles(schedules) / 2};
+static Choice choose_loops(const Scheduling *s, const Kernel *k) {
+    const Kernel *expanded = kernel_expand(s->arena, k, s->machine);
+    return (Choice){.cycles =
+                        schedules_cycles(schedule_kernel(s->arena, expanded, s->machine)) / 2};
 }
 
-static Form better_form(Arena *arena, const Kernel *k, const Machine *machine, Form looped) {
+static Choice tiles_if_faster(const Scheduling *s, const Kernel *k, Choice loops) {
     Tiling tiling;
-    bool is_better = choose_tiling(arena, k, machine, &tiling) && tiling.cycles < looped.cycles;
-    return is_better ? (Form){true, tiling, tiling.cycles} : looped;
+    bool is_faster =
+        choose_tiling(s->arena, k, s->machine, &tiling) && tiling.cycles < loops.cycles;
+    return is_faster ? (Choice){true, tiling, tiling.cycles} : loops;
 }
 
-static CpuCode prepare_form(Arena *arena, const Kernel *k, const Form *form,
-                            const CodeRequest *request) {
-    if (form->is_tiled) {
-        const Tiled *tiled = tiled_prepare(arena, k, &form->tiling, request);
-        return (CpuCode){tiled, .scratch_bytes = tiled->scratch_bytes};
-    }
-    Blueprint blueprint = {&CPU_GENERATOR, request->machine, request->name, .kernel = k};
-    return (CpuCode){.routine = request->find_routine(request->context, &blueprint),
-                     .points = (double)kernel_points(k, kernel_axes(k))};
+static Form make_form(Scheduling *s, const Kernel *k, const Choice *choice) {
+    return scheduling_finish(s, choice->is_tiled ? tiled_schedule(s, k, &choice->tiling)
+                                                 : cpu_routine(s, s->name, k, (Bytes){0}));
 }
 
-// A tile for few rows is also the more accurate, as eager's product with a vector is.
-static bool is_worth_compiling(const Form *best, const Form *usual) {
+// A tile for few rows has shorter runs. It is wanted whatever it saves, to be as accurate as
+// eager's product with a vector.
+static bool is_worth_compiling(const Choice *best, const Choice *usual) {
     if (best->is_tiled && usual->is_tiled) {
         if (tilings_are_alike(&best->tiling, &usual->tiling))
             return false;
@@ -53,90 +72,95 @@ static bool is_worth_compiling(const Form *best, const Form *usual) {
     return saved > OTHER_FORM_CYCLES && 100 * saved > OTHER_FORM_PERCENT * usual->cycles;
 }
 
-typedef struct Preparing {
-    Arena *arena;
-    const Kernel *k;
-    const Form *form;
-    const CodeRequest *request;
-    CpuCode code;
-} Preparing;
-
-static void prepare(void *context) {
-    Preparing *p = context;
-    p->code = prepare_form(p->arena, p->k, p->form, p->request);
+// The usual form of a widened contraction is the best for typical extents.
+static Choice usual_choice(const Scheduling *s, const Kernel *k, Choice loops) {
+    const Kernel *typical = kernel_typical(s->arena, k);
+    Choice usual = tiles_if_faster(s, typical, choose_loops(s, typical));
+    if (!usual.is_tiled)
+        return loops;
+    Tiling tiling = adapt_tiling(s->arena, k, &usual.tiling);
+    return (Choice){true, tiling, tiling.cycles};
 }
 
-// The usual form is the best for typical extents. It is always prepared, so that it is there for
-// the shapes to come.
-static CpuCode prepare_widened(Arena *arena, const Kernel *k, Form looped, const Form *best,
-                               const CodeRequest *request) {
-    const Machine *machine = request->machine;
-    const Kernel *typical = kernel_typical(arena, k);
-    Form usual = better_form(arena, typical, machine, looped_form(arena, typical, machine));
-    if (usual.is_tiled)
-        usual.tiling = adapt_tiling(arena, k, &usual.tiling);
-    usual.cycles = usual.is_tiled ? usual.tiling.cycles : looped.cycles;
-    Preparing other = {arena, k, best, request, prepare_form(arena, k, &usual, request)};
-    Status status = is_worth_compiling(best, &usual) ? attempt(prepare, &other) : TENON_OK;
-    must(status == TENON_ERROR_UNSUPPORTED && request->may_settle ? TENON_OK : status);
-    return other.code;
-}
-
-CpuCode cpu_prepare(Arena *arena, const Kernel *kernel, const CodeRequest *request) {
-    if (!request->machine->cpu)
+static Forms schedule(Scheduling *s, const Kernel *k) {
+    if (!s->machine->cpu)
         fail(TENON_ERROR_UNSUPPORTED, CPU_TOO_OLD);
-    if (kernel_contraction(kernel) == NONE)
-        return prepare_form(arena, kernel, &(Form){0}, request);
-    Form looped = looped_form(arena, kernel, request->machine);
-    Form best = better_form(arena, kernel, request->machine, looped);
-    return kernel->is_widened ? prepare_widened(arena, kernel, looped, &best, request)
-                              : prepare_form(arena, kernel, &best, request);
+    if (kernel_contraction(k) == NONE)
+        return (Forms){.usual = make_form(s, k, &(Choice){0})};
+    Choice loops = choose_loops(s, k);
+    Choice best = tiles_if_faster(s, k, loops);
+    Choice usual = k->is_widened ? usual_choice(s, k, loops) : best;
+    Forms forms = {.usual = make_form(s, k, &usual)};
+    if (is_worth_compiling(&best, &usual))
+        forms.faster = make_form(s, k, &best);
+    return forms;
 }
 
-// ---- Running ----
+// ---- Launching ----
 
 typedef struct Work {
-    const CpuCode *code;
+    const Code *code;
     const Argument *arguments;
+    atomic_bool has_failed;
 } Work;
 
 static void run_tasks(int64_t first, int64_t last, char *scratch, const void *context) {
-    const Work *work = context;
-    if (work->code->tiled)
-        tiled_run(work->code->tiled, work->arguments, first, last, scratch);
-    else
-        routine_run(work->code->routine, work->arguments, first, last);
+    Work *work = (Work *)context;
+    Queue queue = {TENON_CPU, .scratch = scratch};
+    if (work->code->kind->run(work->code, work->arguments, first, last, &queue) != TENON_OK)
+        work->has_failed = true;
 }
 
-Status cpu_launch(const CpuCode *code, const Argument *arguments) {
-    int64_t count = code->tiled ? tiled_task_count(code->tiled, arguments)
-                                : routine_run(code->routine, arguments, 0, 0);
-    double cycles =
-        code->tiled ? code->tiled->tiling.cycles : code->points * code->routine->point_cycles;
-    return share_tasks(&(Tasks){run_tasks, &(Work){code, arguments}, count, cycles / (double)count,
-                                code->scratch_bytes});
+// Each thread has scratch memory of its own, so the queue's is not used. Only the interpreter can
+// fail, and only for want of memory; its message may have been left with another thread.
+static Status launch(const Code *code, const Argument *arguments, const Queue *queue) {
+    if (!code->kind->measure)
+        return code_run(code, arguments, queue);
+    Work work = {code, arguments, false};
+    Workload workload = code->kind->measure(code, arguments);
+    Status status =
+        share_tasks(&(Tasks){run_tasks, &work, workload.tasks,
+                             workload.cycles / (double)workload.tasks, code->scratch_bytes});
+    return work.has_failed ? set_error(TENON_ERROR_MEMORY, "the interpreter ran out of memory")
+                           : status;
 }
 
-void cpu_run(const CpuCode *code, const Argument *arguments, char *scratch) {
-    run_tasks(0, code->tiled ? tiled_task_count(code->tiled, arguments) : ALL_TASKS, scratch,
-              &(Work){code, arguments});
+// ---- The target ----
+
+static Status open_device(Device device, const Machine **machine) {
+    (void)device, (void)machine;
+    return TENON_OK;
 }
 
-// ---- Frozen factors ----
-
-Packing cpu_packing(const CpuCode *code) {
-    if (!code->tiled || code->tiled->tiling.frozen_buffer == NONE)
-        return (Packing){NONE, 0};
-    return (Packing){code->tiled->tiling.frozen_buffer, tiled_packed_bytes(code->tiled)};
+static Status allocate(const Queue *queue, Datum *tensor, DType dtype, int rank,
+                       const int64_t *sizes, const int64_t *strides) {
+    (void)queue;
+    return tenon_value_set_empty(tensor, dtype, rank, sizes, strides);
 }
 
-void cpu_describe_packing(const CpuCode *code, Text *bytes) {
-    tiled_describe_packing(code->tiled, bytes);
+static Status copy(const Queue *queue, void *to, const void *from, size_t bytes) {
+    (void)queue;
+    if (bytes)
+        memcpy(to, from, bytes);
+    return TENON_OK;
 }
 
-void cpu_pack(Arena *arena, const CpuCode *code, const void *buffer, void *packed) {
-    Argument *arguments = NEW(arena, Argument, kernel_argument_count(code->tiled->k));
-    arguments[cpu_packing(code).buffer].pointer = (void *)buffer;
-    kernel_pass_slots(code->tiled->k, arguments);
-    tiled_pack(code->tiled, arguments, packed, arena_alloc(arena, code->tiled->sums_at));
-}
+const Target CPU_TARGET = {
+    .traits = {.folds_constants = true,
+               .has_cheap_float64 = true,
+               // Columns lie side by side in memory, so one task takes several hundred.
+               .along_rows = {.enough_results = 8, .shortest_piece = 16},
+               .down_columns = {.enough_results = 2048, .shortest_piece = 16},
+               .least_split_work = 1 << 17,
+               .most_pieces = 32,
+               // A band should stay in the second-level cache. But however long its rows are, it
+               // needs enough to repay packing the products' other factors again.
+               .band_bytes = 128 << 10,
+               .fewest_band_rows = 96},
+    .open = open_device,
+    .schedule = schedule,
+    .generator = &CPU_GENERATOR,
+    .launch = launch,
+    .allocate = allocate,
+    .copy = copy,
+};

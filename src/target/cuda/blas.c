@@ -3,20 +3,27 @@
 #include "target/cuda/blas.h"
 
 #include "base/cache.h"
+#include "os/threads.h"
 #include "target/cuda/libraries.h"
 
-#include <pthread.h>
+enum { A, B, C, MATRICES };
+enum { WORKSPACE_BYTES = 4 << 20, ALIGNED_BYTES = 16, IDLE_BYTES = 256 << 10 };
 
-enum { A, B, C, MATRICES, ALIGNED_BYTES = 16, IDLE_BYTES = 256 << 10 };
-
-struct Multiplier {
+// cuBLASLt's description of one product on one GPU, which plans share.
+typedef struct Multiplier {
     void *library; // cuBLASLt's handle for the device
     void *description;
     void *layouts[MATRICES];
     void *preference;
     BlasAlgorithm algorithms[2]; // by whether the matrices are aligned
     bool is_double;
-};
+} Multiplier;
+
+// The state of the code.
+typedef struct Product {
+    Gemm gemm;
+    const Multiplier *multiplier;
+} Product;
 
 static void destroy(void *value) {
     Multiplier *m = value;
@@ -38,24 +45,26 @@ static void check(int result, const char *doing) {
 }
 
 static void *library_for(const Gpu *gpu) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static void *handles[MAX_CUDA_DEVICES];
+    static Mutex lock = MUTEX_INITIALISER;
+    static void *handles[MOST_GPUS];
     void *made = NULL;
     must(blas_open());
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     int result = handles[gpu->index] ? 0 : cuda.cublasLtCreate(&made);
     handles[gpu->index] = made && !result ? made : handles[gpu->index];
     made = handles[gpu->index];
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     check(result, "start");
     return made;
 }
 
 static int type_of(int64_t dtype) {
-    return dtype == TENON_FLOAT16    ? BLAS_FLOAT16
-           : dtype == TENON_BFLOAT16 ? BLAS_BFLOAT16
-           : dtype == TENON_FLOAT64  ? BLAS_FLOAT64
-                                     : BLAS_FLOAT32;
+    switch (dtype) {
+    case TENON_FLOAT16: return BLAS_FLOAT16;
+    case TENON_BFLOAT16: return BLAS_BFLOAT16;
+    case TENON_FLOAT64: return BLAS_FLOAT64;
+    default: return BLAS_FLOAT32;
+    }
 }
 
 static void lay_out(void **layout, Matrix matrix, int64_t rows, int64_t columns, int64_t batches) {
@@ -116,20 +125,28 @@ static BlasAlgorithm choose_algorithm(const Multiplier *m, const Gemm *g, bool i
     return best.algorithm;
 }
 
-void multiplier_find(const Gpu *gpu, const Gemm *gemm, Multiplier **held) {
+typedef struct Loading {
+    const Gpu *gpu;
+    const Gemm *gemm;
+    void **held;
+} Loading;
+
+static void find_multiplier(void *context) {
+    const Loading *l = context;
+    const Gemm *gemm = l->gemm;
     struct {
         int64_t device;
         Gemm gemm;
-    } key = {gpu->index, *gemm};
+    } key = {l->gpu->index, *gemm};
     Bytes bytes = {(const char *)&key, sizeof key};
-    *held = cache_find(&multipliers, bytes);
-    if (*held)
+    *l->held = cache_find(&multipliers, bytes);
+    if (*l->held)
         return;
-    Multiplier *m = *held = cache_create(&multipliers, bytes);
-    m->library = library_for(gpu);
+    Multiplier *m = *l->held = cache_create(&multipliers, bytes);
+    m->library = library_for(l->gpu);
     describe(m, gemm);
     check(cuda.cublasLtMatmulPreferenceCreate(&m->preference), "take a preference");
-    prefer(m, BLAS_WORKSPACE_BYTES, &(uint64_t){BLAS_SCRATCH_BYTES}, sizeof(uint64_t));
+    prefer(m, BLAS_WORKSPACE_BYTES, &(uint64_t){WORKSPACE_BYTES}, sizeof(uint64_t));
     // Parts of a sum are added up afterwards, in a fixed order and at full precision.
     prefer(m, BLAS_REDUCTIONS, &(uint32_t){BLAS_REDUCE_IN_COMPUTE_TYPE}, sizeof(uint32_t));
     m->algorithms[false] = choose_algorithm(m, gemm, false);
@@ -137,21 +154,40 @@ void multiplier_find(const Gpu *gpu, const Gemm *gemm, Multiplier **held) {
     cache_publish(m, sizeof *m);
 }
 
-Status multiplier_run(const Multiplier *m, const void *a, const void *b, void *c, void *scratch,
-                      void *stream) {
+static void load(Code *code, Device device, void **held) {
+    Product *product = code->state;
+    gpu_within(device, find_multiplier, &(Loading){gpu_of(device), &product->gemm, held});
+    product->multiplier = *held;
+}
+
+static Status run(const Code *code, const Argument *arguments, int64_t first, int64_t last,
+                  const Queue *queue) {
+    (void)first, (void)last;
+    const Multiplier *m = ((const Product *)code->state)->multiplier;
+    void *a = arguments[A].pointer;
+    void *b = arguments[B].pointer;
+    void *c = arguments[C].pointer;
     bool is_aligned = ((uintptr_t)a | (uintptr_t)b | (uintptr_t)c) % ALIGNED_BYTES == 0;
     Scalar one = m->is_double ? (Scalar){.f64 = 1} : (Scalar){.f32 = 1};
     Scalar zero = {0};
     int result =
         cuda.cublasLtMatmul(m->library, m->description, &one, a, m->layouts[A], b, m->layouts[B],
                             &zero, c, m->layouts[C], c, m->layouts[C], &m->algorithms[is_aligned],
-                            scratch, BLAS_SCRATCH_BYTES, stream);
-    return !result
-               ? TENON_OK
-               : set_error(result == BLAS_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
-                           "cuBLASLt could not multiply two matrices (status %d)", result);
+                            queue->scratch, WORKSPACE_BYTES, queue->stream);
+    if (!result)
+        return TENON_OK;
+    return set_error(result == BLAS_OUT_OF_MEMORY ? TENON_ERROR_MEMORY : TENON_ERROR_DEVICE,
+                     "cuBLASLt could not multiply two matrices (status %d)", result);
 }
 
-void multipliers_trim(void) {
+Code *blas_schedule(Scheduling *s, const Gemm *gemm) {
+    static const CodeKind BLAS = {.run = run, .load = load};
+    Product *product = NEW(s->kept, Product, 1);
+    product->gemm = *gemm;
+    return scheduling_add(s, (Code){&BLAS, .state = product, .scratch_bytes = WORKSPACE_BYTES},
+                          (Blueprint){0});
+}
+
+void blas_trim(void) {
     cache_trim(&multipliers);
 }

@@ -4,7 +4,7 @@
 
 #include "target/cuda/gpu.h"
 
-enum { BLAS_SCRATCH_BYTES = 4 << 20, BLAS_SCRATCH_ALIGNMENT = 256 };
+enum { BLAS_SCRATCH_ALIGNMENT = 256 };
 
 // As BLAS has it: element (i, j) is at i + j * leading, or if it is transposed at j + i * leading.
 // It has no padding.
@@ -26,15 +26,10 @@ typedef struct Gemm {
     Matrix c;
 } Gemm;
 
-typedef struct Multiplier Multiplier;
-
-// Sets `held` to one that the caller must give to cache_release, even if this then fails. The GPU's
-// context must be current. It fails with TENON_ERROR_UNSUPPORTED if cuBLASLt is missing or has no
-// way.
-void multiplier_find(const Gpu *gpu, const Gemm *gemm, Multiplier **held);
-Status multiplier_run(const Multiplier *multiplier, const void *a, const void *b, void *c,
-                      void *scratch, void *stream);
-// Destroys those that nobody holds.
-void multipliers_trim(void);
+// Code whose arguments are a, b and c. Loading it fails with TENON_ERROR_UNSUPPORTED if cuBLASLt is
+// missing, or has no algorithm for it.
+Code *blas_schedule(Scheduling *scheduling, const Gemm *gemm);
+// Destroys the descriptions of products that no plan holds.
+void blas_trim(void);
 
 #endif

@@ -1,46 +1,53 @@
-#include "target/cuda/cuda.h"
+// The CUDA target. A scheme deals a kernel's points out to threads (scheme.h), and that is written
+// as CUDA C (source.h), which NVRTC compiles (generator.h) and the driver launches (grid.h). A
+// matrix product goes to cuBLASLt instead (product.h), between kernels that are made the same way.
+#include "target/target.h"
 
-#include "base/cache.h"
+#include "target/cuda/blas.h"
+#include "target/cuda/flags.h"
+#include "target/cuda/grid.h"
+#include "target/cuda/product.h"
 
-CudaCode cuda_prepare(Arena *arena, const Kernel *kernel, const CodeRequest *request) {
-    Multiplication *m =
-        kernel_contraction(kernel) == NONE ? NULL : multiplication_prepare(arena, kernel, request);
-    return m ? (CudaCode){m, .scratch_bytes = m->scratch_bytes}
-             : (CudaCode){.grid = grid_prepare(arena, kernel, request)};
+static Status open_device(Device device, const Machine **machine) {
+    *machine = &gpu_of(device)->machine;
+    return gpu_open(device);
 }
 
-typedef struct Loading {
-    CudaCode *code;
-    const Gpu *gpu;
-} Loading;
-
-static void load(void *context) {
-    const Loading *l = context;
-    if (l->code->multiplication)
-        multiplication_load(l->code->multiplication, l->gpu);
-    else
-        grid_load(&l->code->grid, l->gpu);
+static Forms schedule(Scheduling *s, const Kernel *k) {
+    Code *product = kernel_contraction(k) == NONE ? NULL : product_schedule(s, k);
+    return (Forms){.usual = scheduling_finish(s, product ? product : grid_schedule(s, k))};
 }
 
-void cuda_load(CudaCode *code, const Gpu *gpu) {
+static Status launch(const Code *code, const Argument *arguments, const Queue *queue) {
     bool has_switched;
-    must(gpu_enter(gpu, &has_switched));
-    must(gpu_leave(has_switched, attempt(load, &(Loading){code, gpu})));
-}
-
-void cuda_unload(const CudaCode *code) {
-    if (!code->multiplication)
-        return;
-    cache_release(code->multiplication->multiplier);
-    code->multiplication->multiplier = NULL;
-}
-
-Status cuda_launch(const CudaCode *code, const Argument *arguments, char *scratch, Queue queue) {
-    bool has_switched;
-    Status status = gpu_enter(queue.gpu, &has_switched);
+    Status status = gpu_enter(gpu_of(queue->device), &has_switched);
     if (status == TENON_OK)
-        status = code->multiplication
-                     ? multiplication_launch(code->multiplication, arguments, scratch, queue.stream)
-                     : grid_launch(&code->grid, arguments, queue.stream);
+        status = code_run(code, arguments, queue);
     return gpu_leave(has_switched, status);
 }
+
+const Target CUDA_TARGET = {
+    .traits = {.is_queued = true,
+               .prefers_host_libraries = true,
+               .has_many_threads = true,
+               .multiplies_narrow_floats = true,
+               .most_arguments = MOST_CUDA_ARGUMENTS,
+               // A row gets one block of threads at most, and a column a few threads.
+               .along_rows = {.enough_results = 256, .shortest_piece = 4096},
+               .down_columns = {.enough_results = 1 << 15, .shortest_piece = 64},
+               .least_split_work = 1 << 15,
+               .fewest_pieces = 8,
+               .most_pieces = 1024,
+               .scan_piece = 1024}, // a warp's work
+    .open = open_device,
+    .schedule = schedule,
+    .generator = &CUDA_GENERATOR,
+    .launch = launch,
+    .allocate = gpu_allocate,
+    .copy = gpu_copy,
+    .wait = gpu_wait,
+    .wait_for_all_devices = gpus_wait,
+    .find_flag = flags_find,
+    .check_flags = flags_check,
+    .trim = blas_trim,
+};

@@ -1,9 +1,9 @@
 #include "target/cuda/flags.h"
 
 #include "base/table.h"
+#include "os/threads.h"
 #include "target/cuda/libraries.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,24 +19,25 @@ typedef struct Failure {
 } Failure;
 
 static struct {
-    pthread_mutex_t lock; // for adding. The first `count` never change
+    Mutex lock; // for adding. The first `count` never change
     _Atomic int count;
     atomic_uchar *bytes;
     Failure failures[FLAG_COUNT];
     Arena arena;
     Table places;
-} flags = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} flags = {.lock = MUTEX_INITIALISER};
 
 typedef struct Asking {
     Failure failure;
-    Flag flag;
+    uint64_t on_gpu;
+    void *on_cpu;
 } Asking;
 
 static void allocate_bytes(void) {
     void *memory = NULL;
     must(driver_status(
         cuda.cuMemHostAlloc(&memory, FLAG_COUNT, HOST_MEMORY_PORTABLE | HOST_MEMORY_MAPPED),
-        "allocate host memory"));
+        "allocate pinned memory"));
     flags.bytes = memset(memory, 0, FLAG_COUNT);
 }
 
@@ -59,24 +60,26 @@ static void find_flag(void *context) {
     int *place = table_place(&flags.arena, &flags.places, key, strlen(key));
     if (*place == NONE)
         *place = add_failure(a->failure);
-    must(driver_status(cuda.cuMemHostGetDevicePointer_v2(&a->flag.on_gpu, flags.bytes, 0),
-                       "map host memory"));
-    a->flag.on_gpu += (uint64_t)*place;
-    a->flag.on_cpu = (uintptr_t)&flags.bytes[*place];
+    must(driver_status(cuda.cuMemHostGetDevicePointer_v2(&a->on_gpu, flags.bytes, 0),
+                       "map pinned memory"));
+    a->on_gpu += (uint64_t)*place;
+    a->on_cpu = (void *)&flags.bytes[*place];
 }
 
-Flag flag_for(const Gpu *gpu, Status status, const char *message) {
+static void find_in_turn(void *asking) {
+    mutex_lock(&flags.lock);
+    Status status = attempt(find_flag, asking);
+    mutex_unlock(&flags.lock);
+    must(status);
+}
+
+void *flags_find(Device device, Status status, const char *message, bool is_for_cpu) {
     Asking asking = {.failure = {status, message}};
-    bool has_switched;
-    must(gpu_enter(gpu, &has_switched));
-    pthread_mutex_lock(&flags.lock);
-    Status found = attempt(find_flag, &asking);
-    pthread_mutex_unlock(&flags.lock);
-    must(gpu_leave(has_switched, found));
-    return asking.flag;
+    gpu_within(device, find_in_turn, &asking);
+    return is_for_cpu ? asking.on_cpu : (void *)(uintptr_t)asking.on_gpu;
 }
 
-Status flags_report(void) {
+Status flags_check(void) {
     const Failure *first = NULL;
     for (int i = flags.count - 1; i >= 0; i--)
         if (atomic_load_explicit(&flags.bytes[i], memory_order_relaxed) &&

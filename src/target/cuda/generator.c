@@ -2,10 +2,10 @@
 
 #include "base/log.h"
 #include "kernel/widen.h"
+#include "os/threads.h"
 #include "target/cuda/libraries.h"
-#include "target/cuda/source.h"
+#include "target/cuda/source/source.h"
 
-#include <pthread.h>
 #include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 enum { NAME_BYTES = 128 };
 
 typedef struct Loaded {
-    void *functions[MAX_CUDA_DEVICES];
+    void *functions[MOST_GPUS];
     alignas(max_align_t) char generated[];
 } Loaded;
 
@@ -73,6 +73,16 @@ static char *function_name(Arena *arena, const char *wanted) {
     return name;
 }
 
+static void describe(const Blueprint *blueprint, Text *text) {
+    static const char *const MAPPINGS[] = {[MAP_COLUMNS] = "down columns",
+                                           [MAP_ROWS] = "along rows",
+                                           [MAP_TILES] = "in square tiles",
+                                           [MAP_ATOMIC] = "atomically"};
+    const Scheme *scheme = (const Scheme *)blueprint->choices.data;
+    text_print(text, "%s: vectors of %d, teams of %d threads, blocks of %d\n",
+               MAPPINGS[scheme->mapping], scheme->width, scheme->team, scheme->block);
+}
+
 static const char *list(Arena *arena, const Blueprint *blueprint) {
     return write_source(arena, kernel_typical(arena, blueprint->kernel),
                         (const Scheme *)blueprint->choices.data,
@@ -103,24 +113,30 @@ static Routine load(Bytes generated, const char *name) {
     return (Routine){&CUDA_GENERATOR, loaded, .bytes = generated.length};
 }
 
-const Generator CUDA_GENERATOR = {nvrtc_open, generate, list, load, NULL};
+static Status open_compiler(const char **library) {
+    *library = "NVRTC";
+    return nvrtc_open();
+}
+
+const Generator CUDA_GENERATOR = {open_compiler, generate, describe, list, load, NULL};
 
 // A driver that refuses the code leaves the kernel to the interpreter, like any other failure to
 // generate it.
-void *routine_on_gpu(const Routine *routine, const Gpu *gpu) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+void *routine_on_gpu(const Routine *routine, Device device) {
+    const Gpu *gpu = gpu_of(device);
+    static Mutex lock = MUTEX_INITIALISER;
     Loaded *loaded = routine->memory;
     void *module = NULL;
     void *function = NULL;
     int result = 0;
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     if (!loaded->functions[gpu->index]) {
         result = cuda.cuModuleLoadData(&module, loaded->generated + NAME_BYTES);
         result = result ? result : cuda.cuModuleGetFunction(&function, module, loaded->generated);
         loaded->functions[gpu->index] = result ? NULL : function;
     }
     function = loaded->functions[gpu->index];
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     Status status = driver_status(result, "load a kernel");
     must(status == TENON_ERROR_DEVICE ? TENON_ERROR_UNSUPPORTED : status);
     return function;

@@ -7,11 +7,10 @@
 #define TENON_TARGET_CUDA_GENERATOR_H
 
 #include "target/cuda/gpu.h"
-#include "target/routine.h"
 
 extern const Generator CUDA_GENERATOR;
 
 // The driver's function for the routine. The GPU's context must be current.
-void *routine_on_gpu(const Routine *routine, const Gpu *gpu);
+void *routine_on_gpu(const Routine *routine, Device device);
 
 #endif

@@ -1,14 +1,14 @@
 #include "target/cuda/gpu.h"
 
 #include "base/threads/locks.h"
+#include "os/threads.h"
 #include "target/cuda/libraries.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static Gpu gpus[MAX_CUDA_DEVICES];
-static _Atomic bool is_open[MAX_CUDA_DEVICES];
+static Gpu gpus[MOST_GPUS];
+static _Atomic bool is_open[MOST_GPUS];
 
 static void set_up(void *context) {
     Gpu *gpu = context;
@@ -32,24 +32,27 @@ static void set_up(void *context) {
 }
 
 static void open_in_turn(void *context) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static Mutex lock = MUTEX_INITIALISER;
     int index = *(const int *)context;
     Status status = driver_open();
     if (status != TENON_OK)
         fail(status == TENON_ERROR_MEMORY ? status : TENON_ERROR_DEVICE,
              "cuda:%d cannot be used: %s", index, tenon_last_error());
-    pthread_mutex_lock(&lock);
+    mutex_lock(&lock);
     if (!is_open[index]) {
         gpus[index].index = index;
         status = attempt(set_up, &gpus[index]);
     }
-    pthread_mutex_unlock(&lock);
+    mutex_unlock(&lock);
     must(status);
 }
 
-Status gpu_open(Device device, const Gpu **gpu) {
-    int index = cuda_index(device);
-    *gpu = &gpus[index];
+const Gpu *gpu_of(Device device) {
+    return &gpus[gpu_index(device)];
+}
+
+Status gpu_open(Device device) {
+    int index = gpu_index(device);
     return is_open[index] ? TENON_OK : attempt_without_forks(open_in_turn, &index);
 }
 
@@ -70,6 +73,12 @@ Status gpu_leave(bool has_switched, Status status) {
     return status == TENON_OK ? driver_status(result, "leave a context") : status;
 }
 
+void gpu_within(Device device, void (*body)(void *context), void *context) {
+    bool has_switched;
+    must(gpu_enter(gpu_of(device), &has_switched));
+    must(gpu_leave(has_switched, attempt(body, context)));
+}
+
 // ---- Memory ----
 
 typedef struct Allocation {
@@ -81,63 +90,63 @@ typedef struct Allocation {
 static void free_allocation(void *owned) {
     Allocation *allocation = owned;
     bool has_switched = false;
-    if (allocation->address && gpu_enter(allocation->queue.gpu, &has_switched) == TENON_OK)
+    if (allocation->address &&
+        gpu_enter(gpu_of(allocation->queue.device), &has_switched) == TENON_OK)
         cuda.cuMemFreeAsync(allocation->address, allocation->queue.stream);
     gpu_leave(has_switched, TENON_ERROR_DEVICE);
     free(allocation);
 }
 
-Status gpu_allocate(Queue queue, Datum *tensor, DType dtype, int rank, const int64_t *sizes,
+Status gpu_allocate(const Queue *queue, Datum *tensor, DType dtype, int rank, const int64_t *sizes,
                     const int64_t *strides) {
     Status status = tenon_value_set_tensor(tensor, dtype, rank, sizes, strides, NULL, NULL, NULL);
     Allocation *allocation = status == TENON_OK ? calloc(1, sizeof *allocation) : NULL;
     if (!allocation)
         return status == TENON_OK ? set_out_of_memory(sizeof *allocation) : status;
     TensorObject *object = tensor->tensor;
-    allocation->queue = queue;
-    object->device = TENON_CUDA(queue.gpu->index);
+    allocation->queue = *queue;
+    object->device = queue->device;
     object->owned = allocation;
     object->free_owned = free_allocation;
     size_t bytes = span_bytes(dtype, &object->layout);
     bool has_switched;
-    status = gpu_enter(queue.gpu, &has_switched);
+    status = gpu_enter(gpu_of(queue->device), &has_switched);
     if (status == TENON_OK && bytes)
-        status = driver_status(cuda.cuMemAllocAsync(&allocation->address, bytes, queue.stream),
+        status = driver_status(cuda.cuMemAllocAsync(&allocation->address, bytes, queue->stream),
                                "allocate a tensor");
     object->data = (char *)(uintptr_t)allocation->address;
     return gpu_leave(has_switched, status);
 }
 
-Status gpu_queue_copy(Queue queue, void *to, const void *from, size_t bytes) {
+Status gpu_copy(const Queue *queue, void *to, const void *from, size_t bytes) {
     bool has_switched;
-    Status status = gpu_enter(queue.gpu, &has_switched);
+    Status status = gpu_enter(gpu_of(queue->device), &has_switched);
     if (status == TENON_OK && bytes)
-        status = driver_status(
-            cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, bytes, queue.stream), "copy memory");
+        status =
+            driver_status(cuda.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, bytes, queue->stream),
+                          "copy memory");
     return gpu_leave(has_switched, status);
 }
 
-Status gpu_wait(Queue queue) {
+Status gpu_wait(const Queue *queue) {
     bool has_switched;
-    Status status = gpu_enter(queue.gpu, &has_switched);
+    Status status = gpu_enter(gpu_of(queue->device), &has_switched);
     if (status == TENON_OK)
-        status = driver_status(cuda.cuStreamSynchronize(queue.stream), "finish a stream's work");
+        status = driver_status(cuda.cuStreamSynchronize(queue->stream), "finish a stream's work");
     return gpu_leave(has_switched, status);
 }
 
-Status gpu_copy(Queue queue, void *to, const void *from, size_t bytes) {
-    Status status = gpu_queue_copy(queue, to, from, bytes);
-    return status == TENON_OK ? gpu_wait(queue) : status;
-}
-
-Status gpus_synchronize(void) {
-    Status status = TENON_OK;
-    for (int i = 0; i < MAX_CUDA_DEVICES && status == TENON_OK; i++) {
-        bool has_switched = false;
-        status = is_open[i] ? gpu_enter(&gpus[i], &has_switched) : TENON_OK;
-        if (is_open[i] && status == TENON_OK)
+Status gpus_wait(void) {
+    for (int i = 0; i < MOST_GPUS; i++) {
+        if (!is_open[i])
+            continue;
+        bool has_switched;
+        Status status = gpu_enter(&gpus[i], &has_switched);
+        if (status == TENON_OK)
             status = driver_status(cuda.cuCtxSynchronize(), "finish a device's work");
         status = gpu_leave(has_switched, status);
+        if (status != TENON_OK)
+            return status;
     }
-    return status;
+    return TENON_OK;
 }

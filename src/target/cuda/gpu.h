@@ -4,7 +4,7 @@
 #define TENON_TARGET_CUDA_GPU_H
 
 #include "base/datum/datum.h"
-#include "kernel/machine.h"
+#include "target/code.h"
 
 // It lasts as long as the process.
 typedef struct Gpu {
@@ -15,27 +15,22 @@ typedef struct Gpu {
 } Gpu;
 
 // Fails, saying why, if there is no driver or no such device.
-Status gpu_open(Device device, const Gpu **gpu);
-
-// Where work goes.
-typedef struct Queue {
-    const Gpu *gpu;
-    void *stream;
-} Queue;
+Status gpu_open(Device device);
+// Of a device that is open.
+const Gpu *gpu_of(Device device);
 
 // Makes the GPU's context current, until gpu_leave is given what this set. That passes a status on.
 Status gpu_enter(const Gpu *gpu, bool *has_switched);
 Status gpu_leave(bool has_switched, Status status);
 
-// A new tensor, which is made and later freed in the queue's order.
-Status gpu_allocate(Queue queue, Datum *tensor, DType dtype, int rank, const int64_t *sizes,
+// Calls a function that unwinds, with the device's context current.
+void gpu_within(Device device, void (*body)(void *context), void *context);
+
+// These are as in Target. A new tensor is made, and later freed, in the queue's order.
+Status gpu_allocate(const Queue *queue, Datum *tensor, DType dtype, int rank, const int64_t *sizes,
                     const int64_t *strides);
-// Between any two kinds of memory, after the queue's work so far.
-Status gpu_queue_copy(Queue queue, void *to, const void *from, size_t bytes);
-Status gpu_wait(Queue queue);
-// Does both.
-Status gpu_copy(Queue queue, void *to, const void *from, size_t bytes);
-// Waits for all the work of every GPU that has been opened.
-Status gpus_synchronize(void);
+Status gpu_copy(const Queue *queue, void *to, const void *from, size_t bytes);
+Status gpu_wait(const Queue *queue);
+Status gpus_wait(void);
 
 #endif

@@ -1,11 +1,13 @@
 #include "target/cuda/product.h"
 
-#include "base/datum/layout.h"
+#include "target/cuda/blas.h"
+#include "target/cuda/grid.h"
+#include "target/nest.h"
 
 // A copy of a factor may be far larger than the factor: each pixel is in many windows.
 #define LARGEST_COPY ((double)((int64_t)1 << 31))
 
-enum { A, B, C };
+enum { A, B, C, SIDES };
 
 // The roles of the axes: those of a's rows and b's columns, those that both have, and the sum's.
 enum { M, N, BATCH, DEPTH, ROLES };
@@ -13,11 +15,15 @@ enum { M, N, BATCH, DEPTH, ROLES };
 typedef struct Planning {
     Arena *arena;
     const Kernel *k;
-    const CodeRequest *request;
-    Multiplication *m;
+    Scheduling *scheduling;
     Ref sum;
     Ref factors[2];
     AxisSet roles[ROLES];
+    Gemm gemm;
+    Nest *nest;
+    // For each side: how cuBLASLt finds it, and the step that fills or empties its local, if any.
+    Supply supplies[SIDES];
+    NestStep steps[SIDES];
 } Planning;
 
 // ---- Matrices where they lie ----
@@ -67,7 +73,7 @@ static bool find_matrix(const Planning *p, Ref ref, int row_role, int column_rol
 // ---- Matrices in scratch memory ----
 
 // Row-major in the batches, `outer` and `inner`. One of `given` and `wanted` is the value.
-static Matrix pass_through_scratch(Planning *p, Side *side, Ref given, Ref wanted, int outer,
+static Matrix pass_through_scratch(Planning *p, int side, Ref given, Ref wanted, int outer,
                                    int inner) {
     const Kernel *k = p->k;
     int64_t block[MAX_AXES];
@@ -91,21 +97,20 @@ static Matrix pass_through_scratch(Planning *p, Side *side, Ref given, Ref wante
     }
     EACH_AXIS (axis, p->roles[BATCH] | p->roles[outer] | p->roles[inner])
         PUSH(p->arena, slicing.axes, axis);
-    side->slice = kernel_slice(p->arena, p->request->kept, k, &slicing);
-    side->slice.whole = p->m->k;
-    side->grid = grid_prepare(p->arena, side->slice.kernel, p->request);
-
     DType dtype = kernel_dtype(k, given == NONE ? wanted : given);
-    side->scratch_at = p->m->scratch_bytes;
-    p->m->scratch_bytes += round_up(points * dtype_size(dtype), BLAS_SCRATCH_ALIGNMENT);
+    Slice slice = kernel_slice(p->arena, p->scheduling->kept, k, &slicing);
+    size_t local_at = nest_add_local(p->nest, points * dtype_size(dtype));
+    p->steps[side] =
+        (NestStep){slice, grid_schedule(p->scheduling, slice.kernel), .locals_at = local_at};
+    p->supplies[side] = (Supply){SUPPLY_SCRATCH, .scale = (int64_t)local_at};
     int64_t leading = kernel_points(k, p->roles[inner]);
     return (Matrix){dtype, false, leading, leading * kernel_points(k, p->roles[outer])};
 }
 
 // ---- The three sides ----
 
-static const Access *kept_access(const Planning *p, Ref ref) {
-    return &p->m->k->accesses.items[kernel_instr(p->k, ref)->index];
+static void use_in_place(Planning *p, int side, Ref access) {
+    p->supplies[side] = (Supply){SUPPLY_BOX, .index = kernel_instr(p->k, access)->index};
 }
 
 static bool find_factor(const Planning *p, int side, Matrix *matrix) {
@@ -118,10 +123,10 @@ static Matrix prepare_factor(Planning *p, int side) {
     Ref factor = p->factors[side];
     Matrix matrix;
     if (find_factor(p, side, &matrix)) {
-        p->m->sides[side].access = kept_access(p, factor);
+        use_in_place(p, side, factor);
         return matrix;
     }
-    matrix = pass_through_scratch(p, &p->m->sides[side], NONE, factor, side == A ? M : N, DEPTH);
+    matrix = pass_through_scratch(p, side, NONE, factor, side == A ? M : N, DEPTH);
     matrix.is_transposed = side == A;
     return matrix;
 }
@@ -147,9 +152,9 @@ static Matrix prepare_sums(Planning *p) {
     Ref store = plain_store(p);
     Matrix matrix;
     if (store == NONE || !find_matrix(p, store, M, N, &matrix) || matrix.is_transposed ||
-        (p->roles[BATCH] && matrix.batch_stride < matrix.leading * p->m->gemm.n))
-        return pass_through_scratch(p, &p->m->sides[C], p->sum, NONE, N, M);
-    p->m->sides[C].access = kept_access(p, store);
+        (p->roles[BATCH] && matrix.batch_stride < matrix.leading * p->gemm.n))
+        return pass_through_scratch(p, C, p->sum, NONE, N, M);
+    use_in_place(p, C, store);
     return matrix;
 }
 
@@ -186,54 +191,37 @@ static bool suits_blas(const Planning *p, const Gemm *g) {
            g->batches <= MOST_BATCHES && max_int(max_int(g->m, g->n), g->k) <= INT32_MAX;
 }
 
-Multiplication *multiplication_prepare(Arena *arena, const Kernel *k, const CodeRequest *request) {
-    Planning p = {arena, k, request, .sum = kernel_contraction(k)};
+// The factors' copies, the product, and the epilogue.
+static void add_steps(Planning *p) {
+    Arena *kept = p->scheduling->kept;
+    const Kernel *whole = kernel_create_like(kept, p->k);
+    NestStep product = {.code = blas_schedule(p->scheduling, &p->gemm)};
+    for (int side = 0; side < SIDES; side++)
+        PUSH(kept, product.slice.supplies, p->supplies[side]);
+    NestStep steps[] = {p->steps[A], p->steps[B], product, p->steps[C]};
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        steps[i].slice.whole = whole;
+        if (steps[i].code)
+            PUSH(kept, p->nest->tile_steps, steps[i]);
+    }
+}
+
+Code *product_schedule(Scheduling *scheduling, const Kernel *k) {
+    Planning p = {scheduling->arena, k, scheduling, .sum = kernel_contraction(k)};
     find_roles(&p);
-    Gemm sizes = {kernel_points(k, p.roles[M]), kernel_points(k, p.roles[N]),
-                  kernel_points(k, p.roles[DEPTH]), .batches = kernel_points(k, p.roles[BATCH])};
-    if (!suits_blas(&p, &sizes))
+    p.gemm = (Gemm){kernel_points(k, p.roles[M]), kernel_points(k, p.roles[N]),
+                    kernel_points(k, p.roles[DEPTH]), .batches = kernel_points(k, p.roles[BATCH])};
+    if (!suits_blas(&p, &p.gemm))
         return NULL;
-    Multiplication *m = p.m = NEW(request->kept, Multiplication, 1);
-    m->k = kernel_create_like(request->kept, k);
-    m->gemm = sizes;
-    m->scratch_bytes = BLAS_SCRATCH_BYTES;
-    m->gemm.a = prepare_factor(&p, A);
-    m->gemm.b = prepare_factor(&p, B);
-    m->gemm.c = prepare_sums(&p);
-    return m;
-}
-
-void multiplication_load(Multiplication *m, const Gpu *gpu) {
-    for (int side = 0; side < SIDE_COUNT; side++)
-        grid_load(&m->sides[side].grid, gpu);
-    multiplier_find(gpu, &m->gemm, &m->multiplier);
-}
-
-// ---- Running ----
-
-static Status launch_slice(const Side *side, const Argument *arguments, const Box *box,
-                           char *memory, void *stream) {
-    Argument own[MOST_CUDA_ARGUMENTS];
-    if (side->access)
-        return TENON_OK;
-    slice_arguments(&side->slice, arguments, box, memory, own);
-    return grid_launch(&side->grid, own, stream);
-}
-
-Status multiplication_launch(const Multiplication *m, const Argument *arguments, char *scratch,
-                             void *stream) {
-    Box all = {0};
-    EACH_AXIS (axis, kernel_axes(m->k))
-        all.length[axis] = kernel_extent(m->k, axis);
-    char *places[SIDE_COUNT];
-    for (int i = 0; i < SIDE_COUNT; i++)
-        places[i] = m->sides[i].access ? box_address(m->k, m->sides[i].access, arguments, &all, 0)
-                                       : scratch + m->sides[i].scratch_at;
-    Status status = TENON_OK;
-    for (int i = A; i <= B && status == TENON_OK; i++)
-        status = launch_slice(&m->sides[i], arguments, &all, places[i], stream);
-    if (status == TENON_OK)
-        status = multiplier_run(m->multiplier, places[A], places[B], places[C], scratch, stream);
-    return status == TENON_OK ? launch_slice(&m->sides[C], arguments, &all, places[C], stream)
-                              : status;
+    int64_t whole_axes[MAX_AXES];
+    for (int axis = 0; axis < k->axis_count; axis++)
+        whole_axes[axis] = kernel_extent(k, axis);
+    p.nest = nest_like(scheduling->kept, k, whole_axes, BLAS_SCRATCH_ALIGNMENT);
+    p.gemm.a = prepare_factor(&p, A);
+    p.gemm.b = prepare_factor(&p, B);
+    p.gemm.c = prepare_sums(&p);
+    add_steps(&p);
+    Code *code = nest_code(scheduling->kept, p.nest);
+    code->library = "cuBLASLt";
+    return code;
 }

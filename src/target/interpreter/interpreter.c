@@ -4,6 +4,7 @@
 #include "target/interpreter/interpreter.h"
 
 #include "base/datum/layout.h"
+#include "kernel/maths/maths.h"
 #include "kernel/stages.h"
 
 #include <assert.h>
@@ -235,8 +236,9 @@ static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64
     EACH (const Ref, effect, stage->effects) {
         const Instr *instr = kernel_instr(in->k, *effect);
         Scalar *totals = in->registers[*effect];
-        for (int row = 0; instr->kind == INSTR_REDUCE && row < rows; row++)
-            totals[row] = scalar_cast(instr->dtype, held_dtype(instr), totals[row]);
+        if (instr->kind == INSTR_REDUCE)
+            for (int row = 0; row < rows; row++)
+                totals[row] = scalar_cast(instr->dtype, held_dtype(instr), totals[row]);
     }
 }
 
@@ -266,4 +268,16 @@ Status interpreter_run(const Kernel *expanded, const Argument *arguments) {
     Status status = attempt(run, &in);
     arena_free(&in.arena);
     return status;
+}
+
+static Status run_code(const Code *code, const Argument *arguments, int64_t first, int64_t last,
+                       const Queue *queue) {
+    (void)first, (void)last, (void)queue;
+    return interpreter_run(code->state, arguments);
+}
+
+Code interpreter_code(Arena *kept, const Kernel *kernel) {
+    static const CodeKind INTERPRETED = {.run = run_code};
+    return (Code){&INTERPRETED, .state = kernel_expand(kept, kernel, machine_native()),
+                  .is_interpreted = true};
 }

@@ -53,7 +53,7 @@ static void a_routine_with_no_code_is_refused(void **state) {
         assert_ok(tenon_model_use_bundle(run.model, path));
         assert_ok(tenon_instance_create(run.model, &run.instance));
         bind_counting(run, 0, SIZES(8));
-        assert_run_fails(run, TENON_ERROR_UNSUPPORTED, "the stored code of fused_relu is damaged");
+        assert_run_fails(run, TENON_ERROR_UNSUPPORTED, "the saved code of fused_relu is damaged");
         run_close(run);
         tenon_options_destroy(options);
     }

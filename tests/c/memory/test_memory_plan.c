@@ -1,7 +1,8 @@
 // The check that debug builds run on every memory plan must notice a plan that is wrong.
 #include "support.h"
 
-#include "runtime/memory.h"
+#include "compile/memory.h"
+#include "target/target.h"
 
 enum { SIDE = 16, ELEMENTS = SIDE * SIDE };
 
@@ -18,7 +19,8 @@ typedef struct Planned {
 } Planned;
 
 static Prim product(PrimGraph *g, Prim left, Prim right) {
-    return prim_contract(g, left, right, (Contraction){1, SIDE, 1, SIDE}, SIDE);
+    return prim_contract(g, left, right, (Contraction){1, SIDE, 1, SIDE}, SIDE,
+                         (Accumulation){TENON_FLOAT32, SIDE});
 }
 
 static Prim square_of_input(PrimGraph *g, int source) {
@@ -29,7 +31,7 @@ static Prim square_of_input(PrimGraph *g, int source) {
 
 static int make_plan(void **state) {
     static Planned p;
-    p = (Planned){.g.arena = &p.arena};
+    p = (Planned){.g = {&p.arena, .policy = &FOR_EXACT_SIZES, .traits_of = target_traits}};
     p.left = square_of_input(&p.g, 0);
     p.right = square_of_input(&p.g, 1);
     p.result = product(&p.g, p.left, p.right);
@@ -40,7 +42,7 @@ static int make_plan(void **state) {
     for (int i = 0; i < p.partition->groups.count; i++)
         kernels[i] = lower_group(&p.arena, p.partition, p.partition->groups.items[i]);
     p.chains = find_chains(&p.arena, p.partition, kernels, true);
-    p.memory = plan_memory(&p.arena, p.partition, p.chains, &(Products){0});
+    p.memory = plan_memory(&p.arena, p.partition, p.chains, &(LiveOuts){0});
     *state = &p;
     return 0;
 }
@@ -63,13 +65,13 @@ static void assert_rejected(Planned *p, const char *fault) {
 static void the_planners_own_plan_is_accepted(void **state) {
     Planned *p = *state;
     assert_int_equal(p->chains.count, 3);
-    assert_int_equal(p->memory.slab_bytes, sizeof(float[3][ELEMENTS]));
+    assert_int_equal(p->memory.slabs.items[0].bytes, sizeof(float[3][ELEMENTS]));
     assert_ok(attempt(verify, p));
 }
 
 static void two_live_buffers_may_not_share_one_element(void **state) {
     Planned *p = *state;
-    Place *places = p->memory.places;
+    Placement *places = p->memory.placements;
     places[p->left].offset = 0;
     places[p->right].offset = sizeof(float[ELEMENTS - 1]);
     places[p->result].offset = sizeof(float[2][ELEMENTS]);
@@ -78,13 +80,13 @@ static void two_live_buffers_may_not_share_one_element(void **state) {
 
 static void a_product_may_not_replace_its_factor(void **state) {
     Planned *p = *state;
-    p->memory.places[p->result].offset = p->memory.places[p->left].offset;
+    p->memory.placements[p->result].offset = p->memory.placements[p->left].offset;
     assert_rejected(p, "overlaps another");
 }
 
 static void a_buffer_may_not_leave_the_slab(void **state) {
     Planned *p = *state;
-    p->memory.slab_bytes--;
+    p->memory.slabs.items[0].bytes--;
     assert_rejected(p, "leaves the slab");
 }
 

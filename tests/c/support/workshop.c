@@ -1,7 +1,6 @@
 #include "workshop.h"
 
-static const Routine *find_routine(void *context, const Blueprint *blueprint) {
-    Workshop *w = context;
+static const Routine *find_routine(Workshop *w, const Blueprint *blueprint) {
     Text key = {.arena = &w->arena};
     blueprint_identity(blueprint, &key);
     int *place = table_place(&w->arena, &w->places, key.bytes, key.length);
@@ -15,13 +14,25 @@ static const Routine *find_routine(void *context, const Blueprint *blueprint) {
     return w->routines.items[*place];
 }
 
-CodeRequest workshop_request(Workshop *workshop, const Machine *machine) {
-    return (CodeRequest){machine, "test", &workshop->arena, find_routine, .context = workshop};
+Scheduling workshop_scheduling(Workshop *workshop, const Machine *machine) {
+    return (Scheduling){&workshop->arena, &workshop->arena, machine, .name = "test"};
 }
 
-CpuCode workshop_compile(Workshop *workshop, const Kernel *k, const Machine *machine) {
-    CodeRequest request = workshop_request(workshop, machine);
-    return cpu_prepare(&workshop->arena, k, &request);
+const Code *workshop_link(Workshop *workshop, Device device, Form form) {
+    EACH (const Need, need, form.needs) {
+        need->code->routine = find_routine(workshop, &need->blueprint);
+        if (need->code->kind->load)
+            need->code->kind->load(need->code, device, NULL);
+    }
+    return form.code;
+}
+
+const Code *workshop_compile(Workshop *workshop, Device device, const Kernel *k,
+                             const Machine *machine) {
+    Scheduling scheduling = workshop_scheduling(workshop, machine);
+    Forms forms = target_of(device)->schedule(&scheduling, k);
+    const Code *usual = workshop_link(workshop, device, forms.usual);
+    return forms.faster.code ? workshop_link(workshop, device, forms.faster) : usual;
 }
 
 void workshop_free(Workshop *workshop) {

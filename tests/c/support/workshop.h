@@ -1,8 +1,8 @@
-// Code for a kernel that a test has built, with none of the runtime's caches.
+// Code for a kernel that a test has built, with none of the library's caches.
 #ifndef TENON_TESTS_WORKSHOP_H
 #define TENON_TESTS_WORKSHOP_H
 
-#include "target/cpu/cpu.h"
+#include "target/target.h"
 
 // A zeroed one is empty. It compiles each distinct routine once.
 typedef struct Workshop {
@@ -11,8 +11,16 @@ typedef struct Workshop {
     ARRAY(Routine *) routines;
 } Workshop;
 
-CodeRequest workshop_request(Workshop *workshop, const Machine *machine);
-CpuCode workshop_compile(Workshop *workshop, const Kernel *k, const Machine *machine);
+Scheduling workshop_scheduling(Workshop *workshop, const Machine *machine);
+// Compiles and loads what the form needs.
+const Code *workshop_link(Workshop *workshop, Device device, Form form);
+// Does both, and takes the faster form if there are two.
+const Code *workshop_compile(Workshop *workshop, Device device, const Kernel *k,
+                             const Machine *machine);
 void workshop_free(Workshop *workshop);
+
+static inline Status launch_on(Device device, const Code *code, const Argument *arguments) {
+    return target_of(device)->launch(code, arguments, &(Queue){.device = device});
+}
 
 #endif

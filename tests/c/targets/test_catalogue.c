@@ -9,7 +9,7 @@
 #include <string.h>
 
 static void launch(const void *code, const Trial *t) {
-    assert_ok(cpu_launch(code, t->compiled));
+    assert_ok(launch_on(TENON_CPU, code, t->compiled));
 }
 
 static bool sample_agrees(const Sample *sample, const Machine *machine) {
@@ -25,8 +25,8 @@ static bool sample_agrees(const Sample *sample, const Machine *machine) {
     }
     const Kernel *k = kernel_expand(&arena, sample->k, machine);
     Workshop workshop = {0};
-    CpuCode code = workshop_compile(&workshop, k, machine);
-    bool agrees = trial_agrees(&t, k, launch, &code);
+    const Code *code = workshop_compile(&workshop, TENON_CPU, k, machine);
+    bool agrees = trial_agrees(&t, k, launch, code);
     workshop_free(&workshop);
     for (int i = 0; i < count; i++)
         fence_free(fenced[i]);

@@ -5,6 +5,7 @@
 #include "support.h"
 
 #include "kernel/maths/maths.h"
+#include "os/pages.h"
 #include "target/cpu/llvm/emit.h"
 #include "target/cpu/llvm/llvm.h"
 #include "target/cpu/llvm/object.h"
@@ -19,7 +20,7 @@ typedef struct Job {
 
 static void load_object(Arena *arena, Text object) {
     Image image = object_link(arena, object.bytes, object.length, KERNEL_SYMBOL);
-    image_unmap(image_map(image), image.length);
+    pages_unmap(image_map(image), image.length);
 }
 
 static void compile_module(void *context) {

@@ -1,7 +1,7 @@
 // A region whose shortcuts meet a value that they cannot take is done again without them.
 #include "support.h"
 
-#include "runtime/watch.h"
+#include "run/link/limits.h"
 
 #include <math.h>
 #include <string.h>
@@ -16,20 +16,20 @@ static const char CONVOLUTION[] =
     "  %y : Tensor = aten::conv2d(%x, %w, %none, %ones, %ones, %ones, %one)\n"
     "  return (%y)\n";
 
-static void a_watch_sees_each_element(void **state) {
+static void a_limit_is_checked_for_each_element(void **state) {
     (void)state;
     enum { COUNT = 3 * 8192 + 21 };
     static float x[COUNT];
     const float bad[] = {NAN, -NAN, INFINITY, -4, 4};
     const int places[] = {0, 5, 10, 15, 8191, 8192, COUNT - 6, COUNT - 1};
-    Watch watch = {TENON_FLOAT32, COUNT, 4};
+    Limit limit = {TENON_FLOAT32, COUNT, 4};
     for (int i = 0; i < COUNT_OF(places); i++) {
         for (int j = 0; j < COUNT_OF(bad); j++) {
             x[places[i]] = bad[j];
-            assert_int_equal(watch_check(watch, x), OUT_OF_RANGE);
+            assert_int_equal(limit_check(limit, x), OUT_OF_RANGE);
         }
         x[places[i]] = nextafterf(-4, 0);
-        assert_int_equal(watch_check(watch, x), TENON_OK);
+        assert_int_equal(limit_check(limit, x), TENON_OK);
     }
 }
 
@@ -78,7 +78,7 @@ static void an_infinity_stays_in_its_windows(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_watch_sees_each_element),
+        cmocka_unit_test(a_limit_is_checked_for_each_element),
         cmocka_unit_test(an_infinity_stays_in_its_windows),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

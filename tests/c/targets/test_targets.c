@@ -117,7 +117,7 @@ static void build_many_totals(Case *c) {
 static const Build BUILDERS[] = {build_column_term, build_transpose, build_strided,
                                  build_rows,        build_columns,   build_cat};
 
-static void assert_code_matches_interpreter(const Case *c, const CpuCode *code, bool at_end) {
+static void assert_code_matches_interpreter(const Case *c, const Code *code, bool at_end) {
     Fenced buffers[BUFFERS];
     Argument arguments[MOST_ARGUMENTS];
     for (int i = 0; i < BUFFERS; i++) {
@@ -125,7 +125,7 @@ static void assert_code_matches_interpreter(const Case *c, const CpuCode *code, 
         arguments[i].pointer = buffers[i].elements;
     }
     kernel_pass_slots(c->k, arguments);
-    assert_ok(cpu_launch(code, arguments));
+    assert_ok(launch_on(TENON_CPU, code, arguments));
     Fenced expected = fence(c->dtype, c->counts[OUT], OUT, at_end);
     arguments[OUT].pointer = expected.elements;
     assert_ok(interpreter_run(c->k, arguments));
@@ -156,9 +156,9 @@ static void pinned_kernels_match_the_interpreter(void **state) {
             Case c = {.dtype = DTYPES[(i + builder) % COUNT_OF(DTYPES)], shape[0], shape[1]};
             build(&c, BUILDERS[builder], machine);
             Workshop workshop = {0};
-            CpuCode code = workshop_compile(&workshop, c.k, machine);
-            assert_code_matches_interpreter(&c, &code, true);
-            assert_code_matches_interpreter(&c, &code, false);
+            const Code *code = workshop_compile(&workshop, TENON_CPU, c.k, machine);
+            assert_code_matches_interpreter(&c, code, true);
+            assert_code_matches_interpreter(&c, code, false);
             workshop_free(&workshop);
             arena_free(&c.arena);
         }
@@ -180,9 +180,9 @@ static void assert_one_routine_serves(Build builder, const int64_t (*shapes)[2],
                                       : precondition_general(&c.arena, c.k);
             assert_true(precondition_suits(wide, c.k, precondition_exact(&c.arena, c.k)));
             c.k = (Kernel *)kernel_widen(&c.arena, c.k, wide).kernel;
-            CpuCode code = workshop_compile(&workshop, c.k, machine_native());
-            assert_code_matches_interpreter(&c, &code, true);
-            assert_code_matches_interpreter(&c, &code, false);
+            const Code *code = workshop_compile(&workshop, TENON_CPU, c.k, machine_native());
+            assert_code_matches_interpreter(&c, code, true);
+            assert_code_matches_interpreter(&c, code, false);
             assert_int_equal(workshop.routines.count, 1);
         }
         arena_free(&c.arena);

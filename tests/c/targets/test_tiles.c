@@ -15,7 +15,7 @@
 
 #include <string.h>
 
-enum { OUT, LEFT, RIGHT, BIAS, BUFFERS, MOST_ARGUMENTS = 32 };
+enum { OUT, LEFT, RIGHT, BIAS, BUFFERS, MOST_ARGUMENTS = 32, LONGEST_RUN = 128 };
 enum { BATCH, LINE, ROW, COLUMN, TAP, CHANNEL, AXES };
 
 // A batch of convolutions along the rows of each line, so rows and depth have two axes each.
@@ -61,7 +61,7 @@ static void build(Case *c) {
     Ref right = load(c, RIGHT,
                      (int64_t[]){n[COLUMN] * depth, 0, 0, c->is_transposed ? depth : 1,
                                  n[CHANNEL] * step, step});
-    Ref sum = kernel_contract(k, left, right, AXIS_BIT(TAP) | AXIS_BIT(CHANNEL));
+    Ref sum = kernel_contract(k, left, right, AXIS_BIT(TAP) | AXIS_BIT(CHANNEL), LONGEST_RUN);
     Ref biased = kernel_binary(k, OP_ADD, sum, load(c, BIAS, (int64_t[AXES]){[COLUMN] = 1}));
     Access out = access_with(c, OUT, (int64_t[AXES]){n[LINE] * plane, plane, n[COLUMN], 1});
     kernel_store(k, &out, NONE, kernel_cast(k, c->dtype, biased));
@@ -69,34 +69,35 @@ static void build(Case *c) {
 }
 
 // In tiles, whether or not they would be the faster choice.
-static CpuCode compile_in_tiles(Case *c, Workshop *workshop) {
+static const Code *compile_in_tiles(Case *c, Workshop *workshop) {
     Tiling tiling;
     const Kernel *typical = c->k->is_widened ? kernel_typical(&c->arena, c->k) : c->k;
     assert_true(choose_tiling(&c->arena, typical, c->machine, &tiling));
     tiling = adapt_tiling(&c->arena, c->k, &tiling);
-    CodeRequest request = workshop_request(workshop, c->machine);
-    const Tiled *tiled = tiled_prepare(&c->arena, c->k, &tiling, &request);
-    return (CpuCode){tiled, .scratch_bytes = tiled->scratch_bytes};
+    Scheduling scheduling = workshop_scheduling(workshop, c->machine);
+    Code *code = tiled_schedule(&scheduling, c->k, &tiling);
+    return workshop_link(workshop, TENON_CPU, scheduling_finish(&scheduling, code));
 }
 
 static Fenced fenced_bytes(size_t bytes) {
     return fence(TENON_UINT8, round_up((int64_t)bytes, TENSOR_ALIGNMENT), 0, true);
 }
 
-static void run_in_tiles(Case *c, const CpuCode *code, Argument *arguments) {
-    Packing packing = cpu_packing(code);
-    Fenced packed = fenced_bytes(packing.bytes);
+static void run_in_tiles(Case *c, const Code *code, Argument *arguments) {
+    const Packer *packer = code->packer;
+    Fenced packed = fenced_bytes(packer ? packer->bytes : 0);
     Fenced scratch = fenced_bytes(code->scratch_bytes);
-    if (packing.buffer != NONE) {
-        cpu_pack(&c->arena, code, arguments[packing.buffer].pointer, packed.elements);
-        arguments[packing.buffer].pointer = packed.elements;
+    if (packer) {
+        packer->pack(packer->state, &c->arena, arguments[packer->argument].pointer,
+                     packed.elements);
+        arguments[packer->argument].pointer = packed.elements;
     }
-    cpu_run(code, arguments, scratch.elements);
+    assert_ok(code_run(code, arguments, &(Queue){TENON_CPU, .scratch = scratch.elements}));
     fence_free(packed);
     fence_free(scratch);
 }
 
-static void assert_tiles_match_interpreter(Case *c, const CpuCode *code) {
+static void assert_tiles_match_interpreter(Case *c, const Code *code) {
     Fenced buffers[BUFFERS];
     Argument arguments[MOST_ARGUMENTS];
     for (int i = 0; i < BUFFERS; i++) {
@@ -135,8 +136,8 @@ static void tiles_match_the_interpreter(void **state) {
             Case c = {DTYPES[(i + round) % COUNT_OF(DTYPES)], SHAPES[i % COUNT_OF(SHAPES)], machine,
                       .is_frozen = round == 0, .is_transposed = i % 2};
             build(&c);
-            CpuCode code = compile_in_tiles(&c, &workshop);
-            assert_tiles_match_interpreter(&c, &code);
+            const Code *code = compile_in_tiles(&c, &workshop);
+            assert_tiles_match_interpreter(&c, code);
             arena_free(&c.arena);
         }
     }
@@ -156,8 +157,8 @@ static void widened_tiles_need_no_new_routine_for_any_shape(void **state) {
             build(&c);
             Precondition general = precondition_general(&c.arena, c.k);
             c.k = (Kernel *)kernel_widen(&c.arena, c.k, general).kernel;
-            CpuCode code = compile_in_tiles(&c, &workshop);
-            assert_tiles_match_interpreter(&c, &code);
+            const Code *code = compile_in_tiles(&c, &workshop);
+            assert_tiles_match_interpreter(&c, code);
             routines = i ? routines : workshop.routines.count;
             assert_int_equal(workshop.routines.count, routines);
             arena_free(&c.arena);
@@ -166,18 +167,20 @@ static void widened_tiles_need_no_new_routine_for_any_shape(void **state) {
     }
 }
 
-static void a_ragged_extent_may_be_any_shorter_length(void **state) {
+// Of the outer axes, and of the depth, which takes several chunks.
+static void an_extent_may_be_known_only_at_run_time(void **state) {
     (void)state;
-    static const int64_t LONGEST[AXES] = {2, 3, 20, 37, 2, 5};
+    static const int64_t LONGEST[][AXES] = {{2, 3, 20, 37, 2, 5}, {2, 2, 3, 9, 5, 130}};
     Workshop workshop = {0};
-    for (int axis = LINE; axis <= COLUMN; axis++) {
-        Case c = {TENON_FLOAT32, LONGEST, machine_native(), .is_frozen = false};
+    for (int i = 0; i < 2 * AXES; i++) {
+        int axis = i % AXES;
+        Case c = {TENON_FLOAT32, LONGEST[axis >= TAP], machine_native(), .is_frozen = i >= AXES};
         build(&c);
-        c.k->extents[axis] = kernel_add_passed_slot(c.k, LONGEST[axis], LONGEST[axis]);
+        c.k->extents[axis] = kernel_add_passed_slot(c.k, c.extents[axis], c.extents[axis]);
         c.k->ragged = AXIS_BIT(axis);
-        CpuCode code = compile_in_tiles(&c, &workshop);
+        const Code *code = compile_in_tiles(&c, &workshop);
         for (Slot *extent = &c.k->slots.items[c.k->extents[axis]]; extent->value; extent->value--)
-            assert_tiles_match_interpreter(&c, &code);
+            assert_tiles_match_interpreter(&c, code);
         arena_free(&c.arena);
     }
     workshop_free(&workshop);
@@ -219,7 +222,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiles_match_the_interpreter),
         cmocka_unit_test(widened_tiles_need_no_new_routine_for_any_shape),
-        cmocka_unit_test(a_ragged_extent_may_be_any_shorter_length),
+        cmocka_unit_test(an_extent_may_be_known_only_at_run_time),
         cmocka_unit_test(microkernels_multiply_whole_vectors_at_each_level),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

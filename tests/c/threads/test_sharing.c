@@ -1,7 +1,7 @@
 // Many threads on one model, while its plans are made, evicted and trimmed. `make sanitize-threads`
 // runs this under ThreadSanitizer. Every element is a small whole number, so results are exact.
 #include "code/records.h"
-#include "runtime/model.h"
+#include "run/model.h"
 
 #include "folder.h"
 #include "support.h"
@@ -23,11 +23,11 @@ typedef struct Rows {
     int rows;
 } Rows;
 
-typedef struct Workload {
+typedef struct Job {
     const char *graph;
     bool has_weights; // as its second input, to be frozen
     void (*compute)(Rows x, float *result);
-} Workload;
+} Job;
 
 // Sums in both directions take several kernels, with the slab between them.
 static void compute_centred(Rows x, float *result) {
@@ -43,17 +43,17 @@ static void compute_centred(Rows x, float *result) {
     }
 }
 
-static const Workload CENTRED = {"graph(%x : Tensor):\n"
-                                 "  %down : int[] = prim::Constant[value=[0]]()\n"
-                                 "  %across : int[] = prim::Constant[value=[1]]()\n"
-                                 "  %keep : bool = prim::Constant[value=1]()\n"
-                                 "  %square : Tensor = aten::mul(%x, %x)\n"
-                                 "  %columns : Tensor = aten::sum(%square, %down)\n"
-                                 "  %centred : Tensor = aten::sub(%x, %columns)\n"
-                                 "  %rows : Tensor = aten::sum(%centred, %across, %keep)\n"
-                                 "  %result : Tensor = aten::sub(%x, %rows)\n"
-                                 "  return (%result)\n",
-                                 false, compute_centred};
+static const Job CENTRED = {"graph(%x : Tensor):\n"
+                            "  %down : int[] = prim::Constant[value=[0]]()\n"
+                            "  %across : int[] = prim::Constant[value=[1]]()\n"
+                            "  %keep : bool = prim::Constant[value=1]()\n"
+                            "  %square : Tensor = aten::mul(%x, %x)\n"
+                            "  %columns : Tensor = aten::sum(%square, %down)\n"
+                            "  %centred : Tensor = aten::sub(%x, %columns)\n"
+                            "  %rows : Tensor = aten::sum(%centred, %across, %keep)\n"
+                            "  %result : Tensor = aten::sub(%x, %rows)\n"
+                            "  return (%result)\n",
+                            false, compute_centred};
 
 static float weights[WIDTH * WIDTH];
 
@@ -69,12 +69,12 @@ static void compute_layer(Rows x, float *result) {
     }
 }
 
-static const Workload LAYER = {"graph(%x : Tensor, %w : Tensor):\n"
-                               "  %square : Tensor = aten::mul(%w, %w)\n"
-                               "  %product : Tensor = aten::linear(%x, %square)\n"
-                               "  %result : Tensor = aten::relu(%product)\n"
-                               "  return (%result)\n",
-                               true, compute_layer};
+static const Job LAYER = {"graph(%x : Tensor, %w : Tensor):\n"
+                          "  %square : Tensor = aten::mul(%w, %w)\n"
+                          "  %product : Tensor = aten::linear(%x, %square)\n"
+                          "  %result : Tensor = aten::relu(%product)\n"
+                          "  return (%result)\n",
+                          true, compute_layer};
 
 // The loop and the branch on data each start regions, with plans of their own.
 static void compute_looped(Rows x, float *result) {
@@ -88,33 +88,33 @@ static void compute_looped(Rows x, float *result) {
     }
 }
 
-static const Workload LOOPED = {"graph(%x : Tensor):\n"
-                                "  %zero : int = prim::Constant[value=0]()\n"
-                                "  %two : int = prim::Constant[value=2]()\n"
-                                "  %trips : int = prim::Constant[value=3]()\n"
-                                "  %true : bool = prim::Constant[value=1]()\n"
-                                "  %result : Tensor = prim::Loop(%trips, %true, %x)\n"
-                                "    block0(%i : int, %y : Tensor):\n"
-                                "      %total : Tensor = aten::sum(%y)\n"
-                                "      %above : Tensor = aten::gt(%total, %zero)\n"
-                                "      %is_above : bool = aten::Bool(%above)\n"
-                                "      %next : Tensor = prim::If(%is_above)\n"
-                                "        block0():\n"
-                                "          %less : Tensor = aten::sub(%x, %y, %two)\n"
-                                "          -> (%less)\n"
-                                "        block1():\n"
-                                "          %negated : Tensor = aten::neg(%y)\n"
-                                "          -> (%negated)\n"
-                                "      -> (%true, %next)\n"
-                                "  return (%result)\n",
-                                false, compute_looped};
+static const Job LOOPED = {"graph(%x : Tensor):\n"
+                           "  %zero : int = prim::Constant[value=0]()\n"
+                           "  %two : int = prim::Constant[value=2]()\n"
+                           "  %trips : int = prim::Constant[value=3]()\n"
+                           "  %true : bool = prim::Constant[value=1]()\n"
+                           "  %result : Tensor = prim::Loop(%trips, %true, %x)\n"
+                           "    block0(%i : int, %y : Tensor):\n"
+                           "      %total : Tensor = aten::sum(%y)\n"
+                           "      %above : Tensor = aten::gt(%total, %zero)\n"
+                           "      %is_above : bool = aten::Bool(%above)\n"
+                           "      %next : Tensor = prim::If(%is_above)\n"
+                           "        block0():\n"
+                           "          %less : Tensor = aten::sub(%x, %y, %two)\n"
+                           "          -> (%less)\n"
+                           "        block1():\n"
+                           "          %negated : Tensor = aten::neg(%y)\n"
+                           "          -> (%negated)\n"
+                           "      -> (%true, %next)\n"
+                           "  return (%result)\n",
+                           false, compute_looped};
 
 static void fill(float *elements, int count, int seed) {
     for (int i = 0; i < count; i++)
         elements[i] = (float)((i * 5 + i / WIDTH + seed) % 7 - 3);
 }
 
-static tenon_model *open_model(const Workload *workload, int plan_limit) {
+static tenon_model *open_model(const Job *workload, int plan_limit) {
     tenon_model *model = NULL;
     tenon_options *options = NULL;
     assert_ok(tenon_options_create(&options));
@@ -161,8 +161,7 @@ static tenon_status explain(tenon_instance *instance) {
     return status;
 }
 
-static void check_call(const Workload *workload, tenon_instance *instance, Way way, int rows,
-                       int seed) {
+static void check_call(const Job *workload, tenon_instance *instance, Way way, int rows, int seed) {
     int count = rows * WIDTH;
     tenon_value *x = tenon_instance_argument(instance, 0);
     REQUIRE(tenon_value_set_empty(x, TENON_FLOAT32, SIZES(rows, WIDTH), NULL) == TENON_OK);
@@ -192,7 +191,7 @@ enum {
 };
 
 typedef struct Crowd {
-    const Workload *workload;
+    const Job *workload;
     tenon_model *models[2]; // the callers take them in turn; they may be the same
     pthread_t threads[CALLERS];
     pthread_barrier_t gate;
@@ -247,7 +246,7 @@ static void *trim_until_finished(void *context) {
     return NULL;
 }
 
-static void jostle(const Workload *workload, tenon_model *first, tenon_model *second) {
+static void jostle(const Job *workload, tenon_model *first, tenon_model *second) {
     Crowd crowd = {workload, .models = {first, second}};
     pthread_t trimmer;
     REQUIRE(pthread_create(&trimmer, NULL, trim_until_finished, &crowd) == 0);
@@ -257,7 +256,7 @@ static void jostle(const Workload *workload, tenon_model *first, tenon_model *se
     pthread_join(trimmer, NULL);
 }
 
-static void jostle_one_model(const Workload *workload) {
+static void jostle_one_model(const Job *workload) {
     tenon_model *model = open_model(workload, FEW_PLANS);
     jostle(workload, model, model);
     tenon_model_destroy(model);
@@ -332,7 +331,7 @@ static void threads_that_meet_a_shape_together_trace_it_once(void **state) {
 // Otherwise the tests above would leave the pool out.
 static void the_large_shapes_are_shared_out(void **state) {
     (void)state;
-    const Workload *workloads[] = {&CENTRED, &LAYER, &LOOPED};
+    const Job *workloads[] = {&CENTRED, &LAYER, &LOOPED};
     for (int i = 0; i < COUNT_OF(workloads); i++) {
         Run run = {open_model(workloads[i], FEW_PLANS), NULL};
         int jobs = 0;

@@ -1,6 +1,6 @@
 // What emit.c, which writes the loops, shares with emit_body.c, which writes what is inside them.
-#ifndef TENON_TARGET_CPU_EMITTER_H
-#define TENON_TARGET_CPU_EMITTER_H
+#ifndef TENON_TARGET_CPU_LLVM_EMITTER_H
+#define TENON_TARGET_CPU_LLVM_EMITTER_H
 
 #include "target/cpu/llvm/memory.h"
 #include "target/cpu/schedule/schedule.h"

@@ -1,7 +1,7 @@
 // LLVM, as a function from IR text to an object file. The library is opened when first needed, so
 // building Tenon needs none of its headers.
-#ifndef TENON_TARGET_CPU_LLVM_H
-#define TENON_TARGET_CPU_LLVM_H
+#ifndef TENON_TARGET_CPU_LLVM_LLVM_H
+#define TENON_TARGET_CPU_LLVM_LLVM_H
 
 #include "base/text.h"
 #include "kernel/machine.h"

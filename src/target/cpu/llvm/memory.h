@@ -1,7 +1,7 @@
 // Loads and stores of vectors in LLVM IR. None touches an element that its mask leaves out, so a
 // kernel never reads or writes past a tensor.
-#ifndef TENON_TARGET_CPU_MEMORY_H
-#define TENON_TARGET_CPU_MEMORY_H
+#ifndef TENON_TARGET_CPU_LLVM_MEMORY_H
+#define TENON_TARGET_CPU_LLVM_MEMORY_H
 
 #include "target/cpu/llvm/writer.h"
 

@@ -129,7 +129,3 @@ void *image_map(Image image) {
     }
     return memory;
 }
-
-void image_unmap(void *memory, size_t length) {
-    pages_unmap(memory, length);
-}

@@ -1,6 +1,6 @@
 // Names generated code for Linux's `perf`, which looks for /tmp/perf-PID.map.
-#ifndef TENON_TARGET_CPU_PERF_MAP_H
-#define TENON_TARGET_CPU_PERF_MAP_H
+#ifndef TENON_TARGET_CPU_LLVM_PERF_MAP_H
+#define TENON_TARGET_CPU_LLVM_PERF_MAP_H
 
 #include <stddef.h>
 

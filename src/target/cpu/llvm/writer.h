@@ -1,6 +1,6 @@
 // Writes the text of an LLVM function. A value is the text that names it, with its type.
-#ifndef TENON_TARGET_CPU_WRITER_H
-#define TENON_TARGET_CPU_WRITER_H
+#ifndef TENON_TARGET_CPU_LLVM_WRITER_H
+#define TENON_TARGET_CPU_LLVM_WRITER_H
 
 #include "base/element/op.h"
 #include "base/table.h"

@@ -1,7 +1,7 @@
 // The loop in which a contraction spends its time. It is generated for a dtype and a tile's shape,
 // and everything else is an argument, so a process compiles only a handful.
-#ifndef TENON_TARGET_CPU_MICROKERNEL_H
-#define TENON_TARGET_CPU_MICROKERNEL_H
+#ifndef TENON_TARGET_CPU_PRODUCT_MICROKERNEL_H
+#define TENON_TARGET_CPU_PRODUCT_MICROKERNEL_H
 
 #include "base/arena.h"
 #include "kernel/machine.h"

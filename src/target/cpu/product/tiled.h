@@ -1,32 +1,35 @@
-// Runs a contraction as its tiling says. The loops over blocks and chunks are plain C. Inside them
-// everything is generated: the microkernels, and slices of the kernel that pack each factor and run
-// the epilogue.
-#ifndef TENON_TARGET_CPU_TILED_H
-#define TENON_TARGET_CPU_TILED_H
+// A contraction as a nest (target/nest.h), cut up as its tiling says:
+//
+//     for each block:                       a tile of the nest
+//         for each chunk of the depth:
+//             pack the rows                 unless they can be read where they lie
+//             for each strip of columns:    the multiplying step, in tiled.c
+//                 pack its panels           unless they are frozen, and were packed once for all
+//                 run the microkernels
+//         the epilogue
+//
+// Packing and the epilogue are slices of the kernel, and are compiled like any other kernel.
+#ifndef TENON_TARGET_CPU_PRODUCT_TILED_H
+#define TENON_TARGET_CPU_PRODUCT_TILED_H
 
-#include "kernel/slice.h"
 #include "target/cpu/cpu.h"
 #include "target/cpu/product/microkernel.h"
 #include "target/cpu/product/tiling.h"
+#include "target/nest.h"
 
-typedef struct CompiledSlice {
-    Slice slice;
-    const Routine *routine;
-} CompiledSlice;
-
+// What the multiplying step works from.
 typedef struct Tiled {
     const Kernel *k; // without its instructions
+    const Nest *nest;
     Tiling tiling;
     DType dtype; // of the sums
     int element_bytes;
+    int64_t depth;      // the points of all its axes
     int64_t panel;      // its columns
     int64_t sum_stride; // from one row of a block's sums to the next
-    IntArray task_axes; // all the outer ones, outermost first
 
-    const Routine *microkernels[TILE_ROWS + 1][MAX_TILE_VECTORS + 1];
-    CompiledSlice pack_rows;
-    CompiledSlice pack_columns;
-    CompiledSlice epilogue;
+    const Code *microkernels[TILE_ROWS + 1][MAX_TILE_VECTORS + 1];
+    NestStep pack_panel;
     const Access *row_access;    // unless the rows are packed
     const Access *column_access; // if the column factor is a load
     // Of the row factor, for each row of a block and each step of a chunk.
@@ -37,27 +40,24 @@ typedef struct Tiled {
     int64_t column_bytes;
     int64_t step_bytes;
 
-    // Scratch memory starts with the arguments of a slice. These parts follow, at these bytes.
+    // The nest's locals.
+    size_t last_panel_at;
     size_t sums_at;
     size_t panels_at;
     size_t rows_at;
-    size_t scratch_bytes;
 } Tiled;
 
-// ---- tiled_prepare.c ----
+// Where the last panel was packed, and from which column.
+typedef struct LastPanel {
+    const char *memory;
+    int64_t column;
+} LastPanel;
 
-const Tiled *tiled_prepare(Arena *arena, const Kernel *k, const Tiling *tiling,
-                           const CodeRequest *request);
-// What the panels of a frozen factor take, and bytes that are equal when its panels would be.
-size_t tiled_packed_bytes(const Tiled *t);
-void tiled_describe_packing(const Tiled *t, Text *bytes);
+// tiled_schedule.c
+Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tiling);
 
-// ---- tiled.c ----
-
-int64_t tiled_task_count(const Tiled *t, const Argument *arguments);
-void tiled_run(const Tiled *t, const Argument *arguments, int64_t first, int64_t last,
-               char *scratch);
-// Packs the frozen factor. Of the arguments, only its buffer is read.
-void tiled_pack(const Tiled *t, const Argument *arguments, char *packed, char *scratch);
+// tiled.c: the nest's multiplying step, and the Packer of a frozen factor. The state is a Tiled.
+void tiled_multiply(Tile *tile, const void *state);
+void tiled_pack(const void *state, Arena *scratch, const void *buffer, void *packed);
 
 #endif

@@ -6,34 +6,6 @@
 
 #include <math.h>
 
-enum {
-    // A panel's chunk should stay in the first-level cache while the rows pass over it.
-    PANEL_BYTES = 24 << 10,
-    LONGEST_CHUNK = 384,
-    // Columns this small stay in the second-level cache, so a block can be few rows, and stay in
-    // the first.
-    RESIDENT_BYTES = 192 << 10,
-    SMALL_BLOCK_BYTES = 16 << 10,
-    LARGE_BLOCK_BYTES = 64 << 10,
-    FEWEST_ROWS = 4 * TILE_ROWS,
-    STREAMED_ROWS = 32 * TILE_ROWS, // enough to hide bringing a panel from memory
-    PACKED_ROWS = 64 * TILE_ROWS,   // enough to repay packing it
-    ENOUGH_TASKS = 16,
-    TASK_CYCLES = 20000, // no block is cut smaller for the sake of threads
-
-    // A sum's error grows with its length. Runs this long match the error of eager's matrix
-    // kernels, and with few rows that of its matrix-vector ones.
-    LONG_RUN = 128,
-    SHORT_RUN = 32,
-    SHORTEST_RUN = 16,
-
-    // Two multiply-adds start in each cycle, and each takes four.
-    SUMS_IN_FLIGHT = 8,
-    BLOCK_CYCLES = 300,
-    TILE_CYCLES = 20,
-    LINE_CYCLES = 4 // for a step that finds its rows in another cache line, and often another page
-};
-
 Ref load_of(const Kernel *k, Ref factor) {
     const Instr *instr = kernel_instr(k, factor);
     if (instr->kind == INSTR_APPLY && instr->op == OP_CAST)
@@ -59,37 +31,42 @@ int64_t block_points(const Tiling *tiling, IntArray axes) {
 
 // ---- Axes ----
 
-// One that is passed counts as the largest, whatever it is now.
+// A stride that is passed counts as the largest, so that every shape gets the same order.
 static int64_t known_stride(const Kernel *k, Ref load, int axis) {
     return kernel_is_pinned(k, kernel_access(k, load)->strides[axis]) ? kernel_stride(k, load, axis)
                                                                       : INT64_MAX;
 }
 
-// Rows are found through a table, in any order. So the depth goes in the order that packing likes.
+// The row factor is read through a table, so any order of the depth suits it. The depth therefore
+// follows the column factor's memory, which makes packing that fast.
 static void sort_by_stride(const Kernel *k, Ref load, IntArray axes) {
     for (int i = 1; i < axes.count; i++) {
         int axis = axes.items[i];
         int place = i;
-        for (; place && known_stride(k, load, axes.items[place - 1]) < known_stride(k, load, axis);
-             place--)
+        while (place &&
+               known_stride(k, load, axes.items[place - 1]) < known_stride(k, load, axis)) {
             axes.items[place] = axes.items[place - 1];
+            place--;
+        }
         axes.items[place] = axis;
     }
 }
 
 static void sort_axes(Arena *arena, const Kernel *k, Tiling *t) {
     for (int axis = 0; axis < k->axis_count; axis++) {
-        IntArray *list = !(k->outer & AXIS_BIT(axis))               ? &t->depth
-                         : kernel_varies(k, t->column_factor, axis) ? &t->batches
-                                                                    : &t->rows;
+        IntArray *list = &t->depth;
+        if (k->outer & AXIS_BIT(axis))
+            list = kernel_varies(k, t->column_factor, axis) ? &t->batches : &t->rows;
         if (axis != t->column_axis)
             PUSH(arena, *list, axis);
         t->block[axis] = 1;
     }
     Ref load = load_of(k, t->column_factor);
     t->packs_rows = load_of(k, t->row_factor) != t->row_factor;
-    t->frozen_buffer =
-        load != NONE && kernel_access(k, load)->is_frozen ? kernel_access(k, load)->buffer : NONE;
+    // Frozen panels have one layout, which a depth that differs between launches would not keep to.
+    bool packs_once =
+        load != NONE && kernel_access(k, load)->is_frozen && !(k->ragged & kernel_inner_axes(k));
+    t->frozen_buffer = packs_once ? kernel_access(k, load)->buffer : NONE;
     if (load != NONE && t->frozen_buffer == NONE)
         sort_by_stride(k, load, t->depth);
 }
@@ -123,17 +100,16 @@ static void choose_blocks(const Kernel *k, Tiling *t) {
     choose_sides(k, t, t->depth,
                  min_int(LONGEST_CHUNK, max_int(PANEL_BYTES / panel_row, LONGEST_CHUNK / 3)), 1);
 
-    bool is_frozen = t->frozen_buffer != NONE;
-    bool is_resident = is_frozen && columns * depth * size <= RESIDENT_BYTES;
-    int64_t rows = !is_frozen    ? PACKED_ROWS
-                   : is_resident ? max_int(FEWEST_ROWS, SMALL_BLOCK_BYTES / (columns * size))
-                                 : STREAMED_ROWS;
+    int64_t rows = t->frozen_buffer == NONE ? PACKED_ROWS : STREAMED_ROWS;
+    if (t->frozen_buffer != NONE && columns * depth * size <= RESIDENT_BYTES)
+        rows = max_int(FEWEST_ROWS, SMALL_BLOCK_BYTES / (columns * size));
     choose_sides(k, t, t->rows, rows, TILE_ROWS);
     rows = block_points(t, t->rows);
 
     int64_t others = points_of(k, t->batches) * count_blocks(k, t, t->rows);
     int64_t for_threads = columns / divide_up(ENOUGH_TASKS, others);
-    int64_t worth_a_task = (int64_t)TASK_CYCLES * 2 * t->lanes / (max_int(rows, TILE_ROWS) * depth);
+    int64_t worth_a_task =
+        (int64_t)LEAST_BLOCK_CYCLES * 2 * t->lanes / (max_int(rows, TILE_ROWS) * depth);
     int64_t most = min_int(LARGE_BLOCK_BYTES / (rows * size),
                            max_int(max_int(for_threads, worth_a_task), 4 * strip));
     t->block[t->column_axis] = even_side(columns, max_int(most, strip), strip);
@@ -152,9 +128,9 @@ static bool is_contiguous_along(const Kernel *k, Ref load, AxisSet axes) {
 // copy, by a transpose, or lane by lane.
 static double packing_cycles(const Kernel *k, const Tiling *t, Ref factor, int axis) {
     Ref load = load_of(k, factor);
-    return is_contiguous_along(k, load, AXIS_BIT(axis))   ? 2.0 / t->lanes
-           : is_contiguous_along(k, load, kernel_axes(k)) ? 0.5
-                                                          : 2;
+    if (is_contiguous_along(k, load, AXIS_BIT(axis)))
+        return 2.0 / t->lanes;
+    return is_contiguous_along(k, load, kernel_axes(k)) ? 0.5 : 2;
 }
 
 static double epilogue_cycles(const Kernel *k, const Tiling *t) {
@@ -190,25 +166,13 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
     return batches * cycles;
 }
 
-// A transposed convolution reads its taps backwards. Eager sums each of them on its own, for an
-// error as low as that of runs whose length is the root of the depth.
-static int run_length(const Kernel *k, const Tiling *t, bool has_few_rows) {
-    Ref loads[] = {load_of(k, t->row_factor), load_of(k, t->column_factor)};
-    for (int i = 0; i < COUNT_OF(loads); i++)
-        EACH (const int, axis, t->depth)
-            if (loads[i] != NONE && kernel_stride(k, loads[i], *axis) < 0)
-                return points_of(k, t->depth) < (int64_t)SHORTEST_RUN * SHORT_RUN ? SHORTEST_RUN
-                                                                                  : SHORT_RUN;
-    return has_few_rows ? SHORT_RUN : LONG_RUN;
-}
-
 // The sums take all the registers but those for one step's factors.
 static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
-    enum { MOST_PANELS = 4 };
     t->lanes = machine->vector_bytes / dtype_size(kernel_dtype(k, t->sum));
     t->panel_vectors = (machine->vector_registers - 2) / (TILE_ROWS + 1);
     int64_t panels = min_int(max_int(TILE_ROWS / points_of(k, t->rows), 1), MOST_PANELS);
-    t->run = run_length(k, t, panels > 1);
+    int longest_run = kernel_instr(k, t->sum)->index;
+    t->run = panels > 1 ? (int)min_int(longest_run, FEW_ROWS_RUN) : longest_run;
     t->tile_vectors = t->panel_vectors * (int)panels;
 }
 

@@ -4,14 +4,14 @@
 // *rows*: its elements are broadcast, one at a time, from wherever they lie. A *tile* of sums, some
 // rows by some vectors, stays in registers (microkernel.h). A *block* of tiles stays in the cache:
 // it is one task, which goes through the depth chunk by chunk, and then runs the epilogue.
-#ifndef TENON_TARGET_CPU_TILING_H
-#define TENON_TARGET_CPU_TILING_H
+#ifndef TENON_TARGET_CPU_PRODUCT_TILING_H
+#define TENON_TARGET_CPU_PRODUCT_TILING_H
 
 #include "kernel/kernel.h"
 #include "kernel/machine.h"
+#include "target/cpu/tuning.h"
 
-// Beyond six, the rows' pointers no longer fit in x86's registers.
-enum { TILE_ROWS = 6, MAX_TILE_VECTORS = 16 };
+enum { MAX_TILE_VECTORS = 16 };
 
 typedef struct Tiling {
     Ref sum;

@@ -9,9 +9,6 @@
 
 #include <assert.h>
 
-// In cycles. Keeping costs a store and a load.
-enum { WORTH_KEEPING = 3 };
-
 typedef struct Placer {
     Arena *arena;
     const Kernel *k;

@@ -6,14 +6,6 @@
 
 #include "base/datum/layout.h"
 
-enum {
-    LARGE_TENSOR_BYTES = 4 << 20,
-    LONGEST_ROW_BYTES = 64 << 10, // two rows of each tensor must fit in the second-level cache
-    AHEAD_BYTES = 8192,           // about what arrives while one line is on its way
-    AHEAD_SQUARES = 2,            // of a transpose
-    MOST_STREAMS = 12             // more are the taps of a window, which meet the same lines
-};
-
 static bool is_large(const Kernel *k, Ref access) {
     const Instr *instr = kernel_instr(k, access);
     return dtype_size(instr->dtype) * kernel_points(k, instr->axes) >= LARGE_TENSOR_BYTES;

@@ -6,29 +6,6 @@
 
 #include <math.h>
 
-enum {
-    // Cycles, as in op_cost.
-    LANE_BY_LANE = 2,   // for each lane of a gather or scatter
-    TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
-    MASKED_STORE = 8,
-    COMBINE_LANES = 12,
-    STRIP_COST = 2,
-
-    UNROLLED_SIZE = 400, // instructions in a strip, with all its copies; this bounds compile time
-    TASK_CYCLES = 8000,  // long enough to hide finding its place, short enough to share out
-    // With arrays on the stack, a tile should stay in the first-level cache, and serve enough rows
-    // to repay filling them.
-    SCRATCH_TILE = 512,
-    SCRATCH_ROWS = 32,
-    TRANSPOSED_TILE = 128,
-    STACK_BYTES = 96 << 10,
-
-    // Each part takes time to compile, and is a pass of its own over memory. So parts must save
-    // this many cycles, and this percentage.
-    SPLIT_CYCLES = 2000,
-    SPLIT_PERCENT = 30
-};
-
 bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across) {
     const Instr *instr = kernel_instr(k, load);
     if (instr->kind != INSTR_LOAD || across == NONE || instr->axes & ~k->outer ||

@@ -7,11 +7,12 @@
 //     totals, whose lanes are combined at the end of the row.
 //
 // A task is a block of each outer axis. Blocks depend on the shape alone, never on the threads.
-#ifndef TENON_TARGET_CPU_SCHEDULE_H
-#define TENON_TARGET_CPU_SCHEDULE_H
+#ifndef TENON_TARGET_CPU_SCHEDULE_SCHEDULE_H
+#define TENON_TARGET_CPU_SCHEDULE_SCHEDULE_H
 
 #include "kernel/machine.h"
 #include "kernel/stages.h"
+#include "target/cpu/tuning.h"
 
 enum {
     MAX_UNROLL = 4,
@@ -77,6 +78,8 @@ typedef ARRAY(const Schedule *) Schedules;
 // It is right for any values of the passed slots, and suits those that they have now.
 Schedules schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine);
 double schedules_cycles(Schedules schedules);
+// print.c: the loops as text, for TENON_DUMP.
+void schedules_print(Schedules schedules, Text *text);
 
 // Whether a load that strides along `lane_axis` could be read along `across` and transposed.
 bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across);

@@ -1,0 +1,15 @@
+// What the files that implement tenon.h share.
+#ifndef TENON_API_API_H
+#define TENON_API_API_H
+
+#include "run/model.h"
+
+extern const tenon_options DEFAULT_OPTIONS;
+
+// Applies TENON_TARGET and TENON_EXACT_SHAPES, and checks TENON_CPU.
+void options_read_environment(tenon_options *options);
+
+// `what` can be done only before the model's first instance.
+Status model_check_unused(const tenon_model *model, const char *what);
+
+#endif

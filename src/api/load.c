@@ -1,0 +1,171 @@
+// Making and destroying models. A module gives one for each method. The main one owns the others,
+// and the file.
+#include "api/api.h"
+
+#include "base/log.h"
+#include "run/plans.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// An int may stand for a float, and anything that Tenon cannot look into for whatever is expected.
+static unsigned accepted_kinds(const Type *type) {
+    unsigned kinds = 1U << TENON_KIND_OPAQUE;
+    switch (type->kind) {
+    case TYPE_TENSOR: return kinds | 1U << TENON_KIND_TENSOR;
+    case TYPE_NUMBER:
+    case TYPE_FLOAT: kinds |= 1U << TENON_KIND_FLOAT; // fall through
+    case TYPE_INT: kinds |= 1U << TENON_KIND_INT;     // fall through
+    case TYPE_BOOL: return kinds | 1U << TENON_KIND_BOOL;
+    case TYPE_STRING: return kinds | 1U << TENON_KIND_STRING;
+    case TYPE_NONE: return 1U << TENON_KIND_NONE;
+    case TYPE_LIST:
+    case TYPE_TUPLE: return kinds | 1U << TENON_KIND_LIST | 1U << TENON_KIND_TUPLE;
+    case TYPE_OPTIONAL: return accepted_kinds(type->items[0]) | 1U << TENON_KIND_NONE;
+    case TYPE_OTHER: break;
+    }
+    return ~0U;
+}
+
+static void set_up_method(tenon_model *model, tenon_model *main, const Method *method) {
+    static _Atomic int64_t serial;
+    Arena *arena = &main->arena;
+    const Graph *graph = model->graph = method->graph;
+    model->serial = serial++;
+    model->main = main;
+    model->method = method;
+    if (dump_wanted("graph")) {
+        Text text = {.arena = arena};
+        graph_print(graph, &text);
+        dump(arena, "graph", text_string(&text));
+    }
+    Program *program = program_create(arena, graph);
+    model->program = program;
+    model->plans = NEW(arena, Plan *, program->steps.count);
+    model->shortcuts = NEW(arena, Shortcuts, program->steps.count);
+    EACH (const BoundInput, bound, method->bound)
+        program->constants[bound->variable] = &bound->value;
+    model->input_kinds = NEW(arena, unsigned, method->defaults.count);
+    model->frozen = NEW(arena, Datum, method->defaults.count);
+    for (int i = 0; i < method->defaults.count; i++) {
+        model->input_kinds[i] =
+            accepted_kinds(graph->variables.items[graph->body.parameters.items[i]].type);
+        PUSH(arena, model->live_inputs, i);
+    }
+}
+
+// The main method is `forward`, or else the first.
+static void set_up_methods(tenon_model *main) {
+    const Module *module = &main->module;
+    int main_method = 0;
+    for (int i = 0; i < module->methods.count; i++)
+        main_method = strcmp(module->methods.items[i]->name, "forward") ? main_method : i;
+    main->shared = shared_create();
+    for (int i = 0; i < module->methods.count; i++) {
+        tenon_model *model = i == main_method ? main : NEW(&main->arena, tenon_model, 1);
+        PUSH(&main->arena, main->methods, model);
+        model->method_index = i;
+        set_up_method(model, main, module->methods.items[i]);
+    }
+}
+
+// ---- Where the bytes come from ----
+
+typedef struct Loading {
+    tenon_model *model;
+    const char *name;
+    void (*read)(Module *module, const char *bytes, size_t length);
+    const char *bytes;
+    size_t length;
+    bool name_is_path; // from which the bytes are still to come
+} Loading;
+
+static void load(void *context) {
+    Loading *l = context;
+    tenon_model *model = l->model;
+    options_read_environment(&model->options);
+    if (l->name_is_path) {
+        model_file_open(&model->file, &model->arena, l->name, model->options.map_file);
+        l->bytes = model->file.bytes;
+        l->length = model->file.length;
+    }
+    model->module = (Module){&model->arena, .name = arena_print(&model->arena, "%s", l->name)};
+    model->module.only_reads = model->options.only_reads;
+    model->module.only_reads_context = model->options.only_reads_context;
+    l->read(&model->module, l->bytes, l->length);
+    // Nothing points into text, so mapping it would gain nothing.
+    if (model->file.is_mapped && !strcmp(model->module.format, "Graph text")) {
+        const char *text = arena_copy(&model->arena, l->bytes, l->length);
+        model_file_close(&model->file);
+        model->file = (ModelFile){text, .length = l->length};
+    }
+    set_up_methods(model);
+}
+
+static Status create(Loading loading, const tenon_options *options, tenon_model **model) {
+    *model = NULL;
+    loading.model = calloc(1, sizeof(tenon_model));
+    if (!loading.model)
+        return set_out_of_memory(sizeof(tenon_model));
+    loading.model->main = loading.model;
+    loading.model->options = options ? *options : DEFAULT_OPTIONS;
+    Status status = attempt(load, &loading);
+    if (status == TENON_OK)
+        *model = loading.model;
+    else
+        tenon_model_destroy(loading.model);
+    return status;
+}
+
+tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
+                               const tenon_options *options, tenon_model **model) {
+    return create((Loading){NULL, name ? name : "graph", module_read_text, text, length, false},
+                  options, model);
+}
+
+tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
+                                     const tenon_options *options, tenon_model **model) {
+    return create((Loading){NULL, name ? name : "model", module_read, data, length, false}, options,
+                  model);
+}
+
+tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
+    return create((Loading){NULL, path, module_read, .name_is_path = true}, options, model);
+}
+
+const void *tenon_model_file_content(const tenon_model *model, size_t *length) {
+    *length = model->main->file.length;
+    return model->main->file.bytes;
+}
+
+tenon_status tenon_model_check_file(const tenon_model *model) {
+    return model_file_check(&model->main->file, model->main->module.name);
+}
+
+// ---- The end ----
+
+void tenon_model_trim(tenon_model *model) {
+    for (int i = 0; i < model->main->methods.count; i++)
+        plans_forget(model->main->methods.items[i]);
+}
+
+static void release_method(tenon_model *model) {
+    plans_forget(model);
+    if (!model->frozen)
+        return;
+    for (size_t i = 0; i < tenon_model_input_count(model); i++)
+        tenon_value_set_none(&model->frozen[i]);
+}
+
+void tenon_model_destroy(tenon_model *model) {
+    if (!model || model->main != model)
+        return;
+    for (int i = 0; i < model->methods.count; i++)
+        release_method(model->methods.items[i]);
+    shared_leave(model->shared);
+    history_clear(&model->saved_history);
+    arena_free(&model->bundle.arena);
+    model_file_close(&model->file);
+    arena_free(&model->arena);
+    free(model);
+}

@@ -1,0 +1,19 @@
+// The counters behind tenon_stat.
+#ifndef TENON_BASE_STATS_H
+#define TENON_BASE_STATS_H
+
+#include <stdint.h>
+
+typedef enum Stat {
+    STAT_TRACES,
+    STAT_KERNELS_COMPILED,
+    STAT_KERNELS_LOADED,
+    STAT_KERNEL_LAUNCHES,
+    STAT_INTERPRETED_LAUNCHES,
+    STAT_HOST_OPS,
+    STAT_COUNT
+} Stat;
+
+void stat_add(Stat stat, int64_t amount);
+
+#endif

@@ -1,0 +1,44 @@
+// The shapes that a model has met, as the preconditions under which each launch site got its code.
+// It only ever gives advice: code is right under any precondition that holds.
+#ifndef TENON_CODE_HISTORY_H
+#define TENON_CODE_HISTORY_H
+
+#include "kernel/widen.h"
+
+// A place in a model where a kernel is launched. Two layers with one skeleton are two sites, so
+// their different sizes are not mistaken for a size that changes.
+typedef struct Site {
+    int method;
+    int step;
+    uint32_t skeleton; // a hash
+    int numbers;       // how many the skeleton has
+    int ordinal;       // among those of a plan that agree in all the above
+} Site;
+
+// A zeroed one is empty.
+typedef struct History {
+    Arena arena;
+    Table places;
+    ARRAY(struct Past) pasts;
+} History;
+
+// The most specific precondition that suits the kernel, or `best` if that is more so. One with no
+// items is none.
+Precondition history_find(const History *history, Site site, const Kernel *k, Precondition exact,
+                          Precondition best);
+// How many have ever been added for the site.
+int history_count(const History *history, Site site);
+// One that suits the kernel, and passes whatever has differed at the site.
+Precondition history_cover(Arena *arena, const History *history, Site site, const Kernel *k);
+void history_add(History *history, Site site, Precondition precondition);
+
+// Whether the region that starts at a step is planned for sizes that vary.
+bool history_varies(const History *history, int method, int step);
+void history_note_varying(History *history, int method, int step);
+
+void history_write(const History *history, Text *bytes);
+// Adds what the bytes hold. They may be any bytes.
+void history_read(History *history, Bytes bytes);
+void history_clear(History *history);
+
+#endif

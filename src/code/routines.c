@@ -1,0 +1,201 @@
+// Other threads only generate bytes. All that may log happens on the caller's thread, where a front
+// end expects its warnings.
+#include "code/routines.h"
+
+#include "base/cache.h"
+#include "base/log.h"
+#include "base/threads/pool.h"
+#include "code/disk.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+
+enum {
+    // Some thousands of routines that no plan uses now: those of a function that is made again and
+    // again, or of a shape that comes back.
+    IDLE_BYTES = 16 << 20,
+    PAGE_BYTES = 4096,
+    FAILURE_BYTES = 1024
+};
+
+// A routine to compile.
+typedef struct Order {
+    Blueprint blueprint;
+    Bytes key;
+    Routine *routine; // to load it into; or else
+    Bundle *bundle;   // to add it to
+    Arena arena;      // has the result
+    Bytes generated;
+    Status status;
+    char *failure;
+} Order;
+
+static void destroy(void *value) {
+    Routine *routine = value;
+    if (routine->memory)
+        routine->generator->unload(routine);
+}
+
+static Cache routines = {sizeof(Routine), destroy, .idle_limit = IDLE_BYTES};
+
+static void load(Routine *routine, Bytes generated, const Blueprint *blueprint) {
+    *routine = blueprint->generator->load(generated, blueprint->name);
+    if (!blueprint->generator->unload)
+        cache_hold(routine);
+    cache_publish(routine, routine->bytes + PAGE_BYTES);
+}
+
+static Order order_for(Arena *arena, const Blueprint *blueprint) {
+    Text key = {.arena = arena};
+    blueprint_identity(blueprint, &key);
+    return (Order){*blueprint, .key = text_bytes(&key)};
+}
+
+// ---- Compiling ----
+
+typedef struct Generating {
+    Order *order;
+    Arena scratch;
+} Generating;
+
+static void generate(void *context) {
+    Generating *g = context;
+    const Blueprint *blueprint = &g->order->blueprint;
+    Bytes generated = blueprint->generator->generate(&g->scratch, blueprint);
+    g->order->generated =
+        (Bytes){arena_copy(&g->order->arena, generated.data, generated.length), generated.length};
+}
+
+static void note_outcome(Order *order, Status status) {
+    order->status = status;
+    snprintf(order->failure, FAILURE_BYTES, "%s", status == TENON_OK ? "" : tenon_last_error());
+}
+
+typedef struct Batch {
+    Order *orders;
+    int count;
+    atomic_int next;
+} Batch;
+
+// Routines differ too much in size to be shared out beforehand, so each thread takes the next.
+static void generate_some(int64_t first, int64_t last, void *work) {
+    (void)first, (void)last;
+    Batch *batch = work;
+    for (int i = batch->next++; i < batch->count; i = batch->next++) {
+        Generating g = {.order = &batch->orders[i]};
+        note_outcome(g.order, attempt(generate, &g));
+        arena_free(&g.scratch);
+    }
+}
+
+static void deliver(void *context) {
+    Order *order = context;
+    if (order->bundle) {
+        bundle_put(order->bundle, order->key, order->generated);
+        return;
+    }
+    disk_write(&order->arena, order->key, order->generated);
+    load(order->routine, order->generated, &order->blueprint);
+}
+
+// Fails only for want of memory. Otherwise it returns the first order that failed, or NULL.
+static const Order *compile_all(Arena *arena, Order *orders, int count) {
+    for (int i = 0; i < count; i++)
+        orders[i].failure = NEW(arena, char, FAILURE_BYTES);
+    Batch batch = {orders, count, 0};
+    if (count > 1 && !dumps_are_on())
+        parallel_for(count, generate_some, &batch);
+    generate_some(0, 0, &batch);
+    const Order *failed = NULL;
+    for (int i = 0; i < count; i++) {
+        Order *order = &orders[i];
+        if (order->status == TENON_OK)
+            note_outcome(order, attempt(deliver, order));
+        arena_free(&order->arena);
+        if (order->status == TENON_ERROR_MEMORY || (order->status != TENON_OK && !failed))
+            failed = order;
+    }
+    if (failed && failed->status == TENON_ERROR_MEMORY)
+        fail(failed->status, "%s", failed->failure);
+    return failed;
+}
+
+void routines_compile(RoutineFinder *f) {
+    const Order *failed = compile_all(f->arena, f->orders.items, f->orders.count);
+    if (failed && !f->failure)
+        f->failure = failed->failure;
+    f->orders.count = 0;
+}
+
+void routines_add_to_bundle(Arena *arena, Bundle *bundle, const Blueprint *blueprints, int count,
+                            bool *is_new) {
+    ARRAY(Order) orders = {0};
+    Table ordered = {0};
+    for (int i = 0; i < count; i++) {
+        Order order = order_for(arena, &blueprints[i]);
+        order.bundle = bundle;
+        int *place = table_place(arena, &ordered, order.key.data, order.key.length);
+        is_new[i] = *place == NONE && !bundle_find(bundle, order.key).data;
+        *place = i;
+        if (is_new[i])
+            PUSH(arena, orders, order);
+    }
+    const Order *failed = compile_all(arena, orders.items, orders.count);
+    if (failed)
+        fail(failed->status, "%s", failed->failure);
+}
+
+// ---- Finding ----
+
+static void require_compiler(const RoutineFinder *f, const Generator *generator) {
+    const char *library = NULL;
+    if (!f->may_compile)
+        fail(TENON_ERROR_UNSUPPORTED, "a routine has not been compiled");
+    if (generator->open(&library) == TENON_OK)
+        return;
+    if (!f->bundle)
+        fail(TENON_ERROR_UNSUPPORTED, "%s", tenon_last_error());
+    fail(TENON_ERROR_UNSUPPORTED,
+         "%s lacks kernels for these inputs; give `tenon compile` some like them. Otherwise: %s",
+         f->bundle->path, tenon_last_error());
+}
+
+// `held` gets the routine first, so that it is released whatever fails.
+static void load_or_order(RoutineFinder *f, Order order, void **held) {
+    Bytes saved = f->bundle ? bundle_find(f->bundle, order.key) : (Bytes){0};
+    if (!saved.data)
+        saved = disk_read(f->arena, order.key);
+    if (!saved.data)
+        require_compiler(f, order.blueprint.generator);
+    order.routine = *held = cache_create(&routines, order.key);
+    if (saved.data) {
+        load(order.routine, saved, &order.blueprint);
+        f->loaded_count++;
+    } else {
+        PUSH(f->arena, f->orders, order);
+        f->ordered_count++;
+    }
+}
+
+const Routine *routines_find(RoutineFinder *f, const Blueprint *blueprint) {
+    Order order = order_for(f->arena, blueprint);
+    int place = table_find(&f->places, order.key.data, order.key.length);
+    if (place == NONE) {
+        place = f->held->count;
+        PUSH(f->kept, *f->held, NULL);
+        f->held->items[place] = cache_find(&routines, order.key);
+        if (!f->held->items[place])
+            load_or_order(f, order, &f->held->items[place]);
+        *table_place(f->arena, &f->places, order.key.data, order.key.length) = place;
+    }
+    return f->held->items[place];
+}
+
+void held_release(Held *held) {
+    while (held->count)
+        cache_release(held->items[--held->count]);
+}
+
+void routines_trim(void) {
+    cache_trim(&routines);
+}

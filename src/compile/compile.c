@@ -1,0 +1,89 @@
+// The compiler's pipeline. docs/tour.md follows one small function through it.
+#include "compile/draft.h"
+
+#include "base/log.h"
+#include "fuse/weights.h"
+
+#ifdef NDEBUG
+enum { VERIFY = false };
+#else
+enum { VERIFY = true };
+#endif
+
+const char *draft_describe_step(Arena *arena, const Draft *draft, int step) {
+    const Program *program = draft->request.program;
+    return node_describe(arena, program->graph, program->steps.items[step].node);
+}
+
+static void show(Arena *arena, const Draft *draft, const char *stage,
+                 void (*print)(const Draft *, Text *)) {
+    if (!dump_wanted(stage))
+        return;
+    Text text = {.arena = arena};
+    print(draft, &text);
+    dump(arena, stage, text_string(&text));
+}
+
+// A region that nothing can follow is refused before any of it is compiled or run.
+static void require_someone_to_go_on(Arena *arena, const Draft *draft) {
+    const Region *region = draft->region;
+    const TraceRequest *request = &draft->request;
+    if (region->exit == EXIT_HOST && !request->has_host && !region->builder.builtin.run &&
+        !request->program->steps.items[region->end].custom)
+        fail(region->refusal, "%s: %s%s", draft_describe_step(arena, draft, region->end),
+             region->reason,
+             request->strict ? " (and strict mode forbids handing it to the host)" : "");
+}
+
+static bool has_limits(const PrimGraph *g) {
+    EACH (const PrimNode, node, g->nodes)
+        if (node->limit)
+            return true;
+    return false;
+}
+
+static void lower_groups(Arena *arena, Draft *draft, Partition *groups) {
+    for (int i = 0; i < groups->groups.count; i++)
+        PUSH(arena, draft->kernels, lower_group(arena, groups, groups->groups.items[i]));
+    for (int i = 0; i < groups->prologue.count; i++)
+        PUSH(arena, draft->kernels, lower_group(arena, groups, groups->prologue.items[i]));
+}
+
+static void verify(Arena *arena, const Draft *draft) {
+    EACH (const Lowered, lowered, draft->kernels)
+        kernel_verify(lowered->kernel);
+    memory_verify(arena, draft->partition, draft->launches, &draft->memory);
+}
+
+const Draft *compile_region(Arena *arena, const TraceRequest *request) {
+    Draft *draft = NEW(arena, Draft, 1);
+    draft->request = *request;
+
+    Region *region = trace_region(arena, request);
+    PrimGraph *g = &region->builder.prims;
+    draft->region = region;
+    draft->g = g;
+    require_someone_to_go_on(arena, draft);
+    if (request->fuse && request->freeze)
+        region_renumber(region, rewrite_weights(g, region->roots));
+    draft->has_limits = has_limits(g);
+    show(arena, draft, "primitives", draft_print_primitives);
+    if (VERIFY)
+        prim_graph_verify(g);
+
+    Partition *groups = partition(
+        arena, &(PartitionRequest){g, region->roots, request->fuse, request->inputs_overlap});
+    draft->partition = groups;
+    lower_groups(arena, draft, groups);
+    show(arena, draft, "groups", draft_print_groups);
+    show(arena, draft, "kernel", draft_print_kernels);
+
+    draft->launches =
+        find_chains(arena, groups, draft->kernels.items, request->fuse && !request->inputs_overlap);
+    draft->labels = label_launches(arena, request->program, groups, draft->launches);
+    draft->memory = plan_memory(arena, groups, draft->launches, &region->live_outs);
+    show(arena, draft, "launches", draft_print_launches);
+    if (VERIFY)
+        verify(arena, draft);
+    return draft;
+}

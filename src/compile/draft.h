@@ -1,0 +1,45 @@
+// The compiler is a function from a region of a program to a *draft*: its kernels, the order in
+// which they are launched, and where each buffer lies. A draft is plain data. Making one reads no
+// cache, asks for no code and touches no device, so it can be printed, compared and thrown away.
+//
+// Widening, bundles and `explain` read drafts. The linker (run/link/link.h) makes a plan of one.
+#ifndef TENON_COMPILE_DRAFT_H
+#define TENON_COMPILE_DRAFT_H
+
+#include "compile/label.h"
+#include "compile/memory.h"
+#include "trace/trace.h"
+
+typedef struct Draft {
+    TraceRequest request;
+    // What the region reads and assumes, which become a plan's guards; its primitives; and what it
+    // leaves behind.
+    const Region *region;
+    const PrimGraph *g;
+    const Partition *partition;
+    // One for each group of the partition, and after those one for each of its prologue.
+    ARRAY(Lowered) kernels;
+    Chains launches;
+    Label *labels; // by launch
+    MemoryPlan memory;
+    bool has_limits; // it takes shortcuts that may turn out not to be safe
+} Draft;
+
+// All of the draft lives in the arena. This fails as eager would, or if the region ends at an
+// operator that nobody can run.
+const Draft *compile_region(Arena *arena, const TraceRequest *request);
+
+static inline Device launch_device(const Chain *launch) {
+    return chain_last(launch)->group->device;
+}
+
+// "model.py:3: aten::add"
+const char *draft_describe_step(Arena *arena, const Draft *draft, int step);
+
+// print.c: the stages as text, for TENON_DUMP.
+void draft_print_primitives(const Draft *draft, Text *text);
+void draft_print_groups(const Draft *draft, Text *text);
+void draft_print_kernels(const Draft *draft, Text *text);
+void draft_print_launches(const Draft *draft, Text *text);
+
+#endif

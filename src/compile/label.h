@@ -1,0 +1,18 @@
+// What a launch is called in reports and profiles, and whose work it does.
+#ifndef TENON_COMPILE_LABEL_H
+#define TENON_COMPILE_LABEL_H
+
+#include "fuse/chain.h"
+#include "trace/program.h"
+
+typedef struct Label {
+    const char *name; // "fused_mul_add": letters, digits and underscores
+    IntArray steps;   // of the Program, in order
+    int main_step;    // the one with most of the arithmetic
+} Label;
+
+// One for each launch.
+Label *label_launches(Arena *arena, const Program *program, const Partition *partition,
+                      Chains launches);
+
+#endif

@@ -1,0 +1,178 @@
+#include "compile/schedule.h"
+
+#include "base/log.h"
+#include "kernel/slice.h"
+#include "os/pages.h"
+#include "target/nest.h"
+
+// ---- Kernels ----
+
+typedef struct Asking {
+    Scheduled *scheduled;
+    Scheduling scheduling;
+} Asking;
+
+static void ask_target(void *context) {
+    Asking *a = context;
+    a->scheduled->forms =
+        target_of(a->scheduled->device)->schedule(&a->scheduling, a->scheduled->kernel);
+}
+
+static void find_forms(const Scheduler *s, Scheduled *scheduled, const char *name) {
+    Asking asking = {scheduled, {s->arena, s->kept, scheduled->machine, .name = name}};
+    Status status = attempt(ask_target, &asking);
+    if (status == TENON_ERROR_UNSUPPORTED) {
+        scheduled->refusal = arena_print(s->arena, "%s", tenon_last_error());
+        return;
+    }
+    must(status);
+    // A nest sets scratch memory aside before it is known which form will run.
+    const Code *usual = scheduled->forms.usual.code;
+    const Code *faster = scheduled->forms.faster.code;
+    bool needs_more = faster && faster->scratch_bytes > usual->scratch_bytes;
+    scheduled->code->scratch_bytes = needs_more ? faster->scratch_bytes : usual->scratch_bytes;
+}
+
+// Code also depends on the values of the passed slots, which the identity leaves out.
+Scheduled *schedule_on(Scheduler *s, Device device, const Kernel *kernel, const char *name) {
+    Text key = {.arena = s->arena};
+    kernel_identity(kernel, &key);
+    uint32_t identity = hash_bytes(key.bytes, key.length);
+    text_append(&key, (int[]){(int)kernel->ragged, device}, sizeof(int[2]));
+    EACH (const Slot, slot, kernel->slots)
+        text_append(&key, &slot->value, slot->pinned ? 0 : sizeof slot->value);
+    int *place = table_place(s->arena, &s->places, key.bytes, key.length);
+    if (*place == NONE) {
+        Scheduled *scheduled = NEW(s->arena, Scheduled, 1);
+        *scheduled = (Scheduled){kernel, device, s->cpu, identity, .code = NEW(s->kept, Code, 1)};
+        must(target_of(device)->open(device, &scheduled->machine));
+        if (!s->interpret)
+            find_forms(s, scheduled, name);
+        PUSH(s->arena, s->kernels, scheduled);
+        *place = s->kernels.count - 1;
+    }
+    return s->kernels.items[*place];
+}
+
+// ---- Chains ----
+
+// A chain as a nest. Its axes are the chain's runs, and the rows within a run; a tile is a band.
+typedef struct Banding {
+    Scheduler *scheduler;
+    const Chain *chain;
+    int64_t height;
+    int64_t *passed_at; // where each of the chain's passed buffers lies among the locals
+} Banding;
+
+static int64_t row_bytes(const PrimGraph *g, const Chain *chain, Prim passed) {
+    return node_bytes(prim_node(g, passed)) / chain->rows;
+}
+
+static int64_t band_height(const PrimGraph *g, const Chain *chain) {
+    const Traits *traits = target_traits(launch_device(chain));
+    int64_t longest = 1;
+    EACH (const Prim, passed, chain->passed)
+        longest = max_int(longest, row_bytes(g, chain, *passed));
+    return even_side(chain->run, max_int(traits->fewest_band_rows, traits->band_bytes / longest),
+                     1);
+}
+
+static const int64_t *locals_of(const Banding *b, const Lowered *lowered) {
+    int64_t *local_at = NEW(b->scheduler->arena, int64_t, lowered->buffers.count);
+    for (int buffer = 0; buffer < lowered->buffers.count; buffer++) {
+        local_at[buffer] = NONE;
+        for (int i = 0; i < b->chain->passed.count; i++)
+            if (lowered->buffers.items[buffer].prim == b->chain->passed.items[i])
+                local_at[buffer] = b->passed_at[i];
+    }
+    return local_at;
+}
+
+static Slice slice_for_band(const Banding *b, const Member *member, const Kernel *k) {
+    Arena *arena = b->scheduler->arena;
+    int64_t block[MAX_AXES];
+    SliceRequest request = {.outer = k->outer,
+                            .block = block,
+                            .given = NONE,
+                            .wanted = NONE,
+                            .local_at = locals_of(b, member->lowered)};
+    for (int axis = 0; axis < k->axis_count; axis++) {
+        PUSH(arena, request.axes, axis);
+        if (member->row_steps[axis] == 1) { // the band runs along it
+            block[axis] = b->height;
+            request.ragged |= b->chain->run % b->height ? AXIS_BIT(axis) : 0;
+            request.varying_blocks |= k->is_widened ? AXIS_BIT(axis) : 0;
+        } else if (member->row_steps[axis]) { // it counts runs
+            block[axis] = 1;
+        } else { // it lies within a row
+            block[axis] = kernel_extent(k, axis);
+            request.varying_blocks |= kernel_is_pinned(k, k->extents[axis]) ? 0 : AXIS_BIT(axis);
+        }
+    }
+    Slice slice = kernel_slice(arena, b->scheduler->kept, k, &request);
+    slice.whole = kernel_create_like(b->scheduler->kept, k);
+    return slice;
+}
+
+static Nest *nest_of_bands(const Banding *b, const PrimGraph *g) {
+    Arena *kept = b->scheduler->kept;
+    const Chain *chain = b->chain;
+    Nest *nest = NEW(kept, Nest, 1);
+    nest->alignment = TENSOR_ALIGNMENT;
+    PUSH(kept, nest->axes, (NestAxis){chain->rows / chain->run, NONE, 1});
+    PUSH(kept, nest->axes, (NestAxis){chain->run, NONE, b->height});
+    for (int axis = 0; axis < nest->axes.count; axis++)
+        PUSH(kept, nest->outer, axis);
+    for (int i = 0; i < chain->passed.count; i++)
+        b->passed_at[i] =
+            (int64_t)nest_add_local(nest, b->height * row_bytes(g, chain, chain->passed.items[i]));
+    return nest;
+}
+
+// `kernels` are the chain's members, widened.
+static ScheduledLaunch schedule_chain(Scheduler *s, const PrimGraph *g, const Chain *chain,
+                                      const Kernel *const *kernels, const char *name) {
+    ScheduledLaunch launch = {.member_count = chain->members.count,
+                              .members = NEW(s->arena, Scheduled *, chain->members.count)};
+    if (chain->members.count == 1) {
+        launch.members[0] = schedule_on(s, launch_device(chain), kernels[0], name);
+        launch.code = launch.members[0]->code;
+        return launch;
+    }
+    Banding b = {s, chain, band_height(g, chain), NEW(s->arena, int64_t, chain->passed.count)};
+    Nest *nest = nest_of_bands(&b, g);
+    int64_t bands = chain->rows / chain->run * divide_up(chain->run, b.height);
+    for (int i = 0, first_argument = 0; i < chain->members.count; i++) {
+        const Member *member = &chain->members.items[i];
+        Slice slice = slice_for_band(&b, member, kernels[i]);
+        launch.members[i] = schedule_on(s, launch_device(chain), slice.kernel, name);
+        NestStep step = {slice, launch.members[i]->code, first_argument,
+                         .row_steps =
+                             arena_copy(s->kept, member->row_steps, sizeof member->row_steps)};
+        PUSH(s->kept, nest->tile_steps, step);
+        first_argument += kernel_argument_count(kernels[i]);
+        nest->cycles += (double)bands * (double)kernel_points(slice.kernel, slice.kernel->outer);
+    }
+    launch.code = nest_code(s->kept, nest);
+    launch.band_rows = b.height;
+    return launch;
+}
+
+ScheduledLaunch *schedule_launches(Scheduler *s, const Draft *draft, const Widened *widened) {
+    ScheduledLaunch *launches = NEW(s->arena, ScheduledLaunch, draft->launches.count);
+    for (int i = 0; i < draft->launches.count; i++) {
+        const Chain *chain = &draft->launches.items[i];
+        const Kernel **kernels = NEW(s->arena, const Kernel *, chain->members.count);
+        for (int member = 0; member < chain->members.count; member++)
+            kernels[member] =
+                widened[chain->members.items[member].lowered - draft->kernels.items].kernel;
+        launches[i] = schedule_chain(s, draft->g, chain, kernels, draft->labels[i].name);
+    }
+    if (dump_wanted("schedule")) {
+        Text text = {.arena = s->arena};
+        for (int i = 0; i < draft->launches.count; i++)
+            launch_print_schedule(&launches[i], i, &text);
+        dump(s->arena, "schedule", text_string(&text));
+    }
+    return launches;
+}

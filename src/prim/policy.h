@@ -1,0 +1,62 @@
+// The choices that turn on how large a tensor is. They never change what a program means, only
+// which kernels compute it, and how those round.
+//
+// There are two policies. A model's first shapes get kernels that are chosen for their exact sizes.
+// Once its sizes vary (code/widening.h), all shapes must lead to the same kernels, so that they can
+// share code. No choice may then depend on whether a size passes a threshold, and each is made as
+// it would be for large sizes.
+#ifndef TENON_PRIM_POLICY_H
+#define TENON_PRIM_POLICY_H
+
+#include "prim/prim.h"
+
+// policy.c gives each value, with its reason.
+struct Policy {
+    // Lowerings.
+    bool sums_few_products_in_float64;
+    int split_work_factor;
+    bool always_leaves_a_rest;
+    int causal_parts;
+
+    // The partitioner.
+    double kernel_cost;
+    int64_t cached_bytes;
+    int64_t tiny_group;
+    int64_t small_fold;
+    bool folds_gathers;
+    int64_t least_chained_bytes;
+};
+
+extern const Policy FOR_EXACT_SIZES, FOR_VARYING_SIZES;
+
+// ---- Sums of products ----
+
+// What eager does for an operator, whose error Tenon's sums must match.
+typedef enum Summing {
+    SUM_AS_MATRIX_PRODUCT,
+    SUM_TAP_BY_TAP // as a transposed convolution does: each tap by itself, and then their totals
+} Summing;
+
+// The worst error among a few sums is a matter of luck, and may be several times eager's. So up to
+// this many products are summed in float64, which costs less than the call itself does.
+enum { FEW_MULTIPLICATIONS = 4096 };
+
+// The dtype in which products of `dtype` are made and summed.
+DType policy_sum_dtype(const PrimGraph *g, DType dtype, bool are_few);
+// How a contraction with sums of this length accumulates.
+Accumulation policy_accumulation(const PrimGraph *g, Summing summing, DType dtype, int64_t length,
+                                 double multiplications);
+
+// ---- Work in pieces ----
+
+// For `count` reductions of `length` elements each: about how long their pieces should be, or 0 if
+// each is better done whole.
+int64_t policy_piece_length(const PrimGraph *g, Device device, int64_t count, int64_t length,
+                            bool is_along_rows);
+
+// Causal attention is done for a few parts of the queries in turn, each of which leaves out the
+// keys that none of its queries sees. This is the length of a part.
+enum { MOST_CAUSAL_PARTS = 4 };
+int64_t policy_causal_part_length(const PrimGraph *g, int64_t queries);
+
+#endif

@@ -1,0 +1,47 @@
+// What the passes need to know about a kind of device. Each target states its own
+// (target/target.h), so that a pass reads a trait and never asks which target it serves.
+#ifndef TENON_PRIM_TRAITS_H
+#define TENON_PRIM_TRAITS_H
+
+#include "base/datum/device.h"
+
+// Only the results of a reduction are computed in parallel. With fewer than `enough_results` the
+// device would be partly idle, so each result is first computed in pieces.
+typedef struct Splitting {
+    int64_t enough_results;
+    int64_t shortest_piece;
+} Splitting;
+
+typedef struct Traits {
+    // A launch only queues its work, and returns. So a failed check cannot be read after the
+    // kernel, and sets a flag instead; and temporaries cannot live in one slab for all calls.
+    bool is_queued;
+    // What depends on frozen weights alone is computed once, and kept on the device.
+    bool folds_constants;
+    // The host has libraries for convolution, attention, sorting and random numbers there, which
+    // are better than Tenon's lowerings.
+    bool prefers_host_libraries;
+    // Thousands of threads must have work, rather than a few dozen.
+    bool has_many_threads;
+    bool has_cheap_float64;
+    // Products read 16-bit factors as they are, so widening them beforehand would only cost.
+    bool multiplies_narrow_floats;
+    int most_arguments; // of one kernel; 0 if there is no limit
+
+    // Reductions, by whether the elements of each result lie side by side in memory.
+    Splitting along_rows;
+    Splitting down_columns;
+    int64_t least_split_work; // fewer elements are not worth a second launch
+    int fewest_pieces;
+    int most_pieces;
+    int64_t scan_piece; // a long running sum is done in pieces of this length; 0 if never
+
+    // A band of a chain (fuse/chain.h) should take about this much memory, and have at least this
+    // many rows. 0 if the device runs no chains.
+    int64_t band_bytes;
+    int64_t fewest_band_rows;
+} Traits;
+
+typedef const Traits *(*TraitsFinder)(Device device);
+
+#endif

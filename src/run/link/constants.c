@@ -1,0 +1,40 @@
+#include "run/link/constants.h"
+
+#include "base/cache.h"
+#include "os/pages.h"
+
+#include <stdlib.h>
+
+static void destroy(void *constant) {
+    free(((Constant *)constant)->data);
+}
+
+// None is kept idle: what it was made from may be gone by the next time that its key is met.
+static Cache constants = {sizeof(Constant), destroy, .idle_limit = 0};
+
+bool constant_find(Arena *arena, Constants *held, Bytes key) {
+    PUSH(arena, *held, NULL);
+    return (held->items[held->count - 1] = cache_find(&constants, key));
+}
+
+Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, bool *is_new) {
+    static _Atomic int64_t numbers;
+    *is_new = !constant_find(arena, held, key);
+    if (*is_new)
+        held->items[held->count - 1] = cache_create(&constants, key);
+    Constant *constant = held->items[held->count - 1];
+    if (*is_new)
+        *constant = (Constant){++numbers, bytes ? pages_allocate(bytes) : NULL, bytes};
+    if (bytes && !constant->data)
+        must(set_out_of_memory(bytes));
+    return constant;
+}
+
+void constant_publish(Constant *constant) {
+    cache_publish(constant, constant->bytes);
+}
+
+void constants_release(Constants *held, int count) {
+    while (held->count > count)
+        cache_release(held->items[--held->count]);
+}

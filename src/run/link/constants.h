@@ -1,0 +1,28 @@
+// Memory that is computed from a model's constants alone: folded values, and packed weights. Each
+// is known by a key that says how it was made, so plans for other shapes, and other models that
+// share constants, use the same copy. It lives as long as some plan holds it.
+#ifndef TENON_RUN_LINK_CONSTANTS_H
+#define TENON_RUN_LINK_CONSTANTS_H
+
+#include "base/text.h"
+
+typedef struct Constant {
+    // No other constant ever has it. A key can use it in place of this one's, and so stay short
+    // however long a value's history is.
+    int64_t number;
+    void *data;
+    size_t bytes;
+} Constant;
+
+typedef ARRAY(Constant *) Constants;
+
+// Whether a constant with this key has been published. If so, it is added to `held`.
+bool constant_find(Arena *arena, Constants *held, Bytes key);
+// Finds the published constant with this key. Or else it makes one that is uninitialised and not
+// yet to be found, and says so. Either way it is added to `held`, even if this then fails.
+Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, bool *is_new);
+void constant_publish(Constant *constant);
+// Lets go of all but the first `count`.
+void constants_release(Constants *held, int count);
+
+#endif

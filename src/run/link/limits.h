@@ -1,0 +1,26 @@
+// A shortcut (prim/prim.h) changes no more than rounding, as long as certain primitives stay below
+// a limit. Frozen ones are checked once, while a plan is linked, and others in each run, as soon as
+// they have been stored. If one is out of range, the plan is made, or the region run, again with
+// fewer shortcuts.
+#ifndef TENON_RUN_LINK_LIMITS_H
+#define TENON_RUN_LINK_LIMITS_H
+
+#include "prim/prim.h"
+
+// A status that no caller of the library sees.
+extern const Status OUT_OF_RANGE;
+
+typedef struct Limit {
+    DType dtype; // float32 or float64
+    int64_t count;
+    double magnitude;
+} Limit;
+
+static inline Limit limit_of(const PrimNode *node) {
+    return (Limit){node->dtype, node->count, node->limit};
+}
+
+// Fails with OUT_OF_RANGE unless every element is smaller than the limit.
+Status limit_check(Limit limit, const void *elements);
+
+#endif

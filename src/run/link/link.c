@@ -1,0 +1,244 @@
+#include "run/link/link.h"
+
+#include "code/resolve.h"
+#include "run/link/prologue.h"
+#include "target/interpreter/interpreter.h"
+#include "target/nest.h"
+
+#include <stdlib.h>
+
+typedef struct Linker {
+    Arena *scratch;
+    const LinkRequest *request;
+    const Draft *draft;
+    Plan *plan;
+    Arena *kept; // the plan's
+    Scheduler scheduler;
+    Resolver resolver;
+    const ScheduledLaunch *scheduled; // by launch
+    Prologue prologue;
+    const int *registers; // by uniform primitive
+    bool is_linked;
+} Linker;
+
+static const Widened *widened_of(const Linker *l, const Member *member) {
+    return &l->request->kernels[member->lowered - l->draft->kernels.items];
+}
+
+// ---- Code ----
+
+// The constants that a launch reads, packed as its code wants them.
+static void ask_for_constants(Linker *l, const Chain *chain, const Code *code) {
+    int first_argument = 0;
+    EACH (const Member, member, chain->members) {
+        for (int i = 0; i < member->lowered->buffers.count; i++) {
+            Binding binding = member->lowered->buffers.items[i];
+            if (l->draft->memory.placements[binding.prim].kind == IN_CONSTANT)
+                prologue_ask(&l->prologue, binding, code_packer(code, first_argument + i));
+        }
+        first_argument += kernel_argument_count(widened_of(l, member)->kernel);
+    }
+}
+
+// Which of the prologue's kernels must run depends on the form that each launch takes, since other
+// plans may have packed its weights already.
+static bool find_code(Linker *l) {
+    if (!resolver_find(&l->resolver))
+        return false;
+    for (int i = 0; i < l->draft->launches.count; i++)
+        ask_for_constants(l, &l->draft->launches.items[i], l->scheduled[i].code);
+    prologue_schedule(&l->prologue, &l->scheduler);
+    return resolver_find(&l->resolver);
+}
+
+// If a kernel falls back on the interpreter, it wants its weights unpacked, so this looks again.
+static bool get_code(Linker *l) {
+    l->scheduled = schedule_launches(&l->scheduler, l->draft, l->request->kernels);
+    do {
+        if (!find_code(l))
+            return false;
+    } while (resolver_finish(&l->resolver));
+    return true;
+}
+
+// ---- Arguments ----
+
+static const char *check_message(const Linker *l, Arena *arena, const PrimNode *check) {
+    return arena_print(arena, "%s: %s", draft_describe_step(l->scratch, l->draft, check->origin),
+                       check->message);
+}
+
+static Place fixed_place(const void *address) {
+    return (Place){MEMORY_FIXED, .offset = (intptr_t)address};
+}
+
+// Where a buffer starts.
+static Place place_of(Linker *l, const Launch *launch, Prim buffer) {
+    const PrimNode *node = prim_node(l->draft->g, buffer);
+    Placement placement = l->draft->memory.placements[buffer];
+    switch (placement.kind) {
+    case IN_SLAB: return (Place){MEMORY_SLAB, .offset = placement.offset};
+    case IN_SOURCE: return (Place){MEMORY_SOURCE, .index = placement.index};
+    case IN_LIVE_OUT: return (Place){MEMORY_LIVE_OUT, .index = placement.index};
+    case IN_CONSTANT: return fixed_place(prologue_value(&l->prologue, buffer));
+    case IN_FLAG:
+        return fixed_place(launch->target->find_flag(node->device, node->status,
+                                                     check_message(l, l->scratch, node),
+                                                     launch->is_interpreted));
+    case IN_BAND: break; // the nest finds it
+    }
+    return fixed_place(NULL);
+}
+
+static Place buffer_argument(Linker *l, const Launch *launch, Binding binding) {
+    const Packer *packer = code_packer(launch->code, launch->arguments.count);
+    if (packer)
+        return fixed_place(prologue_packed(&l->prologue, binding, packer));
+    Place place = place_of(l, launch, binding.prim);
+    place.offset += binding.offset * dtype_size(prim_dtype(l->draft->g, binding.prim));
+    return place;
+}
+
+static void add_arguments(Linker *l, Launch *launch, const Member *member) {
+    EACH (const Binding, binding, member->lowered->buffers) {
+        Place place = buffer_argument(l, launch, *binding);
+        PUSH(l->kept, launch->arguments, place);
+    }
+    EACH (const Prim, scalar, member->lowered->scalars)
+        PUSH(l->kept, launch->arguments, (Place){MEMORY_REGISTER, .index = l->registers[*scalar]});
+    EACH (const Scalar, number, widened_of(l, member)->arguments)
+        PUSH(l->kept, launch->arguments, (Place){MEMORY_NUMBER, .offset = number->i64});
+}
+
+// ---- Launches ----
+
+// They are sorted, so that of several failures the program's first is the one that is raised.
+static void add_checks(Linker *l, Launch *launch, const Group *group) {
+    IntArray checks = {0};
+    EACH (const Store, store, group->stores)
+        if (prim_node(l->draft->g, store->owner)->kind == PRIM_CHECK &&
+            l->draft->memory.placements[store->owner].kind != IN_FLAG)
+            PUSH(l->scratch, checks, store->owner);
+    sort_distinct(&checks);
+    EACH (const Prim, check, checks) {
+        const PrimNode *node = prim_node(l->draft->g, *check);
+        PUSH(l->kept, launch->checks,
+             (Check){place_of(l, launch, *check), node->status, check_message(l, l->kept, node)});
+    }
+}
+
+// The interpreter runs on the CPU, so it must know how much of another device's memory to copy.
+static const Code *staged_code(Linker *l, const Code *interpreted, const Lowered *lowered) {
+    Reach *reaches = NEW(l->kept, Reach, lowered->buffers.count);
+    for (int i = 0; i < lowered->buffers.count; i++) {
+        Binding binding = lowered->buffers.items[i];
+        const PrimNode *node = prim_node(l->draft->g, binding.prim);
+        int64_t start = -binding.offset * dtype_size(node->dtype);
+        if (l->draft->memory.placements[binding.prim].kind != IN_FLAG)
+            reaches[i] = (Reach){start, start + node_bytes(node)};
+    }
+    return interpreter_staged(l->kept, interpreted, reaches);
+}
+
+static Launch link_launch(Linker *l, int number) {
+    const Chain *chain = &l->draft->launches.items[number];
+    const ScheduledLaunch *scheduled = &l->scheduled[number];
+    const Label *label = &l->draft->labels[number];
+    Device device = launch_device(chain);
+    Launch launch = {target_of(device),
+                     scheduled->code,
+                     memory_slab_of(&l->draft->memory, device),
+                     code_uses_interpreter(scheduled->code),
+                     .name = shared_keep_name(l->request->shared, label->name),
+                     .main_step = label->main_step,
+                     .identity = scheduled->members[0]->identity};
+    EACH (const Member, member, chain->members) {
+        add_arguments(l, &launch, member);
+        add_checks(l, &launch, member->lowered->group);
+    }
+    if (launch.is_interpreted && device != TENON_CPU)
+        launch.code = staged_code(l, launch.code, chain_last(chain));
+    return launch;
+}
+
+static void add_launches(Linker *l) {
+    Plan *plan = l->plan;
+    EACH (const Slab, slab, l->draft->memory.slabs)
+        PUSH(l->kept, plan->devices, (DeviceNeed){slab->device, .slab_bytes = slab->bytes});
+    for (int i = 0; i < l->draft->launches.count; i++) {
+        Launch launch = link_launch(l, i);
+        PUSH(l->kept, plan->launches, launch);
+        DeviceNeed *need = &plan->devices.items[launch.device];
+        need->scratch_bytes = max_int(need->scratch_bytes, (int64_t)launch.code->scratch_bytes);
+        plan->most_arguments = (int)max_int(plan->most_arguments, launch.arguments.count);
+    }
+}
+
+// A buffer with a limit is checked after the last launch that stores to it.
+static void add_limits(Linker *l) {
+    bool *is_checked = NEW(l->scratch, bool, l->draft->g->nodes.count);
+    for (int i = l->draft->launches.count - 1; i >= 0; i--) {
+        Launch *launch = &l->plan->launches.items[i];
+        EACH (const Member, member, l->draft->launches.items[i].members) {
+            EACH (const Store, store, member->lowered->group->stores) {
+                const PrimNode *node = prim_node(l->draft->g, store->owner);
+                if (node->limit && !is_checked[store->owner])
+                    PUSH(l->kept, launch->limited,
+                         (LimitedBuffer){place_of(l, launch, store->owner), limit_of(node)});
+                is_checked[store->owner] = true;
+            }
+        }
+    }
+}
+
+// ---- The whole ----
+
+static void link(void *context) {
+    Linker *l = context;
+    prologue_begin(&l->prologue);
+    if (!get_code(l))
+        return;
+    l->registers = link_values(l->scratch, l->draft, l->plan);
+    add_launches(l);
+    add_limits(l);
+    l->is_linked = true;
+}
+
+Plan *link_draft(Arena *scratch, const LinkRequest *r) {
+    static _Atomic int64_t serial;
+    Plan *plan = malloc(sizeof *plan);
+    if (!plan)
+        fail_out_of_memory(sizeof *plan);
+    *plan = (Plan){.serial = ++serial,
+                   .inputs_overlap = r->draft->request.inputs_overlap,
+                   .has_host = r->draft->request.has_host,
+                   .shortcuts = r->draft->request.shortcuts,
+                   .machine = r->machine};
+    Linker l = {scratch,
+                r,
+                r->draft,
+                plan,
+                &plan->arena,
+                .scheduler = {scratch, &plan->arena, r->machine, .interpret = r->interpret},
+                .prologue = {scratch, r, .plan = plan}};
+    l.resolver = (Resolver){&l.scheduler,
+                            {scratch, r->bundle, r->may_compile, &plan->arena, .held = &plan->code},
+                            r->strict,
+                            .may_settle = r->may_settle};
+    Status status = attempt(link, &l);
+    prologue_end(&l.prologue);
+    if (!l.is_linked) {
+        plan_destroy(plan);
+        must(status);
+        return NULL;
+    }
+    plan->bytes += plan->arena.total;
+    return plan;
+}
+
+void plan_destroy(Plan *plan) {
+    constants_release(&plan->constants, 0);
+    held_release(&plan->code);
+    arena_free(&plan->arena);
+    free(plan);
+}

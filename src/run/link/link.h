@@ -1,0 +1,32 @@
+// The linker makes a plan of a draft. It finds code for the kernels, computes the constants that
+// they read, and ties each argument to a place that a run can find.
+#ifndef TENON_RUN_LINK_LINK_H
+#define TENON_RUN_LINK_LINK_H
+
+#include "run/link/plan.h"
+#include "run/link/shared.h"
+
+typedef struct LinkRequest {
+    const Draft *draft;
+    const Widened *kernels; // one for each of the draft's
+    Shared *shared;         // whose lock is held
+    const Machine *machine; // the CPU's level
+    const Bundle *bundle;   // or NULL
+    bool interpret;
+    // As in code/resolve.h.
+    bool strict;
+    bool may_compile;
+    bool may_settle;
+    // Its step has no other plan, so its constants are likely to be those that all shapes share.
+    bool is_first;
+} LinkRequest;
+
+// NULL if a routine would have to be compiled, and may not be; nothing has been computed by then.
+// Fails with OUT_OF_RANGE if the weights do not suit the draft's shortcuts.
+Plan *link_draft(Arena *scratch, const LinkRequest *request);
+
+// values.c: gives the plan its guards and live-outs. Returns the register of each uniform primitive
+// that a run needs.
+const int *link_values(Arena *scratch, const Draft *draft, Plan *plan);
+
+#endif

@@ -1,0 +1,234 @@
+// Values are computed one at a time, as launches are linked, so that only one value's temporaries
+// are in memory at once.
+#include "run/link/prologue.h"
+
+#include "base/stats.h"
+
+#include <stdlib.h>
+
+static const PrimNode *node_of(const Prologue *p, Prim prim) {
+    return prim_node(p->request->draft->g, prim);
+}
+
+// Each of the prologue's kernels stores to one primitive.
+static Prim stored_by(const Prologue *p, int kernel) {
+    return p->request->draft->kernels.items[kernel].group->stores.items[0].owner;
+}
+
+static const void *address_of_input(const Prologue *p, const PrimNode *input) {
+    return p->request->draft->region->builder.sources.items[input->source].constant->tensor->data;
+}
+
+// The plan's list is a stack, so that a failure at any point releases everything.
+static Constant *hold(Prologue *p, const Text *key, size_t bytes, bool *is_new) {
+    return constant_hold(&p->plan->arena, &p->plan->constants, text_bytes(key), bytes, is_new);
+}
+
+// ---- Keys ----
+
+// A constant's key must say how it was made, in any draft of the models that share constants. That
+// could be long, so each step of the making gets a number, its *recipe*: that of an empty constant
+// whose key is the step and its operands' recipes. An input is known by its address, which is safe
+// because whoever holds a constant also keeps the memory that it was made from alive.
+static int64_t recipe_of(Prologue *p, const PrimNode *node, Text *key) {
+    key->length = 0;
+    text_append(key, "R", 1);
+    text_append(key, &p->request->shared->serial, sizeof(int64_t));
+    text_append(key, &node->limit, sizeof node->limit);
+    prim_describe(node, key);
+    if (node->kind == PRIM_INPUT)
+        text_append(key, &(uintptr_t){(uintptr_t)address_of_input(p, node)}, sizeof(uintptr_t));
+    for (int i = 0; i < node->operand_count; i++)
+        text_append(key, &p->recipes[node->operands[i]], sizeof(int64_t));
+    bool is_new;
+    Constant *recipe = hold(p, key, 0, &is_new);
+    if (is_new)
+        constant_publish(recipe);
+    return recipe->number;
+}
+
+static void find_recipes(Prologue *p) {
+    const Draft *draft = p->request->draft;
+    int count = draft->g->nodes.count;
+    bool *is_needed = arena_copy(p->arena, draft->partition->is_kept, (size_t)count * sizeof(bool));
+    prim_mark_operands(draft->g, is_needed);
+    Text key = {.arena = p->arena};
+    for (Prim prim = 0; prim < count; prim++)
+        if (is_needed[prim])
+            p->recipes[prim] = recipe_of(p, node_of(p, prim), &key);
+}
+
+static Text value_key(const Prologue *p, Prim prim) {
+    Text key = {.arena = p->arena};
+    text_append(&key, "V", 1);
+    text_append(&key, &p->recipes[prim], sizeof(int64_t));
+    return key;
+}
+
+static Text packed_key(const Prologue *p, Binding binding, const Packer *packer) {
+    Text key = value_key(p, binding.prim);
+    text_append(&key, &binding.offset, sizeof binding.offset);
+    text_append(&key, packer->layout.data, packer->layout.length);
+    return key;
+}
+
+void prologue_begin(Prologue *p) {
+    const Draft *draft = p->request->draft;
+    p->recipes = NEW(p->arena, int64_t, draft->g->nodes.count);
+    p->first_kernel = NEW(p->arena, int, draft->g->nodes.count);
+    p->is_asked_for = NEW(p->arena, bool, draft->g->nodes.count);
+    p->code = NEW(p->arena, const Code *, draft->kernels.count);
+    for (int i = draft->kernels.count - 1; i >= draft->partition->groups.count; i--)
+        p->first_kernel[stored_by(p, i)] = i;
+    find_recipes(p);
+}
+
+void prologue_end(Prologue *p) {
+    constants_release(&p->found, 0);
+}
+
+// ---- Which kernels must run ----
+
+static bool is_made_already(Prologue *p, Text key) {
+    return constant_find(p->arena, &p->found, text_bytes(&key));
+}
+
+void prologue_ask(Prologue *p, Binding binding, const Packer *packer) {
+    if (!packer || !is_made_already(p, packed_key(p, binding, packer)))
+        p->is_asked_for[binding.prim] = true;
+}
+
+// The partitioner went from the last primitive to the first, so each kernel stands before those
+// that store its operands.
+void prologue_schedule(Prologue *p, Scheduler *scheduler) {
+    const Draft *draft = p->request->draft;
+    for (int i = draft->partition->groups.count; i < draft->kernels.count; i++) {
+        Prim prim = stored_by(p, i);
+        if (p->code[i] || !p->is_asked_for[prim] || is_made_already(p, value_key(p, prim)))
+            continue;
+        p->code[i] =
+            schedule_on(scheduler, TENON_CPU, p->request->kernels[i].kernel, "prologue")->code;
+        EACH (const Binding, binding, draft->kernels.items[i].buffers)
+            p->is_asked_for[binding->prim] = true;
+    }
+}
+
+// ---- Folding ----
+
+// A value that no plan holds.
+typedef struct Missing {
+    Prim prim;
+    Constant *constant;
+} Missing;
+
+// What one value needs. A chain of values may be too long to follow by recursion.
+typedef struct Folding {
+    Table held; // by primitive: its place among the plan's constants
+    ARRAY(Missing) missing;
+} Folding;
+
+static void *moved(const Prologue *p, const void *base, Binding binding) {
+    int64_t bytes = binding.offset * dtype_size(node_of(p, binding.prim)->dtype);
+    return (void *)((uintptr_t)base + (uintptr_t)bytes);
+}
+
+// Where the value is, or will be once all that is missing has been computed.
+static const void *find_value(Prologue *p, Folding *f, Prim prim) {
+    const PrimNode *node = node_of(p, prim);
+    if (node->kind == PRIM_INPUT)
+        return address_of_input(p, node);
+    int *held = table_place(p->arena, &f->held, &prim, sizeof prim);
+    if (*held == NONE) {
+        *held = p->plan->constants.count;
+        Text key = value_key(p, prim);
+        bool is_new;
+        Constant *constant = hold(p, &key, (size_t)node_bytes(node), &is_new);
+        if (is_new)
+            PUSH(p->arena, f->missing, (Missing){prim, constant});
+    }
+    return p->plan->constants.items[*held]->data;
+}
+
+// The kernels that store a value stand together. A cat has one for each piece.
+static bool stores(const Prologue *p, int kernel, Prim prim) {
+    return kernel < p->request->draft->kernels.count && stored_by(p, kernel) == prim;
+}
+
+static void find_operands(Prologue *p, Folding *f, Prim prim) {
+    for (int i = p->first_kernel[prim]; stores(p, i, prim); i++)
+        EACH (const Binding, binding, p->request->draft->kernels.items[i].buffers)
+            find_value(p, f, binding->prim);
+}
+
+static void run_kernel(Prologue *p, Folding *f, int kernel) {
+    const Lowered *lowered = &p->request->draft->kernels.items[kernel];
+    const Widened *widened = &p->request->kernels[kernel];
+    Argument *arguments = NEW(p->arena, Argument, kernel_argument_count(widened->kernel));
+    Argument *argument = arguments;
+    EACH (const Binding, binding, lowered->buffers)
+        (argument++)->pointer = moved(p, find_value(p, f, binding->prim), *binding);
+    EACH (const Prim, scalar, lowered->scalars)
+        (argument++)->scalar = node_of(p, *scalar)->value;
+    EACH (const Scalar, number, widened->arguments)
+        (argument++)->scalar = *number;
+    stat_add(STAT_INTERPRETED_LAUNCHES, p->code[kernel]->is_interpreted);
+    must(CPU_TARGET.launch(p->code[kernel], arguments, &(Queue){.device = TENON_CPU}));
+}
+
+// Only a value within its limit is published, so one that is found later needs no check.
+static void compute(Prologue *p, Folding *f, Missing missing) {
+    for (int i = p->first_kernel[missing.prim]; stores(p, i, missing.prim); i++)
+        run_kernel(p, f, i);
+    const PrimNode *node = node_of(p, missing.prim);
+    if (node->limit)
+        must(limit_check(limit_of(node), missing.constant->data));
+    constant_publish(missing.constant);
+}
+
+static int operands_first(const void *a, const void *b) {
+    return ((const Missing *)a)->prim - ((const Missing *)b)->prim;
+}
+
+// The value's own constant is the first that this adds to the plan's.
+static const void *value_of(Prologue *p, Prim prim, bool *is_new) {
+    Folding f = {0};
+    const void *value = find_value(p, &f, prim);
+    *is_new = f.missing.count > 0;
+    if (!*is_new)
+        return value;
+    for (int i = 0; i < f.missing.count; i++)
+        find_operands(p, &f, f.missing.items[i].prim);
+    qsort(f.missing.items, (size_t)f.missing.count, sizeof(Missing), operands_first);
+    EACH (const Missing, missing, f.missing)
+        compute(p, &f, *missing);
+    return value;
+}
+
+static void charge_to_plan(const Prologue *p, const Constant *constant) {
+    p->plan->bytes += p->request->is_first ? 0 : constant->bytes;
+}
+
+const void *prologue_value(Prologue *p, Prim prim) {
+    int held = p->plan->constants.count;
+    bool is_new;
+    const void *value = value_of(p, prim, &is_new);
+    constants_release(&p->plan->constants, held + 1);
+    if (is_new)
+        charge_to_plan(p, p->plan->constants.items[held]);
+    return value;
+}
+
+const void *prologue_packed(Prologue *p, Binding binding, const Packer *packer) {
+    int held = p->plan->constants.count;
+    Text key = packed_key(p, binding, packer);
+    bool is_new;
+    Constant *packed = hold(p, &key, packer->bytes, &is_new);
+    if (is_new) {
+        const void *value = moved(p, value_of(p, binding.prim, &is_new), binding);
+        packer->pack(packer->state, p->arena, value, packed->data);
+        constant_publish(packed);
+        charge_to_plan(p, packed);
+    }
+    constants_release(&p->plan->constants, held + 1);
+    return packed->data;
+}

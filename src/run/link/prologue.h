@@ -1,0 +1,36 @@
+// The prologue: the work on a model's frozen weights that is done once, while a plan is linked. Its
+// results are constants (constants.h), in the CPU's memory. The plan holds those that its launches
+// read, and whatever only led to them is freed at once.
+#ifndef TENON_RUN_LINK_PROLOGUE_H
+#define TENON_RUN_LINK_PROLOGUE_H
+
+#include "compile/schedule.h"
+#include "run/link/link.h"
+
+typedef struct Prologue {
+    Arena *arena;
+    const LinkRequest *request;
+    Plan *plan;
+
+    // These start as zero. The arrays are by primitive.
+    int64_t *recipes;   // numbers for how each is made
+    int *first_kernel;  // of those in the draft that store it
+    bool *is_asked_for; // by a launch, or by a kernel that will run
+    const Code **code;  // by kernel of the draft, if it has been scheduled
+    Constants found;    // which other plans had made, held so that they stay until the end
+} Prologue;
+
+void prologue_begin(Prologue *prologue);
+void prologue_end(Prologue *prologue);
+
+// First the linker says what its launches will read. `packer` may be NULL.
+void prologue_ask(Prologue *prologue, Binding binding, const Packer *packer);
+// This schedules the kernels that compute whatever part of that no other plan holds.
+void prologue_schedule(Prologue *prologue, Scheduler *scheduler);
+
+// Once those kernels have their code, these two compute what is missing, and return its memory.
+// They fail with OUT_OF_RANGE if a value passes its limit.
+const void *prologue_value(Prologue *prologue, Prim prim);
+const void *prologue_packed(Prologue *prologue, Binding binding, const Packer *packer);
+
+#endif

@@ -1,0 +1,32 @@
+// What goes into linking, and lasts longer than a plan. Each model has one of these, and models
+// that share their constants have the same one.
+#ifndef TENON_RUN_LINK_SHARED_H
+#define TENON_RUN_LINK_SHARED_H
+
+#include "code/history.h"
+
+#include "os/threads.h"
+
+typedef struct Shared {
+    _Atomic int members;
+    int64_t serial; // starts the keys of its constants
+    // Guards all the rest. It is held while a plan is made, so threads that meet a new shape
+    // together compile it, and pack its weights, only once.
+    Mutex lock;
+    History history;
+    Arena arena;
+    Table name_places;
+    ARRAY(const char *) names;
+} Shared;
+
+Shared *shared_create(void);
+Shared *shared_join(Shared *shared);
+// NULL is allowed.
+void shared_leave(Shared *shared);
+
+// As `attempt`, with the lock held.
+Status shared_attempt(Shared *shared, void (*body)(void *context), void *context);
+// A copy that outlives any plan.
+const char *shared_keep_name(Shared *shared, const char *name);
+
+#endif

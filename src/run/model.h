@@ -1,0 +1,203 @@
+// A model is shared between threads; an instance is one thread's.
+#ifndef TENON_RUN_MODEL_H
+#define TENON_RUN_MODEL_H
+
+#include "format/module.h"
+#include "run/file.h"
+#include "run/link/plan.h"
+#include "run/link/shared.h"
+
+struct tenon_options {
+    bool strict;
+    bool fuse;
+    bool freeze;
+    bool map_file;
+    bool interpret;
+    DType default_float;
+    int exact_shapes; // NONE until it is set, or the environment is read
+    int plan_limit;
+    tenon_reads_fn only_reads;
+    void *only_reads_context;
+};
+
+// A model is one method of a module.
+struct tenon_model {
+    tenon_model *main; // which may be this one
+    int64_t serial;    // unlike its address, no later model has it
+    const Method *method;
+    int method_index;
+    const Graph *graph;
+    Program *program;
+    unsigned *input_kinds; // for each input, a bit for each Kind that it accepts
+    Plan **plans;          // for each step: see plans.h
+    size_t plan_bytes;
+    Shortcuts *shortcuts; // for each step: those not known to fail. The shared lock guards them
+    Datum *frozen;        // by input: the caller's tensor, held for the constant that uses it
+    IntArray live_inputs; // the others
+
+    // Only the main model has these.
+    Arena arena;
+    tenon_options options;
+    Module module;
+    ARRAY(tenon_model *) methods;
+    Shared *shared;
+    ModelFile file;
+    Bundle bundle;
+    const Machine *bundle_machine; // NULL if there is no bundle
+    // From the bundle, and from the disk once the first plan is made. The shared lock guards
+    // them.
+    History saved_history;
+    bool has_loaded_history;
+    bool has_saved_history;
+    _Atomic bool has_had_instance; // from then on, only these and the plans change
+};
+
+// The memory of a source.
+typedef struct Span {
+    uintptr_t start;
+    uintptr_t end;
+    bool is_written;
+} Span;
+
+// What running a plan needs. It grows to suit the largest plan, and a warm call allocates none of
+// it.
+typedef struct Workspace {
+    const Datum **sources;
+    Span *spans;
+    Scalar *registers;
+    Datum *live_outs;
+    Argument *arguments;
+    int capacity; // of each
+    char *slab;
+    int64_t slab_bytes;
+} Workspace;
+
+struct tenon_instance {
+    Arena arena;
+    tenon_model *model;
+    // The instance that was created has the state, and one for each method that has been asked for.
+    tenon_instance *owner;
+    tenon_instance **methods;
+    Datum state;
+    uint64_t seed;
+    uint64_t seeds_taken;
+    uint64_t region_seed; // the latest, with which a region is redone
+    Datum *outputs;       // the caller's buffers, or None
+    int output_count;
+    bool has_clear_outputs; // for the plan that is running
+    Datum *arguments;
+    Datum *results;
+    Datum *frame;  // by variable
+    bool *is_held; // by variable: whether it is in `held`
+    int *held;     // the variables that the call has set, to drop when it ends
+    int held_count;
+    Plan **latest; // by step: see plans.h
+    Workspace workspace;
+    tenon_allocate_fn allocate;
+    void *allocate_context;
+    void *streams[MOST_GPUS];
+    tenon_stream_fn find_stream;
+    void *stream_context;
+    tenon_seed_fn seeder;
+    void *seeder_context;
+    tenon_host_fn host;
+    void *host_context;
+    tenon_observe_fn observe;
+    void *observe_context;
+    tenon_profile *profile;
+    // Adds time to the profile: that of an event, or with NULL of a whole call.
+    Status (*add_time)(tenon_profile *profile, const tenon_event *event, double seconds);
+    bool is_running;
+};
+
+static inline Datum *frame_place(tenon_instance *instance, int variable) {
+    if (!instance->is_held[variable]) {
+        instance->is_held[variable] = true;
+        instance->held[instance->held_count++] = variable;
+    }
+    return &instance->frame[variable];
+}
+
+static inline const Datum *frame_value(const tenon_instance *instance, int variable) {
+    const Datum *constant = instance->model->program->constants[variable];
+    return constant ? constant : &instance->frame[variable];
+}
+
+// ---- call.c ----
+
+// Follows a call from inside. Either function may be NULL, and may unwind.
+typedef struct Inspector {
+    // Before a region's plan is looked for, and again if its inputs turn out to overlap. It returns
+    // false to end the call there.
+    bool (*before_plan)(void *context, tenon_instance *instance, int step, bool inputs_overlap);
+    void (*before_run)(void *context, tenon_instance *instance, int step, const Plan *plan);
+    void *context;
+    bool leaves_results;
+} Inspector;
+
+// `inspector` is NULL in an ordinary call.
+Status instance_call(tenon_instance *instance, const Inspector *inspector);
+
+// ---- guard.c ----
+
+// Checks the guards. This leaves the sources and scalars in the workspace, for the calls below.
+bool plan_matches(tenon_instance *instance, const Plan *plan);
+bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan);
+
+// ---- devices.c ----
+
+Status instance_queue(const tenon_instance *instance, Device device, Queue *queue);
+// A tenon_allocate_fn whose context is an instance: it uses that one's allocator, if it has one.
+Status instance_allocate(void *context, Datum *datum, Device device, DType dtype, int rank,
+                         const int64_t *sizes, const int64_t *strides);
+// The tensors have one layout and dtype. Between devices, it waits for the GPUs.
+Status instance_copy_memory(const tenon_instance *instance, const TensorObject *to,
+                            const TensorObject *from);
+// As datum_deep_copy, with every tensor on `device`, or with NONE on its own.
+Status instance_deep_copy(tenon_instance *instance, Datum *to, const Datum *from, Device device);
+
+// ---- seeds.c ----
+
+// For a new instance. Each gets a different one, and the n-th gets the same in every process.
+uint64_t first_seed(void);
+Status take_seed(tenon_instance *instance, uint64_t *seed);
+Status set_seed_registers(tenon_instance *instance, const Plan *plan);
+
+// ---- execute.c ----
+
+Status workspace_reserve(Workspace *workspace, const Plan *plan);
+void workspace_free(Workspace *workspace);
+// After OUT_OF_RANGE, nothing that the caller can see has changed.
+Status plan_execute(tenon_instance *instance, const Plan *plan);
+
+// ---- launch.c ----
+
+// The sources, registers and live-outs are in the workspace.
+Status run_launches(tenon_instance *instance, const Plan *plan);
+
+// ---- outputs.c ----
+
+// Whether there are buffers, and a kernel could write to them without changing what it reads.
+bool outputs_are_clear(const tenon_instance *instance);
+// The caller's buffer, if the live-out can be made in it. The buffers must be clear.
+const Datum *direct_output(const tenon_instance *instance, const LiveOut *live_out);
+// After a run: copies the results that were not made in their buffers.
+Status fill_outputs(tenon_instance *instance);
+
+// ---- host.c ----
+
+// Whether steps may be handed to a host.
+static inline bool instance_has_host(const tenon_instance *instance) {
+    return instance->host && !instance->model->main->options.strict;
+}
+
+// Has the host run the step at which the plan ends.
+Status run_on_host(tenon_instance *instance, const Plan *plan);
+
+// ---- arguments.c ----
+
+// Numbers get their declared types, unless `type` is NULL. A container is copied only if one in it
+// has to change.
+Status assign_argument(Datum *place, const Datum *argument, const Type *type);
+
+#endif

@@ -1,0 +1,19 @@
+// A model's plans: for each step at which a region starts, a bounded list with the latest used
+// first.
+//
+// Plans are counted. The list holds each, and so does an instance the one that it used last at each
+// step. A warm call therefore takes no lock, and a plan that is evicted lives until nobody runs it.
+#ifndef TENON_RUN_PLANS_H
+#define TENON_RUN_PLANS_H
+
+#include "run/model.h"
+
+// Finds or makes the plan for the values in the frame, and leaves the workspace as plan_matches
+// does. The instance holds it until it next asks at that step.
+Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan **plan);
+
+// Any thread may do this for a model, at any time.
+void plans_forget(tenon_model *model);
+void plans_let_go(tenon_instance *instance);
+
+#endif

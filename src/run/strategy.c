@@ -1,0 +1,289 @@
+// A history that an earlier process saved, on disk or in a bundle, says under which preconditions
+// there should be code. Trying each sizing against that is far cheaper than loading LLVM.
+#include "run/strategy.h"
+
+#include "base/stats.h"
+#include "code/disk.h"
+#include "code/resolve.h"
+#include "run/link/link.h"
+
+#include <assert.h>
+#include <string.h>
+
+// Only Graphs that keep changing fill a history so far. It then starts again.
+enum { LARGEST_HISTORY = 32 << 20 };
+
+// ---- Histories in files ----
+
+Bytes history_key(Arena *arena, const tenon_model *model) {
+    Text key = {.arena = arena};
+    text_print(&key, "history %d %d", model->main->options.fuse, model->main->options.freeze);
+    for (int i = 0; i < model->main->methods.count; i++) {
+        EACH (const Step, step, model->main->methods.items[i]->program->steps) {
+            const char *kind = step->node ? step->node->kind : "";
+            text_append(&key, &(uint32_t){hash_bytes(kind, strlen(kind))}, sizeof(uint32_t));
+        }
+    }
+    return text_bytes(&key);
+}
+
+// A model that is allowed more exact shapes must not get the history of one that widened sooner.
+static Bytes key_on_disk(Arena *arena, const tenon_model *model) {
+    Text key = {.arena = arena};
+    Bytes rest = history_key(arena, model);
+    text_print(&key, "%s %d ", machine_native()->name, model->options.exact_shapes);
+    text_append(&key, rest.data, rest.length);
+    return text_bytes(&key);
+}
+
+typedef struct Filing {
+    tenon_model *model; // the main one
+    Arena arena;
+    History merged;
+} Filing;
+
+static void load_history(void *context) {
+    Filing *f = context;
+    history_read(&f->model->saved_history, disk_read(&f->arena, key_on_disk(&f->arena, f->model)));
+    f->model->has_loaded_history = true;
+}
+
+// Another process may have added to it meanwhile.
+static void save_history(void *context) {
+    Filing *f = context;
+    Bytes key = key_on_disk(&f->arena, f->model);
+    Text own = {.arena = &f->arena};
+    Text all = {.arena = &f->arena};
+    history_write(&f->model->shared->history, &own);
+    history_read(&f->merged, disk_read(&f->arena, key));
+    history_read(&f->merged, text_bytes(&own));
+    history_write(&f->merged, &all);
+    disk_write(&f->arena, key, text_bytes(&all));
+}
+
+static Status file_history(void (*body)(void *), tenon_model *model) {
+    Filing f = {.model = model->main};
+    Status status = attempt(body, &f);
+    history_clear(&f.merged);
+    arena_free(&f.arena);
+    return status;
+}
+
+// ---- Candidates ----
+
+typedef struct Drafting {
+    Arena *arena;
+    TraceRequest request;
+    Widener widener;
+    const Draft *exact; // each is made when it is first wanted
+    const Draft *varying;
+} Drafting;
+
+// Each choice of shortcuts has a history of its own, as if it were another method.
+static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts) {
+    const tenon_model *model = call.instance->model;
+    const tenon_options *options = &model->main->options;
+    TraceRequest request = {model->program,
+                            call.step,
+                            call.instance->frame,
+                            options->default_float,
+                            .fuse = options->fuse,
+                            .has_host = instance_has_host(call.instance),
+                            .strict = options->strict,
+                            .inputs_overlap = call.inputs_overlap,
+                            .freeze = options->freeze,
+                            .traits_of = target_traits,
+                            .shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE};
+    Widener widener = {options->exact_shapes,
+                       .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
+                       .history = &model->main->shared->history};
+    return (Drafting){arena, request, .widener = widener};
+}
+
+static Candidate candidate(Drafting *d, const Widener *widener, Sizing sizing) {
+    const Draft **draft = sizing == SIZING_EXACT ? &d->exact : &d->varying;
+    d->request.policy = policy_for(sizing);
+    if (!*draft)
+        *draft = compile_region(d->arena, &d->request);
+    return (Candidate){sizing, *draft, widen_draft(d->arena, widener, *draft, sizing)};
+}
+
+// A candidate that takes what both histories have, and adds nothing to them.
+static Candidate known_candidate(Drafting *d, const History *saved, Sizing sizing) {
+    Widener widener = d->widener;
+    widener.saved = saved;
+    return candidate(d, &widener, sizing);
+}
+
+static bool has_varied(const Drafting *d, const History *history) {
+    return history_varies(history, d->widener.method, d->request.start);
+}
+
+static Sizing own_sizing(const Drafting *d) {
+    if (!d->widener.exact_shapes)
+        return SIZING_GENERAL;
+    return has_varied(d, d->widener.history) ? SIZING_VARYING : SIZING_EXACT;
+}
+
+// The candidate whose code is worth compiling, which is added to the history.
+static Candidate new_candidate(Drafting *d, const History *saved) {
+    Widener widener = d->widener;
+    widener.adds_to_history = true;
+    if (own_sizing(d) != SIZING_VARYING) {
+        Candidate own = candidate(d, &widener, own_sizing(d));
+        if (!own.widening.has_too_many_shapes)
+            return own;
+        history_note_varying(widener.history, widener.method, d->request.start);
+    }
+    widener.saved = saved;
+    return candidate(d, &widener, SIZING_VARYING);
+}
+
+Candidate candidate_of_plan(Arena *arena, RegionCall call, const Plan *plan) {
+    Drafting d = drafting_for(arena, call, plan->shortcuts);
+    return known_candidate(&d, &call.instance->model->main->saved_history, plan->sizing);
+}
+
+// ---- Plans ----
+
+typedef struct Planning {
+    tenon_model *main;
+    Drafting drafting;
+    bool is_first;
+    bool has_widened;
+    Plan *plan;
+} Planning;
+
+static Plan *link_candidate(Planning *p, Candidate c, const Machine *machine, bool may_compile) {
+    const tenon_model *main = p->main;
+    LinkRequest request = {
+        c.draft, c.widening.kernels, main->shared, machine,
+        .bundle = main->bundle_machine ? &main->bundle : NULL, .interpret = main->options.interpret,
+        .strict = main->options.strict, .may_compile = may_compile,
+        // Code from the disk is no reason to do without a faster form.
+        .may_settle = may_compile || machine == main->bundle_machine, .is_first = p->is_first};
+    Plan *plan = link_draft(p->drafting.arena, &request);
+    if (plan)
+        plan->sizing = c.sizing;
+    return plan;
+}
+
+// NULL if no sizing has all its code. Only a bundle has general code.
+static Plan *plan_from_saved_code(Planning *p, const Machine *machine) {
+    Sizing own = own_sizing(&p->drafting);
+    Sizing sizings[] = {own, own == SIZING_EXACT ? SIZING_VARYING : SIZING_EXACT, SIZING_GENERAL};
+    int count = COUNT_OF(sizings) - (machine != p->main->bundle_machine);
+    for (int i = 0; i < count; i++) {
+        Candidate c = known_candidate(&p->drafting, &p->main->saved_history, sizings[i]);
+        Plan *plan = link_candidate(p, c, machine, false);
+        if (plan)
+            return plan;
+    }
+    return NULL;
+}
+
+static bool has_compiler(void) {
+    const char *library = NULL;
+    return CPU_TARGET.generator->open(&library) == TENON_OK;
+}
+
+static Plan *choose_plan(Planning *p) {
+    Drafting *d = &p->drafting;
+    tenon_model *main = p->main;
+    const Machine *native = machine_native();
+    const Machine *bundled = main->bundle_machine;
+    if (main->options.interpret)
+        return link_candidate(p, known_candidate(d, NULL, SIZING_EXACT), native, false);
+    if (!main->has_loaded_history)
+        must(file_history(load_history, main));
+    Plan *plan = bundled ? plan_from_saved_code(p, bundled) : NULL;
+    if (!plan && bundled != native && (bundled || has_varied(d, &main->saved_history)))
+        plan = plan_from_saved_code(p, native);
+    if (plan)
+        return plan;
+    // With no compiler, a bundle's general kernels leave the least to the interpreter.
+    if (bundled && !has_compiler())
+        return link_candidate(p, known_candidate(d, NULL, SIZING_GENERAL), bundled, true);
+    Candidate c = new_candidate(d, &main->saved_history);
+    p->has_widened = c.widening.is_new;
+    return link_candidate(p, c, native, true);
+}
+
+static void plan_and_save_history(void *context) {
+    Planning *p = context;
+    tenon_model *main = p->main;
+    if (main->shared->history.arena.total > LARGEST_HISTORY)
+        history_clear(&main->shared->history);
+    p->plan = choose_plan(p);
+    stat_add(STAT_TRACES, 1);
+    // A model that shares the history may have done the widening, and saved it under its own key.
+    bool is_unsaved = p->plan->sizing == SIZING_VARYING && !main->has_saved_history &&
+                      !has_varied(&p->drafting, &main->saved_history);
+    // A history is only advice, so a plan is not lost for want of the memory to write it.
+    if (p->has_widened || is_unsaved)
+        main->has_saved_history = file_history(save_history, main) == TENON_OK;
+}
+
+Plan *make_plan(RegionCall call, bool is_redo, bool is_first) {
+    tenon_model *model = call.instance->model;
+    Shortcuts *usable = &model->shortcuts[call.step];
+    while (true) {
+        Arena arena = {0};
+        Planning p = {model->main, drafting_for(&arena, call, is_redo ? SHORTCUTS_NONE : *usable),
+                      .is_first = is_first};
+        Status status = attempt(plan_and_save_history, &p);
+        arena_free(&arena);
+        if (status != OUT_OF_RANGE) {
+            must(status);
+            p.plan->is_redo = is_redo;
+            return p.plan;
+        }
+        assert(!is_redo && *usable < SHORTCUTS_NONE);
+        ++*usable;
+    }
+}
+
+// ---- Bundles ----
+
+typedef struct Bundling {
+    Drafting drafting;
+    Bundle *bundle;
+    Machines machines;
+    bool has_limits;
+    Exit exit;
+} Bundling;
+
+// The weights may be others when the bundle is used, so all of the prologue is wanted.
+static void add_candidate(Bundling *b, Candidate c) {
+    Arena *arena = b->drafting.arena;
+    for (int i = 0; i < b->machines.count; i++) {
+        Scheduler scheduler = {arena, arena, .cpu = b->machines.items[i]};
+        schedule_launches(&scheduler, c.draft, c.widening.kernels);
+        for (int kernel = c.draft->partition->groups.count; kernel < c.draft->kernels.count;
+             kernel++)
+            schedule_on(&scheduler, TENON_CPU, c.widening.kernels[kernel].kernel, "prologue");
+        add_scheduled_to_bundle(&scheduler, b->bundle);
+    }
+    b->has_limits |= c.draft->has_limits;
+    b->exit = c.draft->region->exit;
+}
+
+static void add_own_and_general(void *context) {
+    Bundling *b = context;
+    add_candidate(b, new_candidate(&b->drafting, NULL));
+    add_candidate(b, known_candidate(&b->drafting, NULL, SIZING_GENERAL));
+}
+
+// For the same reason any shortcut may fail, and the drafts with fewer are wanted too.
+Exit add_region_to_bundle(RegionCall call, Bundle *bundle, History *history, Machines machines) {
+    for (Shortcuts shortcuts = SHORTCUTS_ALL;; shortcuts++) {
+        Arena arena = {0};
+        Bundling b = {drafting_for(&arena, call, shortcuts), bundle, .machines = machines};
+        b.drafting.widener.history = history;
+        Status status = attempt(add_own_and_general, &b);
+        arena_free(&arena);
+        must(status);
+        if (!b.has_limits || shortcuts == SHORTCUTS_NONE)
+            return b.exit;
+    }
+}

@@ -1,0 +1,40 @@
+// Which draft a model links, and how it is widened: one whose code it has already if there is one,
+// else exact kernels for its first shapes, and widened ones from then on.
+#ifndef TENON_RUN_STRATEGY_H
+#define TENON_RUN_STRATEGY_H
+
+#include "run/model.h"
+
+// A region, for the values in an instance's frame.
+typedef struct RegionCall {
+    tenon_instance *instance;
+    int step;
+    bool inputs_overlap;
+} RegionCall;
+
+// A draft with its kernels widened, ready to be scheduled.
+typedef struct Candidate {
+    Sizing sizing;
+    const Draft *draft;
+    Widening widening;
+} Candidate;
+
+// These three need the lock of the model's Shared, and unwind.
+
+// With as many shortcuts as the weights allow. `is_redo` is as in Plan, and `is_first` as in
+// LinkRequest.
+Plan *make_plan(RegionCall call, bool is_redo, bool is_first);
+
+// A plan keeps nothing that only `explain` needs. This makes again what it was linked from.
+Candidate candidate_of_plan(Arena *arena, RegionCall call, const Plan *plan);
+
+typedef ARRAY(const Machine *) Machines;
+
+// Adds to the bundle what the region's plan would need on each machine, and what would serve any
+// other shape. Returns how the region ends.
+Exit add_region_to_bundle(RegionCall call, Bundle *bundle, History *history, Machines machines);
+
+// Under which a bundle keeps the model's history. It is the same whatever the sizes in the Graph.
+Bytes history_key(Arena *arena, const tenon_model *model);
+
+#endif

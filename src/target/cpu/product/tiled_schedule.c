@@ -1,0 +1,332 @@
+// Makes the nest of a tiled contraction, and all that its steps need, so that running it decides
+// nothing.
+//
+// Each shape of a widened kernel gets its own blocks and tables of offsets, which cost little. Its
+// routines are asked for in a way that does not depend on them, so all the shapes share those.
+#include "target/cpu/product/tiled.h"
+
+#include "os/pages.h"
+
+typedef struct Preparer {
+    Arena *arena;
+    const Kernel *k;
+    Scheduling *scheduling;
+    Nest *nest;
+    Tiled *t;
+    const Tiling *tiling;
+    AxisSet varying; // where another shape may have another block
+    int64_t row_strides[MAX_AXES];
+} Preparer;
+
+static void append_axes(Arena *arena, IntArray *list, IntArray more) {
+    EACH (const int, axis, more)
+        PUSH(arena, *list, *axis);
+}
+
+static AxisSet set_of(IntArray axes) {
+    AxisSet set = 0;
+    EACH (const int, axis, axes)
+        set |= AXIS_BIT(*axis);
+    return set;
+}
+
+static bool has_pinned_extents(const Kernel *k, AxisSet axes) {
+    EACH_AXIS (axis, axes)
+        if (!kernel_is_pinned(k, k->extents[axis]))
+            return false;
+    return true;
+}
+
+// The axes along which another shape of a widened kernel may have another block. Chunks depend on
+// the depth alone, and columns that fit in one strip are always one block.
+static AxisSet find_varying(const Kernel *k, const Tiling *tiling) {
+    AxisSet depth = set_of(tiling->depth);
+    AxisSet column = AXIS_BIT(tiling->column_axis);
+    bool is_one_strip =
+        has_pinned_extents(k, column) &&
+        kernel_extent(k, tiling->column_axis) <= (int64_t)tiling->tile_vectors * tiling->lanes;
+    return set_of(tiling->rows) | (has_pinned_extents(k, depth) ? 0 : depth) |
+           (is_one_strip ? 0 : column);
+}
+
+// Lays a block's points along `axes` out one after another. The innermost have `stride`, and
+// `varies` says whether that may differ for another shape.
+static void lay_out(SliceRequest *slicing, IntArray axes, int64_t stride, bool varies,
+                    int64_t *strides) {
+    slicing->strides = strides;
+    for (int i = axes.count - 1; i >= 0; i--) {
+        int axis = axes.items[i];
+        strides[axis] = stride;
+        slicing->varying_strides |= varies ? AXIS_BIT(axis) : 0;
+        stride *= slicing->block[axis];
+        varies |= (slicing->varying_blocks & AXIS_BIT(axis)) != 0;
+    }
+}
+
+static const int64_t *list_offsets(const Preparer *p, IntArray axes) {
+    int64_t *offsets = NEW(p->scheduling->kept, int64_t, block_points(p->tiling, axes));
+    int64_t count = 1;
+    for (int i = axes.count - 1; i >= 0; i--) {
+        int axis = axes.items[i];
+        for (int64_t at = count; at < count * p->tiling->block[axis]; at++)
+            offsets[at] = offsets[at - count] + p->row_strides[axis];
+        count *= p->tiling->block[axis];
+    }
+    return offsets;
+}
+
+// ---- Slices ----
+
+static SliceRequest slicing_for(const Preparer *p, Ref given, Ref wanted) {
+    return (SliceRequest){.outer = kernel_axes(p->k),
+                          .block = p->tiling->block,
+                          .varying_blocks = p->varying,
+                          .given = given,
+                          .wanted = wanted};
+}
+
+static NestStep slice_step(Preparer *p, const SliceRequest *slicing, const char *role,
+                           size_t locals_at) {
+    Slice slice = kernel_slice(p->arena, p->scheduling->kept, p->k, slicing);
+    slice.whole = p->t->k;
+    const char *name = arena_print(p->arena, "%s_%s", p->scheduling->name, role);
+    return (NestStep){slice, cpu_routine(p->scheduling, name, slice.kernel, (Bytes){0}),
+                      .locals_at = locals_at};
+}
+
+static const Access *kept_access(const Preparer *p, Ref load) {
+    return &p->t->k->accesses.items[kernel_instr(p->k, load)->index];
+}
+
+static void prepare_rows(Preparer *p) {
+    const Tiling *tiling = p->tiling;
+    if (tiling->packs_rows) {
+        SliceRequest slicing = slicing_for(p, NONE, tiling->row_factor);
+        append_axes(p->arena, &slicing.axes, tiling->rows);
+        append_axes(p->arena, &slicing.axes, tiling->depth);
+        lay_out(&slicing, slicing.axes, 1, false, p->row_strides);
+        NestStep step = slice_step(p, &slicing, "rows", p->t->rows_at);
+        PUSH(p->scheduling->kept, p->nest->chunk_steps, step);
+    } else {
+        p->t->row_access = kept_access(p, tiling->row_factor);
+        EACH_AXIS (axis, kernel_axes(p->k))
+            p->row_strides[axis] = kernel_stride(p->k, tiling->row_factor, axis);
+    }
+    p->t->row_offsets = list_offsets(p, tiling->rows);
+    p->t->depth_offsets = list_offsets(p, tiling->depth);
+}
+
+// Its box is one chunk of one panel.
+static void prepare_columns(Preparer *p) {
+    Tiling panel = *p->tiling;
+    int64_t strides[MAX_AXES] = {0};
+    SliceRequest slicing = slicing_for(p, NONE, panel.column_factor);
+    panel.block[panel.column_axis] = p->t->panel;
+    slicing.block = panel.block;
+    slicing.varying_blocks &= ~AXIS_BIT(panel.column_axis);
+    append_axes(p->arena, &slicing.axes, panel.depth);
+    PUSH(p->arena, slicing.axes, panel.column_axis);
+    lay_out(&slicing, slicing.axes, 1, false, strides);
+    p->t->pack_panel = slice_step(p, &slicing, "panel", p->t->panels_at);
+}
+
+static void describe_columns(Preparer *p) {
+    const Kernel *k = p->k;
+    IntArray depth = p->tiling->depth;
+    Ref load = load_of(k, p->tiling->column_factor);
+    if (load == NONE)
+        return;
+    int size = dtype_size(kernel_dtype(k, load));
+    p->t->column_access = kept_access(p, load);
+    p->t->column_bytes = kernel_stride(k, load, p->tiling->column_axis) * size;
+    p->t->step_bytes = kernel_stride(k, load, depth.items[depth.count - 1]) * size;
+    p->t->can_fetch_columns = true;
+    for (int i = 1; i < depth.count; i++)
+        p->t->can_fetch_columns &=
+            kernel_stride(k, load, depth.items[i - 1]) ==
+            kernel_stride(k, load, depth.items[i]) * kernel_extent(k, depth.items[i]);
+}
+
+static void prepare_epilogue(Preparer *p) {
+    int column_axis = p->tiling->column_axis;
+    int64_t strides[MAX_AXES] = {0};
+    SliceRequest slicing = slicing_for(p, p->tiling->sum, NONE);
+    EACH_AXIS (axis, p->k->outer)
+        PUSH(p->arena, slicing.axes, axis);
+    lay_out(&slicing, p->tiling->rows, p->t->sum_stride, p->varying & AXIS_BIT(column_axis),
+            strides);
+    strides[column_axis] = 1;
+    NestStep step = slice_step(p, &slicing, "epilogue", p->t->sums_at);
+    PUSH(p->scheduling->kept, p->nest->tile_steps, step);
+}
+
+// ---- Microkernels ----
+
+// Whether a block may have this length along an axis.
+static bool may_have_length(const Preparer *p, int axis, int64_t length) {
+    int64_t block = p->tiling->block[axis];
+    return p->k->ragged & AXIS_BIT(axis) || length == block ||
+           length == kernel_extent(p->k, axis) % block;
+}
+
+// Which heights of microkernel are needed. A block's rows are shared evenly, so each length of
+// block needs two at most. A widened kernel gets them all, unless its tile is a wide one for few
+// rows, which no shape with more rows would use.
+static void find_heights(const Preparer *p, bool *has_height) {
+    const Tiling *tiling = p->tiling;
+    int64_t most = block_points(tiling, tiling->rows);
+    int first = 0;
+    while (first < tiling->rows.count && tiling->block[tiling->rows.items[first]] == 1)
+        first++;
+    int axis = first < tiling->rows.count ? tiling->rows.items[first] : NONE;
+    int64_t side = axis == NONE ? 1 : tiling->block[axis];
+    for (int64_t length = 1; length <= side; length++) {
+        int64_t rows = most / side * length;
+        int64_t tiles = divide_up(rows, TILE_ROWS);
+        if (axis == NONE || may_have_length(p, axis, length))
+            has_height[rows / tiles] = has_height[divide_up(rows, tiles)] = true;
+    }
+    for (int height = 1; height <= TILE_ROWS; height++)
+        has_height[height] |= p->k->is_widened && tiling->tile_vectors == tiling->panel_vectors;
+}
+
+static void find_widths(const Preparer *p, bool *has_width) {
+    const Tiling *tiling = p->tiling;
+    for (int64_t length = 1; length <= tiling->block[tiling->column_axis]; length++) {
+        int64_t vectors = divide_up(length, tiling->lanes);
+        if (may_have_length(p, tiling->column_axis, length))
+            has_width[min_int(vectors, tiling->tile_vectors)] =
+                has_width[vectors % tiling->tile_vectors] = true;
+    }
+    for (int width = 1; width <= tiling->tile_vectors; width++)
+        has_width[width] |=
+            p->k->is_widened && !has_pinned_extents(p->k, AXIS_BIT(tiling->column_axis));
+}
+
+// Whether a chunk's steps are consecutive elements of the row factor, in every shape that will
+// share the code.
+static bool has_dense_depth(const Preparer *p) {
+    IntArray depth = p->tiling->depth;
+    if (!p->tiling->packs_rows && p->k->is_widened)
+        EACH (const int, axis, depth)
+            if (!kernel_is_pinned(p->k, p->t->row_access->strides[*axis]) ||
+                (depth.count > 1 && p->varying & AXIS_BIT(*axis)))
+                return false;
+    for (int64_t step = 0; step < block_points(p->tiling, depth); step++)
+        if (p->t->depth_offsets[step] != step)
+            return false;
+    return true;
+}
+
+static void prepare_microkernels(Preparer *p) {
+    const Tiling *tiling = p->tiling;
+    bool has_height[TILE_ROWS + 1] = {0};
+    bool has_width[MAX_TILE_VECTORS + 1] = {0};
+    find_heights(p, has_height);
+    find_widths(p, has_width);
+    TileShape shape = {p->t->dtype, tiling->lanes, .panel_vectors = tiling->panel_vectors,
+                       .run = tiling->run, .is_dense = has_dense_depth(p)};
+    for (shape.rows = 1; shape.rows <= TILE_ROWS; shape.rows++) {
+        for (shape.vectors = 1; shape.vectors <= MAX_TILE_VECTORS; shape.vectors++) {
+            if (!has_height[shape.rows] || !has_width[shape.vectors])
+                continue;
+            const char *name = arena_print(p->arena, "tile_%s_%dx%d", dtype_name(shape.dtype),
+                                           shape.rows, shape.vectors * shape.lanes);
+            Bytes choices = {arena_copy(p->arena, &shape, sizeof shape), sizeof shape};
+            p->t->microkernels[shape.rows][shape.vectors] =
+                cpu_routine(p->scheduling, name, NULL, choices);
+        }
+    }
+}
+
+// ---- Frozen factors ----
+
+// Axes of the depth that continue each other count as one, since a shape may cut them anywhere.
+static Bytes describe_packing(const Preparer *p) {
+    const Tiled *t = p->t;
+    Text bytes = {.arena = p->arena};
+    int64_t head[] = {t->panel, t->dtype, t->tiling.batches.count};
+    text_append(&bytes, head, sizeof head);
+    IntArray axes = {0};
+    append_axes(p->arena, &axes, t->tiling.batches);
+    PUSH(p->arena, axes, t->tiling.column_axis);
+    int first_of_depth = axes.count;
+    append_axes(p->arena, &axes, t->tiling.depth);
+    int64_t dimension[2] = {0}; // the extent and the stride
+    for (int i = 0; i < axes.count; i++) {
+        int64_t extent = kernel_extent(t->k, axes.items[i]);
+        int64_t stride = t->k->slots.items[t->column_access->strides[axes.items[i]]].value;
+        bool continues = i > first_of_depth && dimension[1] == extent * stride;
+        bytes.length -= continues ? sizeof dimension : 0;
+        dimension[0] = extent * (continues ? dimension[0] : 1);
+        dimension[1] = stride;
+        text_append(&bytes, dimension, sizeof dimension);
+    }
+    return (Bytes){arena_copy(p->scheduling->kept, bytes.bytes, bytes.length), bytes.length};
+}
+
+static const Packer *make_packer(const Preparer *p) {
+    const Tiled *t = p->t;
+    int64_t elements = round_up(kernel_extent(t->k, t->tiling.column_axis), t->panel) * t->depth;
+    EACH (const int, axis, t->tiling.batches)
+        elements *= kernel_extent(t->k, *axis);
+    Packer packer = {t->tiling.frozen_buffer, (size_t)(elements * t->element_bytes),
+                     describe_packing(p), tiled_pack, t};
+    return arena_copy(p->scheduling->kept, &packer, sizeof packer);
+}
+
+// ---- The whole ----
+
+static Tiled *create(Arena *kept, const Kernel *k, const Tiling *tiling, Nest *nest) {
+    DType dtype = kernel_dtype(k, tiling->sum);
+    Tiled *t = NEW(kept, Tiled, 1);
+    *t = (Tiled){kernel_create_like(kept, k),
+                 nest,
+                 *tiling,
+                 dtype,
+                 dtype_size(dtype),
+                 .depth = kernel_points(k, kernel_inner_axes(k)),
+                 .panel = (int64_t)tiling->panel_vectors * tiling->lanes,
+                 .sum_stride = round_up(tiling->block[tiling->column_axis], tiling->lanes)};
+    t->tiling.batches = t->tiling.rows = t->tiling.depth = (IntArray){0};
+    append_axes(kept, &t->tiling.batches, tiling->batches);
+    append_axes(kept, &t->tiling.rows, tiling->rows);
+    append_axes(kept, &t->tiling.depth, tiling->depth);
+
+    int64_t rows = block_points(tiling, tiling->rows);
+    int64_t chunk_bytes = block_points(tiling, tiling->depth) * t->element_bytes;
+    t->last_panel_at = nest_add_local(nest, sizeof(LastPanel));
+    t->sums_at = nest_add_local(nest, rows * t->sum_stride * t->element_bytes);
+    t->panels_at = nest_add_local(nest, chunk_bytes * tiling->tile_vectors * tiling->lanes);
+    t->rows_at = nest_add_local(nest, tiling->packs_rows ? rows * chunk_bytes : 0);
+    return t;
+}
+
+Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tiling) {
+    Arena *kept = scheduling->kept;
+    Nest *nest = nest_like(kept, k, tiling->block, TENSOR_ALIGNMENT);
+    Tiled *t = create(kept, k, tiling, nest);
+    append_axes(kept, &nest->outer, tiling->batches);
+    append_axes(kept, &nest->outer, tiling->rows);
+    PUSH(kept, nest->outer, tiling->column_axis);
+    nest->inner = t->tiling.depth;
+    nest->cycles = tiling->cycles;
+
+    Preparer p = {scheduling->arena,
+                  k,
+                  scheduling,
+                  nest,
+                  t,
+                  tiling,
+                  .varying = k->is_widened ? find_varying(k, tiling) : 0};
+    prepare_rows(&p);
+    prepare_microkernels(&p);
+    prepare_columns(&p);
+    describe_columns(&p);
+    PUSH(kept, nest->chunk_steps, (NestStep){.run = tiled_multiply, .state = t});
+    prepare_epilogue(&p);
+
+    Code *code = nest_code(kept, nest);
+    code->packer = tiling->frozen_buffer == NONE ? NULL : make_packer(&p);
+    return code;
+}

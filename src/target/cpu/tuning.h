@@ -1,0 +1,82 @@
+// The numbers that steer code for a CPU, each with its reason. Those that steer the passes before
+// it are the target's traits, in cpu.c.
+#ifndef TENON_TARGET_CPU_TUNING_H
+#define TENON_TARGET_CPU_TUNING_H
+
+// ---- Loops (schedule/) ----
+enum {
+    // Cycles, as in op_cost.
+    LANE_BY_LANE = 2,   // for each lane of a gather or scatter
+    TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
+    MASKED_STORE = 8,
+    COMBINE_LANES = 12,
+    STRIP_COST = 2,
+    WORTH_KEEPING = 3, // a cheaper value is computed again, rather than kept on the stack
+
+    UNROLLED_SIZE = 400, // instructions in a strip, with all its copies; this bounds compile time
+    TASK_CYCLES = 8000,  // long enough to hide finding its place, short enough to share out
+    // With arrays on the stack, a tile should stay in the first-level cache, and serve enough rows
+    // to repay filling them.
+    SCRATCH_TILE = 512,
+    SCRATCH_ROWS = 32,
+    TRANSPOSED_TILE = 128,
+    STACK_BYTES = 96 << 10,
+
+    // Each part of a split kernel takes time to compile, and is a pass of its own over memory. So
+    // parts must save this many cycles, and this percentage.
+    SPLIT_CYCLES = 2000,
+    SPLIT_PERCENT = 30
+};
+
+// ---- Prefetching (schedule/prefetch.c) ----
+enum {
+    LARGE_TENSOR_BYTES = 4 << 20, // a smaller one is likely to be in a cache already
+    LONGEST_ROW_BYTES = 64 << 10, // two rows of each tensor must fit in the second-level cache
+    AHEAD_BYTES = 8192,           // about what arrives while one line is on its way
+    AHEAD_SQUARES = 2,            // of a transpose
+    MOST_STREAMS = 12             // more are the taps of a window, which meet the same lines
+};
+
+// ---- Contractions ----
+enum {
+    // Without tiles, a sum up to this long is written out whole. Beyond it, compiling takes too
+    // long, and only a few products at a time are.
+    SHORT_SUM = 64,
+    PRODUCTS_AT_ONCE = 8,
+    // A widened contraction gets a second form, which must be compiled, only to save this many
+    // cycles and this percentage.
+    OTHER_FORM_CYCLES = 4000,
+    OTHER_FORM_PERCENT = 15
+};
+
+// ---- Tiles (product/) ----
+enum {
+    // Beyond six, the rows' pointers no longer fit in x86's registers.
+    TILE_ROWS = 6,
+    // A tile with few rows has registers to spare, and takes up to this many panels at once. Its
+    // runs are short, to match the error of eager's product of a matrix and a vector.
+    MOST_PANELS = 4,
+    FEW_ROWS_RUN = 32,
+
+    // A panel's chunk should stay in the first-level cache while the rows pass over it.
+    PANEL_BYTES = 24 << 10,
+    LONGEST_CHUNK = 384,
+    // Columns this small stay in the second-level cache, so a block can be few rows, and stay in
+    // the first.
+    RESIDENT_BYTES = 192 << 10,
+    SMALL_BLOCK_BYTES = 16 << 10,
+    LARGE_BLOCK_BYTES = 64 << 10,
+    FEWEST_ROWS = 4 * TILE_ROWS,
+    STREAMED_ROWS = 32 * TILE_ROWS, // enough to hide bringing a panel from memory
+    PACKED_ROWS = 64 * TILE_ROWS,   // enough to repay packing it
+    ENOUGH_TASKS = 16,
+    LEAST_BLOCK_CYCLES = 20000, // no block is cut smaller for the sake of threads
+
+    // Two multiply-adds start in each cycle, and each takes four.
+    SUMS_IN_FLIGHT = 8,
+    BLOCK_CYCLES = 300,
+    TILE_CYCLES = 20,
+    LINE_CYCLES = 4 // for a step that finds its rows in another cache line, and often another page
+};
+
+#endif

@@ -1,9 +1,0 @@
-// The functions that every generated kernel starts with.
-#ifndef TENON_TARGET_CUDA_PRELUDE_H
-#define TENON_TARGET_CUDA_PRELUDE_H
-
-#include "target/cuda/scheme.h"
-
-void write_prelude(Text *text, const Scheme *scheme);
-
-#endif

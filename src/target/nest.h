@@ -1,0 +1,113 @@
+// A nest runs several kernels one after another over a *tile*, and then goes on to the next tile.
+// What they pass to each other lives for one tile only, in scratch memory, and so stays in the
+// cache.
+//
+//     for each tile of the outer axes:          a task
+//         for each chunk of the inner axes:
+//             the chunk's steps                 which may carry values from chunk to chunk
+//         the tile's steps
+//
+// | Nest                           | Outer axes    | Each chunk     | Then                      |
+// |--------------------------------|---------------|----------------|---------------------------|
+// | a product on a CPU             | rows, columns | pack, multiply | the epilogue              |
+// | a product on a GPU             | one tile      |                | copy, a library, epilogue |
+// | a chain of kernels (attention) | rows          |                | each kernel in turn       |
+//
+// A step is usually a slice of a kernel (kernel/slice.h) with its Code, which may be a nest itself.
+// The extent of any axis may be known only at run time.
+#ifndef TENON_TARGET_NEST_H
+#define TENON_TARGET_NEST_H
+
+#include "base/datum/layout.h"
+#include "kernel/slice.h"
+#include "target/code.h"
+
+typedef struct NestAxis {
+    int64_t extent; // the longest that it may be
+    int argument;   // that passes its extent in a launch, which is at least 1; or NONE
+    int64_t block;  // the side of a tile or a chunk
+} NestAxis;
+
+typedef struct Tile Tile;
+
+typedef struct NestStep {
+    Slice slice;
+    const Code *code;
+    int first_argument; // where those of the slice's whole kernel start among the nest's
+    size_t locals_at;   // the byte of scratch memory that the slice sees as the first
+    // If this is NULL, the slice's kernel has the nest's axes. Otherwise the points of the outer
+    // axes are rows, counted in order, and this says how many of them one step along each of the
+    // kernel's axes is. An axis with 0 is taken whole.
+    const int64_t *row_steps;
+    // A step that has loops of its own is this function instead of all the above.
+    void (*run)(Tile *tile, const void *state);
+    const void *state;
+} NestStep;
+
+typedef ARRAY(NestStep) NestSteps;
+
+typedef struct Nest {
+    ARRAY(NestAxis) axes;
+    // Each has its outermost axis first.
+    IntArray outer;
+    IntArray inner;
+    NestSteps chunk_steps;
+    NestSteps tile_steps;
+    // Scratch memory holds the locals, and after them whatever a step's code needs for itself.
+    size_t local_bytes;
+    int64_t alignment; // of each part of it
+    double cycles;     // for all tiles, roughly
+} Nest;
+
+// ---- Making one ----
+
+// A nest with the kernel's axes, of which none is outer or inner yet.
+Nest *nest_like(Arena *arena, const Kernel *k, const int64_t *block, int64_t alignment);
+// Sets memory aside for a local, and returns where it starts.
+size_t nest_add_local(Nest *nest, int64_t bytes);
+// The code of a finished nest.
+Code *nest_code(Arena *arena, const Nest *nest);
+
+// ---- Questions about any code, which look into its nest ----
+
+// How the code wants an argument packed, or NULL.
+const Packer *code_packer(const Code *code, int argument);
+bool code_uses_interpreter(const Code *code);
+
+// ---- Running, for steps that have loops of their own ----
+
+// Where one thread is in a nest.
+struct Tile {
+    const Nest *nest;
+    const Argument *arguments;
+    const Queue *queue;
+    int64_t extents[MAX_AXES];
+    Box box; // the present tile and chunk
+    // The points of the inner axes: in all, and in the chunks before this one.
+    int64_t inner_points;
+    int64_t inner_done;
+    bool is_fresh; // no step has run yet, so the scratch memory holds nothing of this nest's
+};
+
+// At the first chunk of the first tile.
+void tile_begin(Tile *tile, const Nest *nest, const Argument *arguments, const Queue *queue);
+// Moves to the next block along these axes. After the last it goes back to the first, and says so
+// with false.
+bool tile_advance(Tile *tile, IntArray axes);
+// Runs a step's slice on the tile's box, with its locals at this address.
+Status tile_run_slice(const Tile *tile, const NestStep *step, char *locals);
+
+static inline void tile_move(Tile *tile, int axis, int64_t start) {
+    tile->box.start[axis] = start;
+    tile->box.length[axis] =
+        min_int(tile->nest->axes.items[axis].block, tile->extents[axis] - start);
+}
+
+static inline int64_t tile_points(const Tile *tile, IntArray axes) {
+    int64_t points = 1;
+    for (int i = 0; i < axes.count; i++)
+        points *= tile->box.length[axes.items[i]];
+    return points;
+}
+
+#endif

@@ -1,0 +1,66 @@
+// A target is all that Tenon knows about one kind of device: its traits, which steer the passes,
+// and functions that schedule kernels, manage memory and launch code. Nothing outside this folder
+// asks which target it is dealing with.
+//
+// The interpreter is not one of these, because it has no device of its own. It only makes another
+// kind of Code (interpreter/interpreter.h), which any target can launch.
+#ifndef TENON_TARGET_TARGET_H
+#define TENON_TARGET_TARGET_H
+
+#include "base/datum/datum.h"
+#include "prim/traits.h"
+#include "target/code.h"
+
+typedef struct Target {
+    Traits traits;
+
+    // Fails, saying why, if the device cannot be used. Otherwise it sets the machine to make code
+    // for, if the device decides that. A CPU runs code for several, so there the caller chooses.
+    Status (*open)(Device device, const Machine **machine);
+
+    // ---- Code ----
+
+    // Decides how to run a kernel, and says which routines that needs. It compiles nothing and
+    // reads no cache. It fails with TENON_ERROR_UNSUPPORTED if only the interpreter can run it.
+    Forms (*schedule)(Scheduling *scheduling, const Kernel *kernel);
+    const Generator *generator;
+    // Runs all the code's tasks, or queues them.
+    Status (*launch)(const Code *code, const Argument *arguments, const Queue *queue);
+
+    // ---- Memory ----
+
+    Status (*allocate)(const Queue *queue, Datum *tensor, DType dtype, int rank,
+                       const int64_t *sizes, const int64_t *strides);
+    // After the queue's work so far. Either side may be on another device.
+    Status (*copy)(const Queue *queue, void *to, const void *from, size_t bytes);
+
+    // ---- Only where launches are queued ----
+
+    Status (*wait)(const Queue *queue);
+    Status (*wait_for_all_devices)(void);
+    // The byte that a kernel sets when the check with this message fails, as the device or else the
+    // CPU addresses it.
+    void *(*find_flag)(Device device, Status status, const char *message, bool is_for_cpu);
+    // The failure of a flag that has been set, or TENON_OK. It clears them all.
+    Status (*check_flags)(void);
+    // Frees what is kept only in case it is needed again.
+    void (*trim)(void);
+} Target;
+
+extern const Target CPU_TARGET, CUDA_TARGET;
+
+static inline const Target *target_of(Device device) {
+    return device == TENON_CPU ? &CPU_TARGET : &CUDA_TARGET;
+}
+
+// A TraitsFinder.
+const Traits *target_traits(Device device);
+
+// Copies, and waits until that and all before it in the queue is done.
+Status queue_copy_and_wait(const Queue *queue, void *to, const void *from, size_t bytes);
+
+// These two are for every target.
+Status targets_synchronize(void);
+void targets_trim(void);
+
+#endif
