@@ -1,5 +1,5 @@
 # Writes the C file OUTPUT, which names this build by VERSION and a hash of the library's sources in
-# ROOT. Any change to them may change the kernels, so none is trusted to leave stored code valid.
+# ROOT. Any change to them may change the kernels, so none is trusted to leave saved code valid.
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/src/*.[ch])
 set(hashes "")
 foreach(file ${files})

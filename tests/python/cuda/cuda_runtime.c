@@ -2,7 +2,7 @@
 // the stand-in driver. It is preloaded. PyTorch's own kernels are dropped, so their results are
 // garbage; only its plain copies work.
 #if __has_include(<cuda_runtime_api.h>) // the linter also runs where there is no CUDA
-#include "../cuda/stand_in/stand_in.h"
+#include "../../cuda/stand_in/stand_in.h"
 
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
