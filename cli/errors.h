@@ -1,7 +1,6 @@
 // How the command stops. It does one job and exits, so every failure is a message on standard error
 // and an exit status.
-#ifndef TENON_CLI_ERRORS_H
-#define TENON_CLI_ERRORS_H
+#pragma once
 
 #include "tenon.h"
 
@@ -25,5 +24,3 @@ char *copy_text(const char *text);
 
 // "s", unless the count is one.
 const char *plural(size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 // A model and its one instance: all that a command needs to run it.
-#ifndef TENON_CLI_PROGRAM_H
-#define TENON_CLI_PROGRAM_H
+#pragma once
 
 #include "request.h"
 #include "tenon.h"
@@ -33,5 +32,3 @@ void program_restore_state(Program *program);
 
 // Sets the arguments to the items of a tuple, which a run may then write to.
 void program_bind(Program *program, const tenon_value *inputs);
-
-#endif

@@ -1,6 +1,5 @@
 // What the command line asks for.
-#ifndef TENON_CLI_REQUEST_H
-#define TENON_CLI_REQUEST_H
+#pragma once
 
 #include "tenon.h"
 
@@ -70,5 +69,3 @@ typedef struct Request {
 // words[0] is the command's name. Dies at a flag that is not in `allowed`.
 Request request_parse(int count, char **words, int allowed);
 void request_free(Request *request);
-
-#endif

@@ -1,6 +1,5 @@
 // What the command asks of this machine. All its calls to the operating system are here.
-#ifndef TENON_CLI_SYSTEM_H
-#define TENON_CLI_SYSTEM_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ bool is_same_file(const char *path, const char *other);
 intmax_t file_bytes(const char *path);
 void check_can_create(const char *path);
 void make_directories(const char *directory);
-
-#endif

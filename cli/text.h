@@ -1,7 +1,6 @@
 // Small helpers for text. What came from a file is printed through these, so that it cannot steer
 // the terminal.
-#ifndef TENON_CLI_TEXT_H
-#define TENON_CLI_TEXT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -16,5 +15,3 @@ void text_print_lines(FILE *stream, const char *text);
 void text_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 bool equal(const char *a, const char *b);
-
-#endif

@@ -1,6 +1,5 @@
 // Looking into values and copying them, in terms of tenon.h alone.
-#ifndef TENON_CLI_VALUES_H
-#define TENON_CLI_VALUES_H
+#pragma once
 
 #include "tenon.h"
 
@@ -31,5 +30,3 @@ double tensor_number(const tenon_value *tensor, size_t position);
 
 // The number must be in the dtype's range. What does not fit of its fraction is cut off.
 void tensor_set_number(tenon_value *tensor, size_t position, double number);
-
-#endif

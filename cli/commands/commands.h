@@ -1,6 +1,5 @@
 // The commands. Each returns when it has succeeded, and dies otherwise.
-#ifndef TENON_CLI_COMMANDS_H
-#define TENON_CLI_COMMANDS_H
+#pragma once
 
 #include "request.h"
 
@@ -10,5 +9,3 @@ void command_bench(const Request *request);
 void command_compile(const Request *request);
 void command_rewrite(const Request *request);
 void command_info(const Request *request);
-
-#endif

@@ -1,6 +1,5 @@
 // Whether two runs of one model gave the same values, apart from rounding.
-#ifndef TENON_CLI_COMPARE_H
-#define TENON_CLI_COMPARE_H
+#pragma once
 
 #include "tenon.h"
 
@@ -12,5 +11,3 @@ typedef struct Comparison {
 } Comparison;
 
 bool compare_values(Comparison *comparison, const tenon_value *actual, const tenon_value *expected);
-
-#endif

@@ -1,6 +1,5 @@
 // The inputs of a model: read from the command line, or made up.
-#ifndef TENON_CLI_INPUTS_H
-#define TENON_CLI_INPUTS_H
+#pragma once
 
 #include "inputs/ranges.h"
 #include "program.h"
@@ -28,5 +27,3 @@ typedef struct Outcome {
 // As inputs_try with missing inputs made up, for the ranges' present sizes. It prints nothing, and
 // lives through a trial that fails.
 Outcome inputs_try_sizes(Program *program, Ranges *ranges, Trial trial, void *context);
-
-#endif

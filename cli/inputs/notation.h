@@ -1,6 +1,5 @@
 // Values as the command line writes them, and made-up ones.
-#ifndef TENON_CLI_NOTATION_H
-#define TENON_CLI_NOTATION_H
+#pragma once
 
 #include "inputs/ranges.h"
 #include "tenon.h"
@@ -27,5 +26,3 @@ void read_value(Reader *reader, tenon_value *value, const char *text);
 
 void make_up_tensor(Reader *reader, tenon_value *value, tenon_dtype dtype, int rank,
                     const int64_t *sizes);
-
-#endif

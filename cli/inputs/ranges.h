@@ -1,6 +1,5 @@
 // The ranges in one call's inputs, and a walk through the combinations of their sizes.
-#ifndef TENON_CLI_RANGES_H
-#define TENON_CLI_RANGES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -40,5 +39,3 @@ void ranges_print(const Ranges *ranges);
 
 // "3 by 17": the present size of each range. The caller frees it.
 char *ranges_position(const Ranges *ranges);
-
-#endif

@@ -10,8 +10,7 @@
 //
 // As in Python's own API, a function that fails sets an exception and returns -1 or NULL, and the
 // GIL is held unless a comment says otherwise.
-#ifndef TENON_NATIVE_H
-#define TENON_NATIVE_H
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -54,5 +53,3 @@ PyObject *program_use_bundle(PyObject *self, PyObject *arguments);
 PyObject *rewrite_graph(PyObject *module, PyObject *arguments);
 PyObject *restore_writes(PyObject *module, PyObject *arguments);
 PyObject *operator_effects_of(PyObject *module, PyObject *arguments);
-
-#endif

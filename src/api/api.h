@@ -1,6 +1,5 @@
 // What the files that implement tenon.h share.
-#ifndef TENON_API_API_H
-#define TENON_API_API_H
+#pragma once
 
 #include "run/model.h"
 
@@ -11,5 +10,3 @@ void options_read_environment(tenon_options *options);
 
 // `what` can be done only before the model's first instance.
 Status model_check_unused(const tenon_model *model, const char *what);
-
-#endif

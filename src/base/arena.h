@@ -1,7 +1,6 @@
 // Memory that is freed all at once, and arrays that grow in it. A zeroed Arena or array is empty
 // and ready. Allocation never returns NULL: it fails (status.h).
-#ifndef TENON_BASE_ARENA_H
-#define TENON_BASE_ARENA_H
+#pragma once
 
 #include <stddef.h>
 
@@ -49,5 +48,3 @@ void sort_distinct(IntArray *array);
 
 // The id of nothing, in any array that names its items by index.
 enum { NONE = -1 };
-
-#endif

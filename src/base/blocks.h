@@ -1,8 +1,7 @@
 // Small blocks of memory for run-time values. A call makes and drops the same few each time, so a
 // thread keeps those that it is given back, and a warm call never reaches malloc for one. They
 // belong to the thread and not to an instance, because a value may outlive its instance.
-#ifndef TENON_BASE_BLOCKS_H
-#define TENON_BASE_BLOCKS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -10,5 +9,3 @@
 void *block_take(size_t bytes);
 // `bytes` must be what block_take was asked for. Any thread may give a block back.
 void block_give(void *block, size_t bytes);
-
-#endif

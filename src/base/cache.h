@@ -1,7 +1,6 @@
 // Values that threads share, found by a key. A value lives while anything holds it. After that it
 // is idle, and is kept until idle values pass a limit in bytes: the longest idle goes first.
-#ifndef TENON_BASE_CACHE_H
-#define TENON_BASE_CACHE_H
+#pragma once
 
 #include "base/text.h"
 
@@ -33,5 +32,3 @@ void cache_hold(void *value);
 void cache_release(void *value);
 // Destroys the idle values.
 void cache_trim(Cache *cache);
-
-#endif

@@ -1,6 +1,5 @@
 // Finding a library that Tenon opens at run time, such as LLVM or the CUDA driver.
-#ifndef TENON_BASE_LIBRARY_H
-#define TENON_BASE_LIBRARY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -19,5 +18,3 @@ bool library_from_variable(Library *library, const char *variable);
 // The second looks in the system's places, then in those given to tenon_add_library_directory.
 bool library_from_process(Library *library, const char *name);
 bool library_from_directories(Library *library, const char *name);
-
-#endif

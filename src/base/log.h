@@ -1,6 +1,5 @@
 // The library's only output: warnings, and the dumps that TENON_DUMP asks for.
-#ifndef TENON_BASE_LOG_H
-#define TENON_BASE_LOG_H
+#pragma once
 
 #include "base/text.h"
 
@@ -12,5 +11,3 @@ void log_warning_once(const char *message);
 bool dump_wanted(const char *stage);
 bool dumps_are_on(void);
 void dump(Arena *arena, const char *stage, const char *body);
-
-#endif

@@ -1,6 +1,5 @@
 // The counters behind tenon_stat.
-#ifndef TENON_BASE_STATS_H
-#define TENON_BASE_STATS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -15,5 +14,3 @@ typedef enum Stat {
 } Stat;
 
 void stat_add(Stat stat, int64_t amount);
-
-#endif

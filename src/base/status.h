@@ -2,8 +2,7 @@
 // `fail`, which jumps back to the nearest `attempt`; the owner of the arena then frees it. Code
 // that holds other resources, and the warm call path, return the status that `set_error` gives
 // instead. A broken invariant is neither: it asserts.
-#ifndef TENON_BASE_STATUS_H
-#define TENON_BASE_STATUS_H
+#pragma once
 
 #include "tenon.h"
 
@@ -25,5 +24,3 @@ Status set_error(Status status, const char *format, ...) PRINTF_LIKE(2);
 
 Status set_out_of_memory(size_t bytes);
 _Noreturn void fail_out_of_memory(size_t bytes);
-
-#endif

@@ -1,7 +1,6 @@
 // A hash table from bytes to ids, in an arena. A zeroed Table is empty. Keys are copied, and are
 // compared as bytes, so a struct used as a key must have no padding.
-#ifndef TENON_BASE_TABLE_H
-#define TENON_BASE_TABLE_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -21,5 +20,3 @@ int table_find(const Table *table, const void *key, size_t bytes);
 
 // Where the key's id is kept: NONE if the key is new. Valid until the table's next new key.
 int *table_place(Arena *arena, Table *table, const void *key, size_t bytes);
-
-#endif

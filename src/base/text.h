@@ -1,6 +1,5 @@
 // Text that grows in an arena. Start one as `Text text = {.arena = arena}`.
-#ifndef TENON_BASE_TEXT_H
-#define TENON_BASE_TEXT_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/element/dtype.h"
@@ -42,5 +41,3 @@ Status text_produce(void (*write)(Text *text, const void *context), const void *
                     char **out);
 
 const char *arena_print(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
-
-#endif

@@ -2,8 +2,7 @@
 //
 // Format 1 has these records (records.h): "1"; the build's name; the CPU levels, each followed by a
 // space; then a key and its value, again and again. Every later format starts with the same two.
-#ifndef TENON_CODE_BUNDLE_H
-#define TENON_CODE_BUNDLE_H
+#pragma once
 
 #include "base/table.h"
 #include "code/records.h"
@@ -28,5 +27,3 @@ Bytes bundle_file(Arena *arena, const char *path);
 // TENON_ERROR_UNSUPPORTED for a sound bundle that another build wrote.
 void bundle_read(Bundle *bundle, Bytes bytes, const char *path);
 void bundle_write(Arena *arena, const Bundle *bundle, const char *path);
-
-#endif

@@ -1,8 +1,7 @@
 // The disk cache: bytes by key, shared by the processes of one user. It holds code, so it is used
 // only where nobody else could have written. It is disposable: whatever goes wrong is a miss, and a
 // directory that cannot be used gets one warning. These fail only for want of memory.
-#ifndef TENON_CODE_DISK_H
-#define TENON_CODE_DISK_H
+#pragma once
 
 #include "base/text.h"
 
@@ -12,5 +11,3 @@ void disk_write(Arena *arena, Bytes key, Bytes value);
 
 // Where it is and how large it may grow, or why it is off.
 void disk_describe(Text *text);
-
-#endif

@@ -1,7 +1,6 @@
 // The shapes that a model has met, as the preconditions under which each launch site got its code.
 // It only ever gives advice: code is right under any precondition that holds.
-#ifndef TENON_CODE_HISTORY_H
-#define TENON_CODE_HISTORY_H
+#pragma once
 
 #include "kernel/widen.h"
 
@@ -40,5 +39,3 @@ void history_write(const History *history, Text *bytes);
 // Adds what the bytes hold. They may be any bytes.
 void history_read(History *history, Bytes bytes);
 void history_clear(History *history);
-
-#endif

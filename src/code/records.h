@@ -1,8 +1,7 @@
 // The form of the files that hold kernels: a line that says what the file is, then records, each
 // a 64-bit length and that many bytes, then the XXH3 128-bit hash of all that. Lengths are
 // little-endian, as every machine is that Tenon runs on.
-#ifndef TENON_CODE_RECORDS_H
-#define TENON_CODE_RECORDS_H
+#pragma once
 
 #include "base/text.h"
 #include "os/files.h"
@@ -30,5 +29,3 @@ int read_whole_file(Arena *arena, File directory, const char *path, Bytes *bytes
 // Other processes see the old file or the new one, whole, even if this one is killed. `mode` is
 // OPEN_NEW or OPEN_NEW_PRIVATE.
 int replace_file(Arena *arena, File directory, const char *path, Bytes bytes, OpenMode mode);
-
-#endif

@@ -1,7 +1,6 @@
 // Resolving makes scheduled kernels runnable. For each it finds the routines of one of its forms,
 // or else leaves it to the interpreter.
-#ifndef TENON_CODE_RESOLVE_H
-#define TENON_CODE_RESOLVE_H
+#pragma once
 
 #include "code/routines.h"
 #include "compile/schedule.h"
@@ -28,5 +27,3 @@ bool resolver_finish(Resolver *resolver);
 
 // Instead of those two, this adds the routines of every form to a bundle.
 void add_scheduled_to_bundle(const Scheduler *scheduler, Bundle *bundle);
-
-#endif

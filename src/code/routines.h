@@ -1,7 +1,6 @@
 // Where routines come from: memory, the model's bundle, the disk, or else a compiler. Those that
 // must be compiled are first only ordered, so that all of a plan's can be compiled in parallel.
-#ifndef TENON_CODE_ROUTINES_H
-#define TENON_CODE_ROUTINES_H
+#pragma once
 
 #include "code/bundle.h"
 #include "target/routine.h"
@@ -37,5 +36,3 @@ void routines_add_to_bundle(Arena *arena, Bundle *bundle, const Blueprint *bluep
 void held_release(Held *held);
 // Frees the routines that no plan holds.
 void routines_trim(void);
-
-#endif

@@ -2,8 +2,7 @@
 // draft, which of its numbers are passed at launch rather than compiled in (kernel/widen.h). It
 // goes by the history of the kernel's site, so that shapes that were met before find their
 // routines.
-#ifndef TENON_CODE_WIDENING_H
-#define TENON_CODE_WIDENING_H
+#pragma once
 
 #include "code/history.h"
 #include "compile/draft.h"
@@ -34,5 +33,3 @@ Widening widen_draft(Arena *arena, const Widener *widener, const Draft *draft, S
 static inline const Policy *policy_for(Sizing sizing) {
     return sizing == SIZING_EXACT ? &FOR_EXACT_SIZES : &FOR_VARYING_SIZES;
 }
-
-#endif

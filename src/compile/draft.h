@@ -3,8 +3,7 @@
 // cache, asks for no code and touches no device, so it can be printed, compared and thrown away.
 //
 // Widening, bundles and `explain` read drafts. The linker (run/link/link.h) makes a plan of one.
-#ifndef TENON_COMPILE_DRAFT_H
-#define TENON_COMPILE_DRAFT_H
+#pragma once
 
 #include "compile/label.h"
 #include "compile/memory.h"
@@ -41,5 +40,3 @@ void draft_print_primitives(const Draft *draft, Text *text);
 void draft_print_groups(const Draft *draft, Text *text);
 void draft_print_kernels(const Draft *draft, Text *text);
 void draft_print_launches(const Draft *draft, Text *text);
-
-#endif

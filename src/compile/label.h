@@ -1,6 +1,5 @@
 // What a launch is called in reports and profiles, and whose work it does.
-#ifndef TENON_COMPILE_LABEL_H
-#define TENON_COMPILE_LABEL_H
+#pragma once
 
 #include "fuse/chain.h"
 #include "trace/program.h"
@@ -14,5 +13,3 @@ typedef struct Label {
 // One for each launch.
 Label *label_launches(Arena *arena, const Program *program, const Partition *partition,
                       Chains launches);
-
-#endif

@@ -1,7 +1,6 @@
 // The memory planner: where each buffer of a draft lies. Views and containers are gone by now, so a
 // buffer is in use exactly from the first launch that binds it to the last.
-#ifndef TENON_COMPILE_MEMORY_H
-#define TENON_COMPILE_MEMORY_H
+#pragma once
 
 #include "fuse/chain.h"
 #include "trace/live_outs.h"
@@ -42,5 +41,3 @@ int memory_slab_of(const MemoryPlan *plan, Device device);
 // memory_verify.c: fails with TENON_ERROR_INVALID if a launch could find a buffer overwritten.
 void memory_verify(Arena *arena, const Partition *partition, Chains launches,
                    const MemoryPlan *plan);
-
-#endif

@@ -1,7 +1,6 @@
 // Scheduling asks each kernel's target how to run it, and makes a nest of each chain. The result is
 // Code, and a list of the routines that it needs. Like compiling a draft, this reads no cache.
-#ifndef TENON_COMPILE_SCHEDULE_H
-#define TENON_COMPILE_SCHEDULE_H
+#pragma once
 
 #include "compile/draft.h"
 #include "kernel/widen.h"
@@ -46,5 +45,3 @@ void launch_print_schedule(const ScheduledLaunch *launch, int number, Text *text
 // One for each of the draft's launches. `widened` has one for each of its kernels.
 ScheduledLaunch *schedule_launches(Scheduler *scheduler, const Draft *draft,
                                    const Widened *widened);
-
-#endif

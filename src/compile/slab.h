@@ -1,6 +1,5 @@
 // Packs buffers with known lifetimes into one slab.
-#ifndef TENON_COMPILE_SLAB_H
-#define TENON_COMPILE_SLAB_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -19,5 +18,3 @@ typedef struct Lifetime {
 int64_t slab_place(Arena *arena, Lifetime *lifetimes, int count);
 // The most bytes that are in use at once.
 int64_t slab_peak(Arena *arena, const Lifetime *lifetimes, int count);
-
-#endif

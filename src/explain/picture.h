@@ -1,7 +1,6 @@
 // The picture of `explain`, in Graphviz's language: a box for each launch and each operator that
 // runs outside the kernels, and an arrow for each value that passes through memory.
-#ifndef TENON_EXPLAIN_PICTURE_H
-#define TENON_EXPLAIN_PICTURE_H
+#pragma once
 
 #include "fuse/chain.h"
 #include "trace/trace.h"
@@ -18,5 +17,3 @@ void picture_launch(Picture *picture, const Chain *chain, const char *title, Int
 void picture_exit(Picture *picture, const char *details);
 
 const Text *picture_finish(Picture *picture, const char *caption);
-
-#endif

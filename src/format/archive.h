@@ -1,6 +1,5 @@
 // The zip container of .pt2 and TorchScript files, and the tensors in it.
-#ifndef TENON_FORMAT_ARCHIVE_H
-#define TENON_FORMAT_ARCHIVE_H
+#pragma once
 
 #include "format/module.h"
 
@@ -27,5 +26,3 @@ Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
 // The loaders, which fill in the module.
 void read_exported(Module *module, Archive *archive);
 void read_torchscript(Module *module, Archive *archive);
-
-#endif

@@ -1,8 +1,7 @@
 // A module: what a file holds, in the terms that the runtime knows. Each method is a Graph, with
 // every call inlined. A weight is an input of that Graph which is bound to a constant, and whatever
 // a method may change lives in one list, the state, of which each instance has a copy.
-#ifndef TENON_FORMAT_MODULE_H
-#define TENON_FORMAT_MODULE_H
+#pragma once
 
 #include "graph/graph.h"
 #include "passes/effects.h"
@@ -92,5 +91,3 @@ void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const 
 
 // Verifies the Graph, and adds the method to the module.
 void method_end(MethodBuilder *m, const int *results, int result_count);
-
-#endif

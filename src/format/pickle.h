@@ -1,6 +1,5 @@
 // Reads TorchScript's pickles as plain data. It knows a closed list of globals, and runs nothing.
-#ifndef TENON_FORMAT_PICKLE_H
-#define TENON_FORMAT_PICKLE_H
+#pragma once
 
 #include "format/archive.h"
 
@@ -29,5 +28,3 @@ typedef struct Pickled {
 // Reads NAME.pkl, whose tensors are in NAME/. The name is "data", "constants" or "traced_inputs",
 // whose tensors have sizes but no data.
 const Pickled *pickle_read(Module *module, Archive *archive, const char *name);
-
-#endif

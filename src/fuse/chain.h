@@ -5,8 +5,7 @@
 //
 // This pass finds such *chains*. The scheduler chooses the height of a band, and makes a nest of
 // each chain (target/nest.h).
-#ifndef TENON_FUSE_CHAIN_H
-#define TENON_FUSE_CHAIN_H
+#pragma once
 
 #include "fuse/lower.h"
 
@@ -40,5 +39,3 @@ bool chain_passes(const Chain *chain, Prim prim);
 static inline const Lowered *chain_last(const Chain *chain) {
     return chain->members.items[chain->members.count - 1].lowered;
 }
-
-#endif

@@ -1,7 +1,6 @@
 // The cost model: work repeated against bytes moved. Costs are in the unit of op_cost, the cycles
 // that a vector takes, times a number of elements.
-#ifndef TENON_FUSE_COST_H
-#define TENON_FUSE_COST_H
+#pragma once
 
 #include "fuse/group.h"
 
@@ -38,5 +37,3 @@ double cost_share_of_piece(const Indices *x, const Group *group, const PrimNode 
 // What a group wastes on one element of a cat by computing several pieces and picking one.
 double cost_of_picking(const Indices *x, const Group *group, const Cost *costs, const PrimNode *cat,
                        const CatIndex *parts);
-
-#endif

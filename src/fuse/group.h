@@ -3,8 +3,7 @@
 // It starts as one flat loop. Each index that it computes *cuts* that loop where the index divides
 // the loop's variable, and the stretches between cuts become the kernel's axes. If the group
 // computes a reduction, the axes that number its results are the *rows*, and are the outer ones.
-#ifndef TENON_FUSE_GROUP_H
-#define TENON_FUSE_GROUP_H
+#pragma once
 
 #include "fuse/index.h"
 #include "fuse/tuning.h"
@@ -106,5 +105,3 @@ bool group_can_store(Indices *x, const Group *group, Index at, int64_t count, Ro
 // Whether one loop nest serves both groups about as well as their own.
 bool group_can_merge(Indices *x, const Group *a, const Group *b);
 void group_absorb(Indices *x, Group *group, const Group *other);
-
-#endif

@@ -5,8 +5,7 @@
 // by its strides; where the sizes divide evenly, that only splits and scales digits. So any chain
 // of views stays one sum, and the points at which digits were cut become the kernel's axes. Only
 // where sizes do not divide does a kernel have to divide at run time.
-#ifndef TENON_FUSE_INDEX_H
-#define TENON_FUSE_INDEX_H
+#pragma once
 
 #include "prim/prim.h"
 
@@ -101,5 +100,3 @@ typedef struct RowSplit {
 } RowSplit;
 
 bool index_split_rows(Indices *x, Index at, int64_t group_count, RowSplit *split);
-
-#endif

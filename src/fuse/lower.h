@@ -1,6 +1,5 @@
 // Turns a group into a kernel.
-#ifndef TENON_FUSE_LOWER_H
-#define TENON_FUSE_LOWER_H
+#pragma once
 
 #include "fuse/partition.h"
 #include "kernel/kernel.h"
@@ -24,5 +23,3 @@ typedef struct Lowered {
 Lowered lower_group(Arena *arena, Partition *partition, const Group *group);
 // Its loop, and the primitives that it computes and stores.
 void group_print(const Lowered *lowered, Text *text);
-
-#endif

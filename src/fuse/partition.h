@@ -1,6 +1,5 @@
 // Decides which primitives are stored, and which kernel computes what.
-#ifndef TENON_FUSE_PARTITION_H
-#define TENON_FUSE_PARTITION_H
+#pragma once
 
 #include "fuse/group.h"
 
@@ -25,5 +24,3 @@ typedef struct Partition {
 } Partition;
 
 Partition *partition(Arena *arena, const PartitionRequest *request);
-
-#endif

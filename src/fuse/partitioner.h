@@ -1,6 +1,5 @@
 // What the files of the partitioner share. partition.c tells how it works.
-#ifndef TENON_FUSE_PARTITIONER_H
-#define TENON_FUSE_PARTITIONER_H
+#pragma once
 
 #include "fuse/cost.h"
 #include "fuse/partition.h"
@@ -80,5 +79,3 @@ bool make_reads_safe(Partitioner *p, Prim prim);
 
 // Puts the groups in order, and merges independent ones that run over the same loops.
 void order_groups(Partitioner *p, Partition *result);
-
-#endif

@@ -1,7 +1,6 @@
 // The numbers that steer the partitioner, each with its reason. Changing one changes which kernels
 // there are, but not what they compute. Those that differ once sizes vary are in prim/policy.c.
-#ifndef TENON_FUSE_TUNING_H
-#define TENON_FUSE_TUNING_H
+#pragma once
 
 // ---- Costs, in the unit of op_cost: the cycles that one vector takes ----
 enum {
@@ -40,5 +39,3 @@ enum {
     // have at most this many columns.
     WIDEST_CHAINED_FACTOR = 256
 };
-
-#endif

@@ -5,13 +5,10 @@
 //   - Products that share their left operand, as a query, key and value do, become one.
 //
 // The new weights are frozen primitives like any other, so the prologue computes them.
-#ifndef TENON_FUSE_WEIGHTS_H
-#define TENON_FUSE_WEIGHTS_H
+#pragma once
 
 #include "prim/prim.h"
 
 // Replaces the graph, and returns where each primitive went. The roots and every uniform primitive
 // are kept. If there is nothing to rewrite, it returns NULL.
 const Prim *rewrite_weights(PrimGraph *g, IntArray roots);
-
-#endif

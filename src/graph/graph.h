@@ -1,8 +1,7 @@
 // Graph: a program as a front end gives it. It is TorchScript's IR: operators named by string, SSA
 // variables, and blocks nested in `prim::If` and `prim::Loop`. Nothing here knows what an operator
 // does; the tracer finds that out. Everything lives in the Graph's arena.
-#ifndef TENON_GRAPH_GRAPH_H
-#define TENON_GRAPH_GRAPH_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/datum/datum.h"
@@ -106,5 +105,3 @@ bool block_has_node(const Block *block, bool (*fits)(const Node *));
 const Datum *graph_constant(const Graph *graph, int variable);
 // For messages: "model.ir:7:14: aten::add", or "f.py:3:0: aten::add" where the node has a place.
 const char *node_describe(Arena *arena, const Graph *graph, const Node *node);
-
-#endif

@@ -1,6 +1,5 @@
 // Tests on names, such as those of operators, types and an archive's entries.
-#ifndef TENON_GRAPH_NAMES_H
-#define TENON_GRAPH_NAMES_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@ bool starts_with(const char *name, const char *prefix);
 const char *after_prefix(const char *name, const char *prefix);
 // `names` is a list with a space before and after each name.
 bool is_listed(const char *names, const char *name);
-
-#endif

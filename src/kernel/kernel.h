@@ -11,8 +11,7 @@
 //
 // Every extent, stride and offset is a slot. A pinned slot is compiled in; any other is passed when
 // the kernel is launched, so that one piece of machine code can serve many shapes.
-#ifndef TENON_KERNEL_KERNEL_H
-#define TENON_KERNEL_KERNEL_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/element/op.h"
@@ -211,5 +210,3 @@ void kernel_identity(const Kernel *k, Text *bytes);
 void kernel_print(const Kernel *k, Text *text);
 // Fails with TENON_ERROR_INVALID if the types or axes of an instruction are inconsistent.
 void kernel_verify(const Kernel *k);
-
-#endif

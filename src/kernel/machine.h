@@ -1,7 +1,6 @@
 // What code generation needs to know about a CPU. Code is generated for a level, such as
 // x86-64-v3, rather than for one model, so that it can be kept and moved.
-#ifndef TENON_KERNEL_MACHINE_H
-#define TENON_KERNEL_MACHINE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -27,5 +26,3 @@ const Machine *machine_below(const Machine *machine);
 
 // The best level that this CPU runs, or the lower one that TENON_CPU names.
 const Machine *machine_native(void);
-
-#endif

@@ -1,7 +1,6 @@
 // A slice is a kernel that does another's work, or part of it, for one box of its axes. Code that
 // works block by block is made from slices, and they are compiled like any other kernel.
-#ifndef TENON_KERNEL_SLICE_H
-#define TENON_KERNEL_SLICE_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -59,5 +58,3 @@ void slice_arguments(const Slice *slice, const Argument *arguments, const Box *b
 // Where an access is at the start of a box, which is 0 along all but these axes.
 void *box_address(const Kernel *k, const Access *access, const Argument *arguments, const Box *box,
                   AxisSet axes);
-
-#endif

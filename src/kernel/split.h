@@ -1,8 +1,7 @@
 // Splits a kernel's outer axes where a comparison of an axis changes its answer, as it does between
 // the pieces of a cat. Within a part the answer is known, so a part computes only its own piece and
 // needs no masks.
-#ifndef TENON_KERNEL_SPLIT_H
-#define TENON_KERNEL_SPLIT_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -16,5 +15,3 @@ typedef struct Parts {
 
 // Only comparisons that involve no passed slot are used.
 Parts kernel_split(Arena *arena, const Kernel *k);
-
-#endif

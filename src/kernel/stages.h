@@ -1,7 +1,6 @@
 // The order in which a kernel's effects, its reductions and stores, happen at each outer point.
 // A softmax has three stages: the maximum, the sum that needs it, and the store that needs both.
-#ifndef TENON_KERNEL_STAGES_H
-#define TENON_KERNEL_STAGES_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -31,5 +30,3 @@ static inline DType held_dtype(const Instr *instr) {
 // Extends `marked` to everything that the marked instructions are computed from. The search does
 // not enter an instruction for which `given` (which may be NULL) holds, nor any reduction.
 void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given);
-
-#endif

@@ -1,8 +1,7 @@
 // Writes a contraction's products out as multiply-adds. With all of a short one written out, the
 // kernel is pointwise: the best form of a depthwise convolution, where lanes share no factor. With
 // a few at a time, a long one adds to its totals that much less often.
-#ifndef TENON_KERNEL_UNROLL_H
-#define TENON_KERNEL_UNROLL_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -10,5 +9,3 @@
 // of the next. An axis whose extent is passed is never written out.
 int64_t unrollable_products(const Kernel *kernel, int64_t most);
 Kernel *kernel_unroll(Arena *arena, const Kernel *kernel, int64_t most);
-
-#endif

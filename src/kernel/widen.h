@@ -3,8 +3,7 @@
 // A kernel's *numbers* are its slots and then its constants, and the rest is its *skeleton*. A
 // precondition says which numbers are compiled in. Widening a kernel by one leaves the others to be
 // passed, so all the kernels of that skeleton that meet the precondition have one identity.
-#ifndef TENON_KERNEL_WIDEN_H
-#define TENON_KERNEL_WIDEN_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -47,5 +46,3 @@ Widened kernel_widen(Arena *arena, const Kernel *k, Precondition precondition);
 // A copy whose passed slots have ordinary values that depend on its identity alone, to choose code
 // by.
 Kernel *kernel_typical(Arena *arena, const Kernel *k);
-
-#endif

@@ -1,6 +1,5 @@
 // How many CPUs the process may use, and which instructions they have.
-#ifndef TENON_OS_CPUS_H
-#define TENON_OS_CPUS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -14,6 +13,4 @@ const char *cpu_level(void);
 
 #if defined(__x86_64__)
 bool cpu_has_avx2_and_fma(void);
-#endif
-
 #endif

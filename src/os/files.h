@@ -1,7 +1,6 @@
 // Files and directories. A function that returns an int gives 0 for success, or else an errno. A
 // relative path starts from the open `directory` that comes before it.
-#ifndef TENON_OS_FILES_H
-#define TENON_OS_FILES_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -72,5 +71,3 @@ FileListing *listing_open(File directory, const char *path);
 const char *listing_next(FileListing *listing, FileFacts *facts);
 // Does nothing for NULL.
 void listing_close(FileListing *listing);
-
-#endif

@@ -1,6 +1,5 @@
 // Opening shared libraries at run time. A library is never closed.
-#ifndef TENON_OS_LIBRARIES_H
-#define TENON_OS_LIBRARIES_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -15,5 +14,3 @@ void library_open_matching(const char *pattern);
 
 // Sets the function pointer at `pointer`, and says whether there is such a function.
 bool library_function(void *library, const char *name, void *pointer);
-
-#endif

@@ -1,6 +1,5 @@
 // Memory for tensors, for files and for generated code.
-#ifndef TENON_OS_PAGES_H
-#define TENON_OS_PAGES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -22,5 +21,3 @@ void *pages_map(size_t bytes);
 int pages_make_executable(void *pages, size_t bytes);
 // Does nothing for NULL.
 void pages_unmap(void *pages, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 // Small services of the system: a clock, random numbers, who is running, and the locale.
-#ifndef TENON_OS_PROCESS_H
-#define TENON_OS_PROCESS_H
+#pragma once
 
 #include <locale.h>
 #include <stdint.h>
@@ -20,5 +19,3 @@ typedef locale_t Locale;
 // memory.
 Locale locale_enter_plain(void);
 void locale_restore(Locale previous);
-
-#endif

@@ -1,7 +1,6 @@
 // Threads, and what they need to share memory. C11 has its own, but its mutexes cannot be static
 // and ThreadSanitizer does not see them.
-#ifndef TENON_OS_THREADS_H
-#define TENON_OS_THREADS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -61,5 +60,3 @@ void shared_lock_init(SharedLock *lock);
 void shared_lock_share(SharedLock *lock);
 void shared_lock_take_alone(SharedLock *lock);
 void shared_lock_release(SharedLock *lock);
-
-#endif

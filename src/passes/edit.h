@@ -1,6 +1,5 @@
 // Small edits of a Graph, which the passes share.
-#ifndef TENON_PASSES_EDIT_H
-#define TENON_PASSES_EDIT_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -32,5 +31,3 @@ void node_add_attribute(Graph *graph, Node *node, const char *name, const char *
 bool is_strict_reshape(const Graph *graph, const Node *node);
 // Turns such a node into a `reshape`, which copies where the other would fail.
 void node_let_view_copy(Graph *graph, Node *node);
-
-#endif

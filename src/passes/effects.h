@@ -6,8 +6,7 @@
 //
 // If nobody knows, the operator may write every operand and return it. A wrong "may" only costs an
 // optimisation, while a wrong "does not" would change what the program computes.
-#ifndef TENON_PASSES_EFFECTS_H
-#define TENON_PASSES_EFFECTS_H
+#pragma once
 
 #include "ops/table/effects.h"
 
@@ -28,5 +27,3 @@ const unsigned *effects_of_node(EffectSources *sources, const Graph *graph, cons
 
 // In "aten::" or "prim::".
 bool is_torch_operator(const char *kind);
-
-#endif

@@ -1,7 +1,6 @@
 // Passes that a Graph takes before it is run. The tracer sees one node at a time, with values but
 // no types, and these work out beforehand what it could not tell from that.
-#ifndef TENON_PASSES_PLAIN_H
-#define TENON_PASSES_PLAIN_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -16,5 +15,3 @@ void graph_note_types(Graph *graph);
 // warning, but not in text that the program returns or computes with, which must be PyTorch's. This
 // gives the attribute "exact" to each node that formats text of the second kind.
 void graph_note_exact_text(Graph *graph);
-
-#endif

@@ -1,8 +1,7 @@
 // Rewriting by rules. A rule is two Graphs: a pattern, and a replacement with the same inputs and
 // outputs. rule.c checks a rule and plans the search, match.c finds the matches, and rewrite.c
 // replaces them.
-#ifndef TENON_PASSES_REWRITE_H
-#define TENON_PASSES_REWRITE_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -50,5 +49,3 @@ typedef struct Fate {
 // The fate of each node, in the order of the text: a node comes before those in its blocks.
 Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
                         const RewriteHooks *hooks);
-
-#endif

@@ -4,8 +4,7 @@
 // Graph computes it. Some steps, such as `t`, only rearrange elements; others, such as `select`,
 // narrow to some of them. Views that differ only in their last rearrangements show the same
 // elements. A step that is not understood gives a view that equals no other.
-#ifndef TENON_PASSES_VIEWS_H
-#define TENON_PASSES_VIEWS_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -37,5 +36,3 @@ int view_scattered_into(Views *views, int parent, const Node *scatter);
 
 // Whether two views that have equally many elements are known to have the same ones.
 bool views_share_elements(const Views *views, int a, int b);
-
-#endif

@@ -12,8 +12,7 @@
 //
 // Both passes take the Graph's word that it is functional: an operator that nobody knows is assumed
 // to only read its operands, and to give new tensors.
-#ifndef TENON_PASSES_WRITES_H
-#define TENON_PASSES_WRITES_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -49,5 +48,3 @@ bool builds_sequence(const Node *node);
 // If the node's results may share this operand's memory, whether the passes keep track of that.
 // They do for a view of the first operand, and for the items of one level of lists.
 bool alias_is_followed(const Graph *graph, const Node *node, int position);
-
-#endif

@@ -5,8 +5,7 @@
 // Once its sizes vary (code/widening.h), all shapes must lead to the same kernels, so that they can
 // share code. No choice may then depend on whether a size passes a threshold, and each is made as
 // it would be for large sizes.
-#ifndef TENON_PRIM_POLICY_H
-#define TENON_PRIM_POLICY_H
+#pragma once
 
 #include "prim/prim.h"
 
@@ -58,5 +57,3 @@ int64_t policy_piece_length(const PrimGraph *g, Device device, int64_t count, in
 // keys that none of its queries sees. This is the length of a part.
 enum { MOST_CAUSAL_PARTS = 4 };
 int64_t policy_causal_part_length(const PrimGraph *g, int64_t queries);
-
-#endif

@@ -3,8 +3,7 @@
 // A primitive is a flat array of `count` elements. Shapes live only in views, so a reshape costs
 // nothing, and a broadcast, a transpose and a slice are all one primitive. A uniform primitive has
 // one value and stands for an array of any length; run-time ints and floats are these too.
-#ifndef TENON_PRIM_PRIM_H
-#define TENON_PRIM_PRIM_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/datum/layout.h"
@@ -229,5 +228,3 @@ void prim_mark_operands(const PrimGraph *g, bool *marked);
 void prim_graph_print(const PrimGraph *g, Text *text);
 // Fails with TENON_ERROR_INVALID if types, counts or the rules for memory are broken.
 void prim_graph_verify(const PrimGraph *g);
-
-#endif

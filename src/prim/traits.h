@@ -1,7 +1,6 @@
 // What the passes need to know about a kind of device. Each target states its own
 // (target/target.h), so that a pass reads a trait and never asks which target it serves.
-#ifndef TENON_PRIM_TRAITS_H
-#define TENON_PRIM_TRAITS_H
+#pragma once
 
 #include "base/datum/device.h"
 
@@ -43,5 +42,3 @@ typedef struct Traits {
 } Traits;
 
 typedef const Traits *(*TraitsFinder)(Device device);
-
-#endif

@@ -1,7 +1,6 @@
 // Each launch and each host operator is an event, which an observer may be told of and a profile
 // may time.
-#ifndef TENON_RUN_EVENTS_H
-#define TENON_RUN_EVENTS_H
+#pragma once
 
 #include "os/process.h"
 #include "run/model.h"
@@ -35,5 +34,3 @@ static inline Status event_end(const tenon_event *event, Status status) {
                ? instance->add_time(instance->profile, event, seconds)
                : status;
 }
-
-#endif

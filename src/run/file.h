@@ -1,6 +1,5 @@
 // The bytes of a model's file, in which its weights lie.
-#ifndef TENON_RUN_FILE_H
-#define TENON_RUN_FILE_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/status.h"
@@ -22,5 +21,3 @@ void model_file_open(ModelFile *file, Arena *arena, const char *path, bool maps)
 // Fails if the bytes are no longer those that were opened. Reading them could then end the process.
 Status model_file_check(const ModelFile *file, const char *name);
 void model_file_close(ModelFile *file);
-
-#endif

@@ -1,6 +1,5 @@
 // A model is shared between threads; an instance is one thread's.
-#ifndef TENON_RUN_MODEL_H
-#define TENON_RUN_MODEL_H
+#pragma once
 
 #include "format/module.h"
 #include "run/file.h"
@@ -199,5 +198,3 @@ Status run_on_host(tenon_instance *instance, const Plan *plan);
 // Numbers get their declared types, unless `type` is NULL. A container is copied only if one in it
 // has to change.
 Status assign_argument(Datum *place, const Datum *argument, const Type *type);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // Plans are counted. The list holds each, and so does an instance the one that it used last at each
 // step. A warm call therefore takes no lock, and a plan that is evicted lives until nobody runs it.
-#ifndef TENON_RUN_PLANS_H
-#define TENON_RUN_PLANS_H
+#pragma once
 
 #include "run/model.h"
 
@@ -15,5 +14,3 @@ Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan *
 // Any thread may do this for a model, at any time.
 void plans_forget(tenon_model *model);
 void plans_let_go(tenon_instance *instance);
-
-#endif

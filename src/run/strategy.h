@@ -1,7 +1,6 @@
 // Which draft a model links, and how it is widened: one whose code it has already if there is one,
 // else exact kernels for its first shapes, and widened ones from then on.
-#ifndef TENON_RUN_STRATEGY_H
-#define TENON_RUN_STRATEGY_H
+#pragma once
 
 #include "run/model.h"
 
@@ -36,5 +35,3 @@ Exit add_region_to_bundle(RegionCall call, Bundle *bundle, History *history, Mac
 
 // Under which a bundle keeps the model's history. It is the same whatever the sizes in the Graph.
 Bytes history_key(Arena *arena, const tenon_model *model);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // A target's scheduler makes the Code and lists the routines that it needs. The linker finds those
 // and fills them in (code/resolve.h), and only then can it run.
-#ifndef TENON_TARGET_CODE_H
-#define TENON_TARGET_CODE_H
+#pragma once
 
 #include "base/datum/device.h"
 #include "target/routine.h"
@@ -104,5 +103,3 @@ typedef struct Scheduling {
 Code *scheduling_add(Scheduling *scheduling, Code code, Blueprint blueprint);
 // Ends a form, which takes the needs so far.
 Form scheduling_finish(Scheduling *scheduling, Code *code);
-
-#endif

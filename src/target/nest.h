@@ -15,8 +15,7 @@
 //
 // A step is usually a slice of a kernel (kernel/slice.h) with its Code, which may be a nest itself.
 // The extent of any axis may be known only at run time.
-#ifndef TENON_TARGET_NEST_H
-#define TENON_TARGET_NEST_H
+#pragma once
 
 #include "base/datum/layout.h"
 #include "kernel/slice.h"
@@ -109,5 +108,3 @@ static inline int64_t tile_points(const Tile *tile, IntArray axes) {
         points *= tile->box.length[axes.items[i]];
     return points;
 }
-
-#endif

@@ -1,7 +1,6 @@
 // A routine is one function of generated code. It is the unit that is compiled, kept in memory and
 // on disk, and shipped in a bundle, whatever the target.
-#ifndef TENON_TARGET_ROUTINE_H
-#define TENON_TARGET_ROUTINE_H
+#pragma once
 
 #include "base/element/functions.h"
 #include "kernel/kernel.h"
@@ -50,5 +49,3 @@ typedef struct Generator {
 
 // Bytes that are equal exactly when two blueprints give the same code.
 void blueprint_identity(const Blueprint *blueprint, Text *bytes);
-
-#endif

@@ -4,8 +4,7 @@
 //
 // The interpreter is not one of these, because it has no device of its own. It only makes another
 // kind of Code (interpreter/interpreter.h), which any target can launch.
-#ifndef TENON_TARGET_TARGET_H
-#define TENON_TARGET_TARGET_H
+#pragma once
 
 #include "base/datum/datum.h"
 #include "prim/traits.h"
@@ -62,5 +61,3 @@ Status queue_copy_and_wait(const Queue *queue, void *to, const void *from, size_
 // These two are for every target.
 Status targets_synchronize(void);
 void targets_trim(void);
-
-#endif

@@ -1,8 +1,7 @@
 // LiveOuts: recipes for the run-time values that outlive a region. Following them in order rebuilds
 // the traced values with eager's aliasing: one storage becomes one allocation, and one tensor or
 // list one object.
-#ifndef TENON_TRACE_LIVE_OUTS_H
-#define TENON_TRACE_LIVE_OUTS_H
+#pragma once
 
 #include "value/value.h"
 
@@ -40,5 +39,3 @@ typedef struct LiveOuts {
 int live_out_of(LiveOuts *live_outs, Value value);
 // Adds the changes to lists that came from sources. They go last, as they may drop other sources.
 void live_outs_add_changes(LiveOuts *live_outs);
-
-#endif

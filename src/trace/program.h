@@ -1,7 +1,6 @@
 // A Graph laid out as numbered steps with jumps, so that a place in it is one int, from which a
 // trace can resume.
-#ifndef TENON_TRACE_PROGRAM_H
-#define TENON_TRACE_PROGRAM_H
+#pragma once
 
 #include "ops/table/operator.h"
 
@@ -42,5 +41,3 @@ typedef struct Program {
 } Program;
 
 Program *program_create(Arena *arena, const Graph *graph);
-
-#endif

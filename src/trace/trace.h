@@ -1,7 +1,6 @@
 // The tracer walks a Program with the values of one call, and records tensor work as primitives.
 // It goes as far as it can without running anything: that stretch is a region.
-#ifndef TENON_TRACE_TRACE_H
-#define TENON_TRACE_TRACE_H
+#pragma once
 
 #include "trace/live_outs.h"
 #include "trace/program.h"
@@ -51,5 +50,3 @@ typedef struct Region {
 Region *trace_region(Arena *arena, const TraceRequest *request);
 // After a pass has replaced the graph: `moved` says where each primitive went. NULL is no change.
 void region_renumber(Region *region, const Prim *moved);
-
-#endif

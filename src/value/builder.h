@@ -1,6 +1,5 @@
 // The record of one trace: the primitives that it made, and what it assumed about its inputs.
-#ifndef TENON_VALUE_BUILDER_H
-#define TENON_VALUE_BUILDER_H
+#pragma once
 
 #include "base/datum/datum.h"
 #include "prim/prim.h"
@@ -84,5 +83,3 @@ void undo_effects_since(Builder *b, Effects before);
 #define unsupported(...) fail(TENON_ERROR_UNSUPPORTED, __VA_ARGS__)
 // Refuses the operator, as eager would.
 #define invalid(...) fail(TENON_ERROR_INVALID, __VA_ARGS__)
-
-#endif

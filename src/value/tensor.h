@@ -1,8 +1,7 @@
 // A traced tensor is a view of a version of a storage. Its layout is eager's, though its storage
 // may never exist. A write gives the storage a new version, which every view of it then sees;
 // primitives themselves never change.
-#ifndef TENON_VALUE_TENSOR_H
-#define TENON_VALUE_TENSOR_H
+#pragma once
 
 #include "value/builder.h"
 
@@ -79,5 +78,3 @@ Tensor *tensor_as_scalar(Builder *b, const Tensor *x);
 
 // x's layout with strides of zero where it broadcasts to `sizes`. It must be able to.
 Layout broadcast_layout(const Layout *layout, int rank, const int64_t *sizes);
-
-#endif

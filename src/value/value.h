@@ -1,7 +1,6 @@
 // Values as the tracer sees them. Strings and the structure of lists are simply known; numbers and
 // tensors are primitives, whose values only a run will give.
-#ifndef TENON_VALUE_VALUE_H
-#define TENON_VALUE_VALUE_H
+#pragma once
 
 #include "value/tensor.h"
 
@@ -66,5 +65,3 @@ int64_t decide_int(Builder *b, const Tensor *number);
 double decide_float(Builder *b, const Tensor *number);
 bool decide_truth(Builder *b, const Tensor *number);
 bool is_fixed(const Builder *b, const Tensor *number);
-
-#endif

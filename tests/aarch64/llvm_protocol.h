@@ -1,7 +1,6 @@
 // What an emulated program and llvm_server say to each other. The server speaks first, with the
 // outcome of llvm_open, and then replies to each request. Both ends are little-endian.
-#ifndef TENON_TESTS_LLVM_PROTOCOL_H
-#define TENON_TESTS_LLVM_PROTOCOL_H
+#pragma once
 
 #include <stdint.h>
 
@@ -17,5 +16,3 @@ typedef struct Reply {
     uint32_t status;
     uint32_t length;
 } Reply;
-
-#endif

@@ -1,7 +1,6 @@
 // Tenon opens CUDA's libraries, compiles a kernel and gives a warning once in a process. So each
 // test has a process of its own, in which those libraries are the stand-in and nothing has run.
-#ifndef TENON_TESTS_ISOLATION_H
-#define TENON_TESTS_ISOLATION_H
+#pragma once
 
 #include "support.h"
 
@@ -31,5 +30,3 @@ void expect_lost_allocations(int count);
 int take_warning_count(void);
 // The latest warning or dump.
 const char *last_message(void);
-
-#endif

@@ -1,8 +1,7 @@
 // One graph twice over: compiled, with tensors on the stand-in's devices, and interpreted, with
 // equal tensors on the CPU. The elements are small whole numbers, so sums are exact in any order
 // and the two must agree exactly.
-#ifndef TENON_TESTS_TWINS_H
-#define TENON_TESTS_TWINS_H
+#pragma once
 
 #include "isolation.h"
 
@@ -65,5 +64,3 @@ size_t bytes_spanned(const tenon_value *tensor);
 
 // The real NVRTC kept every value of the launches so far in registers.
 void assert_no_spills(void);
-
-#endif

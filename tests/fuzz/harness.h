@@ -1,6 +1,5 @@
 // What the fuzzers share: libFuzzer's entry points, and what must hold of any input.
-#ifndef TENON_TESTS_FUZZ_HARNESS_H
-#define TENON_TESTS_FUZZ_HARNESS_H
+#pragma once
 
 #include "base/text.h"
 
@@ -19,5 +18,3 @@ const char *file_of(const void *data, size_t size);
 
 // Loads a model, and uses all that a caller can see of it without running it.
 void try_model(const void *data, size_t size);
-
-#endif

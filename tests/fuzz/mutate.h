@@ -1,6 +1,5 @@
 // Changes that keep enough of an input's form for a reader to get past its first checks.
-#ifndef TENON_TESTS_FUZZ_MUTATE_H
-#define TENON_TESTS_FUZZ_MUTATE_H
+#pragma once
 
 #include "harness.h"
 
@@ -21,5 +20,3 @@ Bytes mutate_text(Arena *arena, Bytes old);
 Bytes mutate_json(Arena *arena, Bytes old);
 // Zips an archive again, with a change to one entry whose name has this ending (mutate_zip.c).
 Bytes mutate_entry(Arena *arena, Bytes old, const char *ending, Mutation mutation);
-
-#endif

@@ -1,6 +1,5 @@
 // Choosing what to run for a call: its signature leads to a Binding, whose guards must hold.
-#ifndef TENON_NATIVE_DISPATCH_H
-#define TENON_NATIVE_DISPATCH_H
+#pragma once
 
 #include "../program/program.h"
 
@@ -105,5 +104,3 @@ bool binding_is_reusable(PyObject *self);
 bool binding_reviews_errors(PyObject *self);
 // Adds the call with this tuple of leaves to the bundle. No guard is checked.
 int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
-
-#endif

@@ -1,6 +1,5 @@
 // Program: a tenon_model as a Python type, and all that a run of it needs.
-#ifndef TENON_NATIVE_PROGRAM_H
-#define TENON_NATIVE_PROGRAM_H
+#pragma once
 
 #include "../values/values.h"
 
@@ -99,5 +98,3 @@ typedef struct Timing {
 bool timing_begin(Timing *timing, tenon_instance *instance);
 void timing_end(const Timing *timing, tenon_instance *instance);
 PyObject *profile_calls(PyObject *module, PyObject *arguments);
-
-#endif

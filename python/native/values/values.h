@@ -1,7 +1,6 @@
 // Python's objects as Tenon's values: the tensors of PyTorch and of NumPy, and everything else that
 // a graph can be given or return.
-#ifndef TENON_NATIVE_VALUES_H
-#define TENON_NATIVE_VALUES_H
+#pragma once
 
 #include "../native.h"
 
@@ -128,5 +127,3 @@ PyObject *tuple_of_integers(const int64_t *integers, int count);
 // ---- Inputs that share memory (overlap.c) ----
 
 PyObject *writes_overlap(PyObject *module, PyObject *arguments);
-
-#endif

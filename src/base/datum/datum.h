@@ -1,8 +1,7 @@
 // Values at run time, which tenon.h calls tenon_value. A Datum is a number or a reference to a
 // counted object. Counts are not atomic, so only immortal objects, the constants in a Graph's
 // arena, are shared between threads. A zeroed Datum is None.
-#ifndef TENON_BASE_DATUM_H
-#define TENON_BASE_DATUM_H
+#pragma once
 
 #include "base/arena.h"
 #include "base/datum/device.h"
@@ -115,5 +114,3 @@ void tensor_copy_elements(const TensorObject *to, const TensorObject *from);
 typedef Status (*Cloner)(void *context, Datum *to, const TensorObject *from);
 // Copies tensors and containers, and keeps shared what was shared. `to` may be `from`.
 Status datum_deep_copy(Datum *to, const Datum *from, Cloner clone, void *context);
-
-#endif

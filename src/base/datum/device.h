@@ -1,6 +1,5 @@
 // Where a tensor's memory is. Devices are numbered as tenon.h has them, and named as PyTorch does.
-#ifndef TENON_BASE_DEVICE_H
-#define TENON_BASE_DEVICE_H
+#pragma once
 
 #include "base/text.h"
 
@@ -27,5 +26,3 @@ const char *device_name_in(char name[DEVICE_NAME_BYTES], Device device);
 const char *device_name(Arena *arena, Device device);
 // The reverse, or NONE. "cuda" alone is NONE, since which one it means may change between calls.
 Device device_named(const char *name);
-
-#endif

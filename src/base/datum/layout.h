@@ -1,6 +1,5 @@
 // Sizes and strides: where each element of a tensor lies, relative to its first.
-#ifndef TENON_BASE_LAYOUT_H
-#define TENON_BASE_LAYOUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -64,5 +63,3 @@ bool layout_is_contiguous(const Layout *layout);
 bool layout_is_expanded(const Layout *layout);
 // Whether its dimensions can be put in an order that is contiguous.
 bool layout_is_dense(const Layout *layout);
-
-#endif

@@ -1,6 +1,5 @@
 // Element types, and one element of any of them.
-#ifndef TENON_BASE_DTYPE_H
-#define TENON_BASE_DTYPE_H
+#pragma once
 
 #include "tenon.h"
 
@@ -43,5 +42,3 @@ int64_t scalar_to_int(DType dtype, Scalar scalar);
 
 Scalar scalar_load(DType dtype, const void *array, int64_t index);
 void scalar_store(DType dtype, void *array, int64_t index, Scalar scalar);
-
-#endif

@@ -1,7 +1,6 @@
 // The function ops (op.h) on arrays, by way of the C library. Kernels reach them through a table
 // that they are passed, so that generated code has no undefined symbols.
-#ifndef TENON_BASE_FUNCTIONS_H
-#define TENON_BASE_FUNCTIONS_H
+#pragma once
 
 #include "base/element/op.h"
 
@@ -15,5 +14,3 @@ const ArrayFunction *function_table(void);
 static inline int function_index(Op op, DType dtype) {
     return (int)op * DTYPE_LIMIT + (int)dtype;
 }
-
-#endif

@@ -10,8 +10,7 @@
 //     is `b < a ? b : a`: one instruction, which keeps a NaN in a and ignores one in b;
 //   - ROUND rounds halves to even; FMA(a, b, c) is a * b + c with one rounding;
 //   - RANDOM(counter, key, key), on int32, is the second word of `threefry` in random.h.
-#ifndef TENON_BASE_OP_H
-#define TENON_BASE_OP_H
+#pragma once
 
 #include "base/element/dtype.h"
 
@@ -106,5 +105,3 @@ Scalar op_identity(Op op, DType dtype);
 
 // The meaning of an operation on one element. `from` is the dtype of the last operand.
 Scalar op_evaluate(Op op, DType dtype, DType from, const Scalar *operands);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // The function is Threefry-2x32 with 13 rounds (Salmon, Moraes, Dror and Shaw, 2011). It needs only
 // 32-bit additions, rotations and exclusive ors, which every vector unit has.
-#ifndef TENON_BASE_RANDOM_H
-#define TENON_BASE_RANDOM_H
+#pragma once
 
 #include <stdint.h>
 
@@ -16,5 +15,3 @@ static inline int threefry_rotation(int round) {
 
 // The low half of each number is its first word.
 uint64_t threefry(uint64_t counter, uint64_t key);
-
-#endif

@@ -1,7 +1,6 @@
 // Locks for what threads share, such that a process can fork at any moment and the child finds none
 // of them held.
-#ifndef TENON_BASE_LOCKS_H
-#define TENON_BASE_LOCKS_H
+#pragma once
 
 #include "base/status.h"
 
@@ -13,5 +12,3 @@ void unlock_briefly(const void *object);
 // As `attempt`, but another thread's fork waits until it ends. So the body may use any other lock,
 // LLVM's among them. Calls may nest.
 Status attempt_without_forks(void (*body)(void *context), void *context);
-
-#endif

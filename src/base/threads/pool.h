@@ -1,6 +1,5 @@
 // The parallel-for: Tenon's own pool of threads, unless tenon_set_parallel_for replaced it.
-#ifndef TENON_BASE_POOL_H
-#define TENON_BASE_POOL_H
+#pragma once
 
 #include "tenon.h"
 
@@ -19,5 +18,3 @@ int pool_thread_count(void);
 // What the pool uses until tenon_set_thread_count is called: TENON_NUM_THREADS, or else the usable
 // CPUs. A malformed value is warned of once.
 int default_thread_count(void);
-
-#endif

@@ -1,7 +1,6 @@
 // Runs the tasks of a kernel: on the caller's thread if they are little work, and otherwise through
 // the parallel-for.
-#ifndef TENON_BASE_TASKS_H
-#define TENON_BASE_TASKS_H
+#pragma once
 
 #include "base/status.h"
 
@@ -16,5 +15,3 @@ typedef struct Tasks {
 
 // Fails only if a thread could not get its scratch memory.
 Status share_tasks(const Tasks *tasks);
-
-#endif

@@ -11,8 +11,7 @@
 //     graph.c            nodes, and nested graphs
 //     wrapped.c          operators that a functional graph wraps, for their effects or their writes
 //     select_scatter.c   one operator that decompositions take apart, put together again
-#ifndef TENON_FORMAT_PT2_H
-#define TENON_FORMAT_PT2_H
+#pragma once
 
 #include "format/archive.h"
 
@@ -219,5 +218,3 @@ void pt2_read_print(Reader *r, const Scope *scope, const json_t *node, size_t fi
 
 // If the node ends a decomposed `select_scatter`, it becomes one. `reader` is the Reader.
 void pt2_recover_select_scatter(void *reader, Node *node);
-
-#endif

@@ -7,8 +7,7 @@
 // Whether a weight is constant depends on code that may come later, or in another method. So every
 // Term lists the Origins that its value may have. A pass compiles all methods, hoping that nothing
 // changes but what earlier passes saw change. If it learns better, there is another pass.
-#ifndef TENON_FORMAT_SCRIPT_H
-#define TENON_FORMAT_SCRIPT_H
+#pragma once
 
 #include "format/pickle.h"
 #include "format/torchscript/tree.h"
@@ -336,5 +335,3 @@ Term dtype_with_declared_type(Script *s, Term data);
 const char *spell_type(Script *s, const Tree *type);
 // Adds the function's parameters after the first to the method, as its inputs.
 Terms declare_inputs(Script *s, const Function *function);
-
-#endif

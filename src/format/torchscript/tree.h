@@ -1,7 +1,6 @@
 // The source in a TorchScript file, parsed. PyTorch prints it from a graph, so it is a small part
 // of Python: every operator is a call, and the only `return` is a function's last statement.
-#ifndef TENON_FORMAT_SCRIPT_TREE_H
-#define TENON_FORMAT_SCRIPT_TREE_H
+#pragma once
 
 #include "graph/graph.h"
 #include "graph/text/scanner.h"
@@ -92,5 +91,3 @@ int class_attribute(const Class *class, const char *name);
 bool class_has_base(const Class *class, const char *base);
 // Whether the tree is just this name.
 bool tree_is_named(const Tree *tree, const char *name);
-
-#endif

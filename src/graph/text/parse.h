@@ -1,7 +1,6 @@
 // What the files of the parser share. parse.c reads graphs, blocks and nodes, and calls on
 // parse_type.c, parse_literal.c and parse_tensor.c for the rest.
-#ifndef TENON_GRAPH_PARSE_H
-#define TENON_GRAPH_PARSE_H
+#pragma once
 
 #include "graph/graph.h"
 #include "graph/text/scanner.h"
@@ -31,5 +30,3 @@ bool type_has_literals(const Type *type);
 // `wanted` is a tensor type, whose dtype and sizes the literal must have where they are given.
 bool parse_sees_tensor(const Scanner *scanner);
 Datum parse_tensor(Scanner *scanner, const Type *wanted);
-
-#endif

@@ -2,8 +2,7 @@
 // float in a literal, but a name after "%"), so there is no stream of tokens: the parser asks for
 // what it expects next. The scanner always rests on the start of a token, past spaces and comments.
 // To look ahead, scan a copy.
-#ifndef TENON_GRAPH_SCANNER_H
-#define TENON_GRAPH_SCANNER_H
+#pragma once
 
 #include "base/text.h"
 
@@ -72,5 +71,3 @@ const char *scan_verbatim(Scanner *scanner);
 void scan_skip_line(Scanner *scanner);
 // The trimmed text of `scanner->comment`, or NULL.
 const char *scan_comment(const Scanner *scanner);
-
-#endif

@@ -4,8 +4,7 @@
 // No expansion has a branch. Each computes every case and selects, so its cost is its number of
 // instructions, and much of the work is in finding one formula that is also right for NaN,
 // the infinities and the zeros.
-#ifndef TENON_KERNEL_MATHS_BUILDER_H
-#define TENON_KERNEL_MATHS_BUILDER_H
+#pragma once
 
 #include "kernel/kernel.h"
 #include "kernel/machine.h"
@@ -165,5 +164,3 @@ Ref maths_random(Kernel *k, Ref counter, Ref first_key, Ref second_key);
 
 // narrow.c: a cast from or to a 16-bit float.
 Ref maths_narrow_cast(Kernel *k, const Machine *machine, DType to, Ref x);
-
-#endif

@@ -1,7 +1,6 @@
 // Expands what no instruction does: the function ops of base/element/op.h, and conversions of
 // 16-bit floats.
-#ifndef TENON_KERNEL_MATHS_MATHS_H
-#define TENON_KERNEL_MATHS_MATHS_H
+#pragma once
 
 #include "kernel/kernel.h"
 #include "kernel/machine.h"
@@ -12,5 +11,3 @@
 //   - no cast involves a 16-bit float, except between float16 and float32 on a machine that
 //     converts float16. Otherwise they are only loaded, stored, selected and bitcast to int16.
 Kernel *kernel_expand(Arena *arena, const Kernel *kernel, const Machine *machine);
-
-#endif

@@ -1,8 +1,7 @@
 // The vocabulary of lowerings: primitives, applied to tensors with shapes. Nothing here promotes:
 // operands must already have the dtypes that base/element/op.h asks for. Operands broadcast, and a
 // result is a number if all its operands are.
-#ifndef TENON_OPS_ALGEBRA_H
-#define TENON_OPS_ALGEBRA_H
+#pragma once
 
 #include "ops/algebra/strides.h"
 #include "prim/policy.h"
@@ -117,5 +116,3 @@ Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length);
 // A view if there is one, or else a copy.
 Tensor *reshape(Builder *b, Tensor *x, const Layout *sizes);
 Tensor *flatten(Builder *b, Tensor *x);
-
-#endif

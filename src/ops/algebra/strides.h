@@ -1,7 +1,6 @@
 // The sizes and strides that eager gives to results. They are part of its answer: `view` and
 // `as_strided` can see them, and so can the caller.
-#ifndef TENON_OPS_STRIDES_H
-#define TENON_OPS_STRIDES_H
+#pragma once
 
 #include "value/tensor.h"
 
@@ -33,5 +32,3 @@ bool restride(const Layout *layout, Layout *target);
 // Row-major. Fails if the sizes are negative or too large.
 Layout checked_layout(int rank, const int64_t *sizes);
 const char *sizes_text(Builder *b, const Layout *layout);
-
-#endif

@@ -1,8 +1,7 @@
 // Operators that are plain C: for work whose size a plan should not depend on, and for work that
 // no loop over elements expresses. The region ends at one, as it does at a host operator, and the
 // function gets the values of the running call.
-#ifndef TENON_OPS_BUILTIN_H
-#define TENON_OPS_BUILTIN_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -27,5 +26,3 @@ TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, co
 // search.c. Leaves `index(self, indices)` to a builtin if its only index is a mask, or else
 // returns.
 void use_builtin_for_mask(Builder *b, const Call *c);
-
-#endif

@@ -2,8 +2,7 @@
 // gives the gradients of that operator's inputs. The lowerings write dy for the one and dx for the
 // other. Parameters have the forward operator's names, so its code for reading them serves here
 // too.
-#ifndef TENON_OPS_BACKWARD_H
-#define TENON_OPS_BACKWARD_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -15,5 +14,3 @@ static inline Tensor *expect_operand(Builder *b, Tensor *x, const Layout *sizes,
                     sizes_text(b, sizes));
     return widen(b, x);
 }
-
-#endif

@@ -1,6 +1,5 @@
 // What pooling shares with its backward pass.
-#ifndef TENON_OPS_POOLING_H
-#define TENON_OPS_POOLING_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -34,5 +33,3 @@ Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill);
 Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padding);
 // A copy with the layout that eager chooses for the input `self`.
 Tensor *present_pooled(Builder *b, const Call *c, Tensor *result);
-
-#endif

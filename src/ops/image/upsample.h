@@ -1,6 +1,5 @@
 // What resampling shares with its gradient: where in the input each element of the output lies.
-#ifndef TENON_OPS_UPSAMPLE_H
-#define TENON_OPS_UPSAMPLE_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -41,5 +40,3 @@ Tensor *linear_in_same_size(Builder *b, Tensor *x);
 #define FACTORS_1 "float? scales=None)"
 #define FACTORS_2 "float? scales_h=None, float? scales_w=None)"
 #define FACTORS_3 "float? scales_d=None, " FACTORS_2
-
-#endif

@@ -1,6 +1,5 @@
 // A 3 x 3 convolution with fewer multiplications, for a stride, dilation and group count of 1.
-#ifndef TENON_OPS_WINOGRAD_H
-#define TENON_OPS_WINOGRAD_H
+#pragma once
 
 #include "ops/algebra/algebra.h"
 
@@ -12,5 +11,3 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
 // The image is padded already, to even sizes, and is all of its storage. The result is [samples,
 // height, width, outputs]. This is a shortcut, so the region must be one that may be redone.
 Tensor *winograd(Builder *b, Tensor *image, Tensor *weight);
-
-#endif

@@ -1,7 +1,6 @@
 // What the operators on lists, dicts, strings and numbers share. The trace itself evaluates them
 // all, so they leave nothing in a kernel.
-#ifndef TENON_OPS_PLAIN_VALUES_H
-#define TENON_OPS_PLAIN_VALUES_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -25,5 +24,3 @@ Value answer_equality(Builder *b, const Call *c, bool equal);
 
 // Gives back the argument `self`.
 Value lower_self(Builder *b, const Call *c);
-
-#endif

@@ -1,6 +1,5 @@
 // What attention shares with its backward pass.
-#ifndef TENON_OPS_ATTENTION_H
-#define TENON_OPS_ATTENTION_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -24,5 +23,3 @@ Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x);
 // What goes into the softmax: [..., queries, keys], scaled and masked. It is float64 if it takes
 // no more than `few` multiplications.
 Tensor *attention_scores(Builder *b, const Attention *a, double few);
-
-#endif

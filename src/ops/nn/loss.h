@@ -1,6 +1,5 @@
 // What the losses share with their backward passes.
-#ifndef TENON_OPS_LOSS_H
-#define TENON_OPS_LOSS_H
+#pragma once
 
 #include "ops/tensor/selection.h"
 
@@ -18,5 +17,3 @@ void check_likelihood_rank(const Call *c);
 // Checks `self`, `target` and `weight`, and gives the dimension that runs over the classes.
 int class_dim(Builder *b, const Call *c);
 Targets read_targets(Builder *b, const Call *c, int dim);
-
-#endif

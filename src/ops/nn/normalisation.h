@@ -1,6 +1,5 @@
 // What the norms share with each other and with their backward passes.
-#ifndef TENON_OPS_NORMALISATION_H
-#define TENON_OPS_NORMALISATION_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -23,5 +22,3 @@ Layout grouped_argument(Builder *b, const Call *c);
 // against x. The first also widens it.
 Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped);
 Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x);
-
-#endif

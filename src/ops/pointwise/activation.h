@@ -1,6 +1,5 @@
 // What the activations share with their backward passes.
-#ifndef TENON_OPS_ACTIVATION_H
-#define TENON_OPS_ACTIVATION_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -12,5 +11,3 @@ Tensor *gelu_step(Builder *b, Tensor *x, const char *approximate);
 Tensor *softplus(Builder *b, Tensor *x);
 // Halves GLU's `self` along `dim`, and returns that dimension.
 int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]);
-
-#endif

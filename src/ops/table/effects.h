@@ -1,8 +1,7 @@
 // What an operator does to its operands besides reading them: which it writes, and which share
 // memory with a result. The marks in the rows' schemas say so (table.h). This reads them before
 // tracing, when no value is known, for the passes and the readers of files.
-#ifndef TENON_OPS_EFFECTS_H
-#define TENON_OPS_EFFECTS_H
+#pragma once
 
 #include "graph/graph.h"
 
@@ -68,5 +67,3 @@ const unsigned *operator_effects(EffectFinder *finder, const char *name,
 const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *node);
 // operator_effects for those.
 const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node);
-
-#endif

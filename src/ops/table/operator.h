@@ -1,6 +1,5 @@
 // Operators: how the tracer finds one by name and applies it to values.
-#ifndef TENON_OPS_OPERATOR_H
-#define TENON_OPS_OPERATOR_H
+#pragma once
 
 #include "graph/graph.h"
 #include "value/value.h"
@@ -17,5 +16,3 @@ bool operator_exists(const char *name);
 // `declared` is the type of the first output.
 Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, TypeKind declared,
                       Values arguments);
-
-#endif

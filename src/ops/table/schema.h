@@ -1,6 +1,5 @@
 // The schemas of table.h, parsed: finding the rows of a name, and fitting arguments to them.
-#ifndef TENON_OPS_SCHEMA_H
-#define TENON_OPS_SCHEMA_H
+#pragma once
 
 #include "ops/table/effects.h"
 #include "ops/table/table.h"
@@ -58,5 +57,3 @@ bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
 Words split_words(Arena *arena, const char *text, const char *separators);
 // Kinds alone cannot tell `max(x, out=y)` from `max(x, y)`, so this goes by the overload's name.
 bool is_out_form(const Node *node);
-
-#endif

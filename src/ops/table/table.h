@@ -19,8 +19,7 @@
 // Marks before a type say what the operator may do to that operand besides reading it, as in
 // `reshape(aliased Tensor self, int[] shape)`. effects.h explains them. The forms that end in `_`
 // and `_copy` get theirs from the table.
-#ifndef TENON_OPS_TABLE_H
-#define TENON_OPS_TABLE_H
+#pragma once
 
 #include "graph/graph.h"
 #include "ops/algebra/algebra.h"
@@ -259,5 +258,3 @@ Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size);
 Tensor *floored_remainder(Builder *b, Tensor *remainder, Tensor *divisor);
 // Makes the run fail with this message unless every element is from 0 to 1.
 void require_probabilities(Builder *b, Tensor *x, const char *message);
-
-#endif

@@ -1,8 +1,7 @@
 // Elements that are chosen by the values of other tensors. A selection is a view whose positions
 // are data, so reading one is a gather and writing one is a scatter. A bad index fails a
 // check of its own, and is clamped so that the access is harmless.
-#ifndef TENON_OPS_SELECTION_H
-#define TENON_OPS_SELECTION_H
+#pragma once
 
 #include "ops/table/table.h"
 
@@ -46,5 +45,3 @@ Tensor *gather_along(Builder *b, Tensor *x, int dim, Tensor *positions);
 // position. The positions broadcast to the values, which are not 16-bit floats. They are at most
 // `size`, and a value whose position is `size` is left out.
 Tensor *sum_at(Builder *b, Tensor *values, Tensor *positions, int64_t size);
-
-#endif

@@ -1,8 +1,7 @@
 // Memory that is computed from a model's constants alone: folded values, and packed weights. Each
 // is known by a key that says how it was made, so plans for other shapes, and other models that
 // share constants, use the same copy. It lives as long as some plan holds it.
-#ifndef TENON_RUN_LINK_CONSTANTS_H
-#define TENON_RUN_LINK_CONSTANTS_H
+#pragma once
 
 #include "base/text.h"
 
@@ -24,5 +23,3 @@ Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, 
 void constant_publish(Constant *constant);
 // Lets go of all but the first `count`.
 void constants_release(Constants *held, int count);
-
-#endif

@@ -2,8 +2,7 @@
 // a limit. Frozen ones are checked once, while a plan is linked, and others in each run, as soon as
 // they have been stored. If one is out of range, the plan is made, or the region run, again with
 // fewer shortcuts.
-#ifndef TENON_RUN_LINK_LIMITS_H
-#define TENON_RUN_LINK_LIMITS_H
+#pragma once
 
 #include "prim/prim.h"
 
@@ -22,5 +21,3 @@ static inline Limit limit_of(const PrimNode *node) {
 
 // Fails with OUT_OF_RANGE unless every element is smaller than the limit.
 Status limit_check(Limit limit, const void *elements);
-
-#endif

@@ -1,7 +1,6 @@
 // The linker makes a plan of a draft. It finds code for the kernels, computes the constants that
 // they read, and ties each argument to a place that a run can find.
-#ifndef TENON_RUN_LINK_LINK_H
-#define TENON_RUN_LINK_LINK_H
+#pragma once
 
 #include "run/link/plan.h"
 #include "run/link/shared.h"
@@ -28,5 +27,3 @@ Plan *link_draft(Arena *scratch, const LinkRequest *request);
 // values.c: gives the plan its guards and live-outs. Returns the register of each uniform primitive
 // that a run needs.
 const int *link_values(Arena *scratch, const Draft *draft, Plan *plan);
-
-#endif

@@ -1,7 +1,6 @@
 // A plan is a linked region: guards, then launches, then the values that it leaves behind. It is
 // immutable, so threads share it.
-#ifndef TENON_RUN_LINK_PLAN_H
-#define TENON_RUN_LINK_PLAN_H
+#pragma once
 
 #include "code/routines.h"
 #include "code/widening.h"
@@ -121,5 +120,3 @@ typedef struct Plan {
 } Plan;
 
 void plan_destroy(Plan *plan);
-
-#endif

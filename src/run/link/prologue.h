@@ -1,8 +1,7 @@
 // The prologue: the work on a model's frozen weights that is done once, while a plan is linked. Its
 // results are constants (constants.h), in the CPU's memory. The plan holds those that its launches
 // read, and whatever only led to them is freed at once.
-#ifndef TENON_RUN_LINK_PROLOGUE_H
-#define TENON_RUN_LINK_PROLOGUE_H
+#pragma once
 
 #include "compile/schedule.h"
 #include "run/link/link.h"
@@ -32,5 +31,3 @@ void prologue_schedule(Prologue *prologue, Scheduler *scheduler);
 // They fail with OUT_OF_RANGE if a value passes its limit.
 const void *prologue_value(Prologue *prologue, Prim prim);
 const void *prologue_packed(Prologue *prologue, Binding binding, const Packer *packer);
-
-#endif

@@ -1,7 +1,6 @@
 // What goes into linking, and lasts longer than a plan. Each model has one of these, and models
 // that share their constants have the same one.
-#ifndef TENON_RUN_LINK_SHARED_H
-#define TENON_RUN_LINK_SHARED_H
+#pragma once
 
 #include "code/history.h"
 
@@ -28,5 +27,3 @@ void shared_leave(Shared *shared);
 Status shared_attempt(Shared *shared, void (*body)(void *context), void *context);
 // A copy that outlives any plan.
 const char *shared_keep_name(Shared *shared, const char *name);
-
-#endif

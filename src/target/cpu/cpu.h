@@ -2,8 +2,7 @@
 // (schedule/), and writes that as LLVM IR with explicit vectors. LLVM only selects instructions,
 // and a small loader links the object file that it returns (llvm/). A large contraction is run tile
 // by tile instead, from parts that are made in the same way (product/).
-#ifndef TENON_TARGET_CPU_CPU_H
-#define TENON_TARGET_CPU_CPU_H
+#pragma once
 
 #include "target/target.h"
 
@@ -14,5 +13,3 @@ static inline int64_t cpu_call(const Code *code, const Argument *arguments, int6
                                int64_t last) {
     return code->routine->function(arguments, first, last, code->routine->functions);
 }
-
-#endif

@@ -1,7 +1,6 @@
 // The numbers that steer code for a CPU, each with its reason. Those that steer the passes before
 // it are the target's traits, in cpu.c.
-#ifndef TENON_TARGET_CPU_TUNING_H
-#define TENON_TARGET_CPU_TUNING_H
+#pragma once
 
 // ---- Loops (schedule/) ----
 enum {
@@ -78,5 +77,3 @@ enum {
     TILE_CYCLES = 20,
     LINE_CYCLES = 4 // for a step that finds its rows in another cache line, and often another page
 };
-
-#endif

@@ -1,6 +1,5 @@
 // Batches of matrix products, by cuBLASLt. Sums are float32 or float64, never TF32 or 16 bits.
-#ifndef TENON_TARGET_CUDA_BLAS_H
-#define TENON_TARGET_CUDA_BLAS_H
+#pragma once
 
 #include "target/cuda/gpu.h"
 
@@ -31,5 +30,3 @@ typedef struct Gemm {
 Code *blas_schedule(Scheduling *scheduling, const Gemm *gemm);
 // Destroys the descriptions of products that no plan holds.
 void blas_trim(void);
-
-#endif

@@ -3,8 +3,7 @@
 //
 // A loaded one lasts as long as the process. Unloading would wait for the device, and would break
 // any CUDA graph that has captured a launch of it.
-#ifndef TENON_TARGET_CUDA_GENERATOR_H
-#define TENON_TARGET_CUDA_GENERATOR_H
+#pragma once
 
 #include "target/cuda/gpu.h"
 
@@ -12,5 +11,3 @@ extern const Generator CUDA_GENERATOR;
 
 // The driver's function for the routine. The GPU's context must be current.
 void *routine_on_gpu(const Routine *routine, Device device);
-
-#endif

@@ -1,7 +1,6 @@
 // The process's GPUs: their contexts, memory and copies. Tenon uses each one's primary context, as
 // the CUDA runtime and so PyTorch do, and leaves a thread's current context as it found it.
-#ifndef TENON_TARGET_CUDA_GPU_H
-#define TENON_TARGET_CUDA_GPU_H
+#pragma once
 
 #include "base/datum/datum.h"
 #include "target/code.h"
@@ -32,5 +31,3 @@ Status gpu_allocate(const Queue *queue, Datum *tensor, DType dtype, int rank, co
 Status gpu_copy(const Queue *queue, void *to, const void *from, size_t bytes);
 Status gpu_wait(const Queue *queue);
 Status gpus_wait(void);
-
-#endif

@@ -1,6 +1,5 @@
 // Code that is one launch of one generated kernel.
-#ifndef TENON_TARGET_CUDA_GRID_H
-#define TENON_TARGET_CUDA_GRID_H
+#pragma once
 
 #include "target/cuda/generator.h"
 
@@ -9,5 +8,3 @@ enum { MOST_CUDA_ARGUMENTS = 4096 / sizeof(Argument) - 1 };
 
 // The GPU's context must be current when it runs.
 Code *grid_schedule(Scheduling *scheduling, const Kernel *kernel);
-
-#endif

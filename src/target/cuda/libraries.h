@@ -1,7 +1,6 @@
 // The CUDA driver, NVRTC and cuBLASLt. Each is opened when first needed, so building Tenon needs
 // none of their headers. A test checks these declarations against the real ones.
-#ifndef TENON_TARGET_CUDA_LIBRARIES_H
-#define TENON_TARGET_CUDA_LIBRARIES_H
+#pragma once
 
 #include "base/status.h"
 
@@ -121,5 +120,3 @@ Status blas_open(void);
 
 // TENON_OK for 0. Otherwise it records a message that says what Tenon was `doing`.
 Status driver_status(int result, const char *doing);
-
-#endif

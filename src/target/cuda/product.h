@@ -2,12 +2,9 @@
 // that is a matrix where it lies is used there. Any other, such as the windows of an image, is
 // first copied to scratch memory by a slice of the kernel. Likewise the sums go straight to their
 // buffer, or else a slice runs the epilogue on them.
-#ifndef TENON_TARGET_CUDA_PRODUCT_H
-#define TENON_TARGET_CUDA_PRODUCT_H
+#pragma once
 
 #include "target/code.h"
 
 // NULL if the contraction is better left a reduction.
 Code *product_schedule(Scheduling *scheduling, const Kernel *k);
-
-#endif

@@ -1,6 +1,5 @@
 // Runs Kernel IR with no code generator: the fallback, and the second opinion in tests.
-#ifndef TENON_TARGET_INTERPRETER_INTERPRETER_H
-#define TENON_TARGET_INTERPRETER_INTERPRETER_H
+#pragma once
 
 #include "target/code.h"
 
@@ -21,5 +20,3 @@ typedef struct Reach {
 // staged.c: the same for memory on another device. It copies the buffers to the CPU, interprets the
 // kernel there and copies them back, and so waits for the device. There is a Reach for each buffer.
 const Code *interpreter_staged(Arena *kept, const Code *interpreted, const Reach *reaches);
-
-#endif

@@ -1,7 +1,6 @@
 // Helpers for the tests of maths. A test fills `data` with operands, runs a function over them, and
 // compares the results with the C library's in long double.
-#ifndef TENON_TESTS_ACCURACY_H
-#define TENON_TESTS_ACCURACY_H
+#pragma once
 
 #include "kernel/maths/maths.h"
 #include "support.h"
@@ -230,5 +229,3 @@ static inline void push_edges(void) {
     for (int i = 1; i < 100; i++)
         push_around(i * M_LN2 / 4);
 }
-
-#endif

@@ -1,7 +1,6 @@
 // Small kernels that between them ask a code generator for everything, in every dtype: each
 // elementwise operation and cast, each form of load and store, and each reduction.
-#ifndef TENON_TESTS_CATALOGUE_H
-#define TENON_TESTS_CATALOGUE_H
+#pragma once
 
 #include "kernel/kernel.h"
 
@@ -22,5 +21,3 @@ typedef struct Sample {
 typedef ARRAY(Sample) Samples;
 
 Samples catalogue(Arena *arena);
-
-#endif

@@ -1,6 +1,5 @@
 // Drafts of Graph text, for tests that look at the compiler's stages.
-#ifndef TENON_TESTS_DRAFTS_H
-#define TENON_TESTS_DRAFTS_H
+#pragma once
 
 #include "run/model.h"
 
@@ -17,5 +16,3 @@ typedef struct Drafted {
 // that a draft needs.
 void drafted_begin(Drafted *d, const char *text, size_t length, const Policy *policy);
 void drafted_end(Drafted *d);
-
-#endif

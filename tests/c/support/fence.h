@@ -1,6 +1,5 @@
 // Buffers that touch an unmapped page. Sanitizers cannot see into generated code, but this can.
-#ifndef TENON_TESTS_FENCE_H
-#define TENON_TESTS_FENCE_H
+#pragma once
 
 #include "base/element/dtype.h"
 
@@ -13,5 +12,3 @@ typedef struct Fenced {
 // Small whole numbers, so that sums are exact in any order. They touch the page after, or before.
 Fenced fence(DType dtype, int64_t count, int seed, bool at_end);
 void fence_free(Fenced fenced);
-
-#endif

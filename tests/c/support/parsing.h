@@ -1,6 +1,5 @@
 // Helpers for the tests of Graph text. They allocate from one arena, which TEST frees after each.
-#ifndef TENON_TESTS_PARSING_H
-#define TENON_TESTS_PARSING_H
+#pragma once
 
 #include "graph/graph.h"
 #include "support.h"
@@ -88,5 +87,3 @@ static const char CLEAN[] = "graph(%x : Float(4, 8),\n"
                             "      prim::Print(%w)\n"
                             "      -> (%go, %w)\n"
                             "  return (%y)\n";
-
-#endif

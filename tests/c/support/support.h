@@ -1,6 +1,5 @@
 // Helpers for tests that run Graph text through tenon.h.
-#ifndef TENON_TESTS_SUPPORT_H
-#define TENON_TESTS_SUPPORT_H
+#pragma once
 
 // Before cmocka, which makes `fail` a macro.
 #include "base/status.h"
@@ -45,5 +44,3 @@ void assert_contains(const char *text, const char *part);
 
 // For tenon_set_parallel_for: runs each task on the caller, last first, and adds 1 to an int.
 void run_backwards(void *calls, int64_t count, tenon_tasks_fn tasks, void *work);
-
-#endif

@@ -1,7 +1,6 @@
 // A sample of the catalogue, compiled, against the interpreter. The operands are those on which
 // processors differ: NaN, infinities, signed zeros, subnormals, and the ends of each integer type.
-#ifndef TENON_TESTS_TRIAL_H
-#define TENON_TESTS_TRIAL_H
+#pragma once
 
 #include "catalogue.h"
 
@@ -22,5 +21,3 @@ typedef void (*Launcher)(const void *code, const Trial *t);
 size_t sample_bytes(const Sample *sample, int buffer);
 // `expanded` is the sample's kernel, expanded for the target. Prints the first differences.
 bool trial_agrees(Trial *t, const Kernel *expanded, Launcher launch, const void *code);
-
-#endif

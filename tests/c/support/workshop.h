@@ -1,6 +1,5 @@
 // Code for a kernel that a test has built, with none of the library's caches.
-#ifndef TENON_TESTS_WORKSHOP_H
-#define TENON_TESTS_WORKSHOP_H
+#pragma once
 
 #include "target/target.h"
 
@@ -22,5 +21,3 @@ void workshop_free(Workshop *workshop);
 static inline Status launch_on(Device device, const Code *code, const Argument *arguments) {
     return target_of(device)->launch(code, arguments, &(Queue){.device = device});
 }
-
-#endif

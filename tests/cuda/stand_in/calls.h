@@ -1,6 +1,5 @@
 // What every entry point shares: the lock, the log, planned failures and complaints.
-#ifndef TENON_TESTS_CALLS_H
-#define TENON_TESTS_CALLS_H
+#pragma once
 
 #include "stand_in.h"
 
@@ -45,5 +44,3 @@ const char *setting(const char *variable, const char *otherwise);
 
 #define HASH_START 0xcbf29ce484222325U
 uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes);
-
-#endif

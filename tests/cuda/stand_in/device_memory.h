@@ -1,6 +1,5 @@
 // Device memory, which faults unless running work has opened it, and pinned host memory.
-#ifndef TENON_TESTS_DEVICE_MEMORY_H
-#define TENON_TESTS_DEVICE_MEMORY_H
+#pragma once
 
 #include "streams.h"
 
@@ -32,5 +31,3 @@ CUresult memory_close(void);
 
 // Fills with what is a NaN in every floating type and far from zero as an integer.
 void fill_with_garbage(void *start, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 // Devices and their contexts. A device has only its primary context, so the two are one struct.
-#ifndef TENON_TESTS_DEVICES_H
-#define TENON_TESTS_DEVICES_H
+#pragma once
 
 #include "calls.h"
 
@@ -17,5 +16,3 @@ extern Device devices[STAND_IN_DEVICES];
 
 // Fails unless the driver is initialised and this thread has a context that has not failed.
 CUresult current_device(Device **device);
-
-#endif

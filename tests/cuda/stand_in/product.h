@@ -1,6 +1,5 @@
 // The matrix product that cublasLtMatmul queues: D = alpha op(A) op(B) + beta C.
-#ifndef TENON_TESTS_PRODUCT_H
-#define TENON_TESTS_PRODUCT_H
+#pragma once
 
 #include "device_memory.h"
 
@@ -27,5 +26,3 @@ int64_t element_bytes(int64_t type);
 Range operand_extent(const Product *product, int operand);
 
 Task run_product;
-
-#endif

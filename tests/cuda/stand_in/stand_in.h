@@ -7,8 +7,7 @@
 // STAND_IN_CACHE       the directory for kernels' sources and host code
 // STAND_IN_SEED        the first seed: see stand_in_set_seed
 // STAND_IN_QUIET       if set, complaints do not go to standard error
-#ifndef TENON_TESTS_STAND_IN_H
-#define TENON_TESTS_STAND_IN_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -77,5 +76,3 @@ int stand_in_synchronize(void);
 int stand_in_begin_capture(void *stream);
 int stand_in_end_capture(void *stream);
 int stand_in_replay(void *stream);
-
-#endif

@@ -1,6 +1,5 @@
 // Streams, whose work runs as late as it may, and their capture.
-#ifndef TENON_TESTS_STREAMS_H
-#define TENON_TESTS_STREAMS_H
+#pragma once
 
 #include "devices.h"
 
@@ -34,5 +33,3 @@ CUresult drain(Stream *stream);
 bool is_capturing(const Stream *stream);
 // While any stream is being captured, this fails and breaks the capture.
 CUresult forbid_in_capture(const char *action);
-
-#endif

@@ -1,6 +1,5 @@
 // What emit.c, which writes the loops, shares with emit_body.c, which writes what is inside them.
-#ifndef TENON_TARGET_CPU_LLVM_EMITTER_H
-#define TENON_TARGET_CPU_LLVM_EMITTER_H
+#pragma once
 
 #include "target/cpu/llvm/memory.h"
 #include "target/cpu/schedule/schedule.h"
@@ -41,5 +40,3 @@ void emit_fetch(Emitter *e, Fetch fetch, int lane_axis, Register within, int64_t
 // The first of a load's or store's elements, if the loop of `lane_axis` were at `within`.
 Register access_offset(Emitter *e, Ref ref, int lane_axis, Register within);
 Location scratch_location(Emitter *e, Ref ref, int lane_axis, Register within, int lanes);
-
-#endif

@@ -1,7 +1,6 @@
 // LLVM, as a function from IR text to an object file. The library is opened when first needed, so
 // building Tenon needs none of its headers.
-#ifndef TENON_TARGET_CPU_LLVM_LLVM_H
-#define TENON_TARGET_CPU_LLVM_LLVM_H
+#pragma once
 
 #include "base/text.h"
 #include "kernel/machine.h"
@@ -15,5 +14,3 @@ typedef enum LlvmOutput { LLVM_ASSEMBLY, LLVM_OBJECT } LlvmOutput;
 
 // Any thread may call this, after llvm_open has succeeded. Fails with TENON_ERROR_UNSUPPORTED.
 Text llvm_compile(Arena *arena, const char *ir, const Machine *machine, LlvmOutput output);
-
-#endif

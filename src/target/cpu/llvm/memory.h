@@ -1,7 +1,6 @@
 // Loads and stores of vectors in LLVM IR. None touches an element that its mask leaves out, so a
 // kernel never reads or writes past a tensor.
-#ifndef TENON_TARGET_CPU_LLVM_MEMORY_H
-#define TENON_TARGET_CPU_LLVM_MEMORY_H
+#pragma once
 
 #include "target/cpu/llvm/writer.h"
 
@@ -26,5 +25,3 @@ Register write_load(Writer *w, Location at);
 void write_store(Writer *w, Location at, Register value);
 // Asks for these bytes in the second-level cache. They may lie anywhere, since that cannot fault.
 void write_prefetch(Writer *w, const char *pointer, int64_t bytes);
-
-#endif

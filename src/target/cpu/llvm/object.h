@@ -1,6 +1,5 @@
 // Turns an ELF object file that has no undefined symbols into code that can be called.
-#ifndef TENON_TARGET_CPU_LLVM_OBJECT_H
-#define TENON_TARGET_CPU_LLVM_OBJECT_H
+#pragma once
 
 #include "base/arena.h"
 
@@ -16,5 +15,3 @@ typedef struct Image {
 Image object_link(Arena *arena, const char *object, size_t length, const char *entry);
 // Copies the image into executable memory, which is never writable and executable at once.
 void *image_map(Image image);
-
-#endif

@@ -1,6 +1,5 @@
 // Writes the text of an LLVM function. A value is the text that names it, with its type.
-#ifndef TENON_TARGET_CPU_LLVM_WRITER_H
-#define TENON_TARGET_CPU_LLVM_WRITER_H
+#pragma once
 
 #include "base/element/op.h"
 #include "base/table.h"
@@ -77,5 +76,3 @@ void end_loop(Writer *w, Loop loop);
 // Returns what end_if needs.
 int begin_if(Writer *w, Register condition);
 void end_if(Writer *w, int label);
-
-#endif

@@ -1,7 +1,6 @@
 // The loop in which a contraction spends its time. It is generated for a dtype and a tile's shape,
 // and everything else is an argument, so a process compiles only a handful.
-#ifndef TENON_TARGET_CPU_PRODUCT_MICROKERNEL_H
-#define TENON_TARGET_CPU_PRODUCT_MICROKERNEL_H
+#pragma once
 
 #include "base/arena.h"
 #include "kernel/machine.h"
@@ -42,5 +41,3 @@ enum { STEPS_AT_ONCE = 4 };
 
 // Its module of LLVM IR.
 const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine);
-
-#endif

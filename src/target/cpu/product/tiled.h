@@ -9,8 +9,7 @@
 //         the epilogue
 //
 // Packing and the epilogue are slices of the kernel, and are compiled like any other kernel.
-#ifndef TENON_TARGET_CPU_PRODUCT_TILED_H
-#define TENON_TARGET_CPU_PRODUCT_TILED_H
+#pragma once
 
 #include "target/cpu/cpu.h"
 #include "target/cpu/product/microkernel.h"
@@ -59,5 +58,3 @@ Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tili
 // tiled.c: the nest's multiplying step, and the Packer of a frozen factor. The state is a Tiled.
 void tiled_multiply(Tile *tile, const void *state);
 void tiled_pack(const void *state, Arena *scratch, const void *buffer, void *packed);
-
-#endif

@@ -4,8 +4,7 @@
 // *rows*: its elements are broadcast, one at a time, from wherever they lie. A *tile* of sums, some
 // rows by some vectors, stays in registers (microkernel.h). A *block* of tiles stays in the cache:
 // it is one task, which goes through the depth chunk by chunk, and then runs the epilogue.
-#ifndef TENON_TARGET_CPU_PRODUCT_TILING_H
-#define TENON_TARGET_CPU_PRODUCT_TILING_H
+#pragma once
 
 #include "kernel/kernel.h"
 #include "kernel/machine.h"
@@ -46,5 +45,3 @@ bool tilings_are_alike(const Tiling *a, const Tiling *b);
 Ref load_of(const Kernel *k, Ref factor);
 // The points of a block along some axes.
 int64_t block_points(const Tiling *tiling, IntArray axes);
-
-#endif

@@ -7,8 +7,7 @@
 //     totals, whose lanes are combined at the end of the row.
 //
 // A task is a block of each outer axis. Blocks depend on the shape alone, never on the threads.
-#ifndef TENON_TARGET_CPU_SCHEDULE_SCHEDULE_H
-#define TENON_TARGET_CPU_SCHEDULE_SCHEDULE_H
+#pragma once
 
 #include "kernel/machine.h"
 #include "kernel/stages.h"
@@ -93,5 +92,3 @@ int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes);
 void place_instructions(Arena *arena, const Kernel *k, const Stages *stages, Schedule *schedule);
 // prefetch.c: fills in the actions' fetches.
 void place_fetches(Arena *arena, Schedule *schedule);
-
-#endif

@@ -4,8 +4,7 @@
 // In the source, axis 3 is at `i3`, slot 5 is `n5`, buffer 0 is `b0` and scalar 1 is `s1`. The
 // value of instruction 12 is `v12`, a reduction's total `r12`, a vector in or for memory `a12`,
 // values kept for a later stage `k12`, and a tile in shared memory `t12`.
-#ifndef TENON_TARGET_CUDA_SOURCE_CODER_H
-#define TENON_TARGET_CUDA_SOURCE_CODER_H
+#pragma once
 
 #include "target/cuda/source/expressions.h"
 #include "target/cuda/source/scheme.h"
@@ -38,5 +37,3 @@ const char *address_text(Coder *c, Ref ref);
 DType total_dtype(const Coder *c, Ref reduction);
 // A lambda that combines two totals.
 const char *combiner_text(Coder *c, Ref reduction);
-
-#endif

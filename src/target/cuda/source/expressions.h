@@ -1,6 +1,5 @@
 // Types, constants and the elementwise operations in CUDA C.
-#ifndef TENON_TARGET_CUDA_SOURCE_EXPRESSIONS_H
-#define TENON_TARGET_CUDA_SOURCE_EXPRESSIONS_H
+#pragma once
 
 #include "base/element/op.h"
 #include "base/text.h"
@@ -14,5 +13,3 @@ const char *constant_text(Arena *arena, DType dtype, Scalar value);
 // The operands are names, since one may be written several times. `from` is the last one's dtype.
 const char *operation_text(Arena *arena, Op op, DType dtype, DType from,
                            const char *const *operands);
-
-#endif

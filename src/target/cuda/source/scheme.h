@@ -3,8 +3,7 @@
 // Each thread takes a *vector*: a few neighbouring points along one axis, which it reads and writes
 // 16 bytes at a time. A *team* of threads shares one vector of the outer axes, and splits each
 // stage's inner points between its members.
-#ifndef TENON_TARGET_CUDA_SOURCE_SCHEME_H
-#define TENON_TARGET_CUDA_SOURCE_SCHEME_H
+#pragma once
 
 #include "kernel/stages.h"
 
@@ -58,5 +57,3 @@ int vector_alignment(const Scheme *scheme, DType dtype);
 bool has_aligned_strides(const Scheme *scheme, const Kernel *k, Ref ref);
 // Whether it is a load that a tile takes through shared memory.
 bool is_staged_load(const Scheme *scheme, const Kernel *k, Ref ref);
-
-#endif

@@ -1,6 +1,5 @@
 // Runs a kernel's threads.
-#ifndef TENON_TESTS_BLOCKS_H
-#define TENON_TESTS_BLOCKS_H
+#pragma once
 
 #include "emulator.h"
 #include "streams.h"
@@ -31,5 +30,3 @@ _Noreturn void abandon_grid(CUresult result, const char *format, ...)
 
 // In checks.c. Called before a grid's first thread.
 void checks_begin(const Grid *grid);
-
-#endif

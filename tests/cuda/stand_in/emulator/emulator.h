@@ -1,7 +1,6 @@
 // What a kernel that was compiled for the host and the emulator know of each other. Every kernel
 // includes this, so it includes nothing.
-#ifndef TENON_TESTS_EMULATOR_H
-#define TENON_TESTS_EMULATOR_H
+#pragma once
 
 typedef struct EmulatedParameter {
     unsigned char bytes, is_pointer;
@@ -32,5 +31,3 @@ void emulator_check_atomic(void *address, unsigned long bytes);
 float emulator_widen_half(short bits);
 short emulator_narrow_to_half(float x);
 double emulator_erfinv(double x);
-
-#endif

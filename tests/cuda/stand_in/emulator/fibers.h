@@ -1,6 +1,5 @@
 // Stacks to run on, and switching between them.
-#ifndef TENON_TESTS_FIBERS_H
-#define TENON_TESTS_FIBERS_H
+#pragma once
 
 #include "device_memory.h"
 
@@ -17,5 +16,3 @@ Range fiber_stacks(void);
 // `entry` must not return.
 void fiber_start(Fiber *fiber, unsigned stack, void (*entry)(void));
 void fiber_switch(Fiber *from, Fiber *to);
-
-#endif

@@ -1,7 +1,6 @@
 // The headers in the wheels that PyTorch brings include this one, which only the toolkit has. These
 // are the qualifiers that they need from it on a host.
-#ifndef TENON_TESTS_HOST_DEFINES_H
-#define TENON_TESTS_HOST_DEFINES_H
+#pragma once
 
 // NOLINTBEGIN(bugprone-reserved-identifier): NVIDIA's names
 #define __host__
@@ -12,5 +11,3 @@
 #define __builtin_align__(bytes) __align__(bytes)
 #define CUDARTAPI
 // NOLINTEND(bugprone-reserved-identifier)
-
-#endif
