@@ -56,7 +56,7 @@ Scheduled *schedule_on(Scheduler *s, Device device, const Kernel *kernel, const 
 
 // ---- Chains ----
 
-// A chain as a nest. Its axes are the chain's runs, and the rows within a run; a tile is a band.
+// A chain as a nest. Its axes are the chain's matrices, and the rows of one; a tile is a band.
 typedef struct Banding {
     Scheduler *scheduler;
     const Chain *chain;
@@ -73,8 +73,8 @@ static int64_t band_height(const PrimGraph *g, const Chain *chain) {
     int64_t longest = 1;
     EACH (const Prim, passed, chain->passed)
         longest = max_int(longest, row_bytes(g, chain, *passed));
-    return even_side(chain->run, max_int(traits->fewest_band_rows, traits->band_bytes / longest),
-                     1);
+    return even_side(chain->matrix_rows,
+                     max_int(traits->fewest_band_rows, traits->band_bytes / longest), 1);
 }
 
 static const int64_t *locals_of(const Banding *b, const Lowered *lowered) {
@@ -100,9 +100,9 @@ static Slice slice_for_band(const Banding *b, const Member *member, const Kernel
         PUSH(arena, request.axes, axis);
         if (member->row_steps[axis] == 1) { // the band runs along it
             block[axis] = b->height;
-            request.ragged |= b->chain->run % b->height ? AXIS_BIT(axis) : 0;
+            request.ragged |= b->chain->matrix_rows % b->height ? AXIS_BIT(axis) : 0;
             request.varying_blocks |= k->is_widened ? AXIS_BIT(axis) : 0;
-        } else if (member->row_steps[axis]) { // it counts runs
+        } else if (member->row_steps[axis]) { // it counts matrices
             block[axis] = 1;
         } else { // it lies within a row
             block[axis] = kernel_extent(k, axis);
@@ -119,8 +119,8 @@ static Nest *nest_of_bands(const Banding *b, const PrimGraph *g) {
     const Chain *chain = b->chain;
     Nest *nest = NEW(kept, Nest, 1);
     nest->alignment = TENSOR_ALIGNMENT;
-    PUSH(kept, nest->axes, (NestAxis){chain->rows / chain->run, NONE, 1});
-    PUSH(kept, nest->axes, (NestAxis){chain->run, NONE, b->height});
+    PUSH(kept, nest->axes, (NestAxis){chain->rows / chain->matrix_rows, NONE, 1});
+    PUSH(kept, nest->axes, (NestAxis){chain->matrix_rows, NONE, b->height});
     for (int axis = 0; axis < nest->axes.count; axis++)
         PUSH(kept, nest->outer, axis);
     for (int i = 0; i < chain->passed.count; i++)
@@ -141,7 +141,7 @@ static ScheduledLaunch schedule_chain(Scheduler *s, const PrimGraph *g, const Ch
     }
     Banding b = {s, chain, band_height(g, chain), NEW(s->arena, int64_t, chain->passed.count)};
     Nest *nest = nest_of_bands(&b, g);
-    int64_t bands = chain->rows / chain->run * divide_up(chain->run, b.height);
+    int64_t bands = chain->rows / chain->matrix_rows * divide_up(chain->matrix_rows, b.height);
     for (int i = 0, first_argument = 0; i < chain->members.count; i++) {
         const Member *member = &chain->members.items[i];
         Slice slice = slice_for_band(&b, member, kernels[i]);

@@ -73,7 +73,7 @@ static bool agree_on_rows(const PrimGraph *g, const Chain *chain, Member *member
 }
 
 // The extent of the axis along which the member's rows follow each other, or 0 if it has none.
-static int64_t run_of(const Member *member) {
+static int64_t matrix_rows_of(const Member *member) {
     const Kernel *k = member->lowered->kernel;
     EACH_AXIS (axis, k->outer)
         if (member->row_steps[axis] == 1)
@@ -81,12 +81,12 @@ static int64_t run_of(const Member *member) {
     return 0;
 }
 
-static bool find_run(Chain *chain) {
-    chain->run = chain->rows;
+static bool find_matrix_rows(Chain *chain) {
+    chain->matrix_rows = chain->rows;
     EACH (const Member, member, chain->members)
-        chain->run = min_int(chain->run, run_of(member));
+        chain->matrix_rows = min_int(chain->matrix_rows, matrix_rows_of(member));
     EACH (const Member, member, chain->members)
-        if (!chain->run || run_of(member) % chain->run)
+        if (!chain->matrix_rows || matrix_rows_of(member) % chain->matrix_rows)
             return false;
     return true;
 }
@@ -126,7 +126,7 @@ bool chain_find_rows(const Partition *partition, Chain *chain) {
         if (!agree_on_rows(partition->indices.g, chain, member) ||
             !can_wait(partition, chain, member->lowered))
             return false;
-    return find_run(chain);
+    return find_matrix_rows(chain);
 }
 
 // ---- Which kernels are worth chaining ----

@@ -20,9 +20,9 @@ typedef struct Chain {
     ARRAY(Member) members;
     IntArray passed; // the buffers that go from one member to another, and that nothing else uses
     int64_t rows;
-    // A band lies within a run of this many rows, which in each kernel follow each other along one
-    // axis. In attention, those of one head.
-    int64_t run;
+    // The rows make up a batch of matrices, one for each head in attention. Only within a matrix do
+    // they follow each other along one axis of every kernel, so no band crosses into the next.
+    int64_t matrix_rows;
 } Chain;
 
 typedef ARRAY(Chain) Chains;

@@ -17,9 +17,9 @@ static void add_scaled(Indices *x, Sum *sum, Sum other, int64_t scale) {
 static int compare_terms(const void *left, const void *right) {
     const Term *a = left;
     const Term *b = right;
-    int64_t order = a->symbol != b->symbol     ? a->symbol - b->symbol
-                    : a->divisor != b->divisor ? a->divisor - b->divisor
-                                               : a->extent - b->extent;
+    int64_t order = a->symbol - b->symbol;
+    order = order ? order : a->divisor - b->divisor;
+    order = order ? order : a->extent - b->extent;
     return (order > 0) - (order < 0);
 }
 
@@ -103,7 +103,9 @@ void index_bounds(Sum sum, int64_t *low, int64_t *high) {
         *(term->coefficient < 0 ? low : high) += term->coefficient * (term->extent - 1);
 }
 
-// Sends each term, or the high part of its digit, to the quotient if the divisor divides it.
+// Divides term by term. A term that is a multiple of the divisor goes to the quotient. One whose
+// digit passes the divisor on its way up is cut there into two digits, one for each side. Any other
+// stays in the remainder.
 static void sort_terms(Indices *x, Sum sum, int64_t divisor, Sum *quotient, Sum *remainder) {
     EACH (const Term, term, sum.terms) {
         int64_t size = llabs(term->coefficient);
@@ -123,7 +125,9 @@ static void sort_terms(Indices *x, Sum sum, int64_t divisor, Sum *quotient, Sum 
     }
 }
 
-// Replaces `sum` by its quotient, and returns its remainder.
+// Replaces `sum` by its quotient, and returns its remainder. If the terms that are left over can
+// add up to the divisor or more, their total becomes a symbol, which the kernel must divide at run
+// time.
 static Sum divide(Indices *x, Sum *sum, int64_t divisor) {
     Sum quotient = {0};
     Sum remainder = {.constant = sum->constant};
@@ -151,7 +155,8 @@ Index index_view(Indices *x, const View *view, const Prim *shifts, Index at) {
     Sum sum = {.constant = view->offset};
     for (int d = layout->rank - 1; d >= 0; d--)
         add_scaled(x, &sum, d ? divide(x, &rest, layout->sizes[d]) : rest, layout->strides[d]);
-    for (int i = 0; shifts && i < view->shift_count; i++) {
+    int shift_count = shifts ? view->shift_count : 0;
+    for (int i = 0; i < shift_count; i++) {
         Index element = prim_is_uniform(x->g, shifts[i]) ? index_of_sum(x, (Sum){0}) : at;
         Symbol shift = {view->shifts[i].extent, SYMBOL_DATA, element, shifts[i], 0};
         add_symbol(x, &sum, shift, view->shifts[i].stride);

@@ -122,6 +122,13 @@ static bool is_constant(const PrimGraph *g, Prim prim, double number) {
            node->value.bits == scalar_from_double(node->dtype, number).bits;
 }
 
+// The other operand, if either is this number; or else NONE.
+static Prim without_identity(const PrimGraph *g, Prim a, Prim b, double identity) {
+    if (is_constant(g, b, identity))
+        return a;
+    return is_constant(g, a, identity) ? b : NONE;
+}
+
 static Prim simplify_cast(const PrimGraph *g, DType dtype, Prim a) {
     const PrimNode *node = prim_node(g, a);
     if (node->dtype == dtype)
@@ -154,9 +161,9 @@ Prim prim_simplify(PrimGraph *g, Op op, DType dtype, const Prim *operands) {
     switch (op) {
     case OP_COPY: return a;
     case OP_CAST: return simplify_cast(g, dtype, a);
-    case OP_ADD: return is_constant(g, b, -0.0) ? a : is_constant(g, a, -0.0) ? b : NONE;
+    case OP_ADD: return without_identity(g, a, b, -0.0);
     case OP_SUB: return is_constant(g, b, 0.0) ? a : NONE;
-    case OP_MUL: return is_constant(g, b, 1) ? a : is_constant(g, a, 1) ? b : NONE;
+    case OP_MUL: return without_identity(g, a, b, 1);
     case OP_DIV: return is_constant(g, b, 1) ? a : NONE;
     case OP_MAX:
     case OP_MIN: return simplify_extreme(g, op, dtype, a, b);

@@ -1,4 +1,4 @@
-// What source.c, which writes a kernel's threads and stages, shares with source_body.c, which
+// What source.c, which writes a kernel's threads and stages, shares with body.c, which
 // writes the work on one vector.
 //
 // In the source, axis 3 is at `i3`, slot 5 is `n5`, buffer 0 is `b0` and scalar 1 is `s1`. The
