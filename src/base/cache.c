@@ -159,3 +159,13 @@ void cache_trim(Cache *cache) {
     unlock_briefly(cache);
     destroy_all(evicted);
 }
+
+void **held_place(Arena *arena, Held *held) {
+    PUSH(arena, *held, NULL);
+    return &held->items[held->count - 1];
+}
+
+void held_release(Held *held, int count) {
+    while (held->count > count)
+        cache_release(held->items[--held->count]);
+}

@@ -32,3 +32,11 @@ void cache_hold(void *value);
 void cache_release(void *value);
 // Destroys the idle values.
 void cache_trim(Cache *cache);
+
+// A stack of values that their owner holds.
+typedef ARRAY(void *) Held;
+
+// Room for one more, as NULL. Getting it first means that no failure can leave a value unlisted.
+void **held_place(Arena *arena, Held *held);
+// Releases all but the first `count`.
+void held_release(Held *held, int count);

@@ -84,9 +84,7 @@ static void load_code(void *context) {
     EACH (const Need, need, w->form->needs) {
         if (!need->code->kind->load)
             continue;
-        PUSH(finder->kept, *finder->held, NULL);
-        need->code->kind->load(need->code, w->device,
-                               &finder->held->items[finder->held->count - 1]);
+        need->code->kind->load(need->code, w->device, held_place(finder->kept, finder->held));
     }
 }
 
@@ -121,25 +119,20 @@ bool resolver_finish(Resolver *r) {
 // ---- Bundles ----
 
 void add_scheduled_to_bundle(const Scheduler *scheduler, Bundle *bundle) {
-    Arena *arena = scheduler->arena;
-    ARRAY(Blueprint) blueprints = {0};
-    IntArray kernel_of = {0}; // by blueprint
+    RoutineFinder finder = {.arena = scheduler->arena};
+    int compiled = 0;
     for (int i = 0; i < scheduler->kernels.count; i++) {
         const Scheduled *scheduled = scheduler->kernels.items[i];
         if (scheduled->refusal)
             fail(TENON_ERROR_UNSUPPORTED, "%s", scheduled->refusal);
-        Blueprints own = forms_blueprints(arena, &scheduled->forms);
-        EACH (const Blueprint, blueprint, own) {
-            PUSH(arena, blueprints, *blueprint);
-            PUSH(arena, kernel_of, i);
-        }
+        Blueprints blueprints = forms_blueprints(finder.arena, &scheduled->forms);
+        bool is_new = false;
+        EACH (const Blueprint, blueprint, blueprints)
+            is_new |= routines_order_for(&finder, bundle, blueprint);
+        compiled += is_new;
     }
-    bool *is_new = NEW(arena, bool, blueprints.count);
-    routines_add_to_bundle(arena, bundle, blueprints.items, blueprints.count, is_new);
-    IntArray compiled = {0};
-    for (int i = 0; i < blueprints.count; i++)
-        if (is_new[i])
-            PUSH(arena, compiled, kernel_of.items[i]);
-    sort_distinct(&compiled);
-    stat_add(STAT_KERNELS_COMPILED, compiled.count);
+    routines_compile(&finder);
+    if (finder.failure)
+        fail(TENON_ERROR_UNSUPPORTED, "%s", finder.failure);
+    stat_add(STAT_KERNELS_COMPILED, compiled);
 }

@@ -2,7 +2,6 @@
 // end expects its warnings.
 #include "code/routines.h"
 
-#include "base/cache.h"
 #include "base/log.h"
 #include "base/threads/pool.h"
 #include "code/disk.h"
@@ -98,51 +97,37 @@ static void deliver(void *context) {
     load(order->routine, order->generated, &order->blueprint);
 }
 
-// Fails only for want of memory. Otherwise it returns the first order that failed, or NULL.
-static const Order *compile_all(Arena *arena, Order *orders, int count) {
-    for (int i = 0; i < count; i++)
-        orders[i].failure = NEW(arena, char, FAILURE_BYTES);
-    Batch batch = {orders, count, 0};
-    if (count > 1 && !dumps_are_on())
-        parallel_for(count, generate_some, &batch);
+void routines_compile(RoutineFinder *f) {
+    EACH (Order, order, f->orders)
+        order->failure = NEW(f->arena, char, FAILURE_BYTES);
+    Batch batch = {f->orders.items, f->orders.count, 0};
+    if (batch.count > 1 && !dumps_are_on())
+        parallel_for(batch.count, generate_some, &batch);
     generate_some(0, 0, &batch);
-    const Order *failed = NULL;
-    for (int i = 0; i < count; i++) {
-        Order *order = &orders[i];
+    const Order *out_of_memory = NULL;
+    EACH (Order, order, f->orders) {
         if (order->status == TENON_OK)
             note_outcome(order, attempt(deliver, order));
         arena_free(&order->arena);
-        if (order->status == TENON_ERROR_MEMORY || (order->status != TENON_OK && !failed))
-            failed = order;
+        if (order->status != TENON_OK && !f->failure)
+            f->failure = order->failure;
+        if (order->status == TENON_ERROR_MEMORY)
+            out_of_memory = order;
     }
-    if (failed && failed->status == TENON_ERROR_MEMORY)
-        fail(failed->status, "%s", failed->failure);
-    return failed;
-}
-
-void routines_compile(RoutineFinder *f) {
-    const Order *failed = compile_all(f->arena, f->orders.items, f->orders.count);
-    if (failed && !f->failure)
-        f->failure = failed->failure;
     f->orders.count = 0;
+    if (out_of_memory)
+        fail(TENON_ERROR_MEMORY, "%s", out_of_memory->failure);
 }
 
-void routines_add_to_bundle(Arena *arena, Bundle *bundle, const Blueprint *blueprints, int count,
-                            bool *is_new) {
-    ARRAY(Order) orders = {0};
-    Table ordered = {0};
-    for (int i = 0; i < count; i++) {
-        Order order = order_for(arena, &blueprints[i]);
-        order.bundle = bundle;
-        int *place = table_place(arena, &ordered, order.key.data, order.key.length);
-        is_new[i] = *place == NONE && !bundle_find(bundle, order.key).data;
-        *place = i;
-        if (is_new[i])
-            PUSH(arena, orders, order);
-    }
-    const Order *failed = compile_all(arena, orders.items, orders.count);
-    if (failed)
-        fail(failed->status, "%s", failed->failure);
+bool routines_order_for(RoutineFinder *f, Bundle *bundle, const Blueprint *blueprint) {
+    Order order = order_for(f->arena, blueprint);
+    order.bundle = bundle;
+    int *place = table_place(f->arena, &f->places, order.key.data, order.key.length);
+    bool is_new = *place == NONE && !bundle_find(bundle, order.key).data;
+    *place = 0;
+    if (is_new)
+        PUSH(f->arena, f->orders, order);
+    return is_new;
 }
 
 // ---- Finding ----
@@ -182,18 +167,13 @@ const Routine *routines_find(RoutineFinder *f, const Blueprint *blueprint) {
     int place = table_find(&f->places, order.key.data, order.key.length);
     if (place == NONE) {
         place = f->held->count;
-        PUSH(f->kept, *f->held, NULL);
-        f->held->items[place] = cache_find(&routines, order.key);
-        if (!f->held->items[place])
-            load_or_order(f, order, &f->held->items[place]);
+        void **held = held_place(f->kept, f->held);
+        *held = cache_find(&routines, order.key);
+        if (!*held)
+            load_or_order(f, order, held);
         *table_place(f->arena, &f->places, order.key.data, order.key.length) = place;
     }
     return f->held->items[place];
-}
-
-void held_release(Held *held) {
-    while (held->count)
-        cache_release(held->items[--held->count]);
 }
 
 void routines_trim(void) {

@@ -2,11 +2,9 @@
 // must be compiled are first only ordered, so that all of a plan's can be compiled in parallel.
 #pragma once
 
+#include "base/cache.h"
 #include "code/bundle.h"
 #include "target/routine.h"
-
-// Values of base/cache.h that a plan keeps alive: its routines, and what its code loaded.
-typedef ARRAY(void *) Held;
 
 typedef struct RoutineFinder {
     Arena *arena;
@@ -26,13 +24,10 @@ typedef struct RoutineFinder {
 // Fails with TENON_ERROR_UNSUPPORTED if the routine would have to be compiled, and cannot or may
 // not.
 const Routine *routines_find(RoutineFinder *finder, const Blueprint *blueprint);
-// Compiles those that have been ordered. One that fails is left unloaded.
+// Orders a routine for a bundle, unless that has it or it has been ordered. Says whether it did.
+bool routines_order_for(RoutineFinder *finder, Bundle *bundle, const Blueprint *blueprint);
+// Compiles those that have been ordered. One that fails is left unloaded, or out of its bundle.
 void routines_compile(RoutineFinder *finder);
 
-// Compiles those that the bundle lacks, and adds them to it. `is_new` says which those were.
-void routines_add_to_bundle(Arena *arena, Bundle *bundle, const Blueprint *blueprints, int count,
-                            bool *is_new);
-
-void held_release(Held *held);
 // Frees the routines that no plan holds.
 void routines_trim(void);

@@ -11,9 +11,10 @@ typedef struct Planner {
     Arena *arena;
     const PrimGraph *g;
     Placement *placements;
-    int *last_use;     // by primitive: a launch
-    bool *is_replaced; // by primitive: another buffer continues its lifetime
-    ARRAY(Lifetime) lifetimes;
+    int *last_use;       // by primitive: a launch
+    bool *is_replaced;   // by primitive: another buffer continues its lifetime
+    Lifetime *lifetimes; // with room for one for each primitive
+    int lifetime_count;
 } Planner;
 
 static int64_t bytes_of(const Planner *p, Prim prim) {
@@ -73,7 +74,7 @@ static int find_replaced(const Planner *p, const Lowered *lowered, int buffer, i
         if (placement.kind != IN_SLAB || placement.index == NONE || old.offset != new.offset ||
             bytes_of(p, old.prim) != bytes_of(p, new.prim) ||
             k->buffers.items[i] != k->buffers.items[buffer] ||
-            p->lifetimes.items[placement.index].last != launch || p->is_replaced[old.prim])
+            p->lifetimes[placement.index].last != launch || p->is_replaced[old.prim])
             continue;
         Ref store = final_store(p->arena, k, buffer);
         if (store != NONE && is_replaced_by(k, i, store)) {
@@ -95,27 +96,27 @@ static void begin_lifetimes(Planner *p, const Chain *chain, const Lowered *lower
             continue;
         int lifetime = chain->members.count == 1 ? find_replaced(p, lowered, buffer, launch) : NONE;
         if (lifetime == NONE) {
-            lifetime = p->lifetimes.count;
-            PUSH(p->arena, p->lifetimes, (Lifetime){bytes_of(p, prim), .first = launch});
+            lifetime = p->lifetime_count++;
+            p->lifetimes[lifetime] = (Lifetime){bytes_of(p, prim), .first = launch};
         }
         placement->index = lifetime;
-        p->lifetimes.items[lifetime].last = p->last_use[prim];
+        p->lifetimes[lifetime].last = p->last_use[prim];
     }
 }
 
 static void plan_slab(Planner *p, Chains launches, Slab *slab) {
-    p->lifetimes.count = 0;
+    p->lifetime_count = 0;
     for (int i = 0; i < launches.count; i++)
         EACH (const Member, member, launches.items[i].members)
             if (member->lowered->group->device == slab->device)
                 begin_lifetimes(p, &launches.items[i], member->lowered, i);
-    slab->bytes = slab_place(p->arena, p->lifetimes.items, p->lifetimes.count);
-    slab->peak_bytes = slab_peak(p->arena, p->lifetimes.items, p->lifetimes.count);
+    slab->bytes = slab_place(p->arena, p->lifetimes, p->lifetime_count);
+    slab->peak_bytes = slab_peak(p->arena, p->lifetimes, p->lifetime_count);
     for (Prim prim = 0; prim < p->g->nodes.count; prim++) {
         Placement *placement = &p->placements[prim];
         if (placement->kind == IN_SLAB && placement->index != NONE &&
             prim_node(p->g, prim)->device == slab->device)
-            placement->offset = p->lifetimes.items[placement->index].offset;
+            placement->offset = p->lifetimes[placement->index].offset;
     }
 }
 
@@ -161,8 +162,12 @@ MemoryPlan plan_memory(Arena *arena, const Partition *partition, Chains launches
     const PrimGraph *g = partition->indices.g;
     MemoryPlan plan = {.placements =
                            place_all_but_temporaries(arena, partition, launches, live_outs)};
-    Planner p = {arena, g, plan.placements, NEW(arena, int, g->nodes.count),
-                 .is_replaced = NEW(arena, bool, g->nodes.count)};
+    Planner p = {arena,
+                 g,
+                 plan.placements,
+                 NEW(arena, int, g->nodes.count),
+                 NEW(arena, bool, g->nodes.count),
+                 .lifetimes = NEW(arena, Lifetime, g->nodes.count)};
     PUSH(arena, plan.slabs, (Slab){.device = TENON_CPU});
     for (int i = 0; i < launches.count; i++) {
         EACH (const Member, member, launches.items[i].members) {

@@ -141,9 +141,8 @@ typedef struct Finder {
     Arena *arena;
     const Partition *partition;
     const Lowered *kernels;
-    Users *users;  // by primitive
-    int *chain_of; // by kernel: its place among `chains` plus one, or 0
-    Chains chains;
+    Users *users;           // by primitive
+    const Chain **chain_of; // by kernel, once it is in one
 } Finder;
 
 // If something that the chain's last kernel stores is large, and has just one reader, of this kind,
@@ -187,33 +186,32 @@ static bool grow_into_attention(const Finder *f, Chain *chain) {
            chain_last(chain)->group->count / chain->rows <= WIDEST_CHAINED_FACTOR;
 }
 
-static void start_chain(Finder *f, int first, bool may_join) {
+static const Chain *start_chain(const Finder *f, int first, bool may_join) {
     Chain chain = {0};
     PUSH(f->arena, chain.members, (Member){.lowered = &f->kernels[first]});
     if (!may_join || !grow_into_attention(f, &chain) || !chain_find_rows(f->partition, &chain)) {
         chain.members.count = 1;
         chain.passed.count = 0;
     }
-    PUSH(f->arena, f->chains, chain);
+    const Chain *kept = arena_copy(f->arena, &chain, sizeof chain);
     EACH (const Member, member, chain.members)
-        f->chain_of[member->lowered - f->kernels] = f->chains.count;
+        f->chain_of[member->lowered - f->kernels] = kept;
+    return kept;
 }
 
 Chains find_chains(Arena *arena, const Partition *partition, const Lowered *kernels,
                    bool may_join) {
     int count = partition->groups.count;
     Finder f = {arena, partition, kernels, NEW(arena, Users, partition->indices.g->nodes.count),
-                .chain_of = NEW(arena, int, count)};
+                .chain_of = NEW(arena, const Chain *, count)};
     for (int i = 0; i < count; i++)
         EACH (const Binding, binding, kernels[i].buffers)
             f.users[binding->prim] = (Users){f.users[binding->prim].count + 1, i};
     Chains ordered = {0};
     for (int i = 0; i < count; i++) {
-        if (!f.chain_of[i])
-            start_chain(&f, i, may_join);
-        Chain chain = f.chains.items[f.chain_of[i] - 1];
-        if (chain_last(&chain) == &kernels[i])
-            PUSH(arena, ordered, chain);
+        const Chain *chain = f.chain_of[i] ? f.chain_of[i] : start_chain(&f, i, may_join);
+        if (chain_last(chain) == &kernels[i])
+            PUSH(arena, ordered, *chain);
     }
     return ordered;
 }

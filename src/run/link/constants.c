@@ -1,6 +1,5 @@
 #include "run/link/constants.h"
 
-#include "base/cache.h"
 #include "os/pages.h"
 
 #include <stdlib.h>
@@ -12,12 +11,13 @@ static void destroy(void *constant) {
 // None is kept idle: what it was made from may be gone by the next time that its key is met.
 static Cache constants = {sizeof(Constant), destroy, .idle_limit = 0};
 
-bool constant_find(Arena *arena, Constants *held, Bytes key) {
-    PUSH(arena, *held, NULL);
-    return (held->items[held->count - 1] = cache_find(&constants, key));
+bool constant_find(Arena *arena, Held *held, Bytes key) {
+    void **place = held_place(arena, held);
+    *place = cache_find(&constants, key);
+    return *place;
 }
 
-Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, bool *is_new) {
+Constant *constant_hold(Arena *arena, Held *held, Bytes key, size_t bytes, bool *is_new) {
     static _Atomic int64_t numbers;
     *is_new = !constant_find(arena, held, key);
     if (*is_new)
@@ -32,9 +32,4 @@ Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, 
 
 void constant_publish(Constant *constant) {
     cache_publish(constant, constant->bytes);
-}
-
-void constants_release(Constants *held, int count) {
-    while (held->count > count)
-        cache_release(held->items[--held->count]);
 }

@@ -3,7 +3,7 @@
 // share constants, use the same copy. It lives as long as some plan holds it.
 #pragma once
 
-#include "base/text.h"
+#include "base/cache.h"
 
 typedef struct Constant {
     // No other constant ever has it. A key can use it in place of this one's, and so stay short
@@ -13,13 +13,9 @@ typedef struct Constant {
     size_t bytes;
 } Constant;
 
-typedef ARRAY(Constant *) Constants;
-
 // Whether a constant with this key has been published. If so, it is added to `held`.
-bool constant_find(Arena *arena, Constants *held, Bytes key);
+bool constant_find(Arena *arena, Held *held, Bytes key);
 // Finds the published constant with this key. Or else it makes one that is uninitialised and not
 // yet to be found, and says so. Either way it is added to `held`, even if this then fails.
-Constant *constant_hold(Arena *arena, Constants *held, Bytes key, size_t bytes, bool *is_new);
+Constant *constant_hold(Arena *arena, Held *held, Bytes key, size_t bytes, bool *is_new);
 void constant_publish(Constant *constant);
-// Lets go of all but the first `count`.
-void constants_release(Constants *held, int count);

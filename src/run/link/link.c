@@ -237,8 +237,8 @@ Plan *link_draft(Arena *scratch, const LinkRequest *r) {
 }
 
 void plan_destroy(Plan *plan) {
-    constants_release(&plan->constants, 0);
-    held_release(&plan->code);
+    held_release(&plan->constants, 0);
+    held_release(&plan->code, 0);
     arena_free(&plan->arena);
     free(plan);
 }

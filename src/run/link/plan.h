@@ -106,8 +106,8 @@ typedef struct Plan {
     ARRAY(Launch) launches;
     ARRAY(DeviceNeed) devices; // the first is the CPU
     int most_arguments;
-    Held code;
-    Constants constants;
+    Held code; // its routines, and what its code has loaded
+    Held constants;
 
     ARRAY(LiveOut) live_outs;
     ARRAY(Assignment) assignments;

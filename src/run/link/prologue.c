@@ -84,7 +84,7 @@ void prologue_begin(Prologue *p) {
 }
 
 void prologue_end(Prologue *p) {
-    constants_release(&p->found, 0);
+    held_release(&p->found, 0);
 }
 
 // ---- Which kernels must run ----
@@ -146,7 +146,8 @@ static const void *find_value(Prologue *p, Folding *f, Prim prim) {
         if (is_new)
             PUSH(p->arena, f->missing, (Missing){prim, constant});
     }
-    return p->plan->constants.items[*held]->data;
+    const Constant *constant = p->plan->constants.items[*held];
+    return constant->data;
 }
 
 // The kernels that store a value stand together. A cat has one for each piece.
@@ -212,7 +213,7 @@ const void *prologue_value(Prologue *p, Prim prim) {
     int held = p->plan->constants.count;
     bool is_new;
     const void *value = value_of(p, prim, &is_new);
-    constants_release(&p->plan->constants, held + 1);
+    held_release(&p->plan->constants, held + 1);
     if (is_new)
         charge_to_plan(p, p->plan->constants.items[held]);
     return value;
@@ -229,6 +230,6 @@ const void *prologue_packed(Prologue *p, Binding binding, const Packer *packer) 
         constant_publish(packed);
         charge_to_plan(p, packed);
     }
-    constants_release(&p->plan->constants, held + 1);
+    held_release(&p->plan->constants, held + 1);
     return packed->data;
 }

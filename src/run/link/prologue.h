@@ -16,7 +16,7 @@ typedef struct Prologue {
     int *first_kernel;  // of those in the draft that store it
     bool *is_asked_for; // by a launch, or by a kernel that will run
     const Code **code;  // by kernel of the draft, if it has been scheduled
-    Constants found;    // which other plans had made, held so that they stay until the end
+    Held found;         // which other plans had made, held so that they stay until the end
 } Prologue;
 
 void prologue_begin(Prologue *prologue);
