@@ -1,6 +1,5 @@
 // What tenon.h says about the process as a whole.
-#include "base/threads/locks.h"
-#include "base/threads/pool.h"
+#include "base/parallel.h"
 #include "code/disk.h"
 #include "code/routines.h"
 #include "os/pages.h"

@@ -3,7 +3,7 @@
 #include "base/cache.h"
 
 #include "base/table.h"
-#include "base/threads/locks.h"
+#include "os/locks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -28,8 +28,7 @@ static Entry *entry_of(void *value) {
 // it is the NULL at the end of the chain.
 static Entry **link_to(const Cache *cache, Bytes key, uint32_t hash) {
     Entry **link = &cache->buckets[hash % cache->bucket_count];
-    while (*link && ((*link)->hash != hash || (*link)->key.length != key.length ||
-                     memcmp((*link)->key.data, key.data, key.length) != 0))
+    while (*link && ((*link)->hash != hash || !bytes_equal((*link)->key, key)))
         link = &(*link)->next;
     return link;
 }

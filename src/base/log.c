@@ -1,8 +1,7 @@
 // Every message goes to one function, which tenon_set_log may replace.
 #include "base/log.h"
 
-#include "base/table.h"
-#include "base/threads/locks.h"
+#include "os/locks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,31 +25,32 @@ void log_warning(const char *message) {
 }
 
 typedef struct Warning {
-    const char *message;
-    bool is_new;
+    struct Warning *earlier;
+    char message[];
 } Warning;
 
-static struct {
-    Arena arena;
-    Table messages;
-} warned;
-
-static void note_warning(void *context) {
-    Warning *warning = context;
-    int *seen =
-        table_place(&warned.arena, &warned.messages, warning->message, strlen(warning->message));
-    warning->is_new = *seen == NONE;
-    *seen = 0;
+// Returns whether the message is new. Without the memory to remember it, it will be new again.
+static bool remember(Warning **latest, const char *message) {
+    for (const Warning *warning = *latest; warning; warning = warning->earlier)
+        if (!strcmp(warning->message, message))
+            return false;
+    size_t bytes = strlen(message) + 1;
+    Warning *warning = malloc(sizeof *warning + bytes);
+    if (warning) {
+        warning->earlier = *latest;
+        memcpy(warning->message, message, bytes);
+        *latest = warning;
+    }
+    return true;
 }
 
 // The receiver is called outside the lock, since it may need one of its own.
 void log_warning_once(const char *message) {
-    Warning warning = {message, false};
-    lock_briefly(&warned);
-    Status status = attempt(note_warning, &warning);
-    unlock_briefly(&warned);
-    must(status);
-    if (warning.is_new)
+    static Warning *latest;
+    lock_briefly((void *)&latest);
+    bool is_new = remember(&latest, message);
+    unlock_briefly((void *)&latest);
+    if (is_new)
         log_warning(message);
 }
 

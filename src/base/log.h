@@ -4,7 +4,7 @@
 #include "base/text.h"
 
 void log_warning(const char *message);
-// Gives each distinct message only once in a process. Fails for want of memory.
+// Gives each distinct message only once in a process.
 void log_warning_once(const char *message);
 
 // Whether TENON_DUMP, a list with commas, names this stage or is "all".

@@ -2,6 +2,8 @@
 // last message.
 #include "base/status.h"
 
+#include "os/locks.h"
+
 #include <assert.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -38,6 +40,13 @@ Status attempt(void (*body)(void *context), void *context) {
     body(context);
     landing = outer;
     return TENON_OK;
+}
+
+Status attempt_without_forks(void (*body)(void *context), void *context) {
+    delay_forks();
+    Status status = attempt(body, context);
+    allow_forks();
+    return status;
 }
 
 void fail(Status status, const char *format, ...) {

@@ -12,6 +12,9 @@ typedef tenon_status Status;
 
 // Runs `body`, and returns TENON_OK or the status with which it failed.
 Status attempt(void (*body)(void *context), void *context);
+// The same, but another thread's fork waits until it ends. So the body may use any lock, LLVM's
+// among them, and no child finds that lock held. Calls may nest.
+Status attempt_without_forks(void (*body)(void *context), void *context);
 
 _Noreturn void fail(Status status, const char *format, ...) PRINTF_LIKE(2);
 

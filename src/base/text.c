@@ -7,6 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool bytes_equal(Bytes a, Bytes b) {
+    return a.length == b.length && memcmp(a.data, b.data, a.length) == 0;
+}
+
 static void reserve(Text *text, size_t more) {
     if (text->length + more < text->capacity)
         return;

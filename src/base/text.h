@@ -24,6 +24,8 @@ static inline Bytes text_bytes(const Text *text) {
     return (Bytes){text->bytes, text->length};
 }
 
+bool bytes_equal(Bytes a, Bytes b);
+
 void text_append(Text *text, const void *bytes, size_t length);
 void text_print(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_vprint(Text *text, const char *format, va_list arguments);

@@ -13,10 +13,6 @@ static Bytes bytes_of(const char *text) {
     return (Bytes){text, strlen(text)};
 }
 
-static bool says(Bytes record, const char *text) {
-    return record.length == strlen(text) && memcmp(record.data, text, record.length) == 0;
-}
-
 static _Noreturn void fail_on_file(const char *path, int error) {
     fail(TENON_ERROR_IO, "%s: %s", path,
          error == ESPIPE ? "a bundle must be an ordinary file" : strerror(error));
@@ -67,8 +63,8 @@ void bundle_read(Bundle *bundle, Bytes bytes, const char *path) {
     Arena *arena = &bundle->arena;
     Records records = read_records(arena, bytes, path);
     Bytes build = records.items[BUILD_RECORD];
-    if (!says(records.items[FORMAT_RECORD], FORMAT) || !says(build, BUILD_NAME) ||
-        records.count % 2 != FIRST_KEY % 2)
+    if (!bytes_equal(records.items[FORMAT_RECORD], bytes_of(FORMAT)) ||
+        !bytes_equal(build, bytes_of(BUILD_NAME)) || records.count % 2 != FIRST_KEY % 2)
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the bundle was written by Tenon %s, and this is %s; run `tenon compile` again",
              path, arena_string(arena, build.data, build.length), BUILD_NAME);
@@ -86,8 +82,8 @@ void bundle_write(Arena *arena, const Bundle *bundle, const char *path) {
     PUSH(arena, records, bytes_of(bundle->levels));
     EACH (const Bytes, record, bundle->records)
         PUSH(arena, records, *record);
-    int error = replace_file(arena, CURRENT_DIRECTORY, path,
-                             records_pack(arena, FIRST_LINE, records), OPEN_NEW);
+    Bytes bytes = records_pack(arena, FIRST_LINE, records);
+    int error = path_replace(CURRENT_DIRECTORY, path, bytes.data, bytes.length, false);
     if (error)
         fail_on_file(path, error);
 }

@@ -5,7 +5,6 @@
 
 #include "base/log.h"
 #include "code/records.h"
-#include "os/process.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -19,7 +18,6 @@ enum {
     DEFAULT_MIB = 128,
     FOLDERS = 16,
     HASH_DIGITS = 32,
-    BLOCK_BYTES = 4096,     // sizes are rounded up to this, as on the disk
     REFRESH_SECONDS = 3600, // a read makes an entry the newest, if it is older than this
 };
 
@@ -33,7 +31,6 @@ typedef struct Visit {
     const char *refusal; // why the cache cannot be used; NULL if it can, or was turned off
     int64_t limit;
     File directory;
-    FileListing *folder;
 } Visit;
 
 // ---- The directory ----
@@ -70,17 +67,8 @@ static void find_limit(Visit *v) {
         v->limit = mebibytes << 20;
 }
 
-// As `mkdir -p` does. Whatever is in the way shows when the directory is opened.
-static int make_directories(Visit *v) {
-    int error = 0;
-    for (size_t end = 1; v->path[end - 1]; end++)
-        if (!v->path[end] || v->path[end] == '/')
-            error = path_make_directory(CURRENT_DIRECTORY, arena_string(v->arena, v->path, end));
-    return error;
-}
-
 static bool is_private(const FileFacts *facts) {
-    return facts->owner == process_user() && !facts->others_can_write;
+    return facts->is_own && !facts->others_can_write;
 }
 
 static void refuse(Visit *v, const char *why) {
@@ -93,14 +81,18 @@ static bool open_directory(Visit *v) {
         find_path(v);
     if (!v->path)
         return false;
-    FileFacts facts;
-    int making_error = path_facts(CURRENT_DIRECTORY, v->path, &facts) ? make_directories(v) : 0;
     int error = path_open(CURRENT_DIRECTORY, v->path, OPEN_DIRECTORY, &v->directory);
+    if (error) {
+        error = path_make_directories(CURRENT_DIRECTORY, v->path);
+        if (!error)
+            error = path_open(CURRENT_DIRECTORY, v->path, OPEN_DIRECTORY, &v->directory);
+    }
+    FileFacts facts = {0};
     if (!error)
         error = file_facts(v->directory, &facts);
     if (error)
-        refuse(v, strerror(making_error ? making_error : error));
-    else if (facts.owner != process_user())
+        refuse(v, strerror(error));
+    else if (!facts.is_own)
         refuse(v, "it belongs to another user");
     else if (!is_private(&facts))
         refuse(v, "others can write to it (chmod go-w mends that)");
@@ -110,7 +102,6 @@ static bool open_directory(Visit *v) {
 static void visit(Visit *v, void (*body)(void *), bool warns) {
     v->directory = NO_FILE;
     Status status = attempt(body, v);
-    listing_close(v->folder);
     file_close(v->directory);
     must(status);
     if (v->refusal && warns)
@@ -143,54 +134,17 @@ static void read_entry(void *context) {
     Records records = {0};
     if (read_whole_file(v->arena, v->directory, path, &bytes, &facts) != 0 || !is_private(&facts) ||
         !records_unpack(v->arena, FIRST_LINE, bytes, &records) || records.count != 2 ||
-        records.items[0].length != v->key.length ||
-        memcmp(records.items[0].data, v->key.data, v->key.length) != 0)
+        !bytes_equal(records.items[0], v->key))
         return;
     v->value = records.items[1];
     if (time(NULL) - facts.modified.tv_sec > REFRESH_SECONDS)
         path_touch(v->directory, path);
 }
 
-typedef struct EntryFile {
-    const char *path;
-    struct timespec modified;
-    int64_t bytes;
-} EntryFile;
-
-static int compare_ages(const void *left, const void *right) {
-    struct timespec a = ((const EntryFile *)left)->modified;
-    struct timespec b = ((const EntryFile *)right)->modified;
-    int64_t later = a.tv_sec != b.tv_sec ? a.tv_sec - b.tv_sec : a.tv_nsec - b.tv_nsec;
-    return (later > 0) - (later < 0);
-}
-
-// Deletes the oldest files until the folder is within its share. Only names that start with a hash
-// count: entries, and temporary files left by writers that were killed. Others are not Tenon's.
-static void trim_folder(Visit *v, const char *folder) {
-    v->folder = listing_open(v->directory, folder);
-    if (!v->folder)
-        return;
-    ARRAY(EntryFile) files = {0};
-    int64_t total = 0;
-    FileFacts facts;
-    for (const char *name; (name = listing_next(v->folder, &facts));) {
-        if (strspn(name, "0123456789abcdef") != HASH_DIGITS)
-            continue;
-        EntryFile file = {arena_print(v->arena, "%s/%s", folder, name), facts.modified,
-                          (facts.bytes + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES};
-        PUSH(v->arena, files, file);
-        total += file.bytes;
-    }
-    int64_t share = v->limit / FOLDERS;
-    if (!files.count || total <= share)
-        return;
-    qsort(files.items, (size_t)files.count, sizeof(EntryFile), compare_ages);
-    EACH (const EntryFile, file, files) {
-        path_delete(v->directory, file->path);
-        total -= file->bytes;
-        if (total <= share)
-            return;
-    }
+// Entries start with a hash, and so do temporary files left by writers that were killed. Other
+// files are not Tenon's to delete.
+static bool is_tenons(const char *name) {
+    return strspn(name, "0123456789abcdef") == HASH_DIGITS;
 }
 
 static void write_entry(void *context) {
@@ -201,14 +155,14 @@ static void write_entry(void *context) {
     const char *folder = arena_string(v->arena, path, 1);
     Bytes both[] = {v->key, v->value};
     Bytes bytes = records_pack(v->arena, FIRST_LINE, (Records){both, .count = 2});
-    int error = path_make_directory(v->directory, folder);
+    int error = path_make_directories(v->directory, folder);
     if (!error)
-        error = replace_file(v->arena, v->directory, path, bytes, OPEN_NEW_PRIVATE);
+        error = path_replace(v->directory, path, bytes.data, bytes.length, true);
     // Another process may have deleted the temporary file, or the whole cache.
     if (error && error != ENOENT)
         refuse(v, strerror(error));
     else
-        trim_folder(v, folder);
+        path_trim(v->directory, folder, is_tenons, v->limit / FOLDERS);
 }
 
 Bytes disk_read(Arena *arena, Bytes key) {

@@ -1,9 +1,6 @@
-// Packing and checking records, and reading and replacing whole files.
+// Packing and checking records, and reading the files that hold them.
 #include "code/records.h"
 
-#include "os/process.h"
-
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -62,21 +59,11 @@ bool records_unpack(Arena *arena, const char *first_line, Bytes bytes, Records *
     return at == end;
 }
 
-// ---- Files ----
-
-static int refuse_irregular(const FileFacts *facts) {
-    if (facts->is_regular)
-        return 0;
-    return facts->is_directory ? EISDIR : ESPIPE;
-}
-
 // Running out of memory jumps out of this function, so the memory is taken before there is an open
 // file to leak. A file that grows in between is read short, which its hash then shows.
 int read_whole_file(Arena *arena, File directory, const char *path, Bytes *bytes,
                     FileFacts *facts) {
-    int error = path_facts(directory, path, facts);
-    if (!error)
-        error = refuse_irregular(facts);
+    int error = path_regular_facts(directory, path, facts);
     if (error)
         return error;
     size_t room = (size_t)facts->bytes;
@@ -87,33 +74,7 @@ int read_whole_file(Arena *arena, File directory, const char *path, Bytes *bytes
     if (!error)
         error = file_facts(file, facts);
     if (!error)
-        error = file_read(file, data, room, &bytes->length);
+        error = file_read(file, 0, data, room, &bytes->length);
     file_close(file);
-    return error;
-}
-
-// The bytes go to a temporary file, which is then renamed. Its name is random, since processes in
-// different containers may have the same number.
-int replace_file(Arena *arena, File directory, const char *path, Bytes bytes, OpenMode mode) {
-    FileFacts facts;
-    if (path_facts(directory, path, &facts) == 0 && !facts.is_regular)
-        return refuse_irregular(&facts);
-    uint64_t suffix = 0;
-    int error = system_random(&suffix);
-    if (error)
-        return error;
-    const char *temporary = arena_print(arena, "%s.%016" PRIx64, path, suffix);
-    File file;
-    error = path_open(directory, temporary, mode, &file);
-    if (error)
-        return error;
-    error = file_write(file, bytes.data, bytes.length);
-    int closing_error = file_close(file);
-    if (!error)
-        error = closing_error;
-    if (!error)
-        error = path_rename(directory, temporary, path);
-    if (error)
-        path_delete(directory, temporary);
     return error;
 }

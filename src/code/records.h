@@ -24,8 +24,5 @@ bool records_unpack(Arena *arena, const char *first_line, Bytes bytes, Records *
 // 32 hexadecimal digits.
 const char *hash_text(Arena *arena, Bytes bytes);
 
-// These return 0 or an errno, which is ESPIPE for what is neither a regular file nor a directory.
+// Returns 0 or an errno, as path_regular_facts does.
 int read_whole_file(Arena *arena, File directory, const char *path, Bytes *bytes, FileFacts *facts);
-// Other processes see the old file or the new one, whole, even if this one is killed. `mode` is
-// OPEN_NEW or OPEN_NEW_PRIVATE.
-int replace_file(Arena *arena, File directory, const char *path, Bytes bytes, OpenMode mode);

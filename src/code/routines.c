@@ -3,7 +3,7 @@
 #include "code/routines.h"
 
 #include "base/log.h"
-#include "base/threads/pool.h"
+#include "base/parallel.h"
 #include "code/disk.h"
 
 #include <stdatomic.h>

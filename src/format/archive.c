@@ -3,7 +3,7 @@
 // be used as it lies.
 #include "format/archive.h"
 
-#include "base/threads/pool.h"
+#include "base/parallel.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 // /proc/self/cgroup gives the process's group in each hierarchy, and /proc/self/mountinfo the
 // directories where those hierarchies are. A machine may have both versions of cgroups at once.
-#include "os/cgroup.h"
+#include "os/cpus.h"
 
 #include <limits.h>
 #include <stdbool.h>

@@ -1,7 +1,5 @@
 #include "os/cpus.h"
 
-#include "os/cgroup.h"
-
 #include <sched.h>
 
 #if defined(__x86_64__)

@@ -3,8 +3,11 @@
 
 #include <stdbool.h>
 
-// The CPUs that this thread may run on, or the cgroups' quota if that is less. `root` is as for
-// cgroup_cpu_limit.
+// cgroup.c: Linux's control groups may put a quota on a process, as `docker run --cpus` does. This
+// is the tightest of the process's group and its ancestors, rounded up to whole CPUs, or INT_MAX if
+// none can be read. `root` goes before every path: "" for the real files.
+int cgroup_cpu_limit(const char *root);
+// The CPUs that this thread may run on, or that quota if it is less.
 int usable_cpus(const char *root);
 
 // The highest level of which the CPU has every instruction: "x86-64", "x86-64-v2", "x86-64-v3",

@@ -3,8 +3,8 @@
 #include "run/file.h"
 
 #include "base/datum/layout.h"
+#include "base/parallel.h"
 #include "base/text.h"
-#include "base/threads/pool.h"
 #include "os/pages.h"
 
 #include <stdatomic.h>
@@ -25,7 +25,7 @@ static void read_stream(ModelFile *file, Arena *arena, const char *path) {
     char chunk[1 << 16];
     size_t got;
     do {
-        check_reading(path, file_read(file->descriptor, chunk, sizeof chunk, &got));
+        check_reading(path, file_read(file->descriptor, FROM_POSITION, chunk, sizeof chunk, &got));
         text_append(&all, chunk, got);
     } while (got == sizeof chunk && *all.bytes);
     file->bytes = text_string(&all);
@@ -45,8 +45,7 @@ static void copy_pieces(int64_t first, int64_t last, void *work) {
     int64_t start = first * PIECE_BYTES;
     size_t wanted = (size_t)(min_int(last * PIECE_BYTES, (int64_t)c->file->length) - start);
     size_t got;
-    int error =
-        file_read_at(c->file->descriptor, start, (char *)c->file->pages + start, wanted, &got);
+    int error = file_read(c->file->descriptor, start, (char *)c->file->pages + start, wanted, &got);
     if (error)
         c->error = error;
     else if (got < wanted)

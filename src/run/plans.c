@@ -1,6 +1,6 @@
 #include "run/plans.h"
 
-#include "base/threads/locks.h"
+#include "os/locks.h"
 #include "run/strategy.h"
 
 enum {

@@ -1,8 +1,8 @@
 // The lifetime of run-time values, and the setters of tenon.h. The getters are in get.c.
 #include "base/datum/datum.h"
 
-#include "base/blocks.h"
 #include "os/pages.h"
+#include "os/thread_memory.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -8,7 +8,7 @@
 
 #include "os/cpus.h"
 #include "os/libraries.h"
-#include "os/threads.h"
+#include "os/locks.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
 // is replaced only meanwhile, by one that passes other threads' requests on.
 #include "format/pt2/pt2.h"
 
-#include "base/threads/locks.h"
+#include "os/locks.h"
 
 #include <errno.h>
 #include <stdlib.h>

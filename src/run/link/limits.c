@@ -2,7 +2,7 @@
 // interpreter. It reads what a kernel has just left in the cache.
 #include "run/link/limits.h"
 
-#include "base/threads/tasks.h"
+#include "base/parallel.h"
 
 #include <math.h>
 #include <stdatomic.h>

@@ -1,7 +1,5 @@
 #include "run/link/shared.h"
 
-#include "base/threads/locks.h"
-
 #include <stdlib.h>
 #include <string.h>
 

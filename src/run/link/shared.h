@@ -4,7 +4,7 @@
 
 #include "code/history.h"
 
-#include "os/threads.h"
+#include "os/locks.h"
 
 typedef struct Shared {
     _Atomic int members;

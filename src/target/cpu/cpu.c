@@ -1,7 +1,7 @@
 // Chooses between loops and tiles for a kernel, and shares a launch's tasks between threads.
 #include "target/cpu/cpu.h"
 
-#include "base/threads/tasks.h"
+#include "base/parallel.h"
 #include "kernel/maths/maths.h"
 #include "kernel/widen.h"
 #include "target/cpu/llvm/generator.h"

@@ -3,7 +3,7 @@
 #include "target/cuda/blas.h"
 
 #include "base/cache.h"
-#include "os/threads.h"
+#include "os/locks.h"
 #include "target/cuda/libraries.h"
 
 enum { A, B, C, MATRICES };

@@ -1,7 +1,7 @@
 #include "target/cuda/flags.h"
 
 #include "base/table.h"
-#include "os/threads.h"
+#include "os/locks.h"
 #include "target/cuda/libraries.h"
 
 #include <stdatomic.h>

@@ -5,6 +5,6 @@
 
 #include "target/cuda/gpu.h"
 
-// As Target's find_flag and check_flags. Call the first where forks wait (base/threads/locks.h).
+// As Target's find_flag and check_flags. Call the first where forks wait (os/locks.h).
 void *flags_find(Device device, Status status, const char *message, bool is_for_cpu);
 Status flags_check(void);

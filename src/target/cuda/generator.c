@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "kernel/widen.h"
-#include "os/threads.h"
+#include "os/locks.h"
 #include "target/cuda/libraries.h"
 #include "target/cuda/source/source.h"
 

@@ -1,7 +1,6 @@
 #include "target/cuda/gpu.h"
 
-#include "base/threads/locks.h"
-#include "os/threads.h"
+#include "os/locks.h"
 #include "target/cuda/libraries.h"
 
 #include <stdio.h>

@@ -2,7 +2,6 @@
 #include "folder.h"
 #include "support.h"
 
-#include "os/cgroup.h"
 #include "os/cpus.h"
 
 #include <limits.h>

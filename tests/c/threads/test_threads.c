@@ -2,8 +2,9 @@
 // process, which begins with none, and which an alarm ends if it hangs.
 #include "support.h"
 
-#include "base/threads/pool.h"
+#include "base/parallel.h"
 #include "os/cpus.h"
+#include "os/workers.h"
 
 #include <glob.h>
 #include <pthread.h>

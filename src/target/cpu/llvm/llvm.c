@@ -4,7 +4,7 @@
 
 #include "base/library.h"
 #include "os/libraries.h"
-#include "os/threads.h"
+#include "os/locks.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,8 +1,9 @@
-// Sizes are rounded up to powers of two, and each has a list of spare blocks.
-#include "base/blocks.h"
+// The sizes of blocks are rounded up to powers of two, and each size has a list of spare blocks.
+#include "os/thread_memory.h"
 
-#include "os/threads.h"
+#include "os/pages.h"
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -19,13 +20,15 @@ enum { SMALLEST = 64, SIZES = 11, MOST_KEPT_BYTES = 4 << 20 };
 
 typedef struct Spares {
     char *first[SIZES];
-    size_t bytes;
+    size_t bytes; // in those lists
+    char *scratch;
+    size_t scratch_bytes;
     bool is_registered; // to be freed when the thread ends
 } Spares;
 
 static _Thread_local Spares spares;
-static ThreadSlot slot;
-static bool has_slot;
+static pthread_key_t key; // its destructor frees the spares of a thread that ends
+static bool has_key;
 
 static size_t bytes_of(int size) {
     return (size_t)SMALLEST << size;
@@ -58,20 +61,22 @@ static void free_spares(void *context) {
     for (int size = 0; size < SIZES; size++)
         while (kept->first[size])
             free(pop(kept, size));
-    kept->is_registered = false;
+    free(kept->scratch);
+    *kept = (Spares){0};
 }
 
-static void create_slot(void) {
-    has_slot = thread_slot_create(&slot, free_spares);
+static void create_key(void) {
+    has_key = pthread_key_create(&key, free_spares) == 0;
 }
 
-static bool may_keep(Spares *kept, int size) {
-    static Once once = ONCE_INITIALISER;
+// A thread may keep memory only if that will be freed when it ends.
+static bool may_keep(Spares *kept) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!kept->is_registered) {
-        run_once(&once, create_slot);
-        kept->is_registered = has_slot && thread_slot_set(slot, kept);
+        pthread_once(&once, create_key);
+        kept->is_registered = has_key && pthread_setspecific(key, kept) == 0;
     }
-    return kept->is_registered && size < SIZES && kept->bytes + bytes_of(size) <= MOST_KEPT_BYTES;
+    return kept->is_registered;
 }
 
 void *block_take(size_t bytes) {
@@ -84,7 +89,7 @@ void *block_take(size_t bytes) {
 void block_give(void *block, size_t bytes) {
     Spares *kept = &spares;
     int size = size_for(bytes);
-    if (!may_keep(kept, size)) {
+    if (!may_keep(kept) || size == SIZES || kept->bytes + bytes_of(size) > MOST_KEPT_BYTES) {
         free(block);
         return;
     }
@@ -92,4 +97,16 @@ void block_give(void *block, size_t bytes) {
     kept->first[size] = block;
     kept->bytes += bytes_of(size);
     ASAN_POISON_MEMORY_REGION(block, bytes_of(size) - sizeof(char *));
+}
+
+char *thread_scratch(size_t bytes) {
+    if (bytes <= spares.scratch_bytes)
+        return spares.scratch;
+    char *larger = may_keep(&spares) ? pages_allocate(bytes) : NULL;
+    if (larger) {
+        free(spares.scratch);
+        spares.scratch = larger;
+        spares.scratch_bytes = bytes;
+    }
+    return larger;
 }
