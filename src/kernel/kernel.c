@@ -29,7 +29,7 @@ Kernel *kernel_create_like(Arena *arena, const Kernel *kernel) {
     return k;
 }
 
-// Equal values do not share a slot: they may differ for the next shape.
+// Apart from 0 and 1, equal values do not share a slot, since for another shape they may differ.
 int kernel_add_slot(Kernel *k, int64_t value) {
     if (value == 0 || value == 1)
         return value ? SLOT_ONE : SLOT_ZERO;
@@ -51,14 +51,13 @@ int kernel_add_axis(Kernel *k, int64_t extent, bool outer) {
 
 static AxisSet axes_of(const Kernel *k, const Instr *instr) {
     AxisSet axes = instr->kind == INSTR_AXIS ? AXIS_BIT(instr->index) : 0;
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        if (instr->operands[i] != NONE)
-            axes |= kernel_instr(k, instr->operands[i])->axes;
-    if (instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE)
+    EACH_OPERAND (operand, instr)
+        axes |= kernel_instr(k, *operand)->axes;
+    if (instr_is_access(instr))
         for (int axis = 0; axis < k->axis_count; axis++)
             if (k->accesses.items[instr->index].strides[axis] != SLOT_ZERO)
                 axes |= AXIS_BIT(axis);
-    if ((instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE) && k->is_ordered)
+    if (instr_is_effect(instr) && k->is_ordered)
         return kernel_axes(k);
     // Effects happen once for each outer point, even where their operands do not change.
     if (instr->kind == INSTR_REDUCE)
@@ -227,27 +226,37 @@ void kernel_pass_slots(const Kernel *k, Argument *arguments) {
             (next++)->scalar.i64 = slot->value;
 }
 
-Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, const void *context) {
-    bool *live = NEW(arena, bool, kernel->instrs.count);
-    for (Ref ref = kernel->instrs.count - 1; ref >= 0; ref--) {
-        const Instr *instr = kernel_instr(kernel, ref);
-        live[ref] |= instr->kind == INSTR_STORE;
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            if (live[ref] && instr->operands[i] != NONE)
-                live[instr->operands[i]] = true;
+bool *kernel_live(Arena *arena, const Kernel *k, Ref wanted, Ref given) {
+    bool *live = NEW(arena, bool, k->instrs.count);
+    for (Ref ref = k->instrs.count - 1; ref >= 0; ref--) {
+        const Instr *instr = kernel_instr(k, ref);
+        live[ref] |= wanted == NONE ? instr->kind == INSTR_STORE : ref == wanted;
+        if (live[ref] && ref != given)
+            EACH_OPERAND (operand, instr)
+                live[*operand] = true;
     }
+    return live;
+}
+
+Instr kernel_moved_instr(const Kernel *k, Ref ref, const Ref *moved) {
+    Instr instr = *kernel_instr(k, ref);
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        if (instr.operands[i] != NONE)
+            instr.operands[i] = moved[instr.operands[i]];
+    return instr;
+}
+
+Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, const void *context) {
+    const bool *live = kernel_live(arena, kernel, NONE, NONE);
     Kernel *k = kernel_create_like(arena, kernel);
     Ref *moved = NEW(arena, Ref, kernel->instrs.count);
     for (Ref ref = 0; ref < kernel->instrs.count; ref++) {
         if (!live[ref])
             continue;
-        Instr instr = *kernel_instr(kernel, ref);
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            if (instr.operands[i] != NONE)
-                instr.operands[i] = moved[instr.operands[i]];
+        Instr instr = kernel_moved_instr(kernel, ref, moved);
         moved[ref] = rebuild ? rebuild(k, instr, context) : kernel_add(k, instr);
     }
-    return k;
+    return rebuild ? kernel_rebuild(arena, k, NULL, NULL) : k;
 }
 
 #define APPEND_ARRAY(text, array)                                                                  \

@@ -28,11 +28,17 @@ typedef uint32_t AxisSet;
     for (int axis = 0; (set) >> (axis); (axis)++)                                                  \
         if ((set)&AXIS_BIT(axis))
 
-// These two are always pinned, so which accesses are contiguous is the same for every shape.
+// NONE for an empty set.
+static inline int lowest_axis(AxisSet axes) {
+    return axes ? __builtin_ctz(axes) : NONE;
+}
+
+// The first two slots hold 0 and 1. They are always pinned, so which accesses are contiguous is the
+// same for every shape.
 enum { SLOT_ZERO, SLOT_ONE };
 
-// Code never depends on the value of a slot that is passed. A launch passes that very value, unless
-// it is the extent of a ragged axis.
+// A slot that is passed still has a value: what this kernel's launches pass, or for the extent of a
+// ragged axis, the most that they pass. Generated code must be right for other values too.
 typedef struct Slot {
     int64_t value;
     bool pinned;
@@ -44,8 +50,8 @@ typedef struct Access {
     int buffer;
     int offset;
     int strides[MAX_AXES];
-    // Every launch finds the same values here, and no other access has this buffer. So a target may
-    // ask for them in another form. An int, so that the struct has no padding.
+    // Set for a constant, such as a weight, that no other access of the kernel reads. A target may
+    // then have it rearranged once, before any launch. An int, so that the struct has no padding.
     int is_frozen;
 } Access;
 
@@ -61,8 +67,8 @@ typedef enum InstrKind {
     INSTR_APPLY,  // `op` of the operands
     INSTR_CALL,   // the library's `op` of operands 0 and 1 where WHEN holds; elsewhere OTHERWISE
     INSTR_REDUCE, // operand 0, combined by `op` over the axes `over`. By FMA, it is a contraction:
-                  // the sum of the products of operands 0 and 1, of which at most `index` are added
-                  // one after another before their sum joins the total
+                  // the sum of the products of operands 0 and 1. To bound rounding errors, it is
+                  // taken in runs of at most `index` products, whose sums are then added
     INSTR_STORE   // operand VALUE to access `index`, moved by operand SHIFT. Unless `op` is COPY,
                   // it is combined with what is there
 } InstrKind;
@@ -81,6 +87,21 @@ typedef struct Instr {
     AxisSet axes; // those that it varies with
 } Instr;
 
+// Visits, by pointer, each operand that is not NONE.
+#define EACH_OPERAND(operand, instr)                                                               \
+    for (const Ref *operand = (instr)->operands; operand < (instr)->operands + MAX_OPERANDS;       \
+         operand++)                                                                                \
+        if (*operand != NONE)
+
+static inline bool instr_is_access(const Instr *instr) {
+    return instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE;
+}
+
+// Whether it leaves something behind at each point, in a total or in memory.
+static inline bool instr_is_effect(const Instr *instr) {
+    return instr->kind == INSTR_REDUCE || instr->kind == INSTR_STORE;
+}
+
 typedef struct Kernel {
     Arena *arena;
     int axis_count;
@@ -90,8 +111,8 @@ typedef struct Kernel {
     // Inner points run one after another, and each sees what the earlier ones stored. A reduction
     // is then the total so far, and only a store may use it.
     bool is_ordered;
-    // Plans for other shapes will pass other values (widen.h), and must find the same code. So no
-    // choice that leads to code may depend on this shape's.
+    // Plans for other shapes will share this kernel's code, and pass other values for its slots
+    // (widen.h). So no choice that leads to code may depend on the values for this shape.
     bool is_widened;
     ARRAY(Slot) slots;
     ARRAY(DType) buffers;
@@ -198,8 +219,15 @@ static inline int64_t kernel_slot_value(const Kernel *k, const Argument *argumen
                                     : arguments[kernel_slot_argument(k, slot)].scalar.i64;
 }
 
+// By instruction, whether `wanted` is computed from it, or if `wanted` is NONE, whether any store
+// is. The value of `given`, which may be NONE, is at hand, so it does not need its operands.
+bool *kernel_live(Arena *arena, const Kernel *k, Ref wanted, Ref given);
+// A copy of an instruction, in which each operand `ref` has become `moved[ref]`.
+Instr kernel_moved_instr(const Kernel *k, Ref ref, const Ref *moved);
+
 // Copies the instructions that some store needs, passing each through `rebuild`, which gets it with
-// its operands already in the new kernel. With no `rebuild`, this only removes dead code.
+// its operands already in the new kernel. Any dead code that this leaves is removed. With no
+// `rebuild`, that is all it does.
 typedef Ref (*Rebuild)(Kernel *k, Instr instr, const void *context);
 Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, const void *context);
 

@@ -1,3 +1,4 @@
+// The table of CPU levels, and the choice among them.
 #include "kernel/machine.h"
 
 #include "base/arena.h"

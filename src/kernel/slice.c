@@ -1,5 +1,6 @@
-// Every access gets a pointer of its own, which already stands at the box. So a slice knows nothing
-// of the whole's size, and serves every kernel that does the same to a box of the same shape.
+// Each load and store of a slice gets a pointer of its own, which the caller has already moved to
+// the start of the box. So a slice knows nothing of the size of the kernel that it came from, the
+// "whole", and its code serves every kernel that does the same to a box of the same shape.
 #include "kernel/slice.h"
 
 typedef ARRAY(Supply) Supplies;
@@ -41,7 +42,8 @@ static bool varies(const Slicer *s, int axis) {
     return s->request->varying_blocks & AXIS_BIT(axis);
 }
 
-// In the boxes of any shape, or 0 if there is no limit.
+// The longest side that a box may have along the axis, for any shape of the whole, or 0 if there is
+// no limit.
 static int64_t longest_side(const Slicer *s, int axis) {
     return varies(s, axis) ? kernel_extent_bound(s->whole, axis) : side(s, axis);
 }
@@ -57,7 +59,8 @@ static bool is_even(const Slicer *s, int axis) {
            !may_be_shorter(s, axis);
 }
 
-// Whether a step along `outer` is, for everything in the slice, just the box's side along `inner`.
+// Whether two axes can become one. For that, a step along `outer` must take every access just past
+// the end of the box along `inner`, and nothing may use either coordinate.
 static bool continues(const Slicer *s, int outer, int inner) {
     const Kernel *k = s->whole;
     const int64_t *strides = s->request->strides;
@@ -70,7 +73,7 @@ static bool continues(const Slicer *s, int outer, int inner) {
         const Instr *instr = kernel_instr(k, ref);
         if (s->is_needed[ref] && instr->kind == INSTR_AXIS && instr->axes & both)
             return false;
-        if (!s->is_needed[ref] || (instr->kind != INSTR_LOAD && instr->kind != INSTR_STORE))
+        if (!s->is_needed[ref] || !instr_is_access(instr))
             continue;
         const int *own = kernel_access(k, ref)->strides;
         if (!kernel_is_pinned(k, own[outer]) || !kernel_is_pinned(k, own[inner]) ||
@@ -80,7 +83,8 @@ static bool continues(const Slicer *s, int outer, int inner) {
     return true;
 }
 
-// Axes that continue each other become one, with the strides of the innermost.
+// Axes along which a box has one point are dropped. Those that continue each other become one, with
+// the strides of the innermost.
 static void add_axes(Slicer *s) {
     IntArray kept = {0};
     EACH (const int, axis, s->request->axes)
@@ -133,7 +137,8 @@ static int copy_access(Slicer *s, const Instr *instr) {
     Access access = new_access(s, instr->dtype,
                                local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
                                                 : (Supply){SUPPLY_BOX, .index = instr->index});
-    // A slice that has the whole contraction may have its frozen factor packed, as the whole might.
+    // A slice that does all of the kernel's work may have its constants rearranged, as the whole
+    // may.
     access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
     for (int axis = 0; axis < s->whole->axis_count; axis++)
         if (s->axes[axis] != NONE)
@@ -176,28 +181,12 @@ static Ref copy(Slicer *s, Instr instr) {
     return kernel_add(s->k, instr);
 }
 
-static void find_needed(Slicer *s) {
-    const Kernel *k = s->whole;
-    for (Ref ref = k->instrs.count - 1; ref >= 0; ref--) {
-        const Instr *instr = kernel_instr(k, ref);
-        s->is_needed[ref] |=
-            s->request->wanted == NONE ? instr->kind == INSTR_STORE : ref == s->request->wanted;
-        if (!s->is_needed[ref] || ref == s->request->given)
-            continue;
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            if (instr->operands[i] != NONE)
-                s->is_needed[instr->operands[i]] = true;
-    }
-}
-
 static void copy_instructions(Slicer *s) {
     Ref *moved = NEW(s->arena, Ref, s->whole->instrs.count);
     for (Ref ref = 0; ref < s->whole->instrs.count; ref++) {
         if (!s->is_needed[ref])
             continue;
-        Instr instr = *kernel_instr(s->whole, ref);
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            instr.operands[i] = instr.operands[i] == NONE ? NONE : moved[instr.operands[i]];
+        Instr instr = kernel_moved_instr(s->whole, ref, moved);
         bool passes = ref == s->request->given || ref == s->request->wanted;
         Access scratch = passes ? scratch_access(s, ref) : (Access){0};
         moved[ref] =
@@ -209,7 +198,7 @@ static void copy_instructions(Slicer *s) {
 
 Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRequest *request) {
     Slicer s = {arena, whole, request, kernel_create(arena),
-                .is_needed = NEW(arena, bool, whole->instrs.count)};
+                .is_needed = kernel_live(arena, whole, request->wanted, request->given)};
     s.k->is_widened = whole->is_widened;
     for (int axis = 0; axis < whole->axis_count; axis++) {
         bool is_cut = request->block[axis] < kernel_extent(whole, axis) || varies(&s, axis) ||
@@ -217,7 +206,6 @@ Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRe
         s.cut |= is_cut ? AXIS_BIT(axis) : 0;
         s.axes[axis] = NONE;
     }
-    find_needed(&s);
     add_axes(&s);
     copy_instructions(&s);
     Slice slice = {whole, s.k, .cut = s.cut};
@@ -230,7 +218,8 @@ Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRe
 
 // ---- At run time ----
 
-// A kernel's base may lie outside its buffer, so this adds to an address and not to a pointer.
+// The result may lie outside the buffer, where a guard keeps the kernel from reading. C forbids
+// forming such a pointer, so the sum is of integers.
 void *box_address(const Kernel *k, const Access *access, const Argument *arguments, const Box *box,
                   AxisSet axes) {
     int64_t offset = k->slots.items[access->offset].value;

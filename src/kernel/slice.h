@@ -1,5 +1,6 @@
 // A slice is a kernel that does another's work, or part of it, for one box of its axes. Code that
-// works block by block is made from slices, and they are compiled like any other kernel.
+// works block by block is made from slices, and they are compiled like any other kernel. The
+// kernel that a slice was cut from is its "whole".
 #pragma once
 
 #include "kernel/kernel.h"

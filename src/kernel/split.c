@@ -1,3 +1,5 @@
+// Finds comparisons of the form `scale * axis + offset < constant`, works out where along the axis
+// the answer turns, and rebuilds the kernel for each side of that point with the answer folded in.
 #include "kernel/split.h"
 
 // scale * axis + offset
@@ -15,7 +17,7 @@ typedef struct Window {
     int64_t extent;
 } Window;
 
-// Well clear of overflow, even times an extent.
+// Whether it can be multiplied by another such number without overflow.
 static bool is_small(int64_t number) {
     return number > -INT32_MAX && number < INT32_MAX;
 }
@@ -30,7 +32,8 @@ static bool can_narrow(const Kernel *k, int axis) {
     return is_known;
 }
 
-// Follows sums and products only a short way: that is all the lowering of a cat makes.
+// The instruction's value as a linear function of one axis, if it is one. The search goes only
+// `depth` operands deep, which is enough for what the lowering of a cat makes.
 static Linear as_linear(const Kernel *k, Ref ref, int depth) {
     const Instr *instr = kernel_instr(k, ref);
     if (instr->dtype != TENON_INT64 || !depth)
@@ -71,7 +74,8 @@ static Linear margin_of(const Kernel *k, const Instr *instr) {
                     b.offset - a.offset + (instr->op == OP_LE)};
 }
 
-// The first point at which the answer is not that at 0, or 0 if there is none.
+// The first point of the axis at which the comparison's answer differs from its answer at 0, or 0
+// if there is none.
 static int64_t turning_point(const Kernel *k, Linear margin) {
     if (!margin.scale || (margin.offset > 0) == (margin.scale > 0))
         return 0;
@@ -92,7 +96,7 @@ static Ref rebuild_in_window(Kernel *k, Instr instr, const void *context) {
     if (instr.kind == INSTR_AXIS && instr.index == window->axis && window->first)
         return kernel_binary(k, OP_ADD, kernel_add(k, instr),
                              kernel_int(k, TENON_INT64, window->first));
-    if (instr.kind == INSTR_LOAD || instr.kind == INSTR_STORE) {
+    if (instr_is_access(&instr)) {
         Access *access = &k->accesses.items[instr.index];
         int64_t skipped = window->first * k->slots.items[access->strides[window->axis]].value;
         if (skipped)
@@ -106,10 +110,6 @@ static Ref rebuild_in_window(Kernel *k, Instr instr, const void *context) {
     return kernel_add(k, instr);
 }
 
-static const Kernel *narrow_kernel(Arena *arena, const Kernel *k, Window window) {
-    return kernel_rebuild(arena, kernel_rebuild(arena, k, rebuild_in_window, &window), NULL, NULL);
-}
-
 static bool split_part(Arena *arena, Parts *parts, int part) {
     const Kernel *k = parts->kernels[part];
     EACH (const Instr, instr, k->instrs) {
@@ -118,10 +118,10 @@ static bool split_part(Arena *arena, Parts *parts, int part) {
             margin.exists && k->outer & AXIS_BIT(margin.axis) ? turning_point(k, margin) : 0;
         if (!point)
             continue;
-        int64_t rest = kernel_extent(k, margin.axis) - point;
-        parts->kernels[part] = narrow_kernel(arena, k, (Window){margin.axis, 0, point});
-        parts->kernels[parts->count++] =
-            narrow_kernel(arena, k, (Window){margin.axis, point, rest});
+        Window before = {margin.axis, 0, point};
+        Window after = {margin.axis, point, kernel_extent(k, margin.axis) - point};
+        parts->kernels[part] = kernel_rebuild(arena, k, rebuild_in_window, &before);
+        parts->kernels[parts->count++] = kernel_rebuild(arena, k, rebuild_in_window, &after);
         return true;
     }
     return false;
@@ -129,7 +129,9 @@ static bool split_part(Arena *arena, Parts *parts, int part) {
 
 Parts kernel_split(Arena *arena, const Kernel *k) {
     Parts parts = {{k}, 1};
-    for (int part = 0; part < parts.count && parts.count < MAX_PARTS;)
-        part += !split_part(arena, &parts, part);
+    int part = 0; // those before it cannot be split further
+    while (part < parts.count && parts.count < MAX_PARTS)
+        if (!split_part(arena, &parts, part))
+            part++;
     return parts;
 }

@@ -1,3 +1,4 @@
+// An effect goes in the earliest stage at which every reduction that it needs has finished.
 #include "kernel/stages.h"
 
 static int buffer_of(const Kernel *k, const Instr *instr) {
@@ -8,9 +9,9 @@ static int *find_depths(Arena *arena, const Kernel *k, int *deepest) {
     int *depth = NEW(arena, int, k->instrs.count);
     for (Ref ref = 0; ref < k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(k, ref);
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            if (instr->operands[i] != NONE && depth[instr->operands[i]] > depth[ref])
-                depth[ref] = depth[instr->operands[i]];
+        EACH_OPERAND (operand, instr)
+            if (depth[*operand] > depth[ref])
+                depth[ref] = depth[*operand];
         depth[ref] += instr->kind == INSTR_REDUCE && !k->is_ordered;
         if (depth[ref] > *deepest)
             *deepest = depth[ref];
@@ -18,7 +19,8 @@ static int *find_depths(Arena *arena, const Kernel *k, int *deepest) {
     return depth;
 }
 
-// Stages stand by depth, and within a depth the one without inner axes stands last.
+// Finds the stage, or inserts it. Stages are in order of depth, and within a depth the one without
+// inner axes comes last.
 static Stage *stage_for(Arena *arena, Stages *stages, int depth, AxisSet over) {
     EACH (Stage, stage, stages->list)
         if (stage->depth == depth && stage->over == over)
@@ -53,20 +55,20 @@ Stages kernel_stages(Arena *arena, const Kernel *k) {
             depth = deepest; // a store in place must wait until nothing reads the old value
         Stage *stage = stage_for(arena, &stages, depth, instr->over);
         PUSH(arena, stage->effects, ref);
+        if (instr->kind == INSTR_REDUCE)
+            PUSH(arena, stage->reductions, ref);
     }
     return stages;
 }
 
-void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given) {
-    for (Ref ref = k->instrs.count - 1; ref >= 0; ref--) {
-        const Instr *instr = kernel_instr(k, ref);
-        if (!marked[ref])
-            continue;
-        for (int i = 0; i < MAX_OPERANDS; i++) {
-            Ref operand = instr->operands[i];
-            if (operand != NONE && !(given && given[operand]) &&
-                kernel_instr(k, operand)->kind != INSTR_REDUCE)
-                marked[operand] = true;
-        }
-    }
+bool *kernel_needed(Arena *arena, const Kernel *k, IntArray targets, const bool *given) {
+    bool *needed = NEW(arena, bool, k->instrs.count);
+    EACH (const Ref, target, targets)
+        needed[*target] = true;
+    for (Ref ref = k->instrs.count - 1; ref >= 0; ref--)
+        if (needed[ref])
+            EACH_OPERAND (operand, kernel_instr(k, ref))
+                if (!(given && given[*operand]) && kernel_instr(k, *operand)->kind != INSTR_REDUCE)
+                    needed[*operand] = true;
+    return needed;
 }

@@ -9,6 +9,7 @@ typedef struct Stage {
     AxisSet over;
     int depth;
     IntArray effects;
+    IntArray reductions; // those among the effects
 } Stage;
 
 typedef struct Stages {
@@ -27,6 +28,7 @@ static inline DType held_dtype(const Instr *instr) {
     return is_sum && instr->dtype == TENON_FLOAT32 ? TENON_FLOAT64 : instr->dtype;
 }
 
-// Extends `marked` to everything that the marked instructions are computed from. The search does
-// not enter an instruction for which `given` (which may be NULL) holds, nor any reduction.
-void kernel_mark_operands(const Kernel *k, bool *marked, const bool *given);
+// By instruction, whether it must be computed to get the targets, which are marked too. A finished
+// reduction is at hand already, and so is an instruction for which `given` (which may be NULL)
+// holds.
+bool *kernel_needed(Arena *arena, const Kernel *k, IntArray targets, const bool *given);

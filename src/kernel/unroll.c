@@ -1,8 +1,12 @@
+// The instructions that compute a product's two factors are copied once for each product, with
+// their loads moved to that product's place. The inner axes then take fewer, longer steps, or
+// disappear.
 #include "kernel/unroll.h"
 
 #include "base/datum/layout.h"
 
-// Each multiply-add waits for the last, so a long sum is several chains.
+// Each multiply-add waits for the one before it. So a long sum is split into several chains, which
+// the processor can work on side by side.
 enum { LONGEST_CHAIN = 16 };
 
 // Each step along an inner axis now covers `sides` of its old points. `at` is one of those.
@@ -20,7 +24,7 @@ static Unrolling plan_unrolling(const Kernel *k, int64_t most) {
         int64_t side = is_pinned ? min_int(most / u.products, kernel_extent(k, axis)) : 1;
         while (side > 1 && kernel_extent(k, axis) % side)
             side--;
-        // What is left of the axis would need a stride that no launch passes.
+        // Writing out part of an axis multiplies its stride, which must therefore be known now.
         EACH (const Access, access, k->accesses)
             if (side < kernel_extent(k, axis) && !kernel_is_pinned(k, access->strides[axis]))
                 side = 1;
@@ -77,9 +81,7 @@ static void copy_factors(Kernel *k, Unrolling *u, int64_t product, int count, Re
     for (int axis = k->axis_count - 1; axis >= 0; product /= u->sides[axis--])
         u->at[axis] = product % u->sides[axis];
     for (Ref ref = 0; ref < count; ref++) {
-        Instr instr = *kernel_instr(k, ref);
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            instr.operands[i] = instr.operands[i] == NONE ? NONE : moved[instr.operands[i]];
+        Instr instr = kernel_moved_instr(k, ref, moved);
         moved[ref] = instr.axes & u->axes ? at_point(k, instr, u) : ref;
     }
 }
@@ -117,5 +119,5 @@ static Ref unroll(Kernel *k, Instr instr, const void *context) {
 
 Kernel *kernel_unroll(Arena *arena, const Kernel *kernel, int64_t most) {
     Unrolling u = plan_unrolling(kernel, most);
-    return kernel_rebuild(arena, kernel_rebuild(arena, kernel, unroll, &u), NULL, NULL);
+    return kernel_rebuild(arena, kernel, unroll, &u);
 }

@@ -41,8 +41,8 @@ static bool is_typed(const Kernel *k, const Instr *instr) {
 
 static const char *find_fault(const Kernel *k, Ref ref) {
     const Instr *instr = kernel_instr(k, ref);
-    for (int i = 0; i < MAX_OPERANDS; i++)
-        if (instr->operands[i] >= ref)
+    EACH_OPERAND (operand, instr)
+        if (*operand >= ref)
             return "comes before its operand";
     if (!is_typed(k, instr))
         return "has operands of the wrong types";

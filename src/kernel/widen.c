@@ -1,3 +1,5 @@
+// Makes preconditions, tests kernels against them, and turns the numbers that one passes into
+// arguments.
 #include "kernel/widen.h"
 
 #include "base/datum/layout.h"
@@ -5,12 +7,16 @@
 #include <assert.h>
 
 enum {
-    // Code for rows of any length would spend its time in their masked tails. That matters once
-    // there are many, and there are few such lengths, so each gets its own code.
+    // Code for rows of any length ends each row with a masked vector, which is slow. In a kernel
+    // with
+    // many short rows that is most of the work. There are few such lengths, so each gets its own
+    // code.
     SHORT_ROW = 16,
     MANY_ROWS = 4096,
     // With this bound on a row, a target can keep a softmax's exponentials on the stack.
     LONGEST_KEPT_ROW = 8192,
+    // What kernel_typical assumes: rows of several vectors, which lie too far apart to share a
+    // line.
     TYPICAL_EXTENT = 256,
     TYPICAL_STRIDE = 1 << 16
 };

@@ -13,7 +13,7 @@ typedef enum Passing {
     PASS_ANY
 } Passing;
 
-// It has no padding, and any bytes are a valid one.
+// These are saved to disk as bytes. So the struct has no padding, and any bytes are a valid one.
 typedef struct Condition {
     int64_t passing;
     int64_t value;
@@ -43,6 +43,7 @@ typedef struct Widened {
 // The precondition must hold. If it passes nothing, the kernel stays as it is.
 Widened kernel_widen(Arena *arena, const Kernel *k, Precondition precondition);
 
-// A copy whose passed slots have ordinary values that depend on its identity alone, to choose code
-// by.
+// Kernels that share code must agree on it, whatever values their passed slots have. So code is
+// chosen for this copy, in which those slots have ordinary values that depend on the identity
+// alone.
 Kernel *kernel_typical(Arena *arena, const Kernel *k);

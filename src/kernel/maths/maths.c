@@ -101,6 +101,5 @@ static Ref expand(Kernel *k, Instr instr, const void *context) {
 Kernel *kernel_expand(Arena *arena, const Kernel *kernel, const Machine *machine) {
     IntArray exponentials = {0};
     Expansion expansion = {machine, &exponentials};
-    // Folding, and casts that cancel, leave dead code behind.
-    return kernel_rebuild(arena, kernel_rebuild(arena, kernel, expand, &expansion), NULL, NULL);
+    return kernel_rebuild(arena, kernel, expand, &expansion);
 }

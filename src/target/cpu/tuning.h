@@ -9,8 +9,17 @@ enum {
     TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
     MASKED_STORE = 8,
     COMBINE_LANES = 12,
-    STRIP_COST = 2,
+    STRIP_COST = 2,    // for entering a vector loop, counted for each of its effects
+    RARE_CALL = 2,     // for finding that no lane needs the library
     WORTH_KEEPING = 3, // a cheaper value is computed again, rather than kept on the stack
+
+    MAX_UNROLL = 4,          // vectors computed side by side, which hides the latency of arithmetic
+    MAX_SHUFFLED_STRIDE = 4, // up to here, a strided load reads whole vectors and shuffles them
+    TRANSPOSED_SIDE = 8,     // a square of this many vectors fits in the registers of every level
+    // An operand of this many elements leaves the nearest caches between one pass over it and the
+    // next. An axis of at most a few steps that would each make such a pass goes innermost.
+    LARGE_OPERAND = 1 << 16,
+    FEW_STEPS = 16,
 
     UNROLLED_SIZE = 400, // instructions in a strip, with all its copies; this bounds compile time
     TASK_CYCLES = 8000,  // long enough to hide finding its place, short enough to share out
@@ -52,6 +61,8 @@ enum {
 enum {
     // Beyond six, the rows' pointers no longer fit in x86's registers.
     TILE_ROWS = 6,
+    // The microkernel's loop takes this many steps in a trip, which spreads the cost of counting.
+    STEPS_AT_ONCE = 4,
     // A tile with few rows has registers to spare, and takes up to this many panels at once. Its
     // runs are short, to match the error of eager's product of a matrix and a vector.
     MOST_PANELS = 4,

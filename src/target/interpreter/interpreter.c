@@ -74,7 +74,7 @@ static const Scalar *operand(Interpreter *in, const Instr *instr, int position) 
         return in->registers[ref];
     for (int lane = 0; lane < in->lanes; lane++)
         in->expanded[position][lane] = in->registers[ref][in->rows[lane]];
-    // A running total has not been rounded yet.
+    // An ordered kernel uses a total before its stage has ended and rounded it. It has one lane.
     const Instr *total = kernel_instr(in->k, ref);
     if (in->k->is_ordered)
         in->expanded[position][0] =
@@ -118,8 +118,8 @@ static void access_memory(Interpreter *in, const Instr *instr, Scalar *out) {
     }                                                                                              \
     return true
 
-// These two cover most instructions of most kernels, without op_evaluate's choices for each
-// element.
+// op_evaluate decides what to do anew for each element. These two decide once for a whole block,
+// and cover most instructions of most kernels. They return false for any other.
 static bool apply_float32(Op op, int lanes, Scalar *out, const Scalar *a, const Scalar *b,
                           const Scalar *c) {
     switch (op) {
@@ -175,8 +175,7 @@ static void accumulate(Interpreter *in, const Instr *instr, Scalar *totals) {
     }
     for (int lane = 0; lane < in->lanes; lane++) {
         Scalar *total = &totals[in->rows[lane]];
-        Scalar operands[] = {*total, scalar_cast(dtype, instr->dtype, value[lane])};
-        *total = op_evaluate(instr->op, dtype, dtype, operands);
+        *total = op_evaluate(instr->op, dtype, dtype, (Scalar[]){*total, value[lane]});
     }
 }
 
@@ -207,10 +206,7 @@ static void execute(Interpreter *in, Ref ref) {
 
 // What a stage does at each block. Stores come last, since one may overwrite what a load reads.
 static IntArray list_steps(Interpreter *in, const Stage *stage) {
-    bool *needed = NEW(&in->arena, bool, in->k->instrs.count);
-    EACH (const Ref, effect, stage->effects)
-        needed[*effect] = true;
-    kernel_mark_operands(in->k, needed, NULL);
+    const bool *needed = kernel_needed(&in->arena, in->k, stage->effects, NULL);
     IntArray steps = {0};
     for (int stores = 0; stores < 2; stores++)
         for (Ref ref = 0; ref < in->k->instrs.count; ref++)
@@ -221,10 +217,9 @@ static IntArray list_steps(Interpreter *in, const Stage *stage) {
 
 static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64_t first_row,
                       int rows) {
-    EACH (const Ref, effect, stage->effects) {
-        const Instr *instr = kernel_instr(in->k, *effect);
-        if (instr->kind == INSTR_REDUCE)
-            fill(in->registers[*effect], op_identity(instr->op, held_dtype(instr)));
+    EACH (const Ref, ref, stage->reductions) {
+        const Instr *instr = kernel_instr(in->k, *ref);
+        fill(in->registers[*ref], op_identity(instr->op, held_dtype(instr)));
     }
     int64_t points = rows * count_points(in, stage->over);
     for (int64_t first = 0; first < points; first += in->lanes) {
@@ -233,12 +228,11 @@ static void run_stage(Interpreter *in, const Stage *stage, IntArray steps, int64
         EACH (const Ref, step, steps)
             execute(in, *step);
     }
-    EACH (const Ref, effect, stage->effects) {
-        const Instr *instr = kernel_instr(in->k, *effect);
-        Scalar *totals = in->registers[*effect];
-        if (instr->kind == INSTR_REDUCE)
-            for (int row = 0; row < rows; row++)
-                totals[row] = scalar_cast(instr->dtype, held_dtype(instr), totals[row]);
+    EACH (const Ref, ref, stage->reductions) {
+        const Instr *instr = kernel_instr(in->k, *ref);
+        Scalar *totals = in->registers[*ref];
+        for (int row = 0; row < rows; row++)
+            totals[row] = scalar_cast(instr->dtype, held_dtype(instr), totals[row]);
     }
 }
 
@@ -248,10 +242,8 @@ static void run(void *context) {
     in->registers = NEW(&in->arena, Register, k->instrs.count);
     in->expanded = NEW(&in->arena, Register, MAX_OPERANDS);
     in->slots = NEW(&in->arena, int64_t, k->slots.count);
-    const Argument *passed = in->arguments + kernel_slot_argument(k, 0);
     for (int slot = 0; slot < k->slots.count; slot++)
-        in->slots[slot] =
-            k->slots.items[slot].pinned ? k->slots.items[slot].value : (passed++)->scalar.i64;
+        in->slots[slot] = kernel_slot_value(k, in->arguments, slot);
 
     Stages stages = kernel_stages(&in->arena, k);
     IntArray *steps = NEW(&in->arena, IntArray, stages.list.count);

@@ -27,26 +27,26 @@ static Register is_less(Writer *w, Register a, Register b) {
 
 static void emit_vector_loop(Emitter *e, Body body, Register start, Register end, bool masked) {
     Writer *w = e->w;
-    int join = begin_if(w, is_less(w, start, end));
-    Loop loop = begin_loop(w, start, end, (int64_t)body.copies * body.lanes);
+    Loop loop = begin_loop_if_any(w, start, end, (int64_t)body.copies * body.lanes);
     body.within = loop.counter;
     if (masked)
         body.mask =
             is_less(w, lane_numbers(w, body.lanes), write_index(w, "sub", end, loop.counter));
     emit_body(e, &body);
     end_loop(w, loop);
-    end_if(w, join);
 }
 
-// Whole groups of vectors, then what is left. Blocks are whole groups, so with a pinned extent that
-// remainder is known, and needs no loop and at most one mask.
+// A strip computes a group of several vectors in each trip, and then what is left. Every block but
+// the last is whole groups. So with a pinned extent the remainder is known, and needs no loop and
+// at most one mask. Otherwise it takes a loop of single vectors, and then a masked one.
 static void emit_strip(Emitter *e, const Action *action) {
     Writer *w = e->w;
     int axis = action->axis;
     Body body = {action, e->s->lanes,
                  .copies = choose_copies(e->k, action->refs, axis, e->s->lanes)};
     int64_t extent = kernel_extent(e->k, axis);
-    // A passed extent is most often like the one that the kernel was scheduled with.
+    // A passed extent is most often like the one that the kernel was scheduled with, so a longer
+    // group would seldom run.
     while (!is_pinned(e, axis) && body.copies > 1 && (int64_t)body.copies * body.lanes > extent)
         body.copies /= 2;
     int64_t group = (int64_t)body.copies * body.lanes;
@@ -131,12 +131,12 @@ static bool has_ragged_square(const Emitter *e, int axis) {
     return !is_pinned(e, axis) || kernel_extent(e->k, axis) % TRANSPOSED_SIDE;
 }
 
-// One that overhangs the tile repeats its last row, and masks its last columns.
+// Loads one square, transposes it, and stores it in the load's scratch array. A square that
+// overhangs the tile must not read past it: it repeats its last row, and masks its last columns.
 static void emit_square(Emitter *e, const Action *action, Ref load, Register down, Register along,
                         bool overhangs) {
     Writer *w = e->w;
-    const Instr *instr = kernel_instr(e->k, load);
-    DType dtype = instr->dtype == TENON_BOOL ? TENON_UINT8 : instr->dtype;
+    DType dtype = stored_dtype(kernel_dtype(e->k, load));
     int axis = e->s->column_axis;
     int across = action->axis;
     Register rows[TRANSPOSED_SIDE];
@@ -146,7 +146,7 @@ static void emit_square(Emitter *e, const Action *action, Ref load, Register dow
         if (overhangs && has_ragged_square(e, axis))
             within = write_binary(w, OP_MIN, within,
                                   write_index(w, "sub", e->length[axis], index_of(w, 1)));
-        Location at = location_at(e->buffers[e->k->accesses.items[instr->index].buffer], dtype,
+        Location at = location_at(e->buffers[kernel_access(e->k, load)->buffer], dtype,
                                   TRANSPOSED_SIDE, access_offset(e, load, axis, within));
         if (overhangs && has_ragged_square(e, across))
             at.mask = is_less(w, lane_numbers(w, TRANSPOSED_SIDE),
@@ -167,11 +167,9 @@ static void emit_square(Emitter *e, const Action *action, Ref load, Register dow
 
 static void emit_squares(Emitter *e, const Action *action, Ref load, Register down, Register start,
                          Register end, bool overhang) {
-    int join = begin_if(e->w, is_less(e->w, start, end));
-    Loop along = begin_loop(e->w, start, end, TRANSPOSED_SIDE);
+    Loop along = begin_loop_if_any(e->w, start, end, TRANSPOSED_SIDE);
     emit_square(e, action, load, down, along.counter, overhang);
     end_loop(e->w, along);
-    end_if(e->w, join);
 }
 
 // Where an extent is passed, any square might overhang. So the whole ones get a loop of their own.
@@ -227,7 +225,8 @@ static bool has_fixed_block(const Emitter *e, int axis) {
     return !e->s->task_points || axis == e->s->column_axis || axis == e->s->across;
 }
 
-// Cuts an axis into blocks. `points` is what a task has within one step along it, and is updated.
+// Cuts an axis into blocks, and returns how many. `points` is how many a task has in the axes that
+// were cut before this one, and is multiplied by this block.
 static Register cut_axis(Emitter *e, int axis, Register *points) {
     Writer *w = e->w;
     Register block = index_of(w, e->s->block[axis]);
@@ -262,7 +261,8 @@ static Register count_tasks(Emitter *e, IntArray axes) {
     return count;
 }
 
-// Takes this axis's block out of the task's number, and returns what is left of that.
+// A task's number has a digit for each axis, which says which block it takes. This sets the axis's
+// range from the lowest digit, and returns the others.
 static Register enter_block(Emitter *e, int axis, Register task) {
     Writer *w = e->w;
     if (is_whole(e, axis))
@@ -301,8 +301,8 @@ static void find_memory(Emitter *e) {
                 write_alloca(e->w, held_dtype(kernel_instr(k, ref)), e->s->scratch[ref].count);
 }
 
-// Runs the function's tasks that are this part's, which follow `earlier` others. Returns how many
-// the part has.
+// The function is asked for a range of tasks. This part's are numbered after `earlier` others, and
+// it runs those that fall in the range. Returns how many the part has in all.
 static Register emit_part(Writer *w, const Schedule *schedule, Register earlier) {
     const Kernel *k = schedule->kernel;
     Emitter e = {w,
@@ -315,8 +315,8 @@ static Register emit_part(Writer *w, const Schedule *schedule, Register earlier)
     read_slots(&e);
     IntArray axes = task_axes(&e);
     Register count = count_tasks(&e, axes);
-    Register first = write_index(w, "sub", (Register){"%first", TENON_INT64, SCALAR}, earlier);
-    Register last = write_index(w, "sub", (Register){"%last", TENON_INT64, SCALAR}, earlier);
+    Register first = write_index(w, "sub", FIRST_TASK, earlier);
+    Register last = write_index(w, "sub", LAST_TASK, earlier);
     first = write_binary(w, OP_MAX, first, index_of(w, 0));
     last = write_binary(w, OP_MIN, last, count);
 

@@ -19,7 +19,7 @@ static Register coordinate(Emitter *e, int axis, Register within) {
 }
 
 Register access_offset(Emitter *e, Ref ref, int lane_axis, Register within) {
-    const Access *access = &e->k->accesses.items[kernel_instr(e->k, ref)->index];
+    const Access *access = kernel_access(e->k, ref);
     Register offset = e->slots[access->offset];
     for (int axis = 0; axis < e->k->axis_count; axis++) {
         if (access->strides[axis] == SLOT_ZERO)
@@ -32,7 +32,6 @@ Register access_offset(Emitter *e, Ref ref, int lane_axis, Register within) {
 }
 
 Location scratch_location(Emitter *e, Ref ref, int lane_axis, Register within, int lanes) {
-    const Instr *instr = kernel_instr(e->k, ref);
     const int64_t *strides = e->s->scratch[ref].strides;
     Register offset = within;
     for (int axis = 0; axis < e->k->axis_count; axis++)
@@ -40,8 +39,7 @@ Location scratch_location(Emitter *e, Ref ref, int lane_axis, Register within, i
             offset = write_index(
                 e->w, "add", offset,
                 write_index(e->w, "mul", e->within[axis], index_of(e->w, strides[axis])));
-    DType dtype = held_dtype(instr);
-    return location_at(e->scratch[ref], dtype, lanes, offset);
+    return location_at(e->scratch[ref], held_dtype(kernel_instr(e->k, ref)), lanes, offset);
 }
 
 static Location kept_location(BodyEmitter *b, Ref ref, int copy) {
@@ -49,7 +47,7 @@ static Location kept_location(BodyEmitter *b, Ref ref, int copy) {
 }
 
 static bool is_vector(const BodyEmitter *b, Ref ref) {
-    return b->axis != NONE && kernel_instr(b->e->k, ref)->axes & AXIS_BIT(b->axis);
+    return b->axis != NONE && kernel_varies(b->e->k, ref, b->axis);
 }
 
 // A vector that this body has not computed is in its scratch array.
@@ -64,7 +62,7 @@ static Register operand(BodyEmitter *b, Ref ref, int copy) {
     return b->vectors[ref][copy];
 }
 
-// The same, with a scalar in every lane. Constants cost nothing either way.
+// The same, but a scalar is repeated in every lane, once for all the copies.
 static Register vector_operand(BodyEmitter *b, Ref ref, int copy) {
     if (b->axis == NONE || is_vector(b, ref))
         return operand(b, ref, copy);
@@ -171,6 +169,8 @@ static Register any_lane(Writer *w, Register truth) {
     return write_value(w, TENON_BOOL, SCALAR, "icmp ne i%d %s, 0", truth.lanes, bits);
 }
 
+// A call with a WHEN operand is a rare path. It is branched around unless some lane of some copy
+// needs it.
 static void emit_call(BodyEmitter *b, const Instr *instr, Copies results) {
     Writer *w = b->w;
     Copies operands[MAX_OPERANDS] = {0};
@@ -211,7 +211,8 @@ static Register accumulate(Writer *w, Op op, Location totals, Register value) {
     return write_cast(w, value.dtype, total);
 }
 
-// Along a row the copies are combined in pairs first, so the loop carries one total.
+// Down columns, each copy has totals of its own in a scratch array. Along a row the copies are
+// combined in pairs first, so that the loop carries one vector of totals.
 static void emit_reduce(BodyEmitter *b, Ref ref) {
     const Instr *instr = kernel_instr(b->e->k, ref);
     bool along_row = b->e->s->column_axis == NONE;
@@ -251,6 +252,17 @@ static void emit_instruction(BodyEmitter *b, Ref ref) {
         b->e->scalars[ref] = results[0];
 }
 
+static void emit_store(BodyEmitter *b, Ref ref) {
+    const Instr *instr = kernel_instr(b->e->k, ref);
+    for (int copy = 0; copy < b->body->copies; copy++) {
+        Register value = vector_operand(b, instr->operands[VALUE], copy);
+        Location at = access_location(b, ref, copy);
+        if (instr->op != OP_COPY)
+            value = write_binary(b->w, instr->op, write_load(b->w, at), value);
+        write_store(b->w, at, value);
+    }
+}
+
 void emit_fetch(Emitter *e, Fetch fetch, int lane_axis, Register within, int64_t count) {
     Writer *w = e->w;
     const Access *access = kernel_access(e->k, fetch.ref);
@@ -268,9 +280,10 @@ void emit_body(Emitter *e, const Body *body) {
     const Action *action = body->action;
     BodyEmitter b = {e, e->w, body, body->lanes ? action->axis : NONE,
                      .vectors = NEW(e->w->arena, Copies, e->k->instrs.count)};
-    for (int copy = 0; body->lanes && copy < body->copies; copy++)
-        b.within[copy] =
-            write_index(e->w, "add", body->within, index_of(e->w, (int64_t)copy * body->lanes));
+    if (body->lanes)
+        for (int copy = 0; copy < body->copies; copy++)
+            b.within[copy] =
+                write_index(e->w, "add", body->within, index_of(e->w, (int64_t)copy * body->lanes));
     EACH (const Fetch, fetch, action->fetches)
         emit_fetch(e, *fetch, b.axis, body->within, (int64_t)body->copies * body->lanes);
     EACH (const Ref, ref, action->refs)
@@ -279,14 +292,7 @@ void emit_body(Emitter *e, const Body *body) {
     EACH (const Ref, ref, action->kept)
         for (int copy = 0; copy < body->copies; copy++)
             write_store(e->w, kept_location(&b, *ref, copy), operand(&b, *ref, copy));
-    EACH (const Ref, ref, action->refs) {
-        const Instr *instr = kernel_instr(e->k, *ref);
-        for (int copy = 0; instr->kind == INSTR_STORE && copy < body->copies; copy++) {
-            Register value = vector_operand(&b, instr->operands[VALUE], copy);
-            Location at = access_location(&b, *ref, copy);
-            if (instr->op != OP_COPY)
-                value = write_binary(e->w, instr->op, write_load(e->w, at), value);
-            write_store(e->w, at, value);
-        }
-    }
+    EACH (const Ref, ref, action->refs)
+        if (kernel_instr(e->k, *ref)->kind == INSTR_STORE)
+            emit_store(&b, *ref);
 }

@@ -3,15 +3,10 @@
 #include "target/cpu/llvm/memory.h"
 
 #include "os/pages.h"
-#include "target/cpu/schedule/schedule.h"
+#include "target/cpu/tuning.h"
 
 Location location_at(const char *base, DType dtype, int lanes, Register offset) {
     return (Location){base, dtype, lanes, offset, .known_stride = 1};
-}
-
-// A bool is a byte in memory.
-static DType stored_dtype(DType dtype) {
-    return dtype == TENON_BOOL ? TENON_UINT8 : dtype;
 }
 
 // With a vector of offsets, a vector of pointers.
@@ -89,7 +84,8 @@ static Register whole_load(Writer *w, const Location *at) {
     return plain_load(w, at->dtype, at->lanes, pointer);
 }
 
-// Reads `stride` vectors, the last of them early so that it ends at the last lane's element.
+// Reads `stride` whole vectors, and picks the lanes out of them. The last vector starts early, so
+// that it ends at the last lane's element and reads nothing past the tensor.
 static Register shuffled_load(Writer *w, const Location *at) {
     int stride = (int)at->known_stride;
     int lanes = at->lanes;

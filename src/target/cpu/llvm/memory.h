@@ -17,6 +17,11 @@ typedef struct Location {
     Register mask;  // a vector, or unnamed
 } Location;
 
+// A bool is a byte in memory.
+static inline DType stored_dtype(DType dtype) {
+    return dtype == TENON_BOOL ? TENON_UINT8 : dtype;
+}
+
 // Whole contiguous lanes.
 Location location_at(const char *base, DType dtype, int lanes, Register offset);
 

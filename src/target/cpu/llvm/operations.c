@@ -36,15 +36,36 @@ static Register intrinsic(Writer *w, const char *name, const Register *operands,
     return write_value(w, a.dtype, a.lanes, "call %s(%s)", callee, text_string(&values));
 }
 
+// An instruction's name, which depends on the kind of its operands.
+static const char *opcode_for(Op op, DType dtype) {
+    static const struct {
+        const char *for_floats;
+        const char *for_signed;
+        const char *for_unsigned;
+    } OPCODES[OP_LIMIT] = {
+        [OP_ADD] = {"fadd", "add", "add"},
+        [OP_SUB] = {"fsub", "sub", "sub"},
+        [OP_MUL] = {"fmul", "mul", "mul"},
+        [OP_DIV] = {"fdiv", "sdiv", "udiv"},
+        [OP_REM] = {NULL, "srem", "urem"},
+        [OP_SHL] = {NULL, "shl", "shl"},
+        [OP_SHR] = {NULL, "ashr", "lshr"},
+        [OP_EQ] = {"fcmp oeq", "icmp eq", "icmp eq"},
+        [OP_NE] = {"fcmp une", "icmp ne", "icmp ne"},
+        [OP_LT] = {"fcmp olt", "icmp slt", "icmp ult"},
+        [OP_LE] = {"fcmp ole", "icmp sle", "icmp ule"},
+    };
+    if (dtype_is_float(dtype))
+        return OPCODES[op].for_floats;
+    return is_unsigned(dtype) ? OPCODES[op].for_unsigned : OPCODES[op].for_signed;
+}
+
+static Register arithmetic(Writer *w, Op op, Register a, Register b) {
+    return instruction(w, opcode_for(op, a.dtype), a, b);
+}
+
 static Register compare(Writer *w, Op op, Register a, Register b) {
-    static const char *const PREDICATES[][3] = {{"fcmp oeq", "icmp eq", "icmp eq"},
-                                                {"fcmp une", "icmp ne", "icmp ne"},
-                                                {"fcmp olt", "icmp slt", "icmp ult"},
-                                                {"fcmp ole", "icmp sle", "icmp ule"}};
-    int row = op == OP_EQ ? 0 : op == OP_NE ? 1 : op == OP_LT ? 2 : 3;
-    int column = dtype_is_float(a.dtype) ? 0 : is_unsigned(a.dtype) ? 2 : 1;
-    return write_value(w, TENON_BOOL, a.lanes, "%s %s, %s", PREDICATES[row][column], typed(w, a),
-                       b.name);
+    return (Register){arithmetic(w, op, a, b).name, TENON_BOOL, a.lanes};
 }
 
 static Register cast_float16(Writer *w, DType dtype, Register a) {
@@ -56,7 +77,9 @@ static Register cast_float16(Writer *w, DType dtype, Register a) {
                        between, type_text(w, dtype, a.lanes));
 }
 
-// uint8 wraps through int64. But a float32 too large for int32 has a low byte of zero either way.
+// As scalar_from_double, where a float that does not fit becomes the lowest int32 or int64. That
+// goes to uint8 through int64, but from float32 int32 will do: a float32 too large for it is a
+// multiple of 256, so the result is 0 either way.
 static Register cast_float_to_integer(Writer *w, DType dtype, Register a) {
     bool needs_64_bits = dtype == TENON_INT64 || (dtype == TENON_UINT8 && a.dtype == TENON_FLOAT64);
     DType wide = needs_64_bits ? TENON_INT64 : TENON_INT32;
@@ -91,15 +114,14 @@ static Register divide_integers(Writer *w, Op op, Register a, Register b) {
     Register is_zero = compare(w, OP_EQ, b, zero);
     Register divisor = write_where(w, is_zero, one, b);
     if (is_unsigned(a.dtype))
-        return write_where(w, is_zero, zero,
-                           instruction(w, op == OP_DIV ? "udiv" : "urem", a, divisor));
+        return write_where(w, is_zero, zero, arithmetic(w, op, a, divisor));
     Register negates = compare(w, OP_EQ, b, number(w, a, -1));
     divisor = write_where(w, negates, one, divisor);
+    Register result = arithmetic(w, op, a, divisor);
     if (op == OP_REM)
-        return instruction(w, "srem", a, divisor);
-    Register quotient = instruction(w, "sdiv", a, divisor);
+        return result;
     return write_where(w, is_zero, zero,
-                       write_where(w, negates, instruction(w, "sub", zero, a), quotient));
+                       write_where(w, negates, instruction(w, "sub", zero, a), result));
 }
 
 static Register extreme(Writer *w, Op op, Register a, Register b) {
@@ -113,7 +135,7 @@ static Register extreme(Writer *w, Op op, Register a, Register b) {
 
 static Register shift(Writer *w, Op op, Register a, Register count) {
     count = instruction(w, "and", count, number(w, a, 8 * dtype_size(a.dtype) - 1));
-    return instruction(w, op == OP_SHL ? "shl" : is_unsigned(a.dtype) ? "lshr" : "ashr", a, count);
+    return arithmetic(w, op, a, count);
 }
 
 static Register negate(Writer *w, Register a) {
@@ -139,18 +161,18 @@ static Register write_matched(Writer *w, Op op, DType dtype, const Register *ope
     case OP_NEG: return negate(w, a);
     case OP_ABS: return absolute(w, a);
     case OP_NOT: return instruction(w, "xor", a, number(w, a, -1));
-    case OP_SQRT: return intrinsic(w, "sqrt", operands, 1);
-    case OP_FLOOR: return intrinsic(w, "floor", operands, 1);
-    case OP_CEIL: return intrinsic(w, "ceil", operands, 1);
-    case OP_TRUNC: return intrinsic(w, "trunc", operands, 1);
     case OP_ROUND: return intrinsic(w, "nearbyint", operands, 1);
-    case OP_COPYSIGN: return intrinsic(w, "copysign", operands, 2);
-    case OP_FMA: return intrinsic(w, "fma", operands, 3);
-    case OP_ADD: return instruction(w, is_float ? "fadd" : is_bool ? "or" : "add", a, b);
-    case OP_SUB: return instruction(w, is_float ? "fsub" : "sub", a, b);
-    case OP_MUL: return instruction(w, is_float ? "fmul" : is_bool ? "and" : "mul", a, b);
+    case OP_SQRT:
+    case OP_FLOOR:
+    case OP_CEIL:
+    case OP_TRUNC:
+    case OP_COPYSIGN:
+    case OP_FMA: return intrinsic(w, op_name(op), operands, op_arity(op));
+    case OP_ADD: return is_bool ? instruction(w, "or", a, b) : arithmetic(w, op, a, b);
+    case OP_SUB: return arithmetic(w, op, a, b);
+    case OP_MUL: return is_bool ? instruction(w, "and", a, b) : arithmetic(w, op, a, b);
     case OP_DIV:
-    case OP_REM: return is_float ? instruction(w, "fdiv", a, b) : divide_integers(w, op, a, b);
+    case OP_REM: return is_float ? arithmetic(w, op, a, b) : divide_integers(w, op, a, b);
     case OP_MAX:
     case OP_MIN:
     case OP_UPPER:

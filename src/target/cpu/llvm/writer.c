@@ -1,3 +1,5 @@
+// Instructions are appended to the body as lines of text, and their results are numbered in order.
+// Allocas and declarations are gathered apart, and finish_module puts the three together.
 #include "target/cpu/llvm/writer.h"
 
 #include <inttypes.h>
@@ -24,9 +26,9 @@ const char *typed(Writer *w, Register value) {
 }
 
 const char *mangled(Writer *w, DType dtype, int lanes) {
-    const char *element = !is_computed_float(dtype) ? element_text(dtype)
-                          : dtype == TENON_FLOAT32  ? "f32"
-                                                    : "f64";
+    const char *element = element_text(dtype);
+    if (is_computed_float(dtype))
+        element = dtype == TENON_FLOAT32 ? "f32" : "f64";
     return lanes ? arena_print(w->arena, "v%d%s", lanes, element) : element;
 }
 
@@ -132,7 +134,7 @@ static void begin_block(Writer *w, int label) {
     w->block = label;
 }
 
-// The labels are the body, the latch and the exit.
+// A loop has three labels in a row: its body, the block that steps the counter, and what follows.
 Loop begin_loop(Writer *w, Register start, Register end, int64_t step) {
     int label = new_labels(w, 3);
     int before = w->block;
@@ -141,7 +143,14 @@ Loop begin_loop(Writer *w, Register start, Register end, int64_t step) {
     Register counter =
         write_value(w, TENON_INT64, SCALAR, "phi i64 [%s, %%block%d], [%%next%d, %%block%d]",
                     start.name, before, label, label + 1);
-    return (Loop){label, counter, end, step};
+    return (Loop){label, counter, end, .step = step};
+}
+
+Loop begin_loop_if_any(Writer *w, Register start, Register end, int64_t step) {
+    int skip = begin_if(w, write_binary(w, OP_LT, start, end));
+    Loop loop = begin_loop(w, start, end, step);
+    loop.skip = skip;
+    return loop;
 }
 
 void end_loop(Writer *w, Loop loop) {
@@ -152,6 +161,8 @@ void end_loop(Writer *w, Loop loop) {
     const char *again = write_named(w, "icmp ult i64 %%next%d, %s", loop.label, loop.end.name);
     write_line(w, "br i1 %s, label %%block%d, label %%block%d", again, loop.label, loop.label + 2);
     begin_block(w, loop.label + 2);
+    if (loop.skip)
+        end_if(w, loop.skip);
 }
 
 int begin_if(Writer *w, Register condition) {

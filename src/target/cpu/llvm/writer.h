@@ -23,17 +23,21 @@ typedef struct Writer {
     int block; // the label being written
 } Writer;
 
-// A counted loop that runs at least once.
+// A counted loop.
 typedef struct Loop {
     int label;
     Register counter;
     Register end;
     int64_t step;
+    int skip; // the label to go to if it has no trips, or 0
 } Loop;
 
 #define KERNEL_SYMBOL "kernel"
 
 // The function is a KernelFunction (routine.h), with %arguments, %first, %last and %functions.
+#define FIRST_TASK ((Register){"%first", TENON_INT64, SCALAR})
+#define LAST_TASK ((Register){"%last", TENON_INT64, SCALAR})
+
 Writer writer_in(Arena *arena);
 const char *finish_module(Writer *w, Register result);
 const char *pointer_argument(Writer *w, int index);
@@ -71,7 +75,9 @@ Register write_cast(Writer *w, DType dtype, Register a);
 // on.
 Register write_index(Writer *w, const char *opcode, Register a, Register b);
 
+// The first runs at least once. The second is skipped unless `start` is less than `end`.
 Loop begin_loop(Writer *w, Register start, Register end, int64_t step);
+Loop begin_loop_if_any(Writer *w, Register start, Register end, int64_t step);
 void end_loop(Writer *w, Loop loop);
 // Returns what end_if needs.
 int begin_if(Writer *w, Register condition);

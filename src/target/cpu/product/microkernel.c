@@ -1,3 +1,5 @@
+// A tile is a few rows by a few vectors of sums, which stay in registers. Each step loads one
+// element for each row and one row of the panels, and adds all their products to the sums.
 #include "target/cpu/product/microkernel.h"
 
 #include "target/cpu/llvm/memory.h"
@@ -48,7 +50,8 @@ static void multiply_add(const TileWriter *t, Location sum, Register a, Register
                     : write_binary(w, OP_ADD, write_binary(w, OP_MUL, a, b), total));
 }
 
-// The shorter side is loaded first and kept, and the longer passes through one register.
+// Registers are scarce. So the values of the tile's shorter side are loaded first and kept, and
+// those of the longer side are loaded one at a time, each just before its multiply-adds.
 static void write_step(const TileWriter *t, Register step) {
     Writer *w = t->w;
     TileShape shape = t->shape;
@@ -72,31 +75,35 @@ static void write_step(const TileWriter *t, Register step) {
     }
 }
 
-// Asks for as many lines as one step reads, so four tiles fetch a whole panel.
+static void set_prefetched(const TileWriter *t, const char *pointer, Register bytes) {
+    write_line(t->w, "store ptr %s, ptr %s",
+               write_named(t->w, "getelementptr i8, ptr %s, %s", pointer, typed(t->w, bytes)),
+               t->prefetched);
+}
+
+// Once in STEPS_AT_ONCE steps, this asks for as many lines as one step reads. So that many tiles
+// together fetch a whole panel.
 static void fetch_ahead(const TileWriter *t) {
     Writer *w = t->w;
     const char *next = write_named(w, "load ptr, ptr %s", t->prefetched);
     write_prefetch(w, next, (int64_t)t->shape.panel_vectors * t->machine->vector_bytes);
-    write_line(w, "store ptr %s, ptr %s",
-               write_named(w, "getelementptr i8, ptr %s, %s", next, typed(w, t->prefetch_step)),
-               t->prefetched);
+    set_prefetched(t, next, t->prefetch_step);
 }
 
 static void write_steps(const TileWriter *t, Register start, Register end, int at_once) {
     Writer *w = t->w;
-    int join = begin_if(w, write_binary(w, OP_LT, start, end));
-    Loop loop = begin_loop(w, start, end, at_once);
+    Loop loop = begin_loop_if_any(w, start, end, at_once);
     if (at_once == STEPS_AT_ONCE && t->shape.vectors <= t->shape.panel_vectors)
         fetch_ahead(t);
     for (int i = 0; i < at_once; i++)
         write_step(t, linear(w, loop.counter, 1, i));
     end_loop(w, loop);
-    end_if(w, join);
 }
 
 // ---- A tile ----
 
-// Later tiles ask for one line again and again, which costs less than a branch would.
+// Only the first few tiles have anything to fetch. The others get a step of 0, and so ask for one
+// line again and again, which costs less than a branch would.
 static void begin_prefetch(TileWriter *t, Register tile) {
     Writer *w = t->w;
     Register fetches = write_binary(w, OP_LT, tile, index_argument(w, TILE_PREFETCH_TILES));
@@ -105,10 +112,7 @@ static void begin_prefetch(TileWriter *t, Register tile) {
     t->prefetch_step =
         write_where(w, fetches, index_argument(w, TILE_PREFETCH_STEP), index_of(w, 0));
     t->prefetched = write_alloca(w, TENON_INT64, 1);
-    write_line(w, "store ptr %s, ptr %s",
-               write_named(w, "getelementptr i8, ptr %s, %s", pointer_argument(w, TILE_PREFETCH),
-                           typed(w, start)),
-               t->prefetched);
+    set_prefetched(t, pointer_argument(w, TILE_PREFETCH), start);
 }
 
 static void begin_tile(TileWriter *t, Register tile) {
@@ -149,6 +153,8 @@ static void store_sums(const TileWriter *t, Register tile, bool adds) {
     }
 }
 
+// One run of steps is summed from zero. Its sums are added to those in memory, or stored there if
+// they are the first.
 static void write_run(TileWriter *t, Register tile, Register start) {
     Writer *w = t->w;
     Register end = write_binary(w, OP_MIN, write_index(w, "add", start, index_of(w, t->shape.run)),
@@ -169,8 +175,7 @@ const char *write_microkernel(Arena *arena, TileShape shape, const Machine *mach
     Writer writer = writer_in(arena);
     Writer *w = &writer;
     TileWriter t = {w, shape, .machine = machine};
-    Loop tiles = begin_loop(w, (Register){"%first", TENON_INT64, SCALAR},
-                            (Register){"%last", TENON_INT64, SCALAR}, 1);
+    Loop tiles = begin_loop(w, FIRST_TASK, LAST_TASK, 1);
     begin_tile(&t, tiles.counter);
     begin_prefetch(&t, tiles.counter);
     Loop runs = begin_loop(w, index_of(w, 0), index_argument(w, TILE_DEPTH), shape.run);

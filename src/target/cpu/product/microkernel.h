@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "kernel/machine.h"
+#include "target/cpu/tuning.h"
 
 typedef struct TileShape {
     int dtype;
@@ -36,8 +37,6 @@ enum {
     TILE_PREFETCH_STEP,
     TILE_ARGUMENTS
 };
-
-enum { STEPS_AT_ONCE = 4 };
 
 // Its module of LLVM IR.
 const char *write_microkernel(Arena *arena, TileShape shape, const Machine *machine);

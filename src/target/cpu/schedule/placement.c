@@ -14,7 +14,7 @@ typedef struct Placer {
     const Kernel *k;
     const Stages *stages;
     Schedule *s;
-    bool *available; // as a scalar, or in its array
+    bool *available; // by instruction: it has been computed, as a scalar or into its array
     int *scope;      // how many loops were open when it became so
     AxisSet bound;   // by the open loops
     int depth;       // of the current stage
@@ -36,12 +36,9 @@ static void make_available(Placer *p, IntArray refs) {
     }
 }
 
-static bool *mark(Placer *p, IntArray targets, const bool *given) {
-    bool *marked = NEW(p->arena, bool, p->k->instrs.count);
-    EACH (const Ref, target, targets)
-        marked[*target] = true;
-    kernel_mark_operands(p->k, marked, given);
-    return marked;
+// What must still be computed to get the targets.
+static bool *needed_for(Placer *p, IntArray targets) {
+    return kernel_needed(p->arena, p->k, targets, p->available);
 }
 
 static IntArray list_marked(Placer *p, const bool *marked) {
@@ -57,8 +54,8 @@ static bool *ready_among(Placer *p, const bool *needed, AxisSet axes) {
     bool *ready = NEW(p->arena, bool, p->k->instrs.count);
     for (Ref ref = 0; ref < p->k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(p->k, ref);
-        ready[ref] = needed[ref] && instr->kind != INSTR_REDUCE && instr->kind != INSTR_STORE &&
-                     !(instr->axes & ~axes) && p->stages->depth[ref] <= p->depth;
+        ready[ref] = needed[ref] && !instr_is_effect(instr) && !(instr->axes & ~axes) &&
+                     p->stages->depth[ref] <= p->depth;
     }
     return ready;
 }
@@ -95,25 +92,30 @@ static bool reserve_scratch(Placer *p, Ref ref, int lane_axis, AxisSet others, b
     return true;
 }
 
-// The costly values of `now` that instructions of `later` use.
+// A strip is about to compute the instructions `now`. Of those that `later` ones use, this chooses
+// the ones that are costly enough to keep, and reserves their arrays. A value's cost includes that
+// of its operands, unless they are kept themselves.
 static IntArray choose_kept(Placer *p, const bool *now, const bool *later, int lane_axis,
                             AxisSet others) {
     const Kernel *k = p->k;
     bool *crosses = NEW(p->arena, bool, k->instrs.count);
     for (Ref ref = 0; ref < k->instrs.count; ref++)
-        for (int i = 0; later[ref] && !now[ref] && i < MAX_OPERANDS; i++)
-            if (kernel_instr(k, ref)->operands[i] != NONE)
-                crosses[kernel_instr(k, ref)->operands[i]] = true;
+        if (later[ref] && !now[ref])
+            EACH_OPERAND (operand, kernel_instr(k, ref))
+                crosses[*operand] = true;
     double *costs = NEW(p->arena, double, k->instrs.count);
     IntArray kept = {0};
     for (Ref ref = 0; ref < k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(k, ref);
         if (!(instr->axes & AXIS_BIT(lane_axis)))
             continue;
-        costs[ref] = now[ref] ? vector_cost(k, ref, lane_axis, p->s->lanes) : 1;
-        for (int i = 0; now[ref] && i < MAX_OPERANDS; i++)
-            costs[ref] += instr->operands[i] == NONE ? 0 : costs[instr->operands[i]];
-        if (now[ref] && crosses[ref] && costs[ref] >= WORTH_KEEPING &&
+        costs[ref] = 1;
+        if (!now[ref])
+            continue;
+        costs[ref] = vector_cost(k, ref, lane_axis, p->s->lanes);
+        EACH_OPERAND (operand, instr)
+            costs[ref] += costs[*operand];
+        if (crosses[ref] && costs[ref] >= WORTH_KEEPING &&
             reserve_scratch(p, ref, lane_axis, others, true)) {
             PUSH(p->arena, kept, ref);
             costs[ref] = 1;
@@ -125,18 +127,17 @@ static IntArray choose_kept(Placer *p, const bool *now, const bool *later, int l
 // ---- Hoisting ----
 
 static void hoist_scalars(Placer *p, IntArray targets) {
-    IntArray refs = list_marked(p, ready_among(p, mark(p, targets, p->available), p->bound));
+    IntArray refs = list_marked(p, ready_among(p, needed_for(p, targets), p->bound));
     add_action(p, (Action){ACTION_SCALARS, .refs = refs});
     make_available(p, refs);
 }
 
 static void hoist_columns(Placer *p, IntArray targets) {
     int axis = p->s->column_axis;
-    const bool *needed = mark(p, targets, p->available);
+    const bool *needed = needed_for(p, targets);
     IntArray kept =
         choose_kept(p, ready_among(p, needed, p->bound | AXIS_BIT(axis)), needed, axis, 0);
-    add_action(
-        p, (Action){ACTION_STRIP, axis, list_marked(p, mark(p, kept, p->available)), .kept = kept});
+    add_action(p, (Action){ACTION_STRIP, axis, list_marked(p, needed_for(p, kept)), .kept = kept});
     make_available(p, kept);
 }
 
@@ -171,7 +172,8 @@ static void close_loops(Placer *p, AxisSet axes) {
 
 // ---- Stages ----
 
-// What later passes along the same row would otherwise compute again.
+// Later stages may pass along the same row. Returns the values of this stage that are kept for
+// them.
 static IntArray keep_for_later(Placer *p, const Stage *stage, const bool *now, int lane_axis) {
     IntArray targets = {0};
     EACH (const Stage, later, p->stages->list)
@@ -184,26 +186,25 @@ static IntArray keep_for_later(Placer *p, const Stage *stage, const bool *now, i
         given[ref] = p->available[ref] || now[ref];
         values[ref] = now[ref] && kernel_instr(p->k, ref)->kind != INSTR_REDUCE;
     }
-    return choose_kept(p, values, mark(p, targets, given), lane_axis, stage->over);
+    return choose_kept(p, values, kernel_needed(p->arena, p->k, targets, given), lane_axis,
+                       stage->over);
 }
 
 static void place_stage(Placer *p, const Stage *stage) {
     int column_axis = p->s->column_axis;
     AxisSet own = stage->over & p->s->lane_axes;
-    int lane_axis = own ? __builtin_ctz(own) : column_axis;
-    IntArray reductions = {0};
-    EACH (const Ref, effect, stage->effects)
-        if (kernel_instr(p->k, *effect)->kind == INSTR_REDUCE)
-            PUSH(p->arena, reductions, *effect);
-    for (int i = 0; column_axis != NONE && i < reductions.count; i++)
-        reserve_scratch(p, reductions.items[i], column_axis, 0, false);
+    int lane_axis = own ? lowest_axis(own) : column_axis;
+    IntArray reductions = stage->reductions;
+    if (column_axis != NONE)
+        EACH (const Ref, ref, reductions)
+            reserve_scratch(p, *ref, column_axis, 0, false);
 
     p->depth = stage->depth;
     add_action(p, (Action){ACTION_START, column_axis, .refs = reductions});
     EACH_AXIS (axis, stage->over & ~own)
         open_loop(p, axis, stage->effects);
     hoist_scalars(p, stage->effects);
-    const bool *needed = mark(p, stage->effects, p->available);
+    const bool *needed = needed_for(p, stage->effects);
     IntArray kept = own ? keep_for_later(p, stage, needed, lane_axis) : (IntArray){0};
     add_action(p, (Action){lane_axis == NONE ? ACTION_SCALARS : ACTION_STRIP, lane_axis,
                            list_marked(p, needed), .kept = kept});

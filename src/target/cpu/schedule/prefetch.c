@@ -13,9 +13,8 @@ static bool is_large(const Kernel *k, Ref access) {
 
 static bool is_stream(const Kernel *k, Ref ref, int lane_axis) {
     const Instr *instr = kernel_instr(k, ref);
-    return (instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE) &&
-           instr->operands[SHIFT] == NONE && kernel_stride(k, ref, lane_axis) == 1 &&
-           is_large(k, ref);
+    return instr_is_access(instr) && instr->operands[SHIFT] == NONE &&
+           kernel_stride(k, ref, lane_axis) == 1 && is_large(k, ref);
 }
 
 // The bytes that a strip covers, or 0 if the next row is not worth fetching.
@@ -30,7 +29,8 @@ static int64_t row_bytes(const Schedule *s, Ref ref, int lane_axis, int step_axi
     return bytes <= LONGEST_ROW_BYTES ? bytes : 0;
 }
 
-// The strip with the most time for each thing that it fetches, if it took one more.
+// Fetches are spread over the strips that pass along a row, so that memory is busy all the time.
+// This is the strip that would have the most cycles for each of its fetches, if it took one more.
 static Action *idlest_strip(const Schedule *s, Action *first, const Action *end, int lane_axis) {
     Action *idlest = NULL;
     double most = -1;
@@ -52,7 +52,9 @@ static void share_fetches(Arena *arena, const Schedule *s, Action *first, const 
                           int step_axis, bool *is_fetched) {
     int streams = 0;
     for (const Action *strip = first; strip < end; strip++) {
-        for (int i = 0; strip->kind == ACTION_STRIP && i < strip->refs.count; i++) {
+        if (strip->kind != ACTION_STRIP)
+            continue;
+        for (int i = 0; i < strip->refs.count; i++) {
             Ref ref = strip->refs.items[i];
             int64_t bytes = row_bytes(s, ref, strip->axis, step_axis);
             if (!bytes || is_fetched[ref] || streams++ >= MOST_STREAMS)
@@ -76,16 +78,19 @@ static void fetch_along_row(Arena *arena, const Kernel *k, Action *strip, const 
     }
 }
 
+static void fetch_later_squares(Arena *arena, const Schedule *s, Action *transpose) {
+    int64_t steps = (int64_t)AHEAD_SQUARES * TRANSPOSED_SIDE;
+    EACH (const Ref, ref, transpose->refs)
+        if (is_large(s->kernel, *ref))
+            PUSH(arena, transpose->fetches, ((Fetch){*ref, s->column_axis, steps}));
+}
+
 void place_fetches(Arena *arena, Schedule *s) {
     bool *is_fetched = NEW(arena, bool, s->kernel->instrs.count);
     Action *innermost = NULL;
     EACH (Action, action, s->actions) {
-        for (int i = 0; action->kind == ACTION_TRANSPOSE && i < action->refs.count; i++) {
-            Fetch fetch = {action->refs.items[i], s->column_axis,
-                           (int64_t)AHEAD_SQUARES * TRANSPOSED_SIDE};
-            if (is_large(s->kernel, fetch.ref))
-                PUSH(arena, action->fetches, fetch);
-        }
+        if (action->kind == ACTION_TRANSPOSE)
+            fetch_later_squares(arena, s, action);
         if (action->kind == ACTION_END && innermost)
             share_fetches(arena, s, innermost + 1, action, innermost->axis, is_fetched);
         if (action->kind == ACTION_END || action->kind == ACTION_LOOP)

@@ -8,7 +8,7 @@ static void print_work(const Kernel *k, const Action *action, Text *text) {
     text_print(text, ": %d instruction%s", action->refs.count, action->refs.count == 1 ? "" : "s");
     EACH (const Ref, ref, action->refs) {
         const Instr *instr = kernel_instr(k, *ref);
-        if (instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE)
+        if (instr_is_access(instr))
             text_print(text, ", %s b%d", instr->kind == INSTR_LOAD ? "load" : "store",
                        kernel_access(k, *ref)->buffer);
         if (instr->kind == INSTR_REDUCE)

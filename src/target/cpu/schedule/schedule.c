@@ -1,4 +1,5 @@
-// Chooses the axis for vectors by an estimate of cycles, and then the blocks.
+// Chooses the axis for vectors by estimating the cycles that each would take, then the order of the
+// other loops, and then the blocks that make a task.
 #include "target/cpu/schedule/schedule.h"
 
 #include "base/datum/layout.h"
@@ -36,7 +37,7 @@ double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
     case INSTR_AXIS:
     case INSTR_REDUCE: return 1;
     case INSTR_APPLY: return op_cost(instr->op);
-    case INSTR_CALL: return instr->operands[WHEN] == NONE ? op_cost(instr->op) : 2;
+    case INSTR_CALL: return instr->operands[WHEN] == NONE ? op_cost(instr->op) : RARE_CALL;
     case INSTR_LOAD:
     case INSTR_STORE: break;
     }
@@ -47,25 +48,23 @@ double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
 // which are also the slowest to compile.
 int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes) {
     int copies = MAX_UNROLL;
-    EACH (const Ref, ref, refs) {
-        InstrKind kind = kernel_instr(k, *ref)->kind;
-        if ((kind == INSTR_LOAD || kind == INSTR_STORE) &&
+    EACH (const Ref, ref, refs)
+        if (instr_is_access(kernel_instr(k, *ref)) &&
             access_cost(k, *ref, lane_axis, lanes) >= LANE_BY_LANE * lanes)
             return 1;
-    }
     while (copies > 1 && copies * refs.count > UNROLLED_SIZE)
         copies /= 2;
     return copies;
 }
 
-// The widest element sets the lanes. Indices do not count: they are rare, and would halve them.
+// The widest element sets the lanes. An int64 that is only computed is most likely an index. Those
+// are rare, and would halve the lanes, so they count as four bytes.
 static int choose_lanes(const Kernel *k, const Machine *machine) {
     int widest = 1;
     EACH (const Instr, instr, k->instrs) {
-        bool is_access = instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE;
-        int size = dtype_size(instr->dtype);
+        bool is_index = instr->dtype == TENON_INT64 && !instr_is_access(instr);
         if (instr->axes)
-            widest = (int)max_int(widest, is_access || instr->dtype != TENON_INT64 ? size : 4);
+            widest = (int)max_int(widest, is_index ? 4 : dtype_size(instr->dtype));
     }
     return machine->vector_bytes / widest;
 }
@@ -78,10 +77,6 @@ static int find_across(const Kernel *k, int lane_axis) {
     return NONE;
 }
 
-static int lowest_axis(AxisSet axes) {
-    return axes ? __builtin_ctz(axes) : NONE;
-}
-
 static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, int lanes,
                                  int across) {
     const Instr *instr = kernel_instr(k, ref);
@@ -91,7 +86,7 @@ static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, in
     if (axis == NONE)
         return cost * (double)kernel_points(k, axes);
     int64_t extent = kernel_extent(k, axis);
-    double once = instr->kind == INSTR_STORE || instr->kind == INSTR_REDUCE ? STRIP_COST : 0;
+    double once = instr_is_effect(instr) ? STRIP_COST : 0;
     if (instr->kind == INSTR_STORE && cost == 1 && extent % lanes)
         once += MASKED_STORE;
     if (is_transposable(k, ref, axis, across))
@@ -144,8 +139,9 @@ static int64_t even_block(const Kernel *k, int axis, int64_t size, int64_t unit)
     return round_up(block, unit);
 }
 
-// From the innermost axis out, each takes as much as the task has room for. `tile` is the most
-// columns that the scratch arrays may have, or 0 if there are none.
+// A task should take about TASK_CYCLES. From the innermost axis out, each block is as long as that
+// leaves room for. `tile` is the most columns that the scratch arrays may have, or 0 if there are
+// none.
 static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
     double cycles = s->cycles / (double)kernel_points(k, k->outer);
     bool is_pointwise = k->outer == kernel_axes(k);
@@ -175,7 +171,6 @@ static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
 // Whether each of a few steps along the axis would reduce the whole of one large operand again.
 // Such an axis goes innermost, where the steps find each row in the cache.
 static bool rereads_a_matrix(const Kernel *k, int axis) {
-    enum { FEW_STEPS = 16, LARGE_OPERAND = 1 << 16 };
     EACH (const Instr, instr, k->instrs)
         if (instr->kind == INSTR_LOAD && !(instr->axes & AXIS_BIT(axis)) &&
             instr->axes & k->outer && instr->axes & ~k->outer &&
@@ -199,7 +194,8 @@ static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machin
                 PUSH(arena, s->order, axis);
     if (s->across != NONE)
         PUSH(arena, s->order, s->across);
-    // Small tiles are worth having only if placement finds values to keep in them.
+    // The tile shrinks until its scratch arrays fit on the stack. If placement finds no values to
+    // keep in such arrays, the blocks need not be small, and are chosen again.
     int64_t tile = s->across == NONE ? SCRATCH_TILE : TRANSPOSED_TILE;
     do {
         choose_blocks(k, s, tile);
@@ -216,14 +212,16 @@ Schedules schedule_kernel(Arena *arena, const Kernel *k, const Machine *machine)
     Schedules whole = {0};
     PUSH(arena, whole, schedule_part(arena, k, machine, 1));
     Parts parts = kernel_split(arena, k);
+    if (parts.count == 1)
+        return whole;
     Schedules split = {0};
     double saved = whole.items[0]->cycles;
-    for (int i = 0; parts.count > 1 && i < parts.count; i++) {
+    for (int i = 0; i < parts.count; i++) {
         PUSH(arena, split, schedule_part(arena, parts.kernels[i], machine, parts.count));
         saved -= split.items[i]->cycles;
     }
     bool pays = saved > SPLIT_CYCLES && 100 * saved > SPLIT_PERCENT * whole.items[0]->cycles;
-    return split.count && pays ? split : whole;
+    return pays ? split : whole;
 }
 
 double schedules_cycles(Schedules schedules) {

@@ -6,18 +6,15 @@
 //   - along each stage's own inner axis, for reductions along rows. A reduction has one vector of
 //     totals, whose lanes are combined at the end of the row.
 //
-// A task is a block of each outer axis. Blocks depend on the shape alone, never on the threads.
+// A *strip* is one vector loop, with the instructions that it computes. A task is a list of
+// actions: strips, and the plain loops and scalar work around them.
+//
+// A task takes a block of each outer axis. Blocks depend on the shape alone, never on the threads.
 #pragma once
 
 #include "kernel/machine.h"
 #include "kernel/stages.h"
 #include "target/cpu/tuning.h"
-
-enum {
-    MAX_UNROLL = 4,
-    MAX_SHUFFLED_STRIDE = 4, // up to here, a strided load reads whole vectors and shuffles them
-    TRANSPOSED_SIDE = 8
-};
 
 typedef enum ActionKind {
     ACTION_LOOP, // over `axis`, one point at a time, until the matching end

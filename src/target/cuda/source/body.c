@@ -3,8 +3,6 @@
 // Operations are total, so only memory and totals need care for lanes that do not exist.
 #include "target/cuda/source/coder.h"
 
-#include <inttypes.h>
-
 typedef struct BodyCoder {
     Coder *c;
     const Kernel *k;
@@ -97,7 +95,8 @@ static const char *load_text(const BodyCoder *b, Ref ref) {
                        shifted_address(b, ref, b->body->lane_axes));
 }
 
-// A flag is only ever set, so the host's memory is not read and a failure is not lost.
+// A MAX of bools is how a kernel flags a failure, in the CPU's memory. It only ever writes a 1, so
+// that memory is not read, and no thread can undo what another has flagged.
 static const char *store_text(const BodyCoder *b, const Instr *instr, const char *place) {
     Coder *c = b->c;
     const char *value = name_of(b, instr->operands[VALUE]);
@@ -128,30 +127,31 @@ static void write_store(const BodyCoder *b, Ref ref) {
                         store_text(b, instr, shifted_address(b, ref, b->body->lane_axes)));
 }
 
-// The host has checked the alignment of all but those that a shift moves.
+// The launch has checked the alignment of each vector, except those that a shift moves.
 static void write_vector_access(const BodyCoder *b, Ref ref, bool is_whole) {
     const Instr *instr = kernel_instr(b->k, ref);
     const char *address = shifted_address(b, ref, 0);
-    const char *whole = !is_whole ? "false"
-                        : instr->operands[SHIFT] == NONE
-                            ? "true"
-                            : arena_print(b->c->arena, "is_aligned(%s)", address);
+    const char *whole = is_whole ? "true" : "false";
+    if (is_whole && instr->operands[SHIFT] != NONE)
+        whole = arena_print(b->c->arena, "is_aligned(%s)", address);
     const char *condition = instr->kind == INSTR_STORE ? "stores" : guard_of(b, ref);
     write_text_line(b->c, "if (%s) %s(a%d, %s, count, %s);", condition ? condition : "true",
                     instr->kind == INSTR_STORE ? "write" : "read", ref, address, whole);
 }
 
 static void write_vector_accesses(const BodyCoder *b, IntArray refs) {
-    for (int is_whole = 1; refs.count && is_whole >= 0; is_whole--) {
-        write_text_line(b->c, is_whole ? "if (aligned && count == WIDTH) {" : "} else {");
-        EACH (const Ref, ref, refs)
-            write_vector_access(b, *ref, is_whole);
-    }
-    if (refs.count)
-        write_text_line(b->c, "}");
+    if (!refs.count)
+        return;
+    write_text_line(b->c, "if (aligned && count == WIDTH) {");
+    EACH (const Ref, ref, refs)
+        write_vector_access(b, *ref, true);
+    write_text_line(b->c, "} else {");
+    EACH (const Ref, ref, refs)
+        write_vector_access(b, *ref, false);
+    write_text_line(b->c, "}");
 }
 
-// Declares their vectors.
+// The body's loads, or its stores, of whole vectors. It also declares a variable for each.
 static IntArray find_vector_accesses(const BodyCoder *b, InstrKind kind) {
     IntArray refs = {0};
     for (Ref ref = 0; ref < b->k->instrs.count; ref++) {
@@ -179,7 +179,8 @@ static const char *operation_of(const BodyCoder *b, const Instr *instr) {
                        name_of(b, instr->operands[OTHERWISE]));
 }
 
-// In an ordered kernel, it also names the total so far.
+// Adds one value to a total. In an ordered kernel it also names the total so far, which a store
+// uses.
 static void write_reduction(const BodyCoder *b, Ref ref) {
     Coder *c = b->c;
     const Instr *instr = kernel_instr(b->k, ref);

@@ -27,6 +27,9 @@ typedef struct Body {
     const bool *keeps;   // those to put there; may be NULL
 } Body;
 
+// prelude.c: the types and functions that a kernel starts with.
+void write_prelude(Text *text, const Scheme *scheme);
+
 // A line that ends in a brace indents those after it, until a line starts by closing it.
 void write_text_line(Coder *c, const char *format, ...) PRINTF_LIKE(2);
 

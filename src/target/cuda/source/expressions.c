@@ -49,12 +49,12 @@ static const char *cast_text(Arena *arena, DType to, DType from, const char *a) 
 }
 
 static const char *bitcast_text(Arena *arena, DType to, DType from, const char *a) {
-    const char *function = to == TENON_FLOAT32     ? "__int_as_float"
-                           : to == TENON_FLOAT64   ? "__longlong_as_double"
-                           : from == TENON_FLOAT32 ? "__float_as_int"
-                           : from == TENON_FLOAT64 ? "__double_as_longlong"
-                                                   : "";
-    return arena_print(arena, "(%s)%s(%s)", value_type(to), function, a);
+    static const char *const FROM_BITS[DTYPE_LIMIT] = {
+        [TENON_FLOAT32] = "__int_as_float", [TENON_FLOAT64] = "__longlong_as_double"};
+    static const char *const TO_BITS[DTYPE_LIMIT] = {
+        [TENON_FLOAT32] = "__float_as_int", [TENON_FLOAT64] = "__double_as_longlong"};
+    const char *function = FROM_BITS[to] ? FROM_BITS[to] : TO_BITS[from];
+    return arena_print(arena, "(%s)%s(%s)", value_type(to), function ? function : "", a);
 }
 
 // Integers are computed without a sign, in which they wrap.
@@ -147,6 +147,6 @@ const char *operation_text(Arena *arena, Op op, DType dtype, DType from,
     case OP_RANDOM:
     case OP_FMA: CASE_FUNCTION_OPS break;
     }
-    // CUDA's library has each that kernel_expand leaves, under the name that it has here.
+    // Each function that kernel_expand leaves is in CUDA's library, under the operation's own name.
     return call_text(arena, is_float ? op_name(op) : "integer_power", op, dtype, operands);
 }

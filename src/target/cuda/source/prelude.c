@@ -1,5 +1,6 @@
-// The source includes no header, so NVRTC needs none and starts quickly.
-#include "target/cuda/source/prelude.h"
+// The functions that every generated kernel starts with. The source includes no header, so NVRTC
+// needs none and starts quickly.
+#include "target/cuda/source/coder.h"
 
 #define DEVICE "static __device__ __forceinline__ "
 

@@ -8,26 +8,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    USUAL_BLOCK = 256,
-    LARGEST_TEAM = 512,
-    ENOUGH_THREADS = 1 << 17, // about half of what a large GPU runs at once
-    USUAL_TRIPS = 4,
-    MOST_TRIPS = 8,
-    SCATTERED_COST = 8, // a 32-byte sector for each element
-    SHORTEST_TILE = 12,
-    FEWEST_ORDERED_ROWS = 1 << 14 // with fewer, threads must share a row
-};
-
 static int power_of_two(int64_t least, int64_t most) {
     int power = 1;
     while (power < least && power < most)
         power *= 2;
     return power;
-}
-
-static bool is_access(const Instr *instr) {
-    return instr->kind == INSTR_LOAD || instr->kind == INSTR_STORE;
 }
 
 static bool is_contiguous(const Kernel *k, Ref ref, int axis) {
@@ -62,14 +47,13 @@ int64_t scheme_blocks(const Scheme *scheme, const Kernel *k) {
 
 // The axis along which an instruction's vectors run, or NONE if it is the same in all their lanes.
 static int scheme_lane_axis(const Scheme *scheme, const Instr *instr) {
-    AxisSet axes = instr->axes & scheme->lane_axes;
-    return axes ? __builtin_ctz(axes) : NONE;
+    return lowest_axis(instr->axes & scheme->lane_axes);
 }
 
 bool is_vector_access(const Scheme *scheme, const Kernel *k, Ref ref) {
     const Instr *instr = kernel_instr(k, ref);
     int axis = scheme_lane_axis(scheme, instr);
-    return scheme->width > 1 && is_access(instr) && instr->op == OP_COPY && axis != NONE &&
+    return scheme->width > 1 && instr_is_access(instr) && instr->op == OP_COPY && axis != NONE &&
            is_contiguous(k, ref, axis) && !kernel_varies(k, instr->operands[GUARD], axis);
 }
 
@@ -95,7 +79,7 @@ static bool is_transposed(const Kernel *k, Ref ref, int lane_axis, int across) {
 
 bool is_staged_load(const Scheme *scheme, const Kernel *k, Ref ref) {
     int earlier = 0;
-    int lane_axis = __builtin_ctz(scheme->lane_axes | AXIS_BIT(MAX_AXES));
+    int lane_axis = lowest_axis(scheme->lane_axes);
     if (scheme->mapping != MAP_TILES || !is_transposed(k, ref, lane_axis, scheme->across))
         return false;
     for (Ref other = 0; other < ref; other++)
@@ -105,27 +89,29 @@ bool is_staged_load(const Scheme *scheme, const Kernel *k, Ref ref) {
 
 // ---- Axes ----
 
-// Stores weigh a little more: a load's neighbours may be found in the cache.
+// Roughly the bytes that memory must move, if vectors run along these axes. Stores weigh a little
+// more, since a load's neighbours may be found in the cache.
 static double traffic(const Kernel *k, AxisSet lane_axes) {
     double total = 0;
     for (Ref ref = 0; ref < k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(k, ref);
         AxisSet own = instr->axes & lane_axes;
-        if (!is_access(instr))
+        if (!instr_is_access(instr))
             continue;
-        double cost = own && !is_contiguous(k, ref, __builtin_ctz(own)) ? SCATTERED_COST : 1;
+        double cost = own && !is_contiguous(k, ref, lowest_axis(own)) ? SCATTERED_COST : 1;
         total += cost * (instr->kind == INSTR_STORE ? 1.25 : 1) * dtype_size(instr->dtype) *
                  (double)kernel_points(k, instr->axes);
     }
     return total;
 }
 
-// An axis along which the large operands do not move would have each thread read them all.
+// Adds a penalty to that for axes along which the largest operands do not move, since each thread
+// would then read all of them.
 static double lane_cost(const Kernel *k, AxisSet lane_axes) {
     double largest = 0;
     double moving = 0;
     EACH (const Instr, instr, k->instrs) {
-        double points = is_access(instr) ? (double)kernel_points(k, instr->axes) : 0;
+        double points = instr_is_access(instr) ? (double)kernel_points(k, instr->axes) : 0;
         largest = fmax(largest, points);
         moving = fmax(moving, instr->axes & lane_axes ? points : 0);
     }
@@ -160,10 +146,10 @@ static bool has_reduction(const Kernel *k) {
     return false;
 }
 
-// Writes that replace keep their order while that is cheap. Beyond that, as in eager, it is not
-// known which of several to one element wins.
+// Whether a scatter may make all its writes at once. Those that add, or take an extreme, can be
+// atomic. Those that replace keep their order while they are few. Beyond that, as in eager, it is
+// not known which of several writes to one element wins.
 static bool can_be_unordered(const Kernel *k) {
-    enum { LONGEST_ORDERED = 1024 };
     EACH (const Instr, instr, k->instrs) {
         bool is_atomic = (instr->op == OP_ADD || instr->op == OP_MAX || instr->op == OP_MIN) &&
                          dtype_size(instr->dtype) >= 4;
@@ -200,15 +186,16 @@ static void map_axes(const Kernel *typical, const Stages *stages, Scheme *s) {
         s->mapping = MAP_ROWS;
         s->lane_axes = along_rows;
     } else if (!along_rows && s->lane_axes) {
-        s->across = find_across(typical, __builtin_ctz(s->lane_axes));
+        s->across = find_across(typical, lowest_axis(s->lane_axes));
         s->mapping = s->across == NONE ? MAP_COLUMNS : MAP_TILES;
     }
 }
 
 // ---- Vectors ----
 
-// The narrowest elements fill an access, unless they are bytes beside wider ones. Vectors that
-// could never be aligned are not worth having.
+// A vector has as many lanes as it takes for its narrowest elements to fill the widest access.
+// Single bytes count only if nothing is wider. It is then halved until it fits its axis, and until
+// strides that are known leave every vector aligned.
 static void choose_width(const Kernel *k, Scheme *s) {
     int narrowest = 0;
     int widest = 0;
@@ -222,7 +209,9 @@ static void choose_width(const Kernel *k, Scheme *s) {
     EACH_AXIS (axis, s->lane_axes)
         while (kernel_extent_bound(k, axis) && s->width > kernel_extent_bound(k, axis))
             s->width /= 2;
-    for (Ref ref = 0; ref < k->instrs.count && !k->is_widened; ref++)
+    if (k->is_widened)
+        return;
+    for (Ref ref = 0; ref < k->instrs.count; ref++)
         while (is_vector_access(s, k, ref) && !has_aligned_strides(s, k, ref))
             s->width /= 2;
 }
@@ -264,7 +253,8 @@ static void size_column_teams(int64_t teams, int64_t steps, Scheme *s) {
 
 // ---- Indices ----
 
-// A last block's spare threads count too, and a last vector's spare lanes.
+// Whether every offset and count fits in 32 bits, which a GPU computes faster. A last block's spare
+// threads and a last vector's spare lanes compute offsets too, so the limit leaves room for them.
 static bool has_short_indices(const Kernel *k, const Scheme *s) {
     double limit = INT32_MAX / 2;
     EACH (const Access, access, k->accesses) {
@@ -283,7 +273,6 @@ static bool has_short_indices(const Kernel *k, const Scheme *s) {
 }
 
 Scheme choose_scheme(Arena *arena, const Kernel *k) {
-    enum { FEWEST_TEAMS = 1 << 12, FEWEST_STEPS = 128 };
     const Kernel *typical = kernel_typical(arena, k);
     Stages stages = kernel_stages(arena, k);
     Scheme s = {MAP_COLUMNS, .across = NONE};

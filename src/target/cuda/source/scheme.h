@@ -6,8 +6,7 @@
 #pragma once
 
 #include "kernel/stages.h"
-
-enum { WARP = 32, TILE_SIDE = 32, MAX_STAGED_LOADS = 4, WIDEST_ACCESS = 16 };
+#include "target/cuda/tuning.h"
 
 typedef enum Mapping {
     // Vectors run along an outer axis, and so do neighbouring threads. With teams of one this is
@@ -15,18 +14,17 @@ typedef enum Mapping {
     // memory.
     MAP_COLUMNS,
     // Vectors, and a team's neighbouring threads, run along each stage's inner axis. A team is part
-    // of
-    // a warp or a whole block. In an ordered kernel it is a warp, which scans.
+    // of a warp, or a whole block. In an ordered kernel it is a warp, which scans.
     MAP_ROWS,
     // A block takes a square of two outer axes. Loads that are contiguous across the stores' axis
-    // go
-    // through shared memory.
+    // go through shared memory.
     MAP_TILES,
     // A scatter takes all its points at once, as if they were outer, and combines them atomically.
     MAP_ATOMIC
 } Mapping;
 
-// All that the code depends on, beside the kernel's identity. It has no padding.
+// All that the code depends on, beside the kernel's identity. Its bytes are part of the code's key,
+// so it has no padding.
 typedef struct Scheme {
     int mapping;
     int width;         // of a vector
@@ -40,12 +38,13 @@ typedef struct Scheme {
     int has_short_indices; // every offset fits in 32 bits
 } Scheme;
 
-// It suits the kernel's present values. A widened kernel has one of a few, whatever they are.
+// The scheme for the present values of the kernel's slots. Whatever values a widened kernel passes,
+// it gets one of only a few schemes.
 Scheme choose_scheme(Arena *arena, const Kernel *k);
 
 // The axes whose points have a team each.
 AxisSet scheme_outer_axes(const Scheme *scheme, const Kernel *k);
-// How many steps along an axis there are: vectors, tiles or points.
+// How many points one step along an axis covers: a vector, the side of a tile, or one.
 int scheme_step(const Scheme *scheme, int axis);
 int64_t scheme_blocks(const Scheme *scheme, const Kernel *k);
 

@@ -6,16 +6,9 @@
 
 #include "base/datum/layout.h"
 #include "target/cuda/source/coder.h"
-#include "target/cuda/source/prelude.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-enum {
-    KEPT_REGISTERS = 64,
-    // A float32 sum of more values than this in one thread would drift, so it is held in float64.
-    LONGEST_SHORT_SUM = 256
-};
 
 void write_text_line(Coder *c, const char *format, ...) {
     c->indent -= *format == '}';
@@ -60,9 +53,10 @@ static void write_coordinates(Coder *c, AxisSet axes) {
     }
 }
 
-// `condition` says whether the vector exists at all.
+// Declares `count`: how many of a vector's lanes lie within its axis. `condition` says whether the
+// vector exists at all.
 static void write_lane_count(Coder *c, AxisSet lane_axes, const char *condition) {
-    int axis = lane_axes ? __builtin_ctz(lane_axes) : NONE;
+    int axis = lowest_axis(lane_axes);
     int extent = axis == NONE ? SLOT_ONE : c->k->extents[axis];
     if (axis == NONE || c->scheme->width == 1 ||
         (kernel_is_pinned(c->k, extent) && kernel_extent(c->k, axis) % c->scheme->width == 0))
@@ -98,12 +92,19 @@ typedef struct Staging {
     int registers; // that those take
 } Staging;
 
-static bool *mark_effects(Coder *c, const Stage *stage, const bool *given) {
-    bool *marked = NEW(c->arena, bool, c->k->instrs.count);
-    EACH (const Ref, effect, stage->effects)
-        marked[*effect] = true;
-    kernel_mark_operands(c->k, marked, given);
-    return marked;
+// Keeps those operands of a later stage's instruction that this stage computes `now` and that vary
+// along the row, for as long as there are registers for them.
+static void keep_operands(Staging *g, const Instr *user, AxisSet row, const bool *now,
+                          bool *keeps) {
+    const Scheme *s = g->c->scheme;
+    EACH_OPERAND (ref, user) {
+        const Instr *instr = kernel_instr(g->c->k, *ref);
+        if (!now[*ref] || g->is_kept[*ref] || keeps[*ref] || !(instr->axes & row))
+            continue;
+        int registers = s->trips * s->width * (int)divide_up(dtype_size(instr->dtype), sizeof(int));
+        keeps[*ref] = g->registers + registers <= KEPT_REGISTERS;
+        g->registers += keeps[*ref] ? registers : 0;
+    }
 }
 
 // What a later pass along the same row would otherwise load or compute again.
@@ -111,22 +112,19 @@ static bool *choose_kept(Staging *g, const Stage *stage, const bool *now) {
     Coder *c = g->c;
     const Kernel *k = c->k;
     bool *keeps = NEW(c->arena, bool, k->instrs.count);
+    if (!c->scheme->trips)
+        return keeps;
     bool *given = NEW(c->arena, bool, k->instrs.count);
     for (Ref ref = 0; ref < k->instrs.count; ref++)
         given[ref] = g->is_kept[ref] || now[ref];
-    for (const Stage *later = stage + 1;
-         c->scheme->trips && later < g->stages.list.items + g->stages.list.count; later++) {
-        const bool *needed = mark_effects(c, later, given);
-        for (int i = 0; later->over == stage->over && i < k->instrs.count * MAX_OPERANDS; i++) {
-            Ref ref = kernel_instr(k, i / MAX_OPERANDS)->operands[i % MAX_OPERANDS];
-            if (!needed[i / MAX_OPERANDS] || ref == NONE || !now[ref] || g->is_kept[ref] ||
-                keeps[ref] || !(kernel_instr(k, ref)->axes & stage->over & c->scheme->lane_axes))
-                continue;
-            int registers = c->scheme->trips * c->scheme->width *
-                            (int)divide_up(dtype_size(kernel_dtype(k, ref)), sizeof(int));
-            keeps[ref] = g->registers + registers <= KEPT_REGISTERS;
-            g->registers += keeps[ref] ? registers : 0;
-        }
+    EACH (const Stage, later, g->stages.list) {
+        if (later <= stage || later->over != stage->over)
+            continue;
+        const bool *needed = kernel_needed(c->arena, k, later->effects, given);
+        for (Ref user = 0; user < k->instrs.count; user++)
+            if (needed[user])
+                keep_operands(g, kernel_instr(k, user), stage->over & c->scheme->lane_axes, now,
+                              keeps);
     }
     return keeps;
 }
@@ -137,10 +135,8 @@ static void declare_arrays(Coder *c, const Stage *stage, const bool *keeps) {
         if (keeps[ref])
             write_text_line(c, "%s k%d[%d][WIDTH];", value_type(kernel_dtype(c->k, ref)), ref,
                             c->scheme->trips);
-    EACH (const Ref, ref, stage->effects) {
+    EACH (const Ref, ref, stage->reductions) {
         const Instr *instr = kernel_instr(c->k, *ref);
-        if (instr->kind != INSTR_REDUCE)
-            continue;
         DType dtype = total_dtype(c, *ref);
         write_text_line(c, "%s r%d[%d];", value_type(dtype), *ref, totals);
         write_text_line(c, "#pragma unroll");
@@ -160,7 +156,8 @@ static void begin_inner_loop(Coder *c, AxisSet over) {
         write_text_line(c, "const Count step = trip * TEAM + member;");
         write_text_line(c, "if (step >= steps) continue;");
     } else {
-        write_text_line(c, "#pragma unroll %d", c->k->instrs.count < 100 && !scans ? 4 : 1);
+        write_text_line(c, "#pragma unroll %d",
+                        c->k->instrs.count < SHORT_BODY && !scans ? UNROLLED_TRIPS : 1);
         write_text_line(c, "for (Count step = member; step %s< steps; step += TEAM) {",
                         scans ? "- member " : "");
     }
@@ -175,19 +172,18 @@ static void hoist(Coder *c, const Stage *stage, bool *needed) {
     bool *hoisted = NEW(c->arena, bool, c->k->instrs.count);
     for (Ref ref = 0; ref < c->k->instrs.count; ref++) {
         const Instr *instr = kernel_instr(c->k, ref);
-        hoisted[ref] = needed[ref] && instr->kind != INSTR_STORE && instr->kind != INSTR_REDUCE &&
+        hoisted[ref] = needed[ref] && !instr_is_effect(instr) &&
                        !(instr->axes & (stage->over | c->scheme->lane_axes));
         needed[ref] &= !hoisted[ref];
     }
     write_body(c, &(Body){.needed = hoisted});
 }
 
-// Members that have no total to share must still finish reading before another stores in place.
+// Ends a stage: each member gets the team's totals. The barrier is needed even without totals,
+// since every member must finish reading before another stores in place.
 static void combine_totals(Coder *c, const Stage *stage) {
     const Scheme *s = c->scheme;
-    EACH (const Ref, ref, stage->effects) {
-        if (kernel_instr(c->k, *ref)->kind != INSTR_REDUCE)
-            continue;
+    EACH (const Ref, ref, stage->reductions) {
         write_text_line(c, "#pragma unroll");
         write_text_line(c,
                         "for (int l = 0; l < %d; l++) r%d[l] = team_total(r%d[l], %s, exchange);",
@@ -197,18 +193,15 @@ static void combine_totals(Coder *c, const Stage *stage) {
                                                                  : "__syncthreads();");
 }
 
-// Those that are kept, and that something in `needed` uses.
+// The values that an earlier stage kept and that something in `needed` uses. They join `needed`.
 static bool *find_recalled(Staging *g, bool *needed) {
     const Kernel *k = g->c->k;
     bool *recalls = NEW(g->c->arena, bool, k->instrs.count);
     for (Ref user = 0; user < k->instrs.count; user++)
-        for (int i = 0; needed[user] && i < MAX_OPERANDS; i++)
-            if (kernel_instr(k, user)->operands[i] != NONE)
-                recalls[kernel_instr(k, user)->operands[i]] = true;
-    for (Ref ref = 0; ref < k->instrs.count; ref++) {
-        recalls[ref] &= g->is_kept[ref];
-        needed[ref] |= recalls[ref];
-    }
+        if (needed[user])
+            EACH_OPERAND (operand, kernel_instr(k, user))
+                if (g->is_kept[*operand])
+                    recalls[*operand] = needed[*operand] = true;
     return recalls;
 }
 
@@ -216,7 +209,7 @@ static void write_stage(Staging *g, const Stage *stage) {
     Coder *c = g->c;
     const Scheme *s = c->scheme;
     AxisSet over = stage->over & ~scheme_outer_axes(s, c->k);
-    bool *needed = mark_effects(c, stage, g->is_kept);
+    bool *needed = kernel_needed(c->arena, c->k, stage->effects, g->is_kept);
     const bool *keeps = choose_kept(g, stage, needed);
     const bool *recalls = find_recalled(g, needed);
     declare_arrays(c, stage, keeps);
@@ -253,10 +246,12 @@ static void begin_tile_loop(Coder *c, int fast, int slow) {
                     c->k->extents[fast], slow, c->k->extents[slow]);
 }
 
-// A row of the shared array is one longer than the tile's, so a column lies in different banks.
+// The block reads each staged load along its contiguous axis into shared memory, and then computes
+// along the other axis. A row of the shared array is one longer than the tile's, so that the
+// elements of a column lie in different banks and can be read at once.
 static void write_tile(Coder *c, const Stage *stage) {
     const Scheme *s = c->scheme;
-    int lane_axis = __builtin_ctz(s->lane_axes);
+    int lane_axis = lowest_axis(s->lane_axes);
     write_text_line(c, "Count rest = blockIdx.x;");
     write_coordinates(c, c->k->outer);
     write_text_line(c, "const Offset corner%d = i%d, corner%d = i%d;", lane_axis, lane_axis,
@@ -273,7 +268,7 @@ static void write_tile(Coder *c, const Stage *stage) {
     write_text_line(c, "__syncthreads();");
     write_text_line(c, "const bool stores = true;");
     begin_tile_loop(c, lane_axis, s->across);
-    write_body(c, &(Body){.needed = mark_effects(c, stage, NULL)});
+    write_body(c, &(Body){.needed = kernel_needed(c->arena, c->k, stage->effects, NULL)});
     write_text_line(c, "}");
 }
 
