@@ -65,15 +65,6 @@ static void replace(Datum *place, Datum datum) {
     drop(old);
 }
 
-static Status replace_with_object(Datum *place, Kind kind, size_t bytes) {
-    Object *object = block_take(bytes);
-    if (!object)
-        return set_out_of_memory(bytes);
-    *object = (Object){.references = 1};
-    replace(place, (Datum){kind, .object = object});
-    return TENON_OK;
-}
-
 tenon_status tenon_value_create(tenon_value **value) {
     *value = calloc(1, sizeof **value);
     return *value ? TENON_OK : set_out_of_memory(sizeof **value);
@@ -121,10 +112,12 @@ tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t
 }
 
 tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_release_fn release) {
-    Status status = replace_with_object(value, TENON_KIND_OPAQUE, sizeof(Object));
-    if (status == TENON_OK)
-        *value->object = (Object){1, handle, release};
-    return status;
+    Object *object = block_take(sizeof *object);
+    if (!object)
+        return set_out_of_memory(sizeof *object);
+    *object = (Object){1, handle, release};
+    replace(value, (Datum){TENON_KIND_OPAQUE, .object = object});
+    return TENON_OK;
 }
 
 Status datum_set_container(Datum *value, Kind kind, size_t count) {
@@ -132,13 +125,14 @@ Status datum_set_container(Datum *value, Kind kind, size_t count) {
     Datum *items = count < INT_MAX ? block_take(bytes) : NULL;
     if (!items)
         return set_out_of_memory(bytes);
-    memset(items, 0, bytes);
-    Status status = replace_with_object(value, kind, sizeof(ListObject));
-    if (status == TENON_OK)
-        *value->list = (ListObject){{.references = 1}, items, (int)count, (int)count + 1};
-    else
+    ListObject *list = block_take(sizeof *list);
+    if (!list) {
         block_give(items, bytes);
-    return status;
+        return set_out_of_memory(sizeof *list);
+    }
+    *list = (ListObject){{.references = 1}, memset(items, 0, bytes), (int)count, (int)count + 1};
+    replace(value, (Datum){kind, .list = list});
+    return TENON_OK;
 }
 
 tenon_status tenon_value_set_list(tenon_value *value, size_t count) {
@@ -205,10 +199,10 @@ tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int r
     Status status = check_tensor(dtype, rank, sizes, strides);
     if (status != TENON_OK)
         return status;
-    TensorObject *tensor = is_reusable(value) ? value->tensor : block_take(sizeof *tensor);
+    bool reused = is_reusable(value);
+    TensorObject *tensor = reused ? value->tensor : block_take(sizeof *tensor);
     if (!tensor)
         return set_out_of_memory(sizeof *tensor);
-    bool reused = is_reusable(value);
     tensor->object = (Object){1, handle, release};
     tensor->base = NULL;
     tensor->owned = NULL;

@@ -211,6 +211,26 @@ static void a_loop_appends_to_the_callers_list(void **state) {
     run_close(run);
 }
 
+typedef struct Watch {
+    tenon_value *value;
+    size_t count; // when its old object was released
+} Watch;
+
+static void note_count(void *handle) {
+    Watch *watch = handle;
+    watch->count = tenon_value_count(watch->value);
+}
+
+static void a_release_function_finds_the_new_list_whole(void **state) {
+    (void)state;
+    Watch watch = {0};
+    assert_ok(tenon_value_create(&watch.value));
+    assert_ok(tenon_value_set_opaque(watch.value, &watch, note_count));
+    assert_ok(tenon_value_set_list(watch.value, 37));
+    assert_int_equal(watch.count, 37);
+    tenon_value_destroy(watch.value);
+}
+
 // Each step reverses the last, so that every kernel needs all of the one before.
 static void temporaries_do_not_overwrite_each_other(void **state) {
     (void)state;
@@ -319,6 +339,7 @@ int main(void) {
         cmocka_unit_test(the_caller_may_supply_the_results_memory),
         cmocka_unit_test(the_host_runs_what_tenon_lacks),
         cmocka_unit_test(a_loop_appends_to_the_callers_list),
+        cmocka_unit_test(a_release_function_finds_the_new_list_whole),
         cmocka_unit_test(temporaries_do_not_overwrite_each_other),
         cmocka_unit_test(a_long_chain_compiles_without_deep_recursion),
         cmocka_unit_test(a_deeply_nested_result_is_freed_without_recursion),
