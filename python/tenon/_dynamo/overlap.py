@@ -15,9 +15,10 @@ import torch
 from torch.fx import GraphModule, Node
 
 from tenon._bridge import private
+from tenon._bridge.tensors import may_be_recomputed
 from tenon._core.errors import CaptureError
 from tenon._core.program import Options
-from tenon._native import writes_overlap
+from tenon._native import Binding, GradientNeeded, writes_overlap
 from tenon._record.function import RecordedFunction
 
 _ASSIGNMENTS = {
@@ -91,19 +92,34 @@ def _partly_overlap(a: Any, b: Any) -> bool:
 
 
 class _InOrder(RecordedFunction):
+    """A call that needs gradients is left to PyTorch. The backend would only send it back here."""
+
+    def __init__(self, module: GraphModule, options: Options) -> None:
+        super().__init__(module.forward, options)
+        # Only a capture finds that the graph itself turns gradients on, or that it draws random
+        # numbers in a call that may be recomputed. Dynamo's guards fix all else that decides this,
+        # so the finding is kept, by `may_be_recomputed()`, and no capture is made in vain again.
+        self._needs_gradients: set[bool] = set()
+
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+        if may_be_recomputed() in self._needs_gradients:
+            raise GradientNeeded
+        return super()._bind(args, kwargs)
+
     def _call_with_gradients(self, args: tuple[Any, ...], kwargs: Any, reason: object) -> Any:
         if self.options.strict:
             raise NotImplementedError(
                 "an input that is written shares memory with another, and gradients are needed "
                 "(and strict mode forbids running the graph in PyTorch)"
             )
+        self._needs_gradients.add(may_be_recomputed())
         return self.callee(*args)
 
 
 def in_order(module: GraphModule, options: Options) -> Callable[..., Any]:
     """Runs Dynamo's graph without AOTAutograd."""
     own = _own_tensors(module)
-    captured = functools.cache(lambda: _InOrder(module.forward, options))
+    captured = functools.cache(lambda: _InOrder(module, options))
 
     def call(*inputs: Any) -> Any:
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in own + inputs):

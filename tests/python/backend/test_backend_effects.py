@@ -362,6 +362,49 @@ def test_a_write_beside_its_operand_is_compiled_for_every_size():
         compare(compiled, function, (torch.randn(3, size),))
 
 
+def turn_gradients_on(written, read, weight):
+    written.add_(1)
+    with torch.enable_grad():
+        return read * 2 * weight
+
+
+def drop_some(written, read, weight):
+    written.add_(1)
+    return torch.dropout(read * 2 * weight, 0.5, True)
+
+
+def train_on_overlapping_inputs(call, is_checkpointed):
+    """Gradients are off when the call starts, so only a capture finds that it needs them."""
+    torch.manual_seed(0)
+    x, weight = torch.arange(9.0), torch.full([8], 2.0, requires_grad=True)
+    if is_checkpointed:
+        result = checkpoint(lambda w: call(x[1:], x[:-1], w), weight, use_reentrant=True)
+    else:
+        with torch.no_grad():
+            result = call(x[1:], x[:-1], weight)
+    result.sum().backward()
+    return result, x, weight.grad
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("function", [turn_gradients_on, drop_some])
+def test_overlapping_inputs_that_turn_out_to_need_gradients(function, dynamic, monkeypatch):
+    torch.compiler.reset()
+    compiled, is_checkpointed = compile_whole(function, dynamic), function is drop_some
+    expected = train_on_overlapping_inputs(function, is_checkpointed)
+    assert_close(train_on_overlapping_inputs(compiled, is_checkpointed), expected)
+    monkeypatch.setattr("tenon._record.function.capture", lambda *_: pytest.fail("captured again"))
+    assert_close(train_on_overlapping_inputs(compiled, is_checkpointed), expected)
+
+
+def test_strict_refuses_overlapping_inputs_that_need_gradients_before_any_write():
+    torch.compiler.reset()
+    x, weight = torch.arange(4.0), torch.ones(3, requires_grad=True)
+    with torch.no_grad(), pytest.raises(NotImplementedError, match="gradients are needed"):
+        compile_whole(turn_gradients_on, strict=True)(x[1:], x[:-1], weight)
+    assert x.tolist() == [0, 1, 2, 3]
+
+
 def test_a_subclass_that_wraps_tensors_is_written():
     def function(x, both):
         return both.add_(1) * x
