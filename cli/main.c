@@ -1,4 +1,4 @@
-// The `tenon` command: its help, and the table of commands with the flags that each takes.
+// The `tenon` command: its help, and the table of commands.
 #include "commands/commands.h"
 #include "errors.h"
 #include "text.h"
@@ -66,46 +66,33 @@ typedef struct Command {
     const char *name;
     void (*perform)(const Request *request);
     const char *needs; // the file that must be named, or NULL
-    int flags;
 } Command;
 
-enum {
-    FLAGS_OF_A_CALL =
-        FLAG_METHOD | FLAG_INPUT | FLAG_THREADS | FLAG_EXACT_SHAPES | FLAG_NO_FREEZE | FLAG_MMAP,
-    FLAGS_OF_A_RUN = FLAGS_OF_A_CALL | FLAG_STRICT | FLAG_BUNDLE
-};
-
 static const Command COMMANDS[] = {
-    {"run", command_run, "MODEL", FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_OUTPUT},
-    {"explain", command_explain, "MODEL",
-     FLAGS_OF_A_RUN | FLAG_NO_FUSE | FLAG_KERNELS | FLAG_CODE | FLAG_PICTURE},
-    {"bench", command_bench, "MODEL", FLAGS_OF_A_RUN | FLAG_ROUNDS},
-    {"compile", command_compile, "MODEL",
-     FLAGS_OF_A_CALL | FLAG_NO_FUSE | FLAG_AND | FLAG_CPU | FLAG_OUTPUT},
-    {"rewrite", command_rewrite, "GRAPH", FLAG_PATTERN | FLAG_REPLACEMENT | FLAG_CONSTANT},
-    {"info", command_info, NULL, FLAG_METHOD},
+    {"run", command_run, "MODEL"},         {"explain", command_explain, "MODEL"},
+    {"bench", command_bench, "MODEL"},     {"compile", command_compile, "MODEL"},
+    {"rewrite", command_rewrite, "GRAPH"}, {"info", command_info, NULL},
 };
 
 static const Command *find_command(const char *name) {
     for (size_t i = 0; i < sizeof COMMANDS / sizeof *COMMANDS; i++)
-        if (strcmp(COMMANDS[i].name, name) == 0)
+        if (equal(COMMANDS[i].name, name))
             return &COMMANDS[i];
     die_of_usage("unknown %s '%s'; start with run, explain, bench, compile, rewrite or info",
                  name[0] == '-' ? "option" : "command", name);
 }
 
 static void perform(const Command *command, int count, char **words) {
-    Request request = request_parse(count, words, command->flags);
-    if (request.help) {
+    const Request *request = request_parse(count, words);
+    if (request->help) {
         fputs(HELP, stdout);
-    } else {
-        if (command->needs && !request.file)
-            die_of_usage("'%s' needs a %s file", command->name, command->needs);
-        if (request.threads)
-            tenon_set_thread_count(request.threads);
-        command->perform(&request);
+        return;
     }
-    request_free(&request);
+    if (command->needs && !request->file)
+        die_of_usage("'%s' needs a %s file", command->name, command->needs);
+    if (request->threads)
+        tenon_set_thread_count(request->threads);
+    command->perform(request);
 }
 
 // As the library's own logging does, but for text that may quote a file.
@@ -121,9 +108,9 @@ int main(int argc, char **argv) {
     if (argc < 2)
         die_of_usage("no command given; start with run, explain, bench, compile, rewrite or info");
     const char *first = argv[1];
-    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0)
+    if (equal(first, "--help") || equal(first, "-h") || equal(first, "help"))
         fputs(HELP, stdout);
-    else if (strcmp(first, "--version") == 0)
+    else if (equal(first, "--version"))
         printf("tenon %s\n", tenon_version());
     else
         perform(find_command(first), argc - 1, argv + 1);

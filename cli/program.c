@@ -28,10 +28,10 @@ Program program_open(const Request *request, Mode mode) {
     check(tenon_options_set(options, TENON_OPTION_MAP_FILE, request->mmap));
     if (mode == MODE_UNFUSED_INTERPRETED)
         check(tenon_options_set(options, TENON_OPTION_INTERPRET, 1));
-    if (request->has_exact_shapes)
+    if (request->exact_shapes >= 0)
         check(tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, request->exact_shapes));
     Program program = {request->file, .call = request->calls,
-                       .remark = request->detail & TENON_DETAIL_PICTURE ? "// " : ""};
+                       .remark = request->picture ? "// " : ""};
     check(tenon_model_load(request->file, options, &program.file));
     tenon_options_destroy(options);
     program.model = choose_method(program.file, program.path, program.call);
@@ -47,11 +47,6 @@ void program_close(Program *program) {
     tenon_instance_destroy(program->instance);
     tenon_instance_destroy(program->saved);
     tenon_model_destroy(program->file);
-}
-
-void program_save_state(Program *program) {
-    if (program->saved)
-        check(tenon_instance_copy_state(program->saved, program->instance));
 }
 
 void program_restore_state(Program *program) {

@@ -26,8 +26,7 @@ Mode requested_mode(const Request *request);
 Program program_open(const Request *request, Mode mode);
 void program_close(Program *program);
 
-// Until it is saved, the state to go back to is the file's.
-void program_save_state(Program *program);
+// Goes back to the state in `saved`, which at first is the file's.
 void program_restore_state(Program *program);
 
 // Sets the arguments to the items of a tuple, which a run may then write to.

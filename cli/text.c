@@ -4,6 +4,7 @@
 #include "errors.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The bytes of the printable character at `text`, or 0. U+0080 to U+009F are controls too.
@@ -21,7 +22,7 @@ static size_t printable_bytes(const unsigned char *text) {
     return bytes;
 }
 
-static void print_escaped(FILE *stream, const char *text, bool keeps_lines) {
+static void write_escaped(FILE *stream, const char *text, bool keeps_lines) {
     for (const unsigned char *at = (const unsigned char *)text; *at;) {
         size_t bytes = keeps_lines && *at == '\n' ? 1 : printable_bytes(at);
         if (bytes)
@@ -31,23 +32,34 @@ static void print_escaped(FILE *stream, const char *text, bool keeps_lines) {
     }
 }
 
-void text_print(FILE *stream, const char *text) {
-    print_escaped(stream, text, false);
+static void append_formatted(char **text, const char *format, va_list arguments) {
+    char *more;
+    if (vasprintf(&more, format, arguments) < 0)
+        die("out of memory");
+    size_t length = *text ? strlen(*text) : 0, bytes = strlen(more) + 1;
+    *text = resize(*text, length + bytes, 1);
+    memcpy(*text + length, more, bytes);
+    free(more);
+}
+
+void print_escaped(const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&text, format, arguments);
+    va_end(arguments);
+    write_escaped(stdout, text, false);
+    free(text);
 }
 
 void text_print_lines(FILE *stream, const char *text) {
-    print_escaped(stream, text, true);
+    write_escaped(stream, text, true);
 }
 
 void text_append(char **text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    size_t more = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
-    va_end(arguments);
-    size_t length = *text ? strlen(*text) : 0;
-    *text = resize(*text, length + more, 1);
-    va_start(arguments, format);
-    vsnprintf(*text + length, more, format, arguments);
+    append_formatted(text, format, arguments);
     va_end(arguments);
 }
 

@@ -5,10 +5,10 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-// Control characters, and bytes that are not UTF-8, are written as "\x1b".
-void text_print(FILE *stream, const char *text);
+// As printf, but control characters, and bytes that are not UTF-8, are written as "\x1b".
+void print_escaped(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// The same, but line feeds stay.
+// Escapes in the same way, but line feeds stay.
 void text_print_lines(FILE *stream, const char *text);
 
 // Adds to a text from malloc, which may start as NULL. The caller frees it.

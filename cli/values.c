@@ -104,15 +104,6 @@ tenon_value *value_new(void) {
     return value;
 }
 
-bool value_is_sequence(const tenon_value *value) {
-    tenon_kind kind = tenon_value_kind(value);
-    return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
-}
-
-bool value_has_items(const tenon_value *value) {
-    return value_is_sequence(value) || tenon_value_kind(value) == TENON_KIND_DICT;
-}
-
 static void copy_tensor(tenon_value *copy, const tenon_value *original) {
     tenon_dtype dtype = tenon_value_dtype(original);
     check(tenon_value_set_empty(copy, dtype, tenon_value_rank(original),
@@ -165,12 +156,6 @@ static void print_items(const tenon_value *container, const char *brackets) {
     putchar(brackets[1]);
 }
 
-static void print_string(const char *text) {
-    putchar('"');
-    text_print(stdout, text);
-    putchar('"');
-}
-
 // A whole float keeps its ".0", which tells it from an int.
 static void print_float(double number) {
     printf(number == trunc(number) && fabs(number) < 1e15 ? "%.1f" : "%.15g", number);
@@ -182,7 +167,7 @@ void value_print(const tenon_value *value) {
     case TENON_KIND_BOOL: fputs(tenon_value_bool(value) ? "true" : "false", stdout); break;
     case TENON_KIND_INT: printf("%" PRId64, tenon_value_int(value)); break;
     case TENON_KIND_FLOAT: print_float(tenon_value_float(value)); break;
-    case TENON_KIND_STRING: print_string(tenon_value_string(value)); break;
+    case TENON_KIND_STRING: print_escaped("\"%s\"", tenon_value_string(value)); break;
     case TENON_KIND_TENSOR: print_tensor_type(value); break;
     case TENON_KIND_LIST: print_items(value, "[]"); break;
     case TENON_KIND_TUPLE: print_items(value, "()"); break;

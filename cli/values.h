@@ -6,12 +6,6 @@
 // A place that holds None. The caller destroys it.
 tenon_value *value_new(void);
 
-// A list or a tuple.
-bool value_is_sequence(const tenon_value *value);
-
-// A list, a tuple or a dict.
-bool value_has_items(const tenon_value *value);
-
 // For a container, a new one with the same keys and with Nones as items. Any other value is shared.
 void value_copy_outside(tenon_value *copy, const tenon_value *original);
 

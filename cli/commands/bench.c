@@ -127,7 +127,8 @@ static bool is_too_large_to_interpret(const Contender *contender) {
 // The timed calls will start from the state that this one starts from.
 static void call_again(Contender *contenders, int count) {
     for (int i = 0; i < count; i++) {
-        program_save_state(&contenders[i].program);
+        check(
+            tenon_instance_copy_state(contenders[i].program.saved, contenders[i].program.instance));
         check(call_cold(&contenders[i], contenders[FUSED].inputs));
     }
 }
@@ -218,19 +219,15 @@ static void print_seconds(double seconds, int width) {
         printf("%*.2f ms", width, seconds * 1e3);
 }
 
-static void print_row(const Contender *contender, double seconds) {
-    printf("  %-24s %7" PRId64, contender->name, contender->launches);
-    print_seconds(seconds, 12);
-    puts(contender->interpreted_launches ? "  (interpreted)" : "");
-}
-
 static void print_times(Contender *contenders, int count, int rounds) {
     const Contender *fused = contenders;
     double seconds[CONTENDERS] = {0};
     printf("  %-24s %7s %14s\n", "", "kernels", "time per call");
     for (int i = 0; i < count; i++) {
         seconds[i] = median(contenders[i].seconds_per_call, rounds);
-        print_row(&contenders[i], seconds[i]);
+        printf("  %-24s %7" PRId64, contenders[i].name, contenders[i].launches);
+        print_seconds(seconds[i], 12);
+        puts(contenders[i].interpreted_launches ? "  (interpreted)" : "");
     }
     if (count == CONTENDERS)
         printf("speed-up: %.2fx", seconds[UNFUSED] / seconds[FUSED]);

@@ -140,8 +140,8 @@ static void add_size(Compilation *c, Ranges *ranges, Tally *tally) {
 }
 
 static void print_tally(const Program *program, const Ranges *ranges, const Tally *tally) {
-    text_print(stdout, tenon_model_method_name(program->model));
-    printf(": %zu size%s, ", tally->tried, plural(tally->tried));
+    print_escaped("%s: %zu size%s, ", tenon_model_method_name(program->model), tally->tried,
+                  plural(tally->tried));
     ranges_print(ranges);
     putchar('\n');
     if (!tally->refused)

@@ -7,7 +7,6 @@
 #include "values.h"
 
 #include <stdio.h>
-#include <string.h>
 
 // ---- explain ----
 
@@ -24,7 +23,10 @@ static tenon_status explain(void *context, const tenon_value *inputs) {
 }
 
 void command_explain(const Request *request) {
-    Explanation e = {program_open(request, requested_mode(request)), request->detail, NULL};
+    tenon_detail detail = (request->kernels ? TENON_DETAIL_KERNELS : 0) |
+                          (request->code ? TENON_DETAIL_CODE : 0) |
+                          (request->picture ? TENON_DETAIL_PICTURE : 0);
+    Explanation e = {program_open(request, requested_mode(request)), detail, NULL};
     tenon_value_destroy(inputs_try(&e.program, MISSING_IS_MADE_UP, explain, &e));
     text_print_lines(stdout, e.text);
     tenon_text_free(e.text);
@@ -35,7 +37,7 @@ void command_explain(const Request *request) {
 
 static void print_line(const char *before, const char *name, const char *after) {
     fputs(before, stdout);
-    text_print(stdout, name);
+    print_escaped("%s", name);
     puts(after);
 }
 
@@ -43,10 +45,8 @@ static void print_inputs(const tenon_model *model) {
     printf("inputs: %zu\n", tenon_model_input_count(model));
     for (size_t i = 0; i < tenon_model_input_count(model); i++) {
         const tenon_value *outline = tenon_model_input_outline(model, i);
-        fputs("  %", stdout);
-        text_print(stdout, tenon_model_input_name(model, i));
-        fputs(" : ", stdout);
-        text_print(stdout, tenon_model_input_type(model, i));
+        print_escaped("  %%%s : %s", tenon_model_input_name(model, i),
+                      tenon_model_input_type(model, i));
         if (tenon_model_input_default(model, i)) {
             fputs(" = ", stdout);
             value_print(tenon_model_input_default(model, i));
@@ -83,9 +83,7 @@ static void print_weights(const tenon_model *file) {
         elements += tenon_value_count(tenon_model_weight(file, i));
     printf("weights: %zu, with %zu element%s\n", count, elements, plural(elements));
     for (size_t i = 0; i < count; i++) {
-        fputs("  ", stdout);
-        text_print(stdout, tenon_model_weight_name(file, i));
-        fputs(" : ", stdout);
+        print_escaped("  %s : ", tenon_model_weight_name(file, i));
         value_print(tenon_model_weight(file, i));
         putchar('\n');
     }
@@ -109,25 +107,22 @@ static void describe_file(const Request *request) {
     tenon_model *file;
     check(tenon_model_load(request->file, NULL, &file));
     const tenon_model *method = choose_method(file, request->file, request->calls);
-    if (strcmp(tenon_model_format(file), "Graph text") == 0)
+    if (equal(tenon_model_format(file), "Graph text"))
         describe_method(method);
     else
         describe_module(file, request->calls->method ? method : NULL);
     tenon_model_destroy(file);
 }
 
-static void describe_system(void) {
+void command_info(const Request *request) {
+    if (request->calls->method && !request->file)
+        die_of_usage("--method needs a MODEL file");
+    if (request->file) {
+        describe_file(request);
+        return;
+    }
     char *text;
     check(tenon_describe_system(&text));
     fputs(text, stdout);
     tenon_text_free(text);
-}
-
-void command_info(const Request *request) {
-    if (request->calls->method && !request->file)
-        die_of_usage("--method needs a MODEL file");
-    if (request->file)
-        describe_file(request);
-    else
-        describe_system();
 }

@@ -92,7 +92,7 @@ static bool is_list_of_numbers(const tenon_value *value) {
 
 // A number becomes a 0-dim array, and a list of them a 1-dim one, as with numpy.array.
 static void save_numbers(const tenon_value *value, const char *path) {
-    bool is_list = value_is_sequence(value);
+    bool is_list = tenon_value_kind(value) == TENON_KIND_LIST;
     int64_t count = is_list ? (int64_t)tenon_value_count(value) : 1;
     tenon_kind kind = tenon_value_kind(is_list ? tenon_value_item(value, 0) : value);
     static const tenon_dtype DTYPES[] = {[TENON_KIND_BOOL] = TENON_BOOL,
@@ -166,9 +166,10 @@ static void save(const tenon_value *value, const Place *place, const char *direc
 static void deliver(Destination *destination, const tenon_value *value, const Place *place) {
     if (place->depth > DEEPEST_RESULT)
         die("the results nest more than %d deep", DEEPEST_RESULT);
-    bool is_array = tenon_value_kind(value) == TENON_KIND_TENSOR || is_number(value) ||
-                    is_list_of_numbers(value);
-    if (value_has_items(value) && !is_array)
+    tenon_kind kind = tenon_value_kind(value);
+    bool has_items = kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE || kind == TENON_KIND_DICT;
+    bool is_array = kind == TENON_KIND_TENSOR || is_number(value) || is_list_of_numbers(value);
+    if (has_items && !is_array)
         for (size_t i = 0; i < tenon_value_count(value); i++)
             deliver(destination, tenon_value_item(value, i),
                     &(Place){place, i, tenon_value_key(value, i), place->depth + 1});

@@ -145,9 +145,7 @@ static tenon_value *collect(const Program *program, Missing missing, Reader *rea
 static void inputs_print(const Program *program, const tenon_value *inputs) {
     printf("%sinputs:%s", program->remark, tenon_value_count(inputs) ? "" : " none");
     for (size_t i = 0; i < tenon_value_count(inputs); i++) {
-        fputs(i ? ", " : " ", stdout);
-        text_print(stdout, tenon_model_input_name(program->model, i));
-        fputs(" = ", stdout);
+        print_escaped("%s %s = ", i ? "," : "", tenon_model_input_name(program->model, i));
         value_print(tenon_value_item(inputs, i));
     }
     putchar('\n');

@@ -247,9 +247,8 @@ static char *trimmed(const char *start, const char *end) {
         start++;
     while (end > start && end[-1] == ' ')
         end--;
-    char *text = strndup(start, (size_t)(end - start));
-    if (!text)
-        die("out of memory");
+    char *text = NULL;
+    text_append(&text, "%.*s", (int)(end - start), start);
     return text;
 }
 
