@@ -18,7 +18,8 @@ static int add_cpus(tenon_bundle *bundle, PyObject *cpus) {
 static int add_calls(tenon_bundle *bundle, PyObject *calls) {
     PyObject *call;
     while (!PyErr_Occurred() && (call = PyIter_Next(calls))) {
-        PyObject *binding, *leaves;
+        Binding *binding;
+        PyObject *leaves;
         if (PyArg_Parse(call, "(O!O!)", binding_type, &binding, &PyTuple_Type, &leaves))
             binding_record(binding, leaves, bundle);
         Py_DECREF(call);

@@ -18,6 +18,14 @@ PyObject *take_text(char *text) {
     return string;
 }
 
+int take_truth(PyObject *result) {
+    if (!result)
+        return -1;
+    int truth = result == Py_True;
+    Py_DECREF(result);
+    return truth;
+}
+
 void *allocate_for(PyObject *tuple, size_t item_bytes) {
     void *items = PyMem_Calloc((size_t)PyTuple_Size(tuple) + 1, item_bytes);
     return items ? items : PyErr_NoMemory();
@@ -58,7 +66,7 @@ static struct {
     size_t bytes;
 } spares[SPARE_COUNT];
 
-void *scratch_take(size_t bytes) {
+static void *take_spare(size_t bytes) {
     for (int i = 0; i < SPARE_COUNT; i++) {
         if (spares[i].bytes == bytes) {
             spares[i].bytes = 0;
@@ -68,17 +76,30 @@ void *scratch_take(size_t bytes) {
     return PyMem_Malloc(bytes);
 }
 
-void scratch_give(void *memory, size_t bytes) {
+void scratch_free(void *items, const void *first, size_t bytes) {
+    if (items == first)
+        return;
     if (bytes <= LARGEST_SPARE) {
         for (int i = 0; i < SPARE_COUNT; i++) {
             if (spares[i].bytes == 0) {
-                spares[i].memory = memory;
+                spares[i].memory = items;
                 spares[i].bytes = bytes;
                 return;
             }
         }
     }
-    PyMem_Free(memory);
+    PyMem_Free(items);
+}
+
+void *scratch_grow(void *items, const void *first, size_t *capacity, size_t item_bytes) {
+    size_t bytes = *capacity * item_bytes;
+    void *grown = take_spare(4 * bytes);
+    if (!grown)
+        return NULL;
+    memcpy(grown, items, bytes);
+    scratch_free(items, first, bytes);
+    *capacity *= 4;
+    return grown;
 }
 
 // ---- Errors ----
@@ -92,7 +113,6 @@ static PyObject *exception_type(tenon_status status) {
     case TENON_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
     case TENON_ERROR_IO: return PyExc_OSError;
     case TENON_ERROR_MEMORY: return PyExc_MemoryError;
-    case TENON_ERROR_DEVICE:
     default: return PyExc_RuntimeError;
     }
 }
@@ -117,8 +137,7 @@ typedef struct Warning {
 static _Thread_local Warning *waiting;
 
 // Called with or without the GIL.
-static void receive_log(void *context, tenon_log_level level, const char *message) {
-    (void)context;
+static void receive_log(void *Py_UNUSED(context), tenon_log_level level, const char *message) {
     size_t length = strlen(message);
     Warning *warning = level == TENON_LOG_WARNING ? malloc(sizeof *warning + length + 1) : NULL;
     if (!warning) {
@@ -146,9 +165,7 @@ int issue_warnings(void) {
 
 // ---- Functions ----
 
-static PyObject *read_stats(PyObject *module, PyObject *unused) {
-    (void)module;
-    (void)unused;
+static PyObject *read_stats(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyObject *counts = PyDict_New();
     if (!counts)
         return NULL;
@@ -160,28 +177,21 @@ static PyObject *read_stats(PyObject *module, PyObject *unused) {
     return counts;
 }
 
-static PyObject *has_operator(PyObject *module, PyObject *name) {
-    (void)module;
+static PyObject *has_operator(PyObject *Py_UNUSED(module), PyObject *name) {
     const char *text = PyUnicode_AsUTF8AndSize(name, NULL);
     return text ? PyBool_FromLong(tenon_has_operator(text)) : NULL;
 }
 
-static PyObject *synchronize(PyObject *module, PyObject *unused) {
-    (void)module;
-    (void)unused;
+static PyObject *synchronize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     PyThreadState *thread = PyEval_SaveThread();
     tenon_status status = tenon_synchronize();
     PyEval_RestoreThread(thread);
     return check_status(status) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
-static PyObject *add_library_directory(PyObject *module, PyObject *path) {
-    (void)module;
+static PyObject *add_library_directory(PyObject *Py_UNUSED(module), PyObject *path) {
     const char *text = PyBytes_AsString(path);
-    if (!text)
-        return NULL;
-    tenon_status status = tenon_add_library_directory(text);
-    return check_status(status) < 0 ? NULL : Py_NewRef(Py_None);
+    return !text || check_status(tenon_add_library_directory(text)) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

@@ -34,9 +34,12 @@ int issue_warnings(void);
 PyObject *decode(const char *text);
 // Converts and frees text that the library returned.
 PyObject *take_text(char *text);
-// Memory for the length of a call. The next call gets the same, and so allocates none.
-void *scratch_take(size_t bytes);
-void scratch_give(void *memory, size_t bytes);
+// Takes the result of a call, or NULL if it raised. Returns 1 for True, 0 for any other, or -1.
+int take_truth(PyObject *result);
+// For an array that starts in `first`, on the stack, and is full. Returns four times the room, with
+// the same items, or NULL. The next call gets the same memory, and so allocates none.
+void *scratch_grow(void *items, const void *first, size_t *capacity, size_t item_bytes);
+void scratch_free(void *items, const void *first, size_t bytes);
 // Zeroed memory for an item of this size for each of the tuple's. Free it with PyMem_Free.
 void *allocate_for(PyObject *tuple, size_t item_bytes);
 // Converts a number that must be below `count`.

@@ -26,16 +26,11 @@ static PyObject *describe_match(const tenon_match *match) {
 
 // A filter cannot stop the rewrite, so after an exception it refuses every match.
 static bool call_filter(void *filter, const tenon_match *match) {
-    if (PyErr_Occurred())
-        return false;
-    PyObject *answer = PyObject_CallFunction(filter, "(N)", describe_match(match));
-    bool accepted = answer == Py_True;
-    Py_XDECREF(answer);
-    return accepted;
+    return !PyErr_Occurred() &&
+           take_truth(PyObject_CallFunction(filter, "(N)", describe_match(match))) > 0;
 }
 
-PyObject *rewrite_graph(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *rewrite_graph(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *graph, *pattern, *replacement;
     PyObject *filter;
     if (!PyArg_ParseTuple(arguments, "sssO:rewrite", &graph, &pattern, &replacement, &filter))
@@ -43,34 +38,25 @@ PyObject *rewrite_graph(PyObject *module, PyObject *arguments) {
     char *text = NULL;
     tenon_status status = tenon_rewrite(graph, pattern, replacement,
                                         filter == Py_None ? NULL : call_filter, filter, &text);
-    if (status != TENON_OK) {
-        raise_status(status);
-        return NULL;
-    }
-    if (!PyErr_Occurred())
+    if (check_status(status) == 0 && !PyErr_Occurred())
         return take_text(text);
     tenon_text_free(text);
     return NULL;
 }
 
-PyObject *restore_writes(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *restore_writes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     const char *graph;
     int results_may_alias;
     if (!PyArg_ParseTuple(arguments, "sp:restore_writes", &graph, &results_may_alias))
         return NULL;
     char *text = NULL;
     tenon_status status = tenon_restore_writes(graph, results_may_alias, &text);
-    if (status == TENON_OK)
-        return take_text(text);
-    raise_status(status);
-    return NULL;
+    return check_status(status) < 0 ? NULL : take_text(text);
 }
 
 // Takes a byte for each operand's kind, and gives a byte for each operand's effects.
-PyObject *operator_effects_of(PyObject *module, PyObject *arguments) {
+PyObject *operator_effects_of(PyObject *Py_UNUSED(module), PyObject *arguments) {
     enum { MOST_OPERANDS = 64 }; // PyTorch's limit for a schema
-    (void)module;
     const char *name;
     PyObject *given;
     if (!PyArg_ParseTuple(arguments, "sS:operator_effects", &name, &given))
@@ -82,11 +68,8 @@ PyObject *operator_effects_of(PyObject *module, PyObject *arguments) {
     for (int i = 0; i < count; i++)
         kinds[i] = (tenon_kind)PyBytes_AsString(given)[i];
     unsigned effects[MOST_OPERANDS];
-    tenon_status status = tenon_operator_effects(name, kinds, (int)count, effects);
-    if (status != TENON_OK) {
-        raise_status(status);
+    if (check_status(tenon_operator_effects(name, kinds, (int)count, effects)) < 0)
         return NULL;
-    }
     char answer[MOST_OPERANDS];
     for (int i = 0; i < count; i++)
         answer[i] = (char)effects[i];

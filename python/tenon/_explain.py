@@ -32,11 +32,12 @@ def explain(
     """
     explanations: list[str] = []
     with calling_on_copies(callee, args, kwargs) as call:
-        _native.collect_explanations(explanations, kernels, code, picture)
+        detail = bool(kernels) | bool(code) << 1 | bool(picture) << 2  # a `tenon_detail`
+        _native.collect_explanations(explanations, detail)
         try:
             call()
         finally:
-            _native.collect_explanations(None, False, False, False)
+            _native.collect_explanations(None, 0)
     nothing = "Tenon ran nothing: the call had no graph, or was compiled by another backend."
     if picture:
         return Picture("".join(explanations) or f'digraph tenon {{ label="{nothing}" }}\n')

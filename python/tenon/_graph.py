@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tenon._core import locks
 from tenon._core.errors import no_gradients
-from tenon._core.guards import Guards, arrange_arguments
+from tenon._core.guards import Watch, arrange_arguments
 from tenon._core.program import Options
 from tenon._core.trees import leaves
 from tenon._native import Binding, Dispatcher, Program, State
@@ -97,7 +97,7 @@ class Graph(Dispatcher):
         self._attach(file, method or file.main_name, file.new_state())
 
     def _attach(self, file: _File, method: str, state: State | None) -> None:
-        super().__init__(specializes=False)
+        super().__init__(specializes=False, locks=())
         self._file, self._method, self._state = file, method, state
         self._name = file.name if method == file.main_name else f"{file.name}: {method}"
         self._program = file.program(method, state)
@@ -192,12 +192,12 @@ class Graph(Dispatcher):
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
         uses_numpy = _uses_numpy([*args, *kwargs.values()])
-        guards = _connect(uses_numpy)
+        watches = _connect(uses_numpy)
         program = self._file.program(self._method, self._state)
         names = self.input_names
         defaults = {names[index]: x for index, x in program.defaults(uses_numpy).items()}
         sources = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
-        return Binding(program, len(args) + len(kwargs), tuple(sources), guards, numpy=uses_numpy)
+        return Binding(program, len(args) + len(kwargs), tuple(sources), uses_numpy, watches)
 
     def _call_with_gradients(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: Exception
@@ -211,15 +211,15 @@ class Graph(Dispatcher):
         )
 
 
-def _connect(uses_numpy: bool) -> Guards | None:
-    """Importing a framework's module connects the extension to it. Returns its guards."""
+def _connect(uses_numpy: bool) -> tuple[Watch, ...]:
+    """Importing a framework's module connects the extension to it. Returns its watches."""
     with locks.importing:
         if uses_numpy:
             from tenon._core import arrays  # noqa: F401
 
-            return None
+            return ()
         from tenon._bridge import tensors
-    return tensors.forward_mode_guards()
+    return (tensors.forward_mode_watch(),)
 
 
 def _uses_numpy(arguments: Sequence[object]) -> bool:

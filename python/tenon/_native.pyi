@@ -16,22 +16,19 @@ class Program:
 
     `frozen` maps inputs to a tensor and its storage. They become constants, and count as inputs
     no longer. What is computed from them is shared with `sharer`, as are the shapes that they meet.
-    A negative `exact_shapes` leaves the library's default.
+    `settings` has values by their `tenon_option`. The two functions are those of a `Host`.
     """
 
     def __new__(
         cls,
         content: str | bytes | None,
         name: bytes,
-        strict: bool,
-        fuse: bool,
-        exact_shapes: int,
-        default_dtype: int,
-        freeze: bool,
-        mmap: bool,
-        host: Callable[[str, str | None, str | None, bool], Callable[..., Any] | None],
+        settings: dict[int, int],
+        find_operator: Callable[[str, str | None, str | None, bool], Callable[..., Any] | None],
+        only_reads: Callable[[str, int, str | None], bool] | None,
         frozen: dict[int, tuple[Any, Any]],
         sharer: Program | None,
+        /,
     ) -> Self: ...
     def input_names(self) -> list[str]: ...
     def text(self) -> str: ...
@@ -71,10 +68,16 @@ class Binding:
     """A program, and how to feed it from a call that has `leaf_count` leaves.
 
     Each source is the index of a leaf or a step, or an (owner, key) to look up on every call.
-    `guards` is a `Guards` of _core/guards.py. `finish` turns the tuple of outputs into the result.
-    If there is a `start`, it is called before the program, and `finish` gets its result too. A
-    dispatcher holds the `locks` from the guards to `finish`. Calling a binding skips every guard
-    but the stamps, and gives NotImplemented if one of those fails.
+
+    A dispatcher uses it again, if it `is_reusable`, while its guards hold. _core/guards.py makes
+    the `watches` and `steps`. `stamps` pairs a source with a frozen tensor: what is there must keep
+    the stamp that the tensor has now. `check` is for what only Python can compare. Calling a
+    binding itself skips every guard but the stamps, and gives NotImplemented if one of those fails.
+
+    `finish` makes the result from the tuple of outputs, and from what `start` gave before the
+    program ran, or None. Calls that change the same objects must not overlap, so a dispatcher holds
+    the `locks` from the guards to `finish`. With `reviews_errors`, the Python code must run again
+    after an error: it may catch the error, or change Python's state before it.
     """
 
     def __new__(
@@ -82,12 +85,16 @@ class Binding:
         program: Program,
         leaf_count: int,
         sources: tuple[int | tuple[Any, Any], ...],
-        guards: tuple[Any, ...] | None = None,
-        finish: Callable[..., Any] | None = None,
         numpy: bool = False,
+        watches: tuple[Any, ...] = (),
+        steps: tuple[Any, ...] = (),
+        stamps: tuple[Any, ...] = (),
+        check: Callable[[], bool] | None = None,
+        is_reusable: bool = True,
         start: Callable[[], Any] | None = None,
+        finish: Callable[[Any, Any], Any] | None = None,
+        locks: tuple[Any, ...] = (),
         reviews_errors: bool = False,
-        locks: tuple[Any, ...] | None = None,
     ) -> Self: ...
     def __call__(self, *leaves: Any) -> Any: ...
 
@@ -99,7 +106,9 @@ class Dispatcher:
     and a binding serves one set of types. It holds `locks` while a new binding reads its inputs.
     """
 
-    def __init__(self, specializes: bool, locks: tuple[Any, ...] = ()) -> None: ...
+    def __init__(self, specializes: bool, locks: tuple[Any, ...]) -> None:
+        """A second call only forgets the bindings."""
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding: ...
     def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -126,11 +135,16 @@ class FrameHook:
     def pause(self, is_paused: bool, /) -> bool:
         """Returns whether it was paused."""
 
-def collect_explanations(
-    explanations: list[str] | None, kernels: bool, code: bool, picture: bool, /
-) -> None: ...
+def collect_explanations(explanations: list[str] | None, detail: int, /) -> None: ...
 def connect_numpy(hooks: ModuleType, /) -> None: ...
-def connect_torch(hooks: ModuleType, library_name: str | None, /) -> None: ...
+def connect_torch(
+    hooks: ModuleType,
+    library_name: str | None,
+    exchange_capsule: object,
+    sample: Any,
+    address: int,
+    /,
+) -> None: ...
 
 _Row = tuple[str, str, str, bool, int, float]
 

@@ -41,6 +41,24 @@ def _find_operator(
     return host.find_operator(name, overload, keywords, numpy)
 
 
+def _only_reads(name: str, position: int, keyword: str | None) -> bool:
+    """Whether every overload of the operator is known to neither write this operand nor return a
+    view of it. Nobody can have registered the operator before PyTorch is imported."""
+    if sys.modules.get("torch") is None:
+        return False
+    with locks.importing:
+        from tenon._bridge import private
+    schemas = private.schemas_named(name)
+    arguments = [
+        argument
+        for schema in schemas
+        for index, argument in enumerate(schema.arguments)
+        if (argument.name == keyword if keyword else index == position and not argument.kwarg_only)
+    ]
+    is_plain = bool(arguments) and not any(argument.alias_info for argument in arguments)
+    return is_plain and all(map(private.declares_writes, schemas))
+
+
 def read_program(content: str | bytes | None, name: str, options: Options, mmap: bool) -> Program:
-    host = Host(default_dtype, _find_operator)
+    host = Host(default_dtype, _find_operator, _only_reads)
     return make_program(content, name, options, host, freeze_constants=options.freeze, mmap=mmap)

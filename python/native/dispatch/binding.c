@@ -3,74 +3,32 @@
 #include "dispatch.h"
 
 // A place in Python: an item of a dict or a list, or else an attribute.
-typedef struct Place {
+struct Place {
     PyObject *owner;
     PyObject *key;
-} Place;
+};
 
 // Where each call finds a frozen tensor, to check its stamp: in the place if that has an owner, and
 // otherwise among the call's leaves.
-typedef struct FrozenInput {
+struct FrozenInput {
     Place place;
     size_t leaf;
     Stamp stamp;
-} FrozenInput;
-
-// A call's operands are its leaves, then the results of the steps, then what the places hold.
-// Objects are borrowed from `description`, except those of the watches.
-typedef struct Binding {
-    PyObject base;
-    PyObject *description;
-    PyObject *program;
-    const Framework *framework;
-    size_t leaf_count;
-    size_t *order;
-    Place *places;
-    size_t place_count;
-    PyObject *start;  // or NULL
-    PyObject *finish; // or NULL
-    PyObject *locks;  // a tuple of locks, or NULL
-    int reviews_errors;
-
-    int is_reusable;
-    int keeps_layouts;
-    Watches watches;
-    Steps steps;
-    FrozenInput *frozen;
-    size_t frozen_count;
-    PyObject *check;   // a Python function, or NULL
-    PyObject *layouts; // the signature of the operands after the leaves, or NULL if any will do
-} Binding;
+};
 
 PyObject *binding_type;
 
-// ---- Guards ----
+// ---- Calls ----
 
-static int check_holds(PyObject *check) {
-    PyObject *answer = PyObject_CallNoArgs(check);
-    int holds = answer ? answer == Py_True : -1;
-    Py_XDECREF(answer);
-    return holds;
-}
-
-static int add_layouts(Signature *signature, const Operands *operands, size_t first) {
-    for (size_t i = first; i < operands->count; i++)
+// The signature of the operands after the leaves. Free it even after a failure.
+static int sign_own_operands(const Binding *binding, const Operands *operands,
+                             Signature *signature) {
+    signature_init(signature);
+    for (size_t i = binding->leaf_count; i < operands->count; i++)
         if (signature_add_layout(signature, &operands->items[i]) < 0)
             return -1;
     return 0;
 }
-
-static int layouts_hold(const Binding *binding, const Operands *operands) {
-    Signature signature;
-    signature_init(&signature);
-    int result = add_layouts(&signature, operands, binding->leaf_count) < 0
-                     ? -1
-                     : signature_equals(&signature, binding->layouts);
-    signature_free(&signature);
-    return result;
-}
-
-// ---- Calls ----
 
 // An item that has gone reads as None, which the layouts then refuse.
 static PyObject *fetch(const Place *place) {
@@ -131,24 +89,19 @@ static int check_leaf_count(const Binding *binding, size_t count) {
     return -1;
 }
 
-static int remember_layouts(Binding *binding, const Operands *operands) {
-    Signature signature;
-    signature_init(&signature);
-    if (add_layouts(&signature, operands, binding->leaf_count) == 0)
-        binding->layouts = signature_to_bytes(&signature);
-    signature_free(&signature);
-    return binding->layouts ? 0 : -1;
-}
-
-int binding_adopt(PyObject *self, Operands *operands) {
-    Binding *binding = (Binding *)self;
+int binding_adopt(Binding *binding, Operands *operands, bool keeps_layouts) {
     // Python has run since the leaves were read, and may have resized one.
     if (check_leaf_count(binding, operands->count) < 0 || read_leaves(binding, operands) < 0)
         return -1;
     if (steps_take(&binding->steps, operands, false) < 0 || fetch_places(binding, operands) < 0)
         return -1;
-    bool has_own = operands->count > binding->leaf_count;
-    return binding->keeps_layouts && has_own ? remember_layouts(binding, operands) : 0;
+    if (!keeps_layouts || operands->count == binding->leaf_count)
+        return 0;
+    Signature signature;
+    if (sign_own_operands(binding, operands, &signature) == 0)
+        binding->layouts = signature_to_bytes(&signature);
+    signature_free(&signature);
+    return binding->layouts ? 0 : -1;
 }
 
 static int add_own_operands(const Binding *binding, Operands *operands) {
@@ -157,14 +110,20 @@ static int add_own_operands(const Binding *binding, Operands *operands) {
         return agree;
     if (fetch_places(binding, operands) < 0)
         return -1;
-    return binding->layouts ? layouts_hold(binding, operands) : 1;
+    if (!binding->layouts)
+        return 1;
+    Signature signature;
+    int holds = sign_own_operands(binding, operands, &signature) < 0
+                    ? -1
+                    : signature_equals(&signature, binding->layouts);
+    signature_free(&signature);
+    return holds;
 }
 
-int binding_accept(PyObject *self, Operands *operands) {
-    const Binding *binding = (Binding *)self;
+int binding_accept(const Binding *binding, Operands *operands) {
     if (!watches_hold(&binding->watches) || !stamps_hold(binding, operands))
         return 0;
-    int checked = binding->check ? check_holds(binding->check) : 1;
+    int checked = binding->check == Py_None ? 1 : take_truth(PyObject_CallNoArgs(binding->check));
     if (checked <= 0)
         return checked;
     // The dispatcher reads every leaf as PyTorch's.
@@ -176,36 +135,24 @@ int binding_accept(PyObject *self, Operands *operands) {
     return holds;
 }
 
-PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode) {
-    const Binding *binding = (Binding *)self;
+PyObject *binding_run(const Binding *binding, const Operands *operands, bool grad_mode) {
     Run run = {.framework = binding->framework,
                .operands = operands->items,
                .order = binding->order,
                .refuses_gradients = grad_mode && binding->framework == &torch_framework,
-               .always_tuple = binding->finish != NULL};
-    if (!binding->finish)
+               .always_tuple = binding->finish != Py_None};
+    if (binding->finish == Py_None)
         return program_run(binding->program, &run);
-    PyObject *started = binding->start ? PyObject_CallNoArgs(binding->start) : NULL;
-    if (binding->start && !started)
+    PyObject *started =
+        binding->start == Py_None ? Py_NewRef(Py_None) : PyObject_CallNoArgs(binding->start);
+    if (!started)
         return NULL;
     PyObject *outputs = program_run(binding->program, &run);
     PyObject *result =
         outputs ? PyObject_CallFunctionObjArgs(binding->finish, outputs, started, NULL) : NULL;
     Py_XDECREF(outputs);
-    Py_XDECREF(started);
+    Py_DECREF(started);
     return result;
-}
-
-PyObject *binding_locks(PyObject *self) {
-    return ((Binding *)self)->locks;
-}
-
-bool binding_is_reusable(PyObject *self) {
-    return ((Binding *)self)->is_reusable;
-}
-
-bool binding_reviews_errors(PyObject *self) {
-    return ((Binding *)self)->reviews_errors;
 }
 
 static int gather_operands(const Binding *binding, PyObject *leaves, Operands *operands) {
@@ -217,8 +164,7 @@ static int gather_operands(const Binding *binding, PyObject *leaves, Operands *o
     return fetch_places(binding, operands);
 }
 
-int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle) {
-    const Binding *binding = (Binding *)self;
+int binding_record(const Binding *binding, PyObject *leaves, tenon_bundle *bundle) {
     Operands operands;
     operands_init(&operands);
     if (gather_operands(binding, leaves, &operands) == 0) {
@@ -238,7 +184,7 @@ static PyObject *binding_call(PyObject *self, PyObject *arguments, PyObject *key
     operands_init(&operands);
     PyObject *result = NULL;
     if (gather_operands(binding, arguments, &operands) == 0)
-        result = stamps_hold(binding, &operands) ? binding_run(self, &operands, false)
+        result = stamps_hold(binding, &operands) ? binding_run(binding, &operands, false)
                                                  : Py_NewRef(Py_NotImplemented);
     operands_free(&operands);
     return result;
@@ -254,7 +200,7 @@ static int read_source(PyObject *source, Place *place, size_t count, size_t *ind
 }
 
 static int read_sources(Binding *binding, PyObject *sources) {
-    if ((size_t)PyTuple_Size(sources) != program_input_count(binding->program)) {
+    if ((size_t)PyTuple_Size(sources) != binding->program->input_count) {
         PyErr_SetString(PyExc_ValueError, "each input of the program needs one source");
         return -1;
     }
@@ -288,51 +234,38 @@ static int read_stamps(Binding *binding, PyObject *stamps) {
     return 0;
 }
 
-static int read_guards(Binding *binding, PyObject *guards) {
-    PyObject *watches, *steps, *check, *stamps;
-    if (!PyArg_ParseTuple(guards, "O!O!OpO!p", &PyTuple_Type, &watches, &PyTuple_Type, &steps,
-                          &check, &binding->keeps_layouts, &PyTuple_Type, &stamps,
-                          &binding->is_reusable))
-        return -1;
-    binding->check = check == Py_None ? NULL : check;
-    PyObject *kept = PyTuple_Pack(4, binding->description, steps, check, stamps);
-    if (!kept)
-        return -1;
-    Py_DECREF(binding->description);
-    binding->description = kept;
-    if (watches_read(&binding->watches, watches) < 0 ||
-        steps_read(&binding->steps, steps, binding->leaf_count) < 0)
-        return -1;
-    return read_stamps(binding, stamps);
-}
-
-static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"program", "leaf_count", "sources",        "guards", "finish",
-                            "numpy",   "start",      "reviews_errors", "locks",  NULL};
-    Py_ssize_t leaf_count;
-    PyObject *sources, *guards = Py_None, *finish = Py_None, *start = Py_None, *locks = Py_None;
+static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords,
+                            PyObject *empty) {
+    static char *names[] = {"program", "leaf_count", "sources",        "numpy",       "watches",
+                            "steps",   "stamps",     "check",          "is_reusable", "start",
+                            "finish",  "locks",      "reviews_errors", NULL};
     int uses_numpy = false;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|OOpOpO", names, program_type,
-                                     &binding->program, &leaf_count, &PyTuple_Type, &sources,
-                                     &guards, &finish, &uses_numpy, &start,
-                                     &binding->reviews_errors, &locks))
-        return -1;
-    binding->description = PyTuple_Pack(5, binding->program, sources, start, finish, locks);
-    binding->leaf_count = (size_t)leaf_count;
-    binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
-    binding->start = start == Py_None ? NULL : start;
-    binding->finish = finish == Py_None ? NULL : finish;
-    binding->locks = PyTuple_Check(locks) ? locks : NULL;
+    PyObject *sources, *watches = empty, *steps = empty, *stamps = empty;
+    binding->check = binding->start = binding->finish = Py_None;
+    binding->locks = empty;
     binding->is_reusable = true;
-    if (!binding->description || (guards != Py_None && read_guards(binding, guards) < 0))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|pO!O!O!OpOOO!p", names,
+                                     program_type, &binding->program, &binding->leaf_count,
+                                     &PyTuple_Type, &sources, &uses_numpy, &PyTuple_Type, &watches,
+                                     &PyTuple_Type, &steps, &PyTuple_Type, &stamps, &binding->check,
+                                     &binding->is_reusable, &binding->start, &binding->finish,
+                                     &PyTuple_Type, &binding->locks, &binding->reviews_errors))
+        return -1;
+    binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
+    binding->description = PyTuple_Pack(8, binding->program, sources, steps, stamps, binding->check,
+                                        binding->start, binding->finish, binding->locks);
+    if (!binding->description || watches_read(&binding->watches, watches) < 0 ||
+        steps_read(&binding->steps, steps, binding->leaf_count) < 0 ||
+        read_stamps(binding, stamps) < 0)
         return -1;
     return read_sources(binding, sources);
 }
 
 static PyObject *binding_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    PyObject *self = PyType_GenericAlloc(type, 0);
-    if (self && read_description((Binding *)self, arguments, keywords) < 0)
+    PyObject *self = PyType_GenericAlloc(type, 0), *empty = PyTuple_New(0);
+    if (self && read_description((Binding *)self, arguments, keywords, empty) < 0)
         Py_CLEAR(self);
+    Py_DECREF(empty);
     return self;
 }
 
@@ -365,5 +298,4 @@ static PyType_Slot binding_slots[] = {
 };
 
 PyType_Spec binding_spec = {"tenon._native.Binding", sizeof(Binding), 0,
-                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_BASETYPE,
-                            binding_slots};
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, binding_slots};

@@ -86,21 +86,43 @@ int steps_take(const Steps *steps, Operands *operands, bool checks);
 
 // ---- Bindings and dispatchers (binding.c, dispatcher.c) ----
 
+typedef struct Place Place;
+typedef struct FrozenInput FrozenInput;
+
+// A call's operands are its leaves, then the results of the steps, then what the places hold.
+// _native.pyi describes the fields that come from the constructor.
+typedef struct Binding {
+    PyObject base;
+    PyObject *description; // a tuple, which keeps the objects below alive
+    Program *program;
+    const Framework *framework;
+    size_t leaf_count;
+    size_t *order; // for each input of the program, its index among the operands
+    Place *places;
+    size_t place_count;
+    PyObject *start;  // or None
+    PyObject *finish; // or None
+    PyObject *locks;  // a tuple
+    int reviews_errors;
+
+    int is_reusable;
+    Watches watches;
+    Steps steps;
+    FrozenInput *frozen;
+    size_t frozen_count;
+    PyObject *check;   // a Python function, or None
+    PyObject *layouts; // owned: the signature of the operands after the leaves, or NULL for any
+} Binding;
+
 extern PyType_Spec binding_spec;
 extern PyObject *binding_type;
 extern PyType_Spec dispatcher_spec;
 
 // If the guards hold, appends the binding's own inputs to the call's leaves and returns 1.
-int binding_accept(PyObject *self, Operands *operands);
-// The same without the guards, for the call that the binding was just made for.
-int binding_adopt(PyObject *self, Operands *operands);
-PyObject *binding_run(PyObject *self, const Operands *operands, bool grad_mode);
-// Calls that change the same Python objects must not overlap, so each holds these locks from its
-// guards to its changes. Borrows the tuple, or gives NULL if there are none.
-PyObject *binding_locks(PyObject *self);
-bool binding_is_reusable(PyObject *self);
-// Whether, after an error, the Python code must run again: it may catch the error, or change
-// Python's state before it.
-bool binding_reviews_errors(PyObject *self);
+int binding_accept(const Binding *binding, Operands *operands);
+// The same without the guards, for the call that the binding was just made for. With
+// `keeps_layouts`, later calls must find inputs of the same types and layouts.
+int binding_adopt(Binding *binding, Operands *operands, bool keeps_layouts);
+PyObject *binding_run(const Binding *binding, const Operands *operands, bool grad_mode);
 // Adds the call with this tuple of leaves to the bundle. No guard is checked.
-int binding_record(PyObject *self, PyObject *leaves, tenon_bundle *bundle);
+int binding_record(const Binding *binding, PyObject *leaves, tenon_bundle *bundle);

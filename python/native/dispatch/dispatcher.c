@@ -13,7 +13,7 @@ typedef struct Dispatcher {
     PyObject base;
     PyObject *entries; // a list, with the latest used first
     bool specializes;  // whether a binding is for one set of shapes and values, or only of types
-    PyObject *locks;   // a tuple of the locks that a capture holds, or NULL
+    PyObject *locks;   // a tuple of the locks that a capture holds
 } Dispatcher;
 
 typedef struct Call {
@@ -43,6 +43,8 @@ static int move_to_front(PyObject *entries, Py_ssize_t index, PyObject *entry) {
 }
 
 static void release_first_locks(PyObject *locks, Py_ssize_t count) {
+    if (count == 0)
+        return;
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     while (count-- > 0)
@@ -50,51 +52,45 @@ static void release_first_locks(PyObject *locks, Py_ssize_t count) {
     PyErr_Restore(type, exception, traceback);
 }
 
-// `locks` is a tuple, or NULL.
 static int acquire_locks(PyObject *locks) {
-    if (!locks)
-        return 0;
     for (Py_ssize_t i = 0; i < Py_SIZE(locks); i++) {
-        PyObject *result = PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL);
-        if (!result) {
+        if (take_truth(PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL)) < 0) {
             release_first_locks(locks, i);
             return -1;
         }
-        Py_DECREF(result);
     }
     return 0;
 }
 
 static void release_locks(PyObject *locks) {
-    if (locks)
-        release_first_locks(locks, Py_SIZE(locks));
+    release_first_locks(locks, Py_SIZE(locks));
 }
 
 // If the binding fits, its locks stay held.
-static int try_binding(PyObject *binding, Call *call) {
-    if (acquire_locks(binding_locks(binding)) < 0)
+static int try_binding(const Binding *binding, Call *call) {
+    if (acquire_locks(binding->locks) < 0)
         return -1;
     int fits = binding_accept(binding, &call->operands);
     if (fits <= 0)
-        release_locks(binding_locks(binding));
+        release_locks(binding->locks);
     return fits;
 }
 
 // Sets `binding` to a new reference and returns 1 if one fits.
-static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding) {
+static int look_up(const Dispatcher *dispatcher, Call *call, Binding **binding) {
     for (Py_ssize_t i = 0; i < Py_SIZE(dispatcher->entries); i++) {
         PyObject *entry = PyList_GetItem(dispatcher->entries, i);
         if (!signature_equals(&call->signature, PyTuple_GetItem(entry, ENTRY_SIGNATURE)))
             continue;
         Py_INCREF(entry);
-        PyObject *candidate = PyTuple_GetItem(entry, ENTRY_BINDING);
+        Binding *candidate = (Binding *)PyTuple_GetItem(entry, ENTRY_BINDING);
         int fits = try_binding(candidate, call);
         if (fits > 0 && move_to_front(dispatcher->entries, i, entry) < 0) {
-            release_locks(binding_locks(candidate));
+            release_locks(candidate->locks);
             fits = -1;
         }
         if (fits > 0)
-            *binding = Py_NewRef(candidate);
+            *binding = (Binding *)Py_NewRef((PyObject *)candidate);
         Py_DECREF(entry);
         if (fits != 0)
             return fits;
@@ -102,12 +98,11 @@ static int look_up(const Dispatcher *dispatcher, Call *call, PyObject **binding)
     return 0;
 }
 
-static PyObject *call_subclass(PyObject *self, const char *method, const Call *call) {
-    return PyObject_CallMethod(self, method, "ON", call->arguments,
-                               call->keywords ? Py_NewRef(call->keywords) : PyDict_New());
+static PyObject *keywords_of(const Call *call) {
+    return call->keywords ? Py_NewRef(call->keywords) : PyDict_New();
 }
 
-static int remember(const Dispatcher *dispatcher, const Call *call, PyObject *binding) {
+static int remember(const Dispatcher *dispatcher, const Call *call, Binding *binding) {
     PyObject *entry =
         Py_BuildValue("NOO", signature_to_bytes(&call->signature), binding, call->signature.named);
     int result = entry ? PyList_Insert(dispatcher->entries, 0, entry) : -1;
@@ -117,36 +112,43 @@ static int remember(const Dispatcher *dispatcher, const Call *call, PyObject *bi
     return result;
 }
 
-// Scans again, this time collecting the objects that the signature names.
-static int scan_to_keep(const Dispatcher *dispatcher, Call *call) {
+// Asks the subclass for a binding. The call is scanned again first, this time to collect the
+// objects that its signature names.
+static Binding *ask_for_binding(PyObject *self, Call *call) {
     call->signature.count = 0;
     operands_truncate(&call->operands, 0);
     call->signature.named = PyList_New(0);
-    return call->signature.named ? scan(dispatcher, call) : -1;
+    if (!call->signature.named || scan((Dispatcher *)self, call) < 0)
+        return NULL;
+    PyObject *binding =
+        PyObject_CallMethod(self, "_bind", "ON", call->arguments, keywords_of(call));
+    if (binding && (PyObject *)Py_TYPE(binding) != binding_type) {
+        PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
+        Py_CLEAR(binding);
+    }
+    return (Binding *)binding;
 }
 
-// Another thread's capture may have put stand-ins in the places that the binding reads.
-static int adopt(const Dispatcher *dispatcher, PyObject *binding, Call *call) {
+// Fetches the new binding's own inputs, and keeps it for later calls.
+static int adopt(const Dispatcher *dispatcher, Binding *binding, Call *call) {
+    // Another thread's capture may have put stand-ins in the places that the binding reads.
     if (acquire_locks(dispatcher->locks) < 0)
         return -1;
-    int result = binding_adopt(binding, &call->operands);
+    int result = binding_adopt(binding, &call->operands, dispatcher->specializes);
     release_locks(dispatcher->locks);
-    return result;
+    if (result < 0 || (binding->is_reusable && remember(dispatcher, call, binding) < 0))
+        return -1;
+    // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
+    return torch_read_modes(&call->modes);
 }
 
-static PyObject *make_binding(PyObject *self, Call *call) {
-    const Dispatcher *dispatcher = (Dispatcher *)self;
-    PyObject *binding =
-        scan_to_keep(dispatcher, call) == 0 ? call_subclass(self, "_bind", call) : NULL;
-    if (binding && !PyObject_TypeCheck(binding, (PyTypeObject *)binding_type))
-        PyErr_SetString(PyExc_TypeError, "_bind must return a Binding");
-    if (PyErr_Occurred() || acquire_locks(binding_locks(binding)) < 0)
+// If there is a binding, its locks stay held.
+static Binding *make_binding(PyObject *self, Call *call) {
+    Binding *binding = ask_for_binding(self, call);
+    if (binding && acquire_locks(binding->locks) < 0)
         Py_CLEAR(binding);
-    // `_bind` may be what first connects PyTorch, whose grad mode then applies to this call too.
-    if (binding && (adopt(dispatcher, binding, call) < 0 ||
-                    (binding_is_reusable(binding) && remember(dispatcher, call, binding) < 0) ||
-                    torch_read_modes(&call->modes) < 0)) {
-        release_locks(binding_locks(binding));
+    if (binding && adopt((Dispatcher *)self, binding, call) < 0) {
+        release_locks(binding->locks);
         Py_CLEAR(binding);
     }
     Py_CLEAR(call->signature.named);
@@ -155,22 +157,19 @@ static PyObject *make_binding(PyObject *self, Call *call) {
 
 // Calls the subclass with the exception that has been raised.
 static PyObject *call_with_error(PyObject *self, const char *method, const Call *call) {
-    PyObject *type;
-    PyObject *error;
-    PyObject *traceback;
+    PyObject *type, *error, *traceback;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
     if (traceback)
         PyException_SetTraceback(error, traceback);
     Py_XDECREF(type);
     Py_XDECREF(traceback);
-    return PyObject_CallMethod(self, method, "ONN", call->arguments,
-                               call->keywords ? Py_NewRef(call->keywords) : PyDict_New(), error);
+    return PyObject_CallMethod(self, method, "ONN", call->arguments, keywords_of(call), error);
 }
 
 static PyObject *dispatch(PyObject *self, Call *call) {
     const Dispatcher *dispatcher = (Dispatcher *)self;
-    PyObject *binding = NULL;
+    Binding *binding = NULL;
     if (scan(dispatcher, call) < 0 || look_up(dispatcher, call, &binding) < 0)
         return NULL;
     bool is_new = !binding;
@@ -179,18 +178,20 @@ static PyObject *dispatch(PyObject *self, Call *call) {
     if (!binding)
         return NULL;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
-    release_locks(binding_locks(binding));
+    release_locks(binding->locks);
     // Scripted code may have stopped inside its own `with torch.no_grad()`.
     if (!result)
         torch_restore_grad_mode(call->modes.grad);
     // For a new binding, the Python code has just run on this data, so running it again is no use.
-    if (!result && !is_new && binding_reviews_errors(binding))
+    if (!result && !is_new && binding->reviews_errors)
         result = call_with_error(self, "_review_error", call);
-    Py_DECREF(binding);
+    Py_DECREF(&binding->base);
     return result;
 }
 
 static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
+    if (!((Dispatcher *)self)->entries)
+        return PyErr_Format(PyExc_TypeError, "this object's __init__ has not been called");
     Call call;
     call.arguments = arguments;
     call.keywords = keywords && PyDict_Size(keywords) > 0 ? keywords : NULL;
@@ -198,7 +199,7 @@ static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *
         return NULL;
     // Whatever is tracing must see each operator, and would see none of a kernel's.
     if (call.modes.others < 0)
-        return call_subclass(self, "_call_while_traced", &call);
+        return PyObject_CallMethod(self, "_call_while_traced", "ON", arguments, keywords_of(&call));
     signature_init(&call.signature);
     operands_init(&call.operands);
     PyObject *result = dispatch(self, &call);
@@ -211,30 +212,21 @@ static PyObject *dispatcher_call(PyObject *self, PyObject *arguments, PyObject *
 
 // ---- The Python type ----
 
-static PyObject *dispatcher_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)arguments;
-    (void)keywords;
-    PyObject *self = PyType_GenericAlloc(type, 0);
-    if (!self)
-        return NULL;
-    ((Dispatcher *)self)->entries = PyList_New(0);
-    if (!((Dispatcher *)self)->entries)
-        Py_CLEAR(self);
-    return self;
-}
-
 static int dispatcher_init(PyObject *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"specializes", "locks", NULL};
-    int specializes;
-    PyObject *locks = NULL;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "p|O!", names, &specializes,
-                                     &PyTuple_Type, &locks))
-        return -1;
     Dispatcher *dispatcher = (Dispatcher *)self;
+    int specializes;
+    PyObject *locks;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "pO!", names, &specializes, &PyTuple_Type,
+                                     &locks))
+        return -1;
+    // A call on another thread may be using the list and the locks, so those are never replaced.
+    if (dispatcher->entries)
+        return PyList_SetSlice(dispatcher->entries, 0, PY_SSIZE_T_MAX, NULL);
     dispatcher->specializes = specializes;
-    if (!dispatcher->locks)
-        dispatcher->locks = Py_XNewRef(locks);
-    return PyList_SetSlice(dispatcher->entries, 0, PY_SSIZE_T_MAX, NULL);
+    dispatcher->locks = Py_NewRef(locks);
+    dispatcher->entries = PyList_New(0);
+    return dispatcher->entries ? 0 : -1;
 }
 
 static int dispatcher_traverse(PyObject *self, visitproc visit, void *arg) {
@@ -251,7 +243,7 @@ static void dispatcher_destroy(PyObject *self) {
 }
 
 static PyType_Slot dispatcher_slots[] = {
-    {Py_tp_new, dispatcher_new},         {Py_tp_init, dispatcher_init},
+    {Py_tp_new, PyType_GenericNew},      {Py_tp_init, dispatcher_init},
     {Py_tp_call, dispatcher_call},       {Py_tp_traverse, dispatcher_traverse},
     {Py_tp_dealloc, dispatcher_destroy}, {0, NULL},
 };

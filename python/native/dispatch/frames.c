@@ -14,6 +14,7 @@ enum { EVENT_CALL = 0, EVENT_RETURN = 3, EVENT_NATIVE_CALL = 4 };
 
 typedef struct FrameHook {
     PyObject base;
+    PyObject *callbacks; // a tuple, which keeps the next three alive
     PyObject *on_call;
     PyObject *on_return;
     PyObject *on_native_call;
@@ -63,8 +64,7 @@ static PyObject *current_profile_object(void) {
     return PyObject_CallNoArgs(PySys_GetObject("getprofile"));
 }
 
-static PyObject *hook_install(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *hook_install(PyObject *self, PyObject *Py_UNUSED(unused)) {
     FrameHook *hook = (FrameHook *)self;
     PyObject *object = current_profile_object();
     if (!object)
@@ -76,8 +76,7 @@ static PyObject *hook_install(PyObject *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *hook_remove(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *hook_remove(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const FrameHook *hook = (FrameHook *)self;
     PyObject *object = current_profile_object();
     if (!object)
@@ -98,25 +97,21 @@ static PyObject *hook_pause(PyObject *self, PyObject *truth) {
 
 // Code that saves sys.getprofile() and gives it back to sys.setprofile makes Python call the hook.
 // The events in between are lost, so the hook only stays out of the way.
-static PyObject *hook_call(PyObject *self, PyObject *arguments, PyObject *keywords) {
-    (void)arguments;
-    (void)keywords;
+static PyObject *hook_call(PyObject *self, PyObject *Py_UNUSED(arguments),
+                           PyObject *Py_UNUSED(keywords)) {
     const FrameHook *hook = (FrameHook *)self;
     set_profile(hook->previous, hook->previous ? hook->previous_object : NULL);
     Py_RETURN_NONE;
 }
 
-static PyObject *hook_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
-    PyObject *on_call, *on_return, *on_native_call;
-    if (!PyArg_ParseTuple(arguments, "OOO", &on_call, &on_return, &on_native_call))
-        return NULL;
+static PyObject *hook_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     FrameHook *hook = (FrameHook *)PyType_GenericAlloc(type, 0);
     if (!hook)
         return NULL;
-    hook->on_call = Py_NewRef(on_call);
-    hook->on_return = Py_NewRef(on_return);
-    hook->on_native_call = Py_NewRef(on_native_call);
+    hook->callbacks = Py_NewRef(arguments);
+    if (!PyArg_ParseTuple(arguments, "OOO", &hook->on_call, &hook->on_return,
+                          &hook->on_native_call))
+        return discard((PyObject *)hook);
     return (PyObject *)hook;
 }
 
@@ -124,9 +119,7 @@ static PyObject *hook_new(PyTypeObject *type, PyObject *arguments, PyObject *key
 static int hook_traverse(PyObject *self, visitproc visit, void *arg) {
     const FrameHook *hook = (FrameHook *)self;
     Py_VISIT(Py_TYPE(self));
-    Py_VISIT(hook->on_call);
-    Py_VISIT(hook->on_return);
-    Py_VISIT(hook->on_native_call);
+    Py_VISIT(hook->callbacks);
     Py_VISIT(hook->previous_object);
     return 0;
 }
@@ -134,9 +127,7 @@ static int hook_traverse(PyObject *self, visitproc visit, void *arg) {
 static void hook_destroy(PyObject *self) {
     const FrameHook *hook = (FrameHook *)self;
     PyObject_GC_UnTrack(self);
-    Py_XDECREF(hook->on_call);
-    Py_XDECREF(hook->on_return);
-    Py_XDECREF(hook->on_native_call);
+    Py_XDECREF(hook->callbacks);
     Py_XDECREF(hook->previous_object);
     free_object(self);
 }

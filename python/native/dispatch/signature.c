@@ -14,26 +14,20 @@ void signature_init(Signature *signature) {
 }
 
 void signature_free(Signature *signature) {
-    if (signature->words != signature->first)
-        scratch_give(signature->words, signature->capacity * sizeof(uint64_t));
-}
-
-static bool grow(Signature *signature) {
-    uint64_t *words = scratch_take(4 * signature->capacity * sizeof *words);
-    if (!words) {
-        signature->out_of_memory = true;
-        return false;
-    }
-    memcpy(words, signature->words, signature->count * sizeof *words);
-    signature_free(signature);
-    signature->words = words;
-    signature->capacity *= 4;
-    return true;
+    scratch_free(signature->words, signature->first, signature->capacity * sizeof(uint64_t));
 }
 
 void signature_add_word(Signature *signature, uint64_t word) {
-    if (signature->count < signature->capacity || grow(signature))
-        signature->words[signature->count++] = word;
+    if (signature->count == signature->capacity) {
+        uint64_t *words =
+            scratch_grow(signature->words, signature->first, &signature->capacity, sizeof word);
+        if (!words) {
+            signature->out_of_memory = true;
+            return;
+        }
+        signature->words = words;
+    }
+    signature->words[signature->count++] = word;
 }
 
 PyObject *signature_to_bytes(const Signature *signature) {
@@ -115,7 +109,9 @@ int signature_add_layout(Signature *signature, const Operand *operand) {
         return -1;
     signature_add_word(signature, (uint64_t)operand->reading);
     if (operand->reading == READ_OPAQUE)
-        return add_description(signature, torch_describe_opaque(operand->object));
+        return add_description(
+            signature,
+            PyObject_CallMethod(torch_framework.module, "describe_opaque", "(O)", operand->object));
     if (operand->reading != READ_ARRAY)
         return 0;
     const Array *array = &operand->array;
@@ -151,68 +147,63 @@ static int add_leaf(Signature *signature, PyObject *object, Operands *leaves) {
     return add_constant(signature, object);
 }
 
-static int add_dict(Signature *signature, PyObject *dict, Operands *leaves) {
-    PyObject *key, *item;
-    signature_add_word(signature, (uint64_t)PyDict_Size(dict));
-    for (Py_ssize_t position = 0; PyDict_Next(dict, &position, &key, &item);)
-        if (add_constant(signature, key) < 0 || signature_add_tree(signature, item, leaves) < 0)
-            return -1;
-    return 0;
+// The flag of the container that the object is or extends, or else 0.
+static unsigned long container_kind(PyObject *object) {
+    return PyType_GetFlags(Py_TYPE(object)) &
+           (Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_DICT_SUBCLASS);
 }
 
-static int add_sequence(Signature *signature, PyObject *sequence, bool is_tuple, Operands *leaves) {
-    Py_ssize_t count = Py_SIZE(sequence);
-    signature_add_word(signature, (uint64_t)count);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *item = is_tuple ? PyTuple_GetItem(sequence, i) : PyList_GetItem(sequence, i);
-        if (!item || signature_add_tree(signature, item, leaves) < 0)
+// As PyDict_Next, for any kind of container. Only a dict sets `key`.
+static bool next_item(PyObject *container, unsigned long kind, Py_ssize_t *position, PyObject **key,
+                      PyObject **item) {
+    if (kind == Py_TPFLAGS_DICT_SUBCLASS)
+        return PyDict_Next(container, position, key, item);
+    if (*position >= Py_SIZE(container))
+        return false;
+    *item = (kind == Py_TPFLAGS_LIST_SUBCLASS ? PyList_GetItem : PyTuple_GetItem)(container,
+                                                                                  (*position)++);
+    return true;
+}
+
+static int add_items(Signature *signature, PyObject *container, unsigned long kind,
+                     Operands *leaves) {
+    bool is_dict = kind == Py_TPFLAGS_DICT_SUBCLASS;
+    signature_add_word(signature,
+                       (uint64_t)(is_dict ? PyDict_Size(container) : Py_SIZE(container)));
+    PyObject *key, *item;
+    for (Py_ssize_t position = 0; next_item(container, kind, &position, &key, &item);)
+        if ((is_dict && add_constant(signature, key) < 0) ||
+            signature_add_tree(signature, item, leaves) < 0)
             return -1;
-    }
     return 0;
 }
 
 int signature_add_tree(Signature *signature, PyObject *tree, Operands *leaves) {
-    unsigned long kind =
-        PyType_GetFlags(Py_TYPE(tree)) &
-        (Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS | Py_TPFLAGS_DICT_SUBCLASS);
+    unsigned long kind = container_kind(tree);
     if (!kind)
         return add_leaf(signature, tree, leaves);
     if (add_type(signature, tree) < 0 || Py_EnterRecursiveCall(" while reading the arguments"))
         return -1;
     // Reading a tensor lets other threads run, which could drop the container.
     Py_INCREF(tree);
-    int result = kind == Py_TPFLAGS_DICT_SUBCLASS
-                     ? add_dict(signature, tree, leaves)
-                     : add_sequence(signature, tree, kind == Py_TPFLAGS_TUPLE_SUBCLASS, leaves);
+    int result = add_items(signature, tree, kind, leaves);
     Py_DECREF(tree);
     Py_LeaveRecursiveCall();
     return result;
-}
-
-static bool is_container(PyObject *object) {
-    return PyList_Check(object) || PyTuple_Check(object) || PyDict_Check(object);
-}
-
-static bool next_item(PyObject *container, Py_ssize_t *position, PyObject **item) {
-    if (PyDict_Check(container))
-        return PyDict_Next(container, position, NULL, item);
-    if (*position >= Py_SIZE(container))
-        return false;
-    *item = (PyList_Check(container) ? PyList_GetItem : PyTuple_GetItem)(container, (*position)++);
-    return true;
 }
 
 // Borrows the first object in a tree that might be an array. NULL if there is none, or on failure.
 static PyObject *first_array(PyObject *tree) {
     if (tree == Py_None || PyLong_Check(tree) || PyFloat_Check(tree) || PyUnicode_Check(tree))
         return NULL;
-    if (!is_container(tree))
+    unsigned long kind = container_kind(tree);
+    if (!kind)
         return tree;
     if (Py_EnterRecursiveCall(" while reading the arguments"))
         return NULL;
     PyObject *found = NULL, *item;
     Py_ssize_t position = 0;
-    while (!found && !PyErr_Occurred() && next_item(tree, &position, &item))
+    while (!found && !PyErr_Occurred() && next_item(tree, kind, &position, NULL, &item))
         found = first_array(item);
     Py_LeaveRecursiveCall();
     return found;
@@ -223,7 +214,7 @@ static int add_argument(Signature *signature, PyObject *argument, Operands *leav
     const Operand *leaf = operands_add(leaves, &torch_framework, argument);
     if (!leaf || add_type(signature, argument) < 0)
         return -1;
-    if (leaf->reading != READ_OTHER || !is_container(argument))
+    if (leaf->reading != READ_OTHER || !container_kind(argument))
         return 0;
     PyObject *first = first_array(argument);
     if (PyErr_Occurred())

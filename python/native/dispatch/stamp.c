@@ -134,8 +134,7 @@ bool stamp_holds(Stamp *stamp, const Operand *operand) {
     return false;
 }
 
-PyObject *stamp_describe(PyObject *module, PyObject *object) {
-    (void)module;
+PyObject *stamp_describe(PyObject *Py_UNUSED(module), PyObject *object) {
     Stamp stamp = {0};
     if (stamp_take(&stamp, object) < 0) {
         PyErr_Clear();
@@ -148,8 +147,7 @@ PyObject *stamp_describe(PyObject *module, PyObject *object) {
                          stamp.step_count, (unsigned long long)stamp.sample);
 }
 
-PyObject *stamp_note_step(PyObject *module, PyObject *tensors) {
-    (void)module;
+PyObject *stamp_note_step(PyObject *Py_UNUSED(module), PyObject *tensors) {
     all_steps++;
     for (Py_ssize_t i = 0; i < PyList_Size(tensors); i++) {
         Array array;

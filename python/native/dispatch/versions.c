@@ -27,10 +27,8 @@ static uint64_t *count_of(const PyObject *dict) {
     return &counts[((uintptr_t)dict * 0x9E3779B97F4A7C15) >> (64 - COUNT_BITS)];
 }
 
-static int count_change(int event, PyObject *dict, PyObject *key, PyObject *value) {
-    (void)event;
-    (void)key;
-    (void)value;
+static int count_change(int Py_UNUSED(event), PyObject *dict, PyObject *Py_UNUSED(key),
+                        PyObject *Py_UNUSED(value)) {
     ++*count_of(dict);
     return 0;
 }
@@ -53,8 +51,7 @@ static bool is_noticed(PyObject *dict, PyObject *change) {
     return version && *version != before;
 }
 
-PyObject *try_dict_versions(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *try_dict_versions(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *dict, *change;
     if (!PyArg_ParseTuple(arguments, "O!O", &PyDict_Type, &dict, &change))
         return NULL;

@@ -185,14 +185,6 @@ bool watches_hold(const Watches *watches) {
 // ---- Construction. A large model has thousands of entries in each of its captures, so a watch
 // holds their objects itself and lets the descriptions go. ----
 
-static bool is_well_formed(const Watch *watch) {
-    if (watch->kind == WATCH_KEYS)
-        return PyDict_Check(watch->owner);
-    if (watch->kind == WATCH_BYTES)
-        return watch->entry_count == 1 && PyBytes_Check(watch->entries->expected);
-    return (watch->kind != WATCH_CLASS && watch->kind != WATCH_FIELD) || watch->entry_count == 1;
-}
-
 // A cell keeps its content, and a function its code, in a field, which then serves as the version.
 // Where that is differs between Pythons, so this looks for the one word that holds the object.
 static const uint64_t *find_field(const Watch *watch) {
@@ -238,10 +230,6 @@ static int read_watch(Watch *watch, PyObject *description) {
             return -1;
         watch->entries[watch->entry_count++] = (Entry){Py_NewRef(key), Py_NewRef(expected), rule};
     }
-    if (!is_well_formed(watch)) {
-        PyErr_SetString(PyExc_TypeError, "a watch does not fit its kind");
-        return -1;
-    }
     find_version(watch);
     return 0;
 }
@@ -281,8 +269,7 @@ void watches_free(const Watches *watches) {
     PyMem_Free(watches->items);
 }
 
-PyObject *own_dict(PyObject *module, PyObject *object) {
-    (void)module;
+PyObject *own_dict(PyObject *Py_UNUSED(module), PyObject *object) {
     PyObject *attributes = PyObject_GenericGetDict(object, NULL);
     if (attributes)
         return attributes;
@@ -290,8 +277,7 @@ PyObject *own_dict(PyObject *module, PyObject *object) {
     Py_RETURN_NONE;
 }
 
-PyObject *same_value(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *same_value(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *a, *b;
     return PyArg_ParseTuple(arguments, "OO", &a, &b) ? PyBool_FromLong(is_same_value(a, b)) : NULL;
 }

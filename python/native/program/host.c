@@ -4,21 +4,21 @@
 #include <string.h>
 
 // Gives None if nothing can run the node.
-static PyObject *function_for(PyObject *find, PyObject *found, const Framework *framework,
+static PyObject *function_for(const Program *program, const Framework *framework,
                               const tenon_host_call *call) {
     bool uses_numpy = framework == &numpy_framework;
     PyObject *key = PyLong_FromSize_t(2 * tenon_host_call_node(call) + uses_numpy);
     if (!key)
         return NULL;
-    PyObject *function = Py_XNewRef(PyDict_GetItem(found, key));
+    PyObject *function = Py_XNewRef(PyDict_GetItem(program->found_operators, key));
     if (!function) {
         const tenon_value *overload = tenon_host_call_attribute(call, "overload");
         const tenon_value *keywords = tenon_host_call_attribute(call, "keywords");
-        function = PyObject_CallFunction(find, "szzO", tenon_host_call_operator(call),
-                                         overload ? tenon_value_string(overload) : NULL,
-                                         keywords ? tenon_value_string(keywords) : NULL,
-                                         uses_numpy ? Py_True : Py_False);
-        if (function && PyDict_SetItem(found, key, function) < 0)
+        function = PyObject_CallFunction(
+            program->find_operator, "szzO", tenon_host_call_operator(call),
+            overload ? tenon_value_string(overload) : NULL,
+            keywords ? tenon_value_string(keywords) : NULL, uses_numpy ? Py_True : Py_False);
+        if (function && PyDict_SetItem(program->found_operators, key, function) < 0)
             Py_CLEAR(function);
     }
     Py_DECREF(key);
@@ -51,10 +51,9 @@ static int follow_resizes(tenon_host_call *call, PyObject *arguments) {
         if (reading != READ_ARRAY ||
             (tenon_value_data(value) == array.data && value_has_layout(value, &array)))
             continue;
-        tenon_status status = tenon_host_call_update_tensor(call, value, array.rank, array.sizes,
-                                                            array.strides, array.data);
-        if (status != TENON_OK)
-            return raise_status(status);
+        if (check_status(tenon_host_call_update_tensor(call, value, array.rank, array.sizes,
+                                                       array.strides, array.data)) < 0)
+            return -1;
     }
     return 0;
 }
@@ -180,15 +179,14 @@ static bool would_hide_sharing(const Framework *framework, tenon_host_call *call
     return true;
 }
 
-tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
-                      tenon_host_call *call) {
+tenon_status host_run(const Program *program, const Framework *framework, tenon_host_call *call) {
     if (would_hide_sharing(framework, call)) {
         PyErr_SetString(PyExc_NotImplementedError,
                         "is_set_to cannot compare two weights or arrays, because PyTorch is given "
                         "each in a storage of its own; use `is`");
         return TENON_ERROR_HOST;
     }
-    PyObject *function = function_for(find, found, framework, call);
+    PyObject *function = function_for(program, framework, call);
     if (!function)
         return TENON_ERROR_HOST;
     tenon_status status = TENON_ERROR_UNSUPPORTED;
@@ -196,4 +194,15 @@ tenon_status host_run(const Framework *framework, PyObject *find, PyObject *foun
         status = call_function(framework, function, call) == 0 ? TENON_OK : TENON_ERROR_HOST;
     Py_DECREF(function);
     return status;
+}
+
+// A loader cannot be stopped from here, and no is always a safe answer.
+bool host_only_reads(void *context, const char *name, size_t position, const char *keyword) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    int answer =
+        take_truth(PyObject_CallFunction(context, "snz", name, (Py_ssize_t)position, keyword));
+    if (answer < 0)
+        PyErr_WriteUnraisable(context);
+    PyGILState_Release(state);
+    return answer > 0;
 }

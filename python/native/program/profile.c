@@ -12,7 +12,7 @@ static void mark(Timing *timing, const char *name, tenon_moment moment) {
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
     if (moment == TENON_MOMENT_BEGIN) {
-        timing->range = torch_open_range(name);
+        timing->range = PyObject_CallMethod(torch_framework.module, "open_range", "s", name);
     } else if (moment == TENON_MOMENT_END && timing->range) {
         Py_XDECREF(
             PyObject_CallMethod(timing->range, "__exit__", "OOO", Py_None, Py_None, Py_None));
@@ -81,14 +81,12 @@ static PyObject *describe(tenon_profile *profile, long long calls) {
                          list_rows(profile, TENON_BY_OPERATOR), tenon_profile_seconds(profile));
 }
 
-PyObject *profile_calls(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *profile_calls(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *function;
     long long calls;
     tenon_profile *profile;
-    if (!PyArg_ParseTuple(arguments, "OL", &function, &calls))
-        return NULL;
-    if (check_status(tenon_profile_create(&profile)) < 0)
+    if (!PyArg_ParseTuple(arguments, "OL", &function, &calls) ||
+        check_status(tenon_profile_create(&profile)) < 0)
         return NULL;
     tenon_profile *outer = gathering;
     gathering = profile;

@@ -1,21 +1,11 @@
 // Program: a tenon_model as a Python type. run.c runs it.
 #include "program.h"
-#include "../schemas.h"
 
 #include <structmember.h>
 
 PyObject *program_type;
 
 // ---- Construction ----
-
-typedef struct Settings {
-    int strict;
-    int fuse;
-    int exact_shapes; // negative for the library's default
-    int default_dtype;
-    int freeze;
-    int map_file;
-} Settings;
 
 // Python's errors count as the host's.
 static tenon_status read_model(Program *program, PyObject *content, const char *name,
@@ -41,64 +31,63 @@ static tenon_status read_model(Program *program, PyObject *content, const char *
     return status;
 }
 
-static tenon_status create_model(Program *program, PyObject *content, const char *name,
-                                 const Settings *settings) {
-    tenon_options *options = NULL;
-    tenon_status status = tenon_options_create(&options);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_STRICT, settings->strict);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_FUSE, settings->fuse);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_FREEZE, settings->freeze);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_MAP_FILE, settings->map_file);
-    if (status == TENON_OK && settings->exact_shapes >= 0)
-        status = tenon_options_set(options, TENON_OPTION_EXACT_SHAPES, settings->exact_shapes);
-    if (status == TENON_OK)
-        status = tenon_options_set(options, TENON_OPTION_DEFAULT_DTYPE, settings->default_dtype);
-    if (status == TENON_OK)
-        tenon_options_set_only_reads(options, schema_only_reads, NULL);
-    if (status == TENON_OK)
-        status = read_model(program, content, name, options);
-    tenon_options_destroy(options);
-    return status;
+static int set_options(tenon_options *options, PyObject *settings) {
+    PyObject *option, *value;
+    for (Py_ssize_t position = 0; PyDict_Next(settings, &position, &option, &value);)
+        if (check_status(tenon_options_set(options, PyLong_AsLong(option), PyLong_AsLong(value))) <
+            0)
+            return -1;
+    return 0;
 }
 
-static int freeze_input(Program *program, size_t input, PyObject *tensor) {
-    Operand operand = {.object = tensor};
-    operand.reading = torch_framework.read(tensor, &operand.array);
-    tenon_value *value = NULL;
-    tenon_status status = tenon_value_create(&value);
-    if (status == TENON_OK && value_borrow(&torch_framework, value, &operand) < 0)
-        status = TENON_ERROR_HOST;
-    if (status == TENON_OK) {
-        program->frozen_elements += tenon_value_count(value);
-        status = tenon_model_freeze_input(program->model, input, value);
-    }
+static int create_model(Program *program, PyObject *content, const char *name, PyObject *settings,
+                        PyObject *only_reads) {
+    tenon_options *options;
+    if (check_status(tenon_options_create(&options)) < 0)
+        return -1;
+    tenon_options_set_only_reads(options, only_reads == Py_None ? NULL : host_only_reads,
+                                 only_reads);
+    int result = set_options(options, settings) < 0
+                     ? -1
+                     : check_status(read_model(program, content, name, options));
+    tenon_options_destroy(options);
+    return result;
+}
+
+static int freeze_input(Program *program, size_t input, PyObject *pair) {
+    Operand operand;
+    PyObject *storage;
+    tenon_value *value;
+    if (!PyArg_ParseTuple(pair, "OO", &operand.object, &storage) ||
+        check_status(tenon_value_create(&value)) < 0)
+        return -1;
+    operand.reading = torch_framework.read(operand.object, &operand.array);
+    int result = value_set(&torch_framework, value, &operand, false);
+    if (result == 0)
+        result = check_status(tenon_model_freeze_input(program->model, input, value));
+    program->frozen_elements += tenon_value_count(value);
     tenon_value_destroy(value);
-    return check_status(status);
+    return result;
 }
 
 // Freezes the inputs that the dict (may be NULL) has, and lists the others.
 static int sort_inputs(Program *program, PyObject *frozen) {
     size_t count = tenon_model_input_count(program->model);
-    program->frozen = frozen ? PyDict_Copy(frozen) : PyDict_New();
+    program->frozen = Py_XNewRef(frozen);
     program->inputs = PyMem_Calloc(count + 1, sizeof(size_t));
-    if (!program->inputs)
+    if (!program->inputs) {
         PyErr_NoMemory();
-    if (PyErr_Occurred())
         return -1;
+    }
     for (size_t i = 0; i < count; i++) {
         PyObject *key = PyLong_FromSize_t(i);
         if (!key)
             return -1;
-        PyObject *pair = PyDict_GetItem(program->frozen, key), *tensor, *storage;
+        PyObject *pair = frozen ? PyDict_GetItem(frozen, key) : NULL;
         Py_DECREF(key);
         if (!pair)
             program->inputs[program->input_count++] = i;
-        else if (!PyArg_ParseTuple(pair, "OO", &tensor, &storage) ||
-                 freeze_input(program, i, tensor) < 0)
+        else if (freeze_input(program, i, pair) < 0)
             return -1;
     }
     return 0;
@@ -125,38 +114,27 @@ static int set_up(Program *program, PyObject *find_operator, PyObject *frozen) {
     return program->found_operators ? sort_inputs(program, frozen) : -1;
 }
 
-static int share_constants(Program *program, PyObject *other) {
-    if (other == Py_None)
+static int share_constants(Program *program, PyObject *sharer) {
+    Program *other;
+    if (sharer == Py_None)
         return 0;
-    if ((PyObject *)Py_TYPE(other) != program_type) {
-        PyErr_SetString(PyExc_TypeError, "a Program can share constants only with another");
+    if (!PyArg_Parse(sharer, "O!", program_type, &other))
         return -1;
-    }
-    return check_status(tenon_model_share_constants(program->model, ((Program *)other)->model));
+    return check_status(tenon_model_share_constants(program->model, other->model));
 }
 
-static PyObject *program_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"content", "name", "strict", "fuse",   "exact_shapes", "default_dtype",
-                            "freeze",  "mmap", "host",   "frozen", "sharer",       NULL};
+static PyObject *program_new(PyTypeObject *type, PyObject *arguments,
+                             PyObject *Py_UNUSED(keywords)) {
     const char *name;
-    Settings settings;
-    PyObject *content, *find_operator, *frozen, *sharer;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OyppiippOO!O", names, &content, &name,
-                                     &settings.strict, &settings.fuse, &settings.exact_shapes,
-                                     &settings.default_dtype, &settings.freeze, &settings.map_file,
-                                     &find_operator, &PyDict_Type, &frozen, &sharer))
+    PyObject *content, *settings, *find_operator, *only_reads, *frozen, *sharer;
+    if (!PyArg_ParseTuple(arguments, "OyO!OOO!O", &content, &name, &PyDict_Type, &settings,
+                          &find_operator, &only_reads, &PyDict_Type, &frozen, &sharer))
         return NULL;
     Program *program = (Program *)PyType_GenericAlloc(type, 0);
-    if (!program)
-        return NULL;
-    tenon_status status = create_model(program, content, name, &settings);
-    if (status != TENON_OK)
-        raise_status(status);
-    if (PyErr_Occurred() || set_up(program, find_operator, frozen) < 0 ||
-        share_constants(program, sharer) < 0 || issue_warnings() < 0) {
-        Py_DECREF((PyObject *)program);
-        return NULL;
-    }
+    if (program && (create_model(program, content, name, settings, only_reads) < 0 ||
+                    set_up(program, find_operator, frozen) < 0 ||
+                    share_constants(program, sharer) < 0 || issue_warnings() < 0))
+        Py_CLEAR(program);
     return (PyObject *)program;
 }
 
@@ -180,8 +158,7 @@ static PyObject *program_method(PyObject *self, PyObject *arguments) {
     return (PyObject *)program;
 }
 
-static PyObject *program_forget_plans(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *program_forget_plans(PyObject *self, PyObject *Py_UNUSED(unused)) {
     tenon_model_trim(((Program *)self)->model);
     Py_RETURN_NONE;
 }
@@ -210,8 +187,7 @@ static void program_destroy(PyObject *self) {
 
 // ---- Descriptions ----
 
-static PyObject *program_describe(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *program_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const tenon_model *model = ((Program *)self)->model;
     PyObject *methods = PyDict_New();
     if (!methods)
@@ -243,8 +219,7 @@ static PyObject *program_defaults(PyObject *self, PyObject *uses_numpy) {
     return defaults;
 }
 
-static PyObject *program_input_names(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *program_input_names(PyObject *self, PyObject *Py_UNUSED(unused)) {
     const Program *program = (Program *)self;
     PyObject *names = PyList_New((Py_ssize_t)program->input_count);
     if (!names)
@@ -258,16 +233,14 @@ static PyObject *program_input_names(PyObject *self, PyObject *unused) {
     return names;
 }
 
-static PyObject *program_text(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *program_text(PyObject *self, PyObject *Py_UNUSED(unused)) {
     char *text;
     if (check_status(tenon_model_print(((Program *)self)->model, &text)) < 0)
         return NULL;
     return take_text(text);
 }
 
-static PyObject *program_file_content(PyObject *self, PyObject *unused) {
-    (void)unused;
+static PyObject *program_file_content(PyObject *self, PyObject *Py_UNUSED(unused)) {
     size_t length;
     const char *content = tenon_model_file_content(((Program *)self)->model, &length);
     return PyBytes_FromStringAndSize(content, (Py_ssize_t)length);

@@ -67,14 +67,13 @@ typedef struct Run {
 extern PyType_Spec program_spec;
 extern PyObject *program_type;
 
-// Of the inputs that are not frozen.
-size_t program_input_count(PyObject *self);
-PyObject *program_run(PyObject *self, const Run *run);
+PyObject *program_run(Program *program, const Run *run);
 PyObject *program_collect_explanations(PyObject *module, PyObject *arguments);
 
-// Runs a node with the function that `find` gives for it, which the dict `found` remembers.
-tenon_status host_run(const Framework *framework, PyObject *find, PyObject *found,
-                      tenon_host_call *call);
+// Runs a node with the Python function that the program's `find_operator` gives for it.
+tenon_status host_run(const Program *program, const Framework *framework, tenon_host_call *call);
+// A tenon_reads_fn that asks the Python function in `context`. Called with or without the GIL.
+bool host_only_reads(void *context, const char *name, size_t position, const char *keyword);
 
 // ---- State (state.c) ----
 

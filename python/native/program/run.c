@@ -34,29 +34,19 @@ static tenon_status find_stream(void *context, tenon_device device, void **strea
 static tenon_status run_host_operator(void *context, tenon_host_call *call) {
     const Worker *worker = context;
     PyGILState_STATE state = PyGILState_Ensure();
-    tenon_status status = host_run(worker->framework, worker->program->find_operator,
-                                   worker->program->found_operators, call);
+    tenon_status status = host_run(worker->program, worker->framework, call);
     PyGILState_Release(state);
     return status;
-}
-
-// Arrays take their seeds from Python's `random`, which `random.seed` sets, and each forked child
-// renews.
-static int draw_from_python(uint64_t *seed) {
-    PyObject *module = PyImport_ImportModule("random");
-    PyObject *number = module ? PyObject_CallMethod(module, "getrandbits", "i", 64) : NULL;
-    *seed = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
-    Py_XDECREF(module);
-    Py_XDECREF(number);
-    return number ? 0 : -1;
 }
 
 static tenon_status draw_seed(void *context, uint64_t *seed) {
     const Worker *worker = context;
     PyGILState_STATE state = PyGILState_Ensure();
-    int result = (worker->framework == &torch_framework ? torch_draw_seed : draw_from_python)(seed);
+    PyObject *number = PyObject_CallMethod(worker->framework->module, "draw_seed", NULL);
+    *seed = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
+    Py_XDECREF(number);
     PyGILState_Release(state);
-    return result == 0 ? TENON_OK : TENON_ERROR_HOST;
+    return number ? TENON_OK : TENON_ERROR_HOST;
 }
 
 static void connect_worker(Worker *worker) {
@@ -75,10 +65,8 @@ static Worker *take_worker(Program *program) {
     worker = PyMem_Calloc(1, sizeof *worker);
     if (!worker)
         return (Worker *)PyErr_NoMemory();
-    tenon_status status = tenon_instance_create(program->model, &worker->instance);
-    if (status != TENON_OK) {
+    if (check_status(tenon_instance_create(program->model, &worker->instance)) < 0) {
         PyMem_Free(worker);
-        raise_status(status);
         return NULL;
     }
     worker->program = program;
@@ -210,8 +198,7 @@ static int bind_arguments(const Worker *worker, const Run *run, Estimate *estima
     for (size_t i = 0; i < worker->program->input_count; i++) {
         tenon_value *argument = argument_of(worker, i);
         const Operand *operand = &run->operands[run->order[i]];
-        bool keeps = worker->program->state;
-        if ((keeps ? value_keep : value_borrow)(run->framework, argument, operand) < 0 ||
+        if (value_set(run->framework, argument, operand, worker->program->state) < 0 ||
             (run->refuses_gradients && refuse_gradient(worker->program, i, argument) < 0))
             return -1;
         add_argument(estimate, operand, argument);
@@ -220,7 +207,6 @@ static int bind_arguments(const Worker *worker, const Run *run, Estimate *estima
 }
 
 static int add_to_bundle(const Worker *worker, tenon_bundle *bundle) {
-    torch_follow_thread_count();
     PyThreadState *thread = PyEval_SaveThread();
     tenon_status status = tenon_bundle_add_call(bundle, worker->instance);
     PyEval_RestoreThread(thread);
@@ -228,13 +214,13 @@ static int add_to_bundle(const Worker *worker, tenon_bundle *bundle) {
 }
 
 static int execute(const Worker *worker, const Run *run, const Estimate *estimate) {
+    torch_follow_thread_count();
     if (run->bundle)
         return add_to_bundle(worker, run->bundle);
     bool explains = explanations != NULL;
     char *text = NULL;
     Timing timing;
     bool is_timed = timing_begin(&timing, worker->instance);
-    torch_follow_thread_count();
     tenon_status status = run_instance(worker, estimate, explains ? &text : NULL);
     if (is_timed)
         timing_end(&timing, worker->instance);
@@ -289,7 +275,8 @@ static int check_copies(const Worker *worker, const Run *run) {
             const Operand *other = &run->operands[run->order[j]];
             bool copied = written->reading == READ_NEEDS_COPY || other->reading == READ_NEEDS_COPY;
             if (j != i && copied && other->reading != READ_OTHER &&
-                run->framework->check_apart(written->object, other->object) < 0)
+                take_truth(PyObject_CallMethod(numpy_framework.module, "check_apart", "OO",
+                                               written->object, other->object)) < 0)
                 return -1;
         }
     }
@@ -299,7 +286,7 @@ static int check_copies(const Worker *worker, const Run *run) {
 // Tells the framework of writes, and leaves Python objects only in the state. Borrowed tensors stay
 // bound, although they are never looked at again, so that binding the next ones allocates nothing.
 static int finish(const Worker *worker, const Run *run, bool ran) {
-    int result = ran && run->framework->copy ? check_copies(worker, run) : 0;
+    int result = ran && run->framework == &numpy_framework ? check_copies(worker, run) : 0;
     for (size_t i = 0; tenon_instance_result(worker->instance, i); i++)
         tenon_value_set_none(tenon_instance_result(worker->instance, i));
     for (size_t i = 0; i < worker->program->input_count; i++) {
@@ -312,24 +299,20 @@ static int finish(const Worker *worker, const Run *run, bool ran) {
     return result == 0 ? issue_warnings() : -1;
 }
 
-// A run that failed may already have written to its arguments. Its exception is the one to keep.
-static void finish_after_failure(const Worker *worker, const Run *run, bool ran) {
-    PyObject *type, *exception, *traceback;
-    PyErr_Fetch(&type, &exception, &traceback);
-    finish(worker, run, ran);
-    PyErr_Restore(type, exception, traceback);
-}
-
 static PyObject *work(const Worker *worker, const Run *run) {
     Estimate estimate = {worker->program->frozen_elements, 1};
     bool bound = bind_arguments(worker, run, &estimate) == 0;
     PyObject *results =
         bound && execute(worker, run, &estimate) == 0 ? convert_results(worker, run) : NULL;
-    if (!results)
-        finish_after_failure(worker, run, bound);
-    else if (finish(worker, run, true) < 0)
-        Py_CLEAR(results);
-    return results;
+    if (results)
+        return finish(worker, run, true) == 0 ? results : discard(results);
+    // A run that failed may already have written to its arguments. Its exception is the one to
+    // keep.
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    finish(worker, run, bound);
+    PyErr_Restore(type, exception, traceback);
+    return NULL;
 }
 
 static PyObject *run_on_state(Program *program, const Run *run) {
@@ -343,8 +326,7 @@ static PyObject *run_on_state(Program *program, const Run *run) {
     return results;
 }
 
-PyObject *program_run(PyObject *self, const Run *run) {
-    Program *program = (Program *)self;
+PyObject *program_run(Program *program, const Run *run) {
     if (program->state)
         return run_on_state(program, run);
     Worker *worker = take_worker(program);
@@ -357,21 +339,11 @@ PyObject *program_run(PyObject *self, const Run *run) {
     return results;
 }
 
-size_t program_input_count(PyObject *self) {
-    return ((Program *)self)->input_count;
-}
-
-PyObject *program_collect_explanations(PyObject *module, PyObject *arguments) {
-    (void)module;
+PyObject *program_collect_explanations(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *list;
-    int kernels;
-    int code;
-    int picture;
-    if (!PyArg_ParseTuple(arguments, "Oppp", &list, &kernels, &code, &picture))
+    if (!PyArg_ParseTuple(arguments, "OI", &list, &explanation_detail))
         return NULL;
     Py_XDECREF(explanations);
     explanations = PyList_Check(list) ? Py_NewRef(list) : NULL;
-    explanation_detail = (kernels ? TENON_DETAIL_KERNELS : 0) | (code ? TENON_DETAIL_CODE : 0) |
-                         (picture ? TENON_DETAIL_PICTURE : 0);
     Py_RETURN_NONE;
 }

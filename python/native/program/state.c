@@ -39,7 +39,7 @@ static void note_fork(void) {
     forking_thread = thread_number;
 }
 
-static void watch_forks(void) {
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, note_fork);
 }
 
@@ -92,12 +92,9 @@ tenon_instance *state_enter(PyObject *self, const tenon_model *method) {
     tenon_instance *instance;
     if (lock(state) < 0)
         return NULL;
-    tenon_status status =
-        tenon_instance_method(state->instance, tenon_model_method_name(method), &instance);
-    if (status != TENON_OK) {
-        raise_status(status);
+    const char *name = tenon_model_method_name(method);
+    if (check_status(tenon_instance_method(state->instance, name, &instance)) < 0)
         state_leave(self);
-    }
     return instance;
 }
 
@@ -152,10 +149,9 @@ int state_prepare(PyObject *self, tenon_instance *instance) {
 // ---- The Python type ----
 
 // No framework is chosen until the copy is called, but only PyTorch has tensors on a GPU.
-static tenon_status allocate_copy(void *unused, tenon_value *tensor, tenon_device device,
+static tenon_status allocate_copy(void *Py_UNUSED(unused), tenon_value *tensor, tenon_device device,
                                   tenon_dtype dtype, int rank, const int64_t *sizes,
                                   const int64_t *strides) {
-    (void)unused;
     return device == TENON_CPU
                ? tenon_value_set_empty(tensor, dtype, rank, sizes, strides)
                : value_allocate(&torch_framework, tensor, device, dtype, rank, sizes, strides);
@@ -192,16 +188,13 @@ static void trim(PyObject *self) {
         tenon_instance_trim(state->instance);
 }
 
-static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    (void)keywords;
+static PyObject *state_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     PyObject *program;
     if (!PyArg_ParseTuple(arguments, "O!", program_type, &program))
         return NULL;
     State *state = (State *)PyType_GenericAlloc(type, 0);
     if (!state)
         return NULL;
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     state->forks = forks;
     state->program = Py_NewRef(program);
     state->lock = PyThread_allocate_lock();

@@ -17,9 +17,7 @@ void trimmable_leave(const Trimmable *member) {
     member->next->previous = member->previous;
 }
 
-PyObject *trim_all(PyObject *module, PyObject *unused) {
-    (void)module;
-    (void)unused;
+PyObject *trim_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     for (const Trimmable *member = ring.next; member != &ring; member = member->next)
         member->trim(member->owner);
     PyThreadState *thread = PyEval_SaveThread();

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-static PyObject *hooks;      // the module _core/arrays.py
 static PyObject *array_type; // numpy.ndarray
 static PyObject *dtypes;     // a tuple: NumPy's dtype, or None, for each number of a tenon_dtype
 
@@ -49,10 +48,6 @@ static bool is_array(PyObject *object) {
     return array_type && PyObject_TypeCheck(object, (PyTypeObject *)array_type);
 }
 
-static PyObject *adopt_tensor(PyObject *tensor) {
-    return PyObject_CallMethod(hooks, "from_torch", "(O)", tensor);
-}
-
 static Reading read_array(PyObject *object, Array *array) {
     if (!is_array(object))
         return READ_OTHER;
@@ -64,16 +59,6 @@ static Reading read_array(PyObject *object, Array *array) {
     Reading reading = read_buffer(&buffer, array);
     PyBuffer_Release(&buffer); // the memory lives as long as the array
     return reading;
-}
-
-static PyObject *copy_array(PyObject *original) {
-    return PyObject_CallMethod(hooks, "usable_copy", "(O)", original);
-}
-
-static int check_apart(PyObject *written, PyObject *other) {
-    PyObject *result = PyObject_CallMethod(hooks, "check_apart", "OO", written, other);
-    Py_XDECREF(result);
-    return result ? 0 : -1;
 }
 
 static bool is_row_major(const Array *array) {
@@ -90,12 +75,13 @@ static PyObject *make_array(const Array *array) {
     PyObject *sizes = tuple_of_integers(array->sizes, array->rank);
     if (dtype != Py_None && is_row_major(array))
         return PyObject_CallFunction(array_type, "NO", sizes, dtype);
-    return PyObject_CallMethod(hooks, "empty", "sNN", tenon_dtype_name(array->dtype), sizes,
+    return PyObject_CallMethod(numpy_framework.module, "empty", "sNN",
+                               tenon_dtype_name(array->dtype), sizes,
                                tuple_of_integers(array->strides, array->rank));
 }
 
 PyObject *numpy_refuse_device(tenon_device device) {
-    return PyObject_CallMethod(hooks, "refuse_device", "N",
+    return PyObject_CallMethod(numpy_framework.module, "refuse_device", "N",
                                PyUnicode_FromFormat("cuda:%d", device - TENON_CUDA(0)));
 }
 
@@ -114,34 +100,28 @@ static PyObject *allocate_array(Array *array) {
 }
 
 static PyObject *view_array(PyObject *base, const Array *array, int64_t offset) {
-    return PyObject_CallMethod(hooks, "view", "ONNL", base,
+    return PyObject_CallMethod(numpy_framework.module, "view", "ONNL", base,
                                tuple_of_integers(array->sizes, array->rank),
                                tuple_of_integers(array->strides, array->rank), (long long)offset);
 }
 
 static int write_back(PyObject *array) {
-    PyObject *result = PyObject_CallMethod(hooks, "write_back", "(O)", array);
-    Py_XDECREF(result);
-    return result ? 0 : -1;
+    return take_truth(PyObject_CallMethod(numpy_framework.module, "write_back", "(O)", array));
 }
 
-const Framework numpy_framework = {
+Framework numpy_framework = {
     .read = read_array,
     .owns = is_array,
-    .adopt = adopt_tensor,
-    .copy = copy_array,
-    .check_apart = check_apart,
     .allocate = allocate_array,
     .view = view_array,
     .note_write = write_back,
 };
 
-PyObject *numpy_connect(PyObject *module, PyObject *source) {
-    (void)module;
+PyObject *numpy_connect(PyObject *Py_UNUSED(module), PyObject *source) {
     dtypes = PyObject_GetAttrString(source, "dtypes");
     array_type = dtypes ? PyObject_GetAttrString(source, "array_type") : NULL;
     if (!array_type)
         return NULL;
-    hooks = Py_NewRef(source);
+    numpy_framework.module = Py_NewRef(source);
     Py_RETURN_NONE;
 }

@@ -31,11 +31,10 @@ static bool any_write_overlaps(Extent *extents, size_t count) {
     return false;
 }
 
-PyObject *writes_overlap(PyObject *module, PyObject *arguments) {
-    (void)module;
-    PyObject *inputs = NULL;
-    const char *is_written = NULL;
-    Py_ssize_t input_count = 0;
+PyObject *writes_overlap(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *inputs;
+    const char *is_written;
+    Py_ssize_t input_count;
     if (!PyArg_ParseTuple(arguments, "O!y#", &PyTuple_Type, &inputs, &is_written, &input_count))
         return NULL;
     Extent *extents = PyMem_New(Extent, (size_t)input_count);

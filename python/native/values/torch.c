@@ -57,44 +57,25 @@ static struct Shims {
     void *keys_library;                     // where `thread_keys` may look
 } shims;
 
+// What a warm call needs of _bridge/tensors.py, looked up once.
 static struct Hooks {
     PyObject *tensor_type;
     PyObject *parameter_type;
     PyObject *device_type;
-    PyObject *exchange_capsule;
-    PyObject *sample_tensor;
-    PyObject *sample_address;
     PyObject *requires_grad_name;
     PyObject *version_name;
     PyObject *is_grad_enabled;
-    PyObject *set_grad_enabled;
     PyObject *is_function_mode_enabled;
     PyObject *get_default_dtype;
     PyObject *increment_version;
-    PyObject *modes;
-    PyObject *toggle_dispatch_keys;
-    PyObject *describe_opaque;
-    PyObject *allocators;
-    PyObject *current_stream;
+    PyObject *allocator;
     PyObject *as_strided;
-    PyObject *from_numpy;
     PyObject *storage_offset;
     PyObject *profiler_globals;
     PyObject *profiling_name;
-    PyObject *open_range;
-    PyObject *draw_seed;
 } hooks;
 
 static const ExchangeTable *exchange; // NULL until PyTorch is connected
-
-// Takes the result of a call that returns a bool.
-static int take_truth(PyObject *result) {
-    if (!result)
-        return -1;
-    int truth = result == Py_True;
-    Py_DECREF(result);
-    return truth;
-}
 
 // ---- Tensors ----
 
@@ -161,10 +142,6 @@ static bool is_tensor(PyObject *object) {
     return exchange && PyObject_TypeCheck(object, (PyTypeObject *)hooks.tensor_type);
 }
 
-static PyObject *adopt_array(PyObject *array) {
-    return PyObject_CallFunctionObjArgs(hooks.from_numpy, array, NULL);
-}
-
 static Reading read_tensor(PyObject *object, Array *array) {
     PyObject *type = (PyObject *)Py_TYPE(object);
     if (type == hooks.tensor_type || type == hooks.parameter_type)
@@ -173,9 +150,7 @@ static Reading read_tensor(PyObject *object, Array *array) {
 }
 
 static PyObject *allocate_through_python(Array *array) {
-    PyObject *number = PyLong_FromLong((long)array->device << 8 | array->dtype);
-    PyObject *allocator = number ? PyObject_GetItem(hooks.allocators, number) : NULL;
-    Py_XDECREF(number);
+    PyObject *allocator = PyObject_CallFunction(hooks.allocator, "ii", array->device, array->dtype);
     if (!allocator)
         return NULL;
     PyObject *tensor =
@@ -220,10 +195,9 @@ static int increment_version(PyObject *tensor) {
     return take_truth(PyObject_CallFunction(hooks.increment_version, "((O))", tensor));
 }
 
-const Framework torch_framework = {
+Framework torch_framework = {
     .read = read_tensor,
     .owns = is_tensor,
-    .adopt = adopt_array,
     .allocate = allocate_tensor,
     .view = view_tensor,
     .note_write = increment_version,
@@ -246,17 +220,6 @@ long long torch_version(PyObject *tensor) {
     long long version = number ? PyLong_AsLongLong(number) : -1;
     Py_XDECREF(number);
     return version;
-}
-
-int torch_draw_seed(uint64_t *seed) {
-    PyObject *number = PyObject_CallNoArgs(hooks.draw_seed);
-    *seed = number ? PyLong_AsUnsignedLongLongMask(number) : 0;
-    Py_XDECREF(number);
-    return number ? 0 : -1;
-}
-
-PyObject *torch_describe_opaque(PyObject *tensor) {
-    return PyObject_CallFunctionObjArgs(hooks.describe_opaque, tensor, NULL);
 }
 
 // ---- The thread's state ----
@@ -284,7 +247,7 @@ static int read_other_modes(long *others) {
         *others = plain_modes;
         return 0;
     }
-    PyObject *number = PyObject_CallNoArgs(hooks.modes);
+    PyObject *number = PyObject_CallMethod(torch_framework.module, "modes", NULL);
     if (!number)
         return -1;
     *others = PyLong_AsLong(number);
@@ -311,13 +274,13 @@ int torch_read_modes(Modes *modes) {
     return read_other_modes(&modes->others);
 }
 
-tenon_status torch_find_stream(void *unused, tenon_device device, void **stream) {
-    (void)unused;
+tenon_status torch_find_stream(void *Py_UNUSED(unused), tenon_device device, void **stream) {
     int32_t index = device - TENON_CUDA(0);
     if (shims.current_stream && shims.current_stream(index, stream) == 0)
         return TENON_OK;
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *address = PyObject_CallFunction(hooks.current_stream, "i", (int)index);
+    PyObject *address =
+        PyObject_CallMethod(torch_framework.module, "current_stream", "i", (int)index);
     *stream = address ? PyLong_AsVoidPtr(address) : NULL;
     Py_XDECREF(address);
     tenon_status status = PyErr_Occurred() ? TENON_ERROR_HOST : TENON_OK;
@@ -330,17 +293,14 @@ void torch_restore_grad_mode(bool grad) {
         return;
     PyObject *type, *exception, *traceback;
     PyErr_Fetch(&type, &exception, &traceback);
-    Py_XDECREF(PyObject_CallFunction(hooks.set_grad_enabled, "N", PyBool_FromLong(grad)));
+    Py_XDECREF(PyObject_CallMethod(torch_framework.module, "set_grad_enabled", "N",
+                                   PyBool_FromLong(grad)));
     PyErr_Restore(type, exception, traceback);
 }
 
 bool torch_is_profiling(void) {
     return exchange &&
            PyDict_GetItemWithError(hooks.profiler_globals, hooks.profiling_name) == Py_True;
-}
-
-PyObject *torch_open_range(const char *name) {
-    return PyObject_CallFunction(hooks.open_range, "s", name);
 }
 
 // ---- Threads ----
@@ -352,8 +312,8 @@ static bool follows_torch;
 static bool is_forked;
 
 // Called without the GIL.
-static void run_on_torch_threads(void *context, int64_t count, tenon_tasks_fn tasks, void *work) {
-    (void)context;
+static void run_on_torch_threads(void *Py_UNUSED(context), int64_t count, tenon_tasks_fn tasks,
+                                 void *work) {
     shims.parallel_for(0, count, 1, tasks, work);
 }
 
@@ -396,28 +356,17 @@ static int fetch_hooks(PyObject *source) {
         HOOK(tensor_type),
         HOOK(parameter_type),
         HOOK(device_type),
-        HOOK(exchange_capsule),
-        HOOK(sample_tensor),
-        HOOK(sample_address),
         HOOK(requires_grad_name),
         HOOK(version_name),
         HOOK(is_grad_enabled),
-        HOOK(set_grad_enabled),
         HOOK(is_function_mode_enabled),
         HOOK(get_default_dtype),
         HOOK(increment_version),
-        HOOK(modes),
-        HOOK(toggle_dispatch_keys),
-        HOOK(describe_opaque),
-        HOOK(allocators),
+        HOOK(allocator),
         HOOK(as_strided),
-        HOOK(from_numpy),
         HOOK(storage_offset),
         HOOK(profiler_globals),
         HOOK(profiling_name),
-        HOOK(open_range),
-        HOOK(current_stream),
-        HOOK(draw_seed),
     };
 #undef HOOK
     for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {
@@ -437,15 +386,15 @@ static bool keys_follow_python(void) {
     if (!keys)
         return false;
     DispatchKeys before = *keys;
-    Py_XDECREF(PyObject_CallNoArgs(hooks.toggle_dispatch_keys));
+    Py_XDECREF(PyObject_CallMethod(torch_framework.module, "toggle_dispatch_keys", NULL));
     PyErr_Clear();
     bool follow = keys->included != before.included && keys->excluded != before.excluded;
-    Py_XDECREF(PyObject_CallNoArgs(hooks.toggle_dispatch_keys));
+    Py_XDECREF(PyObject_CallMethod(torch_framework.module, "toggle_dispatch_keys", NULL));
     PyErr_Clear();
     return follow;
 }
 
-static void find_shims(const char *library_name) {
+static void find_shims(const char *library_name, PyObject *sample, PyObject *sample_address) {
     shims = (struct Shims){0};
     void *library = library_name ? dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!library)
@@ -459,7 +408,7 @@ static void find_shims(const char *library_name) {
     shims.thread_count = dlsym(library, "torch_get_num_threads");
     shims.grad_mode = dlsym(library, "aoti_torch_grad_mode_is_enabled");
     // Nor is an object's layout stable, so that is checked on a sample.
-    if (*held_tensor(hooks.sample_tensor) == PyLong_AsVoidPtr(hooks.sample_address))
+    if (*held_tensor(sample) == PyLong_AsVoidPtr(sample_address))
         shims.is_negated = dlsym(library, "_ZN2at6native6is_negERKNS_6TensorE");
     void *cuda_library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
     if (cuda_library)
@@ -469,21 +418,22 @@ static void find_shims(const char *library_name) {
         shims.keys_library = NULL;
 }
 
-PyObject *torch_connect(PyObject *module, PyObject *arguments) {
-    (void)module;
-    PyObject *source;
+PyObject *torch_connect(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *source, *capsule, *sample, *sample_address;
     const char *library_name;
-    if (!PyArg_ParseTuple(arguments, "Oz", &source, &library_name) || fetch_hooks(source) < 0)
+    if (!PyArg_ParseTuple(arguments, "OzOOO", &source, &library_name, &capsule, &sample,
+                          &sample_address) ||
+        fetch_hooks(source) < 0)
         return NULL;
-    const ExchangeTable *table =
-        PyCapsule_GetPointer(hooks.exchange_capsule, "dlpack_exchange_api");
+    const ExchangeTable *table = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
     if (!table)
         return NULL;
     if (table->major_version != DLPACK_MAJOR_VERSION || !table->read)
         return PyErr_Format(PyExc_ImportError, "Tenon cannot read this PyTorch's DLPack %u tensors",
                             table->major_version);
     exchange = table;
-    find_shims(library_name);
+    torch_framework.module = Py_NewRef(source);
+    find_shims(library_name, sample, sample_address);
     follows_torch = shims.parallel_for && shims.thread_count && !is_own_pool_wanted();
     choose_threads();
     Py_RETURN_NONE;

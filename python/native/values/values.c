@@ -49,27 +49,14 @@ void operands_init(Operands *operands) {
     operands->capacity = sizeof operands->first / sizeof operands->first[0];
 }
 
-static void give_back_items(Operands *operands) {
-    if (operands->items != operands->first)
-        scratch_give(operands->items, operands->capacity * sizeof(Operand));
-}
-
-static int operands_grow(Operands *operands) {
-    Operand *items = scratch_take(4 * operands->capacity * sizeof *items);
-    if (!items) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    memcpy(items, operands->items, operands->count * sizeof *items);
-    give_back_items(operands);
-    operands->items = items;
-    operands->capacity *= 4;
-    return 0;
-}
-
 Operand *operands_add(Operands *operands, const Framework *framework, PyObject *object) {
-    if (operands->count == operands->capacity && operands_grow(operands) < 0)
-        return NULL;
+    if (operands->count == operands->capacity) {
+        Operand *items =
+            scratch_grow(operands->items, operands->first, &operands->capacity, sizeof *items);
+        if (!items)
+            return (Operand *)PyErr_NoMemory();
+        operands->items = items;
+    }
     Operand *operand = &operands->items[operands->count++];
     operand->object = Py_NewRef(object);
     operand->reading = framework->read(object, &operand->array);
@@ -83,7 +70,7 @@ void operands_truncate(Operands *operands, size_t count) {
 
 void operands_free(Operands *operands) {
     operands_truncate(operands, 0);
-    give_back_items(operands);
+    scratch_free(operands->items, operands->first, operands->capacity * sizeof(Operand));
 }
 
 // ---- From Python ----
@@ -115,7 +102,7 @@ static int set_tensor(tenon_value *value, PyObject *object, const Array *array, 
 }
 
 static int set_copy(const Framework *framework, tenon_value *value, PyObject *tensor) {
-    PyObject *copy = framework->copy(tensor);
+    PyObject *copy = PyObject_CallMethod(framework->module, "usable_copy", "(O)", tensor);
     int result = copy ? value_own(framework, value, copy) : -1;
     Py_XDECREF(copy);
     return result;
@@ -232,8 +219,7 @@ static int set_other(const Framework *framework, tenon_value *value, PyObject *o
     return is_number(object, "Real") ? set_float(value, object) : set_opaque(value, object, owns);
 }
 
-static int set_operand(const Framework *framework, tenon_value *value, const Operand *operand,
-                       bool owns) {
+int value_set(const Framework *framework, tenon_value *value, const Operand *operand, bool owns) {
     switch (operand->reading) {
     case READ_ARRAY: return set_tensor(value, operand->object, &operand->array, owns);
     case READ_OTHER: return set_other(framework, value, operand->object, owns);
@@ -244,19 +230,11 @@ static int set_operand(const Framework *framework, tenon_value *value, const Ope
     return -1;
 }
 
-int value_keep(const Framework *framework, tenon_value *value, const Operand *operand) {
-    return set_operand(framework, value, operand, true);
-}
-
-int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand) {
-    return set_operand(framework, value, operand, false);
-}
-
 int value_own(const Framework *framework, tenon_value *value, PyObject *object) {
     Operand operand;
     operand.object = object;
     operand.reading = framework->read(object, &operand.array);
-    return value_keep(framework, value, &operand);
+    return value_set(framework, value, &operand, true);
 }
 
 tenon_status value_allocate(const Framework *framework, tenon_value *value, tenon_device device,
@@ -314,7 +292,9 @@ static PyObject *tensor_to_object(const Framework *framework, const tenon_value 
     if (!handle)
         return copy_to_object(framework, value);
     // A model's state may hold tensors from a call that used the other framework.
-    PyObject *base = framework->owns(handle) ? Py_NewRef(handle) : framework->adopt(handle);
+    PyObject *base = framework->owns(handle)
+                         ? Py_NewRef(handle)
+                         : PyObject_CallMethod(framework->module, "adopt", "(O)", handle);
     int64_t offset = 0;
     if (!base || !tenon_value_is_view(value, &offset))
         return base;

@@ -22,19 +22,16 @@ typedef enum Reading {
     READ_OTHER,     // not a tensor
     READ_ARRAY,     // a tensor that the Array describes
     READ_OPAQUE,    // a tensor that only the host can use
-    READ_NEEDS_COPY // a tensor of which Tenon can use a copy
+    READ_NEEDS_COPY // a NumPy array of which Tenon can use a copy
 } Reading;
 
 // What differs between PyTorch's tensors and NumPy's arrays.
 typedef struct Framework {
+    // The module _bridge/tensors.py or _core/arrays.py, once it has been imported. What need not be
+    // quick is done by its functions, which are called by name.
+    PyObject *module;
     Reading (*read)(PyObject *object, Array *array);
     bool (*owns)(PyObject *tensor);
-    // A tensor of this framework's in the memory of the other's.
-    PyObject *(*adopt)(PyObject *foreign);
-    // Only for READ_NEEDS_COPY.
-    PyObject *(*copy)(PyObject *tensor);
-    // Fails if the two share memory. Tenon worked on a copy of one, so the other missed a write.
-    int (*check_apart)(PyObject *written, PyObject *other);
     // Makes an uninitialised tensor with the array's layout and device, and sets the array's data.
     PyObject *(*allocate)(Array *array);
     PyObject *(*view)(PyObject *base, const Array *array, int64_t offset);
@@ -42,8 +39,8 @@ typedef struct Framework {
     int (*note_write)(PyObject *tensor);
 } Framework;
 
-extern const Framework torch_framework;
-extern const Framework numpy_framework;
+extern Framework torch_framework;
+extern Framework numpy_framework;
 
 // The state of this thread that changes what PyTorch code means.
 typedef struct Modes {
@@ -68,16 +65,10 @@ bool torch_is_device(PyObject *object);
 int torch_requires_grad(PyObject *tensor);
 // The count of writes that autograd keeps.
 long long torch_version(PyObject *tensor);
-// From the default generator, so that torch.manual_seed decides it.
-int torch_draw_seed(uint64_t *seed);
 // Whether torch.profiler is recording. This is one look into a dict.
 bool torch_is_profiling(void);
-// A context manager of the profiler's, already entered.
-PyObject *torch_open_range(const char *name);
 // Call this before a run, for a forked child to notice torch.set_num_threads.
 void torch_follow_thread_count(void);
-// A string that differs whenever the kind or layout of a READ_OPAQUE tensor does.
-PyObject *torch_describe_opaque(PyObject *tensor);
 
 // ---- Python objects as Tenon's values (values.c) ----
 
@@ -102,10 +93,9 @@ Operand *operands_add(Operands *operands, const Framework *framework, PyObject *
 void operands_truncate(Operands *operands, size_t count);
 void operands_free(Operands *operands);
 
-// Sets a value that borrows the operand's object, which the caller keeps alive while it is used.
-int value_borrow(const Framework *framework, tenon_value *value, const Operand *operand);
-// These set a value that keeps the object alive.
-int value_keep(const Framework *framework, tenon_value *value, const Operand *operand);
+// Sets a value to the operand. Unless it `owns` the object, the caller must keep that alive.
+int value_set(const Framework *framework, tenon_value *value, const Operand *operand, bool owns);
+// Reads the object, and sets a value that owns it.
 int value_own(const Framework *framework, tenon_value *value, PyObject *object);
 // Sets a value that keeps a new tensor alive. Called with or without the GIL.
 tenon_status value_allocate(const Framework *framework, tenon_value *value, tenon_device device,

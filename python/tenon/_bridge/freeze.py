@@ -37,7 +37,7 @@ class Frozen(NamedTuple):
     program: Program
     # Of the inputs that stay live.
     sources: tuple[Source, ...]
-    # For `Guards.stamps`.
+    # For a binding's `stamps`.
     stamps: tuple[tuple[Source, Any], ...]
 
 

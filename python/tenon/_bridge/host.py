@@ -5,6 +5,7 @@ import random
 import re
 import string
 from collections.abc import Callable
+from operator import call
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from tenon._bridge import private
 from tenon._core.arithmetic import NUMBER_FUNCTIONS
 from tenon._core.arrays import refuse_device
+from tenon._core.trees import map_leaves
 
 Operator = Callable[..., Any]
 
@@ -85,10 +87,6 @@ def _can_call(schema: torch.FunctionSchema) -> bool:
     return not _WRITTEN_CONTAINER.search(text) and not _FOR_THE_INTERPRETER.search(text)
 
 
-def _call_python(function: Operator, *operands: Any) -> Any:
-    return function(*operands)
-
-
 # torch.ops can call neither an operator with any number of arguments nor one on a list of any type.
 
 
@@ -109,16 +107,12 @@ class _PlainFormatter(string.Formatter):
         return super().get_field(field_name, args, kwargs)
 
 
-def _to_list(tensor: torch.Tensor, *declared: int) -> Any:
-    return tensor.tolist()
-
-
 _IN_PYTHON: dict[str, Operator] = {
     **NUMBER_FUNCTIONS,
-    PYTHON_CALL: _call_python,
+    PYTHON_CALL: call,
     "aten::format": _format,
     "higher_order::print": _print,
-    "prim::tolist": _to_list,
+    "prim::tolist": lambda tensor, *declared_type: tensor.tolist(),
 }
 
 
@@ -225,29 +219,21 @@ def _call_with_arrays(operator: Operator, *operands: Any) -> Any:
     """Runs the operator on tensors that share the arrays' memory."""
     arrays: dict[int, tuple[torch.Tensor, Any]] = {}
 
-    def to_tensors(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            tensor = torch.from_numpy(value)
-            arrays[id(tensor)] = tensor, value
-            return tensor
-        return _map_items(to_tensors, value)
+    def to_tensor(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        tensor = torch.from_numpy(value)
+        arrays[id(tensor)] = tensor, value
+        return tensor
 
-    def to_arrays(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            if not value.is_cpu:
-                refuse_device(str(value.device))
-            return arrays[id(value)][1] if id(value) in arrays else value.numpy()
-        return _map_items(to_arrays, value)
+    def to_array(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if not value.is_cpu:
+            refuse_device(str(value.device))
+        return arrays[id(value)][1] if id(value) in arrays else value.numpy()
 
-    result = operator(*to_tensors(operands))
+    result = operator(*map_leaves(to_tensor, operands))
     if any(tensor.shape != array.shape for tensor, array in arrays.values()):
         raise NotImplementedError("a NumPy array cannot be reshaped in place; use PyTorch tensors")
-    return to_arrays(result)
-
-
-def _map_items(function: Operator, value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: function(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [function(item) for item in value]
-    return tuple(function(item) for item in value) if isinstance(value, tuple) else value
+    return map_leaves(to_array, result)

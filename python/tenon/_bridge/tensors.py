@@ -10,7 +10,7 @@ import torch
 from tenon import _native
 from tenon._bridge import private
 from tenon._core.errors import CaptureError
-from tenon._core.guards import Guards, Kind, Rule
+from tenon._core.guards import Kind, Rule, Watch
 
 # The dtypes that Tenon has, as tenon.h and TorchScript number them.
 DTYPE_NUMBERS = {
@@ -29,21 +29,17 @@ _AUTOCAST_DEVICES = ("cpu", "cuda", "xpu", "mps")
 _FIRST_CUDA = 256  # TENON_CUDA(0)
 
 
-class _Allocators(dict[int, Callable[..., torch.Tensor]]):
-    """By `device << 8 | dtype`, in the numbers of tenon.h, a function of sizes and strides."""
-
-    def __missing__(self, key: int) -> Callable[..., torch.Tensor]:
-        place, number = divmod(key, 1 << 8)
-        dtype = next(dtype for dtype in DTYPE_NUMBERS if DTYPE_NUMBERS[dtype] == number)
-        device = torch.device("cuda", place - _FIRST_CUDA) if place else torch.device("cpu")
-        self[key] = functools.partial(torch.empty_strided, dtype=dtype, device=device)
-        return self[key]
+@functools.cache
+def allocator(place: int, dtype_number: int) -> Callable[..., torch.Tensor]:
+    """For a device and a dtype, in the numbers of tenon.h, a function of sizes and strides."""
+    dtype = next(dtype for dtype, number in DTYPE_NUMBERS.items() if number == dtype_number)
+    device = torch.device("cuda", place - _FIRST_CUDA) if place else torch.device("cpu")
+    return functools.partial(torch.empty_strided, dtype=dtype, device=device)
 
 
 tensor_type = torch.Tensor
 parameter_type = torch.nn.Parameter
 device_type = torch.device
-exchange_capsule = torch.Tensor.__dlpack_c_exchange_api__
 requires_grad_name = sys.intern("requires_grad")
 version_name = sys.intern(private.VERSION_ATTRIBUTE)
 is_grad_enabled = torch.is_grad_enabled
@@ -52,16 +48,12 @@ is_function_mode_enabled = private.is_function_mode_enabled
 get_default_dtype = torch.get_default_dtype
 increment_version = private.increment_version
 as_strided = torch.Tensor.as_strided
-from_numpy = torch.from_numpy
+adopt = torch.from_numpy
 storage_offset = torch.Tensor.storage_offset
 profiler_globals = private.IS_PROFILING[0]
 profiling_name = sys.intern(private.IS_PROFILING[1])
 open_range = private.open_range
 toggle_dispatch_keys = private.toggle_dispatch_keys
-allocators = _Allocators()
-with private.without_dispatch_modes():
-    sample_tensor = torch.empty(0, device="cpu")
-sample_address = private.cpp_address_of(sample_tensor)
 
 # torch.c relies on the first two numbers meaning that there is no autocast and no default device.
 _mode_numbers: dict[tuple[Any, ...], int] = {(False, (), ()): 0, (True, (), ()): 1}
@@ -87,10 +79,12 @@ def current_stream(index: int) -> int:
 
 
 def draw_seed() -> int:
+    """From the default generator, so that `torch.manual_seed` decides it."""
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
 
 
 def describe_opaque(tensor: torch.Tensor) -> str:
+    """For a tensor that kernels cannot read. It differs whenever the kind or the layout does."""
     if tensor.is_nested:
         shape: object = [piece.shape for piece in tensor.unbind()]
     else:
@@ -99,7 +93,15 @@ def describe_opaque(tensor: torch.Tensor) -> str:
     return repr((tensor.dtype, tensor.device, tensor.layout, shape, flags))
 
 
-_native.connect_torch(sys.modules[__name__], "libtorch_cpu.so")
+def connect(library: str | None) -> None:
+    """The extension takes what C functions it can from the library, and tries one on a sample."""
+    with private.without_dispatch_modes():
+        sample = torch.empty(0, device="cpu")
+    capsule, address = torch.Tensor.__dlpack_c_exchange_api__, private.cpp_address_of(sample)
+    _native.connect_torch(sys.modules[__name__], library, capsule, sample, address)
+
+
+connect("libtorch_cpu.so")
 
 # ---- For the rest of the package ----
 
@@ -119,12 +121,12 @@ def address_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage().data_ptr() if has_plain_storage(tensor) else id(tensor)
 
 
-def forward_mode_guards() -> Guards:
+def forward_mode_watch() -> Watch:
     """Kernels carry no tangents, so no call may be made while forward-mode autograd is on."""
     table, key = private.FORWARD_MODE_LEVEL
     if table[key] >= 0:
         raise CaptureError("Tenon does not support forward-mode automatic differentiation")
-    return Guards(((Kind.KEYS, table, ((key, Rule.SAME, table[key]),)),))
+    return Kind.KEYS, table, ((key, Rule.SAME, table[key]),)
 
 
 def may_be_recomputed() -> bool:

@@ -1,5 +1,6 @@
-"""Connects the extension to NumPy. The extension (numpy.c) looks up these names."""
+"""Connects the extension to NumPy. The extension looks up these names."""
 
+import random
 import sys
 import weakref
 from typing import Any, NoReturn
@@ -49,7 +50,13 @@ def refuse_device(device: str) -> NoReturn:
     )
 
 
-def from_torch(tensor: Any) -> Array:
+def draw_seed() -> int:
+    """From Python's generator, which `random.seed` sets, and each forked child renews."""
+    return random.getrandbits(64)
+
+
+def adopt(tensor: Any) -> Array:
+    """An array in the memory of one of PyTorch's tensors."""
     if not tensor.is_cpu:
         refuse_device(str(tensor.device))
     _dtype(str(tensor.dtype).removeprefix("torch."))
@@ -58,6 +65,7 @@ def from_torch(tensor: Any) -> Array:
 
 
 def check_apart(written: Array, other: Array) -> None:
+    """Tenon worked on a copy of one of the two, so memory that they share would miss a write."""
     if np.shares_memory(written, other):
         raise ValueError(
             "the graph writes to an array that overlaps another argument, and one of the two is "

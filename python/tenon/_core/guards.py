@@ -6,7 +6,7 @@ A call's *leaves* are the tensors and floats inside its arguments. Other inputs 
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from tenon._native import try_dict_versions
 
@@ -127,21 +127,6 @@ class Steps:
 
     def finish(self) -> tuple[tuple[Any, ...], ...]:
         return tuple(self._steps)
-
-
-class Guards(NamedTuple):
-    """What must still be true, beyond the signature, for a binding to be used again."""
-
-    watches: tuple[Watch, ...] = ()
-    steps: tuple[tuple[Any, ...], ...] = ()
-    # For what only Python can compare.
-    check: Callable[[], bool] | None = None
-    # Whether what the steps and places give must keep its type and, if it is a tensor, its layout.
-    keeps_layouts: bool = False
-    # (source, a frozen tensor): what is there must still have the stamp that the tensor has now.
-    stamps: tuple[tuple[Source, Any], ...] = ()
-    # False for a binding that serves only the call that it was made for.
-    is_reusable: bool = True
 
 
 def all_of(checks: Iterable[Callable[[], bool] | None]) -> Callable[[], bool] | None:

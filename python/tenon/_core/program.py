@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 from tenon._native import Program
 
 _INT_MAX = 2**31 - 1
+# The numbers of `tenon_option`.
+_STRICT, _FUSE, _DEFAULT_DTYPE, _EXACT_SHAPES, _FREEZE, _MAP_FILE = 0, 1, 3, 4, 6, 7
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Host(NamedTuple):
     # From a node's name, overload and keywords, and whether its tensors are NumPy's, a function
     # that runs the node. None if there is none.
     find_operator: Callable[[str, str | None, list[str], bool], Callable[..., Any] | None]
+    # From a custom operator's name, and an operand's position and keyword, whether it is only read.
+    only_reads: Callable[[str, int, str | None], bool] | None = None
 
 
 def _find_operator(
@@ -64,7 +68,14 @@ def make_program(
     content's own are folded and packed."""
     # Assigning to `.data`, as `Module.to` does, would free memory that only the tensor holds.
     held = {index: (x, x.untyped_storage()) for index, x in (frozen or {}).items()}
-    exact_shapes = -1 if options.exact_shapes is None else min(options.exact_shapes, _INT_MAX)
-    dtype, find = host.default_dtype(), functools.partial(_find_operator, host)
-    settings = options.strict, options.fuse, exact_shapes, dtype, freeze_constants, mmap
-    return Program(content, os.fsencode(name), *settings, find, held, sharer)
+    settings = {
+        _STRICT: options.strict,
+        _FUSE: options.fuse,
+        _DEFAULT_DTYPE: host.default_dtype(),
+        _FREEZE: freeze_constants,
+        _MAP_FILE: mmap,
+    }
+    if options.exact_shapes is not None:
+        settings[_EXACT_SHAPES] = min(options.exact_shapes, _INT_MAX)
+    find = functools.partial(_find_operator, host)
+    return Program(content, os.fsencode(name), settings, find, host.only_reads, held, sharer)

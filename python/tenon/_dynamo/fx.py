@@ -1,6 +1,5 @@
 """Writes the ATen graph that AOTAutograd makes, an FX graph, as Graph text."""
 
-import functools
 import operator
 import re
 from collections.abc import Callable
@@ -103,15 +102,11 @@ def _write_python_call(
 ) -> Value:
     """Anything else, such as `torch.cond`, is called as the FX graph would call it."""
     parts, structure = private.tree_flatten(call)
-    slots = [index for index, part in enumerate(parts) if isinstance(part, Value)]
-    function = functools.partial(_call_with_slots, target, parts, structure, slots)
-    return writer.call_python(function, [parts[slot] for slot in slots], _type_of(node))
 
+    def function(*operands: Any) -> Any:
+        given = iter(operands)
+        filled = [next(given) if isinstance(part, Value) else part for part in parts]
+        args, kwargs = private.tree_unflatten(filled, structure)
+        return target(*args, **kwargs)
 
-def _call_with_slots(
-    target: Callable[..., Any], parts: list[Any], structure: Any, slots: list[int], *operands: Any
-) -> Any:
-    given = dict(zip(slots, operands, strict=True))
-    filled = [given.get(index, part) for index, part in enumerate(parts)]
-    args, kwargs = private.tree_unflatten(filled, structure)
-    return target(*args, **kwargs)
+    return writer.call_python(function, [x for x in parts if isinstance(x, Value)], _type_of(node))

@@ -16,7 +16,7 @@ from torch.fx import GraphModule, Node
 from tenon._bridge import private
 from tenon._bridge.freeze import Freezer
 from tenon._bridge.private import OpOverload
-from tenon._core.guards import Guards, Source
+from tenon._core.guards import Source
 from tenon._native import Binding, stamp_of
 
 
@@ -108,7 +108,7 @@ class FrozenGraph:
         # Dynamo's cache outlives a module, so it holds aliases, and only while the weights live.
         aliases = {index: inputs[index].detach() for index in stamps}
         program, sources, _ = self._freezer.program(self._text, self._sources, weights=aliases)
-        binding = Binding(program, len(inputs), sources, Guards(stamps=tuple(aliases.items())))
+        binding = Binding(program, len(inputs), sources, stamps=tuple(aliases.items()))
         references = [weakref.ref(inputs[i], functools.partial(self._drop, key, i)) for i in stamps]
         self._entries[key] = _Entry(binding, stamps, references)
         return binding

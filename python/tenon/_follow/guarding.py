@@ -3,13 +3,13 @@
 import collections
 import itertools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from tenon._core.errors import cannot_capture
-from tenon._core.guards import ABSENT, Entry, Guards, Rule, Slot, Source, all_of, constant_source
+from tenon._core.guards import ABSENT, Entry, Rule, Slot, Source, Watch, constant_source
 from tenon._follow.history import MOST_SETTINGS
 from tenon._follow.holders import Change, Holder, Items, Scripted
 from tenon._follow.state import State, is_tensor
@@ -28,9 +28,11 @@ class Guarding:
         # By the id of a tensor, each place or step that gives it.
         self._sources: dict[int, list[Source]] = collections.defaultdict(list)
 
-    def guards(self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]) -> Guards:
-        """`kept` has the ids of the objects that later calls return or assign as they are, and
-        `leaves` the slots of the arguments' tensors, by id."""
+    def guards(
+        self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]
+    ) -> tuple[list[Watch], list[Callable[[], bool]]]:
+        """Adds steps, and returns watches and checks. `kept` has the ids of the objects that later
+        calls return or assign as they are, and `leaves` the slots of tensor arguments, by id."""
         opened = self._open_replaced_trees(changes, kept)
         for holder in self._state.holders.values():
             for key, value in holder.before.items():
@@ -42,12 +44,9 @@ class Guarding:
         for question, answer in self._state.answers.items():
             self._steps.require(self._steps.add(*question), answer)
 
-        # What is at these keys may be another number or list in each call.
-        loose_keys = self._state.lifted | self._state.append_only
-
         def rules(holder: Holder, key: Any, value: Any) -> Entry:
             is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
-            if is_loose or (id(holder), key) in loose_keys:
+            if is_loose or key in holder.loose:
                 return key, Rule.TYPE, type(value)
             return key, Rule.SAME, value
 
@@ -56,8 +55,7 @@ class Guarding:
             *self._state.classes.values(),
             *(x for each in holders for x in each.watches(rules)),
         ]
-        checks = [holder.check(rules) for holder in holders if isinstance(holder, Scripted)]
-        return Guards(tuple(watches), check=all_of(checks))
+        return watches, [holder.check(rules) for holder in holders if isinstance(holder, Scripted)]
 
     def source_of(self, tensor: torch.Tensor) -> Source | None:
         """After `guards`: where each call finds the tensor. None if it is always this one."""

@@ -4,6 +4,7 @@ A holder remembers each value when a lookup first touches it. Afterwards it can 
 changed, put the old values back, and describe a watch under which later calls find them again.
 """
 
+import enum
 import functools
 import threading
 import types
@@ -20,6 +21,16 @@ from tenon._native import same_value
 Rules = Callable[["Holder", Any, Any], Entry]
 
 
+class Origin(enum.Enum):
+    """How an object was first reached."""
+
+    PROGRAM = enum.auto()
+    # From an argument, with no module in between. A tensor there is no weight.
+    ARGUMENT = enum.auto()
+    # From PyTorch's or Python's own globals and classes, with nothing of the user's in between.
+    LIBRARY = enum.auto()
+
+
 class Change(NamedTuple):
     """Something that the code did, and that a later call repeats with `write(value)`."""
 
@@ -32,21 +43,25 @@ class Change(NamedTuple):
 class Holder:
     """This base class serves the attributes of an object that has no dict, such as a cell."""
 
-    def __init__(self, owner: Any, name: str) -> None:
+    def __init__(self, owner: Any, name: str = "", origin: Origin = Origin.PROGRAM) -> None:
         self.owner = owner
         self.name = name
+        self.origin = origin
         # Each key that has been touched, with its value or ABSENT.
         self.before: dict[Any, Any] = {}
         self.stand_ins: dict[Any, Any] = {}
         # The keys that the code may have read, and those that it may have assigned.
         self.loaded: set[Any] = set()
         self.assigned: set[Any] = set()
+        # The keys where each call may find another object of the same type: a number that the code
+        # was given a stand-in for, or a list that it only appends to.
+        self.loose: set[Any] = set()
         # Whether it may have read them all, and whether it may have changed any.
         self.is_whole = False
         self.is_open = False
         # Whether it belongs to PyTorch or to Python itself. Those keep caches, and the flags that a
         # capture itself sets, so what counts is how they are when the capture has ended.
-        self.in_library = False
+        self.in_library = origin is Origin.LIBRARY
 
     def get(self, key: Any) -> Any:
         try:
@@ -112,7 +127,7 @@ class Holder:
 
     def _blank(self) -> Self:
         """Another holder of the same owner, which has none of this run's values."""
-        return type(self)(self.owner, self.name)
+        return type(self)(self.owner)
 
     def remove_stand_ins(self) -> None:
         for key, stand_in in self.stand_ins.items():
@@ -145,8 +160,8 @@ def _plain(key: Any) -> Any:
 class Table(Holder):
     """A dict: an object's attributes, a module's globals, or one of the program's own."""
 
-    def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
+    def __init__(self, owner: Any, *details: Any) -> None:
+        super().__init__(owner, *details)
         self._base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
         self._order: list[Any] = []
 
@@ -215,8 +230,8 @@ class Table(Holder):
 class ClassTable(Table):
     """A class's own attributes. Python caches those, and must be told of each change."""
 
-    def __init__(self, owner: Any, name: str, kind: type) -> None:
-        super().__init__(owner, name)
+    def __init__(self, owner: Any, name: str, origin: Origin, kind: type) -> None:
+        super().__init__(owner, name, origin)
         self._kind = kind
 
     def put(self, key: Any, value: Any) -> None:
@@ -226,14 +241,14 @@ class ClassTable(Table):
             type.__delattr__(self._kind, key)
 
     def _blank(self) -> Self:
-        return type(self)(self.owner, self.name, self._kind)
+        return type(self)(self.owner, self.name, self.origin, self._kind)
 
 
 class Items(Holder):
     """A list, a deque or a set. Its keys are positions."""
 
-    def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
+    def __init__(self, owner: Any, *details: Any) -> None:
+        super().__init__(owner, *details)
         self._base: Any = next(base for base in (list, deque, set) if isinstance(owner, base))
         # If the code only appends, the older items need no guard. This counts its appends. It is
         # None after a method such as `extend`, when every item past the old length is the code's.
@@ -366,7 +381,7 @@ class Scripted(Holder):
         return []
 
     def check(self, rules: Rules) -> Callable[[], bool]:
-        get, entries = Scripted(self.owner, self.name).get, self.entries(rules)
+        get, entries = self._blank().get, self.entries(rules)
         return lambda: all(
             same_value(get(key), expected) if rule is Rule.SAME else type(get(key)) is expected
             for key, rule, expected in entries
@@ -383,8 +398,8 @@ class Bytes(Holder):
     """A NumPy array or another buffer. What the code writes there may come from a tensor, so it is
     neither put back nor repeated."""
 
-    def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
+    def __init__(self, owner: Any, *details: Any) -> None:
+        super().__init__(owner, *details)
         self._content = _content_of(owner)
         for key in ("shape", "dtype"):
             self.touch(key)

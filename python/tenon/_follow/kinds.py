@@ -144,7 +144,7 @@ def _is_field(name: str, descriptor: Any) -> bool:
 
 def is_steady(owner: Any, name: str) -> bool:
     """Whether reading a field twice gives the same, as a watch needs."""
-    holder = Holder(owner, name)
+    holder = Holder(owner)
     return same_value(holder.get(name), holder.get(name))
 
 

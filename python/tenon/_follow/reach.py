@@ -92,7 +92,8 @@ class Reach:
         if (id(function), None, scope) in walk.settled:
             return
         cells = list(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        if any(_content_of(cell) is not variables.get(name, ABSENT) for name, cell in cells):
+        contents = ((name, Holder(cell).get("cell_contents")) for name, cell in cells)
+        if any(content is not variables.get(name, ABSENT) for name, content in contents):
             return  # it is another closure of the same code
         walk.settled.add((id(function), None, scope))
         known = state.known[id(function)]
@@ -138,13 +139,6 @@ class Reach:
         for name in reading.imports:
             for candidate in _imported_names(name, package):
                 walk.add(sys.modules.get(candidate), ESCAPE, scope)
-
-
-def _content_of(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
 
 
 def _imported_names(name: str, package: str) -> list[str]:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import enum
 import gc
 import types
 from collections.abc import Callable
@@ -15,20 +14,10 @@ from tenon._core.errors import CaptureError
 from tenon._core.guards import Kind, Rule, Source, Steps, Watch, constant_source
 from tenon._core.origins import is_library_module
 from tenon._follow.history import History
-from tenon._follow.holders import Change, Holder, Items
+from tenon._follow.holders import Change, Holder, Items, Origin
 from tenon._native import own_dict, same_value
 
 AnyHolder = TypeVar("AnyHolder", bound=Holder)
-
-
-class Origin(enum.Enum):
-    """How an object was first reached."""
-
-    PROGRAM = enum.auto()
-    # From an argument, with no module in between. A tensor there is no weight.
-    ARGUMENT = enum.auto()
-    # From PyTorch's or Python's own globals and classes, with nothing of the user's in between.
-    LIBRARY = enum.auto()
 
 
 @dataclass(slots=True)
@@ -50,13 +39,8 @@ class State:
         self.steps = steps
         self.history = history
         self.known: dict[int, Known] = {}
-        self.origins: dict[int, Origin] = {}  # by the id of a holder
         # Why the capture serves only one call, if it does.
         self.single_use: str | None = None
-        # The keys whose numbers the code was given stand-ins for, by the id of their holder.
-        self.lifted: set[tuple[int, Any]] = set()
-        # Those that hold a list which the code only appends to.
-        self.append_only: set[tuple[int, Any]] = set()
         # For each function that uses `is`, the ids of the tensors that it may compare.
         self.compared: dict[object, dict[int, None]] = collections.defaultdict(dict)
         self.holders: dict[tuple[int, type], Holder] = {}
@@ -67,6 +51,7 @@ class State:
         # The ids of the known tensors that reached a function of PyTorch's.
         self.used_tensors: set[int] = set()
         self.tensor_attributes: dict[tuple[int, Any], tuple[torch.Tensor, Any]] = {}
+        # By id, each input tensor with the items that its `__dict__` had.
         self.tensor_dicts: dict[int, tuple[torch.Tensor, Any]] = {}
         self._caches: dict[int, tuple[Known, list[Any]]] = {}
         # The holders that the code changed, once that has been taken back.
@@ -89,18 +74,12 @@ class State:
             origin = Origin.LIBRARY if is_library_module(maker) else Origin.PROGRAM
         self.known[id(value)] = Known(value, name, origin)
 
-    def note_fixed(self, part: Any, whole: Any) -> None:
-        """For a part that can be neither replaced nor looked up."""
-        self.fixed_in[id(part)].add(id(whole))
-
     def holder(self, kind: type[AnyHolder], owner: Any, known: Known, *details: Any) -> AnyHolder:
         """`known` is the owner, or the object whose part it is."""
         # However a dict is reached, it has one holder.
         key = id(owner), dict if isinstance(owner, dict) and kind is not Holder else kind
         if key not in self.holders:
-            holder = self.holders[key] = kind(owner, known.name, *details)
-            holder.in_library = known.origin is Origin.LIBRARY
-            self.origins[id(holder)] = known.origin
+            self.holders[key] = kind(owner, known.name, known.origin, *details)
         return self.holders[key]  # type: ignore[return-value]
 
     def watch_class(self, value: object) -> None:
@@ -121,9 +100,6 @@ class State:
     def watch_tensor_attribute(self, tensor: torch.Tensor, name: Any, value: Any) -> None:
         """`name` may also be a method of Tensor, which gives the value."""
         self.tensor_attributes.setdefault((id(tensor), name), (tensor, value))
-
-    def note_tensor_attributes(self, tensor: torch.Tensor) -> None:
-        self.tensor_dicts.setdefault(id(tensor), (tensor, tuple(vars(tensor).items())))
 
     def note_use(self, tensor: torch.Tensor) -> None:
         """The code has asked something of the tensor, if only its shape."""
@@ -199,7 +175,7 @@ class State:
         for number, ((holder, key), *others) in places.items():
             if not others and not self.fixed_in.get(number) and not holder.is_ours(key):
                 lists[number].found_at = holder.place(key)
-                self.append_only.add((id(holder), key))
+                holder.loose.add(key)
 
     def place_of(self, tensor: object) -> Source | None:
         if tensor is None:

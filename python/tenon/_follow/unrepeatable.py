@@ -44,10 +44,6 @@ class Context(Protocol):
     def draw(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any: ...
 
 
-def is_generator(value: object) -> bool:
-    return is_generator_class(type(value))
-
-
 def is_generator_class(kind: type) -> bool:
     numpy = sys.modules.get("numpy.random")
     of_numpy = (numpy.Generator, numpy.RandomState) if numpy else ()
@@ -59,7 +55,7 @@ def is_source(value: Any) -> bool:
     if type(value) is types.BuiltinFunctionType and any(value.__self__ is x for x in _DATES):
         return value.__name__ in ("now", "utcnow", "today")
     is_method = type(value) in (types.MethodType, types.BuiltinFunctionType)
-    return id(value) in _FUNCTIONS or (is_method and is_generator(value.__self__))
+    return id(value) in _FUNCTIONS or (is_method and is_generator_class(type(value.__self__)))
 
 
 class Source:
@@ -240,8 +236,8 @@ class Unrepeatable:
     __str__ = _unwrapping(str)
 
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul")
-for _name in (*_ARITHMETIC, "and", "or", "xor"):
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+for _name in (*ARITHMETIC, "matmul"):
     setattr(Unrepeatable, f"__{_name}__", _derived(getattr(operator, f"__{_name}__")))
     setattr(Unrepeatable, f"__r{_name}__", _derived(getattr(operator, f"__{_name}__"), True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):

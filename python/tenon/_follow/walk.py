@@ -20,11 +20,11 @@ import torch
 from tenon._bridge import private
 from tenon._core.guards import ABSENT
 from tenon._core.origins import is_library_module
-from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Scripted, Table
+from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Origin, Scripted, Table
 from tenon._follow.kinds import ATOMS, Form, Kind, is_mutable, is_steady, parts_of
 from tenon._follow.reading import ESCAPE, Use, reading_of
 from tenon._follow.scopes import UNUSED, Scope, Scopes
-from tenon._follow.state import Known, Origin, State, is_tensor
+from tenon._follow.state import Known, State, is_tensor
 from tenon._follow.unrepeatable import Source
 from tenon._native import own_dict
 
@@ -118,7 +118,7 @@ class Walk:
         if type(value) in ATOMS and type(value) not in (int, float):
             return
         path = f"{holder.name}.{key}" if type(key) in (str, int) else holder.name
-        self.meet(value, name or path, self._state.origins[id(holder)])
+        self.meet(value, name or path, holder.origin)
         if holder.get(key) is value:
             is_counted = functools.partial(self._is_counted, holder, name or key, scope)
             stand_in = self._stand_ins(holder, key, value, is_counted)
@@ -139,8 +139,8 @@ class Walk:
         for key in list(holder.before):
             self.load(holder, key, use, scope)
             if type(key) not in ATOMS and holder.before[key] is not ABSENT:
-                self.meet(key, holder.name, self._state.origins[id(holder)])
-                self._state.note_fixed(key, holder.owner)
+                self.meet(key, holder.name, holder.origin)
+                self._state.fixed_in[id(key)].add(id(holder.owner))
                 self.add(key, use, scope)
         if holder.is_open:  # the code may have added items
             for item in self.kind_of(type(holder.owner)).items_of(holder.owner):
@@ -276,7 +276,7 @@ class Walk:
         (names, asked), attributes = scope.names_for(use), own_dict(tensor) or {}
         is_input = self._is_input(tensor)
         if is_input:
-            self._state.note_tensor_attributes(tensor)
+            self._state.tensor_dicts.setdefault(id(tensor), (tensor, tuple(attributes.items())))
             if use.escapes and scope.reading.compares_identity and not scope.reading.in_library:
                 self._state.compared[scope][id(tensor)] = None
         # PyTorch's own code asks every tensor for marks that only its compilers set.
@@ -346,7 +346,7 @@ class Walk:
                 continue
             is_self = type(value) is types.MethodType and part is value.__self__
             self.meet(part, "self" if is_self else f"{known.name}.{index}", known.origin)
-            self._state.note_fixed(part, value)
+            self._state.fixed_in[id(part)].add(id(value))
             if type(part) is dict and type(value) is _LRU_CACHE:
                 self._state.note_cache(known)
                 # The cache adds to it unseen, and only the entries that are there have been used.
@@ -385,7 +385,7 @@ class Walk:
             for name in wanted:
                 self.add(attributes[name], scope.use_of(name) or ESCAPE, scope)
         for name in kind.fields & names:
-            self.add(Holder(value, name).get(name), scope.use_of(name) or ESCAPE, scope)
+            self.add(Holder(value).get(name), scope.use_of(name) or ESCAPE, scope)
 
 
 def _is_input(stream: Any) -> bool:

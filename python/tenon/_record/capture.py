@@ -18,15 +18,15 @@ from tenon._bridge import cuda, tensors
 from tenon._bridge.freeze import Freezer
 from tenon._bridge.writer import GraphWriter
 from tenon._core.errors import CaptureError, cannot_capture
-from tenon._core.guards import Guards, Slot, Source, Steps, all_of, constant_of
+from tenon._core.guards import Slot, Source, Steps, all_of, constant_of
 from tenon._core.locks import locks_for
 from tenon._core.trees import leaves, map_leaves
 from tenon._follow.frames import Follower
 from tenon._follow.guarding import Guarding
 from tenon._follow.history import History
-from tenon._follow.holders import Change
+from tenon._follow.holders import Change, Origin
 from tenon._follow.kinds import ATOMS
-from tenon._follow.state import Origin, State, is_tensor
+from tenon._follow.state import State, is_tensor
 from tenon._native import Binding, GradientNeeded
 from tenon._record.interceptor import Interceptor
 from tenon._record.memory import private_alias
@@ -47,29 +47,23 @@ def capture(
     freezer: Freezer,
     history: History,
 ) -> Binding:
-    """The caller holds `locks.capturing`."""
+    """Tries with stand-ins for numbers and arguments, and then without. The caller holds
+    `locks.capturing`."""
     if cuda.is_capturing_graph():
         raise CaptureError(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
     with history.lock, _collector_off():
-        return _bind(callee, args, kwargs, freezer, history)
-
-
-def _bind(
-    callee: Callable[..., Any], args: Any, kwargs: Any, freezer: Freezer, history: History
-) -> Binding:
-    """Tries with stand-ins for numbers and arguments, and then without."""
-    try:
-        return _Capture(callee, args, kwargs, history).bind(freezer)
-    except _NeedsOriginals:
-        history.allows_stand_ins = False
-    try:
-        return _Capture(callee, args, kwargs, history).bind(freezer)
-    except Exception:
-        history.allows_stand_ins = True  # the stand-ins were not the cause
-        raise
+        try:
+            return _Capture(callee, args, kwargs, history).bind(freezer)
+        except _NeedsOriginals:
+            history.allows_stand_ins = False
+        try:
+            return _Capture(callee, args, kwargs, history).bind(freezer)
+        except Exception:
+            history.allows_stand_ins = True  # the stand-ins were not the cause
+            raise
 
 
 def review_error(
@@ -94,7 +88,7 @@ class _Capture:
         kwargs: dict[str, Any],
         history: History,
     ) -> None:
-        self._mode_guards = tensors.forward_mode_guards()
+        self._mode_watch = tensors.forward_mode_watch()
         named = list(_named_leaves(callee, args, kwargs))
         self._leaf_count = sum(isinstance(leaf, torch.Tensor | float) for _, leaf in named)
         state = self._state = State(Steps(self._leaf_count), history)
@@ -140,7 +134,7 @@ class _Capture:
         return self._aliases[id(argument)]
 
     def _check_type_test(self, variables: dict[str, Any]) -> None:
-        if self._state.lifted or any(map(is_number, variables.values())):
+        if self._numbers.has_lifted or any(map(is_number, variables.values())):
             raise self._follower.refuse(_NeedsOriginals())
 
     # ---- Running the code ----
@@ -222,7 +216,10 @@ class _Capture:
             raise
         state, writer = self._state, self._recorder.writer
         guarding = Guarding(state)
-        guards = self._with_modes(guarding.guards(self._changes, kept, self._slots))
+        watches, checks = guarding.guards(self._changes, kept, self._slots)
+        # The current GPU decides what "cuda" means, and whether `x.cuda()` is `x` itself.
+        device_check = cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
+        draw_check = (lambda: not tensors.may_be_recomputed()) if self._draws else None
         inputs = [constant_of(source) for source in writer.sources]
         sources: list[Source] = [
             found
@@ -243,29 +240,21 @@ class _Capture:
             writer.finish(outputs), sources, written=self._written, assigned=assigned, live=data
         )
         state.history.single_use = state.single_use
-        if state.single_use and state.lifted:
+        if state.single_use and self._numbers.has_lifted:
             self._numbers.replace_survivors()
         return Binding(
             frozen.program,
             self._leaf_count,
             frozen.sources,
-            guards._replace(
-                steps=state.steps.finish(), stamps=frozen.stamps, is_reusable=not state.single_use
-            ),
+            watches=(self._mode_watch, *watches),
+            steps=state.steps.finish(),
+            stamps=frozen.stamps,
+            check=all_of([*checks, device_check, draw_check]),
+            is_reusable=not state.single_use,
             finish=replay.finish if replay else None,
             start=replay.start if replay and has_draws else None,
-            locks=locks_for(owners) if owners else None,
+            locks=locks_for(owners),
             reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
-        )
-
-    def _with_modes(self, guards: Guards) -> Guards:
-        # The current GPU decides what "cuda" means, and whether `x.cuda()` is `x` itself.
-        device_check = cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
-        draw_check = (lambda: not tensors.may_be_recomputed()) if self._draws else None
-        return guards._replace(
-            watches=self._mode_guards.watches + guards.watches,
-            check=all_of([guards.check, device_check, draw_check]),
-            keeps_layouts=True,
         )
 
     def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:

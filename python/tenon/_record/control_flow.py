@@ -132,26 +132,20 @@ def _adopt(recorder: Recorder, value: Value, example: Any, other: Any) -> Any:
 
 
 def _form(tree: Any) -> list[Any]:
-    return [(name, _with_no_mode(_kind, leaf)) for name, leaf in leaves(tree)]
+    return [(name, _kind(leaf)) for name, leaf in leaves(tree)]
 
 
 def _kind(value: Any) -> Any:
-    is_tensor = isinstance(value, torch.Tensor)
-    return (value.dtype, value.device, value.dim()) if is_tensor else type_of(value)
+    if not isinstance(value, torch.Tensor):
+        return type_of(value)
+    with private.without_function_modes():
+        return value.dtype, value.device, value.dim()
 
 
 def _layout(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return type_of(value)
-    return _with_no_mode(_sizes_and_strides, value)
-
-
-def _sizes_and_strides(tensor: torch.Tensor) -> Any:
-    strides = [step for size, step in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-    return _kind(tensor), tensor.shape, strides
-
-
-def _with_no_mode(function: Callable[[Any], Any], value: Any) -> Any:
-    """The interceptor would take this for the code's own look at a shape."""
+    # The interceptor would take this for the code's own look at a shape.
     with private.without_function_modes():
-        return function(value)
+        steps = [step for size, step in zip(value.shape, value.stride(), strict=True) if size > 1]
+        return _kind(value), value.shape, steps

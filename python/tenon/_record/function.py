@@ -39,7 +39,7 @@ class RecordedFunction(Dispatcher):
             self._forget_bindings()
 
     def _forget_bindings(self) -> None:
-        super().__init__(self._specializes)
+        super().__init__(self._specializes, locks=(self._history.lock,))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
         thaw_count = self._freezer.thaw_count

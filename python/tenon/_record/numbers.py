@@ -15,6 +15,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
+import numpy as np
 import torch
 
 from tenon._bridge.writer import GraphWriter, Value, type_of
@@ -22,7 +23,7 @@ from tenon._core.arithmetic import NUMBER_OPERATORS
 from tenon._core.errors import cannot_capture
 from tenon._core.guards import Place, Slot
 from tenon._follow.frames import Follower
-from tenon._follow.unrepeatable import Unrepeatable
+from tenon._follow.unrepeatable import ARITHMETIC, Unrepeatable
 from tenon._follow.unwrapped import Consequences
 from tenon._native import own_dict
 
@@ -38,6 +39,7 @@ class Numbers:
         self.writer = writer
         self.written: dict[object, Value] = {}
         self.stand_ins: weakref.WeakValueDictionary[int, Number] = weakref.WeakValueDictionary()
+        self.has_lifted = False
         self.thread: int | None = threading.get_ident()
 
     def argument(self, value: float, leaf: int, name: str) -> "Number":
@@ -47,6 +49,7 @@ class Numbers:
 
     def lifted(self, value: float, place: Place) -> "Number":
         """For a number that each call reads from a place in Python's state."""
+        self.has_lifted = True
         return _stand_in(Expression(self, value, slot=self.follower.state.steps.fetch(place)))
 
     def of_graph(self, example: float, value: Value) -> "Number":
@@ -293,9 +296,7 @@ class Number:
         return getattr(ufunc, method)(*map(pinned, operands), **options)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        import numpy
-
-        return numpy.asarray(self.pin())
+        return np.asarray(self.pin())
 
     def __deepcopy__(self, memo: object) -> "Number":
         return self
@@ -324,12 +325,9 @@ class Number:
     __reduce_ex__ = _pinning(lambda value, protocol: (type(value), (value,)))
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift"):
-    setattr(Number, f"__{_name}__", _arithmetic(getattr(operator, _name)))
-    setattr(Number, f"__r{_name}__", _arithmetic(getattr(operator, _name), reflected=True))
-for _name in ("and", "or", "xor"):
+for _name in (*ARITHMETIC, "lshift", "rshift"):
     setattr(Number, f"__{_name}__", _arithmetic(getattr(operator, f"__{_name}__")))
-    setattr(Number, f"__r{_name}__", _arithmetic(getattr(operator, f"__{_name}__")))
+    setattr(Number, f"__r{_name}__", _arithmetic(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Number, f"__{_name}__", _arithmetic(getattr(operator, _name)))
 

@@ -8,6 +8,7 @@ import torch
 
 from tenon._bridge import cuda, private
 from tenon._bridge.decompose import decomposes, decomposition_of, laid_out_like
+from tenon._bridge.effects import written_operands
 from tenon._bridge.private import OpOverload
 from tenon._bridge.writer import Value, all_arguments
 from tenon._core.errors import cannot_capture
@@ -17,7 +18,7 @@ from tenon._native import same_value
 from tenon._record.memory import shared_copy
 from tenon._record.numbers import Number, Numbers, example_of, is_number
 from tenon._record.tracking import Tensors, tensors_in
-from tenon._record.undo import Undo, written_by
+from tenon._record.undo import Undo
 
 aten = torch.ops.aten
 
@@ -198,11 +199,11 @@ class Recorder(private.DispatchModeWithoutDynamo):
             self.tensors.check_gradient(tensor)
             if operator.namespace != "aten":  # a custom operator may keep it, and will each time
                 self.tensors.allow_keeping(tensor)
-        used_count = len(self.used_numbers)
+        schema, used_count = private.schema_of(operator), len(self.used_numbers)
         operands = [
-            self._operand(operator, schema, argument, index < len(args) or schema.name in kwargs)
-            for index, (schema, argument) in enumerate(
-                zip(private.schema_of(operator).arguments, arguments, strict=True)
+            self._operand(operator, formal, argument, index < len(args) or formal.name in kwargs)
+            for index, (formal, argument) in enumerate(
+                zip(schema.arguments, arguments, strict=True)
             )
         ]
         if self.position and operator is aten.select.int:
@@ -221,9 +222,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
         self._check_repeatable(operator, arguments)
         written = self._prepare_writes(operator, arguments)
         # An operator that gives and writes nothing has an effect, which is left to the graph.
-        is_effect = (
-            not private.schema_of(operator).returns and not written and operator.namespace != "aten"
-        )
+        is_effect = not schema.returns and not written and operator.namespace != "aten"
         plain = [example_of(x) for x in args]
         result: Any = None if is_effect else self._run(operator, plain, kwargs, is_constant)
         if self.has_written:
@@ -231,13 +230,14 @@ class Recorder(private.DispatchModeWithoutDynamo):
         if result is not None and not tensors_in(result) and result != []:
             self._check_query(operator, inputs, is_constant)
             return result
+        is_shaped_by_data = not is_constant and _shapes_by_data(operator, arguments)
         if isinstance(result, list):
             reason = "splits a tensor whose shape depends on data"
             self.tensors.fix_shapes(inputs, reason)
-            if not is_constant and _shapes_by_data(operator, arguments):
+            if is_shaped_by_data:
                 raise self.refuse(cannot_capture(reason))
         shaped_by = self.tensors.shape_causes(inputs)
-        if not is_constant and _shapes_by_data(operator, arguments):
+        if is_shaped_by_data:
             shaped_by |= self.tensors.by_data
         # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
         # with this signature.
@@ -311,7 +311,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
         for argument in arguments:
             if isinstance(argument, torch.Generator):
                 self.undo.save_generator(argument)
-        written = tensors_in(written_by(operator, arguments))
+        written = tensors_in(written_operands(private.schema_of(operator), arguments, bool))
         for tensor in written:
             tracked = self.tensors.find(tensor)
             if torch.Tag.inplace_view in operator.tags:

@@ -103,7 +103,7 @@ class Template:
             self._closures.remove(id(value))
             return make, None
         if kind is types.CellType:
-            content = Holder(value, "").get("cell_contents")
+            content = Holder(value).get("cell_contents")
             return _call(types.CellType, _constant(())), _filler(_fill_cell, self.add(content))
         self.is_complete &= kind is not types.GeneratorType
         return None if kind is types.FunctionType else self._object(value)

@@ -63,7 +63,7 @@ class StandIns:
         self._is_compiling = torch.compiler.is_compiling
 
     def for_argument(self, value: Any) -> Any:
-        if unrepeatable.is_generator(value):
+        if unrepeatable.is_generator_class(type(value)):
             return unrepeatable.Generator(value, self._follower)
         if unrepeatable.is_source(value):
             return unrepeatable.Source(value, self._follower)
@@ -86,12 +86,12 @@ class StandIns:
         return self.for_argument(value)
 
     def _for_number(self, holder: Holder, key: Any, value: Any, is_counted: Any) -> Any:
-        state = self._follower.state
-        if holder.in_library or not state.history.allows_stand_ins:
+        history = self._follower.state.history
+        if holder.in_library or not history.allows_stand_ins:
             return value
-        if not state.history.varies(holder, key, value) and not is_counted():
+        if not history.varies(holder, key, value) and not is_counted():
             return value
-        state.lifted.add((id(holder), key))
+        holder.loose.add(key)
         return self._numbers.lifted(value, holder.place(key))
 
     def replace_method(

@@ -1,18 +1,11 @@
 """Takes back what a capture's operators write to tensors and generators that outlive it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 
 from tenon._bridge import private
-from tenon._bridge.effects import written_operands
-from tenon._bridge.private import OpOverload
 from tenon._bridge.tensors import address_of
-
-
-def written_by(operator: OpOverload, arguments: list[Any]) -> list[Any]:
-    return written_operands(private.schema_of(operator), arguments, bool)
 
 
 class Undo:

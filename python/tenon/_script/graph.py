@@ -15,7 +15,7 @@ import torch
 
 from tenon._bridge import cuda, private
 from tenon._bridge.freeze import Freezer
-from tenon._bridge.tensors import forward_mode_guards
+from tenon._bridge.tensors import forward_mode_watch
 from tenon._bridge.writer import GraphWriter, Value, literal, schema_type_text
 from tenon._core.guards import Kind, Source, arrange_arguments, fetch
 from tenon._core.trees import leaves
@@ -98,16 +98,19 @@ class ScriptedGraph:
         defaults = {p.name: p.default_value for p in self._parameters if p.has_default_value()}
         arguments = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
         sources: list[Source] = [*arguments, *self._writer.sources[len(arguments) :]]
-        guards = forward_mode_guards()
+        watches = (forward_mode_watch(), *((Kind.ITEMS, hooks, ()) for hooks in self._hooks))
         evaluating: list[Any] = []
         written = self._written_tensors(evaluating) if freezer.options.freeze else []
         defaulted = [id(fetch(source)) for source in arguments]
         frozen = freezer.program(self._text, sources, written=written, live=defaulted)
-        check = functools.partial(_are_evaluating, evaluating) if evaluating else None
-        watches = (*guards.watches, *((Kind.ITEMS, hooks, ()) for hooks in self._hooks))
-        guards = guards._replace(watches=watches, stamps=frozen.stamps, check=check)
         return Binding(
-            frozen.program, len(args) + len(kwargs), frozen.sources, guards, self._finish
+            frozen.program,
+            len(args) + len(kwargs),
+            frozen.sources,
+            watches=watches,
+            stamps=frozen.stamps,
+            check=functools.partial(_are_evaluating, evaluating) if evaluating else None,
+            finish=self._finish,
         )
 
     def _written_tensors(self, evaluating: list[Any]) -> list[Any]:
@@ -303,11 +306,11 @@ def _setter(name: str) -> Callable[[Any, Any], None]:
     return lambda owner, value: owner.setattr(name, value)
 
 
-def _named_tuple_maker(result_type: Any) -> Callable[[tuple[Any, ...]], Any] | None:
+def _named_tuple_maker(result_type: Any) -> Callable[..., Any] | None:
     """A graph's tuples have no field names, so Python adds them to the result."""
     text = result_type.str()
     fields = re.findall(r"(\w+) : ", text)
     if not text.startswith("NamedTuple(") or len(fields) != len(result_type.elements()):
         return None
     result_class = collections.namedtuple("Result", fields)  # type: ignore[misc]
-    return lambda outputs: result_class(*outputs[0])
+    return lambda outputs, started: result_class(*outputs[0])

@@ -87,12 +87,11 @@ WAYS = {
 @pytest.fixture(params=["shims", "python"])
 def connection(request):
     """PyTorch before 2.14 lacks some of the C functions, and Python's take their place."""
-    from tenon import _native
     from tenon._bridge import tensors
 
-    _native.connect_torch(tensors, "libtorch_cpu.so" if request.param == "shims" else None)
+    tensors.connect("libtorch_cpu.so" if request.param == "shims" else None)
     yield
-    _native.connect_torch(tensors, "libtorch_cpu.so")
+    tensors.connect("libtorch_cpu.so")
 
 
 @contextlib.contextmanager

@@ -204,17 +204,16 @@ def test_jit_does_not_import_dynamo():
 
 
 def test_calls_work_without_the_c_functions_of_newer_pytorch():
-    from tenon import _native
     from tenon._bridge import tensors
 
     function = Counted(lambda x: (x.t() * 2, x.sum()))
-    _native.connect_torch(tensors, None)
+    tensors.connect(None)
     try:
         function.check(torch.randn(3, 5))
         assert function.compiled(torch.randn(3, 5))[0].stride() == (1, 5)
         assert function.compiled(torch.randn(3, 5, requires_grad=True))[0].requires_grad
     finally:
-        _native.connect_torch(tensors, "libtorch_cpu.so")
+        tensors.connect("libtorch_cpu.so")
 
 
 # ---- Numbers ----

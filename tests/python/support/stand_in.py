@@ -161,14 +161,14 @@ class Mirror:
 def capture(fn, args):
     """The Graph text, the values of its inputs, and what makes the result of its outputs."""
     freezer = Freezer("emulated", Options())
-    describe = mock.patch.object(_capture, "Binding", lambda *parts, finish, **_: (*parts, finish))
+    describe = mock.patch.object(_capture, "Binding", lambda *parts, **named: (*parts, named))
     with describe, torch.no_grad():
-        program, _, sources, guards, finish = _capture.capture(fn, args, {}, freezer, History())
+        program, _, sources, named = _capture.capture(fn, args, {}, freezer, History())
     leaves = [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor | float)]
-    for function, operands, *_ in guards.steps:
+    for function, operands, *_ in named["steps"]:
         leaves.append(function(*(leaves[x] if isinstance(x, int) else x[0] for x in operands)))
     inputs = [leaves[source] if isinstance(source, int) else fetch(source) for source in sources]
-    return program.text(), inputs, finish
+    return program.text(), inputs, named["finish"]
 
 
 def run(text, inputs, index, settings):
