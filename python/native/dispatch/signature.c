@@ -17,17 +17,19 @@ void signature_free(Signature *signature) {
     scratch_free(signature->words, signature->first, signature->capacity * sizeof(uint64_t));
 }
 
-void signature_add_word(Signature *signature, uint64_t word) {
-    if (signature->count == signature->capacity) {
-        uint64_t *words =
-            scratch_grow(signature->words, signature->first, &signature->capacity, sizeof word);
-        if (!words) {
-            signature->out_of_memory = true;
-            return;
-        }
+// Kept out of line, so that adding a word is short enough to be inlined.
+__attribute__((noinline)) static bool grow(Signature *signature) {
+    uint64_t *words =
+        scratch_grow(signature->words, signature->first, &signature->capacity, sizeof *words);
+    if (words)
         signature->words = words;
-    }
-    signature->words[signature->count++] = word;
+    signature->out_of_memory |= !words;
+    return words;
+}
+
+void signature_add_word(Signature *signature, uint64_t word) {
+    if (signature->count < signature->capacity || grow(signature))
+        signature->words[signature->count++] = word;
 }
 
 PyObject *signature_to_bytes(const Signature *signature) {
