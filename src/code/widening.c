@@ -2,67 +2,66 @@
 
 #include "base/log.h"
 
-typedef struct Choosing {
-    Arena *arena;
-    const Widener *widener;
-    Sizing sizing;
-    Table ordinals; // by site
-    Widening result;
-} Choosing;
-
-static Site site_of(Choosing *c, int step, const Kernel *k, int numbers) {
-    Text skeleton = {.arena = c->arena};
+static Site site_of(Widening *w, int step, const Kernel *k, int numbers) {
+    Text skeleton = {.arena = w->arena};
     kernel_skeleton(k, &skeleton);
-    Site site = {c->widener->method, step, hash_bytes(skeleton.bytes, skeleton.length), numbers, 0};
-    int *earlier = table_place(c->arena, &c->ordinals, &site, sizeof site);
+    Site site = {w->widener.method, step, hash_bytes(skeleton.bytes, skeleton.length), numbers, 0};
+    int *earlier = table_place(w->arena, &w->ordinals, &site, sizeof site);
     site.ordinal = ++*earlier;
     return site;
 }
 
 // A kernel takes the most specific precondition in its site's history that holds. If none does, it
 // adds one: its own numbers while sizes are exact, and otherwise one that passes all that differed.
-static Precondition choose(Choosing *c, int step, const Kernel *k) {
-    const Widener *w = c->widener;
-    if (c->sizing == SIZING_GENERAL)
-        return precondition_general(c->arena, k);
-    Precondition exact = precondition_exact(c->arena, k);
-    Site site = site_of(c, step, k, exact.count);
-    Precondition chosen = history_find(w->history, site, k, exact, (Precondition){0});
-    if (w->saved)
-        chosen = history_find(w->saved, site, k, exact, chosen);
-    if (chosen.items || !w->adds_to_history)
+static Precondition choose(Widening *w, int step, const Kernel *k) {
+    const Widener *widener = &w->widener;
+    if (w->sizing == SIZING_GENERAL)
+        return precondition_general(w->arena, k);
+    Precondition exact = precondition_exact(w->arena, k);
+    Site site = site_of(w, step, k, exact.count);
+    Precondition chosen = history_find(widener->history, site, k, exact, (Precondition){0});
+    if (widener->saved)
+        chosen = history_find(widener->saved, site, k, exact, chosen);
+    if (chosen.items || !widener->adds_to_history)
         return chosen.items ? chosen : exact;
-    if (c->sizing == SIZING_EXACT && history_count(w->history, site) >= w->exact_shapes) {
-        c->result.has_too_many_shapes = true;
+    if (w->sizing == SIZING_EXACT &&
+        history_count(widener->history, site) >= widener->exact_shapes) {
+        w->has_too_many_shapes = true;
         return exact;
     }
-    chosen = c->sizing == SIZING_EXACT ? exact : history_cover(c->arena, w->history, site, k);
-    history_add(w->history, site, chosen);
-    c->result.is_new |= c->sizing == SIZING_VARYING;
+    chosen = w->sizing == SIZING_EXACT ? exact : history_cover(w->arena, widener->history, site, k);
+    history_add(widener->history, site, chosen);
+    w->is_new |= w->sizing == SIZING_VARYING;
     return chosen;
 }
 
-static void show(Arena *arena, int number, const Kernel *k) {
-    Text text = {.arena = arena};
-    text_print(&text, "kernel %d:\n", number);
-    kernel_print(k, &text);
-    dump(arena, "widened", text_string(&text));
+Widened widen_kernel(Widening *w, const Lowered *lowered) {
+    const PrimNode *first = prim_node(w->draft->g, lowered->group->stores.items[0].owner);
+    const Kernel *k = lowered->kernel;
+    Widened widened = kernel_widen(w->arena, k, choose(w, first->origin, k));
+    int most_arguments = node_traits(w->draft->g, first)->most_arguments;
+    bool fits = !most_arguments || kernel_argument_count(widened.kernel) <= most_arguments;
+    return fits ? widened : (Widened){.kernel = k};
 }
 
-Widening widen_draft(Arena *arena, const Widener *widener, const Draft *draft, Sizing sizing) {
-    Widened *kernels = NEW(arena, Widened, draft->kernels.count);
-    Choosing c = {arena, widener, sizing, .result.kernels = kernels};
-    bool shows = dump_wanted("widened");
-    for (int i = 0; i < draft->kernels.count; i++) {
-        const Kernel *k = draft->kernels.items[i].kernel;
-        const PrimNode *first =
-            prim_node(draft->g, draft->kernels.items[i].group->stores.items[0].owner);
-        kernels[i] = kernel_widen(arena, k, choose(&c, first->origin, k));
-        int most_arguments = node_traits(draft->g, first)->most_arguments;
-        if (most_arguments && kernel_argument_count(kernels[i].kernel) > most_arguments)
-            kernels[i] = (Widened){.kernel = k};
-        if (shows && kernels[i].kernel != k)
-            show(arena, i, kernels[i].kernel);
+static void show(const Widening *w) {
+    for (int i = 0; i < w->draft->kernels.count; i++) {
+        if (w->kernels[i].kernel == w->draft->kernels.items[i].kernel)
+            continue;
+        Text text = {.arena = w->arena};
+        text_print(&text, "kernel %d:\n", i);
+        kernel_print(w->kernels[i].kernel, &text);
+        dump(w->arena, "widened", text_string(&text));
     }
-    return c.result;
+}
+
+Widening *widen_draft(Arena *arena, Widener widener, const Draft *draft, Sizing sizing) {
+    Widening *w = NEW(arena, Widening, 1);
+    *w = (Widening){arena, widener, draft, sizing,
+                    .kernels = NEW(arena, Widened, draft->kernels.count)};
+    for (int i = 0; i < draft->kernels.count; i++)
+        w->kernels[i] = widen_kernel(w, &draft->kernels.items[i]);
+    if (dump_wanted("widened"))
+        show(w);
+    return w;
 }

@@ -21,14 +21,22 @@ typedef struct Widener {
     const History *saved; // by an earlier process; or NULL
 } Widener;
 
+// A draft with its kernels widened, ready to be scheduled.
 typedef struct Widening {
-    const Widened *kernels;   // one for each of the draft's
+    Arena *arena;
+    Widener widener;
+    const Draft *draft;
+    Sizing sizing;
+    Table ordinals;           // by site
+    Widened *kernels;         // one for each of the draft's
     bool has_too_many_shapes; // for SIZING_EXACT, at some site
     bool is_new;              // a site has been widened in a way that its history did not have
 } Widening;
 
 // The draft must have been made with the policy for this sizing.
-Widening widen_draft(Arena *arena, const Widener *widener, const Draft *draft, Sizing sizing);
+Widening *widen_draft(Arena *arena, Widener widener, const Draft *draft, Sizing sizing);
+// One more of its kernels: one of the prologue's.
+Widened widen_kernel(Widening *widening, const Lowered *lowered);
 
 static inline const Policy *policy_for(Sizing sizing) {
     return sizing == SIZING_EXACT ? &FOR_EXACT_SIZES : &FOR_VARYING_SIZES;

@@ -42,16 +42,11 @@ static bool has_limits(const PrimGraph *g) {
     return false;
 }
 
-static void lower_groups(Arena *arena, Draft *draft, Partition *groups) {
-    for (int i = 0; i < groups->groups.count; i++)
-        PUSH(arena, draft->kernels, lower_group(arena, groups, groups->groups.items[i]));
-    for (int i = 0; i < groups->prologue.count; i++)
-        PUSH(arena, draft->kernels, lower_group(arena, groups, groups->prologue.items[i]));
-}
-
 static void verify(Arena *arena, const Draft *draft) {
     EACH (const Lowered, lowered, draft->kernels)
         kernel_verify(lowered->kernel);
+    for (int i = 0; i < draft->partition->prologue.count; i++)
+        kernel_verify(draft_prologue_kernel(arena, draft, i).kernel);
     memory_verify(arena, draft->partition, draft->launches, &draft->memory);
 }
 
@@ -74,7 +69,8 @@ const Draft *compile_region(Arena *arena, const TraceRequest *request) {
     Partition *groups = partition(
         arena, &(PartitionRequest){g, region->roots, request->fuse, request->inputs_overlap});
     draft->partition = groups;
-    lower_groups(arena, draft, groups);
+    for (int i = 0; i < groups->groups.count; i++)
+        PUSH(arena, draft->kernels, lower_group(arena, groups, groups->groups.items[i]));
     show(arena, draft, "groups", draft_print_groups);
     show(arena, draft, "kernel", draft_print_kernels);
 

@@ -15,9 +15,8 @@ typedef struct Draft {
     // leaves behind.
     const Region *region;
     const PrimGraph *g;
-    const Partition *partition;
-    // One for each group of the partition, and after those one for each of its prologue.
-    ARRAY(Lowered) kernels;
+    Partition *partition;
+    ARRAY(Lowered) kernels; // one for each of its groups
     Chains launches;
     Label *labels; // by launch
     MemoryPlan memory;
@@ -27,6 +26,12 @@ typedef struct Draft {
 // All of the draft lives in the arena. This fails as eager would, or if the region ends at an
 // operator that nobody can run.
 const Draft *compile_region(Arena *arena, const TraceRequest *request);
+
+// The kernel of one of the partition's prologue groups. Most plans find their constants made
+// already, so these are lowered only when they are wanted.
+static inline Lowered draft_prologue_kernel(Arena *arena, const Draft *draft, int group) {
+    return lower_group(arena, draft->partition, draft->partition->prologue.items[group]);
+}
 
 static inline Device launch_device(const Chain *launch) {
     return chain_last(launch)->group->device;

@@ -24,8 +24,7 @@ static int64_t bytes_of(const Planner *p, Prim prim) {
 // ---- Reuse in place ----
 
 static bool is_access_to(const Kernel *k, Ref ref, int buffer) {
-    InstrKind kind = kernel_instr(k, ref)->kind;
-    return (kind == INSTR_LOAD || kind == INSTR_STORE) && kernel_access(k, ref)->buffer == buffer;
+    return instr_is_access(kernel_instr(k, ref)) && kernel_access(k, ref)->buffer == buffer;
 }
 
 static bool same_elements(const Kernel *k, Ref a, Ref b) {

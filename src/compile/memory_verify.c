@@ -44,7 +44,7 @@ static void require(const Replay *r, bool holds, Prim prim, const char *fault) {
 static void add_touches(Arena *arena, const Replay *r, const Lowered *lowered, Touches *touches) {
     const Kernel *k = lowered->kernel;
     EACH (const Instr, instr, k->instrs) {
-        if (instr->kind != INSTR_LOAD && instr->kind != INSTR_STORE)
+        if (!instr_is_access(instr))
             continue;
         const Access *access = &k->accesses.items[instr->index];
         Binding binding = lowered->buffers.items[access->buffer];

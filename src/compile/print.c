@@ -9,17 +9,29 @@ void draft_print_primitives(const Draft *draft, Text *text) {
     prim_graph_print(draft->g, text);
 }
 
+// The prologue's come last.
+static int count_groups(const Draft *draft) {
+    return draft->kernels.count + draft->partition->prologue.count;
+}
+
+static Lowered lowered_group(Arena *arena, const Draft *draft, int number) {
+    return number < draft->kernels.count
+               ? draft->kernels.items[number]
+               : draft_prologue_kernel(arena, draft, number - draft->kernels.count);
+}
+
 void draft_print_groups(const Draft *draft, Text *text) {
-    for (int i = 0; i < draft->kernels.count; i++) {
+    for (int i = 0; i < count_groups(draft); i++) {
+        Lowered lowered = lowered_group(text->arena, draft, i);
         text_print(text, "group %d: ", i);
-        group_print(&draft->kernels.items[i], text);
+        group_print(&lowered, text);
     }
 }
 
 void draft_print_kernels(const Draft *draft, Text *text) {
-    for (int i = 0; i < draft->kernels.count; i++) {
+    for (int i = 0; i < count_groups(draft); i++) {
         text_print(text, "%skernel %d:\n", i ? "\n" : "", i);
-        kernel_print(draft->kernels.items[i].kernel, text);
+        kernel_print(lowered_group(text->arena, draft, i).kernel, text);
     }
 }
 
@@ -34,8 +46,9 @@ static void print_placement(Placement placement, Text *text) {
     }
 }
 
-static void print_arguments(const Draft *draft, const Lowered *lowered, Text *text) {
-    text_print(text, "    kernel %d\n", (int)(lowered - draft->kernels.items));
+static void print_arguments(const Draft *draft, const Member *member, Text *text) {
+    const Lowered *lowered = member->lowered;
+    text_print(text, "    kernel %d\n", member->number);
     for (int i = 0; i < lowered->buffers.count; i++) {
         Binding binding = lowered->buffers.items[i];
         text_print(text, "        b%d is %%%d", i, binding.prim);
@@ -57,7 +70,7 @@ void draft_print_launches(const Draft *draft, Text *text) {
             text_print(text, ", in bands of its %" PRId64 " rows", chain->rows);
         text_print(text, "\n");
         EACH (const Member, member, chain->members)
-            print_arguments(draft, member->lowered, text);
+            print_arguments(draft, member, text);
     }
     EACH (const Slab, slab, draft->memory.slabs)
         text_print(text, "slab on %s: %" PRId64 " bytes\n", device_name(text->arena, slab->device),
@@ -70,7 +83,7 @@ static void print_nest_axes(const Nest *nest, const char *title, IntArray axes, 
     for (int i = 0; i < axes.count; i++) {
         const NestAxis *axis = &nest->axes.items[axes.items[i]];
         text_print(text, "%s %" PRId64 " of %" PRId64, i ? " by" : title, axis->block,
-                   axis->extent);
+                   axis->extent.most);
     }
 }
 

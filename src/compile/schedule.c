@@ -109,9 +109,7 @@ static Slice slice_for_band(const Banding *b, const Member *member, const Kernel
             request.varying_blocks |= kernel_is_pinned(k, k->extents[axis]) ? 0 : AXIS_BIT(axis);
         }
     }
-    Slice slice = kernel_slice(arena, b->scheduler->kept, k, &request);
-    slice.whole = kernel_create_like(b->scheduler->kept, k);
-    return slice;
+    return kernel_slice(arena, b->scheduler->kept, k, &request);
 }
 
 static Nest *nest_of_bands(const Banding *b, const PrimGraph *g) {
@@ -119,8 +117,8 @@ static Nest *nest_of_bands(const Banding *b, const PrimGraph *g) {
     const Chain *chain = b->chain;
     Nest *nest = NEW(kept, Nest, 1);
     nest->alignment = TENSOR_ALIGNMENT;
-    PUSH(kept, nest->axes, (NestAxis){chain->rows / chain->matrix_rows, NONE, 1});
-    PUSH(kept, nest->axes, (NestAxis){chain->matrix_rows, NONE, b->height});
+    PUSH(kept, nest->axes, (NestAxis){{chain->rows / chain->matrix_rows, NONE}, 1});
+    PUSH(kept, nest->axes, (NestAxis){{chain->matrix_rows, NONE}, b->height});
     for (int axis = 0; axis < nest->axes.count; axis++)
         PUSH(kept, nest->outer, axis);
     for (int i = 0; i < chain->passed.count; i++)
@@ -129,50 +127,56 @@ static Nest *nest_of_bands(const Banding *b, const PrimGraph *g) {
     return nest;
 }
 
-// `kernels` are the chain's members, widened.
-static ScheduledLaunch schedule_chain(Scheduler *s, const PrimGraph *g, const Chain *chain,
-                                      const Kernel *const *kernels, const char *name) {
-    ScheduledLaunch launch = {.member_count = chain->members.count,
-                              .members = NEW(s->arena, Scheduled *, chain->members.count)};
-    if (chain->members.count == 1) {
-        launch.members[0] = schedule_on(s, launch_device(chain), kernels[0], name);
-        launch.code = launch.members[0]->code;
-        return launch;
-    }
-    Banding b = {s, chain, band_height(g, chain), NEW(s->arena, int64_t, chain->passed.count)};
-    Nest *nest = nest_of_bands(&b, g);
-    int64_t bands = chain->rows / chain->matrix_rows * divide_up(chain->matrix_rows, b.height);
-    for (int i = 0, first_argument = 0; i < chain->members.count; i++) {
-        const Member *member = &chain->members.items[i];
-        Slice slice = slice_for_band(&b, member, kernels[i]);
-        launch.members[i] = schedule_on(s, launch_device(chain), slice.kernel, name);
-        NestStep step = {slice, launch.members[i]->code, first_argument,
-                         .row_steps =
-                             arena_copy(s->kept, member->row_steps, sizeof member->row_steps)};
-        PUSH(s->kept, nest->tile_steps, step);
-        first_argument += kernel_argument_count(kernels[i]);
-        nest->cycles += (double)bands * (double)kernel_points(slice.kernel, slice.kernel->outer);
-    }
-    launch.code = nest_code(s->kept, nest);
-    launch.band_rows = b.height;
-    return launch;
+static NestStep step_for_band(const Banding *b, const Member *member, const Kernel *k) {
+    NestStep step = {.slice = slice_for_band(b, member, k)};
+    for (int axis = 0; axis < k->axis_count; axis++)
+        PUSH(b->scheduler->kept, step.axes,
+             (StepAxis){member->row_steps[axis] ? FOLLOWS_TILES : TAKEN_WHOLE,
+                        member->row_steps[axis], extent_of_axis(k, axis)});
+    return step;
 }
 
-ScheduledLaunch *schedule_launches(Scheduler *s, const Draft *draft, const Widened *widened) {
-    ScheduledLaunch *launches = NEW(s->arena, ScheduledLaunch, draft->launches.count);
-    for (int i = 0; i < draft->launches.count; i++) {
-        const Chain *chain = &draft->launches.items[i];
-        const Kernel **kernels = NEW(s->arena, const Kernel *, chain->members.count);
-        for (int member = 0; member < chain->members.count; member++)
-            kernels[member] =
-                widened[chain->members.items[member].lowered - draft->kernels.items].kernel;
-        launches[i] = schedule_chain(s, draft->g, chain, kernels, draft->labels[i].name);
+static void schedule_chain(Scheduler *s, const Draft *draft, const Widened *widened, int number,
+                           ScheduledLaunch *launch) {
+    const Chain *chain = &draft->launches.items[number];
+    Banding b = {s, chain, band_height(draft->g, chain),
+                 NEW(s->arena, int64_t, chain->passed.count)};
+    Nest *nest = nest_of_bands(&b, draft->g);
+    int64_t bands = chain->rows / chain->matrix_rows * divide_up(chain->matrix_rows, b.height);
+    int first_argument = 0;
+    for (int i = 0; i < chain->members.count; i++) {
+        const Kernel *k = widened[chain->members.items[i].number].kernel;
+        NestStep step = step_for_band(&b, &chain->members.items[i], k);
+        const Kernel *sliced = step.slice.kernel;
+        launch->members[i] =
+            schedule_on(s, launch_device(chain), sliced, draft->labels[number].name);
+        step.code = launch->members[i]->code;
+        step.first_argument = first_argument;
+        PUSH(s->kept, nest->steps[AFTER_CHUNKS], step);
+        first_argument += kernel_argument_count(k);
+        nest->cycles += (double)bands * (double)kernel_points(sliced, sliced->outer);
+    }
+    launch->code = nest_code(s->kept, nest);
+    launch->band_rows = b.height;
+}
+
+ScheduledLaunch schedule_launch(Scheduler *s, const Draft *draft, const Widened *widened,
+                                int number) {
+    const Chain *chain = &draft->launches.items[number];
+    ScheduledLaunch launch = {.member_count = chain->members.count,
+                              .members = NEW(s->arena, Scheduled *, chain->members.count)};
+    if (chain->members.count > 1) {
+        schedule_chain(s, draft, widened, number, &launch);
+    } else {
+        launch.members[0] =
+            schedule_on(s, launch_device(chain), widened[chain->members.items[0].number].kernel,
+                        draft->labels[number].name);
+        launch.code = launch.members[0]->code;
     }
     if (dump_wanted("schedule")) {
         Text text = {.arena = s->arena};
-        for (int i = 0; i < draft->launches.count; i++)
-            launch_print_schedule(&launches[i], i, &text);
+        launch_print_schedule(&launch, number, &text);
         dump(s->arena, "schedule", text_string(&text));
     }
-    return launches;
+    return launch;
 }

@@ -42,6 +42,6 @@ typedef struct ScheduledLaunch {
 // print.c: its nests and loops as text, for TENON_DUMP.
 void launch_print_schedule(const ScheduledLaunch *launch, int number, Text *text);
 
-// One for each of the draft's launches. `widened` has one for each of its kernels.
-ScheduledLaunch *schedule_launches(Scheduler *scheduler, const Draft *draft,
-                                   const Widened *widened);
+// One of the draft's launches. `widened` has one for each of its kernels.
+ScheduledLaunch schedule_launch(Scheduler *scheduler, const Draft *draft, const Widened *widened,
+                                int number);

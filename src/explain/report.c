@@ -208,7 +208,7 @@ static void print_routines(Report *report, const Scheduled *scheduled) {
 }
 
 static const Kernel *widened_kernel(const Report *report, const Member *member) {
-    return report->widened[member->lowered - report->draft->kernels.items].kernel;
+    return report->widened[member->number].kernel;
 }
 
 static void describe_launch(Report *report, int number, const ScheduledLaunch *scheduled) {
@@ -276,14 +276,13 @@ static void describe_region(void *context) {
     Report *report = context;
     Arena *arena = &report->draft_arena;
     const Plan *plan = report->plan;
-    Candidate candidate = candidate_of_plan(
+    const Widening *widening = widening_of_plan(
         arena, (RegionCall){report->instance, report->step, plan->inputs_overlap}, plan);
-    const Draft *draft = report->draft = candidate.draft;
-    report->widened = candidate.widening.kernels;
+    const Draft *draft = report->draft = widening->draft;
+    report->widened = widening->kernels;
     report->saves_nothing = find_stored_values(arena, draft->partition);
     Scheduler scheduler = {arena, arena, plan->machine,
                            .interpret = report->instance->model->main->options.interpret};
-    const ScheduledLaunch *scheduled = schedule_launches(&scheduler, draft, report->widened);
 
     if (plan->is_redo)
         text_print(&report->text,
@@ -291,8 +290,10 @@ static void describe_region(void *context) {
                    "region is done again without it\n");
     if (report->picture)
         picture_region(report->picture, draft->region, draft->partition);
-    for (int i = 0; i < draft->launches.count; i++)
-        describe_launch(report, i, &scheduled[i]);
+    for (int i = 0; i < draft->launches.count; i++) {
+        ScheduledLaunch scheduled = schedule_launch(&scheduler, draft, report->widened, i);
+        describe_launch(report, i, &scheduled);
+    }
     count_memory(report);
     describe_exit(report);
     arena_free(arena);

@@ -51,8 +51,7 @@ static bool agree_on_rows(const PrimGraph *g, const Chain *chain, Member *member
     const Kernel *k = member->lowered->kernel;
     bool is_first = true;
     for (Ref ref = 0; ref < k->instrs.count; ref++) {
-        InstrKind kind = kernel_instr(k, ref)->kind;
-        if (kind != INSTR_LOAD && kind != INSTR_STORE)
+        if (!instr_is_access(kernel_instr(k, ref)))
             continue;
         Binding binding = member->lowered->buffers.items[kernel_access(k, ref)->buffer];
         if (!chain_passes(chain, binding.prim))
@@ -156,7 +155,7 @@ static bool extend(const Finder *f, Chain *chain, GroupKind kind) {
             f->kernels[users.last].group->kind == kind && !node->limit &&
             node_bytes(node) >= g->policy->least_chained_bytes) {
             PUSH(f->arena, chain->passed, store->owner);
-            PUSH(f->arena, chain->members, (Member){.lowered = &f->kernels[users.last]});
+            PUSH(f->arena, chain->members, (Member){&f->kernels[users.last], .number = users.last});
             return !f->chain_of[users.last];
         }
     }
@@ -188,14 +187,14 @@ static bool grow_into_attention(const Finder *f, Chain *chain) {
 
 static const Chain *start_chain(const Finder *f, int first, bool may_join) {
     Chain chain = {0};
-    PUSH(f->arena, chain.members, (Member){.lowered = &f->kernels[first]});
+    PUSH(f->arena, chain.members, (Member){&f->kernels[first], .number = first});
     if (!may_join || !grow_into_attention(f, &chain) || !chain_find_rows(f->partition, &chain)) {
         chain.members.count = 1;
         chain.passed.count = 0;
     }
     const Chain *kept = arena_copy(f->arena, &chain, sizeof chain);
     EACH (const Member, member, chain.members)
-        f->chain_of[member->lowered - f->kernels] = kept;
+        f->chain_of[member->number] = kept;
     return kept;
 }
 

@@ -11,6 +11,7 @@
 
 typedef struct Member {
     const Lowered *lowered;
+    int number; // of its group
     // For each axis, how many of the chain's rows one step is. 0 for an axis within a row.
     int64_t row_steps[MAX_AXES];
 } Member;

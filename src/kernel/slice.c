@@ -7,12 +7,13 @@ typedef ARRAY(Supply) Supplies;
 
 typedef struct Slicer {
     Arena *arena;
+    Arena *kept;
     const Kernel *whole;
     const SliceRequest *request;
     Kernel *k;
     bool *is_needed;    // by instruction of the whole
     int axes[MAX_AXES]; // what each of its axes has become, or NONE
-    AxisSet cut;
+    AxisSet cut;        // the axes along which a box may start anywhere but at 0
     Supplies buffers;
     Supplies scalars;
     Supplies slots;
@@ -100,7 +101,7 @@ static void add_axes(Slicer *s) {
         if (!is_even(s, axis))
             s->k->extents[added] =
                 passed_slot(s, side(s, axis) * scale, longest_side(s, axis) * scale,
-                            (Supply){SUPPLY_LENGTH, axis, scale});
+                            (Supply){SUPPLY_LENGTH, axis, .scale = scale});
         if (may_be_shorter(s, axis))
             s->k->ragged |= AXIS_BIT(added);
         s->axes[kept.items[last]] = added;
@@ -136,7 +137,7 @@ static int copy_access(Slicer *s, const Instr *instr) {
     int64_t local_at = s->request->local_at ? s->request->local_at[whole->buffer] : NONE;
     Access access = new_access(s, instr->dtype,
                                local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
-                                                : (Supply){SUPPLY_BOX, .index = instr->index});
+                                                : box_supply(s->kept, s->whole, whole, s->cut));
     // A slice that does all of the kernel's work may have its constants rearranged, as the whole
     // may.
     access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
@@ -197,7 +198,11 @@ static void copy_instructions(Slicer *s) {
 }
 
 Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRequest *request) {
-    Slicer s = {arena, whole, request, kernel_create(arena),
+    Slicer s = {arena,
+                kept,
+                whole,
+                request,
+                kernel_create(arena),
                 .is_needed = kernel_live(arena, whole, request->wanted, request->given)};
     s.k->is_widened = whole->is_widened;
     for (int axis = 0; axis < whole->axis_count; axis++) {
@@ -208,7 +213,7 @@ Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRe
     }
     add_axes(&s);
     copy_instructions(&s);
-    Slice slice = {whole, s.k, .cut = s.cut};
+    Slice slice = {.kernel = s.k};
     const Supplies *lists[] = {&s.buffers, &s.scalars, &s.slots};
     for (int i = 0; i < COUNT_OF(lists); i++)
         EACH (const Supply, supply, *lists[i])
@@ -216,28 +221,23 @@ Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRe
     return slice;
 }
 
-// ---- At run time ----
-
-// The result may lie outside the buffer, where a guard keeps the kernel from reading. C forbids
-// forming such a pointer, so the sum is of integers.
-void *box_address(const Kernel *k, const Access *access, const Argument *arguments, const Box *box,
-                  AxisSet axes) {
-    int64_t offset = k->slots.items[access->offset].value;
+Supply box_supply(Arena *kept, const Kernel *k, const Access *access, AxisSet axes) {
+    int64_t size = dtype_size(k->buffers.items[access->buffer]);
+    Supply supply = {SUPPLY_BOX, access->buffer,
+                     .scale = k->slots.items[access->offset].value * size};
     EACH_AXIS (axis, axes)
-        offset += box->start[axis] * k->slots.items[access->strides[axis]].value;
-    return (void *)((uintptr_t)arguments[access->buffer].pointer +
-                    (uintptr_t)(offset * dtype_size(k->buffers.items[access->buffer])));
+        if (access->strides[axis] != SLOT_ZERO)
+            PUSH(kept, supply.moves,
+                 (Move){axis, k->slots.items[access->strides[axis]].value * size});
+    return supply;
 }
 
 void slice_arguments(const Slice *slice, const Argument *arguments, const Box *box, void *scratch,
                      Argument *out) {
-    const Kernel *k = slice->whole;
     EACH (const Supply, supply, slice->supplies) {
         int index = supply->index;
         switch (supply->kind) {
-        case SUPPLY_BOX:
-            out->pointer = box_address(k, &k->accesses.items[index], arguments, box, slice->cut);
-            break;
+        case SUPPLY_BOX: out->pointer = box_address(supply, arguments, box); break;
         case SUPPLY_SCRATCH: out->pointer = (char *)scratch + supply->scale; break;
         case SUPPLY_ARGUMENT: *out = arguments[index]; break;
         case SUPPLY_NUMBER: out->scalar.i64 = supply->scale; break;

@@ -27,7 +27,7 @@ typedef struct SliceRequest {
 } SliceRequest;
 
 typedef enum SupplyKind {
-    SUPPLY_BOX,      // where the whole's access `index` is at the start of the box
+    SUPPLY_BOX,      // in the whole's buffer `index`, `scale` bytes and the `moves` from its start
     SUPPLY_SCRATCH,  // the scratch memory, from the byte `scale`
     SUPPLY_ARGUMENT, // the whole's argument `index`
     SUPPLY_NUMBER,   // `scale`
@@ -35,21 +35,26 @@ typedef enum SupplyKind {
     SUPPLY_LENGTH    // its length along that axis, times `scale`
 } SupplyKind;
 
+// For each step along the axis at which a box starts, an address moves by this many bytes.
+typedef struct Move {
+    int axis;
+    int64_t bytes;
+} Move;
+
 // Where an argument of the slice comes from.
 typedef struct Supply {
     SupplyKind kind;
     int index;
     int64_t scale;
+    ARRAY(Move) moves;
 } Supply;
 
 typedef struct Slice {
-    const Kernel *whole;
     Kernel *kernel; // only until it has its code
-    AxisSet cut;    // the axes along which a box may start anywhere but at 0
     ARRAY(Supply) supplies;
 } Slice;
 
-// The supplies live in `kept`. Before a run, `whole` may be replaced by a kernel_create_like of it.
+// The supplies live in `kept`.
 Slice kernel_slice(Arena *arena, Arena *kept, const Kernel *whole, const SliceRequest *request);
 
 // Fills in the slice's arguments from those of the whole.
@@ -57,5 +62,13 @@ void slice_arguments(const Slice *slice, const Argument *arguments, const Box *b
                      Argument *out);
 
 // Where an access is at the start of a box, which is 0 along all but these axes.
-void *box_address(const Kernel *k, const Access *access, const Argument *arguments, const Box *box,
-                  AxisSet axes);
+Supply box_supply(Arena *kept, const Kernel *k, const Access *access, AxisSet axes);
+
+// The result may lie outside the buffer, where a guard keeps the kernel from reading. C forbids
+// forming such a pointer, so the sum is of integers.
+static inline void *box_address(const Supply *supply, const Argument *arguments, const Box *box) {
+    int64_t bytes = supply->scale;
+    for (int i = 0; i < supply->moves.count; i++)
+        bytes += box->start[supply->moves.items[i].axis] * supply->moves.items[i].bytes;
+    return (void *)((uintptr_t)arguments[supply->index].pointer + (uintptr_t)bytes);
+}

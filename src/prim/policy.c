@@ -2,6 +2,9 @@
 
 const Policy FOR_EXACT_SIZES = {
     .sums_few_products_in_float64 = true,
+    // Summing tap by tap has an error as low as that of runs whose length is the root of the whole.
+    // So a sum shorter than this gets runs of 16, and not of 32.
+    .short_sum = 512,
     .split_work_factor = 1,
     .always_leaves_a_rest = false,
     .causal_parts = 0, // as many as the length repays
@@ -22,6 +25,7 @@ const Policy FOR_EXACT_SIZES = {
 
 const Policy FOR_VARYING_SIZES = {
     .sums_few_products_in_float64 = false,
+    .short_sum = 0,
     // Splitting a reduction takes new kernels, so it is put off until threads gain more from it.
     .split_work_factor = 8,
     // The pieces of a reduction leave some elements over, even if they divide its length.
@@ -46,19 +50,19 @@ DType policy_sum_dtype(const PrimGraph *g, DType dtype, bool are_few) {
 }
 
 // A sum's error grows with its length, so it is made of runs that each start from zero. Long runs
-// match the error of eager's matrix kernels. Summing tap by tap has an error as low as that of runs
-// whose length is the root of the whole.
-static int longest_run(Summing summing, int64_t length) {
+// match the error of eager's matrix kernels.
+static int longest_run(const Policy *policy, Summing summing, int64_t length) {
     enum { LONG_RUN = 128, SHORT_RUN = 32, SHORTEST_RUN = 16 };
     if (summing == SUM_AS_MATRIX_PRODUCT)
         return LONG_RUN;
-    return length < (int64_t)SHORTEST_RUN * SHORT_RUN ? SHORTEST_RUN : SHORT_RUN;
+    return length < policy->short_sum ? SHORTEST_RUN : SHORT_RUN;
 }
 
 Accumulation policy_accumulation(const PrimGraph *g, Summing summing, DType dtype, int64_t length,
                                  double multiplications) {
     bool are_few = length > 1 && multiplications <= FEW_MULTIPLICATIONS;
-    return (Accumulation){policy_sum_dtype(g, dtype, are_few), longest_run(summing, length)};
+    return (Accumulation){policy_sum_dtype(g, dtype, are_few),
+                          longest_run(g->policy, summing, length)};
 }
 
 // ---- Work in pieces ----

@@ -13,6 +13,7 @@
 struct Policy {
     // Lowerings.
     bool sums_few_products_in_float64;
+    int64_t short_sum;
     int split_work_factor;
     bool always_leaves_a_rest;
     int causal_parts;

@@ -47,8 +47,8 @@ typedef struct View {
     Shift shifts[MAX_SHIFTS];
 } View;
 
-// How a contraction adds up its products. The lowering says so (policy.h), and no later pass
-// guesses.
+// How a contraction adds up its products. The lowering says so (policy.h). A target may be more
+// accurate than this, but not less.
 typedef struct Accumulation {
     DType dtype; // in which the factors are multiplied, and the products summed
     // At most this many products are added one after another. Their sum then joins the total.

@@ -15,7 +15,8 @@ typedef struct Traits {
     // A launch only queues its work, and returns. So a failed check cannot be read after the
     // kernel, and sets a flag instead; and temporaries cannot live in one slab for all calls.
     bool is_queued;
-    // What depends on frozen weights alone is computed once, and kept on the device.
+    // What depends on frozen weights alone is computed once, and kept. The linker can do that only
+    // in the CPU's memory.
     bool folds_constants;
     // The host has libraries for convolution, attention, sorting and random numbers there, which
     // are better than Tenon's lowerings.

@@ -71,18 +71,18 @@ static Status file_history(void (*body)(void *), tenon_model *model) {
 
 // ---- Candidates ----
 
+// A *candidate* is a draft of the region, widened in one way.
 typedef struct Drafting {
-    Arena *arena;
+    Arena *arena; // has the latest candidate, and nothing else
     TraceRequest request;
     Widener widener;
-    const Draft *exact; // each is made when it is first wanted
-    const Draft *varying;
 } Drafting;
 
 // Each choice of shortcuts has a history of its own, as if it were another method.
 static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts) {
     const tenon_model *model = call.instance->model;
     const tenon_options *options = &model->main->options;
+    shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE;
     TraceRequest request = {model->program,
                             call.step,
                             call.instance->frame,
@@ -93,26 +93,25 @@ static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts)
                             .inputs_overlap = call.inputs_overlap,
                             .freeze = options->freeze,
                             .traits_of = target_traits,
-                            .shortcuts = options->freeze ? shortcuts : SHORTCUTS_NONE};
+                            .shortcuts = shortcuts};
     Widener widener = {options->exact_shapes,
                        .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
                        .history = &model->main->shared->history};
     return (Drafting){arena, request, .widener = widener};
 }
 
-static Candidate candidate(Drafting *d, const Widener *widener, Sizing sizing) {
-    const Draft **draft = sizing == SIZING_EXACT ? &d->exact : &d->varying;
+// It takes from the model's history and the saved one, which may be NULL.
+static Widening *candidate(Drafting *d, Sizing sizing, const History *saved, bool adds_to_history) {
+    arena_free(d->arena);
     d->request.policy = policy_for(sizing);
-    if (!*draft)
-        *draft = compile_region(d->arena, &d->request);
-    return (Candidate){sizing, *draft, widen_draft(d->arena, widener, *draft, sizing)};
+    d->widener.saved = saved;
+    d->widener.adds_to_history = adds_to_history;
+    return widen_draft(d->arena, d->widener, compile_region(d->arena, &d->request), sizing);
 }
 
-// A candidate that takes what both histories have, and adds nothing to them.
-static Candidate known_candidate(Drafting *d, const History *saved, Sizing sizing) {
-    Widener widener = d->widener;
-    widener.saved = saved;
-    return candidate(d, &widener, sizing);
+// One that adds nothing to the history.
+static Widening *known_candidate(Drafting *d, const History *saved, Sizing sizing) {
+    return candidate(d, sizing, saved, false);
 }
 
 static bool has_varied(const Drafting *d, const History *history) {
@@ -125,21 +124,24 @@ static Sizing own_sizing(const Drafting *d) {
     return has_varied(d, d->widener.history) ? SIZING_VARYING : SIZING_EXACT;
 }
 
-// The candidate whose code is worth compiling, which is added to the history.
-static Candidate new_candidate(Drafting *d, const History *saved) {
-    Widener widener = d->widener;
-    widener.adds_to_history = true;
-    if (own_sizing(d) != SIZING_VARYING) {
-        Candidate own = candidate(d, &widener, own_sizing(d));
-        if (!own.widening.has_too_many_shapes)
-            return own;
-        history_note_varying(widener.history, widener.method, d->request.start);
-    }
-    widener.saved = saved;
-    return candidate(d, &widener, SIZING_VARYING);
+// Once a site has met too many shapes, the region's sizes count as varying.
+static void note_if_varying(const Drafting *d, const Widening *c) {
+    if (c->has_too_many_shapes)
+        history_note_varying(d->widener.history, d->widener.method, d->request.start);
 }
 
-Candidate candidate_of_plan(Arena *arena, RegionCall call, const Plan *plan) {
+// The candidate whose code is worth compiling, which is added to the history.
+static Widening *new_candidate(Drafting *d, const History *saved) {
+    if (own_sizing(d) != SIZING_VARYING) {
+        Widening *own = candidate(d, own_sizing(d), NULL, true);
+        note_if_varying(d, own);
+        if (!own->has_too_many_shapes)
+            return own;
+    }
+    return candidate(d, SIZING_VARYING, saved, true);
+}
+
+const Widening *widening_of_plan(Arena *arena, RegionCall call, const Plan *plan) {
     Drafting d = drafting_for(arena, call, plan->shortcuts);
     return known_candidate(&d, &call.instance->model->main->saved_history, plan->sizing);
 }
@@ -154,18 +156,16 @@ typedef struct Planning {
     Plan *plan;
 } Planning;
 
-static Plan *link_candidate(Planning *p, Candidate c, const Machine *machine, bool may_compile) {
+static Plan *link_candidate(const Planning *p, Widening *c, const Machine *machine,
+                            bool may_compile) {
     const tenon_model *main = p->main;
     LinkRequest request = {
-        c.draft, c.widening.kernels, main->shared, machine,
-        .bundle = main->bundle_machine ? &main->bundle : NULL, .interpret = main->options.interpret,
-        .strict = main->options.strict, .may_compile = may_compile,
+        c, main->shared, machine, .bundle = main->bundle_machine ? &main->bundle : NULL,
+        .interpret = main->options.interpret, .strict = main->options.strict,
+        .may_compile = may_compile,
         // Code from the disk is no reason to do without a faster form.
         .may_settle = may_compile || machine == main->bundle_machine, .is_first = p->is_first};
-    Plan *plan = link_draft(p->drafting.arena, &request);
-    if (plan)
-        plan->sizing = c.sizing;
-    return plan;
+    return link_draft(&request);
 }
 
 // NULL if no sizing has all its code. Only a bundle has general code.
@@ -174,7 +174,7 @@ static Plan *plan_from_saved_code(Planning *p, const Machine *machine) {
     Sizing sizings[] = {own, own == SIZING_EXACT ? SIZING_VARYING : SIZING_EXACT, SIZING_GENERAL};
     int count = COUNT_OF(sizings) - (machine != p->main->bundle_machine);
     for (int i = 0; i < count; i++) {
-        Candidate c = known_candidate(&p->drafting, &p->main->saved_history, sizings[i]);
+        Widening *c = known_candidate(&p->drafting, &p->main->saved_history, sizings[i]);
         Plan *plan = link_candidate(p, c, machine, false);
         if (plan)
             return plan;
@@ -204,9 +204,12 @@ static Plan *choose_plan(Planning *p) {
     // With no compiler, a bundle's general kernels leave the least to the interpreter.
     if (bundled && !has_compiler())
         return link_candidate(p, known_candidate(d, NULL, SIZING_GENERAL), bundled, true);
-    Candidate c = new_candidate(d, &main->saved_history);
-    p->has_widened = c.widening.is_new;
-    return link_candidate(p, c, native, true);
+    Widening *c = new_candidate(d, &main->saved_history);
+    p->plan = link_candidate(p, c, native, true);
+    // The prologue's kernels are widened while linking, which is too late for this plan.
+    p->has_widened = c->is_new;
+    note_if_varying(d, c);
+    return p->plan;
 }
 
 static void plan_and_save_history(void *context) {
@@ -233,6 +236,8 @@ Plan *make_plan(RegionCall call, bool is_redo, bool is_first) {
                       .is_first = is_first};
         Status status = attempt(plan_and_save_history, &p);
         arena_free(&arena);
+        if (status != TENON_OK && p.plan)
+            plan_destroy(p.plan);
         if (status != OUT_OF_RANGE) {
             must(status);
             p.plan->is_redo = is_redo;
@@ -254,18 +259,23 @@ typedef struct Bundling {
 } Bundling;
 
 // The weights may be others when the bundle is used, so all of the prologue is wanted.
-static void add_candidate(Bundling *b, Candidate c) {
-    Arena *arena = b->drafting.arena;
-    for (int i = 0; i < b->machines.count; i++) {
-        Scheduler scheduler = {arena, arena, .cpu = b->machines.items[i]};
-        schedule_launches(&scheduler, c.draft, c.widening.kernels);
-        for (int kernel = c.draft->partition->groups.count; kernel < c.draft->kernels.count;
-             kernel++)
-            schedule_on(&scheduler, TENON_CPU, c.widening.kernels[kernel].kernel, "prologue");
+static void add_candidate(Bundling *b, Widening *c) {
+    Widened *prologue = NEW(c->arena, Widened, c->draft->partition->prologue.count);
+    for (int i = 0; i < c->draft->partition->prologue.count; i++) {
+        Lowered lowered = draft_prologue_kernel(c->arena, c->draft, i);
+        prologue[i] = widen_kernel(c, &lowered);
+    }
+    note_if_varying(&b->drafting, c);
+    for (int machine = 0; machine < b->machines.count; machine++) {
+        Scheduler scheduler = {c->arena, c->arena, .cpu = b->machines.items[machine]};
+        for (int i = 0; i < c->draft->launches.count; i++)
+            schedule_launch(&scheduler, c->draft, c->kernels, i);
+        for (int i = 0; i < c->draft->partition->prologue.count; i++)
+            schedule_on(&scheduler, TENON_CPU, prologue[i].kernel, "prologue");
         add_scheduled_to_bundle(&scheduler, b->bundle);
     }
-    b->has_limits |= c.draft->has_limits;
-    b->exit = c.draft->region->exit;
+    b->has_limits |= c->draft->has_limits;
+    b->exit = c->draft->region->exit;
 }
 
 static void add_own_and_general(void *context) {

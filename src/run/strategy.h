@@ -11,13 +11,6 @@ typedef struct RegionCall {
     bool inputs_overlap;
 } RegionCall;
 
-// A draft with its kernels widened, ready to be scheduled.
-typedef struct Candidate {
-    Sizing sizing;
-    const Draft *draft;
-    Widening widening;
-} Candidate;
-
 // These three need the lock of the model's Shared, and unwind.
 
 // With as many shortcuts as the weights allow. `is_redo` is as in Plan, and `is_first` as in
@@ -25,7 +18,7 @@ typedef struct Candidate {
 Plan *make_plan(RegionCall call, bool is_redo, bool is_first);
 
 // A plan keeps nothing that only `explain` needs. This makes again what it was linked from.
-Candidate candidate_of_plan(Arena *arena, RegionCall call, const Plan *plan);
+const Widening *widening_of_plan(Arena *arena, RegionCall call, const Plan *plan);
 
 typedef ARRAY(const Machine *) Machines;
 

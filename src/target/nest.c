@@ -2,22 +2,24 @@
 
 // ---- Tiles ----
 
-static int64_t extent_in_launch(const NestAxis *axis, const Argument *arguments) {
-    return axis->argument == NONE ? axis->extent : arguments[axis->argument].scalar.i64;
+static int64_t extent_in_launch(Extent extent, const Argument *arguments) {
+    return extent.argument == NONE ? extent.most : arguments[extent.argument].scalar.i64;
 }
 
 void tile_begin(Tile *tile, const Nest *nest, const Argument *arguments, const Queue *queue) {
     tile->nest = nest;
     tile->arguments = arguments;
-    tile->queue = queue;
+    tile->locals = queue->scratch;
+    tile->queue = (Queue){queue->device, queue->stream,
+                          queue->scratch ? queue->scratch + nest->local_bytes : NULL};
     for (int axis = 0; axis < nest->axes.count; axis++) {
-        tile->extents[axis] = extent_in_launch(&nest->axes.items[axis], arguments);
+        tile->extents[axis] = extent_in_launch(nest->axes.items[axis].extent, arguments);
         tile_move(tile, axis, 0);
     }
     tile->inner_points = 1;
     EACH (const int, axis, nest->inner)
         tile->inner_points *= tile->extents[*axis];
-    tile->inner_done = 0;
+    tile->outer_done = tile->inner_done = 0;
     tile->is_fresh = true;
 }
 
@@ -42,46 +44,46 @@ static void skip_tiles(Tile *tile, int64_t number) {
         tile_move(tile, axis, number % blocks * block);
         number /= blocks;
     }
+    EACH (const int, axis, tile->nest->outer)
+        tile->outer_done = tile->outer_done * tile->extents[*axis] + tile->box.start[*axis];
 }
 
 // ---- Steps ----
 
-// The tile's rows, along the axes of a step's own kernel.
-static void find_rows(const Tile *tile, const NestStep *step, Box *box) {
-    int64_t row = 0;
-    EACH (const int, axis, tile->nest->outer)
-        row = row * tile->extents[*axis] + tile->box.start[*axis];
-    const Kernel *k = step->slice.whole;
-    for (int axis = 0; axis < k->axis_count; axis++) {
-        int64_t rows = step->row_steps[axis];
-        int64_t extent =
-            kernel_slot_value(k, tile->arguments + step->first_argument, k->extents[axis]);
-        box->start[axis] = rows ? row / rows % extent : 0;
-        box->length[axis] = rows ? 1 : extent;
-        if (rows == 1)
-            box->length[axis] = tile_points(tile, tile->nest->outer);
+// The present tile and chunk, along the axes of a step's own kernel.
+static void find_box(const Tile *tile, const NestStep *step, Box *box) {
+    for (int i = 0; i < step->axes.count; i++) {
+        const StepAxis *axis = &step->axes.items[i];
+        int64_t extent = extent_in_launch(axis->extent, tile->arguments + step->first_argument);
+        box->start[i] = 0;
+        box->length[i] = extent;
+        if (axis->follows == TAKEN_WHOLE)
+            continue;
+        bool is_outer = axis->follows == FOLLOWS_TILES;
+        box->start[i] = (is_outer ? tile->outer_done : tile->inner_done) / axis->points % extent;
+        box->length[i] = 1;
+        if (axis->points == 1)
+            box->length[i] = tile_points(tile, is_outer ? tile->nest->outer : tile->nest->inner);
     }
 }
 
 Status tile_run_slice(const Tile *tile, const NestStep *step, char *locals) {
-    Box rows;
-    if (step->row_steps)
-        find_rows(tile, step, &rows);
+    Box own;
+    if (step->axes.count)
+        find_box(tile, step, &own);
     Argument arguments[step->slice.supplies.count];
     slice_arguments(&step->slice, tile->arguments + step->first_argument,
-                    step->row_steps ? &rows : &tile->box, locals, arguments);
-    Queue queue = *tile->queue;
-    queue.scratch = step->code->scratch_bytes ? queue.scratch + tile->nest->local_bytes : NULL;
-    return code_run(step->code, arguments, &queue);
+                    step->axes.count ? &own : &tile->box, locals, arguments);
+    return code_run(step->code, arguments, &tile->queue);
 }
 
-static Status run_steps(Tile *tile, NestSteps steps) {
-    EACH (const NestStep, step, steps) {
+static inline Status run_steps(Tile *tile, int list) {
+    EACH (const NestStep, step, tile->nest->steps[list]) {
         Status status = TENON_OK;
         if (step->run)
             step->run(tile, step->state);
         else
-            status = tile_run_slice(tile, step, tile->queue->scratch + step->locals_at);
+            status = tile_run_slice(tile, step, tile->locals + step->locals_at);
         if (status != TENON_OK)
             return status;
     }
@@ -91,14 +93,15 @@ static Status run_steps(Tile *tile, NestSteps steps) {
 static Status run_tile(Tile *tile) {
     const Nest *nest = tile->nest;
     tile->inner_done = 0;
-    do {
-        Status status = run_steps(tile, nest->chunk_steps);
-        if (status != TENON_OK)
-            return status;
+    Status status = run_steps(tile, BEFORE_CHUNKS);
+    bool has_chunk = nest->steps[EACH_CHUNK].count;
+    while (has_chunk && status == TENON_OK) {
+        status = run_steps(tile, EACH_CHUNK);
         tile->inner_done += tile_points(tile, nest->inner);
         tile->is_fresh = false;
-    } while (tile_advance(tile, nest->inner));
-    return run_steps(tile, nest->tile_steps);
+        has_chunk = tile_advance(tile, nest->inner);
+    }
+    return status == TENON_OK ? run_steps(tile, AFTER_CHUNKS) : status;
 }
 
 // ---- As code ----
@@ -107,7 +110,7 @@ static Workload measure(const Code *code, const Argument *arguments) {
     Workload workload = {1, code->nest->cycles};
     EACH (const int, number, code->nest->outer) {
         const NestAxis *axis = &code->nest->axes.items[*number];
-        workload.tasks *= divide_up(extent_in_launch(axis, arguments), axis->block);
+        workload.tasks *= divide_up(extent_in_launch(axis->extent, arguments), axis->block);
     }
     return workload;
 }
@@ -116,9 +119,11 @@ static Status run(const Code *code, const Argument *arguments, int64_t first, in
                   const Queue *queue) {
     Tile tile;
     tile_begin(&tile, code->nest, arguments, queue);
-    skip_tiles(&tile, first);
+    if (first)
+        skip_tiles(&tile, first);
     for (int64_t task = first; task < last; task++) {
         Status status = run_tile(&tile);
+        tile.outer_done += tile_points(&tile, code->nest->outer);
         if (status != TENON_OK || !tile_advance(&tile, code->nest->outer))
             return status;
     }
@@ -127,14 +132,17 @@ static Status run(const Code *code, const Argument *arguments, int64_t first, in
 
 static const CodeKind NEST = {measure, .run = run};
 
+Extent extent_of_axis(const Kernel *k, int axis) {
+    int slot = k->extents[axis];
+    return (Extent){kernel_extent(k, axis),
+                    kernel_is_pinned(k, slot) ? NONE : kernel_slot_argument(k, slot)};
+}
+
 Nest *nest_like(Arena *arena, const Kernel *k, const int64_t *block, int64_t alignment) {
     Nest *nest = NEW(arena, Nest, 1);
     nest->alignment = alignment;
-    for (int axis = 0; axis < k->axis_count; axis++) {
-        int slot = k->extents[axis];
-        int argument = kernel_is_pinned(k, slot) ? NONE : kernel_slot_argument(k, slot);
-        PUSH(arena, nest->axes, (NestAxis){kernel_extent(k, axis), argument, block[axis]});
-    }
+    for (int axis = 0; axis < k->axis_count; axis++)
+        PUSH(arena, nest->axes, (NestAxis){extent_of_axis(k, axis), block[axis]});
     return nest;
 }
 
@@ -144,15 +152,12 @@ size_t nest_add_local(Nest *nest, int64_t bytes) {
     return start;
 }
 
-static size_t most_scratch(NestSteps steps, size_t most) {
-    EACH (const NestStep, step, steps)
-        if (step->code && step->code->scratch_bytes > most)
-            most = step->code->scratch_bytes;
-    return most;
-}
-
 Code *nest_code(Arena *arena, const Nest *nest) {
-    size_t own_bytes = most_scratch(nest->chunk_steps, most_scratch(nest->tile_steps, 0));
+    size_t own_bytes = 0;
+    for (int list = 0; list < STEP_LISTS; list++)
+        EACH (const NestStep, step, nest->steps[list])
+            if (step->code && step->code->scratch_bytes > own_bytes)
+                own_bytes = step->code->scratch_bytes;
     Code code = {&NEST, .nest = nest, .scratch_bytes = nest->local_bytes + own_bytes};
     return arena_copy(arena, &code, sizeof code);
 }
@@ -163,28 +168,33 @@ Code *nest_code(Arena *arena, const Nest *nest) {
 static const Packer *step_packer(const NestStep *step, int argument) {
     for (int own = 0; own < step->slice.supplies.count; own++) {
         Supply supply = step->slice.supplies.items[own];
-        if (supply.kind == SUPPLY_BOX &&
-            step->first_argument + step->slice.whole->accesses.items[supply.index].buffer ==
-                argument)
+        if (supply.kind == SUPPLY_BOX && step->first_argument + supply.index == argument)
             return code_packer(step->code, own);
     }
     return NULL;
 }
 
 const Packer *code_packer(const Code *code, int argument) {
-    if (code->packer && code->packer->argument == argument)
-        return code->packer;
-    if (code->nest)
-        EACH (const NestStep, step, code->nest->tile_steps)
-            if (step_packer(step, argument))
-                return step_packer(step, argument);
+    if (code->packer)
+        return code->packer->argument == argument ? code->packer : NULL;
+    if (!code->nest)
+        return NULL;
+    for (int list = 0; list < STEP_LISTS; list++) {
+        EACH (const NestStep, step, code->nest->steps[list]) {
+            const Packer *packer = step_packer(step, argument);
+            if (packer)
+                return packer;
+        }
+    }
     return NULL;
 }
 
 bool code_uses_interpreter(const Code *code) {
-    if (code->nest)
-        EACH (const NestStep, step, code->nest->tile_steps)
+    if (!code->nest)
+        return code->is_interpreted;
+    for (int list = 0; list < STEP_LISTS; list++)
+        EACH (const NestStep, step, code->nest->steps[list])
             if (step->code && code_uses_interpreter(step->code))
                 return true;
-    return code->is_interpreted;
+    return false;
 }

@@ -3,11 +3,12 @@
 // cache.
 //
 //     for each tile of the outer axes:          a task
+//         the steps before the chunks
 //         for each chunk of the inner axes:
-//             the chunk's steps                 which may carry values from chunk to chunk
-//         the tile's steps
+//             the steps for each chunk          which may carry values from chunk to chunk
+//         the steps after the chunks
 //
-// | Nest                           | Outer axes    | Each chunk     | Then                      |
+// | Nest                           | Outer axes    | For each chunk | After the chunks          |
 // |--------------------------------|---------------|----------------|---------------------------|
 // | a product on a CPU             | rows, columns | pack, multiply | the epilogue              |
 // | a product on a GPU             | one tile      |                | copy, a library, epilogue |
@@ -21,23 +22,33 @@
 #include "kernel/slice.h"
 #include "target/code.h"
 
+typedef struct Extent {
+    int64_t most;
+    int argument; // that passes it in a launch, where it is at least 1; or NONE if it is `most`
+} Extent;
+
 typedef struct NestAxis {
-    int64_t extent; // the longest that it may be
-    int argument;   // that passes its extent in a launch, which is at least 1; or NONE
-    int64_t block;  // the side of a tile or a chunk
+    Extent extent;
+    int64_t block; // the side of a tile or a chunk
 } NestAxis;
+
+// Kernels in a chain cut the same rows into axes in different ways. So the nest counts the points
+// of its outer axes in order, and likewise of its inner ones, and each kernel's axis follows one
+// count.
+typedef struct StepAxis {
+    enum { TAKEN_WHOLE, FOLLOWS_TILES, FOLLOWS_CHUNKS } follows;
+    int64_t points; // that one step along it stands for
+    Extent extent;  // among the arguments of the step's whole kernel
+} StepAxis;
 
 typedef struct Tile Tile;
 
 typedef struct NestStep {
     Slice slice;
     const Code *code;
-    int first_argument; // where those of the slice's whole kernel start among the nest's
-    size_t locals_at;   // the byte of scratch memory that the slice sees as the first
-    // If this is NULL, the slice's kernel has the nest's axes. Otherwise the points of the outer
-    // axes are rows, counted in order, and this says how many of them one step along each of the
-    // kernel's axes is. An axis with 0 is taken whole.
-    const int64_t *row_steps;
+    int first_argument;   // where those of the slice's whole kernel start among the nest's
+    size_t locals_at;     // the byte of scratch memory that the slice sees as the first
+    ARRAY(StepAxis) axes; // those of that kernel, or none if it has the nest's own
     // A step that has loops of its own is this function instead of all the above.
     void (*run)(Tile *tile, const void *state);
     const void *state;
@@ -45,13 +56,14 @@ typedef struct NestStep {
 
 typedef ARRAY(NestStep) NestSteps;
 
+enum { BEFORE_CHUNKS, EACH_CHUNK, AFTER_CHUNKS, STEP_LISTS };
+
 typedef struct Nest {
     ARRAY(NestAxis) axes;
     // Each has its outermost axis first.
     IntArray outer;
     IntArray inner;
-    NestSteps chunk_steps;
-    NestSteps tile_steps;
+    NestSteps steps[STEP_LISTS];
     // Scratch memory holds the locals, and after them whatever a step's code needs for itself.
     size_t local_bytes;
     int64_t alignment; // of each part of it
@@ -60,6 +72,7 @@ typedef struct Nest {
 
 // ---- Making one ----
 
+Extent extent_of_axis(const Kernel *k, int axis);
 // A nest with the kernel's axes, of which none is outer or inner yet.
 Nest *nest_like(Arena *arena, const Kernel *k, const int64_t *block, int64_t alignment);
 // Sets memory aside for a local, and returns where it starts.
@@ -79,10 +92,13 @@ bool code_uses_interpreter(const Code *code);
 struct Tile {
     const Nest *nest;
     const Argument *arguments;
-    const Queue *queue;
+    char *locals;
+    Queue queue; // for the steps' code
     int64_t extents[MAX_AXES];
     Box box; // the present tile and chunk
-    // The points of the inner axes: in all, and in the chunks before this one.
+    // The points of the outer axes in the tiles before this one, if they follow each other; and of
+    // the inner axes, in all and in the chunks before this one.
+    int64_t outer_done;
     int64_t inner_points;
     int64_t inner_done;
     bool is_fresh; // no step has run yet, so the scratch memory holds nothing of this nest's

@@ -15,14 +15,14 @@ typedef struct Linker {
     Arena *kept; // the plan's
     Scheduler scheduler;
     Resolver resolver;
-    const ScheduledLaunch *scheduled; // by launch
+    ScheduledLaunch *scheduled; // by launch
     Prologue prologue;
     const int *registers; // by uniform primitive
     bool is_linked;
 } Linker;
 
 static const Widened *widened_of(const Linker *l, const Member *member) {
-    return &l->request->kernels[member->lowered - l->draft->kernels.items];
+    return &l->request->widening->kernels[member->number];
 }
 
 // ---- Code ----
@@ -40,22 +40,34 @@ static void ask_for_constants(Linker *l, const Chain *chain, const Code *code) {
     }
 }
 
-// Which of the prologue's kernels must run depends on the form that each launch takes, since other
-// plans may have packed its weights already.
-static bool find_code(Linker *l) {
-    if (!resolver_find(&l->resolver))
-        return false;
+// It stops at the first routine that is missing, if that may not be compiled.
+static bool find_code_of_launches(Linker *l) {
+    l->scheduled = NEW(l->scratch, ScheduledLaunch, l->draft->launches.count);
+    for (int i = 0; i < l->draft->launches.count; i++) {
+        l->scheduled[i] =
+            schedule_launch(&l->scheduler, l->draft, l->request->widening->kernels, i);
+        if (!resolver_find(&l->resolver))
+            return false;
+    }
+    return true;
+}
+
+// Which of its kernels must run depends on the form that each launch takes, since other plans may
+// have packed that form's weights already.
+static bool find_code_of_prologue(Linker *l) {
     for (int i = 0; i < l->draft->launches.count; i++)
         ask_for_constants(l, &l->draft->launches.items[i], l->scheduled[i].code);
     prologue_schedule(&l->prologue, &l->scheduler);
     return resolver_find(&l->resolver);
 }
 
-// If a kernel falls back on the interpreter, it wants its weights unpacked, so this looks again.
+// A kernel that falls back on the interpreter wants its weights unpacked, so then this looks again.
 static bool get_code(Linker *l) {
-    l->scheduled = schedule_launches(&l->scheduler, l->draft, l->request->kernels);
+    if (!find_code_of_launches(l))
+        return false;
+    prologue_begin(&l->prologue);
     do {
-        if (!find_code(l))
+        if (!find_code_of_prologue(l))
             return false;
     } while (resolver_finish(&l->resolver));
     return true;
@@ -195,7 +207,6 @@ static void add_limits(Linker *l) {
 
 static void link(void *context) {
     Linker *l = context;
-    prologue_begin(&l->prologue);
     if (!get_code(l))
         return;
     l->registers = link_values(l->scratch, l->draft, l->plan);
@@ -204,23 +215,26 @@ static void link(void *context) {
     l->is_linked = true;
 }
 
-Plan *link_draft(Arena *scratch, const LinkRequest *r) {
+Plan *link_draft(const LinkRequest *r) {
     static _Atomic int64_t serial;
+    Arena *scratch = r->widening->arena;
+    const Draft *draft = r->widening->draft;
     Plan *plan = malloc(sizeof *plan);
     if (!plan)
         fail_out_of_memory(sizeof *plan);
     *plan = (Plan){.serial = ++serial,
-                   .inputs_overlap = r->draft->request.inputs_overlap,
-                   .has_host = r->draft->request.has_host,
-                   .shortcuts = r->draft->request.shortcuts,
+                   .inputs_overlap = draft->request.inputs_overlap,
+                   .has_host = draft->request.has_host,
+                   .shortcuts = draft->request.shortcuts,
+                   .sizing = r->widening->sizing,
                    .machine = r->machine};
     Linker l = {scratch,
                 r,
-                r->draft,
+                draft,
                 plan,
                 &plan->arena,
                 .scheduler = {scratch, &plan->arena, r->machine, .interpret = r->interpret},
-                .prologue = {scratch, r, .plan = plan}};
+                .prologue = {scratch, r, draft, .plan = plan}};
     l.resolver = (Resolver){&l.scheduler,
                             {scratch, r->bundle, r->may_compile, &plan->arena, .held = &plan->code},
                             r->strict,

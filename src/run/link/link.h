@@ -6,8 +6,7 @@
 #include "run/link/shared.h"
 
 typedef struct LinkRequest {
-    const Draft *draft;
-    const Widened *kernels; // one for each of the draft's
+    Widening *widening;     // of the draft
     Shared *shared;         // whose lock is held
     const Machine *machine; // the CPU's level
     const Bundle *bundle;   // or NULL
@@ -22,7 +21,7 @@ typedef struct LinkRequest {
 
 // NULL if a routine would have to be compiled, and may not be; nothing has been computed by then.
 // Fails with OUT_OF_RANGE if the weights do not suit the draft's shortcuts.
-Plan *link_draft(Arena *scratch, const LinkRequest *request);
+Plan *link_draft(const LinkRequest *request);
 
 // values.c: gives the plan its guards and live-outs. Returns the register of each uniform primitive
 // that a run needs.

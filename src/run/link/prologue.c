@@ -6,17 +6,24 @@
 
 #include <stdlib.h>
 
+// One of the prologue's kernels.
+typedef struct FoldKernel {
+    Lowered lowered;
+    Widened widened;
+    const Code *code; // NULL unless it has to run
+} FoldKernel;
+
 static const PrimNode *node_of(const Prologue *p, Prim prim) {
-    return prim_node(p->request->draft->g, prim);
+    return prim_node(p->draft->g, prim);
 }
 
 // Each of the prologue's kernels stores to one primitive.
 static Prim stored_by(const Prologue *p, int kernel) {
-    return p->request->draft->kernels.items[kernel].group->stores.items[0].owner;
+    return p->draft->partition->prologue.items[kernel]->stores.items[0].owner;
 }
 
 static const void *address_of_input(const Prologue *p, const PrimNode *input) {
-    return p->request->draft->region->builder.sources.items[input->source].constant->tensor->data;
+    return p->draft->region->builder.sources.items[input->source].constant->tensor->data;
 }
 
 // The plan's list is a stack, so that a failure at any point releases everything.
@@ -48,7 +55,7 @@ static int64_t recipe_of(Prologue *p, const PrimNode *node, Text *key) {
 }
 
 static void find_recipes(Prologue *p) {
-    const Draft *draft = p->request->draft;
+    const Draft *draft = p->draft;
     int count = draft->g->nodes.count;
     bool *is_needed = arena_copy(p->arena, draft->partition->is_kept, (size_t)count * sizeof(bool));
     prim_mark_operands(draft->g, is_needed);
@@ -73,12 +80,12 @@ static Text packed_key(const Prologue *p, Binding binding, const Packer *packer)
 }
 
 void prologue_begin(Prologue *p) {
-    const Draft *draft = p->request->draft;
+    const Draft *draft = p->draft;
     p->recipes = NEW(p->arena, int64_t, draft->g->nodes.count);
     p->first_kernel = NEW(p->arena, int, draft->g->nodes.count);
     p->is_asked_for = NEW(p->arena, bool, draft->g->nodes.count);
-    p->code = NEW(p->arena, const Code *, draft->kernels.count);
-    for (int i = draft->kernels.count - 1; i >= draft->partition->groups.count; i--)
+    p->kernels = NEW(p->arena, FoldKernel, draft->partition->prologue.count);
+    for (int i = draft->partition->prologue.count - 1; i >= 0; i--)
         p->first_kernel[stored_by(p, i)] = i;
     find_recipes(p);
 }
@@ -101,14 +108,15 @@ void prologue_ask(Prologue *p, Binding binding, const Packer *packer) {
 // The partitioner went from the last primitive to the first, so each kernel stands before those
 // that store its operands.
 void prologue_schedule(Prologue *p, Scheduler *scheduler) {
-    const Draft *draft = p->request->draft;
-    for (int i = draft->partition->groups.count; i < draft->kernels.count; i++) {
+    for (int i = 0; i < p->draft->partition->prologue.count; i++) {
         Prim prim = stored_by(p, i);
-        if (p->code[i] || !p->is_asked_for[prim] || is_made_already(p, value_key(p, prim)))
+        FoldKernel *fold = &p->kernels[i];
+        if (fold->code || !p->is_asked_for[prim] || is_made_already(p, value_key(p, prim)))
             continue;
-        p->code[i] =
-            schedule_on(scheduler, TENON_CPU, p->request->kernels[i].kernel, "prologue")->code;
-        EACH (const Binding, binding, draft->kernels.items[i].buffers)
+        fold->lowered = draft_prologue_kernel(p->arena, p->draft, i);
+        fold->widened = widen_kernel(p->request->widening, &fold->lowered);
+        fold->code = schedule_on(scheduler, TENON_CPU, fold->widened.kernel, "prologue")->code;
+        EACH (const Binding, binding, fold->lowered.buffers)
             p->is_asked_for[binding->prim] = true;
     }
 }
@@ -152,18 +160,18 @@ static const void *find_value(Prologue *p, Folding *f, Prim prim) {
 
 // The kernels that store a value stand together. A cat has one for each piece.
 static bool stores(const Prologue *p, int kernel, Prim prim) {
-    return kernel < p->request->draft->kernels.count && stored_by(p, kernel) == prim;
+    return kernel < p->draft->partition->prologue.count && stored_by(p, kernel) == prim;
 }
 
 static void find_operands(Prologue *p, Folding *f, Prim prim) {
     for (int i = p->first_kernel[prim]; stores(p, i, prim); i++)
-        EACH (const Binding, binding, p->request->draft->kernels.items[i].buffers)
+        EACH (const Binding, binding, p->kernels[i].lowered.buffers)
             find_value(p, f, binding->prim);
 }
 
-static void run_kernel(Prologue *p, Folding *f, int kernel) {
-    const Lowered *lowered = &p->request->draft->kernels.items[kernel];
-    const Widened *widened = &p->request->kernels[kernel];
+static void run_kernel(Prologue *p, Folding *f, const FoldKernel *fold) {
+    const Lowered *lowered = &fold->lowered;
+    const Widened *widened = &fold->widened;
     Argument *arguments = NEW(p->arena, Argument, kernel_argument_count(widened->kernel));
     Argument *argument = arguments;
     EACH (const Binding, binding, lowered->buffers)
@@ -172,14 +180,14 @@ static void run_kernel(Prologue *p, Folding *f, int kernel) {
         (argument++)->scalar = node_of(p, *scalar)->value;
     EACH (const Scalar, number, widened->arguments)
         (argument++)->scalar = *number;
-    stat_add(STAT_INTERPRETED_LAUNCHES, p->code[kernel]->is_interpreted);
-    must(CPU_TARGET.launch(p->code[kernel], arguments, &(Queue){.device = TENON_CPU}));
+    stat_add(STAT_INTERPRETED_LAUNCHES, fold->code->is_interpreted);
+    must(CPU_TARGET.launch(fold->code, arguments, &(Queue){.device = TENON_CPU}));
 }
 
 // Only a value within its limit is published, so one that is found later needs no check.
 static void compute(Prologue *p, Folding *f, Missing missing) {
     for (int i = p->first_kernel[missing.prim]; stores(p, i, missing.prim); i++)
-        run_kernel(p, f, i);
+        run_kernel(p, f, &p->kernels[i]);
     const PrimNode *node = node_of(p, missing.prim);
     if (node->limit)
         must(limit_check(limit_of(node), missing.constant->data));

@@ -9,14 +9,15 @@
 typedef struct Prologue {
     Arena *arena;
     const LinkRequest *request;
+    const Draft *draft;
     Plan *plan;
 
     // These start as zero. The arrays are by primitive.
-    int64_t *recipes;   // numbers for how each is made
-    int *first_kernel;  // of those in the draft that store it
-    bool *is_asked_for; // by a launch, or by a kernel that will run
-    const Code **code;  // by kernel of the draft, if it has been scheduled
-    Held found;         // which other plans had made, held so that they stay until the end
+    int64_t *recipes;           // numbers for how each is made
+    int *first_kernel;          // of those that store it
+    bool *is_asked_for;         // by a launch, or by a kernel that will run
+    struct FoldKernel *kernels; // by group of the prologue
+    Held found;                 // which other plans had made, held so that they stay until the end
 } Prologue;
 
 void prologue_begin(Prologue *prologue);

@@ -110,7 +110,7 @@ static Matrix pass_through_scratch(Planning *p, int side, Ref given, Ref wanted,
 // ---- The three sides ----
 
 static void use_in_place(Planning *p, int side, Ref access) {
-    p->supplies[side] = (Supply){SUPPLY_BOX, .index = kernel_instr(p->k, access)->index};
+    p->supplies[side] = box_supply(p->scheduling->kept, p->k, kernel_access(p->k, access), 0);
 }
 
 static bool find_factor(const Planning *p, int side, Matrix *matrix) {
@@ -194,16 +194,13 @@ static bool suits_blas(const Planning *p, const Gemm *g) {
 // The factors' copies, the product, and the epilogue.
 static void add_steps(Planning *p) {
     Arena *kept = p->scheduling->kept;
-    const Kernel *whole = kernel_create_like(kept, p->k);
     NestStep product = {.code = blas_schedule(p->scheduling, &p->gemm)};
     for (int side = 0; side < SIDES; side++)
         PUSH(kept, product.slice.supplies, p->supplies[side]);
     NestStep steps[] = {p->steps[A], p->steps[B], product, p->steps[C]};
-    for (int i = 0; i < COUNT_OF(steps); i++) {
-        steps[i].slice.whole = whole;
+    for (int i = 0; i < COUNT_OF(steps); i++)
         if (steps[i].code)
-            PUSH(kept, p->nest->tile_steps, steps[i]);
-    }
+            PUSH(kept, p->nest->steps[AFTER_CHUNKS], steps[i]);
 }
 
 Code *product_schedule(Scheduling *scheduling, const Kernel *k) {

@@ -30,7 +30,7 @@ enum { ROWS = 1001, COLUMNS = 40 };
 static const Draft *chain_everything(Arena *arena, const Draft *draft) {
     Chain chain = {.rows = ROWS};
     for (int i = 0; i < draft->partition->groups.count; i++) {
-        PUSH(arena, chain.members, (Member){.lowered = &draft->kernels.items[i]});
+        PUSH(arena, chain.members, (Member){&draft->kernels.items[i], .number = i});
         EACH (const Store, store, draft->kernels.items[i].group->stores)
             if (store->reason != REASON_RESULT)
                 PUSH(arena, chain.passed, store->owner);
@@ -55,14 +55,13 @@ typedef struct Trying {
 static int link_and_run(Trying *t, const Draft *draft) {
     Drafted *d = &t->drafted;
     Widener widener = {.history = &d->model->shared->history};
-    LinkRequest request = {draft,
-                           widen_draft(&d->arena, &widener, draft, t->sizing).kernels,
+    LinkRequest request = {widen_draft(&d->arena, widener, draft, t->sizing),
                            d->model->shared,
                            machine_native(),
                            .interpret = t->interpret,
                            .strict = true,
                            .may_compile = true};
-    Plan *plan = link_draft(&d->arena, &request);
+    Plan *plan = link_draft(&request);
     int packed = 0;
     EACH (const Launch, launch, plan->launches)
         for (int i = 0; i < launch->arguments.count; i++)

@@ -19,7 +19,7 @@
 static const Widened *widened(Arena *arena, const Draft *draft) {
     History history = {0};
     Sizing sizing = draft->request.policy == &FOR_EXACT_SIZES ? SIZING_EXACT : SIZING_GENERAL;
-    return widen_draft(arena, &(Widener){.history = &history}, draft, sizing).kernels;
+    return widen_draft(arena, (Widener){.history = &history}, draft, sizing)->kernels;
 }
 
 static void print_widened(const Draft *draft, Text *text) {
@@ -30,10 +30,11 @@ static void print_widened(const Draft *draft, Text *text) {
 
 static void print_schedules(const Draft *draft, Text *text) {
     Scheduler scheduler = {text->arena, text->arena, .cpu = machine_named("x86-64-v3")};
-    const ScheduledLaunch *launches =
-        schedule_launches(&scheduler, draft, widened(text->arena, draft));
-    for (int i = 0; i < draft->launches.count; i++)
-        launch_print_schedule(&launches[i], i, text);
+    const Widened *kernels = widened(text->arena, draft);
+    for (int i = 0; i < draft->launches.count; i++) {
+        ScheduledLaunch launch = schedule_launch(&scheduler, draft, kernels, i);
+        launch_print_schedule(&launch, i, text);
+    }
 }
 
 static const struct {

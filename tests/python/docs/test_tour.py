@@ -47,6 +47,7 @@ def test_the_tour_shows_the_real_dumps(tmp_path, monkeypatch):
     dumps = dumps_of("bundle.py", graph, stages="all")
     shown = {stage: texts[0] for stage, texts in dumps.items()} | {
         "graph": graph,
+        "schedule": "".join(dumps["schedule"][:2]),
         # The softmax is the last of the exact routines, and the last kernel.
         "llvm": first_of_each_kind(dumps["llvm"][3]),
         "widened": dumps["widened"][-1],

@@ -4,6 +4,7 @@ import html
 import json
 import subprocess
 
+import pytest
 import torch
 
 import tenon
@@ -147,3 +148,13 @@ def test_code_from_a_bundle_cannot_be_listed_without_llvm(tmp_path):
     command("compile", GELU, "-o", bundle)
     done = command("explain", GELU, "--code", "--strict", "--bundle", bundle, TENON_LLVM="/none")
     assert "routine 1\n" in done.stdout and "libllvm" in done.stdout
+
+
+@pytest.mark.parametrize("freeze", [True, False])
+def test_it_describes_the_widened_kernels_that_run(freeze):
+    square = tenon.parse(
+        "graph(%x : Tensor):\n  %y : Tensor = aten::mul(%x, %x)\n  return (%y)", freeze=freeze
+    )
+    for count in range(5, 9):
+        square(torch.ones(count))
+    assert ", widened" in tenon.explain(square, torch.ones(9))

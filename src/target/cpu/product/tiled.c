@@ -102,9 +102,8 @@ static void fetch_unpacked(Run *r, PanelPlace next) {
         return;
     }
     int64_t columns = next.column - tile->box.start[t->tiling.column_axis];
-    uintptr_t start =
-        (uintptr_t)box_address(t->k, t->column_access, tile->arguments, &tile->box, t->k->outer) +
-        (uintptr_t)(columns * t->column_bytes + next.step * t->step_bytes);
+    uintptr_t start = (uintptr_t)box_address(&t->columns, tile->arguments, &tile->box) +
+                      (uintptr_t)(columns * t->column_bytes + next.step * t->step_bytes);
     if (t->column_bytes < t->step_bytes)
         fetch_by_steps(r, start, t->step_bytes);
     else
@@ -158,15 +157,14 @@ static void multiply_strip(Run *r, Heights heights, int64_t vectors, char *sums)
 static void begin_run(Run *r, const Tiled *t, Tile *tile) {
     r->t = t;
     r->tile = tile;
-    r->scratch = tile->queue->scratch;
+    r->scratch = tile->locals;
     r->last_panel = (LastPanel *)(r->scratch + t->last_panel_at);
     if (tile->is_fresh)
         *r->last_panel = (LastPanel){0};
     r->steps = tile_points(tile, t->tiling.depth);
-    r->own[TILE_ROW_FACTOR].pointer =
-        t->tiling.packs_rows
-            ? r->scratch + t->rows_at
-            : box_address(t->k, t->row_access, tile->arguments, &tile->box, kernel_axes(t->k));
+    r->own[TILE_ROW_FACTOR].pointer = t->tiling.packs_rows
+                                          ? r->scratch + t->rows_at
+                                          : box_address(&t->rows, tile->arguments, &tile->box);
     r->own[TILE_DEPTH_OFFSETS].pointer = (void *)t->depth_offsets;
     r->own[TILE_DEPTH].scalar.i64 = r->steps;
     r->own[TILE_SUM_STRIDE].scalar.i64 = t->sum_stride;

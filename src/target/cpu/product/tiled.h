@@ -29,8 +29,8 @@ typedef struct Tiled {
 
     const Code *microkernels[TILE_ROWS + 1][MAX_TILE_VECTORS + 1];
     NestStep pack_panel;
-    const Access *row_access;    // unless the rows are packed
-    const Access *column_access; // if the column factor is a load
+    Supply rows;    // unless they are packed
+    Supply columns; // if that factor is a load
     // Of the row factor, for each row of a block and each step of a chunk.
     const int64_t *row_offsets;
     const int64_t *depth_offsets;

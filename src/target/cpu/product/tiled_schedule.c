@@ -88,14 +88,9 @@ static SliceRequest slicing_for(const Preparer *p, Ref given, Ref wanted) {
 static NestStep slice_step(Preparer *p, const SliceRequest *slicing, const char *role,
                            size_t locals_at) {
     Slice slice = kernel_slice(p->arena, p->scheduling->kept, p->k, slicing);
-    slice.whole = p->t->k;
     const char *name = arena_print(p->arena, "%s_%s", p->scheduling->name, role);
     return (NestStep){slice, cpu_routine(p->scheduling, name, slice.kernel, (Bytes){0}),
                       .locals_at = locals_at};
-}
-
-static const Access *kept_access(const Preparer *p, Ref load) {
-    return &p->t->k->accesses.items[kernel_instr(p->k, load)->index];
 }
 
 static void prepare_rows(Preparer *p) {
@@ -106,9 +101,10 @@ static void prepare_rows(Preparer *p) {
         append_axes(p->arena, &slicing.axes, tiling->depth);
         lay_out(&slicing, slicing.axes, 1, false, p->row_strides);
         NestStep step = slice_step(p, &slicing, "rows", p->t->rows_at);
-        PUSH(p->scheduling->kept, p->nest->chunk_steps, step);
+        PUSH(p->scheduling->kept, p->nest->steps[EACH_CHUNK], step);
     } else {
-        p->t->row_access = kept_access(p, tiling->row_factor);
+        p->t->rows = box_supply(p->scheduling->kept, p->k, kernel_access(p->k, tiling->row_factor),
+                                kernel_axes(p->k));
         EACH_AXIS (axis, kernel_axes(p->k))
             p->row_strides[axis] = kernel_stride(p->k, tiling->row_factor, axis);
     }
@@ -137,7 +133,7 @@ static void describe_columns(Preparer *p) {
     if (load == NONE)
         return;
     int size = dtype_size(kernel_dtype(k, load));
-    p->t->column_access = kept_access(p, load);
+    p->t->columns = box_supply(p->scheduling->kept, k, kernel_access(k, load), k->outer);
     p->t->column_bytes = kernel_stride(k, load, p->tiling->column_axis) * size;
     p->t->step_bytes = kernel_stride(k, load, depth.items[depth.count - 1]) * size;
     p->t->can_fetch_columns = true;
@@ -157,7 +153,7 @@ static void prepare_epilogue(Preparer *p) {
             strides);
     strides[column_axis] = 1;
     NestStep step = slice_step(p, &slicing, "epilogue", p->t->sums_at);
-    PUSH(p->scheduling->kept, p->nest->tile_steps, step);
+    PUSH(p->scheduling->kept, p->nest->steps[AFTER_CHUNKS], step);
 }
 
 // ---- Microkernels ----
@@ -209,7 +205,8 @@ static bool has_dense_depth(const Preparer *p) {
     IntArray depth = p->tiling->depth;
     if (!p->tiling->packs_rows && p->k->is_widened)
         EACH (const int, axis, depth)
-            if (!kernel_is_pinned(p->k, p->t->row_access->strides[*axis]) ||
+            if (!kernel_is_pinned(p->k,
+                                  kernel_access(p->k, p->tiling->row_factor)->strides[*axis]) ||
                 (depth.count > 1 && p->varying & AXIS_BIT(*axis)))
                 return false;
     for (int64_t step = 0; step < block_points(p->tiling, depth); step++)
@@ -255,7 +252,7 @@ static Bytes describe_packing(const Preparer *p) {
     int64_t dimension[2] = {0}; // the extent and the stride
     for (int i = 0; i < axes.count; i++) {
         int64_t extent = kernel_extent(t->k, axes.items[i]);
-        int64_t stride = t->k->slots.items[t->column_access->strides[axes.items[i]]].value;
+        int64_t stride = kernel_stride(p->k, load_of(p->k, t->tiling.column_factor), axes.items[i]);
         bool continues = i > first_of_depth && dimension[1] == extent * stride;
         bytes.length -= continues ? sizeof dimension : 0;
         dimension[0] = extent * (continues ? dimension[0] : 1);
@@ -323,7 +320,7 @@ Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tili
     prepare_microkernels(&p);
     prepare_columns(&p);
     describe_columns(&p);
-    PUSH(kept, nest->chunk_steps, (NestStep){.run = tiled_multiply, .state = t});
+    PUSH(kept, nest->steps[EACH_CHUNK], (NestStep){.run = tiled_multiply, .state = t});
     prepare_epilogue(&p);
 
     Code *code = nest_code(kept, nest);
