@@ -5,7 +5,6 @@
 #include "base/table.h"
 #include "os/locks.h"
 
-#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,11 +26,29 @@ static Entry *entry_of(void *value) {
 
 // The pointer, in a bucket or in an entry, that leads to the entry with this key. If there is none,
 // it is the NULL at the end of the chain.
-static Entry **link_to(Cache *cache, Bytes key, uint32_t hash) {
-    Entry **link = &cache->buckets[hash % CACHE_BUCKETS];
+static Entry **link_to(const Cache *cache, Bytes key, uint32_t hash) {
+    Entry **link = &cache->buckets[hash % cache->bucket_count];
     while (*link && ((*link)->hash != hash || !bytes_equal((*link)->key, key)))
         link = &(*link)->next;
     return link;
+}
+
+// Without memory for more buckets, the chains just grow longer.
+static void add_buckets(Cache *cache) {
+    size_t count = 2 * cache->bucket_count + 63;
+    Entry **buckets = (Entry **)calloc(count, sizeof(Entry *));
+    if (!buckets)
+        return;
+    for (size_t i = 0; i < cache->bucket_count; i++) {
+        for (Entry *entry = cache->buckets[i], *next; entry; entry = next) {
+            next = entry->next;
+            entry->next = buckets[entry->hash % count];
+            buckets[entry->hash % count] = entry;
+        }
+    }
+    free((void *)cache->buckets);
+    cache->buckets = buckets;
+    cache->bucket_count = count;
 }
 
 // ---- Idle entries ----
@@ -56,9 +73,9 @@ static Entry *evict(Cache *cache, size_t limit) {
     Entry *evicted = NULL;
     while (cache->idle_bytes > limit) {
         Entry *entry = cache->oldest;
-        assert(entry);
         stop_idling(cache, entry);
         *link_to(cache, entry->key, entry->hash) = entry->next;
+        cache->count--;
         entry->next = evicted;
         evicted = entry;
     }
@@ -78,7 +95,7 @@ static void destroy_all(Entry *entry) {
 void *cache_find(Cache *cache, Bytes key) {
     uint32_t hash = hash_bytes(key.data, key.length);
     lock_briefly(cache);
-    Entry *entry = *link_to(cache, key, hash);
+    Entry *entry = cache->count ? *link_to(cache, key, hash) : NULL;
     if (entry && !entry->holders++)
         stop_idling(cache, entry);
     unlock_briefly(cache);
@@ -102,10 +119,13 @@ void cache_publish(void *value, size_t bytes) {
     Entry *entry = entry_of(value);
     Cache *cache = entry->cache;
     lock_briefly(cache);
-    Entry **link = link_to(cache, entry->key, entry->hash);
-    if (!*link) {
+    if (cache->count >= cache->bucket_count)
+        add_buckets(cache);
+    Entry **link = cache->bucket_count ? link_to(cache, entry->key, entry->hash) : NULL;
+    if (link && !*link) {
         *link = entry;
         entry->bytes = sizeof(Entry) + entry->key.length + bytes;
+        cache->count++;
     }
     unlock_briefly(cache);
 }

@@ -4,16 +4,15 @@
 
 #include "base/text.h"
 
-// A lookup comes with linking a plan, so even chains of dozens of entries would go unnoticed.
-enum { CACHE_BUCKETS = 1024 };
-
 typedef struct Cache {
     size_t value_bytes;
     void (*destroy)(void *value); // must cope with one that is still all zeros
     size_t idle_limit;
 
     // These start as zero.
-    struct CacheEntry *buckets[CACHE_BUCKETS];
+    struct CacheEntry **buckets;
+    size_t bucket_count;
+    size_t count;
     struct CacheEntry *oldest; // of those that are idle
     struct CacheEntry *newest;
     size_t idle_bytes;
