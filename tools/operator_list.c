@@ -56,7 +56,7 @@ static void print_list(Arena *arena) {
 // Each line of the input is a node, as the body of a graph with these parameters. Each line of the
 // output has the effects on that node's inputs, or is "unknown".
 static void print_effects(Arena *arena) {
-    EffectFinder finder = {.arena = arena};
+    RowFinder finder = {.arena = arena};
     char line[4096];
     while (fgets(line, sizeof line, stdin)) {
         const char *text =

@@ -8,23 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-// An int may stand for a float, and anything that Tenon cannot look into for whatever is expected.
+// A value that Tenon cannot look into may stand for whatever is expected, except None.
 static unsigned accepted_kinds(const Type *type) {
-    unsigned kinds = 1U << TENON_KIND_OPAQUE;
-    switch (type->kind) {
-    case TYPE_TENSOR: return kinds | 1U << TENON_KIND_TENSOR;
-    case TYPE_NUMBER:
-    case TYPE_FLOAT: kinds |= 1U << TENON_KIND_FLOAT; // fall through
-    case TYPE_INT: kinds |= 1U << TENON_KIND_INT;     // fall through
-    case TYPE_BOOL: return kinds | 1U << TENON_KIND_BOOL;
-    case TYPE_STRING: return kinds | 1U << TENON_KIND_STRING;
-    case TYPE_NONE: return 1U << TENON_KIND_NONE;
-    case TYPE_LIST:
-    case TYPE_TUPLE: return kinds | 1U << TENON_KIND_LIST | 1U << TENON_KIND_TUPLE;
-    case TYPE_OPTIONAL: return accepted_kinds(type->items[0]) | 1U << TENON_KIND_NONE;
-    case TYPE_OTHER: break;
-    }
-    return ~0U;
+    return kinds_of_type(type) | (type->kind == TYPE_NONE ? 0 : 1U << TENON_KIND_OPAQUE);
 }
 
 static void set_up_method(tenon_model *model, tenon_model *main, const Method *method) {

@@ -12,7 +12,7 @@
 
 // Start one as `EffectSources sources = {.table.arena = arena}`. Answers live in that arena.
 typedef struct EffectSources {
-    EffectFinder table;
+    RowFinder table;
     tenon_reads_fn only_reads; // or NULL
     void *context;             // for that
 } EffectSources;

@@ -42,7 +42,7 @@ typedef struct Matcher {
     const Graph *graph;
     const Rule *rule;
     const RewriteHooks *hooks;
-    EffectFinder effects;
+    RowFinder effects;
 
     ARRAY(Site) sites;
     Fate *fates;      // by site

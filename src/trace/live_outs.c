@@ -1,3 +1,5 @@
+// Walks a traced value, and adds a live-out for each of its parts before the one for the whole. A
+// storage, a tensor or a list remembers its live-out, so it never gets a second.
 #include "trace/live_outs.h"
 
 #include "graph/graph.h"
@@ -13,8 +15,9 @@ static int add_source(LiveOuts *live_outs, int source) {
     return add(live_outs, (LiveOut){LIVE_OUT_SOURCE, .index = source});
 }
 
-// Equal results are one primitive, but must not share memory. Nor may a result be the model's own
-// folded copy.
+// The primitive to store in a new tensor. Two equal results are one primitive but must not share
+// memory, so the second is a copy. So is a folded constant, whose memory belongs to the model, and
+// a uniform primitive, which has none.
 static Prim contents_of(LiveOuts *live_outs, const Storage *storage) {
     Builder *b = live_outs->b;
     Prim version = storage->version;
@@ -31,7 +34,8 @@ static Prim contents_of(LiveOuts *live_outs, const Storage *storage) {
     return prim_copy(&b->prims, version, storage->count);
 }
 
-// The first tensor to need a storage becomes its owner, if it covers it.
+// If x covers its storage, the new allocation is x itself. Otherwise it is a flat tensor, of which
+// x will be a view.
 static void add_storage(LiveOuts *live_outs, Tensor *x) {
     Storage *storage = x->storage;
     if (storage->source != NONE) {

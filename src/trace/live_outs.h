@@ -1,6 +1,7 @@
-// LiveOuts: recipes for the run-time values that outlive a region. Following them in order rebuilds
-// the traced values with eager's aliasing: one storage becomes one allocation, and one tensor or
-// list one object.
+// A live-out is a value that is still needed after its region ends. The trace writes down how to
+// make each from the region's sources and stored primitives, and every run makes them in that
+// order. They alias as in eager: one storage becomes one allocation, and one tensor or list one
+// object.
 #pragma once
 
 #include "value/value.h"
@@ -36,6 +37,8 @@ typedef struct LiveOuts {
     Table stored; // the primitives that have a tensor already
 } LiveOuts;
 
+// The index of the value's live-out, which this adds if it is new.
 int live_out_of(LiveOuts *live_outs, Value value);
-// Adds the changes to lists that came from sources. They go last, as they may drop other sources.
+// Adds the changes to lists that came from sources. They go last, since emptying a list may free
+// items that other live-outs are made from.
 void live_outs_add_changes(LiveOuts *live_outs);

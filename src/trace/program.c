@@ -1,12 +1,11 @@
+// Flattens a Graph's nested blocks into steps, and finds the steps between which each variable
+// lives.
 #include "trace/program.h"
-
-#include <string.h>
 
 typedef struct Layouter {
     Arena *arena;
     Program *program;
-    Table names; // operator to its place in `operators` and `overloads`
-    ARRAY(const Overloads *) overloads;
+    RowFinder rows;
 } Layouter;
 
 static void lay_out_block(Layouter *l, const Block *block);
@@ -44,6 +43,8 @@ static void lay_out_if(Layouter *l, const Node *node) {
 }
 
 // Loop(trips, condition, carried...) has a block (counter, carried...) -> (condition, carried...).
+// What passes from one iteration to the next is `state`: the block's parameters, with a new
+// variable for the condition in the counter's place.
 static void lay_out_loop(Layouter *l, const Node *node) {
     const Block *body = &node->blocks.items[0];
     int counter = body->parameters.items[0];
@@ -71,14 +72,11 @@ static void lay_out_subgraph(Layouter *l, const Node *node) {
 }
 
 static void lay_out_operator(Layouter *l, const Node *node) {
-    int *place = table_place(l->arena, &l->names, node->kind, strlen(node->kind));
-    if (*place == NONE) {
-        *place = l->overloads.count;
-        PUSH(l->arena, l->overloads, operator_find(l->arena, node->kind));
+    const Overloads *overloads = operator_find(&l->rows, node->kind);
+    bool is_new = l->rows.found.count > l->program->operators.count;
+    if (is_new)
         PUSH(l->arena, l->program->operators, node->kind);
-    }
-    add_step(l, (Step){STEP_OPERATOR, node, node->inputs, node->outputs,
-                       .overloads = l->overloads.items[*place]});
+    add_step(l, (Step){STEP_OPERATOR, node, node->inputs, node->outputs, .overloads = overloads});
 }
 
 // A constant that the parser could only quote, such as a complex number, is an unknown operator.
@@ -139,7 +137,7 @@ Program *program_create(Arena *arena, const Graph *graph) {
     Program *program = NEW(arena, Program, 1);
     program->graph = graph;
     program->variable_count = graph->variables.count;
-    Layouter l = {.arena = arena, .program = program};
+    Layouter l = {arena, program, {.arena = arena}};
     lay_out_block(&l, &graph->body);
     add_step(&l, (Step){STEP_RETURN, .inputs = graph->body.results});
     find_last_uses(arena, program);

@@ -33,11 +33,11 @@ typedef struct Program {
     ARRAY(Step) steps;
     int variable_count;      // the Graph's, and one for each loop's condition
     const Datum **constants; // by variable. A constant has no step, and is never in a frame
-    // By variable: the steps from `made` to `last_use` could read it. `made` is the step after the
-    // first that sets it, and 0 for an input.
+    // By variable: its value is needed from step `made` to step `last_use`. `made` is the step
+    // after the first that sets it, and 0 for an input.
     int *made;
     int *last_use;
-    ARRAY(const char *) operators;
+    ARRAY(const char *) operators; // their names, each once
 } Program;
 
 Program *program_create(Arena *arena, const Graph *graph);

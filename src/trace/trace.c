@@ -3,9 +3,10 @@
 // uses it; the others pass through a region untouched.
 #include "trace/trace.h"
 
-// Unrolled in one region, which bounds nests of short loops.
+// The most iterations that one region unrolls in all, since short loops may be nested.
 enum { MOST_ITERATIONS = 256 };
 
+// A variable that the trace has read or set.
 typedef struct Bound {
     int variable;
     Value value;
@@ -17,11 +18,12 @@ typedef struct Tracer {
     const Program *program;
     Region *region;
     Builder *b;
-    Table places; // variable to its place in `bound`
+    int *places; // by variable: its place in `bound`, counted from 1; or 0
     ARRAY(Bound) bound;
-    int at;
-    bool has_moved;
-    int iterations;
+    int at;         // the current step
+    bool has_moved; // the region has done a step, so ending it here makes progress
+    int iterations; // unrolled so far
+    // Of the current operator, which is applied inside `attempt`.
     Values arguments;
     Values results;
 } Tracer;
@@ -30,19 +32,17 @@ static const Step *current_step(const Tracer *t) {
     return &t->program->steps.items[t->at];
 }
 
-static Bound *bind(Tracer *t, int variable, bool *is_new) {
-    int *place = table_place(t->b->arena, &t->places, &variable, sizeof variable);
-    *is_new = *place == NONE;
-    if (*is_new) {
-        *place = t->bound.count;
+static Bound *bound_of(Tracer *t, int variable) {
+    if (!t->places[variable]) {
         PUSH(t->b->arena, t->bound, (Bound){.variable = variable});
+        t->places[variable] = t->bound.count;
     }
-    return &t->bound.items[*place];
+    return &t->bound.items[t->places[variable] - 1];
 }
 
 static Value get(Tracer *t, int variable) {
-    bool is_new;
-    Bound *bound = bind(t, variable, &is_new);
+    bool is_new = !t->places[variable];
+    Bound *bound = bound_of(t, variable);
     const Datum *constant = t->program->constants[variable];
     if (is_new)
         bound->value = constant ? value_of_constant(t->b, constant)
@@ -51,8 +51,7 @@ static Value get(Tracer *t, int variable) {
 }
 
 static void set(Tracer *t, int variable, Value value) {
-    bool is_new;
-    *bind(t, variable, &is_new) = (Bound){variable, value, true};
+    *bound_of(t, variable) = (Bound){variable, value, true};
 }
 
 static Values get_all(Tracer *t, IntArray variables) {
@@ -75,7 +74,7 @@ static Prim get_number(Tracer *t, int variable, DType dtype) {
     if (!kind_is_number(value.kind))
         fail(TENON_ERROR_TYPE, "%s: expects a bool or an int, but got %s", describe_step(t),
              kind_name(value.kind));
-    return prim_apply(&t->b->prims, OP_CAST, dtype, &value.tensor->storage->version);
+    return apply_cast(t->b, value.tensor->storage->version, dtype);
 }
 
 static bool stop(Tracer *t, Exit exit, const char *reason) {
@@ -90,16 +89,18 @@ static TypeKind declared_type(const Tracer *t, int variable) {
     return t->program->graph->variables.items[variable].type->kind;
 }
 
-// Numbers have TorchScript's types, but Python's `round` gives an int: a declared type says so.
+// The rows give numbers TorchScript's types, so `round` gives a float. In a Graph that was made
+// from Python it gives an int, which the variable's declared type says.
 static Value as_declared(Tracer *t, int variable, Value value) {
     TypeKind declared = declared_type(t, variable);
     if (!kind_is_number(value.kind) || (declared != TYPE_INT && declared != TYPE_FLOAT))
         return value;
     DType dtype = declared == TYPE_INT ? TENON_INT64 : TENON_FLOAT64;
-    Prim number = prim_apply(&t->b->prims, OP_CAST, dtype, &value.tensor->storage->version);
-    return tensor_value(tensor_number(t->b, number));
+    return tensor_value(
+        tensor_number(t->b, apply_cast(t->b, value.tensor->storage->version, dtype)));
 }
 
+// With fusion off, each operator's result is stored.
 static void mark_boundary(Tracer *t, Value value) {
     if (value.kind != TENON_KIND_TENSOR)
         return;
@@ -120,12 +121,13 @@ static bool hand_to_host(Tracer *t, Status refusal, const char *why) {
 }
 
 // The operator has left no effect behind. Either the region ends before it, or the trace fails.
-static bool handle_failure(Tracer *t, Status status, Effects before) {
+static bool handle_failure(Tracer *t, Status status, Checkpoint before) {
     if (t->b->needs_data)
         return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
     if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
         return hand_to_host(t, status, tenon_last_error());
-    // Eager would have done the writes, or failed at a check, before it got here.
+    // Before this error, eager would have done the region's writes, or failed at one of its checks.
+    // So those run first, and the next region starts with the error.
     if (status != TENON_ERROR_MEMORY && (before.written || before.changed || before.checks))
         return stop(t, EXIT_CONTINUE, "it fails");
     const char *why = arena_print(t->b->arena, "%s", tenon_last_error());
@@ -139,15 +141,16 @@ static bool trace_operator(Tracer *t, const Step *step) {
     if (!step->overloads)
         return hand_to_host(t, TENON_ERROR_UNSUPPORTED, "Tenon does not have this operator");
     t->arguments = get_all(t, step->inputs);
-    Effects before = effects_so_far(t->b);
+    Checkpoint before = checkpoint(t->b);
     Status status = attempt(apply_operator, t);
     if (status != TENON_OK) {
-        undo_effects_since(t->b, before);
+        roll_back(t->b, before);
         return handle_failure(t, status, before);
     }
-    // Doing a region again would repeat its writes, so it has either those or such a shortcut.
+    // A region whose shortcut does not suit a call is run again, which would repeat its writes. So
+    // no region has both.
     if (t->b->may_be_redone && t->b->written.count && t->has_moved) {
-        undo_effects_since(t->b, before);
+        roll_back(t->b, before);
         return stop(t, EXIT_CONTINUE,
                     "a convolution that may be redone is kept apart from writes to inputs");
     }
@@ -170,14 +173,15 @@ static void move(Tracer *t, const Step *step) {
         set(t, step->outputs.items[i], values.items[i]);
 }
 
-// A long loop is one region, which starts here and is entered once for each iteration.
+// A short loop is unrolled by simply following it. At the head of any other the region ends, so its
+// body becomes a region of its own, which is entered once for each iteration.
 static bool trace_loop_head(Tracer *t, const Step *step) {
     PrimGraph *g = &t->b->prims;
     Prim counter = get_number(t, step->counter, TENON_INT64);
     Prim trips = get_number(t, step->inputs.items[0], TENON_INT64);
-    Prim is_early = prim_apply(g, OP_LT, TENON_BOOL, (Prim[]){counter, trips});
+    Prim is_early = apply_binary(t->b, OP_LT, counter, trips);
     Prim condition = get_number(t, step->inputs.items[1], TENON_BOOL);
-    Prim goes_on = prim_apply(g, OP_AND, TENON_BOOL, (Prim[]){is_early, condition});
+    Prim goes_on = apply_binary(t->b, OP_AND, is_early, condition);
     bool is_short = prim_is_fixed(g, is_early) && prim_is_fixed(g, trips) &&
                     prim_node(g, trips)->value.i64 <= LONGEST_UNROLLED &&
                     t->iterations++ < MOST_ITERATIONS;
@@ -190,8 +194,7 @@ static bool trace_loop_head(Tracer *t, const Step *step) {
 
 static void advance_counter(Tracer *t, const Step *step) {
     Prim one = int_value(t->b, 1).tensor->storage->version;
-    Prim operands[] = {get_number(t, step->counter, TENON_INT64), one};
-    Prim next = prim_apply(&t->b->prims, OP_ADD, TENON_INT64, operands);
+    Prim next = apply_binary(t->b, OP_ADD, get_number(t, step->counter, TENON_INT64), one);
     set(t, step->counter, tensor_value(tensor_number(t->b, next)));
 }
 
@@ -270,6 +273,7 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
                    .freezes = request->freeze};
     region->live_outs.b = b;
     Tracer t = {request, request->program, region, b, .at = request->start};
+    t.places = NEW(arena, int, t.program->variable_count);
     while (trace_step(&t))
         t.has_moved = true;
     region->end = t.at;

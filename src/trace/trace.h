@@ -12,7 +12,7 @@ typedef struct TraceRequest {
     DType default_float;
     bool fuse;
     bool has_host; // to which steps may be handed
-    bool strict;   // which is why there is none, for messages
+    bool strict;   // strict mode forbids using the host, which messages then say
     // Something that the region writes shares memory with another source. The region then ends at
     // its first write, and whatever follows reads memory afresh.
     bool inputs_overlap;
@@ -29,7 +29,7 @@ typedef enum Exit {
     EXIT_HOST      // after the host has run the step
 } Exit;
 
-// A variable takes a live-out, or with NONE is dropped.
+// When the region ends, this variable of the frame gets the live-out, or with NONE is released.
 typedef struct Assignment {
     int variable;
     int live_out;
@@ -48,5 +48,5 @@ typedef struct Region {
 
 // Fails as eager would, with the node's place before the message.
 Region *trace_region(Arena *arena, const TraceRequest *request);
-// After a pass has replaced the graph: `moved` says where each primitive went. NULL is no change.
+// For a pass that has replaced the graph. `moved` says where each primitive went; NULL if none did.
 void region_renumber(Region *region, const Prim *moved);

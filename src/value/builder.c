@@ -1,3 +1,4 @@
+// Decisions, and undoing what a failed operator did.
 #include "value/builder.h"
 
 #include "value/tensor.h"
@@ -8,12 +9,21 @@ Scalar decide(Builder *b, Prim uniform) {
     return prim_node(&b->prims, uniform)->value;
 }
 
-Effects effects_so_far(const Builder *b) {
-    return (Effects){b->writes.count, b->written.count, b->changed.count, b->checks.count};
+Prim apply_binary(Builder *b, Op op, Prim left, Prim right) {
+    DType dtype = op_is_comparison(op) ? TENON_BOOL : prim_dtype(&b->prims, left);
+    return prim_apply(&b->prims, op, dtype, (Prim[]){left, right});
+}
+
+Prim apply_cast(Builder *b, Prim prim, DType dtype) {
+    return prim_apply(&b->prims, OP_CAST, dtype, &prim);
+}
+
+Checkpoint checkpoint(const Builder *b) {
+    return (Checkpoint){b->writes.count, b->written.count, b->changed.count, b->checks.count};
 }
 
 // A list is changed only as an operator's last act, so that never needs undoing.
-void undo_effects_since(Builder *b, Effects before) {
+void roll_back(Builder *b, Checkpoint before) {
     while (b->writes.count > before.writes) {
         Write write = b->writes.items[--b->writes.count];
         write.storage->version = write.replaced;
@@ -21,4 +31,9 @@ void undo_effects_since(Builder *b, Effects before) {
     while (b->written.count > before.written)
         b->sources.items[b->written.items[--b->written.count]->source].is_written = false;
     b->checks.count = before.checks;
+}
+
+void leave_to_host_libraries(const Builder *b) {
+    if (b->prims.traits_of(b->prims.device)->prefers_host_libraries && b->has_host)
+        unsupported("on a GPU this operator is the host's, where there is one");
 }

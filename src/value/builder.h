@@ -1,27 +1,30 @@
-// The record of one trace: the primitives that it made, and what it assumed about its inputs.
+// The record of one trace: the primitives that it made, and what it assumed about its inputs. Those
+// assumptions, its sources and its decisions, become the guards of the plan.
 #pragma once
 
 #include "base/datum/datum.h"
 #include "prim/prim.h"
 
-// A run-time value that the trace read, and what a later call must have there to use the same plan.
-// Of a number only the kind matters, and of a tensor never the address.
+// A source is a value of the running call that the trace has read: a variable, a constant, or an
+// item of another source. This says where to find it, and what a later call must have there to use
+// the same plan. Of a number only the kind matters, and of a tensor never the address.
 typedef struct Source {
-    int parent;            // the list or tuple that holds it, or NONE
-    int index;             // its place there, or else its variable
-    Prim position;         // its place there, if that is a run-time scalar; or NONE
-    const Datum *constant; // a constant of the Graph, found here instead
+    int parent;            // the source that it is an item of, or NONE
+    int index;             // its place in the parent, or with no parent its variable
+    Prim position;         // its place in the parent, if that is a run-time scalar; or NONE
+    const Datum *constant; // if it is a constant of the Graph, which needs no place
     Kind kind;
     Device device;
     DType dtype;
     const Layout *layout;
     int64_t bytes; // that a tensor spans
     const char *string;
-    int count; // of a list, once that has been read; or NONE
+    int count; // of a list's items, once they have been read; or NONE
     bool is_written;
-    bool is_address; // it repeats a tensor's source, and its scalar is where that tensor starts
+    bool is_address; // it names a tensor a second time, to read where that starts as a scalar
 } Source;
 
+// A write gave the storage a new version.
 typedef struct Write {
     struct Storage *storage;
     Prim replaced;
@@ -36,8 +39,8 @@ typedef struct Builtin {
     int64_t settings[BUILTIN_SETTINGS]; // what the trace decided of its other arguments
     int inputs[BUILTIN_OPERANDS];       // where its operands are among the node's, or NONE
     bool draws;                         // random numbers
-    // It sees its operands on the CPU, unless it does not look into them. Its results then go back
-    // where those were, unless it moves them.
+    // The function runs on the CPU. So operands are copied there, unless it `ignores_elements`.
+    // Results go to the operands' device, or if it `moves` them, to `destination`.
     bool ignores_elements;
     bool moves;
     Device destination;
@@ -47,13 +50,13 @@ typedef struct Builder {
     Arena *arena;
     PrimGraph prims;
     ARRAY(Source) sources;
-    ARRAY(const Datum *) samples; // what each source is in the call being traced
-    IntArray decisions;           // uniform primitives that must have the value they have now
-    IntArray checks;
-    Table check_places;              // by what is checked
+    ARRAY(const Datum *) samples;    // what each source is in the call being traced
+    IntArray decisions;              // uniform primitives that must have the value they have now
+    IntArray checks;                 // primitives that make a run fail
+    Table check_places;              // in `checks`, by the condition
     ARRAY(Write) writes;             // all of them, so that they can be undone
-    ARRAY(struct Storage *) written; // of sources
-    ARRAY(struct List *) changed;    // likewise
+    ARRAY(struct Storage *) written; // the storages of sources that have been written
+    ARRAY(struct List *) changed;    // the lists from sources that have been changed
     DType default_float;
     bool uses_keywords;  // as the Graph says
     bool has_host;       // to which steps may be handed
@@ -61,23 +64,34 @@ typedef struct Builder {
     bool freezes;        // the Graph's constants
     bool may_be_redone;  // it takes, or could take, a shortcut that suits only some calls
     int64_t walked;      // see spend_on_walk
-    bool needs_data;     // the failure under way only asks for the region to end first
-    Builtin builtin;     // or for this to run the operator
+    // Before a lowering gives up, it may set one of these to say what should happen instead.
+    bool needs_data; // end the region, and trace the operator again once its operands exist
+    Builtin builtin; // run this function
 } Builder;
 
-// The value of a uniform primitive. The plan will serve only calls in which it is the same.
+// The value that a uniform primitive has in the call being traced. Reading it is a decision: the
+// plan will serve only calls in which it is the same.
 Scalar decide(Builder *b, Prim uniform);
 
-// The effects of a trace so far. An operator that fails part of the way must leave none of its own.
-typedef struct Effects {
+// For lowerings that work on primitives. The operands have one dtype.
+Prim apply_binary(Builder *b, Op op, Prim left, Prim right);
+Prim apply_cast(Builder *b, Prim prim, DType dtype);
+
+// An operator that fails part of the way must leave no write or check behind. So the tracer notes
+// how long these lists of the Builder are before each operator, and rolls back if it fails.
+typedef struct Checkpoint {
     int writes;
     int written;
     int changed;
     int checks;
-} Effects;
+} Checkpoint;
 
-Effects effects_so_far(const Builder *b);
-void undo_effects_since(Builder *b, Effects before);
+Checkpoint checkpoint(const Builder *b);
+void roll_back(Builder *b, Checkpoint before);
+
+// For an operator that the host's libraries do better on some devices (prim/traits.h). Gives up on
+// those, if there is a host.
+void leave_to_host_libraries(const Builder *b);
 
 // Gives up on the operator, which the host may then run.
 #define unsupported(...) fail(TENON_ERROR_UNSUPPORTED, __VA_ARGS__)

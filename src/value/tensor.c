@@ -1,3 +1,5 @@
+// Reading a tensor makes a view primitive of its storage's version, and writing one makes an
+// update.
 #include "value/tensor.h"
 
 // Stands for the elements of an empty tensor.
@@ -23,18 +25,22 @@ Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout) {
     return create(b, elements, layout, NONE);
 }
 
-Tensor *tensor_of_source(Builder *b, int source, bool is_frozen) {
+static Prim elements_of_source(Builder *b, int source, bool is_constant) {
     const TensorObject *sample = b->samples.items[source]->tensor;
     int64_t span = layout_span(&sample->layout);
-    // Traced files do their arithmetic on sizes with such constants, which must not end a region.
-    if (is_frozen && span == 1 && sample->device == TENON_CPU)
-        return create(
-            b, prim_fixed(&b->prims, sample->dtype, scalar_load(sample->dtype, sample->data, 0)),
-            &sample->layout, source);
-    Prim memory = span ? prim_input(&b->prims, sample->device, sample->dtype, source, span,
-                                    is_frozen && b->freezes)
-                       : nothing(b, sample->dtype);
-    return create(b, memory, &sample->layout, source);
+    if (!span)
+        return nothing(b, sample->dtype);
+    // Traced files compute sizes with constants of one element. As uniform primitives those can be
+    // read at once, where reading a tensor would end the region.
+    if (is_constant && span == 1 && sample->device == TENON_CPU)
+        return prim_fixed(&b->prims, sample->dtype, scalar_load(sample->dtype, sample->data, 0));
+    return prim_input(&b->prims, sample->device, sample->dtype, source, span,
+                      is_constant && b->freezes);
+}
+
+Tensor *tensor_of_source(Builder *b, int source, bool is_constant) {
+    const Layout *layout = &b->samples.items[source]->tensor->layout;
+    return create(b, elements_of_source(b, source, is_constant), layout, source);
 }
 
 Tensor *tensor_number(Builder *b, Prim uniform) {
@@ -64,6 +70,7 @@ Layout broadcast_layout(const Layout *layout, int rank, const int64_t *sizes) {
     return wide;
 }
 
+// x's view, broadcast to the sizes of `like`, and with its dimensions in the order of that memory.
 static View view_in_order_of(const Tensor *x, const Layout *like) {
     int order[MAX_RANK];
     layout_memory_order(like, order);
@@ -104,9 +111,11 @@ Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout) {
 
 // It cannot if each stride steps over all the dimensions inside it.
 bool tensor_may_overlap_itself(const Tensor *x) {
+    if (!count_of(x))
+        return false;
     Layout in_memory_order = view_in_order_of(x, layout_of(x)).layout;
     int64_t span = 1;
-    for (int d = in_memory_order.rank - 1; d >= 0 && count_of(x); d--) {
+    for (int d = in_memory_order.rank - 1; d >= 0; d--) {
         if (in_memory_order.sizes[d] > 1 && in_memory_order.strides[d] < span)
             return true;
         span += (in_memory_order.sizes[d] - 1) * in_memory_order.strides[d];
@@ -148,7 +157,7 @@ void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op) {
     if (count_of(x) == 0)
         return;
     Storage *storage = x->storage;
-    Layout in_order = layout_row_major(rank_of(x), sizes_of(x));
+    Layout in_order = row_major_like(x);
     Prim elements = tensor_read(b, value, &in_order);
     note_write(b, storage);
     storage->version = prim_scatter(&b->prims, op, storage->version, storage->count, elements,
@@ -167,7 +176,8 @@ Tensor *storage_address(Builder *b, const Storage *storage) {
     return tensor_number(b, prim_scalar(&b->prims, TENON_INT64, b->sources.count - 1, address));
 }
 
-// As a uniform primitive.
+// As a uniform primitive. The only element of an input can be read before the plan runs, like a
+// number. One that the region computes cannot, so the region has to end first.
 static Prim only_element(Builder *b, const Tensor *x) {
     if (prim_is_uniform(&b->prims, x->storage->version))
         return x->storage->version;
@@ -192,9 +202,7 @@ Tensor *tensor_item(Builder *b, const Tensor *x) {
     if (count_of(x) != 1)
         invalid("a tensor with %lld elements cannot be converted to a number",
                 (long long)count_of(x));
-    Prim element = only_element(b, x);
-    DType dtype = kind_dtype(dtype_kind(x->dtype));
-    return tensor_number(b, prim_apply(&b->prims, OP_CAST, dtype, &element));
+    return tensor_number(b, apply_cast(b, only_element(b, x), kind_dtype(dtype_kind(x->dtype))));
 }
 
 Tensor *tensor_as_scalar(Builder *b, const Tensor *x) {

@@ -1,6 +1,7 @@
-// A traced tensor is a view of a version of a storage. Its layout is eager's, though its storage
-// may never exist. A write gives the storage a new version, which every view of it then sees;
-// primitives themselves never change.
+// Tensors as the tracer sees them. A tensor is a view of a storage, with eager's sizes and strides,
+// even if the storage is fused away and never exists. A storage's elements are one primitive, its
+// version. Primitives never change, so a write gives the storage a new version, which every view of
+// it then sees.
 #pragma once
 
 #include "value/builder.h"
@@ -17,9 +18,9 @@ typedef struct Tensor {
     Storage *storage;
     DType dtype;
     View view;
-    Prim shifts[MAX_SHIFTS];
-    bool is_number; // an int, float or bool: no dimensions, and the least say in promotion
-    int source;     // if it is that very tensor, or NONE
+    Prim shifts[MAX_SHIFTS]; // the run-time position for each of the view's shifts
+    bool is_number;          // it is an int, a float or a bool, and not a tensor with no dimensions
+    int source;              // if it is that source itself, and not a view of it; or NONE
     int live_out;
 } Tensor;
 
@@ -39,30 +40,43 @@ static inline const int64_t *sizes_of(const Tensor *x) {
     return x->view.layout.sizes;
 }
 
+// The last dimension is 1 from the end.
+static inline int64_t size_from_end(const Tensor *x, int back) {
+    return sizes_of(x)[rank_of(x) - back];
+}
+
+static inline bool same_sizes(const Tensor *x, const Tensor *y) {
+    return layout_same_sizes(&x->view.layout, &y->view.layout);
+}
+
+static inline Layout row_major_like(const Tensor *x) {
+    return layout_row_major(x->view.layout.rank, x->view.layout.sizes);
+}
+
 static inline int64_t count_of(const Tensor *x) {
     return layout_count(&x->view.layout);
 }
 
-// A tensor with a storage of its own, on the device of the operator being traced. That is the only
-// one whose elements can be read or written. `layout` is dense, and `elements` are in its memory's
-// order.
+// A tensor with a storage of its own, on the device of the operator being traced. `layout` is
+// dense, and `elements` are in its memory's order.
 Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout);
-Tensor *tensor_of_source(Builder *b, int source, bool is_frozen);
+Tensor *tensor_of_source(Builder *b, int source, bool is_constant);
 Tensor *tensor_number(Builder *b, Prim uniform);
 // Another view of x's storage, starting `offset` elements after x.
 Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t offset);
 
-// Gives up unless x is there. Eager accepts some mixtures, such as indices on the CPU, so the host
-// has the last word.
+// Gives up unless x is on the operator's device, the only one whose elements can be read or
+// written. Eager accepts some mixtures, such as indices on the CPU, so the host may still try.
 void require_own_device(Builder *b, const Tensor *x);
 // x's elements, broadcast to the sizes of `like`, in the order of its memory.
 Prim tensor_read(Builder *b, const Tensor *x, const Layout *like);
-// False if its strides show that no two elements are one.
+// False if its strides show that no two elements share a place in memory.
 bool tensor_may_overlap_itself(const Tensor *x);
 // `value` has x's dtype, and broadcasts to its sizes.
 void tensor_write(Builder *b, Tensor *x, const Tensor *value);
-// The same for an x whose elements may repeat: along the dimensions whose stride is zero, where its
-// shifts alone place them. Writes are in row-major order, and combine by `op` as in prim_scatter.
+// The same for an x that may name an element many times: it has dimensions whose stride is zero,
+// and along which only its shifts move. Writes are in row-major order, and combine by `op` as in
+// prim_scatter.
 void tensor_scatter(Builder *b, Tensor *x, const Tensor *value, Op op);
 // A tensor with x's values and this dense layout, whose elements are still computed in the order of
 // x's memory: see prim_reorder.

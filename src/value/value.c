@@ -1,3 +1,5 @@
+// Turns the values of the running call into traced ones, recording a source for each, and keeps the
+// items of lists.
 #include "value/value.h"
 
 #include "graph/graph.h"
@@ -6,7 +8,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-// A few doublings would otherwise let a short program take all memory, or all day, to trace.
+// A short program that keeps doubling a list could otherwise take all memory, or all day, to trace.
 enum { LONGEST_LIST = 1 << 20, MOST_WALKED = 1 << 25 };
 // An item of a constant takes memory as well as time, so it counts as this many.
 enum { WALKED_PER_CONSTANT = 16 };
@@ -110,12 +112,7 @@ Values list_items(Builder *b, List *list) {
     return items;
 }
 
-static Prim apply(Builder *b, Op op, Prim left, Prim right) {
-    DType dtype = op_is_comparison(op) ? TENON_BOOL : prim_dtype(&b->prims, left);
-    return prim_apply(&b->prims, op, dtype, (Prim[]){left, right});
-}
-
-// The length that a list had in its source, as a run-time scalar, if it can stay closed; or NONE.
+// For a long list, the length that it has in its source, as a run-time scalar. Otherwise NONE.
 static Prim long_length(Builder *b, const List *list) {
     if (!list->is_closed)
         return NONE;
@@ -123,7 +120,7 @@ static Prim long_length(Builder *b, const List *list) {
     Prim length = prim_scalar(&b->prims, TENON_INT64, list->source, count);
     if (count.i64 <= LONGEST_UNROLLED)
         return NONE;
-    decide(b, apply(b, OP_LT, prim_size(&b->prims, LONGEST_UNROLLED), length));
+    decide(b, apply_binary(b, OP_LT, prim_size(&b->prims, LONGEST_UNROLLED), length));
     return length;
 }
 
@@ -136,7 +133,7 @@ Value list_length(Builder *b, List *list) {
     if (length == NONE)
         return size_value(b, list_items(b, list).count);
     if (list->items.count)
-        length = apply(b, OP_ADD, length, prim_size(&b->prims, list->items.count));
+        length = apply_binary(b, OP_ADD, length, prim_size(&b->prims, list->items.count));
     return tensor_value(tensor_number(b, length));
 }
 
@@ -144,11 +141,12 @@ Prim list_position(Builder *b, List *list, const Tensor *index) {
     Prim length = list_length(b, list).tensor->storage->version;
     Prim given = index->storage->version;
     Prim zero = prim_size(&b->prims, 0);
-    Prim choices[] = {apply(b, OP_LT, given, zero), apply(b, OP_ADD, given, length), given};
+    Prim choices[] = {apply_binary(b, OP_LT, given, zero), apply_binary(b, OP_ADD, given, length),
+                      given};
     Prim position = prim_apply(&b->prims, OP_WHERE, TENON_INT64, choices);
-    if (!decide(b, apply(b, OP_AND, apply(b, OP_LE, zero, position),
-                         apply(b, OP_LT, position, length)))
-             .truth)
+    Prim fits = apply_binary(b, OP_AND, apply_binary(b, OP_LE, zero, position),
+                             apply_binary(b, OP_LT, position, length));
+    if (!decide(b, fits).truth)
         fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for %" PRId64 " items",
              decide(b, given).i64, decide(b, length).i64);
     return position;
@@ -159,8 +157,8 @@ Value list_item(Builder *b, List *list, const Tensor *index) {
     if (!list->is_closed)
         return list->items.items[decide(b, position).i64];
     Prim length = long_length(b, list);
-    if (list->items.count && decide(b, apply(b, OP_LE, length, position)).truth)
-        return list->items.items[decide(b, apply(b, OP_SUB, position, length)).i64];
+    if (list->items.count && decide(b, apply_binary(b, OP_LE, length, position)).truth)
+        return list->items.items[decide(b, apply_binary(b, OP_SUB, position, length)).i64];
     const ListObject *sample = b->samples.items[list->source]->list;
     return read_source(b, (Source){list->source, .position = position},
                        &sample->items[prim_node(&b->prims, position)->value.i64]);
@@ -222,7 +220,7 @@ double decide_float(Builder *b, const Tensor *number) {
 }
 
 bool decide_truth(Builder *b, const Tensor *number) {
-    return decide(b, prim_apply(&b->prims, OP_CAST, TENON_BOOL, &number->storage->version)).truth;
+    return decide(b, apply_cast(b, number->storage->version, TENON_BOOL)).truth;
 }
 
 bool is_fixed(const Builder *b, const Tensor *number) {

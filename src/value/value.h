@@ -21,8 +21,9 @@ typedef struct Value {
 
 typedef ARRAY(Value) Values;
 
-// A list that comes from a source stays closed until all of it is read, and holds only what has
-// been appended to it. So a loop that collects results, or walks a long list, has one plan.
+// Reading the items of a list that comes from a source ties the plan to its length. So such a list
+// stays closed until all of it is needed, and meanwhile `items` has only what has been appended. A
+// loop that collects results, or walks a long list, then has one plan.
 typedef struct List {
     Values items;
     int source; // or NONE
@@ -39,14 +40,15 @@ Value tensor_value(Tensor *x);
 Value number_value(Builder *b, Kind kind, Scalar number);
 Value bool_value(Builder *b, bool truth);
 Value int_value(Builder *b, int64_t number);
-// An int that came from a shape.
+// An int that came from a shape. Kernels get it as an argument, so that other shapes can share
+// them.
 Value size_value(Builder *b, int64_t size);
 // An empty list or tuple.
 Value sequence_value(Builder *b, Kind kind);
 
 // The items, for reading.
 Values list_items(Builder *b, List *list);
-// Whether it is too long to be read whole, and has not been.
+// Whether it is closed, and has more than LONGEST_UNROLLED items.
 bool list_is_long(Builder *b, const List *list);
 // These leave a long list closed. An index may count from the end, and fails if it is out of range.
 Value list_length(Builder *b, List *list);

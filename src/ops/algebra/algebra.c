@@ -1,4 +1,5 @@
-// Elementwise operations, copies and views. The rest of the vocabulary is in algebra_*.c.
+// Elementwise operations, copies and views. An operation chooses its result's layout as eager does,
+// reads each operand in that order, and applies one primitive. A view only changes a layout.
 #include "ops/algebra/algebra.h"
 
 #include <math.h>
@@ -17,6 +18,10 @@ Tensor *size_constant(Builder *b, const Tensor *like, int64_t size) {
     return cast(b, size_value(b, size).tensor, like->dtype);
 }
 
+Tensor *identity_of(Builder *b, Op op, DType dtype) {
+    return tensor_number(b, prim_constant(&b->prims, dtype, op_identity(op, dtype)));
+}
+
 Tensor *iota(Builder *b, int64_t size, int dim, int rank) {
     int64_t sizes[MAX_RANK];
     for (int d = 0; d < rank; d++)
@@ -25,23 +30,25 @@ Tensor *iota(Builder *b, int64_t size, int dim, int rank) {
     return tensor_create(b, prim_iota(&b->prims, max_int(size, 1)), &layout);
 }
 
-// There are MAX_ARITY operands, of which those that the operation does not take are NULL.
-static Tensor *apply(Builder *b, Op op, DType dtype, Tensor *const *operands,
-                     const Layout *layout) {
+Tensor *numbered(Builder *b, Layout sizes) {
+    return reshape(b, iota(b, layout_count(&sizes), 0, 1), sizes);
+}
+
+// `operands` has as many as the operation takes.
+static Tensor *apply(Builder *b, Op op, DType dtype, Tensor *const *operands, Layout layout) {
     Prim elements[MAX_ARITY] = {0};
     bool is_number = true;
-    for (int i = 0; i < MAX_ARITY && operands[i]; i++) {
-        elements[i] = tensor_read(b, operands[i], layout);
+    for (int i = 0; i < op_arity(op); i++) {
+        elements[i] = tensor_read(b, operands[i], &layout);
         is_number &= operands[i]->is_number;
     }
-    Tensor *result = tensor_create(b, prim_apply(&b->prims, op, dtype, elements), layout);
+    Tensor *result = tensor_create(b, prim_apply(&b->prims, op, dtype, elements), &layout);
     result->is_number = is_number;
     return result;
 }
 
 static Tensor *elementwise(Builder *b, Op op, DType dtype, Tensor *const *operands) {
-    Layout layout = elementwise_layout(b, operands, op_arity(op));
-    return apply(b, op, dtype, operands, &layout);
+    return apply(b, op, dtype, operands, elementwise_layout(b, operands, op_arity(op)));
 }
 
 Tensor *unary(Builder *b, Op op, Tensor *x) {
@@ -57,12 +64,48 @@ Tensor *with_constant(Builder *b, Op op, Tensor *x, double number) {
     return binary(b, op, x, constant(b, x, number));
 }
 
+Tensor *with_size(Builder *b, Op op, Tensor *x, int64_t size) {
+    return binary(b, op, x, size_constant(b, x, size));
+}
+
 Tensor *one_minus(Builder *b, Tensor *x) {
     return binary(b, OP_SUB, constant(b, x, 1), x);
 }
 
+Tensor *reciprocal(Builder *b, Tensor *x) {
+    return binary(b, OP_DIV, constant(b, x, 1), x);
+}
+
+Tensor *is_positive(Builder *b, Tensor *x) {
+    return binary(b, OP_LT, constant(b, x, 0), x);
+}
+
+Tensor *is_at_least(Builder *b, Tensor *x, double number) {
+    return binary(b, OP_LE, constant(b, x, number), x);
+}
+
+Tensor *is_between(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+    return binary(b, OP_AND, binary(b, OP_LE, low, x), binary(b, OP_LE, x, high));
+}
+
+Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+    return binary(b, OP_MIN, binary(b, OP_MAX, x, low), high);
+}
+
+Tensor *clamp_index(Builder *b, Tensor *index, int64_t size) {
+    return clamp(b, index, constant(b, index, 0), size_constant(b, index, size - 1));
+}
+
 Tensor *where(Builder *b, Tensor *condition, Tensor *x, Tensor *y) {
     return elementwise(b, OP_WHERE, x->dtype, (Tensor *[]){condition, x, y});
+}
+
+Tensor *zero_where(Builder *b, Tensor *condition, Tensor *x) {
+    return where(b, condition, constant(b, x, 0), x);
+}
+
+Tensor *only_where(Builder *b, Tensor *condition, Tensor *x) {
+    return where(b, condition, x, constant(b, x, 0));
 }
 
 Tensor *multiply_add(Builder *b, Tensor *x, Tensor *y, Tensor *z) {
@@ -72,10 +115,8 @@ Tensor *multiply_add(Builder *b, Tensor *x, Tensor *y, Tensor *z) {
 }
 
 Tensor *cast(Builder *b, Tensor *x, DType dtype) {
-    if (x->dtype == dtype)
-        return x;
-    Layout layout = layout_in_format(layout_of(x), FORMAT_PRESERVE);
-    return apply(b, OP_CAST, dtype, (Tensor *[MAX_ARITY]){x}, &layout);
+    return x->dtype == dtype ? x
+                             : apply(b, OP_CAST, dtype, (Tensor *[MAX_ARITY]){x}, layout_like(x));
 }
 
 Tensor *bitcast(Builder *b, Tensor *x, DType dtype) {
@@ -90,14 +131,14 @@ Tensor *round_to(Builder *b, Tensor *x, DType dtype) {
     return widen(b, cast(b, x, dtype));
 }
 
-// Floats keep infinities and NaN. An int may wrap once into uint8, so -1 is 255.
+// Whether eager would refuse to convert the number. A float dtype takes infinities and NaN. An int
+// may wrap once into uint8, so -1 is 255.
 static Tensor *overflows(Builder *b, Tensor *number, DType dtype) {
     Tensor *value = cast(b, number, TENON_FLOAT64);
     bool wraps = dtype == TENON_UINT8 && dtype_is_integer(number->dtype);
     Tensor *lowest = constant(b, value, wraps ? -dtype_highest(dtype) : dtype_lowest(dtype));
-    Tensor *fits = binary(b, OP_AND, binary(b, OP_LE, lowest, value),
-                          with_constant(b, OP_LE, value, dtype_highest(dtype)));
-    Tensor *outside = unary(b, OP_NOT, fits);
+    Tensor *highest = constant(b, value, dtype_highest(dtype));
+    Tensor *outside = unary(b, OP_NOT, is_between(b, value, lowest, highest));
     if (!dtype_is_float(dtype))
         return outside;
     return binary(b, OP_AND, outside, with_constant(b, OP_LT, unary(b, OP_ABS, value), INFINITY));
@@ -118,18 +159,24 @@ Tensor *checked_cast(Builder *b, Tensor *x, DType dtype) {
     return cast(b, x, dtype);
 }
 
-Tensor *copy_as(Builder *b, const Tensor *x, const Layout *layout) {
-    return tensor_create(b, tensor_read(b, x, layout), layout);
+Tensor *copy_as(Builder *b, const Tensor *x, Layout layout) {
+    return tensor_create(b, tensor_read(b, x, &layout), &layout);
+}
+
+Tensor *zeros(Builder *b, const Tensor *like, Layout layout) {
+    return copy_as(b, constant(b, like, 0), layout);
+}
+
+Tensor *finish_as(Builder *b, Tensor *x, DType dtype, Layout layout) {
+    return copy_as(b, cast(b, x, dtype), layout);
 }
 
 Tensor *copy_in_format(Builder *b, Tensor *x, DType dtype, MemoryFormat format) {
-    Layout layout = layout_in_format(layout_of(x), format);
-    return copy_as(b, cast(b, x, dtype), &layout);
+    return finish_as(b, x, dtype, layout_in_format(layout_of(x), format));
 }
 
 Tensor *finish(Builder *b, Tensor *x, DType dtype) {
-    Layout layout = layout_row_major(rank_of(x), sizes_of(x));
-    return copy_as(b, cast(b, x, dtype), &layout);
+    return finish_as(b, x, dtype, row_major_like(x));
 }
 
 Tensor *permute(Builder *b, Tensor *x, const int *order) {
@@ -140,12 +187,14 @@ Tensor *permute(Builder *b, Tensor *x, const int *order) {
 Tensor *transpose(Builder *b, Tensor *x, int first, int second) {
     int order[MAX_RANK];
     for (int d = 0; d < MAX_RANK; d++)
-        order[d] = d == first ? second : d == second ? first : d;
+        order[d] = d;
+    order[first] = second;
+    order[second] = first;
     return permute(b, x, order);
 }
 
-Tensor *expand(Builder *b, Tensor *x, const Layout *sizes) {
-    Layout layout = broadcast_layout(layout_of(x), sizes->rank, sizes->sizes);
+Tensor *expand(Builder *b, Tensor *x, Layout sizes) {
+    Layout layout = broadcast_layout(layout_of(x), sizes.rank, sizes.sizes);
     return tensor_view(b, x, &layout, 0);
 }
 
@@ -154,14 +203,22 @@ Tensor *unsqueeze(Builder *b, Tensor *x, int dim) {
     return tensor_view(b, x, &layout, 0);
 }
 
+Tensor *insert_dim(Builder *b, Tensor *x, int dim, int64_t size) {
+    Layout layout = layout_with_dimension(layout_of(x), dim);
+    layout.sizes[dim] = size;
+    layout.strides[dim] = 0;
+    return tensor_view(b, x, &layout, 0);
+}
+
+Tensor *placed_at(Builder *b, Tensor *x, int place, int rank) {
+    Layout sizes = {.rank = rank};
+    for (int d = 0; d < rank; d++)
+        sizes.sizes[d] = d >= place && d - place < rank_of(x) ? sizes_of(x)[d - place] : 1;
+    return reshape(b, x, sizes);
+}
+
 Tensor *drop_dims(Builder *b, Tensor *x, DimSet dims) {
-    Layout layout = {0};
-    for (int d = 0; d < rank_of(x); d++) {
-        if (dims & DIM_BIT(d))
-            continue;
-        layout.sizes[layout.rank] = sizes_of(x)[d];
-        layout.strides[layout.rank++] = layout_of(x)->strides[d];
-    }
+    Layout layout = layout_without(layout_of(x), dims);
     return tensor_view(b, x, &layout, 0);
 }
 
@@ -171,14 +228,13 @@ Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length) {
     return tensor_view(b, x, &layout, start * layout.strides[dim]);
 }
 
-Tensor *reshape(Builder *b, Tensor *x, const Layout *sizes) {
-    Layout layout = *sizes;
-    if (restride(layout_of(x), &layout))
-        return tensor_view(b, x, &layout, 0);
-    layout = layout_row_major(sizes->rank, sizes->sizes);
-    return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
+Tensor *reshape(Builder *b, Tensor *x, Layout sizes) {
+    if (restride(layout_of(x), &sizes))
+        return tensor_view(b, x, &sizes, 0);
+    sizes = layout_row_major(sizes.rank, sizes.sizes);
+    return tensor_view(b, finish(b, x, x->dtype), &sizes, 0);
 }
 
 Tensor *flatten(Builder *b, Tensor *x) {
-    return reshape(b, x, &(Layout){1, {count_of(x)}, {1}});
+    return reshape(b, x, (Layout){1, {count_of(x)}, {1}});
 }

@@ -2,12 +2,13 @@
 #include "ops/algebra/algebra.h"
 
 static Prim in_row_major_order(Builder *b, const Tensor *x) {
-    Layout layout = layout_row_major(rank_of(x), sizes_of(x));
+    Layout layout = row_major_like(x);
     return tensor_read(b, x, &layout);
 }
 
-// A product with a vector is bound by reading the matrix. If its results are too few for a device
-// with many threads, it is therefore a reduction, which can be done in pieces. NULL for any other.
+// The speed of a matrix times a vector depends on how fast the matrix is read. If there are too few
+// results to give every thread of the device one, the product becomes a reduction, since that can
+// be done in pieces. NULL for any other product.
 static Tensor *as_reduction(Builder *b, Tensor *left, Tensor *right, Contraction sizes,
                             int64_t count, int64_t length) {
     const Tensor *matrix = sizes.rows == 1 ? right : left;
@@ -18,18 +19,18 @@ static Tensor *as_reduction(Builder *b, Tensor *left, Tensor *right, Contraction
         return NULL;
     Prim products = prim_products(&b->prims, in_row_major_order(b, left),
                                   in_row_major_order(b, right), sizes, length);
-    // In the order of the matrix's memory, which is what a reduction goes by.
+    // `reduce` chooses its pieces by the order in memory, so the products take the matrix's.
     Layout rows = layout_row_major(2, (int64_t[]){count, length});
-    Layout stored = layout_in_order(2, rows.sizes, (int[]){!is_along_rows, is_along_rows});
-    return reduce(b, OP_ADD, copy_as(b, tensor_create(b, products, &rows), &stored), DIM_BIT(1),
-                  DROP_DIMS);
+    Tensor *terms =
+        copy_as(b, tensor_create(b, products, &rows), layout_with_innermost(&rows, is_along_rows));
+    return reduce(b, OP_ADD, terms, DIM_BIT(1), DROP_DIMS);
 }
 
 Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, const Layout *shape,
                  Summing summing) {
     Layout layout = checked_layout(shape->rank, shape->sizes);
     if (!layout_count(&layout) || !count_of(left))
-        return copy_as(b, constant(b, left, 0), &layout);
+        return zeros(b, left, layout);
     int64_t length = count_of(left) / (sizes.batches * sizes.rows * sizes.groups);
     double multiplications = (double)layout_count(&layout) * (double)length;
     if (multiplications > (double)MAX_ELEMENTS)
@@ -49,15 +50,14 @@ Tensor *contract(Builder *b, Tensor *left, Tensor *right, Contraction sizes, con
 static Tensor *for_each_batch(Builder *b, Tensor *x, Layout shape) {
     for (int back = 1; back <= 2; back++)
         shape.sizes[shape.rank - back] = sizes_of(x)[rank_of(x) - back];
-    return expand(b, x, &shape);
+    return expand(b, x, shape);
 }
 
 Tensor *matrix_product(Builder *b, Tensor *x, Tensor *y) {
     Tensor *batches[] = {drop_dims(b, x, DIM_BIT(rank_of(x) - 1) | DIM_BIT(rank_of(x) - 2)),
                          drop_dims(b, y, DIM_BIT(rank_of(y) - 1) | DIM_BIT(rank_of(y) - 2))};
     Layout shape = broadcast_sizes(b, batches, 2);
-    Contraction sizes = {layout_count(&shape), sizes_of(x)[rank_of(x) - 2], 1,
-                         sizes_of(y)[rank_of(y) - 1]};
+    Contraction sizes = {layout_count(&shape), size_from_end(x, 2), 1, size_from_end(y, 1)};
     shape.sizes[shape.rank++] = sizes.rows;
     shape.sizes[shape.rank++] = sizes.columns;
     y = transpose(b, y, rank_of(y) - 2, rank_of(y) - 1);

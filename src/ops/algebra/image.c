@@ -1,19 +1,26 @@
-// Steps that keep their operand's order in memory, so that an image whose channels are computed
-// last stays that way from one convolution to the next.
+// Operations that keep their operand's order in memory, so that an image whose channels are
+// computed last stays that way from one convolution to the next.
 #include "ops/algebra/algebra.h"
 #include "ops/tensor/selection.h"
 
-Tensor *present_like(Builder *b, Tensor *result, const Tensor *input, const Layout *layout) {
-    if (!is_reordered_image(b, input))
-        return copy_as(b, result, layout);
-    Layout working = channels_last(layout);
-    return tensor_reorder(b, copy_as(b, result, &working), layout);
+// A reordering from channels-last has the pixels as its last dimension. x is the image itself, and
+// not some other view of it, only if its channels are that many elements apart.
+bool is_reordered_image(const Builder *b, const Tensor *x) {
+    const PrimNode *version = prim_node(&b->prims, x->storage->version);
+    if (rank_of(x) < 3 || !version->is_reordering)
+        return false;
+    const Layout *permutation = &version->view->layout;
+    return layout_of(x)->strides[1] == permutation->sizes[permutation->rank - 1];
 }
 
-static Layout layout_in_order_of(const Tensor *x, const int64_t *sizes) {
-    int order[MAX_RANK];
-    layout_memory_order(layout_of(x), order);
-    return layout_in_order(rank_of(x), checked_layout(rank_of(x), sizes).sizes, order);
+Tensor *as_computed(Builder *b, Tensor *x) {
+    return is_reordered_image(b, x) ? copy_as(b, x, channels_last(layout_of(x))) : x;
+}
+
+Tensor *present_like(Builder *b, Tensor *result, const Tensor *input, Layout layout) {
+    if (!is_reordered_image(b, input))
+        return copy_as(b, result, layout);
+    return tensor_reorder(b, copy_as(b, result, channels_last(&layout)), &layout);
 }
 
 Tensor *reduce_in_order(Builder *b, Op op, Tensor *x, DimSet dims) {
@@ -28,19 +35,9 @@ Tensor *reduce_in_order(Builder *b, Op op, Tensor *x, DimSet dims) {
     return permute(b, reduce(b, op, permute(b, x, order), moved, KEEP_DIMS), inverse);
 }
 
-Tensor *join_in_order(Builder *b, Tensor *const *pieces, int count, int dim, const Tensor *like) {
-    Layout whole = *layout_of(like);
-    whole.sizes[dim] = 0;
-    for (int i = 0; i < count; i++)
-        whole.sizes[dim] += sizes_of(pieces[i])[dim];
-    whole = layout_in_order_of(like, whole.sizes);
-    return join(b, pieces, count, dim, &whole);
-}
-
 Tensor *pick(Builder *b, Tensor *x, int dim, Tensor *positions) {
     Selection slices = select_slices(b, x, dim, flatten(b, positions));
-    Layout layout = layout_in_order_of(x, slices.base.sizes);
-    return read_selection(b, &slices, &layout);
+    return read_selection(b, slices, layout_in_order_of(x, slices.base));
 }
 
 Tensor *repeat_each(Builder *b, Tensor *x, int dim, int64_t times) {
@@ -49,14 +46,12 @@ Tensor *repeat_each(Builder *b, Tensor *x, int dim, int64_t times) {
     Layout result = *layout_of(x);
     if (__builtin_mul_overflow(result.sizes[dim], times, &result.sizes[dim]))
         invalid("the result would have more than 2^48 elements");
-    result = layout_in_order_of(x, result.sizes);
+    result = layout_in_order_of(x, result);
     int place = 0;
     while (order[place] != dim)
         place++;
-    Tensor *single = unsqueeze(b, permute(b, x, order), place + 1);
-    Layout repeated = *layout_of(single);
-    repeated.sizes[place + 1] = times;
-    return tensor_view(b, finish(b, expand(b, single, &repeated), x->dtype), &result, 0);
+    Tensor *repeated = insert_dim(b, permute(b, x, order), place + 1, times);
+    return tensor_view(b, finish(b, repeated, x->dtype), &result, 0);
 }
 
 // Only primitives may have negative strides, so the view is copied at once.
@@ -69,6 +64,5 @@ Tensor *flip(Builder *b, Tensor *x, DimSet dims) {
             layout->strides[d] = -layout->strides[d];
         }
     }
-    Layout result = layout_in_format(layout_of(x), FORMAT_PRESERVE);
-    return copy_as(b, flipped, &result);
+    return copy_as(b, flipped, layout_like(x));
 }

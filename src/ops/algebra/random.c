@@ -1,22 +1,22 @@
-// Draws. Each has a key of its own, and counts its elements in the order of their memory.
-#include "ops/table/table.h"
+// Random numbers. An element's bits are a hash of its position in memory and of a key, so kernels
+// need no state. Each draw has a key of its own, which is new in every run.
+#include "ops/algebra/algebra.h"
 
 #include <math.h>
 
-// As int32. A captured CUDA graph would replay the key, which only the host's generator can avoid.
+// As int32. Where launches can be recorded and replayed, a replay would repeat the key. Only the
+// host's generator can avoid that.
 static Tensor *random_bits(Builder *b, const Layout *layout) {
-    leave_to_host_on_gpu(b);
+    leave_to_host_libraries(b);
     PrimGraph *g = &b->prims;
     int64_t count = max_int(layout_count(layout), 1);
-    // Nothing may be decided from a seed, so even one element is an array.
+    // Uniform primitives are evaluated before the key is drawn, so even one element is an array.
     Prim places = count > 1 ? prim_iota(g, count) : prim_copy(g, prim_iota(g, 1), 1);
-    Prim operands[] = {prim_apply(g, OP_CAST, TENON_INT32, &places), prim_seed(g), prim_seed(g)};
-    if (count > UINT32_MAX) {
+    Prim operands[] = {apply_cast(b, places, TENON_INT32), prim_seed(g), prim_seed(g)};
+    if (count > UINT32_MAX) { // the position's upper half goes into the key
         Prim high =
-            prim_apply(g, OP_SHR, TENON_INT64,
-                       (Prim[]){places, prim_constant(g, TENON_INT64, (Scalar){.i64 = 32})});
-        operands[2] = prim_apply(g, OP_XOR, TENON_INT32,
-                                 (Prim[]){operands[2], prim_apply(g, OP_CAST, TENON_INT32, &high)});
+            apply_binary(b, OP_SHR, places, prim_constant(g, TENON_INT64, (Scalar){.i64 = 32}));
+        operands[2] = apply_binary(b, OP_XOR, operands[2], apply_cast(b, high, TENON_INT32));
     }
     Prim bits = layout_count(layout) ? prim_apply(g, OP_RANDOM, TENON_INT32, operands)
                                      : prim_constant(g, TENON_INT32, (Scalar){0});
@@ -36,10 +36,9 @@ Tensor *random_integers(Builder *b, const Layout *layout, int bits) {
 }
 
 Tensor *random_fractions(Builder *b, const Layout *layout, DType dtype) {
-    int digits = dtype == TENON_FLOAT64    ? 53
-                 : dtype == TENON_FLOAT16  ? 11
-                 : dtype == TENON_BFLOAT16 ? 8
-                                           : 24;
+    static const int DIGITS[] = {
+        [TENON_FLOAT64] = 53, [TENON_FLOAT32] = 24, [TENON_FLOAT16] = 11, [TENON_BFLOAT16] = 8};
+    int digits = DIGITS[dtype];
     Tensor *whole =
         cast(b, random_integers(b, layout, digits), dtype == TENON_FLOAT64 ? dtype : TENON_FLOAT32);
     return with_constant(b, OP_MUL, whole, ldexp(1, -digits));

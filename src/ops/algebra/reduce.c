@@ -1,12 +1,15 @@
 // Reductions over any set of dimensions. A view brings those dimensions innermost, which is all
 // that the primitive handles; the kernel still walks memory in whatever order is best.
+//
+// Only a reduction's results are computed in parallel. Where they are few and the work is large, it
+// is done in two steps: each block of a row, and then the blocks' totals. The blocks depend on the
+// shape alone, so no sum depends on the number of threads.
 #include "ops/algebra/algebra.h"
 
 #include <assert.h>
 
-// Only a reduction's results run in parallel. Where they are few and the work is large, it is done
-// in two steps: blocks first. The blocks depend on the shape alone, so the sum is always the same.
-enum { BLOCK_UNIT = 64 }; // a block of one dimension is whole vectors
+// A block within one dimension is a multiple of this, so that it is whole vectors.
+enum { BLOCK_UNIT = 64 };
 
 int64_t reduced_count(const Tensor *x, DimSet dims) {
     int64_t count = 1;
@@ -40,11 +43,12 @@ static Prim reduce_in_two_steps(Builder *b, Op op, Prim rows, int64_t count, int
         return total;
     Prim rest =
         reduce_blocks(b, op, rows, count, length, blocks * block, 1, length - blocks * block);
-    return prim_apply(&b->prims, op, prim_dtype(&b->prims, rows), (Prim[]){total, rest});
+    return apply_binary(b, op, total, rest);
 }
 
-// Many threads need more blocks than an outermost dimension of 2 or 3 gives. This takes the inner
-// dimensions whole while they fit in `most`, and then as large a divisor of the next as fits.
+// A block is normally whole slices of the outermost reduced dimension. If that has only 2 or 3,
+// there are too few blocks for a device with many threads. This takes the inner dimensions whole
+// while they fit in `most`, and then as large a divisor of the next as fits.
 static int64_t smaller_unit(const Tensor *x, const int *order, int64_t most) {
     int64_t unit = 1;
     int d = rank_of(x) - 1;
@@ -56,6 +60,7 @@ static int64_t smaller_unit(const Tensor *x, const int *order, int64_t most) {
     return unit * divisor;
 }
 
+// Reads x with the kept dimensions first, and then the reduced ones in the order of its memory.
 static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
     int memory[MAX_RANK];
     int order[MAX_RANK] = {0};
@@ -64,8 +69,8 @@ static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
     for (int d = 0; d < rank_of(x); d++)
         if (!(dims & DIM_BIT(d)))
             order[placed++] = d;
-    int64_t outermost = 1;
-    bool is_along_rows = true;
+    int64_t outermost = 1;     // the size of the first reduced dimension that is not 1
+    bool is_along_rows = true; // whether neighbours in memory go into the same result
     for (int i = 0; i < rank_of(x); i++) {
         bool is_reduced = dims & DIM_BIT(memory[i]);
         if (is_reduced)
@@ -93,12 +98,9 @@ static Prim reduce_elements(Builder *b, Op op, Tensor *x, DimSet dims) {
 }
 
 Tensor *reduce(Builder *b, Op op, Tensor *x, DimSet dims, Keep keep) {
-    int64_t sizes[MAX_RANK];
-    int rank = 0;
-    for (int d = 0; d < rank_of(x); d++)
-        if (!(dims & DIM_BIT(d)) || keep == KEEP_DIMS)
-            sizes[rank++] = dims & DIM_BIT(d) ? 1 : sizes_of(x)[d];
-    Layout layout = layout_row_major(rank, sizes);
+    Layout layout = reduced_sizes(x, dims);
+    if (keep == DROP_DIMS)
+        layout = layout_without(&layout, dims);
     Prim elements = count_of(x) ? reduce_elements(b, op, x, dims)
                                 : prim_constant(&b->prims, x->dtype, op_identity(op, x->dtype));
     return tensor_create(b, elements, &layout);
@@ -119,10 +121,10 @@ static Tensor *sum_in_blocks(Builder *b, Tensor *x, int dim, int64_t block) {
     Layout blocks = layout_with_dimension(layout_of(padded), dim);
     blocks.sizes[dim] = divide_up(length, block);
     blocks.sizes[dim + 1] = block;
-    Tensor *within = scan(b, OP_ADD, reshape(b, padded, &blocks), dim + 1);
+    Tensor *within = scan(b, OP_ADD, reshape(b, padded, blocks), dim + 1);
     Tensor *totals = scan(b, OP_ADD, narrow(b, within, dim + 1, block - 1, 1), dim);
     Tensor *sums = binary(b, OP_ADD, within, pad_with_zeros(b, totals, dim, 1, -1));
-    return finish(b, narrow(b, reshape(b, sums, layout_of(padded)), dim, 0, length), x->dtype);
+    return finish(b, narrow(b, reshape(b, sums, *layout_of(padded)), dim, 0, length), x->dtype);
 }
 
 Tensor *scan(Builder *b, Op op, Tensor *x, int dim) {
@@ -134,11 +136,8 @@ Tensor *scan(Builder *b, Op op, Tensor *x, int dim) {
     if (piece && op == OP_ADD && rank_of(x) < MAX_RANK &&
         policy_piece_length(g, g->device, count_of(x) / length, length, true))
         return sum_in_blocks(b, x, dim, piece);
-    int order[MAX_RANK];
-    for (int d = 0; d < rank_of(x); d++)
-        order[d] = d == rank_of(x) - 1 ? dim : d + (d >= dim);
-    Layout rows = layout_in_order(rank_of(x), sizes_of(x), order);
-    Prim totals = prim_scan(&b->prims, op, tensor_read(b, x, &rows), count_of(x), sizes_of(x)[dim]);
+    Layout rows = layout_with_innermost(layout_of(x), dim);
+    Prim totals = prim_scan(&b->prims, op, tensor_read(b, x, &rows), count_of(x), length);
     return finish(b, tensor_create(b, totals, &rows), x->dtype);
 }
 
@@ -148,14 +147,14 @@ Tensor *average(Builder *b, Tensor *x, DimSet dims) {
 }
 
 void require_none(Builder *b, Tensor *failed, Status status, const char *message) {
-    Tensor *any = reduce(b, OP_MAX, failed, DIM_BIT(rank_of(failed)) - 1, DROP_DIMS);
+    Tensor *any = reduce(b, OP_MAX, failed, all_dims(failed), DROP_DIMS);
     Prim truth = any->storage->version;
     if (prim_is_uniform(&b->prims, truth)) {
         if (decide(b, truth).truth)
             fail(status, "%s", message);
         return;
     }
-    // A run that gets this far has passed every earlier check, unless that has been undone.
+    // An earlier check of the same condition makes this one needless, unless it was rolled back.
     int *place = table_place(b->arena, &b->check_places, &truth, sizeof truth);
     if (*place != NONE && *place < b->checks.count &&
         prim_node(&b->prims, b->checks.items[*place])->operands[0] == truth)

@@ -1,24 +1,15 @@
+// Hands an operator over to a builtin while tracing, and allocates its results while it runs.
 #include "ops/builtin/builtin.h"
 
-// Keywords may have put the argument anywhere among the node's inputs.
-static int input_holding(const Call *c, Value wanted) {
-    for (int i = 0; i < c->given.count; i++) {
-        Value input = c->given.items[i];
-        if (input.kind == wanted.kind &&
-            ((input.kind == TENON_KIND_TENSOR && input.tensor == wanted.tensor) ||
-             (kind_has_items(input.kind) && input.list == wanted.list)))
-            return i;
-    }
-    return NONE;
-}
-
 void use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason) {
-    leave_to_host_on_gpu(b);
+    leave_to_host_libraries(b);
     int count = c->row->flags & MANY ? 2 : 1;
     if (c->node->outputs.count != count && (c->node->outputs.count || count > 1))
         invalid("gives %d values, but the node has %d outputs", count, c->node->outputs.count);
-    for (int i = 0; i < BUILTIN_OPERANDS; i++)
-        builtin.inputs[i] = i < c->args.count ? input_holding(c, c->args.items[i]) : NONE;
+    for (int i = 0; i < BUILTIN_OPERANDS; i++) {
+        Kind kind = i < c->args.count ? c->args.items[i].kind : TENON_KIND_NONE;
+        builtin.inputs[i] = kind == TENON_KIND_TENSOR || kind_has_items(kind) ? c->places[i] : NONE;
+    }
     b->builtin = builtin;
     unsupported("%s", reason);
 }

@@ -8,17 +8,6 @@
 
 static const char SIZED_BY_VALUES[] = "the size of its result depends on values";
 
-static Layout without_dims(const Layout *layout, int first, int count) {
-    Layout rest = {0};
-    for (int d = 0; d < layout->rank; d++) {
-        if (d >= first && d < first + count)
-            continue;
-        rest.sizes[rest.rank] = layout->sizes[d];
-        rest.strides[rest.rank++] = layout->strides[d];
-    }
-    return rest;
-}
-
 // The element that is `position`th in row-major order.
 static Scalar element_at(const TensorObject *x, int64_t position) {
     return scalar_load(x->dtype, x->data, layout_offset(&x->layout, position));
@@ -83,7 +72,7 @@ static void find_first(const TensorObject *row, bool is_descending, Entry *heap,
 
 static TensorObject row_of(const TensorObject *x, int dim, int64_t row) {
     TensorObject part = *x;
-    Layout others = without_dims(&x->layout, dim, 1);
+    Layout others = layout_without(&x->layout, DIM_BIT(dim));
     part.data += layout_offset(&others, row) * dtype_size(x->dtype);
     part.layout =
         (Layout){1, {x->layout.rank ? x->layout.sizes[dim] : 1}, {x->layout.strides[dim]}};
@@ -107,10 +96,8 @@ static void run_sort(const BuiltinCall *call) {
     if (!layout_count(&layout))
         return;
     Entry *heap = calloc((size_t)count, sizeof *heap);
-    if (!heap) {
-        must(set_out_of_memory((size_t)count * sizeof *heap));
-        return;
-    }
+    if (!heap)
+        fail_out_of_memory((size_t)count * sizeof *heap);
     for (int64_t row = 0; row < layout_count(&layout) / count; row++) {
         TensorObject source = row_of(x, dim, row);
         TensorObject value_row = row_of(values, dim, row);
@@ -188,7 +175,7 @@ static void run_nonzero_columns(const BuiltinCall *call) {
     whole.results[0] = call->results[1];
     run_nonzero(&whole);
     TensorObject *all = call->results[1]->tensor;
-    Layout column = without_dims(&all->layout, 1, 1);
+    Layout column = layout_without(&all->layout, DIM_BIT(1));
     must(datum_set_container(call->results[0], TENON_KIND_LIST, (size_t)x.layout.rank));
     for (int d = 0; d < x.layout.rank; d++)
         must(datum_set_view(&call->results[0]->list->items[d], all, &column, d * column.sizes[0]));
@@ -248,12 +235,12 @@ static void repeat_slices(const BuiltinCall *call, const TensorObject *x, int fi
     for (int d = 0; d < picked.rank; d++)
         picked.strides[d] = x->layout.strides[first + d];
     TensorObject from = *x;
-    from.layout = without_dims(&x->layout, first, picked.rank);
+    from.layout = layout_without(&x->layout, DIM_BIT(first + picked.rank) - DIM_BIT(first));
     Layout layout = layout_with_dimension(&from.layout, first);
     layout.sizes[first] = total_of(counts);
     layout = checked_layout(layout.rank, layout.sizes);
     TensorObject to = *builtin_result(call, 0, x->dtype, &layout);
-    to.layout = without_dims(&layout, first, 1);
+    to.layout = layout_without(&layout, DIM_BIT(first));
     if (!layout_count(&layout))
         return;
     for (int64_t i = 0, all = layout_count(&picked); i < all; i++) {
@@ -282,8 +269,7 @@ static void run_masked_select(const BuiltinCall *call) {
 
 static Value lower_masked_select(Builder *b, const Call *c) {
     Tensor *mask = operand(c, "mask");
-    if (mask->dtype != TENON_BOOL)
-        invalid("the mask must be a bool tensor, but is %s", dtype_name(mask->dtype));
+    require_bool_mask(mask);
     broadcast_sizes(b, (Tensor *[]){operand(c, "self"), mask}, 2);
     use_builtin(b, c, (Builtin){.run = run_masked_select}, SIZED_BY_VALUES);
 }
@@ -346,11 +332,10 @@ static Value lower_repeat_interleave(Builder *b, const Call *c) {
     if (rank_of(counts) > 1 || (!rank_of(counts) && !has_self) ||
         (count_of(counts) != 1 && count_of(counts) != size))
         invalid("the repeats must be a vector, with one element or one for each slice");
-    int64_t total = is_given(c, "output_size") ? int_argument(b, c, "output_size") : NONE;
-    use_builtin(b, c,
-                (Builtin){has_self ? run_repeat_interleave : run_repeat_positions,
-                          .settings = {total, dim}},
-                SIZED_BY_VALUES);
+    int64_t total = int_argument_or(b, c, "output_size", NONE);
+    Builtin repeat = {has_self ? run_repeat_interleave : run_repeat_positions,
+                      .settings = {total, dim}};
+    use_builtin(b, c, repeat, SIZED_BY_VALUES);
 }
 
 #define ORDER "int dim=-1, bool descending=False)"

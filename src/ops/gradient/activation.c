@@ -6,32 +6,16 @@
 #include <math.h>
 #include <string.h>
 
-static Tensor *times(Builder *b, Tensor *x, Tensor *y) {
-    return binary(b, OP_MUL, x, y);
-}
-
 // The slope of tanh, from its value.
 static Tensor *one_minus_square(Builder *b, Tensor *y) {
     return multiply_add(b, unary(b, OP_NEG, y), y, constant(b, y, 1));
 }
 
-static Tensor *zero_where(Builder *b, Tensor *condition, Tensor *x) {
-    return where(b, condition, constant(b, x, 0), x);
-}
-
-static Tensor *only_where(Builder *b, Tensor *condition, Tensor *x) {
-    return where(b, condition, x, constant(b, x, 0));
-}
-
-static Tensor *is_positive(Builder *b, Tensor *x) {
-    return binary(b, OP_LT, constant(b, x, 0), x);
-}
-
 // The sigmoid as eager computes it here. It is exactly zero once the exponential overflows, so an
 // infinite gradient then gives NaN, where a tiny sigmoid would give infinity.
 static Tensor *logistic(Builder *b, Tensor *x) {
-    Tensor *one = constant(b, x, 1);
-    return binary(b, OP_DIV, one, binary(b, OP_ADD, one, unary(b, OP_EXP, unary(b, OP_NEG, x))));
+    Tensor *decay = unary(b, OP_EXP, unary(b, OP_NEG, x));
+    return reciprocal(b, binary(b, OP_ADD, constant(b, x, 1), decay));
 }
 
 // Some of eager's kernels neither promote nor broadcast in the usual way. For those, this gives up
@@ -68,7 +52,7 @@ static Tensor *lower_hardsigmoid(Builder *b, Tensor *dy, Tensor *x) {
 static Tensor *lower_hardswish(Builder *b, Tensor *dy, Tensor *x) {
     Tensor *slope = with_constant(b, OP_ADD, with_constant(b, OP_DIV, x, 3), 0.5);
     return zero_where(b, with_constant(b, OP_LE, x, -3),
-                      where(b, binary(b, OP_LE, constant(b, x, 3), x), dy, times(b, dy, slope)));
+                      where(b, is_at_least(b, x, 3), dy, binary(b, OP_MUL, dy, slope)));
 }
 
 // After an in-place operator only the result is left, whose sign must then be the input's.
@@ -81,7 +65,7 @@ static Tensor *lower_leaky_relu(Builder *b, const Call *c) {
     Tensor *dy = operand(c, "grad_output");
     Tensor *negative_slope = operand(c, "negative_slope");
     check_sign_is_kept(b, operand(c, "self_is_result"), negative_slope);
-    return where(b, is_positive(b, operand(c, "self")), dy, times(b, dy, negative_slope));
+    return where(b, is_positive(b, operand(c, "self")), dy, binary(b, OP_MUL, dy, negative_slope));
 }
 
 // Autograd sums the weight's gradient afterwards.
@@ -95,11 +79,11 @@ static Value lower_prelu(Builder *b, const Call *c) {
     Layout layout = elementwise_layout(b, (Tensor *[]){x, weight, dy}, 3);
     dy = widen(b, dy);
     x = widen(b, x);
-    Tensor *gradients[] = {where(b, is_positive(b, x), dy, times(b, dy, widen(b, weight))),
-                           zero_where(b, is_positive(b, x), times(b, dy, x))};
+    Tensor *gradients[] = {where(b, is_positive(b, x), dy, binary(b, OP_MUL, dy, widen(b, weight))),
+                           zero_where(b, is_positive(b, x), binary(b, OP_MUL, dy, x))};
     for (int i = 0; i < 2; i++)
-        gradients[i] = copy_as(b, cast(b, gradients[i], dtype), &layout);
-    return tuple_of(b, 2, gradients);
+        gradients[i] = finish_as(b, gradients[i], dtype, layout);
+    return results_of(b, c, 2, gradients);
 }
 
 static Tensor *lower_dropout(Builder *b, const Call *c) {
@@ -110,20 +94,20 @@ static Tensor *lower_dropout(Builder *b, const Call *c) {
 // ---- Smooth ----
 
 static Tensor *lower_sigmoid(Builder *b, Tensor *dy, Tensor *y) {
-    return times(b, times(b, dy, one_minus(b, y)), y);
+    return binary(b, OP_MUL, binary(b, OP_MUL, dy, one_minus(b, y)), y);
 }
 
 static Tensor *lower_tanh(Builder *b, Tensor *dy, Tensor *y) {
-    return times(b, dy, one_minus_square(b, y));
+    return binary(b, OP_MUL, dy, one_minus_square(b, y));
 }
 
 static Tensor *gelu_step_slope(Builder *b, Tensor *x, Tensor *step, const char *approximate) {
-    Tensor *square = times(b, x, x);
+    Tensor *square = binary(b, OP_MUL, x, x);
     Tensor *shape =
         !strcmp(approximate, "none")
             ? unary(b, OP_EXP, with_constant(b, OP_MUL, square, -0.5))
-            : times(b, one_minus_square(b, step),
-                    multiply_add(b, square, constant(b, x, 3 * GELU_CUBIC), constant(b, x, 1)));
+            : binary(b, OP_MUL, one_minus_square(b, step),
+                     multiply_add(b, square, constant(b, x, 3 * GELU_CUBIC), constant(b, x, 1)));
     return with_constant(b, OP_MUL, shape, sqrt(2 / M_PI));
 }
 
@@ -134,29 +118,32 @@ static Tensor *lower_gelu(Builder *b, const Call *c) {
     Tensor *step = gelu_step(b, x, approximate);
     Tensor *twice = multiply_add(b, x, gelu_step_slope(b, x, step, approximate),
                                  with_constant(b, OP_ADD, step, 1));
-    return times(b, operand(c, "grad_output"), with_constant(b, OP_MUL, twice, 0.5));
+    return binary(b, OP_MUL, operand(c, "grad_output"), with_constant(b, OP_MUL, twice, 0.5));
 }
 
 static Tensor *lower_silu(Builder *b, Tensor *dy, Tensor *x) {
     Tensor *gate = logistic(b, x);
-    return times(b, times(b, dy, gate), multiply_add(b, x, one_minus(b, gate), constant(b, x, 1)));
+    return binary(b, OP_MUL, binary(b, OP_MUL, dy, gate),
+                  multiply_add(b, x, one_minus(b, gate), constant(b, x, 1)));
 }
 
 static Tensor *lower_mish(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     expect_like_input(b, c);
     Tensor *gate = unary(b, OP_TANH, softplus(b, x));
-    Tensor *slope = multiply_add(b, times(b, x, logistic(b, x)), one_minus_square(b, gate), gate);
-    return times(b, operand(c, "grad_output"), slope);
+    Tensor *slope =
+        multiply_add(b, binary(b, OP_MUL, x, logistic(b, x)), one_minus_square(b, gate), gate);
+    return binary(b, OP_MUL, operand(c, "grad_output"), slope);
 }
 
 // Eager's quotient, which is NaN where a high threshold lets the exponential overflow.
 static Tensor *lower_softplus(Builder *b, const Call *c) {
     Tensor *dy = operand(c, "grad_output");
-    Tensor *scaled = times(b, operand(c, "self"), operand(c, "beta"));
+    Tensor *scaled = binary(b, OP_MUL, operand(c, "self"), operand(c, "beta"));
     Tensor *growth = unary(b, OP_EXP, scaled);
-    return where(b, binary(b, OP_LT, operand(c, "threshold"), scaled), dy,
-                 binary(b, OP_DIV, times(b, dy, growth), with_constant(b, OP_ADD, growth, 1)));
+    return where(
+        b, binary(b, OP_LT, operand(c, "threshold"), scaled), dy,
+        binary(b, OP_DIV, binary(b, OP_MUL, dy, growth), with_constant(b, OP_ADD, growth, 1)));
 }
 
 static Tensor *lower_elu(Builder *b, const Call *c) {
@@ -166,12 +153,13 @@ static Tensor *lower_elu(Builder *b, const Call *c) {
     Tensor *input_scale = operand(c, "input_scale");
     Tensor *x = operand(c, "self_or_result");
     check_sign_is_kept(b, operand(c, "is_result"), alpha);
-    Tensor *depth = times(b, alpha, scale);
-    Tensor *height = bool_argument(b, c, "is_result")
-                         ? binary(b, OP_ADD, x, depth)
-                         : times(b, depth, unary(b, OP_EXP, times(b, x, input_scale)));
-    return where(b, is_positive(b, x), times(b, dy, scale),
-                 times(b, times(b, dy, input_scale), height));
+    Tensor *depth = binary(b, OP_MUL, alpha, scale);
+    Tensor *height =
+        bool_argument(b, c, "is_result")
+            ? binary(b, OP_ADD, x, depth)
+            : binary(b, OP_MUL, depth, unary(b, OP_EXP, binary(b, OP_MUL, x, input_scale)));
+    return where(b, is_positive(b, x), binary(b, OP_MUL, dy, scale),
+                 binary(b, OP_MUL, binary(b, OP_MUL, dy, input_scale), height));
 }
 
 // The buffer holds exp(-|x|).
@@ -181,8 +169,7 @@ static Tensor *lower_log_sigmoid(Builder *b, Tensor *dy, Tensor *x, Tensor *buff
     Tensor *small = expect_operand(b, buffer, layout_of(dy), dtype);
     Tensor *lesser = binary(b, OP_DIV, small, with_constant(b, OP_ADD, small, 1));
     Tensor *slope = where(b, with_constant(b, OP_LT, x, 0), one_minus(b, lesser), lesser);
-    Layout layout = layout_like(dy);
-    return copy_as(b, cast(b, times(b, widen(b, dy), slope), dtype), &layout);
+    return finish_as(b, binary(b, OP_MUL, widen(b, dy), slope), dtype, layout_like(dy));
 }
 
 // With an eps, an input beyond the bounds was clamped, so its gradient is zero. Without one, an
@@ -193,10 +180,10 @@ static Tensor *lower_logit(Builder *b, const Call *c) {
     bool clamps = eps && !decide_truth(b, with_constant(b, OP_LT, eps, 0));
     Tensor *low = clamps ? in_common_dtype(b, c, eps) : constant(b, x, 0);
     Tensor *high = round_to(b, one_minus(b, low), c->dtype);
-    Tensor *is_inside = binary(b, OP_AND, binary(b, OP_LE, low, x), binary(b, OP_LE, x, high));
-    return where(b, is_inside,
-                 binary(b, OP_DIV, operand(c, "grad_output"), times(b, x, one_minus(b, x))),
-                 constant(b, x, clamps ? 0 : NAN));
+    return where(
+        b, is_between(b, x, low, high),
+        binary(b, OP_DIV, operand(c, "grad_output"), binary(b, OP_MUL, x, one_minus(b, x))),
+        constant(b, x, clamps ? 0 : NAN));
 }
 
 static Tensor *lower_glu(Builder *b, const Call *c) {
@@ -205,8 +192,10 @@ static Tensor *lower_glu(Builder *b, const Call *c) {
     DType dtype = halves[0]->dtype;
     Tensor *dy = expect_operand(b, operand(c, "grad_output"), layout_of(halves[0]), dtype);
     Tensor *gate = logistic(b, widen(b, halves[1]));
-    Tensor *slope = times(b, times(b, one_minus(b, gate), gate), widen(b, halves[0]));
-    Tensor *gradients[] = {cast(b, times(b, dy, gate), dtype), cast(b, times(b, dy, slope), dtype)};
+    Tensor *slope =
+        binary(b, OP_MUL, binary(b, OP_MUL, one_minus(b, gate), gate), widen(b, halves[0]));
+    Tensor *gradients[] = {cast(b, binary(b, OP_MUL, dy, gate), dtype),
+                           cast(b, binary(b, OP_MUL, dy, slope), dtype)};
     return join_row_major(b, gradients, 2, dim);
 }
 

@@ -23,10 +23,10 @@ static Tensor *gradient_for(Builder *b, const Tensor *input, Tensor *gradient) {
     if (sharing > 1) {
         Layout groups = layout_row_major(
             5, (int64_t[]){sizes[0], sizes[HEADS], sharing, sizes[TOKENS], sizes[WIDTH]});
-        gradient = reduce(b, OP_ADD, reshape(b, gradient, &groups), DIM_BIT(HEADS + 1), DROP_DIMS);
+        gradient = reduce(b, OP_ADD, reshape(b, gradient, groups), DIM_BIT(HEADS + 1), DROP_DIMS);
     }
     Layout layout = layout_in_order(4, sizes, (int[]){0, TOKENS, HEADS, WIDTH});
-    return copy_as(b, cast(b, gradient, input->dtype), &layout);
+    return finish_as(b, gradient, input->dtype, layout);
 }
 
 static Value lower_tiled_attention(Builder *b, const Call *c) {
@@ -54,7 +54,7 @@ static Value lower_tiled_attention(Builder *b, const Call *c) {
                            matrix_product(b, transposed(b, weights), d_output)};
     for (int i = 0; i < COUNT_OF(gradients); i++)
         gradients[i] = gradient_for(b, inputs[i], gradients[i]);
-    return tuple_of(b, COUNT_OF(gradients), gradients);
+    return results_of(b, c, COUNT_OF(gradients), gradients);
 }
 
 // clang-format off

@@ -19,12 +19,11 @@ static Tensor *lower_nll_loss(Builder *b, const Call *c) {
     if (reduction == REDUCTION_MEAN)
         dy = binary(b, OP_DIV, dy, total_weight);
     Targets t = read_targets(b, c, dim);
-    Tensor *zero = constant(b, dy, 0);
-    Tensor *at_class =
-        where(b, t.ignored, zero, binary(b, OP_MUL, unary(b, OP_NEG, dy), t.weights));
+
+    Tensor *at_class = zero_where(b, t.ignored, binary(b, OP_MUL, unary(b, OP_NEG, dy), t.weights));
     Tensor *classes = iota(b, sizes_of(x)[dim], dim, rank_of(x));
     Tensor *is_class = binary(b, OP_EQ, classes, unsqueeze(b, t.classes, dim));
-    return finish(b, where(b, is_class, unsqueeze(b, at_class, dim), zero), dtype);
+    return finish(b, only_where(b, is_class, unsqueeze(b, at_class, dim)), dtype);
 }
 
 static Tensor *lower_mse_loss(Builder *b, const Call *c) {
@@ -43,12 +42,10 @@ static Tensor *lower_mse_loss(Builder *b, const Call *c) {
 }
 
 #define LOSS "(Tensor grad_output, Tensor self, Tensor target, "
-#define LIKELIHOOD LOSS "Tensor? weight, int reduction, int ignore_index, Tensor total_weight)"
 
 // clang-format off
 const Operator LOSS_BACKWARD_OPERATORS[] = {
-    {"nll_loss_backward" LIKELIHOOD, .lower = lower_nll_loss},
-    {"nll_loss2d_backward" LIKELIHOOD, .lower = lower_nll_loss},
+    {"nll_loss_backward|nll_loss2d_backward" LOSS "Tensor? weight, int reduction, int ignore_index, Tensor total_weight)", .lower = lower_nll_loss},
     {"mse_loss_backward" LOSS "int reduction)", .lower = lower_mse_loss},
     {0},
 };

@@ -17,13 +17,14 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
     Tensor *dy = expect_operand(b, operand(c, "grad_output"), layout_of(output), dtype);
     Tensor *y = expect_operand(b, output, layout_of(output), dtype);
     Tensor *dx =
-        c->row->op == OP_LOG
+        name_has(c, "log")
             ? binary(b, OP_SUB, dy, binary(b, OP_MUL, unary(b, OP_EXP, y), total(b, dy, row)))
             : binary(b, OP_MUL, y, binary(b, OP_SUB, dy, total(b, binary(b, OP_MUL, dy, y), row)));
     return finish(b, dx, dtype);
 }
 
-// y = (x - mean) * inverse_deviation * weight + bias. All are widened, and broadcast against x.
+// y = (x - mean) * inverse_deviation * weight + bias. All broadcast against x, and all but the
+// weight are widened.
 typedef struct Norm {
     Tensor *dy;
     Tensor *x;
@@ -75,15 +76,15 @@ static bool is_wanted(Builder *b, const Call *c, int result) {
 
 // The parameters' gradients have these sizes and this dtype. Those not wanted are None.
 static Value wanted_gradients(Builder *b, const Call *c, Gradients g, MemoryFormat format,
-                              const Layout *sizes, DType dtype) {
+                              Layout sizes, DType dtype) {
     Tensor *x = operand(c, "input");
     Layout layout = layout_in_format(layout_of(x), format);
-    Tensor *results[] = {copy_as(b, reshape(b, cast(b, g.input, x->dtype), &layout), &layout),
+    Tensor *results[] = {copy_as(b, reshape(b, cast(b, g.input, x->dtype), layout), layout),
                          finish(b, reshape(b, g.weight, sizes), dtype),
                          finish(b, reshape(b, g.bias, sizes), dtype)};
     for (int i = 0; i < COUNT_OF(results); i++)
         results[i] = is_wanted(b, c, i) ? results[i] : NULL;
-    return tuple_of(b, COUNT_OF(results), results);
+    return results_of(b, c, COUNT_OF(results), results);
 }
 
 static Norm read_norm(Builder *b, const Call *c) {
@@ -108,14 +109,12 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     if ((is_wanted(b, c, WEIGHT_GRADIENT) && !weight) || (is_wanted(b, c, BIAS_GRADIENT) && !bias))
         unsupported("the gradient of a missing parameter is wanted");
     DType dtype = parameter_dtype(operand(c, "input"), (Tensor *[]){weight, bias}, 2);
-    Layout rows = *layout_of(n.x);
-    for (int d = 0; d < rows.rank; d++)
-        rows.sizes[d] = n.measured & DIM_BIT(d) ? 1 : rows.sizes[d];
+    Layout rows = reduced_sizes(n.x, n.measured);
     n.mean = statistic(b, operand(c, "mean"), &rows, dtype);
     n.inverse_deviation = statistic(b, operand(c, "rstd"), &rows, dtype);
-    n.weight = widen_optional(b, weight);
+    n.weight = weight;
     Layout shape = sizes_argument(b, c, "normalized_shape");
-    return wanted_gradients(b, c, norm_gradients(b, &n), FORMAT_CONTIGUOUS, &shape, dtype);
+    return wanted_gradients(b, c, norm_gradients(b, &n), FORMAT_CONTIGUOUS, shape, dtype);
 }
 
 static Value lower_group_norm(Builder *b, const Call *c) {
@@ -131,15 +130,15 @@ static Value lower_group_norm(Builder *b, const Call *c) {
     DType dtype = parameter_dtype(x, (Tensor *[]){mean, rstd, weight}, 3);
     Layout groups = layout_row_major(2, grouped.sizes);
     Layout each = layout_row_major(4, (int64_t[]){grouped.sizes[0], grouped.sizes[1], 1, 1});
-    n.dy = reshape(b, n.dy, &grouped);
-    n.x = reshape(b, n.x, &grouped);
-    n.mean = reshape(b, statistic(b, mean, &groups, dtype), &each);
-    n.inverse_deviation = reshape(b, statistic(b, rstd, &groups, dtype), &each);
+    n.dy = reshape(b, n.dy, grouped);
+    n.x = reshape(b, n.x, grouped);
+    n.mean = reshape(b, statistic(b, mean, &groups, dtype), each);
+    n.inverse_deviation = reshape(b, statistic(b, rstd, &groups, dtype), each);
     n.weight = by_group(b, weight, &grouped);
     n.measured = DIM_BIT(GROUPED_CHANNELS) | DIM_BIT(GROUPED_PIXELS);
     n.shared = DIM_BIT(0) | DIM_BIT(GROUPED_PIXELS);
     Layout channels = layout_row_major(1, sizes_of(x) + 1);
-    return wanted_gradients(b, c, norm_gradients(b, &n), format, &channels, dtype);
+    return wanted_gradients(b, c, norm_gradients(b, &n), format, channels, dtype);
 }
 
 static Value lower_batch_norm(Builder *b, const Call *c) {
@@ -158,20 +157,18 @@ static Value lower_batch_norm(Builder *b, const Call *c) {
     n.mean = by_channel(b, statistic(b, used[0], &channels, dtype), n.x);
     Tensor *spread = by_channel(b, statistic(b, used[1], &channels, dtype), n.x);
     n.inverse_deviation = trains ? spread : inverse_root(b, spread, operand(c, "eps"));
-    n.weight = widen_optional(b, by_channel(b, weight, n.x));
+    n.weight = by_channel(b, weight, n.x);
     n.shared = all_dims(n.x) - DIM_BIT(1);
     n.measured = trains ? n.shared : 0;
-    return wanted_gradients(b, c, norm_gradients(b, &n), suggested_format(layout_of(x)), &channels,
+    return wanted_gradients(b, c, norm_gradients(b, &n), suggested_format(layout_of(x)), channels,
                             dtype);
 }
 
-#define SOFTMAX "(Tensor grad_output, Tensor output, int dim, int input_dtype)"
 #define NORM "(Tensor grad_out, Tensor input, "
 
 // clang-format off
 const Operator NORM_BACKWARD_OPERATORS[] = {
-    {"_softmax_backward_data" SOFTMAX, .lower = lower_softmax},
-    {"_log_softmax_backward_data" SOFTMAX, .lower = lower_softmax, .op = OP_LOG},
+    {"_softmax_backward_data|_log_softmax_backward_data(Tensor grad_output, Tensor output, int dim, int input_dtype)", .lower = lower_softmax},
     {"native_layer_norm_backward" NORM "int[] normalized_shape, Tensor mean, Tensor rstd, Tensor? weight, Tensor? bias, bool[] output_mask)", PLAIN, MANY, .lower_value = lower_layer_norm},
     {"native_group_norm_backward" NORM "Tensor mean, Tensor rstd, Tensor? weight, int N, int C, int HxW, int group, bool[] output_mask)", PLAIN, MANY, .lower_value = lower_group_norm},
     {"native_batch_norm_backward" NORM "Tensor? weight, Tensor? running_mean, Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[] output_mask)", PLAIN, MANY, .lower_value = lower_batch_norm},

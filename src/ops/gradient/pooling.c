@@ -29,12 +29,12 @@ static Tensor *add_to_planes(Builder *b, const Call *c, Tensor *values, Tensor *
     int64_t planes = count_of(x) / layout_count(&plane);
     Layout rows = layout_row_major(2, (int64_t[]){planes, count_of(values) / planes});
     Tensor *sums =
-        sum_at(b, reshape(b, values, &rows), reshape(b, positions, &rows), layout_count(&plane));
-    return present_pooled(b, c, cast(b, reshape(b, sums, layout_of(x)), x->dtype));
+        sum_at(b, reshape(b, values, rows), reshape(b, positions, rows), layout_count(&plane));
+    return present_pooled(b, c, cast(b, reshape(b, sums, *layout_of(x)), x->dtype));
 }
 
-static Tensor *to_maxima(Builder *b, const Call *c, const Pool *pool) {
-    Tensor *dy = read_gradient(b, c, pool);
+static Tensor *to_maxima(Builder *b, const Call *c, Pool pool) {
+    Tensor *dy = read_gradient(b, c, &pool);
     Layout plane = plane_of(c, operand(c, "self"));
     Tensor *indices = expect_operand(b, operand(c, "indices"), layout_of(dy), TENON_INT64);
     indices = checked_index(b, indices, layout_count(&plane), REFUSE_NEGATIVE, TENON_ERROR_INDEX);
@@ -42,41 +42,33 @@ static Tensor *to_maxima(Builder *b, const Call *c, const Pool *pool) {
 }
 
 static Tensor *lower_max_pool(Builder *b, const Call *c) {
-    Pool pool = sliding_pool(b, c);
-    return to_maxima(b, c, &pool);
+    return to_maxima(b, c, sliding_pool(b, c));
 }
 
 static Tensor *lower_adaptive_max_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, plane_of(c, operand(c, "grad_output")));
-    return to_maxima(b, c, &pool);
+    return to_maxima(b, c, adaptive_pool(b, c, plane_of(c, operand(c, "grad_output"))));
 }
 
 // To find where each share goes, this takes the windows of a plane whose elements hold their own
-// positions. `divisor` may be NULL.
-static Tensor *share_out(Builder *b, const Call *c, const Pool *pool, bool counts_padding,
-                         Tensor *divisor) {
-    Tensor *dy = read_gradient(b, c, pool);
-    divisor =
-        divisor ? cast(b, divisor, dy->dtype) : window_sizes(b, pool, dy->dtype, counts_padding);
-    Tensor *shares = binary(b, OP_DIV, dy, divisor);
-    for (int i = 0; i < pool->rank; i++)
+// positions.
+static Tensor *share_out(Builder *b, const Call *c, Pool pool) {
+    Tensor *dy = read_gradient(b, c, &pool);
+    Tensor *shares = binary(b, OP_DIV, dy, window_divisors(b, c, &pool, dy->dtype));
+    for (int i = 0; i < pool.rank; i++)
         shares = unsqueeze(b, shares, rank_of(shares));
     Layout plane = plane_of(c, operand(c, "self"));
-    Tensor *positions = reshape(b, iota(b, layout_count(&plane), 0, 1), &plane);
-    positions = windows_of(b, positions, pool, size_constant(b, positions, layout_count(&plane)));
+    Tensor *positions = numbered(b, plane);
+    positions = windows_of(b, positions, &pool, size_constant(b, positions, layout_count(&plane)));
     Layout all = broadcast_sizes(b, (Tensor *[]){shares, positions}, 2);
-    return add_to_planes(b, c, expand(b, shares, &all), expand(b, positions, &all));
+    return add_to_planes(b, c, expand(b, shares, all), expand(b, positions, all));
 }
 
 static Tensor *lower_avg_pool(Builder *b, const Call *c) {
-    Pool pool = averaging_pool(b, c);
-    return share_out(b, c, &pool, bool_argument(b, c, "count_include_pad"),
-                     operand(c, "divisor_override"));
+    return share_out(b, c, averaging_pool(b, c));
 }
 
 static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, plane_of(c, operand(c, "grad_output")));
-    return share_out(b, c, &pool, false, NULL);
+    return share_out(b, c, adaptive_pool(b, c, plane_of(c, operand(c, "grad_output"))));
 }
 
 #define POOL "(Tensor grad_output, Tensor self"

@@ -4,8 +4,6 @@
 #include "ops/gradient/backward.h"
 #include "ops/tensor/selection.h"
 
-#include <string.h>
-
 // Fills in an Axis for each resampled dimension, and returns the gradient, widened.
 static Tensor *read_axes(Builder *b, const Call *c, Axis *axes) {
     Tensor *dy = operand(c, "grad_output");
@@ -27,16 +25,11 @@ static Tensor *as_gradient(Builder *b, const Call *c, Tensor *dx, bool keeps_for
     return copy_in_format(b, dx, dy->dtype, format);
 }
 
-// A tap without weights has weights of one.
-static Tensor *spread(Builder *b, Tensor *dy, const Axis *axis, const Taps *taps) {
-    Layout layout = *layout_of(dy);
-    layout.sizes[axis->dim] = axis->input;
-    layout = checked_layout(layout.rank, layout.sizes);
-    Tensor *dx = copy_as(b, constant(b, dy, 0), &layout);
-    for (int i = 0; i < taps->count; i++) {
-        Selection places = select_slices(b, dx, axis->dim, flatten(b, taps->positions[i]));
-        Tensor *shares = taps->weights[i] ? binary(b, OP_MUL, dy, taps->weights[i]) : dy;
-        write_selection(b, &places, shares, OP_ADD);
+static Tensor *spread(Builder *b, Tensor *dy, const Axis *axis, Taps taps) {
+    Tensor *dx = zeros(b, dy, resized(dy, axis->dim, axis->input));
+    for (int i = 0; i < taps.count; i++) {
+        Selection places = select_slices(b, dx, axis->dim, flatten(b, taps.positions[i]));
+        write_selection(b, places, binary(b, OP_MUL, dy, taps.weights[i]), OP_ADD);
     }
     return dx;
 }
@@ -45,21 +38,21 @@ static Tensor *sum_repeats(Builder *b, Tensor *dy, const Axis *axis) {
     Layout split = layout_with_dimension(layout_of(dy), axis->dim + 1);
     split.sizes[axis->dim] = axis->input;
     split.sizes[axis->dim + 1] = axis->output / axis->input;
-    return reduce(b, OP_ADD, reshape(b, dy, &split), DIM_BIT(axis->dim + 1), DROP_DIMS);
+    return reduce(b, OP_ADD, reshape(b, dy, split), DIM_BIT(axis->dim + 1), DROP_DIMS);
 }
 
 // Eager's gradient always goes by pixel, even where its forward operator does not.
 static Tensor *lower_nearest(Builder *b, const Call *c) {
     Axis axes[MAX_RESAMPLED] = {0};
     Tensor *dy = read_axes(b, c, axes);
-    bool is_exact = strstr(c->row->schema, "exact");
+    bool is_exact = name_has(c, "exact");
     for (int i = 0; i < named_rank(c); i++) {
         Axis axis = axis_by_pixel(axes[i], is_exact);
         if (only_repeats(&axis, is_exact)) {
             dy = sum_repeats(b, dy, &axis);
         } else {
-            Taps taps = {1, .positions = {nearest_positions(b, &axis, dy->dtype, is_exact, true)}};
-            dy = spread(b, dy, &axis, &taps);
+            Tensor *positions = nearest_positions(b, &axis, dy->dtype, is_exact, true);
+            dy = sum_slices_at(b, dy, axis.dim, flatten(b, positions), axis.input);
         }
     }
     return as_gradient(b, c, dy, named_rank(c) == 2);
@@ -68,35 +61,33 @@ static Tensor *lower_nearest(Builder *b, const Call *c) {
 static Tensor *lower_interpolation(Builder *b, const Call *c) {
     Axis axes[MAX_RESAMPLED] = {0};
     Tensor *dy = read_axes(b, c, axes);
-    bool is_cubic = strstr(c->row->schema, "cubic");
+    bool is_cubic = name_has(c, "cubic");
     // Eager's cubic gradient ignores the factors if no size changes, though its result does not.
     if (is_cubic && axes[0].input == axes[0].output && axes[1].input == axes[1].output)
         return as_gradient(b, c, dy, false);
+    bool aligns_corners = bool_argument(b, c, "align_corners");
     for (int i = 0; i < named_rank(c); i++) {
         const Axis *axis = &axes[i];
-        if (!is_cubic && axis->input == axis->output) {
+        if (!is_cubic && axis->input == axis->output)
             dy = linear_in_same_size(b, dy);
-        } else {
-            Taps taps = (is_cubic ? cubic_taps : linear_taps)(b, dy, axis,
-                                                              bool_argument(b, c, "align_corners"));
-            dy = spread(b, dy, axis, &taps);
-        }
+        else
+            dy = spread(b, dy, axis,
+                        (is_cubic ? cubic_taps : linear_taps)(b, dy, axis, aligns_corners));
     }
     return as_gradient(b, c, dy, !is_cubic);
 }
 
-#define SIZES "_backward(Tensor grad_output, int[] output_size, int[] input_size, "
-#define NEAREST(name, rank)                                                                        \
-    { name SIZES FACTORS_##rank, .lower = lower_nearest }
-#define INTERPOLATION(name, rank)                                                                  \
-    { name SIZES "bool align_corners, " FACTORS_##rank, .lower = lower_interpolation }
+#define SIZES "(Tensor grad_output, int[] output_size, int[] input_size, "
+#define ALIGNED SIZES "bool align_corners, "
 
 // clang-format off
 const Operator UPSAMPLE_BACKWARD_OPERATORS[] = {
-    NEAREST("upsample_nearest1d", 1), NEAREST("upsample_nearest2d", 2), NEAREST("upsample_nearest3d", 3),
-    NEAREST("_upsample_nearest_exact1d", 1), NEAREST("_upsample_nearest_exact2d", 2), NEAREST("_upsample_nearest_exact3d", 3),
-    INTERPOLATION("upsample_linear1d", 1), INTERPOLATION("upsample_bilinear2d", 2), INTERPOLATION("upsample_trilinear3d", 3),
-    INTERPOLATION("upsample_bicubic2d", 2),
+    {"upsample_nearest1d_backward|_upsample_nearest_exact1d_backward" SIZES FACTORS_1, .lower = lower_nearest},
+    {"upsample_nearest2d_backward|_upsample_nearest_exact2d_backward" SIZES FACTORS_2, .lower = lower_nearest},
+    {"upsample_nearest3d_backward|_upsample_nearest_exact3d_backward" SIZES FACTORS_3, .lower = lower_nearest},
+    {"upsample_linear1d_backward" ALIGNED FACTORS_1, .lower = lower_interpolation},
+    {"upsample_bilinear2d_backward|upsample_bicubic2d_backward" ALIGNED FACTORS_2, .lower = lower_interpolation},
+    {"upsample_trilinear3d_backward" ALIGNED FACTORS_3, .lower = lower_interpolation},
     {0},
 };
 // clang-format on

@@ -35,11 +35,6 @@ static int64_t taps_of(const Convolution *v, int d) {
     return sizes_of(v->weight)[2 + d];
 }
 
-static void add_dimension(Layout *layout, int64_t size, int64_t stride) {
-    layout->sizes[layout->rank] = size;
-    layout->strides[layout->rank++] = stride;
-}
-
 // [samples, outputs..., groups, taps..., channels]
 static Tensor *windows(Builder *b, const Convolution *v) {
     const Layout *image = layout_of(v->image);
@@ -57,12 +52,9 @@ static Tensor *windows(Builder *b, const Convolution *v) {
 // With one channel in each group, vectors run across the groups. So they get a copy of the weights
 // in which those lie side by side.
 static Tensor *with_groups_last(Builder *b, Tensor *weight) {
-    int order[MAX_RANK];
-    for (int d = 0; d < rank_of(weight); d++)
-        order[d] = (d + 1) % rank_of(weight);
-    Layout layout = layout_in_order(rank_of(weight), sizes_of(weight), order);
+    Layout layout = layout_with_innermost(layout_of(weight), 0);
     Prim copy = prim_copy(&b->prims, tensor_read(b, weight, &layout), count_of(weight));
-    Layout given = layout_row_major(rank_of(weight), sizes_of(weight));
+    Layout given = row_major_like(weight);
     return tensor_reorder(b, tensor_create(b, copy, &layout), &given);
 }
 
@@ -89,8 +81,7 @@ static Tensor *padded(Builder *b, const Convolution *v) {
         before[2 + d] = v->sweeps[d].before;
         after[2 + d] = v->sweeps[d].after;
     }
-    Layout layout = channels_last(layout_of(v->image));
-    Tensor *image = copy_as(b, v->image, &layout);
+    Tensor *image = copy_as(b, v->image, channels_last(layout_of(v->image)));
     return widen(b, pad(b, image, before, after, constant(b, image, 0)));
 }
 
@@ -155,7 +146,7 @@ static Tensor *interleave_phases(Builder *b, const Convolution *v, int d, const 
     Tensor *joined = join_row_major(b, pieces, (int)sweep.stride, 2 + d);
     Layout merged = *layout_of(drop_dims(b, joined, DIM_BIT(2 + d)));
     merged.sizes[1 + d] *= sweep.stride;
-    return reshape(b, joined, &merged);
+    return reshape(b, joined, merged);
 }
 
 static Tensor *convolve_transposed(Builder *b, Convolution *v) {
@@ -264,22 +255,22 @@ static void count_outputs(Builder *b, Convolution *v, int d) {
         unsupported("the result is empty, which only some of eager's routes allow");
     if (sweep->outputs < 1)
         invalid("an input of sizes %s is too small for a weight of sizes %s",
-                sizes_text(b, layout_of(v->image)), sizes_text(b, layout_of(v->weight)));
+                shape_text(b, v->image), shape_text(b, v->weight));
 }
 
 static void check_channels(Builder *b, const Convolution *v) {
     const int64_t *weight = sizes_of(v->weight);
     if (v->groups < 1 || weight[0] < v->groups || weight[0] % v->groups)
         invalid("a weight of sizes %s cannot be split into %" PRId64 " groups",
-                sizes_text(b, layout_of(v->weight)), v->groups);
+                shape_text(b, v->weight), v->groups);
     if (sizes_of(v->image)[1] != (v->is_transposed ? weight[0] : weight[1] * v->groups))
         invalid("an input of sizes %s has the wrong channels for a weight of sizes %s in %" PRId64
                 " groups",
-                sizes_text(b, layout_of(v->image)), sizes_text(b, layout_of(v->weight)), v->groups);
+                shape_text(b, v->image), shape_text(b, v->weight), v->groups);
     int64_t outputs = v->is_transposed ? weight[1] * v->groups : weight[0];
     if (v->bias && (rank_of(v->bias) != 1 || count_of(v->bias) != outputs))
         invalid("the bias must have sizes [%" PRId64 "], but has %s", outputs,
-                sizes_text(b, layout_of(v->bias)));
+                shape_text(b, v->bias));
     DType dtype = v->image->dtype;
     if (v->weight->dtype != dtype || (v->bias && v->bias->dtype != dtype) || !weight[1])
         unsupported("the operands have different dtypes, or there are no channels");
@@ -309,7 +300,7 @@ static bool result_has_channels_last(Builder *b, const Convolution *v) {
 }
 
 static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_transposed) {
-    leave_to_host_on_gpu(b);
+    leave_to_host_libraries(b);
     Tensor *input = operand(c, "input");
     Convolution v = {.dims = dims,
                      .image = input,
@@ -322,7 +313,7 @@ static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_tr
     if (dims < 1 || dims > MAX_SPATIAL || rank_of(v.image) != dims + 2 ||
         rank_of(v.weight) != dims + 2)
         invalid("an input of sizes %s and a weight of sizes %s have the wrong number of dimensions",
-                sizes_text(b, layout_of(input)), sizes_text(b, layout_of(v.weight)));
+                shape_text(b, input), shape_text(b, v.weight));
     check_channels(b, &v);
     for (int d = 0; d < dims; d++) {
         v.sweeps[d].stride = per_dimension(b, c, "stride", &v, d, 1);
@@ -338,18 +329,13 @@ static Tensor *lower_convolution(Builder *b, const Call *c, int dims, bool is_tr
     for (int d = 2; d < dims + 2; d++)
         order[d] = d - 1;
     y = permute(b, cast(b, y, input->dtype), order);
-    Layout layout =
-        has_channels_last ? channels_last(layout_of(y)) : layout_row_major(rank_of(y), sizes_of(y));
+    Layout layout = has_channels_last ? channels_last(layout_of(y)) : row_major_like(y);
     y = tensor_reorder(b, y, &layout);
     return is_batched ? y : drop_dims(b, y, DIM_BIT(0));
 }
 
 static Tensor *lower_conv(Builder *b, const Call *c) {
-    return lower_convolution(b, c, named_rank(c), false);
-}
-
-static Tensor *lower_conv_transpose(Builder *b, const Call *c) {
-    return lower_convolution(b, c, named_rank(c), true);
+    return lower_convolution(b, c, named_rank(c), name_has(c, "transpose"));
 }
 
 static Tensor *lower_any_convolution(Builder *b, const Call *c) {
@@ -368,7 +354,7 @@ static Tensor *lower_any_convolution(Builder *b, const Call *c) {
 const Operator CONVOLUTION_OPERATORS[] = {
     {"conv1d|conv2d|conv3d" OPERANDS "int[] padding=0, int[] dilation=1, int groups=1)", .lower = lower_conv},
     {"conv1d|conv2d|conv3d" OPERANDS "str padding='valid', int[] dilation=1, int groups=1)", .lower = lower_conv},
-    {"conv_transpose1d|conv_transpose2d|conv_transpose3d" OPERANDS "int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1)", .lower = lower_conv_transpose},
+    {"conv_transpose1d|conv_transpose2d|conv_transpose3d" OPERANDS "int[] padding=0, int[] output_padding=0, int groups=1, int[] dilation=1)", .lower = lower_conv},
     {"convolution" GENERAL ")", .lower = lower_any_convolution},
     {"_convolution" GENERAL ", bool benchmark, bool deterministic, bool cudnn_enabled, bool allow_tf32=True)", .lower = lower_any_convolution},
     {0},

@@ -48,14 +48,14 @@ static Tensor *pad_with_number(Builder *b, Tensor *x, const Margins *margins, Te
     }
     Layout layout = layout_like(kept);
     if (!grows)
-        return present_like(b, kept, x, &layout);
+        return present_like(b, kept, x, layout);
     for (int d = 0; d < rank_of(x); d++)
         layout.sizes[d] = sizes_of(x)[d] + margins->before[d] + margins->after[d];
     layout = checked_layout(layout.rank, layout.sizes);
     layout = layout_in_format(&layout, suggested_format(layout_of(x)));
     value = value ? fill_value(b, value, x->dtype, layout_count(&layout)) : constant(b, x, 0);
     Tensor *padded = pad(b, as_computed(b, x), margins->before, margins->after, value);
-    return present_like(b, padded, x, &layout);
+    return present_like(b, padded, x, layout);
 }
 
 // The `length` elements that continue x along `dim`, before its start or after its end.
@@ -68,9 +68,7 @@ static Tensor *margin(Builder *b, Tensor *x, int dim, Border border, int64_t len
         return narrow(b, x, dim, is_after ? 0 : size - length, length);
     if (border == BORDER_REFLECT)
         return flip(b, narrow(b, x, dim, is_after ? size - 1 - length : 1, length), DIM_BIT(dim));
-    Layout sizes = *layout_of(x);
-    sizes.sizes[dim] = length;
-    return expand(b, narrow(b, x, dim, is_after ? size - 1 : 0, 1), &sizes);
+    return expand(b, narrow(b, x, dim, is_after ? size - 1 : 0, 1), resized(x, dim, length));
 }
 
 // Eager wraps around what is left after cropping, but reflects and replicates the whole input.
@@ -108,7 +106,7 @@ static Tensor *pad_with_border(Builder *b, Tensor *x, const Margins *margins, Bo
     bool keeps_format = border != BORDER_CIRCULAR && margins->first == 2;
     Layout layout = layout_in_format(
         layout_of(result), keeps_format ? suggested_format(layout_of(x)) : FORMAT_CONTIGUOUS);
-    return present_like(b, result, x, &layout);
+    return present_like(b, result, x, layout);
 }
 
 static Tensor *lower_constant_pad(Builder *b, const Call *c) {
@@ -124,7 +122,7 @@ static Tensor *lower_border_pad(Builder *b, const Call *c) {
     if (margins.first != rank_of(x) - padded || margins.first < 1 || margins.first > 2)
         invalid("takes %d pairs of ints, and an input of %d or %d dimensions", padded, padded + 1,
                 padded + 2);
-    Border border = strstr(c->row->schema, "reflection") ? BORDER_REFLECT : BORDER_REPLICATE;
+    Border border = name_has(c, "reflection") ? BORDER_REFLECT : BORDER_REPLICATE;
     return pad_with_border(b, x, &margins, border);
 }
 
@@ -144,18 +142,12 @@ static Tensor *lower_pad(Builder *b, const Call *c) {
     unsupported("there is no padding mode \"%s\"", mode);
 }
 
-#define PADDING "(Tensor self, int[] padding)"
-
 // clang-format off
 const Operator PADDING_OPERATORS[] = {
     {"pad(Tensor self, int[] pad, str mode='constant', float? value=None)", .lower = lower_pad},
     {"constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", .lower = lower_constant_pad},
-    {"reflection_pad1d" PADDING, .lower = lower_border_pad},
-    {"reflection_pad2d" PADDING, .lower = lower_border_pad},
-    {"reflection_pad3d" PADDING, .lower = lower_border_pad},
-    {"replication_pad1d" PADDING, .lower = lower_border_pad},
-    {"replication_pad2d" PADDING, .lower = lower_border_pad},
-    {"replication_pad3d" PADDING, .lower = lower_border_pad},
+    {"reflection_pad1d|reflection_pad2d|reflection_pad3d(Tensor self, int[] padding)", .lower = lower_border_pad},
+    {"replication_pad1d|replication_pad2d|replication_pad3d(Tensor self, int[] padding)", .lower = lower_border_pad},
     {0},
 };
 // clang-format on

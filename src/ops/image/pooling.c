@@ -36,9 +36,9 @@ static Tensor *window_ends(Builder *b, const Windows *w) {
 static Tensor *spread(Builder *b, Tensor *x, int dim, const Windows *w, Tensor *fill) {
     Tensor *positions = binary(b, OP_ADD, window_starts(b, w), iota(b, w->length, 1, 2));
     Tensor *is_inside = binary(b, OP_LT, positions, window_ends(b, w));
-    x = pick(b, x, dim, binary(b, OP_MIN, positions, size_constant(b, positions, w->input - 1)));
-    Layout column = *layout_of(iota(b, w->count * w->length, dim, rank_of(x)));
-    return copy_as(b, where(b, reshape(b, is_inside, &column), x, fill), layout_of(x));
+    x = pick(b, x, dim, with_size(b, OP_MIN, positions, w->input - 1));
+    is_inside = placed_at(b, flatten(b, is_inside), dim, rank_of(x));
+    return copy_as(b, where(b, is_inside, x, fill), *layout_of(x));
 }
 
 Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill) {
@@ -57,8 +57,7 @@ Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill) {
     Layout layout = *layout_of(x);
     for (int i = 0; i < pool->rank; i++) {
         const Windows *w = &pool->along[i];
-        layout.sizes[layout.rank] = w->length;
-        layout.strides[layout.rank++] = layout.strides[first + i] * w->dilation;
+        add_dimension(&layout, w->length, layout.strides[first + i] * w->dilation);
         layout.sizes[first + i] = w->count;
         layout.strides[first + i] *= w->stride;
     }
@@ -67,14 +66,9 @@ Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill) {
 
 // Combines each window of what windows_of gives. Small ones go in row-major order, as in eager.
 static Tensor *combine(Builder *b, Op op, Tensor *windows, const Pool *pool) {
-    Layout outer = *layout_of(windows);
-    Layout window = {.rank = pool->rank};
-    outer.rank -= pool->rank;
-    for (int i = 0; i < pool->rank; i++) {
-        window.sizes[i] = outer.sizes[outer.rank + i];
-        window.strides[i] = outer.strides[outer.rank + i];
-    }
-    DimSet dims = DIM_BIT(rank_of(windows)) - DIM_BIT(outer.rank);
+    DimSet dims = DIM_BIT(rank_of(windows)) - DIM_BIT(rank_of(windows) - pool->rank);
+    Layout outer = layout_without(layout_of(windows), dims);
+    Layout window = layout_without(layout_of(windows), ~dims);
     if (layout_count(&window) > SMALL_WINDOW)
         return drop_dims(b, reduce_in_order(b, op, windows, dims), dims);
     Tensor *total = tensor_view(b, windows, &outer, 0);
@@ -142,7 +136,7 @@ Pool sliding_pool(Builder *b, const Call *c) {
     Pool pool = pool_of_input(b, c);
     Tensor *x = operand(c, "self");
     if (!sizes_of(x)[rank_of(x) - pool.rank - 1])
-        invalid("the input of sizes %s has no channels", sizes_text(b, layout_of(x)));
+        invalid("the input of sizes %s has no channels", shape_text(b, x));
     for (int i = 0; i < pool.rank; i++) {
         Windows *w = &pool.along[i];
         w->length = setting(b, c, "kernel_size", i, 0);
@@ -183,7 +177,7 @@ Pool adaptive_pool(Builder *b, const Call *c, Layout output) {
 // as an image of one row.
 static Layout pooled_layout(Builder *b, const Call *c, Tensor *result) {
     Tensor *x = operand(c, "self");
-    Layout row_major = layout_in_format(layout_of(result), FORMAT_CONTIGUOUS);
+    Layout row_major = row_major_like(result);
     if (c->row->flags & ROW_MAJOR)
         return row_major;
     if (rank_of(x) == named_rank(c) + 2) {
@@ -198,8 +192,7 @@ static Layout pooled_layout(Builder *b, const Call *c, Tensor *result) {
 }
 
 Tensor *present_pooled(Builder *b, const Call *c, Tensor *result) {
-    Layout layout = pooled_layout(b, c, result);
-    return present_like(b, result, operand(c, "self"), &layout);
+    return present_like(b, result, operand(c, "self"), pooled_layout(b, c, result));
 }
 
 // ---- Maxima ----
@@ -214,7 +207,7 @@ static Tensor *positions_of(Builder *b, Tensor *maxima, Tensor *windows, const P
         if (pool->along[i].padding && pool->along[i].dilation > pool->along[i].input)
             unsupported("a window might step over the whole input");
     }
-    Tensor *positions = reshape(b, iota(b, layout_count(&plane), 0, 1), &plane);
+    Tensor *positions = numbered(b, plane);
     Tensor *nowhere = int_constant(b, positions, INT64_MAX);
     positions = windows_of(b, positions, pool, nowhere);
     Tensor *rank = where(b, binary(b, OP_EQ, windows, maxima), positions, nowhere);
@@ -223,22 +216,19 @@ static Tensor *positions_of(Builder *b, Tensor *maxima, Tensor *windows, const P
     return binary(b, OP_MAX, best, unary(b, OP_NOT, best));
 }
 
-static Value pool_maxima(Builder *b, const Call *c, const Pool *pool) {
+static Value pool_maxima(Builder *b, const Call *c, Pool pool) {
     Tensor *input = operand(c, "self");
     Tensor *x = widen(b, as_computed(b, input));
-    Prim lowest = prim_constant(&b->prims, x->dtype, op_identity(OP_MAX, x->dtype));
-    Tensor *windows = windows_of(b, x, pool, tensor_number(b, lowest));
-    Tensor *maxima = combine(b, OP_MAX, windows, pool);
+    Tensor *windows = windows_of(b, x, &pool, identity_of(b, OP_MAX, x->dtype));
+    Tensor *maxima = combine(b, OP_MAX, windows, &pool);
     Tensor *result = present_pooled(b, c, cast(b, maxima, input->dtype));
     if (!(c->row->flags & MANY))
         return tensor_value(result);
-    Tensor *indices = present_pooled(b, c, positions_of(b, maxima, windows, pool));
-    return tuple_of(b, 2, (Tensor *[]){result, indices});
+    return RESULTS(b, c, result, present_pooled(b, c, positions_of(b, maxima, windows, &pool)));
 }
 
 static Value lower_max_pool(Builder *b, const Call *c) {
-    Pool pool = sliding_pool(b, c);
-    return pool_maxima(b, c, &pool);
+    return pool_maxima(b, c, sliding_pool(b, c));
 }
 
 static Value lower_max_pool_of_floats(Builder *b, const Call *c) {
@@ -248,8 +238,7 @@ static Value lower_max_pool_of_floats(Builder *b, const Call *c) {
 }
 
 static Value lower_adaptive_max_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, "output_size"));
-    return pool_maxima(b, c, &pool);
+    return pool_maxima(b, c, adaptive_pool(b, c, sizes_argument(b, c, "output_size")));
 }
 
 // ---- Averages ----
@@ -261,13 +250,16 @@ static Tensor *window_lengths(Builder *b, const Windows *w, bool counts_padding)
     if (!w->is_uneven && margin == w->padding && last_end <= w->input + margin)
         return size_value(b, w->length).tensor;
     Tensor *starts = window_starts(b, w);
-    starts = binary(b, OP_MAX, starts, size_constant(b, starts, -margin));
+    starts = with_size(b, OP_MAX, starts, -margin);
     Tensor *ends =
         binary(b, OP_MIN, window_ends(b, w), size_constant(b, starts, w->input + margin));
     return drop_dims(b, binary(b, OP_SUB, ends, starts), DIM_BIT(1));
 }
 
-Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padding) {
+Tensor *window_divisors(Builder *b, const Call *c, const Pool *pool, DType dtype) {
+    if (is_given(c, "divisor_override?"))
+        return cast(b, operand(c, "divisor_override?"), dtype);
+    bool counts_padding = bool_argument(b, c, "count_include_pad?");
     Tensor *sizes = cast(b, window_lengths(b, &pool->along[0], counts_padding), dtype);
     for (int i = 1; i < pool->rank; i++)
         sizes = binary(b, OP_MUL, unsqueeze(b, sizes, rank_of(sizes)),
@@ -275,14 +267,11 @@ Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padd
     return sizes;
 }
 
-// `divisor` may be NULL.
-static Tensor *pool_averages(Builder *b, const Call *c, const Pool *pool, bool counts_padding,
-                             Tensor *divisor) {
+static Tensor *pool_averages(Builder *b, const Call *c, Pool pool) {
     Tensor *input = operand(c, "self");
     Tensor *x = widen(b, as_computed(b, input));
-    Tensor *sums = combine(b, OP_ADD, windows_of(b, x, pool, constant(b, x, 0)), pool);
-    divisor =
-        divisor ? cast(b, divisor, x->dtype) : window_sizes(b, pool, x->dtype, counts_padding);
+    Tensor *sums = combine(b, OP_ADD, windows_of(b, x, &pool, constant(b, x, 0)), &pool);
+    Tensor *divisor = window_divisors(b, c, &pool, x->dtype);
     return present_pooled(b, c, cast(b, binary(b, OP_DIV, sums, divisor), input->dtype));
 }
 
@@ -303,14 +292,11 @@ Pool averaging_pool(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_avg_pool(Builder *b, const Call *c) {
-    Pool pool = averaging_pool(b, c);
-    return pool_averages(b, c, &pool, bool_argument(b, c, "count_include_pad"),
-                         operand(c, "divisor_override?"));
+    return pool_averages(b, c, averaging_pool(b, c));
 }
 
 static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
-    Pool pool = adaptive_pool(b, c, sizes_argument(b, c, "output_size"));
-    return pool_averages(b, c, &pool, false, NULL);
+    return pool_averages(b, c, adaptive_pool(b, c, sizes_argument(b, c, "output_size")));
 }
 
 #define SLIDING "(Tensor self, int[] kernel_size, int[] stride=[], int[] padding=[], "
@@ -321,19 +307,14 @@ static Tensor *lower_adaptive_avg_pool(Builder *b, const Call *c) {
 // clang-format off
 const Operator POOLING_OPERATORS[] = {
     {"max_pool1d" MAX_POOL, PLAIN, ROW_MAJOR, .lower_value = lower_max_pool_of_floats},
-    {"max_pool2d" MAX_POOL, .lower_value = lower_max_pool},
-    {"max_pool3d" MAX_POOL, .lower_value = lower_max_pool},
-    {"max_pool1d_with_indices" MAX_POOL, PLAIN, MANY, .lower_value = lower_max_pool},
-    {"max_pool2d_with_indices" MAX_POOL, PLAIN, MANY, .lower_value = lower_max_pool},
-    {"max_pool3d_with_indices" MAX_POOL, PLAIN, MANY, .lower_value = lower_max_pool},
-    {"adaptive_max_pool1d" ADAPTIVE, PLAIN, MANY, .lower_value = lower_adaptive_max_pool},
-    {"adaptive_max_pool2d" ADAPTIVE, PLAIN, MANY, .lower_value = lower_adaptive_max_pool},
+    {"max_pool2d|max_pool3d" MAX_POOL, .lower_value = lower_max_pool},
+    {"max_pool1d_with_indices|max_pool2d_with_indices|max_pool3d_with_indices" MAX_POOL, PLAIN, MANY, .lower_value = lower_max_pool},
+    {"adaptive_max_pool1d|adaptive_max_pool2d" ADAPTIVE, PLAIN, MANY, .lower_value = lower_adaptive_max_pool},
     {"adaptive_max_pool3d" ADAPTIVE, PLAIN, MANY | ROW_MAJOR, .lower_value = lower_adaptive_max_pool},
     {"avg_pool1d" AVG_POOL ")", .lower = lower_avg_pool},
     {"avg_pool2d" AVG_POOL ", int? divisor_override=None)", .lower = lower_avg_pool},
     {"avg_pool3d" AVG_POOL ", int? divisor_override=None)", PLAIN, ROW_MAJOR, .lower = lower_avg_pool},
-    {"adaptive_avg_pool1d" ADAPTIVE, .lower = lower_adaptive_avg_pool},
-    {"adaptive_avg_pool2d|_adaptive_avg_pool2d" ADAPTIVE, .lower = lower_adaptive_avg_pool},
+    {"adaptive_avg_pool1d|adaptive_avg_pool2d|_adaptive_avg_pool2d" ADAPTIVE, .lower = lower_adaptive_avg_pool},
     {"adaptive_avg_pool3d|_adaptive_avg_pool3d" ADAPTIVE, PLAIN, ROW_MAJOR, .lower = lower_adaptive_avg_pool},
     {0},
 };

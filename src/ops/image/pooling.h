@@ -29,7 +29,7 @@ Pool adaptive_pool(Builder *b, const Call *c, Layout output);
 
 // x [..., height, width] as [..., windows down, windows across, window's height, window's width].
 Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill);
-// How many elements each window has.
-Tensor *window_sizes(Builder *b, const Pool *pool, DType dtype, bool counts_padding);
+// What an average divides each window's sum by: its number of elements, or `divisor_override`.
+Tensor *window_divisors(Builder *b, const Call *c, const Pool *pool, DType dtype);
 // A copy with the layout that eager chooses for the input `self`.
 Tensor *present_pooled(Builder *b, const Call *c, Tensor *result);

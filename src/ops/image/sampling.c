@@ -59,8 +59,7 @@ static Tensor *lower_image_to_columns(Builder *b, const Call *c) {
     int64_t sizes[] = {sizes_of(x)[0], sizes_of(x)[1] * patches.kernel[0] * patches.kernel[1],
                        sizes_of(all)[4] * sizes_of(all)[5]};
     int skipped = 4 - rank_of(input);
-    Layout columns = checked_layout(3 - skipped, sizes + skipped);
-    return reshape(b, all, &columns);
+    return reshape(b, all, checked_layout(3 - skipped, sizes + skipped));
 }
 
 // F.fold. To find where each value goes, this takes the patches of an image whose pixels hold their
@@ -79,18 +78,18 @@ static Tensor *lower_columns_to_image(Builder *b, const Call *c) {
     if (!pixels || x->dtype == TENON_BOOL)
         unsupported("the image has no pixels, or is of bools");
     Patches patches = read_patches(b, c);
-    Tensor *positions = reshape(b, iota(b, pixels, 0, 1), &plane);
+    Tensor *positions = numbered(b, plane);
     positions = patches_of(b, positions, &patches, size_constant(b, positions, pixels));
     int64_t area = patches.kernel[0] * patches.kernel[1];
     if (sizes_of(x)[1] % area || sizes_of(x)[2] != count_of(positions) / area)
-        invalid("sizes %s are not those of the image's windows", sizes_text(b, layout_of(input)));
+        invalid("sizes %s are not those of the image's windows", shape_text(b, input));
     sizes[0] = sizes_of(x)[0];
     sizes[1] = sizes_of(x)[1] / area;
     Layout by_channel = layout_row_major(3, (int64_t[]){sizes[0], sizes[1], count_of(positions)});
-    Tensor *sums = sum_at(b, reshape(b, widen(b, x), &by_channel), flatten(b, positions), pixels);
+    Tensor *sums = sum_at(b, reshape(b, widen(b, x), by_channel), flatten(b, positions), pixels);
     int skipped = 3 - rank_of(input);
     Layout images = checked_layout(4 - skipped, sizes + skipped);
-    return finish(b, reshape(b, sums, &images), x->dtype);
+    return finish(b, reshape(b, sums, images), x->dtype);
 }
 
 // ---- grid_sample ----
@@ -123,15 +122,14 @@ static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *column
     Value items[4];
     for (int d = 0; d < 4; d++) {
         Tensor *index = cast(b, places[d], TENON_INT64);
-        Tensor *kept = binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0),
-                              size_constant(b, index, sizes_of(x)[d] - 1));
+        Tensor *kept = clamp_index(b, index, sizes_of(x)[d]);
         if (d >= 2)
             is_inside = binary(b, OP_AND, is_inside, binary(b, OP_EQ, index, kept));
         items[d] = tensor_value(d >= 2 ? kept : index);
     }
     Tensor *pixels =
         APPLY(b, c, "aten::index", argument(c, "input"), sequence_of(b, TENON_KIND_LIST, items, 4));
-    return where(b, is_inside, pixels, constant(b, x, 0));
+    return only_where(b, is_inside, pixels);
 }
 
 static Tensor *lower_grid_sample(Builder *b, const Call *c) {

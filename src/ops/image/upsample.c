@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 typedef struct Resampling {
     int rank;
@@ -59,7 +58,7 @@ static Resampling read_resampling(Builder *b, const Call *c) {
 
 static Tensor *like_input(Builder *b, Tensor *result, const Tensor *x) {
     Layout layout = layout_in_format(layout_of(result), suggested_format(layout_of(x)));
-    return present_like(b, cast(b, result, x->dtype), x, &layout);
+    return present_like(b, cast(b, result, x->dtype), x, layout);
 }
 
 // ---- Positions ----
@@ -88,13 +87,12 @@ static Tensor *centres(Builder *b, Tensor *i, double step) {
 static Tensor *whole_part(Builder *b, Tensor *position, const Axis *axis) {
     Tensor *whole = unary(b, OP_FLOOR, cast(b, position, TENON_FLOAT32));
     whole = cast(b, with_constant(b, OP_MIN, whole, (double)MAX_ELEMENTS), TENON_INT64);
-    return binary(b, OP_MIN, whole, size_constant(b, whole, axis->input - 1));
+    return with_size(b, OP_MIN, whole, axis->input - 1);
 }
 
 // The positions `offset` after these, or else at the nearer edge.
 static Tensor *neighbours(Builder *b, const Axis *axis, Tensor *positions, int offset) {
-    positions = with_constant(b, OP_MAX, with_constant(b, OP_ADD, positions, offset), 0);
-    return binary(b, OP_MIN, positions, size_constant(b, positions, axis->input - 1));
+    return clamp_index(b, with_constant(b, OP_ADD, positions, offset), axis->input);
 }
 
 // ---- Nearest neighbours ----
@@ -142,7 +140,7 @@ static Tensor *lower_nearest(Builder *b, const Call *c) {
     Tensor *x = as_computed(b, input);
     if (x->dtype != TENON_UINT8)
         require_float(x);
-    bool is_exact = strstr(c->row->schema, "exact");
+    bool is_exact = name_has(c, "exact");
     bool by_pixel = goes_by_pixel(input, &r);
     for (int i = r.rank - 1; i >= 0; i--) {
         Axis axis = by_pixel ? axis_by_pixel(r.axes[i], is_exact) : r.axes[i];
@@ -225,7 +223,7 @@ static Tensor *lower_interpolation(Builder *b, const Call *c) {
     if (input->dtype == TENON_UINT8)
         unsupported("eager interpolates uint8 in fixed point");
     Tensor *x = widen(b, as_computed(b, require_float(input)));
-    bool is_cubic = strstr(c->row->schema, "cubic");
+    bool is_cubic = name_has(c, "cubic");
     for (int i = r.rank - 1; i >= 0; i--)
         x = interpolate(b, x, &r.axes[i], is_cubic, r.aligns_corners);
     return like_input(b, x, input);
@@ -250,7 +248,7 @@ static Tensor *shuffle(Builder *b, Tensor *input, const int64_t parts[5], const 
         apart.sizes[d] = d < first ? sizes->sizes[d] : parts[d - first];
         order[d] = d < first ? d : first + orders[is_last][d - first];
     }
-    Tensor *moved = finish(b, permute(b, reshape(b, x, &apart), order), x->dtype);
+    Tensor *moved = finish(b, permute(b, reshape(b, x, apart), order), x->dtype);
     Layout together = layout_in_format(sizes, is_last ? FORMAT_CHANNELS_LAST : FORMAT_CONTIGUOUS);
     return like_input(b, tensor_view(b, moved, &together, 0), input);
 }
@@ -301,21 +299,19 @@ static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
 
 #define SIZED "(Tensor self, int[] output_size, "
 #define SCALED "(Tensor input, int[]? output_size, "
-#define NEAREST(name, rank)                                                                        \
-    {name SIZED FACTORS_##rank, .lower = lower_nearest}, {                                         \
-        name SCALED "list? scale_factors)", .lower = lower_nearest                                 \
-    }
-#define INTERPOLATION(name, rank)                                                                  \
-    {name SIZED "bool align_corners, " FACTORS_##rank, .lower = lower_interpolation}, {            \
-        name SCALED "bool align_corners, list? scale_factors)", .lower = lower_interpolation       \
-    }
+#define ALIGNED "bool align_corners, "
 
 // clang-format off
 const Operator UPSAMPLE_OPERATORS[] = {
-    NEAREST("upsample_nearest1d", 1), NEAREST("upsample_nearest2d", 2), NEAREST("upsample_nearest3d", 3),
-    NEAREST("_upsample_nearest_exact1d", 1), NEAREST("_upsample_nearest_exact2d", 2), NEAREST("_upsample_nearest_exact3d", 3),
-    INTERPOLATION("upsample_linear1d", 1), INTERPOLATION("upsample_bilinear2d", 2), INTERPOLATION("upsample_trilinear3d", 3),
-    INTERPOLATION("upsample_bicubic2d", 2),
+    {"upsample_nearest1d|_upsample_nearest_exact1d" SIZED FACTORS_1, .lower = lower_nearest},
+    {"upsample_nearest2d|_upsample_nearest_exact2d" SIZED FACTORS_2, .lower = lower_nearest},
+    {"upsample_nearest3d|_upsample_nearest_exact3d" SIZED FACTORS_3, .lower = lower_nearest},
+    {"upsample_nearest1d|upsample_nearest2d|upsample_nearest3d" SCALED "list? scale_factors)", .lower = lower_nearest},
+    {"_upsample_nearest_exact1d|_upsample_nearest_exact2d|_upsample_nearest_exact3d" SCALED "list? scale_factors)", .lower = lower_nearest},
+    {"upsample_linear1d" SIZED ALIGNED FACTORS_1, .lower = lower_interpolation},
+    {"upsample_bilinear2d|upsample_bicubic2d" SIZED ALIGNED FACTORS_2, .lower = lower_interpolation},
+    {"upsample_trilinear3d" SIZED ALIGNED FACTORS_3, .lower = lower_interpolation},
+    {"upsample_linear1d|upsample_bilinear2d|upsample_bicubic2d|upsample_trilinear3d" SCALED ALIGNED "list? scale_factors)", .lower = lower_interpolation},
     {"pixel_shuffle(Tensor self, int upscale_factor)", .lower = lower_pixel_shuffle},
     {"pixel_unshuffle(Tensor self, int downscale_factor)", .lower = lower_pixel_unshuffle},
     {0},

@@ -8,8 +8,8 @@
 // Larger squares would save more, but their error is several times that of the plain sum.
 //
 // The differences turn an infinity into NaN, and may overflow where the plain sum does not. So the
-// image and u have limits, within which neither form can overflow: y is less than 2^6 times the
-// channels times the two limits, and MOST_BYTES leaves room for 2^13 channels.
+// image and u are checked against limits, within which neither form can overflow: y is less than
+// 2^6 times the channels times the two limits, and MOST_BYTES allows no more than 2^13 channels.
 #include "ops/image/winograd.h"
 
 enum {
@@ -39,7 +39,7 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
            bytes <= MOST_BYTES;
 }
 
-// The tensor is all of its storage.
+// x, which is all of its storage, with a check that its elements stay below the limit (prim.h).
 static Tensor *limited(Builder *b, Tensor *x, double limit) {
     Prim elements = x->storage->version;
     if (prim_is_uniform(&b->prims, elements))
@@ -48,19 +48,13 @@ static Tensor *limited(Builder *b, Tensor *x, double limit) {
     return tensor_create(b, elements, layout_of(x));
 }
 
+// Turns d into v along one dimension, in place. The four points are `step` apart in the array.
 static void transform_inputs(Builder *b, Tensor **d, ptrdiff_t step) {
     Tensor *v[] = {binary(b, OP_SUB, d[0], d[2 * step]), binary(b, OP_ADD, d[step], d[2 * step]),
                    binary(b, OP_SUB, d[2 * step], d[step]),
                    binary(b, OP_SUB, d[step], d[3 * step])};
     for (int i = 0; i < POINTS; i++)
         d[i * step] = v[i];
-}
-
-// The 16 points, one after another.
-static Tensor *stack_points(Builder *b, Tensor **points) {
-    for (int i = 0; i < POINTS * POINTS; i++)
-        points[i] = unsqueeze(b, points[i], 0);
-    return join_row_major(b, points, POINTS * POINTS, 0);
 }
 
 // [points, samples, squares down, squares across, channels]
@@ -79,10 +73,12 @@ static Tensor *transformed_image(Builder *b, Tensor *image) {
         transform_inputs(b, &points[row * POINTS], 1);
     for (int column = 0; column < POINTS; column++)
         transform_inputs(b, &points[column], POINTS);
-    return stack_points(b, points);
+    return stack(b, points, POINTS * POINTS);
 }
 
-// The share of each of the three weights in each point of u, along two of four dimensions.
+// The matrix that turns g into u. Its points run along `point_dim` of four dimensions, and its
+// three taps along `tap_dim`, so that two of them multiply to the matrix for both dimensions of an
+// image.
 static Tensor *shares(Builder *b, int point_dim, int tap_dim) {
     Tensor *point = cast(b, iota(b, POINTS, point_dim, 4), TENON_FLOAT32);
     Tensor *tap = cast(b, iota(b, 3, tap_dim, 4), TENON_FLOAT32);
@@ -104,7 +100,8 @@ static Tensor *transformed_weight(Builder *b, Tensor *weight) {
                     SUM_AS_MATRIX_PRODUCT);
 }
 
-// Output i of two is `m[i] + sign * (m[i + 1] + m[i + 2])`, where the sign is 1 or -1.
+// Turns m into y along one dimension. The caller's views move one point on for the second output,
+// so both are `m[0] + sign * (m[1] + m[2])`, with a sign of 1 for the first and -1 for the second.
 static Tensor *combine(Builder *b, Tensor *const *m, int dim) {
     Tensor *is_second = cast(b, iota(b, 2, dim, rank_of(m[0])), m[0]->dtype);
     Tensor *sign = with_constant(b, OP_ADD, with_constant(b, OP_MUL, is_second, -2), 1);
@@ -134,5 +131,5 @@ Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
     }
     Layout merged = {
         4, .sizes = {shape.sizes[1], 2 * shape.sizes[2], 2 * shape.sizes[3], shape.sizes[4]}};
-    return reshape(b, combine(b, rows, 2), &merged);
+    return reshape(b, combine(b, rows, 2), merged);
 }

@@ -9,5 +9,6 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
                     int64_t width);
 
 // The image is padded already, to even sizes, and is all of its storage. The result is [samples,
-// height, width, outputs]. This is a shortcut, so the region must be one that may be redone.
+// height, width, outputs]. It is a shortcut (prim.h): if a value is too large for it, the
+// region is run again without it.
 Tensor *winograd(Builder *b, Tensor *image, Tensor *weight);

@@ -96,20 +96,12 @@ static Value lower_length(Builder *b, const Call *c) {
     return size_value(b, items_argument(b, c, "self").count / 2);
 }
 
-static Value every_other(Builder *b, const Call *c, int first) {
+static Value lower_keys_or_values(Builder *b, const Call *c) {
     Values items = items_argument(b, c, "self");
     Value list = sequence_value(b, TENON_KIND_LIST);
-    for (int i = first; i < items.count; i += 2)
+    for (int i = name_has(c, "values") ? 1 : 0; i < items.count; i += 2)
         list_append(b, list.list, items.items[i]);
     return list;
-}
-
-static Value lower_keys(Builder *b, const Call *c) {
-    return every_other(b, c, 0);
-}
-
-static Value lower_values(Builder *b, const Call *c) {
-    return every_other(b, c, 1);
 }
 
 static Value lower_items(Builder *b, const Call *c) {
@@ -174,8 +166,7 @@ const Operator DICT_OPERATORS[] = {
     {"get(items_aliased dict self, Any key, aliased Any default_value=None)", .lower_value = lower_get},
     {"__contains__(dict self, Any key)", .lower_value = lower_contains},
     {"len(dict self)", .lower_value = lower_length},
-    {"keys(items_collected dict self)", .lower_value = lower_keys},
-    {"values(items_collected dict self)", .lower_value = lower_values},
+    {"keys|values(items_collected dict self)", .lower_value = lower_keys_or_values},
     {"items(items_collected dict self)", .lower_value = lower_items},
     {"_set_item(edited dict self, inserted Any key, inserted Any value)", .lower_value = lower_set_item},
     {"setdefault(edited items_aliased dict self, inserted Any key, inserted aliased Any default_value)", .lower_value = lower_set_default},

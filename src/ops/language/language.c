@@ -137,12 +137,7 @@ static bool items_have_types(Tester *t, Value value, Spelling types, int depth) 
 }
 
 static bool has_type(Tester *t, Value value, Spelling type, int depth) {
-    static const char *const NAMES[] = {
-        [TENON_KIND_NONE] = "NoneType", [TENON_KIND_BOOL] = "bool",
-        [TENON_KIND_INT] = "int",       [TENON_KIND_FLOAT] = "float",
-        [TENON_KIND_STRING] = "str",    [TENON_KIND_TENSOR] = "Tensor",
-        [TENON_KIND_LIST] = "list",     [TENON_KIND_TUPLE] = "tuple",
-        [TENON_KIND_DICT] = "dict"};
+
     Spelling inside;
     spend_on_walk(t->b, depth);
     if (value.kind == TENON_KIND_OPAQUE && (is_spelled(type, "list") || is_spelled(type, "tuple")))
@@ -161,7 +156,8 @@ static bool has_type(Tester *t, Value value, Spelling type, int depth) {
         return value.kind == TENON_KIND_DICT && items_have_types(t, value, inside, depth);
     if (unwrap(type, "Union(", ")", &inside))
         return has_any_type(t, value, inside, depth);
-    return is_spelled(type, NAMES[value.kind]) || is_spelled(type, "Any") ||
+    const char *name = value.kind == TENON_KIND_NONE ? "NoneType" : kind_name(value.kind);
+    return is_spelled(type, name) || is_spelled(type, "Any") ||
            (is_spelled(type, "Scalar") && kind_is_number(value.kind) &&
             value.kind != TENON_KIND_BOOL);
 }
@@ -236,7 +232,7 @@ static Value lower_type_check(Builder *b, const Call *c) {
     return outputs;
 }
 
-// ---- Devices. One is its name, such as "cuda:0" ----
+// ---- Devices. One is PyTorch's name for it, such as "cuda:0" ----
 
 static Value lower_device_type(Builder *b, const Call *c) {
     const char *name = string_argument(c, "device");
@@ -271,28 +267,22 @@ static Value lower_raise(Builder *b, const Call *c) {
     invalid("%s", message);
 }
 
-static void require(Builder *b, Tensor *condition, const char *message) {
-    require_none(b, unary(b, OP_NOT, cast(b, condition, TENON_BOOL)), TENON_ERROR_INVALID, message);
-}
-
 static Value lower_assert(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     if (count_of(x) != 1)
         invalid("the truth of a tensor with %lld elements is ambiguous", (long long)count_of(x));
-    require(b, x, string_argument(c, "assert_msg"));
+    require_none(b, unary(b, OP_NOT, cast(b, x, TENON_BOOL)), TENON_ERROR_INVALID,
+                 string_argument(c, "assert_msg"));
     return (Value){0};
 }
 
-// The row's `op` is OP_UPPER for a size, which is not negative either.
+// A size is not negative either.
 static Value lower_constrain_range(Builder *b, const Call *c) {
     Tensor *number = checked_cast(b, operand(c, "size"), TENON_INT64);
-    int64_t lowest = c->row->op == OP_UPPER ? 0 : INT64_MIN;
-    if (is_given(c, "min"))
-        lowest = int_argument(b, c, "min");
-    int64_t highest = is_given(c, "max") ? int_argument(b, c, "max") : INT64_MAX;
-    if (!decide_truth(b,
-                      binary(b, OP_AND, binary(b, OP_LE, int_constant(b, number, lowest), number),
-                             binary(b, OP_LE, number, int_constant(b, number, highest)))))
+    int64_t lowest = int_argument_or(b, c, "min", name_has(c, "for_size") ? 0 : INT64_MIN);
+    int64_t highest = int_argument_or(b, c, "max", INT64_MAX);
+    if (!decide_truth(b, is_between(b, number, int_constant(b, number, lowest),
+                                    int_constant(b, number, highest))))
         invalid("%lld is outside the range from %lld to %lld that the program was exported for",
                 (long long)decide_int(b, number), (long long)lowest, (long long)highest);
     return (Value){0};
@@ -320,8 +310,7 @@ const Operator LANGUAGE_OPERATORS[] = {
     {"_autocast_to_full_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled)", .lower_value = lower_autocast_other},
     {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
     {"_assert_async|_assert_scalar(Operand self, str assert_msg='the assertion failed')", .lower_value = lower_assert},
-    {"sym_constrain_range(Scalar size, int? min=None, int? max=None)", .lower_value = lower_constrain_range},
-    {"sym_constrain_range_for_size(Scalar size, int? min=None, int? max=None)", .op = OP_UPPER, .lower_value = lower_constrain_range},
+    {"sym_constrain_range|sym_constrain_range_for_size(Scalar size, int? min=None, int? max=None)", .lower_value = lower_constrain_range},
     {"warn(str message, int stacklevel=2)", .lower_value = lower_warn},
     {"prim::Print|_print|higher_order::print(...)", PLAIN, WITHOUT_HOST, .lower_value = lower_none},
     {"set_grad_enabled(bool val)", PLAIN, WITHOUT_HOST, .lower_value = lower_none},

@@ -6,12 +6,9 @@
 
 // ---- Making and reading ----
 
-static Value lower_list(Builder *b, const Call *c) {
-    return sequence_of(b, TENON_KIND_LIST, c->args.items, c->args.count);
-}
-
-static Value lower_tuple(Builder *b, const Call *c) {
-    return sequence_of(b, TENON_KIND_TUPLE, c->args.items, c->args.count);
+static Value lower_construct(Builder *b, const Call *c) {
+    Kind kind = name_has(c, "Tuple") ? TENON_KIND_TUPLE : TENON_KIND_LIST;
+    return sequence_of(b, kind, c->args.items, c->args.count);
 }
 
 static Value lower_get_item(Builder *b, const Call *c) {
@@ -36,18 +33,13 @@ static Value lower_join(Builder *b, const Call *c) {
     return joined;
 }
 
-static Values repeated(Builder *b, const Call *c) {
+static Value lower_repeat(Builder *b, const Call *c) {
     List *list = list_argument(c, "self");
     int64_t times = list_items(b, list).count ? int_argument(b, c, "times") : 0;
     Value result = sequence_value(b, TENON_KIND_LIST);
     for (int64_t i = 0; i < times; i++)
         extend(b, result.list, list);
-    return result.list->items;
-}
-
-static Value lower_repeat(Builder *b, const Call *c) {
-    Values items = repeated(b, c);
-    return sequence_of(b, TENON_KIND_LIST, items.items, items.count);
+    return result;
 }
 
 int64_t slice_bound(int64_t index, int count, int64_t lowest) {
@@ -62,7 +54,7 @@ IntArray sliced_positions(Builder *b, const Call *c, int count) {
     int64_t lowest = step < 0 ? -1 : 0;
     int64_t start = step < 0 ? count - 1 : 0;
     int64_t end = step < 0 ? -1 : count;
-    if (is_given(c, "end") && int_argument(b, c, "end") != INT64_MAX)
+    if (int_argument_or(b, c, "end", INT64_MAX) != INT64_MAX)
         end = slice_bound(int_argument(b, c, "end"), count, lowest);
     if (is_given(c, "start"))
         start = slice_bound(int_argument(b, c, "start"), count, lowest);
@@ -102,9 +94,8 @@ static bool equal_at_depth(Builder *b, Value left, Value right, int depth);
 // search take much memory.
 static bool compare_numbers(Builder *b, Op op, const Tensor *left, const Tensor *right) {
     DType dtype = promote_types(left->dtype, right->dtype);
-    Prim operands[] = {prim_apply(&b->prims, OP_CAST, dtype, &left->storage->version),
-                       prim_apply(&b->prims, OP_CAST, dtype, &right->storage->version)};
-    return decide(b, prim_apply(&b->prims, op, TENON_BOOL, operands)).truth;
+    Prim x = apply_cast(b, left->storage->version, dtype);
+    return decide(b, apply_binary(b, op, x, apply_cast(b, right->storage->version, dtype))).truth;
 }
 
 static bool items_equal(Builder *b, Value left, Value right, int depth) {
@@ -189,9 +180,9 @@ static Tensor *number_item(Value item) {
     return item.tensor;
 }
 
-// The row's `op` is OP_OR for `any`, which stops at a true item. `all` stops at a false one.
+// `any` stops at a true item, and `all` at a false one.
 static Value lower_all_or_any(Builder *b, const Call *c) {
-    bool settling = c->row->op == OP_OR;
+    bool settling = name_has(c, "any");
     Values items = items_argument(b, c, "self");
     EACH (const Value, item, items) {
         bool truth =
@@ -281,7 +272,7 @@ static Value lower_sort(Builder *b, const Call *c) {
 }
 
 static Value lower_repeat_in_place(Builder *b, const Call *c) {
-    return refill(b, c, repeated(b, c));
+    return refill(b, c, lower_repeat(b, c).list->items);
 }
 
 static int item_position(Builder *b, const Call *c) {
@@ -337,8 +328,7 @@ static Value lower_clear(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator LIST_OPERATORS[] = {
-    {"prim::ListConstruct(collected ...)", .lower_value = lower_list},
-    {"prim::TupleConstruct(collected ...)", .lower_value = lower_tuple},
+    {"prim::ListConstruct|prim::TupleConstruct(collected ...)", .lower_value = lower_construct},
     {"prim::ListUnpack|prim::TupleUnpack(items_aliased list self)", PLAIN, MANY, .lower_value = lower_self},
     {"__getitem__|select|prim::TupleIndex(items_aliased list self, int index)", .lower_value = lower_get_item},
     {"len(list self)", .lower_value = lower_length},
@@ -355,8 +345,7 @@ const Operator LIST_OPERATORS[] = {
     {"__contains__(list self, Any item)", .lower_value = lower_contains},
     {"index(list self, Any item)", .lower_value = lower_index},
     {"count(list self, Any item)", .lower_value = lower_count},
-    {"all(list self)", .op = OP_AND, .lower_value = lower_all_or_any},
-    {"any(list self)", .op = OP_OR, .lower_value = lower_all_or_any},
+    {"all|any(list self)", .lower_value = lower_all_or_any},
     {"sum(list self)", .op = OP_ADD, .lower = lower_fold},
     {"prim::max(list self)", .op = OP_UPPER, .lower = lower_fold},
     {"prim::min(list self)", .op = OP_LOWER, .lower = lower_fold},

@@ -90,7 +90,7 @@ static Tensor *lower_truediv(Builder *b, const Call *c) {
 static Tensor *lower_pow(Builder *b, const Call *c) {
     Tensor *x = real(b, operand(c, "a"));
     Tensor *y = real(b, operand(c, "b"));
-    if (!has_float(c) && decide_truth(b, binary(b, OP_LE, constant(b, y, 0), y)))
+    if (!has_float(c) && decide_truth(b, is_at_least(b, y, 0)))
         return exactly(b, OP_POW, promoted(b, c, "a"), promoted(b, c, "b"));
     Tensor *power = binary(b, OP_POW, x, y);
     Tensor *are_finite = binary(b, OP_AND, is_within(b, x, INFINITY), is_within(b, y, INFINITY));
@@ -109,8 +109,7 @@ static Tensor *lower_sqrt(Builder *b, Tensor *x) {
 
 static Tensor *lower_shift(Builder *b, const Call *c) {
     Tensor *count = real(b, operand(c, "b"));
-    leave_to_python_unless(b, binary(b, OP_LE, constant(b, count, 0), count),
-                           "the count of a shift is negative");
+    leave_to_python_unless(b, is_at_least(b, count, 0), "the count of a shift is negative");
     if (c->row->op == OP_SHR)
         return as_in_torchscript(b, c, "aten::__rshift__");
     return unless_wrapped(b, as_in_torchscript(b, c, "aten::__lshift__"),

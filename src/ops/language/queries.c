@@ -60,9 +60,8 @@ static Value lower_device(Builder *b, const Call *c) {
     return string_value(device_name(b->arena, device_of(operand(c, "self"))));
 }
 
-// The row's `op` is OP_EQ for the CPU.
 static Value lower_is_on(Builder *b, const Call *c) {
-    return bool_value(b, (device_of(operand(c, "self")) == TENON_CPU) == (c->row->op == OP_EQ));
+    return bool_value(b, (device_of(operand(c, "self")) == TENON_CPU) == name_has(c, "cpu"));
 }
 
 // Strided is layout 0.
@@ -81,8 +80,7 @@ static Value lower_is_contiguous(Builder *b, const Call *c) {
 }
 
 static Value lower_is_same_size(Builder *b, const Call *c) {
-    return bool_value(
-        b, layout_same_sizes(layout_of(operand(c, "self")), layout_of(operand(c, "other"))));
+    return bool_value(b, same_sizes(operand(c, "self"), operand(c, "other")));
 }
 
 // Any tensor of which the opposite holds is opaque, so the host answers for it.
@@ -124,15 +122,14 @@ static Value lower_assert_metadata(Builder *b, const Call *c) {
         invalid("the program was saved for a %s tensor here, but has a %s one", dtype_name(dtype),
                 dtype_name(x->dtype));
     if (is_given(c, "size") && !has_sizes(x, ints_argument(b, c, "size")))
-        invalid("the program was not saved for a tensor of sizes %s here",
-                sizes_text(b, layout_of(x)));
+        invalid("the program was not saved for a tensor of sizes %s here", shape_text(b, x));
     if (is_given(c, "stride"))
         assert_strides(x, ints_argument(b, c, "stride"));
     // A call is placed on the device that it names.
     if (b->prims.device != device_of(x))
         invalid("the program was saved for a tensor on %s here, but has one on %s",
                 device_name(b->arena, b->prims.device), device_name(b->arena, device_of(x)));
-    if (is_given(c, "layout") && int_argument(b, c, "layout") != 0)
+    if (int_argument_or(b, c, "layout", 0) != 0)
         invalid("the program was not saved for a strided tensor here");
     return (Value){0};
 }
@@ -159,8 +156,8 @@ static void run_to_list(const BuiltinCall *call) {
 static Value lower_to_list(Builder *b, const Call *c) {
     static const Kind KINDS[] = {TENON_KIND_INT, TENON_KIND_FLOAT, TENON_KIND_BOOL};
     Tensor *x = operand(c, "self");
-    int64_t kind = is_given(c, "kind") ? int_argument(b, c, "kind") : NONE;
-    if (is_given(c, "dim") && int_argument(b, c, "dim") != rank_of(x))
+    int64_t kind = int_argument_or(b, c, "kind", NONE);
+    if (int_argument_or(b, c, "dim", rank_of(x)) != rank_of(x))
         invalid("the list's declared depth is not the tensor's %d dimensions", rank_of(x));
     if (is_given(c, "kind") &&
         (kind < 0 || kind >= COUNT_OF(KINDS) || KINDS[kind] != dtype_kind(x->dtype)))
@@ -184,8 +181,7 @@ const Operator QUERY_OPERATORS[] = {
     {"element_size|prim::itemsize(Tensor self)", .lower_value = lower_element_size},
     {"prim::device(Tensor self)", .lower_value = lower_device},
     {"prim::layout(Tensor self)", .lower_value = lower_layout},
-    {"prim::is_cpu(Tensor self)", .op = OP_EQ, .lower_value = lower_is_on},
-    {"prim::is_cuda(Tensor self)", .op = OP_NE, .lower_value = lower_is_on},
+    {"prim::is_cpu|prim::is_cuda(Tensor self)", .lower_value = lower_is_on},
     {"prim::is_xpu|prim::is_mps|prim::is_meta|prim::is_nested|prim::is_sparse|prim::is_sparse_csr|prim::is_mkldnn|prim::is_quantized|is_complex(Tensor self)", .lower_value = lower_false},
     {"prim::requires_grad(Tensor self)", PLAIN, WITHOUT_HOST, .lower_value = lower_false},
     {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},

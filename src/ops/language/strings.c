@@ -74,7 +74,7 @@ static void print_at_depth(Builder *b, Value value, Text *text, int depth) {
         if (b->has_host || value.kind == TENON_KIND_OPAQUE)
             unsupported("only the host can print a tensor, or one of its own objects");
         text_print(text, "<%s tensor of sizes %s>", dtype_name(value.tensor->dtype),
-                   sizes_text(b, layout_of(value.tensor)));
+                   shape_text(b, value.tensor));
         break;
     }
 }
@@ -282,13 +282,12 @@ static Value lower_split(Builder *b, const Call *c) {
                : split_at_spaces(b, self);
 }
 
-// The row's `op` is OP_LOWER to strip only the start, and OP_UPPER only the end.
 static Value lower_strip(Builder *b, const Call *c) {
     const char *unwanted = is_given(c, "chars") ? string_argument(c, "chars") : " \n\t\f\v";
     const char *start = string_argument(c, "self");
-    start += c->row->op == OP_UPPER ? 0 : strspn(start, unwanted);
+    start += name_has(c, "rstrip") ? 0 : strspn(start, unwanted);
     size_t length = strlen(start);
-    while (c->row->op != OP_LOWER && length && strchr(unwanted, start[length - 1]))
+    while (!name_has(c, "lstrip") && length && strchr(unwanted, start[length - 1]))
         length--;
     return part_of(b, start, length);
 }
@@ -322,7 +321,7 @@ static Value lower_replace(Builder *b, const Call *c) {
 
 static Value lower_change_case(Builder *b, const Call *c) {
     const char *self = string_argument(c, "self");
-    char from = c->row->op == OP_UPPER ? 'a' : 'A';
+    char from = name_has(c, "upper") ? 'a' : 'A';
     char *text = (char *)part_of(b, self, strlen(self)).string;
     for (char *at = text; *at; at++)
         if (*at >= from && *at <= from + ('z' - 'a'))
@@ -352,14 +351,11 @@ const Operator STRING_OPERATORS[] = {
     {"slice(str string, int? start=None, int? end=None, int step=1)", .lower_value = lower_slice},
     {"list(str t)", .lower_value = lower_characters},
     {"split(str self, str? separator=None, int max=-1)", .lower_value = lower_split},
-    {"strip(str self, str? chars=None)", .lower_value = lower_strip},
-    {"lstrip(str self, str? chars=None)", .op = OP_LOWER, .lower_value = lower_strip},
-    {"rstrip(str self, str? chars=None)", .op = OP_UPPER, .lower_value = lower_strip},
+    {"strip|lstrip|rstrip(str self, str? chars=None)", .lower_value = lower_strip},
     {"join(str self, list values)", .lower_value = lower_join},
     {"add(str a, str b)", .lower_value = lower_add},
     {"replace(str self, str old, str new, int max=-1)", .lower_value = lower_replace},
-    {"lower(str self)", .op = OP_LOWER, .lower_value = lower_change_case},
-    {"upper(str self)", .op = OP_UPPER, .lower_value = lower_change_case},
+    {"lower|upper(str self)", .lower_value = lower_change_case},
     {0},
 };
 // clang-format on

@@ -9,8 +9,8 @@
 static Tensor *hide_later_keys(Builder *b, Tensor *scores, int64_t first_query) {
     int rank = rank_of(scores);
     Tensor *queries = iota(b, sizes_of(scores)[rank - 2], 0, 2);
-    queries =
-        first_query ? binary(b, OP_ADD, queries, size_constant(b, queries, first_query)) : queries;
+    if (first_query)
+        queries = with_size(b, OP_ADD, queries, first_query);
     Tensor *is_seen = binary(b, OP_LE, iota(b, sizes_of(scores)[rank - 1], 1, 2), queries);
     return where(b, is_seen, scores, constant(b, scores, -INFINITY));
 }
@@ -22,16 +22,15 @@ static Tensor *add_mask(Builder *b, Tensor *scores, Tensor *mask, DType eager_dt
     if (is_bool)
         mask = where(b, mask, constant(b, scores, 0), constant(b, scores, -INFINITY));
     Tensor *sum = binary(b, OP_ADD, scores, cast(b, mask, scores->dtype));
-    if (!layout_same_sizes(layout_of(sum), layout_of(scores)))
-        invalid("a mask of sizes %s does not broadcast to the scores' %s",
-                sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(scores)));
+    if (!same_sizes(sum, scores))
+        invalid("a mask of sizes %s does not broadcast to the scores' %s", shape_text(b, mask),
+                shape_text(b, scores));
     return is_bool ? sum : cast(b, cast(b, sum, eager_dtype), sum->dtype);
 }
 
 static Tensor *usual_scale(Builder *b, const Tensor *query) {
-    Tensor *width =
-        cast(b, size_value(b, sizes_of(query)[rank_of(query) - 1]).tensor, TENON_FLOAT64);
-    return binary(b, OP_DIV, constant(b, width, 1), unary(b, OP_SQRT, width));
+    Tensor *width = cast(b, size_value(b, size_from_end(query, 1)).tensor, TENON_FLOAT64);
+    return reciprocal(b, unary(b, OP_SQRT, width));
 }
 
 Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x) {
@@ -39,13 +38,9 @@ Tensor *apply_scale(Builder *b, const Attention *a, Tensor *x) {
     return binary(b, OP_MUL, x, cast(b, scale, x->dtype));
 }
 
-static int64_t size_from_end(const Tensor *x, int back) {
-    return sizes_of(x)[rank_of(x) - back];
-}
-
 // A softmax magnifies the rounding of its scores, so in a small attention they are never rounded.
 Tensor *attention_scores(Builder *b, const Attention *a, double few) {
-    leave_to_host_on_gpu(b);
+    leave_to_host_libraries(b);
     Tensor *query = widen(b, a->query);
     Tensor *keys = transpose(b, widen(b, a->key), rank_of(a->key) - 2, rank_of(a->key) - 1);
     double multiplications = fmax((double)count_of(query) * (double)size_from_end(keys, 1),
@@ -69,11 +64,11 @@ static Attended attention(Builder *b, const Attention *a) {
     Tensor *scores = attention_scores(b, a, FEW_MULTIPLICATIONS);
     DimSet row = DIM_BIT(rank_of(scores) - 1);
     Tensor *peak = reduce(b, OP_UPPER, scores, row, KEEP_DIMS);
-    peak = where(b, with_constant(b, OP_EQ, peak, -INFINITY), constant(b, peak, 0), peak);
+    peak = zero_where(b, with_constant(b, OP_EQ, peak, -INFINITY), peak);
     Tensor *weights = unary(b, OP_EXP, binary(b, OP_SUB, scores, peak));
     Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
     total = where(b, with_constant(b, OP_EQ, total, 0), constant(b, total, 1), total);
-    weights = binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    weights = binary(b, OP_MUL, weights, reciprocal(b, total));
     weights = finish(b, a->dropout ? dropout(b, weights, a->dropout) : weights, weights->dtype);
     Tensor *output = matrix_product(b, weights, cast(b, a->value, weights->dtype));
     Tensor *log_total = drop_dims(b, binary(b, OP_ADD, peak, unary(b, OP_LOG, total)), row);
@@ -85,16 +80,11 @@ Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query) {
     int dim = rank_of(x) - 3;
     if (dim < 0 || rank_of(query) < 3)
         fail(TENON_ERROR_INDEX, "grouped heads need at least 3 dimensions");
-    int64_t heads = sizes_of(query)[rank_of(query) - 3];
+    int64_t heads = size_from_end(query, 3);
     if (!sizes_of(x)[dim] || heads % sizes_of(x)[dim])
         invalid("%" PRId64 " heads of keys or values do not divide the query's %" PRId64,
                 sizes_of(x)[dim], heads);
-    Tensor *single = unsqueeze(b, x, dim + 1);
-    Layout repeated = *layout_of(single);
-    Layout merged = *layout_of(x);
-    repeated.sizes[dim + 1] = heads / sizes_of(x)[dim];
-    merged.sizes[dim] = heads;
-    return reshape(b, expand(b, single, &repeated), &merged);
+    return reshape(b, insert_dim(b, x, dim + 1, heads / sizes_of(x)[dim]), resized(x, dim, heads));
 }
 
 static void check_kinds(const Attention *a) {
@@ -115,8 +105,7 @@ static void check_sizes(Builder *b, const Attention *a) {
     if (size_from_end(a->query, 1) != size_from_end(a->key, 1) ||
         size_from_end(a->key, 2) != size_from_end(a->value, 2))
         invalid("a query of sizes %s, a key of sizes %s and a value of sizes %s do not fit",
-                sizes_text(b, layout_of(a->query)), sizes_text(b, layout_of(a->key)),
-                sizes_text(b, layout_of(a->value)));
+                shape_text(b, a->query), shape_text(b, a->key), shape_text(b, a->value));
 }
 
 // Whether eager would use its tiled kernel, whose result is laid out like the query.
@@ -171,7 +160,7 @@ static Attended attend(Builder *b, Attention a, bool groups_heads) {
     bool skips_keys = a.is_causal && !a.mask && is_like_query;
     Attended result = skips_keys ? attend_causally(b, &a) : attention(b, &a);
     Layout layout = is_like_query ? layout_like(a.query) : *layout_of(result.output);
-    result.output = copy_as(b, cast(b, result.output, a.query->dtype), &layout);
+    result.output = finish_as(b, result.output, a.query->dtype, layout);
     return result;
 }
 
@@ -191,11 +180,9 @@ static Tensor *lower_attention(Builder *b, const Call *c) {
     if (a.mask && a.is_causal)
         invalid("a mask cannot be given together with is_causal");
     // With no results or no values, eager does not even broadcast.
-    Layout sizes = *layout_of(a.query);
-    sizes.sizes[sizes.rank - 1] = size_from_end(a.value, 1);
-    sizes = checked_layout(sizes.rank, sizes.sizes);
+    Layout sizes = resized(a.query, rank_of(a.query) - 1, size_from_end(a.value, 1));
     if (!layout_count(&sizes) || !count_of(a.value))
-        return copy_as(b, constant(b, a.query, 0), &sizes);
+        return zeros(b, a.query, sizes);
     check_sizes(b, &a);
     Tensor *p = operand(c, "dropout_p");
     a.dropout = decide_truth(b, p) ? dropout_probability(b, p) : NULL;
@@ -221,7 +208,7 @@ static Value lower_tiled_attention(Builder *b, const Call *c) {
     Attention a = read_tiled_attention(b, c);
     Attended result = attend(b, a, true);
     Layout totals = layout_in_order(3, sizes_of(a.query), (int[]){0, 2, 1});
-    return tuple_of(b, 2, (Tensor *[]){result.output, copy_as(b, result.log_total, &totals)});
+    return RESULTS(b, c, result.output, copy_as(b, result.log_total, totals));
 }
 
 // clang-format off

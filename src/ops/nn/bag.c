@@ -35,7 +35,7 @@ static void check_offsets(Builder *b, Tensor *offsets, int64_t entries) {
                  "offsets[0] has to be 0");
     Tensor *pieces[] = {narrow(b, offsets, 0, 1, last),
                         unsqueeze(b, size_constant(b, offsets, entries), 0)};
-    Tensor *ends = join(b, pieces, 2, 0, &(Layout){1, {last + 1}, {1}});
+    Tensor *ends = join_row_major(b, pieces, 2, 0);
     require_none(b, binary(b, OP_LT, ends, offsets), TENON_ERROR_INVALID,
                  "offsets must not decrease, nor be greater than the number of indices");
 }
@@ -43,11 +43,8 @@ static void check_offsets(Builder *b, Tensor *offsets, int64_t entries) {
 // An entry's bag is the number of later bags that have started by then.
 static Tensor *find_owners(Builder *b, Tensor *offsets, int64_t bags, int64_t entries) {
     Tensor *starts = narrow(b, offsets, 0, 1, bags - 1);
-    starts =
-        binary(b, OP_MIN, with_constant(b, OP_MAX, starts, 0), size_constant(b, starts, entries));
-    Tensor *started = copy_as(b, constant(b, starts, 0), &(Layout){1, {entries + 1}, {1}});
-    Selection selection = select_slices(b, started, 0, starts);
-    write_selection(b, &selection, constant(b, starts, 1), OP_ADD);
+    Tensor *ones = expand(b, constant(b, starts, 1), *layout_of(starts));
+    Tensor *started = sum_slices_at(b, ones, 0, clamp_index(b, starts, entries + 1), entries + 1);
     return scan(b, OP_ADD, narrow(b, started, 0, 0, entries), 0);
 }
 
@@ -56,8 +53,7 @@ static Bags find_bags(Builder *b, Tensor *offsets, int64_t count, int64_t entrie
     int64_t step = step_of(b, tensor_read(b, offsets, layout_of(offsets)));
     if (entries && entries % count == 0 && step == entries / count &&
         (double)entries <= dtype_highest(offsets->dtype)) {
-        Tensor *owners = expand(b, iota(b, count, 0, 2), &(Layout){2, {count, step}, {0}});
-        return (Bags){count, step, reshape(b, owners, &(Layout){1, {entries}, {1}})};
+        return (Bags){count, step, flatten(b, insert_dim(b, iota(b, count, 0, 1), 1, step))};
     }
     offsets = cast(b, offsets, TENON_INT64);
     check_offsets(b, offsets, entries);
@@ -69,13 +65,10 @@ static Tensor *pool(Builder *b, const Bags *bags, Op op, Tensor *x) {
     int64_t width = sizes_of(x)[1];
     if (bags->length) {
         Layout by_bag = layout_row_major(3, (int64_t[]){bags->count, bags->length, width});
-        return reduce(b, op, reshape(b, x, &by_bag), DIM_BIT(1), DROP_DIMS);
+        return reduce(b, op, reshape(b, x, by_bag), DIM_BIT(1), DROP_DIMS);
     }
-    Layout layout = checked_layout(2, (int64_t[]){bags->count, width});
-    Tensor *totals =
-        tensor_create(b, prim_constant(&b->prims, x->dtype, op_identity(op, x->dtype)), &layout);
-    Selection selection = select_slices(b, totals, 0, bags->owners);
-    write_selection(b, &selection, x, op);
+    Tensor *totals = copy_as(b, identity_of(b, op, x->dtype), resized(x, 0, bags->count));
+    write_selection(b, select_slices(b, totals, 0, bags->owners), x, op);
     return totals;
 }
 
@@ -88,10 +81,8 @@ typedef struct Entries {
 } Entries;
 
 static int64_t padding_argument(Builder *b, const Call *c) {
-    if (!is_given(c, "padding_idx"))
-        return -1;
-    int64_t padding = int_argument(b, c, "padding_idx");
-    if (!node_is(c->node, "aten::embedding_bag"))
+    int64_t padding = int_argument_or(b, c, "padding_idx", -1);
+    if (!is_given(c, "padding_idx") || !node_is(c->node, "aten::embedding_bag"))
         return padding;
     int64_t size = sizes_of(operand(c, "weight"))[0];
     if (padding < -size || padding >= size)
@@ -114,7 +105,7 @@ static Entries look_up(Builder *b, const Call *c, int64_t padding) {
 static Tensor *bag_sizes(Builder *b, const Bags *bags, const Entries *entries, int64_t padding) {
     if (!bags->length || padding >= 0)
         return pool(b, bags, OP_ADD, cast(b, entries->is_real, TENON_INT64));
-    return expand(b, size_value(b, bags->length).tensor, &(Layout){2, {bags->count, 1}, {0}});
+    return expand(b, size_value(b, bags->length).tensor, (Layout){2, {bags->count, 1}, {0}});
 }
 
 static Tensor *first_entry_where(Builder *b, const Bags *bags, Tensor *condition) {
@@ -158,8 +149,7 @@ static void check_arguments(const Call *c, int64_t mode, int64_t bags) {
         unsupported("the mode is unknown, or there are no bags");
     if (weights && mode != MODE_SUM)
         invalid("per_sample_weights is only supported with mode='sum'");
-    if (weights && (weights->dtype != table->dtype ||
-                    !layout_same_sizes(layout_of(weights), layout_of(indices))))
+    if (weights && (weights->dtype != table->dtype || !same_sizes(weights, indices)))
         invalid("per_sample_weights must have the weight's dtype and the sizes of the indices");
 }
 
@@ -194,20 +184,19 @@ static Value lower_embedding_bag(Builder *b, const Call *c) {
     if (mode == MODE_MAX && count_of(entries.rows)) {
         Tensor *is_empty = with_constant(b, OP_EQ, sizes, 0);
         pooled = where(b, is_empty, zero, pool_greatest(b, &bags, &entries, &winners));
-        winners = where(b, is_empty, constant(b, winners, 0), winners);
+        winners = zero_where(b, is_empty, winners);
     } else if (mode == MODE_MAX) {
         winners = pooled;
     }
     sizes = drop_dims(b, sizes, DIM_BIT(1));
     if (mode == MODE_SUM) {
-        int64_t zeros = node_is(c->node, "aten::_embedding_bag") ? count : count_of(offsets);
-        sizes = expand(b, constant(b, sizes, 0), &(Layout){1, {zeros}, {0}});
+        int64_t length = node_is(c->node, "aten::_embedding_bag") ? count : count_of(offsets);
+        sizes = expand(b, constant(b, sizes, 0), (Layout){1, {length}, {0}});
     }
     Tensor *owners = gives_owners(c, mode, padding) ? bags.owners : narrow(b, bags.owners, 0, 0, 0);
-    return tuple_of(b, 4,
-                    (Tensor *[]){finish(b, pooled, operand(c, "weight")->dtype),
-                                 finish(b, owners, index_dtype), finish(b, sizes, index_dtype),
-                                 finish(b, winners ? winners : sizes, index_dtype)});
+    return RESULTS(b, c, finish(b, pooled, operand(c, "weight")->dtype),
+                   finish(b, owners, index_dtype), finish(b, sizes, index_dtype),
+                   finish(b, winners ? winners : sizes, index_dtype));
 }
 
 // ---- Gradients ----
@@ -243,12 +232,11 @@ static Tensor *lower_table_gradient(Builder *b, const Call *c) {
         sizes = cast(b, unsqueeze(b, narrow(b, bag_size, 0, 0, bags.count), 1), rows->dtype);
     if (mode == MODE_MAX) {
         Tensor *zero = constant(b, rows, 0);
-        Layout table =
-            checked_layout(2, (int64_t[]){int_argument(b, c, "num_weights"), sizes_of(rows)[1]});
+        Tensor *table = zeros(b, rows, resized(rows, 0, int_argument(b, c, "num_weights")));
         Tensor *won = where(b, binary(b, OP_EQ, sizes, zero), zero, widen(b, dy));
-        Tensor *sums = APPLY(
-            b, c, "aten::scatter_add", tensor_value(copy_as(b, zero, &table)), int_value(b, 0),
-            tensor_value(cast(b, operand(c, "maximum_indices"), TENON_INT64)), tensor_value(won));
+        Tensor *sums = APPLY(b, c, "aten::scatter_add", tensor_value(table), int_value(b, 0),
+                             tensor_value(cast(b, operand(c, "maximum_indices"), TENON_INT64)),
+                             tensor_value(won));
         return cast(b, sums, dy->dtype);
     }
     if (mode == MODE_MEAN)
@@ -273,7 +261,7 @@ static Tensor *lower_weights_gradient(Builder *b, const Call *c) {
     Tensor *products = binary(b, OP_MUL, gradient, widen(b, take(b, table, 0, indices)));
     Tensor *sums = reduce(b, OP_ADD, products, DIM_BIT(1), DROP_DIMS);
     Tensor *is_padding = binary(b, OP_EQ, indices, operand(c, "padding_idx"));
-    return finish(b, where(b, is_padding, constant(b, sums, 0), sums), table->dtype);
+    return finish(b, zero_where(b, is_padding, sums), table->dtype);
 }
 
 #define BAGS                                                                                       \

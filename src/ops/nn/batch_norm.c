@@ -30,12 +30,10 @@ Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x) {
     if (count_of(vector) != sizes_of(x)[1])
         invalid("a parameter should have %" PRId64 " elements, but has %" PRId64, sizes_of(x)[1],
                 count_of(vector));
-    Layout layout = {.rank = rank_of(x)};
-    for (int d = 0; d < layout.rank; d++)
-        layout.sizes[d] = d == 1 ? sizes_of(x)[1] : 1;
+
     if (rank_of(vector) != 1)
         unsupported("a parameter is not a vector");
-    return reshape(b, vector, &layout);
+    return placed_at(b, vector, 1, rank_of(x));
 }
 
 // The next value of a running statistic, or NULL if there is none. Instance norm measures each
@@ -47,7 +45,7 @@ static Tensor *track(Builder *b, const ChannelNorm *n, Tensor *running, Tensor *
     Tensor *old = cast(b, by_channel(b, running, n->input), TENON_FLOAT64);
     Tensor *kept = binary(b, OP_MUL, old, one_minus(b, momentum));
     Tensor *next = multiply_add(b, average(b, statistic, DIM_BIT(0)), momentum, kept);
-    return finish(b, reshape(b, next, layout_of(running)), running->dtype);
+    return finish(b, reshape(b, next, *layout_of(running)), running->dtype);
 }
 
 static Normalised measure(Builder *b, const ChannelNorm *n) {
@@ -76,12 +74,11 @@ static Normalised normalise_channels(Builder *b, const ChannelNorm *n, MemoryFor
         result.inverse_deviation =
             inverse_root(b, widen(b, by_channel(b, n->running_variance, x)), n->eps);
     }
-    Tensor *scale = affine(b, cast(b, result.inverse_deviation, x->dtype),
-                           widen_optional(b, by_channel(b, n->weight, x)), NULL);
+    Tensor *scale =
+        affine(b, cast(b, result.inverse_deviation, x->dtype), by_channel(b, n->weight, x), NULL);
     Tensor *y = affine(b, binary(b, OP_SUB, x, cast(b, result.mean, x->dtype)), scale,
-                       widen_optional(b, by_channel(b, n->bias, x)));
-    Layout layout = layout_in_format(layout_of(x), format);
-    result.output = copy_as(b, cast(b, y, n->input->dtype), &layout);
+                       by_channel(b, n->bias, x));
+    result.output = finish_as(b, y, n->input->dtype, layout_in_format(layout_of(x), format));
     return result;
 }
 
@@ -133,10 +130,9 @@ static MemoryFormat batch_norm_format(const Tensor *x, Tensor *const *parameters
     bool has_gaps = false;
     for (int i = 0; i < count; i++)
         has_gaps |= parameters[i] && !layout_is_contiguous(layout_of(parameters[i]));
-    if (has_gaps)
-        return suggested_format(layout_of(x));
+
     for (int i = 0; i < COUNT_OF(FORMATS); i++)
-        if (layout_has_format(layout_of(x), FORMATS[i]))
+        if (!has_gaps && layout_has_format(layout_of(x), FORMATS[i]))
             return FORMATS[i];
     return suggested_format(layout_of(x));
 }
@@ -158,15 +154,15 @@ static Value lower_batch_norm(Builder *b, const Call *c) {
                          n.measures ? result.next_running_variance : n.running_variance};
     Layout vector = {1, {n.measures ? sizes_of(n.input)[1] : 0}, {1}};
     for (int i = 1; i <= 2; i++)
-        outputs[i] = n.measures ? finish(b, reshape(b, outputs[i], &vector), dtype)
-                                : copy_as(b, cast(b, n.eps, dtype), &vector);
+        outputs[i] = n.measures ? finish(b, reshape(b, outputs[i], vector), dtype)
+                                : finish_as(b, n.eps, dtype, vector);
     if (!node_is(c->node, "aten::_native_batch_norm_legit_functional")) {
         update_running(b, &n, &result);
-        return c->row->flags & MANY ? tuple_of(b, 3, outputs) : tensor_value(result.output);
+        return results_of(b, c, 3, outputs);
     }
     for (int i = 3; i <= 4; i++)
         outputs[i] = finish(b, outputs[i], dtype);
-    return tuple_of(b, 5, outputs);
+    return results_of(b, c, 5, outputs);
 }
 
 #define AFFINE "(Tensor input, Tensor? weight, Tensor? bias, "

@@ -1,11 +1,9 @@
 // Losses: those that pick a class, and the squared error.
 #include "ops/nn/loss.h"
 
-#include <string.h>
-
 void check_likelihood_rank(const Call *c) {
     int rank = rank_of(operand(c, "self"));
-    bool takes_images = strstr(c->node->kind, "2d");
+    bool takes_images = name_has(c, "2d");
     if (takes_images && rank != 4)
         invalid("the input must have 4 dimensions, but has %d", rank);
     if (!takes_images && rank > 2)
@@ -18,8 +16,7 @@ int class_dim(Builder *b, const Call *c) {
     Tensor *weight = operand(c, "weight");
     int dim = rank_of(x) > 1;
     if (!rank_of(x) || !dtype_is_float(x->dtype) || target->dtype != TENON_INT64 ||
-        !layout_same_sizes(layout_of(target), layout_of(drop_dims(b, x, DIM_BIT(dim)))) ||
-        !count_of(x))
+        !same_sizes(target, drop_dims(b, x, DIM_BIT(dim))) || !count_of(x))
         unsupported("the target is not one int64 class for each row of a float input");
     if (weight &&
         (weight->dtype != x->dtype || rank_of(weight) != 1 || count_of(weight) != sizes_of(x)[dim]))
@@ -32,7 +29,7 @@ Targets read_targets(Builder *b, const Call *c, int dim) {
     Tensor *target = operand(c, "target");
     Tensor *weight = operand(c, "weight");
     Tensor *ignored = binary(b, OP_EQ, target, operand(c, "ignore_index"));
-    Tensor *classes = where(b, ignored, constant(b, target, 0), target);
+    Tensor *classes = zero_where(b, ignored, target);
     classes = checked_index(b, classes, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INDEX);
     Tensor *weights = weight ? take(b, weight, 0, classes) : constant(b, x, 1);
     return (Targets){classes, widen(b, weights), ignored};
@@ -42,32 +39,27 @@ Targets read_targets(Builder *b, const Call *c, int dim) {
 static Value negative_likelihood(Builder *b, const Call *c, Tensor *log_probabilities, int dim) {
     Tensor *x = widen(b, log_probabilities);
     Targets t = read_targets(b, c, dim);
-    Tensor *zero = constant(b, x, 0);
+
     Tensor *picked =
         drop_dims(b, gather_along(b, x, dim, unsqueeze(b, t.classes, dim)), DIM_BIT(dim));
-    Tensor *loss =
-        where(b, t.ignored, zero, binary(b, OP_MUL, unary(b, OP_NEG, picked), t.weights));
+    Tensor *loss = zero_where(b, t.ignored, binary(b, OP_MUL, unary(b, OP_NEG, picked), t.weights));
     DimSet all = all_dims(loss);
     int64_t reduction = int_argument(b, c, "reduction");
     Tensor *total = reduction == REDUCTION_NONE && all
-                        ? zero
-                        : reduce(b, OP_ADD, where(b, t.ignored, zero, t.weights), all, DROP_DIMS);
+                        ? constant(b, x, 0)
+                        : reduce(b, OP_ADD, zero_where(b, t.ignored, t.weights), all, DROP_DIMS);
     if (reduction != REDUCTION_NONE)
         loss = reduce(b, OP_ADD, loss, all, DROP_DIMS);
     if (reduction == REDUCTION_MEAN)
         loss = binary(b, OP_DIV, loss, total);
     DType dtype = log_probabilities->dtype;
-    Value both = tuple_of(b, 2, (Tensor *[]){finish(b, loss, dtype), finish(b, total, dtype)});
-    return c->row->flags & MANY ? both : both.list->items.items[0];
+    return RESULTS(b, c, finish(b, loss, dtype), finish(b, total, dtype));
 }
 
 static Value lower_nll_loss(Builder *b, const Call *c) {
+    if (!name_has(c, "_nd"))
+        check_likelihood_rank(c);
     return negative_likelihood(b, c, operand(c, "self"), class_dim(b, c));
-}
-
-static Value lower_nll_loss_of_rank(Builder *b, const Call *c) {
-    check_likelihood_rank(c);
-    return lower_nll_loss(b, c);
 }
 
 static Value lower_cross_entropy(Builder *b, const Call *c) {
@@ -87,7 +79,7 @@ static int64_t read_reduction(Builder *b, const Call *c, DType dtype) {
 static Tensor *total_loss(Builder *b, Tensor *losses, int64_t reduction, DType dtype) {
     Tensor *loss = reduce(b, OP_ADD, losses, all_dims(losses), DROP_DIMS);
     if (reduction == REDUCTION_MEAN)
-        loss = binary(b, OP_DIV, loss, size_constant(b, loss, count_of(losses)));
+        loss = with_size(b, OP_DIV, loss, count_of(losses));
     return finish(b, loss, dtype);
 }
 
@@ -100,7 +92,7 @@ static Tensor *lower_mse_loss(Builder *b, const Call *c) {
     Layout layout = elementwise_layout(b, pair, 2);
     Tensor *error = binary(b, OP_SUB, widen(b, pair[0]), widen(b, pair[1]));
     Tensor *squares = binary(b, OP_MUL, error, error);
-    return reduction == REDUCTION_NONE ? copy_as(b, cast(b, squares, dtype), &layout)
+    return reduction == REDUCTION_NONE ? finish_as(b, squares, dtype, layout)
                                        : total_loss(b, squares, reduction, dtype);
 }
 
@@ -129,7 +121,7 @@ static Tensor *lower_binary_cross_entropy(Builder *b, const Call *c) {
     Layout layout = layout_like(x);
     int64_t reduction = int_argument(b, c, "reduction");
     if (!dtype_is_float(dtype) || target->dtype != dtype || (uint64_t)reduction > REDUCTION_SUM ||
-        !layout_same_sizes(layout_of(x), layout_of(target)))
+        !same_sizes(x, target))
         unsupported(
             "the operands are not floats of one dtype and size, or no such reduction exists");
     x = widen(b, x);
@@ -140,7 +132,7 @@ static Tensor *lower_binary_cross_entropy(Builder *b, const Call *c) {
                             log_above(b, OP_LOG1P, unary(b, OP_NEG, x), -100));
     Tensor *losses =
         binary(b, OP_SUB, missed, binary(b, OP_MUL, target, log_above(b, OP_LOG, x, -100)));
-    losses = copy_as(b, cast(b, losses, dtype), &layout);
+    losses = finish_as(b, losses, dtype, layout);
     if (is_given(c, "weight"))
         losses = APPLY(b, c, "aten::mul_", tensor_value(losses), argument(c, "weight"));
     return reduction == REDUCTION_NONE ? losses : total_loss(b, widen(b, losses), reduction, dtype);
@@ -151,11 +143,8 @@ static Tensor *lower_binary_cross_entropy(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator LOSS_OPERATORS[] = {
-    {"nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
-    {"nll_loss" LOSS ")", .lower_value = lower_nll_loss_of_rank},
-    {"nll_loss_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rank},
-    {"nll_loss2d" LOSS ")", .lower_value = lower_nll_loss_of_rank},
-    {"nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss_of_rank},
+    {"nll_loss|nll_loss2d|nll_loss_nd" LOSS ")", .lower_value = lower_nll_loss},
+    {"nll_loss_forward|nll_loss2d_forward" LOSS ")", PLAIN, MANY, .lower_value = lower_nll_loss},
     {"cross_entropy_loss" LOSS ", float label_smoothing=0)", .lower_value = lower_cross_entropy},
     {"mse_loss(Tensor self, Tensor target, int reduction=1)", .lower = lower_mse_loss},
     {"binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=1)", .lower = lower_binary_cross_entropy},

@@ -15,9 +15,8 @@ Tensor *softmax(Builder *b, Tensor *x, int dim, bool logarithm) {
     Tensor *shifted = binary(b, OP_SUB, wide, reduce(b, OP_UPPER, wide, row, KEEP_DIMS));
     Tensor *weights = unary(b, OP_EXP, shifted);
     Tensor *total = reduce(b, OP_ADD, weights, row, KEEP_DIMS);
-    Tensor *result =
-        logarithm ? binary(b, OP_SUB, shifted, unary(b, OP_LOG, total))
-                  : binary(b, OP_MUL, weights, binary(b, OP_DIV, constant(b, total, 1), total));
+    Tensor *result = logarithm ? binary(b, OP_SUB, shifted, unary(b, OP_LOG, total))
+                               : binary(b, OP_MUL, weights, reciprocal(b, total));
     return finish(b, result, x->dtype);
 }
 
@@ -27,7 +26,7 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
     x = cast(b, x, dtype_argument(b, c, "dtype?", x->dtype));
     if (bool_argument(b, c, "half_to_float?"))
         invalid("half to float conversion is not supported on CPU");
-    return count_of(x) ? softmax(b, x, dim, c->row->op == OP_LOG) : finish(b, x, x->dtype);
+    return count_of(x) ? softmax(b, x, dim, name_has(c, "log")) : finish(b, x, x->dtype);
 }
 
 // A row that is all -inf gives zeros rather than NaN.
@@ -38,20 +37,20 @@ static Tensor *lower_safe_softmax(Builder *b, const Call *c) {
         return result;
     DimSet row = rank_of(x) ? DIM_BIT(dim_argument(b, c, "dim", rank_of(x))) : 0;
     Tensor *is_masked = reduce(b, OP_MIN, with_constant(b, OP_EQ, x, -INFINITY), row, KEEP_DIMS);
-    return finish(b, where(b, is_masked, constant(b, result, 0), result), result->dtype);
+    return finish(b, zero_where(b, is_masked, result), result->dtype);
 }
 
 Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps) {
-    Tensor *root = unary(b, OP_SQRT, binary(b, OP_ADD, variance, cast(b, eps, variance->dtype)));
-    return binary(b, OP_DIV, constant(b, root, 1), root);
+    return reciprocal(
+        b, unary(b, OP_SQRT, binary(b, OP_ADD, variance, cast(b, eps, variance->dtype))));
 }
 
 Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
     if (weight && bias)
-        return multiply_add(b, x, weight, bias);
+        return multiply_add(b, x, widen(b, weight), widen(b, bias));
     if (weight)
-        return binary(b, OP_MUL, x, weight);
-    return bias ? binary(b, OP_ADD, x, bias) : x;
+        return binary(b, OP_MUL, x, widen(b, weight));
+    return bias ? binary(b, OP_ADD, x, widen(b, bias)) : x;
 }
 
 DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count) {
@@ -78,16 +77,12 @@ DimSet trailing_dims(Builder *b, const Call *c, Tensor *const *parameters, int c
     if (!fits ||
         memcmp(shape.sizes, sizes_of(x) + leading, (size_t)shape.rank * sizeof(int64_t)) != 0)
         invalid("normalized_shape %s is not the end of the input's sizes %s", sizes_text(b, &shape),
-                sizes_text(b, layout_of(x)));
+                shape_text(b, x));
     for (int i = 0; i < count; i++)
         if (parameters[i] && !layout_same_sizes(layout_of(parameters[i]), &shape))
             invalid("a parameter has sizes %s, but normalized_shape is %s",
-                    sizes_text(b, layout_of(parameters[i])), sizes_text(b, &shape));
+                    shape_text(b, parameters[i]), sizes_text(b, &shape));
     return DIM_BIT(rank_of(x)) - DIM_BIT(leading);
-}
-
-Tensor *widen_optional(Builder *b, Tensor *x) {
-    return x ? widen(b, x) : NULL;
 }
 
 typedef struct Moments {
@@ -112,8 +107,7 @@ LayerNorm layer_norm(Builder *b, Tensor *input, DimSet dims, Tensor *weight, Ten
     Moments m = moments_of(b, x, dims);
     Tensor *scale = inverse_root(b, m.variance, eps);
     Tensor *centred = binary(b, OP_SUB, binary(b, OP_SUB, x, m.mean), m.error);
-    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), widen_optional(b, weight),
-                       widen_optional(b, bias));
+    Tensor *y = affine(b, binary(b, OP_MUL, centred, scale), weight, bias);
     return (LayerNorm){finish(b, y, input->dtype), m.mean, scale};
 }
 
@@ -124,11 +118,9 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
     DimSet dims = trailing_dims(b, c, (Tensor *[]){weight, bias}, 2);
     DType statistics = parameter_dtype(x, (Tensor *[]){weight, bias}, 2);
     LayerNorm n = layer_norm(b, x, dims, weight, bias, operand(c, "eps"));
-    if (!(c->row->flags & MANY))
-        return tensor_value(n.output);
-    return tuple_of(b, 3,
-                    (Tensor *[]){n.output, finish(b, n.mean, statistics),
-                                 finish(b, n.inverse_deviation, statistics)});
+
+    return RESULTS(b, c, n.output, finish(b, n.mean, statistics),
+                   finish(b, n.inverse_deviation, statistics));
 }
 
 static Tensor *lower_rms_norm(Builder *b, const Call *c) {
@@ -142,9 +134,9 @@ static Tensor *lower_rms_norm(Builder *b, const Call *c) {
     if (!eps)
         eps = constant(b, x, x->dtype == TENON_FLOAT64 ? DBL_EPSILON : FLT_EPSILON);
     Tensor *scale = inverse_root(b, average(b, binary(b, OP_MUL, x, x), dims), eps);
-    Tensor *y = affine(b, binary(b, OP_MUL, x, scale), widen_optional(b, weight), NULL);
-    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
-    return copy_as(b, cast(b, y, input->dtype), &layout);
+    Tensor *y = affine(b, binary(b, OP_MUL, x, scale), weight, NULL);
+    return finish_as(b, y, input->dtype,
+                     layout_in_format(layout_of(x), suggested_format(layout_of(x))));
 }
 
 // ---- Group norm ----
@@ -156,7 +148,7 @@ static int64_t pixel_count(const Tensor *x) {
 static Layout grouped_sizes(Builder *b, const Tensor *x, int64_t groups) {
     if (groups < 1 || sizes_of(x)[1] % groups)
         invalid("the channels of sizes %s cannot be divided into %" PRId64 " groups",
-                sizes_text(b, layout_of(x)), groups);
+                shape_text(b, x), groups);
     int64_t pixels = pixel_count(x);
     if (!pixels || !sizes_of(x)[1])
         unsupported("the groups are empty");
@@ -170,9 +162,9 @@ Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped) {
     int64_t channels = grouped->sizes[1] * grouped->sizes[2];
     if (rank_of(parameter) != 1 || count_of(parameter) != channels)
         invalid("a parameter should be a vector of %" PRId64 " elements, but has sizes %s",
-                channels, sizes_text(b, layout_of(parameter)));
+                channels, shape_text(b, parameter));
     Layout sizes = {3, {grouped->sizes[1], grouped->sizes[2], 1}, {0}};
-    return widen(b, reshape(b, parameter, &sizes));
+    return reshape(b, parameter, sizes);
 }
 
 // With the channels last, a group's few channels are no row for vectors to run along. So the passes
@@ -192,35 +184,32 @@ static LayerNorm normalise_by_channel(Builder *b, Tensor *x, Tensor *weight, Ten
                        inverse_deviation};
 }
 
-static Value group_norm(Builder *b, const Call *c, const Layout *grouped) {
+static Value group_norm(Builder *b, const Call *c, Layout grouped) {
     Tensor *input = require_float(operand(c, "input"));
     Tensor *parameters[] = {operand(c, "weight"), operand(c, "bias")};
     Tensor *eps = operand(c, "eps");
     DType statistics = parameter_dtype(input, parameters, 2);
-    Tensor *weight = by_group(b, parameters[0], grouped);
-    Tensor *bias = by_group(b, parameters[1], grouped);
+    Tensor *weight = by_group(b, parameters[0], &grouped);
+    Tensor *bias = by_group(b, parameters[1], &grouped);
     Layout layout = layout_in_format(layout_of(input), suggested_format(layout_of(input)));
     Layout working = is_reordered_image(b, input) ? channels_last(&layout) : layout;
-    Tensor *x = widen(b, reshape(b, copy_as(b, input, &working), grouped));
+    Tensor *x = widen(b, reshape(b, copy_as(b, input, working), grouped));
     DimSet group = DIM_BIT(GROUPED_CHANNELS) | DIM_BIT(GROUPED_PIXELS);
     LayerNorm n = layout_is_contiguous(&working) ? layer_norm(b, x, group, weight, bias, eps)
                                                  : normalise_by_channel(b, x, weight, bias, eps);
-    Tensor *y = reshape(b, cast(b, n.output, input->dtype), &layout);
-    y = present_like(b, y, input, &layout);
-    if (!(c->row->flags & MANY))
-        return tensor_value(y);
-    Layout each = layout_row_major(2, grouped->sizes);
-    return tuple_of(b, 3,
-                    (Tensor *[]){y, finish(b, reshape(b, n.mean, &each), statistics),
-                                 finish(b, reshape(b, n.inverse_deviation, &each), statistics)});
+    Tensor *y = reshape(b, cast(b, n.output, input->dtype), layout);
+    y = present_like(b, y, input, layout);
+
+    Layout each = layout_row_major(2, grouped.sizes);
+    return RESULTS(b, c, y, finish(b, reshape(b, n.mean, each), statistics),
+                   finish(b, reshape(b, n.inverse_deviation, each), statistics));
 }
 
 static Value lower_group_norm(Builder *b, const Call *c) {
     Tensor *x = operand(c, "input");
     if (rank_of(x) < 2)
         fail(TENON_ERROR_INDEX, "the input has no dimension for channels");
-    Layout grouped = grouped_sizes(b, x, int_argument(b, c, "num_groups"));
-    return group_norm(b, c, &grouped);
+    return group_norm(b, c, grouped_sizes(b, x, int_argument(b, c, "num_groups")));
 }
 
 Layout grouped_argument(Builder *b, const Call *c) {
@@ -232,16 +221,13 @@ Layout grouped_argument(Builder *b, const Call *c) {
 }
 
 static Value lower_native_group_norm(Builder *b, const Call *c) {
-    Layout grouped = grouped_argument(b, c);
-    return group_norm(b, c, &grouped);
+    return group_norm(b, c, grouped_argument(b, c));
 }
 
 // clang-format off
 const Operator NORMALISATION_OPERATORS[] = {
-    {"softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax},
-    {"_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax},
-    {"log_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax, .op = OP_LOG},
-    {"_log_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax, .op = OP_LOG},
+    {"softmax|log_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_softmax},
+    {"_softmax|_log_softmax(Tensor self, int dim, bool half_to_float)", .lower = lower_softmax},
     {"_safe_softmax(Tensor self, int dim, int? dtype=None)", .lower = lower_safe_softmax},
     {"layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-5, bool cudnn_enable=True)", .lower_value = lower_layer_norm},
     {"native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps)", PLAIN, MANY, .lower_value = lower_layer_norm},

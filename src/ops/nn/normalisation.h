@@ -4,9 +4,9 @@
 #include "ops/table/table.h"
 
 Tensor *inverse_root(Builder *b, Tensor *variance, Tensor *eps);
-// x * weight + bias, of which either may be NULL.
+// x * weight + bias, of which either may be NULL. It widens those two.
 Tensor *affine(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
-Tensor *widen_optional(Builder *b, Tensor *x);
+
 // The dtype of the parameters, which the statistics have too. It must be x's, or float32 if x is a
 // 16-bit float.
 DType parameter_dtype(const Tensor *x, Tensor *const *parameters, int count);
@@ -19,6 +19,6 @@ enum { GROUPED_CHANNELS = 2, GROUPED_PIXELS };
 // Those sizes, from the arguments `input, N, C, HxW, group`.
 Layout grouped_argument(Builder *b, const Call *c);
 // A vector with an element for each channel, or NULL, as it broadcasts against the grouped input or
-// against x. The first also widens it.
+// against x.
 Tensor *by_group(Builder *b, Tensor *parameter, const Layout *grouped);
 Tensor *by_channel(Builder *b, Tensor *vector, const Tensor *x);

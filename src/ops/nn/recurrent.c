@@ -3,7 +3,7 @@
 //
 // 16-bit operands are widened. The hidden state is rounded at each step, and an LSTM's cell state
 // only at the end.
-#include "graph/names.h"
+
 #include "ops/table/table.h"
 
 #include <inttypes.h>
@@ -64,18 +64,17 @@ static State relu_step(Builder *b, const Gates *gates, State previous) {
 }
 
 typedef struct Recurrence {
-    const char *prefix; // of its operators' names
+    const char *name; // a part of its operators' names
     int gate_count;
     State (*step)(Builder *b, const Gates *gates, State previous);
 } Recurrence;
 
 static const Recurrence *recurrence_of(const Call *c) {
-    static const Recurrence LSTM = {"aten::lstm", 4, lstm_step};
-    static const Recurrence OTHERS[] = {{"aten::gru", 3, gru_step},
-                                        {"aten::rnn_tanh", 1, tanh_step},
-                                        {"aten::rnn_relu", 1, relu_step}};
+    static const Recurrence LSTM = {"lstm", 4, lstm_step};
+    static const Recurrence OTHERS[] = {
+        {"gru", 3, gru_step}, {"tanh", 1, tanh_step}, {"relu", 1, relu_step}};
     for (int i = 0; i < COUNT_OF(OTHERS); i++)
-        if (starts_with(c->node->kind, OTHERS[i].prefix))
+        if (name_has(c, OTHERS[i].name))
             return &OTHERS[i];
     return &LSTM;
 }
@@ -112,7 +111,7 @@ static State advance(Builder *b, const Cell *cell, Tensor *from_input, State pre
 static void expect(Builder *b, const char *name, const Tensor *x, DType dtype, Layout sizes) {
     if (x && !layout_same_sizes(layout_of(x), &sizes))
         unsupported("%s should have sizes %s, but has %s", name, sizes_text(b, &sizes),
-                    sizes_text(b, layout_of(x)));
+                    shape_text(b, x));
     if (x && x->dtype != dtype)
         unsupported("%s should be %s like the input, but is %s", name, dtype_torch_name(dtype),
                     dtype_torch_name(x->dtype));
@@ -132,8 +131,8 @@ static void check_cell(Builder *b, const Cell *cell, Tensor *input, State state)
     expect_rank("the hidden state", state.hidden, 2);
     expect_rank("the cell state", state.cell, 2);
     DType dtype = require_float(input)->dtype;
-    int64_t samples = sizes_of(input)[rank_of(input) - 2];
-    int64_t features = sizes_of(input)[rank_of(input) - 1];
+    int64_t samples = size_from_end(input, 2);
+    int64_t features = size_from_end(input, 1);
     int64_t width = gate_width(state);
     int64_t hidden = cell->projection ? sizes_of(state.hidden)[1] : width;
     Layout gates = {1, .sizes = {cell->recurrence->gate_count * width}};
@@ -168,9 +167,7 @@ static Value lower_cell(Builder *b, const Call *c) {
     check_cell(b, &cell, input, state);
     Tensor *from_input = linear(b, input, cell.input_weight, cell.input_bias);
     State next = advance(b, &cell, from_input, state);
-    if (!next.cell)
-        return tensor_value(next.hidden);
-    return tuple_of(b, 2, (Tensor *[]){next.hidden, cast(b, next.cell, input->dtype)});
+    return RESULTS(b, c, next.hidden, next.cell ? cast(b, next.cell, input->dtype) : NULL);
 }
 
 // ---- Layers ----
@@ -197,8 +194,7 @@ static State run_cell(Builder *b, const Cell *cell, Tensor *input, State state, 
 static Tensor *new_output(Builder *b, Tensor *input, int64_t width) {
     if (!sizes_of(input)[0])
         invalid("the sequence must have at least one step");
-    Layout layout = checked_layout(3, (int64_t[]){sizes_of(input)[0], sizes_of(input)[1], width});
-    return copy_as(b, constant(b, input, 0), &layout);
+    return zeros(b, input, resized(input, 2, width));
 }
 
 // All the layers. States are [cells, samples, width], where each layer has a cell for each
@@ -247,14 +243,6 @@ static Cell cell_of(const Stack *s, int index) {
                   s->has_projections ? own[count - 1].tensor : NULL};
 }
 
-static Tensor *stack_like(Builder *b, Tensor **rows, const Tensor *like) {
-    int count = (int)sizes_of(like)[0];
-    for (int i = 0; i < count; i++)
-        rows[i] = unsqueeze(b, rows[i], 0);
-    Layout layout = layout_row_major(rank_of(like), sizes_of(like));
-    return join(b, rows, count, 0, &layout);
-}
-
 static Value lower_layers(Builder *b, const Call *c) {
     Stack s = read_stack(b, c);
     bool batch_first = bool_argument(b, c, "batch_first");
@@ -281,9 +269,9 @@ static Value lower_layers(Builder *b, const Call *c) {
         x = drops ? cast(b, dropout(b, output, dropout_probability(b, p)), output->dtype) : output;
     }
     Tensor *results[] = {batch_first ? transpose(b, x, 0, 1) : x,
-                         stack_like(b, last_hidden, s.first.hidden),
-                         s.first.cell ? stack_like(b, last_cell, s.first.cell) : NULL};
-    return tuple_of(b, s.first.cell ? 3 : 2, results);
+                         stack(b, last_hidden, s.cell_count),
+                         s.first.cell ? stack(b, last_cell, s.cell_count) : NULL};
+    return results_of(b, c, s.first.cell ? 3 : 2, results);
 }
 
 static Value lower_packed(Builder *b, const Call *c) {
@@ -316,11 +304,8 @@ static Value lower_mkldnn_layer(Builder *b, const Call *c) {
     expect(b, "the hidden state", first.hidden, x->dtype, matrix(sizes_of(x)[1], width));
     Tensor *output = new_output(b, x, width);
     State last = run_cell(b, &cell, x, first, bool_argument(b, c, "reverse"), output);
-    Layout layout = layout_row_major(rank_of(given.hidden), sizes_of(given.hidden));
-    Layout cell_layout = layout_row_major(rank_of(given.cell), sizes_of(given.cell));
-    return tuple_of(b, 4,
-                    (Tensor *[]){output, copy_as(b, last.hidden, &layout),
-                                 copy_as(b, last.cell, &cell_layout), NULL});
+    return RESULTS(b, c, output, copy_as(b, last.hidden, row_major_like(given.hidden)),
+                   copy_as(b, last.cell, row_major_like(given.cell)), NULL);
 }
 
 #define CELL "Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None)"

@@ -21,7 +21,7 @@ static Tensor *dense(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
     if (rank_of(weight) != 2 || rank_of(bias) != 1 || count_of(bias) != sizes_of(weight)[0] ||
         bias->dtype != weight->dtype)
         unsupported("a weight of sizes %s and a bias of sizes %s do not make a linear layer",
-                    sizes_text(b, layout_of(weight)), sizes_text(b, layout_of(bias)));
+                    shape_text(b, weight), shape_text(b, bias));
     return cast(b, linear(b, x, weight, bias), x->dtype);
 }
 
@@ -37,7 +37,7 @@ static Tensor *project(Builder *b, const MultiHead *m, int input) {
         x = dense(b, x, narrow(b, m->input_weight, 0, start, sizes[2]),
                   narrow(b, m->input_bias, 0, start, sizes[2]));
     Layout split = {4, .sizes = {sizes[0], sizes[1], m->heads, sizes[2] / m->heads}};
-    return transpose(b, reshape(b, widen(b, x), &split), 1, 2);
+    return transpose(b, reshape(b, widen(b, x), split), 1, 2);
 }
 
 // Unlike scaled_dot_product_attention, this gives NaN for a query that may see no key, and a mask
@@ -46,7 +46,7 @@ static Tensor *attention_weights(Builder *b, const MultiHead *m) {
     Tensor *query = project(b, m, 0);
     Tensor *scores = matrix_product(b, query, transpose(b, project(b, m, 1), 2, 3));
     Tensor *root = unary(b, OP_SQRT, size_constant(b, scores, sizes_of(query)[3]));
-    scores = binary(b, OP_MUL, scores, binary(b, OP_DIV, constant(b, root, 1), root));
+    scores = binary(b, OP_MUL, scores, reciprocal(b, root));
     if (m->mask)
         scores = where(b, m->mask, constant(b, scores, -INFINITY), scores);
     return softmax(b, finish(b, scores, scores->dtype), 3, false);
@@ -54,7 +54,7 @@ static Tensor *attention_weights(Builder *b, const MultiHead *m) {
 
 static Tensor *attention_output(Builder *b, const MultiHead *m, Tensor *weights) {
     Tensor *by_head = cast(b, matrix_product(b, weights, project(b, m, 2)), m->inputs[0]->dtype);
-    Tensor *merged = reshape(b, transpose(b, by_head, 1, 2), layout_of(m->inputs[0]));
+    Tensor *merged = reshape(b, transpose(b, by_head, 1, 2), *layout_of(m->inputs[0]));
     return dense(b, merged, m->output_weight, m->output_bias);
 }
 
@@ -67,7 +67,7 @@ static Tensor *read_mask(Builder *b, const Call *c, const MultiHead *m) {
     Tensor *mask = cast(b, operand(c, "mask"), TENON_BOOL);
     int64_t type = BY_SCORE;
     if (rank_of(mask) == 2)
-        type = is_given(c, "mask_type") ? int_argument(b, c, "mask_type") : NONE;
+        type = int_argument_or(b, c, "mask_type", NONE);
     if (type < BY_QUERY_AND_KEY || type > BY_SCORE)
         invalid("a mask of 2 dimensions needs a mask_type of 0 or 1");
     int64_t samples = sizes_of(m->inputs[0])[0];
@@ -77,7 +77,7 @@ static Tensor *read_mask(Builder *b, const Call *c, const MultiHead *m) {
                             {4, .sizes = {samples, m->heads, positions, positions}}};
     if (!layout_same_sizes(layout_of(mask), &sizes[type]))
         invalid("a mask of type %" PRId64 " must have sizes %s, but has %s", type,
-                sizes_text(b, &sizes[type]), sizes_text(b, layout_of(mask)));
+                sizes_text(b, &sizes[type]), shape_text(b, mask));
     return type == BY_SAMPLE_AND_KEY ? unsqueeze(b, unsqueeze(b, mask, 1), 1) : mask;
 }
 
@@ -127,7 +127,7 @@ static Value lower_multi_head(Builder *b, const Call *c) {
         if (bool_argument(b, c, "need_weights"))
             weights = finish(b, all, dtype);
     }
-    return tuple_of(b, 2, (Tensor *[]){output, weights});
+    return RESULTS(b, c, output, weights);
 }
 
 // ---- The encoder layer ----
@@ -157,9 +157,9 @@ static Tensor *feed_forward(Builder *b, const Call *c, Tensor *x) {
 }
 
 static Tensor *add_residual(Builder *b, Tensor *change, Tensor *x) {
-    if (!layout_same_sizes(layout_of(change), layout_of(x)))
-        invalid("a branch gives sizes %s, but the layer's input has %s",
-                sizes_text(b, layout_of(change)), sizes_text(b, layout_of(x)));
+    if (!same_sizes(change, x))
+        invalid("a branch gives sizes %s, but the layer's input has %s", shape_text(b, change),
+                shape_text(b, x));
     return finish(b, binary(b, OP_ADD, widen(b, change), widen(b, x)), x->dtype);
 }
 

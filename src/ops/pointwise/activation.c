@@ -4,10 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
-    return binary(b, OP_MIN, binary(b, OP_MAX, x, low), high);
-}
-
 static Tensor *relu6(Builder *b, Tensor *x) {
     return clamp(b, x, constant(b, x, 0), constant(b, x, 6));
 }
@@ -39,19 +35,15 @@ static Tensor *lower_hardswish(Builder *b, Tensor *x) {
     return with_constant(b, OP_DIV, binary(b, OP_MUL, x, gate), 6);
 }
 
-static Tensor *lower_hardshrink(Builder *b, const Call *c) {
+// Both give zero within the limit. Beyond it, softshrink also moves x that far towards zero.
+static Tensor *lower_shrink(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Tensor *limit = in_common_dtype(b, c, operand(c, "lambd"));
-    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), x);
-}
-
-static Tensor *lower_softshrink(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    Tensor *limit = in_common_dtype(b, c, operand(c, "lambd"));
-    if (!decide_truth(b, binary(b, OP_LE, constant(b, limit, 0), limit)))
+    bool is_soft = name_has(c, "soft");
+    if (is_soft && !decide_truth(b, is_at_least(b, limit, 0)))
         invalid("lambda must not be negative");
-    Tensor *shrunk = binary(b, OP_SUB, x, binary(b, OP_COPYSIGN, limit, x));
-    return where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), constant(b, x, 0), shrunk);
+    Tensor *shrunk = is_soft ? binary(b, OP_SUB, x, binary(b, OP_COPYSIGN, limit, x)) : x;
+    return zero_where(b, binary(b, OP_LE, unary(b, OP_ABS, x), limit), shrunk);
 }
 
 static Tensor *lower_threshold(Builder *b, const Call *c) {
@@ -61,7 +53,7 @@ static Tensor *lower_threshold(Builder *b, const Call *c) {
 }
 
 static Tensor *leaky_relu(Builder *b, Tensor *x, Tensor *slope) {
-    return where(b, binary(b, OP_LT, constant(b, x, 0), x), x, binary(b, OP_MUL, x, slope));
+    return where(b, is_positive(b, x), x, binary(b, OP_MUL, x, slope));
 }
 
 // The weight has one slope, or one for each channel.
@@ -75,13 +67,10 @@ static Tensor *lower_prelu(Builder *b, const Call *c) {
         int64_t channels = rank_of(x) > 1 ? sizes_of(x)[1] : 1;
         if (rank_of(slope) > 1 || (count_of(slope) != 1 && count_of(slope) != channels))
             invalid("the weight must have one element, or one for each channel");
-        Layout sizes = {.rank = rank_of(x)};
-        for (int d = 0; d < sizes.rank; d++)
-            sizes.sizes[d] = d == 1 ? count_of(slope) : 1;
-        slope = reshape(b, slope, &sizes);
+        slope = placed_at(b, slope, 1, rank_of(x));
     }
     Layout layout = elementwise_layout(b, (Tensor *[]){require_float(x), slope}, 2);
-    return copy_as(b, cast(b, leaky_relu(b, widen(b, x), widen(b, slope)), x->dtype), &layout);
+    return finish_as(b, leaky_relu(b, widen(b, x), widen(b, slope)), x->dtype, layout);
 }
 
 static Tensor *elu(Builder *b, Tensor *x, Tensor *alpha, Tensor *scale, Tensor *input_scale) {
@@ -101,10 +90,9 @@ static Tensor *lower_selu(Builder *b, Tensor *x) {
 }
 
 static Tensor *lower_celu(Builder *b, Tensor *x, Tensor *alpha) {
-    Tensor *one = constant(b, x, 1);
     if (!decide_truth(b, alpha))
         invalid("alpha must not be zero");
-    return elu(b, x, alpha, one, binary(b, OP_DIV, one, alpha));
+    return elu(b, x, alpha, constant(b, x, 1), reciprocal(b, alpha));
 }
 
 int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]) {
@@ -114,7 +102,7 @@ int split_in_halves(Builder *b, const Call *c, Tensor *halves[2]) {
     int dim = dim_argument(b, c, "dim", rank_of(x));
     int64_t half = sizes_of(x)[dim] / 2;
     if (sizes_of(x)[dim] % 2)
-        invalid("dimension %d of sizes %s cannot be halved", dim, sizes_text(b, layout_of(x)));
+        invalid("dimension %d of sizes %s cannot be halved", dim, shape_text(b, x));
     for (int i = 0; i < 2; i++)
         halves[i] = narrow(b, require_float(x), dim, i * half, half);
     return dim;
@@ -127,7 +115,7 @@ static Tensor *lower_glu(Builder *b, const Call *c) {
     split_in_halves(b, c, halves);
     Layout layout = elementwise_layout(b, halves, 2);
     Tensor *gate = unary(b, OP_SIGMOID, widen(b, halves[1]));
-    return copy_as(b, cast(b, binary(b, OP_MUL, widen(b, halves[0]), gate), x->dtype), &layout);
+    return finish_as(b, binary(b, OP_MUL, widen(b, halves[0]), gate), x->dtype, layout);
 }
 
 Tensor *gelu_step(Builder *b, Tensor *x, const char *approximate) {
@@ -173,8 +161,7 @@ static Value lower_log_sigmoid(Builder *b, const Call *c) {
     Tensor *x = widen(b, input);
     Tensor *small = unary(b, OP_EXP, unary(b, OP_NEG, unary(b, OP_ABS, x)));
     Tensor *y = binary(b, OP_SUB, with_constant(b, OP_MIN, x, 0), unary(b, OP_LOG1P, small));
-    Tensor *both[] = {finish(b, y, input->dtype), finish(b, small, input->dtype)};
-    return c->row->flags & MANY ? tuple_of(b, 2, both) : tensor_value(both[0]);
+    return RESULTS(b, c, finish(b, y, input->dtype), finish(b, small, input->dtype));
 }
 
 // A negative eps means none. Eager does each step in the common dtype.
@@ -198,8 +185,7 @@ const Operator ACTIVATION_OPERATORS[] = {
     {"hardtanh(Tensor self, Number min_val=-1, Number max_val=1)", PROMOTE, NO_BOOL, .lower = lower_hardtanh},
     {"hardsigmoid(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_hardsigmoid},
     {"hardswish(Tensor self)", PROMOTE, ONLY_FLOAT, .unary = lower_hardswish},
-    {"hardshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_hardshrink},
-    {"softshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_softshrink},
+    {"hardshrink|softshrink(Tensor self, Number lambd=5e-1)", PROMOTE, ONLY_FLOAT, .lower = lower_shrink},
     {"threshold(Tensor self, Scalar threshold, Number value)", PROMOTE, NO_BOOL, .lower = lower_threshold},
     {"leaky_relu(Tensor self, Scalar negative_slope=1e-2)", PROMOTE, ONLY_FLOAT, .binary = leaky_relu},
     {"elu(Tensor self, Scalar alpha=1, Scalar scale=1, Scalar input_scale=1)", PROMOTE, ONLY_FLOAT, .lower = lower_elu},

@@ -118,10 +118,6 @@ static Tensor *lower_rounded_divide(Builder *b, const Call *c) {
     return is_integral(quotient) ? quotient : unary(b, OP_TRUNC, round_step(b, c, quotient));
 }
 
-static Tensor *reciprocal(Builder *b, Tensor *x) {
-    return binary(b, OP_DIV, constant(b, x, 1), x);
-}
-
 static Tensor *lower_rsqrt(Builder *b, Tensor *x) {
     return reciprocal(b, unary(b, OP_SQRT, x));
 }
@@ -187,7 +183,7 @@ static Tensor *lower_power_of_ints(Builder *b, const Call *c) {
     if (c->declared != TYPE_INT && !(overload && !strcmp(overload, "int_to_int")))
         return power;
     if (!decide_truth(b, binary(b, OP_AND, with_constant(b, OP_LT, unary(b, OP_ABS, power), 0x1p63),
-                                binary(b, OP_LE, constant(b, exponent, 0), exponent))))
+                                is_at_least(b, exponent, 0))))
         unsupported("this power of an int is not an int64");
     return binary(b, OP_POW, operand(c, "a"), operand(c, "b"));
 }
@@ -195,7 +191,7 @@ static Tensor *lower_power_of_ints(Builder *b, const Call *c) {
 static Tensor *lower_sign(Builder *b, Tensor *x) {
     Tensor *zero = constant(b, x, 0);
     Tensor *not_positive = where(b, binary(b, OP_LT, x, zero), constant(b, x, -1), zero);
-    return where(b, binary(b, OP_LT, zero, x), constant(b, x, 1), not_positive);
+    return where(b, is_positive(b, x), constant(b, x, 1), not_positive);
 }
 
 static Tensor *lower_rounding(Builder *b, const Call *c) {
@@ -234,7 +230,7 @@ static Tensor *lower_logaddexp(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Tensor *y = operand(c, "other");
     Tensor *gap = unary(b, OP_ABS, binary(b, OP_SUB, x, y));
-    gap = where(b, binary(b, OP_EQ, x, y), constant(b, gap, 0), gap);
+    gap = zero_where(b, binary(b, OP_EQ, x, y), gap);
     Tensor *rest = unary(b, OP_LOG1P, unary(b, c->row->op, unary(b, OP_NEG, gap)));
     rest = c->row->op == OP_EXP2 ? with_constant(b, OP_MUL, rest, M_LOG2E) : rest;
     return binary(b, OP_ADD, binary(b, OP_MAX, x, y), rest);
@@ -258,7 +254,7 @@ static Tensor *lower_heaviside(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     if (argument(c, "self").tensor->dtype != argument(c, "values").tensor->dtype)
         invalid("the operands must have the same dtype");
-    Tensor *step = cast(b, binary(b, OP_LT, constant(b, x, 0), x), x->dtype);
+    Tensor *step = cast(b, is_positive(b, x), x->dtype);
     return where(b, with_constant(b, OP_EQ, x, 0), operand(c, "values"), step);
 }
 

@@ -49,7 +49,7 @@ static Tensor *exponent_of(Builder *b, Tensor *x) {
     n = where(b, is_small, with_constant(b, OP_SUB, n, f.fraction_bits), n);
     Tensor *has_one = binary(b, OP_AND, with_constant(b, OP_NE, size, 0),
                              with_constant(b, OP_LT, size, INFINITY));
-    return where(b, has_one, n, constant(b, n, 0));
+    return only_where(b, has_one, n);
 }
 
 static Value lower_frexp(Builder *b, const Call *c) {
@@ -59,14 +59,12 @@ static Value lower_frexp(Builder *b, const Call *c) {
     Tensor *x = widen(b, input);
     Tensor *n = exponent_of(b, x);
     Tensor *fraction = times_large_power(b, x, unary(b, OP_NEG, n));
-    Layout layout = layout_like(input);
-    return tuple_of(b, 2,
-                    (Tensor *[]){copy_as(b, cast(b, fraction, input->dtype), &layout),
-                                 copy_as(b, cast(b, n, TENON_INT32), &layout)});
+    return RESULTS(b, c, finish_as(b, fraction, input->dtype, layout_like(input)),
+                   finish_as(b, n, TENON_INT32, layout_like(input)));
 }
 
 static Tensor *within(Builder *b, Tensor *n, int limit) {
-    return with_constant(b, OP_MIN, with_constant(b, OP_MAX, n, -limit), limit);
+    return clamp(b, n, constant(b, n, -limit), constant(b, n, limit));
 }
 
 // Rounds once, even where 2^n itself is out of range. As in C, n is an int.
@@ -88,7 +86,7 @@ static Tensor *lower_ldexp(Builder *b, const Call *c) {
         Layout layout = elementwise_layout(b, (Tensor *[]){x, n}, 2);
         if (layout_same_sizes(&layout, layout_of(x)))
             layout = layout_like(x);
-        return copy_as(b, cast(b, scale_exactly(b, widen(b, x), n), x->dtype), &layout);
+        return finish_as(b, scale_exactly(b, widen(b, x), n), x->dtype, layout);
     }
     Value two = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = 2});
     if (dtype_is_float(x->dtype) && x->dtype != TENON_FLOAT32)

@@ -22,9 +22,9 @@ static Tensor *lower_shift(Builder *b, const Call *c) {
     Tensor *count = operand(c, "other");
     Tensor *zero = constant(b, x, 0);
     Tensor *last = constant(b, x, 8 * dtype_size(x->dtype) - 1);
-    Tensor *fits = binary(b, OP_AND, binary(b, OP_LE, zero, count), binary(b, OP_LE, count, last));
+
     bool keeps_sign = c->row->op == OP_SHR && x->dtype != TENON_UINT8;
-    return where(b, fits, binary(b, c->row->op, x, count),
+    return where(b, is_between(b, count, zero, last), binary(b, c->row->op, x, count),
                  keeps_sign ? binary(b, OP_SHR, x, last) : zero);
 }
 
@@ -32,29 +32,17 @@ static Tensor *is_nan(Builder *b, Tensor *x) {
     return binary(b, OP_NE, x, x);
 }
 
-static Tensor *is_infinity(Builder *b, Tensor *x, double infinity) {
-    return dtype_is_float(x->dtype) ? with_constant(b, OP_EQ, x, infinity)
-                                    : bool_value(b, false).tensor;
-}
-
-static Tensor *magnitude(Builder *b, Tensor *x) {
-    return dtype_is_float(x->dtype) ? unary(b, OP_ABS, x) : x;
-}
-
-static Tensor *lower_isinf(Builder *b, Tensor *x) {
-    return is_infinity(b, magnitude(b, x), INFINITY);
-}
-
-static Tensor *lower_isposinf(Builder *b, Tensor *x) {
-    return is_infinity(b, x, INFINITY);
-}
-
-static Tensor *lower_isneginf(Builder *b, Tensor *x) {
-    return is_infinity(b, x, -INFINITY);
+// isinf, isposinf and isneginf.
+static Tensor *lower_isinf(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    if (!dtype_is_float(x->dtype))
+        return bool_value(b, false).tensor;
+    return with_constant(b, OP_EQ, name_has(c, "isinf") ? unary(b, OP_ABS, x) : x,
+                         name_has(c, "neg") ? -INFINITY : INFINITY);
 }
 
 static Tensor *lower_isfinite(Builder *b, Tensor *x) {
-    return dtype_is_float(x->dtype) ? with_constant(b, OP_LT, magnitude(b, x), INFINITY)
+    return dtype_is_float(x->dtype) ? with_constant(b, OP_LT, unary(b, OP_ABS, x), INFINITY)
                                     : bool_value(b, true).tensor;
 }
 
@@ -66,25 +54,27 @@ static Tensor *lower_signbit(Builder *b, Tensor *x) {
 
 static Tensor *lower_nan_to_num(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
-    Layout layout = layout_like(x);
     if (!dtype_is_float(x->dtype))
-        return copy_as(b, x, &layout);
+        return copy_as(b, x, layout_like(x));
     Tensor *given[] = {operand(c, "nan"), operand(c, "posinf"), operand(c, "neginf")};
     const double defaults[] = {0, dtype_highest(x->dtype), dtype_lowest(x->dtype)};
     Tensor *wide = widen(b, x);
-    Tensor *tests[] = {is_nan(b, wide), is_infinity(b, wide, INFINITY),
-                       is_infinity(b, wide, -INFINITY)};
+    Tensor *tests[] = {is_nan(b, wide), with_constant(b, OP_EQ, wide, INFINITY),
+                       with_constant(b, OP_EQ, wide, -INFINITY)};
     Tensor *result = wide;
     for (int i = 0; i < COUNT_OF(tests); i++) {
         Tensor *value = given[i] ? cast(b, given[i], x->dtype) : constant(b, x, defaults[i]);
         result = where(b, tests[i], widen(b, value), result);
     }
-    return copy_as(b, cast(b, result, x->dtype), &layout);
+    return finish_as(b, result, x->dtype, layout_like(x));
 }
 
 // Eager refuses to clamp bools, except by a single bound that is a tensor. It hands that case to
 // `maximum` or `minimum`.
-static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
+static Tensor *lower_clamp(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    Tensor *low = operand(c, "min?");
+    Tensor *high = operand(c, "max?");
     if (!low && !high)
         invalid("at least one of 'min' or 'max' must not be None");
     if (x->dtype == TENON_BOOL && ((low && high) || (low ? low : high)->is_number))
@@ -92,14 +82,6 @@ static Tensor *clamp(Builder *b, Tensor *x, Tensor *low, Tensor *high) {
     // The upper bound is applied last, so it wins over a larger lower one.
     x = low ? binary(b, OP_MAX, x, low) : x;
     return high ? binary(b, OP_MIN, x, high) : x;
-}
-
-static Tensor *lower_clamp_min(Builder *b, Tensor *x, Tensor *min) {
-    return clamp(b, x, min, NULL);
-}
-
-static Tensor *lower_clamp_max(Builder *b, Tensor *x, Tensor *max) {
-    return clamp(b, x, NULL, max);
 }
 
 // fmax and fmin: a NaN loses.
@@ -122,15 +104,12 @@ static Tensor *lower_where(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_masked_fill(Builder *b, Tensor *x, Tensor *mask, Tensor *value) {
-    if (mask->dtype != TENON_BOOL)
-        invalid("the mask must be a bool tensor, but is %s", dtype_name(mask->dtype));
-    if (rank_of(value))
-        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    require_bool_mask(mask);
+    require_no_dims(value);
     require_fit(b, value, x->dtype);
     return finish(b, where(b, mask, cast(b, value, x->dtype), x), x->dtype);
 }
 
-// The row's `op` is OP_LOWER for the lower triangle, and OP_UPPER for the upper.
 static Tensor *lower_triangle(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     if (rank_of(x) < 2)
@@ -138,9 +117,9 @@ static Tensor *lower_triangle(Builder *b, const Call *c) {
     const int64_t *matrix = &sizes_of(x)[rank_of(x) - 2];
     Tensor *edge = operand(c, "diagonal");
     Tensor *diagonal = binary(b, OP_SUB, iota(b, matrix[1], 1, 2), iota(b, matrix[0], 0, 2));
-    Tensor *is_kept = c->row->op == OP_LOWER ? binary(b, OP_LE, diagonal, edge)
-                                             : binary(b, OP_LE, edge, diagonal);
-    return finish(b, where(b, is_kept, x, constant(b, x, 0)), x->dtype);
+    Tensor *is_kept =
+        name_has(c, "tril") ? binary(b, OP_LE, diagonal, edge) : binary(b, OP_LE, edge, diagonal);
+    return finish(b, only_where(b, is_kept, x), x->dtype);
 }
 
 #define PAIR "(Operand self, Operand other)"
@@ -164,9 +143,8 @@ const Operator LOGIC_OPERATORS[] = {
     {"bitwise_left_shift|__lshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, .lower = lower_shift, .op = OP_SHL},
     {"bitwise_right_shift|__rshift__" PAIR, PROMOTE, NO_FLOAT | NO_BOOL, .lower = lower_shift, .op = OP_SHR},
     {"isnan(Operand self)", TO_BOOL, .unary = is_nan},
-    {"isinf(Operand self)", TO_BOOL, .unary = lower_isinf},
-    {"isposinf(Tensor self)", TO_BOOL, .unary = lower_isposinf},
-    {"isneginf(Tensor self)", TO_BOOL, .unary = lower_isneginf},
+    {"isinf(Operand self)", TO_BOOL, .lower = lower_isinf},
+    {"isposinf|isneginf(Tensor self)", TO_BOOL, .lower = lower_isinf},
     {"isfinite(Operand self)", TO_BOOL, .unary = lower_isfinite},
     {"signbit(Tensor self)", TO_BOOL, .unary = lower_signbit},
     {"nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)", PLAIN, IN_PLACE, .lower = lower_nan_to_num},
@@ -176,13 +154,12 @@ const Operator LOGIC_OPERATORS[] = {
     {"prim::min|sym_min" PAIR, PROMOTE, .op = OP_LOWER},
     {"fmax(Tensor self, Tensor other)", PROMOTE, .lower = lower_number_wins, .op = OP_UPPER},
     {"fmin(Tensor self, Tensor other)", PROMOTE, .lower = lower_number_wins, .op = OP_LOWER},
-    {"clamp|clip(Tensor self, Operand? min=None, Operand? max=None)", PROMOTE, CHECKED | BY_TENSORS, .ternary = clamp},
-    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED | BY_TENSORS, .binary = lower_clamp_min},
-    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED | BY_TENSORS, .binary = lower_clamp_max},
+    {"clamp|clip(Tensor self, Operand? min=None, Operand? max=None)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp},
+    {"clamp_min(Tensor self, Operand min)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp},
+    {"clamp_max(Tensor self, Operand max)", PROMOTE, CHECKED | BY_TENSORS, .lower = lower_clamp},
     {"where(Mask condition, Operand self, Operand other)", PROMOTE, .lower = lower_where},
     {"masked_fill(Tensor self, Mask mask, Operand value)", PLAIN, IN_PLACE, .ternary = lower_masked_fill},
-    {"tril(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, .lower = lower_triangle, .op = OP_LOWER},
-    {"triu(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, .lower = lower_triangle, .op = OP_UPPER},
+    {"tril|triu(Tensor self, int diagonal=0)", PLAIN, IN_PLACE, .lower = lower_triangle},
     {0},
 };
 // clang-format on

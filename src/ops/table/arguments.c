@@ -6,16 +6,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-// Of the first of the names in "self|input?" that the schema has, or NONE.
+// Of the first of the names in "self|input?" that the schema has, or NONE. Every lowering comes
+// here several times, and for such short names a plain loop is faster than strcspn.
 static int find_parameter(const Call *c, const char *names) {
-    while (*names) {
-        size_t length = strcspn(names, "|?");
-        int position = schema_find(c->schema, names, length);
-        if (position != NONE)
-            return position;
-        names += length + (names[length] != '\0');
-    }
-    return NONE;
+    const char *end = names;
+    while (*end && *end != '|' && *end != '?')
+        end++;
+    int position = schema_find(c->schema, names, (size_t)(end - names));
+    return position == NONE && *end == '|' ? find_parameter(c, end + 1) : position;
 }
 
 static int position_of(const Call *c, const char *name) {
@@ -61,6 +59,10 @@ Values items_argument(Builder *b, const Call *c, const char *name) {
 
 int64_t int_argument(Builder *b, const Call *c, const char *name) {
     return decide_int(b, argument(c, name).tensor);
+}
+
+int64_t int_argument_or(Builder *b, const Call *c, const char *name, int64_t otherwise) {
+    return is_given(c, name) ? int_argument(b, c, name) : otherwise;
 }
 
 bool bool_argument(Builder *b, const Call *c, const char *name) {
@@ -126,34 +128,42 @@ DimSet dims_argument(Builder *b, const Call *c, const char *name, int rank) {
 }
 
 DType dtype_argument(Builder *b, const Call *c, const char *name, DType otherwise) {
-    int64_t number = is_given(c, name) ? int_argument(b, c, name) : otherwise;
+    int64_t number = int_argument_or(b, c, name, otherwise);
     if (!dtype_exists(number))
         unsupported("Tenon has no dtype number %" PRId64, number);
     return (DType)number;
 }
 
 MemoryFormat format_argument(Builder *b, const Call *c, MemoryFormat otherwise) {
-    int64_t number = is_given(c, "memory_format") ? int_argument(b, c, "memory_format") : otherwise;
+    int64_t number = int_argument_or(b, c, "memory_format?", otherwise);
     if (number < FORMAT_CONTIGUOUS || number > FORMAT_CHANNELS_LAST_3D)
         invalid("there is no memory format number %" PRId64, number);
     return (MemoryFormat)number;
 }
 
 DType options_argument(Builder *b, const Call *c, DType otherwise) {
-    if (is_given(c, "layout") && int_argument(b, c, "layout") != 0)
+    if (int_argument_or(b, c, "layout?", 0) != 0)
         unsupported("Tenon has only strided tensors");
-    if (bool_argument(b, c, "pin_memory"))
+    if (bool_argument(b, c, "pin_memory?"))
         unsupported("Tenon cannot pin memory");
-    return dtype_argument(b, c, "dtype", otherwise);
+    return dtype_argument(b, c, "dtype?", otherwise);
+}
+
+Wanted wanted_result(Builder *b, const Call *c, DType otherwise) {
+    const Tensor *self = operand(c, "self?");
+    bool is_like = self && !has_parameter(c, "size");
+    Layout sizes = is_like ? *layout_of(self) : sizes_argument(b, c, "size?");
+    MemoryFormat format = format_argument(b, c, is_like ? FORMAT_PRESERVE : FORMAT_CONTIGUOUS);
+    Layout layout = layout_in_format(&sizes, format);
+    return (Wanted){layout, options_argument(b, c, self ? self->dtype : otherwise)};
+}
+
+bool name_has(const Call *c, const char *part) {
+    return strstr(c->node->kind, part);
 }
 
 int named_rank(const Call *c) {
     return *strpbrk(c->node->kind, "123") - '0';
-}
-
-void leave_to_host_on_gpu(const Builder *b) {
-    if (b->prims.traits_of(b->prims.device)->prefers_host_libraries && b->has_host)
-        unsupported("on a GPU this operator is the host's, where there is one");
 }
 
 Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
@@ -163,7 +173,9 @@ Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
     return sequence;
 }
 
-Value tuple_of(Builder *b, int count, Tensor *const *tensors) {
+Value results_of(Builder *b, const Call *c, int count, Tensor *const *tensors) {
+    if (!(c->row->flags & MANY))
+        return tensor_value(tensors[0]);
     Value tuple = sequence_value(b, TENON_KIND_TUPLE);
     for (int i = 0; i < count; i++)
         list_append(b, tuple.list, tensors[i] ? tensor_value(tensors[i]) : (Value){0});

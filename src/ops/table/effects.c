@@ -6,18 +6,6 @@
 
 #include <string.h>
 
-static const Overloads *rows_named(EffectFinder *finder, const char *name) {
-    int *place = table_place(finder->arena, &finder->places, name, strlen(name));
-    if (*place == NONE) {
-        Overloads *rows = NEW(finder->arena, Overloads, 1);
-        find_rows(finder->arena, OPERATOR_FAMILIES, name, rows);
-        find_rows(finder->arena, HOST_FAMILIES, name, rows);
-        *place = finder->found.count;
-        PUSH(finder->arena, finder->found, rows);
-    }
-    return finder->found.items[*place];
-}
-
 // The parameter that takes the operand at this position, or NULL. A `...` that is written also
 // takes any keyword, since no `out=` could do more.
 static const Parameter *parameter_for(const Schema *schema, const KnownOperand *operands,
@@ -55,9 +43,9 @@ static bool may_be_training(const Schema *schema, const KnownOperand *operands, 
     return true;
 }
 
-const unsigned *operator_effects(EffectFinder *finder, const char *name,
-                                 const KnownOperand *operands, int count) {
-    const Overloads *rows = rows_named(finder, name);
+const unsigned *operator_effects(RowFinder *finder, const char *name, const KnownOperand *operands,
+                                 int count) {
+    const Overloads *rows = find_overloads(finder, name);
     unsigned *effects = NULL;
     EACH (const Schema, schema, rows->schemas) {
         if (!may_take(schema, operands, count))
@@ -74,8 +62,7 @@ const unsigned *operator_effects(EffectFinder *finder, const char *name,
 
 // ---- Nodes ----
 
-// A bool may stand for an int, and either for a float.
-static unsigned kinds_of_type(const Type *type) {
+unsigned kinds_of_type(const Type *type) {
     switch (type->kind) {
     case TYPE_TENSOR: return KIND(TENSOR);
     case TYPE_BOOL: return KIND(BOOL);
@@ -119,7 +106,7 @@ const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *
     return operands;
 }
 
-const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node) {
+const unsigned *node_effects(RowFinder *finder, const Graph *graph, const Node *node) {
     int count = node->inputs.count;
     if (is_out_form(node) || keywords_of(finder->arena, node).count > count)
         return NULL;

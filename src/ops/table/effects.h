@@ -47,12 +47,12 @@ typedef struct KnownOperand {
 } KnownOperand;
 
 // Remembers the rows of each name, since finding them takes a search of the whole table. Start one
-// as `EffectFinder finder = {.arena = arena}`. Answers live in that arena.
-typedef struct EffectFinder {
+// as `RowFinder finder = {.arena = arena}`. Answers live in that arena.
+typedef struct RowFinder {
     Arena *arena;
     Table places; // in `found`, by name
     ARRAY(const struct Overloads *) found;
-} EffectFinder;
+} RowFinder;
 
 // A set of Effects for each operand of an operator such as "aten::add_".
 //
@@ -60,10 +60,13 @@ typedef struct EffectFinder {
 // with `out=`. Then ask the host's schema or the C registration, and assume writes if nobody knows.
 // Where PyTorch's schema for an operator that Tenon cannot run leaves an effect out, the table has
 // a row all the same (host_rows.c).
-const unsigned *operator_effects(EffectFinder *finder, const char *name,
-                                 const KnownOperand *operands, int count);
+const unsigned *operator_effects(RowFinder *finder, const char *name, const KnownOperand *operands,
+                                 int count);
 
+// The Kinds that a value of this type may have. A bool may stand for an int, and either for a
+// float.
+unsigned kinds_of_type(const Type *type);
 // What a node's inputs are, from their types, constants and keywords.
 const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *node);
 // operator_effects for those.
-const unsigned *node_effects(EffectFinder *finder, const Graph *graph, const Node *node);
+const unsigned *node_effects(RowFinder *finder, const Graph *graph, const Node *node);

@@ -1,16 +1,10 @@
-// Finds an operator's row, and does what all rows share: defaults, promotion and writing in place.
+// Applies an operator: chooses its row and its device, and does around the row's lowering what all
+// rows share, such as promotion and writing in place.
 #include "ops/table/operator.h"
 
-#include "ops/table/placement.h"
+#include "ops/table/schema.h"
 
-const Overloads *operator_find(Arena *arena, const char *name) {
-    Overloads *found = NEW(arena, Overloads, 1);
-    return find_rows(arena, OPERATOR_FAMILIES, name, found) ? found : NULL;
-}
-
-bool operator_exists(const char *name) {
-    return find_rows(NULL, OPERATOR_FAMILIES, name, NULL);
-}
+// ---- Choosing a row ----
 
 static _Noreturn void refuse_arguments(Builder *b, const Overloads *overloads, Values arguments,
                                        const char *keywords) {
@@ -23,8 +17,9 @@ static _Noreturn void refuse_arguments(Builder *b, const Overloads *overloads, V
     text_print(&text, ")");
     if (keywords && *keywords)
         text_print(&text, " ending in the keywords %s", keywords);
-    EACH (const Schema, schema, overloads->schemas) {
-        text_print(&text, schema == overloads->schemas.items ? "; Tenon has (" : " and (");
+    for (int row = 0; row < overloads->lowered; row++) {
+        const Schema *schema = &overloads->schemas.items[row];
+        text_print(&text, row ? " and (" : "; Tenon has (");
         for (int i = 0; i < schema->texts.count; i++)
             text_print(&text, "%s%s", i ? ", " : "", schema->texts.items[i]);
         text_print(&text, ")");
@@ -32,20 +27,81 @@ static _Noreturn void refuse_arguments(Builder *b, const Overloads *overloads, V
     fail(TENON_ERROR_TYPE, "no overload takes (%s", text_string(&text));
 }
 
-// Leaves the arguments in the order of the schema's parameters.
-static const Schema *choose(Builder *b, const Overloads *overloads, const Node *node,
-                            Values *given) {
-    const char *text = node_string(node, "keywords");
+// Makes `c`, which has its node, a call of the first row that takes the arguments.
+static void choose(Builder *b, Call *c, const Overloads *overloads, Values arguments) {
+    const char *text = node_string(c->node, "keywords");
     Words keywords = split_words(b->arena, text, " ");
-    Values arguments = *given;
-    EACH (const Schema, schema, overloads->schemas) {
-        *given = arguments;
-        if (schema_arrange(b, schema, text || b->uses_keywords ? &keywords : NULL, given) &&
-            schema_accepts(b, schema, *given))
-            return schema;
+    for (int row = 0; row < overloads->lowered; row++) {
+        c->schema = &overloads->schemas.items[row];
+        c->row = c->schema->row;
+        c->is_in_place = c->schema->form == FORM_IN_PLACE;
+        if (schema_fit(b, c->schema, text || b->uses_keywords ? &keywords : NULL, arguments, c))
+            return;
     }
     refuse_arguments(b, overloads, arguments, text);
 }
+
+// ---- Choosing a device ----
+
+// A list is taken to be where its first item is. Reading a closed list (value.h) would tie the plan
+// to its length, so this peeks at the sample instead. A lowering that reads the items guards them.
+static Device device_of_value(const Builder *b, Value value) {
+    if (value.kind == TENON_KIND_TENSOR)
+        return device_of(value.tensor);
+    if (!kind_is_sequence(value.kind))
+        return TENON_CPU;
+    const List *list = value.list;
+    const Datum *first =
+        list->is_closed ? tenon_value_item(b->samples.items[list->source], 0) : NULL;
+    if (first)
+        return tenon_value_device(first);
+    bool has_tensor = list->items.count && list->items.items[0].kind == TENON_KIND_TENSOR;
+    return has_tensor ? device_of(list->items.items[0].tensor) : TENON_CPU;
+}
+
+// The one that the call names, or else that of its first tensor that is not on the CPU.
+static Device choose_device(const Builder *b, const Call *c) {
+    for (int i = 0; i < c->schema->parameters.count; i++) {
+        Value name = c->args.items[i];
+        if (c->schema->parameters.items[i].role != ROLE_DEVICE || name.kind == TENON_KIND_NONE)
+            continue;
+        Device named = device_named(name.string);
+        if (named == NONE)
+            unsupported("Tenon takes \"cpu\" or \"cuda:N\" as a device, not \"%s\"", name.string);
+        return named;
+    }
+    EACH (const Value, given, c->args) {
+        Device device = device_of_value(b, *given);
+        if (device != TENON_CPU)
+            return device;
+    }
+    return TENON_CPU;
+}
+
+// Whether eager takes a 0-dim CPU tensor for this parameter on any device. It does wherever a
+// number would do, and for every operand of a pointwise operator.
+static bool takes_scalars(const Call *c, const Parameter *parameter) {
+    return c->row->rule != PLAIN ||
+           (parameter->role == ROLE_PROMOTED && parameter->kinds & 1U << TENON_KIND_FLOAT);
+}
+
+// Sets the device of new primitives. Eager lets an operator on a GPU take a 0-dim tensor that is on
+// the CPU, so this turns such operands into scalars, which a kernel gets as arguments.
+static void place_call(Builder *b, Call *c) {
+    const Schema *schema = c->schema;
+    b->prims.device = choose_device(b, c);
+    for (int i = 0; i < schema->parameters.count; i++) {
+        const Tensor *x = c->args.items[i].kind == TENON_KIND_TENSOR ? c->operands[i] : NULL;
+        if (!x || device_of(x) == b->prims.device ||
+            !takes_scalars(c, &schema->parameters.items[i]))
+            continue;
+        if (rank_of(x) || device_of(x) != TENON_CPU)
+            require_own_device(b, x);
+        c->operands[i] = tensor_as_scalar(b, x);
+    }
+}
+
+// ---- Lowering ----
 
 static DType common_dtype(Builder *b, const Call *c) {
     Tensor *promoted[MAX_PARAMETERS] = {0};
@@ -112,7 +168,7 @@ static Tensor *lower_pointwise(Builder *b, Call *c) {
     Layout layout = (c->row->flags & ROW_MAJOR ? broadcast_sizes : elementwise_layout)(
         b, seen, c->schema->parameters.count);
     Tensor *result = cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
-    return on_numbers ? result : copy_as(b, result, &layout);
+    return on_numbers ? result : copy_as(b, result, layout);
 }
 
 // `x.unsqueeze_(0)` changes the Tensor itself, so every variable that holds it sees the new sizes.
@@ -136,23 +192,6 @@ static Tensor *write_in_place(Builder *b, const Call *c, Tensor *result) {
             check_no_partial_overlap(b, target, c->args.items[i].tensor);
     tensor_write(b, target, cast(b, result, target->dtype));
     return target;
-}
-
-static Call prepare_call(Builder *b, const Schema *schema, const Node *node, Values arguments) {
-    for (int i = arguments.count; i < schema->parameters.count; i++)
-        PUSH(b->arena, arguments, value_of_constant(b, &schema->parameters.items[i].default_value));
-    Call call = {.row = schema->row,
-                 .schema = schema,
-                 .node = node,
-                 .declared = TYPE_OTHER,
-                 .args = arguments,
-                 .is_in_place = schema->form == FORM_IN_PLACE};
-    for (int i = 0; i < schema->parameters.count; i++) {
-        Value given = arguments.items[i];
-        if (given.kind == TENON_KIND_TENSOR || kind_is_number(given.kind))
-            call.operands[i] = given.tensor;
-    }
-    return call;
 }
 
 // For a `_copy` form. `views` is one view, or a list of them that nothing else holds.
@@ -209,7 +248,6 @@ static bool is_marked(const Call *c, const Storage *storage, unsigned marks) {
 // more than they say gives up instead, which every test of its operator then notices.
 static void check_marks(const Builder *b, const Call *c, Value result, int earlier_writes) {
     for (int i = 0; i < c->args.count; i++) {
-
         bool may_be_shared = marks_of(c->schema, i) & (EFFECTS_THAT_SHARE | EFFECT_EDITED |
                                                        EFFECT_INSERTED | EFFECT_ITEMS_INSERTED);
         if (may_be_shared && b->writes.count == earlier_writes)
@@ -232,14 +270,10 @@ static void check_marks(const Builder *b, const Call *c, Value result, int earli
 
 // ---- Applying ----
 
-Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments) {
-    Node *node = NEW(b->arena, Node, 1);
-    *node = (Node){.kind = name, .place = c->node->place};
-    Values given = {0};
-    for (int i = 0; i < count; i++)
-        PUSH(b->arena, given, arguments[i]);
-    const Schema *schema = choose(b, operator_find(b->arena, name), node, &given);
-    Call call = prepare_call(b, schema, node, given);
+Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments) {
+    Call call = {.node = &(Node){.kind = name, .place = c->node->place}, .declared = TYPE_OTHER};
+    const Overloads *overloads = operator_find(&(RowFinder){.arena = b->arena}, name);
+    choose(b, &call, overloads, (Values){arguments, count, count});
     return lower(b, &call);
 }
 
@@ -247,11 +281,8 @@ Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, 
                       Values arguments) {
     if (is_out_form(node))
         unsupported("out= forms are not lowered");
-    Values arranged = arguments;
-    const Schema *schema = choose(b, overloads, node, &arranged);
-    Call call = prepare_call(b, schema, node, arranged);
-    call.declared = declared;
-    call.given = arguments;
+    Call call = {.node = node, .declared = declared};
+    choose(b, &call, overloads, arguments);
     place_call(b, &call);
     int earlier_writes = b->writes.count;
     Value result = lower(b, &call);

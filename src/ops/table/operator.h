@@ -1,13 +1,13 @@
 // Operators: how the tracer finds one by name and applies it to values.
 #pragma once
 
-#include "graph/graph.h"
+#include "ops/table/effects.h"
 #include "value/value.h"
 
 typedef struct Overloads Overloads;
 
 // The table's rows for a name such as "aten::add" or "aten::add_", or NULL if it has none.
-const Overloads *operator_find(Arena *arena, const char *name);
+const Overloads *operator_find(RowFinder *finder, const char *name);
 bool operator_exists(const char *name);
 
 // Applies the first overload that accepts the arguments, and gives a value for each of the node's

@@ -44,14 +44,23 @@ Tensor *require_float(Tensor *x) {
     return x;
 }
 
+void require_no_dims(const Tensor *value) {
+    if (rank_of(value))
+        invalid("the value must have no dimensions, but has %d", rank_of(value));
+}
+
+void require_bool_mask(const Tensor *mask) {
+    if (mask->dtype != TENON_BOOL)
+        invalid("the mask must be a bool tensor, but is %s", dtype_name(mask->dtype));
+}
+
 Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number) {
     return widen(b, checked_cast(b, number, c->dtype));
 }
 
 // Eager's short cut for a single element lets a 16-bit float overflow to infinity.
 Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count) {
-    if (rank_of(value))
-        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    require_no_dims(value);
     bool may_overflow = count == 1 && dtype_is_narrow_float(dtype);
     return may_overflow ? cast(b, value, dtype) : checked_cast(b, value, dtype);
 }
@@ -63,8 +72,8 @@ bool is_expanded(const Tensor *x) {
 void check_in_place(Builder *b, const Tensor *target, const Tensor *x) {
     const Layout *layout = layout_of(target);
     if (!layout_same_sizes(layout, layout_of(x)))
-        invalid("a result of sizes %s cannot be written to a tensor of sizes %s",
-                sizes_text(b, layout_of(x)), sizes_text(b, layout));
+        invalid("a result of sizes %s cannot be written to a tensor of sizes %s", shape_text(b, x),
+                sizes_text(b, layout));
     if (category(x->dtype) > category(target->dtype))
         invalid("result type %s can't be cast to the desired output type %s",
                 dtype_torch_name(x->dtype), dtype_torch_name(target->dtype));
@@ -116,9 +125,9 @@ void check_no_partial_overlap(Builder *b, const Tensor *target, const Tensor *x)
     if (!distance)
         return;
     Tensor *lowest = size_value(b, -count_of(x) * dtype_size(x->dtype)).tensor;
-    Tensor *highest = size_value(b, count_of(target) * dtype_size(target->dtype)).tensor;
     Tensor *is_partial =
-        binary(b, OP_AND, binary(b, OP_LT, lowest, distance), binary(b, OP_LT, distance, highest));
+        binary(b, OP_AND, binary(b, OP_LT, lowest, distance),
+               with_size(b, OP_LT, distance, count_of(target) * dtype_size(target->dtype)));
     if (dtype_size(x->dtype) == dtype_size(target->dtype) &&
         layout_equal(layout_of(x), layout_of(target)))
         is_partial = binary(b, OP_AND, is_partial, with_constant(b, OP_NE, distance, 0));

@@ -3,6 +3,7 @@
 #include "ops/table/schema.h"
 
 #include "graph/names.h"
+#include "ops/table/operator.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -148,28 +149,6 @@ static Schema parse_schema(Arena *arena, const Operator *row, Form form) {
 
 // ---- Finding rows ----
 
-enum { LONGEST_NAME = 80 };
-
-// "aten::add" for "aten::add_", and "aten::__and__" for "aten::__iand__". False for other names.
-static bool name_of_pure_form(const char *name, char pure[LONGEST_NAME]) {
-    static const char AUGMENTED[] = "aten::__i";
-    int length = (int)strnlen(name, LONGEST_NAME);
-    if (length < 2 || length == LONGEST_NAME || name[length - 1] != '_')
-        return false;
-    if (name[length - 2] != '_')
-        return snprintf(pure, LONGEST_NAME, "%.*s", length - 1, name) > 0;
-    return starts_with(name, AUGMENTED) &&
-           snprintf(pure, LONGEST_NAME, "aten::__%s", name + strlen(AUGMENTED)) > 0;
-}
-
-// "aten::permute" for "aten::permute_copy". False for other names.
-static bool name_of_view(const char *name, char view[LONGEST_NAME]) {
-    static const char SUFFIX[] = "_copy";
-    int length = (int)strnlen(name, LONGEST_NAME) - (int)strlen(SUFFIX);
-    return length > 0 && !strcmp(name + length, SUFFIX) &&
-           snprintf(view, LONGEST_NAME, "%.*s", length, name) > 0;
-}
-
 static bool has_form(const Operator *family, const Operator *row, Form form) {
     if (form == FORM_COPY)
         return family == VIEW_OPERATORS || family == SLICE_OPERATORS;
@@ -190,11 +169,8 @@ static bool has_name(const Operator *row, const char *name, size_t length) {
     }
 }
 
-static int find_form(Arena *arena, const OperatorFamily *families, const char *name, Form form,
-                     Overloads *found) {
-    if (starts_with(name, "aten::"))
-        name += strlen("aten::");
-    size_t length = strlen(name);
+static int find_form(Arena *arena, const OperatorFamily *families, const char *name, size_t length,
+                     Form form, Overloads *found) {
     int count = 0;
     for (const OperatorFamily *family = families; family->rows; family++) {
         for (const Operator *row = family->rows; row->schema; row++) {
@@ -208,66 +184,59 @@ static int find_form(Arena *arena, const OperatorFamily *families, const char *n
     return count;
 }
 
-int find_rows(Arena *arena, const OperatorFamily *families, const char *name, Overloads *found) {
-    char own[LONGEST_NAME];
-    int count = find_form(arena, families, name, FORM_OWN, found);
-    if (name_of_pure_form(name, own))
-        count += find_form(arena, families, own, FORM_IN_PLACE, found);
-    if (name_of_view(name, own))
-        count += find_form(arena, families, own, FORM_COPY, found);
+static bool has_suffix(const char *name, const char *suffix) {
+    return strlen(name) > strlen(suffix) && !strcmp(name + strlen(name) - strlen(suffix), suffix);
+}
+
+// Counts the rows that these families have for a name. With `found`, it also parses them. `add_`
+// and `__iand__` have the rows of `add` and `__and__`, and `permute_copy` has those of `permute`.
+static int find_rows(Arena *arena, const OperatorFamily *families, const char *name,
+                     Overloads *found) {
+    if (starts_with(name, "aten::"))
+        name += strlen("aten::");
+    size_t length = strlen(name);
+    int count = find_form(arena, families, name, length, FORM_OWN, found);
+    if (has_suffix(name, "_copy"))
+        return count + find_form(arena, families, name, length - strlen("_copy"), FORM_COPY, found);
+    if (starts_with(name, "__i") && has_suffix(name, "__")) {
+        char pure[32]; // longer than any such name in the table
+        snprintf(pure, sizeof pure, "__%s", name + strlen("__i"));
+        return count + find_form(arena, families, pure, strlen(pure), FORM_IN_PLACE, found);
+    }
+    if (has_suffix(name, "_") && !has_suffix(name, "__"))
+        return count + find_form(arena, families, name, length - 1, FORM_IN_PLACE, found);
     return count;
+}
+
+const Overloads *find_overloads(RowFinder *finder, const char *name) {
+    int *place = table_place(finder->arena, &finder->places, name, strlen(name));
+    if (*place == NONE) {
+        Overloads *rows = NEW(finder->arena, Overloads, 1);
+        rows->lowered = find_rows(finder->arena, OPERATOR_FAMILIES, name, rows);
+        find_rows(finder->arena, HOST_FAMILIES, name, rows);
+        *place = finder->found.count;
+        PUSH(finder->arena, finder->found, rows);
+    }
+    return finder->found.items[*place];
+}
+
+const Overloads *operator_find(RowFinder *finder, const char *name) {
+    const Overloads *rows = find_overloads(finder, name);
+    return rows->lowered ? rows : NULL;
+}
+
+bool operator_exists(const char *name) {
+    return find_rows(NULL, OPERATOR_FAMILIES, name, NULL);
 }
 
 // ---- Fitting arguments ----
 
-static bool parameter_is_named(const Parameter *parameter, const char *name, size_t length) {
-    EACH (const char *const, own, parameter->names)
-        if (**own == *name && !strncmp(*own, name, length) && !(*own)[length])
-            return true;
-    return false;
-}
-
 int schema_find(const Schema *schema, const char *name, size_t length) {
     for (int i = 0; i < schema->parameters.count; i++)
-        if (parameter_is_named(&schema->parameters.items[i], name, length))
-            return i;
+        EACH (const char *const, own, schema->parameters.items[i].names)
+            if (**own == *name && !strncmp(*own, name, length) && !(*own)[length])
+                return i;
     return NONE;
-}
-
-// Which of the keywords names the parameter, or NONE.
-static int keyword_of(const Parameter *parameter, const Words *keywords) {
-    for (int i = 0; i < keywords->count; i++)
-        if (parameter_is_named(parameter, keywords->items[i], strlen(keywords->items[i])))
-            return i;
-    return NONE;
-}
-
-bool schema_arrange(Builder *b, const Schema *schema, const Words *keywords, Values *arguments) {
-    int left = keywords ? keywords->count : 0;
-    int positional = arguments->count - left;
-    bool passes_star = schema->first_keyword != NONE && positional > schema->first_keyword;
-    bool is_complete_text = !keywords && positional == schema->parameters.count;
-    if (positional < 0 || (passes_star && !is_complete_text))
-        return false;
-    if (!left)
-        return true;
-    Values arranged = {0};
-    for (int i = 0; i < positional; i++)
-        PUSH(b->arena, arranged, arguments->items[i]);
-    for (int i = positional; i < schema->parameters.count; i++) {
-        const Parameter *parameter = &schema->parameters.items[i];
-        int keyword = keyword_of(parameter, keywords);
-        if (keyword == NONE && !parameter->has_default)
-            return false;
-        PUSH(b->arena, arranged,
-             keyword == NONE ? value_of_constant(b, &parameter->default_value)
-                             : arguments->items[positional + keyword]);
-        left -= keyword != NONE;
-        if (!left)
-            break;
-    }
-    *arguments = arranged;
-    return !left;
 }
 
 static bool parameter_accepts(Builder *b, const Parameter *parameter, Value argument) {
@@ -282,15 +251,47 @@ static bool parameter_accepts(Builder *b, const Parameter *parameter, Value argu
     return true;
 }
 
-bool schema_accepts(Builder *b, const Schema *schema, Values arguments) {
-    if (arguments.count > schema->parameters.count && !schema->is_variadic)
+// Sets `places` to where each parameter's argument is among `count`, or NONE for its default. False
+// if an argument is left over, or if one after a `*` is not given as table.h says.
+static bool find_places(const Schema *schema, const Words *keywords, int count, int *places) {
+    int parameters = schema->parameters.count;
+    int positional = count - (keywords ? keywords->count : 0);
+    bool passes_star = schema->first_keyword != NONE && positional > schema->first_keyword;
+    bool is_complete_text = !keywords && positional == parameters;
+    if (positional < 0 || (passes_star && !is_complete_text) ||
+        (positional > parameters && !schema->is_variadic))
         return false;
-    for (int i = 0; i < schema->parameters.count; i++) {
-        const Parameter *parameter = &schema->parameters.items[i];
-        bool fits = i < arguments.count ? parameter_accepts(b, parameter, arguments.items[i])
-                                        : parameter->has_default;
-        if (!fits)
+    for (int i = 0; i < parameters; i++)
+        places[i] = i < positional ? i : NONE;
+    for (int i = positional; i < count; i++) {
+        const char *keyword = keywords->items[i - positional];
+        int named = schema_find(schema, keyword, strlen(keyword));
+        if (named == NONE || places[named] != NONE)
             return false;
+        places[named] = i;
     }
+    return true;
+}
+
+bool schema_fit(Builder *b, const Schema *schema, const Words *keywords, Values given, Call *c) {
+    const Parameter *parameters = schema->parameters.items;
+    int count = schema->parameters.count;
+    if (!find_places(schema, keywords, given.count, c->places))
+        return false;
+    for (int i = 0; i < count; i++)
+        if (c->places[i] == NONE ? !parameters[i].has_default
+                                 : !parameter_accepts(b, &parameters[i], given.items[c->places[i]]))
+            return false;
+    int total = (int)max_int(count, given.count);
+    c->args = (Values){NEW(b->arena, Value, total), total, total};
+    for (int i = 0; i < count; i++) {
+        Value value = c->places[i] == NONE ? value_of_constant(b, &parameters[i].default_value)
+                                           : given.items[c->places[i]];
+        c->args.items[i] = value;
+        if (value.kind == TENON_KIND_TENSOR || kind_is_number(value.kind))
+            c->operands[i] = value.tensor;
+    }
+    for (int i = count; i < total; i++) // those that a `...` takes
+        c->args.items[i] = given.items[i];
     return true;
 }

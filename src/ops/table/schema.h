@@ -38,20 +38,18 @@ typedef struct Schema {
 
 typedef struct Overloads {
     ARRAY(Schema) schemas;
+    int lowered; // the first so many have a lowering, and the others are from host_rows.c
 } Overloads;
 
-// Counts the rows that these families have for a name such as "aten::add_". With `found`, it also
-// parses them and adds them there.
-int find_rows(Arena *arena, const OperatorFamily *families, const char *name, Overloads *found);
+// The rows for a name such as "aten::add_". There may be none.
+const Overloads *find_overloads(RowFinder *finder, const char *name);
 
 // The position of the parameter whose name is these `length` bytes, or NONE.
 int schema_find(const Schema *schema, const char *name, size_t length);
 
-// Puts the last arguments, which `keywords` names, in their places, with defaults in any gaps.
-// False if a name is not that of a later parameter, a gap has no default, or one after a `*` is not
-// given as table.h says. `keywords` is NULL for Graph text that has none.
-bool schema_arrange(Builder *b, const Schema *schema, const Words *keywords, Values *arguments);
-bool schema_accepts(Builder *b, const Schema *schema, Values arguments);
+// Whether the schema takes these arguments. If so, sets the call's `args`, `operands` and `places`.
+// `keywords` names the last arguments, and is NULL for Graph text that has no keywords.
+bool schema_fit(Builder *b, const Schema *schema, const Words *keywords, Values given, Call *c);
 
 // The parts of a text between any of these characters. A NULL text has none.
 Words split_words(Arena *arena, const char *text, const char *separators);

@@ -73,10 +73,11 @@ typedef struct Call {
     const struct Operator *row;
     const struct Schema *schema;
     const Node *node;
-    TypeKind declared;                // the type that the Graph gives the node's first output
-    Values given;                     // the node's inputs, in the node's order
+    TypeKind declared; // the type that the Graph gives the node's first output
+
     Values args;                      // in the schema's order, with defaults filled in
     Tensor *operands[MAX_PARAMETERS]; // by position, what `operand` gives
+    int places[MAX_PARAMETERS];       // by position, which of the node's inputs it is; or NONE
     DType dtype;                      // the common dtype, before widening
     bool is_in_place;                 // the row was found under its name with `_` added
 } Call;
@@ -123,14 +124,14 @@ extern const OperatorFamily OPERATOR_FAMILIES[];
 extern const OperatorFamily HOST_FAMILIES[];
 
 // Another operator that has one result, as part of the lowering of `c`.
-Value apply_named(Builder *b, const Call *c, const char *name, int count, const Value *arguments);
+Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments);
 // The same, with the arguments written out, for one that gives a tensor.
 #define APPLY(b, c, name, ...)                                                                     \
     apply_named(b, c, name, (int)(sizeof((Value[]){__VA_ARGS__}) / sizeof(Value)),                 \
                 (Value[]){__VA_ARGS__})                                                            \
         .tensor
 
-// ---- Promotion (promote.c) ----
+// ---- Promotion, and checks of operands (promote.c) ----
 
 // The dtype that eager computes in. Tensors with dimensions decide it. A 0-dim tensor, and after
 // that a number, counts only if it is of a higher category (bool, integer, float). NULLs are
@@ -145,6 +146,8 @@ Tensor *require_float(Tensor *x);
 Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number);
 // A number or a 0-dim tensor, as eager converts it to fill `count` elements.
 Tensor *fill_value(Builder *b, Tensor *value, DType dtype, int64_t count);
+void require_no_dims(const Tensor *value);
+void require_bool_mask(const Tensor *mask);
 // Whether a stride of zero makes several elements one.
 bool is_expanded(const Tensor *x);
 // Fails if eager would refuse to write x into `target` in place.
@@ -182,6 +185,7 @@ Values items_argument(Builder *b, const Call *c, const char *name);
 // The rest turn numbers into C values. Each is a decision: the plan will serve only calls that have
 // the same number there.
 int64_t int_argument(Builder *b, const Call *c, const char *name);
+int64_t int_argument_or(Builder *b, const Call *c, const char *name, int64_t otherwise);
 // None is false.
 bool bool_argument(Builder *b, const Call *c, const char *name);
 // An int, a list of them, or None for none.
@@ -201,31 +205,35 @@ Layout strided_argument(Builder *b, const Call *c);
 // The four parameters of the operators that make tensors.
 #define OPTIONS "int? dtype=None, int? layout=None, Device? device=None, bool? pin_memory=None"
 #define INDEX_OPTIONS "int? dtype=4, int? layout=None, Device? device=None, bool? pin_memory=None)"
-// Reads those, and gives up on all but plain tensors.
+#define FORMATTED_OPTIONS OPTIONS ", int? memory_format=None)"
+// Reads those that the row has, and gives up on all but plain tensors.
 DType options_argument(Builder *b, const Call *c, DType otherwise);
+
+// The tensor that a call such as `zeros(size)`, `rand_like(self)` or `new_ones(self, size)` asks
+// for. Whatever `size` and the options do not say is taken from `self`, if the row has one.
+typedef struct Wanted {
+    Layout layout;
+    DType dtype;
+} Wanted;
+
+Wanted wanted_result(Builder *b, const Call *c, DType otherwise);
 
 // The text of an attribute, or NULL.
 const char *node_string(const Node *node, const char *attribute);
+// Operators that differ in little share a row, whose lowering tells them apart by a part of the
+// name.
+bool name_has(const Call *c, const char *part);
 // How many dimensions the operator's name says that it works on: the 2 of "aten::max_pool2d".
 int named_rank(const Call *c);
-
-// For an operator that has a library of its own on a GPU: gives up there, if there is a host.
-void leave_to_host_on_gpu(const Builder *b);
 
 // ---- Making results (arguments.c) ----
 
 Value sequence_of(Builder *b, Kind kind, const Value *items, int count);
-// A NULL becomes None.
-Value tuple_of(Builder *b, int count, Tensor *const *tensors);
-
-// Dense, with x's sizes and the order that its dimensions have in memory.
-static inline Layout layout_like(const Tensor *x) {
-    return layout_in_format(layout_of(x), FORMAT_PRESERVE);
-}
-
-static inline DimSet all_dims(const Tensor *x) {
-    return DIM_BIT(rank_of(x)) - 1;
-}
+// A tuple of the tensors if the row is MANY, and otherwise only the first. A NULL becomes None.
+Value results_of(Builder *b, const Call *c, int count, Tensor *const *tensors);
+#define RESULTS(b, c, ...)                                                                         \
+    results_of(b, c, (int)(sizeof((Tensor *[]){__VA_ARGS__}) / sizeof(Tensor *)),                  \
+               (Tensor *[]){__VA_ARGS__})
 
 // ---- Lowerings that other families build on ----
 
@@ -248,9 +256,9 @@ Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias);
 Tensor *dropout_probability(Builder *b, Tensor *number);
 // Of a float tensor, in training. It is not rounded to 16 bits.
 Tensor *dropout(Builder *b, Tensor *x, Tensor *probability);
-// The view of x that the arguments `dim, start, end, step` choose.
+// The views of x that the arguments `dim, start, end, step` and `dim, index` choose.
 Tensor *slice(Builder *b, const Call *c, Tensor *x);
-Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index);
+Tensor *select_index(Builder *b, const Call *c, Tensor *x);
 // An index that counts from the end of `size` elements if it is negative, as one from the start.
 Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size);
 // Turns a remainder that has the dividend's sign, as in C, into one with the divisor's, as in

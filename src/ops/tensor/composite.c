@@ -46,8 +46,8 @@ static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
     Value parts[] = {argument(c, "groups"), size_value(b, sizes_of(x)[1] / groups)};
     Tensor *grouped = APPLY(b, c, "aten::unflatten", argument(c, "self"), int_value(b, 1),
                             sequence_of(b, TENON_KIND_LIST, parts, 2));
-    Layout layout = layout_in_format(layout_of(x), suggested_format(layout_of(x)));
-    return copy_as(b, reshape(b, transpose(b, grouped, 1, 2), layout_of(x)), &layout);
+    return copy_in_format(b, reshape(b, transpose(b, grouped, 1, 2), *layout_of(x)), x->dtype,
+                          suggested_format(layout_of(x)));
 }
 
 // Each element that the mask picks takes the next of the source, so a running count finds it.
@@ -55,16 +55,16 @@ static Tensor *lower_masked_scatter(Builder *b, Tensor *x, Tensor *mask, Tensor 
     if (mask->dtype != TENON_BOOL || source->dtype != x->dtype)
         invalid("the mask must be a bool tensor, and the source must have the input's dtype");
     Layout both = broadcast_sizes(b, (Tensor *[]){x, mask}, 2);
-    mask = expand(b, mask, &both);
+    mask = expand(b, mask, both);
     Tensor *counts = scan(b, OP_ADD, cast(b, flatten(b, mask), TENON_INT64), 0);
     Tensor *available = size_constant(b, counts, count_of(source));
     require_none(b, binary(b, OP_LT, available, counts), TENON_ERROR_INVALID,
                  "the source has fewer elements than the mask picks");
     if (!count_of(source))
-        return copy_as(b, x, &both);
+        return copy_as(b, x, both);
     Tensor *positions = with_constant(b, OP_SUB, binary(b, OP_MIN, counts, available), 1);
     Tensor *taken = pick(b, flatten(b, source), 0, with_constant(b, OP_MAX, positions, 0));
-    return copy_as(b, where(b, mask, reshape(b, taken, &both), x), &both);
+    return copy_as(b, where(b, mask, reshape(b, taken, both), x), both);
 }
 
 // ---- Arithmetic ----
@@ -103,7 +103,7 @@ static Tensor *lower_bucketize(Builder *b, const Call *c) {
     promote_pair(b, pair);
     Op is_within = bool_argument(b, c, "right") ? OP_LT : OP_LE;
     int64_t count = count_of(pair[1]);
-    Tensor *start = expand(b, int_value(b, 0).tensor, layout_of(pair[0]));
+    Tensor *start = expand(b, int_value(b, 0).tensor, *layout_of(pair[0]));
     Tensor *end = size_constant(b, start, count);
     for (int64_t left = count; left; left /= 2) {
         Tensor *middle = with_constant(b, OP_SHR, binary(b, OP_ADD, start, end), 1);
@@ -119,8 +119,7 @@ static Tensor *lower_bucketize(Builder *b, const Call *c) {
 static Tensor *lower_count_nonzero(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Tensor *ones = cast(b, cast(b, x, TENON_BOOL), TENON_INT64);
-    return finish(b, reduce(b, OP_ADD, ones, dims_argument(b, c, "dim", rank_of(x)), DROP_DIMS),
-                  TENON_INT64);
+    return reduce(b, OP_ADD, ones, dims_argument(b, c, "dim", rank_of(x)), DROP_DIMS);
 }
 
 // ---- Norms ----
@@ -154,7 +153,7 @@ static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
     Value dims = list_of_int(b, int_argument(b, c, "dim"));
     Value units[2];
     for (int i = 0; i < 2; i++) {
-        Tensor *x = expand(b, cast(b, pair[i], dtype), &both);
+        Tensor *x = expand(b, cast(b, pair[i], dtype), both);
         Tensor *length = APPLY(b, c, "aten::clamp_min", tensor_value(length_along(b, c, x, dims)),
                                argument(c, "eps"));
         units[i] = tensor_value(APPLY(b, c, "aten::div", tensor_value(x), tensor_value(length)));
@@ -178,7 +177,7 @@ static Tensor *lower_cdist(Builder *b, const Call *c) {
     Tensor *x = require_float(operand(c, "x1"));
     Tensor *y = operand(c, "x2");
     if (rank_of(x) < 2 || rank_of(y) < 2 || x->dtype != y->dtype ||
-        sizes_of(x)[rank_of(x) - 1] != sizes_of(y)[rank_of(y) - 1] ||
+        size_from_end(x, 1) != size_from_end(y, 1) ||
         decide_truth(b, with_constant(b, OP_LT, cast(b, operand(c, "p"), TENON_FLOAT64), 0)))
         invalid("takes matrices with one dtype and width, and a p that is not negative");
     Tensor *apart = binary(b, OP_SUB, unsqueeze(b, widen(b, x), rank_of(x) - 1),
@@ -192,8 +191,7 @@ static Tensor *lower_pdist(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Tensor *p = operand(c, "p");
     if (rank_of(x) != 2 || !dtype_is_float(x->dtype) || dtype_is_narrow_float(x->dtype) ||
-        !count_of(x) || sizes_of(x)[0] > INT32_MAX ||
-        !decide_truth(b, binary(b, OP_LE, constant(b, p, 0), p)))
+        !count_of(x) || sizes_of(x)[0] > INT32_MAX || !decide_truth(b, is_at_least(b, p, 0)))
         unsupported(
             "takes a float32 or float64 matrix with elements, and a p that is not negative");
     if (!node_is(c->node, "aten::pdist") && !layout_is_contiguous(layout_of(x)))
@@ -224,8 +222,7 @@ static Value lower_weight_norm(Builder *b, const Call *c) {
         unsupported("the operands have different dtypes");
     Tensor *length = unary(b, OP_SQRT, reduce(b, OP_ADD, binary(b, OP_MUL, v, v), dims, KEEP_DIMS));
     Tensor *scaled = binary(b, OP_MUL, v, binary(b, OP_DIV, widen(b, g), length));
-    Tensor *results[] = {finish(b, scaled, dtype), length};
-    return c->row->flags & MANY ? tuple_of(b, 2, results) : tensor_value(results[0]);
+    return RESULTS(b, c, finish(b, scaled, dtype), length);
 }
 
 // clang-format off

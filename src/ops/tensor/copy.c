@@ -53,51 +53,26 @@ static Tensor *lower_contiguous(Builder *b, const Call *c) {
     return copy_in_format(b, x, x->dtype, format);
 }
 
-// A CPU tensor's device is "cpu", which eager does not find equal to "cpu:0". So `to("cpu:0")`
-// always copies.
-static bool names_numbered_cpu(const Call *c) {
-    return is_given(c, "device?") && !strcmp(string_argument(c, "device?"), "cpu:0");
-}
-
-// Every form of `to` gives back `self` if there is nothing to change.
-static Tensor *convert(Builder *b, const Call *c, DType dtype) {
+// Every form of `to` gives back `self` if there is nothing to change. A CPU tensor's device is
+// "cpu", which eager does not find equal to "cpu:0", so `to("cpu:0")` always copies.
+static Tensor *lower_to(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
+    Tensor *other = operand(c, "other?");
+    if (other)
+        b->prims.device = device_of(other);
+    DType dtype = options_argument(b, c, other ? other->dtype : x->dtype);
     MemoryFormat format = format_argument(b, c, FORMAT_PRESERVE);
     bool is_laid_out = format == FORMAT_PRESERVE || format == suggested_format(layout_of(x));
-    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, "copy") &&
-        device_of(x) == b->prims.device && !names_numbered_cpu(c))
+    bool moves = device_of(x) != b->prims.device ||
+                 (is_given(c, "device?") && !strcmp(string_argument(c, "device?"), "cpu:0"));
+    if (dtype == x->dtype && is_laid_out && !bool_argument(b, c, "copy?") && !moves)
         return x;
     return copy_to_device(b, c, dtype, format);
 }
 
-static Tensor *lower_to_dtype(Builder *b, const Call *c) {
-    return convert(b, c, dtype_argument(b, c, "dtype", operand(c, "self")->dtype));
-}
-
-static Tensor *lower_to_options(Builder *b, const Call *c) {
-    return convert(b, c, options_argument(b, c, operand(c, "self")->dtype));
-}
-
-static Tensor *lower_to_other(Builder *b, const Call *c) {
-    Tensor *y = operand(c, "other");
-    b->prims.device = device_of(y);
-    return convert(b, c, y->dtype);
-}
-
-static Tensor *cast_on(Builder *b, const Call *c, Device device, DType dtype) {
-    Tensor *x = operand(c, "self");
-    b->prims.device = device;
-    return device == device_of(x) ? cast(b, x, dtype)
-                                  : copy_to_device(b, c, dtype, FORMAT_PRESERVE);
-}
-
-static Tensor *lower_type_as(Builder *b, const Call *c) {
-    Tensor *y = operand(c, "other");
-    return cast_on(b, c, device_of(y), y->dtype);
-}
-
 static Tensor *lower_cpu(Builder *b, const Call *c) {
-    return cast_on(b, c, TENON_CPU, operand(c, "self")->dtype);
+    b->prims.device = TENON_CPU;
+    return lower_to(b, c);
 }
 
 static Tensor *lower_to_copy(Builder *b, const Call *c) {
@@ -131,7 +106,7 @@ static Tensor *lower_autocast_up(Builder *b, const Call *c) {
 
 static void write_converted(Builder *b, Tensor *target, Tensor *source) {
     Layout sizes = broadcast_sizes(b, (Tensor *[]){target, source}, 2);
-    Tensor *value = copy_as(b, cast(b, source, target->dtype), &sizes);
+    Tensor *value = finish_as(b, source, target->dtype, sizes);
     check_in_place(b, target, value);
     check_no_partial_overlap(b, target, source);
     tensor_write(b, target, value);
@@ -152,15 +127,7 @@ static Tensor *lower_copy_in_place(Builder *b, Tensor *x, Tensor *source) {
 // The functional forms of writes, as AOTAutograd makes them, write into a clone that keeps any gaps
 // between elements, so that later views of it work as they would on the original.
 static Tensor *blank_like(Builder *b, Tensor *x) {
-    Layout layout = is_expanded(x) ? layout_like(x) : *layout_of(x);
-    Layout memory = {1, {layout_span(&layout)}, {1}};
-    return tensor_view(b, copy_as(b, constant(b, x, 0), &memory), &layout, 0);
-}
-
-static Tensor *clone_to_write(Builder *b, Tensor *x) {
-    Tensor *result = blank_like(b, x);
-    tensor_write(b, result, x);
-    return result;
+    return zeros(b, x, is_expanded(x) ? layout_like(x) : *layout_of(x));
 }
 
 static Tensor *lower_copy(Builder *b, Tensor *x, Tensor *source) {
@@ -169,24 +136,25 @@ static Tensor *lower_copy(Builder *b, Tensor *x, Tensor *source) {
     return result;
 }
 
-static void scatter_into(Builder *b, Tensor *part, Tensor *source) {
-    if (!layout_same_sizes(layout_of(part), layout_of(source)))
-        invalid("the source has sizes %s, but its place has sizes %s",
-                sizes_text(b, layout_of(source)), sizes_text(b, layout_of(part)));
+// Gives `result`, after copying `self` to it and then `src` to its view `part`.
+static Tensor *scatter_into(Builder *b, const Call *c, Tensor *result, Tensor *part) {
+    Tensor *source = operand(c, "src");
+    tensor_write(b, result, operand(c, "self"));
+    if (!same_sizes(part, source))
+        invalid("the source has sizes %s, but its place has sizes %s", shape_text(b, source),
+                shape_text(b, part));
     write_converted(b, part, source);
+    return result;
 }
 
 static Tensor *lower_slice_scatter(Builder *b, const Call *c) {
-    Tensor *result = clone_to_write(b, operand(c, "self"));
-    scatter_into(b, slice(b, c, result), operand(c, "src"));
-    return result;
+    Tensor *result = blank_like(b, operand(c, "self"));
+    return scatter_into(b, c, result, slice(b, c, result));
 }
 
 static Tensor *lower_select_scatter(Builder *b, const Call *c) {
-    Tensor *result = clone_to_write(b, operand(c, "self"));
-    int dim = dim_argument(b, c, "dim", rank_of(result));
-    scatter_into(b, select_index(b, result, dim, operand(c, "index")), operand(c, "src"));
-    return result;
+    Tensor *result = blank_like(b, operand(c, "self"));
+    return scatter_into(b, c, result, select_index(b, c, result));
 }
 
 #define TO_FLAGS "bool non_blocking=False, bool copy=False, int? memory_format=None)"
@@ -198,11 +166,11 @@ const Operator COPY_OPERATORS[] = {
     {"positive(aliased Tensor self)", .unary = lower_positive},
     {"clone|lift_fresh_copy(Tensor self, int? memory_format=None)", .lower = lower_clone},
     {"contiguous(aliased Tensor self, int memory_format=0)", .lower = lower_contiguous},
-    {"to(aliased Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to_dtype},
-    {"to(aliased Tensor self, Tensor other, " TO_FLAGS, .lower = lower_to_other},
-    {"to(aliased Tensor self, Device? device, int? dtype=None, " TO_FLAGS, .lower = lower_to_dtype},
-    {"to(aliased Tensor self, " OPTIONS ", " TO_FLAGS, .lower = lower_to_options},
-    {"type_as(aliased Tensor self, Tensor other)", .lower = lower_type_as},
+    {"to(aliased Tensor self, int? dtype, " TO_FLAGS, .lower = lower_to},
+    {"to(aliased Tensor self, Tensor other, " TO_FLAGS, .lower = lower_to},
+    {"to(aliased Tensor self, Device? device, int? dtype=None, " TO_FLAGS, .lower = lower_to},
+    {"to(aliased Tensor self, " OPTIONS ", " TO_FLAGS, .lower = lower_to},
+    {"type_as(aliased Tensor self, Tensor other)", .lower = lower_to},
     {"_to_copy(Tensor self, " OPTIONS ", bool non_blocking=False, int? memory_format=None)", .lower = lower_to_copy},
     {"prims::convert_element_type(Tensor a, int dtype)", .lower = lower_convert_element_type},
     {"_autocast_to_reduced_precision(aliased Tensor self, bool cuda_enabled, bool cpu_enabled, int cuda_dtype, int cpu_dtype)", .lower = lower_autocast_down},

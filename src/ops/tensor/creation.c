@@ -4,53 +4,30 @@
 #include <inttypes.h>
 #include <math.h>
 
-static Tensor *filled(Builder *b, Tensor *value, DType dtype, const Layout *layout) {
-    return copy_as(b, fill_value(b, value, dtype, layout_count(layout)), layout);
+static Tensor *filled(Builder *b, Tensor *value, DType dtype, Layout layout) {
+    return copy_as(b, fill_value(b, value, dtype, layout_count(&layout)), layout);
 }
 
-// What to fill with. A row without a parameter for it has the `op` OP_ADD for zeros, and OP_MUL for
-// ones. The `empty` forms may hold anything, and get zeros.
+// What to fill with. The `empty` forms may hold anything, and get zeros.
 static Tensor *filling(Builder *b, const Call *c) {
-    Tensor *given = operand(c, "fill_value|value?");
-    return given ? given
-                 : number_value(b, TENON_KIND_INT, op_identity(c->row->op, TENON_INT64)).tensor;
+    Tensor *given = operand(c, "fill_value|value|s?");
+    return given ? given : int_value(b, name_has(c, "ones")).tensor;
 }
 
 static DType inferred_dtype(const Builder *b, const Tensor *value) {
     return dtype_is_float(value->dtype) ? b->default_float : value->dtype;
 }
 
-static Tensor *lower_uniform(Builder *b, const Call *c) {
-    Layout layout = sizes_argument(b, c, "size");
-    layout = layout_in_format(&layout, format_argument(b, c, FORMAT_CONTIGUOUS));
-    return filled(b, filling(b, c), options_argument(b, c, b->default_float), &layout);
-}
-
-static Tensor *lower_full(Builder *b, const Call *c) {
-    Tensor *value = operand(c, "fill_value");
-    Layout layout = sizes_argument(b, c, "size");
-    return filled(b, value, options_argument(b, c, inferred_dtype(b, value)), &layout);
-}
-
-static Tensor *lower_like(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    Layout layout = layout_in_format(layout_of(x), format_argument(b, c, FORMAT_PRESERVE));
-    DType dtype = options_argument(b, c, x->dtype);
-    return filled(b, filling(b, c), dtype, &layout);
-}
-
-static Tensor *lower_new(Builder *b, const Call *c) {
-    Layout layout = sizes_argument(b, c, "size");
-    DType dtype = options_argument(b, c, operand(c, "self")->dtype);
-    return filled(b, filling(b, c), dtype, &layout);
-}
-
-static Tensor *lower_scalar_tensor(Builder *b, const Call *c) {
-    return filled(b, operand(c, "s"), options_argument(b, c, b->default_float), &(Layout){0});
+// Only `full` takes its dtype from the value.
+static Tensor *lower_filled(Builder *b, const Call *c) {
+    Tensor *value = filling(b, c);
+    Wanted wanted =
+        wanted_result(b, c, name_has(c, "full") ? inferred_dtype(b, value) : b->default_float);
+    return filled(b, value, wanted.dtype, wanted.layout);
 }
 
 static Tensor *lower_number_to_tensor(Builder *b, Tensor *x) {
-    return copy_as(b, x, &(Layout){0});
+    return copy_as(b, x, (Layout){0});
 }
 
 // The sizes of nested lists, by their first items.
@@ -100,7 +77,7 @@ static Tensor *lower_tensor(Builder *b, const Call *c) {
     DType dtype = dtype_argument(b, c, "dtype", dtype_of_numbers(b, numbers));
     if (numbers.count <= 1)
         return filled(b, (numbers.count ? numbers.items[0] : int_value(b, 0)).tensor, dtype,
-                      &layout);
+                      layout);
     Prim *elements = NEW(b->arena, Prim, numbers.count);
     int64_t *sizes = NEW(b->arena, int64_t, numbers.count);
     for (int i = 0; i < numbers.count; i++) {
@@ -126,12 +103,6 @@ static Tensor *lower_fill_in_place(Builder *b, const Call *c) {
             distinct.sizes[d] = min_int(distinct.sizes[d], 1);
     tensor_write(b, tensor_view(b, x, &distinct, 0), fill_value(b, value, x->dtype, count_of(x)));
     return x;
-}
-
-static Tensor *lower_fill(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    Layout layout = layout_like(x);
-    return filled(b, filling(b, c), x->dtype, &layout);
 }
 
 // Only the length is a decision, so one plan serves ranges that start anywhere.
@@ -169,10 +140,10 @@ static Tensor *evenly_spaced(Builder *b, const Call *c, DType dtype) {
     Tensor *start = cast(b, operand(c, "start"), dtype);
     Tensor *end = cast(b, operand(c, "end"), dtype);
     if (steps < 2)
-        return copy_as(b, start, layout_of(positions));
+        return copy_as(b, start, *layout_of(positions));
     Tensor *last = size_constant(b, start, steps - 1);
     Tensor *step = binary(b, OP_DIV, binary(b, OP_SUB, end, start), last);
-    Tensor *is_early = binary(b, OP_LT, positions, size_constant(b, positions, steps / 2));
+    Tensor *is_early = with_size(b, OP_LT, positions, steps / 2);
     positions = cast(b, positions, dtype);
     return where(b, is_early, multiply_add(b, step, positions, start),
                  multiply_add(b, step, binary(b, OP_SUB, positions, last), end));
@@ -198,9 +169,7 @@ static Tensor *lower_logspace(Builder *b, const Call *c) {
 static Tensor *lower_empty_strided(Builder *b, const Call *c) {
     Tensor *like = operand(c, "self?");
     DType dtype = options_argument(b, c, like ? like->dtype : b->default_float);
-    Layout layout = strided_argument(b, c);
-    Layout memory = {1, {layout_span(&layout)}, {1}};
-    return tensor_view(b, filled(b, int_value(b, 0).tensor, dtype, &memory), &layout, 0);
+    return filled(b, int_value(b, 0).tensor, dtype, strided_argument(b, c));
 }
 
 static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
@@ -217,18 +186,18 @@ static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
     }
     dims_argument(b, c, "physical_layout", sizes.rank); // refuses repeats
     Layout layout = layout_in_order(sizes.rank, sizes.sizes, order);
-    return filled(b, int_value(b, 0).tensor, options_argument(b, c, b->default_float), &layout);
+    return filled(b, int_value(b, 0).tensor, options_argument(b, c, b->default_float), layout);
 }
 
-// The row and the column of each element of a triangle: the lower one if the row's `op` is
-// OP_LOWER. Element i finds its row by comparing i with the running total of every row's length.
-// That is quadratic, but cheap for the small matrices that models have.
+// The row and the column of each element of a triangle. Element i finds its row by comparing i with
+// the running total of every row's length. That is quadratic, but cheap for the small matrices that
+// models have.
 static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
     enum { MOST_ROWS = 512 };
     Layout matrix =
         checked_layout(2, (int64_t[]){int_argument(b, c, "row"), int_argument(b, c, "col")});
     int64_t offset = max_int(min_int(int_argument(b, c, "offset"), MAX_ELEMENTS), -MAX_ELEMENTS);
-    bool is_lower = c->row->op == OP_LOWER;
+    bool is_lower = name_has(c, "tril");
     if (matrix.sizes[0] > MOST_ROWS)
         unsupported("there are more than %d rows", MOST_ROWS);
     int64_t count = 0;
@@ -238,7 +207,7 @@ static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
     }
     Tensor *rows = iota(b, matrix.sizes[0], 1, 2);
     Tensor *columns = size_constant(b, rows, matrix.sizes[1]);
-    Tensor *edge = binary(b, OP_ADD, rows, size_constant(b, rows, offset + is_lower));
+    Tensor *edge = with_size(b, OP_ADD, rows, offset + is_lower);
     edge = with_constant(b, OP_MAX, binary(b, OP_MIN, edge, columns), 0);
     Tensor *lengths = is_lower ? edge : binary(b, OP_SUB, columns, edge);
     Tensor *ends = scan(b, OP_ADD, lengths, 1);
@@ -247,35 +216,29 @@ static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
     Tensor *is_own = binary(b, OP_AND, binary(b, OP_LT, places, ends),
                             binary(b, OP_LE, binary(b, OP_SUB, ends, lengths), places));
     Tensor *column = binary(b, OP_ADD, binary(b, OP_SUB, places, ends), is_lower ? edge : columns);
-    Tensor *parts[] = {is_past, where(b, is_own, column, constant(b, column, 0))};
+    Tensor *parts[] = {is_past, only_where(b, is_own, column)};
     for (int i = 0; i < COUNT_OF(parts); i++)
-        parts[i] = unsqueeze(b, reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS), 0);
-    Layout layout = checked_layout(2, (int64_t[]){2, count});
-    return finish(b, join(b, parts, 2, 0, &layout), options_argument(b, c, TENON_INT64));
+        parts[i] = reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS);
+    return finish(b, stack(b, parts, 2), options_argument(b, c, TENON_INT64));
 }
-
-#define FORMATTED OPTIONS ", int? memory_format=None)"
 
 // clang-format off
 const Operator CREATION_OPERATORS[] = {
-    {"zeros|empty(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_ADD},
-    {"ones(int[] size, " FORMATTED, .lower = lower_uniform, .op = OP_MUL},
-    {"full(int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_full},
-    {"zeros_like|empty_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_ADD},
-    {"ones_like(Tensor self, " FORMATTED, .lower = lower_like, .op = OP_MUL},
-    {"full_like(Tensor self, Scalar fill_value, " FORMATTED, .lower = lower_like},
-    {"new_zeros|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_ADD},
-    {"new_ones(Tensor self, int[] size, " OPTIONS ")", .lower = lower_new, .op = OP_MUL},
-    {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_new},
-    {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_scalar_tensor},
+    {"zeros|ones|empty(int[] size, " FORMATTED_OPTIONS, .lower = lower_filled},
+    {"full(int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_filled},
+    {"zeros_like|ones_like|empty_like(Tensor self, " FORMATTED_OPTIONS, .lower = lower_filled},
+    {"full_like(Tensor self, Scalar fill_value, " FORMATTED_OPTIONS, .lower = lower_filled},
+    {"new_zeros|new_ones|new_empty(Tensor self, int[] size, " OPTIONS ")", .lower = lower_filled},
+    {"new_full(Tensor self, int[] size, Scalar fill_value, " OPTIONS ")", .lower = lower_filled},
+    {"scalar_tensor(Scalar s, " OPTIONS ")", .lower = lower_filled},
     {"prim::NumToTensor(Scalar a)", .unary = lower_number_to_tensor},
     {"tensor(Any data, int? dtype=None, Device? device=None, bool requires_grad=False)", .lower = lower_tensor},
     {"as_tensor(aliased Tensor data, int? dtype=None, Device? device=None)", .lower = lower_as_tensor},
     {"as_tensor(Any data, int? dtype=None, Device? device=None)", .lower = lower_tensor},
     {"fill_(written aliased Tensor self, Operand value)", .lower = lower_fill_in_place},
-    {"zero_(written aliased Tensor self)", .lower = lower_fill_in_place, .op = OP_ADD},
-    {"fill(Tensor self, Operand value)", .lower = lower_fill},
-    {"zero(Tensor self)", .lower = lower_fill, .op = OP_ADD},
+    {"zero_(written aliased Tensor self)", .lower = lower_fill_in_place},
+    {"fill(Tensor self, Operand value)", .lower = lower_filled},
+    {"zero(Tensor self)", .lower = lower_filled},
     {"arange(Scalar end, *, " OPTIONS ")", .lower = lower_arange},
     {"arange(Scalar start, Scalar end, *, " OPTIONS ")", .lower = lower_arange},
     {"arange(Scalar start, Scalar end, Scalar step=1, *, " OPTIONS ")", .lower = lower_arange},
@@ -286,8 +249,7 @@ const Operator CREATION_OPERATORS[] = {
     {"empty_strided(int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
     {"new_empty_strided(Tensor self, int[] size, int[] stride, " OPTIONS ")", .lower = lower_empty_strided},
     {"empty_permuted(int[] size, int[] physical_layout, " OPTIONS ")", .lower = lower_empty_permuted},
-    {"tril_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_LOWER},
-    {"triu_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices, .op = OP_UPPER},
+    {"tril_indices|triu_indices(int row, int col, int offset=0, " INDEX_OPTIONS, .lower = lower_triangle_indices},
     {0},
 };
 // clang-format on

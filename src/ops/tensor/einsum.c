@@ -112,7 +112,7 @@ static Tensor *aligned(Builder *b, const Equation *e, const Term *term, Tensor *
         int dim = e->dims[term->labels[d]];
         if (seen & DIM_BIT(dim) && layout.sizes[dim] != sizes_of(x)[d])
             invalid("a label is repeated for dimensions that differ, in sizes %s",
-                    sizes_text(b, layout_of(x)));
+                    shape_text(b, x));
         seen |= DIM_BIT(dim);
         layout.sizes[dim] = sizes_of(x)[d];
         layout.strides[dim] += layout_of(x)->strides[d];
@@ -149,7 +149,7 @@ static Tensor *as_matrices(Builder *b, Tensor *x, const DimSet *sets) {
     order_by_sets(sets, rank_of(x), order);
     Layout sizes = {
         3, {reduced_count(x, sets[0]), reduced_count(x, sets[1]), reduced_count(x, sets[2])}, {0}};
-    return reshape(b, permute(b, x, order), &sizes);
+    return reshape(b, permute(b, x, order), sizes);
 }
 
 static Tensor *sum_of_products(Builder *b, const Call *c, Tensor *x, Tensor *y, DimSet summed) {

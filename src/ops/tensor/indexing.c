@@ -33,7 +33,7 @@ static Tensor *lower_index(Builder *b, const Call *c) {
     Layout layout;
     Selection selection =
         select_by_items(b, operand(c, "self"), items_argument(b, c, "indices"), &layout);
-    return read_selection(b, &selection, &layout);
+    return read_selection(b, selection, layout);
 }
 
 static Tensor *gather(Builder *b, Tensor *x, int dim, Tensor *index) {
@@ -43,7 +43,7 @@ static Tensor *gather(Builder *b, Tensor *x, int dim, Tensor *index) {
     Tensor *positions = at_least_1d(b, index);
     require_index_within(b, positions, x, dim);
     positions = checked_index(b, positions, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
-    return reshape(b, gather_along(b, x, dim, positions), layout_of(index));
+    return reshape(b, gather_along(b, x, dim, positions), *layout_of(index));
 }
 
 static Tensor *lower_gather(Builder *b, const Call *c) {
@@ -75,12 +75,10 @@ static Tensor *lower_take_along_dim(Builder *b, const Call *c) {
     if (!rank_of(x) || !sizes_of(x)[dim])
         unsupported("there is no dimension to take from, or it is empty");
     Layout sizes = broadcast_sizes(b, (Tensor *[]){narrow(b, x, dim, 0, 1), index}, 2);
-    Tensor *size = size_constant(b, index, sizes_of(x)[dim]);
-    index = binary(b, OP_REM, index, size);
-    index = wrap_negative(b, index, sizes_of(x)[dim]);
-    index = expand(b, index, &sizes);
-    sizes.sizes[dim] = sizes_of(x)[dim];
-    return gather_along(b, expand(b, x, &sizes), dim, index);
+    int64_t size = sizes_of(x)[dim];
+    index = expand(b, wrap_negative(b, with_size(b, OP_REM, index, size), size), sizes);
+    sizes.sizes[dim] = size;
+    return gather_along(b, expand(b, x, sizes), dim, index);
 }
 
 static Tensor *lower_one_hot(Builder *b, const Call *c) {

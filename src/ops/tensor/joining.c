@@ -133,8 +133,8 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     Joined joined = measure_cat(pieces.items, pieces.count, value_at, dim);
     if (joined.misfit != NONE)
         invalid("sizes %s and %s must match except in dimension %d",
-                sizes_text(b, layout_of(pieces.items[joined.model].tensor)),
-                sizes_text(b, layout_of(pieces.items[joined.misfit].tensor)), joined.dim);
+                shape_text(b, pieces.items[joined.model].tensor),
+                shape_text(b, pieces.items[joined.misfit].tensor), joined.dim);
     Tensor **converted = NEW(b->arena, Tensor *, pieces.count);
     bool is_image = false;
     for (int i = 0; i < pieces.count; i++) {
@@ -142,8 +142,7 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
         is_image |= is_reordered_image(b, converted[i]);
     }
     Layout working = is_image ? channels_last(&joined.layout) : joined.layout;
-    return tensor_reorder(b, join(b, converted, pieces.count, joined.dim, &working),
-                          &joined.layout);
+    return tensor_reorder(b, join(b, converted, pieces.count, joined.dim, working), &joined.layout);
 }
 
 static Values pieces_argument(Builder *b, const Call *c,
@@ -185,15 +184,13 @@ static Tensor *lower_stack(Builder *b, const Call *c) {
     int dim = dim_argument(b, c, "dim", rank_of(first) + 1);
     Values pieces = {0};
     EACH (const Value, item, items) {
-        if (!layout_same_sizes(layout_of(first), layout_of(item->tensor)))
-            invalid("expects tensors of equal sizes, but got %s and %s",
-                    sizes_text(b, layout_of(first)), sizes_text(b, layout_of(item->tensor)));
+        if (!same_sizes(first, item->tensor))
+            invalid("expects tensors of equal sizes, but got %s and %s", shape_text(b, first),
+                    shape_text(b, item->tensor));
         PUSH(b->arena, pieces,
              dim < rank_of(first) ? *item : tensor_value(unsqueeze(b, item->tensor, dim)));
     }
-    Layout stacked = *layout_of(unsqueeze(b, first, dim));
-    stacked.sizes[dim] = items.count;
-    return reshape(b, cat(b, pieces, dim), &stacked);
+    return reshape(b, cat(b, pieces, dim), resized(unsqueeze(b, first, dim), dim, items.count));
 }
 
 // ---- Repeating and reordering ----
@@ -208,11 +205,8 @@ static Tensor *repeat(Builder *b, Tensor *x, Layout repeats) {
     for (int d = repeats.rank - 1; d >= 0; d--) {
         if (__builtin_mul_overflow(sizes_of(x)[d], repeats.sizes[d], &sizes[d]))
             invalid("the result would have more than 2^48 elements");
-        if (repeats.sizes[d] == 1)
-            continue;
-        x = unsqueeze(b, x, d);
-        x->view.layout.sizes[d] = repeats.sizes[d];
-        x->view.layout.strides[d] = 0;
+        if (repeats.sizes[d] != 1)
+            x = insert_dim(b, x, d, repeats.sizes[d]);
     }
     Layout layout = checked_layout(repeats.rank, sizes);
     return tensor_view(b, finish(b, x, x->dtype), &layout, 0);
@@ -248,14 +242,12 @@ static Tensor *lower_repeat_interleave(Builder *b, const Call *c) {
     return finish(b, x, x->dtype);
 }
 
-static Tensor *cat_pair(Builder *b, Tensor *first, Tensor *second, int dim) {
-    return cat(b, (Values){(Value[]){tensor_value(first), tensor_value(second)}, 2, 2}, dim);
-}
-
 static Tensor *roll(Builder *b, Tensor *x, int64_t shift, int dim) {
     int64_t size = sizes_of(x)[dim];
     int64_t start = (size - shift % size) % size;
-    return cat_pair(b, narrow(b, x, dim, start, size - start), narrow(b, x, dim, 0, start), dim);
+    Value pieces[] = {tensor_value(narrow(b, x, dim, start, size - start)),
+                      tensor_value(narrow(b, x, dim, 0, start))};
+    return cat(b, (Values){pieces, 2, 2}, dim);
 }
 
 // With no dimensions given, the elements roll as one row.
@@ -268,7 +260,7 @@ static Tensor *lower_roll(Builder *b, const Call *c) {
     if (!count_of(x))
         return finish(b, x, x->dtype);
     if (!dims.count)
-        return reshape(b, roll(b, flatten(b, x), shifts.items[0], 0), layout_of(x));
+        return reshape(b, roll(b, flatten(b, x), shifts.items[0], 0), *layout_of(x));
     if (!rank_of(x))
         fail(TENON_ERROR_INDEX, "the tensor has no dimension to roll along");
     for (int i = 0; i < dims.count; i++)
@@ -303,7 +295,7 @@ static Tensor *lower_diff(Builder *b, const Call *c) {
         Layout layout = elementwise_layout(b, sides, 2);
         Tensor *difference = binary(b, x->dtype == TENON_BOOL ? OP_XOR : OP_SUB, widen(b, sides[0]),
                                     widen(b, sides[1]));
-        x = copy_as(b, cast(b, difference, x->dtype), &layout);
+        x = finish_as(b, difference, x->dtype, layout);
     }
     return x == operand(c, "self") ? finish(b, x, x->dtype) : x;
 }

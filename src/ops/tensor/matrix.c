@@ -14,15 +14,14 @@ static void require_same_dtype(const Tensor *x, const Tensor *y) {
 }
 
 // A vector stands for a row on the left and a column on the right, and that dimension then goes.
-static Tensor *multiply(Builder *b, Tensor *x, Tensor *y) {
+static Tensor *product_of(Builder *b, Tensor *x, Tensor *y) {
     if (!rank_of(x) || !rank_of(y))
         invalid("both operands need at least 1 dimension, but they have %d and %d", rank_of(x),
                 rank_of(y));
     Tensor *left = rank_of(x) == 1 ? unsqueeze(b, x, 0) : x;
     Tensor *right = rank_of(y) == 1 ? unsqueeze(b, y, 1) : y;
-    if (sizes_of(left)[rank_of(left) - 1] != sizes_of(right)[rank_of(right) - 2])
-        invalid("sizes %s and %s cannot be multiplied", sizes_text(b, layout_of(x)),
-                sizes_text(b, layout_of(y)));
+    if (size_from_end(left, 1) != size_from_end(right, 2))
+        invalid("sizes %s and %s cannot be multiplied", shape_text(b, x), shape_text(b, y));
     require_same_dtype(x, y);
     if (x->dtype == TENON_BOOL)
         refuse_dtype(x->dtype);
@@ -34,19 +33,18 @@ static Tensor *multiply(Builder *b, Tensor *x, Tensor *y) {
 }
 
 static Tensor *lower_matmul(Builder *b, Tensor *x, Tensor *y) {
-    return finish(b, multiply(b, x, y), x->dtype);
+    return finish(b, product_of(b, x, y), x->dtype);
 }
 
 Tensor *linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
-    Tensor *y = multiply(b, x, rank_of(weight) == 2 ? transpose(b, weight, 0, 1) : weight);
+    Tensor *y = product_of(b, x, rank_of(weight) == 2 ? transpose(b, weight, 0, 1) : weight);
     return bias ? binary(b, OP_ADD, y, widen(b, bias)) : y;
 }
 
 static void require_broadcast(Builder *b, Tensor *addend, Tensor *product) {
-    Layout both = broadcast_sizes(b, (Tensor *[]){addend, product}, 2);
-    if (!layout_same_sizes(&both, layout_of(product)))
+    if (!broadcasts_to(b, addend, product))
         invalid("an addend of sizes %s does not broadcast to the product's %s",
-                sizes_text(b, layout_of(addend)), sizes_text(b, layout_of(product)));
+                shape_text(b, addend), shape_text(b, product));
 }
 
 static Tensor *lower_linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias) {
@@ -67,13 +65,19 @@ static Tensor *lower_linear(Builder *b, Tensor *x, Tensor *weight, Tensor *bias)
 
 // ---- Products of fixed ranks: mm, mv, dot, bmm, and their forms with an addend ----
 
-static Tensor *multiply_ranks(Builder *b, Tensor *x, Tensor *y, int left_rank, int right_rank) {
-    require_rank(x, left_rank, "the first factor");
-    require_rank(y, right_rank, "the second factor");
-    if (left_rank == 3 && sizes_of(x)[0] != sizes_of(y)[0])
-        invalid("sizes %s and %s have different batches", sizes_text(b, layout_of(x)),
-                sizes_text(b, layout_of(y)));
-    return multiply(b, x, y);
+static Tensor *product_of_ranks(Builder *b, const Call *c, Tensor *x, Tensor *y) {
+    bool has_batches = name_has(c, "bmm");
+    int rank = name_has(c, "dot") ? 1 : 2 + has_batches;
+    require_rank(x, rank, "the first factor");
+    require_rank(y, name_has(c, "mv") ? 1 : rank, "the second factor");
+    if (has_batches && sizes_of(x)[0] != sizes_of(y)[0])
+        invalid("sizes %s and %s have different batches", shape_text(b, x), shape_text(b, y));
+    return product_of(b, x, y);
+}
+
+static Tensor *lower_product(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    return finish(b, product_of_ranks(b, c, x, operand(c, "tensor|vec|mat2")), x->dtype);
 }
 
 static Tensor *scaled(Builder *b, Tensor *x, Tensor *number) {
@@ -81,14 +85,15 @@ static Tensor *scaled(Builder *b, Tensor *x, Tensor *number) {
 }
 
 // beta * self + alpha * product. With a beta of zero, a NaN in self is not passed on.
-static Tensor *add_product(Builder *b, const Call *c, Tensor *left, Tensor *product) {
+static Tensor *lower_sum_with_product(Builder *b, const Call *c) {
+    Tensor *left = operand(c, "mat|mat1|batch1");
+    Tensor *product = product_of_ranks(b, c, left, operand(c, "vec|mat2|batch2"));
     Tensor *addend = operand(c, "self");
     Tensor *alpha = operand(c, "alpha");
     Tensor *beta = operand(c, "beta");
     require_same_dtype(addend, left);
     require_broadcast(b, addend, product);
-    if (rank_of(product) == 1 && !count_of(left) &&
-        !layout_same_sizes(layout_of(addend), layout_of(product)))
+    if (rank_of(product) == 1 && !count_of(left) && !same_sizes(addend, product))
         unsupported("with an empty matrix, eager does not broadcast the addend");
     if (!decide_truth(b, alpha))
         unsupported("with an alpha of zero, eager may or may not look at the factors");
@@ -96,37 +101,6 @@ static Tensor *add_product(Builder *b, const Call *c, Tensor *left, Tensor *prod
     if (decide_truth(b, cast(b, beta, product->dtype)))
         sum = binary(b, OP_ADD, sum, scaled(b, widen(b, addend), beta));
     return finish(b, sum, addend->dtype);
-}
-
-static Tensor *lower_dot(Builder *b, Tensor *x, Tensor *y) {
-    return finish(b, multiply_ranks(b, x, y, 1, 1), x->dtype);
-}
-
-static Tensor *lower_mv(Builder *b, Tensor *x, Tensor *y) {
-    return finish(b, multiply_ranks(b, x, y, 2, 1), x->dtype);
-}
-
-static Tensor *lower_mm(Builder *b, Tensor *x, Tensor *y) {
-    return finish(b, multiply_ranks(b, x, y, 2, 2), x->dtype);
-}
-
-static Tensor *lower_bmm(Builder *b, Tensor *x, Tensor *y) {
-    return finish(b, multiply_ranks(b, x, y, 3, 3), x->dtype);
-}
-
-static Tensor *lower_addmv(Builder *b, const Call *c) {
-    Tensor *left = operand(c, "mat");
-    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "vec"), 2, 1));
-}
-
-static Tensor *lower_addmm(Builder *b, const Call *c) {
-    Tensor *left = operand(c, "mat1");
-    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "mat2"), 2, 2));
-}
-
-static Tensor *lower_baddbmm(Builder *b, const Call *c) {
-    Tensor *left = operand(c, "batch1");
-    return add_product(b, c, left, multiply_ranks(b, left, operand(c, "batch2"), 3, 3));
 }
 
 static Tensor *lower_outer(Builder *b, Tensor *x, Tensor *y) {
@@ -143,13 +117,12 @@ static Tensor *lower_outer(Builder *b, Tensor *x, Tensor *y) {
 const Operator MATRIX_OPERATORS[] = {
     {"matmul(Tensor self, Tensor other)", .binary = lower_matmul},
     {"linear(Tensor input, Tensor weight, Tensor? bias=None)", .ternary = lower_linear},
-    {"dot|vdot(Tensor self, Tensor tensor|other)", .binary = lower_dot},
-    {"mv(Tensor self, Tensor vec)", .binary = lower_mv},
-    {"mm(Tensor self, Tensor mat2)", .binary = lower_mm},
-    {"bmm(Tensor self, Tensor mat2)", .binary = lower_bmm},
-    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_addmv},
-    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_addmm},
-    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_baddbmm},
+    {"dot|vdot(Tensor self, Tensor tensor|other)", .lower = lower_product},
+    {"mv(Tensor self, Tensor vec)", .lower = lower_product},
+    {"mm|bmm(Tensor self, Tensor mat2)", .lower = lower_product},
+    {"addmv(Tensor self, Tensor mat, Tensor vec, " SCALES, .lower = lower_sum_with_product},
+    {"addmm(Tensor self, Tensor mat1, Tensor mat2, " SCALES, .lower = lower_sum_with_product},
+    {"baddbmm(Tensor self, Tensor batch1, Tensor batch2, " SCALES, .lower = lower_sum_with_product},
     {"outer|ger(Tensor self, Tensor vec2)", .binary = lower_outer},
     {0},
 };

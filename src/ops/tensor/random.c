@@ -11,25 +11,9 @@ static DType require_float_dtype(DType dtype) {
     return dtype;
 }
 
-// The result that a call asks for.
-typedef struct Wanted {
-    Layout layout;
-    DType dtype;
-} Wanted;
-
-static Wanted wanted_like(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    Layout layout = layout_in_format(layout_of(x), format_argument(b, c, FORMAT_PRESERVE));
-    return (Wanted){layout, options_argument(b, c, x->dtype)};
-}
-
-static Wanted wanted_sized(Builder *b, const Call *c, DType otherwise) {
-    return (Wanted){sizes_argument(b, c, "size"), options_argument(b, c, otherwise)};
-}
-
 // A new tensor with x's values, and the wanted dtype and layout.
 static Tensor *conform(Builder *b, Tensor *x, Wanted wanted) {
-    return copy_as(b, cast(b, x, wanted.dtype), &wanted.layout);
+    return finish_as(b, x, wanted.dtype, wanted.layout);
 }
 
 static Tensor *overwrite(Builder *b, Tensor *x, Tensor *values) {
@@ -40,17 +24,10 @@ static Tensor *overwrite(Builder *b, Tensor *x, Tensor *values) {
 
 // ---- Uniform and exponential ----
 
-static Tensor *fractions(Builder *b, Wanted wanted) {
+static Tensor *lower_rand(Builder *b, const Call *c) {
+    Wanted wanted = wanted_result(b, c, b->default_float);
     return conform(b, random_fractions(b, &wanted.layout, require_float_dtype(wanted.dtype)),
                    wanted);
-}
-
-static Tensor *lower_rand_like(Builder *b, const Call *c) {
-    return fractions(b, wanted_like(b, c));
-}
-
-static Tensor *lower_rand(Builder *b, const Call *c) {
-    return fractions(b, wanted_sized(b, c, b->default_float));
 }
 
 // The upper bound is excluded, but rounding to the dtype may reach it. Such a value becomes the
@@ -77,7 +54,7 @@ static Tensor *lower_exponential(Builder *b, Tensor *x, Tensor *rate) {
     DType wide = wanted.dtype == TENON_FLOAT64 ? TENON_FLOAT64 : TENON_FLOAT32;
     int digits = wide == TENON_FLOAT64 ? 52 : 23;
     rate = cast(b, rate, TENON_FLOAT64);
-    if (!decide_truth(b, binary(b, OP_LT, constant(b, rate, 0), rate)))
+    if (!decide_truth(b, is_positive(b, rate)))
         invalid("the rate must be positive");
     Tensor *steps =
         with_constant(b, OP_ADD, cast(b, random_integers(b, &wanted.layout, digits), wide), 0.5);
@@ -87,37 +64,25 @@ static Tensor *lower_exponential(Builder *b, Tensor *x, Tensor *rate) {
 
 // ---- Normal ----
 
-static Tensor *standard_normals(Builder *b, Wanted wanted) {
-    return conform(b, random_normals(b, &wanted.layout, require_float_dtype(wanted.dtype)), wanted);
-}
-
-static Tensor *lower_randn_like(Builder *b, const Call *c) {
-    return standard_normals(b, wanted_like(b, c));
-}
-
 static Tensor *lower_randn(Builder *b, const Call *c) {
-    return standard_normals(b, wanted_sized(b, c, b->default_float));
+    Wanted wanted = wanted_result(b, c, b->default_float);
+    return conform(b, random_normals(b, &wanted.layout, require_float_dtype(wanted.dtype)), wanted);
 }
 
 static Tensor *normal(Builder *b, Tensor *mean, Tensor *deviation, Wanted wanted) {
     Tensor *x = random_normals(b, &wanted.layout, require_float_dtype(wanted.dtype));
     deviation = cast(b, deviation, x->dtype);
-    require_none(b, unary(b, OP_NOT, binary(b, OP_LE, constant(b, x, 0), deviation)),
-                 TENON_ERROR_INVALID, "a standard deviation must not be negative");
+    require_none(b, unary(b, OP_NOT, is_at_least(b, deviation, 0)), TENON_ERROR_INVALID,
+                 "a standard deviation must not be negative");
     return conform(b, multiply_add(b, x, deviation, cast(b, mean, x->dtype)), wanted);
 }
 
-static Tensor *lower_normal_like(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    return normal(b, operand(c, "mean"), operand(c, "std"), (Wanted){layout_like(x), x->dtype});
+static Tensor *lower_normal_of_numbers(Builder *b, const Call *c) {
+    return normal(b, operand(c, "mean"), operand(c, "std"), wanted_result(b, c, b->default_float));
 }
 
 static Tensor *lower_normal_in_place(Builder *b, const Call *c) {
-    return overwrite(b, operand(c, "self"), lower_normal_like(b, c));
-}
-
-static Tensor *lower_normal_sized(Builder *b, const Call *c) {
-    return normal(b, operand(c, "mean"), operand(c, "std"), wanted_sized(b, c, b->default_float));
+    return overwrite(b, operand(c, "self"), lower_normal_of_numbers(b, c));
 }
 
 // The result has the dtype of the first that is a tensor.
@@ -132,25 +97,23 @@ static Tensor *lower_normal(Builder *b, Tensor *mean, Tensor *deviation) {
 // ---- Bernoulli ----
 
 void require_probabilities(Builder *b, Tensor *x, const char *message) {
-    Tensor *is_valid =
-        binary(b, OP_AND, binary(b, OP_LE, constant(b, x, 0), x), with_constant(b, OP_LE, x, 1));
+    Tensor *is_valid = is_between(b, x, constant(b, x, 0), constant(b, x, 1));
     require_none(b, unary(b, OP_NOT, is_valid), TENON_ERROR_INVALID, message);
 }
 
 static Tensor *bernoulli(Builder *b, Tensor *x, Tensor *probability, Layout layout) {
     probability = probability->is_number ? cast(b, probability, TENON_FLOAT64)
                                          : widen(b, require_float(probability));
-    Layout both = broadcast_sizes(b, (Tensor *[]){x, probability}, 2);
-    if (!layout_same_sizes(&both, &layout))
-        invalid("probabilities of sizes %s do not broadcast to %s",
-                sizes_text(b, layout_of(probability)), sizes_text(b, &layout));
+    if (!broadcasts_to(b, probability, x))
+        invalid("probabilities of sizes %s do not broadcast to %s", shape_text(b, probability),
+                sizes_text(b, &layout));
     require_probabilities(b, probability, "a probability must be between 0 and 1");
-    return conform(b, random_truths(b, &layout, probability), (Wanted){layout, x->dtype});
+    return finish_as(b, random_truths(b, &layout, probability), x->dtype, layout);
 }
 
 static Tensor *lower_bernoulli(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
-    return bernoulli(b, x, operand(c, "p|self"), layout_row_major(rank_of(x), sizes_of(x)));
+    return bernoulli(b, x, operand(c, "p|self"), row_major_like(x));
 }
 
 static Tensor *lower_bernoulli_in_place(Builder *b, Tensor *x, Tensor *p) {
@@ -160,7 +123,8 @@ static Tensor *lower_bernoulli_in_place(Builder *b, Tensor *x, Tensor *p) {
 // ---- Integers ----
 
 // The remainder of 63 bits favours the low numbers by at most one part in 2^31.
-static Tensor *integers_between(Builder *b, const Call *c, Wanted wanted) {
+static Tensor *lower_randint(Builder *b, const Call *c) {
+    Wanted wanted = wanted_result(b, c, TENON_INT64);
     Tensor *low = is_given(c, "low?") ? operand(c, "low?") : int_value(b, 0).tensor;
     Tensor *high = operand(c, "high");
     if (!decide_truth(b, binary(b, OP_LT, low, high)))
@@ -170,23 +134,13 @@ static Tensor *integers_between(Builder *b, const Call *c, Wanted wanted) {
     double exact = wanted.dtype == TENON_FLOAT32 ? 1 << 24 : INT32_MAX;
     if (dtype_is_narrow_float(wanted.dtype))
         exact = 256;
-    Tensor *fits = binary(
-        b, OP_AND,
-        binary(b, OP_LE, constant(b, first, fmax(dtype_lowest(wanted.dtype), -exact)), first),
-        with_constant(b, OP_LE, last, fmin(dtype_highest(wanted.dtype), exact)));
-    if (!decide_truth(b, fits))
+    Tensor *first_fits = is_at_least(b, first, fmax(dtype_lowest(wanted.dtype), -exact));
+    Tensor *last_fits = with_constant(b, OP_LE, last, fmin(dtype_highest(wanted.dtype), exact));
+    if (!decide_truth(b, binary(b, OP_AND, first_fits, last_fits)))
         unsupported("a bound is beyond 32 bits, or beyond the dtype's exact integers");
     Tensor *offset =
         binary(b, OP_REM, random_integers(b, &wanted.layout, 63), binary(b, OP_SUB, high, low));
     return conform(b, binary(b, OP_ADD, offset, low), wanted);
-}
-
-static Tensor *lower_randint(Builder *b, const Call *c) {
-    return integers_between(b, c, wanted_sized(b, c, TENON_INT64));
-}
-
-static Tensor *lower_randint_like(Builder *b, const Call *c) {
-    return integers_between(b, c, wanted_like(b, c));
 }
 
 // Each number in turn goes to a random place among those so far, and moves what was there to the
@@ -208,43 +162,41 @@ static Tensor *lower_randperm(Builder *b, const Call *c) {
     checked_layout(1, &count);
     if (!dtype_is_integer(dtype) || (double)count - 1 > dtype_highest(dtype))
         unsupported("the dtype is not an integer that holds every number");
-    use_builtin(b, c,
-                (Builtin){run_permutation,
-                          {count, dtype},
-                          .draws = true,
-                          .moves = true,
-                          .destination = b->prims.device},
-                "shuffling is not fused");
+    Builtin shuffle = {run_permutation,
+                       {count, dtype},
+                       .draws = true,
+                       .moves = true,
+                       .destination = b->prims.device};
+    use_builtin(b, c, shuffle, "shuffling is not fused");
 }
 
 #define DRAWN "*, Generator? generator=None"
 #define GIVEN "*, Generator? generator, "
-#define LIKE OPTIONS ", int? memory_format=None)"
 
 // clang-format off
 const Operator RANDOM_OPERATORS[] = {
     {"rand(int[] size, *, " OPTIONS ")", .lower = lower_rand},
     {"rand(int[] size, " GIVEN OPTIONS ")", .lower = lower_rand},
-    {"rand_like(Tensor self, *, " LIKE, .lower = lower_rand_like},
-    {"rand_like(Tensor self, " GIVEN LIKE, .lower = lower_rand_like},
+    {"rand_like(Tensor self, *, " FORMATTED_OPTIONS, .lower = lower_rand},
+    {"rand_like(Tensor self, " GIVEN FORMATTED_OPTIONS, .lower = lower_rand},
     {"randn(int[] size, *, " OPTIONS ")", .lower = lower_randn},
     {"randn(int[] size, " GIVEN OPTIONS ")", .lower = lower_randn},
-    {"randn_like(Tensor self, *, " LIKE, .lower = lower_randn_like},
-    {"randn_like(Tensor self, " GIVEN LIKE, .lower = lower_randn_like},
+    {"randn_like(Tensor self, *, " FORMATTED_OPTIONS, .lower = lower_randn},
+    {"randn_like(Tensor self, " GIVEN FORMATTED_OPTIONS, .lower = lower_randn},
     {"uniform(Tensor self, float from=0, float to=1, " DRAWN ")", PLAIN, IN_PLACE, .ternary = lower_uniform},
     {"exponential(Tensor self, float lambd=1, " DRAWN ")", PLAIN, IN_PLACE, .binary = lower_exponential},
     {"normal(Tensor mean, Operand std=1, " DRAWN ")", .binary = lower_normal},
     {"normal(float mean, Tensor std, " DRAWN ")", .binary = lower_normal},
-    {"normal(float mean, float std, int[] size, " DRAWN ", " OPTIONS ")", .lower = lower_normal_sized},
-    {"normal_functional(Tensor self, float mean=0, float std=1, " DRAWN ")", .lower = lower_normal_like},
+    {"normal(float mean, float std, int[] size, " DRAWN ", " OPTIONS ")", .lower = lower_normal_of_numbers},
+    {"normal_functional(Tensor self, float mean=0, float std=1, " DRAWN ")", .lower = lower_normal_of_numbers},
     {"normal_(written aliased Tensor self, float mean=0, float std=1, " DRAWN ")", .lower = lower_normal_in_place},
     {"bernoulli(Tensor self, " DRAWN ")", .lower = lower_bernoulli},
     {"bernoulli(Tensor self, Operand p, " DRAWN ")", .lower = lower_bernoulli},
     {"bernoulli_(written aliased Tensor self, Operand p=5e-1, " DRAWN ")", .binary = lower_bernoulli_in_place},
     {"randint(int high, int[] size, *, " INDEX_OPTIONS, .lower = lower_randint},
     {"randint(int low, int high, int[] size, *, " INDEX_OPTIONS, .lower = lower_randint},
-    {"randint_like(Tensor self, int high, *, " LIKE, .lower = lower_randint_like},
-    {"randint_like(Tensor self, int low, int high, *, " LIKE, .lower = lower_randint_like},
+    {"randint_like(Tensor self, int high, *, " FORMATTED_OPTIONS, .lower = lower_randint},
+    {"randint_like(Tensor self, int low, int high, *, " FORMATTED_OPTIONS, .lower = lower_randint},
     {"randperm(int n, *, " INDEX_OPTIONS, PLAIN, WITHOUT_HOST, .lower = lower_randperm},
     {0},
 };

@@ -63,9 +63,8 @@ static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
     }
     if (!expands)
         invalid("sizes %s cannot be expanded to sizes %s", sizes_text(b, &target),
-                sizes_text(b, layout_of(x)));
-    return reshape(b, accumulate(b, OP_ADD, (Reduction){x, dims, KEEP_DIMS}, sum_dtype(x)),
-                   &target);
+                shape_text(b, x));
+    return reshape(b, accumulate(b, OP_ADD, (Reduction){x, dims, KEEP_DIMS}, sum_dtype(x)), target);
 }
 
 static Reduction read_extreme(Builder *b, const Call *c) {
@@ -83,32 +82,25 @@ static Tensor *lower_extreme(Builder *b, const Call *c) {
 
 // A second pass finds the first position that holds the extreme, or a NaN.
 static Tensor *position_of(Builder *b, Tensor *x, Tensor *extreme, DimSet dims) {
-    Layout counting = *layout_of(x);
-    for (int d = 0; d < counting.rank; d++)
-        counting.sizes[d] = dims & DIM_BIT(d) ? counting.sizes[d] : 1;
-    Tensor *positions = reshape(b, iota(b, reduced_count(x, dims), 0, 1), &counting);
+    Tensor *positions = numbered(b, reduced_sizes(x, ~dims));
     Tensor *found = binary(b, OP_OR, binary(b, OP_EQ, x, extreme), binary(b, OP_NE, x, x));
     Tensor *never = int_constant(b, positions, INT64_MAX);
     return reduce(b, OP_MIN, where(b, found, positions, never), dims, KEEP_DIMS);
 }
 
+// `max` and `min` along a dimension give both, and `argmax` and `argmin` only the position.
 static Value lower_extreme_and_position(Builder *b, const Call *c) {
+    bool gives_both = c->row->flags & MANY;
+    if (!gives_both && operand(c, "self")->dtype == TENON_BOOL)
+        invalid("does not support bool input");
+    if (!count_of(operand(c, "self")) && !is_given(c, "dim"))
+        fail(TENON_ERROR_INDEX, "an empty tensor has no greatest or least element");
     Reduction r = read_extreme(b, c);
     Tensor *x = widen(b, r.x);
     Tensor *extreme = reduce(b, c->row->op, x, r.dims, KEEP_DIMS);
-    Tensor *position = position_of(b, x, extreme, r.dims);
-    return tuple_of(b, 2,
-                    (Tensor *[]){finish_reduction(b, r, extreme, r.x->dtype),
-                                 finish_reduction(b, r, position, TENON_INT64)});
-}
-
-static Tensor *lower_position(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    if (x->dtype == TENON_BOOL)
-        invalid("does not support bool input");
-    if (!count_of(x) && !is_given(c, "dim"))
-        fail(TENON_ERROR_INDEX, "an empty tensor has no greatest or least element");
-    return lower_extreme_and_position(b, c).list->items.items[1].tensor;
+    Tensor *position = finish_reduction(b, r, position_of(b, x, extreme, r.dims), TENON_INT64);
+    return gives_both ? RESULTS(b, c, finish_reduction(b, r, extreme, r.x->dtype), position)
+                      : tensor_value(position);
 }
 
 static Tensor *lower_any(Builder *b, const Call *c) {
@@ -121,7 +113,7 @@ static Tensor *lower_any(Builder *b, const Call *c) {
 
 // Two passes in float64, so that neither a large mean nor large squares lose anything. The
 // correction is `unbiased`, or a number that defaults to 1.
-static Value moments(Builder *b, const Call *c, bool root) {
+static Value lower_moments(Builder *b, const Call *c) {
     Tensor *input = operand(c, "self");
     if (!dtype_is_float(input->dtype))
         invalid("supports only floating point dtypes, but the tensor is %s",
@@ -135,19 +127,9 @@ static Value moments(Builder *b, const Call *c, bool root) {
     Tensor *deviation = binary(b, OP_SUB, x, mean);
     Tensor *squares = reduce(b, OP_ADD, binary(b, OP_MUL, deviation, deviation), r.dims, KEEP_DIMS);
     Tensor *spread = binary(b, OP_DIV, squares, with_constant(b, OP_MAX, freedom, 0));
-    spread = root ? unary(b, OP_SQRT, spread) : spread;
-    Value both = tuple_of(b, 2,
-                          (Tensor *[]){finish_reduction(b, r, spread, r.x->dtype),
-                                       finish_reduction(b, r, mean, r.x->dtype)});
-    return c->row->flags & MANY ? both : both.list->items.items[0];
-}
-
-static Value lower_var(Builder *b, const Call *c) {
-    return moments(b, c, false);
-}
-
-static Value lower_std(Builder *b, const Call *c) {
-    return moments(b, c, true);
+    spread = name_has(c, "std") ? unary(b, OP_SQRT, spread) : spread;
+    return RESULTS(b, c, finish_reduction(b, r, spread, r.x->dtype),
+                   finish_reduction(b, r, mean, r.x->dtype));
 }
 
 static Tensor *vector_norm(Builder *b, Tensor *x, double order, DimSet dims) {
@@ -185,8 +167,7 @@ static Tensor *lower_logsumexp(Builder *b, const Call *c) {
     DType dtype = dtype_is_float(r.x->dtype) ? r.x->dtype : b->default_float;
     Tensor *x = round_to(b, r.x, dtype);
     Tensor *peak = reduce(b, OP_UPPER, x, r.dims, KEEP_DIMS);
-    peak = where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak,
-                 constant(b, x, 0));
+    peak = only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak);
     Tensor *shifted = round_to(b, binary(b, OP_SUB, x, peak), dtype);
     Tensor *terms = round_to(b, unary(b, OP_EXP, shifted), dtype);
     Tensor *sum = round_to(b, reduce(b, OP_ADD, terms, r.dims, KEEP_DIMS), dtype);
@@ -213,8 +194,8 @@ const Operator REDUCTION_OPERATORS[] = {
     {"min(Tensor self)", .lower = lower_extreme, .op = OP_MIN},
     {"max(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MAX, .lower_value = lower_extreme_and_position},
     {"min(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MIN, .lower_value = lower_extreme_and_position},
-    {"argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MAX},
-    {"argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower = lower_position, .op = OP_MIN},
+    {"argmax(Tensor self, int? dim=None, bool keepdim=False)", .lower_value = lower_extreme_and_position, .op = OP_MAX},
+    {"argmin(Tensor self, int? dim=None, bool keepdim=False)", .lower_value = lower_extreme_and_position, .op = OP_MIN},
     {"any(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
     {"any(Tensor self, int dim, bool keepdim=False)", .lower = lower_any, .op = OP_MAX},
     {"all(Tensor self, int[]? dim=None, bool keepdim=False)", .lower = lower_any, .op = OP_MIN},
@@ -222,18 +203,12 @@ const Operator REDUCTION_OPERATORS[] = {
     {"linalg_vector_norm(Tensor self, Scalar ord=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
     {"norm(Tensor self, Scalar? p=2, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_vector_norm},
     {"logsumexp(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_logsumexp},
-    {"var" UNBIASED, .lower_value = lower_var},
-    {"var" UNBIASED_ALONG, .lower_value = lower_var},
-    {"var" CORRECTED, .lower_value = lower_var},
-    {"std" UNBIASED, .lower_value = lower_std},
-    {"std" UNBIASED_ALONG, .lower_value = lower_std},
-    {"std" CORRECTED, .lower_value = lower_std},
-    {"var_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_var},
-    {"var_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_var},
-    {"var_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_var},
-    {"std_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_std},
-    {"std_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_std},
-    {"std_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_std},
+    {"var|std" UNBIASED, .lower_value = lower_moments},
+    {"var|std" UNBIASED_ALONG, .lower_value = lower_moments},
+    {"var|std" CORRECTED, .lower_value = lower_moments},
+    {"var_mean|std_mean" UNBIASED, PLAIN, MANY, .lower_value = lower_moments},
+    {"var_mean|std_mean" UNBIASED_ALONG, PLAIN, MANY, .lower_value = lower_moments},
+    {"var_mean|std_mean" CORRECTED, PLAIN, MANY, .lower_value = lower_moments},
     {0},
 };
 // clang-format on

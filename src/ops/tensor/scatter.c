@@ -7,10 +7,8 @@
 // The tensor to write: self, or a copy of it in this format.
 static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
     Tensor *x = operand(c, "self");
-    if (!c->is_in_place) {
-        Layout layout = layout_in_format(layout_of(x), format);
-        return copy_as(b, x, &layout);
-    }
+    if (!c->is_in_place)
+        return copy_in_format(b, x, x->dtype, format);
     if (tensor_may_overlap_itself(x))
         unsupported("the tensor to be written may overlap itself");
     Value others[] = {argument(c, "index|indices"), argument(c, "values|source|src|value")};
@@ -58,20 +56,15 @@ static Combination combination_argument(Builder *b, const Call *c) {
 static void combine(Builder *b, Tensor *x, int dim, Tensor *positions, Tensor *value,
                     Combination how) {
     Selection selection = select_along(x, dim, positions);
-    if (how.drops_self) {
-        DType wide = widen(b, x)->dtype;
-        Tensor *identity =
-            tensor_number(b, prim_constant(&b->prims, wide, op_identity(how.op, wide)));
-        write_selection(b, &selection, cast(b, identity, x->dtype), OP_COPY);
-    }
-    write_selection(b, &selection, value, how.op);
+    if (how.drops_self)
+        write_selection(b, selection, cast(b, identity_of(b, how.op, widen(b, x)->dtype), x->dtype),
+                        OP_COPY);
+    write_selection(b, selection, value, how.op);
     if (!how.is_mean)
         return;
     Tensor *totals = widen(b, x);
-    Tensor *counts =
-        finish(b, expand(b, constant(b, totals, !how.drops_self), layout_of(x)), totals->dtype);
-    selection = select_along(counts, dim, positions);
-    write_selection(b, &selection, constant(b, counts, 1), OP_ADD);
+    Tensor *counts = copy_as(b, constant(b, totals, !how.drops_self), row_major_like(x));
+    write_selection(b, select_along(counts, dim, positions), constant(b, counts, 1), OP_ADD);
     Tensor *means = binary(b, OP_DIV, totals, with_constant(b, OP_MAX, counts, 1));
     tensor_write(b, x, cast(b, means, x->dtype));
 }
@@ -80,7 +73,7 @@ static void combine(Builder *b, Tensor *x, int dim, Tensor *positions, Tensor *v
 
 // As eager converts the only element of a tensor, by way of a number.
 static Tensor *as_fill_value(Builder *b, Tensor *value, DType dtype) {
-    value = reshape(b, value, &(Layout){0});
+    value = reshape(b, value, (Layout){0});
     require_fit(b, value, dtype);
     return cast(b, value, dtype);
 }
@@ -103,13 +96,11 @@ static Tensor *lower_index_put(Builder *b, const Call *c) {
             unsupported("an index shares memory with the tensor to be written");
     Layout layout;
     Selection selection = select_by_items(b, x, items, &layout);
-    Layout both =
-        broadcast_sizes(b, (Tensor *[]){values, tensor_view(b, x, &selection.base, 0)}, 2);
-    if (!layout_same_sizes(&both, &layout))
+    if (!broadcasts_to(b, values, tensor_view(b, x, &selection.base, 0)))
         invalid("shape mismatch: values of sizes %s cannot be broadcast to sizes %s",
-                sizes_text(b, layout_of(values)), sizes_text(b, &layout));
+                shape_text(b, values), sizes_text(b, &layout));
     require_same_dtype(x, values);
-    write_selection(b, &selection, values, accumulates ? OP_ADD : OP_COPY);
+    write_selection(b, selection, values, accumulates ? OP_ADD : OP_COPY);
     return x;
 }
 
@@ -127,33 +118,32 @@ static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
     if (rank_of(source) != rank_of(x))
         unsupported("the source and the destination differ in their number of dimensions");
     require_same_dtype(x, source);
-    if (!layout_same_sizes(layout_of(drop_dims(b, x, DIM_BIT(dim))),
-                           layout_of(drop_dims(b, source, DIM_BIT(dim)))))
-        invalid("sizes %s and %s must match except in dimension %d", sizes_text(b, layout_of(x)),
-                sizes_text(b, layout_of(source)), dim);
+    if (!same_sizes(drop_dims(b, x, DIM_BIT(dim)), drop_dims(b, source, DIM_BIT(dim))))
+        invalid("sizes %s and %s must match except in dimension %d", shape_text(b, x),
+                shape_text(b, source), dim);
     if (rank_of(source) && sizes_of(source)[dim] != count_of(index))
         fail(miscount, "the source, of sizes %s, must have a slice for each index",
-             sizes_text(b, layout_of(source)));
+             shape_text(b, source));
 }
 
-static Tensor *slice_positions(Builder *b, Tensor *x, int dim, Tensor *index, Negatives negatives,
-                               Status status) {
+// The slices of x that `index` names. A bad index gives `status`.
+static Selection indexed_slices(Builder *b, const Call *c, Tensor *x, int dim, Negatives negatives,
+                                Status status) {
+    Tensor *index = at_least_1d(b, operand(c, "index"));
+    x = at_least_1d(b, x);
     if (!count_of(x) && count_of(index))
         unsupported("whether eager checks an index into an empty tensor depends on its loop");
-    return checked_index(b, at_least_1d(b, index), sizes_of(x)[dim], negatives, status);
+    return select_slices(b, x, dim, checked_index(b, index, sizes_of(x)[dim], negatives, status));
 }
 
 static Tensor *lower_index_copy(Builder *b, const Call *c) {
-    Tensor *index = operand(c, "index");
     int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
-    Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
+    Tensor *x = destination(b, c, FORMAT_CONTIGUOUS);
     check_slices(b, c, dim, TENON_ERROR_INDEX);
-    require_int64(index, TENON_ERROR_INVALID);
-    Tensor *x = at_least_1d(b, result);
-    Selection selection = select_slices(
-        b, x, dim, slice_positions(b, x, dim, index, REFUSE_NEGATIVE, TENON_ERROR_INDEX));
-    write_selection(b, &selection, operand(c, "source"), OP_COPY);
-    return result;
+    require_int64(operand(c, "index"), TENON_ERROR_INVALID);
+    Selection slices = indexed_slices(b, c, x, dim, REFUSE_NEGATIVE, TENON_ERROR_INDEX);
+    write_selection(b, slices, operand(c, "source"), OP_COPY);
+    return x;
 }
 
 // Eager hands some sums to scatter_add, whose errors are of another type.
@@ -169,35 +159,29 @@ static Status index_add_error(Builder *b, const Call *c, int dim) {
 static Tensor *lower_index_add(Builder *b, const Call *c) {
     Tensor *alpha = operand(c, "alpha");
     int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
-    Tensor *result = destination(b, c, FORMAT_CONTIGUOUS);
+    Tensor *x = destination(b, c, FORMAT_CONTIGUOUS);
     check_slices(b, c, dim, TENON_ERROR_INVALID);
-    if (dtype_is_float(alpha->dtype) && !dtype_is_float(result->dtype))
+    if (dtype_is_float(alpha->dtype) && !dtype_is_float(x->dtype))
         unsupported("alpha is a float, but the tensors are not");
-    Tensor *x = at_least_1d(b, result);
-    Tensor *positions = slice_positions(b, x, dim, operand(c, "index"), REFUSE_NEGATIVE,
-                                        index_add_error(b, c, dim));
-    Selection selection = select_slices(b, x, dim, positions);
+    Selection slices = indexed_slices(b, c, x, dim, REFUSE_NEGATIVE, index_add_error(b, c, dim));
     Tensor *scale = widen(b, checked_cast(b, alpha, x->dtype));
     Tensor *terms = binary(b, OP_MUL, widen(b, operand(c, "source")), scale);
-    write_selection(b, &selection, cast(b, terms, x->dtype), OP_ADD);
-    return result;
+    write_selection(b, slices, cast(b, terms, x->dtype), OP_ADD);
+    return x;
 }
 
 static Tensor *lower_index_fill(Builder *b, const Call *c) {
     Tensor *index = operand(c, "index");
     Tensor *value = operand(c, "value");
-    Tensor *result = destination(b, c, FORMAT_PRESERVE);
-    if (rank_of(value))
-        invalid("the value must have no dimensions, but has %d", rank_of(value));
+    Tensor *x = destination(b, c, FORMAT_PRESERVE);
+    require_no_dims(value);
     require_int64(index, TENON_ERROR_INDEX);
-    int dim = dim_argument(b, c, "dim", rank_of(result));
+    int dim = dim_argument(b, c, "dim", rank_of(x));
     if (rank_of(index) > 1)
         invalid("the index must be a vector");
-    Tensor *x = at_least_1d(b, result);
-    Selection selection = select_slices(
-        b, x, dim, slice_positions(b, x, dim, index, WRAP_NEGATIVE, TENON_ERROR_INDEX));
-    write_selection(b, &selection, as_fill_value(b, value, x->dtype), OP_COPY);
-    return result;
+    Selection slices = indexed_slices(b, c, x, dim, WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    write_selection(b, slices, as_fill_value(b, value, x->dtype), OP_COPY);
+    return x;
 }
 
 // ---- Single elements, from a tensor or a number ----

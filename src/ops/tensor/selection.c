@@ -1,3 +1,4 @@
+// A selection becomes a view with one shift for each tensor of positions (prim.h).
 #include "ops/tensor/selection.h"
 
 #include <inttypes.h>
@@ -6,9 +7,13 @@ static bool is_index_dtype(DType dtype) {
     return dtype == TENON_INT64 || dtype == TENON_INT32;
 }
 
-Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negatives, Status status) {
+void require_index_dtype(const Tensor *index) {
     if (!is_index_dtype(index->dtype))
         invalid("indices must be int64 or int32, but are %s", dtype_name(index->dtype));
+}
+
+Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negatives, Status status) {
+    require_index_dtype(index);
     index = cast(b, index, TENON_INT64);
     Tensor *last = size_constant(b, index, size - 1);
     if (negatives == WRAP_NEGATIVE)
@@ -20,7 +25,7 @@ Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negativ
     require_none(b,
                  binary(b, OP_OR, with_constant(b, OP_LT, index, 0), binary(b, OP_LT, last, index)),
                  status, message);
-    return binary(b, OP_MIN, with_constant(b, OP_MAX, index, 0), last);
+    return clamp_index(b, index, size);
 }
 
 void require_int64(const Tensor *index, Status status) {
@@ -33,8 +38,8 @@ void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int 
     for (int d = 0; d < rank_of(x); d++)
         fits &= d == dim || sizes_of(index)[d] <= sizes_of(x)[d];
     if (!fits)
-        invalid("an index of sizes %s does not fit sizes %s%s", sizes_text(b, layout_of(index)),
-                sizes_text(b, layout_of(x)),
+        invalid("an index of sizes %s does not fit sizes %s%s", shape_text(b, index),
+                shape_text(b, x),
                 dim == NONE ? "" : arena_print(b->arena, " apart from dimension %d", dim));
 }
 
@@ -60,7 +65,7 @@ Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place) {
     for (int d = 0; d < rank_of(mask); d++)
         if (sizes_of(mask)[d] != sizes_of(x)[*place + d])
             fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
-                 sizes_text(b, layout_of(mask)), sizes_text(b, layout_of(x)), *place + d);
+                 shape_text(b, mask), shape_text(b, x), *place + d);
     return mask;
 }
 
@@ -68,20 +73,9 @@ Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place) {
 // ones have strides of zero, since only the positions move along them.
 static Layout base_layout(Builder *b, Tensor *x, DimSet dims, int place, const Layout *picked) {
     Tensor *base = drop_dims(b, x, dims);
-    for (int d = 0; d < picked->rank; d++) {
-        base = unsqueeze(b, base, place + d);
-        base->view.layout.sizes[place + d] = picked->sizes[d];
-        base->view.layout.strides[place + d] = 0;
-    }
+    for (int d = 0; d < picked->rank; d++)
+        base = insert_dim(b, base, place + d, picked->sizes[d]);
     return *layout_of(base);
-}
-
-// A view with `rank` dimensions, of which x's own start at `place`. The others have size 1.
-static Tensor *placed_at(Builder *b, Tensor *x, int place, int rank) {
-    Layout sizes = {.rank = rank};
-    for (int d = 0; d < rank; d++)
-        sizes.sizes[d] = d >= place && d - place < rank_of(x) ? sizes_of(x)[d - place] : 1;
-    return reshape(b, x, &sizes);
 }
 
 Selection select_slices(Builder *b, Tensor *x, int dim, Tensor *positions) {
@@ -123,32 +117,13 @@ static DimSet read_items(Tensor *x, Values items, Tensor **indices) {
     return dims;
 }
 
-static bool can_broadcast(const Layout *a, const Layout *b) {
-    for (int back = 1; back <= min_int(a->rank, b->rank); back++) {
-        int64_t one = a->sizes[a->rank - back];
-        int64_t other = b->sizes[b->rank - back];
-        if (one != other && one != 1 && other != 1)
-            return false;
-    }
-    return true;
-}
-
-static Layout picked_sizes(Builder *b, Tensor *const *indices, int count) {
-    for (int d = 0; d < count; d++) {
-        Layout so_far = broadcast_sizes(b, indices, d);
-        if (indices[d] && !can_broadcast(&so_far, layout_of(indices[d])))
-            fail(TENON_ERROR_INDEX, "shape mismatch: indices of sizes %s and %s do not broadcast",
-                 sizes_text(b, &so_far), sizes_text(b, layout_of(indices[d])));
-    }
-    return broadcast_sizes(b, indices, count);
-}
-
 // The indices' dimensions replace those that they index if these are neighbours, and otherwise come
 // first. Eager lays the result out as if it were elementwise in x and the indices.
 Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout) {
     Tensor *indices[MAX_RANK] = {0};
     DimSet dims = read_items(x, items, indices);
-    Layout picked = picked_sizes(b, indices, items.count);
+    Layout picked = broadcast_or_fail(b, indices, items.count, TENON_ERROR_INDEX,
+                                      "shape mismatch: indices of ");
     int first = __builtin_ctz(dims);
     int place = dims & (dims + DIM_BIT(first)) ? 0 : first;
     Selection selection = {x, .base = base_layout(b, x, dims, place, &picked)};
@@ -158,13 +133,13 @@ Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout) {
         if (!indices[d])
             continue;
         operands[1 + d] =
-            placed_at(b, cast(b, expand(b, indices[d], &picked), TENON_INT64), place, rank);
+            placed_at(b, cast(b, expand(b, indices[d], picked), TENON_INT64), place, rank);
         // Eager looks at no index if it moves no element, except to refuse an empty dimension.
         if (!layout_count(&selection.base) && (sizes_of(x)[d] || !layout_count(&picked)))
             continue;
         Tensor *positions =
             checked_index(b, indices[d], sizes_of(x)[d], WRAP_NEGATIVE, TENON_ERROR_INDEX);
-        selection.positions[d] = placed_at(b, expand(b, positions, &picked), place, rank);
+        selection.positions[d] = placed_at(b, expand(b, positions, picked), place, rank);
     }
     *layout = elementwise_layout(b, operands, 1 + items.count);
     return selection;
@@ -173,17 +148,15 @@ Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout) {
 // ---- Reading and writing ----
 
 static Prim scaled(Builder *b, Prim positions, int64_t stride) {
-    return prim_apply(&b->prims, OP_MUL, TENON_INT64,
-                      (Prim[]){positions, prim_size(&b->prims, stride)});
+    return apply_binary(b, OP_MUL, positions, prim_size(&b->prims, stride));
 }
 
 // Where a view has no room for another shift, its last one becomes the sum of the two.
 static void add_shift(Builder *b, Tensor *x, Shift shift, Prim positions) {
     if (x->view.shift_count == MAX_SHIFTS) {
         Shift last = x->view.shifts[--x->view.shift_count];
-        Prim terms[] = {scaled(b, x->shifts[x->view.shift_count], last.stride),
-                        scaled(b, positions, shift.stride)};
-        positions = prim_apply(&b->prims, OP_ADD, TENON_INT64, terms);
+        Prim earlier = scaled(b, x->shifts[x->view.shift_count], last.stride);
+        positions = apply_binary(b, OP_ADD, earlier, scaled(b, positions, shift.stride));
         shift = (Shift){(last.extent - 1) * last.stride + (shift.extent - 1) * shift.stride + 1, 1};
     }
     x->view.shifts[x->view.shift_count] = shift;
@@ -201,15 +174,14 @@ static Tensor *shifted_view(Builder *b, const Selection *selection, const Layout
     return view;
 }
 
-Tensor *read_selection(Builder *b, const Selection *selection, const Layout *layout) {
-    if (!layout_count(layout))
-        return copy_as(b, constant(b, selection->x, 0), layout);
-    return copy_as(b, shifted_view(b, selection, layout), layout);
+Tensor *read_selection(Builder *b, Selection selection, Layout layout) {
+    if (!layout_count(&layout))
+        return zeros(b, selection.x, layout);
+    return copy_as(b, shifted_view(b, &selection, &layout), layout);
 }
 
 static Tensor *read_row_major(Builder *b, Selection selection) {
-    Layout layout = checked_layout(selection.base.rank, selection.base.sizes);
-    return read_selection(b, &selection, &layout);
+    return read_selection(b, selection, checked_layout(selection.base.rank, selection.base.sizes));
 }
 
 Tensor *take(Builder *b, Tensor *x, int dim, Tensor *positions) {
@@ -225,35 +197,38 @@ static void combine_widened(Builder *b, Selection selection, Tensor *value, Op o
     Tensor *x = selection.x;
     Layout memory = {1, {layout_span(layout_of(x))}, {1}};
     selection.x = tensor_view(b, widen(b, tensor_view(b, x, &memory, 0)), layout_of(x), 0);
-    write_selection(b, &selection, widen(b, value), op);
+    write_selection(b, selection, widen(b, value), op);
     tensor_write(b, x, cast(b, selection.x, x->dtype));
 }
 
 // Where no element can be chosen twice, order does not matter, and the write is an ordinary one.
-void write_selection(Builder *b, const Selection *selection, Tensor *value, Op op) {
-    Layout in_order = checked_layout(selection->base.rank, selection->base.sizes);
+void write_selection(Builder *b, Selection selection, Tensor *value, Op op) {
+    Layout in_order = checked_layout(selection.base.rank, selection.base.sizes);
     if (!layout_count(&in_order))
         return;
-    if (!is_expanded(tensor_view(b, selection->x, &selection->base, 0))) {
+    if (!is_expanded(tensor_view(b, selection.x, &selection.base, 0))) {
         if (op != OP_COPY) {
-            Tensor *old = widen(b, read_selection(b, selection, &in_order));
+            Tensor *old = widen(b, read_selection(b, selection, in_order));
             value = cast(b, binary(b, op, old, widen(b, value)), value->dtype);
         }
-        tensor_write(b, shifted_view(b, selection, &selection->base), value);
+        tensor_write(b, shifted_view(b, &selection, &selection.base), value);
     } else if (op != OP_COPY && dtype_is_narrow_float(value->dtype)) {
-        combine_widened(b, *selection, value, op);
+        combine_widened(b, selection, value, op);
     } else {
-        tensor_scatter(b, shifted_view(b, selection, &in_order), value, op);
+        tensor_scatter(b, shifted_view(b, &selection, &in_order), value, op);
     }
+}
+
+Tensor *sum_slices_at(Builder *b, Tensor *x, int dim, Tensor *positions, int64_t size) {
+    Tensor *sums = zeros(b, x, resized(x, dim, size));
+    write_selection(b, select_slices(b, sums, dim, positions), x, OP_ADD);
+    return sums;
 }
 
 Tensor *sum_at(Builder *b, Tensor *values, Tensor *positions, int64_t size) {
     int last = rank_of(values) - 1;
-    Layout layout = *layout_of(values);
-    layout.sizes[last] = size + 1;
-    layout = checked_layout(layout.rank, layout.sizes);
-    Tensor *sums = copy_as(b, constant(b, values, 0), &layout);
-    Selection places = select_along(sums, last, expand(b, positions, layout_of(values)));
-    write_selection(b, &places, values, OP_ADD);
+    Tensor *sums = zeros(b, values, resized(values, last, size + 1));
+    Selection places = select_along(sums, last, expand(b, positions, *layout_of(values)));
+    write_selection(b, places, values, OP_ADD);
     return narrow(b, sums, last, 0, size);
 }

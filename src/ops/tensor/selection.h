@@ -16,6 +16,7 @@ typedef enum Negatives { REFUSE_NEGATIVE, WRAP_NEGATIVE } Negatives;
 
 // As int64 in [0, size). The run fails with `status` if an index had to be moved there.
 Tensor *checked_index(Builder *b, Tensor *index, int64_t size, Negatives negatives, Status status);
+void require_index_dtype(const Tensor *index);
 void require_int64(const Tensor *index, Status status);
 // Fails unless the index has x's rank, and is no larger along any dimension but `dim`, or NONE.
 void require_index_within(Builder *b, const Tensor *index, const Tensor *x, int dim);
@@ -33,14 +34,17 @@ Selection select_along(Tensor *x, int dim, Tensor *positions);
 Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout);
 
 // A copy with this dense layout.
-Tensor *read_selection(Builder *b, const Selection *selection, const Layout *layout);
+Tensor *read_selection(Builder *b, Selection selection, Layout layout);
 // `value` has x's dtype and broadcasts to the selection. It replaces each element, with OP_COPY, or
 // is combined with it by `op`. Writes to one element happen in row-major order.
-void write_selection(Builder *b, const Selection *selection, Tensor *value, Op op);
+void write_selection(Builder *b, Selection selection, Tensor *value, Op op);
 
 // Row-major copies of select_slices and select_along.
 Tensor *take(Builder *b, Tensor *x, int dim, Tensor *positions);
 Tensor *gather_along(Builder *b, Tensor *x, int dim, Tensor *positions);
+// The reverse of `take` with a vector of positions: `size` slices along `dim`, each the sum of
+// those of x that name it. x is not a 16-bit float.
+Tensor *sum_slices_at(Builder *b, Tensor *x, int dim, Tensor *positions, int64_t size);
 // The reverse of gather_along the last dimension: `size` sums, to which each value is added at its
 // position. The positions broadcast to the values, which are not 16-bit floats. They are at most
 // `size`, and a value whose position is `size` is left out.

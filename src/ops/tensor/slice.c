@@ -2,7 +2,6 @@
 #include "ops/table/table.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 // No program wants more views than this from one operator, and each takes memory to trace.
 enum { MAX_PIECES = 1 << 20 };
@@ -14,8 +13,7 @@ static int sliced_dim(Tensor *x, int64_t dim) {
 }
 
 Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size) {
-    Tensor *limit = size_constant(b, index, size);
-    return where(b, with_constant(b, OP_LT, index, 0), binary(b, OP_ADD, index, limit), index);
+    return where(b, with_constant(b, OP_LT, index, 0), with_size(b, OP_ADD, index, size), index);
 }
 
 // `span` elements from `start` on, which the caller has checked. If the start is known only at run
@@ -31,21 +29,21 @@ static Tensor *window_at(Builder *b, Tensor *x, int dim, Tensor *start, int64_t 
     return window;
 }
 
-Tensor *select_index(Builder *b, Tensor *x, int dim, Tensor *index) {
-    dim = sliced_dim(x, dim);
+Tensor *select_index(Builder *b, const Call *c, Tensor *x) {
+    int dim = sliced_dim(x, int_argument(b, c, "dim"));
+    Tensor *index = operand(c, "index");
     int64_t size = sizes_of(x)[dim];
     Tensor *limit = size_constant(b, index, size);
     Tensor *wrapped = wrap_negative(b, index, size);
     if (decide_truth(b, binary(b, OP_OR, with_constant(b, OP_LT, wrapped, 0),
                                binary(b, OP_LE, limit, wrapped))))
         fail(TENON_ERROR_INDEX, "index %" PRId64 " is out of range for dimension %d of sizes %s",
-             decide_int(b, index), dim, sizes_text(b, layout_of(x)));
+             decide_int(b, index), dim, shape_text(b, x));
     return drop_dims(b, window_at(b, x, dim, wrapped, 1), DIM_BIT(dim));
 }
 
 static Tensor *lower_select(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "self");
-    return select_index(b, x, sliced_dim(x, int_argument(b, c, "dim")), operand(c, "index"));
+    return select_index(b, c, operand(c, "self"));
 }
 
 // A slice's start or end as a position from 0 to `size`. NULL stands for None.
@@ -88,7 +86,7 @@ static Tensor *lower_narrow(Builder *b, const Call *c) {
     Tensor *first = operand(c, "start");
     // Eager's narrow_copy checks the dimension itself, and raises RuntimeError rather than
     // IndexError.
-    if (!strcmp(c->node->kind, "aten::narrow_copy") && int_argument(b, c, "dim") >= rank_of(x))
+    if (node_is(c->node, "aten::narrow_copy") && int_argument(b, c, "dim") >= rank_of(x))
         invalid("there is no dimension %" PRId64, int_argument(b, c, "dim"));
     int dim = split_dim(x, int_argument(b, c, "dim"));
     int64_t size = sizes_of(x)[dim];
@@ -108,15 +106,16 @@ static Tensor *lower_narrow(Builder *b, const Call *c) {
     return window_at(b, x, dim, start, length);
 }
 
-// Pieces of `length`, but for a shorter last one.
-static Value split_evenly(Builder *b, Tensor *x, int dim, int64_t length, int64_t pieces) {
+// Pieces of `length`, of which the first `longer` have one element more. The last may be cut short.
+static Value split_evenly(Builder *b, Tensor *x, int dim, int64_t pieces, int64_t length,
+                          int64_t longer) {
     if (pieces > MAX_PIECES)
         unsupported("%" PRId64 " pieces are too many to trace", pieces);
     Value list = sequence_value(b, TENON_KIND_LIST);
-    for (int64_t i = 0; i < pieces; i++) {
-        int64_t left = sizes_of(x)[dim] - i * length;
-        list_append(b, list.list,
-                    tensor_value(narrow(b, x, dim, i * length, min_int(length, left))));
+    for (int64_t i = 0, start = 0; i < pieces; i++) {
+        int64_t own = min_int(length + (i < longer), sizes_of(x)[dim] - start);
+        list_append(b, list.list, tensor_value(narrow(b, x, dim, start, own)));
+        start += own;
     }
     return list;
 }
@@ -128,7 +127,7 @@ static Value chunk(Builder *b, Tensor *x, int64_t chunks, int64_t dim) {
     int along = split_dim(x, dim);
     int64_t size = sizes_of(x)[along];
     int64_t length = size ? (size - 1) / chunks + 1 : 0;
-    return split_evenly(b, x, along, length, size ? divide_up(size, length) : chunks);
+    return split_evenly(b, x, along, size ? divide_up(size, length) : chunks, length, 0);
 }
 
 static Value lower_chunk(Builder *b, const Call *c) {
@@ -151,7 +150,7 @@ static Value lower_split(Builder *b, const Call *c) {
     int64_t length = int_argument(b, c, "split_size");
     if (length < 0 || (!length && size))
         invalid("split_size must be positive, but is %" PRId64, length);
-    return split_evenly(b, x, dim, length, size ? (size - 1) / length + 1 : 1);
+    return split_evenly(b, x, dim, size ? (size - 1) / length + 1 : 1, length, 0);
 }
 
 static Value lower_split_with_sizes(Builder *b, const Call *c) {
@@ -174,7 +173,6 @@ static Value lower_split_with_sizes(Builder *b, const Call *c) {
     return list;
 }
 
-// The first pieces are one longer than the others.
 static Value lower_sections(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     int dim = split_dim(x, int_argument(b, c, "dim"));
@@ -182,13 +180,7 @@ static Value lower_sections(Builder *b, const Call *c) {
     int64_t pieces = int_argument(b, c, "sections");
     if (pieces <= 0 || pieces > MAX_PIECES)
         invalid("the number of sections must be from 1 to %d, but is %" PRId64, MAX_PIECES, pieces);
-    Value list = sequence_value(b, TENON_KIND_LIST);
-    for (int64_t i = 0, start = 0; i < pieces; i++) {
-        int64_t length = size / pieces + (i < size % pieces);
-        list_append(b, list.list, tensor_value(narrow(b, x, dim, start, length)));
-        start += length;
-    }
-    return list;
+    return split_evenly(b, x, dim, pieces, size / pieces, size % pieces);
 }
 
 static Value lower_split_at(Builder *b, const Call *c) {
@@ -207,7 +199,7 @@ static Value lower_split_at(Builder *b, const Call *c) {
 static Value lower_unbind(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     int dim = sliced_dim(x, int_argument(b, c, "dim"));
-    Value list = split_evenly(b, x, dim, 1, sizes_of(x)[dim]);
+    Value list = split_evenly(b, x, dim, sizes_of(x)[dim], 1, 0);
     EACH (Value, piece, list.list->items)
         piece->tensor = drop_dims(b, piece->tensor, DIM_BIT(dim));
     return list;
@@ -241,9 +233,8 @@ static Tensor *lower_diagonal(Builder *b, const Call *c) {
     int64_t left = max_int(offset, 0);
     int64_t length = max_int(min_int(sizes_of(x)[rows] - top, sizes_of(x)[columns] - left), 0);
     const int64_t *strides = layout_of(x)->strides;
-    Layout layout = *layout_of(drop_dims(b, x, DIM_BIT(rows) | DIM_BIT(columns)));
-    layout.sizes[layout.rank] = length;
-    layout.strides[layout.rank++] = strides[rows] + strides[columns];
+    Layout layout = layout_without(layout_of(x), DIM_BIT(rows) | DIM_BIT(columns));
+    add_dimension(&layout, length, strides[rows] + strides[columns]);
     return tensor_view(b, x, &layout, length ? top * strides[rows] + left * strides[columns] : 0);
 }
 

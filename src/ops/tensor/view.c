@@ -9,33 +9,30 @@ static Tensor *lower_alias(Builder *b, Tensor *x) {
 }
 
 // Sizes for `count` elements, of which one may be -1.
-static Layout infer_sizes(Builder *b, Ints sizes, int64_t count) {
-    Text asked = {.arena = b->arena};
-    text_print_ints(&asked, sizes.items, sizes.count);
-    int unknown = NONE;
-    for (int d = 0; d < sizes.count; d++) {
-        if (sizes.items[d] == -1) {
-            unknown = d;
-            sizes.items[d] = 1;
-            break;
-        }
+static Layout infer_sizes(Builder *b, Ints asked, int64_t count) {
+    int64_t *sizes = arena_copy(b->arena, asked.items, (size_t)asked.count * sizeof *sizes);
+    int unknown = 0;
+    while (unknown < asked.count && sizes[unknown] != -1)
+        unknown++;
+    int64_t known = 1; // the product of the other sizes
+    if (unknown < asked.count) {
+        sizes[unknown] = 1;
+        Layout others = checked_layout(asked.count, sizes);
+        known = layout_count(&others);
+        sizes[unknown] = count / max_int(known, 1);
     }
-    Layout known = checked_layout(sizes.count, sizes.items);
-    if (unknown != NONE && layout_count(&known))
-        sizes.items[unknown] = count / layout_count(&known);
-    Layout layout = checked_layout(sizes.count, sizes.items);
-    if (layout_count(&layout) != count || (unknown != NONE && !layout_count(&known)))
-        invalid("shape %s is invalid for input of size %" PRId64, text_string(&asked), count);
+    Layout layout = checked_layout(asked.count, sizes);
+    if (!known || layout_count(&layout) != count)
+        invalid("shape %s is invalid for input of size %" PRId64,
+                ints_text(b, asked.items, asked.count), count);
     return layout;
 }
 
 // The sizes that are asked for, or those of the tensor `other`.
 static Ints target_sizes(Builder *b, const Call *c) {
     Tensor *other = operand(c, "other?");
-    if (!other)
-        return ints_argument(b, c, "size|shape?");
-    return (Ints){arena_copy(b->arena, sizes_of(other), sizeof layout_of(other)->sizes),
-                  rank_of(other)};
+    return other ? (Ints){other->view.layout.sizes, rank_of(other)}
+                 : ints_argument(b, c, "size|shape?");
 }
 
 static Tensor *lower_view(Builder *b, const Call *c) {
@@ -49,8 +46,7 @@ static Tensor *lower_view(Builder *b, const Call *c) {
 
 static Tensor *lower_reshape(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
-    Layout layout = infer_sizes(b, target_sizes(b, c), count_of(x));
-    return reshape(b, x, &layout);
+    return reshape(b, x, infer_sizes(b, target_sizes(b, c), count_of(x)));
 }
 
 static Tensor *lower_view_copy(Builder *b, const Call *c) {
@@ -58,17 +54,16 @@ static Tensor *lower_view_copy(Builder *b, const Call *c) {
 }
 
 // x with the dimensions from `first` to `last` replaced by those of `middle`.
-static Tensor *replace_dims(Builder *b, Tensor *x, int first, int last, const Layout *middle) {
+static Tensor *replace_dims(Builder *b, Tensor *x, int first, int last, Layout middle) {
     int64_t sizes[2 * MAX_RANK];
     int rank = 0;
     for (int d = 0; d < first; d++)
         sizes[rank++] = sizes_of(x)[d];
-    for (int d = 0; d < middle->rank; d++)
-        sizes[rank++] = middle->sizes[d];
+    for (int d = 0; d < middle.rank; d++)
+        sizes[rank++] = middle.sizes[d];
     for (int d = last + 1; d < rank_of(x); d++)
         sizes[rank++] = sizes_of(x)[d];
-    Layout layout = checked_layout(rank, sizes);
-    return reshape(b, x, &layout);
+    return reshape(b, x, checked_layout(rank, sizes));
 }
 
 static Tensor *lower_flatten(Builder *b, const Call *c) {
@@ -80,7 +75,7 @@ static Tensor *lower_flatten(Builder *b, const Call *c) {
     if (first == last && rank_of(x))
         return x;
     Layout joined = {1, {reduced_count(x, DIM_BIT(last + 1) - DIM_BIT(first))}, {1}};
-    return replace_dims(b, x, first, last, &joined);
+    return replace_dims(b, x, first, last, joined);
 }
 
 static Tensor *lower_unflatten(Builder *b, const Call *c) {
@@ -89,8 +84,7 @@ static Tensor *lower_unflatten(Builder *b, const Call *c) {
     Ints sizes = ints_argument(b, c, "sizes");
     if (!rank_of(x) || !sizes.count)
         invalid("needs a dimension, and sizes to give it");
-    Layout parts = infer_sizes(b, sizes, sizes_of(x)[dim]);
-    return replace_dims(b, x, dim, dim, &parts);
+    return replace_dims(b, x, dim, dim, infer_sizes(b, sizes, sizes_of(x)[dim]));
 }
 
 static Tensor *lower_squeeze(Builder *b, const Call *c) {
@@ -172,8 +166,7 @@ static Tensor *lower_movedim(Builder *b, const Call *c) {
 
 static Tensor *expand_to(Builder *b, Tensor *x, Ints sizes) {
     if (sizes.count < rank_of(x))
-        invalid("%d sizes are too few for a tensor of sizes %s", sizes.count,
-                sizes_text(b, layout_of(x)));
+        invalid("%d sizes are too few for a tensor of sizes %s", sizes.count, shape_text(b, x));
     while (rank_of(x) < sizes.count) {
         if (sizes.items[sizes.count - rank_of(x) - 1] == -1)
             invalid("a new dimension cannot have the size -1");
@@ -251,8 +244,7 @@ static bool has_whole_storage(const Builder *b, const Tensor *x) {
 static Tensor *lower_as_strided(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Layout layout = strided_argument(b, c);
-    int64_t offset =
-        is_given(c, "storage_offset") ? int_argument(b, c, "storage_offset") : x->view.offset;
+    int64_t offset = int_argument_or(b, c, "storage_offset", x->view.offset);
     bool fits = offset >= 0 && offset <= x->storage->count - layout_span(&layout);
     if (x->view.shift_count ||
         (!has_whole_storage(b, x) && (is_given(c, "storage_offset") || !fits)))
@@ -263,7 +255,10 @@ static Tensor *lower_as_strided(Builder *b, const Call *c) {
 }
 
 // A storage that is too small grows, and its other views follow it.
-static Tensor *resize(Builder *b, const Call *c, Tensor *x) {
+static Tensor *lower_resize(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    if (!node_is(c->node, "aten::resize_"))
+        x = copy_in_format(b, x, x->dtype, FORMAT_PRESERVE);
     Layout layout = sizes_argument(b, c, "size");
     if (x->storage->source != NONE || x->view.shift_count)
         unsupported("only the host can resize an input, or a view of one");
@@ -283,14 +278,6 @@ static Tensor *resize(Builder *b, const Call *c, Tensor *x) {
     }
     x->view.layout = layout;
     return x;
-}
-
-static Tensor *lower_resize_in_place(Builder *b, const Call *c) {
-    return resize(b, c, operand(c, "self"));
-}
-
-static Tensor *lower_resize(Builder *b, const Call *c) {
-    return resize(b, c, APPLY(b, c, "aten::clone", argument(c, "self")));
 }
 
 // clang-format off
@@ -320,7 +307,7 @@ const Operator VIEW_OPERATORS[] = {
     {"broadcast_tensors(items_collected Tensor[] tensors)", .lower_value = lower_broadcast_tensors},
     {"meshgrid(items_collected Tensor[] tensors, str indexing='ij')", .lower_value = lower_meshgrid},
     {"as_strided(aliased Tensor self, int[] size, int[] stride, int? storage_offset=None)", .lower = lower_as_strided},
-    {"resize_(written aliased Tensor self, int[] size, int? memory_format=None)", .lower = lower_resize_in_place},
+    {"resize_(written aliased Tensor self, int[] size, int? memory_format=None)", .lower = lower_resize},
     {"resize(Tensor self, int[] size, int? memory_format=None)", .lower = lower_resize},
     {0},
 };

@@ -15,7 +15,8 @@ TAKES_CALL = re.compile(
     r"^(static )?\w[\w *]*?(\w+)\([^;{]*Call \*c\b[^;{]*\{(.*?)^\}", re.M | re.S
 )
 PASSES_CALL = re.compile(r"(\w+)\(\s*(?:b,\s+)?c[,)]")
-NAME = re.compile(r'\bc,\s+"([\w|?]+)"')
+NAME = re.compile(r'(?<!name_has\()\bc,\s+"([\w|?]+)"')
+NAME_PART = re.compile(r'name_has\(c, "(\w+)"')
 ROW = re.compile(r'\{\s*((?:"[^"]*"\s*)+),([^{}]*)\}')
 ARITIES = {"unary": 1, "binary": 2, "ternary": 3}
 
@@ -35,11 +36,20 @@ def rows_in(source):
 @pytest.fixture(scope="module")
 def rows():
     found = [(source, *row) for source in SOURCES for row in rows_in(source)]
-    assert len(found) > 600
+    assert sum(len(schema.split("(")[0].split("|")) for _, schema, _, _ in found) > 750
     return found
 
 
-def names_reached(functions, source, lowering):
+@pytest.fixture(scope="module")
+def functions():
+    return {
+        (source if is_static else None, name): (source, body)
+        for source in SOURCES
+        for is_static, name, body in TAKES_CALL.findall(source.read_text())
+    }
+
+
+def names_reached(functions, source, lowering, pattern=NAME):
     """Each name that the lowering may read, with the function that does."""
     seen, due = set(), [(source, lowering)]
     while due:
@@ -50,15 +60,10 @@ def names_reached(functions, source, lowering):
             home, body = functions[key]
             due += [(home, callee) for callee in PASSES_CALL.findall(body)]
             body = re.sub(r'has_parameter\(c, "(\w+)"', r'(c, "\1?"', body)
-            yield from ((f"{home.name}: {name}", read) for read in NAME.findall(body))
+            yield from ((f"{home.name}: {name}", read) for read in pattern.findall(body))
 
 
-def test_each_name_that_a_lowering_reads_is_in_its_row(rows):
-    functions = {
-        (source if is_static else None, name): (source, body)
-        for source in SOURCES
-        for is_static, name, body in TAKES_CALL.findall(source.read_text())
-    }
+def test_each_name_that_a_lowering_reads_is_in_its_row(rows, functions):
     faults, is_used = set(), defaultdict(bool)
     for source, schema, parameters, fields in rows:
         lowering = fields.get("lower") or fields.get("lower_value")
@@ -75,6 +80,16 @@ def test_each_name_that_a_lowering_reads_is_in_its_row(rows):
     spelt = {choice for (_, choice), found in is_used.items() if found}
     faults |= {f'{at} reads "{x}", which no row has' for at, x in is_used if x not in spelt}
     assert not faults, "\n".join(sorted(faults))
+
+
+def test_each_part_of_a_name_that_a_lowering_asks_for_tells_its_operators_apart(rows, functions):
+    answers = defaultdict(set)
+    for source, schema, _, fields in rows:
+        lowering = fields.get("lower") or fields.get("lower_value")
+        for function, part in names_reached(functions, source, lowering, NAME_PART):
+            answers[function, part] |= {part in name for name in schema.split("(")[0].split("|")}
+    assert len(answers) > 20
+    assert [question for question, found in answers.items() if len(found) < 2] == []
 
 
 def test_a_row_has_the_operands_that_its_lowering_takes(rows):
