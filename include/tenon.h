@@ -546,8 +546,8 @@ TENON_API tenon_status tenon_operator_effects(const char *name, const tenon_kind
  * graphs do. Updated copies of an input become writes to it, and the remaining copies move up to
  * where their contents are computed. A node `tenon::holds(input, contents)` stands for an earlier
  * write, which is made if no later node needs the old contents. With `results_may_alias`, a result
- * that shows an input's last contents may become a view of it. Free the text with tenon_text_free.
- */
+ * that shows an input's last contents may become a view of it, and `as_strided` of an updated copy
+ * may count in the input's storage. Free the text with tenon_text_free. */
 TENON_API tenon_status tenon_restore_writes(const char *graph, bool results_may_alias, char **text);
 
 /* ---- The process ---- */

@@ -1,5 +1,6 @@
-// What a front end outside the library may ask of the operator table and of the passes.
-#include "passes/effects.h"
+// What a front end outside the library may ask of the operator table and of the passes, and what
+// the filter of a rewrite may ask about a match.
+#include "passes/rewrite.h"
 #include "passes/writes.h"
 
 #include <string.h>
@@ -54,23 +55,81 @@ tenon_status tenon_operator_effects(const char *name, const tenon_kind *kinds, i
     return status;
 }
 
-// ---- tenon_restore_writes ----
+// ---- From Graph text to Graph text ----
 
 typedef struct Request {
     const char *graph;
-    bool results_may_alias;
+    // For a rewrite:
+    const char *pattern;
+    const char *replacement;
+    RewriteHooks hooks;
+    // For restoring writes:
+    RestoreOptions options;
 } Request;
+
+static Graph *parse(Arena *arena, const char *text, const char *name) {
+    if (!text)
+        fail(TENON_ERROR_TYPE, "%s: expected Graph text, found NULL", name);
+    return graph_parse(arena, text, strlen(text), name);
+}
 
 static void restore_writes(Text *text, const void *context) {
     const Request *request = context;
-    if (!request->graph)
-        fail(TENON_ERROR_TYPE, "graph: expected Graph text, found NULL");
-    Graph *graph = graph_parse(text->arena, request->graph, strlen(request->graph), "graph");
-    RestoreOptions options = {.results_may_alias = request->results_may_alias};
-    graph_order_writes(text->arena, graph, graph_restore_writes(text->arena, graph, options));
+    Graph *graph = parse(text->arena, request->graph, "graph");
+    graph_order_writes(text->arena, graph,
+                       graph_restore_writes(text->arena, graph, request->options));
     graph_print(graph, text);
 }
 
 tenon_status tenon_restore_writes(const char *graph, bool results_may_alias, char **text) {
-    return text_produce(restore_writes, &(Request){graph, results_may_alias}, text);
+    Request request = {graph, .options.results_may_alias = results_may_alias};
+    return text_produce(restore_writes, &request, text);
+}
+
+static void rewrite(Text *text, const void *context) {
+    const Request *request = context;
+    Graph *graph = parse(text->arena, request->graph, "graph");
+    const Graph *pattern = parse(text->arena, request->pattern, "pattern");
+    const Graph *replacement = parse(text->arena, request->replacement, "replacement");
+    graph_rewrite(graph, rule_create(pattern, replacement), &request->hooks);
+    graph_print(graph, text);
+}
+
+tenon_status tenon_rewrite(const char *graph, const char *pattern, const char *replacement,
+                           tenon_filter_fn filter, void *context, char **text) {
+    Request request = {graph, pattern, replacement, .hooks = {filter, context}};
+    return text_produce(rewrite, &request, text);
+}
+
+// ---- Matches ----
+
+size_t tenon_match_count(const tenon_match *match) {
+    return (size_t)match->rule->values.count;
+}
+
+// The variable of the graph that the pattern's value matched, or NONE if there is no such value.
+static int target_of(const Match *match, size_t index) {
+    bool exists = index < tenon_match_count(match);
+    return exists ? match->targets[match->rule->values.items[index]] : NONE;
+}
+
+const char *tenon_match_name(const tenon_match *match, size_t index) {
+    if (index >= tenon_match_count(match))
+        return NULL;
+    return match->rule->pattern->variables.items[match->rule->values.items[index]].name;
+}
+
+const char *tenon_match_target(const tenon_match *match, size_t index) {
+    int target = target_of(match, index);
+    return target == NONE ? NULL : match->graph->variables.items[target].name;
+}
+
+const char *tenon_match_type(const tenon_match *match, size_t index) {
+    int target = target_of(match, index);
+    return target == NONE ? NULL : match->graph->variables.items[target].type->text;
+}
+
+const tenon_value *tenon_match_constant(const tenon_match *match, size_t index) {
+    int target = target_of(match, index);
+    return target == NONE ? NULL : graph_constant(match->graph, target);
 }

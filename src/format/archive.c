@@ -4,6 +4,7 @@
 #include "format/archive.h"
 
 #include "base/parallel.h"
+#include "graph/names.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -115,10 +116,10 @@ static void check_packing(const Archive *archive, const char *name, const unz_fi
     bool encrypted = info->flag & ZIP_FLAG_ENCRYPTED;
     if (encrypted ||
         (info->compression_method != ZIP_UNCOMPRESSED && info->compression_method != Z_DEFLATED))
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the entry %s is %s; use the file as PyTorch wrote it, or zip it again plainly",
-             archive->module->name, name,
-             encrypted ? "encrypted" : "compressed with something other than deflate");
+        module_refuse(
+            archive->module,
+            "the entry %s is %s; use the file as PyTorch wrote it, or zip it again plainly", name,
+            encrypted ? "encrypted" : "compressed with something other than deflate");
     if (info->compression_method == ZIP_UNCOMPRESSED &&
         info->compressed_size != info->uncompressed_size)
         damaged_entry(archive, name, "has two different sizes");
@@ -177,10 +178,11 @@ static void list_entries(void *context) {
         truncated(l->archive);
     unzGetGlobalInfo64(l->zip, &all);
     if (all.number_entry > MAX_ENTRIES)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the file lists %llu entries, and Tenon's limit is %d; if it is not damaged, save "
-             "the model in parts",
-             l->archive->module->name, (unsigned long long)all.number_entry, MAX_ENTRIES);
+        module_refuse(
+            l->archive->module,
+            "the file lists %llu entries, and Tenon's limit is %d; if it is not damaged, save "
+            "the model in parts",
+            (unsigned long long)all.number_entry, MAX_ENTRIES);
     if (all.number_entry && !found_own_list(l->archive->file, l->zip))
         truncated(l->archive);
     for (ZPOS64_T i = 0; i < all.number_entry; i++) {
@@ -204,7 +206,7 @@ static void index_entries(Archive *archive) {
     size_t root = root_length(archive);
     for (int i = 0; i < archive->entries.count; i++) {
         const char *name = archive->entries.items[i].name += root;
-        *table_place(archive->module->arena, &archive->by_name, name, strlen(name)) = i;
+        *name_place(archive->module->arena, &archive->by_name, name) = i;
     }
 }
 
@@ -283,7 +285,16 @@ const char *archive_name(const Archive *archive, int entry) {
 }
 
 bool archive_has(const Archive *archive, const char *name) {
-    return table_find(&archive->by_name, name, strlen(name)) != NONE;
+    return name_find(&archive->by_name, name) != NONE;
+}
+
+const char *archive_find(const Archive *archive, const char *start, const char *end) {
+    EACH (const Entry, entry, archive->entries) {
+        const char *middle = name_between(archive->module->arena, entry->name, start, end);
+        if (middle && *middle)
+            return middle;
+    }
+    return NULL;
 }
 
 // ---- Reading ----
@@ -291,11 +302,11 @@ bool archive_has(const Archive *archive, const char *name) {
 static char *allocate(Archive *archive, const Entry *entry) {
     size_t limit = INFLATION_ALLOWANCE + MAX_INFLATION * archive->file.length;
     if (entry->length > limit - archive->allocated)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: with the entry %s (%zu bytes) the file inflates to more than Tenon's limit of %d "
-             "MiB plus %d times its size; if you trust it, zip it again without compression",
-             archive->module->name, entry->name, entry->length, INFLATION_ALLOWANCE >> 20,
-             MAX_INFLATION);
+        module_refuse(
+            archive->module,
+            "with the entry %s (%zu bytes) the file inflates to more than Tenon's limit of %d "
+            "MiB plus %d times its size; if you trust it, zip it again without compression",
+            entry->name, entry->length, INFLATION_ALLOWANCE >> 20, MAX_INFLATION);
     archive->allocated += entry->length;
     return arena_alloc(archive->module->arena, entry->length);
 }
@@ -314,7 +325,7 @@ static const char *inflate_entry(Archive *archive, const Entry *entry) {
 }
 
 static Entry *read_entry(Archive *archive, const char *name) {
-    int found = table_find(&archive->by_name, name, strlen(name));
+    int found = name_find(&archive->by_name, name);
     if (found == NONE)
         damaged_entry(archive, name, "is missing");
     assert(archive->entries.items);
@@ -346,17 +357,12 @@ static bool holds_only_bools(const Entry *entry) {
 
 // The entry's memory, or a copy if kernels could not read that as elements of the dtype.
 static char *usable_elements(Archive *archive, const Entry *entry, DType dtype) {
-    size_t size = (size_t)dtype_size(dtype), flip = archive->swapped ? size - 1 : 0;
-    if (!flip && (uintptr_t)entry->data % size == 0 &&
+    size_t size = (size_t)dtype_size(dtype);
+    if ((!archive->swapped || size == 1) && (uintptr_t)entry->data % size == 0 &&
         (dtype != TENON_BOOL || holds_only_bools(entry)))
         return (char *)entry->data;
     char *copy = memcpy(allocate(archive, entry), entry->data, entry->length);
-    if (flip)
-        for (size_t i = 0; i < entry->length / size * size; i++)
-            copy[i] = entry->data[i ^ flip];
-    if (dtype == TENON_BOOL)
-        for (size_t i = 0; i < entry->length; i++)
-            copy[i] = (char)(copy[i] != 0);
+    normalise_elements(copy, entry->length, dtype, archive->swapped);
     return copy;
 }
 
@@ -365,6 +371,11 @@ static TensorObject *new_tensor(Arena *arena, TensorObject *base, char *data, DT
     TensorObject tensor = {
         {.references = IMMORTAL}, base, .data = data, .dtype = dtype, .layout = layout};
     return arena_copy(arena, &tensor, sizeof tensor);
+}
+
+Datum tensor_outline(Arena *arena, DType dtype, int rank, const int64_t *sizes) {
+    return (Datum){TENON_KIND_TENSOR,
+                   .tensor = new_tensor(arena, NULL, NULL, dtype, layout_row_major(rank, sizes))};
 }
 
 static TensorObject *whole_entry(Archive *archive, const char *name, DType dtype) {
@@ -398,9 +409,9 @@ Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
                      const char *label) {
     const Module *module = archive->module;
     if (rank < 0 || rank > MAX_RANK)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the tensor %s has %d dimensions, and Tenon's limit is %d; save it with fewer",
-             module->name, label, rank, MAX_RANK);
+        module_refuse(
+            module, "the tensor %s has %d dimensions, and Tenon's limit is %d; save it with fewer",
+            label, rank, MAX_RANK);
     Layout layout = {.rank = rank};
     for (int d = 0; d < rank; d++) {
         layout.sizes[d] = sizes[d];

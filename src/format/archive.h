@@ -13,6 +13,9 @@ Archive *archive_open(Module *module, const char *bytes, size_t length);
 int archive_count(const Archive *archive);
 const char *archive_name(const Archive *archive, int entry);
 bool archive_has(const Archive *archive, const char *name);
+// Finds the first entry whose name has this start and this end, and gives what lies between. NULL
+// if there is none.
+const char *archive_find(const Archive *archive, const char *start, const char *end);
 // An uncompressed entry is not copied, and a deflated one is inflated into the arena. Either must
 // have the right checksum. There is no final NUL.
 Bytes archive_read(Archive *archive, const char *name);
@@ -22,6 +25,9 @@ Bytes archive_read(Archive *archive, const char *name);
 Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,
                      const int64_t *sizes, const int64_t *strides, int64_t offset,
                      const char *label);
+
+// An immortal, row-major tensor that has sizes but no data.
+Datum tensor_outline(Arena *arena, DType dtype, int rank, const int64_t *sizes);
 
 // The loaders, which fill in the module.
 void read_exported(Module *module, Archive *archive);

@@ -3,13 +3,22 @@
 
 #include "graph/names.h"
 #include "graph/text/parse.h"
-#include "passes/edit.h"
 #include "passes/plain.h"
 
 #include <string.h>
 
+void module_refuse(const Module *module, const char *format, ...) {
+    Text text = {.arena = module->arena};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprint(&text, format, arguments);
+    va_end(arguments);
+    fail(TENON_ERROR_UNSUPPORTED, "%s: %s", module->name, text_string(&text));
+}
+
 EffectSources module_effect_sources(const Module *module, Arena *arena) {
-    return (EffectSources){{.arena = arena}, module->only_reads, module->only_reads_context};
+    return (EffectSources){
+        {.arena = arena}, module->only_reads, .context = module->only_reads_context};
 }
 
 MethodBuilder *method_begin(Module *module, const char *name) {
@@ -27,7 +36,7 @@ MethodBuilder *method_begin(Module *module, const char *name) {
 // ---- Variables ----
 
 // Any character that Graph text cannot have in a name becomes `_`.
-static int add_variable(MethodBuilder *m, const char *name, const Type *type, Node *producer) {
+static int add_parameter(MethodBuilder *m, const char *name, const Type *type) {
     name = name && *name ? name : arena_print(m->graph->arena, "%d", m->graph->variables.count);
     char *spelled = arena_string(m->graph->arena, name, strlen(name));
     char *at = spelled + variable_name_length(spelled);
@@ -35,13 +44,13 @@ static int add_variable(MethodBuilder *m, const char *name, const Type *type, No
         *at = '_';
         at += variable_name_length(at);
     }
-    return graph_add_variable(m->graph, spelled, type, producer);
+    return graph_add_variable(m->graph, spelled, type, NULL);
 }
 
 int method_input(MethodBuilder *m, const char *name, const char *type, const Datum *default_value) {
     Arena *arena = m->graph->arena;
     Scanner scanner = scanner_open(arena, type, strlen(type), m->graph->name);
-    int variable = add_variable(m, name, parse_type(&scanner), NULL);
+    int variable = add_parameter(m, name, parse_type(&scanner));
     PUSH(arena, m->graph->body.parameters, variable);
     PUSH(arena, m->method->defaults,
          default_value ? arena_copy(arena, default_value, sizeof(Datum)) : NULL);
@@ -50,70 +59,38 @@ int method_input(MethodBuilder *m, const char *name, const char *type, const Dat
 
 int method_state(MethodBuilder *m) {
     if (m->method->state == NONE)
-        m->method->state = add_variable(m, "state", type_simple(TYPE_OTHER), NULL);
+        m->method->state = add_parameter(m, "state", type_simple(TYPE_OTHER));
     return m->method->state;
 }
 
 int method_block_parameter(MethodBuilder *m) {
-    int variable = add_variable(m, NULL, type_simple(TYPE_OTHER), NULL);
+    int variable = graph_add_unnamed(m->graph, type_simple(TYPE_OTHER), NULL);
     PUSH(m->graph->arena, m->block->parameters, variable);
     return variable;
 }
 
 // ---- Nodes ----
 
-static Node *add_node(MethodBuilder *m, Block *block, const char *kind) {
-    Node *node = NEW(m->graph->arena, Node, 1);
-    *node = (Node){kind, .place = m->place ? m->place : m->graph->name};
-    PUSH(m->graph->arena, block->nodes, node);
-    return node;
-}
-
-int method_add_output(MethodBuilder *m, Node *node) {
-    int variable = add_variable(m, NULL, type_simple(TYPE_OTHER), node);
-    PUSH(m->graph->arena, node->outputs, variable);
-    return variable;
-}
-
-Node *method_node(MethodBuilder *m, const char *kind, const int *inputs, int input_count,
-                  int output_count) {
-    Node *node = add_node(m, m->block, kind);
-    for (int i = 0; i < input_count; i++)
-        PUSH(m->graph->arena, node->inputs, inputs[i]);
+Node *method_node(MethodBuilder *m, const char *kind, IntArray inputs, int output_count) {
+    Node like = {.place = m->place ? m->place : m->graph->name};
+    Node *node = edit_add_node((Editor){m->graph, m->block, &like}, kind, inputs);
     for (int i = 0; i < output_count; i++)
-        method_add_output(m, node);
+        node_add_output(m->graph, node);
     return node;
 }
 
-int method_apply(MethodBuilder *m, const char *kind, const int *inputs, int input_count) {
-    return method_add_output(m, method_node(m, kind, inputs, input_count, 0));
-}
-
-void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const char *text) {
-    node_add_attribute(m->graph, node, name, text);
+int method_apply(MethodBuilder *m, const char *kind, IntArray inputs) {
+    return node_add_output(m->graph, method_node(m, kind, inputs, 0));
 }
 
 // ---- Constants ----
 
 static int add_constant(MethodBuilder *m, Datum value, const char *name) {
-    static const TypeKind TYPES[] = {
-        [TENON_KIND_NONE] = TYPE_NONE,     [TENON_KIND_BOOL] = TYPE_BOOL,
-        [TENON_KIND_INT] = TYPE_INT,       [TENON_KIND_FLOAT] = TYPE_FLOAT,
-        [TENON_KIND_STRING] = TYPE_STRING, [TENON_KIND_TENSOR] = TYPE_TENSOR};
-    Arena *arena = m->graph->arena;
-    const Type *type =
-        type_simple(value.kind <= TENON_KIND_TENSOR ? TYPES[value.kind] : TYPE_OTHER);
-    if (value.kind >= TENON_KIND_TENSOR) {
-        int variable = add_variable(m, name, type, NULL);
-        PUSH(arena, m->method->bound, (BoundInput){variable, value});
-        return variable;
-    }
-    Node *node = add_node(m, &m->constants, "prim::Constant");
-    int variable = add_variable(m, NULL, type, node);
-    PUSH(arena, node->outputs, variable);
-    node->place = NULL;
-    if (value.kind != TENON_KIND_NONE)
-        PUSH(arena, node->attributes, (Attribute){"value", .value = value});
+    if (value.kind < TENON_KIND_TENSOR)
+        return edit_add_constant((Editor){m->graph, &m->constants, &(Node){0}}, value);
+    TypeKind type = value.kind == TENON_KIND_TENSOR ? TYPE_TENSOR : TYPE_OTHER;
+    int variable = add_parameter(m, name, type_simple(type));
+    PUSH(m->graph->arena, m->method->bound, (BoundInput){variable, value});
     return variable;
 }
 
@@ -125,12 +102,33 @@ int method_constant(MethodBuilder *m, Datum value, const char *name) {
     return *known;
 }
 
+int method_none(MethodBuilder *m) {
+    return method_constant(m, (Datum){0}, NULL);
+}
+
 int method_int(MethodBuilder *m, int64_t number) {
     return method_constant(m, (Datum){TENON_KIND_INT, .scalar.i64 = number}, NULL);
 }
 
 int method_string(MethodBuilder *m, const char *text) {
     return method_constant(m, datum_constant_string(m->graph->arena, text, strlen(text)), NULL);
+}
+
+void method_rebind(MethodBuilder *m, Node *(*computes)(MethodBuilder *, BoundInput, const void *),
+                   const void *context) {
+    Method before = *m->method;
+    Block *block = m->block;
+    memset(&m->method->bound, 0, sizeof m->method->bound);
+    m->block = &m->constants;
+    EACH (const BoundInput, bound, before.bound) {
+        Node *node = computes(m, *bound, context);
+        m->graph->variables.items[bound->variable].producer = node;
+        if (node)
+            PUSH(m->graph->arena, node->outputs, bound->variable);
+        else
+            PUSH(m->graph->arena, m->method->bound, *bound);
+    }
+    m->block = block;
 }
 
 // ---- Weights within their storages ----
@@ -144,47 +142,33 @@ static int int_list(MethodBuilder *m, const int64_t *numbers, int count) {
     int items[MAX_RANK];
     for (int i = 0; i < count; i++)
         items[i] = method_int(m, numbers[i]);
-    return method_apply(m, "prim::ListConstruct", items, count);
+    return method_apply(m, "prim::ListConstruct", (IntArray){items, count, count});
 }
 
-// The variable was bound to the tensor, and becomes a view of its storage, which is bound instead.
-static void view_in_storage(MethodBuilder *m, int variable, const TensorObject *tensor) {
+// A weight may be only a part of the storage that was saved, and the tracer sees only a constant's
+// own elements. So in a method that may reach beyond those, it becomes a view of its whole storage.
+static Node *view_in_storage(MethodBuilder *m, BoundInput bound, const void *context) {
+    (void)context;
+    const TensorObject *tensor = bound.value.kind == TENON_KIND_TENSOR ? bound.value.tensor : NULL;
+    if (!tensor || !tensor->base ||
+        layout_span(&tensor->layout) == layout_span(&tensor->base->layout))
+        return NULL;
     const Layout *layout = &tensor->layout;
     int storage = method_constant(m, (Datum){TENON_KIND_TENSOR, .tensor = tensor->base}, "storage");
     int sizes = int_list(m, layout->sizes, layout->rank);
     int strides = int_list(m, layout->strides, layout->rank);
     int offset = method_int(m, (tensor->data - tensor->base->data) / dtype_size(tensor->dtype));
-    Node *node = method_node(m, "aten::as_strided", (int[]){storage, sizes, strides, offset}, 4, 0);
-    PUSH(m->graph->arena, node->outputs, variable);
-    m->graph->variables.items[variable].producer = node;
-}
-
-// A weight may be only a part of the storage that was saved, and the tracer sees only a constant's
-// own elements. So for a method that may reach beyond those, whole storages are bound.
-static void bind_whole_storages(MethodBuilder *m) {
-    Method before = *m->method;
-    m->method->bound.items = NULL;
-    m->method->bound.count = m->method->bound.capacity = 0;
-    m->block = &m->constants;
-    EACH (const BoundInput, bound, before.bound) {
-        const TensorObject *tensor =
-            bound->value.kind == TENON_KIND_TENSOR ? bound->value.tensor : NULL;
-        if (tensor && tensor->base &&
-            layout_span(&tensor->layout) != layout_span(&tensor->base->layout))
-            view_in_storage(m, bound->variable, tensor);
-        else
-            PUSH(m->graph->arena, m->method->bound, *bound);
-    }
+    return method_node(m, "aten::as_strided", VARIABLES(storage, sizes, strides, offset), 0);
 }
 
 // ---- The end ----
 
 // Constants go first, where every block can see them.
-void method_end(MethodBuilder *m, const int *results, int result_count) {
+void method_end(MethodBuilder *m, IntArray results) {
     Arena *arena = m->graph->arena;
     Block *body = &m->graph->body;
-    if (block_has_node(body, looks_at_storage))
-        bind_whole_storages(m);
+    if (block_find_node(body, looks_at_storage))
+        method_rebind(m, view_in_storage, NULL);
     for (int i = 0; i < body->nodes.count; i++)
         PUSH(arena, m->constants.nodes, body->nodes.items[i]);
     body->nodes = m->constants.nodes;
@@ -192,8 +176,7 @@ void method_end(MethodBuilder *m, const int *results, int result_count) {
         PUSH(arena, body->parameters, m->method->state);
     EACH (const BoundInput, bound, m->method->bound)
         PUSH(arena, body->parameters, bound->variable);
-    for (int i = 0; i < result_count; i++)
-        PUSH(arena, body->results, results[i]);
+    append_variables(arena, &body->results, results);
     graph_verify(m->graph);
     graph_note_exact_text(m->graph);
     PUSH(arena, m->module->methods, m->method);

@@ -3,7 +3,7 @@
 // a method may change lives in one list, the state, of which each instance has a copy.
 #pragma once
 
-#include "graph/graph.h"
+#include "passes/edit.h"
 #include "passes/effects.h"
 
 typedef struct BoundInput {
@@ -50,6 +50,13 @@ void module_read(Module *module, const char *bytes, size_t length);
 // The same for Graph text alone, which is not kept.
 void module_read_text(Module *module, const char *text, size_t length);
 
+// Fails for a valid file that Tenon cannot run. The message says what to do.
+_Noreturn void module_refuse(const Module *module, const char *format, ...) PRINTF_LIKE(2);
+
+// Makes elements from a file fit for kernels, in place (npy.c). `is_swapped` says that they have
+// the other byte order.
+void normalise_elements(char *data, size_t bytes, DType dtype, bool is_swapped);
+
 // A file has no schemas, yet its loader must know what each operator writes: a weight that is
 // written is state, and any other is a constant. These sources ask the module's `only_reads` too.
 EffectSources module_effect_sources(const Module *module, Arena *arena);
@@ -75,19 +82,22 @@ int method_state(MethodBuilder *m);
 // The value is immortal. A tensor or a container becomes a bound input called `name`, which may be
 // NULL; anything else becomes a prim::Constant.
 int method_constant(MethodBuilder *m, Datum value, const char *name);
+int method_none(MethodBuilder *m);
 int method_int(MethodBuilder *m, int64_t number);
 int method_string(MethodBuilder *m, const char *text);
 // A parameter of the current block, as a loop's has.
 int method_block_parameter(MethodBuilder *m);
 
 // Its outputs have the type Any. `kind` must live as long as the module.
-Node *method_node(MethodBuilder *m, const char *kind, const int *inputs, int input_count,
-                  int output_count);
-int method_add_output(MethodBuilder *m, Node *node);
+Node *method_node(MethodBuilder *m, const char *kind, IntArray inputs, int output_count);
 // The output of a new node that has one.
-int method_apply(MethodBuilder *m, const char *kind, const int *inputs, int input_count);
-// "overload", or "keywords": the names of the node's last inputs, with spaces between them.
-void method_set_attribute(MethodBuilder *m, Node *node, const char *name, const char *text);
+int method_apply(MethodBuilder *m, const char *kind, IntArray inputs);
+
+// Calls `computes` on each bound input. Where that adds nodes and returns the last, the input is no
+// longer bound, and becomes the output of that node. The nodes go before all but the constants.
+void method_rebind(MethodBuilder *m,
+                   Node *(*computes)(MethodBuilder *m, BoundInput bound, const void *context),
+                   const void *context);
 
 // Verifies the Graph, and adds the method to the module.
-void method_end(MethodBuilder *m, const int *results, int result_count);
+void method_end(MethodBuilder *m, IntArray results);

@@ -6,8 +6,8 @@
 // Version 1 gives its length in two bytes, and 2 in four; 3 lets it be UTF-8, which matters only to
 // the field names of records. Reading and writing each run in one `attempt`, whose caller owns the
 // open file.
-#include "base/datum/datum.h"
-#include "base/text.h"
+#include "format/module.h"
+
 #include "graph/names.h"
 #include "os/files.h"
 
@@ -258,13 +258,6 @@ static void require_bytes(const Reader *reader, size_t present, size_t promised)
              reader->path, promised, present);
 }
 
-// Refuses a short file before its header can claim memory. A pipe has no size to ask for.
-static void require_file_size(const Reader *reader, size_t promised) {
-    size_t present;
-    if (stream_bytes_left(reader->file, &present))
-        require_bytes(reader, present, promised);
-}
-
 // NumPy would read the first array and ignore the rest, which hides a wrong shape or dtype.
 static void require_end(const Reader *reader, size_t promised) {
     char extra;
@@ -275,20 +268,21 @@ static void require_end(const Reader *reader, size_t promised) {
              reader->path, promised);
 }
 
-static void swap_bytes(char *data, size_t bytes, size_t element_bytes) {
-    for (char *element = data; element < data + bytes; element += element_bytes) {
-        for (size_t low = 0, high = element_bytes - 1; low < high; low++, high--) {
-            char byte = element[low];
-            element[low] = element[high];
-            element[high] = byte;
+// In a file, any byte but zero is true. Kernels count on one.
+void normalise_elements(char *data, size_t bytes, DType dtype, bool is_swapped) {
+    size_t size = (size_t)dtype_size(dtype);
+    if (dtype == TENON_BOOL)
+        for (size_t i = 0; i < bytes; i++)
+            data[i] = (char)(data[i] != 0);
+    if (!is_swapped)
+        return;
+    for (size_t start = 0; start + size <= bytes; start += size) {
+        for (size_t low = start, high = start + size - 1; low < high; low++, high--) {
+            char byte = data[low];
+            data[low] = data[high];
+            data[high] = byte;
         }
     }
-}
-
-// NumPy takes any byte but zero as true; kernels count on one.
-static void normalise_bools(char *data, size_t bytes) {
-    for (size_t i = 0; i < bytes; i++)
-        data[i] = (char)(data[i] != 0);
 }
 
 static void read_tensor(void *context) {
@@ -297,15 +291,15 @@ static void read_tensor(void *context) {
     DType dtype = header_dtype(reader, &header);
     Layout layout = header_layout(reader, &header);
     size_t bytes = (size_t)(layout_count(&layout) * dtype_size(dtype));
-    require_file_size(reader, bytes);
+    // A short file is refused before its header can claim memory. A pipe has no size to ask for.
+    size_t present;
+    if (stream_bytes_left(reader->file, &present))
+        require_bytes(reader, present, bytes);
     must(tenon_value_set_empty(&reader->tensor, dtype, layout.rank, layout.sizes, layout.strides));
     char *data = tenon_value_data(&reader->tensor);
     require_bytes(reader, read_some(reader, data, bytes), bytes);
     require_end(reader, bytes);
-    if (header.code[0] == (NATIVE_ORDER == '<' ? '>' : '<'))
-        swap_bytes(data, bytes, (size_t)dtype_size(dtype));
-    if (dtype == TENON_BOOL)
-        normalise_bools(data, bytes);
+    normalise_elements(data, bytes, dtype, header.code[0] == (NATIVE_ORDER == '<' ? '>' : '<'));
 }
 
 tenon_status tenon_value_load_npy(tenon_value *value, const char *path) {

@@ -3,6 +3,7 @@
 #include "format/pickle.h"
 
 #include "graph/names.h"
+#include "graph/text/parse.h"
 
 #include <string.h>
 
@@ -75,7 +76,7 @@ typedef struct Unpickler {
     const char *name;
     Bytes bytes;
     size_t position;
-    int item_count;
+
     ARRAY(Item *) stack;
     IntArray marks;
     ARRAY(Item *) memo;
@@ -123,9 +124,9 @@ static const char *take_line(Unpickler *u) {
 
 // ---- The stack ----
 
-static Item *new_item(Unpickler *u, PickledKind kind) {
+static Item *new_item(Unpickler *u, Kind kind) {
     Item *item = NEW(u->arena, Item, 1);
-    item->pickled = (Pickled){kind, .id = u->item_count++};
+    item->pickled.kind = kind;
     return item;
 }
 
@@ -135,7 +136,7 @@ static Item *push(Unpickler *u, Item *item) {
 }
 
 static Item *push_datum(Unpickler *u, Datum datum) {
-    Item *item = push(u, new_item(u, PICKLED_DATUM));
+    Item *item = push(u, new_item(u, datum.kind));
     item->pickled.datum = datum;
     return item;
 }
@@ -184,14 +185,15 @@ static void recall(Unpickler *u, uint64_t key) {
 static const Pickled *put_inside(Unpickler *u, Item *outer, Item *inner) {
     inner->sealed = true;
     if (outer->sealed)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: a value in %s.pkl contains itself; save the model without the cycle",
-             u->module->name, u->name);
+        module_refuse(u->module,
+                      "a value in %s.pkl contains itself; save the model without the cycle",
+                      u->name);
     if (inner->depth >= MAX_NESTING)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: values in %s.pkl are nested more than %d deep, which is Tenon's limit; if the "
-             "file is not damaged, save a flatter model",
-             u->module->name, u->name, MAX_NESTING);
+        module_refuse(
+            u->module,
+            "values in %s.pkl are nested more than %d deep, which is Tenon's limit; if the "
+            "file is not damaged, save a flatter model",
+            u->name, MAX_NESTING);
     outer->depth = (short)max_int(outer->depth, inner->depth + 1);
     if (inner->role != ROLE_DATA)
         outer->role = ROLE_ARGUMENTS;
@@ -204,27 +206,27 @@ static void fill(Unpickler *u, Item *container, Item **items, int count) {
 }
 
 static void make_tuple(Unpickler *u, int count) {
-    Item *tuple = new_item(u, PICKLED_TUPLE);
+    Item *tuple = new_item(u, TENON_KIND_TUPLE);
     fill(u, tuple, pop_many(u, count), count);
     push(u, tuple);
 }
 
-static void extend(Unpickler *u, PickledKind kind, int count) {
+static void extend(Unpickler *u, Kind kind, int count) {
     Item **items = pop_many(u, count);
-    expect(u, top(u)->pickled.kind == kind, kind == PICKLED_LIST ? "a list" : "a dict");
-    expect(u, kind == PICKLED_LIST || count % 2 == 0, "a value for each key");
+    expect(u, top(u)->pickled.kind == kind, kind == TENON_KIND_LIST ? "a list" : "a dict");
+    expect(u, kind == TENON_KIND_LIST || count % 2 == 0, "a value for each key");
     fill(u, top(u), items, count);
 }
 
 static Item *element(Unpickler *u, const Item *tuple, int index) {
-    expect(u, tuple->pickled.kind == PICKLED_TUPLE && index < tuple->pickled.items.count,
+    expect(u, tuple->pickled.kind == TENON_KIND_TUPLE && index < tuple->pickled.items.count,
            "a longer tuple");
     return (Item *)tuple->pickled.items.items[index];
 }
 
 static const Datum *element_datum(Unpickler *u, const Item *tuple, int index, Kind kind) {
     const Item *item = element(u, tuple, index);
-    expect(u, item->role == ROLE_DATA && item->pickled.datum.kind == kind, kind_name(kind));
+    expect(u, item->role == ROLE_DATA && item->pickled.kind == kind, kind_name(kind));
     return &item->pickled.datum;
 }
 
@@ -275,34 +277,22 @@ static const struct {
     {"torch.UInt64", "the model holds a tensor of the dtype uint64" UNSIGNED},
     {"torch.Bits", "the model holds a tensor of raw bits" UNSIGNED}};
 
-static bool find_storage_type(const char *name, DType *dtype) {
-    if (!starts_with(name, "torch."))
-        return false;
-    name += strlen("torch.");
-    for (int number = 0; number < DTYPE_LIMIT; number++) {
-        const char *start = dtype_exists(number) ? dtype_torch_name(*dtype = (DType)number) : NULL;
-        if (start && starts_with(name, start) && !strcmp(name + strlen(start), "Storage"))
-            return true;
-    }
-    return false;
-}
-
 static Role find_global(const Unpickler *u, const char *name, DType *dtype) {
     for (int i = 0; i < COUNT_OF(REFUSED); i++)
         if (starts_with(name, REFUSED[i].start))
-            fail(TENON_ERROR_UNSUPPORTED, "%s: %s (found %s)", u->module->name, REFUSED[i].why,
-                 name);
+            module_refuse(u->module, "%s (found %s)", REFUSED[i].why, name);
     for (int i = 0; i < COUNT_OF(FUNCTIONS); i++)
         if (!strcmp(name, FUNCTIONS[i].name))
             return FUNCTIONS[i].role;
     if (starts_with(name, "__torch__."))
         return ROLE_CLASS;
-    if (find_storage_type(name, dtype))
+    if (type_find_dtype(name_between(u->arena, name, "torch.", "Storage"), dtype))
         return ROLE_STORAGE_TYPE;
-    fail(TENON_ERROR_UNSUPPORTED,
-         "%s: %s.pkl names %.200s, which is not among the globals that Tenon reads, and Tenon runs "
-         "no code from a pickle; save the model again with torch.jit.save or torch.export.save",
-         u->module->name, u->name, name);
+    module_refuse(
+        u->module,
+        "%s.pkl names %.200s, which is not among the globals that Tenon reads, and Tenon runs "
+        "no code from a pickle; save the model again with torch.jit.save or torch.export.save",
+        u->name, name);
 }
 
 static void push_global(Unpickler *u) {
@@ -326,7 +316,7 @@ static void push_storage(Unpickler *u, const Item *id) {
 
 // A rank beyond the limit is left for archive_tensor to refuse.
 static int read_extents(Unpickler *u, const Item *tuple, int64_t *extents) {
-    expect(u, tuple->pickled.kind == PICKLED_TUPLE, "a tuple of ints");
+    expect(u, tuple->pickled.kind == TENON_KIND_TUPLE, "a tuple of ints");
     for (int d = 0; d < min_int(tuple->pickled.items.count, MAX_RANK); d++)
         extents[d] = element_datum(u, tuple, d, TENON_KIND_INT)->scalar.i64;
     return tuple->pickled.items.count;
@@ -336,14 +326,6 @@ static int read_extents(Unpickler *u, const Item *tuple, int64_t *extents) {
 static const char *label_tensor(Unpickler *u, const char *entry) {
     const char *key = u->stack.count ? tenon_value_string(&top(u)->pickled.datum) : NULL;
     return key ? arena_print(u->arena, "'%.100s' in %s", key, entry) : entry;
-}
-
-static void push_outline(Unpickler *u, DType dtype, int rank, const int64_t *sizes) {
-    expect(u, layout_is_possible(rank, sizes, NULL), "a tensor's sizes");
-    TensorObject *tensor = NEW(u->arena, TensorObject, 1);
-    *tensor = (TensorObject){
-        {.references = IMMORTAL}, .dtype = dtype, .layout = layout_row_major(rank, sizes)};
-    push_datum(u, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
 }
 
 // (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation.
@@ -356,7 +338,8 @@ static void push_tensor(Unpickler *u, const Item *arguments) {
     int rank = read_extents(u, element(u, arguments, 2), sizes);
     expect(u, read_extents(u, element(u, arguments, 3), strides) == rank, "a stride for each size");
     if (!strcmp(u->name, "traced_inputs")) {
-        push_outline(u, storage->dtype, rank, sizes);
+        expect(u, layout_is_possible(rank, sizes, NULL), "a tensor's sizes");
+        push_datum(u, tensor_outline(u->arena, storage->dtype, rank, sizes));
         return;
     }
     const char *entry =
@@ -364,9 +347,8 @@ static void push_tensor(Unpickler *u, const Item *arguments) {
     const char *label = label_tensor(u, entry);
     if (arguments->pickled.items.count > LAZY_BITS &&
         element(u, arguments, LAZY_BITS)->pickled.items.count)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the tensor %s is a negated view; save it after resolve_neg()", u->module->name,
-             label);
+        module_refuse(u->module, "the tensor %s is a negated view; save it after resolve_neg()",
+                      label);
     Item *tensor = push_datum(
         u, archive_tensor(u->archive, entry, storage->dtype, rank, sizes, strides, offset, label));
     tensor->pickled.requires_grad =
@@ -377,14 +359,14 @@ static void push_tensor(Unpickler *u, const Item *arguments) {
 
 static void push_object(Unpickler *u, const Item *class, Item *state) {
     expect(u, class->role == ROLE_CLASS, "a class of the file's code");
-    Item *object = push(u, new_item(u, PICKLED_OBJECT));
+    Item *object = push(u, new_item(u, TENON_KIND_OPAQUE));
     object->pickled.class_name = class->pickled.class_name;
     object->pickled.state = put_inside(u, object, state);
 }
 
 static void set_state(Unpickler *u) {
     Item *state = pop(u), *object = top(u);
-    expect(u, object->pickled.kind == PICKLED_OBJECT, "an object");
+    expect(u, object->pickled.kind == TENON_KIND_OPAQUE, "an object");
     object->pickled.state = put_inside(u, object, state);
 }
 
@@ -396,7 +378,7 @@ static void call(Unpickler *u) {
     else if (function->role == ROLE_FIRST_ARGUMENT)
         push(u, element(u, arguments, 0));
     else if (function->role == ROLE_MAKE_DICT)
-        push(u, new_item(u, PICKLED_DICT));
+        push(u, new_item(u, TENON_KIND_DICT));
     else
         push_object(u, function, arguments);
 }
@@ -431,19 +413,19 @@ static void execute(Unpickler *u, Opcode opcode) {
     case TUPLE2:
     case TUPLE3: make_tuple(u, (int)opcode - TUPLE1 + 1); break;
     case TUPLE: make_tuple(u, pop_mark(u)); break;
-    case EMPTY_LIST: push(u, new_item(u, PICKLED_LIST)); break;
-    case APPEND: extend(u, PICKLED_LIST, 1); break;
-    case APPENDS: extend(u, PICKLED_LIST, pop_mark(u)); break;
-    case EMPTY_DICT: push(u, new_item(u, PICKLED_DICT)); break;
-    case SETITEM: extend(u, PICKLED_DICT, 2); break;
-    case SETITEMS: extend(u, PICKLED_DICT, pop_mark(u)); break;
+    case EMPTY_LIST: push(u, new_item(u, TENON_KIND_LIST)); break;
+    case APPEND: extend(u, TENON_KIND_LIST, 1); break;
+    case APPENDS: extend(u, TENON_KIND_LIST, pop_mark(u)); break;
+    case EMPTY_DICT: push(u, new_item(u, TENON_KIND_DICT)); break;
+    case SETITEM: extend(u, TENON_KIND_DICT, 2); break;
+    case SETITEMS: extend(u, TENON_KIND_DICT, pop_mark(u)); break;
     case BINPUT: remember(u, take_unsigned(u, 1)); break;
     case LONG_BINPUT: remember(u, take_unsigned(u, 4)); break;
     case BINGET: recall(u, take_unsigned(u, 1)); break;
     case LONG_BINGET: recall(u, take_unsigned(u, 4)); break;
     case GLOBAL: push_global(u); break;
     case BINPERSID: push_storage(u, pop(u)); break;
-    case NEWOBJ: push_object(u, pop_many(u, 2)[0], new_item(u, PICKLED_DICT)); break;
+    case NEWOBJ: push_object(u, pop_many(u, 2)[0], new_item(u, TENON_KIND_DICT)); break;
     case BUILD: set_state(u); break;
     case REDUCE: call(u); break;
     default: expect(u, false, "an instruction that torch.jit.save writes");
@@ -461,8 +443,9 @@ const Pickled *pickle_read(Module *module, Archive *archive, const char *name) {
         }
         execute(&u, opcode);
     }
-    fail(TENON_ERROR_UNSUPPORTED,
-         "%s: %s.pkl has more than %d instructions, which is Tenon's limit; if the file is not "
-         "damaged, save its long lists as tensors",
-         module->name, name, MAX_INSTRUCTIONS);
+    module_refuse(
+        module,
+        "%s.pkl has more than %d instructions, which is Tenon's limit; if the file is not "
+        "damaged, save its long lists as tensors",
+        name, MAX_INSTRUCTIONS);
 }

@@ -3,22 +3,16 @@
 
 #include "format/archive.h"
 
-typedef enum PickledKind {
-    PICKLED_DATUM, // None, a number, a string (a device too) or a tensor
-    PICKLED_LIST,
-    PICKLED_TUPLE,
-    PICKLED_DICT,  // its items are a key, its value, the next key, and so on
-    PICKLED_OBJECT // an instance of a class in the file's code, or a member of such an Enum
-} PickledKind;
-
 // What was one object when it was saved is one Pickled. There are no cycles, and nesting is within
 // MAX_NESTING; but sharing can make a walk exponential unless it remembers where it has been.
 typedef struct Pickled {
-    PickledKind kind;
-    int id; // distinct within one pickle, from 0
-    Datum datum;
+    // TENON_KIND_OPAQUE is for an instance of a class in the file's code, or a member of such an
+    // Enum.
+    Kind kind;
+    Datum datum;        // None, a number, a string (a device too) or a tensor
     bool requires_grad; // of a tensor
-    ARRAY(const struct Pickled *) items;
+    ARRAY(const struct Pickled *)
+    items;                  // of a list or tuple; or a dict's key, its value, and so on
     const char *class_name; // "__torch__.torch.nn.modules.linear.Linear"
     // An object's: usually a dict of attributes, or else what its __getstate__ gave. An Enum's
     // value.

@@ -2,8 +2,6 @@
 // programs, so each of those is told what it is, and how to make one that Tenon runs.
 #include "format/archive.h"
 
-#include "graph/names.h"
-
 #include <string.h>
 
 #define SAVE_THE_MODEL                                                                             \
@@ -13,53 +11,46 @@
 static const char CHECKPOINT[] =
     "this is a torch.save checkpoint, with weights but no program; " SAVE_THE_MODEL;
 
-static _Noreturn void refuse(const Module *module, const char *why) {
-    fail(TENON_ERROR_UNSUPPORTED, "%s: %s", module->name, why);
-}
-
 // ---- Zip files ----
 
 #ifdef TENON_MODEL_FILES
-static bool has_entry_starting(const Archive *archive, const char *start) {
-    for (int i = 0; i < archive_count(archive); i++)
-        if (starts_with(archive_name(archive, i), start))
-            return true;
-    return false;
-}
 
 // Old layouts and AOTInductor packages count too, since the .pt2 loader explains what they are.
 static bool is_exported(const Archive *archive) {
     return archive_has(archive, "archive_format") || archive_has(archive, "models/model.json") ||
-           has_entry_starting(archive, "serialized_") ||
-           has_entry_starting(archive, "data/aotinductor/");
+           archive_find(archive, "serialized_", "") ||
+           archive_find(archive, "data/aotinductor/", "");
 }
 
 static void read_zip(Module *module, Bytes file) {
     Archive *archive = archive_open(module, file.data, file.length);
-    bool has_code = has_entry_starting(archive, "code/");
+    bool has_code = archive_find(archive, "code/", "");
     if (is_exported(archive))
         read_exported(module, archive);
     else if (has_code && archive_has(archive, "data.pkl"))
         read_torchscript(module, archive);
     else if (has_code && archive_has(archive, "model.json"))
-        refuse(module, "this is TorchScript from PyTorch 1.2 or older; load it with torch.jit.load "
-                       "and save it again");
+        module_refuse(module,
+                      "this is TorchScript from PyTorch 1.2 or older; load it with torch.jit.load "
+                      "and save it again");
     else if (archive_has(archive, "data.pkl"))
-        refuse(module, CHECKPOINT);
+        module_refuse(module, "%s", CHECKPOINT);
     else if (archive_has(archive, ".data/extern_modules"))
-        refuse(module, "this is a torch.package archive, whose program is Python; " SAVE_THE_MODEL);
+        module_refuse(module,
+                      "this is a torch.package archive, whose program is Python; " SAVE_THE_MODEL);
     else
-        refuse(module, arena_print(module->arena,
-                                   "this is a zip file, but neither a .pt2 nor a TorchScript file "
-                                   "(its first entry is '%s'); if the model is inside, unzip it",
-                                   archive_count(archive) ? archive_name(archive, 0) : ""));
+        module_refuse(module,
+                      "this is a zip file, but neither a .pt2 nor a TorchScript file "
+                      "(its first entry is '%s'); if the model is inside, unzip it",
+                      archive_count(archive) ? archive_name(archive, 0) : "");
 }
 #else
 static void read_zip(Module *module, Bytes file) {
     (void)file;
-    refuse(module, "this build of Tenon reads only Graph text; for .pt2 and TorchScript files, "
-                   "install minizip, zlib, libdeflate and Jansson and build with "
-                   "-DTENON_MODEL_FILES=ON");
+    module_refuse(module,
+                  "this build of Tenon reads only Graph text; for .pt2 and TorchScript files, "
+                  "install minizip, zlib, libdeflate and Jansson and build with "
+                  "-DTENON_MODEL_FILES=ON");
 }
 #endif
 
@@ -142,11 +133,12 @@ void module_read(Module *module, const char *bytes, size_t length) {
     if (!length)
         fail(TENON_ERROR_SYNTAX, "%s: the file is empty; download, copy or save it again",
              module->name);
-    const char *why = has_at(file, 0, "PK") ? NULL : describe_other(file);
-    if (why)
-        refuse(module, why);
-    else if (has_at(file, 0, "PK"))
+    if (has_at(file, 0, "PK")) {
         read_zip(module, file);
-    else
-        module_read_text(module, bytes, length);
+        return;
+    }
+    const char *why = describe_other(file);
+    if (why)
+        module_refuse(module, "%s", why);
+    module_read_text(module, bytes, length);
 }

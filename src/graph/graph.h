@@ -99,9 +99,20 @@ int graph_add_variable(Graph *graph, const char *name, const Type *type, Node *p
 
 bool node_is(const Node *node, const char *kind);
 const Datum *node_attribute(const Node *node, const char *name);
-// Whether any node fits, in the block or in one within it.
-bool block_has_node(const Block *block, bool (*fits)(const Node *));
+// The first node that fits, in the block or in one within it; or NULL.
+const Node *block_find_node(const Block *block, bool (*fits)(const Node *));
+// Adds to `uses` the node's inputs, and every input and result within its blocks.
+void node_collect_uses(Arena *arena, const Node *node, IntArray *uses);
+// For each variable, whether it is an input of some node or a result of some block.
+bool *graph_find_used(const Graph *graph);
+void append_variables(Arena *arena, IntArray *to, IntArray variables);
+
+// NULL for a parameter.
+Node *graph_producer(const Graph *graph, int variable);
+const Type *graph_type(const Graph *graph, int variable);
 // The value of a variable that a `prim::Constant` defines, or else NULL.
 const Datum *graph_constant(const Graph *graph, int variable);
+// The same, but NULL too if the value is of another kind.
+const Datum *graph_constant_of(const Graph *graph, int variable, Kind kind);
 // For messages: "model.ir:7:14: aten::add", or "f.py:3:0: aten::add" where the node has a place.
 const char *node_describe(Arena *arena, const Graph *graph, const Node *node);

@@ -10,6 +10,14 @@ const char *after_prefix(const char *name, const char *prefix) {
     return starts_with(name, prefix) ? name + strlen(prefix) : NULL;
 }
 
+const char *name_between(Arena *arena, const char *name, const char *prefix, const char *suffix) {
+    const char *rest = after_prefix(name, prefix);
+    if (!rest || strlen(rest) < strlen(suffix))
+        return NULL;
+    size_t length = strlen(rest) - strlen(suffix);
+    return strcmp(rest + length, suffix) ? NULL : arena_string(arena, rest, length);
+}
+
 bool is_listed(const char *names, const char *name) {
     size_t length = strlen(name);
     if (!names || !length)
@@ -18,4 +26,12 @@ bool is_listed(const char *names, const char *name) {
         if (at[-1] == ' ' && at[length] == ' ')
             return true;
     return false;
+}
+
+int name_find(const Table *table, const char *name) {
+    return table_find(table, name, strlen(name));
+}
+
+int *name_place(Arena *arena, Table *table, const char *name) {
+    return table_place(arena, table, name, strlen(name));
 }

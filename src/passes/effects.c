@@ -2,6 +2,8 @@
 #include "passes/effects.h"
 
 #include "graph/names.h"
+#include "ops/table/operator.h"
+#include "ops/table/schema.h"
 
 #include <string.h>
 
@@ -53,7 +55,7 @@ static unsigned guess(const EffectSources *sources, const char *kind, int positi
         return effects_by_name(strrchr(kind, ':') + 1, position, operand.keyword);
     bool only_reads = sources->only_reads && sources->only_reads(sources->context, kind,
                                                                  (size_t)position, operand.keyword);
-    return only_reads ? 0 : EFFECTS_OF_UNKNOWN;
+    return only_reads || sources->is_functional ? 0 : EFFECTS_OF_UNKNOWN;
 }
 
 // A call may fit no row and still be of an operator that has some, as an `out=` form is. It is
@@ -90,11 +92,55 @@ const unsigned *effects_of_node(EffectSources *sources, const Graph *graph, cons
     return effects_of_call(sources, node->kind, operands, node->inputs.count);
 }
 
-static bool always(void *context, const char *name, size_t position, const char *keyword) {
-    (void)context, (void)name, (void)position, (void)keyword;
-    return true;
+// ---- Nodes that only read ----
+
+// PyTorch prints `sin(x, out=y)` as `aten::sin(%x, %y)`, just as it prints `mul(x, y)`. The third
+// operand of `add` and its like is always their `alpha`.
+static bool may_end_in_out(const Node *node, const KnownOperand *operands) {
+    int count = node->inputs.count;
+    if (count < 2 || !starts_with(node->kind, "aten::") ||
+        (count == 3 && is_listed(" aten::add aten::sub aten::rsub ", node->kind)))
+        return false;
+    unsigned kinds = operands[count - 1].kinds;
+    bool is_optional = kinds != ANY_KIND && kinds & KIND(NONE);
+    return (kinds & KIND(TENSOR) && !is_optional) || !node->outputs.count;
 }
 
-EffectSources functional_effect_sources(Arena *arena) {
-    return (EffectSources){.table.arena = arena, .only_reads = always};
+static bool no_row_changes_anything(const Overloads *rows) {
+    unsigned effects = 0;
+    EACH (const Schema, schema, rows->schemas) {
+        effects |= schema->rest.effects;
+        EACH (const Parameter, parameter, schema->parameters)
+            effects |= parameter->effects;
+    }
+    return !(effects & EFFECTS_THAT_CHANGE);
+}
+
+// A node of a known operator may fit none of its rows, for three reasons: a variable has no type,
+// and so counts as a tensor; the overload is one that Tenon lacks; or the node is an `out=` form.
+// Only the last of these writes more than the rows say.
+bool node_is_known_to_only_read(RowFinder *table, const Graph *graph, const Node *node) {
+    if (is_out_form(node))
+        return false;
+    int count = node->inputs.count;
+    const KnownOperand *typed = node_operands(table->arena, graph, node);
+    bool may_be_out = may_end_in_out(node, typed);
+    const unsigned *effects = node_effects(table, graph, node);
+    if (!effects) {
+        KnownOperand *untyped = NEW(table->arena, KnownOperand, count);
+        for (int i = 0; i < count; i++) {
+            untyped[i] = typed[i];
+            if (typed[i].kinds == KIND(TENSOR) && !(may_be_out && i == count - 1))
+                untyped[i].kinds = ANY_KIND;
+        }
+        effects = operator_effects(table, node->kind, untyped, count);
+    }
+    if (!effects) {
+        const Overloads *rows = may_be_out ? NULL : operator_find(table, node->kind);
+        return rows && no_row_changes_anything(rows);
+    }
+    for (int i = 0; i < count; i++)
+        if (effects[i] & EFFECTS_THAT_CHANGE)
+            return false;
+    return true;
 }

@@ -15,15 +15,17 @@ typedef struct EffectSources {
     RowFinder table;
     tenon_reads_fn only_reads; // or NULL
     void *context;             // for that
+    bool is_functional;        // as in writes.h: no custom operator writes or gives a view
 } EffectSources;
-
-// For a Graph that is functional (writes.h), in which no custom operator writes or gives a view.
-EffectSources functional_effect_sources(Arena *arena);
 
 // A set of Effects for each operand.
 const unsigned *effects_of_call(EffectSources *sources, const char *kind,
                                 const KnownOperand *operands, int count);
 const unsigned *effects_of_node(EffectSources *sources, const Graph *graph, const Node *node);
+
+// Whether the table knows the node's operator, and the node surely changes none of its operands.
+// This is for text that may come from a person, and so guesses nothing about other operators.
+bool node_is_known_to_only_read(RowFinder *table, const Graph *graph, const Node *node);
 
 // In "aten::" or "prim::".
 bool is_torch_operator(const char *kind);

@@ -6,9 +6,7 @@
 // may lie between its nodes. A barrier is a node that writes, holds blocks or is unknown.
 #include "passes/rewrite.h"
 
-#include "ops/table/effects.h"
-
-#include <string.h>
+#include "passes/effects.h"
 
 // A pattern with many interchangeable operators has exponentially many ways to fail. The search
 // gives up after this many tries, which takes under a second, plus some for each step at each node.
@@ -53,10 +51,10 @@ typedef struct Matcher {
     int stretch_count;
     int barrier_count;
 
-    int *chosen;     // by step: a site
-    int *targets;    // by variable of the pattern
-    bool *is_output; // likewise
-    IntArray trail;  // the variables of the pattern that are bound, latest last
+    int *chosen;  // by step: a site
+    int *targets; // by variable of the pattern
+
+    IntArray trail; // the variables of the pattern that are bound, latest last
     int64_t tries_left;
 } Matcher;
 
@@ -80,8 +78,8 @@ static bool same_value(const Datum *a, const Datum *b) {
     if (a->kind == TENON_KIND_TENSOR)
         return same_tensor(a->tensor, b->tensor);
     if (a->kind == TENON_KIND_STRING)
-        return a->string->length == b->string->length &&
-               memcmp(a->string->text, b->string->text, a->string->length) == 0;
+        return bytes_equal((Bytes){a->string->text, a->string->length},
+                           (Bytes){b->string->text, b->string->length});
     if (!kind_is_sequence(a->kind))
         return a->scalar.bits == b->scalar.bits;
     if (a->list->count != b->list->count)
@@ -105,8 +103,8 @@ static bool is_same_constant(const Matcher *matcher, int target, int wanted) {
     const Graph *pattern = matcher->rule->pattern;
     const Datum *value = graph_constant(matcher->graph, target);
     return value && same_value(value, graph_constant(pattern, wanted)) &&
-           has_attributes_of(matcher->graph->variables.items[target].producer,
-                             pattern->variables.items[wanted].producer);
+           has_attributes_of(graph_producer(matcher->graph, target),
+                             graph_producer(pattern, wanted));
 }
 
 // Everything that can be compared without knowing the rest of the match.
@@ -124,17 +122,10 @@ static bool resembles(const Matcher *matcher, const Node *target, const Node *wa
 
 // ---- Surveying the graph ----
 
-// An `out=` form has more operands than any row of the operator table takes, so it is unknown.
 static bool is_barrier(Matcher *matcher, const Node *node) {
-    if (node_is(node, "prim::Constant"))
-        return false;
-    const unsigned *effects = node_effects(&matcher->effects, matcher->graph, node);
-    if (node->blocks.count || !effects)
-        return true;
-    for (int i = 0; i < node->inputs.count; i++)
-        if (effects[i] & EFFECTS_THAT_CHANGE)
-            return true;
-    return false;
+    return !node_is(node, "prim::Constant") &&
+           (node->blocks.count ||
+            !node_is_known_to_only_read(&matcher->effects, matcher->graph, node));
 }
 
 static void index_user(Matcher *matcher, UserKey key, int site) {
@@ -199,7 +190,7 @@ static int first_outside_use(const Matcher *matcher) {
             EACH (const int, user, matcher->users[matcher->targets[*output]]) {
                 if (is_chosen(matcher, *user))
                     continue;
-                if (!matcher->is_output[*output])
+                if (!matcher->rule->is_output[*output])
                     return NONE;
                 if (*user != NONE)
                     first = (int)min_int(first, matcher->sites.items[*user].position);
@@ -348,8 +339,8 @@ static bool search(Matcher *matcher, int step) {
            try_site(matcher, step, producer);
 }
 
-Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
-                        const RewriteHooks *hooks) {
+Fate *rule_find_matches(const Graph *graph, const Rule *rule, const RewriteHooks *hooks) {
+    Arena *arena = graph->arena;
     const Graph *pattern = rule->pattern;
     Matcher matcher = {
         .arena = arena,
@@ -361,12 +352,11 @@ Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
         .users = NEW(arena, IntArray, graph->variables.count),
         .chosen = NEW(arena, int, rule->steps.count),
         .targets = NEW(arena, int, pattern->variables.count),
-        .is_output = NEW(arena, bool, pattern->variables.count),
+
     };
     for (int variable = 0; variable < pattern->variables.count; variable++)
         matcher.targets[variable] = NONE;
-    EACH (const int, result, pattern->body.results)
-        matcher.is_output[*result] = true;
+
     survey_block(&matcher, &graph->body);
     matcher.fates = NEW(arena, Fate, matcher.sites.count);
     matcher.tries_left =

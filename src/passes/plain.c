@@ -19,39 +19,25 @@ static Kind number_within(const Type *type) {
                                              : KINDS[type->items[0]->kind];
 }
 
-// `torch.tensor(numbers)` gets the dtype that one such number would have.
-static void give_dtype(Editor e, Node *node, Kind number) {
-    int zero = edit_add_constant(e, (Datum){number, .scalar.bits = 0});
+static void note_type(Editor e, Node *node, void *context) {
+    (void)context;
+    if (!node->inputs.count)
+        return;
+    const Type *type = graph_type(e.graph, node->inputs.items[0]);
+    if (node_is(node, "prim::isinstance") && !strstr(type->text, "Any"))
+        node_add_attribute(e.graph, node, "declared",
+                           arena_print(e.graph->arena, "[%s]", type->text));
+    if (!number_within(type) || node->inputs.count < 2 || node_attribute(node, "keywords") ||
+        !is_listed(" aten::tensor aten::as_tensor ", node->kind) ||
+        !graph_constant_of(e.graph, node->inputs.items[1], TENON_KIND_NONE))
+        return;
+    // `torch.tensor(numbers)` gets the dtype that one such number would have.
+    int zero = edit_add_constant(e, (Datum){number_within(type), .scalar.bits = 0});
     node->inputs.items[1] = ADD_VALUE(e, "prim::dtype", ADD_VALUE(e, "aten::tensor", zero));
 }
 
-static void note_type(Graph *graph, Block *block, Node *node) {
-    const Type *type = graph->variables.items[node->inputs.items[0]].type;
-    if (node_is(node, "prim::isinstance") && !strstr(type->text, "Any"))
-        node_add_attribute(graph, node, "declared", arena_print(graph->arena, "[%s]", type->text));
-    if (!number_within(type) || node->inputs.count < 2 || node_attribute(node, "keywords") ||
-        !is_listed(" aten::tensor aten::as_tensor ", node->kind))
-        return;
-    const Datum *dtype = graph_constant(graph, node->inputs.items[1]);
-    if (dtype && dtype->kind == TENON_KIND_NONE)
-        give_dtype((Editor){graph, block, node}, node, number_within(type));
-}
-
-static void note_types(Graph *graph, Block *block) {
-    Block noted = {0};
-    for (int i = 0; i < block->nodes.count; i++) {
-        Node *node = block->nodes.items[i];
-        EACH (Block, inner, node->blocks)
-            note_types(graph, inner);
-        if (node->inputs.count)
-            note_type(graph, &noted, node);
-        PUSH(graph->arena, noted.nodes, node);
-    }
-    block->nodes = noted.nodes;
-}
-
 void graph_note_types(Graph *graph) {
-    note_types(graph, &graph->body);
+    graph_edit(graph, note_type, NULL);
 }
 
 // ---- Text that is more than a message ----

@@ -16,7 +16,6 @@
 
 #include "graph/names.h"
 #include "passes/edit.h"
-#include "passes/effects.h"
 #include "passes/views.h"
 
 // What functionalisation makes of a write. Each has an in-place form with the same overloads.
@@ -62,18 +61,8 @@ typedef struct Restorer {
     EffectSources sources;
 } Restorer;
 
-// ---- Kinds of node ----
-
-static bool has_one_result(const Node *node) {
-    return node->inputs.count && node->outputs.count == 1;
-}
-
 static bool is_update(const Node *node) {
-    return is_listed(UPDATES, node->kind) || scattered_view(node);
-}
-
-static const unsigned *effects_of(Restorer *s, const Node *node) {
-    return effects_of_node(&s->sources, s->graph, node);
+    return node->outputs.count == 1 && (is_listed(UPDATES, node->kind) || scattered_view(node));
 }
 
 static Alias alias_of(const Restorer *s, const Node *node, int position) {
@@ -101,7 +90,7 @@ static void find_targets(Restorer *s, Arena *scratch) {
             continue;
         if (s->options.respell)
             s->options.respell(s->options.context, node);
-        if (is_update(node) || effects_of(s, node)[0] & EFFECTS_THAT_SHARE)
+        if (is_update(node) || memory_use(&s->sources, s->graph, node).gives_view)
             s->facts[node->inputs.items[0]].leads_to_write_back = true;
         if (scattered_view(node))
             s->facts[node->inputs.items[1]].leads_to_write_back = true;
@@ -110,34 +99,18 @@ static void find_targets(Restorer *s, Arena *scratch) {
 
 // ---- The second walk: versions ----
 
-static void refuse(Restorer *s, int *variable) {
-    IntArray items = items_of(s->graph, variable);
-    EACH (const int, item, items)
-        if (s->facts[*item].alias.target)
-            s->facts[*item].alias.target->is_refused = true;
+static void refuse(Restorer *s, IntArray variables) {
+    EACH (const int, variable, variables)
+        if (s->facts[*variable].alias.target)
+            s->facts[*variable].alias.target->is_refused = true;
 }
 
-// Gives up on every target that the node or its blocks use.
-static void refuse_within(Restorer *s, const Node *node) {
-    EACH (int, input, node->inputs)
-        refuse(s, input);
-    EACH (const Block, block, node->blocks) {
-        EACH (int, result, block->results)
-            refuse(s, result);
-        EACH (Node *, inner, block->nodes)
-            refuse_within(s, *inner);
-    }
-}
-
-// The node reads its operands from `first` on, so each must be the latest version.
-static void read_operands(Restorer *s, const Node *node, int first) {
-    for (int i = first; i < node->inputs.count; i++) {
-        IntArray items = items_of(s->graph, &node->inputs.items[i]);
-        EACH (const int, item, items) {
-            Alias alias = s->facts[*item].alias;
-            if (alias.target && alias.version != alias.target->latest)
-                alias.target->is_refused = true;
-        }
+// Only the latest version will exist, so nothing may read another.
+static void note_reads(Restorer *s, IntArray variables) {
+    EACH (const int, variable, variables) {
+        Alias alias = s->facts[*variable].alias;
+        if (alias.target && alias.version != alias.target->latest)
+            alias.target->is_refused = true;
     }
 }
 
@@ -163,46 +136,39 @@ static Action action_of_scatter(Restorer *s, const Node *scatter) {
     return action_between(s, view_scattered_into(&s->views, base.view, scatter), part.view);
 }
 
-static void follow_update(Restorer *s, const Node *node) {
+static void follow_update(Restorer *s, const Node *node, IntArray read) {
     Alias base = alias_of(s, node, 0);
     Target *target = base.target;
     Fact *result = &s->facts[node->outputs.items[0]];
     result->updates = target;
     result->action = scattered_view(node) ? action_of_scatter(s, node) : ACTION_WRITE;
     if (result->action == ACTION_WRITE)
-        read_operands(s, node, 0);
+        note_reads(s, read);
     if (base.version != target->latest || base.view != target->changed)
         target->since = base.version;
     target->changed = base.view;
     result->alias = (Alias){target, ++target->latest, base.view};
 }
 
-// A list of views is unpacked at once, and each item is then a step from what the list was cut of.
-static void follow_unpacking(Restorer *s, const Node *node) {
-    const Node *cut = s->graph->variables.items[node->inputs.items[0]].producer;
-    Alias alias = alias_of(s, node, 0);
-    int parent = cut && cut->inputs.count ? alias_of(s, cut, 0).view : WHOLE;
-    for (int i = 0; i < node->outputs.count; i++) {
-        alias.view = view_of_item(&s->views, parent, cut ? cut : node, i);
-        s->facts[node->outputs.items[i]].alias = alias;
-    }
+// `as_strided` counts in its operand's storage, and so can tell an updated copy from the target.
+static bool could_tell_copy(const Restorer *s, const Node *node, Alias alias) {
+    bool stands_for_target = s->options.results_may_alias &&
+                             views_share_elements(&s->views, alias.target->changed, WHOLE);
+    return node_is(node, "aten::as_strided") && alias.version && !stands_for_target;
 }
 
-// An operator such as `contiguous` may give a view or a copy, so it both aliases and reads.
 static void follow_view(Restorer *s, const Node *node) {
     Alias alias = alias_of(s, node, 0);
-    if (!is_sure_view(s->graph, node))
-        read_operands(s, node, 0);
-    alias.view = view_after(&s->views, alias.view, node);
-    EACH (const int, output, node->outputs)
-        s->facts[*output].alias = alias;
+    alias.target->is_refused |= could_tell_copy(s, node, alias);
+    for (int i = 0; i < node->outputs.count; i++)
+        s->facts[node->outputs.items[i]].alias =
+            (Alias){alias.target, alias.version, view_after(&s->views, alias.view, node, i)};
 }
 
 static void follow_write_back(Restorer *s, const Node *node) {
     Target *target = alias_of(s, node, 0).target;
     Alias contents = alias_of(s, node, 1);
     Fact *result = &s->facts[node->outputs.items[0]];
-    read_operands(s, node, 1);
     result->updates = target;
     result->action = action_between(s, WHOLE, contents.view);
     if (contents.target != target || result->action == ACTION_WRITE || target->written_back != NONE)
@@ -212,61 +178,30 @@ static void follow_write_back(Restorer *s, const Node *node) {
         target->latest++; // elements may move
 }
 
-// Gives up on a target that the node writes, or of which it makes an alias that is not followed.
-static void refuse_the_untracked(Restorer *s, const Node *node, const unsigned *effects) {
-    for (int i = 0; i < node->inputs.count; i++)
-        if (effects[i] & EFFECTS_THAT_WRITE ||
-            (effects[i] & EFFECTS_THAT_SHARE && !alias_is_followed(s->graph, node, i)))
-            refuse(s, &node->inputs.items[i]);
-}
-
-static bool uses_a_target(const Restorer *s, const Node *node) {
-    EACH (int, input, node->inputs) {
-        IntArray items = items_of(s->graph, input);
-        EACH (const int, item, items)
-            if (s->facts[*item].alias.target)
-                return true;
-    }
-    return false;
-}
-
-// `as_strided` reaches beyond its operand's elements, and so can tell a view from a copy.
 static void follow(Restorer *s, const Node *node) {
-    if (node->blocks.count || node_is(node, "aten::as_strided")) {
-        refuse_within(s, node);
+    MemoryUse use = memory_use(&s->sources, s->graph, node);
+    refuse(s, use.lost);
+    bool starts_from_target = node->inputs.count && alias_of(s, node, 0).target;
+    if (starts_from_target && is_update(node) &&
+        s->facts[node->outputs.items[0]].leads_to_write_back) {
+        follow_update(s, node, use.read);
         return;
     }
-    if (!uses_a_target(s, node) || reads_no_elements(node))
-        return;
-    if (is_write_back(s->graph, node)) {
+    // An operator such as `contiguous` may give a view or a copy, so it both aliases and reads.
+    if (!is_sure_view(s->graph, node))
+        note_reads(s, use.read);
+    if (starts_from_target && is_write_back(s->graph, node))
         follow_write_back(s, node);
-        return;
-    }
-    const unsigned *effects = effects_of(s, node);
-    refuse_the_untracked(s, node, effects);
-    if (builds_sequence(node))
-        return;
-    bool starts_from_target = alias_of(s, node, 0).target;
-    if (starts_from_target && is_update(node) && has_one_result(node) &&
-        s->facts[node->outputs.items[0]].leads_to_write_back)
-        follow_update(s, node);
-    else if (starts_from_target && node_is(node, "prim::ListUnpack"))
-        follow_unpacking(s, node);
-    else if (starts_from_target && effects[0] & EFFECTS_THAT_SHARE)
+    else if (starts_from_target && use.gives_view)
         follow_view(s, node);
-    else
-        read_operands(s, node, node_is(node, HOLDS) ? 1 : 0);
 }
 
-static void follow_results(Restorer *s) {
-    EACH (int, result, s->graph->body.results) {
-        IntArray items = items_of(s->graph, result);
-        EACH (const int, item, items) {
-            Alias alias = s->facts[*item].alias;
-            if (alias.target &&
-                !(s->options.results_may_alias && alias.version == alias.target->written_back))
-                alias.target->is_refused = true;
-        }
+static void follow_results(Restorer *s, IntArray results) {
+    EACH (const int, result, results) {
+        Alias alias = s->facts[*result].alias;
+        if (alias.target &&
+            !(s->options.results_may_alias && alias.version == alias.target->written_back))
+            alias.target->is_refused = true;
     }
 }
 
@@ -288,7 +223,7 @@ static void clone_overlapping(const Restorer *s, Editor e, Node *node, const Tar
         if (overlaps && given.items == input)
             *input = safe.items[0];
         else if (overlaps)
-            *input = edit_add_value(e, "prim::ListConstruct", safe.items, safe.count);
+            *input = edit_add_value(e, "prim::ListConstruct", safe);
     }
 }
 
@@ -296,16 +231,14 @@ static void clone_overlapping(const Restorer *s, Editor e, Node *node, const Tar
 static int add_destination(Editor e, const Node *node) {
     if (!scattered_view(node))
         return node->inputs.items[0];
-    IntArray operands = {0};
-    for (int i = 0; i < node->inputs.count; i++)
-        if (i != 1)
-            PUSH(e.graph->arena, operands, node->inputs.items[i]);
-    int view = edit_add_value(e, scattered_view(node), operands.items, operands.count);
+    IntArray operands = VARIABLES(node->inputs.items[0]);
+    for (int i = 2; i < node->inputs.count; i++)
+        PUSH(e.graph->arena, operands, node->inputs.items[i]);
+    Node *view = edit_add_node(e, scattered_view(node), operands);
     const Datum *keywords = node_attribute(node, "keywords");
-    if (keywords && keywords->kind == TENON_KIND_STRING)
-        node_add_attribute(e.graph, e.graph->variables.items[view].producer, "keywords",
-                           keywords->string->text);
-    return view;
+    if (keywords)
+        PUSH(e.graph->arena, view->attributes, (Attribute){"keywords", .value = *keywords});
+    return node_add_output(e.graph, view);
 }
 
 // Functionalisation undoes `x.t()` with another `t`, and a `view` with another `view`, so the two
@@ -315,7 +248,7 @@ static void copy_unless_same(Editor e, int to, int from) {
     int to_strides = ADD_VALUE(e, "aten::stride", ADD_VALUE(e, "aten::squeeze", to));
     int from_strides = ADD_VALUE(e, "aten::stride", ADD_VALUE(e, "aten::squeeze", from));
     int differ = ADD_VALUE(e, "aten::ne", to_strides, from_strides);
-    Node *branch = edit_add_node(e, "prim::If", &differ, 1);
+    Node *branch = edit_add_node(e, "prim::If", VARIABLES(differ));
     Block copying = {0};
     e.block = &copying;
     ADD_VALUE(e, "aten::copy_", to, ADD_VALUE(e, "aten::clone", from));
@@ -336,40 +269,37 @@ static void write_in_place(const Restorer *s, Editor e, Node *node) {
         ADD_VALUE(e, "aten::copy_", add_destination(e, node), node->inputs.items[1]);
     else if (result->action == ACTION_COMPARE)
         copy_unless_same(e, add_destination(e, node), node->inputs.items[1]);
-    node_become(s->graph, node, "prim::unchecked_cast", node->inputs.items, 1);
+    node_become(s->graph, node, "prim::unchecked_cast", VARIABLES(node->inputs.items[0]));
 }
 
 static bool is_accepted(const Target *target) {
     return target && !target->is_refused;
 }
 
-static void rewrite(const Restorer *s) {
-    Block rewritten = {0};
-    EACH (Node *, each, s->graph->body.nodes) {
-        Node *node = *each;
-        const Fact *result = has_one_result(node) ? &s->facts[node->outputs.items[0]] : &(Fact){0};
-        // An updated copy may have had strides that allow a `view` which the target's do not.
-        if (is_accepted(result->updates))
-            write_in_place(s, (Editor){s->graph, &rewritten, node}, node);
-        else if (is_accepted(result->alias.target) && result->alias.version)
-            node_let_view_copy(s->graph, node);
-        PUSH(s->graph->arena, rewritten.nodes, node);
-    }
-    s->graph->body.nodes = rewritten.nodes;
+static void rewrite(Editor e, Node *node, void *restorer) {
+    const Restorer *s = restorer;
+    const Fact *result = node->outputs.count == 1 ? &s->facts[node->outputs.items[0]] : &(Fact){0};
+    // An updated copy may have had strides that allow a `view` which the target's do not.
+    if (is_accepted(result->updates))
+        write_in_place(s, e, node);
+    else if (is_accepted(result->alias.target) && result->alias.version)
+        node_let_view_copy(s->graph, node);
 }
 
 const bool *graph_restore_writes(Arena *scratch, Graph *graph, RestoreOptions options) {
     int count = graph->variables.count;
-    Restorer s = {graph, options, NEW(scratch, Fact, count), views_create(scratch, graph),
-                  functional_effect_sources(scratch)};
+    Restorer s = {graph,
+                  options,
+                  NEW(scratch, Fact, count),
+                  views_create(scratch, graph),
+                  {.table.arena = scratch, .is_functional = true}};
     find_targets(&s, scratch);
     EACH (Node *, node, graph->body.nodes)
         follow(&s, *node);
-    follow_results(&s);
-    rewrite(&s);
+    follow_results(&s, all_items_of(scratch, graph, graph->body.results));
+    graph_edit(graph, rewrite, &s);
     bool *is_restored = NEW(scratch, bool, count);
     for (int i = 0; i < count; i++)
-        is_restored[i] =
-            !graph->variables.items[i].producer && is_accepted(s.facts[i].alias.target);
+        is_restored[i] = !graph_producer(graph, i) && is_accepted(s.facts[i].alias.target);
     return is_restored;
 }

@@ -3,32 +3,31 @@
 // match defined, which keeps their names and types for the nodes that use them.
 #include "passes/rewrite.h"
 
+#include "passes/edit.h"
+
 typedef struct Rewriter {
     Graph *graph;
     const Fate *next_fate;
     int *substitutes; // by old variable: what its users take instead, which is usually itself
-    int replaced;
 } Rewriter;
 
 // One copy of the replacement, as it is being made.
 typedef struct Copier {
-    Graph *graph;
     const Graph *replacement;
-    int *copies;        // by variable of the replacement: the graph's, or NONE
-    const Node *origin; // the matched node whose place the copies take
+    int *copies; // by variable of the replacement: the graph's, or NONE
 } Copier;
 
 // ---- Copying the replacement ----
 
-static IntArray copy_uses(const Copier *copier, IntArray uses) {
+static IntArray copy_uses(const Copier *copier, Graph *graph, IntArray uses) {
     IntArray copy = {0};
     EACH (const int, use, uses)
-        PUSH(copier->graph->arena, copy, copier->copies[*use]);
+        PUSH(graph->arena, copy, copier->copies[*use]);
     return copy;
 }
 
-static IntArray copy_definitions(const Copier *copier, IntArray variables, Node *producer) {
-    Graph *graph = copier->graph;
+static IntArray copy_definitions(const Copier *copier, Graph *graph, IntArray variables,
+                                 Node *producer) {
     EACH (const int, id, variables) {
         const Variable *model = &copier->replacement->variables.items[*id];
         if (copier->copies[*id] == NONE)
@@ -39,38 +38,26 @@ static IntArray copy_definitions(const Copier *copier, IntArray variables, Node 
         if (graph_constant(copier->replacement, *id))
             copy->type = model->type;
     }
-    return copy_uses(copier, variables);
+    return copy_uses(copier, graph, variables);
 }
 
-static void copy_nodes(const Copier *copier, const Block *from, Block *to);
-
-static Node *copy_node(const Copier *copier, const Node *model) {
-    Arena *arena = copier->graph->arena;
-    Node *node = NEW(arena, Node, 1);
-    *node = (Node){.kind = model->kind,
-                   .inputs = copy_uses(copier, model->inputs),
-                   .line = copier->origin->line,
-                   .column = copier->origin->column,
-                   .place = copier->origin->place};
-    EACH (const Attribute, attribute, model->attributes)
-        PUSH(arena, node->attributes, *attribute);
-    EACH (const Block, inner, model->blocks) {
-        Block block = {.parameters = copy_definitions(copier, inner->parameters, NULL)};
-        copy_nodes(copier, inner, &block);
-        block.results = copy_uses(copier, inner->results);
-        PUSH(arena, node->blocks, block);
+static void copy_nodes(const Copier *copier, Editor e, const Block *from) {
+    EACH (Node *, model, from->nodes) {
+        Node *node = edit_add_node(e, (*model)->kind, copy_uses(copier, e.graph, (*model)->inputs));
+        EACH (const Attribute, attribute, (*model)->attributes)
+            PUSH(e.graph->arena, node->attributes, *attribute);
+        EACH (const Block, inner, (*model)->blocks) {
+            Block block = {.parameters =
+                               copy_definitions(copier, e.graph, inner->parameters, NULL)};
+            copy_nodes(copier, (Editor){e.graph, &block, e.like}, inner);
+            block.results = copy_uses(copier, e.graph, inner->results);
+            PUSH(e.graph->arena, node->blocks, block);
+        }
+        node->outputs = copy_definitions(copier, e.graph, (*model)->outputs, node);
     }
-    node->outputs = copy_definitions(copier, model->outputs, node);
-    return node;
 }
 
-static void copy_nodes(const Copier *copier, const Block *from, Block *to) {
-    EACH (Node *, model, from->nodes)
-        PUSH(copier->graph->arena, to->nodes, copy_node(copier, *model));
-}
-
-static void insert_replacement(Rewriter *rewriter, const Match *match, const Node *origin,
-                               Block *block) {
+static void insert_replacement(Rewriter *rewriter, const Match *match, Editor e) {
     const Block *pattern = &match->rule->pattern->body;
     const Graph *replacement = match->rule->replacement;
     const Block *body = &replacement->body;
@@ -89,8 +76,7 @@ static void insert_replacement(Rewriter *rewriter, const Match *match, const Nod
             *copy = target;
         rewriter->substitutes[target] = *copy;
     }
-    copy_nodes(&(Copier){rewriter->graph, replacement, copies, origin}, body, block);
-    rewriter->replaced++;
+    copy_nodes(&(Copier){replacement, copies}, e, body);
 }
 
 // ---- Rebuilding the graph ----
@@ -105,7 +91,7 @@ static void rebuild_block(Rewriter *rewriter, Block *block) {
     EACH (Node *, node, block->nodes) {
         const Fate *fate = rewriter->next_fate++;
         if (fate->match)
-            insert_replacement(rewriter, fate->match, *node, &rebuilt);
+            insert_replacement(rewriter, fate->match, (Editor){rewriter->graph, &rebuilt, *node});
         if (fate->is_removed)
             continue;
         substitute(rewriter, (*node)->inputs);
@@ -115,23 +101,6 @@ static void rebuild_block(Rewriter *rewriter, Block *block) {
     }
     substitute(rewriter, rebuilt.results);
     *block = rebuilt;
-}
-
-static void mark_used(const Block *block, bool *is_used) {
-    EACH (Node *, node, block->nodes) {
-        EACH (const int, input, (*node)->inputs)
-            is_used[*input] = true;
-        EACH (const Block, inner, (*node)->blocks)
-            mark_used(inner, is_used);
-    }
-    EACH (const int, result, block->results)
-        is_used[*result] = true;
-}
-
-static bool *find_used(const Graph *graph) {
-    bool *is_used = NEW(graph->arena, bool, graph->variables.count);
-    mark_used(&graph->body, is_used);
-    return is_used;
 }
 
 static void remove_constants(Block *block, const bool *is_kept) {
@@ -145,21 +114,20 @@ static void remove_constants(Block *block, const bool *is_kept) {
     block->nodes.count = count;
 }
 
-int graph_rewrite(Graph *graph, const Rule *rule, const RewriteHooks *hooks) {
+void graph_rewrite(Graph *graph, const Rule *rule, const RewriteHooks *hooks) {
     int old_count = graph->variables.count;
     Rewriter rewriter = {.graph = graph,
-                         .next_fate = rule_find_matches(graph->arena, graph, rule, hooks),
+                         .next_fate = rule_find_matches(graph, rule, hooks),
                          .substitutes = NEW(graph->arena, int, old_count)};
     for (int variable = 0; variable < old_count; variable++)
         rewriter.substitutes[variable] = variable;
-    const bool *was_used = find_used(graph);
+    const bool *was_used = graph_find_used(graph);
     rebuild_block(&rewriter, &graph->body);
 
     // The constants that only matched nodes used are removed. One that never had a use stays.
-    bool *is_kept = find_used(graph);
+    bool *is_kept = graph_find_used(graph);
     for (int variable = 0; variable < old_count; variable++)
         is_kept[variable] |= !was_used[variable];
     remove_constants(&graph->body, is_kept);
     graph_verify(graph);
-    return rewriter.replaced;
 }

@@ -18,6 +18,7 @@ typedef struct Rule {
     const Graph *replacement;
     ARRAY(RuleStep) steps; // the first is the pattern's last operator; constants have none
     IntArray values;       // the variables of the pattern that a match binds, in order
+    const bool *is_output; // by variable of the pattern
 } Rule;
 
 // Fails with TENON_ERROR_INVALID if the two do not make a rule. It lives in the pattern's arena.
@@ -34,9 +35,9 @@ typedef struct RewriteHooks {
     void *context;          // for the filter
 } RewriteHooks;
 
-// Replaces, in one pass, matches that do not overlap, and returns how many. The graph then shares
+// Replaces, in one pass, matches that do not overlap. The graph then shares
 // types and attributes with the replacement, which must live as long.
-int graph_rewrite(Graph *graph, const Rule *rule, const RewriteHooks *hooks);
+void graph_rewrite(Graph *graph, const Rule *rule, const RewriteHooks *hooks);
 
 // ---- Between the rewriter's own files ----
 
@@ -47,5 +48,4 @@ typedef struct Fate {
 } Fate;
 
 // The fate of each node, in the order of the text: a node comes before those in its blocks.
-Fate *rule_find_matches(Arena *arena, const Graph *graph, const Rule *rule,
-                        const RewriteHooks *hooks);
+Fate *rule_find_matches(const Graph *graph, const Rule *rule, const RewriteHooks *hooks);

@@ -2,6 +2,8 @@
 // each can be found from those before it.
 #include "passes/rewrite.h"
 
+#include <string.h>
+
 // The search recurses once for each operator, and planning it is quadratic.
 enum { MAX_PATTERN_OPERATORS = 1000 };
 
@@ -20,11 +22,12 @@ static void check_counts(const Rule *rule, const char *noun, int in_pattern, int
              rule->replacement->name, in_pattern, noun, in_pattern == 1 ? "" : "s", in_replacement);
 }
 
-static void check_pattern_results(const Graph *pattern) {
+// Returns whether each variable is one.
+static const bool *check_pattern_results(const Graph *pattern) {
     bool *is_returned = NEW(pattern->arena, bool, pattern->variables.count);
     EACH (const int, result, pattern->body.results) {
         const char *name = name_of(pattern, *result);
-        if (!pattern->variables.items[*result].producer || graph_constant(pattern, *result))
+        if (!graph_producer(pattern, *result) || graph_constant(pattern, *result))
             fail(TENON_ERROR_INVALID,
                  "%s: the output %%%s must come from an operator of the pattern", pattern->name,
                  name);
@@ -32,6 +35,7 @@ static void check_pattern_results(const Graph *pattern) {
             fail(TENON_ERROR_INVALID, "%s: the output %%%s is returned twice", pattern->name, name);
         is_returned[*result] = true;
     }
+    return is_returned;
 }
 
 // ---- Planning the search ----
@@ -42,39 +46,28 @@ typedef struct Planner {
     bool *is_bound; // by variable of the pattern
 } Planner;
 
+// Moves a waiting operator to the end of the steps.
 static void add_step(Planner *planner, int index, int link, int input) {
-    const Node *node = planner->waiting.items[index].node;
-    RuleStep step = {node, planner->waiting.items[index].order, link, input};
-    planner->waiting.count--;
-    for (int i = index; i < planner->waiting.count; i++)
-        planner->waiting.items[i] = planner->waiting.items[i + 1];
+    RuleStep *waiting = &planner->waiting.items[index];
+    RuleStep step = {waiting->node, waiting->order, link, input};
+    memmove(waiting, waiting + 1, (size_t)(--planner->waiting.count - index) * sizeof step);
     PUSH(planner->rule->pattern->arena, planner->rule->steps, step);
-    EACH (const int, variable, node->inputs)
+    EACH (const int, variable, step.node->inputs)
         planner->is_bound[*variable] = true;
-    EACH (const int, variable, node->outputs)
+    EACH (const int, variable, step.node->outputs)
         planner->is_bound[*variable] = true;
 }
 
-// Adds a waiting operator that makes a bound variable.
-static bool add_producer(Planner *planner) {
-    for (int i = planner->waiting.count - 1; i >= 0; i--)
-        EACH (const int, output, planner->waiting.items[i].node->outputs)
-            if (planner->is_bound[*output]) {
-                add_step(planner, i, *output, NONE);
-                return true;
-            }
-    return false;
-}
-
-// Adds a waiting operator that uses a bound variable. A constant does not count, because each of
-// its uses may match a different constant of the same value.
-static bool add_user(Planner *planner) {
+// Adds the last waiting operator that makes a bound variable, or that uses one. A constant does not
+// count, because each of its uses may match a different constant of the same value.
+static bool add_linked(Planner *planner, bool as_user) {
     for (int i = planner->waiting.count - 1; i >= 0; i--) {
-        IntArray inputs = planner->waiting.items[i].node->inputs;
-        for (int input = 0; input < inputs.count; input++) {
-            int link = inputs.items[input];
+        const Node *node = planner->waiting.items[i].node;
+        IntArray links = as_user ? node->inputs : node->outputs;
+        for (int position = 0; position < links.count; position++) {
+            int link = links.items[position];
             if (planner->is_bound[link] && !graph_constant(planner->rule->pattern, link)) {
-                add_step(planner, i, link, input);
+                add_step(planner, i, link, as_user ? position : NONE);
                 return true;
             }
         }
@@ -102,7 +95,7 @@ static const bool *plan_steps(Rule *rule) {
     add_step(&planner, planner.waiting.count - 1, NONE, NONE);
     // Producers go first: a variable has only one, while its users have to be searched.
     while (planner.waiting.count > 0)
-        if (!add_producer(&planner) && !add_user(&planner))
+        if (!add_linked(&planner, false) && !add_linked(&planner, true))
             reject_node(pattern, planner.waiting.items[0].node,
                         "a pattern must be connected, but no variable links this to its last "
                         "operator");
@@ -111,23 +104,16 @@ static const bool *plan_steps(Rule *rule) {
 
 // ---- The replacement ----
 
-static void mark_uses(const Graph *replacement, const Block *block, bool *is_used) {
-    EACH (Node *, node, block->nodes) {
-        if ((*node)->is_subgraph)
-            reject_node(replacement, *node, "a replacement cannot hold a subgraph");
-        EACH (const int, input, (*node)->inputs)
-            is_used[*input] = true;
-        EACH (const Block, inner, (*node)->blocks)
-            mark_uses(replacement, inner, is_used);
-    }
-    EACH (const int, result, block->results)
-        is_used[*result] = true;
+static bool is_subgraph(const Node *node) {
+    return node->is_subgraph;
 }
 
-static void check_replacement_inputs(const Rule *rule, const bool *is_bound) {
+static void check_replacement(const Rule *rule, const bool *is_bound) {
     const Graph *replacement = rule->replacement;
-    bool *is_used = NEW(rule->pattern->arena, bool, replacement->variables.count);
-    mark_uses(replacement, &replacement->body, is_used);
+    const Node *subgraph = block_find_node(&replacement->body, is_subgraph);
+    if (subgraph)
+        reject_node(replacement, subgraph, "a replacement cannot hold a subgraph");
+    const bool *is_used = graph_find_used(replacement);
     for (int i = 0; i < replacement->body.parameters.count; i++) {
         int theirs = rule->pattern->body.parameters.items[i];
         int ours = replacement->body.parameters.items[i];
@@ -142,10 +128,10 @@ const Rule *rule_create(const Graph *pattern, const Graph *replacement) {
     Rule *rule = NEW(pattern->arena, Rule, 1);
     *rule = (Rule){.pattern = pattern, .replacement = replacement};
     const bool *is_bound = plan_steps(rule);
-    check_pattern_results(pattern);
+    rule->is_output = check_pattern_results(pattern);
     check_counts(rule, "input", pattern->body.parameters.count, replacement->body.parameters.count);
     check_counts(rule, "output", pattern->body.results.count, replacement->body.results.count);
-    check_replacement_inputs(rule, is_bound);
+    check_replacement(rule, is_bound);
     for (int variable = 0; variable < pattern->variables.count; variable++)
         if (is_bound[variable])
             PUSH(pattern->arena, rule->values, variable);

@@ -1,5 +1,5 @@
-// Numbers views by spelling each step as text, such as "3 select 0 %12" for `select(v, 0, %12)` of
-// the view 3, and looking that text up in a table.
+// Numbers views by spelling each step as text, such as "3 select 0 0+1*%12" for `select(v, 0, %12)`
+// of the view 3, and looking that text up in a table.
 #include "passes/views.h"
 
 #include "graph/names.h"
@@ -20,7 +20,7 @@ static bool rearranges(const Graph *graph, const Node *node) {
 
 bool is_sure_view(const Graph *graph, const Node *node) {
     return rearranges(graph, node) || is_listed(NARROWING, node->kind) ||
-           is_listed(CUTTING, node->kind);
+           is_listed(CUTTING, node->kind) || node_is(node, "prim::ListUnpack");
 }
 
 const char *scattered_view(const Node *node) {
@@ -40,13 +40,13 @@ static int new_view(Views *v) {
 }
 
 Views views_create(Arena *arena, const Graph *graph) {
-    Views views = {arena, .graph = graph};
+    Views views = {arena, graph, .factors = NEW(arena, uint64_t, graph->variables.count)};
     new_view(&views);
     return views;
 }
 
 static int number_of(Views *v, const char *step) {
-    int *number = table_place(v->arena, &v->numbers, step, strlen(step));
+    int *number = name_place(v->arena, &v->numbers, step);
     if (*number == NONE)
         *number = new_view(v);
     return *number;
@@ -73,20 +73,64 @@ static int sliced(Views *v, int parent, const char *dim, const char *start, cons
 
 // ---- Operands, as text ----
 
-static const Datum *int_constant(const Views *v, int variable) {
-    const Datum *constant = graph_constant(v->graph, variable);
-    return constant && constant->kind == TENON_KIND_INT ? constant : NULL;
+// A Graph may compute one int in several ways: the third piece of `split(x, n)` starts at `n + n`,
+// and the scatter that puts it back says `2 * n`. So an int is spelled as a constant plus multiples
+// of variables, in the order of their numbers. The arithmetic wraps, which keeps equal ints equal.
+typedef struct Sum {
+    uint64_t constant;
+    IntArray variables; // whose multiples are in Views.factors
+} Sum;
+
+// These keep the work on any Graph linear. A sum with this many terms takes no more of them apart,
+// and a later piece than this of a `split` by a list equals no other view.
+enum { MOST_TERMS = 256, MOST_PIECES = 1024 };
+
+static void add_term(Views *v, Sum *sum, int variable, uint64_t factor) {
+    const Datum *constant = graph_constant_of(v->graph, variable, TENON_KIND_INT);
+    if (constant) {
+        sum->constant += factor * constant->scalar.bits;
+        return;
+    }
+    PUSH(v->arena, sum->variables, variable);
+    const Node *node = graph_producer(v->graph, variable);
+    if (node && node->inputs.count == 2 && sum->variables.count < MOST_TERMS) {
+        const int *operands = node->inputs.items;
+        if (is_listed(" python::add python::sub ", node->kind)) {
+            add_term(v, sum, operands[0], factor);
+            add_term(v, sum, operands[1], node_is(node, "python::add") ? factor : -factor);
+            return;
+        }
+        for (int i = 0; i < 2; i++) {
+            const Datum *scale = graph_constant_of(v->graph, operands[i], TENON_KIND_INT);
+            if (scale && node_is(node, "python::mul")) {
+                add_term(v, sum, operands[1 - i], factor * scale->scalar.bits);
+                return;
+            }
+        }
+    }
+    v->factors[variable] += factor;
 }
 
-static const char *spell_variable(const Views *v, int variable) {
-    const Datum *constant = int_constant(v, variable);
-    return constant ? arena_print(v->arena, "%" PRId64, constant->scalar.i64)
-                    : arena_print(v->arena, "%%%d", variable);
+static const char *spell_sum(Views *v, Sum sum) {
+    Text text = {.arena = v->arena};
+    text_print(&text, "%" PRId64, (int64_t)sum.constant);
+    sort_distinct(&sum.variables);
+    EACH (const int, variable, sum.variables) {
+        if (v->factors[*variable])
+            text_print(&text, "+%" PRIu64 "*%%%d", v->factors[*variable], *variable);
+        v->factors[*variable] = 0;
+    }
+    return text_string(&text);
+}
+
+static const char *spell_variable(Views *v, int variable) {
+    Sum sum = {0};
+    add_term(v, &sum, variable, 1);
+    return spell_sum(v, sum);
 }
 
 // `otherwise` is for an operand that the node leaves out.
-static const char *spell_operand(const Views *v, const Node *node, int position,
-                                 const char *otherwise) {
+static const char *spell_operand(Views *v, const Node *node, int position, const char *otherwise) {
     if (position >= node->inputs.count)
         return otherwise;
     return spell_variable(v, node->inputs.items[position]);
@@ -107,7 +151,6 @@ static int narrowed(Views *v, int parent, const char *kind, const Node *node, in
 }
 
 static int rearranged(Views *v, int parent, const Node *node) {
-    const Datum *keywords = node_attribute(node, "keywords");
     Text step = {.arena = v->arena};
     text_print(&step, "%d %s", parent, node->kind);
     for (int i = 1; i < node->inputs.count; i++) {
@@ -115,12 +158,46 @@ static int rearranged(Views *v, int parent, const Node *node) {
         EACH (const int, item, items)
             text_print(&step, " %s", spell_variable(v, *item));
     }
-    int view = keywords ? new_view(v) : number_of(v, text_string(&step));
+    int view = node_attribute(node, "keywords") ? new_view(v) : number_of(v, text_string(&step));
     v->elements.items[view] = v->elements.items[parent];
     return view;
 }
 
-int view_after(Views *views, int parent, const Node *node) {
+// A piece of `split(x, lengths, dim)` starts at the sum of the lengths before it. One length serves
+// for all the pieces.
+static int piece(Views *v, int parent, const Node *cut, int index) {
+    if (node_is(cut, "aten::unbind"))
+        return selected(v, parent, spell_operand(v, cut, 1, "0"),
+                        arena_print(v->arena, "%d", index));
+    int *operand = &cut->inputs.items[1];
+    IntArray lengths = items_of(v->graph, operand);
+    Sum start = {0};
+    if (graph_type(v->graph, *operand)->kind == TYPE_INT && lengths.items == operand)
+        add_term(v, &start, *operand, (uint64_t)index);
+    else if (lengths.items != operand && index < lengths.count && index <= MOST_PIECES)
+        for (int i = 0; i < index; i++)
+            add_term(v, &start, lengths.items[i], 1);
+    else
+        return new_view(v);
+    const char *spelled = spell_sum(v, start);
+    const char *length = spell_variable(v, lengths.items[index < lengths.count ? index : 0]);
+    return sliced(v, parent, spell_operand(v, cut, 2, "0"), spelled,
+                  arena_print(v->arena, "start+%s", length), "1");
+}
+
+// Whether it is a `split` or an `unbind` whose operands are where `piece` looks for them.
+static bool is_plain_cut(const Node *node) {
+    return node && is_listed(CUTTING, node->kind) && !node_attribute(node, "keywords") &&
+           (node->inputs.count > 1 || node_is(node, "aten::unbind"));
+}
+
+int view_after(Views *views, int parent, const Node *node, int output) {
+    const Node *before = graph_producer(views->graph, node->inputs.items[0]);
+    if (is_plain_cut(before))
+        return node_is(node, "prim::ListUnpack") ? piece(views, parent, before, output)
+                                                 : new_view(views);
+    if (is_plain_cut(node))
+        return parent;
     if (is_listed(NARROWING, node->kind))
         return narrowed(views, parent, node->kind, node, 1);
     return rearranges(views->graph, node) ? rearranged(views, parent, node) : new_view(views);
@@ -128,40 +205,4 @@ int view_after(Views *views, int parent, const Node *node) {
 
 int view_scattered_into(Views *views, int parent, const Node *scatter) {
     return narrowed(views, parent, scattered_view(scatter), scatter, 2);
-}
-
-// Where a piece of `split(x, lengths, dim)` starts: the sum of the lengths before it. One length
-// serves for all the pieces. NULL if that is a sum of variables.
-static const char *spell_start(const Views *v, const Node *split, int index) {
-    enum { MOST_PIECES = 1024 }; // keeps the work on a hostile Graph linear
-    int *operand = &split->inputs.items[1];
-    IntArray lengths = items_of(v->graph, operand);
-    bool is_one_length = v->graph->variables.items[*operand].type->kind == TYPE_INT;
-    bool is_list = lengths.items != operand && index < lengths.count;
-    if ((!is_one_length && !is_list) || index > MOST_PIECES)
-        return NULL;
-    if (index == 1)
-        return spell_variable(v, lengths.items[0]);
-    int64_t start = 0;
-    for (int i = 0; i < index; i++) {
-        const Datum *length = int_constant(v, lengths.items[is_one_length ? 0 : i]);
-        if (!length || __builtin_add_overflow(start, length->scalar.i64, &start))
-            return NULL;
-    }
-    return arena_print(v->arena, "%" PRId64, start);
-}
-
-int view_of_item(Views *views, int parent, const Node *node, int index) {
-    if (!is_listed(CUTTING, node->kind) || node_attribute(node, "keywords"))
-        return new_view(views);
-    if (node_is(node, "aten::unbind"))
-        return selected(views, parent, spell_operand(views, node, 1, "0"),
-                        arena_print(views->arena, "%d", index));
-    const char *start = node->inputs.count > 1 ? spell_start(views, node, index) : NULL;
-    if (!start)
-        return new_view(views);
-    IntArray lengths = items_of(views->graph, &node->inputs.items[1]);
-    int length = lengths.items[index < lengths.count ? index : 0];
-    const char *end = arena_print(views->arena, "+%s", spell_variable(views, length));
-    return sliced(views, parent, spell_operand(views, node, 2, "0"), start, end, "1");
 }

@@ -4,6 +4,9 @@
 // Graph computes it. Some steps, such as `t`, only rearrange elements; others, such as `select`,
 // narrow to some of them. Views that differ only in their last rearrangements show the same
 // elements. A step that is not understood gives a view that equals no other.
+//
+// The list that `split` or `unbind` gives has the number of the view that it was cut from, and each
+// item is a step from there.
 #pragma once
 
 #include "graph/graph.h"
@@ -16,6 +19,7 @@ typedef struct Views {
     const Graph *graph;
     Table numbers;     // by the text of a step
     IntArray elements; // for each view, a number that is equal where the elements are the same
+    uint64_t *factors; // by variable, for the sum that is being spelled; otherwise all 0
 } Views;
 
 Views views_create(Arena *arena, const Graph *graph);
@@ -27,10 +31,8 @@ bool is_sure_view(const Graph *graph, const Node *node);
 // which the part goes. NULL for other nodes.
 const char *scattered_view(const Node *node);
 
-// The result of `node`, whose first operand is the view `parent`.
-int view_after(Views *views, int parent, const Node *node);
-// The same for one item of the list that `unbind` or `split` gives.
-int view_of_item(Views *views, int parent, const Node *node, int index);
+// One output of `node`, whose first operand is the view `parent`.
+int view_after(Views *views, int parent, const Node *node, int output);
 // The view into which a scatter puts its part, if its base is `parent`.
 int view_scattered_into(Views *views, int parent, const Node *scatter);
 

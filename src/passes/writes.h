@@ -14,15 +14,12 @@
 // to only read its operands, and to give new tensors.
 #pragma once
 
-#include "graph/graph.h"
-
-// `tenon::holds(input, contents)` records that the user's code gave the input these contents here,
-// though it may have written others later. It is no operator, and graph_order_writes removes it.
-#define HOLDS "tenon::holds"
+#include "passes/effects.h"
 
 typedef struct RestoreOptions {
-    // A result that shows an input's last contents may become a view of that input. AOTAutograd
-    // allows this in inference. Otherwise such a result must stay a copy.
+    // An updated copy of a whole input stands for that input, as in AOTAutograd's graphs for
+    // inference. So a result that shows the last contents may become a view of the input, and
+    // `as_strided` of the copy may count in the input's storage. Otherwise both need the copy.
     bool results_may_alias;
     // If not NULL, this is called on each node that leads to a write-back, from the last to the
     // first. It may respell the node as a scatter.
@@ -39,12 +36,21 @@ void graph_order_writes(Arena *scratch, Graph *graph, const bool *is_restored);
 // ---- What both passes ask of a node (writes.c) ----
 
 bool is_write_back(const Graph *graph, const Node *node);
-// Whether the node asks only for a tensor's sizes, strides or offset.
-bool reads_no_elements(const Node *node);
+// `tenon::holds(input, contents)` records that the user's code gave the input these contents here,
+// though it may have written others later. It is no operator, and graph_order_writes removes it.
+bool is_holds(const Graph *graph, const Node *node);
+
 // The items of a list or tuple that the Graph builds, or else just the variable. A node that is
 // given such a list reads the items then, not when the list was built.
 IntArray items_of(const Graph *graph, int *variable);
-bool builds_sequence(const Node *node);
-// If the node's results may share this operand's memory, whether the passes keep track of that.
-// They do for a view of the first operand, and for the items of one level of lists.
-bool alias_is_followed(const Graph *graph, const Node *node, int position);
+IntArray all_items_of(Arena *arena, const Graph *graph, IntArray variables);
+
+// The passes keep track of views of a node's first operand, and of the items of one level of lists.
+// Neither array has the input that a write-back or a `holds` is about.
+typedef struct MemoryUse {
+    IntArray read;
+    IntArray lost;   // these may be written, or get some other alias
+    bool gives_view; // the results may share the first operand's memory
+} MemoryUse;
+
+MemoryUse memory_use(EffectSources *sources, const Graph *graph, const Node *node);

@@ -3,6 +3,8 @@
 // those, and the guards of a plan then stand for them, so a warm call pays nothing.
 #include "format/pt2/pt2.h"
 
+#include "graph/names.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,7 +15,7 @@ typedef struct Quantity {
     const Input *input;
     const char *what; // "dimension 1"
     int variable;
-    Expression expression;
+    const char *expression;
     Linear form;
 } Quantity;
 
@@ -41,17 +43,14 @@ const char *pt2_input_place(const Reader *r, const Input *input) {
                        arena_print(r->arena, "%s: input %s", r->module->name, input->label));
 }
 
-void pt2_require(Reader *r, int condition, const char *message, const int *values, int count) {
+void pt2_require(Reader *r, int condition, const char *message, IntArray values) {
     Block *outer = r->m->block;
     Block failure = {0};
-    IntArray operands = {0};
-    PUSH(r->arena, operands, method_string(r->m, message));
-    for (int i = 0; i < count; i++)
-        PUSH(r->arena, operands, values[i]);
+    IntArray operands = VARIABLES(method_string(r->m, message));
+    append_variables(r->arena, &operands, values);
     r->m->block = &failure;
-    int text = count ? method_apply(r->m, "aten::format", operands.items, operands.count)
-                     : operands.items[0];
-    method_node(r->m, "prim::RaiseException", &text, 1, 0);
+    int text = values.count ? method_apply(r->m, "aten::format", operands) : operands.items[0];
+    method_node(r->m, "prim::RaiseException", VARIABLES(text), 0);
     r->m->block = outer;
     pt2_branch(r, condition, (Block){0}, failure);
 }
@@ -59,7 +58,7 @@ void pt2_require(Reader *r, int condition, const char *message, const int *value
 // The message has a {} for `given`, and then one for `allowed`.
 static void require_that(Reader *r, int given, const char *comparison, int allowed,
                          const char *message) {
-    pt2_require(r, APPLY(r, comparison, given, allowed), message, (int[]){given, allowed}, 2);
+    pt2_require(r, APPLY(r, comparison, given, allowed), message, VARIABLES(given, allowed));
 }
 
 // ---- What cannot vary ----
@@ -72,7 +71,7 @@ static void check_baked(Reader *r, const Input *input) {
         pt2_require(r, APPLY(r, "aten::__is__", given, allowed),
                     "it is not None, but the export has None baked in; leave it out, or export the "
                     "model again with an example of it",
-                    NULL, 0);
+                    (IntArray){0});
         return;
     }
     bool is_nan = baked->kind == TENON_KIND_FLOAT && baked->scalar.f64 != baked->scalar.f64;
@@ -82,7 +81,7 @@ static void check_baked(Reader *r, const Input *input) {
                     ? "it is {}, but the export has {} baked in; " WIDEN
                     : "it is {}, but the export has {} baked in; export the model again with this "
                       "value",
-                (int[]){given, allowed}, 2);
+                VARIABLES(given, allowed));
 }
 
 static void check_dtype(Checker *c, const Input *input) {
@@ -96,7 +95,7 @@ static void check_dtype(Checker *c, const Input *input) {
                             "its dtype is {}, but the export allows only %s; convert it, or export "
                             "the model again with this dtype",
                             dtype_name(dtype)),
-                &name, 1);
+                VARIABLES(name));
 }
 
 // A SymInt is a number or an expression. A number is checked now. An expression may use symbols
@@ -111,7 +110,7 @@ static void check_symint(Checker *c, const Input *input, const char *what, int v
             arena_print(r->arena, "%s is {}, but the export allows only {}; " WIDEN, what));
         return;
     }
-    Expression expression = pt2_parse_expression(r, pt2_string(r, choice.value, "expr_str"));
+    const char *expression = pt2_string(r, choice.value, "expr_str");
     PUSH(r->arena, c->quantities,
          (Quantity){input, what, variable, expression, pt2_linear_form(r, expression)});
 }
@@ -164,7 +163,7 @@ static void check_range(Reader *r, const Quantity *q) {
 
 static int source_of(const Checker *c, const Quantity *q) {
     const char *symbol = q->form.symbol;
-    return symbol ? table_find(&c->sources, symbol, strlen(symbol)) : NONE;
+    return symbol ? name_find(&c->sources, symbol) : NONE;
 }
 
 // The first quantity with a symbol gives its value: (quantity - offset) / scale.
@@ -182,12 +181,11 @@ static void solve(Checker *c, const Quantity *q) {
                     arena_print(r->arena,
                                 "%s is {}, but the export allows only %s for a whole %s; " WIDEN,
                                 q->what, spell(r, form), form.symbol),
-                    &q->variable, 1);
+                    VARIABLES(q->variable));
         value = APPLY(r, "aten::floordiv", value, scale);
     }
-    size_t length = strlen(form.symbol);
-    *table_place(r->arena, &c->symbols, form.symbol, length) = value;
-    *table_place(r->arena, &c->sources, form.symbol, length) = (int)(q - c->quantities.items);
+    *name_place(r->arena, &c->symbols, form.symbol) = value;
+    *name_place(r->arena, &c->sources, form.symbol) = (int)(q - c->quantities.items);
 }
 
 static _Noreturn void refuse_unchecked(const Reader *r, const char *what) {
@@ -199,7 +197,7 @@ static _Noreturn void refuse_unchecked(const Reader *r, const char *what) {
 
 static void check_relation(Checker *c, const Quantity *q) {
     Reader *r = c->r;
-    int allowed = pt2_evaluate(r, q->expression, &c->symbols);
+    int allowed = pt2_evaluate(r, q->expression, &c->symbols, &(IntArray){0});
     if (allowed == NONE)
         refuse_unchecked(r, arena_print(r->arena, "%s of %s", q->what, q->input->label));
     const char *cause = "the other inputs";
@@ -211,7 +209,7 @@ static void check_relation(Checker *c, const Quantity *q) {
                 arena_print(r->arena,
                             "%s is {}, but the export ties it to {}, so it must be {}; " WIDEN,
                             q->what),
-                (int[]){q->variable, method_string(r->m, cause), allowed}, 3);
+                VARIABLES(q->variable, method_string(r->m, cause), allowed));
 }
 
 // A symbol is taken from a quantity that is just that symbol, where there is one.
@@ -233,39 +231,32 @@ static void check_quantities(Checker *c) {
 
 // ---- Whatever else the model's Python assumed ----
 
-// Adds the sizes of each tensor that the guard reads, and the value of each number.
-static void describe_operands(Reader *r, Expression guard, Text *message, IntArray *values) {
-    enum { MOST_SHOWN = 4 };
-    Table shown = {0};
-    for (int i = 0; i < guard.count; i++) {
-        if (shown.count == MOST_SHOWN)
-            return;
-        const Term *term = &guard.items[i];
-        if (term->kind != TERM_INPUT || table_find(&shown, &term->input, sizeof(int)) != NONE)
-            continue;
-        const Input *input = &r->inputs.items[term->input];
-        text_print(message, "%s {} %s {}", shown.count ? "," : ", and",
-                   input->meta ? "has sizes" : "is");
-        *table_place(r->arena, &shown, &term->input, sizeof(int)) = i;
-        PUSH(r->arena, *values, method_string(r->m, input->label));
-        PUSH(r->arena, *values,
-             input->meta ? APPLY(r, "aten::size", input->variable) : input->variable);
-    }
-}
-
+// The message shows the sizes of the first few tensors that the guard reads, or the numbers'
+// values.
 static void check_guard(Checker *c, const char *code) {
+    enum { MOST_SHOWN = 4 };
     Reader *r = c->r;
-    Expression guard = pt2_parse_expression(r, code);
-    int holds = pt2_evaluate(r, guard, &c->symbols);
+    IntArray read = {0};
+    int holds = pt2_evaluate(r, code, &c->symbols, &read);
     if (holds == NONE)
         refuse_unchecked(r, code);
     Text message = {.arena = r->arena};
-    IntArray values = {0};
-    PUSH(r->arena, values, method_string(r->m, arena_print(r->arena, "%.400s", code)));
+    IntArray values = VARIABLES(method_string(r->m, arena_print(r->arena, "%.400s", code)));
     text_print(&message, "the export holds only where {}");
-    describe_operands(r, guard, &message, &values);
+    Table shown = {0};
+    EACH (const int, index, read) {
+        if (shown.count == MOST_SHOWN || table_find(&shown, index, sizeof *index) != NONE)
+            continue;
+        const Input *input = &r->inputs.items[*index];
+        text_print(&message, "%s {} %s {}", shown.count ? "," : ", and",
+                   input->meta ? "has sizes" : "is");
+        *table_place(r->arena, &shown, index, sizeof *index) = *index;
+        PUSH(r->arena, values, method_string(r->m, input->label));
+        PUSH(r->arena, values,
+             input->meta ? APPLY(r, "aten::size", input->variable) : input->variable);
+    }
     text_print(&message, "; " WIDEN ", or with such inputs as its example");
-    pt2_require(r, holds, text_string(&message), values.items, values.count);
+    pt2_require(r, holds, text_string(&message), values);
 }
 
 void pt2_check_inputs(Reader *r) {
@@ -283,5 +274,5 @@ void pt2_check_inputs(Reader *r) {
     check_quantities(&checker);
     r->m->place = NULL;
     EACH_JSON (code, json_object_get(r->program, "guards_code"))
-        check_guard(&checker, json_string_value(pt2_expect(r, code, JSON_STRING, "guards_code")));
+        check_guard(&checker, pt2_text(r, code, "guards_code"));
 }

@@ -2,11 +2,16 @@
 //
 //     Add(Mul(Integer(2), Symbol('s0', positive=True)), Integer(1))      a size, as sympy's srepr
 //     (L['batch']['ids'].size()[1] % 8) == 0                             a guard
+//
+// The parser adds each operator's node as it reads it. A size may use symbols that only later
+// inputs define, so it is read twice: first without adding nodes, for its linear form alone.
 #include "format/pt2/pt2.h"
 
+#include "graph/names.h"
 #include "graph/text/decimal.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,27 +22,31 @@
 // for each input.
 enum { MAX_EXPRESSION_BYTES = 4 << 20 };
 
-// Stands for `a if condition else b`, whose operands come in that order.
-static const char CHOOSE[] = "if";
-// Takes some sizes and then as many strides. Gives 1 if they leave neither gaps nor overlaps, or
-// else 0.
-static const char IS_DENSE[] = "IsNonOverlappingAndDenseIndicator";
-
 typedef struct Parser {
     Reader *r;
     const char *at;
-    Expression terms;
+    const Table *symbols; // NULL if no nodes are to be added
+    IntArray *inputs;     // that have been read
     int depth;
     bool has_failed; // and then no text is left, so that every loop ends
 } Parser;
 
-static void parse_expression(Parser *p);
+// What a part of the expression gives.
+typedef struct Operand {
+    int variable; // if nodes are being added
+    bool is_linear;
+    Linear form;
+} Operand;
+
+static Operand parse_expression(Parser *p);
 
 // ---- Tokens ----
 
-static void give_up(Parser *p) {
+static Operand give_up(Parser *p) {
     p->has_failed = true;
+    p->symbols = NULL;
     p->at = "";
+    return (Operand){0};
 }
 
 static bool accept(Parser *p, const char *token) {
@@ -73,12 +82,49 @@ static const char *take_key(Parser *p) {
     return key;
 }
 
-static void add_operator(Parser *p, const char *name, int arity) {
-    PUSH(p->r->arena, p->terms, (Term){TERM_OPERATOR, .name = name, .arity = arity});
+// ---- Nodes ----
+
+// Larger numbers could overflow in the next step.
+static bool is_small(int64_t number) {
+    return number >= -INT32_MAX && number <= INT32_MAX;
 }
 
-static void add_constant(Parser *p, Kind kind, Scalar scalar) {
-    PUSH(p->r->arena, p->terms, (Term){TERM_CONSTANT, .constant = {kind, .scalar = scalar}});
+static Operand constant(Parser *p, Kind kind, Scalar scalar) {
+    int variable =
+        p->symbols ? method_constant(p->r->m, (Datum){kind, .scalar = scalar}, NULL) : NONE;
+    return (Operand){
+        variable, kind == TENON_KIND_INT && is_small(scalar.i64), {.offset = scalar.i64}};
+}
+
+static Operand compute(Parser *p, const char *kind, IntArray operands) {
+    return (Operand){.variable = p->symbols ? method_apply(p->r->m, kind, operands) : NONE};
+}
+
+static Operand unary(Parser *p, const char *kind, Operand x) {
+    Operand result = compute(p, kind, VARIABLES(x.variable));
+    // Python's `round` gives an int, where TorchScript's gives a float.
+    if (!strcmp(kind, "aten::round"))
+        return unary(p, "python::trunc", result);
+    if (x.is_linear && !strcmp(kind, "python::neg"))
+        return (Operand){result.variable, true, {x.form.symbol, -x.form.scale, -x.form.offset}};
+    return result;
+}
+
+static Operand binary(Parser *p, const char *kind, Operand left, Operand right) {
+    Operand result = compute(p, kind, VARIABLES(left.variable, right.variable));
+    Linear a = left.form, b = right.form;
+    const char *symbol = a.symbol ? a.symbol : b.symbol;
+    if (!left.is_linear || !right.is_linear || (a.symbol && b.symbol))
+        return result;
+    if (!strcmp(kind, "python::add"))
+        result.form = (Linear){symbol, a.scale + b.scale, a.offset + b.offset};
+    else if (!strcmp(kind, "python::mul"))
+        result.form =
+            (Linear){symbol, a.scale * b.offset + b.scale * a.offset, a.offset * b.offset};
+    else
+        return result;
+    result.is_linear = is_small(result.form.scale) && is_small(result.form.offset);
+    return result;
 }
 
 // ---- Inputs ----
@@ -111,7 +157,7 @@ static bool is_container(const Input *input) {
 
 // L['name'], the way to a leaf, and for a tensor `.size()[1]`, `.stride()[1]` or
 // `.storage_offset()`.
-static void parse_input(Parser *p) {
+static Operand parse_input(Parser *p) {
     Reader *r = p->r;
     int input = parse_argument(p);
     while (input != NONE && is_container(&r->inputs.items[input]) && !p->has_failed) {
@@ -119,22 +165,20 @@ static void parse_input(Parser *p) {
         input = pt2_find_item(
             r, input, is_field ? take(p, strspn(p->at, LETTERS DIGITS)) : take_subscript(p));
     }
-    if (input == NONE) {
-        give_up(p);
-        return;
-    }
-    PUSH(r->arena, p->terms, (Term){TERM_INPUT, .input = input});
+    if (input == NONE)
+        return give_up(p);
+    PUSH(r->arena, *p->inputs, input);
+    Operand leaf = {.variable = r->inputs.items[input].variable};
     if (!r->inputs.items[input].meta)
-        return;
-    if (accept(p, ".storage_offset()")) {
-        add_operator(p, "aten::storage_offset", 1);
-        return;
-    }
+        return leaf;
+    if (accept(p, ".storage_offset()"))
+        return unary(p, "aten::storage_offset", leaf);
     bool is_stride = accept(p, ".stride()");
     if (!is_stride)
         expect(p, ".size()");
-    add_constant(p, TENON_KIND_INT, (Scalar){.i64 = strtoll(take_subscript(p), NULL, 10)});
-    add_operator(p, is_stride ? "aten::stride" : "aten::size", 2);
+    Scalar dim = {.i64 = strtoll(take_subscript(p), NULL, 10)};
+    return binary(p, is_stride ? "aten::stride" : "aten::size", leaf,
+                  constant(p, TENON_KIND_INT, dim));
 }
 
 // ---- Operands ----
@@ -171,80 +215,98 @@ static const Function FUNCTIONS[] = {
 };
 // clang-format on
 
-static void parse_call(Parser *p, const Function *function) {
+static Operand parse_call(Parser *p, const Function *function) {
     expect(p, "(");
-    parse_expression(p);
-    if (function->arity == 1 && *function->kind)
-        add_operator(p, function->kind, 1);
-    if (function->arity == 2) {
-        while (accept(p, ",")) {
-            parse_expression(p);
-            add_operator(p, function->kind, 2);
-        }
-    }
+    Operand result = parse_expression(p);
+    if (function->arity == 2)
+        while (accept(p, ","))
+            result = binary(p, function->kind, result, parse_expression(p));
+    else if (*function->kind)
+        result = unary(p, function->kind, result);
     expect(p, ")");
+    return result;
 }
 
-static void parse_density(Parser *p) {
+// Each stride must be the product of the sizes that have lesser ones. Of equal strides, the earlier
+// counts as the lesser. A size below 2 may have any.
+static int evaluate_density(Reader *r, const int *sizes, const int *strides, int rank) {
+    int one = method_int(r->m, 1);
+    int is_dense = one;
+    for (int d = 0; d < rank; d++) {
+        int below = one;
+        for (int other = 0; other < rank; other++) {
+            int is_lesser =
+                APPLY(r, other < d ? "aten::le" : "aten::lt", strides[other], strides[d]);
+            int size = APPLY(r, "prim::max", sizes[other], one);
+            below = APPLY(r, "aten::mul", below, pt2_select(r, is_lesser, size, one));
+        }
+        int fits = APPLY(r, "aten::logical_or", APPLY(r, "aten::le", sizes[d], one),
+                         APPLY(r, "aten::eq", strides[d], below));
+        is_dense = pt2_select(r, fits, is_dense, method_int(r->m, 0));
+    }
+    return is_dense;
+}
+
+// Takes some sizes and then as many strides. Gives 1 if they leave neither gaps nor overlaps, or
+// else 0.
+static Operand parse_density(Parser *p) {
+    int operands[2 * MAX_RANK];
     int count = 0;
     expect(p, "(");
     do
-        parse_expression(p);
-    while (++count < 2 * MAX_RANK && accept(p, ","));
+        operands[count++] = parse_expression(p).variable;
+    while (count < COUNT_OF(operands) && accept(p, ","));
     expect(p, ")");
+    if (!p->symbols)
+        return (Operand){0};
     // The test takes a number of nodes that is quadratic in the rank, so it is charged to the limit
     // as if it had been written out.
     p->r->expression_bytes += (size_t)(4 * count * count);
     if (p->r->expression_bytes > MAX_EXPRESSION_BYTES)
-        give_up(p);
-    add_operator(p, IS_DENSE, count);
+        return give_up(p);
+    return (Operand){.variable = evaluate_density(p->r, operands, operands + count / 2, count / 2)};
 }
 
-static void parse_symbol(Parser *p) {
+static Operand parse_symbol(Parser *p) {
     expect(p, "(");
     expect(p, "'");
     const char *name = take(p, strspn(p->at, LETTERS DIGITS));
-    PUSH(p->r->arena, p->terms, (Term){TERM_SYMBOL, .name = name});
     p->at += strcspn(p->at, ")");
     expect(p, ")");
+    int variable = p->symbols ? name_find(p->symbols, name) : 0;
+    return variable == NONE ? give_up(p) : (Operand){variable, true, {name, 1, 0}};
 }
 
-static void parse_number(Parser *p) {
+static Operand parse_number(Parser *p) {
     size_t whole = strspn(p->at, DIGITS);
     size_t length = strspn(p->at, DIGITS ".");
     if (p->at[length] == 'e' && p->at[length + 1])
         length += 2 + strspn(p->at + length + 2, DIGITS);
     const char *digits = take(p, length);
+    if (length != whole)
+        return constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read(digits)});
     errno = 0;
-    if (length == whole)
-        add_constant(p, TENON_KIND_INT, (Scalar){.i64 = strtoll(digits, NULL, 10)});
-    else
-        add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read(digits)});
-    if (length == whole && errno == ERANGE)
-        give_up(p);
+    Scalar number = {.i64 = strtoll(digits, NULL, 10)};
+    return errno == ERANGE ? give_up(p) : constant(p, TENON_KIND_INT, number);
 }
 
-static void parse_named(Parser *p, const char *name) {
-    for (int i = 0; i < COUNT_OF(FUNCTIONS); i++) {
-        if (!strcmp(name, FUNCTIONS[i].name)) {
-            parse_call(p, &FUNCTIONS[i]);
-            return;
-        }
-    }
+static Operand parse_named(Parser *p, const char *name) {
+    for (int i = 0; i < COUNT_OF(FUNCTIONS); i++)
+        if (!strcmp(name, FUNCTIONS[i].name))
+            return parse_call(p, &FUNCTIONS[i]);
     if (!strcmp(name, "L"))
-        parse_input(p);
-    else if (!strcmp(name, "Symbol"))
-        parse_symbol(p);
-    else if (!strcmp(name, IS_DENSE))
-        parse_density(p);
-    else if (!strcmp(name, "True") || !strcmp(name, "False"))
-        add_constant(p, TENON_KIND_BOOL, (Scalar){.bits = *name == 'T'});
-    else if (!strcmp(name, "inf") || !strcmp(name, "math.inf"))
-        add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read("inf")});
-    else if (!strcmp(name, "math.nan"))
-        add_constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = decimal_read("nan")});
-    else
-        give_up(p);
+        return parse_input(p);
+    if (!strcmp(name, "Symbol"))
+        return parse_symbol(p);
+    if (!strcmp(name, "IsNonOverlappingAndDenseIndicator"))
+        return parse_density(p);
+    if (is_listed(" True False ", name))
+        return constant(p, TENON_KIND_BOOL, (Scalar){.bits = *name == 'T'});
+    if (is_listed(" inf math.inf ", name))
+        return constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = INFINITY});
+    if (!strcmp(name, "math.nan"))
+        return constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = NAN});
+    return give_up(p);
 }
 
 // ---- Operators ----
@@ -297,58 +359,61 @@ static int accept_infix(Parser *p, Precedence least) {
     return NONE;
 }
 
-static void parse_operation(Parser *p, Precedence least);
+static Operand parse_operation(Parser *p, Precedence least);
 
-static void parse_operand(Parser *p) {
-    if (accept(p, "not")) {
-        parse_operation(p, OF_NOT);
-        add_operator(p, "aten::__not__", 1);
-    } else if (accept(p, "-")) {
-        parse_operation(p, OF_SIGN);
-        add_operator(p, "python::neg", 1);
-    } else if (accept(p, "(")) {
-        parse_expression(p);
-        expect(p, ")");
-    } else if (strspn(p->at, DIGITS)) {
-        parse_number(p);
-    } else {
-        parse_named(p, take(p, strspn(p->at, LETTERS DIGITS ".")));
-    }
+static Operand parse_operand(Parser *p) {
+    if (accept(p, "not"))
+        return unary(p, "aten::__not__", parse_operation(p, OF_NOT));
+    if (accept(p, "-"))
+        return unary(p, "python::neg", parse_operation(p, OF_SIGN));
+    if (*p->at == '(')
+        return parse_call(p, &(Function){.kind = "", .arity = 1});
+    if (strspn(p->at, DIGITS))
+        return parse_number(p);
+    return parse_named(p, take(p, strspn(p->at, LETTERS DIGITS ".")));
 }
 
 // A chain of comparisons means something else in Python than it would here, so it is refused.
-static void parse_operation(Parser *p, Precedence least) {
+static Operand parse_operation(Parser *p, Precedence least) {
     if (++p->depth > PT2_MAX_DEPTH)
         give_up(p);
-    parse_operand(p);
+    Operand result = parse_operand(p);
     int comparisons = 0;
-    for (;;) {
-        int infix = accept_infix(p, least);
-        if (infix == NONE)
-            break;
+    int infix;
+    while ((infix = accept_infix(p, least)) != NONE) {
         Precedence precedence = INFIXES[infix].precedence;
-        parse_operation(p, precedence == OF_POWER ? OF_SIGN : precedence + 1);
-        add_operator(p, INFIXES[infix].kind, 2);
+        Operand right = parse_operation(p, precedence == OF_POWER ? OF_SIGN : precedence + 1);
+        result = binary(p, INFIXES[infix].kind, result, right);
         if (precedence == OF_COMPARISON && ++comparisons > 1)
             give_up(p);
     }
     p->depth--;
+    return result;
 }
 
-static void parse_expression(Parser *p) {
-    int choices = 0;
-    parse_operation(p, OF_OR);
+// `a if p else b if q else c` groups from the right, so its choices are made last to first.
+static Operand parse_expression(Parser *p) {
+    IntArray choices = {0}; // a, p, b, q
+    Operand result = parse_operation(p, OF_OR);
     while (accept(p, "if")) {
-        choices++;
-        parse_operation(p, OF_OR);
+        int condition = parse_operation(p, OF_OR).variable;
+        append_variables(p->r->arena, &choices, VARIABLES(result.variable, condition));
         expect(p, "else");
-        parse_operation(p, OF_OR);
+        result = (Operand){.variable = parse_operation(p, OF_OR).variable};
     }
-    while (choices--)
-        add_operator(p, CHOOSE, 3);
+    if (p->symbols)
+        for (int i = choices.count - 2; i >= 0; i -= 2)
+            result.variable =
+                pt2_select(p->r, choices.items[i + 1], choices.items[i], result.variable);
+    return result;
 }
 
-Expression pt2_parse_expression(Reader *r, const char *text) {
+static Operand parse_all(Parser *p) {
+    Operand result = parse_expression(p);
+    return p->has_failed || p->at[strspn(p->at, " ")] ? (Operand){.variable = NONE} : result;
+}
+
+int pt2_evaluate(Reader *r, const char *text, const Table *symbols, IntArray *inputs) {
     r->expression_bytes += strlen(text);
     if (r->expression_bytes > MAX_EXPRESSION_BYTES)
         pt2_refuse(
@@ -356,93 +421,10 @@ Expression pt2_parse_expression(Reader *r, const char *text) {
             "the conditions on its inputs are beyond the limit of %d MiB of text; export the "
             "model with fewer dynamic sizes",
             MAX_EXPRESSION_BYTES >> 20);
-    Parser parser = {r, .at = text};
-    parse_expression(&parser);
-    return parser.has_failed || parser.at[strspn(parser.at, " ")] ? (Expression){0} : parser.terms;
+    return parse_all(&(Parser){r, text, symbols, .inputs = inputs}).variable;
 }
 
-// ---- Evaluating ----
-
-// Each stride must be the product of the sizes that have lesser ones. Of equal strides, the earlier
-// counts as the lesser. A size below 2 may have any.
-static int evaluate_density(Reader *r, const int *sizes, const int *strides, int rank) {
-    int one = method_int(r->m, 1);
-    int is_dense = one;
-    for (int d = 0; d < rank; d++) {
-        int below = one;
-        for (int other = 0; other < rank; other++) {
-            int is_lesser =
-                APPLY(r, other < d ? "aten::le" : "aten::lt", strides[other], strides[d]);
-            int size = APPLY(r, "prim::max", sizes[other], one);
-            below = APPLY(r, "aten::mul", below, pt2_select(r, is_lesser, size, one));
-        }
-        int fits = APPLY(r, "aten::logical_or", APPLY(r, "aten::le", sizes[d], one),
-                         APPLY(r, "aten::eq", strides[d], below));
-        is_dense = pt2_select(r, fits, is_dense, method_int(r->m, 0));
-    }
-    return is_dense;
-}
-
-static int evaluate_term(Reader *r, const Term *term, const int *operands, const Table *symbols) {
-    switch (term->kind) {
-    case TERM_CONSTANT: return method_constant(r->m, term->constant, NULL);
-    case TERM_SYMBOL: return table_find(symbols, term->name, strlen(term->name));
-    case TERM_INPUT: return r->inputs.items[term->input].variable;
-    case TERM_OPERATOR: break;
-    }
-    if (term->name == CHOOSE)
-        return pt2_select(r, operands[1], operands[0], operands[2]);
-    if (term->name == IS_DENSE)
-        return evaluate_density(r, operands, operands + term->arity / 2, term->arity / 2);
-    int value = method_apply(r->m, term->name, operands, term->arity);
-    // Python's `round` gives an int, where TorchScript's gives a float.
-    return strcmp(term->name, "aten::round") ? value : APPLY(r, "python::trunc", value);
-}
-
-int pt2_evaluate(Reader *r, Expression expression, const Table *symbols) {
-    int *stack = NEW(r->arena, int, expression.count);
-    int height = 0;
-    EACH (const Term, term, expression) {
-        height -= term->arity;
-        stack[height] = evaluate_term(r, term, &stack[height], symbols);
-        if (stack[height++] == NONE)
-            return NONE;
-    }
-    return height ? stack[0] : NONE;
-}
-
-static bool is_small(int64_t number) {
-    return number >= -INT32_MAX && number <= INT32_MAX;
-}
-
-// False if the result is not linear, or has numbers so large that the next step might overflow.
-static bool apply_linear(const Term *term, Linear *operands) {
-    Linear a = operands[0];
-    Linear b = term->arity == 2 ? operands[1] : (Linear){0};
-    const char *symbol = a.symbol ? a.symbol : b.symbol;
-    const char *kind = term->kind == TERM_OPERATOR && !(a.symbol && b.symbol) ? term->name : "";
-    if (term->kind == TERM_SYMBOL)
-        *operands = (Linear){term->name, 1, 0};
-    else if (term->constant.kind == TENON_KIND_INT)
-        *operands = (Linear){NULL, 0, term->constant.scalar.i64};
-    else if (!strcmp(kind, "python::neg"))
-        *operands = (Linear){symbol, -a.scale, -a.offset};
-    else if (!strcmp(kind, "python::add"))
-        *operands = (Linear){symbol, a.scale + b.scale, a.offset + b.offset};
-    else if (!strcmp(kind, "python::mul"))
-        *operands = (Linear){symbol, a.scale * b.offset + b.scale * a.offset, a.offset * b.offset};
-    else
-        return false;
-    return is_small(operands->scale) && is_small(operands->offset);
-}
-
-Linear pt2_linear_form(Reader *r, Expression expression) {
-    Linear *stack = NEW(r->arena, Linear, expression.count + 1);
-    int height = 0;
-    EACH (const Term, term, expression) {
-        height -= term->arity;
-        if (!apply_linear(term, &stack[height++]))
-            return (Linear){0};
-    }
-    return stack->scale > 0 ? *stack : (Linear){0};
+Linear pt2_linear_form(Reader *r, const char *text) {
+    Operand result = parse_all(&(Parser){r, text, .inputs = &(IntArray){0}});
+    return result.is_linear && result.form.scale > 0 ? result.form : (Linear){0};
 }

@@ -55,7 +55,7 @@ static Choice unwrap(const Reader *r, Choice argument) {
 // The name of the value that an unwrapped argument refers to, or NULL.
 static const char *name_of(const Reader *r, Choice argument) {
     if (choice_is(argument, "as_name"))
-        return json_string_value(pt2_expect(r, argument.value, JSON_STRING, "as_name"));
+        return pt2_text(r, argument.value, "as_name");
     return choice_is(argument, "as_tensor") ? pt2_string(r, argument.value, "name") : NULL;
 }
 
@@ -72,7 +72,7 @@ int pt2_read_value(Reader *r, const Scope *scope, Choice argument) {
     argument = unwrap(r, argument);
     const char *name = name_of(r, argument);
     if (name) {
-        int variable = table_find(&scope->variables, name, strlen(name));
+        int variable = name_find(&scope->variables, name);
         if (variable == NONE)
             pt2_malformed(r, "the value '%s' is used before it is defined", name);
         return variable;
@@ -82,7 +82,7 @@ int pt2_read_value(Reader *r, const Scope *scope, Choice argument) {
         return method_constant(r->m, constant, NULL);
     if (item_tag(argument)) {
         IntArray items = pt2_read_items(r, scope, argument);
-        return method_apply(r->m, "prim::ListConstruct", items.items, items.count);
+        return method_apply(r->m, "prim::ListConstruct", items);
     }
     if (!choice_is(argument, "as_complex"))
         pt2_refuse(r,
@@ -100,14 +100,15 @@ static void define(Reader *r, Scope *scope, Choice argument, int variable) {
     if (record->type->kind == TYPE_OTHER && type_of(argument) != TYPE_OTHER)
         record->type = type_simple(type_of(argument));
     if (item_tag(argument)) {
-        Node *unpack = method_node(r->m, "prim::ListUnpack", &variable, 1, 0);
+        Node *unpack = method_node(r->m, "prim::ListUnpack", VARIABLES(variable), 0);
         EACH_JSON (item, pt2_expect(r, argument.value, JSON_ARRAY, argument.tag))
-            define(r, scope, (Choice){item_tag(argument), item}, method_add_output(r->m, unpack));
+            define(r, scope, (Choice){item_tag(argument), item},
+                   node_add_output(r->m->graph, unpack));
     }
     const char *name = name_of(r, unwrap(r, argument));
     if (!name)
         return;
-    *table_place(r->arena, &scope->variables, name, strlen(name)) = variable;
+    *name_place(r->arena, &scope->variables, name) = variable;
     while (r->metas.count <= variable)
         PUSH(r->arena, r->metas, NULL);
     r->metas.items[variable] =
@@ -190,33 +191,28 @@ IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_cou
     const char *space = take_word(r, &rest, path);
     const char *kind = arena_print(r->module->arena, "%s::%s", space, take_word(r, &rest, path));
     const char *overload = take_word(r, &rest, path);
-    IntArray inputs = operands.variables;
-    Node *made = method_node(r->m, kind, inputs.items, inputs.count, result_count);
-    method_set_attribute(r->m, made, "overload", strcmp(overload, "default") ? overload : "");
+    Node *made = method_node(r->m, kind, operands.variables, result_count);
+    node_add_attribute(r->m->graph, made, "overload", strcmp(overload, "default") ? overload : "");
     if (operands.keywords.length)
-        method_set_attribute(r->m, made, "keywords", text_string(&operands.keywords));
+        node_add_attribute(r->m->graph, made, "keywords", text_string(&operands.keywords));
     return made->outputs;
 }
 
-// NULL if the node has no argument of this name.
-static const json_t *named_argument(const Reader *r, const json_t *node, const char *name) {
-    EACH_JSON (input, pt2_array(r, node, "inputs"))
-        if (!strcmp(pt2_string(r, input, "name"), name))
-            return json_object_get(input, "arg");
-    return NULL;
-}
-
 // To PyTorch "cpu:0" is another device than "cpu", where tensors are. So `to` always copies for it.
-static bool moves_to_numbered_cpu(const Reader *r, const json_t *node, const char *path) {
-    const json_t *device = json_object_get(named_argument(r, node, "device"), "as_device");
-    return starts_with(path, "aten.to.") && json_is_integer(json_object_get(device, "index"));
+static bool names_numbered_device(const Reader *r, const json_t *node) {
+    EACH_JSON (input, pt2_array(r, node, "inputs")) {
+        const json_t *device = json_object_get(json_object_get(input, "arg"), "as_device");
+        if (json_is_integer(json_object_get(device, "index")))
+            return true;
+    }
+    return false;
 }
 
 static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node, const char *path) {
     Operands operands = pt2_read_operands(r, scope, node, 0);
-    int count = (int)json_array_size(pt2_array(r, node, "outputs"));
-    IntArray results = pt2_call(r, path, operands, count);
-    if (count == 1 && moves_to_numbered_cpu(r, node, path))
+    IntArray results =
+        pt2_call(r, path, operands, (int)json_array_size(pt2_array(r, node, "outputs")));
+    if (results.count == 1 && starts_with(path, "aten.to.") && names_numbered_device(r, node))
         return just(r->arena, APPLY(r, "aten::clone", results.items[0]));
     return results;
 }
@@ -251,20 +247,13 @@ static int read_function(Reader *r, const Scope *scope, const json_t *node, cons
                    target);
     IntArray inputs = read_arguments(r, scope, node, 0);
     if (kind)
-        return method_apply(r->m, kind, inputs.items, inputs.count);
+        return method_apply(r->m, kind, inputs);
     if (inputs.count != 3)
         pt2_malformed(r, "%s has %d arguments", target, inputs.count);
     return pt2_select(r, inputs.items[0], inputs.items[1], inputs.items[2]);
 }
 
 // ---- Nested graphs ----
-
-static IntArray joined(Arena *arena, IntArray first, IntArray second) {
-    IntArray both = {0};
-    for (int i = 0; i < first.count + second.count; i++)
-        PUSH(arena, both, i < first.count ? first.items[i] : second.items[i - first.count]);
-    return both;
-}
 
 // A nested graph sees only its inputs, and may reuse the names of the outer one.
 static IntArray inline_graph(Reader *r, const Scope *outer, Choice argument, IntArray operands) {
@@ -289,8 +278,7 @@ static Block graph_as_block(Reader *r, const Scope *scope, Choice argument, IntA
     Block block = {0};
     Block *outer = r->m->block;
     r->m->block = &block;
-    block.results =
-        joined(r->module->arena, inline_graph(r, scope, argument, operands), (IntArray){0});
+    append_variables(r->module->arena, &block.results, inline_graph(r, scope, argument, operands));
     r->m->block = outer;
     return block;
 }
@@ -299,7 +287,7 @@ IntArray pt2_branch(Reader *r, int condition, Block taken, Block other) {
     if (taken.results.count != other.results.count)
         pt2_malformed(r, "a nested graph gives %d values in place of %d", taken.results.count,
                       other.results.count);
-    Node *node = method_node(r->m, "prim::If", &condition, 1, taken.results.count);
+    Node *node = method_node(r->m, "prim::If", VARIABLES(condition), taken.results.count);
     PUSH(r->module->arena, node->blocks, taken);
     PUSH(r->module->arena, node->blocks, other);
     return node->outputs;
@@ -333,20 +321,24 @@ static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *nod
     IntArray carried = {0};
     for (int i = 0; i < initial.count; i++)
         PUSH(arena, carried, method_block_parameter(r->m));
-    IntArray operands = joined(r->arena, carried, others);
+    IntArray operands = {0};
+    append_variables(r->arena, &operands, carried);
+    append_variables(r->arena, &operands, others);
     IntArray tested = inline_graph(r, scope, pt2_argument(r, node, 0), operands);
     if (tested.count != 1)
         pt2_malformed(r, "the test of a while_loop gives %d values", tested.count);
     int goes_on = APPLY(r, "aten::Bool", tested.items[0]);
     Block body = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
-    IntArray next = pt2_branch(r, goes_on, body, (Block){.results = carried});
-    iteration.results = joined(arena, just(r->arena, goes_on), next);
+    iteration.results = just(arena, goes_on);
+    append_variables(arena, &iteration.results,
+                     pt2_branch(r, goes_on, body, (Block){.results = carried}));
     r->m->block = outer;
 
-    int head[] = {method_int(r->m, INT64_MAX),
-                  method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL)};
-    IntArray inputs = joined(r->arena, (IntArray){head, 2, 2}, initial);
-    Node *loop = method_node(r->m, "prim::Loop", inputs.items, inputs.count, initial.count);
+    int trips = method_int(r->m, INT64_MAX);
+    IntArray inputs =
+        VARIABLES(trips, method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL));
+    append_variables(r->arena, &inputs, initial);
+    Node *loop = method_node(r->m, "prim::Loop", inputs, initial.count);
     PUSH(arena, loop->blocks, iteration);
     return loop->outputs;
 }
@@ -364,13 +356,12 @@ static IntArray read_autocast(Reader *r, const Scope *scope, const json_t *node)
                                    "save what run_decompositions() gives instead, which has them";
     if (json_is_false(pt2_argument(r, node, ENABLED).value))
         return read_wrapped(r, scope, node, GRAPH);
-    const json_t *device = pt2_expect(r, pt2_argument(r, node, 0).value, JSON_STRING, "device");
-    if (!strcmp(json_string_value(device), "cpu"))
+    if (!strcmp(pt2_text(r, pt2_argument(r, node, 0).value, "device"), "cpu"))
         pt2_refuse(r, NO_CASTS);
     IntArray operands = read_arguments(r, scope, node, GRAPH + 1);
     EACH (const int, operand, operands)
-        if (r->m->graph->variables.items[*operand].type->kind == TYPE_TENSOR)
-            pt2_require(r, APPLY(r, "prim::is_cpu", *operand), NO_CASTS, NULL, 0);
+        if (graph_type(r->m->graph, *operand)->kind == TYPE_TENSOR)
+            pt2_require(r, APPLY(r, "prim::is_cpu", *operand), NO_CASTS, (IntArray){0});
     return inline_graph(r, scope, pt2_argument(r, node, GRAPH), operands);
 }
 

@@ -18,15 +18,6 @@ void pt2_malformed(const Reader *r, const char *format, ...) {
          r->module->name, text_string(&text));
 }
 
-void pt2_refuse(const Reader *r, const char *format, ...) {
-    Text text = {.arena = r->arena};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprint(&text, format, arguments);
-    va_end(arguments);
-    fail(TENON_ERROR_UNSUPPORTED, "%s: %s", r->module->name, text_string(&text));
-}
-
 // ---- Fields ----
 
 static const char *const TYPE_NAMES[] = {
@@ -43,6 +34,10 @@ const json_t *pt2_expect(const Reader *r, const json_t *value, json_type type, c
     return value;
 }
 
+const char *pt2_text(const Reader *r, const json_t *value, const char *what) {
+    return json_string_value(pt2_expect(r, value, JSON_STRING, what));
+}
+
 const json_t *pt2_object(const Reader *r, const json_t *object, const char *key) {
     return pt2_expect(r, json_object_get(object, key), JSON_OBJECT, key);
 }
@@ -52,7 +47,7 @@ const json_t *pt2_array(const Reader *r, const json_t *object, const char *key) 
 }
 
 const char *pt2_string(const Reader *r, const json_t *object, const char *key) {
-    return json_string_value(pt2_expect(r, json_object_get(object, key), JSON_STRING, key));
+    return pt2_text(r, json_object_get(object, key), key);
 }
 
 int64_t pt2_int(const Reader *r, const json_t *object, const char *key) {
@@ -202,7 +197,7 @@ bool pt2_constant(const Reader *r, Choice argument, Datum *value) {
     } else if (choice_is(argument, "as_float")) {
         *value = (Datum){TENON_KIND_FLOAT, .scalar.f64 = read_float(r, given)};
     } else if (choice_is(argument, "as_string")) {
-        *value = string_value(r, json_string_value(pt2_expect(r, given, JSON_STRING, "as_string")));
+        *value = string_value(r, pt2_text(r, given, "as_string"));
     } else if (choice_is(argument, "as_scalar_type")) {
         *value = member_value(r, DTYPES, argument, "dtype");
     } else if (choice_is(argument, "as_layout")) {

@@ -18,19 +18,6 @@ enum { SCHEMA_MAJOR = 8 };
 
 // ---- The archive ----
 
-// Finds the first entry whose name has this start and this end, and gives what lies between. NULL
-// if there is none.
-static const char *find_entry(const Reader *r, const char *start, const char *end) {
-    size_t ends = strlen(start) + strlen(end);
-    for (int i = 0; i < archive_count(r->archive); i++) {
-        const char *name = archive_name(r->archive, i);
-        size_t length = strlen(name);
-        if (length > ends && starts_with(name, start) && !strcmp(name + length - strlen(end), end))
-            return arena_string(r->arena, name + strlen(start), length - ends);
-    }
-    return NULL;
-}
-
 // Whether the entry holds just this text, or else is absent.
 static bool entry_says(const Reader *r, const char *entry, const char *text) {
     if (!archive_has(r->archive, entry))
@@ -40,13 +27,14 @@ static bool entry_says(const Reader *r, const char *entry, const char *text) {
 }
 
 static void find_program(Reader *r) {
-    if (find_entry(r, "serialized_", ""))
+    if (archive_find(r->archive, "serialized_", ""))
         pt2_refuse(r, TOO_OLD, "it is that of PyTorch 2.7 or older");
     if (!entry_says(r, "archive_format", "pt2") || !entry_says(r, "archive_version", "0"))
         pt2_refuse(r, TOO_NEW, "its archive is not of format pt2 and version 0");
-    r->name =
-        archive_has(r->archive, "models/model.json") ? "model" : find_entry(r, "models/", ".json");
-    if (!r->name && find_entry(r, "data/aotinductor/", ""))
+    r->name = archive_has(r->archive, "models/model.json")
+                  ? "model"
+                  : archive_find(r->archive, "models/", ".json");
+    if (!r->name && archive_find(r->archive, "data/aotinductor/", ""))
         pt2_refuse(r, "this is an AOTInductor package, with native code in place of a graph, and "
                       "Tenon never runs a file's code; save the program with torch.export.save, "
                       "not with aoti_compile_and_package");
@@ -105,7 +93,7 @@ static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json
             pt2_define(r, scope, input,
                        pt2_weight(r, pt2_string(r, spec.value, weight_field(spec))));
         else if (choice_is(spec, "token"))
-            pt2_define(r, scope, input, method_constant(r->m, (Datum){0}, NULL));
+            pt2_define(r, scope, input, method_none(r->m));
         else
             pt2_refuse(r, TOO_NEW, arena_print(r->arena, "it has a '%.40s' input", spec.tag));
     }
@@ -123,7 +111,7 @@ static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
                    "pass alone",
                    spec.tag);
     const char *name = pt2_string(r, spec.value, "user_input_name");
-    int variable = table_find(&scope->variables, name, strlen(name));
+    int variable = name_find(&scope->variables, name);
     if (variable == NONE)
         pt2_malformed(r, "the mutated input '%s' does not exist", name);
     return variable;
@@ -193,14 +181,12 @@ static void read_program(void *context) {
     pt2_check_inputs(r);
     IntArray given = pt2_read_nodes(r, &scope, r->graph);
     Outputs outputs = sort_outputs(r, &scope, pt2_array(r, specs, "output_specs"), given);
-    EffectSources sources = module_effect_sources(r->module, r->arena);
-    uint8_t *changes = pt2_find_changes(r, &sources, outputs.targets);
-    pt2_loosen_views(r, &sources, changes);
+    uint8_t *changes = pt2_find_changes(r, outputs.targets);
     if (outputs.targets.count)
         write_back(r, outputs);
     int result = pt2_build_result(r, signature, outputs.results);
     pt2_move_to_state(r, changes);
-    method_end(r->m, &result, 1);
+    method_end(r->m, VARIABLES(result));
 }
 
 void read_exported(Module *module, Archive *archive) {

@@ -57,7 +57,7 @@ typedef struct Reader {
     IntArray leaves; // the inputs that are not containers, in order
     Table paths;     // see pt2_find_item
 
-    size_t expression_bytes;     // parsed so far
+    size_t expression_bytes;     // evaluated so far
     ARRAY(const json_t *) metas; // each tensor variable's TensorMeta, where the file has one
 } Reader;
 
@@ -69,8 +69,7 @@ typedef struct Scope {
 } Scope;
 
 // A new node's one output: APPLY(r, "aten::add", a, b).
-#define APPLY(r, kind, ...)                                                                        \
-    method_apply((r)->m, kind, (int[]){__VA_ARGS__}, COUNT_OF(((int[]){__VA_ARGS__})))
+#define APPLY(r, kind, ...) method_apply((r)->m, kind, VARIABLES(__VA_ARGS__))
 
 #define EACH_JSON(item, array)                                                                     \
     for (const json_t *item##_all = (array), *item; item##_all; item##_all = NULL)                 \
@@ -88,11 +87,12 @@ const json_t *pt2_parse_entry(Reader *r, const char *entry);
 
 // Fails for a file that PyTorch would never write, and tells the user to save it again.
 _Noreturn void pt2_malformed(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
-// Fails for a valid file that Tenon cannot run. The message says what to do.
-_Noreturn void pt2_refuse(const Reader *r, const char *format, ...) PRINTF_LIKE(2);
+
+#define pt2_refuse(r, ...) module_refuse((r)->module, __VA_ARGS__)
 
 // These fail unless the value, or the object's field, is there and has the type.
 const json_t *pt2_expect(const Reader *r, const json_t *value, json_type type, const char *what);
+const char *pt2_text(const Reader *r, const json_t *value, const char *what);
 const json_t *pt2_object(const Reader *r, const json_t *object, const char *key);
 const json_t *pt2_array(const Reader *r, const json_t *object, const char *key);
 const char *pt2_string(const Reader *r, const json_t *object, const char *key);
@@ -125,12 +125,9 @@ Datum pt2_dtype_names(Arena *arena);
 void pt2_read_weights(Reader *r);
 int pt2_weight(Reader *r, const char *name);
 
-// Why a variable's memory may change.
-enum { CHANGED_BY_NODE = 1, CHANGED_BY_WRITE_BACK = 2 };
-// Those bits for each variable, from the file's own nodes and the targets of its write-backs.
-uint8_t *pt2_find_changes(Reader *r, EffectSources *sources, IntArray targets);
-// Views become reshapes, where no write could tell.
-void pt2_loosen_views(Reader *r, EffectSources *sources, uint8_t *changes);
+// Says of each variable whether its memory may change, by the file's own nodes or as a target of a
+// write-back. Meanwhile views become reshapes, where no write could tell.
+uint8_t *pt2_find_changes(Reader *r, IntArray targets);
 // For the finished body: the weights that may change move into the state.
 void pt2_move_to_state(Reader *r, const uint8_t *changes);
 
@@ -148,28 +145,14 @@ void pt2_check_inputs(Reader *r);
 // The `place` to give the nodes that check an input, so that whatever they raise names it.
 const char *pt2_input_place(const Reader *r, const Input *input);
 // Raises unless `condition` holds. Each {} of the message stands for one of `values`.
-void pt2_require(Reader *r, int condition, const char *message, const int *values, int count);
+void pt2_require(Reader *r, int condition, const char *message, IntArray values);
 
 // ---- expression.c ----
 
-typedef enum TermKind { TERM_CONSTANT, TERM_SYMBOL, TERM_INPUT, TERM_OPERATOR } TermKind;
-
-typedef struct Term {
-    TermKind kind;
-    Datum constant;
-    int input;
-    const char *name; // of the symbol or the operator
-    int arity;
-} Term;
-
-// Operands come before their operator.
-typedef ARRAY(Term) Expression;
-
-// Reads sympy's `srepr`, or a guard in Python. It is empty if Tenon cannot evaluate the text.
-Expression pt2_parse_expression(Reader *r, const char *text);
-// Adds nodes that compute the expression, and gives their result. `symbols` has the variable for
-// each symbol; if one is missing, the result is NONE.
-int pt2_evaluate(Reader *r, Expression expression, const Table *symbols);
+// Adds nodes that compute sympy's `srepr`, or a guard in Python, and gives their result. `symbols`
+// has the variable for each symbol. The result is NONE if one is missing, or if Tenon cannot
+// evaluate the text. The inputs that it reads are added to `inputs`.
+int pt2_evaluate(Reader *r, const char *text, const Table *symbols, IntArray *inputs);
 
 // scale * symbol + offset
 typedef struct Linear {
@@ -179,7 +162,7 @@ typedef struct Linear {
 } Linear;
 
 // The symbol is NULL unless the expression has this form, with a positive scale.
-Linear pt2_linear_form(Reader *r, Expression expression);
+Linear pt2_linear_form(Reader *r, const char *text);
 
 // ---- graph.c ----
 

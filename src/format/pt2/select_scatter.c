@@ -7,8 +7,6 @@
 // holds only for the right sizes, which the file records for every tensor.
 #include "format/pt2/pt2.h"
 
-#include "passes/edit.h"
-
 // How many of the last inputs were given by name.
 static int keyword_count(const Node *node) {
     const Datum *keywords = node_attribute(node, "keywords");
@@ -20,7 +18,7 @@ static int keyword_count(const Node *node) {
 
 // The node that makes the variable, if it is of this kind, and has this many positional inputs.
 static const Node *made_by(const Reader *r, int variable, const char *kind, int count) {
-    const Node *node = r->m->graph->variables.items[variable].producer;
+    const Node *node = graph_producer(r->m->graph, variable);
     bool fits = node && node_is(node, kind) && node->inputs.count - keyword_count(node) == count;
     return fits ? node : NULL;
 }
@@ -30,8 +28,7 @@ static const json_t *recorded(const Reader *r, int variable, const char *field) 
 }
 
 static const Datum *int_constant(const Reader *r, int variable) {
-    const Datum *constant = graph_constant(r->m->graph, variable);
-    return constant && constant->kind == TENON_KIND_INT ? constant : NULL;
+    return graph_constant_of(r->m->graph, variable, TENON_KIND_INT);
 }
 
 // For a mask `arange(0, size).view(1, ..., -1, ..., 1) == index` along `dim`, the index; or NONE.
@@ -52,7 +49,7 @@ static int selected_index(const Reader *r, int mask, const json_t *sizes, size_t
     const Datum *end = int_constant(r, range->inputs.items[1]);
     if (fixed && (fixed->scalar.i64 < 0 || (end && fixed->scalar.i64 >= end->scalar.i64)))
         return NONE;
-    return r->m->graph->variables.items[index].type->kind == TYPE_INT ? index : NONE;
+    return graph_type(r->m->graph, index)->kind == TYPE_INT ? index : NONE;
 }
 
 void pt2_recover_select_scatter(void *reader, Node *node) {
@@ -75,6 +72,6 @@ void pt2_recover_select_scatter(void *reader, Node *node) {
     int index = fits ? selected_index(r, inputs[0], sizes, (size_t)dim->scalar.i64) : NONE;
     if (index == NONE)
         return;
-    int operands[] = {inputs[2], raised->inputs.items[0], raised->inputs.items[1], index};
-    node_become(r->m->graph, node, "aten::select_scatter", operands, COUNT_OF(operands));
+    node_become(r->m->graph, node, "aten::select_scatter",
+                VARIABLES(inputs[2], raised->inputs.items[0], raised->inputs.items[1], index));
 }

@@ -2,6 +2,8 @@
 // which containers hold them; nodes at the start and at the end of the method do the rest.
 #include "format/pt2/pt2.h"
 
+#include "graph/names.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -203,9 +205,8 @@ static bool outline_leaf(const Reader *r, const Input *leaf, Datum *value) {
     TensorObject tensor = outline_tensor(r, leaf->meta, "an input");
     if (!layout_is_possible(tensor.layout.rank, tensor.layout.sizes, NULL))
         return false;
-    tensor.layout = layout_row_major(tensor.layout.rank, tensor.layout.sizes);
     *value =
-        (Datum){TENON_KIND_TENSOR, .tensor = arena_copy(r->module->arena, &tensor, sizeof tensor)};
+        tensor_outline(r->module->arena, tensor.dtype, tensor.layout.rank, tensor.layout.sizes);
     return true;
 }
 
@@ -240,14 +241,12 @@ static const char *path_of(const Reader *r, int container, const char *key) {
 }
 
 int pt2_find_item(Reader *r, int container, const char *key) {
-    const char *path = path_of(r, container, key);
-    return table_find(&r->paths, path, strlen(path));
+    return name_find(&r->paths, path_of(r, container, key));
 }
 
 // The input that is added next will have this path.
 static void add_path(Reader *r, int container, const char *key) {
-    const char *path = path_of(r, container, key);
-    *table_place(r->arena, &r->paths, path, strlen(path)) = r->inputs.count;
+    *name_place(r->arena, &r->paths, path_of(r, container, key)) = r->inputs.count;
 }
 
 static const char *key_text(const Reader *r, const json_t *key) {
@@ -255,17 +254,17 @@ static const char *key_text(const Reader *r, const json_t *key) {
                                : arena_print(r->arena, "%.17g", json_number_value(key));
 }
 
-// A dataclass's fields that were None may be left out. This requires the others of
-// them to be None, and gives a variable that counts those.
+// A caller may give a dataclass's fields that were None in the example, or leave them out. This
+// requires those that are given to be None, and gives a variable that counts them.
 static int check_absent(Reader *r, const Tree *tree, int variable) {
-    int none = method_constant(r->m, (Datum){0}, NULL);
+    int none = method_none(r->m);
     int present = method_int(r->m, 0);
     EACH_JSON (field, tree->absent) {
         int key = method_constant(r->m, key_value(r, field), NULL);
         pt2_require(r, APPLY(r, "aten::__is__", APPLY(r, "aten::get", variable, key), none),
                     "its field {} is not None, but the export has None baked in; leave it out, or "
                     "export the model again with an example of it",
-                    &key, 1);
+                    VARIABLES(key));
         int is_there = APPLY(r, "aten::Int", APPLY(r, "aten::__contains__", variable, key));
         present = APPLY(r, "aten::add", present, is_there);
     }
@@ -273,13 +272,14 @@ static int check_absent(Reader *r, const Tree *tree, int variable) {
 }
 
 static void check_length(Reader *r, const Tree *tree, int variable) {
-    int values[] = {APPLY(r, "aten::len", variable), method_int(r->m, tree->items.count)};
+    int length = APPLY(r, "aten::len", variable);
+    int allowed = method_int(r->m, tree->items.count);
     if (json_array_size(tree->absent))
-        values[0] = APPLY(r, "aten::sub", values[0], check_absent(r, tree, variable));
-    pt2_require(r, APPLY(r, "aten::eq", values[0], values[1]),
+        length = APPLY(r, "aten::sub", length, check_absent(r, tree, variable));
+    pt2_require(r, APPLY(r, "aten::eq", length, allowed),
                 "it has {} items, but the export has {}; pass what the example had, or export the "
                 "model again with this argument",
-                values, 2);
+                VARIABLES(length, allowed));
 }
 
 static void unpack(Reader *r, const Tree *tree, const char *label, int variable) {
@@ -356,12 +356,12 @@ static int pack(Reader *r, const Tree *tree, const int **leaf) {
     }
     EACH_JSON (field, tree->absent) {
         PUSH(r->arena, items, method_constant(r->m, key_value(r, field), NULL));
-        PUSH(r->arena, items, method_constant(r->m, (Datum){0}, NULL));
+        PUSH(r->arena, items, method_none(r->m));
     }
     static const char *const CONSTRUCTORS[] = {[TENON_KIND_LIST] = "prim::ListConstruct",
                                                [TENON_KIND_TUPLE] = "prim::TupleConstruct",
                                                [TENON_KIND_DICT] = "prim::DictConstruct"};
-    return method_apply(r->m, CONSTRUCTORS[tree->kind], items.items, items.count);
+    return method_apply(r->m, CONSTRUCTORS[tree->kind], items);
 }
 
 int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves) {

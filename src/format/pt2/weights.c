@@ -2,26 +2,20 @@
 // say which those are: a default graph just applies in-place operators to them, or to their views.
 #include "format/pt2/pt2.h"
 
-#include "passes/edit.h"
-
-#include <string.h>
+#include "graph/names.h"
 
 // ---- Reading ----
-
-static int64_t static_int(const Reader *r, const json_t *symint) {
-    return pt2_int(r, symint, "as_int");
-}
 
 static Datum read_tensor(Reader *r, const char *name, const char *entry, const json_t *meta) {
     DType dtype = pt2_tensor_dtype(r, meta, arena_print(r->arena, "the weight '%s'", name));
     ARRAY(int64_t) sizes = {0}, strides = {0};
     bool is_empty = false;
     EACH_JSON (size, pt2_array(r, meta, "sizes")) {
-        PUSH(r->arena, sizes, static_int(r, size));
-        is_empty |= !static_int(r, size);
+        PUSH(r->arena, sizes, pt2_int(r, size, "as_int"));
+        is_empty |= !sizes.items[sizes.count - 1];
     }
     EACH_JSON (stride, pt2_array(r, meta, "strides"))
-        PUSH(r->arena, strides, static_int(r, stride));
+        PUSH(r->arena, strides, pt2_int(r, stride, "as_int"));
     if (sizes.count != strides.count)
         pt2_malformed(r, "the weight '%s' has %d sizes and %d strides", name, sizes.count,
                       strides.count);
@@ -31,7 +25,7 @@ static Datum read_tensor(Reader *r, const char *name, const char *entry, const j
                    "the model with its real weights",
                    name);
     return archive_tensor(r->archive, entry, dtype, sizes.count, sizes.items, strides.items,
-                          static_int(r, json_object_get(meta, "storage_offset")), name);
+                          pt2_int(r, json_object_get(meta, "storage_offset"), "as_int"), name);
 }
 
 static bool is_same_tensor(const TensorObject *a, const TensorObject *b) {
@@ -49,14 +43,14 @@ static void add_weight(Reader *r, Table *entries, const char *folder, const char
     const char *entry =
         arena_print(r->arena, "data/%s/%s", folder, pt2_string(r, payload, "path_name"));
     Datum tensor = read_tensor(r, name, entry, pt2_object(r, payload, "tensor_meta"));
-    int *first = table_place(r->arena, entries, entry, strlen(entry));
+    int *first = name_place(r->arena, entries, entry);
     if (*first == NONE)
         *first = r->weights.count;
     else if (is_same_tensor(tensor.tensor, r->weights.items[*first].weight.tensor.tensor))
         tensor = r->weights.items[*first].weight.tensor; // tied weights are one constant
     Weight weight = {arena_print(r->module->arena, "%s", name), tensor};
     PUSH(r->module->arena, r->module->weights, weight);
-    *table_place(r->arena, &r->weight_names, name, strlen(name)) = r->weights.count;
+    *name_place(r->arena, &r->weight_names, name) = r->weights.count;
     PUSH(r->arena, r->weights, (SavedWeight){weight, *first, NONE});
 }
 
@@ -74,7 +68,7 @@ void pt2_read_weights(Reader *r) {
 }
 
 int pt2_weight(Reader *r, const char *name) {
-    int place = table_find(&r->weight_names, name, strlen(name));
+    int place = name_find(&r->weight_names, name);
     if (place == NONE)
         pt2_malformed(r, "the graph uses the weight '%s', which the file does not list", name);
     SavedWeight *saved = &r->weights.items[place];
@@ -82,6 +76,9 @@ int pt2_weight(Reader *r, const char *name) {
 }
 
 // ---- What may change ----
+
+// Why a variable's memory may change.
+enum { CHANGED_BY_NODE = 1, CHANGED_BY_WRITE_BACK = 2 };
 
 static uint8_t changes_of(const uint8_t *changes, IntArray variables) {
     uint8_t all = 0;
@@ -121,16 +118,6 @@ static void mark_block(EffectSources *sources, const Graph *graph, const Block *
     }
 }
 
-uint8_t *pt2_find_changes(Reader *r, EffectSources *sources, IntArray targets) {
-    const Graph *graph = r->m->graph;
-    uint8_t *changes = NEW(r->arena, uint8_t, graph->variables.count);
-    mark(changes, targets, CHANGED_BY_WRITE_BACK);
-    mark_block(sources, graph, &graph->body, changes);
-    return changes;
-}
-
-// ---- Views ----
-
 // Export drops a `contiguous()` that did nothing to its example. With other strides than the
 // example's, a `view` after it may then be impossible, so it is allowed to copy. But a copy would
 // miss a later write to either side. So a view of memory that a node writes stays one, and fails as
@@ -150,26 +137,33 @@ static void loosen_views(EffectSources *sources, Graph *graph, const Block *bloc
     }
 }
 
-void pt2_loosen_views(Reader *r, EffectSources *sources, uint8_t *changes) {
-    loosen_views(sources, r->m->graph, &r->m->graph->body, changes);
+uint8_t *pt2_find_changes(Reader *r, IntArray targets) {
+    Graph *graph = r->m->graph;
+    EffectSources sources = module_effect_sources(r->module, r->arena);
+    uint8_t *changes = NEW(r->arena, uint8_t, graph->variables.count);
+    mark(changes, targets, CHANGED_BY_WRITE_BACK);
+    mark_block(&sources, graph, &graph->body, changes);
+    loosen_views(&sources, graph, &graph->body, changes);
+    return changes;
 }
 
 // ---- State ----
 
-// The variable was a bound input, and becomes the output of a node that reads the state.
-static void move_to_state(Reader *r, const BoundInput *bound) {
-    int operands[] = {method_state(r->m), method_int(r->m, r->module->state.count)};
-    Node *node = method_node(r->m, "aten::__getitem__", operands, 2, 0);
-    PUSH(r->module->arena, node->outputs, bound->variable);
-    r->m->graph->variables.items[bound->variable].producer = node;
-    PUSH(r->module->arena, r->module->state, bound->value);
+// A weight that may change becomes an item of the state.
+static Node *read_from_state(MethodBuilder *m, BoundInput bound, const void *is_changing) {
+    if (!((const bool *)is_changing)[bound.variable])
+        return NULL;
+    int state = method_state(m);
+    int slot = method_int(m, m->module->state.count);
+    PUSH(m->module->arena, m->module->state, bound.value);
+    return method_node(m, "aten::__getitem__", VARIABLES(state, slot), 0);
 }
 
-// Says which variables are weights that may change. Those that share memory change together. An
-// instance makes a separate copy of that memory for each dtype, so they must all have one dtype.
-static const bool *find_changing(Reader *r, const uint8_t *changes) {
+// Weights that share memory change together. An instance makes a separate copy of that memory for
+// each dtype, so they must all have one dtype.
+void pt2_move_to_state(Reader *r, const uint8_t *changes) {
     const SavedWeight **writers = NEW(r->arena, const SavedWeight *, r->weights.count); // by entry
-    bool *variables = NEW(r->arena, bool, r->m->graph->variables.count);
+    bool *is_changing = NEW(r->arena, bool, r->m->graph->variables.count);
     EACH (const SavedWeight, saved, r->weights)
         if (saved->variable != NONE && changes[saved->variable])
             writers[saved->entry] = saved;
@@ -182,27 +176,7 @@ static const bool *find_changing(Reader *r, const uint8_t *changes) {
                        "'%.200s' may be written, and shares its memory with '%.200s', of another "
                        "dtype; keep one of them, and take the other with view() in forward",
                        writer->weight.name, saved->weight.name);
-        variables[saved->variable] = true;
+        is_changing[saved->variable] = true;
     }
-    return variables;
-}
-
-void pt2_move_to_state(Reader *r, const uint8_t *changes) {
-    const bool *is_changing = find_changing(r, changes);
-    Method *method = r->m->method;
-    Block *body = r->m->block;
-    Block start = {0};
-    int kept = 0;
-    r->m->block = &start;
-    EACH (const BoundInput, bound, method->bound) {
-        if (is_changing[bound->variable])
-            move_to_state(r, bound);
-        else
-            method->bound.items[kept++] = *bound;
-    }
-    method->bound.count = kept;
-    for (int i = 0; i < body->nodes.count; i++)
-        PUSH(r->module->arena, start.nodes, body->nodes.items[i]);
-    body->nodes = start.nodes;
-    r->m->block = body;
+    method_rebind(r->m, read_from_state, is_changing);
 }

@@ -12,28 +12,28 @@
 
 // "aten.add.Tensor"
 static const char *wrapped_path(const Reader *r, const json_t *node, size_t position) {
-    Choice argument = pt2_argument(r, node, position);
-    const char *target = json_string_value(pt2_expect(r, argument.value, JSON_STRING, "operator"));
+    const char *target = pt2_text(r, pt2_argument(r, node, position).value, "operator");
     const char *path = after_prefix(target, "torch.ops.");
     if (!path)
         pt2_malformed(r, "'%s' is not the name of an operator", target);
     return path;
 }
 
-// The `count` outputs from `first` on are the operator's. One that gives nothing has a None there.
-static int result_count(const Reader *r, const json_t *node, size_t first, int count) {
-    if (count < 0)
-        pt2_malformed(r, "a wrapped operator has too few outputs");
-    const json_t *output = json_array_get(pt2_array(r, node, "outputs"), first);
-    return count == 1 && json_object_get(output, "as_none") ? 0 : count;
-}
-
-static int none(Reader *r) {
-    return method_constant(r->m, (Datum){0}, NULL);
-}
-
 static int output_count(const Reader *r, const json_t *node) {
     return (int)json_array_size(pt2_array(r, node, "outputs"));
+}
+
+// Adds a variable to `results` for each of the node's next `count` outputs, which are the
+// operator's. One that gives nothing has a None there.
+static void call_wrapped(Reader *r, const json_t *node, const char *path, Operands operands,
+                         int count, IntArray *results) {
+    if (count < 0)
+        pt2_malformed(r, "a wrapped operator has too few outputs");
+    const json_t *first = json_array_get(pt2_array(r, node, "outputs"), (size_t)results->count);
+    bool gives_nothing = count == 1 && json_object_get(first, "as_none");
+    append_variables(r->arena, results, pt2_call(r, path, operands, gives_nothing ? 0 : count));
+    if (gives_nothing)
+        PUSH(r->arena, *results, method_none(r->m));
 }
 
 // ---- Effects ----
@@ -51,33 +51,30 @@ void pt2_read_print(Reader *r, const Scope *scope, const json_t *node, size_t fi
         int value = pt2_read_value(r, scope, pt2_argument(r, node, input_index));
         PUSH(r->arena, *(*name ? &named : &values), value);
     }
-    int operands[] = {format,
-                      method_apply(r->m, "prim::TupleConstruct", values.items, values.count),
-                      method_apply(r->m, "prim::DictConstruct", named.items, named.count)};
-    method_node(r->m, "higher_order::print", operands, COUNT_OF(operands), 0);
+    int positional = method_apply(r->m, "prim::TupleConstruct", values);
+    int keywords = method_apply(r->m, "prim::DictConstruct", named);
+    method_node(r->m, "higher_order::print", VARIABLES(format, positional, keywords), 0);
 }
 
 IntArray pt2_read_with_effects(Reader *r, const Scope *scope, const json_t *node) {
     enum { OPERATOR = 1, FIRST_OPERAND };
     const char *path = wrapped_path(r, node, OPERATOR);
-    IntArray given = {0};
-    if (!strcmp(path, "higher_order.print"))
-        pt2_read_print(r, scope, node, FIRST_OPERAND);
-    else if (starts_with(path, "higher_order."))
-        pt2_refuse(
-            r,
-            "the graph has effects within %.100s, which Tenon does not read; save it without "
-            "run_decompositions()",
-            path);
-    else
-        given = pt2_call(r, path, pt2_read_operands(r, scope, node, FIRST_OPERAND),
-                         result_count(r, node, 1, output_count(r, node) - 1));
+    int count = output_count(r, node) - 1;
     IntArray results = {0};
-    PUSH(r->arena, results, none(r));
-    EACH (const int, result, given)
-        PUSH(r->arena, results, *result);
-    if (!given.count && output_count(r, node) > 1)
-        PUSH(r->arena, results, none(r));
+    PUSH(r->arena, results, method_none(r->m));
+    if (!strcmp(path, "higher_order.print")) {
+        pt2_read_print(r, scope, node, FIRST_OPERAND);
+        if (count > 0)
+            PUSH(r->arena, results, method_none(r->m));
+    } else if (starts_with(path, "higher_order.")) {
+        pt2_refuse(r,
+                   "the graph has effects within %.100s, which Tenon does not read; save it "
+                   "without run_decompositions()",
+                   path);
+    } else {
+        call_wrapped(r, node, path, pt2_read_operands(r, scope, node, FIRST_OPERAND), count,
+                     &results);
+    }
     return results;
 }
 
@@ -94,10 +91,10 @@ typedef struct Unwrapper {
     IntArray copies;
 } Unwrapper;
 
-// The argument named by the prefix and the suffix together. Its tag is NULL if there is none.
+// The argument `_<prefix><suffix>`. Its tag is NULL if there is none.
 static Choice take(Unwrapper *u, const char *prefix, const char *suffix) {
-    const char *name = arena_print(u->r->arena, "%s%s", prefix, suffix);
-    int place = table_find(&u->places, name, strlen(name));
+    const char *name = arena_print(u->r->arena, "_%s%s", prefix, suffix);
+    int place = name_find(&u->places, name);
     if (place == NONE)
         return (Choice){0};
     u->is_taken[place] = true;
@@ -107,7 +104,7 @@ static Choice take(Unwrapper *u, const char *prefix, const char *suffix) {
 static Choice require(Unwrapper *u, const char *prefix, const char *suffix) {
     Choice argument = take(u, prefix, suffix);
     if (!argument.tag)
-        pt2_malformed(u->r, "auto_functionalized_v2 lacks its argument %s%s", prefix, suffix);
+        pt2_malformed(u->r, "auto_functionalized_v2 lacks its argument _%s%s", prefix, suffix);
     return argument;
 }
 
@@ -131,10 +128,10 @@ static int written_tensor(Unwrapper *u, const char *prefix) {
     Reader *r = u->r;
     Choice index = require(u, prefix, "_base_index");
     if (choice_is(index, "as_none"))
-        return none(r);
+        return method_none(r->m);
     int64_t place = json_integer_value(pt2_expect(r, index.value, JSON_INTEGER, "base_index"));
     if (place < 0 || place >= u->copies.count)
-        pt2_malformed(r, "%s has no base", prefix);
+        pt2_malformed(r, "_%s has no base", prefix);
     int copy = u->copies.items[place];
     take(u, prefix, "_alias");
     if (take(u, prefix, "_storage_offset").tag)
@@ -150,30 +147,23 @@ static int written_list(Unwrapper *u, const char *prefix) {
     Reader *r = u->r;
     Choice length = require(u, prefix, "_length");
     if (choice_is(length, "as_none"))
-        return none(r);
+        return method_none(r->m);
     IntArray items = {0};
     while (items.count < json_integer_value(length.value)) {
         int item = written_tensor(u, arena_print(r->arena, "%s_%d", prefix, items.count));
         PUSH(r->arena, items, item);
     }
-    return method_apply(r->m, "prim::ListConstruct", items.items, items.count);
-}
-
-// "_w" for "_w_length", or NULL.
-static const char *prefix_of(const Reader *r, const char *name, const char *suffix) {
-    size_t length = strlen(name) - strlen(suffix);
-    bool fits = *name == '_' && strlen(name) > strlen(suffix) && !strcmp(name + length, suffix);
-    return fits ? arena_string(r->arena, name, length) : NULL;
+    return method_apply(r->m, "prim::ListConstruct", items);
 }
 
 static void add_operand(Unwrapper *u, Operands *operands, const char *name, size_t place) {
     Reader *r = u->r;
-    const char *list = prefix_of(r, name, "_length");
-    const char *tensor = prefix_of(r, name, "_base_index");
+    const char *list = name_between(r->arena, name, "_", "_length");
+    const char *tensor = name_between(r->arena, name, "_", "_base_index");
     if (list)
-        pt2_add_operand(r, operands, list + 1, written_list(u, list));
+        pt2_add_operand(r, operands, list, written_list(u, list));
     else if (tensor)
-        pt2_add_operand(r, operands, tensor + 1, written_tensor(u, tensor));
+        pt2_add_operand(r, operands, tensor, written_tensor(u, tensor));
     else if (*name != '_')
         pt2_add_operand(r, operands, name,
                         pt2_read_value(r, u->scope, pt2_argument(r, u->node, place)));
@@ -197,21 +187,17 @@ IntArray pt2_read_functionalized(Reader *r, const Scope *scope, const json_t *no
     Unwrapper u = {r, scope, node, .is_taken = NEW(r->arena, bool, json_array_size(inputs))};
     EACH_JSON (input, inputs) {
         const char *name = pt2_string(r, input, "name");
-        *table_place(r->arena, &u.places, name, strlen(name)) = (int)input_index;
+        *name_place(r->arena, &u.places, name) = (int)input_index;
     }
-    u.bases = pt2_read_items(r, scope, require(&u, "_all_bases", ""));
+    u.bases = pt2_read_items(r, scope, require(&u, "all_bases", ""));
     EACH (const int, base, u.bases)
         PUSH(r->arena, u.copies, copy_with_strides(r, *base));
     Operands operands = {.keywords.arena = r->arena};
     EACH_JSON (input, inputs)
         if (input_index && !u.is_taken[input_index])
             add_operand(&u, &operands, pt2_string(r, input, "name"), input_index);
-    int own_count = output_count(r, node) - u.copies.count;
-    IntArray given = pt2_call(r, path, operands, result_count(r, node, 0, own_count));
     IntArray results = {0};
-    for (int i = 0; i < own_count; i++)
-        PUSH(r->arena, results, i < given.count ? given.items[i] : none(r));
-    EACH (const int, copy, u.copies)
-        PUSH(r->arena, results, *copy);
+    call_wrapped(r, node, path, operands, output_count(r, node) - u.copies.count, &results);
+    append_variables(r->arena, &results, u.copies);
     return results;
 }

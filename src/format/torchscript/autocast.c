@@ -29,10 +29,10 @@ Term autocast_default_dtype(const char *device) {
 }
 
 static void set_if_on(Script *s, Term manager, const char *device, Term *is_on, Term *dtype) {
-    Term compared[] = {member_get(s, manager, "device"), term_string(s, device)};
+    Term given = member_get(s, manager, "device");
     Term enabled = member_get(s, manager, "_enabled");
     Term fast_dtype = member_get(s, manager, "fast_dtype");
-    Branches *branches = branches_open(s, emit_value(s, "aten::eq", compared, 2, s->unnamed));
+    Branches *branches = branches_open(s, COMPUTE(s, "aten::eq", given, term_string(s, device)));
     *is_on = branches_merge(s, branches, enabled, *is_on);
     *dtype = branches_merge(s, branches, fast_dtype, *dtype);
     branches_close(s, branches);
@@ -61,16 +61,16 @@ void autocast_operands(Script *s, const char *kind, Arguments *arguments) {
     // The caller may use its terms again in another branch, which cannot see these casts.
     Terms given = arguments->terms;
     arguments->terms = (Terms){0};
-    EACH (const Term, operand, given)
-        PUSH(s->arena, arguments->terms, *operand);
-    EACH (Term, operand, arguments->terms) {
-        if (operand->kind == TERM_KNOWN)
-            continue;
-        Term inputs[] = {*operand, mode->on_gpu, is_softmax ? term_bool(false) : mode->on_cpu,
-                         mode->gpu_dtype, mode->cpu_dtype};
-        *operand =
-            narrows
-                ? emit_value(s, "aten::_autocast_to_reduced_precision", inputs, 5, operand->origins)
-                : emit_value(s, "aten::_autocast_to_full_precision", inputs, 3, operand->origins);
+    Term on_cpu = is_softmax ? term_bool(false) : mode->on_cpu;
+    EACH (const Term, operand, given) {
+        Term cast = *operand;
+        if (cast.kind != TERM_KNOWN && narrows)
+            cast = emit_value(s, "aten::_autocast_to_reduced_precision",
+                              TERMS(cast, mode->on_gpu, on_cpu, mode->gpu_dtype, mode->cpu_dtype),
+                              cast.origins);
+        else if (cast.kind != TERM_KNOWN)
+            cast = emit_value(s, "aten::_autocast_to_full_precision",
+                              TERMS(cast, mode->on_gpu, on_cpu), cast.origins);
+        PUSH(s->arena, arguments->terms, cast);
     }
 }

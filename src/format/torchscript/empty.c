@@ -115,17 +115,10 @@ unsigned collected_number_kinds(Script *s, const char *name, Term source) {
     return declared.number_kinds | item_kinds(declared);
 }
 
-// Opens a branch on whether the value is an empty list, and enters the block for that case.
-static Branches *open_if_empty(Script *s, Term value) {
+static Term is_empty_list(Script *s, Term value) {
     Branches *if_list = branches_open(s, emit_isinstance(s, value, "list"));
-    branches_enter(s, if_list, 0);
-    Term length = emit_value(s, "aten::len", &value, 1, s->unnamed);
-    Term is_zero = emit_value(s, "aten::eq", (Term[]){length, term_int(0)}, 2, s->unnamed);
-    Term is_empty = branches_merge(s, if_list, is_zero, term_bool(false));
-    branches_close(s, if_list);
-    Branches *if_empty = branches_open(s, is_empty);
-    branches_enter(s, if_empty, 0);
-    return if_empty;
+    Term is_zero = COMPUTE(s, "aten::eq", COMPUTE(s, "aten::len", value), term_int(0));
+    return branches_finish(s, if_list, is_zero, term_bool(false));
 }
 
 // A zero, if `kinds` has just one kind of number. Otherwise a run that gets here is refused.
@@ -135,7 +128,7 @@ static Term zero_of(Script *s, unsigned kinds) {
             return term_known((Datum){kind, .scalar.bits = 0});
     emit_refusal(s, "the result depends on the type of an empty list, which Tenon cannot tell "
                     "here; handle the empty case apart, or give a dtype");
-    return term_known((Datum){0});
+    return term_none();
 }
 
 Term sum_with_declared_type(Script *s, Term list, Term sum) {
@@ -143,21 +136,16 @@ Term sum_with_declared_type(Script *s, Term list, Term sum) {
     unsigned kinds = item_kinds(declared) | declared.number_kinds;
     if (!(kinds & 1U << TENON_KIND_FLOAT))
         return sum;
-    Branches *branches = open_if_empty(s, list);
-    Term result = branches_merge(s, branches, zero_of(s, kinds), sum);
-    branches_close(s, branches);
-    return result;
+    Branches *branches = branches_open(s, is_empty_list(s, list));
+    return branches_finish(s, branches, zero_of(s, kinds), sum);
 }
 
 Term dtype_with_declared_type(Script *s, Term data) {
     Declared declared = declared_types(s, data);
     unsigned kinds = declared.has_gaps ? 0 : item_kinds(declared);
     if (!kinds && !declared.has_gaps)
-        return term_known((Datum){0});
-    Branches *branches = open_if_empty(s, data);
-    Term example = emit_value(s, "aten::tensor", (Term[]){zero_of(s, kinds)}, 1, s->unnamed);
-    Term dtype = emit_value(s, "prim::dtype", &example, 1, s->unnamed);
-    dtype = branches_merge(s, branches, dtype, term_known((Datum){0}));
-    branches_close(s, branches);
-    return dtype;
+        return term_none();
+    Branches *branches = branches_open(s, is_empty_list(s, data));
+    Term dtype = COMPUTE(s, "prim::dtype", COMPUTE(s, "aten::tensor", zero_of(s, kinds)));
+    return branches_finish(s, branches, dtype, term_none());
 }

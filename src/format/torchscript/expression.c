@@ -85,8 +85,8 @@ static Term evaluate_tolist(Script *s, const Tree *type, const Tree *tensor) {
     int element = tree_is_named(type, "float") ? OF_FLOATS : OF_INTS;
     if (tree_is_named(type, "bool"))
         element = OF_BOOLS;
-    Term inputs[] = {evaluate(s, tensor), term_int(rank), term_int(element)};
-    return emit_value(s, "prim::tolist", inputs, COUNT_OF(inputs), origins);
+    return emit_value(s, "prim::tolist",
+                      TERMS(evaluate(s, tensor), term_int(rank), term_int(element)), origins);
 }
 
 // The operator that makes a tensor a number of this type, or NULL.
@@ -109,8 +109,7 @@ static Term evaluate_annotate(Script *s, const Tree *call) {
     Term term = evaluate(s, value);
     if (value->kind == TREE_LIST || value->kind == TREE_DICT)
         declare_type(s, term, type);
-    return conversion && term.kind != TERM_KNOWN ? emit_value(s, conversion, &term, 1, s->unnamed)
-                                                 : term;
+    return conversion && term.kind != TERM_KNOWN ? COMPUTE(s, conversion, term) : term;
 }
 
 static Term evaluate_cast(Script *s, const Tree *call) {
@@ -149,7 +148,7 @@ static bool could_be_mistaken(const Script *s, Term value, const char *type) {
 static Term evaluate_isinstance(Script *s, const Tree *call) {
     Term value = evaluate(s, argument_of(s, call, 0));
     const Tree *types = argument_of(s, call, 1);
-    bool is_object = value.kind == TERM_SAVED && value.saved->kind == ORIGIN_OBJECT;
+    bool is_object = term_is_saved(value, ORIGIN_OBJECT);
     Text text = {.arena = s->arena};
     int count = types->kind == TREE_TUPLE ? types->items.count : 1;
     for (int i = 0; i < count; i++) {
@@ -226,20 +225,6 @@ static const char *operator_kind(Script *s, const Tree *callee) {
     return after_prefix(callee->name, "torch.") ? arena_print(s->arena, "aten::%s", name) : NULL;
 }
 
-static Term call_global(Script *s, const Tree *call) {
-    const char *name = call->items.items[0]->name;
-    const Class *class = find_class(s, name);
-    if (class && class_has_base(class, "NamedTuple"))
-        return term_tuple(s, evaluate_arguments(s, call).terms, call);
-    class = strcmp(strrchr(name, '.'), ".__new__") ? NULL : owner_of(s, name);
-    if (class)
-        return instance_create(s, class);
-    Function *function = find_function(s, name);
-    if (!function)
-        script_refuse(s, "%s is not in the file", name);
-    return call_function(s, function, evaluate_arguments(s, call));
-}
-
 static Term evaluate_call(Script *s, const Tree *call, int result_count) {
     const Tree *callee = call->items.items[0];
     for (int i = 0; i < COUNT_OF(FORMS); i++)
@@ -248,8 +233,14 @@ static Term evaluate_call(Script *s, const Tree *call, int result_count) {
     const char *kind = operator_kind(s, callee);
     if (kind)
         return call_operator(s, kind, evaluate_arguments(s, call), result_count);
-    if (callee->kind == TREE_GLOBAL)
-        return call_global(s, call);
+    if (callee->kind == TREE_GLOBAL) {
+        const Class *class = find_class(s, callee->name);
+        if (class && class_has_base(class, "NamedTuple"))
+            return term_tuple(s, evaluate_arguments(s, call).terms, call);
+        class = strcmp(strrchr(callee->name, '.'), ".__new__") ? NULL : owner_of(s, callee->name);
+        if (class)
+            return instance_create(s, class);
+    }
     if (callee->kind == TREE_ATTRIBUTE) {
         Term object = evaluate(s, callee->items.items[0]);
         return member_call(s, object, callee->name, evaluate_arguments(s, call));
@@ -267,7 +258,7 @@ static Term evaluate_index(Script *s, const Tree *tree) {
     Term whole = parts.items[0];
     if (parts.count != 2)
         script_refuse(s, "expected one index, found %d", parts.count - 1);
-    if (whole.kind == TERM_SAVED && whole.saved->kind == ORIGIN_OBJECT)
+    if (term_is_saved(whole, ORIGIN_OBJECT))
         return submodule_at(s, whole.saved, parts.items[1], tree);
     return emit_item(s, whole, parts.items[1]);
 }

@@ -6,13 +6,8 @@
 
 #include <string.h>
 
-static Term apply(Script *s, const char *kind, Term a, Term b) {
-    return emit_value(s, kind, (Term[]){a, b}, 2, s->unnamed);
-}
-
 static void refuse_if(Script *s, Term condition, const char *message) {
     Branches *branches = branches_open(s, condition);
-    branches_enter(s, branches, 0);
     emit_refusal(s, message);
     branches_close(s, branches);
 }
@@ -57,11 +52,11 @@ static void refuse_if_recorded(Script *s, Term x) {
     if (!(s->has_parameters || s->sets_requires_grad) || !may_be_computed(s, x) ||
         only_chooses_a_path(s))
         return;
-    Node *mode = emit(s, "aten::is_grad_enabled", NULL, 0, 1);
-    method_set_attribute(s->m, mode, "overload", "for_tensors");
-    Term is_float = emit_value(s, "aten::is_floating_point", &x, 1, s->unnamed);
+    Node *mode = emit(s, "aten::is_grad_enabled", (Terms){0}, 1);
+    node_add_attribute(s->m->graph, mode, "overload", "for_tensors");
+    Term is_float = COMPUTE(s, "aten::is_floating_point", x);
     refuse_if(
-        s, apply(s, "aten::__and__", term_variable(mode->outputs.items[0], s->unnamed), is_float),
+        s, COMPUTE(s, "aten::__and__", term_variable(mode->outputs.items[0], s->unnamed), is_float),
         "Tenon records no gradients, so it cannot tell whether this tensor requires grad; "
         "call the model under torch.no_grad()");
 }
@@ -81,8 +76,8 @@ static Term is_saved_with(Script *s, Term x, bool requires_grad) {
     EACH (const int, id, x.origins) {
         Origin *origin = s->origins.items[*id];
         if (origin->kind == ORIGIN_TENSOR && origin->requires_grad == requires_grad)
-            found =
-                apply(s, "aten::__or__", found, apply(s, "aten::__is__", x, term_saved(s, origin)));
+            found = COMPUTE(s, "aten::__or__", found,
+                            COMPUTE(s, "aten::__is__", x, term_saved(s, origin)));
     }
     return found;
 }
@@ -95,8 +90,8 @@ static Term saved_requires_grad(Script *s, Term x) {
     if (x.kind == TERM_SAVED)
         return term_bool(true);
     Term answer = is_saved_with(s, x, true);
-    Term is_saved = apply(s, "aten::__or__", answer, is_saved_with(s, x, false));
-    refuse_if(s, emit_value(s, "aten::__not__", &is_saved, 1, s->unnamed), DOUBT);
+    Term is_saved = COMPUTE(s, "aten::__or__", answer, is_saved_with(s, x, false));
+    refuse_if(s, COMPUTE(s, "aten::__not__", is_saved), DOUBT);
     return answer;
 }
 

@@ -49,8 +49,7 @@ static Term get_from(Script *s, Origin *origin, const Access *access) {
     Origins origins = origins_join(s, field->saved.origins, cell_read(s, &field->contents));
     if (origin->kind == ORIGIN_OBJECT)
         return emit_state_read(s, &field->slot, field->saved, origins);
-    return emit_value(s, "aten::__getitem__", (Term[]){access->object, term_int(place)}, 2,
-                      origins);
+    return emit_value(s, "aten::__getitem__", TERMS(access->object, term_int(place)), origins);
 }
 
 static void set_in(Script *s, Origin *origin, const Access *access) {
@@ -63,7 +62,7 @@ static void set_in(Script *s, Origin *origin, const Access *access) {
     check_change(s);
     cell_add(s, &field->contents, access->value.origins);
     if (origin->kind == ORIGIN_INSTANCE) {
-        emit(s, "aten::_set_item", (Term[]){access->object, term_int(place), access->value}, 3, 1);
+        emit(s, "aten::_set_item", TERMS(access->object, term_int(place), access->value), 1);
         return;
     }
     learn(s, &field->is_assigned);
@@ -84,7 +83,7 @@ static Term call_on(Script *s, Origin *origin, const Access *access) {
 static Term access_one(Script *s, Origin *origin, const Access *access) {
     if (access->kind == ACCESS_SET) {
         set_in(s, origin, access);
-        return term_known((Datum){0});
+        return term_none();
     }
     return access->kind == ACCESS_GET ? get_from(s, origin, access) : call_on(s, origin, access);
 }
@@ -108,15 +107,12 @@ static Term access_by_id(Script *s, const int *ids, int count, Term id, const Ac
     if (count == 1)
         return access_one(s, s->origins.items[*ids], access);
     int half = count / 2;
-    Term is_low = emit_value(s, "aten::lt", (Term[]){id, term_int(ids[half])}, 2, s->unnamed);
+    Term is_low = COMPUTE(s, "aten::lt", id, term_int(ids[half]));
     Branches *branches = branches_open(s, is_low);
-    branches_enter(s, branches, 0);
     Term low = access_by_id(s, ids, half, id, access);
     branches_enter(s, branches, 1);
     Term high = access_by_id(s, ids + half, count - half, id, access);
-    Term result = branches_merge(s, branches, low, high);
-    branches_close(s, branches);
-    return result;
+    return branches_finish(s, branches, low, high);
 }
 
 // If none of the object's origins has the member, the node raises, but loading goes on: the code
@@ -165,11 +161,10 @@ Term instance_create(Script *s, const Class *class) {
     Origin *origin = origin_for_class(s, class);
     Terms fields = {0};
     for (int i = 0; i < class->attributes.count; i++)
-        PUSH(s->arena, fields, term_known((Datum){0}));
+        PUSH(s->arena, fields, term_none());
     if (origin->has_tag)
         PUSH(s->arena, fields, term_int(origin->id));
-    return emit_value(s, "prim::ListConstruct", fields.items, fields.count,
-                      origins_only(s, origin));
+    return emit_value(s, "prim::ListConstruct", fields, origins_only(s, origin));
 }
 
 // A ModuleList's modules are the attributes "0", "1" and so on, and a ModuleDict's have their keys.
@@ -180,7 +175,7 @@ Term submodule_at(Script *s, Origin *container, Term key, const Tree *site) {
     script_spend(s, class->attributes.count);
     for (int i = 0; i < class->attributes.count; i++) {
         Term module = container->fields[i].saved;
-        if (module.kind != TERM_SAVED || module.saved->kind != ORIGIN_OBJECT)
+        if (!term_is_saved(module, ORIGIN_OBJECT))
             continue;
         if (!is_list)
             PUSH(s->arena, items, term_string(s, class->attributes.items[i].name));

@@ -113,9 +113,8 @@ static void restore_number(const char *kind, Arguments *arguments) {
         keyword_argument(arguments, "out") || keyword_argument(arguments, "rounding_mode"))
         return;
     Term *other = &arguments->terms.items[1];
-    const Origin *saved = other->kind == TERM_SAVED ? other->saved : NULL;
-    if (!saved || saved->kind != ORIGIN_TENSOR || !saved->is_literal || saved->is_written ||
-        saved->datum.tensor->layout.rank)
+    const Origin *saved = term_is_saved(*other, ORIGIN_TENSOR) ? other->saved : NULL;
+    if (!saved || !saved->is_literal || saved->is_written || saved->datum.tensor->layout.rank)
         return;
     DType dtype = saved->datum.tensor->dtype;
     Kind number = dtype_kind(dtype);
@@ -127,18 +126,11 @@ static void restore_number(const char *kind, Arguments *arguments) {
 
 static Term emit_operator(Script *s, const char *kind, Arguments arguments, int result_count);
 
-static Term apply(Script *s, const char *kind, Term a, Term b) {
-    return emit_value(s, kind, (Term[]){a, b}, b.kind == TERM_UNSET ? 1 : 2, s->unnamed);
-}
-
 static Term is_float(Script *s, Term x) {
     Branches *branches = branches_open(s, emit_isinstance(s, x, "Tensor"));
-    branches_enter(s, branches, 0);
-    Term of_tensor = apply(s, "aten::is_floating_point", x, (Term){0});
+    Term of_tensor = COMPUTE(s, "aten::is_floating_point", x);
     branches_enter(s, branches, 1);
-    Term answer = branches_merge(s, branches, of_tensor, emit_isinstance(s, x, "float"));
-    branches_close(s, branches);
-    return answer;
+    return branches_finish(s, branches, of_tensor, emit_isinstance(s, x, "float"));
 }
 
 // Before version 4, dividing a tensor of integers by integers rounded toward zero.
@@ -146,34 +138,30 @@ static Term old_division(Script *s, const char *kind, Arguments arguments) {
     Term a = arguments.terms.items[0];
     Term first_is_float = is_float(s, a);
     Term has_float =
-        apply(s, "aten::__or__", first_is_float, is_float(s, arguments.terms.items[1]));
-    Term has_no_float = apply(s, "aten::__not__", has_float, (Term){0});
-    Branches *branches =
-        branches_open(s, apply(s, "aten::__and__", has_no_float, emit_isinstance(s, a, "Tensor")));
+        COMPUTE(s, "aten::__or__", first_is_float, is_float(s, arguments.terms.items[1]));
+    Term has_no_float = COMPUTE(s, "aten::__not__", has_float);
+    Branches *branches = branches_open(
+        s, COMPUTE(s, "aten::__and__", has_no_float, emit_isinstance(s, a, "Tensor")));
     branches_enter(s, branches, 1);
     Term exact = emit_operator(s, kind, arguments, 1);
     branches_enter(s, branches, 0);
     PUSH(s->arena, arguments.terms, term_string(s, "trunc"));
     PUSH(s->arena, arguments.keywords, "rounding_mode");
-    Term quotient = branches_merge(s, branches, emit_operator(s, kind, arguments, 1), exact);
-    branches_close(s, branches);
-    return quotient;
+    return branches_finish(s, branches, emit_operator(s, kind, arguments, 1), exact);
 }
 
 static Term if_none(Script *s, Term tested, Term when_none, Term otherwise) {
     if (tested.kind == TERM_KNOWN)
         return term_is(tested, TENON_KIND_NONE) ? when_none : otherwise;
-    Branches *branches = branches_open(s, apply(s, "aten::__is__", tested, term_known((Datum){0})));
-    Term chosen = branches_merge(s, branches, when_none, otherwise);
-    branches_close(s, branches);
-    return chosen;
+    Branches *branches = branches_open(s, COMPUTE(s, "aten::__is__", tested, term_none()));
+    return branches_finish(s, branches, when_none, otherwise);
 }
 
 // Before version 5, `full` without a dtype gave floats.
 static void upgrade_full(Script *s, Arguments *arguments) {
     Term *value = &arguments->terms.items[1];
     const Term *dtype = keyword_argument(arguments, "dtype");
-    Term as_float = apply(s, "aten::Float", *value, (Term){0});
+    Term as_float = COMPUTE(s, "aten::Float", *value);
     *value = dtype ? if_none(s, *dtype, as_float, *value) : as_float;
 }
 
@@ -185,7 +173,7 @@ static void upgrade_steps(Script *s, Arguments *arguments) {
         PUSH(s->arena, *terms, (Term){0});
         memmove(&terms->items[STEPS_OPERAND + 1], &terms->items[STEPS_OPERAND],
                 (size_t)arguments->keywords.count * sizeof(Term));
-        terms->items[STEPS_OPERAND] = term_known((Datum){0});
+        terms->items[STEPS_OPERAND] = term_none();
     }
     Term *steps = &terms->items[STEPS_OPERAND];
     *steps = if_none(s, *steps, term_int(OLD_STEPS), *steps);
@@ -209,21 +197,21 @@ static void add_dtype_of_empty_list(Script *s, Arguments *arguments) {
 static Term emit_operator(Script *s, const char *kind, Arguments arguments, int result_count) {
     autocast_operands(s, kind, &arguments);
     Origins origins = operator_flow(s, kind, &arguments, result_count);
-    Node *node = emit(s, kind, arguments.terms.items, arguments.terms.count, result_count);
+    Node *node = emit(s, kind, arguments.terms, result_count);
     Text keywords = {.arena = s->arena};
     for (int i = 0; i < arguments.keywords.count; i++)
         text_print(&keywords, "%s%s", i ? " " : "", arguments.keywords.items[i]);
     script_spend(s, (int64_t)(keywords.length / sizeof(Term)));
     if (keywords.length)
-        method_set_attribute(s->m, node, "keywords", text_string(&keywords));
+        node_add_attribute(s->m->graph, node, "keywords", text_string(&keywords));
     if (is_listed(" aten::floordiv aten::remainder aten::divmod ", kind))
-        method_set_attribute(s->m, node, "script", "1");
+        node_add_attribute(s->m->graph, node, "script", "1");
     if (result_count == 1)
         return term_variable(node->outputs.items[0], origins);
     Terms results = {0};
     EACH (const int, output, node->outputs)
         PUSH(s->arena, results, term_variable(*output, origins));
-    return result_count ? term_tuple(s, results, arguments.site) : term_known((Datum){0});
+    return result_count ? term_tuple(s, results, arguments.site) : term_none();
 }
 
 // Version 10 gave `gelu` an argument, whose default is the old meaning.

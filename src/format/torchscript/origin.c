@@ -15,7 +15,7 @@ Origin *origin_create(Script *s, OriginKind kind, const Class *class) {
     *origin =
         (Origin){kind, s->origins.count, class, NEW(s->arena, Field, field_count), .slot = NONE};
     for (int i = 0; i < field_count; i++)
-        origin->fields[i] = (Field){term_known((Datum){0}), .slot = NONE};
+        origin->fields[i] = (Field){term_none(), .slot = NONE};
     PUSH(s->arena, s->origins, origin);
     return origin;
 }

@@ -140,16 +140,9 @@ static Tree *parse_number(Parser *p) {
 static const Tree *parse_atom(Parser *p) {
     if (scan_sees_numeral(p->s))
         return parse_number(p);
-    if (scan_sees_string(p->s)) {
-        Text text = scan_string(p->s);
-        return literal(p, datum_constant_string(p->arena, text.bytes, text.length));
-    }
-    if (scan_accept(p->s, "None"))
-        return literal(p, (Datum){0});
-    if (scan_accept(p->s, "True"))
-        return literal(p, (Datum){TENON_KIND_BOOL, .scalar.truth = true});
-    if (scan_accept(p->s, "False"))
-        return literal(p, (Datum){TENON_KIND_BOOL, .scalar.bits = 0});
+    Datum value;
+    if (parse_word_or_string(p->s, &value))
+        return literal(p, value);
     if (scan_accept(p->s, "("))
         return parse_parentheses(p);
     if (scan_accept(p->s, "["))
@@ -291,10 +284,6 @@ const Tree *function_body(Function *function, int *trees) {
 
 // ---- Functions and classes ----
 
-static void name_place(Parser *p, Table *places, const char *name, int place) {
-    *table_place(p->arena, places, name, strlen(name)) = place;
-}
-
 static void parse_function(Parser *p, Class *class, int column) {
     Function *function = NEW(p->arena, Function, 1);
     function->name = function->title = parse_word(p, "a function's name");
@@ -314,7 +303,7 @@ static void parse_function(Parser *p, Class *class, int column) {
     do
         scan_skip_line(p->s);
     while (is_inside(p->s, column));
-    name_place(p, &class->method_places, function->name, class->methods.count);
+    *name_place(p->arena, &class->method_places, function->name) = class->methods.count;
     PUSH(p->arena, class->methods, function);
 }
 
@@ -333,8 +322,8 @@ static void parse_declaration(Parser *p, Class *class) {
     expect_line_end(p->s);
     bool is_constant = member.value && !class_has_base(class, "NamedTuple");
     Declarations *members = is_constant ? &class->constants : &class->attributes;
-    name_place(p, is_constant ? &class->constant_places : &class->attribute_places, member.name,
-               members->count);
+    *name_place(p->arena, is_constant ? &class->constant_places : &class->attribute_places,
+                member.name) = members->count;
     PUSH(p->arena, *members, member);
 }
 
@@ -369,7 +358,7 @@ const Source *source_parse(Arena *arena, const char *text, size_t length, const 
         } else {
             scan_expect(&scanner, "class");
             Class *class = parse_class(&p);
-            name_place(&p, &source->class_places, class->name, source->classes.count);
+            *name_place(arena, &source->class_places, class->name) = source->classes.count;
             PUSH(arena, source->classes, class);
         }
     }
@@ -379,22 +368,22 @@ const Source *source_parse(Arena *arena, const char *text, size_t length, const 
 // ---- Looking things up ----
 
 const Class *source_class(const Source *source, const char *name) {
-    int place = table_find(&source->class_places, name, strlen(name));
+    int place = name_find(&source->class_places, name);
     return place == NONE ? NULL : source->classes.items[place];
 }
 
 Function *class_method(const Class *class, const char *name) {
-    int place = table_find(&class->method_places, name, strlen(name));
+    int place = name_find(&class->method_places, name);
     return place == NONE ? NULL : class->methods.items[place];
 }
 
 const Tree *class_constant(const Class *class, const char *name) {
-    int place = table_find(&class->constant_places, name, strlen(name));
+    int place = name_find(&class->constant_places, name);
     return place == NONE ? NULL : class->constants.items[place].value;
 }
 
 int class_attribute(const Class *class, const char *name) {
-    return table_find(&class->attribute_places, name, strlen(name));
+    return name_find(&class->attribute_places, name);
 }
 
 bool class_has_base(const Class *class, const char *base) {

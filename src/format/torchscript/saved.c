@@ -74,17 +74,10 @@ static Term read_tensor(Reader *r, const Pickled *pickled) {
     return term_saved(s, origin);
 }
 
-static Kind container_kind(const Pickled *pickled) {
-    if (pickled->kind == PICKLED_LIST)
-        return TENON_KIND_LIST;
-    return pickled->kind == PICKLED_TUPLE ? TENON_KIND_TUPLE : TENON_KIND_DICT;
-}
-
 static Term read_container(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
     Origin *origin = origin_create(s, ORIGIN_CONTAINER, NULL);
-    origin->datum =
-        datum_constant_sequence(s->arena, container_kind(pickled), pickled->items.count);
+    origin->datum = datum_constant_sequence(s->arena, pickled->kind, pickled->items.count);
     Origins contents = {0};
     for (int i = 0; i < pickled->items.count; i++) {
         Term item = read_term(r, pickled->items.items[i]);
@@ -104,10 +97,11 @@ static const Class *class_of(Script *s, const char *name) {
     static const char NATIVE[] = "__torch__.torch.classes.";
     const Class *class = find_class(s, name);
     if (starts_with(name, NATIVE))
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the model holds an object of the C++ class %.200s, which only PyTorch has; save "
-             "it without that, and before optimize_for_mobile",
-             s->module->name, name + strlen(NATIVE));
+        module_refuse(
+            s->module,
+            "the model holds an object of the C++ class %.200s, which only PyTorch has; save "
+            "it without that, and before optimize_for_mobile",
+            name + strlen(NATIVE));
     if (!class)
         fail(TENON_ERROR_SYNTAX,
              "%s: the code of the class %.200s is missing; the file is damaged, so save it again",
@@ -116,7 +110,7 @@ static const Class *class_of(Script *s, const char *name) {
 }
 
 static void read_attributes(Reader *r, Origin *object, const Pickled *state) {
-    if (!state || state->kind != PICKLED_DICT)
+    if (!state || state->kind != TENON_KIND_DICT)
         fail(TENON_ERROR_SYNTAX,
              "%s: an object of the class %s has no attributes, and no __setstate__; the file is "
              "damaged, so save it again",
@@ -141,7 +135,7 @@ static void read_attributes(Reader *r, Origin *object, const Pickled *state) {
 static void restore(Script *s, Term object, Term state) {
     s->m = method_begin(s->module, "__setstate__");
     s->restoring = object.saved;
-    member_call(s, object, "__setstate__", (Arguments){.terms = {&state, 1, 1}});
+    member_call(s, object, "__setstate__", (Arguments){.terms = TERMS(state)});
     s->restoring = NULL;
     if (s->m->graph->body.nodes.count)
         PUSH(s->arena, s->restorations, (Restoration){object, state});
@@ -151,8 +145,7 @@ static Term read_object(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
     const Class *class = class_of(s, pickled->class_name);
     const Pickled *state = pickled->state;
-    if (class_has_base(class, "Enum") && state && state->kind == PICKLED_DATUM &&
-        state->datum.kind < TENON_KIND_TENSOR)
+    if (class_has_base(class, "Enum") && state && state->kind < TENON_KIND_TENSOR)
         return (Term){TERM_KNOWN, origins_only(s, origin_for_class(s, class)),
                       .known = state->datum};
     Origin *object = origin_create(s, ORIGIN_OBJECT, class);
@@ -166,24 +159,20 @@ static Term read_object(Reader *r, const Pickled *pickled) {
 }
 
 static Term read_new_term(Reader *r, const Pickled *pickled) {
-    switch (pickled->kind) {
-    case PICKLED_LIST:
-    case PICKLED_TUPLE:
-    case PICKLED_DICT: return read_container(r, pickled);
-    case PICKLED_OBJECT: return read_object(r, pickled);
-    case PICKLED_DATUM: break;
-    }
-    return read_tensor(r, pickled);
+    if (pickled->kind == TENON_KIND_TENSOR)
+        return read_tensor(r, pickled);
+    return kind_has_items(pickled->kind) ? read_container(r, pickled) : read_object(r, pickled);
 }
 
 static Term read_term(Reader *r, const Pickled *pickled) {
-    if (pickled->kind == PICKLED_DATUM && pickled->datum.kind != TENON_KIND_TENSOR)
+    if (pickled->kind < TENON_KIND_TENSOR)
         return term_known(pickled->datum);
-    int place = table_find(&r->places, &pickled->id, sizeof(int));
+    uintptr_t address = (uintptr_t)pickled;
+    int place = table_find(&r->places, &address, sizeof address);
     if (place != NONE && r->terms.items)
         return r->terms.items[place];
     Term term = read_new_term(r, pickled);
-    *table_place(r->s->arena, &r->places, &pickled->id, sizeof(int)) = r->terms.count;
+    *table_place(r->s->arena, &r->places, &address, sizeof address) = r->terms.count;
     PUSH(r->s->arena, r->terms, term);
     return term;
 }
@@ -195,18 +184,28 @@ static const char *name_within(Script *s, const char *outer, const char *name) {
     return arena_print(s->arena, "%.800s%s%.200s", outer, *outer ? "." : "", name);
 }
 
-static void list_weights(Script *s, const Origin *module, const char *list) {
-    const Tree *names = class_constant(module->class, list);
-    if (!names)
-        return;
-    for (int i = 0; i < names->items.count; i++) {
-        const char *name = tenon_value_string(&names->items.items[i]->literal);
+Names listed_names(Script *s, const Class *class, const char *list) {
+    const Tree *listed = class_constant(class, list);
+    Names names = {0};
+    if (!listed)
+        return names;
+    EACH (const Tree *const, item, listed->items) {
+        const char *name = tenon_value_string(&(*item)->literal);
         script_spend(s, 1 + (int64_t)(name ? strlen(name) / sizeof(Term) : 0));
-        int place = name ? class_attribute(module->class, name) : NONE;
+        if (name)
+            PUSH(s->arena, names, name);
+    }
+    return names;
+}
+
+static void list_weights(Script *s, const Origin *module, const char *list) {
+    Names names = listed_names(s, module->class, list);
+    EACH (const char *, name, names) {
+        int place = class_attribute(module->class, *name);
         Term weight = place == NONE ? (Term){0} : module->fields[place].saved;
-        if (weight.kind == TERM_SAVED && weight.saved->kind == ORIGIN_TENSOR)
+        if (term_is_saved(weight, ORIGIN_TENSOR))
             PUSH(s->arena, s->module->weights,
-                 (Weight){name_within(s, module->name, name), weight.saved->datum});
+                 (Weight){name_within(s, module->name, *name), weight.saved->datum});
     }
 }
 
@@ -239,16 +238,17 @@ void read_constants(Script *s) {
         Term constant = read_term(&r, all->items.items[i]);
         PUSH(s->arena, s->constants, constant);
         give_name(s, constant, "CONSTANTS", arena_print(s->arena, "c%d", i));
-        const Origin *saved = constant.kind == TERM_SAVED ? constant.saved : NULL;
-        if (saved && saved->kind == ORIGIN_TENSOR && layout_count(&saved->datum.tensor->layout) > 1)
-            PUSH(s->arena, s->module->weights, (Weight){saved->name, saved->datum});
+        if (term_is_saved(constant, ORIGIN_TENSOR) &&
+            layout_count(&constant.saved->datum.tensor->layout) > 1)
+            PUSH(s->arena, s->module->weights,
+                 (Weight){constant.saved->name, constant.saved->datum});
     }
 }
 
 Term read_module(Script *s) {
     Reader r = {.s = s};
     Term module = read_term(&r, pickle_read(s->module, s->archive, "data"));
-    if (module.kind != TERM_SAVED || module.saved->kind != ORIGIN_OBJECT)
+    if (!term_is_saved(module, ORIGIN_OBJECT))
         fail(TENON_ERROR_SYNTAX, "%s: data.pkl holds no module; save one with torch.jit.save",
              s->module->name);
     give_name(s, module, "", "");
@@ -260,12 +260,11 @@ Term read_module(Script *s) {
 // These tensors have no data, so they must not become terms, which code can read.
 static Datum outline_of(Script *s, const Pickled *pickled) {
     script_spend(s, 1 + pickled->items.count);
-    if (pickled->kind == PICKLED_OBJECT)
+    if (pickled->kind == TENON_KIND_OPAQUE)
         script_refuse(s, "an object has no outline");
-    if (pickled->kind == PICKLED_DATUM)
+    if (!kind_has_items(pickled->kind))
         return pickled->datum;
-    Datum outline =
-        datum_constant_sequence(s->arena, container_kind(pickled), pickled->items.count);
+    Datum outline = datum_constant_sequence(s->arena, pickled->kind, pickled->items.count);
     for (int i = 0; i < pickled->items.count; i++)
         outline.list->items[i] = outline_of(s, pickled->items.items[i]);
     return outline;

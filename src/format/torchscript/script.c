@@ -31,10 +31,10 @@ void script_refuse(const Script *s, const char *format, ...) {
 void script_spend(Script *s, int64_t steps) {
     s->work += steps;
     if (s->work > MOST_STEPS)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: with its calls inlined, the code takes more than the limit of %d steps to "
-             "compile; script long loops rather than tracing them",
-             s->module->name, MOST_STEPS);
+        module_refuse(s->module,
+                      "with its calls inlined, the code takes more than the limit of %d steps to "
+                      "compile; script long loops rather than tracing them",
+                      MOST_STEPS);
 }
 
 void script_descend(Script *s) {
@@ -59,12 +59,11 @@ static int read_version(const Script *s) {
              "%s: its version is not a number; the file is damaged, so save it again",
              s->module->name);
     if (version < OLDEST_VERSION || version > NEWEST_VERSION)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: this is TorchScript version %ld, and Tenon reads %d to %d; %s", s->module->name,
-             version, OLDEST_VERSION, NEWEST_VERSION,
-             version < OLDEST_VERSION
-                 ? "open it with torch.jit.load and save it again"
-                 : "use a newer Tenon, or save the model with an older PyTorch");
+        module_refuse(s->module, "this is TorchScript version %ld, and Tenon reads %d to %d; %s",
+                      version, OLDEST_VERSION, NEWEST_VERSION,
+                      version < OLDEST_VERSION
+                          ? "open it with torch.jit.load and save it again"
+                          : "use a newer Tenon, or save the model with an older PyTorch");
     return (int)version;
 }
 
@@ -80,31 +79,11 @@ typedef struct Job {
 static void run_restorations(Script *s) {
     Term is_due = emit_state_read(s, &s->restoration_slot, term_bool(true), s->unnamed);
     Branches *branches = branches_open(s, is_due);
-    branches_enter(s, branches, 0);
     EACH (Restoration, restoration, s->restorations)
         member_call(s, restoration->object, "__setstate__",
-                    (Arguments){.terms = {&restoration->state, 1, 1}});
+                    (Arguments){.terms = TERMS(restoration->state)});
     emit_state_write(s, &s->restoration_slot, term_bool(true), term_bool(false));
     branches_close(s, branches);
-}
-
-typedef ARRAY(const char *) Names;
-
-// The hooks of submodules are calls in the source. Those of the top module are only listed, under
-// "__forward_hooks__" and "__forward_pre_hooks__".
-static Names hook_names(Script *s, const Class *class, const char *list) {
-    const Tree *listed = class_constant(class, list);
-    Names names = {0};
-    if (!listed)
-        return names;
-    script_spend(s, listed->items.count);
-    EACH (const Tree *const, item, listed->items) {
-        const char *name = tenon_value_string(&(*item)->literal);
-        if (!name)
-            break;
-        PUSH(s->arena, names, name);
-    }
-    return names;
 }
 
 // A pre-hook returns the new inputs as a tuple. If there is only one, it may return that bare,
@@ -117,18 +96,18 @@ static Term as_tuple(Script *s, Term value, const void *site) {
         return term_datum(s, value).kind == TENON_KIND_TUPLE && term_items(&value) ? value
                                                                                    : wrapped;
     Branches *branches = branches_open(s, emit_isinstance(s, value, "tuple"));
-    Term tuple = branches_merge(s, branches, value, wrapped);
-    branches_close(s, branches);
-    return tuple;
+    return branches_finish(s, branches, value, wrapped);
 }
 
+// The hooks of submodules are calls in the source. Those of the top module are only listed, under
+// "__forward_hooks__" and "__forward_pre_hooks__".
 static Term call_with_hooks(Script *s, Term module, Terms inputs) {
     const Class *class = module.saved->class;
-    Names before = hook_names(s, class, "__forward_pre_hooks__");
+    Names before = listed_names(s, class, "__forward_pre_hooks__");
     for (int i = 0; i < before.count; i++) {
         const char *hook = before.items[i];
-        Term all = term_tuple(s, inputs, hook);
-        Term changed = member_call(s, module, hook, (Arguments){.terms = {&all, 1, 1}});
+        Term changed =
+            member_call(s, module, hook, (Arguments){.terms = TERMS(term_tuple(s, inputs, hook))});
         if (term_is(changed, TENON_KIND_NONE))
             continue;
         if (inputs.count == 1)
@@ -136,11 +115,11 @@ static Term call_with_hooks(Script *s, Term module, Terms inputs) {
         inputs = unpack(s, changed, inputs.count);
     }
     Term result = member_call(s, module, "forward", (Arguments){.terms = inputs});
-    Names after = hook_names(s, class, "__forward_hooks__");
+    Names after = listed_names(s, class, "__forward_hooks__");
     for (int i = 0; i < after.count; i++) {
         const char *hook = after.items[i];
-        Term both[] = {term_tuple(s, inputs, hook), result};
-        Term changed = member_call(s, module, hook, (Arguments){.terms = {both, 2, 2}});
+        Terms both = TERMS(term_tuple(s, inputs, hook), result);
+        Term changed = member_call(s, module, hook, (Arguments){.terms = both});
         result = term_is(changed, TENON_KIND_NONE) ? result : changed;
     }
     return result;
@@ -166,7 +145,7 @@ static void compile_body(void *context) {
     Term result = strcmp(name, "forward")
                       ? member_call(s, job->module, name, (Arguments){.terms = inputs})
                       : call_with_hooks(s, job->module, inputs);
-    method_end(s->m, (int[]){variable_of(s, result)}, 1);
+    method_end(s->m, VARIABLES(variable_of(s, result)));
 }
 
 static void compile_method(Job *job) {
@@ -181,13 +160,13 @@ static void compile_method(Job *job) {
         return;
     begin_method(s, job->function);
     emit_refusal(s, job->failure);
-    method_end(s->m, (int[]){variable_of(s, term_known((Datum){0}))}, 1);
+    method_end(s->m, VARIABLES(variable_of(s, term_none())));
 }
 
 // ---- The module ----
 
 static bool is_hook(Script *s, const Class *class, const char *list, const char *name) {
-    Names hooks = hook_names(s, class, list);
+    Names hooks = listed_names(s, class, list);
     for (int i = 0; i < hooks.count; i++)
         if (!strcmp(hooks.items[i], name))
             return true;
@@ -216,9 +195,9 @@ void read_torchscript(Module *module, Archive *archive) {
         if (is_offered(s, top.saved->class, *function))
             PUSH(s->arena, jobs, (Job){s, top, .function = *function});
     if (!jobs.count)
-        fail(TENON_ERROR_UNSUPPORTED,
-             "%s: the module has no methods; define forward, or mark some with @torch.jit.export",
-             module->name);
+        module_refuse(
+            module,
+            "the module has no methods; define forward, or mark some with @torch.jit.export");
     do {
         s->pass++;
         s->is_stale = false;

@@ -42,6 +42,9 @@ typedef struct Term {
 } Term;
 
 typedef ARRAY(Term) Terms;
+typedef ARRAY(const char *) Names;
+
+#define TERMS(...) ((Terms){(Term[]){__VA_ARGS__}, .count = COUNT_OF(((Term[]){__VA_ARGS__}))})
 
 typedef struct Tuple {
     Terms items;
@@ -169,7 +172,7 @@ typedef struct Script {
 // The last `keywords.count` of the terms are given by name.
 typedef struct Arguments {
     Terms terms;
-    ARRAY(const char *) keywords;
+    Names keywords;
     const Tree *site; // the call
 } Arguments;
 
@@ -188,6 +191,8 @@ void script_ascend(Script *s);
 // By their full names. NULL if there is none.
 const Class *find_class(Script *s, const char *name);
 Function *find_function(Script *s, const char *name);
+// The strings in a constant of the class, such as "__parameters__". It may be absent.
+Names listed_names(Script *s, const Class *class, const char *list);
 void read_constants(Script *s);
 Term read_module(Script *s);
 // Gives the methods of a trace the inputs that they were traced with, as outlines.
@@ -218,6 +223,7 @@ Origins operator_flow(Script *s, const char *kind, const Arguments *arguments, i
 // ---- term.c: from terms to nodes ----
 
 Term term_known(Datum value);
+Term term_none(void);
 Term term_bool(bool truth);
 Term term_int(int64_t number);
 Term term_string(Script *s, const char *text);
@@ -226,14 +232,17 @@ Term term_variable(int variable, Origins origins);
 Term term_tuple(Script *s, Terms items, const void *site);
 // Whether it is a constant of this kind.
 bool term_is(Term term, Kind kind);
+bool term_is_saved(Term term, OriginKind kind);
 bool term_is_static(Term term);
 Datum term_datum(Script *s, Term term);
 // The items of a tuple, or of a saved list that nothing changes. NULL for anything else.
 const Terms *term_items(const Term *term);
 
 int variable_of(Script *s, Term term);
-Node *emit(Script *s, const char *kind, const Term *inputs, int input_count, int result_count);
-Term emit_value(Script *s, const char *kind, const Term *inputs, int input_count, Origins origins);
+Node *emit(Script *s, const char *kind, Terms inputs, int result_count);
+Term emit_value(Script *s, const char *kind, Terms inputs, Origins origins);
+// For a result that needs no origin of its own: COMPUTE(s, "aten::eq", a, b).
+#define COMPUTE(s, kind, ...) emit_value(s, kind, TERMS(__VA_ARGS__), (s)->unnamed)
 // A new list, tuple or dict.
 Term emit_container(Script *s, const char *kind, Terms items, const void *site);
 Term emit_item(Script *s, Term container, Term index);
@@ -253,11 +262,14 @@ typedef struct Branches {
     Block blocks[2];
 } Branches;
 
+// The nodes that follow go to the first block, until branches_enter says otherwise.
 Branches *branches_open(Script *s, Term condition);
 void branches_enter(Script *s, Branches *branches, int side);
 // A term that is `a` if the first block was taken, and `b` if the second was.
 Term branches_merge(Script *s, Branches *branches, Term a, Term b);
 void branches_close(Script *s, Branches *branches);
+// Merges one pair of terms, and closes.
+Term branches_finish(Script *s, Branches *branches, Term a, Term b);
 
 // ---- member.c: attributes and methods ----
 

@@ -6,91 +6,66 @@
 
 #include <string.h>
 
-typedef struct Speller {
-    Script *s;
-    Text text;
-    Origins classes; // that the type mentions
-} Speller;
-
-static void spell(Speller *speller, const Tree *type);
-
-static void write_word(Speller *speller, const char *word) {
-    script_spend(speller->s, (int64_t)(strlen(word) / sizeof(Term)));
-    text_print(&speller->text, "%s", word);
-}
-
-static void spell_named_tuple(Speller *speller, const Class *class) {
-    write_word(speller, "NamedTuple(");
-    EACH (const Declaration, field, class->attributes) {
-        write_word(speller, field > class->attributes.items ? ", " : "");
-        write_word(speller, field->name);
-        write_word(speller, " : ");
-        spell(speller, field->type);
-    }
-    write_word(speller, ")");
-}
+// `classes` gains the origins of the classes that the type mentions.
+static const char *spell(Script *s, const Tree *type, Origins *classes);
 
 // The caller gives an Enum's value, or a list of an instance's fields.
-static void spell_class(Speller *speller, const char *name) {
-    Script *s = speller->s;
+static const char *spell_class(Script *s, const char *name, Origins *classes) {
     const Class *class = find_class(s, name);
-    if (class && class_has_base(class, "NamedTuple")) {
-        spell_named_tuple(speller, class);
-        return;
+    if (!class)
+        return name;
+    if (class_has_base(class, "NamedTuple")) {
+        Text fields = {.arena = s->arena};
+        EACH (const Declaration, field, class->attributes) {
+            script_spend(s, (int64_t)(strlen(field->name) / sizeof(Term)));
+            text_print(&fields, "%s%s : %s", fields.length ? ", " : "", field->name,
+                       spell(s, field->type, classes));
+        }
+        return arena_print(s->arena, "NamedTuple(%s)", text_string(&fields));
     }
-    if (class)
-        speller->classes =
-            origins_join(s, speller->classes, origins_only(s, origin_for_class(s, class)));
-    if (class && class_has_base(class, "Enum") && class->constants.count)
-        name = kind_name(class->constants.items[0].value->literal.kind);
-    write_word(speller, name);
+    *classes = origins_join(s, *classes, origins_only(s, origin_for_class(s, class)));
+    bool has_members = class_has_base(class, "Enum") && class->constants.count;
+    return has_members ? kind_name(class->constants.items[0].value->literal.kind) : name;
 }
 
-static void spell_generic(Speller *speller, const Tree *type) {
+static const char *spell_generic(Script *s, const Tree *type, Origins *classes) {
     const Tree *generic = type->items.items[0];
-    const Tree *first = type->items.items[1];
-    if (generic->kind != TREE_NAME ||
-        !is_listed(" List Optional Tuple Dict Union ", generic->name)) {
-        write_word(speller, "Any");
-        return;
-    }
-    write_word(speller, generic->name);
-    write_word(speller, "(");
-    int count = first->kind == TREE_TUPLE ? 0 : type->items.count; // `Tuple[()]` has no items
-    for (int i = 1; i < count; i++) {
-        write_word(speller, i > 1 ? ", " : "");
-        spell(speller, type->items.items[i]);
-    }
-    write_word(speller, ")");
+    if (generic->kind != TREE_NAME || !is_listed(" List Optional Tuple Dict Union ", generic->name))
+        return "Any";
+    Text items = {.arena = s->arena};
+    if (type->items.items[1]->kind != TREE_TUPLE) // `Tuple[()]` has no items
+        for (int i = 1; i < type->items.count; i++)
+            text_print(&items, "%s%s", i > 1 ? ", " : "", spell(s, type->items.items[i], classes));
+    return arena_print(s->arena, "%s(%s)", generic->name, text_string(&items));
 }
 
-static void spell(Speller *speller, const Tree *type) {
+static const char *spell(Script *s, const Tree *type, Origins *classes) {
     static const char SIMPLE[] =
         " Tensor bool int float number complex str Device NoneType Generator Stream ";
-    script_descend(speller->s);
+    const char *text = "Any";
+    script_descend(s);
     if (!type)
-        write_word(speller, "Tensor");
+        text = "Tensor";
     else if (type->kind == TREE_GLOBAL)
-        spell_class(speller, type->name);
+        text = spell_class(s, type->name, classes);
     else if (type->kind == TREE_INDEX)
-        spell_generic(speller, type);
+        text = spell_generic(s, type, classes);
     else if (type->kind == TREE_LITERAL)
-        write_word(speller, "NoneType");
-    else
-        write_word(speller,
-                   type->kind == TREE_NAME && is_listed(SIMPLE, type->name) ? type->name : "Any");
-    script_ascend(speller->s);
+        text = "NoneType";
+    else if (type->kind == TREE_NAME && is_listed(SIMPLE, type->name))
+        text = type->name;
+    script_ascend(s);
+    script_spend(s, (int64_t)(strlen(text) / sizeof(Term)));
+    return text;
 }
 
 const char *spell_type(Script *s, const Tree *type) {
     if (type->kind == TREE_NAME && is_listed(" list tuple dict ", type->name))
         return type->name;
-    Speller speller = {s, .text.arena = s->arena};
-    spell(&speller, type);
-    if (!strcmp(text_string(&speller.text), "Any") && !tree_is_named(type, "Any"))
+    const char *text = spell(s, type, &(Origins){0});
+    if (!strcmp(text, "Any") && !tree_is_named(type, "Any"))
         script_refuse(s, "Tenon cannot test whether a value has this type");
-    Scanner scanner =
-        scanner_open(s->arena, speller.text.bytes, speller.text.length, s->module->name);
+    Scanner scanner = scanner_open(s->arena, text, strlen(text), s->module->name);
     return parse_type(&scanner)->text;
 }
 
@@ -113,15 +88,14 @@ Terms declare_inputs(Script *s, const Function *function) {
     Terms inputs = {0};
     for (int i = 1; i < function->parameters.count; i++) {
         const Declaration *parameter = &function->parameters.items[i];
-        Speller speller = {s, .text.arena = s->arena};
-        spell(&speller, parameter->type);
+        Origins classes = {0};
+        const char *type = spell(s, parameter->type, &classes);
         Datum value = parameter->value ? default_value(s, parameter->value) : (Datum){0};
-        int variable = method_input(s->m, parameter->name, text_string(&speller.text),
-                                    parameter->value ? &value : NULL);
+        int variable = method_input(s->m, parameter->name, type, parameter->value ? &value : NULL);
         Origin *inside = origin_for(s, parameter, 0, ORIGIN_CONTAINER, NULL);
         inside->is_input = true;
         inside->declared = parameter->type;
-        Origins origins = origins_join(s, origins_only(s, inside), speller.classes);
+        Origins origins = origins_join(s, origins_only(s, inside), classes);
         cell_add(s, &inside->contents, origins);
         PUSH(s->arena, inputs, term_variable(variable, origins));
     }

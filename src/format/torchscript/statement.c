@@ -2,14 +2,14 @@
 // a branch or a loop assigns is undone after it, and assigned again from the node's outputs.
 #include "format/torchscript/script.h"
 
-#include <string.h>
+#include "graph/names.h"
 
 static void run_block(Script *s, const Tree *block, int count);
 
 // ---- Names ----
 
 static int frame_find(const Frame *frame, const char *name) {
-    return table_find(&frame->places, name, strlen(name));
+    return name_find(&frame->places, name);
 }
 
 Term frame_get(const Frame *frame, const char *name) {
@@ -26,7 +26,7 @@ static void set_place(Script *s, int place, Term term) {
 
 static void set_name(Script *s, const char *name, Term term) {
     Frame *frame = s->frame;
-    int *place = table_place(s->arena, &frame->places, name, strlen(name));
+    int *place = name_place(s->arena, &frame->places, name);
     if (*place == NONE) {
         *place = frame->terms.count;
         PUSH(s->arena, frame->terms, (Term){0});
@@ -68,7 +68,7 @@ Terms unpack(Script *s, Term sequence, int count) {
         return *known;
     Terms items = {0};
     Origins origins = origins_inside(s, sequence.origins);
-    Node *node = emit(s, "prim::ListUnpack", &sequence, 1, count);
+    Node *node = emit(s, "prim::ListUnpack", TERMS(sequence), count);
     EACH (const int, output, node->outputs)
         PUSH(s->arena, items, term_variable(*output, origins));
     return items;
@@ -188,7 +188,7 @@ static void run_loop(Script *s, const Tree *loop) {
         inputs[2 + i] = s->frame->terms.items[carried.items[i]];
         origins[i] = origins_join(s, inputs[2 + i].origins, cell_read(s, gains_of(s, loop, i)));
     }
-    Node *node = emit(s, "prim::Loop", inputs, 2 + carried.count, carried.count);
+    Node *node = emit(s, "prim::Loop", (Terms){inputs, .count = 2 + carried.count}, carried.count);
     Block *outer = s->m->block;
     Block *body = s->m->block = NEW(s->arena, Block, 1);
     run_loop_body(s, loop, carried, origins);
@@ -241,7 +241,7 @@ Term run_body(Script *s, const Tree *block) {
     bool returns = last && last->kind == TREE_RETURN;
     run_block(s, block, count - returns);
     if (!returns)
-        return term_known((Datum){0});
+        return term_none();
     const char *place = s->m->place;
     s->m->place = last->place;
     Term result = evaluate(s, last->items.items[0]);

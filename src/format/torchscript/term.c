@@ -7,10 +7,12 @@ Term term_known(Datum value) {
     return (Term){TERM_KNOWN, .known = value};
 }
 
+Term term_none(void) {
+    return (Term){.kind = TERM_KNOWN};
+}
+
 Term term_bool(bool truth) {
-    Datum value = {TENON_KIND_BOOL, .scalar.bits = 0};
-    value.scalar.truth = truth;
-    return term_known(value);
+    return term_known((Datum){TENON_KIND_BOOL, .scalar.bits = truth});
 }
 
 Term term_int(int64_t number) {
@@ -60,6 +62,10 @@ bool term_is(Term term, Kind kind) {
     return term.kind == TERM_KNOWN && term.known.kind == kind;
 }
 
+bool term_is_saved(Term term, OriginKind kind) {
+    return term.kind == TERM_SAVED && term.saved->kind == kind;
+}
+
 bool term_is_static(Term term) {
     return term.kind == TERM_KNOWN || term.kind == TERM_SAVED ||
            (term.kind == TERM_TUPLE && term.tuple->is_static);
@@ -81,7 +87,7 @@ Datum term_datum(Script *s, Term term) {
 const Terms *term_items(const Term *term) {
     if (term->kind == TERM_TUPLE)
         return &term->tuple->items;
-    if (term->kind != TERM_SAVED || term->saved->kind != ORIGIN_CONTAINER)
+    if (!term_is_saved(*term, ORIGIN_CONTAINER))
         return NULL;
     Kind kind = term->saved->datum.kind;
     bool is_fixed =
@@ -103,33 +109,32 @@ int variable_of(Script *s, Term term) {
     switch (term.kind) {
     case TERM_VARIABLE: return term.variable;
     case TERM_KNOWN: return method_constant(s->m, term.known, NULL);
-    case TERM_UNUSED: return method_constant(s->m, (Datum){0}, NULL);
+    case TERM_UNUSED: return method_none(s->m);
     case TERM_SAVED: return saved_variable(s, term);
     case TERM_TUPLE: break;
     case TERM_UNSET:
     case TERM_FUNCTION:
     case TERM_CLOSURE: script_refuse(s, "a function can only be called");
     }
-    Terms items = term.tuple->items;
-    return emit(s, "prim::TupleConstruct", items.items, items.count, 1)->outputs.items[0];
+    return emit_value(s, "prim::TupleConstruct", term.tuple->items, term.origins).variable;
 }
 
-Node *emit(Script *s, const char *kind, const Term *inputs, int input_count, int result_count) {
+Node *emit(Script *s, const char *kind, Terms inputs, int result_count) {
     script_spend(s, 2 + result_count);
-    int *variables = NEW(s->arena, int, input_count);
-    for (int i = 0; i < input_count; i++)
-        variables[i] = variable_of(s, inputs[i]);
-    return method_node(s->m, kind, variables, input_count, result_count);
+    IntArray variables = {NEW(s->arena, int, inputs.count), .count = inputs.count};
+    for (int i = 0; i < inputs.count; i++)
+        variables.items[i] = variable_of(s, inputs.items[i]);
+    return method_node(s->m, kind, variables, result_count);
 }
 
-Term emit_value(Script *s, const char *kind, const Term *inputs, int input_count, Origins origins) {
-    return term_variable(emit(s, kind, inputs, input_count, 1)->outputs.items[0], origins);
+Term emit_value(Script *s, const char *kind, Terms inputs, Origins origins) {
+    return term_variable(emit(s, kind, inputs, 1)->outputs.items[0], origins);
 }
 
 Term emit_container(Script *s, const char *kind, Terms items, const void *site) {
     Origins origins = container_origins(s, items, site);
     s->origins.items[origins.items[0]]->number_kinds = literal_number_kinds(items);
-    return emit_value(s, kind, items.items, items.count, origins);
+    return emit_value(s, kind, items, origins);
 }
 
 Term emit_item(Script *s, Term container, Term index) {
@@ -139,26 +144,26 @@ Term emit_item(Script *s, Term container, Term index) {
         if (position >= -items->count && position < items->count)
             return items->items[position < 0 ? position + items->count : position];
     }
-    return emit_value(s, "aten::__getitem__", (Term[]){container, index}, 2,
+    return emit_value(s, "aten::__getitem__", TERMS(container, index),
                       origins_inside(s, container.origins));
 }
 
 Term emit_isinstance(Script *s, Term value, const char *types) {
-    Node *node = emit(s, "prim::isinstance", &value, 1, 1);
-    method_set_attribute(s->m, node, "types", arena_print(s->arena, "[%s]", types));
+    Node *node = emit(s, "prim::isinstance", TERMS(value), 1);
+    node_add_attribute(s->m->graph, node, "types", arena_print(s->arena, "[%s]", types));
     const char *declared = strpbrk(types, "[(") ? spell_declared_types(s, value) : NULL;
     if (declared)
-        method_set_attribute(s->m, node, "declared", declared);
+        node_add_attribute(s->m->graph, node, "declared", declared);
     return term_variable(node->outputs.items[0], s->unnamed);
 }
 
 void emit_raise(Script *s, const char *message) {
-    emit(s, "prim::RaiseException", (Term[]){term_string(s, message)}, 1, 0);
+    emit(s, "prim::RaiseException", TERMS(term_string(s, message)), 0);
 }
 
 void emit_refusal(Script *s, const char *message) {
-    Node *node = emit(s, "prim::RaiseException", (Term[]){term_string(s, message)}, 1, 0);
-    method_set_attribute(s->m, node, "unsupported", "1");
+    Node *node = emit(s, "prim::RaiseException", TERMS(term_string(s, message)), 0);
+    node_add_attribute(s->m->graph, node, "unsupported", "1");
 }
 
 // ---- The state ----
@@ -174,21 +179,21 @@ static Term state_slot(Script *s, int *slot, Term saved) {
 
 Term emit_state_read(Script *s, int *slot, Term saved, Origins origins) {
     Term state = term_variable(method_state(s->m), s->unnamed);
-    return emit_value(s, "aten::__getitem__", (Term[]){state, state_slot(s, slot, saved)}, 2,
-                      origins);
+    return emit_value(s, "aten::__getitem__", TERMS(state, state_slot(s, slot, saved)), origins);
 }
 
 void emit_state_write(Script *s, int *slot, Term saved, Term value) {
     Term state = term_variable(method_state(s->m), s->unnamed);
-    emit(s, "aten::_set_item", (Term[]){state, state_slot(s, slot, saved), value}, 3, 1);
+    emit(s, "aten::_set_item", TERMS(state, state_slot(s, slot, saved), value), 1);
 }
 
 // ---- Branches ----
 
 Branches *branches_open(Script *s, Term condition) {
     Branches *branches = NEW(s->arena, Branches, 1);
-    branches->node = emit(s, "prim::If", &condition, 1, 0);
+    branches->node = emit(s, "prim::If", TERMS(condition), 0);
     branches->outer = s->m->block;
+    branches_enter(s, branches, 0);
     return branches;
 }
 
@@ -245,11 +250,17 @@ Term branches_merge(Script *s, Branches *branches, Term a, Term b) {
         int result = variable_of(s, side ? b : a);
         PUSH(s->arena, branches->blocks[side].results, result);
     }
-    return term_variable(method_add_output(s->m, branches->node), origins);
+    return term_variable(node_add_output(s->m->graph, branches->node), origins);
 }
 
 void branches_close(Script *s, Branches *branches) {
     for (int side = 0; side < 2; side++)
         PUSH(s->arena, branches->node->blocks, branches->blocks[side]);
     s->m->block = branches->outer;
+}
+
+Term branches_finish(Script *s, Branches *branches, Term a, Term b) {
+    Term merged = branches_merge(s, branches, a, b);
+    branches_close(s, branches);
+    return merged;
 }

@@ -41,15 +41,13 @@ static Manager manager_of(Script *s, Term manager) {
 
 // ---- Exits ----
 
-static Term call(Script *s, const char *kind, Term a, Term b) {
-    Term terms[] = {a, b};
-    int count = b.kind == TERM_UNSET ? 1 : 2;
-    return call_operator(s, kind, (Arguments){.terms = {terms, count, count}}, 1);
+static Term call(Script *s, const char *kind, Terms operands) {
+    return call_operator(s, kind, (Arguments){.terms = operands}, 1);
 }
 
 static void call_exit(Script *s, Term manager) {
-    Term none = term_known((Datum){0});
-    member_call(s, manager, "__exit__", (Arguments){.terms = {(Term[]){none, none, none}, 3, 3}});
+    Term none = term_none();
+    member_call(s, manager, "__exit__", (Arguments){.terms = TERMS(none, none, none)});
 }
 
 static void leave(Script *s, const With *with) {
@@ -57,7 +55,7 @@ static void leave(Script *s, const With *with) {
     if (with->manager.kind == TERM_UNSET)
         return;
     if (s->open_managers)
-        call(s, "aten::pop", term_saved(s, s->open_managers), (Term){0});
+        call(s, "aten::pop", TERMS(term_saved(s, s->open_managers)));
     s->exit_depth++;
     call_exit(s, with->manager);
     s->exit_depth--;
@@ -74,12 +72,12 @@ void exit_interrupted_blocks(Script *s) {
     if (!s->open_managers)
         return;
     Term open = term_saved(s, s->open_managers);
-    Term head[] = {call(s, "aten::len", open, (Term){0}), term_bool(true)};
-    Node *loop = emit(s, "prim::Loop", head, COUNT_OF(head), 0);
+    Node *loop =
+        emit(s, "prim::Loop", TERMS(call(s, "aten::len", TERMS(open)), term_bool(true)), 0);
     Block *outer = s->m->block;
     Block *body = s->m->block = NEW(s->arena, Block, 1);
     method_block_parameter(s->m);
-    call_exit(s, call(s, "aten::pop", open, (Term){0}));
+    call_exit(s, call(s, "aten::pop", TERMS(open)));
     PUSH(s->arena, body->results, variable_of(s, term_bool(true)));
     s->m->block = outer;
     PUSH(s->arena, loop->blocks, *body);
@@ -108,18 +106,17 @@ Term with_enter(Script *s, Term manager, const Tree *site) {
     With *with = inner_block(s);
     Manager kind = manager_of(s, manager);
     Term entered = kind == MANAGER_NO_GRAD
-                       ? term_known((Datum){0})
+                       ? term_none()
                        : member_call(s, manager, "__enter__", (Arguments){.site = site});
     if (kind == MANAGER_AUTOCAST) {
         with->autocast = autocast_enter(s, manager, with->autocast);
     } else if (kind == MANAGER_NO_GRAD) {
-        with->grad_mode =
-            emit_value(s, "prim::ListConstruct", (Term[]){term_bool(false)}, 1, s->unnamed);
+        with->grad_mode = COMPUTE(s, "prim::ListConstruct", term_bool(false));
     } else if (kind == MANAGER_OWN) {
         with->manager = manager;
         s->has_own_managers = true;
         if (s->open_managers)
-            call(s, "aten::append", term_saved(s, s->open_managers), manager);
+            call(s, "aten::append", TERMS(term_saved(s, s->open_managers), manager));
     }
     s->with = with;
     return entered;
@@ -142,9 +139,9 @@ Term with_mode_operator(Script *s, const char *kind, const Arguments *arguments)
     if (has_grad_mode && !strcmp(kind, "aten::is_grad_enabled"))
         return emit_item(s, with->grad_mode, term_int(0));
     if (has_grad_mode && !strcmp(kind, "aten::set_grad_enabled") && count == 1) {
-        Term operands[] = {with->grad_mode, term_int(0), arguments->terms.items[0]};
-        emit(s, "aten::_set_item", operands, COUNT_OF(operands), 1);
-        return term_known((Datum){0});
+        emit(s, "aten::_set_item", TERMS(with->grad_mode, term_int(0), arguments->terms.items[0]),
+             1);
+        return term_none();
     }
     if (with && with->autocast && !strcmp(kind, "aten::is_autocast_enabled"))
         return with->autocast->on_gpu;

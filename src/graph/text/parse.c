@@ -8,6 +8,8 @@
 // so that a wrong one is refused where it stands; graph_verify then checks the form of each node.
 #include "graph/text/parse.h"
 
+#include "graph/names.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -74,7 +76,7 @@ static Definition *definition_of(const Parser *parser, int variable) {
 
 static int define(Parser *parser, Declaration declaration, Node *producer) {
     const char *name = declaration.name;
-    int *variable = table_place(parser->arena, &parser->namespace->variables, name, strlen(name));
+    int *variable = name_place(parser->arena, &parser->namespace->variables, name);
     if (*variable != NONE)
         scan_fail(parser->scanner, declaration.position,
                   "expected a new name, found %%%s, which line %d already defines", name,
@@ -88,7 +90,7 @@ static int define(Parser *parser, Declaration declaration, Node *producer) {
 static int parse_use(Parser *parser) {
     Position start = parser->scanner->position;
     const char *name = scan_variable(parser->scanner);
-    int variable = table_find(&parser->namespace->variables, name, strlen(name));
+    int variable = name_find(&parser->namespace->variables, name);
     if (variable == NONE)
         scan_fail(parser->scanner, start, "%%%s is not defined before this use", name);
     Definition definition = *definition_of(parser, variable);
@@ -246,8 +248,7 @@ static void parse_scope_and_place(Scanner *scanner, Node *node) {
 
 static void note_group(Parser *parser, Node *node, int depth) {
     Namespace *namespace = parser->namespace;
-    int *group =
-        table_place(parser->arena, &namespace->group_kinds, node->kind, strlen(node->kind));
+    int *group = name_place(parser->arena, &namespace->group_kinds, node->kind);
     if (*group == NONE) {
         *group = namespace->groups.count;
         PUSH(parser->arena, namespace->groups, (Group){node, .depth = depth});
@@ -296,7 +297,7 @@ static const Group *accept_with(Scanner *scanner, const Namespace *namespace) {
         return NULL;
     Position start = ahead.position;
     const char *kind = parse_kind(&ahead);
-    int index = table_find(&namespace->group_kinds, kind, strlen(kind));
+    int index = name_find(&namespace->group_kinds, kind);
     const Group *group = index == NONE ? NULL : &namespace->groups.items[index];
     if (!group || group->node->is_subgraph)
         return NULL;

@@ -13,8 +13,10 @@ const Type *parse_type(Scanner *scanner);
 const Type *type_simple(TypeKind kind);
 // A list or optional of one item, or a tuple of any number.
 const Type *type_compound(Arena *arena, TypeKind kind, const Type *const *items, int count);
-// From "Float" to float32, for the dtypes that Tenon has.
-bool type_find_dtype(const char *name, size_t length, DType *dtype);
+// The type of None, a number or a string.
+const Type *type_of_scalar(Kind kind);
+// From "Float" to float32, for the dtypes that Tenon has. The name may be NULL.
+bool type_find_dtype(const char *name, DType *dtype);
 
 typedef struct Literal {
     Datum value;
@@ -23,6 +25,8 @@ typedef struct Literal {
 
 // Reads a value and converts it to `wanted`. If that is NULL, the type comes from the literal.
 Literal parse_literal(Scanner *scanner, const Type *wanted);
+// Reads None, True, False or a string, if one comes next.
+bool parse_word_or_string(Scanner *scanner, Datum *value);
 // Whether parse_literal is the way to read what comes next, or any value of this type.
 bool parse_sees_literal(const Scanner *scanner);
 bool type_has_literals(const Type *type);

@@ -40,17 +40,26 @@ static _Noreturn void fail_mismatch(const Scanner *scanner, Position at, const T
               found);
 }
 
-static Literal bool_literal(bool truth) {
-    return (Literal){{TENON_KIND_BOOL, .scalar.bits = truth}, type_simple(TYPE_BOOL)};
-}
-
-static Literal parse_number(Scanner *scanner, const Type *wanted) {
+static Datum parse_number(Scanner *scanner, const Type *wanted) {
     Numeral numeral = scan_numeral(scanner);
     if (!numeral.is_integer || (wanted && wanted->kind == TYPE_FLOAT))
-        return (Literal){{TENON_KIND_FLOAT, .scalar.f64 = numeral.real}, type_simple(TYPE_FLOAT)};
+        return (Datum){TENON_KIND_FLOAT, .scalar.f64 = numeral.real};
     if (wanted && wanted->kind == TYPE_BOOL && (numeral.integer == 0 || numeral.integer == 1))
-        return bool_literal(numeral.integer);
-    return (Literal){{TENON_KIND_INT, .scalar.i64 = numeral.integer}, type_simple(TYPE_INT)};
+        return (Datum){TENON_KIND_BOOL, .scalar.bits = numeral.integer == 1};
+    return (Datum){TENON_KIND_INT, .scalar.i64 = numeral.integer};
+}
+
+bool parse_word_or_string(Scanner *scanner, Datum *value) {
+    if (scan_sees_string(scanner)) {
+        Text string = scan_string(scanner);
+        *value = datum_constant_string(scanner->arena, string.bytes, string.length);
+        return true;
+    }
+    *value = (Datum){0};
+    if (scan_accept(scanner, "None"))
+        return true;
+    *value = (Datum){TENON_KIND_BOOL, .scalar.bits = scan_accept(scanner, "True")};
+    return value->scalar.truth || scan_accept(scanner, "False");
 }
 
 static Literal parse_leaf(Scanner *scanner, const Type *wanted) {
@@ -58,24 +67,16 @@ static Literal parse_leaf(Scanner *scanner, const Type *wanted) {
         const Type *any = type_simple(TYPE_TENSOR);
         return (Literal){parse_tensor(scanner, wanted ? wanted : any), any};
     }
+    Datum value;
     if (scan_sees_numeral(scanner))
-        return parse_number(scanner, wanted);
-    if (scan_sees_string(scanner)) {
-        Text string = scan_string(scanner);
-        return (Literal){datum_constant_string(scanner->arena, string.bytes, string.length),
-                         type_simple(TYPE_STRING)};
-    }
-    if (scan_accept(scanner, "True"))
-        return bool_literal(true);
-    if (scan_accept(scanner, "False"))
-        return bool_literal(false);
-    if (scan_accept(scanner, "None"))
-        return (Literal){.type = type_simple(TYPE_NONE)};
-    if (scan_sees(scanner, "<Tensor"))
+        value = parse_number(scanner, wanted);
+    else if (scan_sees(scanner, "<Tensor"))
         scan_fail(scanner, scanner->position,
                   "expected a tensor's elements, found a placeholder: PyTorch leaves large "
                   "constants out of the text; make this tensor an input of the graph");
-    scan_fail_expected(scanner, "a value");
+    else if (!parse_word_or_string(scanner, &value))
+        scan_fail_expected(scanner, "a value");
+    return (Literal){value, type_of_scalar(value.kind)};
 }
 
 static const Type *wanted_item(const Type *wanted, int index) {

@@ -8,6 +8,7 @@
 //
 // The sizes come last, so the elements are collected first. Memory is allocated only once their
 // number is known to be right, so the sizes cannot ask for more than the text holds.
+#include "graph/names.h"
 #include "graph/text/parse.h"
 
 #include <inttypes.h>
@@ -106,14 +107,10 @@ static DType parse_footer_dtype(Scanner *scanner) {
     static const char *const DEVICES[] = {"CPU", "CUDA", "MPS", "XPU"};
     Scanner start = *scanner;
     const char *name = scan_word(scanner, "a tensor's type");
-    const char *end = strstr(name, "Type");
-    for (int i = 0; i < COUNT_OF(DEVICES); i++) {
-        size_t skip = strlen(DEVICES[i]);
-        DType dtype;
-        if (end && strcmp(end, "Type") == 0 && strncmp(name, DEVICES[i], skip) == 0 &&
-            type_find_dtype(name + skip, (size_t)(end - name) - skip, &dtype))
+    DType dtype;
+    for (int i = 0; i < COUNT_OF(DEVICES); i++)
+        if (type_find_dtype(name_between(scanner->arena, name, DEVICES[i], "Type"), &dtype))
             return dtype;
-    }
     scan_fail_expected(&start, "a dtype that Tenon has, as in CPUFloatType");
 }
 

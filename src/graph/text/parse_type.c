@@ -58,10 +58,18 @@ const Type *type_simple(TypeKind kind) {
     return type;
 }
 
-bool type_find_dtype(const char *name, size_t length, DType *dtype) {
+const Type *type_of_scalar(Kind kind) {
+    static const TypeKind TYPES[] = {[TENON_KIND_NONE] = TYPE_NONE,
+                                     [TENON_KIND_BOOL] = TYPE_BOOL,
+                                     [TENON_KIND_INT] = TYPE_INT,
+                                     [TENON_KIND_FLOAT] = TYPE_FLOAT,
+                                     [TENON_KIND_STRING] = TYPE_STRING};
+    return type_simple(TYPES[kind]);
+}
+
+bool type_find_dtype(const char *name, DType *dtype) {
     for (int number = 0; number < DTYPE_LIMIT; number++) {
-        const char *known = dtype_exists(number) ? dtype_torch_name((DType)number) : NULL;
-        if (known && strlen(known) == length && strncmp(known, name, length) == 0) {
+        if (name && dtype_exists(number) && !strcmp(name, dtype_torch_name((DType)number))) {
             *dtype = (DType)number;
             return true;
         }
@@ -199,11 +207,9 @@ static const Layout *layout_of_details(Arena *arena, const Details *details) {
 // `Float(4, 8)`, `Float()` (no dimensions), `FloatTensor(device=cpu)` (any number of them),
 // `Tensor(*, *)` and so on. Returns NULL if `name` starts no such type.
 static const Type *parse_tensor_type(Scanner *scanner, const char *name) {
-    size_t length = strlen(name);
-    size_t suffix = strlen("Tensor");
-    bool ends_in_tensor = length >= suffix && strcmp(name + length - suffix, "Tensor") == 0;
+    const char *before_tensor = name_between(scanner->arena, name, "", "Tensor");
     Type type = {.kind = TYPE_TENSOR, .text = name};
-    type.has_dtype = type_find_dtype(name, ends_in_tensor ? length - suffix : length, &type.dtype);
+    type.has_dtype = type_find_dtype(before_tensor ? before_tensor : name, &type.dtype);
     bool is_tensor = type.has_dtype || strcmp(name, "Tensor") == 0;
     for (int i = 0; i < COUNT_OF(FOREIGN_DTYPES); i++)
         is_tensor |= starts_with(name, FOREIGN_DTYPES[i]);
@@ -212,7 +218,7 @@ static const Type *parse_tensor_type(Scanner *scanner, const char *name) {
     if (scan_sees(scanner, "(")) {
         Details details = parse_details(scanner);
         type.text = print_details(scanner->arena, name, &details);
-        if (details.sizes.count > 0 || !ends_in_tensor)
+        if (details.sizes.count > 0 || !before_tensor)
             type.layout = layout_of_details(scanner->arena, &details);
     }
     if (scan_accept(scanner, "[Undefined]"))

@@ -8,8 +8,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define INPUTS(...) (int[]){__VA_ARGS__}, (int)(sizeof((int[]){__VA_ARGS__}) / sizeof(int))
-
 static Datum constant_pair(Arena *arena, float first, float second) {
     Layout layout = layout_row_major(SIZES(2));
     Datum tensor = datum_constant_tensor(arena, TENON_FLOAT32, &layout);
@@ -20,11 +18,11 @@ static Datum constant_pair(Arena *arena, float first, float second) {
 enum { TOTAL, CALLS }; // places in the state
 
 static int get_state(MethodBuilder *m, int place) {
-    return method_apply(m, "aten::__getitem__", INPUTS(method_state(m), method_int(m, place)));
+    return method_apply(m, "aten::__getitem__", VARIABLES(method_state(m), method_int(m, place)));
 }
 
 static void set_state(MethodBuilder *m, int place, int value) {
-    method_apply(m, "aten::_set_item", INPUTS(method_state(m), method_int(m, place), value));
+    method_apply(m, "aten::_set_item", VARIABLES(method_state(m), method_int(m, place), value));
 }
 
 // def forward(x, scale=2.0): total += x * scale; calls += 1; return total * weight, calls
@@ -32,40 +30,40 @@ static void add_forward(Module *module) {
     MethodBuilder *m = method_begin(module, "forward");
     int x = method_input(m, "x", "Tensor", NULL);
     int scale = method_input(m, "scale", "float", &(Datum){TENON_KIND_FLOAT, .scalar.f64 = 2});
-    int step = method_apply(m, "aten::mul", INPUTS(x, scale));
-    int total = method_apply(m, "aten::add_", INPUTS(get_state(m, TOTAL), step));
-    int calls = method_apply(m, "aten::add", INPUTS(get_state(m, CALLS), method_int(m, 1)));
+    int step = method_apply(m, "aten::mul", VARIABLES(x, scale));
+    int total = method_apply(m, "aten::add_", VARIABLES(get_state(m, TOTAL), step));
+    int calls = method_apply(m, "aten::add", VARIABLES(get_state(m, CALLS), method_int(m, 1)));
     set_state(m, CALLS, calls);
     int weight = method_constant(m, module->weights.items[0].tensor, "weight");
-    method_end(m, INPUTS(method_apply(m, "aten::mul", INPUTS(total, weight)), calls));
+    method_end(m, VARIABLES(method_apply(m, "aten::mul", VARIABLES(total, weight)), calls));
 }
 
 // def replace(x): total = -x; calls = 0; return total
 static void add_replace(Module *module) {
     MethodBuilder *m = method_begin(module, "replace");
-    int total = method_apply(m, "aten::neg", INPUTS(method_input(m, "x", "Tensor", NULL)));
+    int total = method_apply(m, "aten::neg", VARIABLES(method_input(m, "x", "Tensor", NULL)));
     set_state(m, TOTAL, total);
     set_state(m, CALLS, method_int(m, 0));
-    method_end(m, INPUTS(total));
+    method_end(m, VARIABLES(total));
 }
 
 // def lookup(table): return {"negated": -table["b"]}
 static void add_lookup(Module *module) {
     MethodBuilder *m = method_begin(module, "lookup");
     int table = method_input(m, "table", "Dict(str, Tensor)", NULL);
-    int found = method_apply(m, "aten::__getitem__", INPUTS(table, method_string(m, "b")));
-    int negated = method_apply(m, "aten::neg", INPUTS(found));
+    int found = method_apply(m, "aten::__getitem__", VARIABLES(table, method_string(m, "b")));
+    int negated = method_apply(m, "aten::neg", VARIABLES(found));
     int result =
-        method_apply(m, "prim::DictConstruct", INPUTS(method_string(m, "negated"), negated));
-    method_end(m, INPUTS(result));
+        method_apply(m, "prim::DictConstruct", VARIABLES(method_string(m, "negated"), negated));
+    method_end(m, VARIABLES(result));
 }
 
 // def custom(x): return -my.swap(-x)
 static void add_custom(Module *module) {
     MethodBuilder *m = method_begin(module, "custom");
-    int negated = method_apply(m, "aten::neg", INPUTS(method_input(m, "x", "Tensor", NULL)));
-    int swapped = method_apply(m, "my::swap", INPUTS(negated));
-    method_end(m, INPUTS(method_apply(m, "aten::neg", INPUTS(swapped))));
+    int negated = method_apply(m, "aten::neg", VARIABLES(method_input(m, "x", "Tensor", NULL)));
+    int swapped = method_apply(m, "my::swap", VARIABLES(negated));
+    method_end(m, VARIABLES(method_apply(m, "aten::neg", VARIABLES(swapped))));
 }
 
 static const char ACCUMULATOR[] = "the module that is built here";

@@ -260,9 +260,18 @@ static bool matches_across(const char *node) {
 static void nothing_matches_across_a_barrier(void **state) {
     (void)state;
     static const char *const HARMLESS[] = {
-        "%z = prim::Constant[value=1]()", "%z = aten::cos(%x)",
-        "%z = aten::mul(%y, %x)",         "%z = aten::add(%y, %x, %i)",
-        "%z = aten::where(%y, %y, %x)",   "%z = aten::__and__(%y, %x)",
+        "%z = prim::Constant[value=1]()",
+        "%z = aten::cos(%x)",
+        "%z = aten::mul(%y, %x)",
+        "%z = aten::add(%y, %x, %i)",
+        "%z = aten::where(%y, %y, %x)",
+        "%z = aten::__and__(%y, %x)",
+        // Here a variable without a type stands for a number.
+        "%z = aten::add(%y, %x, %x)",
+        "%z = aten::index_select(%y, %x, %y)",
+        "%z = aten::transpose(%y, %x, %i)",
+        // Tenon lacks this overload.
+        "%z = aten::sum(%y, %i, %i, %i, %i)",
     };
     static const char *const BARRIERS[] = {
         "%z = aten::relu_(%x)",
@@ -271,6 +280,10 @@ static void nothing_matches_across_a_barrier(void **state) {
         "%z = aten::_set_item(%list, %i, %y)",
         "%z = aten::mul[overload='out'](%y, %x)",
         "%z = aten::cos(%y, %x)",
+        "%z = aten::sum(%y, %x, %x)",
+        "%z = aten::add_(%y, %x, %x)",
+        "%z = aten::relu_(%y, %i)",
+        "= aten::unbind_copy(%y, %i, %list)",
         "%z = aten::mul(%y, %y, %x)",
         "%z = aten::add(%y, %y, %i, %x)",
         "%z = aten::batch_norm(%y, %y, %y, %x, %x, %i, %i, %i, %i)",

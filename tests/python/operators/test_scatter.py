@@ -242,6 +242,43 @@ def test_a_position_that_is_a_tensor_with_no_dimensions(way):
     assert largest_store(compiled, cache_arguments(9)) <= 2 * 256 * 4
 
 
+@pytest.mark.parametrize("update", ["cache[:, :, p] = k", "cache[0, 1, p] = k[0, 1]"])
+def test_a_cache_that_as_strided_reads_is_written_in_place(update):
+    window = "cache.as_strided((4, 8), (40, 2)).sum(0)"
+    scope = {}
+    exec(f"def step(cache, k, p):\n old = {window}\n {update}\n return old, {window}", scope)
+    compiled = compiled_by("compile", scope["step"])
+    for position in (0, 2):
+        args = sample(1, 2, 256, 32), sample(1, 2, 1, 32), torch.tensor([position])
+        compare(compiled, scope["step"], args)
+    assert largest_store(compiled, args) <= 2 * 32 * 4
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "cache.split(n)[2]",
+        "cache.split(n + 1)[3]",
+        "cache.chunk(4)[3]",
+        "cache.split([n, m, len(cache) - n - m])[2]",
+        "cache.split([n, n, m, len(cache) - 2 * n - m])[3]",
+        "cache.split([len(cache) - n - m, n, m])[2]",
+        "cache.split([len(cache) // 4, len(cache) // 4, len(cache) - len(cache) // 4 * 2])[2]",
+    ],
+)
+def test_a_piece_of_a_split_with_symbolic_sizes_is_written_in_place(piece):
+    scope = {}
+    exec(f"def step(cache, k, p, n, m):\n {piece}[p] = k\n return cache.sum(0)", scope)
+    torch.compiler.reset()
+    compiled = torch.compile(
+        scope["step"], backend="tenon", fullgraph=True, dynamic=True, options={"strict": True}
+    )
+    for n, m in ((50, 30), (52, 20)):
+        args = sample(256, 32), sample(1, 32), torch.tensor([3]), n, m
+        compare(compiled, scope["step"], args)
+    assert largest_store(compiled, args) <= 8 * 32 * 4
+
+
 def test_a_cache_that_is_returned_is_still_written_in_place():
     def step(cache, k, p):
         cache.view(2, 256, 32)[:, p] = k[0]
