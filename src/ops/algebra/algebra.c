@@ -34,11 +34,13 @@ Tensor *numbered(Builder *b, Layout sizes) {
     return reshape(b, iota(b, layout_count(&sizes), 0, 1), sizes);
 }
 
-// `operands` has as many as the operation takes.
+// There are MAX_ARITY operands, of which those that the operation does not take are NULL.
 static Tensor *apply(Builder *b, Op op, DType dtype, Tensor *const *operands, Layout layout) {
     Prim elements[MAX_ARITY] = {0};
     bool is_number = true;
-    for (int i = 0; i < op_arity(op); i++) {
+    for (int i = 0; i < MAX_ARITY; i++) {
+        if (!operands[i])
+            break;
         elements[i] = tensor_read(b, operands[i], &layout);
         is_number &= operands[i]->is_number;
     }
