@@ -40,6 +40,8 @@ typedef enum Summing {
 // The worst error among a few sums is a matter of luck, and may be several times eager's. So up to
 // this many products are summed in float64, which costs less than the call itself does.
 enum { FEW_MULTIPLICATIONS = 4096 };
+// A call from autograd costs tens of microseconds, so in a gradient more count as few.
+enum { FEW_BESIDE_AUTOGRAD = 16 * FEW_MULTIPLICATIONS };
 
 // The dtype in which products of `dtype` are made and summed.
 DType policy_sum_dtype(const PrimGraph *g, DType dtype, bool are_few);

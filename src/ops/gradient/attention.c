@@ -7,9 +7,6 @@
 
 // The operands are [samples, heads, tokens, width].
 enum { HEADS = 1, TOKENS, WIDTH };
-// Small products are summed in float64 where that costs less than the call around them. A call from
-// autograd costs tens of microseconds, so more of them count as small here.
-enum { FEW_BESIDE_AUTOGRAD = 16 * FEW_MULTIPLICATIONS };
 
 static Tensor *transposed(Builder *b, Tensor *x) {
     return transpose(b, x, TOKENS, WIDTH);

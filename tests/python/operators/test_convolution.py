@@ -185,3 +185,15 @@ def test_wide_frozen_3_by_3_takes_16_products_for_4_outputs(sizes, padding):
     squares = samples * math.ceil(height / 2) * math.ceil(width / 2)
     report = tenon.explain(tenon.jit(lambda x: layer(x, weight, bias), freeze=True), x)
     assert f"over {16 * squares * outputs} elements" in report
+
+
+def test_a_keyword_may_skip_parameters_whose_default_is_one_number():
+    graph = tenon.parse(
+        """graph(%x : Tensor, %weight : Tensor):
+          %two : int = prim::Constant[value=2]()
+          %y : Tensor = aten::conv2d[keywords="groups"](%x, %weight, %two)
+          return (%y)""",
+        strict=True,
+    )
+    x, weight = torch.arange(196.0).view(1, 4, 7, 7), torch.arange(72.0).view(4, 2, 3, 3)
+    assert torch.equal(graph(x, weight), F.conv2d(x, weight, groups=2))
