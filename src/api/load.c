@@ -79,7 +79,8 @@ static void load(void *context) {
     model->module.only_reads = model->options.only_reads;
     model->module.only_reads_context = model->options.only_reads_context;
     l->read(&model->module, l->bytes, l->length);
-    // Nothing points into text, so mapping it would gain nothing.
+    // A file is mapped so that weights can stay in it. Graph text has none that could, so it is
+    // copied and the mapping is closed.
     if (model->file.is_mapped && !strcmp(model->module.format, "Graph text")) {
         const char *text = arena_copy(&model->arena, l->bytes, l->length);
         model_file_close(&model->file);

@@ -1,3 +1,4 @@
+// A history is a table from each site to its list of preconditions.
 #include "code/history.h"
 
 #include <string.h>
@@ -5,7 +6,8 @@
 // Beyond this many at a site, each takes the place of the oldest.
 enum { MOST_PRECONDITIONS = 64 };
 
-// A site's. A region whose sizes vary is a site with no numbers.
+// The preconditions of one site. That a region's sizes vary is recorded in the same table, as one
+// empty precondition at a site with no numbers.
 typedef struct Past {
     Site site;
     int added;

@@ -1,5 +1,7 @@
-// The shapes that a model has met, as the preconditions under which each launch site got its code.
-// It only ever gives advice: code is right under any precondition that holds.
+// What a model remembers of the shapes that it has met: for each site, the preconditions
+// (kernel/widen.h) under which its kernels got code. A history only helps to find routines that
+// exist already. It cannot make a result wrong, since code is right under any precondition that
+// holds.
 #pragma once
 
 #include "kernel/widen.h"
@@ -21,8 +23,8 @@ typedef struct History {
     ARRAY(struct Past) pasts;
 } History;
 
-// The most specific precondition that suits the kernel, or `best` if that is more so. One with no
-// items is none.
+// Of the site's preconditions that suit the kernel, the one that passes the fewest numbers, or
+// `best` if that passes no more. A precondition whose `items` is NULL stands for none.
 Precondition history_find(const History *history, Site site, const Kernel *k, Precondition exact,
                           Precondition best);
 // How many have ever been added for the site.

@@ -1,3 +1,5 @@
+// Resolving takes two steps, so that the missing routines of all a plan's kernels can be compiled
+// together between them. A kernel that fails in either step goes to the interpreter.
 #include "code/resolve.h"
 
 #include "base/log.h"

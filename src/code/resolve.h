@@ -9,9 +9,10 @@ typedef struct Resolver {
     Scheduler *scheduler;
     RoutineFinder finder;
     bool strict;     // the interpreter is an error, unless it was asked for
-    bool may_settle; // for the usual form, if the routines of a faster one cannot be had
+    bool may_settle; // the usual form will do, if the routines of a faster one cannot be had
 
-    // These start as zero. The scheduler's first kernels have been through each step.
+    // These start as zero. They record how far through the scheduler's kernels each step below has
+    // got.
     ARRAY(struct Resolution) found;
     int finished_count;
 } Resolver;

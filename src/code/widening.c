@@ -1,3 +1,4 @@
+// Finds each kernel's site, chooses a precondition from that site's history, and applies it.
 #include "code/widening.h"
 
 #include "base/log.h"

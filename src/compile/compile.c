@@ -24,7 +24,8 @@ static void show(Arena *arena, const Draft *draft, const char *stage,
     dump(arena, stage, text_string(&text));
 }
 
-// A region that nothing can follow is refused before any of it is compiled or run.
+// A region may end at an operator that Tenon lacks. If no host, builtin or registered function
+// could run that operator, the call fails here, before any of the region is compiled or run.
 static void require_someone_to_go_on(Arena *arena, const Draft *draft) {
     const Region *region = draft->region;
     const TraceRequest *request = &draft->request;

@@ -20,7 +20,7 @@ typedef struct Draft {
     Chains launches;
     Label *labels; // by launch
     MemoryPlan memory;
-    bool has_limits; // it takes shortcuts that may turn out not to be safe
+    bool has_limits; // it takes a shortcut, whose limits must be checked (run/link/limits.h)
 } Draft;
 
 // All of the draft lives in the arena. This fails as eager would, or if the region ends at an
@@ -37,7 +37,7 @@ static inline Device launch_device(const Chain *launch) {
     return chain_last(launch)->group->device;
 }
 
-// "model.py:3: aten::add"
+// A step's source line and operator, for messages: "model.py:3: aten::add".
 const char *draft_describe_step(Arena *arena, const Draft *draft, int step);
 
 // print.c: the stages as text, for TENON_DUMP.

@@ -1,3 +1,5 @@
+// Each primitive records the operator that made it, so a launch's operators are those of the
+// primitives that it computes.
 #include "compile/label.h"
 
 #include <string.h>
@@ -31,7 +33,8 @@ static const char *name_of(Arena *arena, const Program *program, IntArray steps)
     return text_string(&name);
 }
 
-// A view is work only if it gathers or is stored.
+// A view usually disappears into addresses, and then its operator is not named. It counts only if
+// it gathers elements by run-time positions, or is stored.
 static bool is_work(const Partition *partition, Prim prim) {
     const PrimNode *node = prim_node(partition->indices.g, prim);
     return node->kind != PRIM_VIEW || node->view->shift_count || partition->buffer[prim] != NONE;

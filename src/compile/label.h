@@ -1,4 +1,4 @@
-// What a launch is called in reports and profiles, and whose work it does.
+// What a launch is called in reports and profiles, and which operators it does the work of.
 #pragma once
 
 #include "fuse/chain.h"

@@ -63,7 +63,8 @@ static bool is_replaced_by(const Kernel *k, int buffer, Ref store) {
     return true;
 }
 
-// The lifetime that a new buffer can continue, or NONE.
+// In `b = a + 1`, if nothing reads `a` later, `b` can be written over it. Returns the lifetime of
+// such an `a` for the new buffer, or NONE.
 static int find_replaced(const Planner *p, const Lowered *lowered, int buffer, int launch) {
     const Kernel *k = lowered->kernel;
     Binding new = lowered->buffers.items[buffer];
@@ -86,7 +87,8 @@ static int find_replaced(const Planner *p, const Lowered *lowered, int buffer, i
 
 // ---- Lifetimes ----
 
-// The members of a chain take turns, so none of them can replace what another reads.
+// Gives a lifetime to each temporary that this kernel is the first to use. The kernels of a chain
+// take turns band by band, so none of them may write over a buffer that another reads.
 static void begin_lifetimes(Planner *p, const Chain *chain, const Lowered *lowered, int launch) {
     for (int buffer = 0; buffer < lowered->buffers.count; buffer++) {
         Prim prim = lowered->buffers.items[buffer].prim;

@@ -10,7 +10,7 @@ typedef enum PlacementKind {
     IN_SOURCE,   // the memory of the region's source `index`
     IN_LIVE_OUT, // the memory of its live-out `index`
     IN_CONSTANT, // a frozen weight, or what the prologue computes from some
-    IN_FLAG,     // the byte that tells of a failed check, where launches are queued
+    IN_FLAG,     // where launches are queued: the byte that a failed check sets
     IN_BAND      // passed within a chain, so that only one band of it ever exists
 } PlacementKind;
 

@@ -1,3 +1,5 @@
+// A launch of one kernel is scheduled by its target. For a chain, each kernel is first sliced to
+// one band of rows (kernel/slice.h), and the slices become the steps of a nest.
 #include "compile/schedule.h"
 
 #include "base/log.h"
@@ -33,7 +35,8 @@ static void find_forms(const Scheduler *s, Scheduled *scheduled, const char *nam
     scheduled->code->scratch_bytes = needs_more ? faster->scratch_bytes : usual->scratch_bytes;
 }
 
-// Code also depends on the values of the passed slots, which the identity leaves out.
+// Equal kernels are scheduled once. The identity alone cannot tell that they are equal: it leaves
+// out the values of passed slots, on which a Code's blocks and offsets depend.
 Scheduled *schedule_on(Scheduler *s, Device device, const Kernel *kernel, const char *name) {
     Text key = {.arena = s->arena};
     kernel_identity(kernel, &key);

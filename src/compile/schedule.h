@@ -6,7 +6,7 @@
 #include "kernel/widen.h"
 #include "target/target.h"
 
-// A kernel, which several launches may share.
+// A kernel with the ways to run it. Launches of equal kernels share one.
 typedef struct Scheduled {
     const Kernel *kernel;
     Device device;

@@ -56,7 +56,7 @@ static int compare_sizes(const void *left, const void *right) {
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : (int)(a - b);
 }
 
-// The array holds the placed buffers, and after them those that wait.
+// The first `i` entries of `placed` have their offsets, and the rest still wait for one.
 static void place_largest_first(Lifetime **placed, Lifetime *lifetimes, int count) {
     for (int i = 0; i < count; i++)
         placed[i] = &lifetimes[i];

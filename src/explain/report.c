@@ -59,8 +59,9 @@ static const char *bytes_text(Report *report, double bytes) {
 
 // ---- What fusion saves ----
 
-// The primitives that are stored, and those that only finish one that is within the same operator:
-// if a product is stored, it saves nothing that the next kernel adds the bias.
+// Marks the values for which fusion can claim no saving: those that are stored, and pointwise work
+// on them within the same operator. If `linear` stores its product, for example, nothing is saved
+// when the next kernel adds the bias.
 static bool *find_stored_values(Arena *arena, const Partition *partition) {
     const PrimGraph *g = partition->indices.g;
     bool *is_stored = NEW(arena, bool, g->nodes.count);

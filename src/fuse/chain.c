@@ -1,3 +1,5 @@
+// A chain starts at a contraction, and grows through the only reader of each result. It is kept if
+// all its kernels number the rows of what they pass alike, and can wait until the last one's turn.
 #include "fuse/chain.h"
 
 #include "fuse/tuning.h"

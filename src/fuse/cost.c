@@ -1,3 +1,5 @@
+// An element's cost is that of its own operation plus its operands', back to the nearest memory or
+// total (a reduction, contraction or scan). The rest of the file counts how often a group pays it.
 #include "fuse/cost.h"
 
 #include <math.h>
@@ -52,8 +54,9 @@ const Cost *cost_of_primitives(Arena *arena, const PrimGraph *g) {
     return costs;
 }
 
-// A value is computed outside the inner loops that it does not vary with, so those do not count.
-// After a reduction, it is computed once for each of the rows that the reduction will ask for.
+// A value that does not vary with the innermost loops is computed outside them, so those do not
+// count. Pointwise work on a reduction's result is done once for each row, if the group can be
+// given such rows.
 double cost_evaluations(Indices *x, const Group *group, Cost cost, Index at) {
     RowSplit split;
     if (cost.follows_reduction && group_can_use_rows(x, group, at, &split))

@@ -4,12 +4,12 @@
 
 #include "fuse/group.h"
 
-// A place where a primitive is needed.
+// A group's need for a primitive: at each point of its loop, the group wants the element `at`.
 typedef struct Demand {
     int group;
     Index at;
     double skipped; // the share of the group's loop that does without it: other pieces of a cat
-    bool is_factor; // a contraction wants it, and only loads will do
+    bool is_factor; // it is for a contraction, which can load a factor but not compute it
 } Demand;
 
 // What the cost model knows of a primitive, whatever group computes it.

@@ -146,9 +146,9 @@ static void compute_scan(Partitioner *p, const PrimNode *node, Demand d) {
     add_demand(p, node->operands[0], d);
 }
 
-// Where a kernel's arguments are limited, a primitive with n operands adds n - 1 to its group's
-// size. The buffers and scalars are the leaves of a tree, so there is at most one more of them than
-// the size, and the limit on sizes keeps them within theirs.
+// A group's size is bounded (MAX_GROUP_SIZE), and usually each primitive adds 1 to it. Some devices
+// also limit a kernel's arguments. There a primitive with n operands adds n - 1, which is how many
+// more buffers or scalars it can bring in, so that the same bound limits those too.
 void compute_in_group(Partitioner *p, Prim prim, Demand d) {
     const PrimNode *node = prim_node(p->g, prim);
     bool counts_operands = node_traits(p->g, node)->most_arguments;

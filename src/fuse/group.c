@@ -17,6 +17,8 @@ static bool has_cut(const Group *group, Cut cut) {
     return false;
 }
 
+// Axes can nest only if, of any two cuts of a loop, one divides the other, and each divides the
+// loop's extent.
 static bool cut_agrees(const Indices *x, const Group *group, Cut cut) {
     EACH (const Cut, other, group->cuts)
         if (other->symbol == cut.symbol && other->at % cut.at && cut.at % other->at)

@@ -1,8 +1,12 @@
 // A group: the stores that one kernel will do, and the loops that it needs for them.
 //
-// It starts as one flat loop. Each index that it computes *cuts* that loop where the index divides
-// the loop's variable, and the stretches between cuts become the kernel's axes. If the group
-// computes a reduction, the axes that number its results are the *rows*, and are the outer ones.
+// It starts as one flat loop, say v < 1536. An index that uses the digit v / 32 (index.h) *cuts*
+// the loop at 32, and the stretches between cuts become the kernel's axes: here v / 32 < 48 and v %
+// 32 < 32. Cuts at 32 and 48 do not *agree*, because neither divides the other. Only the first is
+// then made, and the kernel finds the other digit by dividing at run time.
+//
+// If the group computes a reduction, the digits that number its results are the group's *rows*.
+// They become the outer axes, and the other digits inner ones.
 #pragma once
 
 #include "fuse/index.h"
@@ -60,7 +64,8 @@ typedef struct Group {
     Device device;
     bool is_prologue; // it runs once, when the plan is made, and stores one frozen primitive
     int64_t count;    // the extent of its loop
-    // Higher levels run earlier, and groups of one level do not depend on each other.
+    // A group's level is above that of every group that reads what it stores. So higher levels run
+    // earlier, and groups of one level do not depend on each other.
     int level;
     int merged_into; // another group, or NONE
     ARRAY(Store) stores;
@@ -70,8 +75,8 @@ typedef struct Group {
     // The cuts of a loop each divide the next. Every loop has one at 1.
     ARRAY(Cut) cuts;
     int size; // about how many primitives it computes: see compute_in_group
-    // To get out of the way of a write (update.c), a group may later move to another level, unless
-    // some group has been put before or after it because of the level that it has now.
+    // A read must run before a write that overwrites its memory, and update.c may change a group's
+    // level to arrange that. These two say in which direction the level is no longer free.
     bool has_followers; // something must run after it, so its level cannot fall
     bool has_leaders;   // something must run before it, so its level cannot rise
 } Group;
@@ -89,8 +94,9 @@ void group_use_rows(Indices *x, Group *group, const RowSplit *split);
 // Whether a term is a digit of the group's loop that lies among its outer axes.
 bool group_has_outer_digit(const Indices *x, const Group *group, const Term *digit);
 
-// The variable over which the group runs a reduction of this length. It is the rest of the group's
-// own loop if that fits, so that softmax sums the very exponentials that it later divides.
+// The variable over which the group runs a reduction of this length. If the group's own loop has
+// just that many points in each row, those are used. Then softmax's sum and its division meet each
+// exponential at the same index, and share it. Otherwise the reduction gets a loop of its own.
 Index group_reduction_loop(Indices *x, const Group *group, int64_t length);
 bool group_has_room_for_reduction(Indices *x, const Group *group, int64_t length);
 

@@ -1,3 +1,5 @@
+// Every sum is put in one normal form and kept in a table. All else rests on `divide`, which finds
+// a sum's quotient and remainder as two more sums.
 #include "fuse/index.h"
 
 #include <stdlib.h>
@@ -103,9 +105,9 @@ void index_bounds(Sum sum, int64_t *low, int64_t *high) {
         *(term->coefficient < 0 ? low : high) += term->coefficient * (term->extent - 1);
 }
 
-// Divides term by term. A term that is a multiple of the divisor goes to the quotient. One whose
-// digit passes the divisor on its way up is cut there into two digits, one for each side. Any other
-// stays in the remainder.
+// Divides term by term. A term whose coefficient is a multiple of the divisor goes to the quotient.
+// A digit that spans the divisor is cut in two: divided by 8, v % 32 gives v / 8 % 4 to the
+// quotient and v % 8 to the remainder. Any other term stays in the remainder.
 static void sort_terms(Indices *x, Sum sum, int64_t divisor, Sum *quotient, Sum *remainder) {
     EACH (const Term, term, sum.terms) {
         int64_t size = llabs(term->coefficient);

@@ -1,26 +1,32 @@
 // Index arithmetic: which element of a primitive a loop needs.
 //
-// A group starts as one flat loop. An index is a constant plus multiples of *digits* of that loop's
-// variable, such as v / 64 % 8. A view takes an index apart by its sizes and puts it together again
-// by its strides; where the sizes divide evenly, that only splits and scales digits. So any chain
-// of views stays one sum, and the points at which digits were cut become the kernel's axes. Only
-// where sizes do not divide does a kernel have to divide at run time.
+// A group starts as one flat loop, with a variable v. A *digit* of v is v / divisor % extent, as
+// the tens of a decimal number are v / 10 % 10. An *index* is a constant plus multiples of digits.
+//
+// A view takes an index apart by its sizes, and puts it together again by its strides. Say that v <
+// 1536, and a view has sizes [48, 32] and strides [1, 48]. Its element v lies at
+//
+//     (v / 32 % 48) * 1 + (v % 32) * 48
+//
+// A further view only splits and scales those digits, as long as its sizes divide them evenly. So
+// any chain of views stays one sum. The digits become the kernel's axes (group.h), and then the sum
+// needs no division. Only where sizes do not divide must a kernel divide at run time.
 #pragma once
 
 #include "prim/prim.h"
 
-// Equal sums have equal ids.
+// An index, as the number of its Sum. Equal sums have equal numbers, so `==` compares indices.
 typedef int Index;
 
 typedef enum SymbolKind {
     SYMBOL_GROUP,  // the loop over a group's elements
     SYMBOL_INNER,  // the loop of a reduction
     SYMBOL_SUM,    // the value of `index`, whose digits could not be found
-    SYMBOL_WINDOW, // the value of `index`, which leaves the range where a cat takes another piece
+    SYMBOL_WINDOW, // `index`, a position in a piece of a cat: out of range in the other pieces
     SYMBOL_DATA    // the element `index` of the primitive `prim`
 } SymbolKind;
 
-// A number in [0, extent).
+// A variable that digits are taken from. Its value is in [0, extent).
 typedef struct Symbol {
     int64_t extent;
     SymbolKind kind;
@@ -91,8 +97,9 @@ typedef struct CatIndex {
 CatIndex index_cat(Indices *x, const PrimNode *cat, Index at);
 Index index_cat_piece(Indices *x, const PrimNode *cat, const CatIndex *parts, int piece);
 
-// Splits the group's loop into the digits that `at` uses and the others, and numbers the points of
-// each. Fails if `at` uses another symbol, or digits that overlap.
+// Splits the group's loop into the digits that `at` uses and the others. `row` counts through the
+// first, and `rest` through the second: if v < 1536 and `at` is v / 32, there are 48 rows, and
+// `rest` is v % 32. Fails if `at` uses another symbol, or digits that overlap.
 typedef struct RowSplit {
     Index row;
     Index rest;

@@ -21,7 +21,7 @@ typedef struct Lowering {
     Kernel *k;
     Lowered result;
     Axis axes[MAX_AXES];
-    int factor; // 1 or 2 within an operand of a contraction, which shares nothing with the rest
+    int factor; // 0, or 1 or 2 within a factor, which shares no instructions with the rest
     // What has been lowered already, so that shared work stays shared.
     Table elements; // by primitive and index
     Table indices;  // by index
@@ -87,7 +87,8 @@ static Ref add_scaled(Lowering *l, Ref sum, Ref value, int64_t scale) {
     return sum == NONE ? scaled : kernel_binary(l->k, OP_ADD, sum, scaled);
 }
 
-// The symbol of a term. Of a loop, only the axes that can affect the term's digit are counted.
+// Computes the symbol of a term, so that the kernel can divide it. A loop's variable is rebuilt
+// from its axes, leaving out those that cannot affect the term's digit.
 static Ref symbol_value(Lowering *l, const Term *term) {
     Symbol symbol = term_symbol(l->x, term);
     if (symbol.kind == SYMBOL_DATA)

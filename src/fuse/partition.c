@@ -1,11 +1,16 @@
-// One pass over the primitives, from last to first. By the time it reaches one, every user has said
-// in which group, and at which index, it needs it: its demands. The pass then either computes the
-// primitive in those groups, passing the demands on to its operands, or stores it. A stored
-// primitive joins a group that computes all of it anyway, or else starts a new one. A primitive
-// with no demands is dead.
+// One pass over the primitives, from last to first. A *demand* says that some group needs a
+// primitive at some index. Users come after their operands, so when the pass reaches a primitive it
+// has all the demands on it. It meets them in one of two ways:
 //
-// Each group has a level, above that of any group that reads from it. So groups of one level can
-// always be merged, and no merge needs a search for cycles.
+//   - each of those groups computes the primitive, which makes demands on its operands; or
+//   - one group stores it, and the others load it. That is a group that computes all of it anyway,
+//     or else a new one (store.c).
+//
+// A primitive with no demands is dead, unless it is a root.
+//
+// Merging two groups is wrong if a third must run between them. To rule that out without searching,
+// each group has a *level*, above that of every group that reads from it, and only groups of one
+// level merge. Higher levels run first.
 #include "fuse/partition.h"
 
 #include "fuse/partitioner.h"
@@ -47,7 +52,8 @@ static bool is_worth_aligning(Partitioner *p, Prim prim) {
            cost_of_storing(p->g, view, divisions) + p->g->policy->kernel_cost;
 }
 
-// A reduction is computed by one group at most, and on one choice of its rows.
+// A reduction is never repeated. So all its demands must come from one group, and split that
+// group's loop into the same rows.
 static bool same_rows(Partitioner *p, Demand a, Demand b) {
     Group *group = group_of(p, a.group);
     RowSplit first;
@@ -98,9 +104,10 @@ static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
     return node->kind == PRIM_CAT ? REASON_PIECES : REASON_CONTRACTION;
 }
 
-// Whether the primitive widens a factor, and is better left to the product. The narrow value is
-// then stored instead: the device multiplies 16-bit factors as they are, or it is a float32 that
-// is summed in float64, and that other kernels mostly need stored anyway.
+// Whether the primitive is a cast that widens a factor, and should be done by the product even if
+// that repeats it. Its narrow operand is then stored instead. That pays if the device multiplies
+// 16-bit factors as they are, or if the operand is a float32 to be summed in float64, which other
+// kernels mostly need stored anyway.
 static bool product_will_widen(const Partitioner *p, Prim prim) {
     const PrimNode *node = prim_node(p->g, prim);
     bool may_widen =
@@ -122,7 +129,8 @@ static Reason reason_to_store(Partitioner *p, Prim prim) {
         return REASON_OVERWRITTEN;
     if (node->kind == PRIM_VIEW && is_worth_aligning(p, prim))
         return REASON_MISALIGNED;
-    // Storing these would save nothing: a view's source is judged for itself.
+    // An iota, or a plain view of memory, costs no more to compute than a stored copy would to
+    // load.
     if (node->kind == PRIM_IOTA || (node->kind == PRIM_VIEW && node->operand_count == 1 &&
                                     prim_is_memory(p->g, node->operands[0])))
         return REASON_NONE;

@@ -6,7 +6,8 @@
 
 typedef ARRAY(Demand) Demands;
 
-// Inputs and updates are memory. This is the update that next writes to it, and how.
+// For a primitive that is memory (prim/prim.h): the update that next writes to it, the group that
+// does the write, and the index that it writes.
 typedef struct Overwrite {
     Prim update; // 0, which is never an update, if there is none
     int group;
@@ -25,7 +26,9 @@ typedef struct Partitioner {
     Demands *demands;
     Overwrite *overwrites;
     ARRAY(Group *) groups;
-    // An error stops the run after its kernel, so checks and writes to inputs keep their order.
+    // A failed check stops the run after its kernel, and the caller must then see just those writes
+    // to inputs that came before it in the program. These are the highest levels so far of a check
+    // and of such a write, or -1. They keep the two in order.
     int check_level;
     int write_level;
 } Partitioner;
@@ -41,8 +44,9 @@ Index loop_of(Partitioner *p, int group);
 int origin_of(const Partitioner *p, const Group *group);
 void add_store(Partitioner *p, int group, Store store);
 bool try_merge(Partitioner *p, int into, int other);
-// The loop goes over the view. Its dimensions with a stride are the rows, and the others run in
-// order.
+// Makes a scan's or a scatter's group ordered. Its loop goes over the view's elements. Dimensions
+// with a stride reach different elements, so they are independent, and become the rows. Those with
+// a stride of 0 meet one element again and again, and run in order.
 void make_ordered(Partitioner *p, int group, const View *view);
 
 void add_demand(Partitioner *p, Prim prim, Demand d);

@@ -58,7 +58,8 @@ static Overwrite place_update(Partitioner *p, Prim prim) {
         level = (int)max_int(level, p->check_level + 1);
         p->write_level = (int)max_int(p->write_level, level);
     } else {
-        // A value that others need sooner is written by the kernel that computes it for them.
+        // Other groups may need the written value too. Running before them lets this group be the
+        // one that computes it.
         level = (int)max_int(level, level_before(p, &p->demands[node->operands[1]]));
     }
     int group = new_group(p, layout_count(&node->view->layout), level);
@@ -74,7 +75,8 @@ static Overwrite place_update(Partitioner *p, Prim prim) {
     return (Overwrite){prim, group, to};
 }
 
-// The first update of a computed value starts from a copy of its own.
+// An update writes in place, so it needs memory to write to. If its base is a computed value, a
+// group that runs just before it stores that value in the update's buffer.
 static void fill_base(Partitioner *p, Prim prim, Overwrite first) {
     const PrimNode *node = prim_node(p->g, prim);
     int group = new_group(p, node->count, group_of(p, first.group)->level + 1);

@@ -7,11 +7,13 @@
 #include <float.h>
 #include <math.h>
 
-// Folded weights are this much smaller, and their sums are multiplied by it in the instruction that
-// adds the shift. A power of two changes no rounding, and with scales up to it no sum is larger
-// than it was unfolded, so none overflows sooner. A batch norm seldom scales by more than 316.
+// Multiplying the weights by a large scale could make a sum overflow that did not before. So folded
+// weights are also divided by this, and their sums are multiplied by it in the instruction that
+// adds the shift. A power of two changes no rounding. Larger scales are not folded; a batch norm
+// seldom scales by more than 316.
 enum { HEADROOM = 4096 };
-// Too small to bring a scaled sum that has overflowed back into range.
+// A fused multiply-add can bring a product that would overflow back into range, by adding a huge
+// shift. Shifts below this limit cannot, and only they are folded.
 #define SHIFT_LIMIT 0x1p64
 
 // A contraction, and the chain of steps after it that scale or shift each column.
@@ -84,13 +86,15 @@ static bool is_scaling(const PrimNode *step) {
     return step->op == OP_MUL || step->op == OP_FMA;
 }
 
-// One shift alone is added as it was. Anything more reorders arithmetic.
+// A layer that only adds a bias computes exactly what it did before. A scale, or a second step,
+// reorders arithmetic.
 static bool takes_shortcut(const Layer *layer) {
     return layer->is_scaled || layer->steps > 1;
 }
 
-// x + a, x - a, x * a or x * a + b. Weights that others use too would be copied for each scale, and
-// the product of two scales might underflow.
+// Whether the layer's only user is x + a, x - a, x * a or x * a + b, with a frozen a and b for each
+// column. A scale is not taken if other products use the same weights, which would have to be
+// copied, or if the layer has one already, since the product of two might underflow.
 static bool continues_layer(Rewriter *r, const Layer *layer) {
     const PrimNode *product = prim_node(r->old, layer->product);
     const PrimNode *step = prim_node(r->old, r->user[layer->last]);
@@ -112,7 +116,9 @@ static bool has_weights(const PrimGraph *g, const PrimNode *node) {
            !prim_is_uniform(g, node->operands[1]);
 }
 
-// An epilogue of its own would need a kernel of its own, once the layer is part of a larger one.
+// Joins the layer to the last one with the same left operand. A layer that is followed by pointwise
+// work stays apart: once joined, that work could not be the product's epilogue, and would need a
+// kernel of its own.
 static void join_with_earlier(Rewriter *r, Table *last_with_left, int index) {
     Layer *layer = &r->layers.items[index];
     const PrimNode *product = prim_node(r->old, layer->product);
@@ -207,8 +213,9 @@ static Affine affine_of(Rewriter *r, const Layer *layer) {
     return affine;
 }
 
-// Wherever folding would change more than rounding, the weight is not finite: if the scale or the
-// shift is too large, or the weight overflows or underflows.
+// weights * scale / HEADROOM. Folding would change more than rounding if a scale or shift is too
+// large, or if a weight overflows or underflows. Such a weight comes out as a NaN or an infinity,
+// so that one check of the weights finds every case.
 static Prim folded_weights(Rewriter *r, const PrimNode *product, Affine affine) {
     Prim zero = number(r, product->dtype, 0);
     Prim weights = r->moved[product->operands[1]];

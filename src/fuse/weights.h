@@ -1,7 +1,7 @@
 // Rewrites contractions whose right operand is frozen, so that there is less to do in each call.
 //
 //   - A frozen scale for each column, as in a batch norm, goes into the weights. This is a
-//     shortcut, and those weights have a limit that they pass if it would not be safe.
+//     shortcut. A weight for which it would not be safe is not finite, and so fails its limit.
 //   - Products that share their left operand, as a query, key and value do, become one.
 //
 // The new weights are frozen primitives like any other, so the prologue computes them.

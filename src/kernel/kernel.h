@@ -107,9 +107,9 @@ typedef struct Kernel {
     int axis_count;
     int extents[MAX_AXES]; // slots
     AxisSet outer;
-    AxisSet ragged; // where a launch may pass a shorter extent: the rows of a last band, for one
-    // Inner points run one after another, and each sees what the earlier ones stored. A reduction
-    // is then the total so far, and only a store may use it.
+    AxisSet ragged; // axes on which a launch may pass a shorter extent, as for a chain's last band
+    // Set for a scan or a scatter. Inner points then run one after another, and each sees what the
+    // earlier ones stored. A reduction is the total so far, and only a store may use it.
     bool is_ordered;
     // Plans for other shapes will share this kernel's code, and pass other values for its slots
     // (widen.h). So no choice that leads to code may depend on the values for this shape.
@@ -231,9 +231,9 @@ Instr kernel_moved_instr(const Kernel *k, Ref ref, const Ref *moved);
 typedef Ref (*Rebuild)(Kernel *k, Instr instr, const void *context);
 Kernel *kernel_rebuild(Arena *arena, const Kernel *kernel, Rebuild rebuild, const void *context);
 
-// Bytes that are equal when two kernels differ at most in their slots and constants.
+// The *skeleton*: bytes that are equal when two kernels differ at most in slots and constants.
 void kernel_skeleton(const Kernel *k, Text *bytes);
-// Bytes that are equal exactly when two kernels can share machine code.
+// The *identity*: bytes that are equal exactly when two kernels can share machine code.
 void kernel_identity(const Kernel *k, Text *bytes);
 void kernel_print(const Kernel *k, Text *text);
 // Fails with TENON_ERROR_INVALID if the types or axes of an instruction are inconsistent.

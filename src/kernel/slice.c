@@ -138,8 +138,7 @@ static int copy_access(Slicer *s, const Instr *instr) {
     Access access = new_access(s, instr->dtype,
                                local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
                                                 : box_supply(s->kept, s->whole, whole, s->cut));
-    // A slice that does all of the kernel's work may have its constants rearranged, as the whole
-    // may.
+    // A target may pack a frozen buffer for a slice only if that slice does the whole contraction.
     access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
     for (int axis = 0; axis < s->whole->axis_count; axis++)
         if (s->axes[axis] != NONE)

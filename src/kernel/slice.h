@@ -1,6 +1,14 @@
-// A slice is a kernel that does another's work, or part of it, for one box of its axes. Code that
-// works block by block is made from slices, and they are compiled like any other kernel. The
-// kernel that a slice was cut from is its "whole".
+// A *slice* is a kernel that does the work of another kernel, its *whole*, or part of that work,
+// for one *box*: a range of each axis. Code that works tile by tile is made from slices, which are
+// compiled like any other kernel. Take the whole c[i, j] = relu(sum over k of a[i, k] * b[k, j]):
+//
+//   - the slice that `wanted` b[k, j] copies a box of b to scratch memory. It packs a panel;
+//   - the slice that is `given` the sum reads it from scratch memory, and stores its relu. It is
+//     the epilogue;
+//   - a slice with neither does all the work for its box, as a chain needs for one band.
+//
+// A slice has arguments of its own. Each has a *supply*, which says how to work it out from the
+// whole's arguments and the box.
 #pragma once
 
 #include "kernel/kernel.h"
@@ -22,7 +30,9 @@ typedef struct SliceRequest {
     Ref given;  // it is read from there, and the slice does the whole kernel's stores; or NONE
     Ref wanted; // storing it there is all that the slice does; or NONE
     const int64_t *strides;
-    // By buffer, or NULL: NONE, or the byte of scratch memory at which just the box's part lies.
+    // In a chain, some of the whole's buffers exist only for the present box, in scratch memory.
+    // For each buffer this is the byte at which it lies there, or NONE. It is NULL if there are
+    // none.
     const int64_t *local_at;
 } SliceRequest;
 
@@ -50,7 +60,7 @@ typedef struct Supply {
 } Supply;
 
 typedef struct Slice {
-    Kernel *kernel; // only until it has its code
+    Kernel *kernel; // not kept: it is gone once the plan is linked
     ARRAY(Supply) supplies;
 } Slice;
 

@@ -8,9 +8,8 @@
 
 enum {
     // Code for rows of any length ends each row with a masked vector, which is slow. In a kernel
-    // with
-    // many short rows that is most of the work. There are few such lengths, so each gets its own
-    // code.
+    // with many short rows that is most of the work. There are few such lengths, so each gets its
+    // own code.
     SHORT_ROW = 16,
     MANY_ROWS = 4096,
     // With this bound on a row, a target can keep a softmax's exponentials on the stack.

@@ -1,8 +1,10 @@
 // Widening: one piece of code for many shapes.
 //
 // A kernel's *numbers* are its slots and then its constants, and the rest is its *skeleton*. A
-// precondition says which numbers are compiled in. Widening a kernel by one leaves the others to be
-// passed, so all the kernels of that skeleton that meet the precondition have one identity.
+// *precondition* says, for each number, whether it is compiled in, and with which value, or is
+// passed at launch. Softmaxes over [48, 32] and [50, 32] have one skeleton, and both meet the
+// precondition "any count of rows, each 32 long". Widened by that, they become the same kernel, and
+// share a routine. code/widening.h chooses the precondition.
 #pragma once
 
 #include "kernel/kernel.h"
@@ -22,7 +24,8 @@ typedef struct Condition {
 // One for each number.
 typedef ARRAY(Condition) Precondition;
 
-// The kernels that these take have only pinned slots.
+// The next three make a precondition for a kernel whose slots are all still pinned. This one
+// compiles every number in.
 Precondition precondition_exact(Arena *arena, const Kernel *k);
 // It passes every number, since a constant too may have come from a size.
 Precondition precondition_general(Arena *arena, const Kernel *k);
@@ -30,8 +33,8 @@ Precondition precondition_general(Arena *arena, const Kernel *k);
 // passes.
 Precondition precondition_covering(Arena *arena, const Kernel *k, const Precondition *others,
                                    int count);
-// Whether it holds, and passes nothing that would make the kernel several times slower. `exact` is
-// the kernel's own.
+// Whether the kernel meets the precondition, and would not be several times slower for the numbers
+// that it passes. `exact` is the kernel's precondition_exact.
 bool precondition_suits(Precondition precondition, const Kernel *k, Precondition exact);
 int precondition_passed_count(Precondition precondition);
 
@@ -43,7 +46,7 @@ typedef struct Widened {
 // The precondition must hold. If it passes nothing, the kernel stays as it is.
 Widened kernel_widen(Arena *arena, const Kernel *k, Precondition precondition);
 
-// Kernels that share code must agree on it, whatever values their passed slots have. So code is
-// chosen for this copy, in which those slots have ordinary values that depend on the identity
-// alone.
+// Kernels that share a routine pass different values for their slots, but the routine must come out
+// the same whichever of them asks first. So it is generated from this copy, in which the passed
+// slots have ordinary values that depend only on the kernel's identity.
 Kernel *kernel_typical(Arena *arena, const Kernel *k);

@@ -1,3 +1,4 @@
+// The two policies side by side, with a reason for each value, and the choices that read them.
 #include "prim/policy.h"
 
 const Policy FOR_EXACT_SIZES = {
@@ -28,7 +29,8 @@ const Policy FOR_VARYING_SIZES = {
     .short_sum = 0,
     // Splitting a reduction takes new kernels, so it is put off until threads gain more from it.
     .split_work_factor = 8,
-    // The pieces of a reduction leave some elements over, even if they divide its length.
+    // A reduction in pieces has extra work for the elements that are left over. That work is there
+    // even if the pieces divide the length, so that all lengths get the same kernels.
     .always_leaves_a_rest = true,
     .causal_parts = 3,
     // Only the ratios of sizes may count, so fixed costs and the size of the cache do not.

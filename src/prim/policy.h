@@ -31,7 +31,7 @@ extern const Policy FOR_EXACT_SIZES, FOR_VARYING_SIZES;
 
 // ---- Sums of products ----
 
-// What eager does for an operator, whose error Tenon's sums must match.
+// How eager PyTorch sums for an operator. Tenon's sum must be about as accurate.
 typedef enum Summing {
     SUM_AS_MATRIX_PRODUCT,
     SUM_TAP_BY_TAP // as a transposed convolution does: each tap by itself, and then their totals

@@ -79,7 +79,8 @@ Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands) {
     return append(g, clone);
 }
 
-// A reordering has the elements of its source, and storing it would undo the point of it.
+// A primitive with a limit gets stored. Storing a reordering would do the very copy that it exists
+// to avoid, so the limit goes on its source, which has the same elements.
 void prim_limit(PrimGraph *g, Prim prim, double limit) {
     while (prim_node(g, prim)->is_reordering)
         prim = prim_node(g, prim)->operands[0];
@@ -128,6 +129,7 @@ static bool can_look_through(const PrimNode *node) {
     return node->is_reordering && !node->boundary;
 }
 
+// Rewrites op(reorder(a), b) as reorder(op(a, undo(b))), which moves the reordering past the work.
 static Prim apply_before(PrimGraph *g, const View *reordering, Op op, DType dtype,
                          const Prim *operands) {
     View inverse = inverse_of(&reordering->layout);
@@ -231,8 +233,9 @@ static int64_t common_divisor(int64_t a, int64_t b) {
     return a;
 }
 
-// Where pieces of the innermost dimension are whole vectors, their common divisor becomes the
-// length. Then all lanes of a vector lie in one piece, and no load needs a mask.
+// If a cat joins along the innermost dimension, and each piece is a multiple of a vector long, the
+// pieces are counted in units of their common divisor, which becomes `length`. All the lanes of a
+// vector then lie in one piece, and no load needs a mask.
 enum { WHOLE_VECTOR = 8 };
 
 Prim prim_cat(PrimGraph *g, const Prim *pieces, const int64_t *sizes, int piece_count, int64_t rows,

@@ -33,7 +33,8 @@ typedef enum PrimKind {
 
 enum { MAX_SHIFTS = 4, UNIFORM = 0 };
 
-// A position that is known only at run time: an int64 operand in [0, extent), times `stride`.
+// A *shift* is the part of a position that is known only at run time, such as the `i` of `x[i]`. It
+// is an int64 operand in [0, extent), times `stride`.
 typedef struct Shift {
     int64_t extent;
     int64_t stride;
@@ -93,10 +94,10 @@ typedef struct PrimNode {
     bool is_frozen; // it is the same in every call: no operand comes from an argument
     bool is_reordering; // a view made by prim_reorder
     bool is_scatter;    // an update made by prim_scatter
-    int origin;         // the operator that made it, as the tracer numbers them
+    int origin;         // the step of the Program whose operator made it
     bool boundary;      // with fusion off: an operator's result, which must be stored
-    // Or 0. A shortcut is right only while every element is smaller than this in magnitude, so the
-    // primitive is stored, and checked (run/link/limits.h).
+    // A shortcut may be right only while every element of this primitive is smaller than `limit` in
+    // magnitude. The primitive is then stored, and checked (run/link/limits.h). 0 if there is none.
     double limit;
 } PrimNode;
 
@@ -110,8 +111,9 @@ typedef enum Shortcuts {
 
 typedef struct Policy Policy;
 
-// Inputs and updates are memory, which a later update overwrites. Only views and updates use them,
-// and each is used by one update at most, which is its last user.
+// Most primitives are pure values. Inputs and updates instead stand for *memory*, whose contents a
+// later update overwrites in place. So only views and updates may have them as operands, and once
+// an update has used one, nothing else may.
 typedef struct PrimGraph {
     Arena *arena;
     ARRAY(PrimNode) nodes;

@@ -1,4 +1,6 @@
-// A model is shared between threads; an instance is one thread's.
+// The structs behind tenon.h's options, models and instances, and the functions of this folder that
+// run a call. A model is shared between threads, and has the plans. An instance belongs to one
+// thread, and has all that a call changes.
 #pragma once
 
 #include "format/module.h"
@@ -48,7 +50,7 @@ struct tenon_model {
     History saved_history;
     bool has_loaded_history;
     bool has_saved_history;
-    _Atomic bool has_had_instance; // from then on, only these and the plans change
+    _Atomic bool has_had_instance; // from then on, only the history and the plans change
 };
 
 // The memory of a source.
@@ -74,7 +76,8 @@ typedef struct Workspace {
 struct tenon_instance {
     Arena arena;
     tenon_model *model;
-    // The instance that was created has the state, and one for each method that has been asked for.
+    // A module's methods share one state. The instance that the caller created is the `owner`: it
+    // has the state, and an instance for each other method that has been asked for.
     tenon_instance *owner;
     tenon_instance **methods;
     Datum state;
@@ -83,7 +86,7 @@ struct tenon_instance {
     uint64_t region_seed; // the latest, with which a region is redone
     Datum *outputs;       // the caller's buffers, or None
     int output_count;
-    bool has_clear_outputs; // for the plan that is running
+    bool has_clear_outputs; // outputs_are_clear, for the plan that is running
     Datum *arguments;
     Datum *results;
     Datum *frame;  // by variable
@@ -176,7 +179,8 @@ Status run_launches(tenon_instance *instance, const Plan *plan);
 
 // ---- outputs.c ----
 
-// Whether there are buffers, and a kernel could write to them without changing what it reads.
+// Whether the caller has supplied buffers for results, and they overlap nothing in the frame.
+// Kernels may then store straight into them.
 bool outputs_are_clear(const tenon_instance *instance);
 // The caller's buffer, if the live-out can be made in it. The buffers must be clear.
 const Datum *direct_output(const tenon_instance *instance, const LiveOut *live_out);

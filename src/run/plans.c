@@ -1,3 +1,5 @@
+// A call tries the plan that its instance used last, then the model's list, and only then makes a
+// plan. The list needs a brief lock, and making a plan the lock of the model's Shared.
 #include "run/plans.h"
 
 #include "os/locks.h"
@@ -131,7 +133,8 @@ static Status find_or_make(tenon_instance *instance, int step, bool inputs_overl
     return s.status;
 }
 
-// Only a plan knows what is written, so a call whose inputs overlap finds the ordinary one first.
+// If an input that is written overlaps another, the region needs a plan that allows for that. Only
+// a plan knows which inputs are written, so the ordinary plan is found first, and asked.
 Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan **plan) {
     Status status = find_or_make(instance, step, false, is_redo);
     if (status == TENON_OK && plan_inputs_overlap(instance, instance->latest[step]))

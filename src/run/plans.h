@@ -1,8 +1,9 @@
 // A model's plans: for each step at which a region starts, a bounded list with the latest used
 // first.
 //
-// Plans are counted. The list holds each, and so does an instance the one that it used last at each
-// step. A warm call therefore takes no lock, and a plan that is evicted lives until nobody runs it.
+// Plans are reference-counted. The list holds a reference to each, and an instance holds one to the
+// plan that it used last at each step. A warm call therefore takes no lock, and a plan that is
+// evicted lives until nobody runs it.
 #pragma once
 
 #include "run/model.h"

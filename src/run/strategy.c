@@ -1,5 +1,7 @@
-// A history that an earlier process saved, on disk or in a bundle, says under which preconditions
-// there should be code. Trying each sizing against that is far cheaper than loading LLVM.
+// Drafts are cheap, and loading LLVM is not. An earlier process may have saved its routines, on
+// disk or in a bundle, with a history that says under which preconditions. So the region is drafted
+// with each sizing in turn, and linked without compiling. Only if none has all its routines is
+// anything compiled.
 #include "run/strategy.h"
 
 #include "base/stats.h"
@@ -10,7 +12,7 @@
 #include <assert.h>
 #include <string.h>
 
-// Only Graphs that keep changing fill a history so far. It then starts again.
+// A history with more bytes than this is cleared. Only Graphs that keep changing get so far.
 enum { LARGEST_HISTORY = 32 << 20 };
 
 // ---- Histories in files ----
@@ -100,7 +102,8 @@ static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts)
     return (Drafting){arena, request, .widener = widener};
 }
 
-// It takes from the model's history and the saved one, which may be NULL.
+// Compiles and widens the region, and frees the candidate before it. Preconditions come from the
+// model's history, or from `saved`, which may be NULL.
 static Widening *candidate(Drafting *d, Sizing sizing, const History *saved, bool adds_to_history) {
     arena_free(d->arena);
     d->request.policy = policy_for(sizing);
@@ -163,7 +166,8 @@ static Plan *link_candidate(const Planning *p, Widening *c, const Machine *machi
         c, main->shared, machine, .bundle = main->bundle_machine ? &main->bundle : NULL,
         .interpret = main->options.interpret, .strict = main->options.strict,
         .may_compile = may_compile,
-        // Code from the disk is no reason to do without a faster form.
+        // A bundle's usual form is accepted, since a bundle is there to avoid compiling. If only
+        // the disk has the usual form, the faster one should still be compiled.
         .may_settle = may_compile || machine == main->bundle_machine, .is_first = p->is_first};
     return link_draft(&request);
 }
@@ -206,7 +210,8 @@ static Plan *choose_plan(Planning *p) {
         return link_candidate(p, known_candidate(d, NULL, SIZING_GENERAL), bundled, true);
     Widening *c = new_candidate(d, &main->saved_history);
     p->plan = link_candidate(p, c, native, true);
-    // The prologue's kernels are widened while linking, which is too late for this plan.
+    // Linking has widened the prologue's kernels too. If they have met too many shapes, that is too
+    // late for this plan, but is noted for the next.
     p->has_widened = c->is_new;
     note_if_varying(d, c);
     return p->plan;
@@ -284,7 +289,8 @@ static void add_own_and_general(void *context) {
     add_candidate(b, known_candidate(&b->drafting, NULL, SIZING_GENERAL));
 }
 
-// For the same reason any shortcut may fail, and the drafts with fewer are wanted too.
+// The bundle may be used with other weights, for which a shortcut fails. So it also gets the drafts
+// with fewer shortcuts.
 Exit add_region_to_bundle(RegionCall call, Bundle *bundle, History *history, Machines machines) {
     for (Shortcuts shortcuts = SHORTCUTS_ALL;; shortcuts++) {
         Arena arena = {0};

@@ -1,5 +1,6 @@
-// Which draft a model links, and how it is widened: one whose code it has already if there is one,
-// else exact kernels for its first shapes, and widened ones from then on.
+// A region can be compiled for exact sizes or for varying ones, and with more or fewer shortcuts.
+// This decides which of those drafts becomes the plan. It prefers one whose routines exist already.
+// Otherwise the first few shapes get exact kernels, and later ones get widened kernels.
 #pragma once
 
 #include "run/model.h"

@@ -1,3 +1,4 @@
+// Collects what a form needs while a target schedules it.
 #include "target/code.h"
 
 Code *scheduling_add(Scheduling *scheduling, Code code, Blueprint blueprint) {

@@ -64,8 +64,8 @@ static inline Status code_run(const Code *code, const Argument *arguments, const
 
 // ---- Scheduling ----
 
-// Code that the linker has to complete: by finding a routine, unless the blueprint has no
-// generator, and then by loading it.
+// A piece of Code that cannot run yet. The linker finds the routine for its blueprint, and then
+// calls its kind's `load`. A blueprint with no generator stands for code that needs no routine.
 typedef struct Need {
     Code *code;
     Blueprint blueprint;
@@ -79,8 +79,9 @@ typedef struct Form {
     Needs needs;
 } Form;
 
-// The usual form of a widened kernel needs the same routines for every shape. For the present shape
-// there may be a faster one, which is used if its routines can be had.
+// Most kernels have only a usual form. For a widened kernel, that form needs the same routines
+// whatever the shape. The present shape may also have a faster form, such as a product with one row
+// has, which is used if its routines can be found or compiled.
 typedef struct Forms {
     Form usual;
     Form faster; // its code is NULL if there is none

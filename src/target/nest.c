@@ -1,3 +1,5 @@
+// A Tile is a cursor that moves through a nest's tiles and chunks. At each, a step's arguments are
+// worked out from the nest's own and the present box, and the step's Code is run with them.
 #include "target/nest.h"
 
 // ---- Tiles ----
@@ -164,7 +166,8 @@ Code *nest_code(Arena *arena, const Nest *nest) {
 
 // ---- Questions ----
 
-// A slice gets a frozen buffer of its whole kernel unmoved, as an argument of its own.
+// Finds which of the step's own arguments is the nest's `argument`, and asks the step's code about
+// that. A frozen buffer is the same for every box, so its packed copy can be passed straight on.
 static const Packer *step_packer(const NestStep *step, int argument) {
     for (int own = 0; own < step->slice.supplies.count; own++) {
         Supply supply = step->slice.supplies.items[own];

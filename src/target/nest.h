@@ -14,8 +14,9 @@
 // | a product on a GPU             | one tile      |                | copy, a library, epilogue |
 // | a chain of kernels (attention) | rows          |                | each kernel in turn       |
 //
-// A step is usually a slice of a kernel (kernel/slice.h) with its Code, which may be a nest itself.
-// The extent of any axis may be known only at run time.
+// A *chunk* is to the inner axes what a tile is to the outer ones. The values that steps pass to
+// each other are the nest's *locals*. A step is usually a slice of a kernel (kernel/slice.h) with
+// its Code, which may be a nest itself. The extent of any axis may be known only at run time.
 #pragma once
 
 #include "base/datum/layout.h"
@@ -32,9 +33,10 @@ typedef struct NestAxis {
     int64_t block; // the side of a tile or a chunk
 } NestAxis;
 
-// Kernels in a chain cut the same rows into axes in different ways. So the nest counts the points
-// of its outer axes in order, and likewise of its inner ones, and each kernel's axis follows one
-// count.
+// How an axis of a step's kernel follows the nest. The kernels of a chain may cut the same rows
+// into different axes: one as [heads, queries], another as one long axis. So the nest only counts
+// how many outer points, and how many inner ones, it has done. The axis is then at count / points %
+// extent.
 typedef struct StepAxis {
     enum { TAKEN_WHOLE, FOLLOWS_TILES, FOLLOWS_CHUNKS } follows;
     int64_t points; // that one step along it stands for

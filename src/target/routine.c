@@ -1,3 +1,4 @@
+// A blueprint's identity is the key of its routine in memory, on disk and in a bundle.
 #include "target/routine.h"
 
 void blueprint_identity(const Blueprint *blueprint, Text *bytes) {

@@ -15,7 +15,8 @@ typedef struct Blueprint {
     Bytes choices;        // whatever else the code depends on: a struct of the target's
 } Blueprint;
 
-// Runs those of the tasks [first, last) that exist. A kernel's then returns how many exist.
+// Runs those of the tasks [first, last) that exist. Unless it is a microkernel, it returns how many
+// tasks there are in all.
 typedef int64_t (*KernelFunction)(const Argument *arguments, int64_t first, int64_t last,
                                   const ArrayFunction *functions);
 

@@ -1,3 +1,4 @@
+// What is done in the same way for every target, or for all of them at once.
 #include "target/target.h"
 
 static const Target *const QUEUED_TARGETS[] = {&CUDA_TARGET};

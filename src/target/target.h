@@ -1,6 +1,7 @@
 // A target is all that Tenon knows about one kind of device: its traits, which steer the passes,
-// and functions that schedule kernels, manage memory and launch code. Nothing outside this folder
-// asks which target it is dealing with.
+// and functions that schedule kernels, manage memory and launch code. No pass asks which target it
+// serves. The linker and the runtime single out only the CPU, where constants, builtins and the
+// interpreter are.
 //
 // The interpreter is not one of these, because it has no device of its own. It only makes another
 // kind of Code (interpreter/interpreter.h), which any target can launch.

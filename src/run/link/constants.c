@@ -1,3 +1,4 @@
+// The constants of the whole process are in one reference-counted cache.
 #include "run/link/constants.h"
 
 #include "os/pages.h"
@@ -8,7 +9,8 @@ static void destroy(void *constant) {
     free(((Constant *)constant)->data);
 }
 
-// None is kept idle: what it was made from may be gone by the next time that its key is met.
+// A constant is freed as soon as no plan holds it. Its key rests on the addresses of weights, which
+// other weights may have later.
 static Cache constants = {sizeof(Constant), destroy, .idle_limit = 0};
 
 bool constant_find(Arena *arena, Held *held, Bytes key) {

@@ -6,8 +6,8 @@
 #include "base/cache.h"
 
 typedef struct Constant {
-    // No other constant ever has it. A key can use it in place of this one's, and so stay short
-    // however long a value's history is.
+    // No other constant ever has this number. So the key of a constant that is made from this one
+    // can hold the number, rather than this one's whole key (see recipes, in prologue.c).
     int64_t number;
     void *data;
     size_t bytes;

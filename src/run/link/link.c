@@ -1,3 +1,5 @@
+// First every launch, and every kernel of the prologue that must run, gets its code. Only then are
+// constants computed and arguments placed, so that giving up for want of a routine wastes little.
 #include "run/link/link.h"
 
 #include "code/resolve.h"
@@ -52,8 +54,8 @@ static bool find_code_of_launches(Linker *l) {
     return true;
 }
 
-// Which of its kernels must run depends on the form that each launch takes, since other plans may
-// have packed that form's weights already.
+// A prologue kernel need not run if another plan has its result already, packed as the launch wants
+// it. So this can be decided only once each launch has its form.
 static bool find_code_of_prologue(Linker *l) {
     for (int i = 0; i < l->draft->launches.count; i++)
         ask_for_constants(l, &l->draft->launches.items[i], l->scheduled[i].code);

@@ -61,7 +61,7 @@ typedef struct Launch {
     int device; // its place among the plan's
     bool is_interpreted;
     ARRAY(Place) arguments;
-    // What is looked at as soon as it has run.
+    // These are read as soon as the launch has run, and may end the run.
     ARRAY(Check) checks;
     ARRAY(LimitedBuffer) limited; // those that it is the last to store
     // For profiles.

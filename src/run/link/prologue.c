@@ -26,17 +26,22 @@ static const void *address_of_input(const Prologue *p, const PrimNode *input) {
     return p->draft->region->builder.sources.items[input->source].constant->tensor->data;
 }
 
-// The plan's list is a stack, so that a failure at any point releases everything.
+// Every constant, even a temporary one, goes on the plan's list at once, so that a failure at any
+// point releases it. Temporaries are popped off when the value that needed them is done.
 static Constant *hold(Prologue *p, const Text *key, size_t bytes, bool *is_new) {
     return constant_hold(&p->plan->arena, &p->plan->constants, text_bytes(key), bytes, is_new);
 }
 
 // ---- Keys ----
 
-// A constant's key must say how it was made, in any draft of the models that share constants. That
-// could be long, so each step of the making gets a number, its *recipe*: that of an empty constant
-// whose key is the step and its operands' recipes. An input is known by its address, which is safe
-// because whoever holds a constant also keeps the memory that it was made from alive.
+// Two plans may share a constant if they compute it in the same way from the same weights. Their
+// drafts number primitives differently, so the key has to describe the computation itself, and that
+// could be long. So each frozen primitive gets a *recipe*: a number that is the same in every draft
+// for the same operation on operands with the same recipes.
+//
+// The cache of constants hands out these numbers. A recipe is the number of an empty constant,
+// whose key is the operation and its operands' recipes. An input is known by its address, which is
+// safe because whoever holds a constant also keeps the memory that it was made from alive.
 static int64_t recipe_of(Prologue *p, const PrimNode *node, Text *key) {
     key->length = 0;
     text_append(key, "R", 1);
@@ -213,6 +218,8 @@ static const void *value_of(Prologue *p, Prim prim, bool *is_new) {
     return value;
 }
 
+// A plan's size decides when plans are evicted. The first plan's constants are not counted, since
+// all shapes are likely to share them, and evicting it would not free them.
 static void charge_to_plan(const Prologue *p, const Constant *constant) {
     p->plan->bytes += p->request->is_first ? 0 : constant->bytes;
 }

@@ -1,3 +1,4 @@
+// A Shared is reference-counted by the models that use it.
 #include "run/link/shared.h"
 
 #include <stdlib.h>

@@ -1,5 +1,6 @@
-// What goes into linking, and lasts longer than a plan. Each model has one of these, and models
-// that share their constants have the same one.
+// The state of linking that outlives any one plan: the history of shapes, the names of launches,
+// and the lock under which plans are made. Each model has one, and models that share their
+// constants have the same one.
 #pragma once
 
 #include "code/history.h"

@@ -59,8 +59,9 @@ static Form make_form(Scheduling *s, const Kernel *k, const Choice *choice) {
                                                  : cpu_routine(s, s->name, k, (Bytes){0}));
 }
 
-// A tile for few rows has shorter runs. It is wanted whatever it saves, to be as accurate as
-// eager's product with a vector.
+// Whether the best form for this shape should be compiled beside the usual one. A tiling for few
+// rows sums in shorter runs, and is wanted even if it is no faster: it is needed to be as accurate
+// as eager's product of a matrix and a vector.
 static bool is_worth_compiling(const Choice *best, const Choice *usual) {
     if (best->is_tiled && usual->is_tiled) {
         if (tilings_are_alike(&best->tiling, &usual->tiling))

@@ -142,7 +142,8 @@ typedef struct Heights {
     int64_t taller;
 } Heights;
 
-// A microkernel finds its rows from its own height, so for the others those start `taller` later.
+// Task n of a microkernel starts at row n times its own height. The taller calls come first and
+// take one more row each, so the rows and sums of the others are moved on by `taller`.
 static void multiply_strip(Run *r, Heights heights, int64_t vectors, char *sums) {
     const Tiled *t = r->t;
     r->own[TILE_ROW_OFFSETS].pointer = (void *)t->row_offsets;

@@ -4,6 +4,9 @@
 // *rows*: its elements are broadcast, one at a time, from wherever they lie. A *tile* of sums, some
 // rows by some vectors, stays in registers (microkernel.h). A *block* of tiles stays in the cache:
 // it is one task, which goes through the depth chunk by chunk, and then runs the epilogue.
+//
+// So in this folder a tile is smaller than in target/nest.h: the nest's tile is a block. The
+// *depth* is the axes that are summed over, and a *step* is one point of them.
 #pragma once
 
 #include "kernel/kernel.h"
