@@ -71,6 +71,7 @@ static bool is_constant(const Kernel *k, Ref ref) {
 
 // A simpler instruction with the same value, or NONE.
 static Ref fold(Kernel *k, const Instr *instr) {
+    assert(k->instrs.items && "operands come before their users");
     const Ref *operands = instr->operands;
     const Instr *first = kernel_instr(k, operands[0]);
     bool converts = instr->op == OP_CAST || instr->op == OP_BITCAST;

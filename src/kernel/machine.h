@@ -16,7 +16,7 @@ typedef struct Machine {
 
 #define CPU_TOO_OLD                                                                                \
     "generated code needs x86-64-v2 (SSE4.2 and POPCNT), which this CPU lacks. Use a newer one, "  \
-    "or give a virtual machine its host's CPU type"
+    "or give a virtual machine the real CPU's type"
 
 // The level with this name, or NULL.
 const Machine *machine_named(const char *name);

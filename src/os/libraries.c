@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 #include <glob.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 void *library_open(const char *name) {
@@ -16,9 +18,14 @@ void *library_open_if_loaded(const char *name) {
     return dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
 }
 
-void library_open_matching(const char *pattern) {
+void library_open_beside(const char *path, const char *pattern) {
+    const char *slash = strrchr(path, '/');
+    char whole[PATH_MAX];
+    if (!slash ||
+        snprintf(whole, PATH_MAX, "%.*s/%s", (int)(slash - path), path, pattern) >= PATH_MAX)
+        return;
     glob_t found = {0};
-    if (glob(pattern, 0, NULL, &found) == 0)
+    if (glob(whole, 0, NULL, &found) == 0)
         library_open(found.gl_pathv[0]);
     globfree(&found);
 }

@@ -3,14 +3,15 @@
 
 #include <stdbool.h>
 
-// Takes a path, or a name to seek in the system's places. NULL if it fails, and then
-// library_error says why.
+// Takes a path, or a name to seek in the system's places. NULL if it fails, and then library_error
+// says why.
 void *library_open(const char *name);
 const char *library_error(void);
 // NULL unless the process has loaded it already.
 void *library_open_if_loaded(const char *name);
-// Opens the first file that matches a pattern such as "lib/libx.so.*", if there is one.
-void library_open_matching(const char *pattern);
+// Opens the first file in the directory of `path` that matches a pattern such as "libx.so.*", if
+// any.
+void library_open_beside(const char *path, const char *pattern);
 
 // Sets the function pointer at `pointer`, and says whether there is such a function.
 bool library_function(void *library, const char *name, void *pointer);

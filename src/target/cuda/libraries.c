@@ -2,13 +2,11 @@
 // every later caller.
 #include "target/cuda/libraries.h"
 
-#include "base/arena.h"
 #include "base/library.h"
 #include "os/libraries.h"
 #include "os/locks.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum { OLDEST_CUDA = 12 };
 
@@ -68,24 +66,15 @@ static void open_driver(void) {
     FOR_DRIVER_FUNCTIONS(FIND_FUNCTION)
 }
 
-// NVRTC opens libnvrtc-builtins by its name alone, which fails if both are in a Python wheel. It
-// does find one that is loaded already, so this loads the one in its own directory.
-static void open_builtins_beside(const char *path) {
-    const char *slash = strrchr(path, '/');
-    if (!slash)
-        return;
-    char pattern[sizeof nvrtc.file.path + 32];
-    snprintf(pattern, sizeof pattern, "%.*s/libnvrtc-builtins.so.*", (int)(slash - path), path);
-    library_open_matching(pattern);
-}
-
 // A driver cannot run what a later CUDA than its own compiles.
 static void open_nvrtc(void) {
     CudaLibrary *l = &nvrtc;
     find_library(l, driver_version, OLDEST_CUDA);
     FOR_NVRTC_FUNCTIONS(FIND_FUNCTION)
+    // NVRTC opens libnvrtc-builtins by its name alone, which fails if both are in a Python wheel.
+    // It does find one that is loaded already.
     if (l->file.handle)
-        open_builtins_beside(l->file.path);
+        library_open_beside(l->file.path, "libnvrtc-builtins.so.*");
 }
 
 static void open_blas(void) {

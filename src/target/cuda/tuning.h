@@ -10,16 +10,17 @@ enum {
 
 // ---- Dealing points to threads (source/scheme.c) ----
 enum {
-    USUAL_BLOCK = 256, // threads; several such blocks fit on a multiprocessor at once
-    LARGEST_TEAM = 512, // half of the largest block, which leaves each thread more registers
+    USUAL_BLOCK = 256,        // threads; several such blocks fit on a multiprocessor at once
+    LARGEST_TEAM = 512,       // half of the largest block, which leaves each thread more registers
     ENOUGH_THREADS = 1 << 17, // about half of what a large GPU runs at once
-    // Once there are enough threads, each takes this many vectors, so that fewer totals need combining.
+    // Once there are enough threads, each takes this many vectors, so that fewer totals need
+    // combining.
     USUAL_TRIPS = 4,
-    MOST_TRIPS = 8, // a longer loop is not written out, and keeps no values for later stages
+    MOST_TRIPS = 8,     // a longer loop is not written out, and keeps no values for later stages
     SCATTERED_COST = 8, // an access that is not contiguous moves a 32-byte sector for each element
 
-    TILE_SIDE = 32, // a warp reads or writes one row of a tile
-    SHORTEST_TILE = 12, // along a shorter axis, most of a tile's threads would be idle
+    TILE_SIDE = 32,       // a warp reads or writes one row of a tile
+    SHORTEST_TILE = 12,   // along a shorter axis, most of a tile's threads would be idle
     MAX_STAGED_LOADS = 4, // this many tiles of float64 fit in a block's 48 KiB of shared memory
 
     FEWEST_ORDERED_ROWS = 1 << 14, // with fewer, threads must share a row to fill the GPU

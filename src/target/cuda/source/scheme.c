@@ -6,7 +6,6 @@
 #include "kernel/widen.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static int power_of_two(int64_t least, int64_t most) {
     int power = 1;
