@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = ["cli", "python/native", "src", "tools"]
+FOLDERS = ["cli", "python/native", "src", "tools", "tests"]
 
 COMMENT = r"//.*|/\*[\s\S]*?\*/"
 LITERAL = r""""(\\.|[^"\\])*"|'(\\.|[^'\\])*'"""

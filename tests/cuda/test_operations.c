@@ -16,8 +16,7 @@ enum {
     // NVRTC's time grows faster than a kernel does, so larger packs would be slower.
     MOST_BUFFERS = 48,
     // CUDA's functions, which the stand-in takes from the C library, are not the interpreter's.
-    // Each
-    // is within 4 ULP of the truth.
+    // Each is within 4 ULP of the truth.
     LIBRARY_ULPS = 8
 };
 

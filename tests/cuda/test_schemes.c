@@ -34,7 +34,8 @@ static void make_floats_inexact(Twins t) {
         const tenon_value *tensor = tenon_instance_argument(t.reference.instance, input);
         DType dtype = tenon_value_dtype(tensor);
         void *data = tenon_value_data(tensor);
-        for (int64_t i = 0; dtype_is_float(dtype) && i < (int64_t)tenon_value_count(tensor); i++) {
+        int64_t floats = dtype_is_float(dtype) ? (int64_t)tenon_value_count(tensor) : 0;
+        for (int64_t i = 0; i < floats; i++) {
             double whole = scalar_to_double(dtype, scalar_load(dtype, data, i));
             scalar_store(dtype, data, i, scalar_from_double(dtype, whole / (double)(3 + i % 97)));
         }

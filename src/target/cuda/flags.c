@@ -1,3 +1,4 @@
+// Each distinct failure gets the next byte of one block, and a table keeps its status and message.
 #include "target/cuda/flags.h"
 
 #include "base/table.h"

@@ -1,3 +1,4 @@
+// Compiles a kernel's source to a cubin with NVRTC, and has the driver load that on each device.
 #include "target/cuda/generator.h"
 
 #include "base/log.h"

@@ -1,3 +1,4 @@
+// Opens each GPU once, and wraps the driver's calls in its context.
 #include "target/cuda/gpu.h"
 
 #include "os/locks.h"

@@ -1,3 +1,4 @@
+// Chooses a kernel's scheme, and at each launch tells it whether its vectors are aligned.
 #include "target/cuda/grid.h"
 
 #include "kernel/maths/maths.h"

@@ -1,3 +1,4 @@
+// Gives each axis a role in a product of matrices, and then looks for each matrix where it lies.
 #include "target/cuda/product.h"
 
 #include "target/cuda/blas.h"

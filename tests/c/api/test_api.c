@@ -24,8 +24,8 @@ static bool scales_correctly(Run run, int64_t count, double p) {
     tenon_value_set_float(tenon_instance_argument(run.instance, 1), p);
     bool right = tenon_instance_run(run.instance) == TENON_OK;
     const float *out = tenon_value_data(tenon_instance_result(run.instance, 0));
-    for (int64_t i = 0; right && i < count; i++)
-        right = out[i] == ((float)i * (float)i + (float)i) * (float)p;
+    for (int64_t i = 0; i < count; i++)
+        right = right && out[i] == ((float)i * (float)i + (float)i) * (float)p;
     return right;
 }
 
@@ -294,8 +294,8 @@ static void a_deeply_nested_result_is_freed_without_recursion(void **state) {
 static void *call_repeatedly(void *model) {
     Run run = {model, NULL};
     bool right = tenon_instance_create(model, &run.instance) == TENON_OK;
-    for (int i = 0; right && i < 30; i++)
-        right = scales_correctly(run, (int64_t[]){9, 1001, 400003}[i % 3], i);
+    for (int i = 0; i < 30; i++)
+        right = right && scales_correctly(run, (int64_t[]){9, 1001, 400003}[i % 3], i);
     tenon_instance_destroy(run.instance);
     return right ? model : NULL;
 }

@@ -51,8 +51,8 @@ static bool scales_correctly(Run run, int64_t rows, const Weight *weight) {
     tenon_value_set_float(tenon_instance_argument(run.instance, 2), 0);
     bool right = tenon_instance_run(run.instance) == TENON_OK;
     const float *out = tenon_value_data(tenon_instance_result(run.instance, 0));
-    for (int64_t i = 0; right && i < 3 * rows; i++)
-        right = out[i] == weight->elements[i % 3] * weight->elements[i % 3] * (float)i;
+    for (int64_t i = 0; i < 3 * rows; i++)
+        right = right && out[i] == weight->elements[i % 3] * weight->elements[i % 3] * (float)i;
     return right;
 }
 
@@ -162,8 +162,8 @@ static void *run_on_own_instance(void *model) {
     static const Weight SAME = {{1, 2, 3}, 0};
     Run run = {model, NULL};
     bool right = tenon_instance_create(model, &run.instance) == TENON_OK;
-    for (int i = 0; right && i < 200; i++)
-        right = scales_correctly(run, 2 + i % 2, &SAME);
+    for (int i = 0; i < 200; i++)
+        right = right && scales_correctly(run, 2 + i % 2, &SAME);
     tenon_instance_destroy(run.instance);
     return right ? model : NULL;
 }

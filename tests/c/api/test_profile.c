@@ -53,8 +53,9 @@ static void an_observer_sees_each_event_begin_and_end(void **state) {
 static const tenon_row *row_named(tenon_profile *profile, tenon_grouping grouping,
                                   const char *name) {
     const tenon_row *row = tenon_profile_row(profile, grouping, 0);
-    for (size_t i = 1; row && strcmp(tenon_row_name(row), name) != 0; i++)
-        row = tenon_profile_row(profile, grouping, i);
+    size_t next = 1;
+    while (row && strcmp(tenon_row_name(row), name) != 0)
+        row = tenon_profile_row(profile, grouping, next++);
     assert_non_null(row);
     return row;
 }

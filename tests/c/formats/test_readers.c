@@ -78,7 +78,9 @@ static void release(void *memory) {
 }
 
 static void *load_often(void *status) {
-    for (int i = 0; i < 50 && *(tenon_status *)status == TENON_OK; i++) {
+    for (int i = 0; i < 50; i++) {
+        if (*(tenon_status *)status != TENON_OK)
+            break;
         tenon_model *model = NULL;
         *(tenon_status *)status = tenon_model_load("tests/models/running.pt2", NULL, &model);
         tenon_model_destroy(model);

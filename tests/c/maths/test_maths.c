@@ -84,9 +84,9 @@ static void pow_is_exact_where_it_can_be(void **state) {
         start(*dtype);
         for (int base = -200; base <= 200; base++) {
             push(base * base, 0.5);
-            for (int exponent = 0; exponent < 24 && pow(fabs(base * 1.0), exponent) < 0x1p24;
-                 exponent++)
-                push(base, exponent);
+            for (int exponent = 0; exponent < 24; exponent++)
+                if (pow(fabs(base * 1.0), exponent) < 0x1p24)
+                    push(base, exponent);
         }
         EACH (const char *const, machine, ALL(MACHINES)) {
             run(OP_POW, *machine);

@@ -99,7 +99,9 @@ static bool buffer_agrees(const Trial *t, const Kernel *expanded, int buffer) {
 bool trial_agrees(Trial *t, const Kernel *expanded, Launcher launch, const void *code) {
     bool agrees = true;
     int64_t points = kernel_points(expanded, kernel_axes(expanded));
-    for (int round = 0; agrees && round < MOST_ROUNDS && round * points < POINTS; round++) {
+    for (int round = 0; round < MOST_ROUNDS; round++) {
+        if (!agrees || round * points >= POINTS)
+            break;
         fill_operands(t);
         launch(code, t);
         assert_ok(interpreter_run(expanded, t->interpreted));

@@ -449,7 +449,9 @@ static void a_child_forked_while_others_compile_and_evict_can_compile(void **sta
     alarm(FORKS * PATIENCE_SECONDS);
     start_callers(&crowd, compile_until_finished);
     int status = 0;
-    for (int i = 0; i < FORKS && status == 0; i++) {
+    for (int i = 0; i < FORKS; i++) {
+        if (status != 0)
+            break;
         for (int64_t traces = tenon_stat("traces"); tenon_stat("traces") < traces + FEW_PLANS;)
             usleep(100);
         pid_t child = fork();

@@ -61,7 +61,8 @@ static unsigned char garbage_at(uint64_t address, uint16_t garbage) {
 
 static void fill(uint64_t start, uint64_t bytes, uint16_t garbage) {
     unsigned char *data = (unsigned char *)start;
-    for (uint64_t i = 0; i < bytes && i < 2; i++)
+    uint64_t pattern = bytes < 2 ? bytes : 2;
+    for (uint64_t i = 0; i < pattern; i++)
         data[i] = garbage_at(start + i, garbage);
     for (uint64_t done = 2; done < bytes; done *= 2)
         memcpy(data + done, data, done < bytes - done ? done : bytes - done);
@@ -69,7 +70,8 @@ static void fill(uint64_t start, uint64_t bytes, uint16_t garbage) {
 
 static bool is_filled(uint64_t start, uint64_t bytes, uint16_t garbage) {
     const unsigned char *data = (unsigned char *)start;
-    for (uint64_t i = 0; i < bytes && i < 2; i++)
+    uint64_t pattern = bytes < 2 ? bytes : 2;
+    for (uint64_t i = 0; i < pattern; i++)
         if (data[i] != garbage_at(start + i, garbage))
             return false;
     return bytes <= 2 || memcmp(data, data + 2, bytes - 2) == 0;

@@ -98,7 +98,9 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
                             cudaStream_t stream) {
     char piece[4096];
     int result = stand_in_synchronize();
-    for (size_t done = 0; done < bytes && !result; done += sizeof piece) {
+    for (size_t done = 0; done < bytes; done += sizeof piece) {
+        if (result)
+            break;
         size_t count = bytes - done < sizeof piece ? bytes - done : sizeof piece;
         if (kind == cudaMemcpyHostToDevice)
             memcpy(piece, (const char *)from + done, count);

@@ -289,8 +289,9 @@ def test_decomposing_is_the_remedy(forward):
 
 def places_in(value):
     """Each (container, key) of a JSON document."""
-    keys = range(len(value)) if isinstance(value, list) else value if type(value) is dict else ()
-    for key in keys:
+    if not isinstance(value, list | dict):
+        return
+    for key in range(len(value)) if isinstance(value, list) else value:
         yield value, key
         yield from places_in(value[key])
 

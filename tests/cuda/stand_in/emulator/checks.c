@@ -66,7 +66,8 @@ static void check_shared(uint64_t offset, uint64_t bytes, bool writes) {
 }
 
 static void check_global(uint64_t address, uint64_t bytes, bool writes) {
-    for (unsigned i = 0; i < recent_count && i < MAX_RECENT; i++)
+    unsigned remembered = recent_count < MAX_RECENT ? recent_count : MAX_RECENT;
+    for (unsigned i = 0; i < remembered; i++)
         if (range_holds(recent[i], address, bytes))
             return;
     if (!writes && range_holds(constants, address, bytes))
