@@ -71,7 +71,7 @@ static void stop_idling(Cache *cache, const Entry *entry) {
 // them as a list, to be destroyed once the lock is released.
 static Entry *evict(Cache *cache, size_t limit) {
     Entry *evicted = NULL;
-    while (cache->idle_bytes > limit) {
+    while (cache->oldest && cache->idle_bytes > limit) {
         Entry *entry = cache->oldest;
         stop_idling(cache, entry);
         *link_to(cache, entry->key, entry->hash) = entry->next;

@@ -5,8 +5,21 @@
 #include <inttypes.h>
 #include <string.h>
 
+// What is stored, what the guards decide on, and the numbers among the live-outs.
+static PrimListing listing_of(Arena *arena, const Draft *draft) {
+    IntArray wanted = {0};
+    EACH (const Prim, root, draft->region->roots)
+        PUSH(arena, wanted, *root);
+    EACH (const Prim, decision, draft->region->builder.decisions)
+        PUSH(arena, wanted, *decision);
+    EACH (const LiveOut, live_out, draft->region->live_outs.list)
+        if (live_out->kind == LIVE_OUT_NUMBER)
+            PUSH(arena, wanted, live_out->prim);
+    return prim_listing(arena, draft->g, wanted);
+}
+
 void draft_print_primitives(const Draft *draft, Text *text) {
-    prim_graph_print(draft->g, text);
+    prim_graph_print(draft->g, listing_of(text->arena, draft), text);
 }
 
 // The prologue's come last.
@@ -21,10 +34,11 @@ static Lowered lowered_group(Arena *arena, const Draft *draft, int number) {
 }
 
 void draft_print_groups(const Draft *draft, Text *text) {
+    PrimListing listing = listing_of(text->arena, draft);
     for (int i = 0; i < count_groups(draft); i++) {
         Lowered lowered = lowered_group(text->arena, draft, i);
         text_print(text, "group %d: ", i);
-        group_print(&lowered, text);
+        group_print(&lowered, listing, text);
     }
 }
 
@@ -46,12 +60,13 @@ static void print_placement(Placement placement, Text *text) {
     }
 }
 
-static void print_arguments(const Draft *draft, const Member *member, Text *text) {
+static void print_arguments(const Draft *draft, const Member *member, const int *numbers,
+                            Text *text) {
     const Lowered *lowered = member->lowered;
     text_print(text, "    kernel %d\n", member->number);
     for (int i = 0; i < lowered->buffers.count; i++) {
         Binding binding = lowered->buffers.items[i];
-        text_print(text, "        b%d is %%%d", i, binding.prim);
+        text_print(text, "        b%d is %%%d", i, numbers[binding.prim]);
         if (binding.offset)
             text_print(text, " from element %" PRId64, binding.offset);
         text_print(text, ", in ");
@@ -59,10 +74,11 @@ static void print_arguments(const Draft *draft, const Member *member, Text *text
         text_print(text, "\n");
     }
     for (int i = 0; i < lowered->scalars.count; i++)
-        text_print(text, "        s%d is %%%d\n", i, lowered->scalars.items[i]);
+        text_print(text, "        s%d is %%%d\n", i, numbers[lowered->scalars.items[i]]);
 }
 
 void draft_print_launches(const Draft *draft, Text *text) {
+    PrimListing listing = listing_of(text->arena, draft);
     for (int i = 0; i < draft->launches.count; i++) {
         const Chain *chain = &draft->launches.items[i];
         text_print(text, "launch %d: %s", i, draft->labels[i].name);
@@ -70,7 +86,7 @@ void draft_print_launches(const Draft *draft, Text *text) {
             text_print(text, ", in bands of its %" PRId64 " rows", chain->rows);
         text_print(text, "\n");
         EACH (const Member, member, chain->members)
-            print_arguments(draft, member, text);
+            print_arguments(draft, member, listing.numbers, text);
     }
     EACH (const Slab, slab, draft->memory.slabs)
         text_print(text, "slab on %s: %" PRId64 " bytes\n", device_name(text->arena, slab->device),

@@ -22,4 +22,4 @@ typedef struct Lowered {
 
 Lowered lower_group(Arena *arena, Partition *partition, const Group *group);
 // Its loop, and the primitives that it computes and stores.
-void group_print(const Lowered *lowered, Text *text);
+void group_print(const Lowered *lowered, PrimListing listing, Text *text);

@@ -9,7 +9,7 @@ const char *reason_text(Reason reason) {
     return TEXTS[reason];
 }
 
-void group_print(const Lowered *lowered, Text *text) {
+void group_print(const Lowered *lowered, PrimListing listing, Text *text) {
     static const char *const KINDS[] = {
         [GROUP_PLAIN] = "", [GROUP_CONTRACTION] = ", a contraction", [GROUP_ORDERED] = ", ordered"};
     const Group *group = lowered->group;
@@ -21,11 +21,12 @@ void group_print(const Lowered *lowered, Text *text) {
                group->is_prologue ? ", in the prologue" : "");
     IntArray computed = {0};
     EACH (const Prim, prim, lowered->computed)
-        PUSH(text->arena, computed, *prim);
+        PUSH(text->arena, computed, listing.numbers[*prim]);
     sort_distinct(&computed);
-    EACH (const Prim, prim, computed)
-        text_print(text, " %%%d", *prim);
+    EACH (const int, number, computed)
+        text_print(text, " %%%d", *number);
     text_print(text, "\n");
     EACH (const Store, store, group->stores)
-        text_print(text, "    stores %%%d, which %s\n", store->owner, reason_text(store->reason));
+        text_print(text, "    stores %%%d, which %s\n", listing.numbers[store->owner],
+                   reason_text(store->reason));
 }

@@ -227,6 +227,16 @@ const Prim *prim_shifts(const PrimNode *node);
 // Extends `marked`, which is by primitive, to all that the marked ones are computed from.
 void prim_mark_operands(const PrimGraph *g, bool *marked);
 
-void prim_graph_print(const PrimGraph *g, Text *text);
+// The order in which a lowering makes its primitives depends on the C compiler, and many of them
+// are dead. So dumps list only what the wanted ones need, each after its operands, and number them
+// anew.
+typedef struct PrimListing {
+    IntArray order;
+    int *numbers; // by primitive: its place in `order`
+} PrimListing;
+
+PrimListing prim_listing(Arena *arena, const PrimGraph *g, IntArray wanted);
+void prim_graph_print(const PrimGraph *g, PrimListing listing, Text *text);
+
 // Fails with TENON_ERROR_INVALID if types, counts or the rules for memory are broken.
 void prim_graph_verify(const PrimGraph *g);

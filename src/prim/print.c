@@ -60,10 +60,34 @@ static void print_operation(const PrimNode *node, Text *text) {
     }
 }
 
-void prim_graph_print(const PrimGraph *g, Text *text) {
-    for (Prim prim = 0; prim < g->nodes.count; prim++) {
+// Depth first, with a stack of its own, since a graph may be too deep for recursion.
+PrimListing prim_listing(Arena *arena, const PrimGraph *g, IntArray wanted) {
+    PrimListing listing = {.numbers = NEW(arena, int, g->nodes.count)};
+    int *visits = NEW(arena, int, g->nodes.count); // one for each operand, and a last to list it
+    IntArray stack = {0};
+    for (int i = wanted.count - 1; i >= 0; i--)
+        PUSH(arena, stack, wanted.items[i]);
+    while (stack.count) {
+        Prim prim = stack.items[stack.count - 1];
         const PrimNode *node = prim_node(g, prim);
-        text_print(text, "%%%d : %s", prim, dtype_name(node->dtype));
+        int visit = visits[prim]++;
+        if (visit < node->operand_count) {
+            PUSH(arena, stack, node->operands[visit]);
+            continue;
+        }
+        stack.count--;
+        if (visit == node->operand_count) {
+            listing.numbers[prim] = listing.order.count;
+            PUSH(arena, listing.order, prim);
+        }
+    }
+    return listing;
+}
+
+void prim_graph_print(const PrimGraph *g, PrimListing listing, Text *text) {
+    EACH (const Prim, prim, listing.order) {
+        const PrimNode *node = prim_node(g, *prim);
+        text_print(text, "%%%d : %s", listing.numbers[*prim], dtype_name(node->dtype));
         if (node->count != UNIFORM)
             text_print(text, "[%" PRId64 "]", node->count);
         if (node->device != TENON_CPU)
@@ -72,7 +96,7 @@ void prim_graph_print(const PrimGraph *g, Text *text) {
         print_operation(node, text);
         text_print(text, "(");
         for (int i = 0; i < node->operand_count; i++)
-            text_print(text, "%s%%%d", i ? ", " : "", node->operands[i]);
+            text_print(text, "%s%%%d", i ? ", " : "", listing.numbers[node->operands[i]]);
         text_print(text, ")\n");
     }
 }

@@ -241,13 +241,13 @@ Plan *make_plan(RegionCall call, bool is_redo, bool is_first) {
                       .is_first = is_first};
         Status status = attempt(plan_and_save_history, &p);
         arena_free(&arena);
-        if (status != TENON_OK && p.plan)
-            plan_destroy(p.plan);
-        if (status != OUT_OF_RANGE) {
-            must(status);
+        if (status == TENON_OK) {
             p.plan->is_redo = is_redo;
             return p.plan;
         }
+        if (p.plan)
+            plan_destroy(p.plan);
+        must(status == OUT_OF_RANGE ? TENON_OK : status);
         assert(!is_redo && *usable < SHORTCUTS_NONE);
         ++*usable;
     }

@@ -60,10 +60,10 @@ static void start_server(void) {
     require(reply.status == TENON_OK, library_name);
 }
 
-Status llvm_open(const char **library) {
+Status llvm_open(const char **path) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_server);
-    *library = library_name;
+    *path = library_name;
     return TENON_OK;
 }
 
