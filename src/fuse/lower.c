@@ -173,9 +173,12 @@ static Ref window_guard(Lowering *l, Symbol window) {
     int64_t high;
     index_bounds(index_sum(l->x, window.index), &low, &high);
     Ref value = index_value(l, window.index);
-    return both(l, low < 0 ? kernel_binary(l->k, OP_LE, slot(l, 0), value) : NONE,
-                high >= window.extent ? kernel_binary(l->k, OP_LT, value, slot(l, window.extent))
-                                      : NONE);
+    // Two statements, because C leaves the order of a call's arguments open. A kernel must be the
+    // same from every build of Tenon, or a bundle for another architecture would not have it.
+    Ref before_end =
+        high >= window.extent ? kernel_binary(l->k, OP_LT, value, slot(l, window.extent)) : NONE;
+    Ref after_start = low < 0 ? kernel_binary(l->k, OP_LE, slot(l, 0), value) : NONE;
+    return both(l, after_start, before_end);
 }
 
 // A kernel computes every piece of a cat that a point might come from, and then picks one. For the

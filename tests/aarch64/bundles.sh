@@ -48,3 +48,7 @@ compile "$here/product.ir" f32:1..40x48 f32:48x70 >/dev/null
 for rows in 1 2 7 16 33 40; do
     compare "$here/product.ir" "f32:${rows}x48" f32:48x70
 done
+
+# The two builds evaluate a call's arguments in opposite orders, and must still make one kernel.
+compile "$here/padded.ir" f32:1x3x9x9 f32:4x3x3x3 >/dev/null
+compare "$here/padded.ir" f32:1x3x9x9 f32:4x3x3x3

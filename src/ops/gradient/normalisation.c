@@ -16,10 +16,10 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
         unsupported("the input's dtype is not a floating point one");
     Tensor *dy = expect_operand(b, operand(c, "grad_output"), layout_of(output), dtype);
     Tensor *y = expect_operand(b, output, layout_of(output), dtype);
-    Tensor *dx =
-        name_has(c, "log")
-            ? binary(b, OP_SUB, dy, binary(b, OP_MUL, unary(b, OP_EXP, y), total(b, dy, row)))
-            : binary(b, OP_MUL, y, binary(b, OP_SUB, dy, total(b, binary(b, OP_MUL, dy, y), row)));
+    bool is_log = name_has(c, "log");
+    Tensor *sum = total(b, is_log ? dy : binary(b, OP_MUL, dy, y), row);
+    Tensor *dx = is_log ? binary(b, OP_SUB, dy, binary(b, OP_MUL, unary(b, OP_EXP, y), sum))
+                        : binary(b, OP_MUL, y, binary(b, OP_SUB, dy, sum));
     return finish(b, dx, dtype);
 }
 
