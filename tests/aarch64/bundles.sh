@@ -50,5 +50,5 @@ for rows in 1 2 7 16 33 40; do
 done
 
 # The two builds evaluate a call's arguments in opposite orders, and must still make one kernel.
-compile "$here/padded.ir" f32:1x3x9x9 f32:4x3x3x3 >/dev/null
-compare "$here/padded.ir" f32:1x3x9x9 f32:4x3x3x3
+compile "$here/padded.ir" f32:1x16x40 f32:4x16x3 >/dev/null
+compare "$here/padded.ir" f32:1x16x40 f32:4x16x3
