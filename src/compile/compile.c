@@ -2,6 +2,7 @@
 #include "compile/draft.h"
 
 #include "base/log.h"
+#include "compile/chains/rolling.h"
 #include "fuse/factors/quantised.h"
 #include "fuse/factors/tables.h"
 #include "fuse/factors/weights.h"
@@ -87,8 +88,10 @@ const Draft *compile_region(Arena *arena, const TraceRequest *request) {
     show(arena, draft, "groups", draft_print_groups);
     show(arena, draft, "kernel", draft_print_kernels);
 
-    draft->launches =
-        find_chains(arena, groups, draft->kernels.items, request->fuse && !request->inputs_overlap);
+    bool may_chain = request->fuse && !request->inputs_overlap;
+    draft->launches = find_chains(arena, groups, draft->kernels.items, may_chain);
+    if (may_chain)
+        draft->launches = grow_chains(arena, groups, draft->launches);
     draft->labels = label_launches(arena, request->program, groups, draft->launches);
     draft->memory = plan_memory(arena, groups, draft->launches, &region->live_outs);
     show(arena, draft, "launches", draft_print_launches);

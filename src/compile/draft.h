@@ -20,7 +20,7 @@ typedef struct Draft {
     Chains launches;
     Label *labels; // by launch
     MemoryPlan memory;
-    bool has_limits; // it takes a shortcut, whose limits must be checked (run/link/limits.h)
+    bool has_limits; // it takes a shortcut, whose limits must be checked (target/limits.h)
 } Draft;
 
 // All of the draft lives in the arena. This fails as eager would, or if the region ends at an

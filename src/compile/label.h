@@ -1,7 +1,7 @@
 // What a launch is called in reports and profiles, and which operators it does the work of.
 #pragma once
 
-#include "fuse/chain.h"
+#include "fuse/chains/chain.h"
 #include "trace/program.h"
 
 typedef struct Label {

@@ -2,7 +2,7 @@
 // buffer is in use exactly from the first launch that binds it to the last.
 #pragma once
 
-#include "fuse/chain.h"
+#include "fuse/chains/chain.h"
 #include "trace/live_outs.h"
 
 typedef enum PlacementKind {

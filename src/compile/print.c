@@ -82,7 +82,9 @@ void draft_print_launches(const Draft *draft, Text *text) {
     for (int i = 0; i < draft->launches.count; i++) {
         const Chain *chain = &draft->launches.items[i];
         text_print(text, "launch %d: %s", i, draft->labels[i].name);
-        if (chain->members.count > 1)
+        if (chain->kind == CHAIN_ROLLING)
+            text_print(text, ", in rolling bands");
+        else if (chain->members.count > 1)
             text_print(text, ", in bands of its %" PRId64 " rows", chain->rows);
         text_print(text, "\n");
         EACH (const Member, member, chain->members)

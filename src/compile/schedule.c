@@ -2,7 +2,7 @@
 #include "compile/schedule.h"
 
 #include "base/log.h"
-#include "compile/bands.h"
+#include "compile/chains/bands.h"
 
 typedef struct Asking {
     Scheduled *scheduled;
@@ -16,7 +16,8 @@ static void ask_target(void *context) {
 }
 
 static void find_forms(const Scheduler *s, Scheduled *scheduled, const char *name) {
-    Asking asking = {scheduled, {s->arena, s->kept, scheduled->machine, .name = name}};
+    Asking asking = {scheduled,
+                     {s->arena, s->kept, scheduled->machine, s->cache_bytes, .name = name}};
     Status status = attempt(ask_target, &asking);
     if (status == TENON_ERROR_UNSUPPORTED) {
         scheduled->refusal = arena_print(s->arena, "%s", tenon_last_error());

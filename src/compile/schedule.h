@@ -20,9 +20,10 @@ typedef struct Scheduled {
 
 typedef struct Scheduler {
     Arena *arena;
-    Arena *kept;        // for Code
-    const Machine *cpu; // the level to make code for
-    bool interpret;     // no target is asked
+    Arena *kept;         // for Code
+    const Machine *cpu;  // the level to make code for
+    int64_t cache_bytes; // of one of its cores (kernel/machine.h)
+    bool interpret;      // no target is asked
 
     // These start as zero.
     Table places;

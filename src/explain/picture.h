@@ -2,7 +2,7 @@
 // runs outside the kernels, and an arrow for each value that passes through memory.
 #pragma once
 
-#include "fuse/chain.h"
+#include "fuse/chains/chain.h"
 #include "trace/trace.h"
 
 typedef struct Picture Picture;

@@ -171,32 +171,36 @@ static const char *describe_reason(const Report *report, Reason reason) {
     return goes_on ? "is needed after fusion stops" : reason_text(reason);
 }
 
-// Returns the bytes of traffic that the chain saves by not storing them all.
-static double print_stores(Report *report, const Chain *chain, const Group *group,
-                           int64_t band_rows) {
-    double saved = 0;
+static void print_stores(Report *report, const Chain *chain, const Group *group) {
     EACH (const Store, store, group->stores) {
         const PrimNode *node = prim_node(report->draft->g, store->owner);
-        const char *kind = node_of(report, node->origin)->kind;
         double elements = store->value == store->owner ? (double)node->count : (double)group->count;
-        const char *bytes = bytes_text(report, elements * dtype_size(node->dtype));
-        if (!chain_passes(chain, store->owner)) {
-            text_print(&report->text, "    stores %s from %s, which %s\n", bytes, kind,
-                       describe_reason(report, store->reason));
-            continue;
-        }
-        text_print(&report->text, "    passes %s from %s on in bands of %" PRId64 " rows\n", bytes,
-                   kind, band_rows);
+        if (!chain_passes(chain, store->owner))
+            text_print(&report->text, "    stores %s from %s, which %s\n",
+                       bytes_text(report, elements * dtype_size(node->dtype)),
+                       node_of(report, node->origin)->kind, describe_reason(report, store->reason));
+    }
+}
+
+// Returns the bytes of traffic that the chain saves by not storing them.
+static double print_passed(Report *report, const Chain *chain, int64_t band_rows) {
+    double saved = 0;
+    EACH (const Prim, passed, chain->passed) {
+        const PrimNode *node = prim_node(report->draft->g, *passed);
+        text_print(&report->text, "    passes %s from %s on in bands of %" PRId64 " row%s\n",
+                   bytes_text(report, (double)node_bytes(node)),
+                   node_of(report, node->origin)->kind, band_rows, band_rows == 1 ? "" : "s");
         saved += 2 * (double)node_bytes(node);
     }
     return saved;
 }
 
 static void print_savings(Report *report, const Chain *chain, int64_t band_rows) {
-    double saved = 0;
-    EACH (const Member, member, chain->members)
-        saved += print_stores(report, chain, member->lowered->group, band_rows) +
-                 claim_savings(report, report->draft->g, member->lowered);
+    double saved = print_passed(report, chain, band_rows);
+    EACH (const Member, member, chain->members) {
+        print_stores(report, chain, member->lowered->group);
+        saved += claim_savings(report, report->draft->g, member->lowered);
+    }
     report->bytes_saved += saved;
     if (saved > 0)
         text_print(&report->text, "    saves %s of memory traffic\n", bytes_text(report, saved));
@@ -282,7 +286,7 @@ static void describe_region(void *context) {
     const Draft *draft = report->draft = widening->draft;
     report->widened = widening->kernels;
     report->saves_nothing = find_stored_values(arena, draft->partition);
-    Scheduler scheduler = {arena, arena, plan->machine,
+    Scheduler scheduler = {arena, arena, plan->machine, plan->cache_bytes,
                            .interpret = report->instance->model->main->options.interpret};
 
     if (plan->is_redo)

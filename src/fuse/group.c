@@ -191,7 +191,19 @@ static int64_t innermost_extent(const Indices *x, const Group *group) {
     return extent;
 }
 
+// A chain fills an image's border band by band (target/steps/windows.h), which it could not if the
+// same kernel filled one that lies far away.
+static bool fills_large_border(const PrimGraph *g, const Group *group) {
+    EACH (const Store, store, group->stores)
+        if (store->value != store->owner && prim_is_uniform(g, store->value) &&
+            node_bytes(prim_node(g, store->owner)) >= g->policy->least_rolled_bytes)
+            return g->traits_of(group->device)->runs_chains;
+    return false;
+}
+
 bool group_can_merge(Indices *x, const Group *a, const Group *b) {
+    if (fills_large_border(x->g, a) || fills_large_border(x->g, b))
+        return false;
     if (a->kind != GROUP_PLAIN || b->kind != GROUP_PLAIN || a->is_prologue || b->is_prologue)
         return false;
     if (a->device != b->device || a->level != b->level || a->count != b->count ||

@@ -279,9 +279,9 @@ void kernel_skeleton(const Kernel *k, Text *bytes) {
     APPEND_ARRAY(bytes, k->buffers);
     APPEND_ARRAY(bytes, k->scalars);
     EACH (const Access, access, k->accesses) {
-        text_append(
-            bytes, (int[]){access->buffer, access->offset, access->is_frozen, (int)access->nibbles},
-            sizeof(int[4]));
+        int numbers[] = {access->buffer, access->offset, access->is_frozen, (int)access->nibbles,
+                         access->is_padded};
+        text_append(bytes, numbers, sizeof numbers);
         text_append(bytes, access->strides, (size_t)k->axis_count * sizeof access->strides[0]);
     }
     EACH (const Instr, instr, k->instrs) {

@@ -54,6 +54,8 @@ typedef struct Access {
     // then have it rearranged once, before any launch. An int, so that the struct has no padding.
     int is_frozen;
     Nibbles nibbles; // of such a constant, which may then be packed two to a byte
+    // Its contiguous axis is followed by room for a whole vector, which a store may overwrite.
+    int is_padded;
 } Access;
 
 // An instruction, by its index. Operands come before their users.
@@ -119,6 +121,7 @@ typedef struct Kernel {
     // Plans for other shapes will share this kernel's code, and pass other values for its slots
     // (widen.h). So no choice that leads to code may depend on the values for this shape.
     bool is_widened;
+    bool is_jammed; // it computes several points side by side already (unroll.h)
     ARRAY(Slot) slots;
     ARRAY(DType) buffers;
     ARRAY(DType) scalars;

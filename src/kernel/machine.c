@@ -81,3 +81,14 @@ const Machine *machine_native(void) {
 bool machine_is_x86(const Machine *machine) {
     return !strncmp(machine->triple, "x86_64", strlen("x86_64"));
 }
+
+// A larger one is shared between cores.
+int64_t machine_cache_bytes(void) {
+    enum { LARGEST = 2 << 20 };
+    static _Atomic int64_t known;
+    if (!known) {
+        long bytes = cpu_cache_bytes();
+        known = bytes <= 0 ? BUNDLED_CACHE_BYTES : bytes < LARGEST ? bytes : LARGEST;
+    }
+    return known;
+}

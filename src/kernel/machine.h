@@ -4,6 +4,8 @@
 
 #include "os/cpus.h"
 
+#include <stdint.h>
+
 typedef struct Machine {
     const char *name;
     const char *triple;
@@ -40,3 +42,9 @@ const Machine *machine_base(const Machine *machine);
 
 // The best level that this CPU runs, or another that it runs and that TENON_CPU names.
 const Machine *machine_native(void);
+
+// Blocks and bands are sized for one core's second-level cache. Their sizes end up in routines, so
+// a bundle, which must serve any CPU of a level, goes by a small one.
+enum { BUNDLED_CACHE_BYTES = 512 << 10 };
+// That of this CPU.
+int64_t machine_cache_bytes(void);

@@ -136,15 +136,22 @@ static Access new_access(Slicer *s, DType dtype, Supply supply) {
     return (Access){.buffer = s->k->buffers.count - 1};
 }
 
+static Supply supply_of(const Slicer *s, const Access *whole) {
+    const SliceRequest *r = s->request;
+    if (!r->local_at || r->local_at[whole->buffer] == NONE)
+        return box_supply(s->kept, s->whole, whole, s->cut);
+    bool is_added = whole->buffer >= s->whole->buffers.count - r->added_buffers;
+    Supply supply = box_supply(s->kept, s->whole, whole, is_added ? r->whole_in_locals : 0);
+    return (Supply){SUPPLY_SCRATCH, .scale = r->local_at[whole->buffer], .moves = supply.moves};
+}
+
 static int copy_access(Slicer *s, const Instr *instr) {
     const Access *whole = &s->whole->accesses.items[instr->index];
-    int64_t local_at = s->request->local_at ? s->request->local_at[whole->buffer] : NONE;
-    Access access = new_access(s, instr->dtype,
-                               local_at != NONE ? (Supply){SUPPLY_SCRATCH, .scale = local_at}
-                                                : box_supply(s->kept, s->whole, whole, s->cut));
+    Access access = new_access(s, instr->dtype, supply_of(s, whole));
     // A target may pack a frozen buffer for a slice only if that slice does the whole contraction.
     access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
     access.nibbles = access.is_frozen ? whole->nibbles : NIBBLES_NONE;
+    access.is_padded = whole->is_padded;
     for (int axis = 0; axis < s->whole->axis_count; axis++)
         if (s->axes[axis] != NONE)
             access.strides[s->axes[axis]] = copy_slot(s, whole->strides[axis]);
@@ -242,7 +249,7 @@ void slice_arguments(const Slice *slice, const Argument *arguments, const Box *b
         int index = supply->index;
         switch (supply->kind) {
         case SUPPLY_BOX: out->pointer = box_address(supply, arguments, box); break;
-        case SUPPLY_SCRATCH: out->pointer = (char *)scratch + supply->scale; break;
+        case SUPPLY_SCRATCH: out->pointer = (char *)scratch + box_bytes(supply, box); break;
         case SUPPLY_ARGUMENT: *out = arguments[index]; break;
         case SUPPLY_NUMBER: out->scalar.i64 = supply->scale; break;
         case SUPPLY_START: out->scalar.i64 = box->start[index]; break;

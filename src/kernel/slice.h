@@ -36,11 +36,12 @@ typedef struct SliceRequest {
     const int64_t *local_at;
     // The last so many buffers are such locals, for which launches of the whole pass nothing.
     int added_buffers;
+    AxisSet whole_in_locals; // axes of which those hold all, and not just the box
 } SliceRequest;
 
 typedef enum SupplyKind {
     SUPPLY_BOX,      // in the whole's buffer `index`, `scale` bytes and the `moves` from its start
-    SUPPLY_SCRATCH,  // the scratch memory, from the byte `scale`
+    SUPPLY_SCRATCH,  // the scratch memory, from the byte `scale` and the `moves`
     SUPPLY_ARGUMENT, // the whole's argument `index`
     SUPPLY_NUMBER,   // `scale`
     SUPPLY_START,    // where the box starts along the axis `index`
@@ -76,11 +77,16 @@ void slice_arguments(const Slice *slice, const Argument *arguments, const Box *b
 // Where an access is at the start of a box, which is 0 along all but these axes.
 Supply box_supply(Arena *kept, const Kernel *k, const Access *access, AxisSet axes);
 
-// The result may lie outside the buffer, where a guard keeps the kernel from reading. C forbids
-// forming such a pointer, so the sum is of integers.
-static inline void *box_address(const Supply *supply, const Argument *arguments, const Box *box) {
+static inline int64_t box_bytes(const Supply *supply, const Box *box) {
     int64_t bytes = supply->scale;
     for (int i = 0; i < supply->moves.count; i++)
         bytes += box->start[supply->moves.items[i].axis] * supply->moves.items[i].bytes;
-    return (void *)((uintptr_t)arguments[supply->index].pointer + (uintptr_t)bytes);
+    return bytes;
+}
+
+// The result may lie outside the buffer, where a guard keeps the kernel from reading. C forbids
+// forming such a pointer, so the sum is of integers.
+static inline void *box_address(const Supply *supply, const Argument *arguments, const Box *box) {
+    return (void *)((uintptr_t)arguments[supply->index].pointer +
+                    (uintptr_t)box_bytes(supply, box));
 }

@@ -9,6 +9,10 @@
 // the processor can work on side by side.
 enum { LONGEST_CHAIN = 16 };
 
+int64_t unrolled_chains(int64_t terms) {
+    return divide_up(terms, LONGEST_CHAIN);
+}
+
 // Each step along an inner axis now covers `sides` of its old points. `at` is one of those.
 typedef struct Unrolling {
     AxisSet axes;
@@ -122,7 +126,7 @@ static Ref unroll(Kernel *k, Instr instr, const void *context) {
     Unrolling u = *(const Unrolling *)context;
     int count = k->instrs.count;
     Ref *moved = NEW(k->arena, Ref, count);
-    int64_t chain_count = divide_up(u.terms, LONGEST_CHAIN);
+    int64_t chain_count = unrolled_chains(u.terms);
     Ref *chains = NEW(k->arena, Ref, chain_count);
     for (int64_t i = 0; i < u.terms; i++) {
         copy_term(k, &u, i, count, moved);

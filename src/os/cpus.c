@@ -1,14 +1,18 @@
 #include "os/cpus.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 #else
 #include <sys/auxv.h>
 #endif
+
+long cpu_cache_bytes(void) {
+    return sysconf(_SC_LEVEL2_CACHE_SIZE);
+}
 
 // Linux refuses a set with less room than the machine has CPUs, and supports this many.
 enum { MAX_CPUS = 8192 };

@@ -14,6 +14,9 @@ int usable_cpus(const char *root);
 // "x86-64-v4" or "aarch64". Asking is slow in a virtual machine.
 const char *cpu_level(void);
 
+// The size of the second-level cache, or at most 0 if the system does not say.
+long cpu_cache_bytes(void);
+
 // Extensions that have dot instructions, and are part of no level.
 enum {
     HAS_AVX_VNNI = 1,

@@ -110,7 +110,7 @@ typedef struct PrimNode {
     int origin;    // the step of the Program whose operator made it
     bool boundary; // with fusion off: an operator's result, which must be stored
     // A shortcut may be right only while every element of this primitive is smaller than `limit` in
-    // magnitude. The primitive is then stored, and checked (run/link/limits.h). 0 if there is none.
+    // magnitude. The primitive is then stored, and checked (target/limits.h). 0 if there is none.
     double limit;
 } PrimNode;
 

@@ -36,10 +36,7 @@ typedef struct Traits {
     int most_pieces;
     int64_t scan_piece; // a long running sum is done in pieces of this length; 0 if never
 
-    // A band of a chain (fuse/chain.h) should take about this much memory, and have at least this
-    // many rows. 0 if the device runs no chains.
-    int64_t band_bytes;
-    int64_t fewest_band_rows;
+    bool runs_chains;   // fuse/chains/chain.h
     int64_t chunk_keys; // the most that attention takes at a time
 } Traits;
 

@@ -296,7 +296,8 @@ static void add_candidate(Bundling *b, Widening *c) {
     }
     note_if_varying(&b->drafting, c);
     for (int machine = 0; machine < b->machines.count; machine++) {
-        Scheduler scheduler = {c->arena, c->arena, .cpu = b->machines.items[machine]};
+        Scheduler scheduler = {c->arena, c->arena, b->machines.items[machine],
+                               .cache_bytes = BUNDLED_CACHE_BYTES};
         for (int i = 0; i < c->draft->launches.count; i++)
             schedule_launch(&scheduler, c->draft, c->kernels, i);
         for (int i = 0; i < c->draft->partition->prologue.count; i++)

@@ -103,8 +103,9 @@ typedef struct Scheduling {
     Arena *arena; // lasts until the code is linked
     Arena *kept;  // lasts as long as the code
     const Machine *machine;
-    const char *name; // for profilers
-    Needs needs;      // of the form that is being made
+    int64_t cache_bytes; // of a CPU core
+    const char *name;    // for profilers
+    Needs needs;         // of the form that is being made
 } Scheduling;
 
 // A lasting copy of `code`, which is added to the needs.

@@ -12,8 +12,9 @@
 // |--------------------------------|---------------|----------------|---------------------------|
 // | a product on a CPU             | rows, columns | pack, multiply | the epilogue              |
 // | a product on a GPU             | one tile      |                | copy, a library, epilogue |
-// | a chain of kernels             | rows          |                | each kernel in turn       |
-// | attention (online.h)           | queries       | three kernels  | the epilogue              |
+// | a chain (steps/windows.h)      | rows          |                | each kernel in turn       |
+// | attention (steps/online.h)     | queries       | four kernels   | the epilogue              |
+// | its gradient (steps/gradient.h)| heads         | five products  | three epilogues           |
 //
 // A *chunk* is to the inner axes what a tile is to the outer ones. The values that steps pass to
 // each other are the nest's *locals*. A step is usually a slice of a kernel (kernel/slice.h) with
@@ -91,6 +92,12 @@ const Packer *code_packer(const Code *code, int argument);
 bool code_uses_interpreter(const Code *code);
 
 // ---- Running, for steps that have loops of their own ----
+
+// [start, end), of elements, rows or keys.
+typedef struct Stretch {
+    int64_t start;
+    int64_t end;
+} Stretch;
 
 // Where one thread is in a nest.
 struct Tile {

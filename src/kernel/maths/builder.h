@@ -137,6 +137,7 @@ static inline Ref evaluate(const Maths *m, Polynomial p, Ref x) {
 
 // exp.c
 Ref maths_exp(const Maths *m, Ref x);
+Ref maths_exp_of_negative(const Maths *m, Ref x); // x may also be 0 or NaN
 Ref maths_expm1(const Maths *m, Ref x);
 Ref maths_sigmoid(const Maths *m, Ref x);
 Ref maths_tanh(const Maths *m, Ref x);

@@ -62,6 +62,21 @@ Ref maths_exp(const Maths *m, Ref x) {
     return scale_to_any_result(m, evaluate(m, FITTED(m, EXP), reduced.r), reduced);
 }
 
+// Where the result is subnormal, 2^n is kept normal by this many more powers of two.
+enum { HEADROOM = 64 };
+
+// Those are taken from the polynomial, so one power of two is enough. At the clamp it is 0.
+Ref maths_exp_of_negative(const Maths *m, Ref x) {
+    int bias = m->bias + HEADROOM;
+    Reduced reduced = reduce(m, at_least(m, x, number(m, -bias * M_LN2)), bias);
+    Polynomial p = FITTED(m, EXP);
+    double lowered[COUNT_OF(EXP_64)];
+    for (int i = 0; i < p.count; i++)
+        lowered[i] = ldexp(p.coefficients[i], -HEADROOM);
+    return multiply(m, evaluate(m, (Polynomial){lowered, p.count}, reduced.r),
+                    power_of_two(m, reduced.biased));
+}
+
 Ref maths_exp_roughly(const Maths *m, Ref x) {
     x = clamp(m, x, -110, 90); // 0 and infinity, once narrowed
     Reduced reduced = count_steps(m, x, M_LN2, m->bias);
@@ -105,7 +120,6 @@ Ref maths_expm1(const Maths *m, Ref x) {
 // which costs nothing and keeps 2^n normal where the result is subnormal. At the lower clamp it is
 // 0.
 Ref maths_sigmoid(const Maths *m, Ref x) {
-    enum { HEADROOM = 64 };
     int bias = m->bias + HEADROOM;
     Reduced reduced = reduce(m, clamp(m, x, -bias * M_LN2, saturation_point(m)), bias);
 

@@ -22,6 +22,19 @@ static bool may_be_negative(const Kernel *k, const Expansion *expansion, Ref x) 
     return instr->kind != INSTR_APPLY || instr->op != OP_ABS;
 }
 
+// Whether x is clamped to at most 0, or is something less the largest of its row, as in a softmax.
+static bool is_never_positive(const Kernel *k, Ref x) {
+    const Instr *instr = kernel_instr(k, x);
+    if (instr->kind != INSTR_APPLY || (instr->op != OP_LOWER && instr->op != OP_SUB))
+        return false;
+    const Instr *other = kernel_instr(k, instr->operands[1]);
+    if (instr->op == OP_LOWER)
+        return other->kind == INSTR_CONSTANT &&
+               scalar_to_double(other->dtype, other->constant) <= 0;
+    return other->kind == INSTR_REDUCE && (other->op == OP_UPPER || other->op == OP_MAX) &&
+           other->operands[0] == instr->operands[0] && !k->is_ordered;
+}
+
 // Exact. While the quotient is a small integer, rounding can only make it one too large, and an FMA
 // takes that multiple away with no error. Large quotients, infinities and NaN go to the library.
 static Ref expand_fmod(const Maths *m, Ref x, Ref y) {
@@ -40,7 +53,7 @@ static Ref expand_fmod(const Maths *m, Ref x, Ref y) {
 static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Ref x, Ref y) {
     switch (op) {
     case OP_EXP: {
-        Ref exponential = maths_exp(m, x);
+        Ref exponential = (is_never_positive(m->k, x) ? maths_exp_of_negative : maths_exp)(m, x);
         PUSH(m->k->arena, *expansion->exponentials, exponential);
         return exponential;
     }

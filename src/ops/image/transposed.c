@@ -152,7 +152,8 @@ static Tensor *overlap_and_add(Builder *b, const Convolution *v) {
 // ---- Choosing ----
 
 // A phase is a product of its own, which is slow if it has too few columns to fill a vector, and
-// slow to compile if there are many. Overlapping instead stores each output that many times over.
+// slow to compile if there are many. Overlapping instead stores each output that many times over,
+// which is no cost if the taps just fill the stride.
 static bool suits_overlapping(const Convolution *v) {
     enum { FEW_OUTPUTS = 16, MANY_PHASES = 16, MOST_OVERLAPS = 16 };
     double phases = 1;
@@ -164,7 +165,7 @@ static bool suits_overlapping(const Convolution *v) {
     bool is_depthwise = sizes_of(v->image)[1] == v->groups;
     bool is_narrow = sizes_of(v->weight)[1] < FEW_OUTPUTS && !is_depthwise;
     return phases > 1 && overlaps <= MOST_OVERLAPS && count_of(v->image) &&
-           (is_narrow || phases > MANY_PHASES);
+           (is_narrow || phases > MANY_PHASES || (overlaps == 1 && !is_depthwise));
 }
 
 Tensor *convolve_transposed(Builder *b, Convolution *v) {

@@ -9,15 +9,19 @@
 //
 // The differences turn an infinity into NaN, and may overflow where the plain sum does not. So the
 // image and u are checked against limits, within which neither form can overflow: y is less than
-// 2^6 times the channels times the two limits, and MOST_BYTES allows no more than 2^13 channels.
+// 2^6 times the channels times the two limits, and there are at most 2^13 channels.
 #include "ops/image/winograd.h"
+
+#include "prim/policy.h"
 
 enum {
     POINTS = 4,
     // With fewer channels or squares, the transforms cost what the products save.
-    FEWEST_CHANNELS = 48,
+    FEWEST_CHANNELS = 16,
     FEWEST_SQUARES = 16,
-    // v and m are each four times an image. They must stay in the cache, and the slab stay small.
+    MOST_CHANNELS = 1 << 13,
+    // v and m are each four times an image. Unless a chain makes them band by band
+    // (compile/chains/rolling.h), they must stay in the cache, and the slab stay small.
     MOST_BYTES = 8 << 20
 };
 
@@ -37,8 +41,10 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
     return weights->is_frozen && !node_traits(&b->prims, weights)->is_queued &&
            !prim_is_from_codes(&b->prims, weight->storage->version) &&
            weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
-           min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS && squares >= FEWEST_SQUARES &&
-           bytes <= MOST_BYTES;
+           min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS &&
+           max_int(sizes[0], sizes[1]) >= (int64_t)2 * FEWEST_CHANNELS &&
+           squares >= FEWEST_SQUARES && sizes[1] <= MOST_CHANNELS &&
+           (bytes <= MOST_BYTES || bytes >= (double)b->prims.policy->least_rolled_bytes);
 }
 
 // x, which is all of its storage, with a check that its elements stay below the limit (prim.h).
@@ -59,7 +65,7 @@ static void transform_inputs(Builder *b, Tensor **d, ptrdiff_t step) {
         d[i * step] = v[i];
 }
 
-// [points, samples, squares down, squares across, channels]
+// [samples, squares down, squares across, points, channels]
 static Tensor *transformed_image(Builder *b, Tensor *image) {
     const int64_t *strides = layout_of(image)->strides;
     Layout squares = {
@@ -75,7 +81,9 @@ static Tensor *transformed_image(Builder *b, Tensor *image) {
         transform_inputs(b, &points[row * POINTS], 1);
     for (int column = 0; column < POINTS; column++)
         transform_inputs(b, &points[column], POINTS);
-    return stack(b, points, POINTS * POINTS);
+    for (int i = 0; i < POINTS * POINTS; i++)
+        points[i] = unsqueeze(b, points[i], 3);
+    return join_row_major(b, points, POINTS * POINTS, 3);
 }
 
 // The matrix that turns g into u. Its points run along `point_dim` of four dimensions, and its
@@ -114,24 +122,24 @@ Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
     Tensor *v = transformed_image(b, limited(b, image, IMAGE_LIMIT));
     Layout shape = *layout_of(v);
     shape.sizes[4] = sizes_of(weight)[0];
-    Contraction sizes = {shape.sizes[0], shape.sizes[1] * shape.sizes[2] * shape.sizes[3], 1,
+    Contraction sizes = {1, shape.sizes[0] * shape.sizes[1] * shape.sizes[2], shape.sizes[3],
                          shape.sizes[4]};
     Tensor *u = limited(b, transformed_weight(b, weight), WEIGHT_LIMIT);
     Tensor *m = contract(b, v, u, sizes, &shape, SUM_AS_MATRIX_PRODUCT);
 
     const int64_t *strides = layout_of(m)->strides;
     Layout outputs = {6,
-                      {shape.sizes[1], shape.sizes[2], 2, shape.sizes[3], 2, shape.sizes[4]},
-                      {strides[1], strides[2], POINTS * strides[0], strides[3], strides[0], 1}};
+                      {shape.sizes[0], shape.sizes[1], 2, shape.sizes[2], 2, shape.sizes[4]},
+                      {strides[0], strides[1], POINTS * strides[3], strides[2], strides[3], 1}};
     Tensor *rows[3];
     for (int64_t row = 0; row < 3; row++) {
         Tensor *points[3];
         for (int column = 0; column < 3; column++)
             points[column] = finish(
-                b, tensor_view(b, m, &outputs, (row * POINTS + column) * strides[0]), m->dtype);
+                b, tensor_view(b, m, &outputs, (row * POINTS + column) * strides[3]), m->dtype);
         rows[row] = combine(b, points, 4);
     }
     Layout merged = {
-        4, .sizes = {shape.sizes[1], 2 * shape.sizes[2], 2 * shape.sizes[3], shape.sizes[4]}};
+        4, .sizes = {shape.sizes[0], 2 * shape.sizes[1], 2 * shape.sizes[2], shape.sizes[4]}};
     return reshape(b, combine(b, rows, 2), merged);
 }

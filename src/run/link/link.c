@@ -221,7 +221,8 @@ static void add_launches(Linker *l) {
     }
 }
 
-// A buffer with a limit is checked after the last launch that stores to it.
+// A buffer with a limit is checked after the last launch that stores to it. A chain checks what it
+// passes.
 static void add_limits(Linker *l) {
     bool *is_checked = NEW(l->scratch, bool, l->draft->g->nodes.count);
     for (int i = l->draft->launches.count - 1; i >= 0; i--) {
@@ -229,7 +230,8 @@ static void add_limits(Linker *l) {
         EACH (const Member, member, l->draft->launches.items[i].members) {
             EACH (const Store, store, member->lowered->group->stores) {
                 const PrimNode *node = prim_node(l->draft->g, store->owner);
-                if (node->limit && !is_checked[store->owner])
+                if (node->limit && !is_checked[store->owner] &&
+                    l->draft->memory.placements[store->owner].kind != IN_BAND)
                     PUSH(l->kept, launch->limited,
                          (LimitedBuffer){place_of(l, launch, store->owner), limit_of(node)});
                 is_checked[store->owner] = true;
@@ -264,13 +266,15 @@ Plan *link_draft(const LinkRequest *r) {
                    .has_host = draft->request.has_host,
                    .shortcuts = draft->request.shortcuts,
                    .sizing = r->widening->sizing,
-                   .machine = r->machine};
+                   .machine = r->machine,
+                   .cache_bytes = r->bundle ? BUNDLED_CACHE_BYTES : machine_cache_bytes()};
     Linker l = {scratch,
                 r,
                 draft,
                 plan,
                 &plan->arena,
-                .scheduler = {scratch, &plan->arena, r->machine, .interpret = r->interpret},
+                .scheduler = {scratch, &plan->arena, r->machine, plan->cache_bytes,
+                              .interpret = r->interpret},
                 .prologue = {scratch, r, draft, .plan = plan}};
     l.resolver = (Resolver){&l.scheduler,
                             {scratch, r->bundle, r->may_compile, &plan->arena, .held = &plan->code},

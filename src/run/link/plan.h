@@ -5,7 +5,7 @@
 #include "code/routines.h"
 #include "code/widening.h"
 #include "run/link/constants.h"
-#include "run/link/limits.h"
+#include "target/limits.h"
 #include "target/target.h"
 
 // ---- Scalars. A run keeps the region's uniform primitives in numbered registers ----
@@ -96,6 +96,7 @@ typedef struct Plan {
     // How it was made, so that `explain` can make its draft again.
     Shortcuts shortcuts;
     Sizing sizing;
+    int64_t cache_bytes;
     const Machine *machine;
 
     // The guards. Sources and live-outs are the region's, with registers in place of primitives.

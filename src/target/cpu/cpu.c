@@ -9,6 +9,7 @@
 #include "target/cpu/product/tiled.h"
 #include "target/cpu/schedule/schedule.h"
 #include "target/cpu/tuning.h"
+#include "target/limits.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -56,8 +57,8 @@ static Choice choose_loops(const Scheduling *s, const Kernel *k) {
 
 static Choice tiles_if_faster(const Scheduling *s, const Kernel *k, Choice loops) {
     Tiling tiling;
-    bool is_faster =
-        choose_tiling(s->arena, k, s->machine, &tiling) && tiling.cycles < loops.cycles;
+    bool is_faster = choose_tiling(s->arena, k, s->machine, s->cache_bytes, &tiling) &&
+                     tiling.cycles < loops.cycles;
     return is_faster ? (Choice){true, tiling, tiling.cycles} : loops;
 }
 
@@ -109,28 +110,33 @@ static Forms schedule(Scheduling *s, const Kernel *k) {
 typedef struct Work {
     const Code *code;
     const Argument *arguments;
-    atomic_bool has_failed;
+    _Atomic Status status;
 } Work;
 
 static void run_tasks(int64_t first, int64_t last, char *scratch, const void *context) {
     Work *work = (Work *)context;
     Queue queue = {TENON_CPU, .scratch = scratch};
-    if (work->code->kind->run(work->code, work->arguments, first, last, &queue) != TENON_OK)
-        work->has_failed = true;
+    Status status = work->code->kind->run(work->code, work->arguments, first, last, &queue);
+    if (status != TENON_OK)
+        work->status = status;
 }
 
-// Each thread has scratch memory of its own, so the queue's is not used. Only the interpreter can
-// fail, and only for want of memory; its message may have been left with another thread.
+// Each thread has scratch memory of its own, so the queue's is not used. Apart from a chain's
+// limits, only the interpreter can fail, and only for want of memory; its message may have been
+// left with another thread.
 static Status launch(const Code *code, const Argument *arguments, const Queue *queue) {
     if (!code->kind->measure)
         return code_run(code, arguments, queue);
-    Work work = {code, arguments, false};
+    Work work = {code, arguments, TENON_OK};
     Workload workload = code->kind->measure(code, arguments);
     Status status =
         share_tasks(&(Tasks){run_tasks, &work, workload.tasks,
                              workload.cycles / (double)workload.tasks, code->scratch_bytes});
-    return work.has_failed ? set_error(TENON_ERROR_MEMORY, "the interpreter ran out of memory")
-                           : status;
+    if (work.status == OUT_OF_RANGE)
+        return OUT_OF_RANGE;
+    return work.status != TENON_OK
+               ? set_error(TENON_ERROR_MEMORY, "the interpreter ran out of memory")
+               : status;
 }
 
 // ---- The target ----
@@ -172,10 +178,7 @@ const Target CPU_TARGET = {
                .down_columns = {.enough_results = 2048, .shortest_piece = 16},
                .least_split_work = 1 << 17,
                .most_pieces = 32,
-               // A band should stay in the second-level cache. But however long its rows are, it
-               // needs enough to repay packing the products' other factors again.
-               .band_bytes = 192 << 10,
-               .fewest_band_rows = 96,
+               .runs_chains = true,
                .chunk_keys = 256},
     .open = open_device,
     .schedule = schedule,

@@ -51,6 +51,10 @@ enum {
     // long, and only a few products at a time are.
     SHORT_SUM = 64,
     TERMS_AT_ONCE = 8,
+    // Up to this many neighbouring sums are written out together. Each needs a register for a
+    // factor beside those for its totals, and a few more are shared.
+    MOST_JAMMED = 8,
+    SHARED_REGISTERS = 4,
     // A widened contraction gets a second form, which must be compiled, only to save this many
     // cycles and this percentage.
     OTHER_FORM_CYCLES = 4000,
@@ -80,11 +84,13 @@ enum {
     STREAM_AHEAD_BYTES = 1024,
     STEPS_AHEAD = 16, // the same, in a matrix that is not packed
     STREAMED_BYTES_A_CYCLE = 8,
-    // Columns this small stay in the second-level cache, so a block can be few rows, and stay in
+    // Columns that take this much of the second-level cache stay there, so a block can be few rows,
+    // and stay in
     // the first.
-    RESIDENT_BYTES = 192 << 10,
+    RESIDENT_EIGHTHS = 3,
     SMALL_BLOCK_BYTES = 16 << 10,
     LARGE_BLOCK_BYTES = 64 << 10,
+    ALIASED_BYTES = 2048, // rows that are a multiple of this apart share a few sets of each cache
     FEWEST_ROWS = 4 * TILE_ROWS,
     STREAMED_ROWS = 32 * TILE_ROWS, // enough to hide bringing a panel from memory
     REPACKED_ROWS = 16 * TILE_ROWS, // rows are packed for each block, so it should be a wide one

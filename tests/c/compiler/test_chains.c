@@ -36,7 +36,7 @@ static const Draft *chain_everything(Arena *arena, const Draft *draft) {
                 PUSH(arena, chain.passed, store->owner);
     }
     assert_int_equal(chain.members.count, 4);
-    assert_true(chain_find_rows(draft->partition, &chain));
+    assert_true(chain_find_rows(draft->g, &chain));
     Draft *chained = arena_copy(arena, draft, sizeof *draft);
     chained->launches = (Chains){0};
     PUSH(arena, chained->launches, chain);

@@ -29,7 +29,8 @@ static void print_widened(const Draft *draft, Text *text) {
 }
 
 static void print_schedules(const Draft *draft, Text *text) {
-    Scheduler scheduler = {text->arena, text->arena, .cpu = machine_named("x86-64-v3")};
+    Scheduler scheduler = {text->arena, text->arena, machine_named("x86-64-v3"),
+                           .cache_bytes = BUNDLED_CACHE_BYTES};
     const Widened *kernels = widened(text->arena, draft);
     for (int i = 0; i < draft->launches.count; i++) {
         ScheduledLaunch launch = schedule_launch(&scheduler, draft, kernels, i);

@@ -130,7 +130,7 @@ static Fenced filled(const Case *c, int buffer) {
 static Tiling tiling_of(Case *c) {
     Tiling tiling;
     const Kernel *typical = c->k->is_widened ? kernel_typical(&c->arena, c->k) : c->k;
-    assert_true(choose_tiling(&c->arena, typical, c->machine, &tiling));
+    assert_true(choose_tiling(&c->arena, typical, c->machine, BUNDLED_CACHE_BYTES, &tiling));
     return adapt_tiling(&c->arena, c->k, &tiling);
 }
 

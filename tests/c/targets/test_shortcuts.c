@@ -1,7 +1,7 @@
 // A region whose shortcuts meet a value that they cannot take is done again without them.
 #include "support.h"
 
-#include "run/link/limits.h"
+#include "target/limits.h"
 
 #include <math.h>
 #include <string.h>

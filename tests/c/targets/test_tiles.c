@@ -72,7 +72,7 @@ static void build(Case *c) {
 static const Code *compile_in_tiles(Case *c, Workshop *workshop) {
     Tiling tiling;
     const Kernel *typical = c->k->is_widened ? kernel_typical(&c->arena, c->k) : c->k;
-    assert_true(choose_tiling(&c->arena, typical, c->machine, &tiling));
+    assert_true(choose_tiling(&c->arena, typical, c->machine, BUNDLED_CACHE_BYTES, &tiling));
     tiling = adapt_tiling(&c->arena, c->k, &tiling);
     Scheduling scheduling = workshop_scheduling(workshop, c->machine);
     Code *code = tiled_schedule(&scheduling, c->k, &tiling);
@@ -212,7 +212,7 @@ static void microkernels_multiply_whole_vectors_at_each_level(void **state) {
                   machine_named(EXPECTED[level][0]), .is_frozen = true};
         build(&c);
         Tiling t;
-        assert_true(choose_tiling(&c.arena, c.k, c.machine, &t));
+        assert_true(choose_tiling(&c.arena, c.k, c.machine, BUNDLED_CACHE_BYTES, &t));
         TileShape shape = {
             TENON_FLOAT32,   t.lanes,      TILE_ROWS,   t.tile_vectors,
             t.panel_vectors, .run = t.run, .dot = NONE, .dtypes = {TENON_FLOAT32, NONE, NONE}};

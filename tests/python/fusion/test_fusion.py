@@ -163,7 +163,7 @@ def test_costly_pieces_are_stored_rather_than_picked_along_a_long_row():
         return torch.cat([x.tanh(), y.erf()], 1).sum(1)
 
     check(fn, randn(4, 30), randn(4, 7), kernels=1)
-    check(fn, randn(400, 300), randn(400, 300), kernels=2)
+    check(fn, randn(40, 300), randn(40, 300), kernels=2)
 
 
 def test_a_cat_of_2000_pieces_compiles_a_few_kernels():

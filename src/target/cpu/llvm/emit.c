@@ -25,13 +25,21 @@ static Register is_less(Writer *w, Register a, Register b) {
 
 // ---- Strips ----
 
+// A mask of fewer than `lanes`. The numbers that are compared fill just one vector.
+static Register first_lanes(Writer *w, Register count, int lanes) {
+    int size = w->machine->vector_bytes / lanes;
+    DType dtype = size == 1 ? TENON_INT8 : size == 2 ? TENON_INT16 : TENON_INT32;
+    dtype = size > 4 ? TENON_INT64 : dtype;
+    Register numbers = {vector_literal(w, type_text(w, dtype, SCALAR), NULL, lanes), dtype, lanes};
+    return is_less(w, numbers, write_cast(w, dtype, count));
+}
+
 static void emit_vector_loop(Emitter *e, Body body, Register start, Register end, bool masked) {
     Writer *w = e->w;
     Loop loop = begin_loop_if_any(w, start, end, (int64_t)body.copies * body.lanes);
     body.within = loop.counter;
     if (masked)
-        body.mask =
-            is_less(w, lane_numbers(w, body.lanes), write_index(w, "sub", end, loop.counter));
+        body.mask = first_lanes(w, write_index(w, "sub", end, loop.counter), body.lanes);
     emit_body(e, &body);
     end_loop(w, loop);
 }

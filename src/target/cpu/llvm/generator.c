@@ -37,6 +37,22 @@ static int64_t terms_at_once(const Kernel *k, const Kernel *expanded) {
     return max_int(min_int(most, terms / 2), 1);
 }
 
+// Of a kernel whose sum of so many terms is written out. Neighbours along the innermost loop that
+// is not a vector's are done together, if that saves loads.
+static Schedules jammed_if_faster(Arena *arena, Schedules plain, int64_t terms,
+                                  const Machine *machine) {
+    const Schedule *s = plain.items[0];
+    if (plain.count > 1 || s->column_axis == NONE || !s->order.count)
+        return plain;
+    int axis = s->order.items[s->order.count - 1];
+    int64_t most = (machine->vector_registers - SHARED_REGISTERS) / (unrolled_chains(terms) + 1);
+    int count = jammable_points(s->kernel, axis, (int)min_int(most, MOST_JAMMED));
+    if (count < 2)
+        return plain;
+    Schedules jammed = schedule_kernel(arena, kernel_jam(arena, s->kernel, axis, count), machine);
+    return schedules_cycles(jammed) < schedules_cycles(plain) ? jammed : plain;
+}
+
 // Without tiles, a contraction is a reduction like any other, unless it is better written out.
 // Vectors that run along the sum already add up several terms at once.
 static Schedules schedule_loops(Arena *arena, const Kernel *k, const Machine *machine) {
@@ -48,7 +64,9 @@ static Schedules schedule_loops(Arena *arena, const Kernel *k, const Machine *ma
         return looped;
     const Kernel *written_out = kernel_expand(arena, kernel_unroll(arena, k, most), machine);
     Schedules unrolled = schedule_kernel(arena, written_out, machine);
-    return schedules_cycles(unrolled) < schedules_cycles(looped) ? unrolled : looped;
+    if (schedules_cycles(unrolled) >= schedules_cycles(looped))
+        return looped;
+    return jammed_if_faster(arena, unrolled, unrollable_terms(k, most), machine);
 }
 
 static const char *write_module(Arena *arena, const Blueprint *blueprint, Heading *heading) {

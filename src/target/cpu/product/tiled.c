@@ -14,6 +14,7 @@ typedef struct Run {
     int64_t points; // of the depth, in this chunk
     int64_t steps;
     int64_t outliers;
+    char *sums;                   // of the block
     char *frozen[PARTS];          // where each part's first panel has this chunk
     Argument own[TILE_ARGUMENTS]; // the microkernels'
 } Run;
@@ -248,6 +249,9 @@ static void begin_run(Run *r, const Tiled *t, Tile *tile) {
     r->own[TILE_ROW_FACTOR].pointer = t->tiling.packs_rows
                                           ? r->scratch + t->rows_at
                                           : box_address(&t->rows, tile->arguments, &tile->box);
+    r->sums = t->tiling.direct_store == NONE
+                  ? r->scratch + t->sums_at
+                  : box_address(&t->results, tile->arguments, &tile->box);
     r->own[TILE_DEPTH_OFFSETS].pointer = (void *)t->depth_offsets;
     r->own[TILE_DEPTH].scalar.i64 = r->steps;
     r->own[TILE_SUM_STRIDE].scalar.i64 = t->sum_stride;
@@ -287,7 +291,7 @@ static void multiply_block(Run *r, int64_t rows) {
             use_live_panels(r, first + done, width);
         int64_t vectors =
             width == strip ? t->tiling.tile_vectors : divide_up(width, t->tiling.lanes);
-        char *sums = r->scratch + t->sums_at + done * t->element_bytes;
+        char *sums = r->sums + done * t->element_bytes;
         if (t->tiling.matrix_dot)
             multiply_by_matrices(r, heights, vectors, sums);
         else

@@ -6,7 +6,7 @@
 //             for each strip of columns:    the multiplying step, in tiled.c
 //                 pack its panels           unless they are frozen, and were packed once for all
 //                 run the microkernels
-//         the epilogue
+//         the epilogue                      unless the sums are the results, and are in place
 //
 // The epilogue, and packing that has anything to compute, are slices of the kernel. They are
 // compiled like any other kernel.
@@ -51,6 +51,7 @@ struct Tiled {
     NestStep pack_panel; // if there are no parts
     Supply rows;         // unless they are packed
     Supply columns;      // if that factor is a load
+    Supply results;      // if the sums are stored directly
     // Of the row factor, for each row of a block and each step of a chunk.
     const int64_t *row_offsets;
     const int64_t *depth_offsets;

@@ -229,6 +229,13 @@ static void prepare_epilogue(Preparer *p) {
     PUSH(p->scheduling->kept, p->nest->steps[AFTER_CHUNKS], step);
 }
 
+static void prepare_direct_store(Preparer *p) {
+    IntArray rows = p->tiling->rows;
+    Ref store = p->tiling->direct_store;
+    p->t->results = box_supply(p->scheduling->kept, p->k, kernel_access(p->k, store), p->k->outer);
+    p->t->sum_stride = rows.count ? kernel_stride(p->k, store, rows.items[rows.count - 1]) : 0;
+}
+
 // ---- Microkernels ----
 
 // Whether a block may have this length along an axis.
@@ -389,7 +396,8 @@ static Tiled *create(Arena *kept, const Kernel *k, const Tiling *tiling, Nest *n
         tiling->decodes_first ? t->panel * t->element_bytes : live_panels * t->step_bytes;
     t->row_bytes = steps * t->element_bytes;
     t->last_panel_at = nest_add_local(nest, sizeof(LastPanel));
-    t->sums_at = nest_add_local(nest, rows * t->sum_stride * t->element_bytes);
+    t->sums_at = nest_add_local(
+        nest, tiling->direct_store == NONE ? rows * t->sum_stride * t->element_bytes : 0);
     t->panels_at = nest_add_local(nest, steps * step_bytes);
     t->rows_at = nest_add_local(nest, tiling->packs_rows ? rows * t->row_bytes : 0);
     if (tiling_has_outliers(tiling)) {
@@ -438,7 +446,7 @@ Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tili
         prepare_columns(&p);
     describe_columns(&p);
     PUSH(kept, nest->steps[EACH_CHUNK], (NestStep){.run = tiled_multiply, .state = t});
-    prepare_epilogue(&p);
+    (tiling->direct_store == NONE ? prepare_epilogue : prepare_direct_store)(&p);
 
     Code *code = nest_code(kept, nest);
     for (int part = 0; part < PARTS; part++)

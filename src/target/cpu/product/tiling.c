@@ -220,7 +220,8 @@ static void choose_blocks(const Kernel *k, Tiling *t) {
     if (is_ready && t->packs_rows)
         rows = tiling_has_outliers(t) ? SEARCHED_ROWS : REPACKED_ROWS;
     int64_t panels = divide_up(columns, (int64_t)t->panel_vectors * t->lanes);
-    if (is_ready && panels * depth * tiling_step_bytes(k, t) <= RESIDENT_BYTES)
+    if (is_ready &&
+        panels * depth * tiling_step_bytes(k, t) <= t->cache_bytes * RESIDENT_EIGHTHS / 8)
         rows = max_int(FEWEST_ROWS, SMALL_BLOCK_BYTES / (columns * size));
     int64_t unit = t->matrix_dot ? MATRIX_ROWS : TILE_ROWS;
     choose_sides(k, t, t->rows, max_int(rows, unit), unit);
@@ -342,6 +343,11 @@ static bool must_pack_rows(const Kernel *k, const Tiling *t) {
 static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->lanes = machine->vector_bytes / dtype_size(kernel_dtype(k, t->sum));
     t->panel_vectors = (machine->vector_registers - 2) / (TILE_ROWS + 1);
+    // A panel that was mostly padding would spread its steps over a few sets of the cache.
+    int64_t vectors = divide_up(kernel_extent(k, t->column_axis), t->lanes);
+    if (!t->dot && !t->nibbles && kernel_is_pinned(k, k->extents[t->column_axis]) &&
+        2 * vectors <= t->panel_vectors)
+        t->panel_vectors = (int)vectors;
     int64_t rows = points_of(k, t->rows) + t->flips_rows;
     t->tile_vectors = t->panel_vectors * (int)min_int(max_int(TILE_ROWS / rows, 1), MOST_PANELS);
     t->run = choose_run(k, t);
@@ -353,11 +359,62 @@ static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->packs_rows = must_pack_rows(k, t);
 }
 
+// The kernel's only store, if that is of the sums as they are.
+static Ref store_of_sums(const Kernel *k, const Tiling *t) {
+    Ref found = NONE;
+    for (Ref ref = t->sum; ref < k->instrs.count; ref++) {
+        const Instr *instr = kernel_instr(k, ref);
+        if (instr->kind != INSTR_STORE)
+            continue;
+        if (found != NONE || instr->operands[VALUE] != t->sum || instr->operands[SHIFT] != NONE ||
+            instr->op != OP_COPY)
+            return NONE;
+        found = ref;
+    }
+    for (Ref ref = 0; ref < t->sum; ref++)
+        if (kernel_instr(k, ref)->kind == INSTR_STORE)
+            return NONE;
+    return found;
+}
+
+// Whether a block's rows are evenly spaced in what is stored, for every shape of the kernel. Each
+// chunk goes over them again, so they must not compete for a few sets of the cache.
+static bool suits_rows_of_sums(const Kernel *k, const Tiling *t, Ref store) {
+    if (!t->rows.count)
+        return true;
+    int innermost = t->rows.items[t->rows.count - 1];
+    for (int i = 1; i < t->rows.count; i++) {
+        int axis = t->rows.items[i];
+        int64_t span = kernel_stride(k, store, axis) * kernel_extent(k, axis);
+        if (k->is_widened || (t->block[t->rows.items[i - 1]] > 1 &&
+                              kernel_stride(k, store, t->rows.items[i - 1]) != span))
+            return false;
+    }
+    int64_t bytes = kernel_stride(k, store, innermost) * dtype_size(kernel_dtype(k, store));
+    if (kernel_is_pinned(k, kernel_access(k, store)->strides[innermost]) && bytes % ALIASED_BYTES)
+        return true;
+    return !k->is_widened && (count_blocks(k, t, t->depth) == 1 ||
+                              block_points(t, t->rows) * bytes <= t->cache_bytes);
+}
+
+// A microkernel stores whole vectors, of just the block's own rows.
+static Ref find_direct_store(const Kernel *k, const Tiling *t) {
+    Ref store = store_of_sums(k, t);
+    int axis = t->column_axis;
+    if (store == NONE || t->matrix_dot || tiling_extra_rows(t) ||
+        kernel_access(k, store)->strides[axis] != SLOT_ONE)
+        return NONE;
+    bool is_whole = kernel_is_pinned(k, k->extents[axis]) && kernel_extent(k, axis) % t->lanes == 0;
+    bool can = (is_whole || kernel_access(k, store)->is_padded) && suits_rows_of_sums(k, t, store);
+    return can ? store : NONE;
+}
+
 Tiling adapt_tiling(Arena *arena, const Kernel *k, const Tiling *like) {
     Tiling t = *like;
     t.batches = t.rows = t.depth = (IntArray){0};
     sort_axes(arena, k, &t);
     choose_blocks(k, &t);
+    t.direct_store = find_direct_store(k, &t);
     t.cycles = estimate_cycles(k, &t);
     return t;
 }
@@ -394,7 +451,8 @@ static void consider(Arena *arena, const Kernel *k, const Machine *machine, Tili
         *best = t;
 }
 
-bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, Tiling *tiling) {
+bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, int64_t cache_bytes,
+                   Tiling *tiling) {
     Ref sum = kernel_contraction(k);
     const Ref *factors = kernel_instr(k, sum)->operands;
     tiling->cycles = INFINITY;
@@ -402,8 +460,12 @@ bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, Tiling
         AxisSet own =
             k->outer & kernel_instr(k, factors[i])->axes & ~kernel_instr(k, factors[1 - i])->axes;
         EACH_AXIS (axis, own) {
-            Tiling plain = {
-                sum, factors[1 - i], factors[i], {NONE, NONE, NONE}, .column_axis = axis};
+            Tiling plain = {sum,
+                            factors[1 - i],
+                            factors[i],
+                            {NONE, NONE, NONE},
+                            .column_axis = axis,
+                            .cache_bytes = cache_bytes};
             sort_axes(arena, k, &plain);
             find_parts(k, machine, &plain);
             Tiling fastest = with_fastest_dot(k, machine, plain);

@@ -36,7 +36,10 @@ typedef struct Tiling {
     bool decodes_first; // each frozen panel is decoded into scratch memory, and multiplied from
                         // there
     bool is_in_place;   // the columns are not packed at all
-    int group_axes;     // how many of the depth's innermost axes share a zero point and a scale
+    // The store that is all of the epilogue, if the microkernels can do it themselves; or else
+    // NONE.
+    Ref direct_store;
+    int group_axes; // how many of the depth's innermost axes share a zero point and a scale
 
     // Each list has its outermost axis first.
     IntArray batches; // the outer axes that are neither rows nor the columns
@@ -45,6 +48,7 @@ typedef struct Tiling {
     int column_axis;
     int64_t block[MAX_AXES];
 
+    int64_t cache_bytes;
     int lanes;
     int panel_vectors;
     int tile_vectors; // whole panels: a tile with few rows has room for several
@@ -73,7 +77,8 @@ static inline IntArray tiling_group(const Tiling *t) {
 }
 
 // The best tiling of a kernel's contraction. False if no axis could be its columns.
-bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, Tiling *tiling);
+bool choose_tiling(Arena *arena, const Kernel *k, const Machine *machine, int64_t cache_bytes,
+                   Tiling *tiling);
 
 // The same factors and tile as `like`, with blocks that suit this kernel's extents.
 Tiling adapt_tiling(Arena *arena, const Kernel *k, const Tiling *like);

@@ -47,7 +47,7 @@ double vector_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
 // More copies hide the latency of arithmetic. They do nothing for accesses that go lane by lane,
 // which are also the slowest to compile.
 int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes) {
-    int copies = MAX_UNROLL;
+    int copies = k->is_jammed ? 1 : MAX_UNROLL;
     EACH (const Ref, ref, refs)
         if (instr_is_access(kernel_instr(k, *ref)) &&
             access_cost(k, *ref, lane_axis, lanes) >= LANE_BY_LANE * lanes)

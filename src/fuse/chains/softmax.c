@@ -1,6 +1,6 @@
 // Everything is recognised in the exact kernel, because widening may turn a constant into an
 // argument.
-#include "fuse/softmax.h"
+#include "fuse/chains/softmax.h"
 
 #include <math.h>
 
@@ -21,6 +21,10 @@ static bool is_number(const Kernel *k, Ref ref, double number) {
 static bool converts_float(const Kernel *k, Ref ref) {
     return applies(k, ref, OP_CAST) && dtype_is_float(kernel_dtype(k, ref)) &&
            dtype_is_float(kernel_dtype(k, operand_of(k, ref, 0)));
+}
+
+static Ref unconverted(const Kernel *k, Ref ref) {
+    return converts_float(k, ref) ? unconverted(k, operand_of(k, ref, 0)) : ref;
 }
 
 // ---- Copying part of a kernel ----
@@ -161,9 +165,7 @@ static bool find_ends(Softmax *s, int products) {
 
 static bool find_middle(Softmax *s) {
     const Kernel *k = s->k;
-    s->weights = operand_of(k, s->store, VALUE);
-    while (converts_float(k, s->weights))
-        s->weights = operand_of(k, s->weights, 0);
+    s->weights = unconverted(k, operand_of(k, s->store, VALUE));
     Ref divisor = divisor_of(k, s->weights);
     Ref power = operand_of(k, s->weights, 0);
     if (divisor == NONE || !applies(k, power, OP_EXP) ||
@@ -179,13 +181,24 @@ static bool find_middle(Softmax *s) {
            operand_of(k, s->peak, 0) == s->scores && operand_of(k, s->total, 0) == power;
 }
 
-const Softmax *find_softmax(Arena *arena, const Kernel *k, int products) {
-    Softmax s = {.k = k};
-    if (!find_ends(&s, products) || !find_middle(&s))
-        return NULL;
-    Copier c = copier_for(arena, &s, k);
+static const Softmax *with_mask_noted(Arena *arena, Softmax s) {
+    Copier c = copier_for(arena, &s, s.k);
     s.is_masked = may_be_seen(&c, s.scores) != truth(&c, true);
     return arena_copy(arena, &s, sizeof s);
+}
+
+const Softmax *find_softmax(Arena *arena, const Kernel *k, int products) {
+    Softmax s = {.k = k};
+    return find_ends(&s, products) && find_middle(&s) ? with_mask_noted(arena, s) : NULL;
+}
+
+const Softmax *find_remade_softmax(Arena *arena, const Kernel *k) {
+    Softmax s = {k, kernel_contraction(k), .store = k->instrs.count - 1};
+    s.weights = unconverted(k, operand_of(k, s.store, VALUE));
+    if (!applies(k, s.weights, OP_EXP) || !applies(k, operand_of(k, s.weights, 0), OP_SUB))
+        return NULL;
+    s.scores = operand_of(k, operand_of(k, s.weights, 0), 0);
+    return with_mask_noted(arena, s);
 }
 
 // ---- Kernels ----
@@ -195,24 +208,55 @@ static Ref guard(Copier *c, Ref x, double from, double to) {
     return kernel_where(c->k, is_from, like(c, x, to), x);
 }
 
-Kernel *softmax_of_chunk(Arena *arena, const Softmax *s, const Kernel *k, const Access *peaks,
-                         const Access *totals) {
+static Ref masked_scores(Copier *c) {
+    Ref is_seen = may_be_seen(c, c->s->scores);
+    Ref scores = copy(c, c->s->scores);
+    return c->adds_mask ? kernel_where(c->k, is_seen, scores, like(c, scores, -INFINITY)) : scores;
+}
+
+// The scores take the place of the products if they can, so that the mask is read just once.
+static bool keeps_scores(const Softmax *s) {
+    return s->is_masked && kernel_dtype(s->k, s->scores) == kernel_dtype(s->k, s->products);
+}
+
+static void store_for_row(Copier *c, const Access *access, Ref value) {
+    kernel_store(c->k, access, NONE, kernel_cast(c->k, c->k->buffers.items[access->buffer], value));
+}
+
+Kernel *softmax_peaks(Arena *arena, const Softmax *s, const Kernel *k, const Access *peaks) {
     Copier c = copier_for(arena, s, k);
-    Ref is_seen = may_be_seen(&c, s->scores);
-    Ref scores = copy(&c, s->scores);
-    if (c.adds_mask)
-        scores = kernel_where(c.k, is_seen, scores, like(&c, scores, -INFINITY));
-    Ref peak = kernel_reduce(c.k, OP_UPPER, scores, kernel_inner_axes(k));
+    Ref scores = masked_scores(&c);
+    if (keeps_scores(s))
+        kernel_store(c.k, kernel_access(k, s->products), NONE, scores);
+    store_for_row(&c, peaks, kernel_reduce(c.k, OP_UPPER, scores, kernel_inner_axes(k)));
+    return kernel_rebuild(arena, c.k, NULL, NULL);
+}
+
+// Powers go up to 1, so a chunk's weighted sum could overflow where the mean does not. They are
+// therefore divided by this. float16 has no range to spare for that, and needs none.
+static double shrinking(const Softmax *s) {
+    for (Ref ref = operand_of(s->k, s->store, VALUE); ref != s->weights;
+         ref = operand_of(s->k, ref, 0))
+        if (kernel_dtype(s->k, ref) == TENON_FLOAT16)
+            return 1;
+    return MOST_CHUNK_KEYS;
+}
+
+Kernel *softmax_powers(Arena *arena, const Softmax *s, const Kernel *k, const Access *peaks,
+                       const Access *totals, const Access *scales) {
+    Copier c = copier_for(arena, s, k);
+    Ref scores = keeps_scores(s) ? copy(&c, s->products) : masked_scores(&c);
+    Ref peak = kernel_cast(c.k, kernel_dtype(c.k, scores), kernel_load(c.k, peaks, NONE, NONE));
     Ref shifted = kernel_binary(c.k, OP_SUB, scores, guard(&c, peak, -INFINITY, 0));
-    Ref power = kernel_unary(c.k, OP_EXP, shifted);
+    // The clamp changes nothing, but lets a target use a shorter exp.
+    Ref power = kernel_unary(c.k, OP_EXP, kernel_binary(c.k, OP_LOWER, shifted, like(&c, peak, 0)));
     Ref total = kernel_reduce(c.k, OP_ADD, power, kernel_inner_axes(k));
-    Ref divisor = guard(&c, total, 0, 1);
-    Ref reciprocal = kernel_binary(c.k, OP_DIV, like(&c, total, 1), divisor);
-    c.moved[s->weights] = kernel_binary(c.k, OP_MUL, power, reciprocal);
+    c.moved[s->weights] = kernel_binary(c.k, OP_MUL, power, like(&c, power, 1 / shrinking(s)));
     copy(&c, s->store);
-    DType kept = k->buffers.items[peaks->buffer];
-    kernel_store(c.k, peaks, NONE, kernel_cast(c.k, kept, peak));
-    kernel_store(c.k, totals, NONE, kernel_cast(c.k, kept, total));
+    store_for_row(&c, totals, total);
+    store_for_row(
+        &c, scales,
+        kernel_binary(c.k, OP_DIV, like(&c, total, shrinking(s)), guard(&c, total, 0, 1)));
     return kernel_rebuild(arena, c.k, NULL, NULL);
 }
 
@@ -233,7 +277,8 @@ Kernel *softmax_seen_keys(Arena *arena, const Softmax *s, const Kernel *k, int r
                           const Access *seen) {
     Copier c = copier_for(arena, s, k);
     c.k->outer = kernel_axes(k) & ~(row_axis == NONE ? 0 : AXIS_BIT(row_axis));
-    Ref is_seen = may_be_seen(&c, s->scores);
+    // A maximum of bytes has a third of the latency of one of bools, which live in mask registers.
+    Ref is_seen = kernel_cast(c.k, TENON_UINT8, may_be_seen(&c, s->scores));
     if (kernel_instr(c.k, is_seen)->axes & kernel_inner_axes(c.k))
         is_seen = kernel_reduce(c.k, OP_MAX, is_seen, kernel_inner_axes(c.k));
     kernel_store(c.k, seen, NONE, is_seen);

@@ -8,13 +8,14 @@
 // Only one chunk's scores ever exist, and keys that no query of the band may see are never read.
 #pragma once
 
-#include "target/nest.h"
+#include "target/steps/keys.h"
 
-// Where the nest's locals have a peak, a total and a result for each row of the band, in that
-// order and with nothing else between.
+// Where the nest's locals have these for each row of the band, in this order and with nothing else
+// between. A result is right only once it has been multiplied by its scale.
 typedef struct Attended {
     size_t peaks_at;
     size_t totals_at;
+    size_t scales_at;
     size_t results_at;
 } Attended;
 
@@ -24,13 +25,13 @@ typedef struct Online {
     int64_t pitch; // the elements from one row's result to the next
     bool is_safe;  // a row that sees nothing gives zeros, and not NaN
     Attended chunk;
-    Attended band;
-    // The nest's first CHUNK_STEPS steps ON_REQUEST fill `chunk`. If there is a mask, one more
-    // stores a bool for each key, which says whether any row may see it.
-    size_t seen_at;
+    Attended earlier; // all the chunks before that one
+    Mask mask;
 } Online;
 
-enum { CHUNK_STEPS = 3 };
+// The first so many steps ON_REQUEST fill `chunk`.
+enum { CHUNK_STEPS = 4 };
 
-// Fills `band`. Its state is an Online, and the keys are the nest's only inner axis.
+// Leaves what all the keys give in `chunk`. Its state is an Online, and the keys are the nest's
+// only inner axis.
 Status online_softmax(Tile *tile, const void *state);

@@ -19,5 +19,7 @@ static inline Limit limit_of(const PrimNode *node) {
     return (Limit){node->dtype, node->count, node->limit};
 }
 
-// Fails with OUT_OF_RANGE unless every element is smaller than the limit.
+// Whether every element is smaller than the limit.
+bool limit_holds(Limit limit, const void *elements);
+// The same, on several threads. It fails with OUT_OF_RANGE.
 Status limit_check(Limit limit, const void *elements);

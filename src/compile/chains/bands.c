@@ -1,14 +1,20 @@
 // Each kernel of a chain is sliced to one band of rows, and the slices take turns.
-#include "compile/bands.h"
+#include "compile/chains/bands.h"
 
+#include "compile/chains/rolling.h"
 #include "os/pages.h"
 
-void choose_bands(Banding *b, int64_t row_bytes) {
+// A band should stay in the second-level cache, with room for what streams through. But however
+// long its rows are, it needs enough to repay packing the products' other factors again.
+enum { BAND_EIGHTHS = 3, FEWEST_BAND_ROWS = 96, MASKED_BAND_BYTES = 128 << 10 };
+
+void choose_bands(Banding *b, int64_t row_bytes, bool is_masked) {
     Arena *kept = b->scheduler->kept;
     const Chain *chain = b->chain;
-    const Traits *traits = target_traits(launch_device(chain));
-    b->height = even_side(chain->matrix_rows,
-                          max_int(traits->fewest_band_rows, traits->band_bytes / row_bytes), 1);
+    int64_t bytes = b->scheduler->cache_bytes * BAND_EIGHTHS / 8;
+    // A band does the work of all the keys that any of its rows sees, so a mask wants it low.
+    bytes = is_masked ? min_int(bytes, MASKED_BAND_BYTES) : bytes;
+    b->height = even_side(chain->matrix_rows, max_int(FEWEST_BAND_ROWS, bytes / row_bytes), 1);
     PUSH(kept, b->nest->axes, (NestAxis){{chain->rows / chain->matrix_rows, NONE}, 1});
     PUSH(kept, b->nest->axes, (NestAxis){{chain->matrix_rows, NONE}, b->height});
     for (int axis = 0; axis < b->nest->axes.count; axis++)
@@ -17,7 +23,7 @@ void choose_bands(Banding *b, int64_t row_bytes) {
 
 BandKernel band_kernel(const Banding *b, int member) {
     const Member *own = &b->chain->members.items[member];
-    BandKernel kernel = {own, b->widened[own->number].kernel, .chunk_axis = NONE};
+    BandKernel kernel = {own, banded_kernel(b, member), .chunk_axis = NONE};
     EACH (const Binding, binding, own->lowered->buffers) {
         int64_t at = NONE;
         for (int i = 0; i < b->chain->passed.count; i++)
@@ -36,6 +42,7 @@ static Slice slice_for_band(const Banding *b, const BandKernel *kernel) {
                             .given = NONE,
                             .wanted = NONE,
                             .local_at = kernel->local_at.items,
+                            .whole_in_locals = kernel->whole_in_locals,
                             .added_buffers =
                                 k->buffers.count - kernel->member->lowered->buffers.count};
     for (int axis = 0; axis < k->axis_count; axis++) {
@@ -60,6 +67,15 @@ static Slice slice_for_band(const Banding *b, const BandKernel *kernel) {
     return kernel_slice(arena, b->scheduler->kept, k, &request);
 }
 
+void add_scheduled_step(Banding *b, int list, NestStep step, const char *role) {
+    Scheduler *s = b->scheduler;
+    const char *name = role ? arena_print(s->arena, "%s_%s", b->name, role) : b->name;
+    Scheduled *scheduled = schedule_on(s, launch_device(b->chain), step.slice.kernel, name);
+    step.code = scheduled->code;
+    PUSH(s->arena, b->launch->kernels, scheduled);
+    PUSH(s->kept, b->nest->steps[list], step);
+}
+
 void add_band_step(Banding *b, int list, const BandKernel *kernel) {
     Scheduler *s = b->scheduler;
     const Member *member = kernel->member;
@@ -73,10 +89,7 @@ void add_band_step(Banding *b, int list, const BandKernel *kernel) {
     }
     for (const Member *earlier = b->chain->members.items; earlier < member; earlier++)
         step.first_argument += kernel_argument_count(b->widened[earlier->number].kernel);
-    Scheduled *scheduled = schedule_on(s, launch_device(b->chain), step.slice.kernel, b->name);
-    step.code = scheduled->code;
-    PUSH(s->arena, b->launch->kernels, scheduled);
-    PUSH(s->kept, b->nest->steps[list], step);
+    add_scheduled_step(b, list, step, kernel->role);
 }
 
 static int64_t row_bytes(const Banding *b, Prim passed) {
@@ -87,7 +100,7 @@ static void add_whole_row_steps(Banding *b) {
     int64_t longest = 1;
     EACH (const Prim, passed, b->chain->passed)
         longest = max_int(longest, row_bytes(b, *passed));
-    choose_bands(b, longest);
+    choose_bands(b, longest, false);
     for (int i = 0; i < b->chain->passed.count; i++)
         b->passed_at[i] =
             (int64_t)nest_add_local(b->nest, b->height * row_bytes(b, b->chain->passed.items[i]));
@@ -99,7 +112,6 @@ static void add_whole_row_steps(Banding *b) {
 
 void schedule_chain(Scheduler *s, const Draft *draft, const Widened *widened, int number,
                     ScheduledLaunch *launch) {
-    enum { PRODUCTS_A_CYCLE = 16 };
     const Chain *chain = &draft->launches.items[number];
     Banding b = {s,
                  draft->g,
@@ -110,12 +122,14 @@ void schedule_chain(Scheduler *s, const Draft *draft, const Widened *widened, in
                  NEW(s->kept, Nest, 1),
                  .passed_at = NEW(s->arena, int64_t, chain->passed.count)};
     b.nest->alignment = TENSOR_ALIGNMENT;
-    (chain->softmax ? add_attention_steps : add_whole_row_steps)(&b);
-    EACH (const Member, member, chain->members) {
-        const Kernel *k = member->lowered->kernel;
-        b.nest->cycles += (double)kernel_points(k, kernel_axes(k)) /
-                          (kernel_contraction(k) == NONE ? 1 : PRODUCTS_A_CYCLE);
+    switch (chain->kind) {
+    case CHAIN_OF_ROWS: add_whole_row_steps(&b); break;
+    case CHAIN_ATTENTION: add_attention_steps(&b); break;
+    case CHAIN_GRADIENT: add_gradient_steps(&b); break;
+    case CHAIN_ROLLING: add_rolling_steps(&b); break;
     }
+    EACH (const Member, member, chain->members)
+        b.nest->cycles += kernel_cycles(member->lowered->kernel);
     launch->code = nest_code(s->kept, b.nest);
     launch->band_rows = b.height;
 }
