@@ -37,10 +37,24 @@ static bool can_contract(Partitioner *p, const PrimNode *node, Demand d) {
            factor_lines_up(p, group, node->operands[1], index_factor(p->x, node, 1, d.at));
 }
 
+// Whether the cat's own operator made each piece by a product, as a transposed convolution does its
+// phases. Those must be stored in any case, and may as well go straight to their places.
+static bool joins_own_products(const Partitioner *p, const PrimNode *cat) {
+    for (int i = 0; i < cat->operand_count; i++) {
+        const PrimNode *piece = prim_node(p->g, cat->operands[i]);
+        if (piece->origin != cat->origin ||
+            !(piece->kind == PRIM_CAT ? joins_own_products(p, piece)
+                                      : p->costs[cat->operands[i]].follows_contraction))
+            return false;
+    }
+    return true;
+}
+
 static bool can_pick(Partitioner *p, Prim prim, Demand d, bool stored_anyway) {
     const PrimNode *node = prim_node(p->g, prim);
     CatIndex parts = index_cat(p->x, node, d.at);
-    if (parts.last - parts.first >= MAX_PICKED)
+    if (parts.last - parts.first >= MAX_PICKED ||
+        (parts.last > parts.first && joins_own_products(p, node)))
         return false;
     const Group *group = group_of(p, d.group);
     double evaluations = cost_evaluations(p->x, group, p->costs[prim], d.at);
