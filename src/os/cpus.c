@@ -75,6 +75,10 @@ unsigned cpu_extensions(void) {
 bool cpu_has_avx2_and_fma(void) {
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
+
+bool cpu_has_avx512(void) {
+    return __builtin_cpu_supports("avx512f");
+}
 #elif defined(__aarch64__)
 const char *cpu_level(void) {
     return "aarch64";

@@ -33,4 +33,5 @@ unsigned cpu_extensions(void);
 
 #if defined(__x86_64__)
 bool cpu_has_avx2_and_fma(void);
+bool cpu_has_avx512(void);
 #endif

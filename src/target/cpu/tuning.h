@@ -100,6 +100,11 @@ enum {
     OUTLIERS_SIDE = 64, // the columns, and the depth, from which outliers.h repays its work
     SEARCHED_ROWS = 10 * TILE_ROWS, // each block searches its rows again, so should be wider still
     SEARCHED_COLUMNS = 256,
+    // Splitting a factor (split.h) must be repaid by many of the other's rows or columns. Its
+    // blocks
+    // are as large as the cache of a CPU with AMX holds.
+    FEWEST_SPLIT = 128,
+    SPLIT_BLOCK = 320,
     ENOUGH_TASKS = 16,
     LEAST_BLOCK_CYCLES = 20000, // no block is cut smaller for the sake of threads
 

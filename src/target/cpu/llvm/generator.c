@@ -97,6 +97,8 @@ static void describe(const Blueprint *blueprint, Text *text) {
     if (shape->dtypes[CODES] != shape->dtype)
         text_print(text, ", from panels of %s",
                    shape->nibbles ? "4 bits" : dtype_name(shape->dtypes[CODES]));
+    if (shape->is_split)
+        text_print(text, ", in pieces");
     if (shape->dot != NONE)
         text_print(text, ", by %s", DOTS[shape->dot].name);
     text_print(text, "\n");

@@ -5,7 +5,7 @@
 #include "target/cpu/product/matrix.h"
 
 #include "target/cpu/llvm/memory.h"
-#include "target/cpu/product/dots.h"
+#include "target/cpu/product/split.h"
 
 enum { FIRST_ROWS = 4, FIRST_COLUMNS = 6, REGISTERS = 8, LINE_BYTES = MATRIX_SIDE * WORD_BYTES };
 
@@ -158,18 +158,13 @@ static void write_squares(const MatrixWriter *m, Lines rows, Lines columns, Line
         move_square(m, i, square_at(w, sums, i % 2, i / 2), false);
 }
 
-const char *write_matrix_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
-    Writer writer = writer_in(arena, machine);
-    Writer *w = &writer;
-    MatrixWriter m = {w, .dot = &DOTS[shape.dot]};
-    begin_registers(&m);
+static void write_product(const MatrixWriter *m, Lines sums, TileShape shape) {
+    Writer *w = m->w;
     // Packed rows are evenly spaced, so the second one's offset is their stride.
     Register row_points = write_load(
         w, location_at(pointer_argument(w, TILE_ROW_OFFSETS), TENON_INT64, SCALAR, index_of(w, 1)));
     Lines rows = {pointer_argument(w, TILE_ROW_FACTOR),
                   times(w, row_points, dtype_size(DOTS[shape.dot].rows))};
-    Lines sums = {pointer_argument(w, TILE_SUMS),
-                  times(w, index_argument(w, TILE_SUM_STRIDE), WORD_BYTES)};
     Lines columns = {pointer_argument(w, TILE_PANELS),
                      index_of(w, (int64_t)shape.panel_vectors * LINE_BYTES)};
     Loop tasks = begin_loop(w, FIRST_TASK, LAST_TASK, 1);
@@ -178,10 +173,100 @@ const char *write_matrix_microkernel(Arena *arena, TileShape shape, const Machin
     sums = moved(w, sums, first_row, index_of(w, 0));
     for (int vector = 0; vector < shape.vectors; vector += 2) {
         Lines own_columns = square_at(w, columns, 0, vector);
-        write_squares(&m, rows, own_columns, square_at(w, sums, 0, vector),
+        write_squares(m, rows, own_columns, square_at(w, sums, 0, vector),
                       vector + 1 < shape.vectors ? 2 : 1);
     }
     end_loop(w, tasks);
+}
+
+// ---- float32 in pieces ----
+
+// The pieces of the rows and of the columns. Each product keeps one of its factors from the last.
+static const int PRODUCTS[SPLIT_PRODUCTS][2] = {{0, 2}, {0, 1}, {1, 1}, {1, 0}, {2, 0}, {0, 0}};
+
+static Lines piece_at(Writer *w, const char *squares, Register sixteen, Register slab, int piece) {
+    Register slabs = write_index(w, "mul", sixteen, index_argument(w, TILE_DEPTH));
+    Register square = write_index(w, "add", times(w, write_index(w, "add", slabs, slab), PIECES),
+                                  index_of(w, piece));
+    return moved(w, (Lines){squares, index_of(w, LINE_BYTES)}, times(w, square, MATRIX_SIDE),
+                 index_of(w, 0));
+}
+
+static void multiply_pieces(const MatrixWriter *m, Register task, Register slab, int vector,
+                            int wide) {
+    Writer *w = m->w;
+    for (int p = 0; p < COUNT_OF(PRODUCTS); p++) {
+        for (int i = 0; i < 2 * wide; i++) {
+            Register sixteen = write_index(w, "add", times(w, task, 2), index_of(w, i % 2));
+            if (i % 2 == 0 && (!p || PRODUCTS[p][1] != PRODUCTS[p - 1][1]))
+                move_square(m, FIRST_COLUMNS + i / 2,
+                            piece_at(w, pointer_argument(w, TILE_PANELS),
+                                     index_of(w, vector + i / 2), slab, PRODUCTS[p][1]),
+                            true);
+            if (i / 2 == 0 && (!p || PRODUCTS[p][0] != PRODUCTS[p - 1][0]))
+                move_square(m, FIRST_ROWS + i,
+                            piece_at(w, pointer_argument(w, TILE_ROW_FACTOR), sixteen, slab,
+                                     PRODUCTS[p][0]),
+                            true);
+            multiply_squares(m, i, FIRST_ROWS + i % 2, FIRST_COLUMNS + i / 2);
+        }
+    }
+}
+
+// A chunk is one run, so it is summed from zero, and only then joins the total.
+static void end_run(const MatrixWriter *m, int number, Lines sums) {
+    Writer *w = m->w;
+    Register adds = index_argument(w, TILE_ADDS);
+    int join = begin_if(w, write_binary(w, OP_EQ, adds, index_of(w, 0)));
+    move_square(m, number, sums, false);
+    end_if(w, join);
+    join = begin_if(w, write_binary(w, OP_NE, adds, index_of(w, 0)));
+    Lines run = {write_alloca(w, TENON_UINT8, SQUARE_BYTES), index_of(w, LINE_BYTES)};
+    move_square(m, number, run, false);
+    Loop line = each_line(w);
+    Location total = line_at(w, sums, line.counter, TENON_FLOAT32);
+    Register more = write_load(w, line_at(w, run, line.counter, TENON_FLOAT32));
+    write_store(w, total, write_binary(w, OP_ADD, write_load(w, total), more));
+    end_loop(w, line);
+    end_if(w, join);
+}
+
+// The columns are the outer loop, so that their squares stay in the first-level cache. Meanwhile
+// each slab asks for a square's worth of the next panel.
+static void write_split_product(const MatrixWriter *m, Lines sums, TileShape shape) {
+    Writer *w = m->w;
+    int vectors = shape.vectors;
+    Register slabs = index_argument(w, TILE_DEPTH);
+    for (int vector = 0; vector < vectors; vector += 2) {
+        int wide = vector + 1 < vectors ? 2 : 1;
+        Loop tasks = begin_loop(w, FIRST_TASK, LAST_TASK, 1);
+        for (int i = 0; i < 2 * wide; i++)
+            clear_square(m, i);
+        Loop slab = begin_loop(w, index_of(w, 0), slabs, 1);
+        Register done = write_index(w, "add", times(w, LAST_TASK, vector / 2), tasks.counter);
+        done = write_index(w, "add", write_index(w, "mul", done, slabs), slab.counter);
+        done = write_binary(w, OP_MIN, done, times(w, slabs, 2 * (int64_t)vectors));
+        Lines next = {pointer_argument(w, TILE_PREFETCH), index_of(w, SQUARE_BYTES)};
+        write_prefetch(w, moved(w, next, done, index_of(w, 0)).start, SQUARE_BYTES);
+        multiply_pieces(m, tasks.counter, slab.counter, vector, wide);
+        end_loop(w, slab);
+        Lines own = moved(w, sums, times(w, tasks.counter, MATRIX_ROWS), index_of(w, 0));
+        for (int i = 0; i < 2 * wide; i++)
+            end_run(m, i, square_at(w, own, i % 2, vector + i / 2));
+        end_loop(w, tasks);
+    }
+}
+
+// ---- The whole ----
+
+const char *write_matrix_microkernel(Arena *arena, TileShape shape, const Machine *machine) {
+    Writer writer = writer_in(arena, machine);
+    Writer *w = &writer;
+    MatrixWriter m = {w, .dot = &DOTS[shape.dot]};
+    begin_registers(&m);
+    Lines sums = {pointer_argument(w, TILE_SUMS),
+                  times(w, index_argument(w, TILE_SUM_STRIDE), WORD_BYTES)};
+    (shape.is_split ? write_split_product : write_product)(&m, sums, shape);
     end_registers(&m);
     return finish_module(w, index_of(w, 0));
 }

@@ -26,7 +26,8 @@ typedef struct TileShape {
     int streams;       // it has few rows, and reads frozen panels straight from memory
     int is_in_place;   // its panels are parts of a matrix, whose steps are TILE_STEP_STRIDE apart
     int is_sparse;     // it has no rows: its tasks are the Outliers at TILE_ROW_FACTOR (outliers.h)
-    int nibbles;       // of the codes
+    int is_split; // its factors are squares of pieces, and its depth counts their slabs (split.h)
+    int nibbles;  // of the codes
 } TileShape;
 
 // A microkernel's tasks are tiles, one below another. For each of `depth` steps, it adds

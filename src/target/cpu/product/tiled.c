@@ -1,8 +1,8 @@
 // The multiplying step of a tiled contraction, for one chunk of one block.
 #include "target/cpu/product/tiled.h"
 
-#include "target/cpu/product/matrix.h"
 #include "target/cpu/product/outliers.h"
+#include "target/cpu/product/split.h"
 
 #include <string.h>
 
@@ -14,6 +14,7 @@ typedef struct Run {
     int64_t points; // of the depth, in this chunk
     int64_t steps;
     int64_t outliers;
+    int64_t rows_left;            // that could not be split
     char *sums;                   // of the block
     char *frozen[PARTS];          // where each part's first panel has this chunk
     Argument own[TILE_ARGUMENTS]; // the microkernels'
@@ -223,6 +224,29 @@ static void multiply_by_matrices(const Run *r, Heights heights, int64_t vectors,
         multiply_strip(&part, heights, vectors, sums);
 }
 
+static void multiply_in_pieces(Run *r, Heights heights, int64_t vectors, char *sums) {
+    const Tiled *t = r->t;
+    if (!split_panel(r->own[TILE_PANELS].pointer, t->panel, vectors, r->points,
+                     r->scratch + t->split_panel_at)) {
+        multiply_strip(r, heights, vectors, sums);
+        return;
+    }
+    r->own[TILE_ROW_OFFSETS].pointer = (void *)t->row_offsets;
+    r->own[TILE_SUMS].pointer = sums;
+    Run part = *r;
+    part.own[TILE_ROW_FACTOR].pointer = r->scratch + t->split_rows_at;
+    part.own[TILE_PANELS].pointer = r->scratch + t->split_panel_at;
+    part.own[TILE_DEPTH].scalar.i64 = divide_up(r->points, SLAB);
+    int64_t rows = heights.height * heights.count + heights.taller;
+    cpu_call(t->matrix_kernels[vectors], part.own, 0, divide_up(rows, MATRIX_ROWS));
+    const int64_t *left = (const int64_t *)(r->scratch + t->left_at);
+    for (int64_t i = 0; i < r->rows_left; i++) {
+        part = *r;
+        part.own[TILE_ADDS].scalar.i64 = true;
+        cpu_call(t->microkernels[1][vectors], part.own, left[i], left[i] + 1);
+    }
+}
+
 static void begin_frozen_parts(Run *r) {
     const Tiled *t = r->t;
     for (int part = 0; part < PARTS; part++) {
@@ -292,7 +316,9 @@ static void multiply_block(Run *r, int64_t rows) {
         int64_t vectors =
             width == strip ? t->tiling.tile_vectors : divide_up(width, t->tiling.lanes);
         char *sums = r->sums + done * t->element_bytes;
-        if (t->tiling.matrix_dot)
+        if (t->tiling.split_dot)
+            multiply_in_pieces(r, heights, vectors, sums);
+        else if (t->tiling.matrix_dot)
             multiply_by_matrices(r, heights, vectors, sums);
         else
             multiply_strip(r, heights, vectors, sums);
@@ -364,6 +390,12 @@ Status tiled_multiply(Tile *tile, const void *state) {
     if (tiling_has_outliers(&t->tiling)) {
         multiply_with_outliers(&r, rows);
         return TENON_OK;
+    }
+    if (t->tiling.split_dot) {
+        FloatRows floats = {r.own[TILE_ROW_FACTOR].pointer, t->row_offsets, t->depth_offsets, rows,
+                            r.points};
+        r.rows_left =
+            split_rows(floats, r.scratch + t->split_rows_at, (int64_t *)(r.scratch + t->left_at));
     }
     if (t->tiling.flips_rows)
         set_extra_row(&r, rows, 128);

@@ -67,6 +67,9 @@ struct Tiled {
     size_t rows_at;
     size_t offset_at; // an int: the block's offset (outliers.h)
     size_t outliers_at;
+    size_t split_rows_at; // these three are for split.h
+    size_t split_panel_at;
+    size_t left_at;
 };
 
 // Where the last panel was packed, and from which column.

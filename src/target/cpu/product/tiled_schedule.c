@@ -6,9 +6,9 @@
 #include "target/cpu/product/tiled.h"
 
 #include "os/pages.h"
-#include "target/cpu/product/matrix.h"
 #include "target/cpu/product/outliers.h"
 #include "target/cpu/product/probe.h"
+#include "target/cpu/product/split.h"
 
 #include <math.h>
 
@@ -85,7 +85,7 @@ static const int64_t *list_offsets(const Preparer *p, IntArray axes, int points)
 // Of a block. Matrices work on rows past its last too, whose sums nothing reads.
 static int64_t rows_with_memory(const Tiling *tiling) {
     int64_t rows = block_points(tiling, tiling->rows) + tiling_extra_rows(tiling);
-    return tiling->matrix_dot ? round_up(rows, MATRIX_ROWS) : rows;
+    return tiling->matrix_dot || tiling->split_dot ? round_up(rows, MATRIX_ROWS) : rows;
 }
 
 // ---- Slices ----
@@ -266,6 +266,7 @@ static void find_heights(const Preparer *p, bool *has_height) {
     }
     for (int height = 1; height <= TILE_ROWS; height++)
         has_height[height] |= p->k->is_widened && !tiling_is_wide(tiling);
+    has_height[1] |= tiling->split_dot != NULL; // for the rows that are left
 }
 
 static void find_widths(const Preparer *p, bool *has_width) {
@@ -363,10 +364,11 @@ static void prepare_microkernels(Preparer *p) {
     shape.is_sparse = tiling_has_outliers(tiling);
     if (shape.is_sparse)
         prepare_widths(p, shape, has_width, t->sparse_kernels);
-    if (!tiling->matrix_dot)
+    if (!tiling->matrix_dot && !tiling->split_dot)
         return;
+    shape.is_split = tiling->split_dot != NULL;
     shape.rows = MATRIX_ROWS;
-    shape.dot = (int)(tiling->matrix_dot - DOTS);
+    shape.dot = (int)((shape.is_split ? tiling->split_dot : tiling->matrix_dot) - DOTS);
     prepare_widths(p, shape, has_width, t->matrix_kernels);
 }
 
@@ -405,6 +407,11 @@ static Tiled *create(Arena *kept, const Kernel *k, const Tiling *tiling, Nest *n
         t->outliers_at =
             nest_add_local(nest, outliers_room(rows, t->row_bytes) * (int64_t)sizeof(Outlier));
     }
+    if (tiling->split_dot) {
+        t->split_rows_at = nest_add_local(nest, split_bytes(rows, steps));
+        t->split_panel_at = nest_add_local(nest, split_bytes(t->panel, steps));
+        t->left_at = nest_add_local(nest, rows * (int64_t)sizeof(int64_t));
+    }
     return t;
 }
 
@@ -434,10 +441,10 @@ Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tili
                   tiling,
                   .varying = k->is_widened ? find_varying(k, tiling) : 0};
     (tiling->dot && tiling->packs_rows ? prepare_rows_for_dot : prepare_rows)(&p);
-    if (tiling->dot)
-        probe_dot(scheduling, tiling->dot);
-    if (tiling->matrix_dot)
-        probe_dot(scheduling, tiling->matrix_dot);
+    const Dot *dots[] = {tiling->dot, tiling->matrix_dot, tiling->split_dot};
+    for (int i = 0; i < COUNT_OF(dots); i++)
+        if (dots[i])
+            probe_dot(scheduling, dots[i]);
     for (int part = 0; part < PARTS; part++)
         if ((tiling->is_frozen || tiling->dot) && tiling->loads[part] != NONE)
             prepare_part(&p, part);

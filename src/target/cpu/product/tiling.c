@@ -3,7 +3,7 @@
 #include "target/cpu/product/tiling.h"
 
 #include "base/datum/layout.h"
-#include "target/cpu/product/matrix.h"
+#include "target/cpu/product/split.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -207,6 +207,18 @@ static int64_t longest_chunk(const Kernel *k, const Tiling *t) {
     return min_int(LONGEST_CHUNK, max_int(PANEL_BYTES / step_bytes, LONGEST_CHUNK / 3));
 }
 
+// A chunk is one run. Threads get their tasks from the rows, if there are enough.
+static void choose_split_blocks(const Kernel *k, Tiling *t) {
+    int64_t strip = (int64_t)t->tile_vectors * t->lanes;
+    int64_t columns = kernel_extent(k, t->column_axis);
+    int axis = t->depth.items[t->depth.count - 1];
+    choose_sides(k, t, t->depth, t->run, kernel_extent(k, axis) % SLAB ? MATRIX_SIDE : SLAB);
+    choose_sides(k, t, t->rows, SPLIT_BLOCK, MATRIX_ROWS);
+    int64_t others = points_of(k, t->batches) * count_blocks(k, t, t->rows);
+    int64_t most = max_int(columns / divide_up(ENOUGH_TASKS / 2, others), FEWEST_SPLIT);
+    t->block[t->column_axis] = even_side(columns, min_int(most, SPLIT_BLOCK), strip);
+}
+
 static void choose_blocks(const Kernel *k, Tiling *t) {
     int size = dtype_size(kernel_dtype(k, t->sum));
     int64_t columns = kernel_extent(k, t->column_axis);
@@ -278,6 +290,8 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
     double cycles = fmax(rows * vectors, tiles * SUMS_IN_FLIGHT) * depth / 2;
     const Dot *dot = t->matrix_dot ? t->matrix_dot : t->dot;
     cycles /= dot ? dot->speed : 1;
+    if (t->split_dot)
+        cycles = cycles * SPLIT_PRODUCTS / t->split_dot->speed;
     cycles += tiles * (double)count_blocks(k, t, t->depth) * TILE_CYCLES;
     cycles +=
         row_blocks * column_blocks * BLOCK_CYCLES + rows * (double)columns * epilogue_cycles(k, t);
@@ -339,6 +353,22 @@ static bool must_pack_rows(const Kernel *k, const Tiling *t) {
            !kernel_is_pinned(k, k->extents[axis]) || kernel_extent(k, axis) % dot_depth(t->dot);
 }
 
+// NULL unless the product is a large one of float32, whose rows lie in runs of half a slab.
+static const Dot *find_split_dot(const Kernel *k, const Machine *machine, const Tiling *t) {
+    int axis = t->depth.items[t->depth.count - 1];
+    bool suits =
+        kernel_dtype(k, t->sum) == TENON_FLOAT32 && !t->dot && t->run >= FEWEST_SPLIT &&
+        (!t->is_frozen || (!has_parts(t) && kernel_dtype(k, t->loads[CODES]) == TENON_FLOAT32)) &&
+        points_of(k, t->rows) >= FEWEST_SPLIT && points_of(k, t->depth) >= FEWEST_SPLIT &&
+        kernel_extent(k, t->column_axis) >= FEWEST_SPLIT && kernel_is_pinned(k, k->extents[axis]) &&
+        kernel_extent(k, axis) % MATRIX_SIDE == 0 &&
+        (t->packs_rows || kernel_access(k, t->row_factor)->strides[axis] == SLOT_ONE);
+    for (const Dot *dot = DOTS; dot < DOTS + DOT_COUNT; dot++)
+        if (suits && dot->is_matrix && dot->rows == TENON_BFLOAT16 && machine_has_dot(machine, dot))
+            return dot;
+    return NULL;
+}
+
 // The sums take all the registers but those for one step's factors.
 static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->lanes = machine->vector_bytes / dtype_size(kernel_dtype(k, t->sum));
@@ -357,6 +387,7 @@ static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
                        (has_parts(t) || dtype_size(kernel_dtype(k, t->loads[CODES])) == 1) &&
                        kernel_dtype(k, t->sum) == TENON_FLOAT32;
     t->packs_rows = must_pack_rows(k, t);
+    t->split_dot = find_split_dot(k, machine, t);
 }
 
 // The kernel's only store, if that is of the sums as they are.
@@ -401,7 +432,7 @@ static bool suits_rows_of_sums(const Kernel *k, const Tiling *t, Ref store) {
 static Ref find_direct_store(const Kernel *k, const Tiling *t) {
     Ref store = store_of_sums(k, t);
     int axis = t->column_axis;
-    if (store == NONE || t->matrix_dot || tiling_extra_rows(t) ||
+    if (store == NONE || t->matrix_dot || t->split_dot || tiling_extra_rows(t) ||
         kernel_access(k, store)->strides[axis] != SLOT_ONE)
         return NONE;
     bool is_whole = kernel_is_pinned(k, k->extents[axis]) && kernel_extent(k, axis) % t->lanes == 0;
@@ -413,7 +444,7 @@ Tiling adapt_tiling(Arena *arena, const Kernel *k, const Tiling *like) {
     Tiling t = *like;
     t.batches = t.rows = t.depth = (IntArray){0};
     sort_axes(arena, k, &t);
-    choose_blocks(k, &t);
+    (t.split_dot ? choose_split_blocks : choose_blocks)(k, &t);
     t.direct_store = find_direct_store(k, &t);
     t.cycles = estimate_cycles(k, &t);
     return t;
@@ -422,7 +453,8 @@ Tiling adapt_tiling(Arena *arena, const Kernel *k, const Tiling *like) {
 bool tilings_are_alike(const Tiling *a, const Tiling *b) {
     return a->column_factor == b->column_factor && a->column_axis == b->column_axis &&
            a->tile_vectors == b->tile_vectors && a->dot == b->dot &&
-           a->matrix_dot == b->matrix_dot && a->decodes_first == b->decodes_first;
+           a->matrix_dot == b->matrix_dot && a->split_dot == b->split_dot &&
+           a->decodes_first == b->decodes_first;
 }
 
 // The layout of frozen panels follows from the instruction. So that all shapes share them, it is

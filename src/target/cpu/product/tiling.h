@@ -28,6 +28,7 @@ typedef struct Tiling {
     Nibbles nibbles;
     const Dot *dot;        // or NULL
     const Dot *matrix_dot; // that takes most of the steps from `dot`; or NULL
+    const Dot *split_dot;  // that multiplies float32 in pieces (split.h); or NULL
     bool packs_rows; // the row factor is more than a plain load, so each chunk is computed first
     bool is_frozen;  // each part is packed once, in place of its buffer
     // The instruction wants the rows with the other sign, so they are moved by 128 as they are
