@@ -142,6 +142,20 @@ static void what_is_tiny_or_huge_or_not_finite_is_not_split(void **state) {
     compare(true);
 }
 
+// As the weights of a convolution lie. The depth then follows them, and not the rows.
+static void live_columns_with_their_taps_innermost_are_not_split(void **state) {
+    (void)state;
+    Arena arena = {0};
+    Kernel *k = build(&arena, false);
+    k->accesses.items[1].strides[TAP] = SLOT_ONE;
+    k->accesses.items[1].strides[TERM] = kernel_add_slot(k, TAPS);
+    Tiling tiling;
+    assert_true(
+        choose_tiling(&arena, k, machine_named("x86-64-v4-amx"), BUNDLED_CACHE_BYTES, &tiling));
+    assert_true(!tiling.split_dot || tiling.depth.items[1] == TERM);
+    arena_free(&arena);
+}
+
 static void the_real_instruction_compiles(void **state) {
     (void)state;
     Workshop workshop = {0};
@@ -168,6 +182,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(pieces_are_as_accurate_as_float32, fill_factors),
         cmocka_unit_test_setup(what_is_tiny_or_huge_or_not_finite_is_not_split, fill_factors),
+        cmocka_unit_test(live_columns_with_their_taps_innermost_are_not_split),
         cmocka_unit_test(the_real_instruction_compiles),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

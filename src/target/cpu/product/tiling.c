@@ -164,6 +164,10 @@ static void sort_by_stride(const Kernel *k, Ref load, IntArray axes) {
     }
 }
 
+static bool follows_columns(const Tiling *t) {
+    return t->loads[CODES] != NONE && !t->is_frozen && !t->dot;
+}
+
 static void sort_axes(Arena *arena, const Kernel *k, Tiling *t) {
     for (int axis = 0; axis < k->axis_count; axis++) {
         IntArray *list = &t->depth;
@@ -173,7 +177,7 @@ static void sort_axes(Arena *arena, const Kernel *k, Tiling *t) {
             PUSH(arena, *list, axis);
         t->block[axis] = 1;
     }
-    if (t->loads[CODES] != NONE && !t->is_frozen && !t->dot)
+    if (follows_columns(t))
         sort_by_stride(k, t->loads[CODES], t->depth);
 }
 
@@ -353,16 +357,26 @@ static bool must_pack_rows(const Kernel *k, const Tiling *t) {
            !kernel_is_pinned(k, k->extents[axis]) || kernel_extent(k, axis) % dot_depth(t->dot);
 }
 
-// NULL unless the product is a large one of float32, whose rows lie in runs of half a slab.
-static const Dot *find_split_dot(const Kernel *k, const Machine *machine, const Tiling *t) {
+// Whether the rows lie in runs of half a slab, in the order that the depth will have once it is
+// sorted.
+static bool has_half_slabs(const Kernel *k, const Tiling *t) {
     int axis = t->depth.items[t->depth.count - 1];
-    bool suits =
-        kernel_dtype(k, t->sum) == TENON_FLOAT32 && !t->dot && t->run >= FEWEST_SPLIT &&
-        (!t->is_frozen || (!has_parts(t) && kernel_dtype(k, t->loads[CODES]) == TENON_FLOAT32)) &&
-        points_of(k, t->rows) >= FEWEST_SPLIT && points_of(k, t->depth) >= FEWEST_SPLIT &&
-        kernel_extent(k, t->column_axis) >= FEWEST_SPLIT && kernel_is_pinned(k, k->extents[axis]) &&
-        kernel_extent(k, axis) % MATRIX_SIDE == 0 &&
-        (t->packs_rows || kernel_access(k, t->row_factor)->strides[axis] == SLOT_ONE);
+    Ref load = t->loads[CODES];
+    EACH (const int, other, t->depth)
+        if (follows_columns(t) && known_stride(k, load, *other) < known_stride(k, load, axis))
+            return false;
+    return kernel_is_pinned(k, k->extents[axis]) && kernel_extent(k, axis) % MATRIX_SIDE == 0 &&
+           (t->packs_rows || kernel_access(k, t->row_factor)->strides[axis] == SLOT_ONE);
+}
+
+// NULL unless the product is a large one, and its panels are of float32.
+static const Dot *find_split_dot(const Kernel *k, const Machine *machine, const Tiling *t) {
+    bool is_narrow =
+        t->is_frozen && (has_parts(t) || kernel_dtype(k, t->loads[CODES]) != TENON_FLOAT32);
+    int64_t least = min_int(min_int(points_of(k, t->rows), points_of(k, t->depth)),
+                            min_int(kernel_extent(k, t->column_axis), t->run));
+    bool suits = kernel_dtype(k, t->sum) == TENON_FLOAT32 && !t->dot && !is_narrow &&
+                 least >= FEWEST_SPLIT && has_half_slabs(k, t);
     for (const Dot *dot = DOTS; dot < DOTS + DOT_COUNT; dot++)
         if (suits && dot->is_matrix && dot->rows == TENON_BFLOAT16 && machine_has_dot(machine, dot))
             return dot;
