@@ -196,8 +196,8 @@ static int64_t innermost_extent(const Indices *x, const Group *group) {
 static bool fills_large_border(const PrimGraph *g, const Group *group) {
     EACH (const Store, store, group->stores)
         if (store->value != store->owner && prim_is_uniform(g, store->value) &&
-            node_bytes(prim_node(g, store->owner)) >= g->policy->least_rolled_bytes)
-            return g->traits_of(group->device)->runs_chains;
+            node_bytes(prim_node(g, store->owner)) >= LEAST_ROLLED_BYTES)
+            return g->policy->rolls_chains && g->traits_of(group->device)->runs_chains;
     return false;
 }
 

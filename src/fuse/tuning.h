@@ -37,5 +37,7 @@ enum {
     MAX_EPILOGUE_CUTS = 6,
     // Each band of a chain packs the products' other factors again, which is cheap only while they
     // have at most this many columns.
-    WIDEST_CHAINED_FACTOR = 256
+    WIDEST_CHAINED_FACTOR = 256,
+    // A rolling chain may take in a buffer this small, for the sake of a large one before it.
+    LEAST_ROLLED_BYTES = 128 << 10
 };

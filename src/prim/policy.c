@@ -21,8 +21,7 @@ const Policy FOR_EXACT_SIZES = {
     .folds_gathers = true,
     // Less than this stays in the cache between two kernels, even if they are not chained.
     .least_chained_bytes = 256 << 10,
-    // A rolling chain may take in a small buffer too, for the sake of a large one before it.
-    .least_rolled_bytes = 128 << 10,
+    .rolls_chains = true,
 };
 
 const Policy FOR_VARYING_SIZES = {
@@ -42,7 +41,7 @@ const Policy FOR_VARYING_SIZES = {
     .folds_gathers = false,
     .least_chained_bytes = 0,
     // Which kernels are worth rolling together, and along which axes, turns on their sizes.
-    .least_rolled_bytes = INT64_MAX,
+    .rolls_chains = false,
 };
 
 // ---- Sums of products ----

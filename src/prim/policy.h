@@ -24,7 +24,7 @@ struct Policy {
     int64_t small_fold;
     bool folds_gathers;
     int64_t least_chained_bytes;
-    int64_t least_rolled_bytes;
+    bool rolls_chains;
 };
 
 extern const Policy FOR_EXACT_SIZES, FOR_VARYING_SIZES;

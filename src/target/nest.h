@@ -8,13 +8,13 @@
 //             the steps for each chunk          which may carry values from chunk to chunk
 //         the steps after the chunks
 //
-// | Nest                           | Outer axes    | For each chunk | After the chunks          |
-// |--------------------------------|---------------|----------------|---------------------------|
-// | a product on a CPU             | rows, columns | pack, multiply | the epilogue              |
-// | a product on a GPU             | one tile      |                | copy, a library, epilogue |
-// | a chain (steps/windows.h)      | rows          |                | each kernel in turn       |
-// | attention (steps/online.h)     | queries       | four kernels   | the epilogue              |
-// | its gradient (steps/gradient.h)| heads         | five products  | three epilogues           |
+// | Nest                            | Outer axes    | For each chunk | After the chunks          |
+// |---------------------------------|---------------|----------------|---------------------------|
+// | a product on a CPU              | rows, columns | pack, multiply | the epilogue              |
+// | a product on a GPU              | one tile      |                | copy, a library, epilogue |
+// | a chain (steps/windows.h)       | rows          |                | each kernel in turn       |
+// | attention (steps/online.h)      | queries       | four kernels   | the epilogue              |
+// | its gradient (steps/gradient.h) | heads         | five products  | three epilogues           |
 //
 // A *chunk* is to the inner axes what a tile is to the outer ones. The values that steps pass to
 // each other are the nest's *locals*. A step is usually a slice of a kernel (kernel/slice.h) with

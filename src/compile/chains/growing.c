@@ -71,7 +71,7 @@ static bool can_fill_window(const Grower *w, int launch, Prim buffer) {
 static bool can_pass(const Grower *w, const Chain *chain, Prim buffer) {
     const Uses *uses = &w->uses[buffer];
     const PrimNode *node = prim_node(w->g, buffer);
-    if (node_bytes(node) < w->g->policy->least_rolled_bytes || uses->is_irregular ||
+    if (node_bytes(node) < LEAST_ROLLED_BYTES || uses->is_irregular ||
         prim_is_memory(w->g, buffer) || !uses->writers.count || !uses->readers.count ||
         uses->writers.items[uses->writers.count - 1] >= uses->readers.items[0] ||
         chain_passes(chain, buffer))

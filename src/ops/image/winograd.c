@@ -16,8 +16,10 @@
 
 enum {
     POINTS = 4,
-    // With fewer channels or squares, the transforms cost what the products save.
-    FEWEST_CHANNELS = 16,
+    // With fewer channels or squares, the transforms cost what the products save. They cost less in
+    // a rolling chain, if one side has twice its fewest channels.
+    FEWEST_CHANNELS = 48,
+    FEWEST_ROLLED_CHANNELS = 16,
     FEWEST_SQUARES = 16,
     MOST_CHANNELS = 1 << 13,
     // v and m are each four times an image. Unless a chain makes them band by band
@@ -38,13 +40,15 @@ bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int
     double squares = (double)samples * (double)divide_up(height, 2) * (double)divide_up(width, 2);
     double bytes = squares * POINTS * POINTS * (double)(sizes[0] + sizes[1]) * sizeof(float);
     const PrimNode *weights = prim_node(&b->prims, weight->storage->version);
+    int64_t fewest = min_int(sizes[0], sizes[1]);
+    bool pays = b->prims.policy->rolls_chains
+                    ? fewest >= FEWEST_ROLLED_CHANNELS &&
+                          max_int(sizes[0], sizes[1]) / 2 >= FEWEST_ROLLED_CHANNELS
+                    : fewest >= FEWEST_CHANNELS && bytes <= MOST_BYTES;
     return weights->is_frozen && !node_traits(&b->prims, weights)->is_queued &&
            !prim_is_from_codes(&b->prims, weight->storage->version) &&
            weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
-           min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS &&
-           max_int(sizes[0], sizes[1]) >= (int64_t)2 * FEWEST_CHANNELS &&
-           squares >= FEWEST_SQUARES && sizes[1] <= MOST_CHANNELS &&
-           (bytes <= MOST_BYTES || bytes >= (double)b->prims.policy->least_rolled_bytes);
+           sizes[1] <= MOST_CHANNELS && squares >= FEWEST_SQUARES && pays;
 }
 
 // x, which is all of its storage, with a check that its elements stay below the limit (prim.h).
