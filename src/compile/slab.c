@@ -1,6 +1,7 @@
 // Each buffer in turn gets the tightest gap between those that are placed already and in use at the
 // same time. Taking the largest first nearly always packs best, but compares every pair. Taking
-// them in order of launch is linear, and is sometimes better. So both are tried.
+// them in order of launch is linear, and is sometimes better. So both are tried. If the slab is
+// still well above the peak, the buffer that lies highest goes first instead, a few times over.
 #include "compile/slab.h"
 
 #include "base/datum/layout.h"
@@ -9,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_SORTED = 2048 };
+enum { MOST_SORTED = 2048, MOST_RETRIED = 512, RETRIES = 24, CLOSE_ENOUGH_PERCENT = 103 };
 
 static int64_t end_of(const Lifetime *lifetime) {
     return lifetime->offset + round_up(lifetime->bytes, TENSOR_ALIGNMENT);
@@ -56,13 +57,18 @@ static int compare_sizes(const void *left, const void *right) {
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : (int)(a - b);
 }
 
-// The first `i` entries of `placed` have their offsets, and the rest still wait for one.
-static void place_largest_first(Lifetime **placed, Lifetime *lifetimes, int count) {
+static void place_in_turn(Lifetime **placed, Lifetime *const *order, int count) {
     for (int i = 0; i < count; i++)
-        placed[i] = &lifetimes[i];
-    qsort(placed, (size_t)count, sizeof(Lifetime *), compare_sizes);
-    for (int i = 0; i < count; i++)
-        place_among(placed, i, placed[i]);
+        place_among(placed, i, order[i]);
+}
+
+static void move_highest_to_front(Lifetime **order, int count) {
+    int highest = 0;
+    for (int i = 1; i < count; i++)
+        highest = end_of(order[i]) > end_of(order[highest]) ? i : highest;
+    Lifetime *moved = order[highest];
+    memmove((void *)(order + 1), (void *)order, (size_t)highest * sizeof(Lifetime *));
+    order[0] = moved;
 }
 
 static int64_t size_of(const Lifetime *lifetimes, int count) {
@@ -75,11 +81,21 @@ static int64_t size_of(const Lifetime *lifetimes, int count) {
 int64_t slab_place(Arena *arena, Lifetime *lifetimes, int count) {
     Lifetime **placed = NEW(arena, Lifetime *, count);
     place_in_order(placed, lifetimes, count);
-    if (count && count <= MOST_SORTED) {
-        Lifetime *others = arena_copy(arena, lifetimes, (size_t)count * sizeof *lifetimes);
-        place_largest_first(placed, others, count);
+    if (!count || count > MOST_SORTED)
+        return size_of(lifetimes, count);
+    Lifetime *others = arena_copy(arena, lifetimes, (size_t)count * sizeof *lifetimes);
+    Lifetime **order = NEW(arena, Lifetime *, count);
+    for (int i = 0; i < count; i++)
+        order[i] = &others[i];
+    qsort((void *)order, (size_t)count, sizeof(Lifetime *), compare_sizes);
+    double enough = (double)slab_peak(arena, lifetimes, count) * CLOSE_ENOUGH_PERCENT / 100;
+    for (int retries = count <= MOST_RETRIED ? RETRIES : 0; retries >= 0; retries--) {
+        place_in_turn(placed, order, count);
         if (size_of(others, count) < size_of(lifetimes, count))
             memcpy(lifetimes, others, (size_t)count * sizeof *lifetimes);
+        if ((double)size_of(lifetimes, count) <= enough)
+            break;
+        move_highest_to_front(order, count);
     }
     return size_of(lifetimes, count);
 }

@@ -49,7 +49,7 @@ def test_the_tour_shows_the_real_dumps(tmp_path, monkeypatch):
         "graph": graph,
         "schedule": "".join(dumps["schedule"][:2]),
         # The softmax is the last of the exact routines, and the last kernel.
-        "llvm": first_of_each_kind(dumps["llvm"][3]),
+        "llvm": first_of_each_kind(dumps["llvm"][2]),
         "widened": dumps["widened"][-1],
     }
 

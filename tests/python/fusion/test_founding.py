@@ -411,7 +411,8 @@ def test_f10_operators_write_into_planned_memory_that_is_reused_between_calls():
     slab, huge_page = 40 << 20, 2 << 20
     shapes = (640, 2), (2, 16384), (16384, 2)
     x, wide, narrow = (torch.randint(-3, 4, shape).float() for shape in shapes)
-    compiled = tenon.jit(layers, strict=True)
+    # For exact sizes, a rolling chain would leave nothing in the slab.
+    compiled = tenon.jit(layers, strict=True, exact_shapes=0)
 
     def faults_in_call():
         before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
@@ -419,7 +420,7 @@ def test_f10_operators_write_into_planned_memory_that_is_reused_between_calls():
         return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
 
     with threads(1):
-        plan = explained(layers, x, wide, narrow)
+        plan = explained(layers, x, wide, narrow, exact_shapes=0)
         assert slab in plan.stores and plan.slab >= slab
         first = compiled(x, wide, narrow)
         assert min(faults_in_call() for _ in range(4)) < slab / huge_page / 2
