@@ -27,7 +27,8 @@ enum {
     INSTRUCTIONS_A_CYCLE = 16 // counting each lane
 };
 
-// Half of a core's own cache is left for the weights, and for what streams through.
+// Up to half of a core's own cache is free, since the rest is needed for what streams through. From
+// one and a half times that cache on, every byte costs.
 double storing_cycles(int64_t bytes, int64_t cache_bytes) {
     double spilt = fmin(fmax(2.0 * (double)bytes / (double)cache_bytes - 1, 0), 2) / 2;
     return spilt * (double)bytes / (bytes > SHARED_CACHE_BYTES ? BY_MEMORY : BY_CACHE);
@@ -223,10 +224,11 @@ static double cutting_cycles(const Cutter *c, const Cutting *cutting) {
     int64_t shared = 0;
     EACH (const Roller, roller, r->rollers)
         shared += shared_factor(roller).bytes;
-    double kept = fmax((double)held * (double)cutting->bands - (double)passed, 0);
-    double cycles = kept / BY_COPY +
-                    storing_cycles(held + min_int(shared, c->cache_bytes / 4), c->cache_bytes) /
-                        (double)(held + min_int(shared, c->cache_bytes / 4) + 1) * (double)passed;
+    // All that is passed spills as much as one band's windows do, with the weights that share the
+    // cache.
+    int64_t resident = held + min_int(shared, c->cache_bytes / 4) + 1;
+    double cycles = storing_cycles(resident, c->cache_bytes) / (double)resident * (double)passed;
+    cycles += fmax((double)held * (double)cutting->bands - (double)passed, 0) / BY_COPY;
     for (int i = 0; i < r->rollers.count; i++)
         cycles += member_cycles(&r->rollers.items[i], cutting->bands, rows[i],
                                 held + shared > c->cache_bytes);
@@ -234,10 +236,11 @@ static double cutting_cycles(const Cutter *c, const Cutting *cutting) {
 }
 
 static void cut_members(const Cutter *c, Cutting *cutting, Roller last) {
-    int count = c->chain->members.count;
-    for (int i = 0; i < count - 1; i++)
-        cutting->rolling.rollers.items[i] = roller_with_rows(c, i, cutting->bands);
-    cutting->rolling.rollers.items[count - 1] = last;
+    int member = 0;
+    EACH (Roller, roller, cutting->rolling.rollers) {
+        bool is_last = member == cutting->rolling.rollers.count - 1;
+        *roller = is_last ? last : roller_with_rows(c, member++, cutting->bands);
+    }
 }
 
 // Each height is about three quarters of the one before.

@@ -12,7 +12,7 @@ typedef struct Finder {
     const Lowered *kernels;
     IntArray *users;        // by primitive: the kernels that use its buffer, once for each binding
     int *places;            // by kernel: the one at whose turn it runs
-    const Chain **chain_of; // by kernel, once it is in one
+    const Chain **chain_of; // by kernel, if it is in one with others
 } Finder;
 
 // ---- Order ----
@@ -273,13 +273,18 @@ static bool may_start_chain(const Finder *f, const Lowered *first) {
            kernel_points(first->kernel, kernel_inner_axes(first->kernel)) <= WIDEST_CHAINED_FACTOR;
 }
 
+static Chain chain_of_one(const Finder *f, int kernel) {
+    Chain chain = {0};
+    add_member(f, &chain, kernel);
+    return chain;
+}
+
 // It runs at the turn of its last member that can have all the others with it.
 static bool try_chain(const Finder *f, int first, bool (*grow)(const Finder *, Chain *)) {
-    Chain chain = {0};
-    add_member(f, &chain, first);
-    if (grow && !grow(f, &chain))
+    Chain chain = chain_of_one(f, first);
+    if (!grow(f, &chain))
         return false;
-    int place = grow ? NONE : first;
+    int place = NONE;
     EACH (const Member, member, chain.members)
         if (member->number > place && can_gather(f, &chain, member->number))
             place = member->number;
@@ -314,10 +319,8 @@ Chains find_chains(Arena *arena, const Partition *partition, const Lowered *kern
         if (!f.chain_of[i] && may_join && may_start_chain(&f, &kernels[i]) &&
             !try_chain(&f, i, grow_into_attention))
             try_chain(&f, i, grow_into_gradient);
-        if (!f.chain_of[i])
-            try_chain(&f, i, NULL);
         if (f.places[i] == i)
-            PUSH(arena, ordered, *f.chain_of[i]);
+            PUSH(arena, ordered, f.chain_of[i] ? *f.chain_of[i] : chain_of_one(&f, i));
     }
     return ordered;
 }

@@ -280,7 +280,7 @@ static void begin_run(Run *r, const Tiled *t, Tile *tile) {
     r->own[TILE_DEPTH].scalar.i64 = r->steps;
     r->own[TILE_SUM_STRIDE].scalar.i64 = t->sum_stride;
     r->own[TILE_ADDS].scalar.i64 = tile->inner_done;
-    r->outliers = 0;
+    r->outliers = r->rows_left = 0;
 }
 
 Status tiled_clear_rows(Tile *tile, const void *state) {
