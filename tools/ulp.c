@@ -21,9 +21,23 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+// Newton's method, from a guess that is within 10%. Near 1 erf is too flat, so it takes log(erfc).
+static double erfinv(double y) {
+    double size = fabs(y);
+    if (!(size < 1))
+        return size == 1 ? y * INFINITY : NAN;
+    double x = size < 0x1p-8 ? size / M_2_SQRTPI : sqrt(-M_PI_4 * log1p(-size * size));
+    for (double step = x; fabs(step) > 0x1p-22 * x; x += step) {
+        double slope = M_2_SQRTPI * exp(-x * x);
+        step = (size < 0.5 ? size - erf(x) : log(erfc(x) / (1 - size)) * erfc(x)) / slope;
+    }
+    return copysign(x, y);
+}
+
 static const Function FUNCTIONS[] = {
-    {"exp", exp}, {"expm1", expm1}, {"sigmoid", sigmoid}, {"tanh", tanh}, {"erf", erf},
-    {"log", log}, {"log1p", log1p}, {"sin", sin},         {"cos", cos},   {"pow", NULL}};
+    {"exp", exp},       {"exp2", exp2}, {"expm1", expm1}, {"sigmoid", sigmoid}, {"tanh", tanh},
+    {"erf", erf},       {"log", log},   {"log1p", log1p}, {"atanh", atanh},     {"erfinv", erfinv},
+    {"lgamma", lgamma}, {"sin", sin},   {"cos", cos},     {"pow", NULL}};
 
 static float operands[2][BATCH];
 
@@ -35,8 +49,8 @@ static void check(tenon_status status) {
 }
 
 // An infinity counts as the power of two after the largest float. A wrong NaN, or a zero of the
-// wrong sign, is infinitely wrong.
-static double error_of(float actual, double exact) {
+// wrong sign, is infinitely wrong. An ULP is that of a result of at least `least`.
+static double error_of(float actual, double exact, double least) {
     if (actual == (float)exact && actual != 0 && !isfinite(actual))
         return 0;
     if (isnan(actual) || isnan(exact))
@@ -44,7 +58,7 @@ static double error_of(float actual, double exact) {
     if (exact == 0 && actual == 0)
         return !signbit(actual) == !signbit(exact) ? 0 : INFINITY;
     int exponent = 0;
-    frexp(fmax(fabs(exact), FLT_MIN), &exponent);
+    frexp(fmax(fabs(exact), least), &exponent);
     double finite = isinf(actual) ? copysign(0x1p128, actual) : actual;
     return ldexp(fabs(finite - exact), FLT_MANT_DIG - exponent);
 }
@@ -85,7 +99,10 @@ static bool measure(const Function *f, const tenon_options *options) {
         const float *results = tenon_value_data(tenon_instance_result(instance, 0));
         for (int i = 0; i < BATCH; i++) {
             double x = operands[0][i];
-            double error = error_of(results[i], f->exact ? f->exact(x) : pow(x, operands[1][i]));
+            // Around the negative zeros of lgamma, only its absolute error is bounded.
+            double least = f->exact == lgamma && x < 0 ? 0x1p-6 : FLT_MIN;
+            double exact = f->exact ? f->exact(x) : pow(x, operands[1][i]);
+            double error = error_of(results[i], exact, least);
             where = error > worst ? operands[0][i] : where;
             worst = error > worst ? error : worst;
         }

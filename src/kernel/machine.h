@@ -20,6 +20,7 @@ typedef struct Machine {
     // For tests on a CPU that lacks them: plain operations stand for the instructions that Tenon
     // names.
     bool spells_out;
+    bool has_inline_library; // a maths function that is called costs no more than one written out
 } Machine;
 
 #define CPU_TOO_OLD                                                                                \

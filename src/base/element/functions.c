@@ -6,6 +6,7 @@
 // more than speed: Python's `2.0 ** x` and `math.exp(x)` are these same scalar functions.
 #include "base/element/functions.h"
 
+#include "base/element/angles.h"
 #include "os/cpus.h"
 #include "os/libraries.h"
 #include "os/locks.h"
@@ -75,8 +76,8 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
     uint64_t power = 1;
     uint64_t square = (uint64_t)base;
     for (uint64_t rest = (uint64_t)exponent; rest; rest >>= 1, square *= square)
-        if (rest & 1)
-            power *= square;
+        power *=
+            1 + (rest & 1) * (square - 1); // a branch on the bit would often be guessed wrongly
     return (int64_t)power;
 }
 
@@ -94,10 +95,10 @@ static const struct {
     [OP_TANH] = {.unary32 = tanhf, tanh},
     [OP_SIGMOID] = {.unary32 = sigmoid_single, sigmoid},
     [OP_ERF] = {.unary32 = erff, erf},
-    [OP_SIN] = {.unary32 = sinf, sin},
-    [OP_COS] = {.unary32 = cosf, cos},
+    [OP_SIN] = {.unary32 = angle_sin, sin},
+    [OP_COS] = {.unary32 = angle_cos, cos},
     [OP_POW] = {.binary32 = powf, pow},
-    [OP_EXP2] = {.unary32 = exp2f, exp2, .prefers_vectors = true},
+    [OP_EXP2] = {.unary32 = exp2f, exp2},
     [OP_LOG2] = {.unary32 = log2f, log2, .prefers_vectors = true},
     [OP_LOG10] = {.unary32 = log10f, log10, .prefers_vectors = true},
     [OP_LGAMMA] = {.unary32 = log_gamma_single, log_gamma},
@@ -112,26 +113,25 @@ static const struct {
     [OP_COSH] = {.unary32 = coshf, cosh, .prefers_vectors = true},
     [OP_ASINH] = {.unary32 = asinhf, asinh, .prefers_vectors = true},
     [OP_ACOSH] = {.unary32 = acoshf, acosh, .prefers_vectors = true},
-    [OP_ATANH] = {.unary32 = atanhf, atanh, .prefers_vectors = true},
+    [OP_ATANH] = {.unary32 = atanhf, atanh},
     [OP_FMOD] = {.binary32 = fmodf, fmod},
 };
 
-static void map_scalars(Op op, DType dtype, char *out, const char *a, const char *b,
-                        int64_t count) {
-    bool unary = op_arity(op) == 1;
-    for (int64_t i = 0; i < count; i++) {
-        Scalar x = scalar_load(dtype, a, i);
-        Scalar y = unary ? x : scalar_load(dtype, b, i);
-        if (dtype == TENON_INT64)
-            x.i64 = integer_power(x.i64, y.i64);
-        else if (dtype == TENON_FLOAT32)
-            x.f32 =
-                unary ? SCALAR_FORMS[op].unary32(x.f32) : SCALAR_FORMS[op].binary32(x.f32, y.f32);
-        else
-            x.f64 =
-                unary ? SCALAR_FORMS[op].unary64(x.f64) : SCALAR_FORMS[op].binary64(x.f64, y.f64);
-        scalar_store(dtype, out, i, x);
-    }
+static void map_singles(Op op, float *out, const float *a, const float *b, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = SCALAR_FORMS[op].unary32 ? SCALAR_FORMS[op].unary32(a[i])
+                                          : SCALAR_FORMS[op].binary32(a[i], b[i]);
+}
+
+static void map_doubles(Op op, double *out, const double *a, const double *b, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = SCALAR_FORMS[op].unary64 ? SCALAR_FORMS[op].unary64(a[i])
+                                          : SCALAR_FORMS[op].binary64(a[i], b[i]);
+}
+
+static void map_integer_powers(int64_t *out, const int64_t *a, const int64_t *b, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = integer_power(a[i], b[i]);
 }
 
 #if defined(__x86_64__)
@@ -217,7 +217,12 @@ static void map(Op op, DType dtype, void *out, const void *a, const void *b, int
     if (map_vectors(op, dtype, out, a, b, count))
         return;
 #endif
-    map_scalars(op, dtype, out, a, b, count);
+    if (dtype == TENON_FLOAT32)
+        map_singles(op, out, a, b, count);
+    else if (dtype == TENON_FLOAT64)
+        map_doubles(op, out, a, b, count);
+    else
+        map_integer_powers(out, a, b, count);
 }
 
 // An ArrayFunction has no context, so each entry is a function of its own.

@@ -63,12 +63,12 @@
     X(SIN, "sin", 1, 16)                                                                           \
     X(COS, "cos", 1, 16)                                                                           \
     X(POW, "pow", 2, 50)                                                                           \
-    X(EXP2, "exp2", 1, 40)                                                                         \
+    X(EXP2, "exp2", 1, 10)                                                                         \
     X(LOG2, "log2", 1, 40)                                                                         \
     X(LOG10, "log10", 1, 40)                                                                       \
-    X(LGAMMA, "lgamma", 1, 400)                                                                    \
+    X(LGAMMA, "lgamma", 1, 150)                                                                    \
     X(ERFC, "erfc", 1, 80)                                                                         \
-    X(ERFINV, "erfinv", 1, 400)                                                                    \
+    X(ERFINV, "erfinv", 1, 45)                                                                     \
     X(TAN, "tan", 1, 60)                                                                           \
     X(ASIN, "asin", 1, 50)                                                                         \
     X(ACOS, "acos", 1, 50)                                                                         \
@@ -78,7 +78,7 @@
     X(COSH, "cosh", 1, 50)                                                                         \
     X(ASINH, "asinh", 1, 70)                                                                       \
     X(ACOSH, "acosh", 1, 70)                                                                       \
-    X(ATANH, "atanh", 1, 70)                                                                       \
+    X(ATANH, "atanh", 1, 30)                                                                       \
     X(FMOD, "fmod", 2, 12)
 
 #define OP_ENUMERATOR(name, text, arity, cost) OP_##name,

@@ -138,6 +138,7 @@ static inline Ref evaluate(const Maths *m, Polynomial p, Ref x) {
 // exp.c
 Ref maths_exp(const Maths *m, Ref x);
 Ref maths_exp_of_negative(const Maths *m, Ref x); // x may also be 0 or NaN
+Ref maths_exp2(const Maths *m, Ref x);
 Ref maths_expm1(const Maths *m, Ref x);
 Ref maths_sigmoid(const Maths *m, Ref x);
 Ref maths_tanh(const Maths *m, Ref x);
@@ -149,6 +150,7 @@ Ref maths_exp_of_pair(const Maths *m, Pair x);
 // log.c
 Ref maths_log(const Maths *m, Ref x);
 Ref maths_log1p(const Maths *m, Ref x, bool may_be_negative);
+Ref maths_atanh(const Maths *m, Ref x);
 // For positive finite x. The parts of any other are meaningless, but finite.
 Normalised maths_normalise(const Maths *m, Ref x);
 // log(x) for any x, given a value that is right for positive finite x.
@@ -156,6 +158,10 @@ Ref maths_log_special_cases(const Maths *m, Ref x, Ref logarithm);
 
 // pow.c
 Ref maths_pow(const Maths *m, Ref x, Ref y);
+
+// special.c
+Ref maths_erfinv(const Maths *m, Ref x);
+Ref maths_lgamma_single(const Maths *m, Ref x);
 
 // trig.c
 Ref maths_sin_or_cos(const Maths *m, Op op, Ref x);

@@ -120,3 +120,57 @@ static const double ERF_FAR_64[] = {
     0x1.48c9cf24e3885p-7,   -0x1.033ef0d9bd2edp-9,  0x1.f196e3e15883p-13,   0x1.bb3f73b86cf7cp-16,
     -0x1.cc175b02da3f7p-16, 0x1.4e54936116e21p-17,  -0x1.4324ac77f3177p-19, 0x1.a6ba53dcbe36p-22,
     -0x1.31f5868362effp-25, -0x1.695a74241d1e5p-32, 0x1.f2333877ff1e9p-32,  -0x1.317998e678b51p-35};
+
+// atanh(s) = s + s^3 P(s^2), within 2^-30.2
+static const double ATANH_32[] = {0x1.55557ap-2, 0x1.995ed8p-3, 0x1.31e03ap-3};
+
+// atanh(s) = s + s^3 P(s^2), within 2^-59.4
+static const double ATANH_64[] = {0x1.5555555555592p-2, 0x1.999999997ff58p-3, 0x1.24924941dc60dp-3,
+                                  0x1.c71c5218e11ccp-4, 0x1.74663bf27f228p-4, 0x1.39a2024cdf709p-4,
+                                  0x1.2f02bc1e5f362p-4};
+
+// erfinv(y) = y P(w - 2), for w = -log(1 - y^2) up to 5, within 2^-24.3
+static const double ERFINV_NEAR_32[] = {
+    0x1.60912cp0,   0x1.ff8668p-3,  -0x1.01f012p-9, -0x1.bb997ap-10, 0x1.c46132p-13,
+    0x1.008788p-17, -0x1.418a9p-18, 0x1.34bf04p-22, 0x1.ef4f2cp-25,  -0x1.0738fp-27};
+
+// erfinv(y) = y P(w - 2), for w = -log(1 - y^2) up to 5, within 2^-53.9
+static const double ERFINV_NEAR_64[] = {
+    0x1.60912d150286bp0,    0x1.ff8666bb14613p-3,   -0x1.01f7f04aa3f5bp-9,  -0x1.bb9627a1f34fdp-10,
+    0x1.c4dab7c606922p-13,  0x1.fcca0b3618fd9p-18,  -0x1.471ec4ddd11b6p-18, 0x1.545097da4c233p-22,
+    0x1.289ea543927ecp-24,  -0x1.bb1ab468b068ep-27, -0x1.19d8d19e50f1fp-32, 0x1.4328c362beda4p-32,
+    -0x1.757755790a3e3p-36, -0x1.3092dde09d794p-38, 0x1.dad5e64d3d17cp-41,  0x1.2a51558cba32bp-46,
+    -0x1.5b80472e25498p-46, 0x1.88aa7eb8e431ep-50,  0x1.1e1e510946864p-52,  -0x1.8fdabf0c7c6ecp-55,
+    0x1.77cc85dcaa9f3p-61,  0x1.b4a26482f8fbep-63};
+
+// erfinv(y) = y P(sqrt(w) - 3), from there on, within 2^-26.5
+static const double ERFINV_FAR_32[] = {
+    0x1.6a9efcp1,   0x1.006dc8p0,   0x1.358068p-7,   -0x1.f4ad7ep-8,  0x1.749db6p-8,
+    -0x1.d61dfep-9, 0x1.86b9ccp-10, -0x1.3b03d4p-14, -0x1.4a1a28p-12, 0x1.09f864p-13};
+
+// erfinv(y) = y P(sqrt(w) - 4), from there on, within 2^-53.6
+static const double ERFINV_FAR_64[] = {
+    0x1.eb7e0914cbf1ap1,    0x1.026e265c38c3cp0,    0x1.4a42eb3d9aaccp-10,  -0x1.c79a1b1151bc3p-11,
+    0x1.508bb6acfd95dp-12,  -0x1.ee5c5b1f0816ap-14, 0x1.d3090c257c57cp-15,  -0x1.110ad5b641b2cp-15,
+    0x1.3943fb98d260ap-16,  -0x1.29f36dc19da8dp-17, 0x1.94a6137120f0cp-19,  -0x1.be6bdec68c1a9p-22,
+    -0x1.2726c77835f25p-22, 0x1.00a8ebe76d15dp-22,  -0x1.91ba7a8be03dfp-24, 0x1.025e4ad77b325p-26,
+    0x1.73d0aa7a5a435p-28,  -0x1.45597899114c8p-28, 0x1.b27c4559d2e6dp-30,  -0x1.0bf865f13ee44p-33,
+    -0x1.1941d96577242p-33, 0x1.8d75ebc388521p-35,  -0x1.d0cea959a91bep-41, 0x1.7ea76e226ab8cp-39,
+    -0x1.a9f10ec9baa36p-39, -0x1.15a64287dd372p-42, 0x1.968bd5e4affa3p-41,  -0x1.cdd2afeff4412p-44,
+    -0x1.f6741be28f884p-45, 0x1.e1bcb6107a2c6p-47,  0x1.8f3e76a5ed9b5p-50,  -0x1.01e7919f0350bp-51};
+
+// 1 / gamma(z) = z ((3 - z) / 2 + (z - 1) (z - 2) P(z - 3/2)) up to 3, within 2^-35.8
+static const double GAMMA_NEAR[] = {
+    -0x1.2746b0405a9fcp-7,  0x1.da578b72823cfp-4,   -0x1.597501780bf46p-5, 0x1.83883e284c112p-12,
+    0x1.04b683c94eb2p-8,    -0x1.3e1ae4fde1c03p-10, 0x1.3174072ae51dcp-14, 0x1.a9663e701a419p-15,
+    -0x1.15f8c96e54569p-16, 0x1.df3d230f402d7p-20,  0x1.087f45f9e8415p-22, -0x1.fc08e85af702cp-24,
+    0x1.e563556064d03p-27,  0x1.d7c369e78303p-32};
+
+// lgamma(z) = Stirling's formula + P(1 / z^2) / z, from there on, within 2^-35.0
+static const double GAMMA_FAR[] = {0x1.55555553728eap-4, -0x1.6c1651968c7bbp-9,
+                                   0x1.9f9457ecfe366p-11, -0x1.29b17a558b1ecp-11,
+                                   0x1.09fb8a41515dp-11};
+
+// sin(pi r) / pi = r P(r^2) up to 1/2, within 2^-35.7
+static const double SIN_PI[] = {0x1.ffffffffdaa8dp-1,  -0x1.a51a661024d55p0, 0x1.9f9cac5247797p-1,
+                                -0x1.86a6d6175fb4ep-3, 0x1.abe89c65fc91p-6,  -0x1.253d0553ec232p-9};

@@ -1,4 +1,4 @@
-// exp, and the functions that saturate because of it: expm1, sigmoid, tanh and erf.
+// exp and exp2, and the functions that saturate because of them: expm1, sigmoid, tanh and erf.
 //
 // Most start from x = n log(2) + r, with n an integer and |r| <= log(2) / 2. Then
 // exp(x) = 2^n exp(r), where a short polynomial gives exp(r), and 2^n is n shifted into the
@@ -75,6 +75,16 @@ Ref maths_exp_of_negative(const Maths *m, Ref x) {
         lowered[i] = ldexp(p.coefficients[i], -HEADROOM);
     return multiply(m, evaluate(m, (Polynomial){lowered, p.count}, reduced.r),
                     power_of_two(m, reduced.biased));
+}
+
+// x - n is exact, so a whole x gives an exact power.
+Ref maths_exp2(const Maths *m, Ref x) {
+    x = clamp(m, x, -2 * m->bias, m->bias + 1);
+    Ref shifter = number(m, rounder(m) + 2 * m->bias);
+    Ref shifted = add(m, x, shifter);
+    Ref n = subtract(m, shifted, shifter);
+    Reduced reduced = {n, to_bits(m, shifted), multiply(m, subtract(m, x, n), number(m, M_LN2))};
+    return scale_to_any_result(m, evaluate(m, FITTED(m, EXP), reduced.r), reduced);
 }
 
 Ref maths_exp_roughly(const Maths *m, Ref x) {

@@ -1,4 +1,4 @@
-// log and log1p.
+// log, log1p and atanh.
 //
 // With x = 2^n (1 + f) and 1 + f in [sqrt(1/2), sqrt(2)), log(x) = n log(2) + log(1 + f). Integer
 // arithmetic on the bits of x finds n and f.
@@ -77,4 +77,28 @@ Ref maths_log1p(const Maths *m, Ref x, bool may_be_negative) {
         return keep_infinity_and_nan(m, sum, logarithm);
     // log1p(x) <= x, so this changes nothing but +0 to -0 where x is -0.
     return maths_log_special_cases(m, sum, at_most(m, x, logarithm));
+}
+
+// atanh(a) = log((1 + a) / (1 - a)) / 2, but that rounded quotient only chooses n. With
+// w = 2^n (1 - a), what is left is atanh(s), where s = (1 + a - w) / (1 + a + w). For n = 0 that is
+// a itself, which the quotient would round.
+Ref maths_atanh(const Maths *m, Ref x) {
+    Ref one = number(m, 1);
+    Ref a = absolute(m, x);
+    Ref above = add(m, one, a);
+    Ref below = subtract(m, one, a);
+    Ref in_place = exponent_in_place(m, to_bits(m, divide(m, above, below)));
+    Ref n = exponent_as_float(m, in_place);
+    Ref power = from_bits(m, add(m, to_bits(m, one), in_place));
+    Ref w = multiply(m, power, below);
+    // 1 - a is exact from 1/2 on. Before that, where n is at most 2, this is what it lost.
+    Ref lost = multiply(m, power, subtract(m, subtract(m, one, below), a));
+    Ref top = subtract(m, add(m, subtract(m, one, w), a), lost);
+    Ref s = where(m, equal(m, n, number(m, 0)), a, divide(m, top, add(m, above, w)));
+
+    Ref square = multiply(m, s, s);
+    Ref rest = multiply_add(m, multiply(m, s, square), evaluate(m, FITTED(m, ATANH), square), s);
+    Ref inside = multiply_add(m, n, number(m, M_LN2 / 2), rest);
+    Ref outside = where(m, equal(m, a, one), number(m, INFINITY), number(m, NAN));
+    return flip_sign(m, where(m, less(m, a, one), inside, outside), sign_of(m, x));
 }

@@ -50,6 +50,22 @@ static Ref expand_fmod(const Maths *m, Ref x, Ref y) {
                        kernel_binary(m->k, OP_COPYSIGN, rest, x));
 }
 
+// A CPU's library has these only for one element at a time, or slowly. lgamma in float64 would need
+// pairs of floats, and gain nothing.
+static Ref expand_rarer_function(const Maths *m, const Machine *machine, Op op, Ref x, Ref y) {
+    if (!machine->has_inline_library) {
+        if (op == OP_EXP2)
+            return maths_exp2(m, x);
+        if (op == OP_ATANH)
+            return maths_atanh(m, x);
+        if (op == OP_ERFINV)
+            return maths_erfinv(m, x);
+        if (op == OP_LGAMMA && is_single(m))
+            return maths_lgamma_single(m, x);
+    }
+    return kernel_call(m->k, op, x, y, NONE, NONE);
+}
+
 static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Ref x, Ref y) {
     switch (op) {
     case OP_EXP: {
@@ -67,7 +83,7 @@ static Ref expand_function(const Maths *m, const Expansion *expansion, Op op, Re
     case OP_COS: return maths_sin_or_cos(m, op, x);
     case OP_POW: return maths_pow(m, x, y);
     case OP_FMOD: return expand_fmod(m, x, y);
-    default: return kernel_call(m->k, op, x, y, NONE, NONE);
+    default: return expand_rarer_function(m, expansion->machine, op, x, y);
     }
 }
 

@@ -46,8 +46,8 @@ static void set_up(void *context) {
     gpu->has_pools = attribute_of(device, HAS_MEMORY_POOLS);
     must(driver_status(cuda.cuDevicePrimaryCtxRetain(&gpu->context, device), "make a context"));
     snprintf(gpu->name, sizeof gpu->name, "sm_%d%d", major, minor);
-    gpu->machine = (Machine){gpu->name, .has_fma = true, .converts_float16 = true,
-                             .rounds_to_bfloat16 = major >= 8};
+    gpu->machine = (Machine){gpu->name, .has_inline_library = true, .has_fma = true,
+                             .converts_float16 = true, .rounds_to_bfloat16 = major >= 8};
     is_open[gpu->index] = true;
 }
 

@@ -29,9 +29,11 @@ static void library_functions_are_within_4_ulp(void **state) {
             push_library_operands(op);
             function_table()[function_index(op, *dtype)](data.out, data.x, data.y, data.count);
             assert_accurate(op, "the library");
-            if (op > OP_POW && op != OP_FMOD) { // which is inlined too
-                assert_int_equal(run(op, "x86-64-v3"), 0);
-                assert_accurate(op, "a call");
+            if (op > OP_POW && op != OP_FMOD) {
+                bool is_inlined = op == OP_EXP2 || op == OP_ATANH || op == OP_ERFINV ||
+                                  (op == OP_LGAMMA && *dtype == TENON_FLOAT32);
+                assert_int_equal(run(op, "x86-64-v3") > 0, is_inlined);
+                assert_accurate(op, "a kernel");
             }
         }
 }

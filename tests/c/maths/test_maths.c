@@ -23,6 +23,69 @@ static void unary_functions_are_within_4_ulp(void **state) {
     }
 }
 
+static void exp2_is_within_4_ulp(void **state) {
+    (void)state;
+    EACH (const DType, dtype, ALL(FLOATS)) {
+        start(*dtype);
+        push_edges();
+        for (int n = 0; n < 2100; n++)
+            push_around(n * 0.5 + (n > 2000 ? 30 : 0));
+        for (int i = 0; i < SWEEP; i++) {
+            push_scalars(any_float(i), (Scalar){0});
+            push(spread(i, -160, 160), 0);
+        }
+        EACH (const char *const, machine, ALL(MACHINES)) {
+            run(OP_EXP2, *machine);
+            assert_accurate(OP_EXP2, *machine);
+        }
+    }
+}
+
+static void atanh_and_erfinv_are_within_4_ulp(void **state) {
+    (void)state;
+    static const Op INVERSES[] = {OP_ATANH, OP_ERFINV};
+    EACH (const DType, dtype, ALL(FLOATS)) {
+        start(*dtype);
+        EACH (const double, x, ALL(SPECIAL))
+            push_around(*x);
+        push_around(3 - 2 * M_SQRT2);     // where atanh's n becomes 1
+        push_around(sqrt(1 - exp(-5.0))); // where erfinv changes its polynomial
+        for (int i = 0; i < SWEEP / 8; i++) {
+            push_scalars(any_float(i), (Scalar){0});
+            push(spread(i, -1, 1), 0);
+            push(1 - exp2(spread(i, *dtype == TENON_FLOAT32 ? -24 : -53, 0)), 0);
+        }
+        EACH (const Op, op, ALL(INVERSES))
+            EACH (const char *const, machine, ALL(MACHINES)) {
+                run(*op, *machine);
+                assert_accurate(*op, *machine);
+            }
+    }
+}
+
+// Around its negative zeros only the absolute error is bounded, by that of a result of 1/64.
+static void lgamma_is_within_4_ulp(void **state) {
+    (void)state;
+    start(TENON_FLOAT32);
+    push_edges();
+    for (int i = 0; i < SWEEP; i++) {
+        push_scalars(any_float(i), (Scalar){0});
+        push(spread(i, -12, 12), 0);
+        push_around(i % 64 * 0.5);
+    }
+    EACH (const char *const, machine, ALL(MACHINES)) {
+        run(OP_LGAMMA, *machine);
+        for (int i = 0; i < data.count; i++) {
+            double x = element(data.x, i), got = element(data.out, i);
+            long double exact = lgammal(x);
+            if (x < 0 && fabsl(exact) < 0x1p-6)
+                assert_true(fabsl(got - exact) <= MAX_ULPS * 0x1p-29);
+            else if (error_in_ulps(got, exact) > MAX_ULPS)
+                fail_msg("lgamma(%a) in %s is %a", x, *machine, got);
+        }
+    }
+}
+
 static void sin_and_cos_survive_cancellation(void **state) {
     (void)state;
     EACH (const DType, dtype, ALL(FLOATS)) {
@@ -163,6 +226,9 @@ static void fma_rounds_twice_only_without_the_instruction(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(unary_functions_are_within_4_ulp),
+        cmocka_unit_test(exp2_is_within_4_ulp),
+        cmocka_unit_test(atanh_and_erfinv_are_within_4_ulp),
+        cmocka_unit_test(lgamma_is_within_4_ulp),
         cmocka_unit_test(sin_and_cos_survive_cancellation),
         cmocka_unit_test(log1p_of_abs_is_shorter_and_the_same),
         cmocka_unit_test(pow_is_within_4_ulp),
