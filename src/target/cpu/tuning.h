@@ -6,6 +6,7 @@
 enum {
     // Cycles, as in op_cost.
     LANE_BY_LANE = 2,   // for each lane of a gather or scatter
+    FAR_STORE = 8,      // for each lane that is stored to a cache line of its own
     TRANSPOSE_COST = 4, // a load, three shuffles, and a trip through the stack
     MASKED_STORE = 8,
     COMBINE_LANES = 12,
@@ -28,6 +29,7 @@ enum {
     SCRATCH_TILE = 512,
     SCRATCH_ROWS = 32,
     TRANSPOSED_TILE = 128,
+    ORDERED_TILE = 512, // a scan or scatter jumps from row to row, and memory needs runs this long
     STACK_BYTES = 96 << 10,
 
     // Each part of a split kernel takes time to compile, and is a pass of its own over memory. So
@@ -41,8 +43,11 @@ enum {
     LARGE_TENSOR_BYTES = 4 << 20, // a smaller one is likely to be in a cache already
     LONGEST_ROW_BYTES = 64 << 10, // two rows of each tensor must fit in the second-level cache
     AHEAD_BYTES = 8192,           // about what arrives while one line is on its way
-    AHEAD_SQUARES = 2,            // of a transpose
-    MOST_STREAMS = 12             // more are the taps of a window, which meet the same lines
+    LOOKUP_ELEMENTS = 128,        // of a table's row; the processor follows a longer one by itself
+    POOLED_BYTES =
+        256 << 10, // a load that reads less of a table in all does not repay finding its rows twice
+    AHEAD_SQUARES = 2, // of a transpose
+    MOST_STREAMS = 12  // more are the taps of a window, which meet the same lines
 };
 
 // ---- Contractions ----

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tenon
+from fences import fenced
 from oracle import check, environment
 
 KERNELS = {
@@ -27,3 +28,15 @@ def test_only_large_tensors_are_fetched_ahead(fn):
     check(fn, *large)
     assert prefetches(fn, *large) > 0
     assert prefetches(fn, *small) == 0
+
+
+def bags(indices, table):
+    return torch.nn.functional.embedding_bag(indices, table, mode="sum")
+
+
+def test_the_rows_of_later_bags_are_fetched_ahead():
+    indices, table = torch.randint(500, (401, 24)), torch.randn(500, 70)
+    compiled = tenon.jit(bags, strict=True)
+    torch.testing.assert_close(compiled(fenced(indices), fenced(table)), bags(indices, table))
+    assert prefetches(bags, indices, table) > 0
+    assert prefetches(bags, indices[:3], table) == 0

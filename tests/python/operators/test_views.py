@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tenon
+from fences import fenced
 from operands import DTYPES, LAYOUTS, check_all, defined, sample
 from oracle import check, compare
 
@@ -137,3 +138,10 @@ def test_constant_chunk(dim, target):
         return a, b, -c
 
     compare(compiled, eager, (sample(5, 6, 7),), exact=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("at_end", [False, True])
+def test_a_reversed_row_reads_nothing_beyond_its_ends(dtype, at_end):
+    x = sample(3, 101, dtype=dtype)
+    assert torch.equal(tenon.jit(lambda x: x.flip(1), strict=True)(fenced(x, at_end)), x.flip(1))

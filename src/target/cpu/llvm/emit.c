@@ -57,6 +57,9 @@ static void emit_strip(Emitter *e, const Action *action) {
     // group would seldom run.
     while (!is_pinned(e, axis) && body.copies > 1 && (int64_t)body.copies * body.lanes > extent)
         body.copies /= 2;
+    EACH (const Fetch, fetch, action->fetches)
+        if (fetch->is_lookup)
+            emit_fetch(e, *fetch, axis, index_of(w, 0), min_int(extent, LOOKUP_ELEMENTS));
     int64_t group = (int64_t)body.copies * body.lanes;
     Register whole_groups = write_index(w, "and", e->length[axis], index_of(w, -group));
     if (!is_pinned(e, axis) || extent >= group)

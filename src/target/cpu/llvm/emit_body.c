@@ -263,6 +263,26 @@ static void emit_store(BodyEmitter *b, Ref ref) {
     }
 }
 
+// A lookup's shift as it will be some steps later. Finding it reads memory, so the steps stop at
+// the end of the axis.
+static Register later_shift(const Emitter *e, Fetch fetch) {
+    Ref shift = kernel_instr(e->k, fetch.ref)->operands[SHIFT];
+    Writer *w = e->w;
+    Emitter later = *e;
+    later.scalars = arena_copy(w->arena, e->scalars, (size_t)e->k->instrs.count * sizeof(Register));
+    Register last = write_index(w, "sub", e->slots[e->k->extents[fetch.axis]], index_of(w, 1));
+    later.within[fetch.axis] = write_binary(
+        w, OP_MIN, write_index(w, "add", e->within[fetch.axis], index_of(w, fetch.steps)),
+        write_index(w, "sub", last, e->start[fetch.axis]));
+    Action action = {.kind = ACTION_SCALARS};
+    const bool *live = kernel_live(w->arena, e->k, shift, NONE);
+    for (Ref ref = 0; ref <= shift; ref++)
+        if (live[ref] && kernel_varies(e->k, ref, fetch.axis))
+            PUSH(w->arena, action.refs, ref);
+    emit_body(&later, &(Body){&action, SCALAR, .copies = 1});
+    return later.scalars[shift];
+}
+
 void emit_fetch(Emitter *e, Fetch fetch, int lane_axis, Register within, int64_t count) {
     Writer *w = e->w;
     const Access *access = kernel_access(e->k, fetch.ref);
@@ -270,9 +290,11 @@ void emit_fetch(Emitter *e, Fetch fetch, int lane_axis, Register within, int64_t
     Register ahead =
         write_index(w, "mul", e->slots[access->strides[fetch.axis]], index_of(w, fetch.steps));
     Register offset = write_index(w, "add", access_offset(e, fetch.ref, lane_axis, within), ahead);
+    if (fetch.is_lookup)
+        offset = write_index(w, "add", offset, later_shift(e, fetch));
     const char *pointer = write_named(w, "getelementptr i%d, ptr %s, %s", 8 * dtype_size(dtype),
                                       e->buffers[access->buffer], typed(w, offset));
-    write_prefetch(w, pointer, count * dtype_size(dtype));
+    (fetch.is_lookup ? write_near_prefetch : write_prefetch)(w, pointer, count * dtype_size(dtype));
 }
 
 // Stores come last, since one may overwrite what a load reads.
@@ -285,7 +307,8 @@ void emit_body(Emitter *e, const Body *body) {
             b.within[copy] =
                 write_index(e->w, "add", body->within, index_of(e->w, (int64_t)copy * body->lanes));
     EACH (const Fetch, fetch, action->fetches)
-        emit_fetch(e, *fetch, b.axis, body->within, (int64_t)body->copies * body->lanes);
+        if (!fetch->is_lookup)
+            emit_fetch(e, *fetch, b.axis, body->within, (int64_t)body->copies * body->lanes);
     EACH (const Ref, ref, action->refs)
         if (kernel_instr(e->k, *ref)->kind != INSTR_STORE)
             emit_instruction(&b, *ref);

@@ -105,13 +105,21 @@ static Register shuffled_load(Writer *w, const Location *at) {
     return result;
 }
 
-static Register reversed_load(Writer *w, const Location *at) {
-    Register last = write_index(w, "sub", at->offset, index_of(w, at->lanes - 1));
-    Register loaded = plain_load(w, at->dtype, at->lanes, pointer_to(w, at, last));
+static Register reversed(Writer *w, Register vector) {
     int picks[MAX_LANES];
-    for (int lane = 0; lane < at->lanes; lane++)
-        picks[lane] = at->lanes - 1 - lane;
-    return shuffle(w, loaded, loaded, picks, at->lanes);
+    for (int lane = 0; lane < vector.lanes; lane++)
+        picks[lane] = vector.lanes - 1 - lane;
+    return shuffle(w, vector, vector, picks, vector.lanes);
+}
+
+static Register reversed_load(Writer *w, const Location *at) {
+    Location forwards = *at;
+    forwards.offset = write_index(w, "sub", at->offset, index_of(w, at->lanes - 1));
+    forwards.known_stride = 1;
+    if (!at->mask.name)
+        return reversed(w, whole_load(w, &forwards));
+    forwards.mask = reversed(w, at->mask);
+    return reversed(w, masked_access(w, &forwards, (Register){0}));
 }
 
 static Register load_lane_by_lane(Writer *w, const Location *at) {
@@ -127,11 +135,13 @@ static Register load_lane_by_lane(Writer *w, const Location *at) {
 static Register load_stored(Writer *w, const Location *at) {
     if (!at->lanes || (has_stride(at, 1, 1) && !at->mask.name))
         return whole_load(w, at);
+    if (has_stride(at, -1, -1))
+        return reversed_load(w, at);
     if (at->mask.name || at->guard.name || at->shift.name)
         return masked_access(w, at, (Register){0});
     if (has_stride(at, 2, MAX_SHUFFLED_STRIDE) && at->known_stride <= at->lanes)
         return shuffled_load(w, at);
-    return has_stride(at, -1, -1) ? reversed_load(w, at) : load_lane_by_lane(w, at);
+    return load_lane_by_lane(w, at);
 }
 
 Register write_load(Writer *w, Location at) {

@@ -60,7 +60,7 @@ static void share_fetches(Arena *arena, const Schedule *s, Action *first, const 
             if (!bytes || is_fetched[ref] || streams++ >= MOST_STREAMS)
                 continue;
             is_fetched[ref] = true;
-            Fetch fetch = {ref, step_axis, divide_up(AHEAD_BYTES, bytes)};
+            Fetch fetch = {ref, step_axis, .steps = divide_up(AHEAD_BYTES, bytes)};
             Action *idlest = idlest_strip(s, first, end, strip->axis);
             PUSH(arena, idlest->fetches, fetch);
         }
@@ -74,7 +74,47 @@ static void fetch_along_row(Arena *arena, const Kernel *k, Action *strip, const 
         if (kernel_instr(k, *ref)->kind == INSTR_LOAD && is_stream(k, *ref, strip->axis) &&
             size * kernel_extent(k, strip->axis) > LONGEST_ROW_BYTES && !is_fetched[*ref] &&
             strip->fetches.count < MOST_STREAMS)
-            PUSH(arena, strip->fetches, ((Fetch){*ref, strip->axis, AHEAD_BYTES / size}));
+            PUSH(arena, strip->fetches, ((Fetch){*ref, strip->axis, .steps = AHEAD_BYTES / size}));
+    }
+}
+
+// The innermost of the outer loops along which a shift is read from memory, or NONE. It is worked
+// out early, so it may need no reduction, and no load whose own place depends on memory.
+static int lookup_axis(Arena *arena, const Schedule *s, Ref shift) {
+    const Kernel *k = s->kernel;
+    const bool *live = kernel_live(arena, k, shift, NONE);
+    AxisSet axes = 0;
+    for (Ref ref = 0; ref <= shift; ref++) {
+        const Instr *instr = kernel_instr(k, ref);
+        if (live[ref] && (instr->kind == INSTR_REDUCE ||
+                          (instr->kind == INSTR_LOAD && instr->operands[SHIFT] != NONE)))
+            return NONE;
+        axes |= live[ref] && instr->kind == INSTR_LOAD ? instr->axes : 0;
+    }
+    int innermost = NONE;
+    EACH (const int, axis, s->order)
+        innermost = axes & AXIS_BIT(*axis) ? *axis : innermost;
+    return innermost;
+}
+
+// Whether a load reads whole rows of a table, several for each result.
+static bool pools_rows(const Kernel *k, Ref ref, int lane_axis) {
+    const Instr *instr = kernel_instr(k, ref);
+    return instr->kind == INSTR_LOAD && instr->operands[SHIFT] != NONE &&
+           !kernel_varies(k, instr->operands[SHIFT], lane_axis) &&
+           kernel_stride(k, ref, lane_axis) == 1 &&
+           instr->axes & ~k->outer & ~AXIS_BIT(lane_axis) &&
+           dtype_size(instr->dtype) * kernel_points(k, instr->axes) >= POOLED_BYTES;
+}
+
+// No processor can guess which rows the next result takes, but the indices are there to be read.
+static void fetch_later_rows(Arena *arena, const Schedule *s, Action *strip) {
+    EACH (const Ref, ref, strip->refs) {
+        if (!pools_rows(s->kernel, *ref, strip->axis) || strip->fetches.count >= MOST_STREAMS)
+            continue;
+        int axis = lookup_axis(arena, s, kernel_instr(s->kernel, *ref)->operands[SHIFT]);
+        if (axis != NONE)
+            PUSH(arena, strip->fetches, ((Fetch){*ref, axis, 1, .is_lookup = true}));
     }
 }
 
@@ -82,7 +122,7 @@ static void fetch_later_squares(Arena *arena, const Schedule *s, Action *transpo
     int64_t steps = (int64_t)AHEAD_SQUARES * TRANSPOSED_SIDE;
     EACH (const Ref, ref, transpose->refs)
         if (is_large(s->kernel, *ref))
-            PUSH(arena, transpose->fetches, ((Fetch){*ref, s->column_axis, steps}));
+            PUSH(arena, transpose->fetches, ((Fetch){*ref, s->column_axis, .steps = steps}));
 }
 
 void place_fetches(Arena *arena, Schedule *s) {
@@ -97,6 +137,8 @@ void place_fetches(Arena *arena, Schedule *s) {
             innermost = action->kind == ACTION_LOOP ? action : NULL;
     }
     EACH (Action, action, s->actions)
-        if (action->kind == ACTION_STRIP)
+        if (action->kind == ACTION_STRIP) {
             fetch_along_row(arena, s->kernel, action, is_fetched);
+            fetch_later_rows(arena, s, action);
+        }
 }

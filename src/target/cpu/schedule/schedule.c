@@ -4,8 +4,10 @@
 
 #include "base/datum/layout.h"
 #include "kernel/split.h"
+#include "os/pages.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across) {
     const Instr *instr = kernel_instr(k, load);
@@ -24,6 +26,8 @@ static double access_cost(const Kernel *k, Ref ref, int lane_axis, int lanes) {
         return LANE_BY_LANE * lanes;
     if (stride == 1)
         return 1;
+    if (instr->kind == INSTR_STORE && llabs(stride) * dtype_size(instr->dtype) >= TENSOR_ALIGNMENT)
+        return FAR_STORE * lanes;
     bool shuffles = stride == -1 || (stride > 1 && stride <= MAX_SHUFFLED_STRIDE);
     return shuffles && instr->kind == INSTR_LOAD ? 2 * fabs((double)stride) : LANE_BY_LANE * lanes;
 }
@@ -57,13 +61,13 @@ int choose_copies(const Kernel *k, IntArray refs, int lane_axis, int lanes) {
     return copies;
 }
 
-// The widest element sets the lanes. An int64 that is only computed is most likely an index. Those
-// are rare, and would halve the lanes, so they count as four bytes.
-static int choose_lanes(const Kernel *k, const Machine *machine) {
+// The widest element that varies along these axes sets the lanes. An int64 that is only computed is
+// most likely an index. Those are rare, and would halve the lanes, so they count as four bytes.
+static int choose_lanes(const Kernel *k, const Machine *machine, AxisSet axes) {
     int widest = 1;
     EACH (const Instr, instr, k->instrs) {
         bool is_index = instr->dtype == TENON_INT64 && !instr_is_access(instr);
-        if (instr->axes)
+        if (instr->axes & axes)
             widest = (int)max_int(widest, is_index ? 4 : dtype_size(instr->dtype));
     }
     return machine->vector_bytes / widest;
@@ -91,6 +95,9 @@ static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, in
         once += MASKED_STORE;
     if (is_transposable(k, ref, axis, across))
         cost = TRANSPOSE_COST;
+    // The loops of outer axes lie around those of inner ones, so a gather there is never shared.
+    if (instr->kind == INSTR_LOAD && cost >= LANE_BY_LANE * lanes && axes & ~k->outer)
+        axes |= k->outer;
     double cycles = (cost * (double)divide_up(extent, lanes) + once) *
                     (double)kernel_points(k, axes & ~AXIS_BIT(axis));
     bool combines = instr->kind == INSTR_REDUCE && instr->over & lane_axes;
@@ -132,6 +139,16 @@ static void choose_lane_axes(const Kernel *k, const Stages *stages, Schedule *s)
     s->across = s->column_axis == NONE ? NONE : find_across(k, s->column_axis);
 }
 
+// An element that has turned out to be a scalar, such as the index of a row, limits no vector.
+static void widen_lanes(const Kernel *k, const Machine *machine, Schedule *s) {
+    int lanes = s->lane_axes ? choose_lanes(k, machine, s->lane_axes) : s->lanes;
+    double cycles = lanes > s->lanes ? estimate_cycles(k, s->lane_axes, lanes) : s->cycles;
+    if (cycles < s->cycles) {
+        s->lanes = lanes;
+        s->cycles = cycles;
+    }
+}
+
 // Blocks of about this size that divide the longest extent evenly, in multiples of `unit`.
 static int64_t even_block(const Kernel *k, int axis, int64_t size, int64_t unit) {
     int64_t extent = kernel_extent_bound(k, axis) ? kernel_extent_bound(k, axis) : MAX_ELEMENTS;
@@ -150,6 +167,7 @@ static void choose_blocks(const Kernel *k, Schedule *s, int64_t tile) {
             (int64_t)(TASK_CYCLES / cycles * (double)kernel_points(k, kernel_inner_axes(k)));
     if (s->column_axis != NONE) {
         int64_t size = tile ? tile : (int64_t)(TASK_CYCLES / cycles);
+        size = k->is_ordered && !tile ? max_int(size, ORDERED_TILE) : size;
         int64_t extent = kernel_extent(k, s->column_axis);
         s->block[s->column_axis] =
             even_block(k, s->column_axis, size, (int64_t)MAX_UNROLL * s->lanes);
@@ -185,9 +203,10 @@ static const Schedule *schedule_part(Arena *arena, const Kernel *k, const Machin
     s->kernel = k;
     s->scratch_limit = STACK_BYTES / part_count;
     Stages stages = kernel_stages(arena, k);
-    s->lanes = choose_lanes(k, machine);
+    s->lanes = choose_lanes(k, machine, kernel_axes(k));
     choose_lane_axes(k, &stages, s);
     s->cycles = estimate_cycles(k, s->lane_axes, s->lanes);
+    widen_lanes(k, machine, s);
     for (int last = 0; last < 2; last++)
         EACH_AXIS (axis, k->outer)
             if (axis != s->column_axis && axis != s->across && rereads_a_matrix(k, axis) == last)

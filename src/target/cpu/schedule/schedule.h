@@ -31,6 +31,7 @@ typedef struct Fetch {
     Ref ref;
     int axis;
     int64_t steps;
+    bool is_lookup; // a row of a table, whose start is asked for at once, before the strip
 } Fetch;
 
 typedef struct Action {
