@@ -1,41 +1,33 @@
 // Results whose sizes depend on the values of a tensor. These are plain C (builtin.h),
 // on one thread, so a host is left to do them if there is one.
 #include "ops/builtin/builtin.h"
+#include "ops/builtin/runs.h"
 #include "ops/tensor/selection.h"
 
 #include <math.h>
+#include <string.h>
 
 static const char SIZED_BY_VALUES[] = "the size of its result depends on values";
 
 // ---- Masks ----
-
-static bool is_set(const TensorObject *mask, int64_t position) {
-    return scalar_cast(TENON_BOOL, mask->dtype, element_at(mask, position)).truth;
-}
-
-static int64_t count_set(const TensorObject *mask) {
-    int64_t count = 0;
-    for (int64_t i = 0, all = layout_count(&mask->layout); i < all; i++)
-        count += is_set(mask, i);
-    return count;
-}
 
 static void run_nonzero(const BuiltinCall *call) {
     const TensorObject *x = call->operands[0]->tensor;
     int rank = x->layout.rank;
     Layout layout = checked_layout(2, (int64_t[]){count_set(x), rank});
     layout = layout_in_order(2, layout.sizes, (int[]){1, 0}); // as eager's
-    int64_t *place = (int64_t *)builtin_result(call, 0, TENON_INT64, &layout)->data;
-    if (!rank)
+    int64_t *rows = (int64_t *)builtin_result(call, 0, TENON_INT64, &layout)->data;
+    if (!layout_count(&layout))
         return;
-    for (int64_t i = 0, all = layout_count(&x->layout); i < all; i++) {
-        if (!is_set(x, i))
-            continue;
-        for (int64_t d = rank - 1, rest = i; d >= 0; d--) {
-            place[d * layout.strides[1]] = rest % x->layout.sizes[d];
-            rest /= x->layout.sizes[d];
+    int16_t places[LONGEST_RUN];
+    for (Run run = {0}; run_next(&run, &x->layout);) {
+        int found = run_find_set(&run, x, places);
+        for (int d = 0; d < rank; d++) {
+            int64_t *column = rows + d * layout.strides[1];
+            for (int64_t i = 0, start = run.start[d]; i < found; i++)
+                column[i] = d == rank - 1 ? start + places[i] : start;
         }
-        place++;
+        rows += found;
     }
 }
 
@@ -62,23 +54,55 @@ static Value lower_nonzero_columns(Builder *b, const Call *c) {
     use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
 }
 
-static bool are_equal(const TensorObject *x, const TensorObject *y) {
-    if (!layout_same_sizes(&x->layout, &y->layout))
+// Of one dtype that is not a 16-bit float, equal bytes are equal values, but for NaN.
+static bool is_same_run(const Run *run, const TensorObject *x, const TensorObject *y) {
+    int last = x->layout.rank - 1;
+    int size = dtype_size(x->dtype);
+    const char *left = x->data + run_offset(run, &x->layout) * size;
+    if (x->dtype != y->dtype || dtype_is_narrow_float(x->dtype) || x->layout.strides[last] != 1 ||
+        y->layout.strides[last] != 1 ||
+        memcmp(left, y->data + run_offset(run, &y->layout) * size, (size_t)(run->count * size)) !=
+            0)
         return false;
+    int nans = 0;
+    for (int i = 0; x->dtype == TENON_FLOAT32 && i < run->count; i++)
+        nans += isnan(((const float *)left)[i]) != 0;
+    for (int i = 0; x->dtype == TENON_FLOAT64 && i < run->count; i++)
+        nans += isnan(((const double *)left)[i]) != 0;
+    return !nans;
+}
+
+static Scalar element_of_run(const TensorObject *x, int64_t offset, int64_t i, DType dtype) {
+    offset += i * x->layout.strides[x->layout.rank - 1];
+    return scalar_cast(dtype, x->dtype, scalar_load(x->dtype, x->data, offset));
+}
+
+static bool is_equal_run(const Run *run, const TensorObject *x, const TensorObject *y) {
     DType dtype = promote_types(x->dtype, y->dtype);
-    for (int64_t i = 0, all = layout_count(&x->layout); i < all; i++) {
-        Scalar left = scalar_cast(dtype, x->dtype, element_at(x, i));
-        Scalar right = scalar_cast(dtype, y->dtype, element_at(y, i));
-        if (sorting_key(dtype, left) != sorting_key(dtype, right) ||
+    int64_t offsets[] = {run_offset(run, &x->layout), run_offset(run, &y->layout)};
+    for (int64_t i = 0; i < run->count; i++) {
+        Scalar left = element_of_run(x, offsets[0], i, dtype);
+        if (sorting_key(dtype, left) !=
+                sorting_key(dtype, element_of_run(y, offsets[1], i, dtype)) ||
             isnan(scalar_to_double(dtype, left)))
             return false;
     }
     return true;
 }
 
+static bool are_equal(TensorObject x, TensorObject y) {
+    if (!layout_same_sizes(&x.layout, &y.layout))
+        return false;
+    merge_dimensions(&x.layout, &y.layout);
+    for (Run run = {0}; run_next(&run, &x.layout);)
+        if (!is_same_run(&run, &x, &y) && !is_equal_run(&run, &x, &y))
+            return false;
+    return true;
+}
+
 static void run_equal(const BuiltinCall *call) {
     tenon_value_set_bool(call->results[0],
-                         are_equal(call->operands[0]->tensor, call->operands[1]->tensor));
+                         are_equal(*call->operands[0]->tensor, *call->operands[1]->tensor));
 }
 
 static Value lower_equal(Builder *b, const Call *c) {
@@ -91,15 +115,90 @@ static int64_t count_at(const TensorObject *counts, int64_t position) {
     return scalar_to_int(counts->dtype, element_at(counts, position));
 }
 
-static int64_t total_of(const TensorObject *counts) {
+// The counts are int32 or int64.
+static inline int64_t count_in_run(const TensorObject *counts, int64_t offset, int64_t i) {
+    offset += i * counts->layout.strides[counts->layout.rank - 1];
+    return counts->dtype == TENON_INT64 ? ((const int64_t *)counts->data)[offset]
+                                        : ((const int32_t *)counts->data)[offset];
+}
+
+static bool is_mask(const TensorObject *counts) {
+    return dtype_size(counts->dtype) == 1;
+}
+
+static int64_t total_of(const TensorObject *given) {
+    if (is_mask(given))
+        return count_set(given);
+    TensorObject counts = *given;
+    merge_dimensions(&counts.layout, &(Layout){0});
     int64_t total = 0;
-    for (int64_t i = 0, all = layout_count(&counts->layout); i < all; i++) {
-        int64_t count = count_at(counts, i);
-        if (count < 0 || count > MAX_ELEMENTS - total)
-            invalid("the repeats must not be negative, nor add up to more than 2^48");
-        total += count;
+    for (Run run = {0}; run_next(&run, &counts.layout);) {
+        for (int64_t i = 0, offset = run_offset(&run, &counts.layout); i < run.count; i++) {
+            int64_t count = count_in_run(&counts, offset, i);
+            if (count < 0 || count > MAX_ELEMENTS - total)
+                invalid("the repeats must not be negative, nor add up to more than 2^48");
+            total += count;
+        }
     }
     return total;
+}
+
+// Copies the elements at these places. Each size has a loop of its own, in which it is a constant.
+static inline void copy_sized(char *to, const char *from, int64_t stride, const int16_t *places,
+                              int count, size_t size) {
+    for (int i = 0; i < count; i++)
+        memcpy(to + (size_t)i * size, from + places[i] * stride * (int64_t)size, size);
+}
+
+static void copy_picked(char *to, const char *from, int64_t stride, const int16_t *places,
+                        int count, int size) {
+    switch (size) {
+    case 1: copy_sized(to, from, stride, places, count, 1); break;
+    case 2: copy_sized(to, from, stride, places, count, 2); break;
+    case 4: copy_sized(to, from, stride, places, count, 4); break;
+    default: copy_sized(to, from, stride, places, count, 8); break;
+    }
+}
+
+// Where each slice is one element. x has the sizes of the mask.
+static void select_elements(char *to, TensorObject x, TensorObject mask) {
+    merge_dimensions(&x.layout, &mask.layout);
+    int size = dtype_size(x.dtype);
+    int16_t places[LONGEST_RUN];
+    for (Run run = {0}; run_next(&run, &mask.layout);) {
+        int found = run_find_set(&run, &mask, places);
+        copy_picked(to, x.data + run_offset(&run, &x.layout) * size,
+                    x.layout.strides[x.layout.rank - 1], places, found, size);
+        to += (ptrdiff_t)found * size;
+    }
+}
+
+// Fills the bytes up to `next` with an element. Whole blocks are stored while the result has room
+// for them, and the next element overwrites what is too much.
+static inline void fill(char *to, const char *next, const char *end, Scalar element, int size) {
+    static const uint64_t SPREAD[] = {
+        [1] = 0x0101010101010101, [2] = 0x0001000100010001, [4] = 0x0000000100000001, [8] = 1};
+    uint64_t word = element.bits * SPREAD[size];
+    uint64_t block[] = {word, word, word, word, word, word, word, word};
+    for (; to < next && end - to >= (ptrdiff_t)sizeof block; to += sizeof block)
+        memcpy(to, block, sizeof block);
+    if (to < next)
+        memcpy(to, block, (size_t)(next - to));
+}
+
+// As select_elements, for any counts.
+static void repeat_elements(char *to, const char *end, TensorObject x, TensorObject counts) {
+    merge_dimensions(&x.layout, &counts.layout);
+    int size = dtype_size(x.dtype);
+    int64_t stride = x.layout.strides[x.layout.rank - 1];
+    for (Run run = {0}; run_next(&run, &x.layout);) {
+        int64_t offsets[] = {run_offset(&run, &x.layout), run_offset(&run, &counts.layout)};
+        for (int64_t i = 0; i < run.count; i++) {
+            char *next = to + count_in_run(&counts, offsets[1], i) * size;
+            fill(to, next, end, scalar_load(x.dtype, x.data, offsets[0] + i * stride), size);
+            to = next;
+        }
+    }
 }
 
 // The counts have the sizes of x's dimensions from `first` on, which become one in the result.
@@ -117,6 +216,14 @@ static void repeat_slices(const BuiltinCall *call, const TensorObject *x, int fi
     to.layout = layout_without(&layout, DIM_BIT(first));
     if (!layout_count(&layout))
         return;
+    if (layout_count(&from.layout) == 1) {
+        from.layout = picked;
+        if (is_mask(counts))
+            select_elements(to.data, from, *counts);
+        else
+            repeat_elements(to.data, to.data + span_bytes(x->dtype, &layout), from, *counts);
+        return;
+    }
     for (int64_t i = 0, all = layout_count(&picked); i < all; i++) {
         for (int64_t left = count_at(counts, i); left > 0; left--) {
             from.data = x->data + layout_offset(&picked, i) * dtype_size(x->dtype);

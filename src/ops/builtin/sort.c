@@ -62,10 +62,26 @@ static void sink(Entry *heap, int64_t count, int64_t place, Entry entry) {
     heap[place] = entry;
 }
 
+// The first place from `index` on whose element might come before the one at `latest`. Most of a
+// long row is passed here, without being made into keys. A NaN on either side stops it.
+static int64_t next_candidate(const TensorObject *row, bool is_descending, int64_t latest,
+                              int64_t index) {
+    if (row->dtype != TENON_FLOAT32)
+        return index;
+    const float *values = (const float *)row->data;
+    int64_t stride = row->layout.strides[0];
+    float sign = is_descending ? -1.0F : 1.0F;
+    float bound = sign * values[latest * stride];
+    while (index < row->layout.sizes[0] - 1 && sign * values[index * stride] >= bound)
+        index++;
+    return index;
+}
+
 // Leaves in `heap`, sorted, the `count` entries of a row that come first. The heap holds the best
 // so far, so most elements of a long row are only compared with its root.
 static void find_first(const TensorObject *row, bool is_descending, Entry *heap, int64_t count) {
     for (int64_t i = 0; i < row->layout.sizes[0]; i++) {
+        i = i < count ? i : next_candidate(row, is_descending, heap[0].index, i);
         Entry entry = entry_at(row, i, is_descending);
         if (i < count)
             sink(heap, count, count - 1 - i, entry);
