@@ -32,6 +32,9 @@ OPERANDS = {
     **dict.fromkeys(["image", "dy"], _floats(4, 64, 56, 56)),
     "grid": lambda: torch.rand(4, 56, 56, 2) * 2 - 1,
     "volume": _floats(2, 16, 16, 48, 48),
+    "d": lambda: torch.rand(512, 1024, dtype=torch.float64) * 0.98 + 0.01,
+    "h": lambda: torch.randn(512, 1024).bfloat16(),
+    "pixels": lambda: torch.randint(256, (4, 3, 224, 224), dtype=torch.uint8),
     "c": lambda: torch.rand(64) + 0.5,
     "taps1": _floats(128, 128, 5, scale=0.04),
     "taps2": _floats(64, 64, 3, 3, scale=0.04),
@@ -54,6 +57,22 @@ FAMILIES = {
         *_each("F.{}(x)", "logsigmoid mish relu relu6 selu sigmoid silu softplus softshrink"),
         *["torch.logit(p)", "F.prelu(x, v)", "F.threshold(x, 0.5, 2.0)"],
     ],
+    "dtypes": [
+        *_each("d.{}()", "atanh cos erf erfinv exp exp2 lgamma log sqrt sum tan tanh"),
+        *_each("h.{}()", "erf exp half sigmoid sum tanh"),
+        *_each("i.{}()", "abs float max sum"),
+        *["d**d", "d.cumsum(1)", "h + h", "h.softmax(1)", "i * j", "i**3", "i**j", "i.cumsum(1)"],
+        *["pixels + pixels", "pixels // 3", "pixels.float()", "pixels.amax(1)", "pixels.flip(3)"],
+        *["m.sum()", "m & m.flip(0)", "x.long()", "x.bfloat16()", "x.to(torch.uint8)"],
+    ],
+    "creation": _lines("""
+        torch.arange(500_000) + rows[0]
+        torch.eye(1024) * v
+        torch.linspace(0, 1, 500_000) * v[0]
+        torch.logspace(0, 1, 500_000) * v[0]
+        torch.tril_indices(512, 512) + rows[0]
+        torch.zeros_like(x)
+    """),
     "arithmetic": [
         *_each("x.{}()", "abs asinh atan ceil cos cosh deg2rad erf erfc exp exp2 expm1 floor frac"),
         *_each("x.{}()", "frexp lgamma neg reciprocal round sign sin sinc sinh square tan tanh"),
@@ -62,6 +81,8 @@ FAMILIES = {
         *_each("x.{}(p)", "logaddexp2 mul nextafter remainder sub xlogy"),
         *_each("x.{}(y, p)", "addcdiv addcmul lerp"),
         *["(p + 1).acosh()", "p**x", "x**3", "x.ldexp(i)", "(p * 5e5).sin()", "i // 7", "i % 7"],
+        *["2**x", "p**0.3", "x.round(decimals=2)", "(p * 1e9).cos()", "(p * 50).lgamma()"],
+        "i // (j + 1)",
     ],
     "logic": [
         *_each("x.{}(y)", "eq fmax fmin le lt maximum minimum ne"),
@@ -75,6 +96,16 @@ FAMILIES = {
         *_each("x.{}(0)", "amax argmax logsumexp max mean prod sum var"),
         *["m.all(1)", "m.any(0)", "image.sum((0, 2, 3))"],
         *["logits.cumsum(1)", "x.cumsum(0)", "(p + 0.5).cumprod(1)"],
+        *["(x / 64 + 1).cumprod(1)", "(p + 0.5).cumprod(0)", "x.flatten().cumsum(0)"],
+        *["x.norm(1, 1)", "x.norm(3, 1)", "x.norm(torch.inf, 1)", "torch.var_mean(x, 1)"],
+        *[
+            "m.all()",
+            "m.any()",
+            "grid.sum(3)",
+            "grid.argmax(3)",
+            "image.amax(1)",
+            "image.argmax(1)",
+        ],
     ],
     "copies": _lines("""
         x.clone()
@@ -88,6 +119,9 @@ FAMILIES = {
         x.roll(5, 1)
         x.repeat(2, 2)
         x.repeat_interleave(2, 1)
+        x.select_scatter(v, 0, 3)
+        x[:, ::2].contiguous()
+        image.permute(0, 2, 3, 1)[..., :3].contiguous()
         x.slice_scatter(y[:, :100], 1, 0, 100)
         torch.full_like(x, 2)
         F.pad(image, (1, 1, 1, 1))
@@ -104,7 +138,13 @@ FAMILIES = {
         F.embedding(ids[:128], table)
         F.embedding_bag(ids, table, mode="sum")
         F.embedding_bag(ids, table, mode="max")
+        F.embedding_bag(ids, table, mode="mean")
+        F.embedding_bag(ids.flatten(), table, torch.arange(0, 40_960, 40), mode="sum")
+        F.embedding_bag(ids, table, mode="sum", per_sample_weights=matrix[:, :40])
         x.gather(1, i)
+        x.gather(0, i)
+        x.take_along_dim(i, 1)
+        x[rows, order]
         x[rows]
         x[:, rows]
         x.index_select(1, rows)
@@ -128,6 +168,11 @@ FAMILIES = {
         m.nonzero()
         x.masked_select(m)
         x[m[:, 0]]
+        x[m]
+        (x > 3).nonzero()
+        x.argsort(dim=0, stable=True)
+        x.topk(5).values
+        v.repeat_interleave(i[0])
     """),
     "norms": _lines("""
         x.softmax(1)
@@ -142,6 +187,13 @@ FAMILIES = {
         F.cosine_similarity(x, y)
         F.pairwise_distance(x, y)
         torch.cdist(x[:, :64], y[:, :64], p=1)
+        torch.cdist(x[:, :64], y[:, :64])
+        torch._weight_norm(matrix, v[:, None])
+        F.normalize(x)
+        image.softmax(1)
+        grid.softmax(3)
+        F.nll_loss(x, rows)
+        F.cross_entropy(image, i.view(-1)[:12_544].view(4, 56, 56))
         F.pdist(x[:, :64].contiguous())
         F.binary_cross_entropy(p, p.flip(0))
         F.cross_entropy(x, rows)
@@ -187,7 +239,15 @@ FAMILIES = {
         F.avg_pool3d(volume, 2)
         F.adaptive_avg_pool2d(image, 1)
         F.adaptive_avg_pool2d(image, 6)
+        F.adaptive_avg_pool2d(image, 7)
+        F.adaptive_avg_pool1d(signal, 300)
+        F.adaptive_avg_pool3d(volume, 5)
         F.adaptive_max_pool2d(image, 6)
+        F.adaptive_max_pool2d(image, 1)
+        F.interpolate(signal, scale_factor=2)
+        F.interpolate(volume, scale_factor=2)
+        F.interpolate(image, 75, mode="nearest-exact")
+        F.grid_sample(image, grid, "nearest", align_corners=False)
         F.interpolate(image, scale_factor=2)
         F.interpolate(image, 75)
         F.interpolate(signal, scale_factor=2, mode="linear")
@@ -200,6 +260,13 @@ FAMILIES = {
         *_each("aten.{}_backward(x, y)", "gelu hardsigmoid hardswish mish sigmoid silu tanh"),
         *_lines("""
             aten.threshold_backward(x, y, 0)
+            aten.elu_backward(x, 1, 1, 1, False, y)
+            aten.glu_backward(x[:, :512], y, 1)
+            aten.softplus_backward(x, y, 1, 20)
+            aten.mse_loss_backward(v[0], x, y, 1)
+            aten.select_backward(x, [4, 512, 1024], 0, 1)
+            aten._adaptive_avg_pool2d_backward(dy[..., :6, :6], image)
+            aten.upsample_bicubic2d_backward(dy, [56, 56], [4, 64, 28, 28], False)
             aten._softmax_backward_data(x, p, 1, torch.float32)
             aten._log_softmax_backward_data(x, -p, 1, torch.float32)
             aten.embedding_dense_backward(x, rows, 2000, -1, False)

@@ -268,10 +268,31 @@ Tensor *window_divisors(Builder *b, const Call *c, const Pool *pool, DType dtype
     return sizes;
 }
 
+// Uneven windows along the last dimension are gathered element by element, if that is innermost in
+// memory. So the other dimensions are summed first, whole rows at a time, which leaves far fewer.
+static Tensor *window_sums(Builder *b, Tensor *x, const Pool *pool) {
+    int last = pool->rank - 1;
+    Pool down = *pool;
+    Pool across = {1, {pool->along[last]}};
+    down.along[last] = (Windows){pool->along[last].input, pool->along[last].input, .length = 1,
+                                 .stride = 1, .dilation = 1};
+    int64_t rows = 1;
+    for (int i = 0; i < last; i++)
+        rows *= pool->along[i].length;
+    Tensor *zero = constant(b, x, 0);
+    if (!across.along[0].is_uneven || layout_of(x)->strides[rank_of(x) - 1] != 1 || rows == 1 ||
+        rows * across.along[0].length <= SMALL_WINDOW)
+        return combine(b, OP_ADD, windows_of(b, x, pool, zero), pool);
+    Tensor *windows = windows_of(b, x, &down, zero);
+    DimSet dims = DIM_BIT(rank_of(windows)) - DIM_BIT(rank_of(x));
+    x = reduce(b, OP_ADD, windows, dims, DROP_DIMS);
+    return combine(b, OP_ADD, windows_of(b, x, &across, zero), &across);
+}
+
 static Tensor *pool_averages(Builder *b, const Call *c, Pool pool) {
     Tensor *input = operand(c, "self");
     Tensor *x = widen(b, as_computed(b, input));
-    Tensor *sums = combine(b, OP_ADD, windows_of(b, x, &pool, constant(b, x, 0)), &pool);
+    Tensor *sums = window_sums(b, x, &pool);
     Tensor *divisor = window_divisors(b, c, &pool, x->dtype);
     return present_pooled(b, c, cast(b, binary(b, OP_DIV, sums, divisor), input->dtype));
 }

@@ -190,6 +190,21 @@ static bool measures_by_products(Builder *b, const Call *c) {
            (mode == ALWAYS || (mode == IF_MANY_ROWS && rows > FEW_ROWS));
 }
 
+// |x|^2 - 2 x.y + |y|^2, as in eager. The terms cancel for rows that are close, so they are
+// float64.
+static Tensor *distances_by_products(Builder *b, Tensor *x, Tensor *y) {
+    Tensor *pair[] = {cast(b, x, TENON_FLOAT64), cast(b, y, TENON_FLOAT64)};
+    Tensor *squares[2];
+    for (int i = 0; i < COUNT_OF(pair); i++)
+        squares[i] = reduce(b, OP_ADD, binary(b, OP_MUL, pair[i], pair[i]),
+                            DIM_BIT(rank_of(pair[i]) - 1), KEEP_DIMS);
+    int last = rank_of(y) - 1;
+    Tensor *products = matrix_product(b, pair[0], transpose(b, pair[1], last - 1, last));
+    Tensor *both = binary(b, OP_ADD, squares[0], transpose(b, squares[1], last - 1, last));
+    Tensor *square = multiply_add(b, products, constant(b, products, -2), both);
+    return unary(b, OP_SQRT, with_constant(b, OP_MAX, cast(b, square, TENON_FLOAT32), 0));
+}
+
 // The distances between the rows of two matrices.
 static Tensor *lower_cdist(Builder *b, const Call *c) {
     Tensor *x = require_float(operand(c, "x1"));
@@ -203,6 +218,9 @@ static Tensor *lower_cdist(Builder *b, const Call *c) {
     if (x->dtype != y->dtype && count_of(x) && count_of(y))
         invalid("the operands must have the same dtype");
     y = cast(b, y, x->dtype);
+    if (x->dtype == TENON_FLOAT32 && count_of(x) && count_of(y) &&
+        b->prims.traits_of(b->prims.device)->has_cheap_float64 && measures_by_products(b, c))
+        return finish(b, distances_by_products(b, x, y), x->dtype);
     Tensor *apart = binary(b, OP_SUB, unsqueeze(b, widen(b, x), rank_of(x) - 1),
                            unsqueeze(b, widen(b, y), rank_of(y) - 2));
     return cast(b, norm_of_rows(b, c, apart), x->dtype);

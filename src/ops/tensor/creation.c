@@ -189,41 +189,73 @@ static Tensor *lower_empty_permuted(Builder *b, const Call *c) {
     return filled(b, int_value(b, 0).tensor, options_argument(b, c, b->default_float), layout);
 }
 
-// The row and the column of each element of a triangle. Element i finds its row by comparing i with
-// the running total of every row's length. That is quadratic, but cheap for the small matrices that
-// models have.
+// The elements on and below a diagonal. After some empty rows, each is one longer than the last,
+// until they fill the width.
+typedef struct Triangle {
+    int64_t width;
+    int64_t first_row;
+    int64_t first_length;
+    int64_t growing_rows;
+    int64_t growing_count; // the elements of those rows
+    int64_t count;
+} Triangle;
+
+static Triangle triangle_below(int64_t rows, int64_t columns, int64_t offset) {
+    offset = max_int(min_int(offset, columns), -rows);
+    Triangle t = {.width = max_int(columns, 1), .first_row = max_int(-offset, 0)};
+    t.first_length = min_int(t.first_row + offset + 1, columns);
+    t.growing_rows = min_int(rows - t.first_row, columns - t.first_length);
+    t.growing_count = t.growing_rows * (2 * t.first_length + t.growing_rows - 1) / 2;
+    t.count = t.growing_count + (rows - t.first_row - t.growing_rows) * columns;
+    return t;
+}
+
+// The row and the column of the elements at these float64 places. The growing rows are the end of a
+// triangle whose line r has r + 1 elements, so a square root finds an element's line.
+static void place_in_triangle(Builder *b, Triangle t, Tensor *places, Tensor *index[2]) {
+    Tensor *place = with_size(b, OP_ADD, places, t.first_length * (t.first_length - 1) / 2);
+    Tensor *twice = with_constant(b, OP_MUL, with_constant(b, OP_ADD, place, 1), 2);
+    Tensor *line = unary(b, OP_FLOOR, with_constant(b, OP_SUB, unary(b, OP_SQRT, twice), 0.5));
+    Tensor *earlier = with_constant(b, OP_MUL, multiply_add(b, line, line, line), 0.5);
+    Tensor *row = with_size(b, OP_ADD, line, t.first_row + 1 - t.first_length);
+    Tensor *column = binary(b, OP_SUB, place, earlier);
+
+    Tensor *beyond = with_size(b, OP_SUB, places, t.growing_count);
+    Tensor *full_rows = unary(b, OP_FLOOR, with_size(b, OP_DIV, beyond, t.width));
+    Tensor *is_full = is_at_least(b, beyond, 0);
+    index[0] =
+        where(b, is_full, with_size(b, OP_ADD, full_rows, t.first_row + t.growing_rows), row);
+    index[1] = where(b, is_full,
+                     binary(b, OP_SUB, beyond, with_size(b, OP_MUL, full_rows, t.width)), column);
+}
+
+// An upper triangle is a lower one, with both of its dimensions and the order of its elements
+// reversed.
 static Tensor *lower_triangle_indices(Builder *b, const Call *c) {
-    enum { MOST_ROWS = 512 };
+    enum { LONGEST_SIDE = 1 << 22 }; // up to here, float64 tells each line's root from the next
     Layout matrix =
         checked_layout(2, (int64_t[]){int_argument(b, c, "row"), int_argument(b, c, "col")});
+    const int64_t *sides = matrix.sizes;
     int64_t offset = max_int(min_int(int_argument(b, c, "offset"), MAX_ELEMENTS), -MAX_ELEMENTS);
     bool is_lower = name_has(c, "tril");
-    if (matrix.sizes[0] > MOST_ROWS)
-        unsupported("there are more than %d rows", MOST_ROWS);
-    int64_t count = 0;
-    for (int64_t row = 0; row < matrix.sizes[0]; row++) {
-        int64_t before = max_int(min_int(row + offset + is_lower, matrix.sizes[1]), 0);
-        count += is_lower ? before : matrix.sizes[1] - before;
-    }
+    if (max_int(sides[0], sides[1]) > LONGEST_SIDE)
+        unsupported("there are more than %d rows or columns", LONGEST_SIDE);
+    Triangle t =
+        triangle_below(sides[0], sides[1], is_lower ? offset : sides[1] - sides[0] - offset);
     DType dtype = options_argument(b, c, TENON_INT64);
     // CUDA gives only the dtypes that indices can have.
-    if (follows_cuda(b) && count && dtype != TENON_INT64 && dtype != TENON_INT32)
+    if (follows_cuda(b) && t.count && dtype != TENON_INT64 && dtype != TENON_INT32)
         refuse_dtype(dtype);
-    Tensor *rows = iota(b, matrix.sizes[0], 1, 2);
-    Tensor *columns = size_constant(b, rows, matrix.sizes[1]);
-    Tensor *edge = with_size(b, OP_ADD, rows, offset + is_lower);
-    edge = with_constant(b, OP_MAX, binary(b, OP_MIN, edge, columns), 0);
-    Tensor *lengths = is_lower ? edge : binary(b, OP_SUB, columns, edge);
-    Tensor *ends = scan(b, OP_ADD, lengths, 1);
-    Tensor *places = iota(b, count, 0, 2);
-    Tensor *is_past = cast(b, binary(b, OP_LE, ends, places), TENON_INT64);
-    Tensor *is_own = binary(b, OP_AND, binary(b, OP_LT, places, ends),
-                            binary(b, OP_LE, binary(b, OP_SUB, ends, lengths), places));
-    Tensor *column = binary(b, OP_ADD, binary(b, OP_SUB, places, ends), is_lower ? edge : columns);
-    Tensor *parts[] = {is_past, only_where(b, is_own, column)};
-    for (int i = 0; i < COUNT_OF(parts); i++)
-        parts[i] = reduce(b, OP_ADD, parts[i], DIM_BIT(1), DROP_DIMS);
-    return finish(b, stack(b, parts, 2), dtype);
+    Tensor *places = iota(b, t.count, 0, 1);
+    Tensor *index[2];
+    place_in_triangle(b, t, cast(b, is_lower ? places : flip(b, places, DIM_BIT(0)), TENON_FLOAT64),
+                      index);
+    for (int i = 0; i < COUNT_OF(index); i++) {
+        index[i] = cast(b, index[i], TENON_INT64);
+        if (!is_lower)
+            index[i] = binary(b, OP_SUB, size_constant(b, index[i], sides[i] - 1), index[i]);
+    }
+    return finish(b, stack(b, index, 2), dtype);
 }
 
 // clang-format off

@@ -165,6 +165,60 @@ def test_sorting_is_stable_and_puts_nan_last(dtype, copies):
     check_scripted([*expressions, f"x.argsort({orders[1]})"], exact=True, x=x)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_searches_of_rows_that_are_longer_than_a_run(dtype):
+    edges = edge_values(dtype)
+    x = edges[torch.randint(len(edges), (3, 2100))]
+    values = {"x": x, "m": torch.rand(3, 2100) > 0.5, "i": torch.randint(20, (2100,))}
+    expressions = [
+        *(f"{x}.nonzero()" for x in ["x", "x.T", "x[:, 1::2]", "x[:0]", "x[:, :1]", "x[0, 0]"]),
+        *["x[m]", "x.T[m.T]", "x.masked_select(m[0])", "x[0, 0].masked_select(m)", "x[:0][m[:0]]"],
+        *["x[:1, m[0]].flatten()", "x[0, 0].masked_select(m[0, 0])", "x[1].repeat_interleave(i)"],
+        *["x[:, :700].repeat_interleave(i.int())", "x[:, :3].T.repeat_interleave(i[:1] + 70)"],
+    ]
+    check_scripted(expressions, exact=True, **values)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_equal_goes_by_values_and_not_by_bits(dtype):
+    compiled = script(["return torch.equal(x, y)"], x=sample(1), y=sample(1))
+    edges = edge_values(dtype)
+    x, y = torch.ones(2, 2, 1100, dtype=dtype)
+    for x[1, -1], y[1, -1] in [*zip(edges, edges, strict=True), (0, 1), (0.0, -0.0)]:
+        for other in y, y.T.contiguous().T, y.double(), y[:1]:
+            assert compiled(x, other) == torch.equal(x, other)
+
+
+@pytest.mark.parametrize("largest", [False, True])
+def test_topk_of_a_long_row_with_edge_values(largest):
+    edges = edge_values(torch.float32)
+    x = torch.randn(40, 800).round()
+    x[torch.arange(40)[:, None], torch.randint(800, (40, 9))] = edges[torch.randint(23, (40, 9))]
+    for rows in x, x.T.contiguous().T:
+        values, places = script([f"return x.topk(5, 1, {largest})"], x=x)(rows)
+        expected = x.sort(stable=True, descending=largest)
+        assert torch.equal(places, expected.indices[:, :5])
+        torch.testing.assert_close(values, expected.values[:, :5], equal_nan=True)
+
+
+@pytest.mark.parametrize("name", ["tril_indices", "triu_indices"])
+def test_the_indices_of_a_triangle(name):
+    sizes = [(0, 3), (3, 0), (1, 1), (5, 3), (3, 5), (1, 9), (9, 1)]
+    cases = [(*size, offset) for size in sizes for offset in (-99, -3, -1, 0, 1, 2, 4, 2**40)]
+    with saving_compile_time():
+        check_scripted([f"torch.{name}{case}" for case in cases], exact=True, x=sample(1))
+    check_scripted([f"torch.{name}(700, 600, -3, dtype=torch.int32)"], exact=True, x=sample(1))
+
+
+def test_distances_by_products_survive_cancellation():
+    x = sample(2, 30, 9) + 100
+    y = torch.cat([x[0], x[1] + 1e-3])
+    found = tenon.jit(torch.cdist, strict=True)(x, y)
+    torch.testing.assert_close(found, (x[:, :, None] - y).norm(dim=3))
+    x[0, 0, 0] = torch.nan
+    check(torch.cdist, x - 100, sample(7, 9))
+
+
 def test_threads_share_the_rows_of_a_sort():
     x = torch.randperm(40_000).view(20, 2000).float() - 20_000
     expressions = [f"x.{call}[{k}]" for call in ("sort()", "topk(9)", "topk(900)") for k in (0, 1)]

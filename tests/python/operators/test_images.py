@@ -141,6 +141,14 @@ def test_adaptive_windows_of_every_proportion(length, interpreted):
     check_all(pools, x=sample(2, length))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_large_uneven_windows(dtype):
+    x = sample(2, 7, 20, 23, dtype=dtype)
+    x[0, 0, 6, 7], x[1, 2, 19, 22], x[1, 3, 0, 0] = torch.nan, torch.inf, -torch.inf
+    pools = ["F.adaptive_avg_pool2d(x, (4, 3))", "F.adaptive_avg_pool3d(x.float(), 3)"]
+    check_all(pools, x=x)
+
+
 @pytest.mark.parametrize("layout", ["contiguous", "channels_last"])
 def test_group_norm_far_from_zero(layout, interpreted):
     values = operands(layout)
