@@ -65,10 +65,12 @@ static bool is_same_run(const Run *run, const TensorObject *x, const TensorObjec
             0)
         return false;
     int nans = 0;
-    for (int i = 0; x->dtype == TENON_FLOAT32 && i < run->count; i++)
-        nans += isnan(((const float *)left)[i]) != 0;
-    for (int i = 0; x->dtype == TENON_FLOAT64 && i < run->count; i++)
-        nans += isnan(((const double *)left)[i]) != 0;
+    if (x->dtype == TENON_FLOAT32)
+        for (int i = 0; i < run->count; i++)
+            nans += isnan(((const float *)left)[i]) != 0;
+    if (x->dtype == TENON_FLOAT64)
+        for (int i = 0; i < run->count; i++)
+            nans += isnan(((const double *)left)[i]) != 0;
     return !nans;
 }
 
@@ -180,8 +182,10 @@ static inline void fill(char *to, const char *next, const char *end, Scalar elem
         [1] = 0x0101010101010101, [2] = 0x0001000100010001, [4] = 0x0000000100000001, [8] = 1};
     uint64_t word = element.bits * SPREAD[size];
     uint64_t block[] = {word, word, word, word, word, word, word, word};
-    for (; to < next && end - to >= (ptrdiff_t)sizeof block; to += sizeof block)
+    while (to < next && end - to >= (ptrdiff_t)sizeof block) {
         memcpy(to, block, sizeof block);
+        to += sizeof block;
+    }
     if (to < next)
         memcpy(to, block, (size_t)(next - to));
 }

@@ -43,11 +43,10 @@ enum {
     LARGE_TENSOR_BYTES = 4 << 20, // a smaller one is likely to be in a cache already
     LONGEST_ROW_BYTES = 64 << 10, // two rows of each tensor must fit in the second-level cache
     AHEAD_BYTES = 8192,           // about what arrives while one line is on its way
+    AHEAD_SQUARES = 2,            // of a transpose
     LOOKUP_ELEMENTS = 128,        // of a table's row; the processor follows a longer one by itself
-    POOLED_BYTES =
-        256 << 10, // a load that reads less of a table in all does not repay finding its rows twice
-    AHEAD_SQUARES = 2, // of a transpose
-    MOST_STREAMS = 12  // more are the taps of a window, which meet the same lines
+    POOLED_BYTES = 256 << 10,     // fewer from one load do not repay finding its rows twice
+    MOST_STREAMS = 12             // more are the taps of a window, which meet the same lines
 };
 
 // ---- Contractions ----
