@@ -123,6 +123,10 @@ def chosen_workloads(options: argparse.Namespace) -> tuple[list[str], list[str]]
 def floor_tables(options: argparse.Namespace) -> Iterator[Table]:
     kernels, models = chosen_workloads(options)
     if kernels:
+        title = "a warm call of a graph with one element"
+        yield Table(
+            title, floors.CALL_CASES, [], floors.call_table, floors.measure_call, most_threads=1
+        )
         for size in options.sizes or workloads.SIZES:
             cases = [kernel_case(name, size) for name in kernels]
             title = f"{size} kernels from C, into the caller's buffers"

@@ -89,6 +89,41 @@ def measure_kernel(case: Case, peers: Sequence[str], rounds: int) -> FloorRow:
     return row
 
 
+# A kernel with one multiplication, so that all of its time is the call's.
+_PRODUCT = "graph(%x, %y):\n  %z = aten::mul(%x, %y)\n  return (%z)\n"
+_CALLS = 10_000
+OWN_BUFFER, NEW_RESULT = "from C, into the caller's buffer", "from C, with a new result"
+FROM_NUMPY, FROM_PYTORCH = "from Python, with NumPy", "from Python, with PyTorch"
+CALL_CASES = [
+    Case(name, lambda: (torch.mul, [torch.rand(1), torch.rand(1)]))
+    for name in (OWN_BUFFER, NEW_RESULT, FROM_NUMPY, FROM_PYTORCH)
+]
+
+
+@torch.no_grad()
+def measure_call(case: Case, peers: Sequence[str], rounds: int) -> Row:
+    function, args = case.build()
+    row = Row(case.name)
+    with noting_error(row, TENON):
+        if case.name in (FROM_NUMPY, FROM_PYTORCH):
+            compiled = tenon.parse(_PRODUCT)
+            given = [x.numpy() for x in args] if case.name == FROM_NUMPY else args
+            assert compiled(*given).item() == function(*args).item()
+            row.seconds = race({TENON: compiled}, given, rounds, isolate=False)
+            return row
+        outputs = [torch.zeros(1)] if case.name == OWN_BUFFER else []
+        with contextlib.closing(native.Instance(_PRODUCT, args, outputs)) as instance:
+            instance.run(2)
+            assert all(torch.equal(output, function(*args)) for output in outputs)
+            row.seconds = _race({TENON: lambda: instance.run(_CALLS)}, _CALLS, rounds)
+    return row
+
+
+def call_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+    lines = [["", TENON], *([row.name, printing.time_cell(row, TENON)] for row in rows)]
+    return printing.section(title, lines, printing.notes(rows))
+
+
 def _weight_bytes(module: torch.nn.Module) -> int:
     """Only a few rows of an embedding are read."""
     tables = torch.nn.Embedding, torch.nn.EmbeddingBag

@@ -50,6 +50,7 @@ static void destroy(tenon_instance *instance) {
     plans_let_go(instance);
     workspace_free(&instance->workspace);
     arena_free(&instance->arena);
+    tally_close(&instance->tally);
     free(instance);
 }
 
@@ -57,6 +58,7 @@ static Status create(tenon_model *model, tenon_instance *owner, tenon_instance *
     *instance = calloc(1, sizeof **instance);
     if (!*instance)
         return set_out_of_memory(sizeof **instance);
+    tally_open(&(*instance)->tally);
     (*instance)->model = model;
     (*instance)->owner = owner ? owner : *instance;
     model->main->has_had_instance = true;

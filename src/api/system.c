@@ -3,6 +3,7 @@
 #include "code/disk.h"
 #include "code/routines.h"
 #include "os/pages.h"
+#include "os/spare_buffers.h"
 #include "target/target.h"
 
 const char *tenon_version(void) {
@@ -42,5 +43,6 @@ tenon_status tenon_synchronize(void) {
 void tenon_trim(void) {
     routines_trim();
     targets_trim();
+    buffers_trim();
     pages_trim();
 }

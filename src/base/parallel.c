@@ -14,8 +14,7 @@
 #include <stdlib.h>
 
 enum {
-    PARALLEL_CYCLES = 40000, // waking threads takes a few microseconds, which this much work repays
-    LOADING_THREADS = 8      // about as many as memory can keep busy
+    LOADING_THREADS = 8 // about as many as memory can keep busy
 };
 
 static atomic_int chosen_threads;

@@ -10,6 +10,9 @@ void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work);
 // and PyTorch's pool hangs in the child if the parent has started it.
 void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work);
 
+// Waking threads takes a few microseconds, which this much work repays.
+enum { PARALLEL_CYCLES = 40000 };
+
 typedef struct Tasks {
     void (*run)(int64_t first, int64_t last, char *scratch, const void *context);
     const void *context;

@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 #ifdef __SANITIZE_ADDRESS__
@@ -36,10 +37,9 @@ static size_t bytes_of(int size) {
 
 // The number of the smallest size that is enough, or SIZES for a block too large to keep.
 static int size_for(size_t bytes) {
-    int size = 0;
-    while (size < SIZES && bytes_of(size) < bytes)
-        size++;
-    return size;
+    if (bytes > bytes_of(SIZES - 1))
+        return SIZES;
+    return bytes <= SMALLEST ? 0 : 64 - __builtin_clzll((bytes - 1) / SMALLEST);
 }
 
 // A spare block points to the next in its list. The pointer is kept at the end of the block, which
@@ -97,6 +97,30 @@ void block_give(void *block, size_t bytes) {
     kept->first[size] = block;
     kept->bytes += bytes_of(size);
     ASAN_POISON_MEMORY_REGION(block, bytes_of(size) - sizeof(char *));
+}
+
+// It lies just before its buffer. malloc aligns a block for any type, which leaves it room.
+typedef struct Heading {
+    char *block;
+    size_t bytes;
+} Heading;
+
+void *small_buffer_take(size_t bytes) {
+    size_t padded = bytes + TENSOR_ALIGNMENT;
+    char *block = block_take(padded);
+    if (!block)
+        return NULL;
+    char *buffer = block + TENSOR_ALIGNMENT - (uintptr_t)block % TENSOR_ALIGNMENT;
+    ((Heading *)buffer)[-1] = (Heading){block, padded};
+    ASAN_POISON_MEMORY_REGION(buffer + bytes,
+                              (size_t)(block + bytes_of(size_for(padded)) - (buffer + bytes)));
+    return buffer;
+}
+
+void small_buffer_give(void *buffer) {
+    Heading heading = ((Heading *)buffer)[-1];
+    ASAN_UNPOISON_MEMORY_REGION(heading.block, bytes_of(size_for(heading.bytes)));
+    block_give(heading.block, heading.bytes);
 }
 
 char *thread_scratch(size_t bytes) {

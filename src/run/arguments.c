@@ -34,8 +34,8 @@ static bool has_narrower_number(const Datum *value, const Type *type) {
 }
 
 Status assign_argument(Datum *place, const Datum *argument, const Type *type) {
-    if (argument->kind == TENON_KIND_TENSOR || !has_narrower_number(argument, type)) {
-        tenon_value_assign(place, argument);
+    if (!has_narrower_number(argument, type)) {
+        datum_assign(place, argument);
         return TENON_OK;
     }
     type = without_optional(type);

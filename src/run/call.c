@@ -15,12 +15,16 @@ static Status begin_call(tenon_instance *instance) {
     const tenon_model *model = instance->model;
     IntArray inputs = model->graph->body.parameters;
     for (int i = 0; i < model->graph->body.results.count; i++)
-        tenon_value_set_none(&instance->results[i]);
+        datum_clear(&instance->results[i]);
     EACH (const int, input, model->live_inputs) {
         const Datum *argument = &instance->arguments[*input];
         if (!(model->input_kinds[*input] & 1U << argument->kind))
             return refuse_argument(model->graph, *input, argument);
         int variable = inputs.items[*input];
+        if (argument->kind == TENON_KIND_TENSOR) {
+            datum_assign(frame_place(instance, variable), argument);
+            continue;
+        }
         const Type *type =
             model->method->converts_numbers ? model->graph->variables.items[variable].type : NULL;
         Status status = assign_argument(frame_place(instance, variable), argument, type);
@@ -28,7 +32,7 @@ static Status begin_call(tenon_instance *instance) {
             return status;
     }
     if (model->method->state != NONE)
-        tenon_value_assign(frame_place(instance, model->method->state), &instance->owner->state);
+        datum_assign(frame_place(instance, model->method->state), &instance->owner->state);
     instance->modes = model->main->options.modes;
     Status status = model->main->file.is_mapped ? tenon_model_check_file(model) : TENON_OK;
     return status == TENON_OK && instance->wanted_modes
@@ -96,14 +100,14 @@ static void run_inspected(void *calling) {
 static void take_results(tenon_instance *instance) {
     IntArray outputs = instance->model->graph->body.results;
     for (int i = 0; i < outputs.count; i++)
-        tenon_value_assign(&instance->results[i], frame_value(instance, outputs.items[i]));
+        datum_assign(&instance->results[i], frame_value(instance, outputs.items[i]));
 }
 
 static void drop_frame(tenon_instance *instance) {
     while (instance->held_count) {
         int variable = instance->held[--instance->held_count];
         instance->is_held[variable] = false;
-        tenon_value_set_none(&instance->frame[variable]);
+        datum_clear(&instance->frame[variable]);
     }
 }
 

@@ -21,6 +21,8 @@ Status instance_queue(const tenon_instance *instance, Device device, Queue *queu
 
 static Status allocate_own(const tenon_instance *instance, Datum *datum, Device device, DType dtype,
                            int rank, const int64_t *sizes, const int64_t *strides) {
+    if (device == TENON_CPU)
+        return tenon_value_set_empty(datum, dtype, rank, sizes, strides);
     Queue queue;
     Status status = instance_queue(instance, device, &queue);
     return status == TENON_OK

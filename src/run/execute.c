@@ -11,11 +11,9 @@ void workspace_free(Workspace *workspace) {
 }
 
 Status workspace_reserve(Workspace *workspace, const Plan *plan) {
-    int needed = (int)max_int(max_int(plan->sources.count, plan->registers.count),
-                              max_int(plan->live_outs.count, plan->most_arguments));
-    if (needed < workspace->capacity)
+    if (workspace_fits(workspace, plan))
         return TENON_OK;
-    size_t capacity = 2 * (size_t)needed + 1;
+    size_t capacity = 2 * (size_t)workspace_needed(plan) + 1;
     size_t each =
         sizeof(Datum) + sizeof(Datum *) + sizeof(Span) + sizeof(Scalar) + sizeof(Argument);
     Datum *block = calloc(capacity, each);
@@ -39,7 +37,7 @@ static Status make_tensor(tenon_instance *instance, const LiveOut *live_out, Dat
     if (!buffer)
         return instance_allocate(instance, datum, live_out->device, live_out->dtype, layout->rank,
                                  layout->sizes, layout->strides);
-    tenon_value_assign(datum, buffer);
+    datum_assign(datum, buffer);
     return TENON_OK;
 }
 
@@ -55,7 +53,7 @@ static Status make_view(const Workspace *workspace, const LiveOut *live_out, Dat
 static Status fill_list(const Workspace *workspace, const LiveOut *live_out, ListObject *list) {
     if (live_out->kind != LIVE_OUT_APPEND)
         while (list->count)
-            tenon_value_set_none(&list->items[--list->count]);
+            datum_clear(&list->items[--list->count]);
     EACH (const int, item, live_out->items) {
         Status status = datum_append(list, &workspace->live_outs[*item]);
         if (status != TENON_OK)
@@ -77,7 +75,7 @@ static Status make_live_out(tenon_instance *instance, const LiveOut *live_out, D
     const Workspace *workspace = &instance->workspace;
     switch (live_out->kind) {
     case LIVE_OUT_NONE: break;
-    case LIVE_OUT_SOURCE: tenon_value_assign(datum, workspace->sources[live_out->index]); break;
+    case LIVE_OUT_SOURCE: datum_assign(datum, workspace->sources[live_out->index]); break;
     case LIVE_OUT_NUMBER:
         *datum = (Datum){live_out->value_kind, .scalar = workspace->registers[live_out->index]};
         break;
@@ -98,10 +96,10 @@ static Status make_live_out(tenon_instance *instance, const LiveOut *live_out, D
 static void assign_variables(tenon_instance *instance, const Plan *plan) {
     EACH (const Assignment, assignment, plan->assignments) {
         if (assignment->live_out == NONE)
-            tenon_value_set_none(&instance->frame[assignment->variable]);
+            datum_clear(&instance->frame[assignment->variable]);
         else
-            tenon_value_assign(frame_place(instance, assignment->variable),
-                               &instance->workspace.live_outs[assignment->live_out]);
+            datum_assign(frame_place(instance, assignment->variable),
+                         &instance->workspace.live_outs[assignment->live_out]);
     }
 }
 
@@ -112,7 +110,7 @@ Status plan_execute(tenon_instance *instance, const Plan *plan) {
     Datum *values = instance->workspace.live_outs;
     int count = plan->live_outs.count;
     Status status = plan->seeds.count ? set_seed_registers(instance, plan) : TENON_OK;
-    instance->has_clear_outputs = outputs_are_clear(instance);
+    instance->has_clear_outputs = instance->output_count && outputs_are_clear(instance);
     int made = 0;
     while (status == TENON_OK && made < count && !changes_list(&recipes[made])) {
         status = make_live_out(instance, &recipes[made], &values[made]);
@@ -127,6 +125,6 @@ Status plan_execute(tenon_instance *instance, const Plan *plan) {
     if (status == TENON_OK)
         assign_variables(instance, plan);
     for (int i = 0; i < made; i++)
-        tenon_value_set_none(&values[i]);
+        datum_clear(&values[i]);
     return status;
 }

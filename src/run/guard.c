@@ -32,7 +32,7 @@ static Scalar evaluate(const Workspace *workspace, const Plan *plan, const Scala
 }
 
 // Does the scalar steps from `next` on, up to the register `last`, and returns the first not done.
-static int evaluate_up_to(Workspace *workspace, const Plan *plan, int next, int last) {
+static inline int evaluate_up_to(Workspace *workspace, const Plan *plan, int next, int last) {
     for (; next < plan->scalar_steps.count; next++) {
         const ScalarStep *step = &plan->scalar_steps.items[next];
         if (step->result > last)
@@ -127,8 +127,6 @@ static int collect_spans(const Workspace *workspace, const Plan *plan) {
 
 // An optimiser writes thousands of tensors, so this sorts rather than compare every pair.
 bool plan_inputs_overlap(const tenon_instance *instance, const Plan *plan) {
-    if (!plan->written.count)
-        return false;
     Span *spans = instance->workspace.spans;
     int count = collect_spans(&instance->workspace, plan);
     sort_spans(spans, count);

@@ -55,7 +55,8 @@ static Status open_queued_device(tenon_instance *instance, const DeviceNeed *nee
 // ---- One launch ----
 
 // A kernel's base may lie outside its buffer, so this adds to an address and not to a pointer.
-static Argument argument_at(const Workspace *workspace, const DeviceMemory *memory, Place place) {
+static inline Argument argument_at(const Workspace *workspace, const DeviceMemory *memory,
+                                   Place place) {
     const char *base = NULL;
     switch (place.memory) {
     case MEMORY_SOURCE: base = workspace->sources[place.index]->tensor->data; break;
@@ -68,8 +69,8 @@ static Argument argument_at(const Workspace *workspace, const DeviceMemory *memo
     return (Argument){.pointer = (void *)((uintptr_t)base + (uintptr_t)place.offset)};
 }
 
-static Status run_launch(const Workspace *workspace, const Launch *launch,
-                         const DeviceMemory *memory) {
+static inline Status run_launch(const Workspace *workspace, const Launch *launch,
+                                const DeviceMemory *memory) {
     for (int i = 0; i < launch->arguments.count; i++)
         workspace->arguments[i] = argument_at(workspace, memory, launch->arguments.items[i]);
     if (launch->is_interpreted)
@@ -115,8 +116,7 @@ static Status run_each(tenon_instance *instance, const Plan *plan, const DeviceM
         status = has_events ? run_as_event(instance, launch, &devices[launch->device])
                             : run_launch(workspace, launch, &devices[launch->device]);
     }
-    if (launched)
-        stat_add(STAT_KERNEL_LAUNCHES, launched);
+    tally_add(&instance->tally, launched);
     return status;
 }
 

@@ -3,6 +3,7 @@
 // thread, and has all that a call changes.
 #pragma once
 
+#include "base/stats.h"
 #include "format/module.h"
 #include "run/file.h"
 #include "run/link/originals.h"
@@ -104,6 +105,7 @@ struct tenon_instance {
     int held_count;
     Plan **latest; // by step: see plans.h
     Workspace workspace;
+    Tally tally;
     tenon_allocate_fn allocate;
     void *allocate_context;
     void *streams[MOST_GPUS];
@@ -197,6 +199,15 @@ Status set_seed_registers(tenon_instance *instance, const Plan *plan);
 
 // ---- execute.c ----
 
+static inline int workspace_needed(const Plan *plan) {
+    return (int)max_int(max_int(plan->sources.count, plan->registers.count),
+                        max_int(plan->live_outs.count, plan->most_arguments));
+}
+
+static inline bool workspace_fits(const Workspace *workspace, const Plan *plan) {
+    return workspace_needed(plan) < workspace->capacity;
+}
+
 Status workspace_reserve(Workspace *workspace, const Plan *plan);
 void workspace_free(Workspace *workspace);
 // After OUT_OF_RANGE, nothing that the caller can see has changed.
@@ -209,7 +220,7 @@ Status run_launches(tenon_instance *instance, const Plan *plan);
 
 // ---- outputs.c ----
 
-// Whether the caller has supplied buffers for results, and they overlap nothing in the frame.
+// Whether the buffers that the caller has supplied for results overlap nothing in the frame.
 // Kernels may then store straight into them.
 bool outputs_are_clear(const tenon_instance *instance);
 // The caller's buffer, if the live-out can be made in it. The buffers must be clear.

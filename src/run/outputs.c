@@ -8,9 +8,10 @@
 static bool tensors_overlap(const TensorObject *a, const TensorObject *b) {
     uintptr_t first = (uintptr_t)a->data;
     uintptr_t second = (uintptr_t)b->data;
-    return layout_count(&a->layout) && layout_count(&b->layout) &&
-           first < second + span_bytes(b->dtype, &b->layout) &&
-           second < first + span_bytes(a->dtype, &a->layout);
+    const TensorObject *lower = first < second ? a : b;
+    uintptr_t distance = first < second ? second - first : first - second;
+    return distance < span_bytes(lower->dtype, &lower->layout) && layout_count(&a->layout) &&
+           layout_count(&b->layout);
 }
 
 // The first buffer other than `except` that the tensor overlaps, or NONE.
@@ -68,8 +69,6 @@ static bool reaches_an_output(const tenon_instance *instance, const Datum *value
 }
 
 bool outputs_are_clear(const tenon_instance *instance) {
-    if (!instance->output_count)
-        return false;
     for (int i = 0; i < instance->held_count; i++)
         if (reaches_an_output(instance, &instance->frame[instance->held[i]], 0))
             return false;
@@ -106,7 +105,7 @@ static void visit_tensors(Filling *f, const Datum *value, Visit visit, int depth
         visit(f, value->tensor, supplied ? f->instance->outputs[f->next].tensor : NULL);
         f->next++;
     }
-    if (depth >= MAX_NESTING)
+    if (!kind_has_items(value->kind) || depth >= MAX_NESTING)
         return;
     for (size_t i = 0; tenon_value_item(value, i); i++)
         visit_tensors(f, tenon_value_item(value, i), visit, depth + 1);
@@ -178,7 +177,7 @@ static void count_direct(Filling *f, const TensorObject *result, const TensorObj
 // Whether the results' tensors are the very buffers, which leaves nothing to check.
 static bool are_all_direct(tenon_instance *instance) {
     Filling f = {.instance = instance};
-    for (size_t i = 0; i < tenon_model_output_count(instance->model); i++)
+    for (int i = 0; i < instance->model->graph->body.results.count; i++)
         visit_tensors(&f, &instance->results[i], count_direct, 0);
     return f.direct == f.next && f.next == instance->output_count;
 }

@@ -64,10 +64,15 @@ typedef struct Search {
     bool has_others; // the step has plans
 } Search;
 
+static bool is_of_kind(const Plan *plan, const tenon_instance *instance, bool inputs_overlap,
+                       bool is_redo) {
+    return plan->inputs_overlap == inputs_overlap && plan->is_redo == is_redo &&
+           plan->has_host == instance_has_host(instance);
+}
+
 // Also true if the search has failed.
 static bool ends_search(Search *s, const Plan *plan) {
-    if (plan->inputs_overlap != s->inputs_overlap || plan->is_redo != s->is_redo ||
-        plan->has_host != instance_has_host(s->instance))
+    if (!is_of_kind(plan, s->instance, s->inputs_overlap, s->is_redo))
         return false;
     s->status = workspace_reserve(&s->instance->workspace, plan);
     s->is_found = s->status == TENON_OK && plan_matches(s->instance, plan);
@@ -117,10 +122,10 @@ static void make_unless_listed(void *context) {
 
 // A new plan matches the call that it was traced from, unless another thread is changing a tensor
 // whose value it read.
-static Status find_or_make(tenon_instance *instance, int step, bool inputs_overlap, bool is_redo) {
+static Status search_or_make(tenon_instance *instance, int step, bool inputs_overlap,
+                             bool is_redo) {
     Search s = {instance, step, inputs_overlap, is_redo, .status = TENON_OK};
-    if (!instance->latest[step] || !ends_search(&s, instance->latest[step]))
-        search_list(&s);
+    search_list(&s);
     int tries = 0;
     while (!s.is_found && s.status == TENON_OK) {
         if (tries++ == MAX_TRIES)
@@ -136,11 +141,21 @@ static Status find_or_make(tenon_instance *instance, int step, bool inputs_overl
     return s.status;
 }
 
+static inline Status find_or_make(tenon_instance *instance, int step, bool inputs_overlap,
+                                  bool is_redo) {
+    const Plan *latest = instance->latest[step];
+    if (latest && is_of_kind(latest, instance, inputs_overlap, is_redo) &&
+        workspace_fits(&instance->workspace, latest) && plan_matches(instance, latest))
+        return TENON_OK;
+    return search_or_make(instance, step, inputs_overlap, is_redo);
+}
+
 // If an input that is written overlaps another, the region needs a plan that allows for that. Only
 // a plan knows which inputs are written, so the ordinary plan is found first, and asked.
 Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan **plan) {
     Status status = find_or_make(instance, step, false, is_redo);
-    if (status == TENON_OK && plan_inputs_overlap(instance, instance->latest[step]))
+    if (status == TENON_OK && instance->latest[step]->written.count &&
+        plan_inputs_overlap(instance, instance->latest[step]))
         status = find_or_make(instance, step, true, is_redo);
     *plan = instance->latest[step];
     return status;

@@ -1,16 +1,12 @@
 // The lifetime of run-time values, and the setters of tenon.h. The getters are in get.c.
 #include "base/datum/datum.h"
 
-#include "os/pages.h"
+#include "os/spare_buffers.h"
 #include "os/thread_memory.h"
 
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-
-static bool is_counted(const Datum *datum) {
-    return datum->kind >= TENON_KIND_STRING && datum->object->references != IMMORTAL;
-}
 
 static size_t string_bytes(size_t length) {
     return sizeof(StringObject) + length + 1;
@@ -25,7 +21,7 @@ static size_t object_bytes(Datum datum) {
 // Gives up one reference. A container that loses its last is not freed here, but added to `dead`, a
 // chain that is linked through the `handle` that containers do not otherwise use.
 static void let_go(Datum datum, ListObject **dead) {
-    if (!is_counted(&datum) || --datum.object->references > 0)
+    if (!datum_is_counted(&datum) || --datum.object->references > 0)
         return;
     if (kind_has_items(datum.kind)) {
         datum.object->handle = *dead;
@@ -44,7 +40,7 @@ static void let_go(Datum datum, ListObject **dead) {
 }
 
 // A model's loop can nest lists to any depth, so they are freed from a chain and not by recursion.
-static void drop(Datum datum) {
+void datum_drop(Datum datum) {
     ListObject *dead = NULL;
     let_go(datum, &dead);
     while (dead) {
@@ -57,14 +53,6 @@ static void drop(Datum datum) {
     }
 }
 
-// Dropping the old value may call the host's release function, which may look at `place`. So the
-// new value is put there first.
-static void replace(Datum *place, Datum datum) {
-    Datum old = *place;
-    *place = datum;
-    drop(old);
-}
-
 tenon_status tenon_value_create(tenon_value **value) {
     *value = calloc(1, sizeof **value);
     return *value ? TENON_OK : set_out_of_memory(sizeof **value);
@@ -72,30 +60,28 @@ tenon_status tenon_value_create(tenon_value **value) {
 
 void tenon_value_destroy(tenon_value *value) {
     if (value)
-        drop(*value);
+        datum_drop(*value);
     free(value);
 }
 
 void tenon_value_assign(tenon_value *value, const tenon_value *other) {
-    if (is_counted(other))
-        other->object->references++;
-    replace(value, *other);
+    datum_assign(value, other);
 }
 
 void tenon_value_set_none(tenon_value *value) {
-    replace(value, (Datum){0});
+    datum_replace(value, (Datum){0});
 }
 
 void tenon_value_set_bool(tenon_value *value, bool truth) {
-    replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
+    datum_replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
 }
 
 void tenon_value_set_int(tenon_value *value, int64_t number) {
-    replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+    datum_replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
 }
 
 void tenon_value_set_float(tenon_value *value, double number) {
-    replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
+    datum_replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
 }
 
 tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {
@@ -107,7 +93,7 @@ tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t
     string->length = length;
     if (length)
         memcpy(string->text, text, length);
-    replace(value, (Datum){TENON_KIND_STRING, .string = string});
+    datum_replace(value, (Datum){TENON_KIND_STRING, .string = string});
     return TENON_OK;
 }
 
@@ -116,7 +102,7 @@ tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_rele
     if (!object)
         return set_out_of_memory(sizeof *object);
     *object = (Object){1, handle, release};
-    replace(value, (Datum){TENON_KIND_OPAQUE, .object = object});
+    datum_replace(value, (Datum){TENON_KIND_OPAQUE, .object = object});
     return TENON_OK;
 }
 
@@ -131,7 +117,7 @@ Status datum_set_container(Datum *value, Kind kind, size_t count) {
         return set_out_of_memory(sizeof *list);
     }
     *list = (ListObject){{.references = 1}, memset(items, 0, bytes), (int)count, (int)count + 1};
-    replace(value, (Datum){kind, .list = list});
+    datum_replace(value, (Datum){kind, .list = list});
     return TENON_OK;
 }
 
@@ -193,12 +179,9 @@ static bool is_reusable(const Datum *value) {
            !value->object->release && !value->tensor->base && !value->tensor->owned;
 }
 
-tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int rank,
-                                    const int64_t *sizes, const int64_t *strides, void *data,
-                                    void *handle, tenon_release_fn release) {
-    Status status = check_tensor(dtype, rank, sizes, strides);
-    if (status != TENON_OK)
-        return status;
+static inline Status set_checked_tensor(Datum *value, DType dtype, int rank, const int64_t *sizes,
+                                        const int64_t *strides, void *data, void *handle,
+                                        tenon_release_fn release) {
     bool reused = is_reusable(value);
     TensorObject *tensor = reused ? value->tensor : block_take(sizeof *tensor);
     if (!tensor)
@@ -213,8 +196,17 @@ tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int r
     tensor->written = false;
     describe(&tensor->layout, rank, sizes, strides);
     if (!reused)
-        replace(value, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
+        datum_replace(value, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
     return TENON_OK;
+}
+
+tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int rank,
+                                    const int64_t *sizes, const int64_t *strides, void *data,
+                                    void *handle, tenon_release_fn release) {
+    Status status = check_tensor(dtype, rank, sizes, strides);
+    return status == TENON_OK
+               ? set_checked_tensor(value, dtype, rank, sizes, strides, data, handle, release)
+               : status;
 }
 
 tenon_status tenon_value_set_device(tenon_value *tensor, tenon_device device) {
@@ -236,16 +228,18 @@ tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int ra
     Layout layout;
     describe(&layout, rank, sizes, strides);
     size_t bytes = span_bytes(dtype, &layout);
-    void *data = pages_allocate(bytes);
+    bool is_small = bytes <= SMALL_BUFFER_BYTES;
+    void *data = is_small ? small_buffer_take(bytes) : buffer_take(bytes);
+    void (*give)(void *) = is_small ? small_buffer_give : buffer_give;
     if (!data)
         return set_out_of_memory(bytes);
-    status = tenon_value_set_tensor(value, dtype, rank, sizes, strides, data, NULL, NULL);
+    status = set_checked_tensor(value, dtype, rank, sizes, strides, data, NULL, NULL);
     if (status != TENON_OK) {
-        free(data);
+        give(data);
         return status;
     }
     value->tensor->owned = data;
-    value->tensor->free_owned = free;
+    value->tensor->free_owned = give;
     return TENON_OK;
 }
 
@@ -270,7 +264,7 @@ Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64
                              .device = of->device, .dtype = of->dtype, .layout = *layout};
     if (base->object.references != IMMORTAL)
         base->object.references++;
-    replace(view, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
+    datum_replace(view, (Datum){TENON_KIND_TENSOR, .tensor = tensor});
     return TENON_OK;
 }
 

@@ -88,6 +88,39 @@ static inline bool datum_is_constant(const Datum *datum) {
            IMMORTAL;
 }
 
+// ---- Assignment. A call does a dozen, and most free nothing, so that case is inline ----
+
+static inline bool datum_is_counted(const Datum *datum) {
+    return datum->kind >= TENON_KIND_STRING && datum->object->references != IMMORTAL;
+}
+
+// Gives up a reference, and frees whatever that was the last to.
+void datum_drop(Datum datum);
+
+// Takes over the reference that `datum` has. Dropping the old value may call the host's release
+// function, which may look at `place`. So the new value is put there first.
+static inline void datum_replace(Datum *place, Datum datum) {
+    Datum old = {place->kind, .object = place->object};
+    place->kind = datum.kind;
+    place->scalar = datum.scalar;
+    if (!datum_is_counted(&old))
+        return;
+    if (old.object->references > 1)
+        old.object->references--;
+    else
+        datum_drop(old);
+}
+
+static inline void datum_assign(Datum *place, const Datum *other) {
+    if (datum_is_counted(other))
+        other->object->references++;
+    datum_replace(place, (Datum){other->kind, .scalar = other->scalar});
+}
+
+static inline void datum_clear(Datum *place) {
+    datum_replace(place, (Datum){0});
+}
+
 // "int", "Tensor"
 const char *kind_name(Kind kind);
 // bool, int64 or float64.

@@ -81,16 +81,6 @@ int64_t layout_count(const Layout *layout) {
     return count;
 }
 
-int64_t layout_span(const Layout *layout) {
-    int64_t span = 1;
-    for (int d = 0; d < layout->rank; d++) {
-        if (layout->sizes[d] == 0)
-            return 0;
-        span += (layout->sizes[d] - 1) * layout->strides[d];
-    }
-    return span;
-}
-
 int64_t layout_offset(const Layout *layout, int64_t position) {
     int64_t offset = 0;
     for (int d = layout->rank - 1; d >= 0; d--) {
@@ -105,15 +95,6 @@ bool layout_same_sizes(const Layout *a, const Layout *b) {
         return false;
     for (int d = 0; d < a->rank; d++)
         if (a->sizes[d] != b->sizes[d])
-            return false;
-    return true;
-}
-
-bool layout_equal(const Layout *a, const Layout *b) {
-    if (a->rank != b->rank)
-        return false;
-    for (int d = 0; d < a->rank; d++)
-        if (a->sizes[d] != b->sizes[d] || a->strides[d] != b->strides[d])
             return false;
     return true;
 }

@@ -56,12 +56,29 @@ Layout layout_coalesce(const Layout *layout);
 
 int64_t layout_count(const Layout *layout);
 // From the first element to just past the last.
-int64_t layout_span(const Layout *layout);
+static inline int64_t layout_span(const Layout *layout) {
+    int64_t span = 1;
+    for (int d = 0; d < layout->rank; d++) {
+        if (layout->sizes[d] == 0)
+            return 0;
+        span += (layout->sizes[d] - 1) * layout->strides[d];
+    }
+    return span;
+}
+
 // The offset of the element that is `position`th in row-major order.
 int64_t layout_offset(const Layout *layout, int64_t position);
 
 bool layout_same_sizes(const Layout *a, const Layout *b);
-bool layout_equal(const Layout *a, const Layout *b);
+static inline bool layout_equal(const Layout *a, const Layout *b) {
+    if (a->rank != b->rank)
+        return false;
+    for (int d = 0; d < a->rank; d++)
+        if (a->sizes[d] != b->sizes[d] || a->strides[d] != b->strides[d])
+            return false;
+    return true;
+}
+
 // Row-major, as PyTorch judges it: dimensions of size 1 may have any stride.
 bool layout_is_contiguous(const Layout *layout);
 // Whether a stride of zero puts several elements in the same place.

@@ -17,9 +17,13 @@
 
 // ---- Routines as code ----
 
+static double routine_cycles(const Code *code) {
+    return code->points * code->routine->point_cycles;
+}
+
 // Asked to run no tasks, a routine says how many it has.
 static Workload measure_routine(const Code *code, const Argument *arguments) {
-    return (Workload){cpu_call(code, arguments, 0, 0), code->points * code->routine->point_cycles};
+    return (Workload){cpu_call(code, arguments, 0, 0), routine_cycles(code)};
 }
 
 static Status run_routine(const Code *code, const Argument *arguments, int64_t first, int64_t last,
@@ -127,6 +131,8 @@ static void run_tasks(int64_t first, int64_t last, char *scratch, const void *co
 static Status launch(const Code *code, const Argument *arguments, const Queue *queue) {
     if (!code->kind->measure)
         return code_run(code, arguments, queue);
+    if (code->kind->run == run_routine && routine_cycles(code) < PARALLEL_CYCLES)
+        return run_routine(code, arguments, 0, ALL_TASKS, queue);
     Work work = {code, arguments, TENON_OK};
     Workload workload = code->kind->measure(code, arguments);
     Status status =

@@ -1,4 +1,5 @@
-// A warm call allocates only its outputs. The linker sends the library's allocations through here.
+// A warm call allocates at most its outputs. The linker sends the library's allocations through
+// here.
 #include "support.h"
 
 #include <stdatomic.h>
@@ -69,12 +70,12 @@ static int count_in_warm_calls(Run run, float *data[], int rows, int calls) {
 static float input[512 * 256];
 static float cache[4];
 
-static void each_new_result_is_one_allocation(void **state) {
+static void small_and_large_results_take_the_memory_of_the_last(void **state) {
     (void)state;
     Run run = run_open(NORMALISED);
     // The larger one runs on threads.
     for (int rows = 2; rows <= 512; rows *= 256) {
-        assert_int_equal(count_in_warm_calls(run, (float *[]){input, cache}, rows, 5), 5 * 2);
+        assert_int_equal(count_in_warm_calls(run, (float *[]){input, cache}, rows, 5), 0);
         assert_true(run_counting(run) >= 4);
     }
     run_close(run);
@@ -147,7 +148,7 @@ static void products_allocate_nothing_to_pack_their_weights(void **state) {
     bind_counting(run, 2, SIZES(96, 256));
     for (int rows = 1; rows <= 64; rows *= 64) {
         bind_counting(run, 0, SIZES(rows, 256));
-        assert_int_equal(count_in_warm_calls(run, NULL, rows, 5), 5);
+        assert_int_equal(count_in_warm_calls(run, NULL, rows, 5), rows == 1 ? 0 : 5);
     }
     run_close(run);
     tenon_set_parallel_for(NULL, NULL);
@@ -156,7 +157,7 @@ static void products_allocate_nothing_to_pack_their_weights(void **state) {
 int main(void) {
     tenon_set_thread_count(2);
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_new_result_is_one_allocation),
+        cmocka_unit_test(small_and_large_results_take_the_memory_of_the_last),
         cmocka_unit_test(nothing_is_allocated_if_the_caller_supplies_the_results),
         cmocka_unit_test(nothing_is_allocated_for_a_result_with_a_buffer),
         cmocka_unit_test(products_allocate_nothing_to_pack_their_weights),

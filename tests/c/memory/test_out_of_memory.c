@@ -207,10 +207,10 @@ static void long_with_files_and_generated_code(void **state) {
 }
 #endif
 
-// The strides make saving gather the elements.
+// The strides make saving gather the elements, and they are too many for a recycled buffer.
 static tenon_status save_and_load(tenon_value *saved, tenon_value *loaded, const char *path) {
-    TRY(tenon_value_set_tensor(saved, TENON_FLOAT32, SIZES(SIDE, SIDE), (int64_t[]){1, SIDE}, ones,
-                               NULL, NULL));
+    TRY(tenon_value_set_tensor(saved, TENON_FLOAT32, SIZES(4, SIDE, SIDE), (int64_t[]){0, 1, SIDE},
+                               ones, NULL, NULL));
     TRY(tenon_value_save_npy(saved, path));
     return tenon_value_load_npy(loaded, path);
 }
