@@ -177,6 +177,9 @@ TENON_API void *tenon_value_handle(const tenon_value *value);
 /* Whether Tenon made this tensor as a view of the handle's tensor. If so, `offset` (may be NULL)
  * receives the distance between their first elements, in elements. */
 TENON_API bool tenon_value_is_view(const tenon_value *value, int64_t *offset);
+/* Whether it is a tensor that belongs to a model, such as a weight, or a view of one. Its elements
+ * then stay where they are, unchanged, until the model is destroyed. */
+TENON_API bool tenon_value_is_constant(const tenon_value *value);
 /* Whether Tenon has written to the tensor's memory since the tensor was set. */
 TENON_API bool tenon_value_was_written(const tenon_value *value);
 
@@ -625,8 +628,8 @@ TENON_API int64_t tenon_stat(const char *name);
  * error, unless a later run on a GPU has already done so. */
 TENON_API tenon_status tenon_synchronize(void);
 
-/* Frees the machine code that no plan uses, and returns the C library's free memory to the system.
- * Trim instances and models first. */
+/* Frees the machine code that no plan uses and the buffers of released results, and returns the C
+ * library's free memory to the system. Trim instances and models first. */
 TENON_API void tenon_trim(void);
 
 /* The setters below affect every model. Call them while none is running. Their callbacks may be

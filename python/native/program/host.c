@@ -25,13 +25,14 @@ static PyObject *function_for(const Program *program, const Framework *framework
     return function;
 }
 
-static PyObject *collect_arguments(const Framework *framework, tenon_host_call *call) {
+static PyObject *collect_arguments(const Framework *framework, const Lender *lender,
+                                   tenon_host_call *call) {
     size_t count = tenon_host_call_argument_count(call);
     PyObject *arguments = PyTuple_New((Py_ssize_t)count);
     if (!arguments)
         return NULL;
     for (size_t i = 0; i < count; i++) {
-        PyObject *argument = value_to_operand(framework, tenon_host_call_argument(call, i));
+        PyObject *argument = value_to_operand(framework, lender, tenon_host_call_argument(call, i));
         if (!argument || PyTuple_SetItem(arguments, (Py_ssize_t)i, argument) < 0)
             return discard(arguments);
     }
@@ -91,7 +92,7 @@ static int set_results(const Framework *framework, tenon_host_call *call, PyObje
 }
 
 // For a tensor in Tenon's own memory, Python gets a copy. Returns whether the operator left that
-// copy unchanged.
+// copy unchanged. A borrower checks its own loans.
 static bool is_intact(const Framework *framework, const tenon_value *value, PyObject *object) {
     tenon_kind kind = tenon_value_kind(value);
     if (kind == TENON_KIND_LIST && PyList_Size(object) == (Py_ssize_t)tenon_value_count(value))
@@ -99,7 +100,8 @@ static bool is_intact(const Framework *framework, const tenon_value *value, PyOb
             if (!is_intact(framework, tenon_value_item(value, i),
                            PyList_GetItem(object, (Py_ssize_t)i)))
                 return false;
-    if (kind != TENON_KIND_TENSOR || tenon_value_handle(value) || !tenon_value_count(value))
+    if (kind != TENON_KIND_TENSOR || tenon_value_handle(value) || !tenon_value_count(value) ||
+        (value_is_lent(value) && !framework->owns(object)))
         return true;
     Array copy;
     if (framework->read(object, &copy) != READ_ARRAY || copy.rank != tenon_value_rank(value))
@@ -133,8 +135,30 @@ static int refuse_lost_writes(const Framework *framework, tenon_host_call *call,
     return 0;
 }
 
-static int call_function(const Framework *framework, PyObject *function, tenon_host_call *call) {
-    PyObject *arguments = collect_arguments(framework, call);
+static bool has_lent_weight(const tenon_value *value) {
+    for (size_t i = 0; tenon_value_item(value, i); i++)
+        if (value_is_lent(tenon_value_item(value, i)))
+            return true;
+    return value_is_lent(value);
+}
+
+// What to call in the function's place, if it is to be lent weights. NULL is no error.
+static PyObject *find_borrower(PyObject *function, tenon_host_call *call) {
+    for (size_t i = 0; i < tenon_host_call_argument_count(call); i++) {
+        if (!has_lent_weight(tenon_host_call_argument(call, i)))
+            continue;
+        PyObject *borrower = PyObject_GetAttrString(function, "borrower");
+        PyErr_Clear();
+        return borrower;
+    }
+    return NULL;
+}
+
+static int call_function(const Program *program, const Framework *framework, PyObject *function,
+                         tenon_host_call *call) {
+    Lender lender = {find_borrower(function, call), (PyObject *)program};
+    PyObject *arguments = collect_arguments(framework, lender.borrower ? &lender : NULL, call);
+    function = lender.borrower ? lender.borrower : function;
     PyObject *returned = arguments ? PyObject_CallObject(function, arguments) : NULL;
     int result = returned ? refuse_lost_writes(framework, call, arguments) : -1;
     if (result == 0 && framework == &torch_framework)
@@ -143,6 +167,7 @@ static int call_function(const Framework *framework, PyObject *function, tenon_h
         result = set_results(framework, call, returned, arguments);
     Py_XDECREF(returned);
     Py_XDECREF(arguments);
+    Py_XDECREF(lender.borrower);
     return result;
 }
 
@@ -193,7 +218,8 @@ tenon_status host_run(const Program *program, const Framework *framework, tenon_
         return TENON_ERROR_HOST;
     tenon_status status = TENON_ERROR_UNSUPPORTED;
     if (function != Py_None && !would_misplace_view(framework, call))
-        status = call_function(framework, function, call) == 0 ? TENON_OK : TENON_ERROR_HOST;
+        status =
+            call_function(program, framework, function, call) == 0 ? TENON_OK : TENON_ERROR_HOST;
     Py_DECREF(function);
     return status;
 }

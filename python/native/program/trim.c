@@ -20,6 +20,7 @@ void trimmable_leave(const Trimmable *member) {
 PyObject *trim_all(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     for (const Trimmable *member = ring.next; member != &ring; member = member->next)
         member->trim(member->owner);
+    recycled_trim();
     PyThreadState *thread = PyEval_SaveThread();
     tenon_trim();
     PyEval_RestoreThread(thread);

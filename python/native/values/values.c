@@ -243,7 +243,7 @@ tenon_status value_allocate(const Framework *framework, tenon_value *value, teno
     Array array;
     array_set_layout(&array, device, dtype, rank, sizes, strides);
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *tensor = framework->allocate(&array);
+    PyObject *tensor = allocate_recycled(framework, &array);
     int result = tensor ? set_tensor(value, tensor, &array, true) : -1;
     Py_XDECREF(tensor);
     PyGILState_Release(state);
@@ -316,6 +316,7 @@ static PyObject *as_viewed(const Framework *framework, const tenon_value *value,
 typedef struct Conversion {
     const Framework *framework;
     bool lends_weights;
+    const Lender *lender; // or NULL
 } Conversion;
 
 static PyObject *to_object(Conversion how, const tenon_value *value);
@@ -329,9 +330,33 @@ static PyObject *weight_to_object(Conversion how, const tenon_value *value, PyOb
     return copy;
 }
 
+// Below this, a copy takes less time than the Python code that manages a loan.
+enum { SMALLEST_LOAN = 256 << 10 };
+
+bool value_is_lent(const tenon_value *value) {
+    if (!tenon_value_is_constant(value) || tenon_value_handle(value) ||
+        tenon_value_device(value) != TENON_CPU)
+        return false;
+    Array array;
+    array_describe(&array, value);
+    return array_span(&array) >= SMALLEST_LOAN;
+}
+
+static PyObject *loan_of(const Lender *lender, const tenon_value *value) {
+    Array array;
+    array_describe(&array, value);
+    return PyObject_CallMethod(lender->borrower, "loan_type", "NnsNNO",
+                               PyLong_FromVoidPtr(tenon_value_data(value)),
+                               (Py_ssize_t)array_span(&array), tenon_dtype_name(array.dtype),
+                               tuple_of_integers(array.sizes, array.rank),
+                               tuple_of_integers(array.strides, array.rank), lender->owner);
+}
+
 static PyObject *tensor_to_object(Conversion how, const tenon_value *value) {
     const Framework *framework = how.framework;
     PyObject *handle = tenon_value_handle(value);
+    if (how.lender && value_is_lent(value))
+        return loan_of(how.lender, value);
     if (!handle)
         return copy_to_object(framework, value);
     if (PyTuple_CheckExact(handle))
@@ -402,6 +427,7 @@ PyObject *value_to_object(const Framework *framework, const tenon_value *value) 
     return to_object((Conversion){framework, .lends_weights = false}, value);
 }
 
-PyObject *value_to_operand(const Framework *framework, const tenon_value *value) {
-    return to_object((Conversion){framework, .lends_weights = true}, value);
+PyObject *value_to_operand(const Framework *framework, const Lender *lender,
+                           const tenon_value *value) {
+    return to_object((Conversion){framework, .lends_weights = true, lender}, value);
 }

@@ -109,8 +109,19 @@ tenon_status value_allocate_weight(void *unused, tenon_value *value, tenon_devic
                                    const int64_t *strides);
 // Python gets a copy of a model's weight, so that it can neither write it nor outlive it.
 PyObject *value_to_object(const Framework *framework, const tenon_value *value);
-// The same for a host operator, which is lent the weights that are on a GPU.
-PyObject *value_to_operand(const Framework *framework, const tenon_value *value);
+
+// Makes the Loans of _bridge/loans.py.
+typedef struct Lender {
+    PyObject *borrower;
+    PyObject *owner; // of the model
+} Lender;
+
+// Whether it is a weight in Tenon's memory that is too large to copy in each call.
+bool value_is_lent(const tenon_value *value);
+// As value_to_object, for a host operator, which is lent the weights that are on a GPU. Unless
+// `lender` is NULL, it also gets a Loan for each large one on the CPU.
+PyObject *value_to_operand(const Framework *framework, const Lender *lender,
+                           const tenon_value *value);
 // Whether a tensor still has the memory, and unless it is a view the layout, that its handle has.
 bool value_lies_in(const tenon_value *value, const Array *handle);
 // Whether a tensor has the array's sizes and strides.
@@ -122,6 +133,12 @@ bool array_is_empty(const Array *array);
 // The bytes from the first element to the end of the last.
 size_t array_span(const Array *array);
 PyObject *tuple_of_integers(const int64_t *integers, int count);
+
+// ---- Large results (recycle.c) ----
+
+// As the framework's `allocate`, but in the memory of a result that has been released, if it can.
+PyObject *allocate_recycled(const Framework *framework, Array *array);
+void recycled_trim(void);
 
 // ---- Inputs that share memory (overlap.c) ----
 

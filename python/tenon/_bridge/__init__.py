@@ -4,6 +4,7 @@ private      every name of PyTorch's that is not public
 tensors      connects the extension to PyTorch's tensors and modes
 cuda         PyTorch's current GPU, and its generators
 effects      says what an operator writes and aliases
+loans        gives a host operator large weights without copying them
 host         finds PyTorch's operator for a node that Tenon lacks
 decompose    finds a way to write such an operator with those that Tenon has
 quantised    checks the weights that torchao has quantised, and notices writes to them

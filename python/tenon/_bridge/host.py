@@ -6,12 +6,13 @@ import re
 import string
 from collections.abc import Callable
 from operator import call
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from tenon._bridge import private
+from tenon._bridge.loans import Borrower, Loan
 from tenon._core.arithmetic import NUMBER_FUNCTIONS
 from tenon._core.arrays import refuse_device
 from tenon._core.trees import map_leaves
@@ -77,7 +78,19 @@ def find_operator(
     operator = overloads[0] if overload is not None else _Overloads(name, overloads)
     if numpy and name == "aten::manual_seed":
         return functools.partial(_seed_for_arrays, operator)
-    return functools.partial(_call_with_arrays, operator) if numpy else operator
+    return _with_borrower(operator, numpy)
+
+
+def _with_borrower(operator: "_Overload | _Overloads", numpy: bool) -> Operator:
+    """host.c calls the `borrower` instead if there are large weights, with a Loan for each."""
+
+    def adapted(inner: Operator) -> Any:
+        return functools.partial(_call_with_arrays, inner) if numpy else functools.partial(inner)
+
+    function = adapted(operator)
+    function.borrower = adapted(Borrower(operator, operator.schema_for))
+    function.borrower.loan_type = Loan
+    return cast(Operator, function)
 
 
 def _can_call(schema: torch.FunctionSchema) -> bool:
@@ -145,6 +158,9 @@ class _Overload:
             result = self._operator(*operands)
         return str(result) if type(result) is torch.device else result
 
+    def schema_for(self, operands: tuple[Any, ...]) -> torch.FunctionSchema:
+        return self.schema
+
     def _split(self, operands: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         count = len(operands) - len(self._named)
         return operands[:count], dict(zip(self._named, operands[count:], strict=False))
@@ -170,10 +186,16 @@ class _Overloads:
         self._chosen: dict[tuple[object, ...], _Overload] = {}
 
     def __call__(self, *operands: Any) -> Any:
+        return self._overload_for(operands)(*operands)
+
+    def schema_for(self, operands: tuple[Any, ...]) -> torch.FunctionSchema:
+        return self._overload_for(operands).schema
+
+    def _overload_for(self, operands: tuple[Any, ...]) -> _Overload:
         kinds = tuple(_kind(operand) for operand in operands)
         if kinds not in self._chosen:
             self._chosen[kinds] = self._choose(operands)
-        return self._chosen[kinds](*operands)
+        return self._chosen[kinds]
 
     def _choose(self, operands: tuple[Any, ...]) -> _Overload:
         # Printed graphs give every argument, so the overload that needs fewest defaults is theirs.

@@ -77,8 +77,16 @@ increment_version = _C._increment_version
 # The address of the C++ object behind a tensor or a storage.
 cpp_address_of = operator.attrgetter("_cdata")
 has_storage = _C._has_storage
+# A clone shares its tensor's memory until something asks to write to either.
+lazy_clone = torch._lazy_clone
+is_copy_on_write = _C._is_cow_tensor  # type: ignore[attr-defined]
 make_subclass = torch.Tensor._make_subclass
 is_wrapper_subclass = _python_dispatch.is_traceable_wrapper_subclass
+
+
+def is_only_holder(storage: torch.UntypedStorage) -> bool:
+    """Whether no tensor uses the storage."""
+    return _C._storage_Use_Count(storage._cdata) == 1
 
 
 def has_own_dispatch(tensor: torch.Tensor) -> bool:

@@ -108,6 +108,24 @@ def copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
     return flat_memory(tensor).clone().as_strided(tensor.shape, tensor.stride())
 
 
+def new_memory(size: int) -> torch.UntypedStorage:
+    return torch.UntypedStorage(size, device="cpu")
+
+
+def is_vacant(storage: torch.UntypedStorage, size: int) -> bool:
+    """Whether no tensor uses it, and the last one left it as `new_memory` made it."""
+    if not private.is_only_holder(storage) or storage.nbytes() != size:
+        return False
+    return storage.resizable() and not storage.is_shared() and not vars(storage)
+
+
+def place_in(
+    storage: torch.UntypedStorage, dtype_name: str, sizes: tuple[int, ...], strides: tuple[int, ...]
+) -> torch.Tensor:
+    tensor = torch.empty(0, dtype=getattr(torch, dtype_name), device="cpu")
+    return tensor.set_(storage, 0, sizes, strides).data  # whose version is 0 again
+
+
 def draw_seed() -> int:
     """From the default generator, so that `torch.manual_seed` decides it."""
     return int(torch.empty((), dtype=torch.int64, device="cpu").random_())

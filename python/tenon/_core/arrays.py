@@ -79,9 +79,24 @@ def write_back(array: Array) -> None:
 
 
 def empty(dtype_name: str, sizes: tuple[int, ...], strides: tuple[int, ...]) -> Array:
-    dtype = _dtype(dtype_name)
     last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-    memory = np.empty(0 if 0 in sizes else last + 1, dtype)
+    memory = np.empty(0 if 0 in sizes else last + 1, _dtype(dtype_name))
+    return place_in(memory, dtype_name, sizes, strides)
+
+
+def new_memory(size: int) -> Array:
+    return np.empty(size, np.uint8)
+
+
+def is_vacant(memory: Array, size: int) -> bool:
+    """Every array in it would refer to it, and recycle.c has seen that nothing does."""
+    return memory.flags.writeable and memory.nbytes == size
+
+
+def place_in(
+    memory: Array, dtype_name: str, sizes: tuple[int, ...], strides: tuple[int, ...]
+) -> Array:
+    dtype = _dtype(dtype_name)
     return np.ndarray(sizes, dtype, memory, 0, [stride * dtype.itemsize for stride in strides])
 
 

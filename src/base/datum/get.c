@@ -95,6 +95,10 @@ void *tenon_value_handle(const tenon_value *value) {
     return value->kind == TENON_KIND_OPAQUE ? value->object->handle : base_of(value)->object.handle;
 }
 
+bool tenon_value_is_constant(const tenon_value *value) {
+    return value->kind == TENON_KIND_TENSOR && datum_is_constant(value);
+}
+
 bool tenon_value_is_view(const tenon_value *value, int64_t *offset) {
     const TensorObject *tensor = tensor_of(value);
     if (tensor->base && offset) {

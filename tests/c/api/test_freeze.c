@@ -72,6 +72,9 @@ static void a_frozen_input_is_held_and_keeps_its_handle(void **state) {
     assert_ptr_equal(tenon_value_handle(view), &weight);
     assert_true(tenon_value_is_view(view, &offset));
     assert_int_equal(offset, 1);
+    assert_true(tenon_value_is_constant(whole) && tenon_value_is_constant(view));
+    assert_false(tenon_value_is_constant(tenon_instance_result(run.instance, 0)));
+    assert_false(tenon_value_is_constant(tenon_instance_argument(run.instance, 0)));
     assert_int_equal(weight.releases, 0);
     run_close(run);
     assert_int_equal(weight.releases, 1);
