@@ -81,6 +81,18 @@ static int find_across(const Kernel *k, int lane_axis) {
     return NONE;
 }
 
+// Its sum may yet be written out (kernel/unroll.h), which leaves no inner loop.
+static bool was_contraction(const Kernel *k) {
+    EACH (const Instr, instr, k->instrs) {
+        if (instr->kind != INSTR_REDUCE)
+            continue;
+        const Instr *term = kernel_instr(k, instr->operands[VALUE]);
+        return instr->op == OP_ADD && term->kind == INSTR_APPLY && term->op == OP_MUL &&
+               term->operands[0] != term->operands[1];
+    }
+    return false;
+}
+
 static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, int lanes,
                                  int across) {
     const Instr *instr = kernel_instr(k, ref);
@@ -95,8 +107,9 @@ static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, in
         once += MASKED_STORE;
     if (is_transposable(k, ref, axis, across))
         cost = TRANSPOSE_COST;
-    // The loops of outer axes lie around those of inner ones, so a gather there is never shared.
-    if (instr->kind == INSTR_LOAD && cost >= LANE_BY_LANE * lanes && axes & ~k->outer)
+    // The loops of outer axes lie around those of inner ones, so a gather there is repeated.
+    if (instr->kind == INSTR_LOAD && cost >= LANE_BY_LANE * lanes && axes & ~k->outer &&
+        !was_contraction(k))
         axes |= k->outer;
     double cycles = (cost * (double)divide_up(extent, lanes) + once) *
                     (double)kernel_points(k, axes & ~AXIS_BIT(axis));
