@@ -49,11 +49,46 @@ static Tensor *lower_adaptive_max_pool(Builder *b, const Call *c) {
     return to_maxima(b, c, adaptive_pool(b, c, plane_of(c, operand(c, "grad_output"))));
 }
 
-// To find where each share goes, this takes the windows of a plane whose elements hold their own
-// positions.
+// Whether the windows cover the input, and overlap by at most one element.
+static bool barely_overlap(const Pool *pool) {
+    for (int i = 0; i < pool->rank; i++) {
+        Windows w = pool->along[i];
+        bool tile = w.stride == w.length && !w.padding && w.count * w.length == w.input;
+        if (w.is_uneven ? w.count > w.input || w.input > INT32_MAX : !tile)
+            return false;
+    }
+    return true;
+}
+
+// Along one dimension of such windows, each element takes the shares of its one or two.
+static Tensor *gather_shares(Builder *b, Tensor *shares, int dim, Windows w) {
+    if (!w.is_uneven)
+        return reshape(b, insert_dim(b, shares, dim + 1, w.length), resized(shares, dim, w.input));
+    Tensor *place = iota(b, w.input, 0, 1);
+    Tensor *count = size_constant(b, place, w.count);
+    Tensor *input = size_constant(b, place, w.input);
+    Tensor *scaled = binary(b, OP_MUL, place, count);
+    Tensor *first = binary(b, OP_DIV, scaled, input);
+    Tensor *last =
+        binary(b, OP_DIV, with_constant(b, OP_SUB, binary(b, OP_ADD, scaled, count), 1), input);
+    Tensor *has_two = binary(b, OP_LT, first, last);
+    for (int d = dim + 1; d < rank_of(shares); d++)
+        has_two = unsqueeze(b, has_two, 1);
+    Tensor *second = where(b, has_two, pick(b, shares, dim, last), constant(b, shares, 0));
+    return binary(b, OP_ADD, pick(b, shares, dim, first), second);
+}
+
+// For other windows, to find where each share goes, this takes the windows of a plane whose
+// elements hold their own positions.
 static Tensor *share_out(Builder *b, const Call *c, Pool pool) {
     Tensor *dy = read_gradient(b, c, &pool);
     Tensor *shares = binary(b, OP_DIV, dy, window_divisors(b, c, &pool, dy->dtype));
+    if (barely_overlap(&pool)) {
+        for (int i = 1; i <= pool.rank; i++)
+            shares = gather_shares(b, shares, rank_of(shares) - i, pool.along[pool.rank - i]);
+        shares = with_constant(b, OP_ADD, shares, 0); // eager adds to zeros, so gives no -0
+        return present_pooled(b, c, cast(b, shares, operand(c, "self")->dtype));
+    }
     for (int i = 0; i < pool.rank; i++)
         shares = unsqueeze(b, shares, rank_of(shares));
     Layout plane = plane_of(c, operand(c, "self"));
