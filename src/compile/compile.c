@@ -88,9 +88,9 @@ const Draft *compile_region(Arena *arena, const TraceRequest *request) {
     show(arena, draft, "groups", draft_print_groups);
     show(arena, draft, "kernel", draft_print_kernels);
 
-    bool may_chain = request->fuse && !request->inputs_overlap;
-    draft->launches = find_chains(arena, groups, draft->kernels.items, may_chain);
-    if (may_chain && g->policy->rolls_chains)
+    draft->launches =
+        find_chains(arena, groups, draft->kernels.items, request->fuse && !request->inputs_overlap);
+    if (g->rolls_chains)
         draft->launches = grow_chains(arena, groups, draft->launches);
     draft->labels = label_launches(arena, request->program, groups, draft->launches);
     draft->memory = plan_memory(arena, groups, draft->launches, &region->live_outs);

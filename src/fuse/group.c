@@ -197,7 +197,7 @@ static bool fills_large_border(const PrimGraph *g, const Group *group) {
     EACH (const Store, store, group->stores)
         if (store->value != store->owner && prim_is_uniform(g, store->value) &&
             node_bytes(prim_node(g, store->owner)) >= LEAST_ROLLED_BYTES)
-            return g->policy->rolls_chains && g->traits_of(group->device)->runs_chains;
+            return g->rolls_chains && g->traits_of(group->device)->runs_chains;
     return false;
 }
 

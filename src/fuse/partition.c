@@ -85,6 +85,14 @@ static bool is_worth_folding(const Partitioner *p, Prim prim) {
            (node->kind != PRIM_VIEW || p->g->policy->folds_gathers);
 }
 
+// Whether neighbouring points of some loop are neighbouring elements.
+static bool is_in_own_order(const Partitioner *p, Index at) {
+    EACH (const Term, term, index_sum(p->x, at).terms)
+        if (term->divisor == 1 && term->coefficient == 1 && symbol_is_loop(term_symbol(p->x, term)))
+            return true;
+    return false;
+}
+
 static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
     const PrimNode *node = prim_node(p->g, prim);
     const Group *group = group_of(p, d.group);
@@ -92,6 +100,8 @@ static Reason reason_not_to_compute(Partitioner *p, Prim prim, Demand d) {
         return REASON_FOLDED;
     if (node->kind == PRIM_SCAN)
         return REASON_SCAN;
+    if (node->wants_own_order && !is_in_own_order(p, d.at))
+        return REASON_MISALIGNED;
     if (d.is_factor && !is_nearly_a_load(p, node))
         return REASON_FACTOR;
     // A factor gets more room. It may be every window of an image, and storing that would take

@@ -99,6 +99,8 @@ typedef struct PrimNode {
     Range range;
     Device device;  // that of its operands too, unless they are uniform. A uniform one is the CPU's
     bool is_frozen; // it is the same in every call: no operand comes from an argument
+    // It is made from many loads, which are whole vectors only if it is computed in its own order.
+    bool wants_own_order;
     bool is_reordering; // a view made by prim_reorder
     // A step from a quantised factor's codes to its values, which only the contraction may take
     // (fuse/factors/quantised.h). If it is a cast, `nibbles` says whether its operand fits 4 bits.
@@ -139,6 +141,7 @@ typedef struct PrimGraph {
     const Policy *policy;
     TraitsFinder traits_of;
     Shortcuts shortcuts; // that may be taken
+    bool rolls_chains;   // the policy allows them, and the region may be fused
 } PrimGraph;
 
 static inline const PrimNode *prim_node(const PrimGraph *g, Prim prim) {

@@ -291,7 +291,9 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
                    .prims = {.arena = arena,
                              .policy = request->policy,
                              .traits_of = request->traits_of,
-                             .shortcuts = request->shortcuts},
+                             .shortcuts = request->shortcuts,
+                             .rolls_chains = request->policy->rolls_chains && request->fuse &&
+                                             !request->inputs_overlap},
                    .call_modes = request->modes,
                    .restorer = request->restorer,
                    .default_float = request->default_float,

@@ -20,6 +20,9 @@ enum {
     SHARED_CACHE_BYTES = 8 << 20,
     BY_CACHE = 8,
     BY_MEMORY = 4,
+    // A buffer this large counts for more than its time, so that working memory stays small.
+    HUGE_BYTES = 24 << 20,
+    BY_HUGE = 1,
     BY_FROZEN = 32,
     BY_LIVE = 8,
     BY_COPY = 32,
@@ -31,7 +34,8 @@ enum {
 // one and a half times that cache on, every byte costs.
 double storing_cycles(int64_t bytes, int64_t cache_bytes) {
     double spilt = fmin(fmax(2.0 * (double)bytes / (double)cache_bytes - 1, 0), 2) / 2;
-    return spilt * (double)bytes / (bytes > SHARED_CACHE_BYTES ? BY_MEMORY : BY_CACHE);
+    int rate = bytes > SHARED_CACHE_BYTES ? BY_MEMORY : BY_CACHE;
+    return spilt * (double)bytes / rate + fmax((double)bytes - HUGE_BYTES, 0) / BY_HUGE;
 }
 
 double kernel_cycles(const Kernel *k) {

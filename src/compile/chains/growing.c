@@ -97,8 +97,8 @@ static Prim next_buffer(const Grower *w, const Chain *chain) {
     return next;
 }
 
-// A new chain, whose members are these launches. They are in order, and what they pass is in
-// reverse.
+// A new chain, whose members are these launches. They are in order, but `passed` has the last
+// buffer first.
 static Chain chain_of(const Grower *w, IntArray launches, IntArray passed) {
     Chain chain = {.kind = CHAIN_ROLLING};
     for (int i = passed.count - 1; i >= 0; i--)
@@ -155,14 +155,15 @@ Chains grow_chains(Arena *arena, const Partition *partition, Chains launches) {
         if (can_roll(&w, i))
             find_merit(&w, i);
     }
+    bool *is_taken = NEW(arena, bool, count); // by a later chain
     for (int i = count - 1; i >= 0; i--)
-        if (w.best[i].kind == CHAIN_ROLLING && !w.is_member[i])
+        if (w.best[i].kind == CHAIN_ROLLING && !is_taken[i])
             EACH (const Prim, passed, w.best[i].passed)
                 EACH (const int, writer, w.uses[*passed].writers)
-                    w.is_member[*writer] = true;
+                    is_taken[*writer] = true;
     Chains grown = {0};
     for (int i = 0; i < count; i++)
-        if (!w.is_member[i])
+        if (!is_taken[i])
             PUSH(arena, grown, w.best[i]);
     return grown;
 }

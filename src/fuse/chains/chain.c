@@ -203,7 +203,7 @@ static bool pass_result(const Finder *f, Chain *chain, const Lowered *lowered) {
 }
 
 // The weights' readers join, and then those of the gradient of the scores. That is the one reader
-// which uses the weights after its sum.
+// which uses the weights after its sum, and is not there if only the values need a gradient.
 static bool add_readers(const Finder *f, Chain *chain) {
     IntArray others = {0};
     for (int i = 0; i < chain->passed.count; i++) {
@@ -226,7 +226,7 @@ static bool add_readers(const Finder *f, Chain *chain) {
     sort_distinct(&others);
     EACH (const int, other, others)
         add_member(f, chain, *other);
-    return chain->passed.count == 2 && others.count;
+    return others.count;
 }
 
 // The extent of the axis along which the kernel's last store is dense, or 0.
@@ -262,7 +262,7 @@ static bool grow_into_gradient(const Finder *f, Chain *chain) {
     for (int i = 0; i < chain->members.count; i++)
         if (!suits_gradient(chain, i))
             return false;
-    return true;
+    return chain->passed.count > 1 || !sums_over_keys(&chain->members.items[1]);
 }
 
 // ---- The whole ----

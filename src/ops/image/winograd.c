@@ -12,14 +12,10 @@
 // 2^6 times the channels times the two limits, and there are at most 2^13 channels.
 #include "ops/image/winograd.h"
 
-#include "prim/policy.h"
-
 enum {
     POINTS = 4,
-    // With fewer channels or squares, the transforms cost what the products save. They cost less in
-    // a rolling chain, if one side has twice its fewest channels.
+    // Outside a rolling chain, with fewer channels the transforms cost what the products save.
     FEWEST_CHANNELS = 48,
-    FEWEST_ROLLED_CHANNELS = 16,
     FEWEST_SQUARES = 16,
     MOST_CHANNELS = 1 << 13,
     // v and m are each four times an image. Unless a chain makes them band by band
@@ -34,17 +30,33 @@ static int64_t squares_along(const Tensor *image, int dim) {
     return divide_up(sizes_of(image)[dim] - 2, 2);
 }
 
+// By the cycles of one square. An odd side leaves part of its last squares unused, and the result
+// must then be copied.
+static bool pays_in_a_chain(const int64_t *channels, int64_t height, int64_t width) {
+    enum {
+        PRODUCTS_A_CYCLE = 32,
+        FOR_AN_INPUT = 4,
+        FOR_AN_OUTPUT = 5,
+        FOR_A_COPY = 2,
+        PERCENT = 90
+    };
+    double tap = (double)channels[0] * (double)channels[1] / PRODUCTS_A_CYCLE;
+    double outputs =
+        (double)height / (double)divide_up(height, 2) * (double)width / (double)divide_up(width, 2);
+    int64_t transforms =
+        channels[1] * FOR_AN_INPUT + channels[0] * (FOR_AN_OUTPUT + (outputs < 4 ? FOR_A_COPY : 0));
+    return 100 * (POINTS * POINTS * tap + (double)transforms) < PERCENT * outputs * 3 * 3 * tap;
+}
+
 bool winograd_suits(const Builder *b, const Tensor *weight, int64_t samples, int64_t height,
                     int64_t width) {
     const int64_t *sizes = sizes_of(weight);
     double squares = (double)samples * (double)divide_up(height, 2) * (double)divide_up(width, 2);
     double bytes = squares * POINTS * POINTS * (double)(sizes[0] + sizes[1]) * sizeof(float);
     const PrimNode *weights = prim_node(&b->prims, weight->storage->version);
-    int64_t fewest = min_int(sizes[0], sizes[1]);
-    bool pays = b->prims.policy->rolls_chains
-                    ? fewest >= FEWEST_ROLLED_CHANNELS &&
-                          max_int(sizes[0], sizes[1]) / 2 >= FEWEST_ROLLED_CHANNELS
-                    : fewest >= FEWEST_CHANNELS && bytes <= MOST_BYTES;
+    bool pays = b->prims.rolls_chains
+                    ? pays_in_a_chain(sizes, height, width)
+                    : min_int(sizes[0], sizes[1]) >= FEWEST_CHANNELS && bytes <= MOST_BYTES;
     return weights->is_frozen && !node_traits(&b->prims, weights)->is_queued &&
            !prim_is_from_codes(&b->prims, weight->storage->version) &&
            weight->dtype == TENON_FLOAT32 && sizes[2] == 3 && sizes[3] == 3 &&
@@ -145,5 +157,7 @@ Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
     }
     Layout merged = {
         4, .sizes = {shape.sizes[0], 2 * shape.sizes[1], 2 * shape.sizes[2], shape.sizes[4]}};
-    return reshape(b, combine(b, rows, 2), merged);
+    Tensor *y = combine(b, rows, 2);
+    b->prims.nodes.items[y->storage->version].wants_own_order = true;
+    return reshape(b, y, merged);
 }

@@ -35,6 +35,14 @@ def test_the_weights_are_never_stored(causal, options):
     assert explained(gradient(causal), *args).slab < 2 * 2 * 301 * 530
 
 
+def test_nor_are_they_if_only_the_values_need_a_gradient():
+    def of_values(*args):
+        return gradient(True)(*args)[2]
+
+    check(of_values, *operands(True))
+    assert explained(of_values, *operands(True)).slab == 0
+
+
 def test_a_mask_that_hides_some_keys_from_all_and_all_from_some_queries():
     query, key = torch.arange(301)[:, None], torch.arange(530)
     seen = (key > query) & (key < query + 150) & (query % 200 > 130)

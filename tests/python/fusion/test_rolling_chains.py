@@ -132,6 +132,17 @@ def test_an_image_that_never_exists_whole_is_watched_for_winograds_sake(place):
     torch.testing.assert_close(fast(x), module(x), rtol=1e-4, atol=1e-4)
 
 
+def test_winograds_form_keeps_to_its_memory_with_fusion_off():
+    layer, x = nn.Conv2d(32, 32, 3, padding=1), torch.randn(1, 32, 200, 200)
+    assert explained(layer, x, freeze=True, fuse=False).slab < 2 * x.nbytes
+
+
+def test_winograds_result_is_transposed_by_a_kernel_of_its_own():
+    layer, x = nn.Conv2d(32, 32, 3), torch.randn(1, 32, 18, 18)
+    assert "line up" in tenon.explain(frozen(layer), x)
+    assert "line up" not in tenon.explain(frozen(layer), x.to(memory_format=torch.channels_last))
+
+
 def test_a_buffer_that_is_also_a_result_is_stored_whole():
     module, x = case("feed-forward")
 
