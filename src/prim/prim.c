@@ -81,7 +81,7 @@ Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands) {
 
 PrimGraph prim_graph_like(const PrimGraph *g) {
     return (PrimGraph){g->arena, .policy = g->policy, .traits_of = g->traits_of,
-                       .shortcuts = g->shortcuts};
+                       .shortcuts = g->shortcuts, .rolls_chains = g->rolls_chains};
 }
 
 Prim prim_move(PrimGraph *g, const PrimNode *node, const Prim *moved) {

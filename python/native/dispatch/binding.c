@@ -55,9 +55,13 @@ static bool is_unchanged(FrozenInput *input, const Operands *operands) {
 }
 
 static bool stamps_hold(const Binding *binding, const Operands *operands) {
-    for (size_t i = 0; i < binding->frozen_count; i++)
+    enum { AHEAD = 2 };
+    for (size_t i = 0; i < binding->frozen_count; i++) {
+        if (i + AHEAD < binding->frozen_count)
+            stamp_prefetch(&binding->frozen[i + AHEAD].stamp);
         if (!is_unchanged(&binding->frozen[i], operands))
             return false;
+    }
     return true;
 }
 

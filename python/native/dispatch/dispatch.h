@@ -20,6 +20,9 @@ typedef struct Stamp {
 } Stamp;
 
 int stamp_take(Stamp *stamp, PyObject *tensor);
+// Asks for the elements that the check will read, which a call of the model has pushed out of the
+// cache.
+void stamp_prefetch(const Stamp *stamp);
 bool stamp_holds(Stamp *stamp, const Operand *operand);
 PyObject *stamp_describe(PyObject *module, PyObject *object);
 PyObject *stamp_note_step(PyObject *module, PyObject *tensors);

@@ -73,6 +73,12 @@ static uint64_t sample_of(const Stamp *stamp) {
     return hash;
 }
 
+void stamp_prefetch(const Stamp *stamp) {
+    for (int i = 0; i < SAMPLED_ELEMENTS; i++)
+        if (stamp->sampling != SAMPLE_NOTHING)
+            __builtin_prefetch((const char *)stamp->array.data + stamp->offsets[i]);
+}
+
 // Adds `more` to the count for an address, and returns the sum. Only a stamp starts a count.
 static long long count_steps(void *data, long long more) {
     if (!step_counts)

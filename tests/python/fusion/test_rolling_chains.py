@@ -27,7 +27,7 @@ def inverted_residual(stride=1, taps=3):
 
 def pair(channels, **options):
     first, second = (nn.Conv2d(i, channels, 3, **options) for i in (8, channels))
-    return nn.Sequential(first, nn.SiLU(), second)
+    return nn.Sequential(first, nn.BatchNorm2d(channels), nn.SiLU(), second)
 
 
 def gated(x, gate, up, down):
@@ -125,8 +125,8 @@ def test_working_memory_does_not_grow_with_the_image():
 @pytest.mark.parametrize("place", [(0, 0, 0, 0), (1, 3, 40, 7), (-1, -1, -1, -1)], ids=str)
 def test_an_image_that_never_exists_whole_is_watched_for_winograds_sake(place):
     module, x = case("Winograd")
-    module[1] = nn.ReLU()
-    module[0].weight.abs_(), module[2].weight.abs_()
+    module[2] = nn.ReLU()
+    module[0].weight.abs_(), module[3].weight.abs_()
     fast = frozen(module)
     x[place] = math.inf
     torch.testing.assert_close(fast(x), module(x), rtol=1e-4, atol=1e-4)

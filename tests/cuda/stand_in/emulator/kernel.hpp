@@ -164,11 +164,16 @@ EMULATOR_UNARY(float, erfinvf, float, emulator_erfinv)
 // clang-format off
 #define FOR_UNARY_MATHS(X)                                                                         \
     X(fabs) X(sqrt) X(floor) X(ceil) X(trunc) X(rint) X(round) X(exp) X(exp2) X(expm1) X(log)      \
-    X(log2) X(log10) X(log1p) X(erf) X(erfc) X(lgamma) X(sin) X(cos) X(tan) X(asin) X(acos)        \
+    X(log2) X(log10) X(log1p) X(erf) X(erfc) X(lgamma) X(tan) X(asin) X(acos)                      \
     X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
 // clang-format on
 #define EMULATOR_UNARY_MATHS(name) EMULATOR_MATHS(name, EMULATOR_ONE)
 FOR_UNARY_MATHS(EMULATOR_UNARY_MATHS)
+// Rounded from float64, these give the bits that the interpreter does for large angles.
+extern "C" double sin(double);
+extern "C" double cos(double);
+EMULATOR_UNARY(float, sinf, float, __builtin_sin)
+EMULATOR_UNARY(float, cosf, float, __builtin_cos)
 EMULATOR_MATHS(copysign, EMULATOR_TWO)
 EMULATOR_MATHS(fmod, EMULATOR_TWO)
 EMULATOR_MATHS(fmin, EMULATOR_TWO)
