@@ -221,6 +221,7 @@ FAMILIES = {
         F.conv2d(image, taps2, c, padding=1)
         F.conv2d(image, taps2, stride=2)
         F.conv2d(image, taps2[:3])
+        F.conv2d(image.contiguous(memory_format=torch.channels_last), taps2[:3])
         F.conv2d(image[:, :3], taps2[:, :3])
         F.conv2d(image, taps2[:, :4], groups=16)
         F.conv2d(image, taps7, padding=3, groups=64)

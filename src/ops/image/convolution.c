@@ -108,10 +108,13 @@ static bool convolves_in_bfloat16(Builder *b, const Convolution *v) {
 
 // A dot instruction takes a few neighbouring points at once, and pads what is left over. If frozen
 // weights have their channels last, as a window does, a row of taps is padded instead of each tap.
+// With few outputs, vectors run along the channels of both.
 static bool wants_channels_last(const Builder *b, const Convolution *v) {
     enum { FEW_CHANNELS = 8 };
-    return v->groups == 1 && !v->is_transposed && sizes_of(v->image)[1] < FEW_CHANNELS &&
-           count_of(v->weight) && prim_node(&b->prims, v->weight->storage->version)->is_frozen;
+    bool has_few_inputs = sizes_of(v->image)[1] < FEW_CHANNELS;
+    return v->groups == 1 && !v->is_transposed && count_of(v->weight) &&
+           (has_few_inputs ? prim_node(&b->prims, v->weight->storage->version)->is_frozen
+                           : sizes_of(v->weight)[0] < FEW_CHANNELS);
 }
 
 Tensor *convolve_by_best_route(Builder *b, Convolution *v) {

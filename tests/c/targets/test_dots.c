@@ -230,7 +230,23 @@ static void every_instruction_matches_the_interpreter_as_its_expansion(void **st
         machine.spells_out = true;
         used |= assert_schemes_agree(&machine, COUNT_OF(SHAPES), true);
     }
-    assert_int_equal(used, (1U << DOT_COUNT) - 1);
+    for (int i = 0; i < DOT_COUNT; i++) // pairs have no expansion, and a test of their own
+        assert_int_equal(used >> i & 1, !DOTS[i].is_paired);
+}
+
+static void float32_for_one_vector_of_columns_is_multiplied_in_pairs(void **state) {
+    (void)state;
+    static const int64_t NARROW[][AXES] = {{2, 19, 3, 9, 14}, {1, 113, 4, 2, 302}};
+    for (const Machine *machine = machine_native(); machine; machine = machine_below(machine)) {
+        Workshop workshop = {0};
+        for (int i = 0; i < COUNT_OF(NARROW); i++) {
+            Case c = {{TENON_FLOAT32, TENON_FLOAT32, .gap = 3 * i}, NARROW[i], .machine = machine};
+            build(&c);
+            assert_int_equal(assert_tiles_match_interpreter(&c, &workshop) != 0,
+                             machine_is_x86(machine));
+        }
+        workshop_free(&workshop);
+    }
 }
 
 static void widened_products_need_no_new_routine_for_any_shape(void **state) {
@@ -310,6 +326,7 @@ int main(void) {
         cmocka_unit_test(an_instruction_that_gives_a_wrong_answer_is_refused),
         cmocka_unit_test(each_level_that_this_cpu_runs_matches_the_interpreter),
         cmocka_unit_test(every_instruction_matches_the_interpreter_as_its_expansion),
+        cmocka_unit_test(float32_for_one_vector_of_columns_is_multiplied_in_pairs),
         cmocka_unit_test(widened_products_need_no_new_routine_for_any_shape),
         cmocka_unit_test(each_level_compiles_its_real_instructions),
     };

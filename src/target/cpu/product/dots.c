@@ -26,6 +26,7 @@ const Dot DOTS[] = {
      {NULL, NULL, "x86.tdpbusd"}, .is_matrix = true},
     {"tdpbf16ps", TENON_BFLOAT16, TENON_BFLOAT16, TENON_FLOAT32, 8, X86, HAS_AMX,
      {NULL, NULL, "x86.tdpbf16ps"}, .is_matrix = true},
+    {"pairs", TENON_FLOAT32, TENON_FLOAT32, TENON_FLOAT32, 1.3, X86, 0, .is_paired = true},
     {"sdot", TENON_INT8, TENON_INT8, TENON_INT32, 4, ARM, HAS_DOT_PRODUCT,
      {"aarch64.neon.sdot.v4i32.v16i8"}, NULL, .takes_sums = true},
     {"usdot", TENON_UINT8, TENON_INT8, TENON_INT32, 4, ARM, HAS_I8MM,
@@ -152,6 +153,10 @@ static Register call_expansion(Writer *w, const Dot *dot, const Register *operan
     *seen = 0;
     return write_value(w, own[0].dtype, own[0].lanes, "call %s(%s, %s, %s)", callee,
                        typed(w, operands[0]), typed(w, operands[1]), typed(w, operands[2]));
+}
+
+Register write_paired_sums(Writer *w, Register x) {
+    return plain_neighbours_sums(w, x, 2);
 }
 
 Register write_dot(Writer *w, const Dot *dot, Register sums, Register row, Register columns) {

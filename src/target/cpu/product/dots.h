@@ -32,6 +32,9 @@ typedef struct Dot {
     bool is_matrix;
     bool has_outliers; // it would saturate for some rows, from which those are taken first
                        // (outliers.h)
+    // It is two plain multiply-adds, for columns that fill just one vector. Each column takes two
+    // lanes, and a row's two points are broadcast at once, so there are half as many loads.
+    bool is_paired;
 } Dot;
 
 extern const Dot DOTS[];
@@ -39,7 +42,7 @@ extern const int DOT_COUNT;
 
 // The points of the depth in one step. NULL stands for a plain multiply-add.
 static inline int dot_depth(const Dot *dot) {
-    return dot ? WORD_BYTES / dtype_size(dot->rows) : 1;
+    return dot ? (1 + dot->is_paired) * WORD_BYTES / dtype_size(dot->rows) : 1;
 }
 
 // The one whose sums are int16.
@@ -50,6 +53,8 @@ bool machine_has_dot(const Machine *machine, const Dot *dot);
 Register write_dot(Writer *w, const Dot *dot, Register sums, Register row, Register columns);
 // Adds up each two neighbouring lanes of int16, as an int32.
 Register write_pairs_sums(Writer *w, Register x);
+// The same for floats.
+Register write_paired_sums(Writer *w, Register x);
 // A 16-bit float, or an integer, as a wider dtype.
 Register write_widened(Writer *w, DType dtype, Register x);
 // The same bits as a vector of another dtype.

@@ -51,10 +51,15 @@ static Register number(Writer *w, DType dtype, int value) {
     return constant_of(w, dtype, scalar_from_int(dtype, value));
 }
 
+static bool is_paired(const TileWriter *t) {
+    return t->dot && t->dot->is_paired;
+}
+
 // A running sum, which a dot instruction keeps in a dtype of its own.
 static Location sum_at(const TileWriter *t, int row, int vector) {
     DType dtype = t->dot ? t->dot->sums : (DType)t->shape.dtype;
-    return location_at(t->sums[row][vector], dtype, t->w->machine->vector_bytes / dtype_size(dtype),
+    return location_at(t->sums[row][vector], dtype,
+                       (1 + is_paired(t)) * t->w->machine->vector_bytes / dtype_size(dtype),
                        index_of(t->w, 0));
 }
 
@@ -195,7 +200,9 @@ static Register load_row(const TileWriter *t, int row, Register offset) {
     Register x = write_load(w, location_at(t->rows[row], row_dtype(t), points, offset));
     if (!t->dot)
         return splat(w, x, t->shape.lanes);
-    Register word = write_value(w, TENON_INT32, SCALAR, "bitcast %s to i32", typed(w, x));
+    DType whole = is_paired(t) ? TENON_INT64 : TENON_INT32;
+    Register word =
+        write_value(w, whole, SCALAR, "bitcast %s to %s", typed(w, x), type_text(w, whole, SCALAR));
     return write_reinterpreted(w, t->dot->rows, splat(w, word, t->shape.lanes));
 }
 
@@ -206,7 +213,7 @@ static Register depth_offset(const TileWriter *t, Register step) {
 
 static Register multiply_add(const TileWriter *t, Register total, Register a, Register b) {
     Writer *w = t->w;
-    if (t->dot)
+    if (t->dot && !is_paired(t))
         return write_dot(w, t->dot, total, a, b);
     return t->w->machine->has_fma && dtype_is_float(a.dtype)
                ? write_op(w, OP_FMA, a.dtype, (Register[]){a, b, total})
@@ -352,7 +359,8 @@ static void begin_tile(TileWriter *t, Register tile) {
 static void clear_sums(TileWriter *t) {
     for (int row = 0; row < t->shape.rows; row++) {
         for (int vector = 0; vector < t->shape.vectors + counts_excess(t); vector++) {
-            t->sums[row][vector] = write_alloca(t->w, t->shape.dtype, t->shape.lanes);
+            t->sums[row][vector] =
+                write_alloca(t->w, t->shape.dtype, (int64_t)(1 + is_paired(t)) * t->shape.lanes);
             Location sum = sum_at(t, row, vector);
             write_store(t->w, sum, number(t->w, sum.dtype, 0));
         }
@@ -367,6 +375,8 @@ static Register new_total(const TileWriter *t, int row, int vector, Register ear
         sum = write_binary(w, OP_SUB, sum, write_load(w, sum_at(t, row, t->shape.vectors)));
     if (t->dot && sum.dtype == TENON_INT16)
         sum = write_pairs_sums(w, sum);
+    if (is_paired(t))
+        sum = write_paired_sums(w, sum);
     sum = write_cast(w, t->shape.dtype, sum);
     bool is_scaled = t->dot && t->shape.dtypes[SCALES] != NONE;
     Register scale = is_scaled ? load_scales(t, vector) : (Register){0};

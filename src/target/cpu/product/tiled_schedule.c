@@ -443,7 +443,7 @@ Code *tiled_schedule(Scheduling *scheduling, const Kernel *k, const Tiling *tili
     (tiling->dot && tiling->packs_rows ? prepare_rows_for_dot : prepare_rows)(&p);
     const Dot *dots[] = {tiling->dot, tiling->matrix_dot, tiling->split_dot};
     for (int i = 0; i < COUNT_OF(dots); i++)
-        if (dots[i])
+        if (dots[i] && !dots[i]->is_paired)
             probe_dot(scheduling, dots[i]);
     for (int part = 0; part < PARTS; part++)
         if ((tiling->is_frozen || tiling->dot) && tiling->loads[part] != NONE)

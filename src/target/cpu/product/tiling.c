@@ -113,6 +113,21 @@ static bool repays_outliers(const Kernel *k, const Tiling *t) {
            kernel_extent(k, t->depth.items[t->depth.count - 1]) % dot_depth(t->dot) == 0;
 }
 
+// A dot instruction broadcasts a few points of a row, which must lie side by side.
+static bool lies_in_whole_steps(const Kernel *k, const Tiling *t, Ref load) {
+    int axis = t->depth.items[t->depth.count - 1];
+    return kernel_dtype(k, load) == t->dot->rows &&
+           kernel_access(k, load)->strides[axis] == SLOT_ONE && !(k->ragged & AXIS_BIT(axis)) &&
+           kernel_is_pinned(k, k->extents[axis]) && kernel_extent(k, axis) % dot_depth(t->dot) == 0;
+}
+
+// Pairs save too little to repay packing either factor for them.
+static bool suits_pairs(const Kernel *k, const Machine *machine, const Tiling *t) {
+    return t->is_frozen && kernel_is_pinned(k, k->extents[t->column_axis]) &&
+           kernel_extent(k, t->column_axis) * WORD_BYTES <= machine->vector_bytes &&
+           load_of(k, t->row_factor) == t->row_factor && lies_in_whole_steps(k, t, t->row_factor);
+}
+
 // Whether the instruction gives the exact products of the two factors. It may set `flips_rows`.
 static bool can_use_dot(const Kernel *k, Tiling *t) {
     const Dot *dot = t->dot;
@@ -345,16 +360,12 @@ static bool can_read_in_place(const Kernel *k, const Machine *machine, const Til
            can_widen(k, machine, load);
 }
 
-// A dot instruction broadcasts a word of a row, whose points must lie side by side. Matrices want
-// evenly spaced rows, and outliers are taken out of a copy.
+// Matrices want evenly spaced rows, and outliers are taken out of a copy.
 static bool must_pack_rows(const Kernel *k, const Tiling *t) {
     Ref load = load_of(k, t->row_factor);
     if (!t->dot || load == NONE)
         return load != t->row_factor;
-    int axis = t->depth.items[t->depth.count - 1];
-    return t->matrix_dot || t->dot->has_outliers || kernel_dtype(k, load) != t->dot->rows ||
-           kernel_access(k, load)->strides[axis] != SLOT_ONE || k->ragged & AXIS_BIT(axis) ||
-           !kernel_is_pinned(k, k->extents[axis]) || kernel_extent(k, axis) % dot_depth(t->dot);
+    return t->matrix_dot || t->dot->has_outliers || !lies_in_whole_steps(k, t, load);
 }
 
 // Whether the rows lie in runs of half a slab, in the order that the depth will have once it is
@@ -389,8 +400,8 @@ static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->panel_vectors = (machine->vector_registers - 2) / (TILE_ROWS + 1);
     // A panel that was mostly padding would spread its steps over a few sets of the cache.
     int64_t vectors = divide_up(kernel_extent(k, t->column_axis), t->lanes);
-    if (!t->dot && !t->nibbles && kernel_is_pinned(k, k->extents[t->column_axis]) &&
-        2 * vectors <= t->panel_vectors)
+    if ((!t->dot || t->dot->is_paired) && !t->nibbles &&
+        kernel_is_pinned(k, k->extents[t->column_axis]) && 2 * vectors <= t->panel_vectors)
         t->panel_vectors = (int)vectors;
     int64_t rows = points_of(k, t->rows) + t->flips_rows;
     t->tile_vectors = t->panel_vectors * (int)min_int(max_int(TILE_ROWS / rows, 1), MOST_PANELS);
@@ -483,7 +494,7 @@ static Tiling with_fastest_dot(const Kernel *k, const Machine *machine, Tiling p
         Tiling t = plain;
         t.dot = &DOTS[i];
         if (!t.dot->is_matrix && machine_has_dot(machine, t.dot) && can_use_dot(k, &t) &&
-            dot_merit(&t) > dot_merit(&best))
+            (!t.dot->is_paired || suits_pairs(k, machine, &t)) && dot_merit(&t) > dot_merit(&best))
             best = t;
     }
     return best;
