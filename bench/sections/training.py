@@ -1,6 +1,7 @@
 """A step of training a small transformer or a ResNet: forward, backward and the optimiser."""
 
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from .. import printing
+from ..agreement import assert_agrees
 from ..measure import TENON, Row, count_launches, noting_error, quietly
 from ..timing import race
 
@@ -118,15 +120,20 @@ def measure(case: Case | ImageCase, peers: Sequence[str], rounds: int) -> Row:
     torch.compiler.reset()
     model, batch = case.build()
 
-    def curve(step: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-        return torch.stack([step(batch) for _ in range(case.checked_steps)])
+    def curve(step: Callable[[torch.Tensor], torch.Tensor], given: torch.Tensor) -> torch.Tensor:
+        return torch.stack([step(given) for _ in range(case.checked_steps)])
 
-    expected = curve(_stepper("eager", copy.deepcopy(model)))
+    @functools.cache
+    def exact() -> torch.Tensor:
+        step = _stepper("eager", copy.deepcopy(model).double())
+        return curve(step, batch.double() if batch.is_floating_point() else batch)
+
+    expected = curve(_stepper("eager", copy.deepcopy(model)), batch)
     row, contenders = Row(case.name), {}
     for name in (TENON, *peers):
         with noting_error(row, name), quietly():
             step = _stepper(name, copy.deepcopy(model))
-            torch.testing.assert_close(curve(step), expected)
+            assert_agrees(curve(step, batch), expected, exact)
             contenders[name] = step
     if TENON in contenders:
         row.launches = count_launches(contenders[TENON], (batch,))

@@ -16,7 +16,8 @@ typedef struct Stamp {
     uint64_t sample;      // a hash of some of its elements
     enum { SAMPLE_NOTHING, SAMPLE_WHOLE, SAMPLE_DIAGONAL } sampling;
     int64_t offsets[SAMPLED_ELEMENTS]; // in bytes, of the elements on the diagonal
-    int64_t last_byte;                 // of an element
+    const void *objects[2]; // the tensor and what it holds, which may be gone: only to prefetch
+    int64_t last_byte;      // of an element
 } Stamp;
 
 int stamp_take(Stamp *stamp, PyObject *tensor);

@@ -74,6 +74,10 @@ static uint64_t sample_of(const Stamp *stamp) {
 }
 
 void stamp_prefetch(const Stamp *stamp) {
+    enum { LINE = 64, HELD_LINES = 4 };
+    __builtin_prefetch(stamp->objects[0]);
+    for (ptrdiff_t line = 0; line < HELD_LINES; line++)
+        __builtin_prefetch((const char *)stamp->objects[1] + line * LINE);
     for (int i = 0; i < SAMPLED_ELEMENTS; i++)
         if (stamp->sampling != SAMPLE_NOTHING)
             __builtin_prefetch((const char *)stamp->array.data + stamp->offsets[i]);
@@ -103,6 +107,8 @@ int stamp_take(Stamp *stamp, PyObject *tensor) {
         PyErr_SetString(PyExc_TypeError, "only a plain tensor can be frozen");
         return -1;
     }
+    stamp->objects[0] = tensor;
+    stamp->objects[1] = torch_held_address(tensor);
     stamp->version = torch_version(tensor);
     if (stamp->version == NO_VERSION) // a tensor made in inference mode counts no writes
         PyErr_Clear();

@@ -116,6 +116,10 @@ static void *const *held_tensor(PyObject *tensor) {
     return (void *const *)(tensor + 1);
 }
 
+const void *torch_held_address(PyObject *tensor) {
+    return *held_tensor(tensor);
+}
+
 // DLPack drops the bit which says that the memory holds the negated values. The method that reads
 // it gives up the GIL, and takes longer than all the rest of the reading.
 static int is_negated(PyObject *tensor) {

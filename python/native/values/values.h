@@ -62,6 +62,8 @@ PyObject *numpy_refuse_device(tenon_device device);
 int torch_read_modes(Modes *modes);
 // Leaves the exception that has been raised as it is.
 void torch_restore_grad_mode(bool grad);
+// Where PyTorch is likely to keep what it knows of the tensor.
+const void *torch_held_address(PyObject *tensor);
 bool torch_is_parameter(PyObject *object);
 bool torch_is_device(PyObject *object);
 int torch_requires_grad(PyObject *tensor);

@@ -10,6 +10,7 @@ enum {
     // what the band before would have left, and about this many do.
     FEWEST_BANDS = 12,
     FRESH_STARTS = 3,
+    USUAL_THREADS = 4,
     STEP_CYCLES = 300,
     // A product reads its other factor once for this many rows, even outside a chain. It wastes
     // about this many at the edge of its tiles.
@@ -199,7 +200,10 @@ static double member_cycles(const Roller *roller, int64_t bands, Stretch fresh, 
     double own = kernel_cycles(roller->k);
     double repeated =
         fmax((double)(fresh.end - fresh.start) / (double)roller->rows - 1.0 / (double)bands, 0);
-    double cycles = (double)bands * STEP_CYCLES + FRESH_STARTS * repeated * own;
+    // The share of the time in which some of two or four threads would wait for the last band.
+    double idle =
+        (double)(round_up(bands, USUAL_THREADS) + round_up(bands, 2)) / (double)(2 * bands) - 1;
+    double cycles = (double)bands * STEP_CYCLES + (FRESH_STARTS * repeated + idle / 2) * own;
     if (!shared.bytes)
         return cycles;
     bool is_live = shared.cycles * BY_FROZEN > (double)shared.bytes;
