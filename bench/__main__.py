@@ -171,6 +171,8 @@ def serving_tables(options: argparse.Namespace) -> Iterator[Table]:
     peers = [peer for peer in options.peers if peer in ("eager", "onnxruntime", "openvino")]
     if cases := chosen_rows(options, ROWS["serving"]):
         yield Table("serving", cases, peers, printing.model_table)
+        title = "serving beside its floors"
+        yield Table(title, cases, [], floors.table, floors.measure_model, most_threads=1)
 
 
 def operator_tables(options: argparse.Namespace) -> Iterator[Table]:

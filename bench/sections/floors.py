@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import tenon
@@ -134,11 +135,11 @@ def _weight_bytes(module: torch.nn.Module) -> int:
 @torch.no_grad()
 def measure_model(case: Case, peers: Sequence[str], rounds: int) -> FloorRow:
     """Only the weights are read. The arithmetic is that of the products and convolutions as PyTorch
-    counts it, so Winograd's method, which needs less, can pass this floor."""
+    counts it, so Winograd's method and masked attention, which need less, can pass this floor."""
     torch.manual_seed(0)
     module, args = case.build()
     assert isinstance(module, torch.nn.Module)
-    with FlopCounterMode(display=False) as counter:
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         module(*args)
     size = _weight_bytes(module)
     times = max(1, LEAST_BYTES // max(size, 2**14))
