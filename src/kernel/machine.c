@@ -88,7 +88,8 @@ int64_t machine_cache_bytes(void) {
     static _Atomic int64_t known;
     if (!known) {
         long bytes = cpu_cache_bytes();
-        known = bytes <= 0 ? BUNDLED_CACHE_BYTES : bytes < LARGEST ? bytes : LARGEST;
+        bytes = bytes > 0 ? bytes : BUNDLED_CACHE_BYTES;
+        known = bytes < LARGEST ? bytes : LARGEST;
     }
     return known;
 }

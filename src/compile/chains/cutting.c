@@ -2,6 +2,7 @@
 // windows in the cache, but each reads the weights again, and enters every kernel.
 #include "compile/chains/rolling.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -161,6 +162,7 @@ static Roller roller_with_rows(const Cutter *c, int member, int64_t rows) {
 }
 
 Stretch band_rows(const Cutting *cutting, int64_t band) {
+    assert(cutting->rolling.rollers.items);
     const Roller *last = &cutting->rolling.rollers.items[cutting->rolling.rollers.count - 1];
     int64_t extent = last->extents[last->cut_count - 1];
     int64_t along = divide_up(extent, cutting->height);

@@ -70,9 +70,10 @@ def test_products_write_straight_into_a_cat(freeze):
 
 
 def test_a_network_of_convolutions_converts_its_layout_once_at_each_end():
-    """The input is copied as it is padded. The last convolution stores in the result's order."""
+    """The input is copied as it is padded. The last convolution stores in the result's order, as
+    any does but Winograd's."""
     layers = [nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 32, 1)]
-    layers += [nn.SiLU(), nn.Conv2d(32, 32, 3, 1, 1, groups=32), nn.ReLU6(), nn.Conv2d(32, 16, 3)]
+    layers += [nn.SiLU(), nn.Conv2d(32, 32, 3, 1, 1, groups=32), nn.ReLU6(), nn.Conv2d(32, 16, 2)]
     network, x = nn.Sequential(*layers).eval(), randn(2, 16, 40, 40)
     check(network, x, freeze=True)
     images = [size for size in explained(network, x, freeze=True).stores if size > x.nbytes / 2]

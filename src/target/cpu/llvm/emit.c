@@ -27,9 +27,9 @@ static Register is_less(Writer *w, Register a, Register b) {
 
 // A mask of fewer than `lanes`. The numbers that are compared fill just one vector.
 static Register first_lanes(Writer *w, Register count, int lanes) {
-    int size = w->machine->vector_bytes / lanes;
-    DType dtype = size == 1 ? TENON_INT8 : size == 2 ? TENON_INT16 : TENON_INT32;
-    dtype = size > 4 ? TENON_INT64 : dtype;
+    static const DType BY_SIZE[] = {
+        [1] = TENON_INT8, [2] = TENON_INT16, [4] = TENON_INT32, [8] = TENON_INT64};
+    DType dtype = BY_SIZE[w->machine->vector_bytes / lanes];
     Register numbers = {vector_literal(w, type_text(w, dtype, SCALAR), NULL, lanes), dtype, lanes};
     return is_less(w, numbers, write_cast(w, dtype, count));
 }
