@@ -225,6 +225,7 @@ FAMILIES = {
         F.conv2d(image[:, :3], taps2[:, :3])
         F.conv2d(image, taps2[:, :4], groups=16)
         F.conv2d(image, taps7, padding=3, groups=64)
+        F.conv2d(image, taps7, groups=64)
         F.conv3d(volume, taps3)
         F.conv_transpose1d(signal, taps1[:, :1], stride=4)
         F.conv_transpose2d(image, taps2, stride=2)

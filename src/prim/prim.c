@@ -93,6 +93,12 @@ Prim prim_move(PrimGraph *g, const PrimNode *node, const Prim *moved) {
     return prim_clone(g, node, operands);
 }
 
+// A GPU's threads have no vectors to fill.
+void prim_want_own_order(PrimGraph *g, Prim prim) {
+    PrimNode *node = &g->nodes.items[prim];
+    node->wants_own_order = !node_traits(g, node)->has_many_threads;
+}
+
 // A primitive with a limit gets stored. Storing a reordering would do the very copy that it exists
 // to avoid, so the limit goes on its source, which has the same elements.
 void prim_limit(PrimGraph *g, Prim prim, double limit) {

@@ -233,6 +233,8 @@ Prim prim_update(PrimGraph *g, Update update);
 
 // Gives a float array a `limit`.
 void prim_limit(PrimGraph *g, Prim prim, double limit);
+// See `wants_own_order`.
+void prim_want_own_order(PrimGraph *g, Prim prim);
 
 // A node like this one, which may be from another graph, with other operands. It is not simplified.
 Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands);

@@ -10,6 +10,14 @@
 
 // ---- The contraction ----
 
+// With this many channels and taps, transposing the image and the result once costs less than
+// transposing for each tap. The weights are in their second form.
+static bool is_wide_depthwise(const Convolution *v) {
+    enum { WIDE = 8 };
+    return v->groups >= WIDE && sizes_of(v->image)[1] == v->groups &&
+           count_of(v->weight) >= WIDE * v->groups * sizes_of(v->weight)[1];
+}
+
 Tensor *convolution_windows(Builder *b, const Convolution *v) {
     const Layout *image = layout_of(v->image);
     int64_t channels = image->sizes[1] / v->groups;
@@ -23,7 +31,7 @@ Tensor *convolution_windows(Builder *b, const Convolution *v) {
     return tensor_view(b, v->image, &layout, 0);
 }
 
-// A copy of the weights, in which the elements along one dimension lie side by side.
+// A copy, in which the elements along one dimension lie side by side.
 static Tensor *with_innermost(Builder *b, Tensor *weight, int dim) {
     Layout layout = layout_with_innermost(layout_of(weight), dim);
     Prim copy = prim_copy(&b->prims, tensor_read(b, weight, &layout), count_of(weight));
@@ -43,6 +51,8 @@ Tensor *convolve(Builder *b, const Convolution *v) {
     for (int d = 0; d < v->dims; d++)
         summing = taps_of(v, d) > 1 ? v->summing : summing;
     Tensor *sums = contract(b, convolution_windows(b, v), weight, sizes, &shape, summing);
+    if (is_wide_depthwise(v) && count_of(sums))
+        prim_want_own_order(&b->prims, sums->storage->version);
     return v->bias ? binary(b, OP_ADD, sums, widen(b, v->bias)) : sums;
 }
 
@@ -117,6 +127,13 @@ static bool wants_channels_last(const Builder *b, const Convolution *v) {
                            : sizes_of(v->weight)[0] < FEW_CHANNELS);
 }
 
+// Without padding, an image that has its channels first would be read where it lies.
+static bool is_transposing_view(const Builder *b, const Tensor *image) {
+    const PrimNode *node = prim_node(&b->prims, image->storage->version);
+    const Layout *layout = node->kind == PRIM_VIEW ? &node->view->layout : NULL;
+    return layout && layout->rank && layout->strides[layout->rank - 1] > 1;
+}
+
 Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
     if (convolves_in_bfloat16(b, v)) {
         v->image = cast(b, v->image, TENON_BFLOAT16);
@@ -130,6 +147,8 @@ Tensor *convolve_by_best_route(Builder *b, Convolution *v) {
     if (v->is_transposed)
         return convolve_transposed(b, v);
     v->image = padded_image(b, v);
+    if (is_wide_depthwise(v) && count_of(v->image) && is_transposing_view(b, v->image))
+        v->image = with_innermost(b, v->image, 1);
     return convolve(b, v);
 }
 

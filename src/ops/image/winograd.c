@@ -158,6 +158,6 @@ Tensor *winograd(Builder *b, Tensor *image, Tensor *weight) {
     Layout merged = {
         4, .sizes = {shape.sizes[0], 2 * shape.sizes[1], 2 * shape.sizes[2], shape.sizes[4]}};
     Tensor *y = combine(b, rows, 2);
-    b->prims.nodes.items[y->storage->version].wants_own_order = true;
+    prim_want_own_order(&b->prims, y->storage->version);
     return reshape(b, y, merged);
 }
