@@ -99,6 +99,10 @@ typedef struct Stretch {
     int64_t end;
 } Stretch;
 
+static inline void stretch_include(Stretch *all, Stretch more) {
+    *all = (Stretch){min_int(all->start, more.start), max_int(all->end, more.end)};
+}
+
 // Where one thread is in a nest.
 struct Tile {
     const Nest *nest;

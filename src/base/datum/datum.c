@@ -69,7 +69,7 @@ void tenon_value_assign(tenon_value *value, const tenon_value *other) {
 }
 
 void tenon_value_set_none(tenon_value *value) {
-    datum_replace(value, (Datum){0});
+    datum_clear(value);
 }
 
 void tenon_value_set_bool(tenon_value *value, bool truth) {

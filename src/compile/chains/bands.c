@@ -25,10 +25,8 @@ BandKernel band_kernel(const Banding *b, int member) {
     const Member *own = &b->chain->members.items[member];
     BandKernel kernel = {own, banded_kernel(b, member), .chunk_axis = NONE};
     EACH (const Binding, binding, own->lowered->buffers) {
-        int64_t at = NONE;
-        for (int i = 0; i < b->chain->passed.count; i++)
-            at = binding->prim == b->chain->passed.items[i] ? b->passed_at[i] : at;
-        PUSH(b->scheduler->arena, kernel.local_at, at);
+        int passed = chain_passed_index(b->chain, binding->prim);
+        PUSH(b->scheduler->arena, kernel.local_at, passed == NONE ? NONE : b->passed_at[passed]);
     }
     return kernel;
 }

@@ -53,10 +53,7 @@ static int window_of(const Chain *chain, const Lowered *lowered, Ref ref) {
     if (!instr_is_access(kernel_instr(lowered->kernel, ref)))
         return NONE;
     Prim prim = lowered->buffers.items[kernel_access(lowered->kernel, ref)->buffer].prim;
-    for (int i = 0; i < chain->passed.count; i++)
-        if (chain->passed.items[i] == prim)
-            return i;
-    return NONE;
+    return chain_passed_index(chain, prim);
 }
 
 // Whether rows would still follow each other in memory, if the access were cut along this axis too.
@@ -120,8 +117,7 @@ static void add_footprint(Arena *arena, Roller *roller, const Lowered *lowered, 
     EACH (Footprint, old, roller->footprints) {
         if (old->window == window && old->writes == new.writes &&
             !memcmp(old->strides, new.strides, sizeof new.strides)) {
-            old->first = (Stretch){min_int(old->first.start, new.first.start),
-                                   max_int(old->first.end, new.first.end)};
+            stretch_include(&old->first, new.first);
             return;
         }
     }
@@ -181,7 +177,8 @@ typedef struct Shared {
 static Shared shared_factor(const Roller *roller) {
     const Kernel *k = roller->k;
     Shared shared = {.rows = 1};
-    for (Ref ref = 0; ref < kernel_contraction(k) && roller->cut_count; ref++) {
+    Ref sum = kernel_contraction(k);
+    for (Ref ref = 0; ref < sum && roller->cut_count; ref++) {
         const Instr *load = kernel_instr(k, ref);
         if (load->kind != INSTR_LOAD || !(load->axes & ~k->outer) ||
             kernel_varies(k, ref, roller->cut_axes[roller->cut_count - 1]))

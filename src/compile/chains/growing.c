@@ -6,8 +6,6 @@
 // merits of its other members. A second pass, from the last kernel, keeps the chains that have any.
 #include "compile/chains/rolling.h"
 
-#include <math.h>
-
 enum {
     MOST_MEMBERS = 24, // which bounds the time that this takes
     // Drafts are the same for every machine, so this stands for the cache of any.

@@ -71,10 +71,10 @@ static void add_roller(Banding *b, Rolling *r, const Roller *roller, const Neede
             r->windows.items[f->window].last_writer = number;
     for (int buffer = 0; buffer < member->lowered->buffers.count; buffer++) {
         Binding binding = member->lowered->buffers.items[buffer];
-        for (int i = 0; i < b->chain->passed.count; i++)
-            if (binding.prim == b->chain->passed.items[i])
-                PUSH(s->kept, r->windows.items[i].arguments,
-                     (WindowArgument){r->argument_count + buffer, binding.offset});
+        int window = chain_passed_index(b->chain, binding.prim);
+        if (window != NONE)
+            PUSH(s->kept, r->windows.items[window].arguments,
+                 (WindowArgument){r->argument_count + buffer, binding.offset});
     }
     NestStep step = {slice_for_rows(s, k, roller, most->rows[number], most->is_uneven[number]),
                      .first_argument = r->argument_count};

@@ -52,6 +52,8 @@ bool chain_find_rows(const PrimGraph *g, Chain *chain);
 // Then this finds each member's axis along those rows. False if one has none.
 bool chain_find_keys(const PrimGraph *g, Chain *chain);
 
+// Its place in `passed`, or NONE.
+int chain_passed_index(const Chain *chain, Prim prim);
 bool chain_passes(const Chain *chain, Prim prim);
 
 // The axis along which a band runs, or NONE if it is one row.

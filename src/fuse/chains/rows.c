@@ -1,11 +1,15 @@
 // Finds how each kernel of a chain numbers the rows of what it passes, which must be alike in all.
 #include "fuse/chains/chain.h"
 
+int chain_passed_index(const Chain *chain, Prim prim) {
+    for (int i = 0; i < chain->passed.count; i++)
+        if (chain->passed.items[i] == prim)
+            return i;
+    return NONE;
+}
+
 bool chain_passes(const Chain *chain, Prim prim) {
-    EACH (const Prim, passed, chain->passed)
-        if (*passed == prim)
-            return true;
-    return false;
+    return chain_passed_index(chain, prim) != NONE;
 }
 
 int member_row_axis(const Member *member) {

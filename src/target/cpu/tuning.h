@@ -89,8 +89,7 @@ enum {
     STEPS_AHEAD = 16, // the same, in a matrix that is not packed
     STREAMED_BYTES_A_CYCLE = 8,
     // Columns that take this much of the second-level cache stay there, so a block can be few rows,
-    // and stay in
-    // the first.
+    // and stay in the first.
     RESIDENT_EIGHTHS = 3,
     SMALL_BLOCK_BYTES = 16 << 10,
     LARGE_BLOCK_BYTES = 64 << 10,
@@ -105,8 +104,7 @@ enum {
     SEARCHED_ROWS = 10 * TILE_ROWS, // each block searches its rows again, so should be wider still
     SEARCHED_COLUMNS = 256,
     // Splitting a factor (split.h) must be repaid by many of the other's rows or columns. Its
-    // blocks
-    // are as large as the cache of a CPU with AMX holds.
+    // blocks are as large as the cache of a CPU with AMX holds.
     FEWEST_SPLIT = 128,
     SPLIT_BLOCK = 320,
     ENOUGH_TASKS = 16,

@@ -30,18 +30,14 @@ static int64_t rows_within(const Roller *roller, const Footprint *f, int64_t dis
     return last + 1;
 }
 
-static void include(Stretch *all, Stretch more) {
-    *all = (Stretch){min_int(all->start, more.start), max_int(all->end, more.end)};
-}
-
 // Those that write anything that is to be read, less those that are `done`.
 static Stretch rows_needed(const Roller *roller, const Stretch *read, int64_t done) {
     Stretch rows = {roller->rows, 0};
     EACH (const Footprint, f, roller->footprints)
         if (f->writes)
-            include(&rows,
-                    (Stretch){rows_within(roller, f, read[f->window].start - f->first.end),
-                              rows_within(roller, f, read[f->window].end - 1 - f->first.start)});
+            stretch_include(
+                &rows, (Stretch){rows_within(roller, f, read[f->window].start - f->first.end),
+                                 rows_within(roller, f, read[f->window].end - 1 - f->first.start)});
     rows.start = max_int(rows.start, done);
     rows.end = max_int(rows.end, rows.start);
     return rows;
@@ -65,9 +61,9 @@ void rolling_plan_band(const Rolling *r, Stretch *rows, Stretch *read, Stretch *
             // A load with a guard may seem to reach outside the buffer.
             elements = (Stretch){max_int(elements.start, 0),
                                  min_int(elements.end, r->windows.items[f->window].count)};
-            include(&reached[f->window], elements);
+            stretch_include(&reached[f->window], elements);
             if (!f->writes)
-                include(&read[f->window], elements);
+                stretch_include(&read[f->window], elements);
         }
     }
     for (int i = 0; i < r->windows.count; i++)
