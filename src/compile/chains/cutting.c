@@ -83,7 +83,8 @@ static bool can_cut(const Kernel *k, IntArray accesses, const Roller *roller, in
 static Roller deepest_roller(const Kernel *k, IntArray accesses) {
     Roller roller = {k, .rows = 1};
     Ref last = accesses.items[accesses.count - 1];
-    for (AxisSet left = k->outer; left && roller.cut_count < MAX_CUT_AXES;) {
+    AxisSet left = k->outer;
+    while (left && roller.cut_count < MAX_CUT_AXES) {
         int next = lowest_axis(left);
         EACH_AXIS (axis, left)
             next = kernel_stride(k, last, axis) > kernel_stride(k, last, next) ? axis : next;
@@ -177,8 +178,10 @@ typedef struct Shared {
 static Shared shared_factor(const Roller *roller) {
     const Kernel *k = roller->k;
     Shared shared = {.rows = 1};
+    if (!roller->cut_count)
+        return shared;
     Ref sum = kernel_contraction(k);
-    for (Ref ref = 0; ref < sum && roller->cut_count; ref++) {
+    for (Ref ref = 0; ref < sum; ref++) {
         const Instr *load = kernel_instr(k, ref);
         if (load->kind != INSTR_LOAD || !(load->axes & ~k->outer) ||
             kernel_varies(k, ref, roller->cut_axes[roller->cut_count - 1]))

@@ -34,16 +34,20 @@ Status gradient_of_matrix(Tile *tile, const void *state) {
     int64_t rows = tile->extents[axis];
     int64_t chunk = keys_in_chunk(tile);
     Tile band = *tile;
-    Status status = TENON_OK;
     clear(tile, &g->by_key);
-    for (int64_t row = 0; row < rows && status == TENON_OK; row += g->height) {
+    for (int64_t row = 0; row < rows; row += g->height) {
         band.outer_done = tile->outer_done + row;
         band.box.length[axis] = min_int(g->height, rows - row);
-        status = run_band(g, &band);
+        Status status = run_band(g, &band);
+        if (status != TENON_OK)
+            return status;
     }
     band.outer_done = tile->outer_done;
-    for (int64_t key = 0; key < tile->inner_points && status == TENON_OK; key += chunk)
-        status =
+    for (int64_t key = 0; key < tile->inner_points; key += chunk) {
+        Status status =
             finish(&band, &g->by_key, (Stretch){key, min_int(key + chunk, tile->inner_points)});
-    return status;
+        if (status != TENON_OK)
+            return status;
+    }
+    return TENON_OK;
 }

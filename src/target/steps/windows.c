@@ -149,11 +149,12 @@ Status rolling_run_band(Tile *tile, const void *state) {
 
     Tile own = *tile;
     own.arguments = arguments;
-    Status status = TENON_OK;
-    for (int i = 0; i < r->rollers.count && status == TENON_OK; i++) {
-        status =
+    for (int i = 0; i < r->rollers.count; i++) {
+        Status status =
             run_rows(&own, &r->rollers.items[i], &tile->nest->steps[ON_REQUEST].items[i], rows[i]);
         status = status == TENON_OK ? check_limits(tile, r, i, held, read, checked) : status;
+        if (status != TENON_OK)
+            return status;
     }
-    return status;
+    return TENON_OK;
 }
