@@ -7,6 +7,7 @@
 
 static PyObject *syntax_error;
 PyObject *gradient_needed;
+PyObject *misfit;
 
 PyObject *decode(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
@@ -113,6 +114,7 @@ static PyObject *exception_type(tenon_status status) {
     case TENON_ERROR_UNSUPPORTED: return PyExc_NotImplementedError;
     case TENON_ERROR_IO: return PyExc_OSError;
     case TENON_ERROR_MEMORY: return PyExc_MemoryError;
+    case TENON_ERROR_MISFIT: return misfit;
     default: return PyExc_RuntimeError;
     }
 }
@@ -207,6 +209,8 @@ static PyMethodDef functions[] = {
     {"stamp_of", stamp_describe, METH_O, NULL},
     {"note_step", stamp_note_step, METH_O, NULL},
     {"own_dict", own_dict, METH_O, NULL},
+    {"is_object", is_object, METH_O, NULL},
+    {"is_new", is_new, METH_VARARGS, NULL},
     {"same_value", same_value, METH_VARARGS, NULL},
     {"try_dict_versions", try_dict_versions, METH_VARARGS, NULL},
     {"writes_overlap", writes_overlap, METH_VARARGS, NULL},
@@ -238,6 +242,8 @@ static bool fill(PyObject *module) {
            (gradient_needed = add(
                 module, "GradientNeeded",
                 PyErr_NewException("tenon._native.GradientNeeded", PyExc_RuntimeError, NULL))) &&
+           (misfit = add(module, "Misfit",
+                         PyErr_NewException("tenon._native.Misfit", PyExc_RuntimeError, NULL))) &&
            (syntax_error = add(module, "GraphSyntaxError",
                                PyErr_NewExceptionWithDoc("tenon.GraphSyntaxError",
                                                          "Graph text or a model file is malformed.",

@@ -21,6 +21,7 @@
 
 // The exception for a tensor that requires grad, which a Dispatcher catches.
 extern PyObject *gradient_needed;
+extern PyObject *misfit;
 
 // Raises the exception for a status, unless a callback has already raised one. Returns -1.
 int raise_status(tenon_status status);

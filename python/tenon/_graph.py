@@ -147,7 +147,7 @@ class Graph(Dispatcher):
                     raise TypeError(
                         f"each call must be a tuple of arguments, not {type(args).__name__}"
                     )
-                yield method._bind(args, {}), args
+                yield method._bind(args, {}, True), args
 
     def __getattr__(self, name: str) -> "Graph":
         # Python and PyTorch look for special names, which a file must not be able to answer.
@@ -193,7 +193,7 @@ class Graph(Dispatcher):
         if self._state is not None and other._state is not None:
             self._state.assign(other._state)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         uses_numpy = _uses_numpy([*args, *kwargs.values()])
         if uses_numpy and self._file.device not in (None, "cpu"):
             raise TypeError(

@@ -39,17 +39,17 @@ class JitFunction(RecordedFunction):
     def _recorded(self) -> "JitFunction":
         return JitFunction(functools.partial(self.callee), self.options)
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         if self._is_scripted and not is_scripted(self.callee):
             raise _HooksWereAdded
         if not self._is_scripted and self._trainer.is_needed(args, kwargs):
             raise GradientNeeded
-        return super()._bind(args, kwargs)
+        return super()._bind(args, kwargs, any_sizes)
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         if self._is_scripted:
             return self._scripted_graph.bind(args, kwargs, self._freezer)
-        return super()._capture(args, kwargs)
+        return super()._capture(args, kwargs, any_sizes)
 
     def _call_with_gradients(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: GradientNeeded

@@ -11,6 +11,10 @@ class GraphSyntaxError(ValueError): ...
 class GradientNeeded(RuntimeError):
     """The input with this name requires grad. Nothing has run, and a Dispatcher catches this."""
 
+class Misfit(RuntimeError):
+    """The call breaks an expectation of its Graph. It has had no effect, and a Dispatcher catches
+    this."""
+
 class Program:
     """A model of the C library, from Graph text, a file's bytes, or else the file called `name`.
 
@@ -74,6 +78,10 @@ class Binding:
     the stamp that the tensor has now. `check` is for what only Python can compare. Calling a
     binding itself skips every guard but the stamps, and gives NotImplemented if one of those fails.
 
+    The first `path_count` steps lead to objects that differ from call to call. A watch may have the
+    index of one for its owner. Those that are `passed` are the arguments of `start`, and of `locks`
+    if that is a function. A binding `for_any_sizes` leaves sizes and strides to its Graph.
+
     `finish` makes the result from the tuple of outputs, and from what `start` gave before the
     program ran, or None. Calls that change the same objects must not overlap, so a dispatcher holds
     the `locks` from the guards to `finish`. With `reviews_errors`, the Python code must run again
@@ -91,18 +99,21 @@ class Binding:
         stamps: tuple[Any, ...] = (),
         check: Callable[[], bool] | None = None,
         is_reusable: bool = True,
-        start: Callable[[], Any] | None = None,
+        start: Callable[..., Any] | None = None,
         finish: Callable[[Any, Any], Any] | None = None,
-        locks: tuple[Any, ...] = (),
+        locks: tuple[Any, ...] | Callable[..., tuple[Any, ...]] = (),
         reviews_errors: bool = False,
+        for_any_sizes: bool = False,
+        path_count: int = 0,
+        passed: tuple[int, ...] = (),
     ) -> Self: ...
     def __call__(self, *leaves: Any) -> Any: ...
 
 class Dispatcher:
     """Runs the binding that fits a call. A subclass provides the four methods below.
 
-    If it specializes, the leaves are the tensors and floats inside the arguments, and a binding
-    serves one set of shapes and other values. If not, the leaves are the arguments themselves,
+    If it specializes, the leaves are the tensors, floats and objects inside the arguments, and a
+    binding serves one set of other values. If not, the leaves are the arguments themselves,
     and a binding serves one set of types. It holds `locks` while a new binding reads its inputs.
     """
 
@@ -110,7 +121,9 @@ class Dispatcher:
         """A second call only forgets the bindings."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding: ...
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
+        """With `any_sizes`, the binding had better serve other sizes too."""
+
     def _call_while_traced(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
     def _call_with_gradients(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], reason: GradientNeeded
@@ -173,6 +186,12 @@ def note_step(tensors: list[Any], /) -> None:
 
 def own_dict(owner: object, /) -> dict[str, Any] | None:
     """Its `__dict__`, found without running any of its code."""
+
+def is_object(leaf: object, /) -> bool:
+    """Whether a signature has only the type of this argument, which is no tensor and no float."""
+
+def is_new(value: object, seen: set[int], others: frozenset[int], /) -> bool:
+    """Whether its id is in neither. It is then added to `seen`."""
 
 def same_value(first: object, second: object, /) -> bool:
     """Whether a watch would take one for the other."""

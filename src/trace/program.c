@@ -76,6 +76,10 @@ static void lay_out_operator(Layouter *l, const Node *node) {
     bool is_new = l->rows.found.count > l->program->operators.count;
     if (is_new)
         PUSH(l->arena, l->program->operators, node->kind);
+    if (node_is(node, "python::commit"))
+        l->program->commit = l->program->steps.count;
+    if (node_is(node, "python::commit") || node_is(node, "python::expect"))
+        l->program->last_expectation = l->program->steps.count;
     add_step(l, (Step){STEP_OPERATOR, node, node->inputs, node->outputs, .overloads = overloads});
 }
 
@@ -137,6 +141,7 @@ Program *program_create(Arena *arena, const Graph *graph) {
     Program *program = NEW(arena, Program, 1);
     program->graph = graph;
     program->variable_count = graph->variables.count;
+    program->commit = program->last_expectation = NONE;
     Layouter l = {arena, program, {.arena = arena}};
     lay_out_block(&l, &graph->body);
     add_step(&l, (Step){STEP_RETURN, .inputs = graph->body.results});

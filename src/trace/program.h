@@ -38,6 +38,10 @@ typedef struct Program {
     int *made;
     int *last_use;
     ARRAY(const char *) operators; // their names, each once
+    // Of a Graph with expectations (ops/language/expectations.c): its commit, and the last step
+    // that is one of those or that commit. Otherwise NONE.
+    int commit;
+    int last_expectation;
 } Program;
 
 Program *program_create(Arena *arena, const Graph *graph);

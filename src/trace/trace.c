@@ -152,9 +152,13 @@ static bool handle_failure(Tracer *t, Status status, Checkpoint before) {
         return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
     if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
         return hand_to_host(t, status, tenon_last_error());
+    // Python might catch the error, or word it better. It can still be asked.
+    if (status != TENON_ERROR_MEMORY && t->at <= t->program->last_expectation)
+        status = TENON_ERROR_MISFIT;
     // Before this error, eager would have done the region's writes, or failed at one of its checks.
     // So those run first, and the next region starts with the error.
-    if (status != TENON_ERROR_MEMORY && (before.written || before.changed || before.checks))
+    bool is_final = status == TENON_ERROR_MEMORY || status == TENON_ERROR_MISFIT;
+    if (!is_final && (before.written || before.changed || before.checks))
         return stop(t, EXIT_CONTINUE, "it fails");
     const char *why = arena_print(t->b->arena, "%s", tenon_last_error());
     fail(status, "%s: %s", describe_step(t), why);
@@ -307,6 +311,9 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
     t.places = NEW(arena, int, t.program->variable_count);
     while (trace_step(&t))
         t.has_moved = true;
+    if (t.program->commit < t.at && t.at <= t.program->last_expectation)
+        fail(TENON_ERROR_MISFIT, "%s: there are effects before it, and expectations after it",
+             describe_step(&t));
     region->end = t.at;
     assign_live_variables(&t);
     collect_roots(region);

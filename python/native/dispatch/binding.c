@@ -18,6 +18,63 @@ struct FrozenInput {
 
 PyObject *binding_type;
 
+// ---- Locks ----
+
+static void release_first_locks(PyObject *locks, Py_ssize_t count) {
+    if (count == 0)
+        return;
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    while (count-- > 0)
+        Py_XDECREF(PyObject_CallMethod(PyTuple_GetItem(locks, count), "release", NULL));
+    PyErr_Restore(type, exception, traceback);
+}
+
+static int acquire_locks(PyObject *locks) {
+    for (Py_ssize_t i = 0; i < Py_SIZE(locks); i++) {
+        if (take_truth(PyObject_CallMethod(PyTuple_GetItem(locks, i), "acquire", NULL)) < 0) {
+            release_first_locks(locks, i);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+static PyObject *call_with_passed(const Binding *binding, PyObject *function,
+                                  const Operands *operands) {
+    PyObject *objects = PyTuple_New((Py_ssize_t)binding->passed_count);
+    if (!objects)
+        return NULL;
+    for (size_t i = 0; i < binding->passed_count; i++)
+        PyTuple_SetItem(objects, (Py_ssize_t)i,
+                        Py_NewRef(operands->items[binding->passed[i]].object));
+    PyObject *result = PyObject_Call(function, objects, NULL);
+    Py_DECREF(objects);
+    return result;
+}
+
+// If the objects that the code changes differ from call to call, the paths lead to them.
+static int lock(const Binding *binding, Call *call, bool checks) {
+    bool are_fixed = PyTuple_CheckExact(binding->locks);
+    int found = are_fixed ? 1 : steps_take(&binding->steps, 0, binding->path_count, call, checks);
+    if (found <= 0)
+        return found;
+    PyObject *locks = are_fixed ? Py_NewRef(binding->locks)
+                                : call_with_passed(binding, binding->locks, &call->operands);
+    operands_truncate(&call->operands, binding->leaf_count);
+    if (locks && acquire_locks(locks) < 0)
+        Py_CLEAR(locks);
+    call->held_locks = locks;
+    return locks ? 1 : -1;
+}
+
+void binding_leave(const Binding *binding, Call *call) {
+    if (call->held_locks)
+        release_first_locks(call->held_locks, Py_SIZE(call->held_locks));
+    Py_CLEAR(call->held_locks);
+    operands_truncate(&call->operands, binding->leaf_count);
+}
+
 // ---- Calls ----
 
 // The signature of the operands after the leaves. Free it even after a failure.
@@ -93,49 +150,73 @@ static int check_leaf_count(const Binding *binding, size_t count) {
     return -1;
 }
 
-int binding_adopt(Binding *binding, Operands *operands, bool keeps_layouts) {
+static int keep_layouts(Binding *binding, const Operands *operands) {
+    Signature signature;
+    if (sign_own_operands(binding, operands, &signature) == 0)
+        binding->own_form = words_to_bytes(&signature.form);
+    if (binding->own_form && !binding->for_any_sizes)
+        binding->own_sizes = words_to_bytes(&signature.sizes);
+    signature_free(&signature);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+int binding_adopt(Binding *binding, Call *call, bool keeps_layouts, PyObject *capture_locks) {
+    Operands *operands = &call->operands;
     // Python has run since the leaves were read, and may have resized one.
     if (check_leaf_count(binding, operands->count) < 0 || read_leaves(binding, operands) < 0)
         return -1;
-    if (steps_take(&binding->steps, operands, false) < 0 || fetch_places(binding, operands) < 0)
+    // Another thread's capture may have put stand-ins in the places that the binding reads.
+    if (lock(binding, call, false) < 0 || acquire_locks(capture_locks) < 0)
         return -1;
-    if (!keeps_layouts || operands->count == binding->leaf_count)
-        return 0;
-    Signature signature;
-    if (sign_own_operands(binding, operands, &signature) == 0)
-        binding->layouts = signature_to_bytes(&signature);
-    signature_free(&signature);
-    return binding->layouts ? 0 : -1;
+    bool is_fetched = steps_take(&binding->steps, 0, binding->steps.count, call, false) > 0 &&
+                      fetch_places(binding, operands) == 0;
+    release_first_locks(capture_locks, Py_SIZE(capture_locks));
+    if (!is_fetched)
+        return -1;
+    return keeps_layouts && operands->count > binding->leaf_count ? keep_layouts(binding, operands)
+                                                                  : 0;
 }
 
-static int add_own_operands(const Binding *binding, Operands *operands) {
-    int agree = steps_take(&binding->steps, operands, true);
-    if (agree <= 0)
-        return agree;
-    if (fetch_places(binding, operands) < 0)
-        return -1;
-    if (!binding->layouts)
-        return 1;
+static int has_own_layouts(const Binding *binding, Call *call) {
     Signature signature;
-    int holds = sign_own_operands(binding, operands, &signature) < 0
+    int holds = sign_own_operands(binding, &call->operands, &signature) < 0
                     ? -1
-                    : signature_equals(&signature, binding->layouts);
+                    : words_equal(&signature.form, binding->own_form);
+    if (holds > 0 && binding->own_sizes && !words_equal(&signature.sizes, binding->own_sizes)) {
+        call->other_sizes++;
+        holds = 0;
+    }
     signature_free(&signature);
     return holds;
 }
 
-int binding_accept(const Binding *binding, Operands *operands) {
-    if (!watches_hold(&binding->watches) || !stamps_hold(binding, operands))
+static int guards_hold(const Binding *binding, Call *call) {
+    Operands *operands = &call->operands;
+    int holds = steps_take(&binding->steps, 0, binding->path_count, call, true);
+    if (holds <= 0)
+        return holds;
+    if (!watches_hold(&binding->watches, operands) || !stamps_hold(binding, operands))
         return 0;
-    int checked = binding->check == Py_None ? 1 : take_truth(PyObject_CallNoArgs(binding->check));
-    if (checked <= 0)
-        return checked;
+    holds = binding->check == Py_None ? 1 : take_truth(PyObject_CallNoArgs(binding->check));
+    if (holds <= 0)
+        return holds;
     // The dispatcher reads every leaf as PyTorch's.
     if (binding->framework != &torch_framework && read_leaves(binding, operands) < 0)
         return -1;
-    int holds = add_own_operands(binding, operands);
-    if (holds == 0)
-        operands_truncate(operands, binding->leaf_count);
+    holds = steps_take(&binding->steps, binding->path_count, binding->steps.count, call, true);
+    if (holds <= 0)
+        return holds;
+    if (fetch_places(binding, operands) < 0)
+        return -1;
+    return binding->own_form ? has_own_layouts(binding, call) : 1;
+}
+
+int binding_accept(const Binding *binding, Call *call) {
+    int holds = lock(binding, call, true);
+    if (holds > 0)
+        holds = guards_hold(binding, call);
+    if (holds <= 0)
+        binding_leave(binding, call);
     return holds;
 }
 
@@ -147,8 +228,9 @@ PyObject *binding_run(const Binding *binding, const Operands *operands, bool gra
                .always_tuple = binding->finish != Py_None};
     if (binding->finish == Py_None)
         return program_run(binding->program, &run);
-    PyObject *started =
-        binding->start == Py_None ? Py_NewRef(Py_None) : PyObject_CallNoArgs(binding->start);
+    PyObject *started = binding->start == Py_None
+                            ? Py_NewRef(Py_None)
+                            : call_with_passed(binding, binding->start, operands);
     if (!started)
         return NULL;
     PyObject *outputs = program_run(binding->program, &run);
@@ -238,27 +320,40 @@ static int read_stamps(Binding *binding, PyObject *stamps) {
     return 0;
 }
 
+static int read_passed(Binding *binding, PyObject *passed) {
+    binding->passed = allocate_for(passed, sizeof(size_t));
+    if (!binding->passed)
+        return -1;
+    for (Py_ssize_t i = 0; i < PyTuple_Size(passed); i++)
+        if (read_index(PyTuple_GetItem(passed, i), binding->leaf_count + binding->path_count,
+                       &binding->passed[binding->passed_count++]) < 0)
+            return -1;
+    return 0;
+}
+
 static int read_description(Binding *binding, PyObject *arguments, PyObject *keywords,
                             PyObject *empty) {
-    static char *names[] = {"program", "leaf_count", "sources",        "numpy",       "watches",
-                            "steps",   "stamps",     "check",          "is_reusable", "start",
-                            "finish",  "locks",      "reviews_errors", NULL};
+    static char *names[] = {
+        "program",        "leaf_count",    "sources",     "numpy",  "watches", "steps",
+        "stamps",         "check",         "is_reusable", "start",  "finish",  "locks",
+        "reviews_errors", "for_any_sizes", "path_count",  "passed", NULL};
     int uses_numpy = false;
-    PyObject *sources, *watches = empty, *steps = empty, *stamps = empty;
+    PyObject *sources, *watches = empty, *steps = empty, *stamps = empty, *passed = empty;
     binding->check = binding->start = binding->finish = Py_None;
     binding->locks = empty;
     binding->is_reusable = true;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!nO!|pO!O!O!OpOOO!p", names,
-                                     program_type, &binding->program, &binding->leaf_count,
-                                     &PyTuple_Type, &sources, &uses_numpy, &PyTuple_Type, &watches,
-                                     &PyTuple_Type, &steps, &PyTuple_Type, &stamps, &binding->check,
-                                     &binding->is_reusable, &binding->start, &binding->finish,
-                                     &PyTuple_Type, &binding->locks, &binding->reviews_errors))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O!nO!|pO!O!O!OpOOOppnO!", names, program_type, &binding->program,
+            &binding->leaf_count, &PyTuple_Type, &sources, &uses_numpy, &PyTuple_Type, &watches,
+            &PyTuple_Type, &steps, &PyTuple_Type, &stamps, &binding->check, &binding->is_reusable,
+            &binding->start, &binding->finish, &binding->locks, &binding->reviews_errors,
+            &binding->for_any_sizes, &binding->path_count, &PyTuple_Type, &passed))
         return -1;
     binding->framework = uses_numpy ? &numpy_framework : &torch_framework;
     binding->description = PyTuple_Pack(8, binding->program, sources, steps, stamps, binding->check,
                                         binding->start, binding->finish, binding->locks);
-    if (!binding->description || watches_read(&binding->watches, watches) < 0 ||
+    if (!binding->description || read_passed(binding, passed) < 0 ||
+        watches_read(&binding->watches, watches, binding->leaf_count + binding->path_count) < 0 ||
         steps_read(&binding->steps, steps, binding->leaf_count) < 0 ||
         read_stamps(binding, stamps) < 0)
         return -1;
@@ -288,7 +383,9 @@ static void binding_destroy(PyObject *self) {
     watches_free(&binding->watches);
     PyMem_Free(binding->steps.items);
     PyMem_Free(binding->frozen);
-    Py_XDECREF(binding->layouts);
+    PyMem_Free(binding->passed);
+    Py_XDECREF(binding->own_form);
+    Py_XDECREF(binding->own_sizes);
     Py_XDECREF(binding->description);
     free_object(self);
 }

@@ -5,50 +5,59 @@
 
 #include <string.h>
 
+static void words_init(Words *words) {
+    words->items = words->first;
+    words->count = 0;
+    words->capacity = sizeof words->first / sizeof words->first[0];
+    words->out_of_memory = false;
+}
+
+static void words_free(Words *words) {
+    scratch_free(words->items, words->first, words->capacity * sizeof(uint64_t));
+}
+
+// Kept out of line, so that adding a word is short enough to be inlined.
+__attribute__((noinline)) static bool grow(Words *words) {
+    uint64_t *items = scratch_grow(words->items, words->first, &words->capacity, sizeof *items);
+    if (items)
+        words->items = items;
+    words->out_of_memory |= !items;
+    return items;
+}
+
+void words_add(Words *words, uint64_t word) {
+    if (words->count < words->capacity || grow(words))
+        words->items[words->count++] = word;
+}
+
+PyObject *words_to_bytes(const Words *words) {
+    if (words->out_of_memory)
+        return PyErr_NoMemory();
+    return PyBytes_FromStringAndSize((const char *)words->items,
+                                     (Py_ssize_t)(words->count * sizeof(uint64_t)));
+}
+
+bool words_equal(const Words *words, PyObject *bytes) {
+    size_t length = words->count * sizeof(uint64_t);
+    return !words->out_of_memory && (size_t)Py_SIZE(bytes) == length &&
+           memcmp(PyBytes_AsString(bytes), words->items, length) == 0;
+}
+
 void signature_init(Signature *signature) {
-    signature->words = signature->first;
-    signature->count = 0;
-    signature->capacity = sizeof signature->first / sizeof signature->first[0];
-    signature->out_of_memory = false;
+    words_init(&signature->form);
+    words_init(&signature->sizes);
     signature->named = NULL;
 }
 
 void signature_free(Signature *signature) {
-    scratch_free(signature->words, signature->first, signature->capacity * sizeof(uint64_t));
-}
-
-// Kept out of line, so that adding a word is short enough to be inlined.
-__attribute__((noinline)) static bool grow(Signature *signature) {
-    uint64_t *words =
-        scratch_grow(signature->words, signature->first, &signature->capacity, sizeof *words);
-    if (words)
-        signature->words = words;
-    signature->out_of_memory |= !words;
-    return words;
-}
-
-void signature_add_word(Signature *signature, uint64_t word) {
-    if (signature->count < signature->capacity || grow(signature))
-        signature->words[signature->count++] = word;
-}
-
-PyObject *signature_to_bytes(const Signature *signature) {
-    if (signature->out_of_memory)
-        return PyErr_NoMemory();
-    return PyBytes_FromStringAndSize((const char *)signature->words,
-                                     (Py_ssize_t)(signature->count * sizeof(uint64_t)));
-}
-
-bool signature_equals(const Signature *signature, PyObject *bytes) {
-    size_t length = signature->count * sizeof(uint64_t);
-    return !signature->out_of_memory && (size_t)Py_SIZE(bytes) == length &&
-           memcmp(PyBytes_AsString(bytes), signature->words, length) == 0;
+    words_free(&signature->form);
+    words_free(&signature->sizes);
 }
 
 // An address names an object only while the object lives, so a signature that is kept keeps it
 // alive.
 static int add_identity(Signature *signature, PyObject *object) {
-    signature_add_word(signature, (uintptr_t)object);
+    words_add(&signature->form, (uintptr_t)object);
     return signature->named ? PyList_Append(signature->named, object) : 0;
 }
 
@@ -61,11 +70,11 @@ static int add_text(Signature *signature, PyObject *string) {
     const char *text = PyUnicode_AsUTF8AndSize(string, &length);
     if (!text)
         return -1;
-    signature_add_word(signature, (uint64_t)length);
+    words_add(&signature->form, (uint64_t)length);
     for (Py_ssize_t start = 0; start < length; start += 8) {
         uint64_t word = 0;
         memcpy(&word, text + start, (size_t)(length - start < 8 ? length - start : 8));
-        signature_add_word(signature, word);
+        words_add(&signature->form, word);
     }
     return 0;
 }
@@ -88,6 +97,15 @@ static bool is_plain_value(PyObject *object) {
            (PyObject_CheckBuffer(object) && PyNumber_Check(object) && !PySequence_Check(object));
 }
 
+// Whether a leaf that is no tensor is told from others of its type by the binding's own guards.
+static bool is_left_to_guards(PyObject *leaf) {
+    return leaf != Py_None && !PyUnicode_Check(leaf) && !is_plain_value(leaf);
+}
+
+PyObject *is_object(PyObject *Py_UNUSED(module), PyObject *leaf) {
+    return PyBool_FromLong(is_left_to_guards(leaf));
+}
+
 static int add_constant(Signature *signature, PyObject *object) {
     if (add_type(signature, object) < 0)
         return -1;
@@ -97,8 +115,8 @@ static int add_constant(Signature *signature, PyObject *object) {
         return add_text(signature, object);
     if (PyLong_Check(object)) {
         int overflow;
-        signature_add_word(signature, (uint64_t)PyLong_AsLongLongAndOverflow(object, &overflow));
-        signature_add_word(signature, (uint64_t)overflow);
+        words_add(&signature->form, (uint64_t)PyLong_AsLongLongAndOverflow(object, &overflow));
+        words_add(&signature->form, (uint64_t)overflow);
         if (!overflow)
             return 0;
     }
@@ -109,7 +127,7 @@ static int add_constant(Signature *signature, PyObject *object) {
 int signature_add_layout(Signature *signature, const Operand *operand) {
     if (add_type(signature, operand->object) < 0)
         return -1;
-    signature_add_word(signature, (uint64_t)operand->reading);
+    words_add(&signature->form, (uint64_t)operand->reading);
     if (operand->reading == READ_OPAQUE)
         return add_description(
             signature,
@@ -117,11 +135,11 @@ int signature_add_layout(Signature *signature, const Operand *operand) {
     if (operand->reading != READ_ARRAY)
         return 0;
     const Array *array = &operand->array;
-    signature_add_word(signature, (uint64_t)array->device << 32 | (uint64_t)array->dtype << 16 |
-                                      (uint64_t)array->rank);
+    words_add(&signature->form,
+              (uint64_t)array->device << 32 | (uint64_t)array->dtype << 16 | (uint64_t)array->rank);
     for (int axis = 0; axis < array->rank; axis++) {
-        signature_add_word(signature, (uint64_t)array->sizes[axis]);
-        signature_add_word(signature, (uint64_t)array->strides[axis]);
+        words_add(&signature->sizes, (uint64_t)array->sizes[axis]);
+        words_add(&signature->sizes, (uint64_t)array->strides[axis]);
     }
     return 0;
 }
@@ -130,14 +148,15 @@ int signature_add_layout(Signature *signature, const Operand *operand) {
 // thousands, so they are found through a hash table of their numbers from 1, in words that are
 // borrowed for the while.
 void signature_add_sharing(Signature *signature, const Operands *leaves) {
-    size_t start = signature->count;
+    Words *form = &signature->form;
+    size_t start = form->count;
     size_t places = 2 * leaves->count;
     for (size_t i = 0; i < leaves->count + places; i++)
-        signature_add_word(signature, 0);
-    if (signature->out_of_memory)
+        words_add(form, 0);
+    if (form->out_of_memory)
         return;
-    signature->count -= places;
-    uint64_t *table = signature->words + signature->count;
+    form->count -= places;
+    uint64_t *table = form->items + form->count;
     for (size_t i = 0; i < leaves->count; i++) {
         PyObject *object = leaves->items[i].object;
         if (leaves->items[i].reading == READ_OTHER)
@@ -145,7 +164,7 @@ void signature_add_sharing(Signature *signature, const Operands *leaves) {
         size_t place = ((uintptr_t)object * 0x9e3779b97f4a7c15U >> 32) * places >> 32;
         while (table[place] && leaves->items[table[place] - 1].object != object)
             place = place + 1 < places ? place + 1 : 0;
-        signature->words[start + i] = table[place];
+        form->items[start + i] = table[place];
         table[place] = table[place] ? table[place] : i + 1;
     }
 }
@@ -156,7 +175,7 @@ static int add_leaf(Signature *signature, PyObject *object, Operands *leaves) {
         return -1;
     if (leaf->reading != READ_OTHER)
         return signature_add_layout(signature, leaf);
-    if (PyFloat_Check(object))
+    if (PyFloat_Check(object) || is_left_to_guards(object))
         return add_type(signature, object);
     operands_truncate(leaves, leaves->count - 1);
     return add_constant(signature, object);
@@ -183,8 +202,7 @@ static bool next_item(PyObject *container, unsigned long kind, Py_ssize_t *posit
 static int add_items(Signature *signature, PyObject *container, unsigned long kind,
                      Operands *leaves) {
     bool is_dict = kind == Py_TPFLAGS_DICT_SUBCLASS;
-    signature_add_word(signature,
-                       (uint64_t)(is_dict ? PyDict_Size(container) : Py_SIZE(container)));
+    words_add(&signature->form, (uint64_t)(is_dict ? PyDict_Size(container) : Py_SIZE(container)));
     PyObject *key, *item;
     for (Py_ssize_t position = 0; next_item(container, kind, &position, &key, &item);)
         if ((is_dict && add_constant(signature, key) < 0) ||
@@ -239,7 +257,7 @@ static int add_argument(Signature *signature, PyObject *argument, Operands *leav
 
 int signature_add_types(Signature *signature, PyObject *arguments, PyObject *keywords,
                         Operands *leaves) {
-    signature_add_word(signature, (uint64_t)Py_SIZE(arguments));
+    words_add(&signature->form, (uint64_t)Py_SIZE(arguments));
     for (Py_ssize_t i = 0; i < Py_SIZE(arguments); i++)
         if (add_argument(signature, PyTuple_GetItem(arguments, i), leaves) < 0)
             return -1;

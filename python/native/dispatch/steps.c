@@ -12,13 +12,16 @@ typedef struct Argument {
 } Argument;
 
 struct Step {
-    PyObject *function;
+    PyObject *function; // or None, which gives the call's arguments and keywords
     Argument arguments[MOST_ARGUMENTS];
     size_t argument_count;
     PyObject *expected; // NULL if any result will do
 };
 
-static PyObject *evaluate(const Step *step, const Operands *operands) {
+static PyObject *evaluate(const Step *step, const Call *call) {
+    if (step->function == Py_None)
+        return PyTuple_Pack(2, call->arguments, call->keywords ? call->keywords : Py_None);
+    const Operands *operands = &call->operands;
     PyObject *values[MOST_ARGUMENTS] = {NULL};
     for (size_t i = 0; i < step->argument_count; i++) {
         const Argument *argument = &step->arguments[i];
@@ -28,10 +31,10 @@ static PyObject *evaluate(const Step *step, const Operands *operands) {
     return PyObject_CallFunctionObjArgs(step->function, values[0], values[1], values[2], NULL);
 }
 
-int steps_take(const Steps *steps, Operands *operands, bool checks) {
-    for (size_t i = 0; i < steps->count; i++) {
+int steps_take(const Steps *steps, size_t first, size_t end, Call *call, bool checks) {
+    for (size_t i = first; i < end; i++) {
         const Step *step = &steps->items[i];
-        PyObject *result = evaluate(step, operands);
+        PyObject *result = evaluate(step, call);
         if (!result && !checks)
             return -1;
         // If the step raises, capturing again finds out what the code does about it.
@@ -40,12 +43,25 @@ int steps_take(const Steps *steps, Operands *operands, bool checks) {
             PyErr_Clear();
             return 0;
         }
-        bool is_added = operands_add(operands, &torch_framework, result);
+        bool is_added = operands_add(&call->operands, &torch_framework, result);
         Py_DECREF(result);
         if (!is_added)
             return -1;
     }
     return 1;
+}
+
+PyObject *is_new(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *object, *seen, *others;
+    if (!PyArg_ParseTuple(arguments, "OO!O!", &object, &PySet_Type, &seen, &PyFrozenSet_Type,
+                          &others))
+        return NULL;
+    PyObject *id = PyLong_FromVoidPtr(object);
+    bool is_old = !id || PySet_Contains(seen, id) || PySet_Contains(others, id);
+    if (!is_old)
+        PySet_Add(seen, id);
+    Py_XDECREF(id);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(!is_old);
 }
 
 // An argument is the index of an earlier operand, or a tuple that holds a constant.

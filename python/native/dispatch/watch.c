@@ -24,7 +24,8 @@ struct Watch {
     const uint64_t *version; // of the owner, or NULL if nothing tells when it changes
     uint64_t checked;        // the version at which the entries last held
     Kind kind;
-    PyObject *owner;
+    PyObject *owner; // or NULL, if each call has its own
+    size_t operand;  // which is this one
     Entry *entries;
     size_t entry_count;
 };
@@ -78,10 +79,10 @@ static bool entry_holds(const Entry *entry, PyObject *found) {
     return false;
 }
 
-static bool keys_hold(const Watch *watch) {
+static bool keys_hold(const Watch *watch, PyObject *owner) {
     for (size_t i = 0; i < watch->entry_count; i++) {
         const Entry *entry = &watch->entries[i];
-        if (!entry_holds(entry, PyDict_GetItemWithError(watch->owner, entry->key)))
+        if (!entry_holds(entry, PyDict_GetItemWithError(owner, entry->key)))
             return false;
     }
     return true;
@@ -96,17 +97,16 @@ static bool list_holds(const Watch *watch, PyObject *list) {
     return true;
 }
 
-static bool items_hold(const Watch *watch) {
-    PyObject *list =
-        PyList_CheckExact(watch->owner) ? Py_NewRef(watch->owner) : PySequence_List(watch->owner);
+static bool items_hold(const Watch *watch, PyObject *owner) {
+    PyObject *list = PyList_CheckExact(owner) ? Py_NewRef(owner) : PySequence_List(owner);
     bool hold = list && list_holds(watch, list);
     Py_XDECREF(list);
     return hold;
 }
 
-static bool attributes_hold(const Watch *watch) {
+static bool attributes_hold(const Watch *watch, PyObject *owner) {
     for (size_t i = 0; i < watch->entry_count; i++) {
-        PyObject *found = PyObject_GetAttr(watch->owner, watch->entries[i].key);
+        PyObject *found = PyObject_GetAttr(owner, watch->entries[i].key);
         if (!found)
             PyErr_Clear();
         bool holds = entry_holds(&watch->entries[i], found);
@@ -118,13 +118,13 @@ static bool attributes_hold(const Watch *watch) {
 }
 
 // The one entry has the class as its key, and expects the owner's __dict__.
-static bool class_holds(const Watch *watch) {
+static bool class_holds(const Watch *watch, PyObject *owner) {
     const Entry *entry = watch->entries;
-    if ((PyObject *)Py_TYPE(watch->owner) != entry->key)
+    if ((PyObject *)Py_TYPE(owner) != entry->key)
         return false;
     if (entry->rule == RULE_ANYTHING)
         return true;
-    PyObject *attributes = PyObject_GenericGetDict(watch->owner, NULL);
+    PyObject *attributes = PyObject_GenericGetDict(owner, NULL);
     bool holds = attributes == entry->expected;
     Py_XDECREF(attributes);
     return holds;
@@ -143,34 +143,35 @@ static bool buffer_equals(const Py_buffer *buffer, PyObject *bytes) {
     return equals;
 }
 
-static bool bytes_hold(const Watch *watch) {
+static bool bytes_hold(const Watch *watch, PyObject *owner) {
     Py_buffer buffer;
-    if (PyObject_GetBuffer(watch->owner, &buffer, PyBUF_STRIDED_RO) < 0)
+    if (PyObject_GetBuffer(owner, &buffer, PyBUF_STRIDED_RO) < 0)
         return false;
     bool hold = buffer_equals(&buffer, watch->entries->expected);
     PyBuffer_Release(&buffer);
     return hold;
 }
 
-static bool watch_holds(const Watch *watch) {
+static bool watch_holds(const Watch *watch, PyObject *owner) {
     switch (watch->kind) {
-    case WATCH_KEYS: return keys_hold(watch);
-    case WATCH_ITEMS: return items_hold(watch);
+    case WATCH_KEYS: return keys_hold(watch, owner);
+    case WATCH_ITEMS: return items_hold(watch, owner);
     case WATCH_ATTRIBUTES:
-    case WATCH_FIELD: return attributes_hold(watch);
-    case WATCH_CLASS: return class_holds(watch);
-    case WATCH_BYTES: return bytes_hold(watch);
+    case WATCH_FIELD: return attributes_hold(watch, owner);
+    case WATCH_CLASS: return class_holds(watch, owner);
+    case WATCH_BYTES: return bytes_hold(watch, owner);
     }
     return false;
 }
 
-bool watches_hold(const Watches *watches) {
+bool watches_hold(const Watches *watches, const Operands *operands) {
     for (size_t i = 0; i < watches->count; i++) {
         Watch *watch = &watches->items[i];
         uint64_t version = watch->version ? *watch->version : 0;
         if (watch->version && version == watch->checked)
             continue;
-        if (!watch_holds(watch)) {
+        if (!watch_holds(watch,
+                         watch->owner ? watch->owner : operands->items[watch->operand].object)) {
             PyErr_Clear();
             return false;
         }
@@ -215,11 +216,10 @@ static void find_version(Watch *watch) {
     watch->checked = watch->version ? *watch->version - 1 : 0;
 }
 
-static int read_watch(Watch *watch, PyObject *description) {
+static int read_watch(Watch *watch, PyObject *description, size_t operand_count) {
     PyObject *owner, *entries;
     if (!PyArg_ParseTuple(description, "iOO!", &watch->kind, &owner, &PyTuple_Type, &entries))
         return -1;
-    watch->owner = Py_NewRef(owner);
     watch->entries = allocate_for(entries, sizeof(Entry));
     if (!watch->entries)
         return -1;
@@ -230,16 +230,20 @@ static int read_watch(Watch *watch, PyObject *description) {
             return -1;
         watch->entries[watch->entry_count++] = (Entry){Py_NewRef(key), Py_NewRef(expected), rule};
     }
+    if (PyLong_CheckExact(owner))
+        return read_index(owner, operand_count, &watch->operand);
+    watch->owner = Py_NewRef(owner);
     find_version(watch);
     return 0;
 }
 
-int watches_read(Watches *watches, PyObject *descriptions) {
+int watches_read(Watches *watches, PyObject *descriptions, size_t operand_count) {
     watches->items = allocate_for(descriptions, sizeof(Watch));
     if (!watches->items)
         return -1;
     for (Py_ssize_t i = 0; i < Py_SIZE(descriptions); i++)
-        if (read_watch(&watches->items[watches->count++], PyTuple_GetItem(descriptions, i)) < 0)
+        if (read_watch(&watches->items[watches->count++], PyTuple_GetItem(descriptions, i),
+                       operand_count) < 0)
             return -1;
     return 0;
 }

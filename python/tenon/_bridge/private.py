@@ -183,11 +183,12 @@ class DispatchModeWithoutDynamo(TorchDispatchMode):
         return False
 
 
+is_transformed = _C._are_functorch_transforms_active
+
+
 def is_traced() -> bool:
     """Whether a dispatch mode, `torch.jit.trace` or `torch.func` is watching the operators."""
-    return bool(
-        _C._len_torch_dispatch_stack() or _C._is_tracing() or _C._are_functorch_transforms_active()
-    )
+    return bool(_C._len_torch_dispatch_stack() or _C._is_tracing() or is_transformed())
 
 
 def toggle_dispatch_keys() -> None:

@@ -115,6 +115,7 @@ class GraphWriter:
         self._objects: dict[int, Value] = {}
         self._current_device: Value | None = None
         self._lines: list[str] = []
+        self._expectations: set[int] = set()  # the numbers of their lines
         self._names: set[str] = set()
         self._depth = 1
         self._comment = ""
@@ -202,6 +203,19 @@ class GraphWriter:
 
     def node(self, name: str, operands: Sequence[Any], type: str) -> Value:
         return self.nodes(name, operands, [type])[0]
+
+    def expect(self, found: Any, expected: Any) -> None:
+        """A call for which the two differ must be captured again."""
+        self.nodes("python::expect", [found, expected], [])
+        self._expectations.add(len(self._lines) - 1)
+
+    def commit(self) -> None:
+        """Comes before the first node that has an effect, in a graph with expectations."""
+        self.nodes("python::commit", [], [])
+        self._expectations.add(len(self._lines) - 1)
+
+    def drop_expectations(self) -> None:
+        self._lines = [x for i, x in enumerate(self._lines) if i not in self._expectations]
 
     def call(self, operator: OpOverload, arguments: Sequence[Any], example: Any) -> Any:
         """Writes an operator's node, and returns Values arranged like `example`, its result."""

@@ -1,12 +1,13 @@
 """What a Binding is told: where its inputs come from, and when it may be used again.
 
-A call's *leaves* are the tensors and floats inside its arguments. Other inputs are read from
-*places* in Python's state, or computed by *steps*. A *watch* lists what one object must still hold.
+A call's *leaves* are the tensors, floats and objects inside its arguments. Other inputs are read
+from *places* in Python's state, or computed by *steps*. A *watch* lists what one object must still
+hold.
 """
 
 import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tenon._native import try_dict_versions
 
@@ -100,17 +101,33 @@ class Slot(int):
     """The index of a leaf, or of a step's result."""
 
 
+class Path(Slot):
+    """That of a step which is taken before all others, and before the watches are checked."""
+
+
 class Steps:
     """Calls of built-in functions that a binding makes before it runs (steps.c)."""
 
     def __init__(self, leaf_count: int) -> None:
+        # By the id of an object, where each call has its own in place of that one.
+        self.found: dict[int, Slot] = {}
         self._leaf_count = leaf_count
+        self._paths: list[tuple[Any, ...]] = []
         self._steps: list[tuple[Any, ...]] = []
+
+    @property
+    def path_count(self) -> int:
+        return len(self._paths)
 
     def add(self, function: Callable[..., Any], *arguments: object) -> Slot:
         """An argument is a Slot, or a constant."""
-        self._steps.append((function, tuple(x if type(x) is Slot else (x,) for x in arguments)))
+        self._steps.append((function, arguments))
         return Slot(self._leaf_count + len(self._steps) - 1)
+
+    def add_path(self, function: Callable[..., Any] | None, *arguments: object) -> Path:
+        """None for a function gives the call's arguments and keywords."""
+        self._paths.append((function, arguments))
+        return Path(self._leaf_count + len(self._paths) - 1)
 
     def fetch(self, place: Place) -> Slot:
         owner, key = place
@@ -122,11 +139,38 @@ class Steps:
         """A call in which the slot has another value does not fit the binding."""
         if slot < self._leaf_count:  # only a step can be checked, and such a leaf is a float
             slot = self.add(float.__float__, slot)
-        index = slot - self._leaf_count
-        self._steps[index] = (*self._steps[index][:2], expected)
+        steps, index = self._paths if type(slot) is Path else self._steps, slot - self._leaf_count
+        steps[index] = (*steps[index][:2], expected)
+
+    # ---- Once all paths have been added ----
+
+    def index(self, slot: int) -> int:
+        """Among a call's operands."""
+        is_later = type(slot) is not Path and slot >= self._leaf_count
+        return int(slot) + is_later * len(self._paths)
+
+    def final_source(self, source: Source) -> Source:
+        if isinstance(source, int):
+            return self.index(source)
+        return self.index(self.fetch(source)) if id(source[0]) in self.found else source
+
+    def final_watch(self, watch: Watch) -> Watch:
+        kind, owner, entries = watch
+        return (
+            kind,
+            self.index(self.found[id(owner)]) if id(owner) in self.found else owner,
+            entries,
+        )
 
     def finish(self) -> tuple[tuple[Any, ...], ...]:
-        return tuple(self._steps)
+        def final(argument: object) -> object:
+            found = self.found.get(id(argument), argument)
+            return self.index(cast(Slot, found)) if type(found) in (Slot, Path) else (found,)
+
+        return tuple(
+            (function, tuple(map(final, arguments)), *expected)
+            for function, arguments, *expected in (*self._paths, *self._steps)
+        )
 
 
 def all_of(checks: Iterable[Callable[[], bool] | None]) -> Callable[[], bool] | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def _items(tree: Any) -> list[tuple[Any, Any]] | None:
+def items_of(tree: Any) -> list[tuple[Any, Any]] | None:
     """A container's keys and items, in the order in which signature.c visits them."""
     kind = type(tree)  # `isinstance` would believe a stand-in
     if issubclass(kind, dict):
@@ -15,7 +15,7 @@ def _items(tree: Any) -> list[tuple[Any, Any]] | None:
 
 def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Everything inside nested tuples, lists and dicts, with a dotted name for each."""
-    items = _items(tree)
+    items = items_of(tree)
     if items is None:
         yield path, tree
         return
@@ -25,7 +25,7 @@ def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """A copy of the containers, with the function applied to what they hold."""
-    items = _items(tree)
+    items = items_of(tree)
     if items is None:
         return function(tree)
     mapped = [map_leaves(function, item) for _, item in items]

@@ -101,10 +101,10 @@ class _InOrder(RecordedFunction):
         # so the finding is kept, by `may_be_recomputed()`, and no capture is made in vain again.
         self._needs_gradients: set[bool] = set()
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         if may_be_recomputed() in self._needs_gradients:
             raise GradientNeeded
-        return super()._bind(args, kwargs)
+        return super()._bind(args, kwargs, any_sizes)
 
     def _call_with_gradients(self, args: tuple[Any, ...], kwargs: Any, reason: object) -> Any:
         if self.options.strict:

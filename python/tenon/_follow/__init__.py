@@ -9,7 +9,8 @@
     kinds       says how the objects of each class hold others
     holders     remembers what each dict, list, cell or array held before the code ran
     state       has all the holders, and takes the code's changes back
-    guarding    makes guards from them
+    opening     finds the objects that may be others in the next call
+    guarding    makes guards from the holders
     history     remembers, from one capture to the next, which places vary
 
 Every lookup is made as a function starts, before it can change anything. That finds more than the

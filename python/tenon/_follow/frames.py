@@ -58,8 +58,9 @@ class Follower:
         # operator.
         self.draws: list[Unrepeatable] = []
         self.early_draws: int | None = None
-        # Told of each frame of the user's that may ask for the exact type of one of its variables.
-        self.on_type_test: Callable[[dict[str, Any]], None] = lambda variables: None
+        # Told of each frame of the user's that may ask for the exact type of one of its values.
+        self.on_type_test: Callable[[CodeType, list[Any]], None] = lambda code, values: None
+        self._type_testers: set[int] = set()
         self._hook = FrameHook(self._on_call, self._on_return, self._on_native_call)
         self.pause = self._hook.pause
         self._thread: int | None = None
@@ -243,7 +244,8 @@ class Follower:
             self.may_catch |= bool(code.co_exceptiontable)
             names = reading.globals
             if "type" in names and ("int" in names or "float" in names):
-                self.on_type_test(variables)
+                self._type_testers.add(id(code))
+                self.on_type_test(code, list(variables.values()))
 
     def _publish(self, writer: Scope) -> None:
         self.reach.publish(writer, (scope for scope, _ in self._running.values()))
@@ -260,6 +262,8 @@ class Follower:
                 self._publish(running[0])
             if caller := self._scope_of(frame):
                 self.reach.receive([result, *running[1]], caller)
+            if frame.f_back and id(frame.f_back.f_code) in self._type_testers:
+                self.on_type_test(frame.f_back.f_code, [result])
 
     def _on_native_call(self, frame: FrameType, function: Any) -> None:
         if id(frame) not in self._running:

@@ -10,8 +10,7 @@ import torch
 
 from tenon._core.errors import cannot_capture
 from tenon._core.guards import ABSENT, Entry, Rule, Slot, Source, Watch, constant_source
-from tenon._follow.history import MOST_SETTINGS
-from tenon._follow.holders import Change, Holder, Items, Scripted
+from tenon._follow.holders import Holder, Scripted
 from tenon._follow.state import State, is_tensor
 from tenon._native import same_value
 
@@ -20,7 +19,7 @@ _MOST_COMPARED = 8
 
 
 class Guarding:
-    """Use it only after `State.take_changes`, when all is again as the code found it."""
+    """Use it only after `Opening`."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -28,16 +27,12 @@ class Guarding:
         # By the id of a tensor, each place or step that gives it.
         self._sources: dict[int, list[Source]] = collections.defaultdict(list)
 
-    def guards(
-        self, changes: list[Change], kept: set[int], leaves: dict[int, Slot]
-    ) -> tuple[list[Watch], list[Callable[[], bool]]]:
-        """Adds steps, and returns watches and checks. `kept` has the ids of the objects that later
-        calls return or assign as they are, and `leaves` the slots of tensor arguments, by id."""
-        opened = self._open_replaced_trees(changes, kept)
+    def guards(self, leaves: dict[int, Slot]) -> tuple[list[Watch], list[Callable[[], bool]]]:
+        """Adds steps, and returns watches and checks. `leaves` has the slots of tensor arguments,
+        by id."""
         for holder in self._state.holders.values():
             for key, value in holder.before.items():
-                is_plain = is_tensor(value) and id(value) not in self._state.quantised
-                if is_plain and id(holder.owner) not in opened:
+                if is_tensor(value) and id(value) not in self._state.quantised:
                     self._sources[id(value)].append(holder.place(key))
         self._guard_tensor_attributes(leaves)
         self._guard_ties(leaves)
@@ -46,15 +41,16 @@ class Guarding:
             self._steps.require(self._steps.add(*question), answer)
 
         def rules(holder: Holder, key: Any, value: Any) -> Entry:
-            is_loose = id(value) in opened or (is_tensor(value) and not self._is_fixed(value))
+            is_opened = id(value) in self._steps.found
+            is_loose = is_opened or (is_tensor(value) and not self._is_fixed(value))
             if is_loose or key in holder.loose:
                 return key, Rule.TYPE, type(value)
             return key, Rule.SAME, value
 
-        holders = [x for x in self._state.holders.values() if id(x.owner) not in opened]
+        holders = self._state.holders.values()
         watches = [
             *self._state.classes.values(),
-            *(x for each in holders for x in each.watches(rules)),
+            *(self._steps.final_watch(x) for each in holders for x in each.watches(rules)),
         ]
         return watches, [holder.check(rules) for holder in holders if isinstance(holder, Scripted)]
 
@@ -121,79 +117,3 @@ class Guarding:
             tensor, before = self._state.tensor_dicts.popitem()[1]
             if not same_value(tuple(vars(tensor).items()), before):
                 raise cannot_capture("assigns to an attribute of a tensor that outlives the call")
-
-    def _open_replaced_trees(self, changes: list[Change], kept: set[int]) -> set[int]:
-        """A place such as `self.hidden = (h, c)` holds a new tuple after each call. Steps take that
-        apart, so that its form is guarded and not its identity. Returns the containers' ids."""
-        assigned = {(id(owner), key) for change in changes for owner, key in change.places}
-        spots = [
-            (holder, key)
-            for holder in self._state.holders.values()
-            for key, value in holder.before.items()
-            if value is not ABSENT and _is_container(value)
-        ]
-        references = collections.Counter(id(holder.before[key]) for holder, key in spots)
-        references.update({number: len(wholes) for number, wholes in self._state.fixed_in.items()})
-        # A list that is changed, or has stand-ins in it, is needed as the object that it is.
-        needed = kept | {id(x.owner) for x in self._state.holders.values() if x.stand_ins}
-        needed |= {id(holder.owner) for holder in self._state.changed}
-        needed |= {
-            id(x.owner) for x in self._state.holders.values() if isinstance(x, Items) and x.found_at
-        }
-        opened: set[int] = set()
-        for holder, key in spots:
-            tree = holder.before[key]
-            if id(tree) in opened or isinstance(holder, Scripted) or type(tree) is torch.Size:
-                continue
-            is_of_values = type(tree) is tuple and not _is_branch(tree)  # a watch compares those
-            varies = (
-                self._state.history.varies(holder, key, id(tree))
-                or (id(holder.owner), key) in assigned
-            )
-            if varies and not is_of_values and not holder.in_library:
-                branches = _branches(tree)
-                if all(references[id(x)] <= 1 and id(x) not in needed for x in branches):
-                    opened.update(map(id, branches))
-                    self._open(tree, self._steps.fetch(holder.place(key)))
-        return opened
-
-    def _open(self, tree: Any, slot: Slot) -> None:
-        steps = self._steps
-        if type(tree) is dict:
-            steps.require(steps.add(tuple, slot), tuple(tree))
-            pairs: Any = tree.items()
-        else:
-            steps.require(steps.add(len, slot), len(tree))
-            pairs = enumerate(tree)
-        for key, item in pairs:
-            self._state.fixed_in[id(item)].discard(id(tree))
-            part = steps.add(operator.getitem, slot, key)
-            if _is_branch(item):
-                self._open(item, part)
-            elif is_tensor(item) and not self._is_fixed(item):
-                self._sources[id(item)].append(part)
-            else:
-                steps.require(part, item)
-
-
-def _is_branch(value: Any) -> bool:
-    """Whether it is a small tuple, list or dict that holds a tensor, directly or one level down."""
-    return any(is_tensor(x) or any(map(is_tensor, _items(x))) for x in _items(value))
-
-
-def _is_container(value: Any) -> bool:
-    is_plain = type(value) in (list, dict) or issubclass(type(value), tuple)
-    return is_plain and len(value) <= MOST_SETTINGS
-
-
-def _items(value: Any) -> Iterable[Any]:
-    if not _is_container(value):
-        return ()
-    return value.values() if type(value) is dict else value
-
-
-def _branches(tree: Any) -> list[Any]:
-    found = [tree]
-    for branch in found:
-        found += [x for x in _items(branch) if _is_branch(x) and all(x is not y for y in found)]
-    return found

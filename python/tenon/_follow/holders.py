@@ -10,11 +10,11 @@ import threading
 import types
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 
-from tenon._core.guards import ABSENT, Entry, Kind, Place, Rule, Watch, fetch
+from tenon._core.guards import ABSENT, Entry, Kind, Place, Rule, Watch
 from tenon._native import same_value
 
 # Says how a later call's value at a key must resemble this one.
@@ -32,10 +32,10 @@ class Origin(enum.Enum):
 
 
 class Change(NamedTuple):
-    """Something that the code did, and that a later call repeats with `write(value)`."""
+    """Something that the code did, and that a later call repeats with `write(owner, value)`."""
 
     owner: object
-    write: Callable[[Any], None]
+    write: Callable[[Any, Any], None]
     value: Any
     places: tuple[Place, ...] = ()
 
@@ -53,8 +53,8 @@ class Holder:
         # The keys that the code may have read, and those that it may have assigned.
         self.loaded: set[Any] = set()
         self.assigned: set[Any] = set()
-        # The keys where each call may find another object of the same type: a number that the code
-        # was given a stand-in for, or a list that it only appends to.
+        # The keys where each call may find another number of the same type, since the code was
+        # given a stand-in for it.
         self.loose: set[Any] = set()
         # Whether it may have read them all, and whether it may have changed any.
         self.is_whole = False
@@ -70,15 +70,15 @@ class Holder:
             return ABSENT
 
     def put(self, key: Any, value: Any) -> None:
-        if value is not ABSENT:
-            self._assigner.__setattr__(self.owner, key, value)
-        elif self.get(key) is not ABSENT:
-            self._assigner.__delattr__(self.owner, key)
+        self.setter()(key, self.owner, value)
 
-    @property
-    def _assigner(self) -> Any:
-        """The class's own `__setattr__` has been followed, and must not run again."""
-        return threading.local if isinstance(self.owner, threading.local) else object
+    def getter(self) -> Callable[[Any, Any], Any]:
+        """A built-in function of an owner like this one, and a key."""
+        return getattr
+
+    def setter(self) -> Callable[[Any, Any, Any], None]:
+        """A function of a key, an owner like this one, and a value."""
+        return _set_attribute
 
     def touch(self, key: Any) -> bool:
         """Remembers what is at the key, unless it has already. Returns whether it had not."""
@@ -122,12 +122,8 @@ class Holder:
         self.before = {key: self.get(key) for key in self.before}
 
     def _change(self, key: Any) -> Change:
-        write = functools.partial(self._blank().put, _plain(key))
+        write = functools.partial(self.setter(), _plain(key))
         return Change(self.owner, write, self.get(key), (self.place(_plain(key)),))
-
-    def _blank(self) -> Self:
-        """Another holder of the same owner, which has none of this run's values."""
-        return type(self)(self.owner)
 
     def remove_stand_ins(self) -> None:
         for key, stand_in in self.stand_ins.items():
@@ -149,6 +145,15 @@ class Holder:
         return [(Kind.ATTRIBUTES, self.owner, self.entries(rules))] if self.before else []
 
 
+def _set_attribute(name: str, owner: Any, value: Any) -> None:
+    """The class's own `__setattr__` has been followed, and must not run again."""
+    base: Any = threading.local if isinstance(owner, threading.local) else object
+    if value is not ABSENT:
+        base.__setattr__(owner, name, value)
+    elif Holder(owner).get(name) is not ABSENT:
+        base.__delattr__(owner, name)
+
+
 def _plain(key: Any) -> Any:
     """The key with numbers in place of their stand-ins. Using one as a key hashed it, so a guard
     already keeps its value the same."""
@@ -168,11 +173,11 @@ class Table(Holder):
     def get(self, key: Any) -> Any:
         return dict.get(self.owner, key, ABSENT)
 
-    def put(self, key: Any, value: Any) -> None:
-        if value is ABSENT:
-            self._base.pop(self.owner, key, None)
-        else:
-            self._base.__setitem__(self.owner, key, value)
+    def getter(self) -> Callable[[Any, Any], Any]:
+        return dict.__getitem__
+
+    def setter(self) -> Callable[[Any, Any, Any], None]:
+        return functools.partial(_set_item, self._base)
 
     def keys(self) -> list[Any]:
         return list(self._base.keys(self.owner))
@@ -202,19 +207,14 @@ class Table(Holder):
         if order is not None:
             old, new = set(self._order), set(order)
             if order != [x for x in self._order if x in new] + [x for x in order if x not in old]:
-                changes.append(Change(self.owner, self._blank().reorder, order))
-            self.reorder(self._order)
+                changes.append(Change(self.owner, _reorder, order))
+            _reorder(self.owner, self._order)
         return changes, is_all_ours
 
     def refresh(self) -> None:
         self._order = self.keys() if self.is_whole else []
         self.before = dict.fromkeys(self._order, ABSENT) | self.before
         super().refresh()
-
-    def reorder(self, keys: list[Any]) -> None:
-        if self.keys() != keys:
-            for key in keys:
-                self.put(key, self._base.pop(self.owner, key, ABSENT))
 
     def watches(self, rules: Rules) -> list[Watch]:
         watches: list[Watch] = []
@@ -227,6 +227,20 @@ class Table(Holder):
         return watches
 
 
+def _set_item(base: Any, key: Any, owner: Any, value: Any) -> None:
+    if value is ABSENT:
+        base.pop(owner, key, None)
+    else:
+        base.__setitem__(owner, key, value)
+
+
+def _reorder(owner: Any, keys: list[Any]) -> None:
+    base: Any = OrderedDict if isinstance(owner, OrderedDict) else dict
+    if list(base.keys(owner)) != keys:
+        for key in keys:
+            _set_item(base, key, owner, base.pop(owner, key, ABSENT))
+
+
 class ClassTable(Table):
     """A class's own attributes. Python caches those, and must be told of each change."""
 
@@ -234,14 +248,26 @@ class ClassTable(Table):
         super().__init__(owner, name, origin)
         self._kind = kind
 
-    def put(self, key: Any, value: Any) -> None:
-        if value is not ABSENT:
-            type.__setattr__(self._kind, key, value)
-        elif key in self.owner:
-            type.__delattr__(self._kind, key)
+    def setter(self) -> Callable[[Any, Any, Any], None]:
+        return functools.partial(_set_in_class, self._kind)
 
-    def _blank(self) -> Self:
-        return type(self)(self.owner, self.name, self.origin, self._kind)
+
+def _set_in_class(kind: type, name: str, attributes: Any, value: Any) -> None:
+    if value is not ABSENT:
+        type.__setattr__(kind, name, value)
+    elif name in attributes:
+        type.__delattr__(kind, name)
+
+
+class Parts(Holder):
+    """A tuple, where the next call may have another."""
+
+    def __init__(self, owner: Any, *details: Any) -> None:
+        super().__init__(owner, *details)
+        self.before = dict(enumerate(tuple.__iter__(owner)))
+
+    def watches(self, rules: Rules) -> list[Watch]:
+        return [(Kind.ITEMS, self.owner, self.entries(rules))]
 
 
 class Items(Holder):
@@ -258,8 +284,6 @@ class Items(Holder):
         self._length = self._base.__len__(owner)
         # Adding to a full deque drops its first item.
         self._first = self.current() if self._base is deque else []
-        # Where the list is found, if each call is to add to the one that is there then.
-        self.found_at: Place | None = None
 
     def note_method(self, name: str) -> None:
         self.is_open = True
@@ -288,6 +312,9 @@ class Items(Holder):
     def put(self, key: Any, value: Any) -> None:
         self._base.__setitem__(self.owner, key, value)
 
+    def getter(self) -> Callable[[Any, Any], Any]:
+        return self._base.__getitem__  # type: ignore[no-any-return]
+
     def touch_all(self) -> list[Any]:
         if self.is_whole:
             return []
@@ -312,11 +339,11 @@ class Items(Holder):
             return [], not is_changed
         items = self.current()
         self.refill(self.before.values())
-        write = functools.partial(_refill, self._base, self.owner)
+        write = functools.partial(_refill, self._base)
         return [Change(self.owner, write, items, tuple(map(self.place, self.before)))], True
 
     def _take_appended(self) -> tuple[list[Change], bool]:
-        owner, base, place = self.owner, self._base, self.found_at
+        owner, base = self.owner, self._base
         positions = [i for i in self._added_positions() if i < len(owner)]
         items = [self.get(i) for i in positions]
         if base is deque:
@@ -329,11 +356,7 @@ class Items(Holder):
                 list.pop(owner, index)
         if not items or (base is deque and not is_all_ours):
             return [], is_all_ours
-        if place:
-            change = Change(place[0], lambda new: base.extend(fetch(place), new), items)
-        else:
-            change = Change(owner, functools.partial(base.extend, owner), items)
-        return [change], is_all_ours
+        return [Change(owner, base.extend, items)], is_all_ours
 
     def refresh(self) -> None:
         self.remove_stand_ins()
@@ -371,8 +394,8 @@ class Scripted(Holder):
     def get(self, key: Any) -> Any:
         return _as_tuples(self.owner.getattr(key))
 
-    def put(self, key: Any, value: Any) -> None:
-        self.owner.setattr(key, value)
+    def setter(self) -> Callable[[Any, Any, Any], None]:
+        return lambda name, module, value: module.setattr(name, value)
 
     def is_ours(self, key: Any) -> bool:
         return not isinstance(self.get(key), tuple)
@@ -381,7 +404,7 @@ class Scripted(Holder):
         return []
 
     def check(self, rules: Rules) -> Callable[[], bool]:
-        get, entries = self._blank().get, self.entries(rules)
+        get, entries = Scripted(self.owner).get, self.entries(rules)
         return lambda: all(
             same_value(get(key), expected) if rule is Rule.SAME else type(get(key)) is expected
             for key, rule, expected in entries

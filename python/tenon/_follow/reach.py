@@ -20,11 +20,14 @@ class Reach:
     def __init__(self, state: State, stand_ins: StandIns) -> None:
         self._state = state
         self.walk = Walk(state, stand_ins)
+        # What the user's modules find in place of some of Python's built-in functions.
+        self.built_ins: dict[str, Any] = {}
         # For each key that the code may assign, the objects that were there when it was last asked.
         self._last_seen: dict[tuple[Holder, Any], list[int]] = {}
 
     def meet_callee(self, callee: Any) -> None:
         self.walk.meet(callee, "self")
+        self._state.identify([callee])
         self.receive([callee], self.walk.scopes.of(READS_NOTHING))
 
     def enter(self, frame: FrameType, reading: Reading, variables: dict[str, Any]) -> Scope:
@@ -128,6 +131,8 @@ class Reach:
             walk.load(table, name, use, scope, name)
             if table.before[name] is ABSENT:
                 walk.load(walk.namespace(frame.f_builtins), name, use, scope, name)
+                if name in self.built_ins and name not in table.stand_ins and not table.in_library:
+                    table.stand_in(name, self.built_ins[name])
         if "globals" in reading.globals:
             if reading.mutates:
                 walk.open(table, scope)

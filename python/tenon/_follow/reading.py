@@ -81,6 +81,8 @@ class Reading:
     computes_names: bool = False
     # Whether it may ask if two objects, neither a constant, are one.
     compares_identity: bool = False
+    # Whether it may get a number from where an object is.
+    uses_addresses: bool = False
     # Whether it may assign attributes that it names with strings.
     sets_by_name: bool = False
     # Whether it may change a container other than at a constant key, and whether it has an operator
@@ -283,6 +285,9 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
     reading.reflects |= any(map(_FIELD_WITH_ATTRIBUTE.search, reading.strings))
     reading.compares_identity |= "id" in reading.globals
+    reading.uses_addresses = not reading.in_library and bool(
+        {"id", "hash"} & reading.globals.keys()
+    )
     reading.sets_by_name = not _SETTERS.isdisjoint(names)
     reading.mutates |= not MUTATORS.isdisjoint(reading.attributes)
     if not _SEE_VARIABLES.isdisjoint(reading.globals):

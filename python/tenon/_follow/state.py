@@ -4,7 +4,7 @@ import collections
 import contextlib
 import gc
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -49,6 +49,8 @@ class State:
         self.answers: dict[tuple[Any, ...], Any] = {}
         # By the id of an object, those that hold it for good: tuples, partials and the like.
         self.fixed_in: dict[int, set[int]] = collections.defaultdict(set)
+        # The ids of the objects for which no other will do, whatever it holds.
+        self.identified: set[int] = set()
         # The ids of the known tensors that reached a function of PyTorch's.
         self.used_tensors: set[int] = set()
         # By id, the weights of torchao's whose attributes are followed.
@@ -57,8 +59,6 @@ class State:
         # By id, each input tensor with the items that its `__dict__` had.
         self.tensor_dicts: dict[int, tuple[torch.Tensor, Any]] = {}
         self._caches: dict[int, tuple[Known, list[Any]]] = {}
-        # The holders that the code changed, once that has been taken back.
-        self.changed: list[Holder] = []
 
     # ---- While the code runs ----
 
@@ -85,6 +85,12 @@ class State:
             self.holders[key] = kind(owner, known.name, known.origin, *details)
         return self.holders[key]  # type: ignore[return-value]
 
+    def identify(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self.identified.add(id(value))
+            if issubclass(type(value), tuple | frozenset):
+                self.identify(value)
+
     def watch_class(self, value: object) -> None:
         if id(value) not in self.classes:
             attributes = own_dict(value)
@@ -93,7 +99,7 @@ class State:
 
     def watch_answer(self, question: Callable[..., Any], *arguments: object) -> None:
         """For state that only a built-in function can read."""
-        self.answers.setdefault((question, *arguments), question(*arguments))
+        self.identify([self.answers.setdefault((question, *arguments), question(*arguments))])
 
     def watch_setting(self, question: Callable[[], Any]) -> None:
         with contextlib.suppress(TypeError, RuntimeError):  # it takes arguments, or has no answer
@@ -102,6 +108,7 @@ class State:
 
     def watch_tensor_attribute(self, tensor: torch.Tensor, name: Any, value: Any) -> None:
         """`name` may also be a method of Tensor, which gives the value."""
+        self.identify([value])
         self.tensor_attributes.setdefault((id(tensor), name), (tensor, value))
 
     def note_use(self, tensor: torch.Tensor) -> None:
@@ -119,6 +126,7 @@ class State:
 
     def note_cache(self, cache: Known) -> None:
         if id(cache.value) not in self._caches and cache.origin is not Origin.LIBRARY:
+            self.identify(_keys_in(cache.value))
             self._caches[id(cache.value)] = cache, _objects_in(cache.value)
 
     def serve_once(self, reason: str) -> None:
@@ -140,7 +148,6 @@ class State:
     def take_changes(self) -> list[Change]:
         """Puts back what the code changed, and takes the stand-ins away."""
         changes = []
-        self._find_append_only_lists()
         for cache, before in self._caches.values():
             # The next capture will find them there, and follow them.
             if not {*map(id, _objects_in(cache.value))} <= {*map(id, before)}:
@@ -151,8 +158,6 @@ class State:
                 continue
             taken, is_all = holder.take_changes()
             changes += taken
-            if taken:
-                self.changed.append(holder)
             if not is_all:
                 self.serve_once(f"changes '{holder.name}' in a way that cannot be repeated")
         for _, value, ((kind, _, attributes),) in self.classes.values():
@@ -163,29 +168,17 @@ class State:
                 self.serve_once("changes a context variable or a setting of PyTorch's")
         return changes
 
-    def _find_append_only_lists(self) -> None:
-        """The caller may put an empty list in place of one that the code only appends to. If just
-        one place holds the list, each call appends to whichever is there, and needs no capture."""
-        holders = self.holders.values()
-        lists = {id(x.owner): x for x in holders if isinstance(x, Items) and not x.is_whole}
-        if not lists:
-            return
-        places: dict[int, list[tuple[Holder, Any]]] = collections.defaultdict(list)
-        for holder in holders:
-            for key, value in holder.before.items():
-                if id(value) in lists and not holder.in_library:
-                    places[id(value)].append((holder, key))
-        for number, ((holder, key), *others) in places.items():
-            if not others and not self.fixed_in.get(number) and not holder.is_ours(key):
-                lists[number].found_at = holder.place(key)
-                holder.loose.add(key)
-
     def place_of(self, tensor: object) -> Source | None:
         if tensor is None:
             return None
         spots = ((x, key) for x in self.holders.values() for key in x.before)
         found = (x.place(key) for x, key in spots if x.before[key] is tensor)
         return next(found, constant_source(tensor))
+
+
+def _keys_in(cache: Any) -> list[Any]:
+    parts = gc.get_referents(cache)
+    return [*parts, *(key for part in parts if type(part) is dict for key in part)]
 
 
 def _objects_in(cache: Any) -> list[Any]:

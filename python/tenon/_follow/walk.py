@@ -91,6 +91,7 @@ class Walk:
     def meet_namespace(self, names: dict[str, Any]) -> None:
         title = str(names.get("__name__"))
         self.meet(names, title, Origin.LIBRARY if is_library_module(title) else Origin.PROGRAM)
+        self._state.identified.add(id(names))
 
     def namespace(self, names: dict[str, Any]) -> Table:
         self.meet_namespace(names)
@@ -196,6 +197,8 @@ class Walk:
         elif known is None:
             self._search(value, kind, use, scope)
         else:
+            if use.escapes and scope.reading.uses_addresses:
+                self._state.identified.add(id(value))
             if kind.form is not Form.PLAIN:
                 self._visit_contents(known, kind, use, scope)
             if kind.has_attributes:

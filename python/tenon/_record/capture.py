@@ -6,10 +6,12 @@ the caller's answer comes from the graph. Only a run that raises leaves its chan
 """
 
 import contextlib
+import functools
 import gc
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from types import CodeType
 from typing import Any
 
 import torch
@@ -26,15 +28,21 @@ from tenon._follow.frames import Follower
 from tenon._follow.guarding import Guarding
 from tenon._follow.history import History
 from tenon._follow.holders import Change, Origin
-from tenon._follow.kinds import ATOMS
+from tenon._follow.opening import Opening
 from tenon._follow.state import State, is_tensor
-from tenon._native import Binding, GradientNeeded
+from tenon._native import Binding, GradientNeeded, is_object
+from tenon._record.arguments import Containers
 from tenon._record.interceptor import Interceptor
 from tenon._record.memory import private_alias
 from tenon._record.numbers import Numbers, example_of, is_number
 from tenon._record.recorder import Recorder
 from tenon._record.replay import Replay, Template
+from tenon._record.shapes import length
 from tenon._record.stand_ins import StandIns
+
+# After this many captures for any sizes have failed, a callable makes no more.
+_MOST_FAILURES = 4
+_SCRIPTED = torch.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule
 
 
 class _NeedsOriginals(CaptureError):
@@ -47,24 +55,39 @@ def capture(
     kwargs: dict[str, Any],
     freezer: Freezer,
     history: History,
+    any_sizes: bool,
 ) -> Binding:
-    """Tries with stand-ins for numbers and arguments, and then without. The caller holds
-    `locks.capturing`."""
+    """With `any_sizes`, it first tries to serve all sizes. The caller holds `locks.capturing`."""
     if cuda.is_capturing_graph():
         raise CaptureError(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
+    attempt = functools.partial(_Capture, callee, args, kwargs, history)
     with history.lock, _collector_off():
-        try:
-            return _Capture(callee, args, kwargs, history).bind(freezer)
-        except _NeedsOriginals:
-            history.allows_stand_ins = False
-        try:
-            return _Capture(callee, args, kwargs, history).bind(freezer)
-        except Exception:
-            history.allows_stand_ins = True  # the stand-ins were not the cause
-            raise
+        may_work = not history.needs_sizes and history.failures_with_sizes < _MOST_FAILURES
+        tries = any_sizes and may_work and history.allows_stand_ins
+        if tries:
+            with contextlib.suppress(Exception):
+                return attempt(any_sizes=True).bind(freezer)
+        binding = _bind_for_these_sizes(attempt, freezer, history)
+        history.failures_with_sizes += tries  # the code has no fault of its own
+        return binding
+
+
+def _bind_for_these_sizes(
+    attempt: Callable[[], "_Capture"], freezer: Freezer, history: History
+) -> Binding:
+    """Tries with stand-ins for numbers and arguments, and then without."""
+    try:
+        return attempt().bind(freezer)
+    except _NeedsOriginals:
+        history.allows_stand_ins = False
+    try:
+        return attempt().bind(freezer)
+    except Exception:
+        history.allows_stand_ins = True  # the stand-ins were not the cause
+        raise
 
 
 def review_error(
@@ -88,17 +111,25 @@ class _Capture:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         history: History,
+        any_sizes: bool = False,
     ) -> None:
         self._mode_watch = tensors.forward_mode_watch()
         named = list(_named_leaves(callee, args, kwargs))
-        self._leaf_count = sum(isinstance(leaf, torch.Tensor | float) for _, leaf in named)
+        self._leaf_count = sum(
+            isinstance(x, torch.Tensor | float) or is_object(x) for _, x in named
+        )
         state = self._state = State(Steps(self._leaf_count), history)
         self._follower = Follower(state, lambda *place: self._stand_ins.for_place(*place))
         self._follower.on_type_test = self._check_type_test
         self._numbers = Numbers(self._follower, GraphWriter())
-        self._stand_ins = StandIns(self._follower, self._numbers)
-        self._recorder = Recorder(self._numbers, any(type(leaf) is int for _, leaf in named))
-        self._callee = callee
+        self._stand_ins = StandIns(self._follower, self._numbers, any_sizes)
+        self._recorder = Recorder(
+            self._numbers, any(type(leaf) is int for _, leaf in named), any_sizes
+        )
+        self._shapes = self._recorder.shapes
+        if any_sizes:
+            self._follower.reach.built_ins["len"] = length
+        self._callee, self._any_sizes = callee, any_sizes
         self._follower.reach.meet_callee(callee)
         self._draws = False
         self._changes: list[Change] = []
@@ -107,15 +138,19 @@ class _Capture:
         self._aliases: dict[int, torch.Tensor] = {}
         # By the id of an argument's alias, its leaf.
         self._slots: dict[int, Slot] = {}
+        # The other objects among the leaves.
+        self._objects: list[tuple[Any, Slot]] = []
         self._next_leaf = iter(range(self._leaf_count))
         stand_ins = iter([self._stand_in(name, leaf) for name, leaf in named])
         self._arguments = map_leaves(lambda _: next(stand_ins), (args, kwargs))
+        self._containers = Containers(self._arguments, (args, kwargs))
 
     def _stand_in(self, name: str, argument: Any) -> Any:
         """What the code receives for one leaf of its arguments."""
         if not isinstance(argument, torch.Tensor | float):
-            if type(argument) not in ATOMS:
-                self._follower.reach.walk.meet(argument, name, Origin.ARGUMENT)
+            self._follower.reach.walk.meet(argument, name, Origin.ARGUMENT)
+            if is_object(argument):
+                self._objects.append((argument, Slot(next(self._next_leaf))))
             return self._stand_ins.for_argument(argument)
         leaf = next(self._next_leaf)
         if isinstance(argument, float):
@@ -134,15 +169,16 @@ class _Capture:
             self._recorder.tensors.check_gradient(alias)
         return self._aliases[id(argument)]
 
-    def _check_type_test(self, variables: dict[str, Any]) -> None:
-        if self._numbers.has_lifted or any(map(is_number, variables.values())):
+    def _check_type_test(self, code: CodeType, values: list[Any]) -> None:
+        self._shapes.type_testers.add(id(code))
+        items = [item for x in values if issubclass(type(x), tuple | list) for item in x]
+        if self._numbers.has_lifted or any(map(is_number, (*values, *items))):
             raise self._follower.refuse(_NeedsOriginals())
 
     # ---- Running the code ----
 
     def run(self, has_written: bool = False) -> Any:
         """Returns the code's result, with everything else as it was before."""
-        before = list(leaves(self._arguments))
         self._recorder.has_written = has_written
         try:
             result = self._run_with_modes()
@@ -162,8 +198,10 @@ class _Capture:
             given = [x for x in self._tensors if id(x) in group and self._aliases[id(x)] is not x]
             if any(id(self._aliases[id(x)]) in group for x in given):
                 raise _NeedsOriginals
-        if _identities(leaves(self._arguments)) != _identities(before):
-            raise cannot_capture("changes a list or dict that it was given")
+        if self._follower.draws:  # a misfit would draw twice
+            self._shapes.give_up("draws random numbers in Python or reads the clock")
+        if any(issubclass(type(x.value), _SCRIPTED) for x in self._state.known.values()):
+            self._shapes.give_up("calls TorchScript")
         return result
 
     def _run_with_modes(self) -> Any:
@@ -183,7 +221,7 @@ class _Capture:
 
     def _explain(self, error: BaseException) -> BaseException | None:
         """What to raise instead, if the capture itself may have caused the error."""
-        if isinstance(error, CaptureError):
+        if isinstance(error, CaptureError) or (self._any_sizes and isinstance(error, Exception)):
             return error
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
         has_stand_ins = self._numbers.stand_ins or self._follower.draws
@@ -191,7 +229,7 @@ class _Capture:
         return _NeedsOriginals() if is_suspect else None
 
     def _undo(self, keeps_writes: bool) -> None:
-        self._changes = self._state.take_changes()
+        self._changes = self._state.take_changes() + self._containers.take_changes()
         self._numbers.thread = None
         if keeps_writes:
             self._recorder.undo.abandon(self._tensors)
@@ -201,10 +239,12 @@ class _Capture:
     def _repeat_changes(self) -> None:
         """The code has raised an error, so its changes must stand, as in eager. This makes them
         again, with plain values in place of the stand-ins."""
-        template = Template(self._state.known, self._slots, lambda tensor: True)
+        originals = self._containers.originals()
+        template = Template({*self._state.known, *originals}, self._slots, lambda tensor: True)
         replay = Replay(template, None, self._changes, self._follower.draws, 0, self._state.history)
         given = {id(self._aliases[id(tensor)]): tensor for tensor in self._tensors}
-        replay.finish([given.get(id(x), example_of(x)) for x in template.outputs], replay.start())
+        outputs = [given.get(id(x), example_of(x)) for x in template.outputs]
+        replay.finish(outputs, replay.start() | originals)
 
     # ---- Making the binding ----
 
@@ -216,8 +256,9 @@ class _Capture:
                 vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
             raise
         state, writer = self._state, self._recorder.writer
+        passed, locks = self._open(replay, kept)
         guarding = Guarding(state)
-        watches, checks = guarding.guards(self._changes, kept, self._slots)
+        watches, checks = guarding.guards(self._slots)
         # The current GPU decides what "cuda" means, and whether `x.cuda()` is `x` itself.
         device_check = cuda.current_device_check() if self._recorder.tensors.uses_cuda else None
         draw_check = (lambda: not tensors.may_be_recomputed()) if self._draws else None
@@ -229,9 +270,10 @@ class _Capture:
             for x, source in zip(inputs, writer.sources, strict=True)
         ]
         guarding.guard_layouts(inputs)
-        assigned = [place for change in self._changes for place in change.places]
+        sources = list(map(state.steps.final_source, sources))
+        places = (place for change in self._changes for place in change.places)
+        assigned = [place for place in places if id(place[0]) not in state.steps.found]
         reviews_errors = bool(self._changes) or self._follower.may_catch
-        owners = [change.owner for change in self._changes]
         has_draws = bool(self._follower.draws)
         self._check_what_was_kept()
         if self._draws and tensors.may_be_recomputed():
@@ -240,11 +282,15 @@ class _Capture:
         if state.sets_precision:
             freezer.keep_highest_precision()
         checks += self._guard_quantised(freezer.options)
+        self._shapes.commit()
+        if state.single_use:  # the code must not run again for this call
+            writer.drop_expectations()
         frozen = freezer.program(
             writer.finish(outputs), sources, written=self._written, assigned=assigned, live=data
         )
         state.history.single_use = state.single_use
-        if state.single_use and self._numbers.has_lifted:
+        state.history.needs_sizes = self._shapes.needs_sizes
+        if state.single_use and (self._numbers.has_lifted or self._numbers.has_sizes):
             self._numbers.replace_survivors()
         return Binding(
             frozen.program,
@@ -256,10 +302,30 @@ class _Capture:
             check=all_of([*checks, device_check, draw_check]),
             is_reusable=not state.single_use,
             finish=replay.finish if replay else None,
-            start=replay.start if replay and has_draws else None,
-            locks=locks_for(owners),
+            start=replay.start if replay and (has_draws or passed) else None,
+            locks=locks,
             reviews_errors=reviews_errors and not self._recorder.tensors.uses_cuda,
+            for_any_sizes=self._shapes.vary and not state.single_use,
+            path_count=state.steps.path_count,
+            passed=passed,
         )
+
+    def _open(self, replay: Replay | None, kept: dict[int, Any]) -> tuple[tuple[int, ...], Any]:
+        """Lets each call have its own objects. Returns the binding's `passed` and `locks`."""
+        state, steps = self._state, self._state.steps
+        state.identify(key for change in self._changes for _, key in change.places)
+        copied = self._containers.find(kept, steps, state.known)
+        Opening(state, self._changes).open(self._objects, copied)
+        passed = [number for number in kept if number in steps.found]
+        for number in passed:
+            del kept[number]
+        if replay:
+            replay.passed = passed
+        owners = {id(change.owner) for change in self._changes}
+        fixed = [kept[number] for number in owners if number in kept]
+        changed = [index for index, number in enumerate(passed) if number in owners]
+        locks = functools.partial(_locks_of_call, fixed, changed) if changed else locks_for(fixed)
+        return tuple(steps.index(steps.found[number]) for number in passed), locks
 
     def _guard_quantised(self, options: Options) -> list[Callable[[], bool]]:
         used = (self._state.known[number] for number in self._state.used_tensors)
@@ -269,18 +335,20 @@ class _Capture:
         weights = [known.value for known in self._state.quantised.values()]
         return [quantised.watch_writes(weights)] if weights and options.freeze else []
 
-    def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, set[int]]:
+    def _outputs(self, result: Any) -> tuple[list[Any], Replay | None, dict[int, Any]]:
         """The graph's outputs, what makes the result of them, and the old objects that it uses."""
         follower, step_for = self._follower, self._recorder.tensors.autograd_step
         is_plain = not self._changes and not follower.draws and _is_tuples_of_tensors(result)
         if is_plain and not any(step_for(leaf) for _, leaf in leaves(result)):
             # The extension returns these without Python's help.
             items = result if type(result) is tuple and len(result) > 1 else [result]
-            return list(map(self._output, items)), None, set()
-        template = Template(self._state.known, self._slots, self._recorder.tensors.is_input)
+            return list(map(self._output, items)), None, {}
+        old = {*self._state.known, *self._containers.originals()}
+        template = Template(old, self._slots, self._recorder.tensors.is_input)
         early_count = follower.early_draws or 0
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
+        self._state.identify(template.hidden)
         if not template.is_complete:
             self._state.serve_once(
                 "makes a generator or a recursive function that outlives the call"
@@ -300,7 +368,7 @@ class _Capture:
 
     def _check_what_was_kept(self) -> None:
         # Once nothing of ours refers to the run's tensors, any that live were kept by the code.
-        del self._arguments, self._aliases, self._changes
+        del self._arguments, self._aliases, self._changes, self._containers
         self._follower.draws.clear()
         has_survivors = self._recorder.tensors.has_survivors
         if has_survivors():
@@ -322,6 +390,10 @@ class _Capture:
                 raise cannot_capture("makes its own torch.Generator")
 
 
+def _locks_of_call(fixed: list[Any], changed: list[int], *passed: Any) -> tuple[Any, ...]:
+    return locks_for([*fixed, *(passed[index] for index in changed)])
+
+
 def _modes() -> object:
     return torch.is_grad_enabled(), torch.get_default_dtype(), tensors.modes()
 
@@ -336,10 +408,6 @@ def _is_tuples_of_tensors(result: Any) -> bool:
     if type(result) is tuple:
         return all(map(_is_tuples_of_tensors, result))
     return result is None or (is_tensor(result) and not vars(result))
-
-
-def _identities(named_leaves: Any) -> list[tuple[str, int]]:
-    return [(name, id(leaf)) for name, leaf in named_leaves]
 
 
 def _named_leaves(

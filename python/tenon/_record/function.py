@@ -41,19 +41,19 @@ class RecordedFunction(Dispatcher):
     def _forget_bindings(self) -> None:
         super().__init__(self._specializes, locks=(self._history.lock,))
 
-    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         thaw_count = self._freezer.thaw_count
         try:
             with locks.capturing:
-                return self._capture(args, kwargs)
+                return self._capture(args, kwargs, any_sizes)
         finally:
             if self._freezer.thaw_count != thaw_count:
                 self._forget_bindings()
 
-    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Binding:
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         self._count_capture()
         record = private.outside_dynamo(capture)
-        return record(self.callee, args, kwargs, self._freezer, self._history)
+        return record(self.callee, args, kwargs, self._freezer, self._history, any_sizes)
 
     def _review_error(self, args: tuple[Any, ...], kwargs: dict[str, Any], error: Any) -> Any:
         is_of_operator = isinstance(
@@ -73,6 +73,8 @@ class RecordedFunction(Dispatcher):
         self._capture_count += 1
         if self._capture_count == _MANY_CAPTURES + 1:
             cause = "A new shape, int or object among the arguments or in Python's state"
+            if self._history.needs_sizes:
+                cause = f"Each shape, in code that {self._history.needs_sizes},"
             if self._history.single_use:
                 cause = f"Each call of code that {self._history.single_use}"
             warnings.warn(

@@ -22,10 +22,10 @@ from tenon._core.errors import cannot_capture
 from tenon._core.trees import leaves, map_leaves
 from tenon._follow.unrepeatable import Unrepeatable
 from tenon._follow.unwrapped import Consequences
-from tenon._record import layers
+from tenon._record import layers, shapes
 from tenon._record.control_flow import record_higher_order
-from tenon._record.numbers import IntNumber, Number, example_of, is_number, pinned
-from tenon._record.positions import apply_positions, bounds_of, parts_of
+from tenon._record.numbers import IntNumber, Number, as_symbol, example_of, is_number, pinned
+from tenon._record.positions import apply_positions, assign, bounds_of, has_stop, parts_of
 from tenon._record.recorder import Recorder
 from tenon._record.stand_ins import StandIns
 from tenon._record.tracking import tensors_in
@@ -46,15 +46,28 @@ _EXPOSE_MEMORY = frozenset(
     {"numpy", "array", "dlpack", "data_ptr", "storage", "untyped_storage"}
     | {"apply", "map", "map2", "reduce_ex", "deepcopy", "const_data_ptr", "cuda_array_interface"}
 )
-_READ_SHAPE = frozenset(
-    {"shape", "size", "len", "numel", "nelement", "stride", "nbytes", "is_contiguous"}
-)
 _INDEXING = frozenset({"getitem", "setitem"})
 # Their third argument is a position.
 _TAKE_POSITION = {"select": torch.ops.aten.select.int, "narrow": torch.ops.aten.narrow.default}
 # Functions that are written in Python, and yet look at no size.
 _IGNORE_SIZES = frozenset(
-    {"softmax", "log_softmax", "relu", "silu", "dropout", "einsum", "rsub", "rdiv", "pow", "rpow"}
+    {
+        "softmax",
+        "log_softmax",
+        "relu",
+        "silu",
+        "dropout",
+        "einsum",
+        "rsub",
+        "rdiv",
+        "pow",
+        "rpow",
+        "unflatten",
+    }
+)
+# These would take a symbol for a tensor, or for its elements.
+_TAKE_DATA = frozenset(
+    {"to", "copy", "ifloordiv", "tensor", "as_tensor", "asarray", "new_tensor", "new"}
 )
 
 
@@ -73,6 +86,9 @@ class Interceptor(TorchFunctionMode):
         self._recorder = recorder
         self._follower = recorder.follower
         self._stand_ins = stand_ins
+        self._shapes = recorder.shapes
+        # The functions of PyTorch's that are running with this mode on.
+        self._entered: list[Any] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -96,7 +112,9 @@ class Interceptor(TorchFunctionMode):
                 operand.consequences.on_use()
             if isinstance(operand, torch.Tensor):
                 self._follower.state.note_use(operand)
+        self._stand_ins.hides_mode_once = False
         if isinstance(function, private.HigherOrderOperator):
+            self._shapes.give_up("has a higher-order operator")
             with self:
                 return record_higher_order(recorder, function, args, kwargs, was_paused)
         if recorder.is_paused or is_debugged:
@@ -107,7 +125,18 @@ class Interceptor(TorchFunctionMode):
             return name.endswith("left_aligned") or self._pad(args, frame)
         if name in _READ_ELEMENTS and tensors_in(args[:1]):
             return self._read(function, name, args, kwargs)
+        if self._shapes.vary and not was_paused and self._can_enter(function, name, operands):
+            return self._enter(function, args, kwargs, operands)
         self._check(function, name, args, operands)
+        if (
+            name in shapes.QUESTIONS
+            and tensors_in(args[:1])
+            and not any(map(_has_own_code, operands))
+        ):
+            with recorder.paused():
+                return self._shapes.answer(name, function, args, kwargs)
+        if name == "contiguous" and self._shapes.vary:
+            self._shapes.expect_contiguity(*args, **kwargs)
         if name == "contiguous" and recorder.tensors.shape_causes(args[:1]):
             # PyTorch would return the tensor itself if this call's shape happened to allow it.
             return recorder.record(torch.ops.aten.contiguous.default, *args, **kwargs)
@@ -120,13 +149,39 @@ class Interceptor(TorchFunctionMode):
         # Autograd's layer is what takes composite operators apart. Autocast needs the parts.
         with contextlib.nullcontext() if is_under_autocast else private.below_autograd():
             try:
-                if any(map(is_number, operands)):
+                if any(map(is_number, operands)) or (self._shapes.vary and name in _INDEXING):
                     return self._call_with_numbers(function, name, args, kwargs)
                 # A subclass of Tensor may run code of its own.
                 has_code = is_python or any(map(_is_subclass, operands))
                 return self._follower.call(was_paused or not has_code, function, *args, **kwargs)
             finally:
                 recorder.is_indexing, recorder.position, recorder.call = False, None, None
+
+    def _can_enter(self, function: Any, name: str, operands: list[Any]) -> bool:
+        """Whether Python code is about to run that may look at sizes. A function that comes back
+        here has not let itself be entered."""
+        is_python = type(function) is types.FunctionType and name not in _IGNORE_SIZES
+        is_checked = name in shapes.QUESTIONS or name in _EXPOSE_MEMORY
+        has_code = any(map(quantised.is_quantised, operands)) and name in ("linear", "embedding")
+        return (is_python or has_code) and not is_checked and function not in self._entered
+
+    def _enter(self, function: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
+        """A mode is off while it handles a function. This runs one with the mode on."""
+        weights = list(filter(quantised.is_quantised, operands))
+        self._entered.append(function)
+        try:
+            with self:
+                if weights:
+                    self._recorder.tensors.check_quantised(weights[0])
+                    own = weights[0].__torch_function__
+                    return self._follower.call(
+                        False, own, function, (type(weights[0]),), args, kwargs
+                    )
+                self._stand_ins.hides_mode_once = True
+                return self._follower.call(False, function, *args, **kwargs)
+        finally:
+            self._stand_ins.hides_mode_once = False
+            self._entered.pop()
 
     def _pad(self, args: Any, frame: types.FrameType) -> layers.Padded:
         for layer in {type(layer) for layer in frame.f_locals["self"].layers}:
@@ -166,12 +221,25 @@ class Interceptor(TorchFunctionMode):
             lists = [part for part in parts_of(args[1]) if isinstance(part, list | tuple | deque)]
             if not self._is_constant(lists):
                 self._refuse("indexes with a list of tensors; torch.stack makes one tensor of them")
-        if name in _READ_SHAPE or (name in _INDEXING and _has_stop(args[1])):
+        self._check_sizes(function, name, args, operands)
+
+    def _check_sizes(self, function: Any, name: str, args: Any, operands: list[Any]) -> None:
+        """Fixes the sizes that PyTorch's own code may be about to read."""
+        tensors = self._recorder.tensors
+        if private.is_any_autocast_enabled() or private.is_transformed():
+            self._shapes.give_up("runs under autocast or a transform of torch.func")
+        if any(map(_has_own_code, operands)):
+            self._shapes.give_up("uses a subclass of Tensor")
+        if name in shapes.QUESTIONS or (name in _INDEXING and has_stop(args[1])):
             reason = "uses in Python a shape that depends on a tensor's data"
-            recorder.tensors.fix_shapes(tensors_in(args[:1]), reason)
-        is_opaque = type(function) is types.FunctionType and name not in _IGNORE_SIZES
-        if is_opaque or name in ("setitem", "squeeze"):
-            recorder.tensors.fix_shapes(tensors_in(operands), None)
+            tensors.pin_causes(tensors_in(args[:1]), reason)
+        elif type(function) is types.FunctionType and name not in _IGNORE_SIZES:
+            tensors.fix_shapes(tensors_in(operands), None)
+        elif any(map(quantised.is_quantised, operands)):
+            for tensor in tensors_in(operands):
+                self._shapes.expect_layout(tensor)
+        if name in ("setitem", "squeeze"):
+            tensors.pin_causes(tensors_in(operands), None)
 
     def _read(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Python is about to get a tensor's elements, which it may print and nothing else."""
@@ -194,13 +262,13 @@ class Interceptor(TorchFunctionMode):
         if name in _INDEXING:
             args = (*apply_positions(recorder, args[0], args[1]), *args[2:])
             if name == "setitem":
-                recorder.tensors.fix_shapes([args[0]], None)
-                return function(*args[:2], self._as_tensor(args[2], args[0]))
+                recorder.tensors.pin_causes([args[0]], None)
+                return assign(recorder, args[0], args[1], self._as_tensor(args[2], args[0]))
         elif name in _TAKE_POSITION and len(args) > 2 and type(args[2]) is IntNumber and not kwargs:
             operands = [x if i == 2 else pinned(x) for i, x in enumerate(args)]
             if len(operands) == len(private.schema_of(_TAKE_POSITION[name]).arguments):
                 return recorder.record(_TAKE_POSITION[name], *operands)
-        elif name == "arange":
+        elif name == "arange" and not self._shapes.vary:
             self._pin_length(args)
         elif name in ("tensor", "as_tensor") and kwargs.keys() <= {"dtype", "device"}:
             items = args[0] if type(args[0]) in (list, tuple) else args
@@ -229,6 +297,8 @@ class Interceptor(TorchFunctionMode):
         """PyTorch's functions take only plain numbers. The recorder recognises each by its value
         when it reaches an operator, and writes the stand-in's expression there. One that is not
         seen again may have decided something on the way, so it is pinned."""
+        if self._shapes.vary:
+            call = _with_symbols(function, name, *call)
         recorder, operands = self._recorder, [leaf for _, leaf in leaves(call)]
         numbers = [operand for operand in operands if is_number(operand)]
         offered = [x for x in numbers if name in _PASS_NUMBERS_THROUGH and _is_unique(x, operands)]
@@ -241,6 +311,23 @@ class Interceptor(TorchFunctionMode):
                 if _count(number, recorder.used_numbers) != _count(number, numbers):
                     number.pin()
             recorder.offered_numbers = []
+
+
+def _with_symbols(function: Any, name: str, args: Any, kwargs: Any) -> Any:
+    """Ints that may be sizes go as symbols, by which the recorder knows them for certain."""
+    is_python = type(function) is types.FunctionType and name != "unflatten"
+    if is_python or name in _TAKE_DATA or name in _INDEXING:
+        return args, kwargs
+
+    def convert(value: Any) -> Any:
+        is_operand = is_number(value) and name in _PASS_NUMBERS_THROUGH
+        return value if is_operand else map_leaves(as_symbol, value)
+
+    return tuple(map(convert, args)), {key: convert(value) for key, value in kwargs.items()}
+
+
+def _has_own_code(value: object) -> bool:
+    return _is_subclass(value) and not quantised.is_quantised(value)
 
 
 def _is_subclass(value: object) -> bool:
@@ -263,8 +350,3 @@ def _is_unique(number: Number, operands: list[Any]) -> bool:
     others = [example_of(x) for x in operands if x is not number and isinstance(x, int | float)]
     value = number.example
     return all(other != value and (other == other or value == value) for other in others)
-
-
-def _has_stop(index: Any) -> bool:
-    """PyTorch skips a slice that keeps the whole dimension, which depends on the shape."""
-    return any(isinstance(part, slice) and part.stop is not None for part in parts_of(index))

@@ -1,20 +1,10 @@
 """Lets PyTorch's transformer layers do in a capture what they do in eager."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
-
-from tenon._bridge import private
-
-
-def has_torch_function(original: Callable[..., bool], arguments: Any) -> bool:
-    """On seeing a function mode the layers leave their fast paths. They then give other strides,
-    and read a float mask differently."""
-    with private.without_top_function_mode():
-        return original(arguments)
 
 
 def is_causal(original: Any, mask: Any, is_causal: bool | None = None, size: Any = None) -> bool:

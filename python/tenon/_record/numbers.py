@@ -1,9 +1,9 @@
 """Stand-ins for the numbers that change between calls, so that one capture serves every value.
 
-They are float arguments, counters in Python's state, and the `item()` of a tensor. Arithmetic on a
-stand-in builds an expression, which becomes part of the graph if an operator uses it. Any other use
-*pins* the expression: a call for which it has another value is captured again. So `p > 0` pins only
-a bool, and `self.step % 100` only a remainder.
+They are float arguments, counters in Python's state, sizes, and the `item()` of a tensor.
+Arithmetic on a stand-in builds an expression, which becomes part of the graph if an operator uses
+it. Any other use *pins* the expression: a call for which it has another value is captured again. So
+`p > 0` pins only a bool, and `self.step % 100` only a remainder.
 """
 
 import gc
@@ -29,6 +29,11 @@ from tenon._native import own_dict
 
 # What a graph computes from floats exactly as Python does, and sooner than a step would.
 _OF_FLOATS = operator.add, operator.sub, operator.mul, operator.truediv, operator.neg
+# These raise for some operands, even if nothing uses their result.
+_MAY_RAISE = (
+    *(operator.floordiv, operator.mod, operator.truediv, operator.pow),
+    *(operator.lshift, operator.rshift),
+)
 
 
 class Numbers:
@@ -39,7 +44,7 @@ class Numbers:
         self.writer = writer
         self.written: dict[object, Value] = {}
         self.stand_ins: weakref.WeakValueDictionary[int, Number] = weakref.WeakValueDictionary()
-        self.has_lifted = False
+        self.has_lifted = self.has_sizes = False
         self.thread: int | None = threading.get_ident()
 
     def argument(self, value: float, leaf: int, name: str) -> "Number":
@@ -54,6 +59,12 @@ class Numbers:
 
     def of_graph(self, example: float, value: Value) -> "Number":
         number = _stand_in(Expression(self, example, from_data=True))
+        self.written[number.expression] = value
+        return number
+
+    def of_size(self, example: int, value: Value) -> "Number":
+        self.has_sizes = True
+        number = _stand_in(Expression(self, example, from_sizes=True))
         self.written[number.expression] = value
         return number
 
@@ -73,8 +84,10 @@ class Numbers:
     def compute(self, function: Callable[..., Any], *operands: Any) -> "Expression":
         """`function` is a built-in one. Operands are stand-ins, expressions or constants."""
         parts = tuple(self._operand(operand) for operand in operands)
+        from_data = any(type(x) is Expression and x.from_data for x in parts)
+        if not from_data and any(type(x) is Expression and x.from_sizes for x in parts):
+            function, parts = _as_in_a_graph(function, parts)
         varying = [x for x in parts if type(x) is Expression]
-        from_data = any(x.from_data for x in varying)
         try:
             example = function(*(x.example if type(x) is Expression else x for x in parts))
         except (ArithmeticError, ValueError) as error:  # the code may catch it and go on
@@ -84,7 +97,17 @@ class Numbers:
                 for part in varying:
                     part.pin()
             raise
-        return Expression(self, example, function, parts, from_data=from_data)
+        from_sizes = any(x.from_sizes for x in varying)
+        result = Expression(self, example, function, parts, None, from_data, from_sizes)
+        if from_sizes and not from_data and function in _MAY_RAISE and parts[1] in varying:
+            self.expect(self.compute(operator.eq, result, result))
+        return result
+
+    def expect(self, expression: "Expression") -> None:
+        """Pins one that only the graph can compute."""
+        if type(expression.example) is not bool:
+            expression = self.compute(operator.eq, expression, expression.example)
+        self.writer.expect(self._write_all(expression), expression.example)
 
     def _operand(self, value: Any) -> Any:
         if not is_number(value):
@@ -95,15 +118,18 @@ class Numbers:
         """The operand for the writer."""
         if number.expression.numbers is not self:
             return number.example
-        for expression in number.expression.in_order(self._needs_operands):
+        return self._write_all(number.expression)
+
+    def _write_all(self, last: "Expression") -> Value:
+        for expression in last.in_order(self._needs_operands):
             if expression not in self.written:
                 self.written[expression] = self._write(expression)
-        return self.written[number.expression]
+        return self.written[last]
 
     def _needs_operands(self, expression: "Expression") -> bool:
         """Whether the graph will compute it, from operands that must be written first. Otherwise a
         step computes it before each run, and it is an input."""
-        if expression in self.written or expression.from_data:
+        if expression in self.written or expression.from_data or expression.from_sizes:
             return expression not in self.written
         examples = (x.example if type(x) is Expression else x for x in expression.operands)
         is_exact = all(type(x) is float or abs(x) <= 2**53 for x in examples)
@@ -125,6 +151,16 @@ class Numbers:
         return writer.node(NUMBER_OPERATORS[expression.function], operands, type_of(example))
 
 
+def _as_in_a_graph(function: Any, operands: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The same result, by arithmetic that a graph has. Sizes are pinned where it has none, and in
+    an exponent, whose sign decides the result's type."""
+    if function is operator.truth:
+        return operator.ne, (*operands, 0)
+    first = 0 if function not in NUMBER_OPERATORS else len(operands) - (function is operator.pow)
+    fixed = (x.pin() if type(x) is Expression else x for x in operands[first:])
+    return function, (*operands[:first], *fixed)
+
+
 class Expression:
     """`function(*operands)`, or something that a call is given. In this call it is `example`."""
 
@@ -136,12 +172,14 @@ class Expression:
         operands: tuple[Any, ...] = (),
         slot: Slot | None = None,
         from_data: bool = False,
+        from_sizes: bool = False,
     ) -> None:
         self.numbers = numbers
         self.example = example
         self.function = function
         self.operands = operands
         self.from_data = from_data  # whether it depends on a tensor's elements, as no guard can
+        self.from_sizes = from_sizes  # whether it depends on its sizes, as no step can
         self.is_pinned = False
         self._slot = slot
 
@@ -174,7 +212,10 @@ class Expression:
             return self.example
         if self.from_data:
             raise follower.refuse(cannot_capture(reason))
-        follower.state.steps.require(self.slot(), self.example)
+        if self.from_sizes:
+            self.numbers.expect(self)
+        else:
+            follower.state.steps.require(self.slot(), self.example)
         self.is_pinned = True
         return self.example
 
@@ -209,7 +250,7 @@ def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Any:
         if not all(map(_is_operand, others)) or numbers.thread != threading.get_ident():
             return function(*map(pinned, operands))
         result = numbers.compute(function, *operands)
-        if numbers.follower.may_catch and not result.from_data:
+        if numbers.follower.may_catch and not (result.from_data or result.from_sizes):
             result.slot()  # a step that raises makes a new capture, in which the code can catch it
         # A bool is pinned, since Python is about to branch on it. But a tensor's item is known only
         # inside the graph, so its comparisons stay stand-ins, for `torch.cond`. All arithmetic on
@@ -250,18 +291,42 @@ class _Node:
     """What PyTorch's C++ asks of a stand-in that reaches it without passing the interceptor."""
 
     def __init__(self, number: "Number") -> None:
-        self._number = number
+        self.number = number
 
     def is_float(self) -> bool:
-        return type(self._number.example) is float
+        return type(self.number.example) is float
 
     def is_int(self) -> bool:
         return not self.is_float()
 
     def guard_float(self, *place: object) -> Any:
-        return self._number.pin()
+        return self.number.pin()
 
     guard_int = maybe_as_int = constant_int = int_ = guard_float
+
+
+class _OpenNode(_Node):
+    """With no value to offer, it passes through PyTorch's C++ as a symbol would."""
+
+    def maybe_as_int(self, *place: object) -> Any:
+        return None
+
+    constant_int = maybe_as_int
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    is_constant = is_nested_int
+
+
+def as_symbol(value: Any) -> Any:
+    """What a function of PyTorch's hands on to its operator, and pins if it needs the value."""
+    return torch.SymInt(cast(Any, _OpenNode(value))) if type(value) is IntNumber else value
+
+
+def from_symbol(value: Any) -> Any:
+    node: object = value.node if type(value) is torch.SymInt else None
+    return node.number if type(node) is _OpenNode else value
 
 
 class Number:

@@ -1,23 +1,25 @@
 """Records the ATen operators that Python code runs on real tensors, as nodes of a graph."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from tenon._bridge import cuda, private, quantised
-from tenon._bridge.decompose import decomposes, decomposition_of, laid_out_like
+from tenon._bridge.decompose import decomposes, decomposition_of, is_lacking, laid_out_like
 from tenon._bridge.effects import written_operands
 from tenon._bridge.private import OpOverload
 from tenon._bridge.writer import Value, all_arguments
 from tenon._core.errors import cannot_capture
 from tenon._core.guards import constant_source
 from tenon._core.origins import users_frame
+from tenon._core.trees import leaves, map_leaves
 from tenon._native import same_value
 from tenon._record.indices import run_with_safe_indices
 from tenon._record.memory import shared_copy
-from tenon._record.numbers import Number, Numbers, example_of, is_number
+from tenon._record.numbers import Number, Numbers, example_of, from_symbol, is_number, pinned
 from tenon._record.tracking import Tensors, tensors_in
 from tenon._record.undo import Undo
 
@@ -29,6 +31,10 @@ _METADATA_QUERIES = frozenset(
     | {"is_strides_like_format", "is_non_overlapping_and_dense", "is_pinned", "numel", "size"}
     | {"stride", "sym_numel", "sym_size", "sym_stride", "sym_is_contiguous", "result_type"}
     | {"dense_dim", "sparse_dim", "device", "layout", "is_conj", "is_neg", "_fused_sdp_choice"}
+)
+# If one of these returns its operand, the reason is not the operand's sizes.
+_KEEP_FOR_ANY_SIZES = re.compile(
+    "to$|type_as|.*dropout|flatten|resolve_|conj|real|atleast_|positive"
 )
 _ITEMS = (aten.item.default, aten._local_scalar_dense.default)
 # Operators whose results' shapes depend on data, although they lack the tag that says so.
@@ -49,7 +55,7 @@ _RETURN_LENGTHS = (
 
 
 class Recorder(private.DispatchModeWithoutDynamo):
-    def __init__(self, numbers: Numbers, lifts_integers: bool) -> None:
+    def __init__(self, numbers: Numbers, lifts_integers: bool, any_sizes: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.numbers = numbers
         self.writer = numbers.writer
@@ -78,7 +84,8 @@ class Recorder(private.DispatchModeWithoutDynamo):
         self._is_in_block = False
         self._lifts_integers = lifts_integers
         self.undo = Undo()
-        self.tensors = Tensors(numbers, self.undo)
+        self.tensors = Tensors(numbers, self.undo, any_sizes)
+        self.shapes = self.tensors.shapes
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -137,17 +144,22 @@ class Recorder(private.DispatchModeWithoutDynamo):
     def _dispatch(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         self.set_place()
         self.follower.note_operator()
+        if self.shapes.vary:
+            args, kwargs = map_leaves(from_symbol, (args, kwargs))
         if operator is aten.lift_fresh.default:
             return self._record_literal(args[0])
         if operator is aten.detach_.default:  # `torch.tensor` ends with it, and it changes no data
             return args[0]
         if self.is_indexing and operator in _ITEMS and _is_position(args[0]):
             return self._record_position(args[0])
-        if decomposes(operator, args, kwargs, allows_writes=True) and self.tensors.fix_shapes(
-            [args, list(kwargs.values())], None
-        ):
+        if is_lacking(operator) and self._decomposes(operator, args, kwargs):
             return self._record_parts(operator, args, kwargs)
         return self._record(operator, args, kwargs)
+
+    def _decomposes(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
+        args, kwargs = map_leaves(example_of, (args, kwargs))
+        can_be_done = decomposes(operator, args, kwargs, allows_writes=True)
+        return can_be_done and self.tensors.fix_shapes([args, list(kwargs.values())], None)
 
     def record(self, operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
         """For the interceptor, whose arguments may be stand-ins."""
@@ -164,6 +176,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
     def _record_parts(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         decomposition = decomposition_of(operator)
         assert decomposition
+        args, kwargs = map_leaves(pinned, (args, kwargs))
         is_eagers_own = private.is_composite(operator) or operator.namespace == "prims"
         expected = None if is_eagers_own else self._run(operator, args, kwargs, False)
         # A decomposition computes with its numbers, so they must be pinned.
@@ -209,14 +222,17 @@ class Recorder(private.DispatchModeWithoutDynamo):
         ]
         if self.position and operator is aten.select.int:
             operands[2], self.position = self.position, None
-        if operator.is_view and any(type(x) is Value and x.type == "int" for x in operands):
+        if operator.is_view and any(
+            type(x) is Value and x.type == "int" for _, x in leaves(operands)
+        ):
             # The view shares what is known of its base, and differs from call to call.
             memory = self.tensors.memory_of(inputs[0])
             memory.is_constant, memory.has_positions = False, True
+        has_numbers = any(is_number(x) for _, x in leaves(arguments))
         is_constant = (
             all(map(self.tensors.is_constant, inputs))
             and len(self.used_numbers) == used_count
-            and not any(map(is_number, args))
+            and not has_numbers
             and torch.Tag.nondeterministic_seeded not in operator.tags
             and operator.namespace == "aten"
         )
@@ -224,8 +240,8 @@ class Recorder(private.DispatchModeWithoutDynamo):
         written = self._prepare_writes(operator, arguments)
         # An operator that gives and writes nothing has an effect, which is left to the graph.
         is_effect = not schema.returns and not written and operator.namespace != "aten"
-        plain = [example_of(x) for x in args]
-        result: Any = None if is_effect else self._run(operator, plain, kwargs, is_constant)
+        plain, named = map_leaves(example_of, (args, kwargs)) if has_numbers else (args, kwargs)
+        result: Any = None if is_effect else self._run(operator, plain, named, is_constant)
         if self.has_written:
             self.undo.apply()
         if result is not None and not tensors_in(result) and result != []:
@@ -234,7 +250,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
         is_shaped_by_data = not is_constant and _shapes_by_data(operator, arguments)
         if isinstance(result, list):
             reason = "splits a tensor whose shape depends on data"
-            self.tensors.fix_shapes(inputs, reason)
+            self.tensors.pin_causes(inputs, reason)
             if is_shaped_by_data:
                 raise self.refuse(cannot_capture(reason))
         shaped_by = self.tensors.shape_causes(inputs)
@@ -243,7 +259,11 @@ class Recorder(private.DispatchModeWithoutDynamo):
         # `contiguous`, `to` and `dropout` often return their operand, as they will for every call
         # with this signature. `quantized::relu6` does so after a write that its schema leaves out.
         may_write = written or operator.namespace == "quantized"
-        if may_write or shaped_by or not any(result is tensor for tensor in inputs):
+        if not (may_write or shaped_by) and any(result is tensor for tensor in inputs):
+            self._expect_same_result(operator, arguments)
+        else:
+            if self.shapes.vary and self._has_effect(operator, arguments, written):
+                self.shapes.commit()
             values = self.writer.call(operator, operands, result)
             if _is_relaid_attention(operator, args, result):
                 contiguous = [values, torch.contiguous_format]
@@ -254,10 +274,31 @@ class Recorder(private.DispatchModeWithoutDynamo):
             else:
                 self.tensors.track(result, values, is_constant, shaped_by)
             self.tensors.follow_detach(operator, inputs, result)
+            if isinstance(result, list):  # unpacking it fails if it has another length
+                self.shapes.expect_success()
+            elif private.name_of(operator).startswith("squeeze"):
+                self.shapes.expect_sizes(result, ())
         if not is_constant or self._is_in_block:
             for tensor in written:
                 self.tensors.memory_of(tensor).is_constant = False
         return result
+
+    def _has_effect(
+        self, operator: OpOverload, arguments: list[Any], written: list[torch.Tensor]
+    ) -> bool:
+        is_foreign = operator.namespace not in ("aten", "prims", *quantised.NAMESPACES)
+        draws = torch.Tag.nondeterministic_seeded in operator.tags and _draws(operator, arguments)
+        return is_foreign or draws or any(self.tensors.memory_of(x).is_input for x in written)
+
+    def _expect_same_result(self, operator: OpOverload, arguments: list[Any]) -> None:
+        """The operator has returned its operand, which it might not do for other sizes."""
+        formats = [x for x in arguments if type(x) is torch.memory_format]
+        if operator is aten.contiguous.default:
+            self.shapes.expect_contiguity(arguments[0], *formats)
+        elif {*formats} - {torch.preserve_format} or not _KEEP_FOR_ANY_SIZES.match(
+            private.name_of(operator)
+        ):
+            self.tensors.fix_shapes(map_leaves(pinned, arguments), None)
 
     def _run(self, operator: OpOverload, args: Any, kwargs: Any, is_constant: bool) -> Any:
         try:
@@ -301,7 +342,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
             reason = (
                 "reshapes, under autocast or inside PyTorch, a tensor whose shape depends on data"
             )
-            self.tensors.fix_shapes(arguments, reason)
+            self.tensors.pin_causes(arguments, reason)
 
     def check_seed(self) -> None:
         """Seeding is no operator, but leaves a state that the capture did not start with."""
@@ -342,6 +383,14 @@ def _blank_result(operator: OpOverload, args: Any, kwargs: Any) -> Any:
         return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).zero_()
 
     return private.tree_map_only(torch.Tensor, blank, result)
+
+
+def _draws(operator: OpOverload, arguments: list[Any]) -> bool:
+    """Attention and recurrent layers are marked as random, for the sake of their dropout."""
+    pairs = zip(private.schema_of(operator).arguments, arguments, strict=True)
+    return not any(
+        x.name in ("dropout_p", "dropout", "train") and not example_of(y) for x, y in pairs
+    )
 
 
 def _is_position(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ from tenon._bridge import quantised
 from tenon._core.guards import ABSENT
 from tenon._follow.history import History
 from tenon._follow.holders import Change, Holder
-from tenon._follow.kinds import is_mutable
+from tenon._follow.kinds import is_mutable, parts_of
 from tenon._follow.state import is_tensor
 from tenon._follow.unrepeatable import Unrepeatable, original_of
 from tenon._native import own_dict
@@ -44,8 +44,11 @@ class Template:
         is_input: Callable[[torch.Tensor], bool],
     ) -> None:
         self.outputs: list[Any] = []
-        # The ids of the objects that existed before the call, and are used as they are.
-        self.kept: set[int] = set()
+        # By id, the objects that existed before the call and are used as they are. A call may have
+        # its own in place of one.
+        self.kept: dict[int, Any] = {}
+        # What new objects hold that cannot be taken apart.
+        self.hidden: list[Any] = []
         # The new objects that hold nothing which varies. The first call uses these very ones, with
         # whatever else refers to them.
         self.originals: Made = {}
@@ -59,7 +62,13 @@ class Template:
         # By id, each new object and its builder, and the ids of those that vary.
         self._added: dict[int, tuple[Any, Builder]] = {}
         self._varying: set[int] = set()
-        self._variable_count = 0
+        self._variable_count = self._kept_count = 0
+
+    def keep(self, value: Any) -> Builder:
+        kept, number = self.kept, id(value)
+        kept[number] = value
+        self._kept_count += not issubclass(type(value), _SHARED)
+        return lambda outputs, made: made[number] if number in made else kept[number]
 
     def add(self, value: Any) -> Builder:
         value = original_of(value)
@@ -75,8 +84,7 @@ class Template:
             self._variable_count += number not in self.originals and number in self._varying
             return self._added[number][1]
         if (number in self._known and not _holds_tensor(value)) or issubclass(kind, _SHARED):
-            self.kept.add(number)
-            return _constant(value)
+            return self.keep(value)
         count = self._variable_count
         self._added[number] = value, _made(number)  # for the way back to it, in a cycle
         self._varying.add(number)
@@ -117,7 +125,10 @@ class Template:
             content = Holder(value).get("cell_contents")
             return _call(types.CellType, _constant(())), _filler(_fill_cell, self.add(content))
         self.is_complete &= kind is not types.GeneratorType
-        return None if kind is types.FunctionType else self._object(value)
+        if kind is types.FunctionType:
+            self.hidden += [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+            return None
+        return self._object(value)
 
     def _output(self, value: Any) -> Recipe:
         self._variable_count += 1
@@ -133,6 +144,7 @@ class Template:
         try:
             recipe = value.__reduce_ex__(4)
         except TypeError:
+            self.hidden += parts_of(value)
             return None
         if isinstance(recipe, str):
             return None
@@ -141,7 +153,7 @@ class Template:
         # `__getstate__` may leave out what is not worth saving.
         if kind.__reduce__ is object.__reduce__ and all(map(is_mutable, kind.__mro__[:-1])):
             state, fill = object.__getstate__(value), _fill_plain_object
-        count = self._variable_count
+        count = self._variable_count + self._kept_count
         make = _call(recipe[0], self.add(tuple(recipe[1])))
         parts = self.add(
             (
@@ -153,7 +165,8 @@ class Template:
         can_change = (
             isinstance(value, _MUTABLE) or hasattr(kind, "__next__") or own_dict(value) is not None
         )
-        return (make, _filler(fill, parts)) if can_change or self._variable_count > count else None
+        can_differ = self._variable_count + self._kept_count > count
+        return (make, _filler(fill, parts)) if can_change or can_differ else None
 
 
 def _holds_tensor(value: Any) -> bool:
@@ -247,15 +260,19 @@ class Replay:
             if index < early_count and not template.outputs:
                 self._early_draws.append(self._draws.pop())
         self._result = template.add(result)
-        self._changes = [(change.write, template.add(change.value)) for change in changes]
+        self._changes = [(x.write, template.keep(x.owner), template.add(x.value)) for x in changes]
         # The first call uses the objects and the draws that its capture has already made.
         self._first = template.originals | {id(draw): draw.example for draw in draws}
         self._lock = history.lock
+        # The ids of the kept objects in whose place each call passes its own to `start`.
+        self.passed: list[int] = []
         # By output, what gives it eager's `requires_grad`.
         self.autograd_steps: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {}
 
-    def start(self) -> Made:
+    def start(self, *objects: Any) -> Made:
         made, self._first = self._first, {}
+        if objects:
+            made.update(zip(self.passed, objects, strict=True))
         for draw in self._early_draws:
             draw((), made)
         return made
@@ -268,6 +285,6 @@ class Replay:
             draw(outputs, made)
         if self._changes:
             with self._lock:
-                for write, build in self._changes:
-                    write(build(outputs, made))
+                for write, owner, build in self._changes:
+                    write(owner(outputs, made), build(outputs, made))
         return self._result(outputs, made)

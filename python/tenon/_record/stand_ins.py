@@ -32,11 +32,6 @@ def _is_compiling(original: Any) -> bool:
     return not layers.is_encoder(_caller())
 
 
-def _has_torch_function(original: Any, arguments: Any) -> Any:
-    is_layer = _caller().f_globals["__name__"].startswith("torch.nn.modules.")
-    return layers.has_torch_function(original, arguments) if is_layer else original(arguments)
-
-
 def _caller() -> Any:
     """The frame that called the stand-in whose replacement calls this."""
     return sys._getframe(3)
@@ -50,14 +45,23 @@ def _new_tensor(original: Any, kind: type, *args: Any, **kwargs: Any) -> Any:
 
 # By the name of a global function: how the names of its modules start, and what replaces it.
 _REPLACEMENTS: dict[str, tuple[str, Replacement]] = {
-    "has_torch_function": ("torch.overrides", _has_torch_function),
     private.CAUSAL_MASK_DETECTOR: ("torch.nn.modules.transformer", layers.is_causal),
     **{name: (module, _answer(value)) for name, (module, value) in private.FIXED_ANSWERS.items()},
 }
 
+# A function of PyTorch's that is written in Python starts by asking one of these for a mode.
+_MODE_TESTS = (
+    torch.overrides.has_torch_function,
+    torch.overrides.has_torch_function_unary,
+    torch.overrides.has_torch_function_variadic,
+)
+
 
 class StandIns:
-    def __init__(self, follower: Follower, numbers: Numbers) -> None:
+    def __init__(self, follower: Follower, numbers: Numbers, any_sizes: bool) -> None:
+        # Whether the next function that asks is to see no interceptor, and so run its own code.
+        self.hides_mode_once = False
+        self._any_sizes = any_sizes
         self._follower = follower
         self._numbers = numbers
         self._is_compiling = torch.compiler.is_compiling
@@ -80,12 +84,24 @@ class StandIns:
             return self._replacing(value, _is_compiling)
         if value is quantise.FORWARD:
             return self._replacing(value, quantise.forward)
+        is_mode_test = holder.in_library and any(value is test for test in _MODE_TESTS)
+        if is_mode_test and (self._any_sizes or holder.name == "torch.overrides"):
+            return self._replacing(value, self._has_torch_function)
         if holder.in_library and key in _REPLACEMENTS:
             module, replacement = _REPLACEMENTS[key]
             return self._replacing(value, replacement) if holder.name.startswith(module) else value
         if issubclass(type(value), type) and _is_new_tensor(value):
             self.replace_method(torch.Tensor, "__new__", _new_tensor, staticmethod)
         return self.for_argument(value)
+
+    def _has_torch_function(self, original: Any, *arguments: Any) -> Any:
+        """On seeing a mode, PyTorch's transformer layers leave their fast paths. They then give
+        other strides, and read a float mask differently."""
+        is_hidden, self.hides_mode_once = self.hides_mode_once, False
+        if not is_hidden and not _caller().f_globals["__name__"].startswith("torch.nn.modules."):
+            return original(*arguments)
+        with private.without_top_function_mode():
+            return original(*arguments)
 
     def _for_number(self, holder: Holder, key: Any, value: Any, is_counted: Any) -> Any:
         history = self._follower.state.history

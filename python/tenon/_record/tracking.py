@@ -17,6 +17,7 @@ from tenon._core.guards import constant_source
 from tenon._native import GradientNeeded
 from tenon._record.memory import Memories, Memory, layout_of
 from tenon._record.numbers import Expression, Numbers, is_number
+from tenon._record.shapes import Shapes
 from tenon._record.undo import Undo
 
 Sizes = frozenset[Expression]
@@ -42,12 +43,13 @@ def tensors_in(values: Any) -> list[torch.Tensor]:
 
 
 class Tensors:
-    def __init__(self, numbers: Numbers, undo: Undo) -> None:
+    def __init__(self, numbers: Numbers, undo: Undo, any_sizes: bool) -> None:
         self.numbers = numbers
         self.writer = numbers.writer
         self.follower = numbers.follower
         self.refuse = self.follower.refuse
         self.undo = undo
+        self.shapes = Shapes(numbers, self.value_of, any_sizes)
         self.uses_cuda = False
         # Stands for the unknown sizes of a result such as that of `nonzero`.
         self.by_data: Sizes = frozenset([Expression(numbers, None, from_data=True)])
@@ -143,8 +145,14 @@ class Tensors:
         self._tracked[id(tensor)].shaped_by |= {size}
 
     def fix_shapes(self, tensors: Any, reason: str | None) -> bool:
-        """Pins whatever decides the tensors' shapes. A shape that depends on data cannot be pinned:
-        with a `reason` the capture is then refused, and without one this returns False."""
+        """Makes the tensors' layouts the same in every call. Returns what `pin_causes` does."""
+        for tensor in tensors_in(tensors) if self.shapes.vary else ():
+            self.shapes.expect_layout(tensor)
+        return self.pin_causes(tensors, reason)
+
+    def pin_causes(self, tensors: Any, reason: str | None) -> bool:
+        """Pins the numbers that decide the tensors' shapes. One that depends on data cannot be
+        pinned: with a `reason` the capture is then refused, and without one this returns False."""
         shape_causes = self.shape_causes(tensors)
         for size in shape_causes:
             if reason or not size.from_data:
@@ -153,6 +161,7 @@ class Tensors:
 
     def fix_offset(self, tensor: torch.Tensor) -> bool:
         """Makes the tensor start at the same place of its storage in every call, if it can."""
+        self.shapes.give_up("reads where a tensor starts")
         self.value_of(tensor)
         memory = self.memory_of(tensor)
         for tracked in self._tracked.values():

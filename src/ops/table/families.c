@@ -8,6 +8,7 @@ const OperatorFamily OPERATOR_FAMILIES[] = {
     {ATTENTION_OPERATORS, "Attention"},
     {NUMBER_OPERATORS, "Numbers"},
     {PYTHON_NUMBER_OPERATORS, "Numbers"},
+    {EXPECTATION_OPERATORS, "Numbers"},
     {REDUCTION_OPERATORS, "Reductions"},
     {ARITHMETIC_OPERATORS, "Arithmetic"},
     {LOGIC_OPERATORS, "Tests, bits and choices"},

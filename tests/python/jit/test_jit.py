@@ -50,7 +50,6 @@ def test_each_signature_is_captured_once():
     calls = [
         (torch.randn(3, 4),),
         (torch.randn(5, 4),),
-        (torch.randn(4, 3).t(),),
         (torch.randn(3, 4).double(),),
         (torch.randn(3, 4), 1),
     ]

@@ -138,11 +138,6 @@ def test_a_refusal_cannot_be_swallowed_and_leaves_inputs_alone():
     assert x.tolist() == [0, 0]
 
 
-def test_changing_an_argument_list_is_refused():
-    with pytest.raises(tenon.CaptureError, match="list or dict"):
-        tenon.jit(lambda items: items.pop())([torch.ones(1)])
-
-
 def test_data_may_decide_a_shape_that_python_never_sees():
     function = Counted(lambda x: (x[x > 0] * 2).sum() + torch.arange(3).tolist()[2])
     for _ in range(4):
