@@ -21,11 +21,11 @@ PRIVATE = "tenon._bridge.private"
 ROOMS = ["_core", "_bridge", "_script", "_follow", "_record", "_dynamo"]
 
 # Any other name that starts with an underscore, and that no class of ours has, is taken to be
-# PyTorch's. These are not: Python's own, and the names of ATen operators and of TorchScript's
-# fields, which saved files have too.
+# PyTorch's. These are not: Python's own, one of transformers, and the names of ATen operators and
+# of TorchScript's fields, which saved files have too.
 NOT_PRIVATE = re.compile(
     r"_(make|replace|getframe|is_owned|at_fork_reinit|SimpleCData|compile|thread|queue|py_warnings)"
-    r"|_frozen_importlib\w*|_ns"
+    r"|_frozen_importlib\w*|_ns|_can_compile_fullgraph"
     r"|_(unsafe\w*|upsample\w*|fused_sdp_choice|forward|backward|enabled)"
 )
 

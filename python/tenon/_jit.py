@@ -10,7 +10,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from tenon._core.errors import no_gradients
+from tenon._bridge import private
+from tenon._bridge.freeze import Freezer
+from tenon._core import locks
+from tenon._core.errors import CaptureError, no_gradients
 from tenon._core.program import Options
 from tenon._dynamo.training import Trainer
 from tenon._native import Binding, GradientNeeded
@@ -24,12 +27,18 @@ class _HooksWereAdded(GradientNeeded):
 
 
 class JitFunction(RecordedFunction):
-    def __init__(self, callee: Callable[..., Any], options: Options) -> None:
+    def __init__(
+        self, callee: Callable[..., Any], options: Options, freezer: Freezer | None = None
+    ) -> None:
         functools.update_wrapper(self, callee, updated=())
         self._is_scripted = is_scripted(callee)
         # A TorchScript graph holds for any shapes and values. A recording holds for one set.
-        super().__init__(callee, options, specializes=not self._is_scripted)
+        super().__init__(callee, options, not self._is_scripted, freezer)
         self._trainer = Trainer(callee, options)
+
+    def sibling(self, callee: Callable[..., Any]) -> "JitFunction":
+        """For other code that uses the same weights, which are then packed only once."""
+        return jit_function(callee, self.options, self._freezer)
 
     @functools.cached_property
     def _scripted_graph(self) -> ScriptedGraph:
@@ -73,7 +82,43 @@ class JitFunction(RecordedFunction):
         found: object = sys.modules.get(self.__module__)
         for name in path.split("."):
             found = getattr(found, name, None)
-        return path if found is self else (JitFunction, (self.callee, self.options))
+        return path if found is self else (jit_function, (self.callee, self.options))
 
     def __repr__(self) -> str:
         return f"tenon.jit({self.callee!r})"
+
+
+class _DecoderFunction(JitFunction):
+    """For a model that Hugging Face's `generate` may call, or its `forward`."""
+
+    def __init__(
+        self, callee: Callable[..., Any], options: Options, freezer: Freezer | None = None
+    ) -> None:
+        super().__init__(callee, options, freezer)
+        with locks.importing:
+            from tenon import _transformers
+        model = getattr(callee, "__self__", callee)
+        is_able = _transformers.takes_fixed_cache(model)
+        self._stepper = _transformers.Stepper(model, callee, self.sibling) if is_able else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._stepper and not args and not private.is_traced():
+            try:
+                if (result := self._stepper(kwargs)) is not NotImplemented:
+                    return result
+            except CaptureError as error:  # it may need the filled length in Python
+                if error.has_run:
+                    raise
+                self._stepper = None
+        return super().__call__(*args, **kwargs)
+
+
+def jit_function(
+    callee: Callable[..., Any], options: Options, freezer: Freezer | None = None
+) -> JitFunction:
+    if isinstance(callee, JitFunction):
+        callee = callee.callee
+    generation = sys.modules.get("transformers.generation.utils")
+    model = callee.__self__ if type(callee) is types.MethodType else callee
+    is_decoder = generation is not None and isinstance(model, generation.GenerationMixin)
+    return (_DecoderFunction if is_decoder else JitFunction)(callee, options, freezer)

@@ -8,19 +8,22 @@ import torch
 
 from tenon._bridge import private
 from tenon._core.program import Options
-from tenon._jit import JitFunction
+from tenon._jit import jit_function
+from tenon._twins import Twins
 
 
 class JitModule(private.WrappingModule):
-    """Attributes that it lacks are read from the original module, and all are written there."""
+    """Attributes that it lacks are read from the original module, and all are written there. The
+    original's own methods run on a twin of it."""
 
     original: torch.nn.Module
 
     def __init__(self, original: torch.nn.Module, options: Options) -> None:
         super().__init__()
-        compiled = JitFunction(original, options)
+        compiled = jit_function(original, options)
         vars(self).update({name: getattr(original, name) for name in private.STATE_TABLES})
         vars(self).update(original=original, forward=compiled, _entry=compiled)
+        vars(self).update(_twins=Twins(compiled, compiled))
         del vars(self)["training"]
 
     # Module.__call__ takes longer to find that there are no hooks than a small model takes to run.
@@ -29,6 +32,7 @@ class JitModule(private.WrappingModule):
 
     def _enable_hooks(self) -> None:
         vars(self)["_entry"] = functools.partial(torch.nn.Module.__call__, self)
+        vars(self)["_twins"] = Twins(vars(self)["forward"], vars(self)["_entry"])
 
     def _original_to_change(self) -> torch.nn.Module:
         """Its tensors are about to be replaced or written, so they must be frozen again."""
@@ -44,7 +48,7 @@ class JitModule(private.WrappingModule):
         return super().register_forward_pre_hook(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self)["original"], name)
+        return vars(self)["_twins"].method(name, getattr(vars(self)["original"], name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_tensor = isinstance(value, torch.Tensor)

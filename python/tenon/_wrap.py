@@ -62,12 +62,10 @@ def jit(
     with locks.importing:
         import torch
 
-        from tenon._jit import JitFunction
+        from tenon._jit import jit_function
         from tenon._module import JitModule
 
     if isinstance(callee, JitModule):
         callee = callee.original
-    elif isinstance(callee, JitFunction):
-        callee = callee.callee
     is_module = isinstance(callee, torch.nn.Module)
-    return JitModule(callee, options) if is_module else JitFunction(callee, options)
+    return JitModule(callee, options) if is_module else jit_function(callee, options)

@@ -9,7 +9,7 @@ import collections
 import dataclasses
 import functools
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -50,8 +50,7 @@ class Freezer:
     def __init__(self, name: str, options: Options) -> None:
         self.name = name
         self.options = options
-        # Counts the times that all programs were given up. Their bindings must go too.
-        self.thaw_count = 0
+        self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._programs: weakref.WeakValueDictionary[tuple[object, ...], Program]
         self._programs = weakref.WeakValueDictionary()
         # For each program, the places that its constants came from, with their stamps.
@@ -108,7 +107,13 @@ class Freezer:
         """Later programs will share nothing with earlier ones."""
         self._programs.clear()
         self._stamps.clear()
-        self.thaw_count += 1
+        for listener in list(self._listeners):
+            if method := listener():
+                method()
+
+    def on_thaw(self, method: Callable[[], None]) -> None:
+        """Whatever holds the old programs must let them go."""
+        self._listeners = [*(x for x in self._listeners if x()), weakref.WeakMethod(method)]
 
     def forget_plans(self) -> None:
         for program in list(self._programs.values()):

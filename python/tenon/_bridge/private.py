@@ -230,6 +230,8 @@ def is_current_gpu(index: int) -> bool:
 
 # The dicts in which `Module.__getattr__` looks, in its order.
 ATTRIBUTE_TABLES = ("_parameters", "_buffers", "_modules")
+CHILDREN_TABLE = ATTRIBUTE_TABLES[2]
+children_of = operator.attrgetter(CHILDREN_TABLE)
 # Two modules that share these have the same children and tensors under the same names.
 STATE_TABLES = (*ATTRIBUTE_TABLES, "_non_persistent_buffers_set")
 HOOK_TABLES = (

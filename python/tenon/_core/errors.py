@@ -7,6 +7,8 @@ class CaptureError(RuntimeError):
     """`tenon.jit` met code that a recording would not repeat faithfully."""
 
     __module__ = "tenon"
+    # Whether the call had already had its effects, so that it must not be made in another way.
+    has_run = False
 
 
 def cannot_capture(what: str, line: str | None = None) -> CaptureError:

@@ -18,5 +18,6 @@ code reads, since it may not take every branch, but never less.
 
     unrepeatable    stands in for random numbers and readings of the clock
     unwrapped       checks where a value goes once Python has taken it out of a stand-in
+    decoys          stands in for native objects that the code may not even use
     threads         notices work that is handed to another thread
 """

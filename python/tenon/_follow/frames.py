@@ -243,7 +243,7 @@ class Follower:
         if not reading.in_library:
             self.may_catch |= bool(code.co_exceptiontable)
             names = reading.globals
-            if "type" in names and ("int" in names or "float" in names):
+            if reading.tests_types and ("int" in names or "float" in names):
                 self._type_testers.add(id(code))
                 self.on_type_test(code, list(variables.values()))
 

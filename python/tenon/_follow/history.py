@@ -26,6 +26,7 @@ class History:
         self.failures_with_sizes = 0
         # Turned off for code that can tell a stand-in from a number, or an alias from a tensor.
         self.allows_stand_ins = True
+        self.allows_decoys = True
         # A capture holds this, so that it takes no other thread's changes for its own.
         (self.lock,) = locks_for([self])
         # Why the latest capture served only one call, if it did.

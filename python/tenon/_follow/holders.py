@@ -53,7 +53,7 @@ class Holder:
         # The keys that the code may have read, and those that it may have assigned.
         self.loaded: set[Any] = set()
         self.assigned: set[Any] = set()
-        # The keys where each call may find another number of the same type, since the code was
+        # The keys where each call may find another object of the same type, since the code was
         # given a stand-in for it.
         self.loose: set[Any] = set()
         # Whether it may have read them all, and whether it may have changed any.

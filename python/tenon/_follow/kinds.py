@@ -31,6 +31,12 @@ ATOMS = frozenset(
     | {types.MemberDescriptorType, types.ClassMethodDescriptorType, types.EllipsisType}
 )
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
+# The built-in classes of whose objects a capture sees all.
+_TRANSPARENT = (
+    *(object, dict, list, tuple, set, collections.OrderedDict, collections.deque),
+    types.SimpleNamespace,
+)
+_NATIVE_METHODS = types.WrapperDescriptorType, types.MethodDescriptorType
 
 
 class Form(enum.Enum):
@@ -122,6 +128,22 @@ class Kind:
 
 def is_mutable(kind: type) -> bool:
     return not kind.__flags__ & _IMMUTABLE_TYPE
+
+
+def can_open(kind: type) -> bool:
+    """Whether all that tells two such objects apart is in their attributes and items. A module is
+    known by identity, as its weights are."""
+    if kind is np.ndarray:
+        return True
+    return kind is not object and all(
+        x in _TRANSPARENT or _is_plain_python(x) for x in kind.__mro__
+    )
+
+
+def _is_plain_python(kind: type) -> bool:
+    is_singular = kind.__module__ in ("enum", "torch.nn.modules.module")
+    is_native = any(isinstance(item, _NATIVE_METHODS) for item in vars(kind).values())
+    return is_mutable(kind) and not is_native and not is_singular
 
 
 def _form_of(kind: type) -> Form:

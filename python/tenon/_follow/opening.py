@@ -12,24 +12,14 @@ also reach through a closed object, or whose address it may have used.
 import collections
 import functools
 import operator
-import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tenon._core.guards import Path, Slot
 from tenon._follow.holders import Change, Holder, Items, Origin, Parts, Scripted
-from tenon._follow.kinds import is_mutable
+from tenon._follow.kinds import can_open
 from tenon._follow.state import Known, State
 from tenon._native import is_new, own_dict
-
-# The built-in classes of whose objects a capture sees all.
-_TRANSPARENT = (
-    *(object, dict, list, tuple, set, collections.OrderedDict, collections.deque),
-    types.SimpleNamespace,
-)
-_NATIVE_METHODS = types.WrapperDescriptorType, types.MethodDescriptorType
 
 
 class _Link(NamedTuple):
@@ -53,7 +43,7 @@ class Opening:
         self._links: dict[int, list[_Link]] = collections.defaultdict(list)
         # By the id of any object, those that it leads to.
         self._children: dict[int, list[tuple[Any, _Link]]] = collections.defaultdict(list)
-        self._can_open: Callable[[Any], bool] = functools.cache(_can_open)
+        self._can_open: Callable[[Any], bool] = functools.cache(can_open)
 
     def open(self, arguments: list[tuple[Any, Slot]], copied: Iterable[tuple[Any, Path]]) -> None:
         """Adds the paths and their guards. `arguments` are the objects among the call's leaves, and
@@ -184,19 +174,3 @@ class Opening:
 
 def _new_set(kept_alive: object) -> set[int]:
     return set()
-
-
-def _can_open(kind: type) -> bool:
-    """Whether all that tells two such objects apart is in their attributes and items. A module is
-    known by identity, as its weights are."""
-    if kind is np.ndarray:
-        return True
-    return kind is not object and all(
-        x in _TRANSPARENT or _is_plain_python(x) for x in kind.__mro__
-    )
-
-
-def _is_plain_python(kind: type) -> bool:
-    is_singular = kind.__module__ in ("enum", "torch.nn.modules.module")
-    is_native = any(isinstance(item, _NATIVE_METHODS) for item in vars(kind).values())
-    return is_mutable(kind) and not is_native and not is_singular

@@ -81,8 +81,8 @@ class Reading:
     computes_names: bool = False
     # Whether it may ask if two objects, neither a constant, are one.
     compares_identity: bool = False
-    # Whether it may get a number from where an object is.
-    uses_addresses: bool = False
+    # Whether it may do more with an object's exact type than show it.
+    tests_types: bool = False
     # Whether it may assign attributes that it names with strings.
     sets_by_name: bool = False
     # Whether it may change a container other than at a constant key, and whether it has an operator
@@ -146,6 +146,8 @@ def _read(code: CodeType) -> Reading:
             reading.mutates |= instruction.argrepr == "|="
         elif instruction.opname == "LOAD_GLOBAL" and instruction.argval in _BY_NAME:
             reading.computes_names |= not _has_plain_name(code, instructions[index + 1 :])
+        elif instruction.opname == "LOAD_GLOBAL" and instruction.argval == "type":
+            reading.tests_types |= not _is_only_named(instructions[index + 1 : index + 7])
     reading.mutates |= _has_varying_assignment(instructions)
     _note_reflection(reading, code)
     if code.co_freevars:  # a closure that it makes may assign to the same cells
@@ -274,6 +276,13 @@ def _has_plain_name(code: CodeType, arguments: list[dis.Instruction]) -> bool:
     return False
 
 
+def _is_only_named(following: list[dis.Instruction]) -> bool:
+    """Whether `type` is called on something simple, for a message."""
+    call = next((i for i, x in enumerate(following) if x.opname == "CALL"), len(following))
+    after = [x for x in following[call + 1 :] if x.argval != "__name__"][:1]
+    return any(x.opname.startswith("FORMAT") for x in after)
+
+
 def _loads_parameter(code: CodeType, instruction: dis.Instruction) -> bool:
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     return any(name in parameters for name in loaded_variables(instruction)[-1:])
@@ -285,9 +294,6 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
     reading.reflects |= any(map(_FIELD_WITH_ATTRIBUTE.search, reading.strings))
     reading.compares_identity |= "id" in reading.globals
-    reading.uses_addresses = not reading.in_library and bool(
-        {"id", "hash"} & reading.globals.keys()
-    )
     reading.sets_by_name = not _SETTERS.isdisjoint(names)
     reading.mutates |= not MUTATORS.isdisjoint(reading.attributes)
     if not _SEE_VARIABLES.isdisjoint(reading.globals):

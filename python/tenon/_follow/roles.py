@@ -42,6 +42,7 @@ _QUIET_FUNCTIONS = (("torch", "compile"), ("re", "_compile"), ("weakref", "remov
 _SKIPPED = frozenset({"re", "torch.overrides", "torch.jit", *private.FORWARDING_PACKAGES})
 # The parts of quiet packages, and of Tenon, that call the user's code.
 _FOLLOWED = private.DYNAMO_CALLERS | {"tenon._jit", "tenon._module", "tenon._record.function"}
+_FOLLOWED |= {"tenon._transformers", "tenon._twins"}
 _FOLLOWED |= {"tenon._record.quantise"}  # this one reads the user's module
 # Whether each assigns.
 MODULE_ACCESSES = {

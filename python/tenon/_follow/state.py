@@ -51,6 +51,7 @@ class State:
         self.fixed_in: dict[int, set[int]] = collections.defaultdict(set)
         # The ids of the objects for which no other will do, whatever it holds.
         self.identified: set[int] = set()
+        self.decoyed: set[int] = set()
         # The ids of the known tensors that reached a function of PyTorch's.
         self.used_tensors: set[int] = set()
         # By id, the weights of torchao's whose attributes are followed.

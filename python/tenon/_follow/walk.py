@@ -20,9 +20,10 @@ import torch
 from tenon._bridge import private, quantised
 from tenon._core.guards import ABSENT
 from tenon._core.origins import is_library_module
+from tenon._follow.decoys import Decoy
 from tenon._follow.holders import Bytes, ClassTable, Holder, Items, Origin, Scripted, Table
 from tenon._follow.kinds import ATOMS, Form, Kind, is_mutable, is_steady, parts_of
-from tenon._follow.reading import ESCAPE, Use, reading_of
+from tenon._follow.reading import ESCAPE, Reading, Use, reading_of
 from tenon._follow.scopes import UNUSED, Scope, Scopes
 from tenon._follow.state import Known, State, is_tensor
 from tenon._follow.unrepeatable import Source
@@ -57,7 +58,7 @@ class Walk:
     def add(self, value: Any, use: Use, scope: Scope) -> None:
         """Queues an object for `finish` to visit."""
         kind = type(value)
-        if kind in ATOMS or (id(value), use, scope) in self.settled:
+        if kind in ATOMS or issubclass(kind, Decoy) or (id(value), use, scope) in self.settled:
             return
         is_computed = kind is torch.Tensor and not self._is_input(value) and not vars(value)
         self._waiting.append((kind if is_computed else value, use, scope))
@@ -197,7 +198,7 @@ class Walk:
         elif known is None:
             self._search(value, kind, use, scope)
         else:
-            if use.escapes and scope.reading.uses_addresses:
+            if use.escapes and id(value) in self._state.decoyed and _may_tell_decoy(scope.reading):
                 self._state.identified.add(id(value))
             if kind.form is not Form.PLAIN:
                 self._visit_contents(known, kind, use, scope)
@@ -409,6 +410,10 @@ class Walk:
                 self.add(attributes[name], scope.use_of(name) or ESCAPE, scope)
         for name in kind.fields & names:
             self.add(Holder(value).get(name), scope.use_of(name) or ESCAPE, scope)
+
+
+def _may_tell_decoy(reading: Reading) -> bool:
+    return not reading.in_library and (reading.compares_identity or reading.tests_types)
 
 
 def _is_input(stream: Any) -> bool:

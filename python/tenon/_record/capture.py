@@ -37,7 +37,6 @@ from tenon._record.memory import private_alias
 from tenon._record.numbers import Numbers, example_of, is_number
 from tenon._record.recorder import Recorder
 from tenon._record.replay import Replay, Template
-from tenon._record.shapes import length
 from tenon._record.stand_ins import StandIns
 
 # After this many captures for any sizes have failed, a callable makes no more.
@@ -47,6 +46,10 @@ _SCRIPTED = torch.ScriptFunction, torch.ScriptMethod, torch.jit.ScriptModule
 
 class _NeedsOriginals(CaptureError):
     """The code can tell a stand-in from what it stands for."""
+
+
+class _UsesDecoy(CaptureError):
+    pass
 
 
 def capture(
@@ -63,28 +66,33 @@ def capture(
             "a call with a new signature runs the Python code, whose own kernels the CUDA graph "
             "would keep; make one such call before torch.cuda.graph"
         )
-    attempt = functools.partial(_Capture, callee, args, kwargs, history)
+
+    def attempt(any_sizes: bool = False) -> Binding:
+        try:
+            return _Capture(callee, args, kwargs, history, any_sizes).bind(freezer)
+        except _UsesDecoy:
+            history.allows_decoys = False
+        return _Capture(callee, args, kwargs, history, any_sizes).bind(freezer)
+
     with history.lock, _collector_off():
         may_work = not history.needs_sizes and history.failures_with_sizes < _MOST_FAILURES
         tries = any_sizes and may_work and history.allows_stand_ins
         if tries:
             with contextlib.suppress(Exception):
-                return attempt(any_sizes=True).bind(freezer)
-        binding = _bind_for_these_sizes(attempt, freezer, history)
+                return attempt(any_sizes=True)
+        binding = _bind_for_these_sizes(attempt, history)
         history.failures_with_sizes += tries  # the code has no fault of its own
         return binding
 
 
-def _bind_for_these_sizes(
-    attempt: Callable[[], "_Capture"], freezer: Freezer, history: History
-) -> Binding:
+def _bind_for_these_sizes(attempt: Callable[[], Binding], history: History) -> Binding:
     """Tries with stand-ins for numbers and arguments, and then without."""
     try:
-        return attempt().bind(freezer)
+        return attempt()
     except _NeedsOriginals:
         history.allows_stand_ins = False
     try:
-        return attempt().bind(freezer)
+        return attempt()
     except Exception:
         history.allows_stand_ins = True  # the stand-ins were not the cause
         raise
@@ -100,6 +108,8 @@ def review_error(
         with history.lock:
             _Capture(callee, args, kwargs, history).run(has_written=True)
     except Exception as own:
+        if type(own) is CaptureError:
+            own.has_run = True
         if type(own) is CaptureError or isinstance(own.__context__, type(error)):
             raise
 
@@ -127,8 +137,7 @@ class _Capture:
             self._numbers, any(type(leaf) is int for _, leaf in named), any_sizes
         )
         self._shapes = self._recorder.shapes
-        if any_sizes:
-            self._follower.reach.built_ins["len"] = length
+        self._follower.reach.built_ins = self._stand_ins.built_ins()
         self._callee, self._any_sizes = callee, any_sizes
         self._follower.reach.meet_callee(callee)
         self._draws = False
@@ -180,10 +189,11 @@ class _Capture:
     def run(self, has_written: bool = False) -> Any:
         """Returns the code's result, with everything else as it was before."""
         self._recorder.has_written = has_written
+        self._stand_ins.allows_decoys &= not has_written
         try:
             result = self._run_with_modes()
         except BaseException as error:
-            refusal = self._follower.refusal or self._explain(error)
+            refusal = self._blame_decoys(error) or self._follower.refusal or self._explain(error)
             self._undo(keeps_writes=not refusal)
             if not refusal:
                 self._repeat_changes()
@@ -218,6 +228,9 @@ class _Capture:
             if _modes() != modes:
                 self._state.serve_once("leaves PyTorch in another mode")
         return result
+
+    def _blame_decoys(self, error: BaseException) -> BaseException | None:
+        return _UsesDecoy() if self._state.decoyed and isinstance(error, Exception) else None
 
     def _explain(self, error: BaseException) -> BaseException | None:
         """What to raise instead, if the capture itself may have caused the error."""
@@ -256,6 +269,8 @@ class _Capture:
                 vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
             raise
         state, writer = self._state, self._recorder.writer
+        if state.decoyed & state.identified:
+            raise _UsesDecoy
         passed, locks = self._open(replay, kept)
         guarding = Guarding(state)
         watches, checks = guarding.guards(self._slots)

@@ -22,7 +22,11 @@ class RecordedFunction(Dispatcher):
     no autograd, so a subclass says what becomes of a call that needs gradients."""
 
     def __init__(
-        self, callee: Callable[..., Any], options: Options, specializes: bool = True
+        self,
+        callee: Callable[..., Any],
+        options: Options,
+        specializes: bool = True,
+        freezer: Freezer | None = None,
     ) -> None:
         self._history = History()
         super().__init__(specializes, locks=(self._history.lock,))
@@ -30,25 +34,22 @@ class RecordedFunction(Dispatcher):
         self.options = options
         self._specializes = specializes
         self._capture_count = 0
-        self._freezer = Freezer(getattr(callee, "__name__", type(callee).__name__), options)
+        self._freezer = freezer or Freezer(
+            getattr(callee, "__name__", type(callee).__name__), options
+        )
+        self._freezer.on_thaw(self._forget_bindings)
 
     def thaw(self) -> None:
         """Makes the next call freeze the weights again."""
         if self.options.freeze:
             self._freezer.thaw()
-            self._forget_bindings()
 
     def _forget_bindings(self) -> None:
         super().__init__(self._specializes, locks=(self._history.lock,))
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
-        thaw_count = self._freezer.thaw_count
-        try:
-            with locks.capturing:
-                return self._capture(args, kwargs, any_sizes)
-        finally:
-            if self._freezer.thaw_count != thaw_count:
-                self._forget_bindings()
+        with locks.capturing:
+            return self._capture(args, kwargs, any_sizes)
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any], any_sizes: bool) -> Binding:
         self._count_capture()

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from tenon._bridge import private
-from tenon._follow import unrepeatable
+from tenon._follow import decoys, unrepeatable
 from tenon._follow.frames import Follower
-from tenon._follow.holders import Bytes, Holder, Items
-from tenon._record import layers, quantise
+from tenon._follow.holders import Bytes, Holder, Items, Origin
+from tenon._record import layers, quantise, shapes
 from tenon._record.numbers import Numbers
 
 # It is given the original function, and then the arguments.
@@ -61,6 +61,7 @@ class StandIns:
     def __init__(self, follower: Follower, numbers: Numbers, any_sizes: bool) -> None:
         # Whether the next function that asks is to see no interceptor, and so run its own code.
         self.hides_mode_once = False
+        self.allows_decoys = follower.state.history.allows_decoys
         self._any_sizes = any_sizes
         self._follower = follower
         self._numbers = numbers
@@ -92,7 +93,30 @@ class StandIns:
             return self._replacing(value, replacement) if holder.name.startswith(module) else value
         if issubclass(type(value), type) and _is_new_tensor(value):
             self.replace_method(torch.Tensor, "__new__", _new_tensor, staticmethod)
+        if holder.origin is Origin.ARGUMENT and self._takes_decoy(holder, key, value):
+            state = self._follower.state
+            state.decoyed.add(id(value))
+            holder.loose.add(key)
+            return decoys.decoy_for(value, state.identified)
         return self.for_argument(value)
+
+    def built_ins(self) -> dict[str, Any]:
+        """What the user's modules find in place of those of Python."""
+
+        def by_address(original: Any, value: Any) -> Any:
+            self._follower.call(True, self._follower.state.identify, [value])
+            return original(value)
+
+        found = {x.__name__: self._replacing(x, by_address) for x in (id, hash)}
+        return found | {"len": shapes.length} if self._any_sizes else found
+
+    def _takes_decoy(self, holder: Holder, key: Any, value: Any) -> bool:
+        history = self._follower.state.history
+        return (
+            self.allows_decoys
+            and decoys.is_opaque(value)
+            and history.varies(holder, key, id(value))
+        )
 
     def _has_torch_function(self, original: Any, *arguments: Any) -> Any:
         """On seeing a mode, PyTorch's transformer layers leave their fast paths. They then give
