@@ -1,6 +1,6 @@
 """Checks the layout of the Python package, as check_includes.py does for the C source.
 
-1. A folder imports only itself and the folders before it in ROOMS, and `_core` not PyTorch.
+1. A folder imports only itself and the folders before it in ROOMS, and the first two not PyTorch.
 2. No modules import each other in a circle. An import inside a function counts like any other.
 3. Only `_bridge/private.py` names anything private to PyTorch, and it has all that others ask for.
 """
@@ -18,7 +18,7 @@ PACKAGE = ROOT / "python" / "tenon"
 PRIVATE = "tenon._bridge.private"
 
 # The files directly in the package come after all of these. They are the public API.
-ROOMS = ["_core", "_bridge", "_script", "_follow", "_record", "_dynamo"]
+ROOMS = ["_core", "_text", "_bridge", "_script", "_follow", "_record", "_dynamo"]
 
 # Any other name that starts with an underscore, and that no class of ours has, is taken to be
 # PyTorch's. These are not: Python's own, one of transformers, and the names of ATen operators and
@@ -114,7 +114,7 @@ def complaints(modules: dict[str, ast.Module]) -> Iterator[str]:
             source = source_of(name, modules)
             graph[module].update([source] if source else [])
             is_too_late = source and rank(source) > rank(module)
-            if is_too_late or (rank(module) == 0 and name.partition(".")[0] == "torch"):
+            if is_too_late or (rank(module) <= 1 and name.partition(".")[0] == "torch"):
                 yield f"{path}:{line}: its folder may not import {name}"
         if module == PRIVATE:
             continue

@@ -3,6 +3,7 @@
     torch.compile(model, backend="tenon")    through Dynamo, for any PyTorch program
     tenon.jit(function_or_module)            without Dynamo: a faster start and cheaper calls
     tenon.load(path), tenon.parse(text)      a model file or Graph text, with or without PyTorch
+    tenon.Decoder(path).stream(prompt)       text from a file that tenon.export_decoder wrote
 
 Importing this package does not import PyTorch.
 """
@@ -11,6 +12,7 @@ Importing this package does not import PyTorch.
 # only those above it here, which scripts/check_imports.py enforces.
 #
 #     _core      options, programs and guards, without PyTorch
+#     _text      sampling and tokenisers, for Decoder
 #     _bridge    PyTorch's tensors, operators and private names; Graph text; freezing
 #     _script    `jit` of TorchScript
 #     _follow    the Python state that recorded code reads and changes
@@ -24,6 +26,7 @@ import sys
 
 from tenon import _native
 from tenon._core.errors import CaptureError
+from tenon._decoder import ContextFullError, Conversation, Decoder, export_decoder
 from tenon._explain import explain
 from tenon._graph import Graph, load, parse
 from tenon._native import GraphSyntaxError
@@ -33,12 +36,16 @@ from tenon._wrap import jit
 
 __all__ = [
     "CaptureError",
+    "ContextFullError",
+    "Conversation",
+    "Decoder",
     "Graph",
     "GraphSyntaxError",
     "MatchedValue",
     "Profile",
     "ProfileRow",
     "explain",
+    "export_decoder",
     "jit",
     "load",
     "parse",

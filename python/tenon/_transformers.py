@@ -1,5 +1,5 @@
 """All that Tenon knows of Hugging Face's `transformers`: how to give a decoder a cache of fixed
-size.
+size, inside `generate` and in a file.
 
 The default cache grows by a token in each step. That copies it whole, and gives every step sizes of
 its own, which need a plan. A cache with empty places is written in place instead, and one plan
@@ -10,14 +10,20 @@ This is imported only for a model of that package.
 
 import copy
 import functools
+import inspect
 import operator
+import os
+import re
 import sys
+import tempfile
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import torch
 from transformers import cache_utils
+
+from tenon._text.description import Description
 
 # For each layer, its keys and then its values: [batch, heads, places, features].
 Buffers = Sequence[torch.Tensor]
@@ -26,6 +32,7 @@ Buffers = Sequence[torch.Tensor]
 _FIRST_CAPACITY = 256
 # `generate` calls the model through a few wrappers and hooks.
 _MOST_FRAMES = 12
+_USUAL_CONTEXT = 4096
 
 
 class _FixedLayer(cache_utils.StaticLayer):  # type: ignore[no-untyped-call]
@@ -172,3 +179,107 @@ def _is_generating() -> bool:
         if frame.f_globals.get("__name__", "").startswith("transformers.generation"):
             return True
     return False
+
+
+# ---- In a file ----
+
+
+class _Exported(torch.nn.Module):
+    """Gives the logits that follow some tokens, and the end tokens. The cache is an argument, so
+    that the file need not hold its zeros."""
+
+    def __init__(self, model: Any, end_tokens: list[int]) -> None:
+        super().__init__()
+        self.model = model
+        self.ends = torch.tensor(end_tokens, dtype=torch.int64)
+        self.names = set(inspect.signature(type(model).forward).parameters)
+        self.cache_name = "cache" if "cache" in self.names else "past_key_values"
+        sample = cache_utils.DynamicCache(config=model.config)
+        model(
+            torch.zeros(1, 1, dtype=torch.int64, device=model.device),
+            **{self.cache_name: sample},
+            use_cache=True,
+        )
+        self.sliding, self.filled = sample.is_sliding, buffers_in(sample)
+
+    def forward(self, tokens: torch.Tensor, used: torch.Tensor, cache: Buffers) -> Any:
+        torch.ops.aten._assert_async.msg(
+            used + tokens.shape[1] <= cache[0].shape[2], "the cache is full"
+        )
+        wanted = {
+            "position_ids": (torch.arange(tokens.shape[1], device=used.device) + used)[None],
+            "logits_to_keep": 1,
+        }
+        given: dict[str, Any] = {name: x for name, x in wanted.items() if name in self.names}
+        given[self.cache_name] = fixed_cache(cache, used, self.sliding)
+        return self.model(tokens, **given, use_cache=True).logits[0, -1].float(), self.ends
+
+
+def export(model: Any, tokenizer: Any, path: Any, context: int | None, cache_dtype: Any) -> None:
+    model = getattr(model, "original", model)  # that of `jit`
+    if (
+        not hasattr(model, "generate")
+        or model.config.is_encoder_decoder
+        or not takes_fixed_cache(model)
+    ):
+        raise TypeError(
+            f"{type(model).__name__} is not a causal language model of transformers "
+            "that takes a static cache"
+        )
+    if cache_dtype not in (None, torch.float32, torch.float16, torch.bfloat16):
+        raise TypeError(f"cache_dtype must be float32, float16 or bfloat16, not {cache_dtype!r}")
+    most = getattr(model.config.get_text_config(), "max_position_embeddings", sys.maxsize)
+    context = min(most, _USUAL_CONTEXT) if context is None else operator.index(context)
+    if not 2 <= context <= most:
+        raise ValueError(f"context must be from 2 to the model's {most} positions, not {context}")
+    modes = {module: module.training for module in model.modules()}
+    with (
+        tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder,
+        torch.no_grad(),
+    ):
+        try:
+            program, description = _export(model.eval(), tokenizer, context, cache_dtype)
+        finally:
+            for module, mode in modes.items():
+                module.training = mode
+        vocabulary = None if tokenizer is None else tokenizer.backend_tokenizer.to_str()
+        draft = os.path.join(folder, "decoder.pt2")
+        torch.export.save(program, draft, extra_files=description.extra_files(vocabulary))
+        os.replace(draft, path)
+
+
+def _export(model: Any, tokenizer: Any, context: int, cache_dtype: Any) -> tuple[Any, Description]:
+    owners = model.generation_config, model.config.get_text_config(), tokenizer
+    ends = [getattr(owner, "eos_token_id", None) for owner in owners]
+    end_tokens = sorted(
+        {x for end in ends if end is not None for x in torch.tensor(end).view(-1).tolist()}
+    )
+    module = _Exported(model, end_tokens)
+    if not (filled := module.filled):
+        raise TypeError(f"{type(model).__name__} has a cache of more than keys and values")
+    dtype = cache_dtype or filled[0].dtype
+    cache = [x.new_empty((*x.shape[:2], context, x.shape[3]), dtype=dtype) for x in filled]
+    tokens = torch.zeros(1, 2, dtype=torch.int64, device=model.device)
+    shapes = {1: torch.export.Dim.DYNAMIC}, None, [None] * len(cache)
+    program = torch.export.export(
+        module, (tokens, tokens.new_zeros(()), cache), dynamic_shapes=shapes
+    )
+    program.example_inputs = None
+    description = Description(
+        context,
+        len(model.get_input_embeddings().weight),
+        str(dtype).removeprefix("torch."),
+        [list(x.shape) for x in cache],
+        end_tokens,
+        _chat_template(tokenizer),
+        {name: str(x) for name, x in getattr(tokenizer, "special_tokens_map", {}).items()},
+    )
+    return program, description
+
+
+def _chat_template(tokenizer: Any) -> str | None:
+    """Without the tags that mark the assistant's words, which only `transformers` knows."""
+    if getattr(tokenizer, "chat_template", None) is None:
+        return None
+    tag = re.compile(r"(?<={%)([-+]?\s*)(end)?generation(?=\s*[-+]?%})")
+    return tag.sub(lambda x: x[1] + ("endif" if x[2] else "if true"), tokenizer.get_chat_template())

@@ -16,8 +16,9 @@ static bool parse_format(const char *format, Py_ssize_t item_bytes, tenon_dtype 
         {"?", TENON_BOOL},    {"B", TENON_UINT8},   {"b", TENON_INT8},
         {"h", TENON_INT16},   {"il", TENON_INT32},  {"lq", TENON_INT64},
     };
+    *dtype = TENON_BFLOAT16;
     if (strlen(format) != 1)
-        return false;
+        return !strcmp(format, "T{H:bfloat16:}") && item_bytes == 2;
     for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
         *dtype = known[i].dtype;
         if (strchr(known[i].letters, format[0]) && tenon_dtype_size(*dtype) == (size_t)item_bytes)

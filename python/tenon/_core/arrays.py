@@ -20,6 +20,9 @@ _DTYPE_NAMES = (
 )
 _MAX_RANK = 12
 
+# An argument of this dtype is taken for bfloat16, which NumPy lacks. numpy.c knows it by its field.
+BFLOAT16_BITS = np.dtype([("bfloat16", np.uint16)])
+
 array_type = np.ndarray
 dtypes = tuple(name and np.dtype(name) for name in _DTYPE_NAMES)
 
