@@ -21,12 +21,14 @@ from .sections import (
     narrow,
     operators,
     product,
+    requests,
     resident,
+    streaming,
     training,
     voice,
     widening,
 )
-from .settings import HUGE_PAGES, NEVER_WIDEN, NO_DISK_CACHE
+from .settings import DEFAULT_WIDENING, HUGE_PAGES, NEVER_WIDEN, NO_DISK_CACHE
 from .tables import Table, measure_tables
 from .timing import settle_allocator
 
@@ -37,6 +39,8 @@ ROWS: dict[str, Sequence[Any]] = {
     "narrow": encoders.CASES,
     "decoding": decoding.CASES,
     "resident": resident.CASES,
+    "requests": requests.CASES,
+    "streaming": streaming.CASES,
 }
 
 
@@ -201,6 +205,19 @@ def resident_tables(options: argparse.Namespace) -> Iterator[Table]:
         yield Table(title, cases, [], resident.table, resident.measure, most_threads=1)
 
 
+def request_tables(options: argparse.Namespace) -> Iterator[Table]:
+    if cases := chosen_rows(options, requests.CASES):
+        title = "a model's own methods, on requests of new lengths"
+        yield Table(title, cases, ["eager"], requests.table, requests.measure, DEFAULT_WIDENING)
+
+
+def streaming_tables(options: argparse.Namespace) -> Iterator[Table]:
+    peers = [peer for peer in options.peers if peer == streaming.LLAMA]
+    if cases := chosen_rows(options, streaming.CASES):
+        title = "SmolLM2-135M in int4, from a file"
+        yield Table(title, cases, peers, streaming.table, streaming.measure)
+
+
 SECTIONS = {
     "kernels": kernel_tables,
     "models": model_tables,
@@ -215,6 +232,8 @@ SECTIONS = {
     "narrow": narrow_tables,
     "decoding": decoding_tables,
     "resident": resident_tables,
+    "requests": request_tables,
+    "streaming": streaming_tables,
 }
 
 

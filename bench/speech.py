@@ -25,9 +25,9 @@ def model_file(suffix: str) -> Path:
 
 
 @functools.cache
-def recording(rate: int) -> NDArray[np.float32]:
+def recording(rate: int, sentence: str = _SENTENCE) -> NDArray[np.float32]:
     """One row of samples: silence, a sentence, and silence again."""
-    sound = subprocess.run(["espeak-ng", "--stdout", _SENTENCE], capture_output=True, check=True)
+    sound = subprocess.run(["espeak-ng", "--stdout", sentence], capture_output=True, check=True)
     with wave.open(io.BytesIO(sound.stdout)) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 2**15
         count = len(samples) * rate // file.getframerate()

@@ -29,7 +29,7 @@ class Bytes(NamedTuple):
     cache: int
 
 
-def _quantise(model: nn.Module, precision: str) -> None:
+def quantise(model: nn.Module, precision: str) -> None:
     """All linear layers and the embedding. int8 has a scale for each row, and int4 for each group.
     Both quantise activations to int8 in each call, as llama.cpp does."""
     from torchao import quantization as q
@@ -65,7 +65,7 @@ def model_file(precision: str) -> Path:
     def write(path: Path) -> None:
         model = pretrained.smollm2(_FLOATS.get(precision, torch.float32))
         if precision not in _FLOATS:
-            _quantise(model, precision)
+            quantise(model, precision)
         # Each token is quantised by itself, so eager may take them all in one call.
         logits = [each(TOKENS).logits.float() for each in (model, pretrained.smollm2())]
         decoder = pretrained.Decoder(model, CONTEXT)

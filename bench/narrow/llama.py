@@ -6,6 +6,7 @@ The weights are written as a GGUF file with no vocabulary, and llama.cpp convert
 import ctypes
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ TYPES = {"bfloat16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 
 
 @functools.cache
-def _library() -> Any:
+def library() -> Any:
     import llama_cpp
     from llama_cpp._logger import set_verbose
 
@@ -31,7 +32,7 @@ def _library() -> Any:
 
 def require_vectors() -> None:
     """A build without them is several times slower than what its users get."""
-    features = _library().llama_print_system_info().decode()
+    features = library().llama_print_system_info().decode()
     wanted = {"AVX2": "AVX2", "AVX512": "AVX512"}.get(torch.backends.cpu.get_cpu_capability())
     if wanted and not re.search(rf"\b{wanted} = 1", features):
         raise SystemExit(
@@ -76,7 +77,7 @@ def _write_float32(path: Path) -> None:
 
 def model_file(precision: str) -> Path:
     def write(path: Path) -> None:
-        c = _library()
+        c = library()
         settings = c.llama_model_quantize_default_params()
         settings.ftype = getattr(c, f"LLAMA_FTYPE_MOSTLY_{TYPES[precision]}")
         settings.pure = True  # or Q4_0 would keep 8 bits for the last layer, which Tenon's lacks
@@ -88,31 +89,31 @@ def model_file(precision: str) -> Path:
 
 
 class Decoder:
-    """Gives the logits for a token at a position, and forgets any tokens from there on."""
+    """Gives the logits that follow some tokens at a position, and forgets any tokens from there
+    on."""
 
-    def __init__(self, precision: str) -> None:
-        c = self._c = _library()
+    def __init__(self, precision: str, context: int = CONTEXT) -> None:
+        c = self._c = library()
         path = bytes(model_file(precision))
         self._model = c.llama_model_load_from_file(path, c.llama_model_default_params())
         if not self._model:
             raise RuntimeError(f"llama.cpp could not load {path!r}")
         settings = c.llama_context_default_params()
-        settings.n_ctx = CONTEXT
+        settings.n_ctx = context
         settings.n_threads = settings.n_threads_batch = torch.get_num_threads()
         self._context = c.llama_init_from_model(self._model, settings)
         self._width = c.llama_vocab_n_tokens(c.llama_model_get_vocab(self._model))
-        self._token = (c.llama_token * 1)()
-        self._batch = c.llama_batch_get_one(self._token, 1)
         self._next_position = 0
         # The last layer is also the embedding, so each token reads all of them.
         self.bytes: int = c.llama_model_size(self._model)
 
-    def __call__(self, token: int, position: int) -> Any:
+    def __call__(self, tokens: Sequence[int], position: int) -> Any:
         c = self._c
         if position != self._next_position:
             c.llama_memory_seq_rm(c.llama_get_memory(self._context), 0, position, -1)
-        self._token[0], self._next_position = token, position + 1
-        if c.llama_decode(self._context, self._batch):
+        self._next_position = position + len(tokens)
+        given = (c.llama_token * len(tokens))(*tokens)
+        if c.llama_decode(self._context, c.llama_batch_get_one(given, len(tokens))):
             raise RuntimeError("llama_decode failed")
         return np.ctypeslib.as_array(c.llama_get_logits(self._context), (self._width,))
 

@@ -97,10 +97,10 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
             with noting_error(row, LLAMA):
                 llama.require_vectors()
                 decoder = stack.enter_context(contextlib.closing(llama.Decoder(case.precision)))
-                logits = _all_logits(lambda position: decoder(tokens[position], position))
+                logits = _all_logits(lambda position: decoder([tokens[position]], position))
                 row.inaccuracy[LLAMA] = relative_error(logits, reference.original)
                 row.bytes[LLAMA] = decoder.bytes
-                contenders[LLAMA] = _timed(lambda position: decoder(tokens[position], position))
+                contenders[LLAMA] = _timed(lambda position: decoder([tokens[position]], position))
         times = race(contenders, (), rounds, isolate=True)
     row.seconds = {name: seconds / len(TIMED) for name, seconds in times.items()}
     return row

@@ -162,11 +162,16 @@ class Conversation:
         new = itertools.islice(self._generate(tokens, sampler, self._turn), max_tokens)
         return new if given is prompt else decoder._words.decode(new, [] if is_chat else tokens)
 
-    def logits(self, tokens: Sequence[int]) -> Any:
-        """Those of the token that follows these, for a way of choosing of your own."""
+    def add(self, tokens: Sequence[int]) -> Any:
+        """Puts token ids into the cache, and returns the logits of the next one."""
         checked = self._decoder._checked(tokens)
         self._turn += 1
-        return self._go_to(checked)
+        return self._add(checked)
+
+    def forget(self, kept: int = 0) -> None:
+        """Leaves only that many tokens in the cache."""
+        self._turn += 1
+        del self._tokens[kept:]
 
     def _generate(self, prompt: list[int], sampler: Sampler, turn: int) -> Iterator[int]:
         token = None
@@ -181,14 +186,12 @@ class Conversation:
         """The last token is always computed, for its logits."""
         same = itertools.takewhile(bool, map(operator.eq, self._tokens, tokens[:-1]))
         del self._tokens[sum(same) :]
-        for start in range(len(self._tokens), len(tokens), _MOST_TOKENS_AT_ONCE):
-            logits = self._add(tokens[start : start + _MOST_TOKENS_AT_ONCE])
-        return logits
+        return self._add(tokens[len(self._tokens) :])
 
     def _add(self, tokens: list[int]) -> Any:
         self._decoder._check_room(len(self._tokens) + len(tokens))
-        logits, _ = self._decoder.graph(
-            np.array([tokens]), np.array(len(self._tokens)), self._cache
-        )
-        self._tokens += tokens
+        for start in range(0, len(tokens), _MOST_TOKENS_AT_ONCE):
+            part, used = tokens[start : start + _MOST_TOKENS_AT_ONCE], len(self._tokens)
+            logits, _ = self._decoder.graph(np.array([part]), np.array(used), self._cache)
+            self._tokens += part
         return logits
