@@ -149,8 +149,11 @@ static Reason reason_to_store(Partitioner *p, Prim prim) {
         if (reason != REASON_NONE)
             return reason;
     }
+    // Every layer may ask for one mask, broadcast over the heads. What it is a view of is smaller.
+    bool is_broadcast =
+        node->kind == PRIM_VIEW && prim_node(p->g, node->operands[0])->count < node->count;
     bool repeated =
-        demands->count > MAX_DEMANDS ||
+        (demands->count > MAX_DEMANDS && !is_broadcast) ||
         (node->kind != PRIM_VIEW && !product_will_widen(p, prim) && is_worth_storing(p, prim));
     return repeated ? REASON_REPEATED : REASON_NONE;
 }

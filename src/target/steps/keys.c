@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum {
-    STRIP = 128,        // the keys that are looked at in one go, from either end of a chunk
+    STRIP = 128,        // the keys that are looked at first, from either end of a chunk
     FEWEST_TRIMMED = 32 // with no more, looking costs what it could save
 };
 
@@ -13,18 +13,21 @@ Status keys_run_step(Tile *tile, int step, Stretch keys) {
     return tile_run_slice(tile, &tile->nest->steps[ON_REQUEST].items[step], tile->locals);
 }
 
-// Drops the keys that no row sees from one end.
+// Drops the keys that no row sees from one end. Once a strip has had none, many more may follow, as
+// in a cache that is mostly empty, so whole chunks are looked at.
 static Status trim(Tile *tile, Mask mask, Stretch *masked, Stretch *keys, bool from_start) {
     const char *seen = tile->locals + mask.seen_at;
     const char *found = NULL;
+    int64_t strip = min_int(STRIP, keys_in_chunk(tile));
     Status status = TENON_OK;
     while (!found && keys->start < keys->end && status == TENON_OK) {
         int64_t key = from_start ? keys->start : keys->end - 1;
         if (key < masked->start || key >= masked->end) {
-            int64_t length = min_int(min_int(STRIP, keys_in_chunk(tile)), keys->end - keys->start);
+            int64_t length = min_int(strip, keys->end - keys->start);
             int64_t first = from_start ? key : keys->end - length;
             *masked = (Stretch){first, first + length};
             status = keys_run_step(tile, mask.step, *masked);
+            strip = keys_in_chunk(tile);
         }
         const char *first = seen + max_int(keys->start - masked->start, 0);
         int64_t length = seen + (min_int(keys->end, masked->end) - masked->start) - first;
