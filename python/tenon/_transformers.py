@@ -265,6 +265,9 @@ def _export(model: Any, tokenizer: Any, context: int, cache_dtype: Any) -> tuple
         module, (tokens, tokens.new_zeros(()), cache), dynamic_shapes=shapes
     )
     program.example_inputs = None
+    for node in program.graph.nodes:  # these are half of the text, and have this machine's paths
+        for key in ("stack_trace", "nn_module_stack", "torch_fn"):
+            node.meta.pop(key, None)
     description = Description(
         context,
         len(model.get_input_embeddings().weight),

@@ -11,15 +11,29 @@ typedef struct TableEntry {
     int id;
 } TableEntry;
 
-// Multiplies in eight bytes at a time. xxHash is not used, since Tenon can be built without it.
+static uint64_t mix(uint64_t hash, uint64_t word) {
+    return (hash ^ (hash >> 32) ^ word) * 0x9e3779b97f4a7c15U;
+}
+
+// Multiplies in eight bytes at a time, in two chains that overlap. xxHash is not used, since Tenon
+// can be built without it.
 uint32_t hash_bytes(const void *key, size_t bytes) {
-    uint64_t hash = bytes;
-    for (size_t at = 0; at < bytes; at += sizeof hash) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)key + at, bytes - at < sizeof word ? bytes - at : sizeof word);
-        hash = (hash ^ (hash >> 32) ^ word) * 0x9e3779b97f4a7c15U;
+    const unsigned char *at = key;
+    uint64_t chains[2] = {bytes, 1};
+    uint64_t words[2];
+    for (; bytes >= sizeof words; at += sizeof words, bytes -= sizeof words) {
+        memcpy(words, at, sizeof words);
+        chains[0] = mix(chains[0], words[0]);
+        chains[1] = mix(chains[1], words[1]);
     }
-    return (uint32_t)(((hash ^ (hash >> 32)) * 0x9e3779b97f4a7c15U) >> 32);
+    if (bytes >= sizeof *words) {
+        memcpy(words, at, sizeof *words);
+        chains[0] = mix(chains[0], words[0]);
+    }
+    uint64_t rest = 0;
+    for (size_t i = bytes - bytes % sizeof rest; i < bytes; i++)
+        rest = rest << 8 | at[i];
+    return (uint32_t)(mix(mix(chains[0], mix(chains[1], rest)), 0) >> 32);
 }
 
 static TableEntry *probe(const Table *table, const void *key, size_t bytes, uint32_t hash) {

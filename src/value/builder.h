@@ -82,13 +82,14 @@ typedef struct Builder {
     tenon_modes rounding_modes;      // the one of each kind that the operator being traced obeys
     Restorer restorer;
     DType default_float;
-    bool uses_keywords;  // as the Graph says
-    bool has_qtensors;   // likewise
-    bool has_host;       // to which steps may be handed
-    bool inputs_overlap; // as in TraceRequest
-    bool freezes;        // the Graph's constants
-    bool may_be_redone;  // it takes, or could take, a shortcut that suits only some calls
-    int64_t walked;      // see spend_on_walk
+    bool uses_keywords;     // as the Graph says
+    bool has_qtensors;      // likewise
+    bool has_host;          // to which steps may be handed
+    bool inputs_overlap;    // as in TraceRequest
+    bool freezes;           // the Graph's constants
+    bool may_be_redone;     // it takes, or could take, a shortcut that suits only some calls
+    int64_t walked;         // see spend_on_walk
+    struct RowFinder *rows; // of the operators that lowerings apply, or NULL until one does
     // Before a lowering gives up, it may set one of these to say what should happen instead.
     bool needs_data; // end the region, and trace the operator again once its operands exist
     Builtin builtin; // run this function

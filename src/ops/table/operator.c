@@ -298,7 +298,9 @@ static void check_marks(const Builder *b, const Call *c, Value result, int earli
 
 Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments) {
     Call call = {.node = &(Node){.kind = name, .place = c->node->place}, .declared = TYPE_OTHER};
-    const Overloads *overloads = operator_find(&(RowFinder){.arena = b->arena}, name);
+    if (!b->rows)
+        b->rows = arena_copy(b->arena, &(RowFinder){.arena = b->arena}, sizeof *b->rows);
+    const Overloads *overloads = operator_find(b->rows, name);
     choose(b, &call, overloads, (Values){arguments, count, count});
     return lower(b, &call);
 }

@@ -37,21 +37,27 @@ static void gather_step(const Panels *p, const char *source, int64_t columns, in
                      p->strides[p->column_axis], columns, together * size);
 }
 
-// Eight bytes at a time. Adding 8 to a signed nibble is the same as flipping its top bit.
-static void join_nibbles(const Panels *p, const char *bytes, char *step) {
+// Up to eight bytes. Adding 8 to a signed nibble is the same as flipping its top bit.
+static inline void join_word(const Panels *p, const char *low, const char *high, char *step,
+                             size_t bytes) {
     const uint64_t each = UINT64_MAX / UINT8_MAX;
     uint64_t flips = each * (uint64_t)-nibbles_lowest(p->nibbles);
-    int64_t vector = (int64_t)p->lanes * p->step_points;
-    size_t unit = (size_t)min_int(vector, sizeof(uint64_t));
-    for (int pair = 0; pair < p->columns / p->lanes / 2; pair++, bytes += vector) {
-        for (int64_t done = 0; done < vector; done += (int64_t)unit, bytes += unit, step += unit) {
-            uint64_t halves[2];
-            for (int half = 0; half < 2; half++) {
-                memcpy(&halves[half], bytes + half * vector, sizeof(uint64_t));
-                halves[half] = (halves[half] ^ flips) & each * 15;
-            }
-            memcpy(step, &(uint64_t){halves[0] | halves[1] << 4}, unit);
-        }
+    uint64_t halves[2] = {0};
+    memcpy(&halves[0], low, bytes);
+    memcpy(&halves[1], high, bytes);
+    uint64_t joined = ((halves[0] ^ flips) & each * 15) | ((halves[1] ^ flips) & each * 15) << 4;
+    memcpy(step, &joined, bytes);
+}
+
+static void join_nibbles(const Panels *panels, const char *bytes, char *step) {
+    const Panels p = *panels; // which no store to the step could then change
+    int64_t vector = (int64_t)p.lanes * p.step_points;
+    const char *end = bytes + (int64_t)p.columns * p.step_points;
+    for (; bytes + vector < end; bytes += 2 * vector, step += vector) {
+        if (vector < (int64_t)sizeof(uint64_t))
+            join_word(&p, bytes, bytes + vector, step, (size_t)vector);
+        for (int64_t at = 0; at + (int64_t)sizeof(uint64_t) <= vector; at += sizeof(uint64_t))
+            join_word(&p, bytes + at, bytes + vector + at, step + at, sizeof(uint64_t));
     }
 }
 
@@ -65,7 +71,7 @@ static char *fill_along(const Panels *p, int place, const char *source, const in
             step = fill_along(p, place + 1, source + at * stride, sides, step);
         return step;
     }
-    char bytes[LONGEST_STEP_BYTES + sizeof(uint64_t)] = {0};
+    char bytes[LONGEST_STEP_BYTES];
     int64_t step_bytes = panels_step_bytes(p);
     for (int64_t at = 0; at < side; at += p->step_points, step += step_bytes) {
         gather_step(p, source + at * stride, sides[p->column_axis],
