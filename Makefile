@@ -111,12 +111,13 @@ bench: all package
 gpu-check:
 	@scripts/gpu_check.sh $(ARGS)
 
-# Not part of `make test`, because they download pretrained models (550 MB).
+# Not part of `make test`, because they download pretrained models (600 MB).
 examples: package
 	@scripts/venv.sh examples
 	.venv/bin/python examples/minilm.py
 	.venv/bin/python examples/resnet.py
 	.venv/bin/python examples/generate.py
+	.venv/bin/python examples/transcribe.py
 
 # Leaves .venv, which is slow to download.
 clean:

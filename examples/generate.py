@@ -1,14 +1,17 @@
-"""Continues a text with a pretrained DistilGPT2, whose `forward` runs on Tenon alone.
+"""Answers a question with a pretrained SmolLM2: through `generate`, and then from a file.
 
-    .venv/bin/python examples/generate.py [PROMPT] [--tokens N] [--model MODEL_OR_FOLDER]
+    .venv/bin/python examples/generate.py [QUESTION] [--tokens N] [--model MODEL_OR_FOLDER]
 
-The first run downloads the model (350 MB) from Hugging Face. The exit status is 1 if the tokens are
-not those that eager PyTorch generates.
+The first run downloads the model (270 MB) from Hugging Face. The exit status is 1 if an answer is
+not the one that eager PyTorch gives.
 """
 
 import argparse
 import sys
+import tempfile
 import time
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -16,42 +19,45 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import tenon
 
 
-@torch.no_grad()
+def timed(title: str, answer: Callable[[], str]) -> str:
+    start = time.perf_counter()
+    text = answer()
+    print(f"{title}: {time.perf_counter() - start:.2f} s")
+    return text
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("prompt", nargs="?", default="The carpenter picked up his chisel and")
-    parser.add_argument("--tokens", type=int, default=32, metavar="N", help="default: 32")
-    parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("question", nargs="?", default="What is a mortise and tenon joint?")
+    parser.add_argument("--tokens", type=int, default=48, metavar="N", help="default: 48")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     options = parser.parse_args()
-    if not options.prompt or options.tokens < 1:
-        parser.error("give a prompt that is not empty, and ask for at least one token")
+    if options.tokens < 1:
+        parser.error("ask for at least one token")
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    prompt = tokenizer(options.prompt, return_tensors="pt")
-    model = AutoModelForCausalLM.from_pretrained(options.model).eval()
+    model = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    chat = [{"role": "user", "content": options.question}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
 
-    def generate(title: str, cache: str) -> torch.Tensor:
-        plans = tenon.stats()["traces"]
-        start = time.perf_counter()
-        tokens = model.generate(
-            **prompt,
-            max_new_tokens=options.tokens,
-            do_sample=False,
-            cache_implementation=cache,
-            pad_token_id=tokenizer.eos_token_id,
+    def generate(model: Any) -> str:
+        tokens = model.generate(**prompt, max_new_tokens=options.tokens, do_sample=False)
+        return tokenizer.decode(tokens[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)
+
+    answers = [timed("eager", lambda: generate(model))]
+    fast = tenon.jit(model, strict=True, freeze=True)
+    for title in ("tenon.jit, first time", "second time", "third time"):
+        answers.append(timed(title, lambda: generate(fast)))
+
+    with tempfile.TemporaryDirectory() as folder:
+        tenon.export_decoder(model, tokenizer, f"{folder}/model.pt2")
+        decoder = tenon.Decoder(f"{folder}/model.pt2")  # this needs no PyTorch
+    for title in ("from a file, first time", "second time"):
+        answers.append(
+            timed(title, lambda: "".join(decoder.stream(chat, max_tokens=options.tokens)))
         )
-        seconds = time.perf_counter() - start
-        print(f"{title}: {seconds:.2f} s, {tenon.stats()['traces'] - plans} plans made")
-        return tokens[0]
 
-    expected = generate("eager", "dynamic")
-    # A static cache keeps its shape, so one plan serves every token after the prompt. The default
-    # cache grows, and would need a capture and a plan for each token.
-    model.forward = tenon.jit(model.forward, strict=True, freeze=True)
-    runs = [generate(title, "static") for title in ("Tenon, first time", "Tenon, again")]
-
-    same = all(torch.equal(tokens, expected) for tokens in runs)
-    print(f"the same tokens as eager: {'yes' if same else 'NO'}\n")
-    print(tokenizer.decode(runs[-1]))
+    same = len(set(answers)) == 1
+    print(f"the same answer as eager: {'yes' if same else 'NO'}\n\n{answers[-1]}")
     return 0 if same else 1
 
 

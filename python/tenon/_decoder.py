@@ -81,8 +81,9 @@ class Decoder:
         return [np.zeros(shape, dtype) for shape in self._description.cache_shapes]
 
     def _checked(self, tokens: Any) -> list[int]:
+        items: Any = [tokens] if isinstance(tokens, bytes) else tokens  # which would pass for ids
         try:
-            checked = list(map(operator.index, tokens))
+            checked = list(map(operator.index, items))
         except TypeError:
             raise TypeError(
                 "a prompt is a text, a list of messages or a flat list of token ids"

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from tenon._bridge import private
 from tenon._core.errors import CaptureError
@@ -103,6 +104,7 @@ class _Entries:
         self.twins = twins
         self.original = original
         self._twin = twin
+        self._has_warned = False
         self._compiled: dict[str, tuple[Any, Callable[..., Any]]] = {}
 
     def get(self, name: str, callee: Any, in_python: Callable[..., Any] | None = None) -> Any:
@@ -132,8 +134,9 @@ class _Entries:
                     f"{error}. For now {type(self.original).__name__} runs in Python, "
                     "and only its submodules are compiled"
                 )
-                warnings.warn(message, RuntimeWarning, stacklevel=callers_stack_level())
-                is_refused = True
+                if not self._has_warned:
+                    warnings.warn(message, RuntimeWarning, stacklevel=callers_stack_level())
+                is_refused = self._has_warned = True
             return in_python(self._twin, *args, **kwargs)
 
         return enter
@@ -188,15 +191,12 @@ class _Twin:
         callee = entries.original.forward
         is_own = type(callee) is types.MethodType and callee.__self__ is entries.original
         if type(callee) is torch.ScriptMethod:
-            return self.__getattr__("forward")
+            return entries.get("forward", callee)
         return entries.get("forward", callee, callee.__func__ if is_own else _ignoring_self(callee))
 
     def __getattr__(self, name: str) -> Any:
         entries = self._tenon
         found = getattr(entries.original, name)
-        if type(found) is torch.ScriptMethod:  # each reading makes another
-            found = vars(entries).setdefault(f"scripted {name}", found)
-            return entries.get(name, found)
         return entries.twins.of(found) if name in private.children_of(entries.original) else found
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -205,6 +205,15 @@ class _Twin:
 
     def __delattr__(self, name: str) -> None:
         delattr(self._tenon.original, name)
+
+
+def _scripted_attribute(twin: Any, name: str) -> Any:
+    """A scripted module keeps its methods in its `__dict__`, where `__getattr__` is not asked."""
+    try:
+        found = object.__getattribute__(twin, name)
+    except AttributeError:
+        found = _Twin.__getattr__(twin, name)
+    return twin._tenon.get(name, found) if type(found) is torch.ScriptMethod else found
 
 
 def _ignoring_self(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -231,11 +240,13 @@ _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 def _twin_class(kind: type) -> Any:
     found = _classes.get(id(kind))
     if found is None:
-        names = {
+        names: dict[str, Any] = {
             "__slots__": ("_tenon",),
             "__module__": kind.__module__,
             "__qualname__": kind.__qualname__,
         }
+        if issubclass(kind, torch.jit.ScriptModule):
+            names["__getattribute__"] = _scripted_attribute
         found = _classes[id(kind)] = type.__new__(type(kind), kind.__name__, (_Twin, kind), names)
     return found
 
@@ -255,19 +266,23 @@ class _NoEagerLayers(TorchFunctionMode):
 
     def __init__(self, root: Any, method: str) -> None:
         super().__init__()
-        self._names = {id(weight): name for name, weight in root.named_parameters()}
+        # The weights, and what is made of them alone, such as a transpose.
+        self._names: Any = WeakIdKeyDictionary({x: name for name, x in root.named_parameters()})
         self._title = f"{type(root).__name__}.{method}"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "").strip("_").startswith(_LAYERS):
-            for _, operand in leaves((args, kwargs)):
-                if id(operand) in self._names:
-                    raise NotImplementedError(
-                        f"{self._title} uses '{self._names[id(operand)]}' in {func.__name__} "
-                        "outside any call of a module, and strict mode does not let PyTorch run "
-                        "that; pass the method itself to tenon.jit"
-                    )
-        return func(*args, **(kwargs or {}))
+        tensors = [x for _, x in leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        names = [self._names[x] for x in tensors if x in self._names]
+        if names and getattr(func, "__name__", "").strip("_").startswith(_LAYERS):
+            raise NotImplementedError(
+                f"{self._title} uses '{names[0]}' in {func.__name__} outside any call of a "
+                "module, and strict mode does not let PyTorch run that; pass the method itself "
+                "to tenon.jit"
+            )
+        result = func(*args, **(kwargs or {}))
+        if names and len(names) == len(tensors) and isinstance(result, torch.Tensor):
+            self._names[result] = names[0]
+        return result
 
     @staticmethod
     def lifted() -> contextlib.AbstractContextManager[Any]:

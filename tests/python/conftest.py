@@ -7,7 +7,7 @@ jit/             tenon.jit
 backend/         torch.compile, and freezing by every way in
 files/           Graph text, .pt2 files and TorchScript files
 quantised/       torchao's weights and PT2E's operators, by every way in
-whole_models/    inference and training
+whole_models/    inference, generation and training
 runtime/         threads, memory, caches, bundles and profiles
 command/         the `tenon` command
 cuda/            the CUDA target

@@ -24,7 +24,12 @@ _passed_on: Any = WeakIdKeyDictionary()
 
 def is_quantised(value: object) -> bool:
     """Whether it is of one of the classes that Tenon knows."""
-    return type(value).__name__ in _CLASSES and is_of_torchao(value)
+    return is_quantised_class(type(value))
+
+
+def is_quantised_class(value: Any) -> bool:
+    is_class = issubclass(type(value), type)
+    return is_class and value.__name__ in _CLASSES and value.__module__.startswith("torchao.")
 
 
 def is_of_torchao(value: object) -> bool:

@@ -364,6 +364,8 @@ class _Capture:
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
         self._state.identify(template.hidden)
+        if template.has_quantised:
+            self._shapes.give_up("returns a quantised tensor")
         if not template.is_complete:
             self._state.serve_once(
                 "makes a generator or a recursive function that outlives the call"

@@ -168,11 +168,12 @@ class Interceptor(TorchFunctionMode):
     def _enter(self, function: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
         """A mode is off while it handles a function. This runs one with the mode on."""
         weights = list(filter(quantised.is_quantised, operands))
+        for weight in weights:
+            self._recorder.tensors.check_quantised(weight)
         self._entered.append(function)
         try:
             with self:
                 if weights:
-                    self._recorder.tensors.check_quantised(weights[0])
                     own = weights[0].__torch_function__
                     return self._follower.call(
                         False, own, function, (type(weights[0]),), args, kwargs

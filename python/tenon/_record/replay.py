@@ -54,6 +54,7 @@ class Template:
         self.originals: Made = {}
         # False if something cannot be made again, so that only the first call may use it.
         self.is_complete = True
+        self.has_quantised = False  # such a tensor is made again with the sizes that it has now
         # The ids of the closures whose cells are being taken apart.
         self._closures: set[int] = set()
         self._known = known
@@ -100,6 +101,7 @@ class Template:
         kind = type(value)
         is_old = id(value) in self._known or id(value) in self._arguments
         if quantised.is_quantised(value) and not is_old:  # the graph has only its inner tensors
+            self.has_quantised = True
             make, inner = quantised.taken_apart(value)
             return _call(make, self.add(inner)), None
         if is_tensor(value) or is_number(value):

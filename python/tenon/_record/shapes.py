@@ -54,7 +54,11 @@ class Shapes:
     # ---- Expectations ----
 
     def _expect(self, question: str, tensor: torch.Tensor, answer: Any, *operands: Any) -> None:
-        if not self.vary or quantised.is_quantised(tensor):  # such a weight keeps its layout
+        if not self.vary:
+            return
+        if quantised.is_quantised(tensor):  # a weight keeps its layout, and so needs nothing
+            if id(tensor) not in self._numbers.follower.state.quantised:
+                self.expect_layout(vars(tensor)["qdata"])
             return
         key = question, self._value_of(tensor), answer, *operands
         if key not in self._expected:
@@ -102,7 +106,7 @@ class Shapes:
         tensor, *rest = map(pinned, args)
         kwargs = {key: pinned(x) for key, x in kwargs.items()}
         plain = function(tensor, *rest, **kwargs)
-        if tensor.is_nested or quantised.is_quantised(tensor):
+        if tensor.is_nested:
             return plain
         if name == "is_contiguous":
             self.expect_contiguity(tensor, *rest, **kwargs)
@@ -120,7 +124,7 @@ class Shapes:
 
     def _sizes(self, tensor: torch.Tensor, dims: Sequence[int]) -> list[Any]:
         frame, sizes = users_frame(), tensor.shape
-        is_fixed = type(tensor) is torch.nn.Parameter or id(frame.f_code) in self.type_testers
+        is_fixed = type(tensor) is not torch.Tensor or id(frame.f_code) in self.type_testers
         plain = []
         for dim in dims:
             site = id(frame.f_code), frame.f_lasti, dim

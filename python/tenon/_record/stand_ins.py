@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from tenon._bridge import private
+from tenon._bridge import private, quantised
 from tenon._follow import decoys, unrepeatable
 from tenon._follow.frames import Follower
 from tenon._follow.holders import Bytes, Holder, Items, Origin
@@ -41,6 +41,12 @@ def _new_tensor(original: Any, kind: type, *args: Any, **kwargs: Any) -> Any:
     """Once the recorder has seen a tensor, PyTorch cannot make that object one of a subclass."""
     tensor = original(torch.Tensor, *args, **kwargs)
     return tensor if kind is torch.Tensor else private.make_subclass(kind, tensor)
+
+
+def _new_quantised(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """It takes the sizes of its codes. They are pinned only if the code goes on to ask for them."""
+    with private.without_function_modes():
+        return original(*args, **kwargs)
 
 
 # By the name of a global function: how the names of its modules start, and what replaces it.
@@ -93,6 +99,8 @@ class StandIns:
             return self._replacing(value, replacement) if holder.name.startswith(module) else value
         if issubclass(type(value), type) and _is_new_tensor(value):
             self.replace_method(torch.Tensor, "__new__", _new_tensor, staticmethod)
+        if self._any_sizes and quantised.is_quantised_class(value):
+            self.replace_method(value, "__new__", _new_quantised, staticmethod)
         if holder.origin is Origin.ARGUMENT and self._takes_decoy(holder, key, value):
             state = self._follower.state
             state.decoyed.add(id(value))

@@ -28,6 +28,7 @@ import pytest
 import torch
 from torch import Tensor, nn
 
+import language_models
 import speech
 import tenon
 from commands import CC, COMMAND, ROOT, run
@@ -88,6 +89,9 @@ def model_files(tmp_path_factory):
     torch.jit.script(Activation()).save(folder / "model.pt")
     torch.jit.script(Embedding()).save(folder / "decoder.pt")
     shutil.copy(speech.model_file("jit"), folder)
+    # `from_pretrained` takes a folder of a model's name before it asks the hub.
+    for part in language_models.model(), language_models.tokenizer():
+        part.save_pretrained(folder / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
     for name, array in {"x": x, "ids": ids, "mask": ids > 0, "chunk": torch.zeros(1, 512)}.items():
         np.save(folder / name, array)
     return folder

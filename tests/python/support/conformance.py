@@ -8,6 +8,7 @@ import argparse
 import collections
 import functools
 import random
+import re
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -29,7 +30,18 @@ from tenon._native import has_operator
 
 AGREES, REFUSED, WRONG = "agree", "refused", "wrong"
 ENTRIES = {info.full_name: info for info in database.op_db}
-WAYS = ["float32", "float64", "bfloat16", "float16", "int64", "uint8", "bool", "strided", "errors"]
+WAYS = [
+    "float32",
+    "float64",
+    "bfloat16",
+    "float16",
+    "int64",
+    "uint8",
+    "bool",
+    "strided",
+    "resized",
+    "errors",
+]
 FEWEST_AGREEING = 400  # of all the float32 entries
 # Two samples of one distribution are this far apart less than once in ten million times.
 DRAWS, RANKS_APART = 300, 72
@@ -132,6 +144,35 @@ def try_sample(info, function, given, is_strided):
     return REFUSED
 
 
+def resized(tensor, old, new):
+    for dim, size in enumerate(tensor.shape):
+        tensor = tensor.index_select(dim, torch.arange(new) % old) if size == old else tensor
+    return tensor
+
+
+def try_resized(info, function, tensors):
+    """One callable meets several values of one size, so that a capture for any sizes serves the
+    last ones. None if there is no size to vary, or eager does not check that the indices and
+    statistics still fit."""
+    sizes = [size for x in tensors for size in x.shape if size > 1]
+    if not sizes or any(x.layout != torch.strided for x in tensors):
+        return None
+    if re.search("^_|unpool|batch_norm|embedding_bag", info.name):
+        return None
+    compiled, old = tenon.jit(function), sizes[-1]
+    for new in old + 1, old + 2, old, 2 * old + 1, old - 1, 1, old + 3:
+        given = [resized(x, old, new) for x in tensors]
+        try:
+            check = choose_comparison(info, function, given, None)
+        except Exception:
+            continue
+        try:
+            check(compiled, function, given)
+        except tenon.CaptureError:
+            return REFUSED
+    return AGREES
+
+
 class FailingCall(TorchDispatchMode):
     call = None
 
@@ -166,7 +207,7 @@ def samples_of(info, way):
     if way == "errors":
         errors = info.error_inputs("cpu") if info.error_inputs_func else []
         return [error.sample_input for error in errors]
-    dtype = torch.float32 if way == "strided" else getattr(torch, way)
+    dtype = torch.float32 if way in ("strided", "resized") else getattr(torch, way)
     return list(info.sample_inputs("cpu", dtype)) if info.supports_dtype(dtype, "cpu") else []
 
 
@@ -185,11 +226,12 @@ def try_entry(name, way, most_samples=None):
         try:
             with warnings.catch_warnings(action="ignore"), torch.no_grad():
                 function, tensors = as_function(info, sample)
-                found = (
-                    try_error(function, tensors)
-                    if way == "errors"
-                    else try_sample(info, function, tensors, way == "strided")
-                )
+                if way == "errors":
+                    found = try_error(function, tensors)
+                elif way == "resized":
+                    found = try_resized(info, function, tensors)
+                else:
+                    found = try_sample(info, function, tensors, way == "strided")
         except Exception as error:
             return (
                 WRONG,
