@@ -68,6 +68,13 @@ class Decoder:
         """`Conversation.stream`, in a new conversation."""
         return self.conversation().stream(prompt, **settings)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_words"}
+
+    def __deepcopy__(self, copies: object) -> "Decoder":
+        """It never changes, so the copy of a conversation shares it."""
+        return self
+
     @functools.cached_property
     def _words(self) -> Words:
         if self._tokeniser is None:

@@ -228,7 +228,11 @@ def export(model: Any, tokenizer: Any, path: Any, context: int | None, cache_dty
         )
     if cache_dtype not in (None, torch.float32, torch.float16, torch.bfloat16):
         raise TypeError(f"cache_dtype must be float32, float16 or bfloat16, not {cache_dtype!r}")
-    most = getattr(model.config.get_text_config(), "max_position_embeddings", sys.maxsize)
+    if tokenizer is not None and not hasattr(tokenizer, "backend_tokenizer"):
+        raise TypeError(
+            f"tokenizer must come from AutoTokenizer, not be a {type(tokenizer).__name__}"
+        )
+    most = _most_positions(model.config.get_text_config())
     context = min(most, _USUAL_CONTEXT) if context is None else operator.index(context)
     if not 2 <= context <= most:
         raise ValueError(f"context must be from 2 to the model's {most} positions, not {context}")
@@ -246,6 +250,17 @@ def export(model: Any, tokenizer: Any, path: Any, context: int | None, cache_dty
         draft = os.path.join(folder, "decoder.pt2")
         torch.export.save(program, draft, extra_files=description.extra_files(vocabulary))
         os.replace(draft, path)
+
+
+def _most_positions(config: Any) -> int:
+    """Past its first length, a model with "longrope" turns all its keys by other angles, so that
+    `generate` has to compute its cache again."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if "dynamic" in str(rope.get("rope_type")):
+        raise TypeError("a model with dynamic rotary positions cannot be exported")
+    if rope.get("rope_type") == "longrope":
+        return int(rope["original_max_position_embeddings"])
+    return int(getattr(config, "max_position_embeddings", sys.maxsize))
 
 
 def _export(model: Any, tokenizer: Any, context: int, cache_dtype: Any) -> tuple[Any, Description]:

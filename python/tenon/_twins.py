@@ -6,12 +6,16 @@ has the very same `__dict__`, and a class that extends the original's. Only two 
 calling it, or its `forward`, is compiled, and its submodules are twins too.
 """
 
+import collections
 import contextlib
 import functools
+import inspect
+import operator
+import sys
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Generator, Iterator, MutableMapping
 from typing import Any
 
 import torch
@@ -30,6 +34,7 @@ Module = torch.nn.Module
 # These visit every submodule and call none. The original does that sooner.
 _BOOKKEEPING = (
     *("to", "train", "eval", "state_dict", "load_state_dict", "__repr__", "__reduce_ex__"),
+    *("apply", "__hash__"),
     *("parameters", "named_parameters", "buffers", "named_buffers"),
 )
 # The starts of the names of the functions in which layers use their weights.
@@ -43,7 +48,6 @@ class Twins:
         self.root = root
         self.call_root = call_root
         self._twins: dict[int, Any] = {}
-        self._has_new = False
 
     def of(self, module: Any) -> Any:
         """Anything but a plain module is its own twin."""
@@ -61,7 +65,6 @@ class Twins:
             twin = self._twins[id(module)] = object.__new__(_twin_class(type(module)))
             object.__setattr__(twin, "__dict__", vars(module))
             object.__setattr__(twin, "_tenon", _Entries(self, module, twin))
-            self._has_new = True
         return twin
 
     def method(self, name: str, found: Any) -> Any:
@@ -78,23 +81,64 @@ class Twins:
 
         @functools.wraps(found)
         def call(*args: Any, **kwargs: Any) -> Any:
-            try:
-                with (
-                    _NoEagerLayers(root, name)
-                    if self.root.options.strict
-                    else contextlib.nullcontext()
-                ):
-                    return _with_originals(found.__func__(self.of(root), *args, **kwargs))
-            finally:
-                self._forget_removed(root)
+            run = functools.partial(self._run, name)
+            result = run(lambda: found.__func__(self.of(root), *args, **kwargs))
+            return _each_step(result, run) if inspect.isgenerator(result) else result
 
         return call
 
-    def _forget_removed(self, root: Any) -> None:
-        if self._has_new:
-            self._has_new = False
-            present = set(map(id, root.modules()))
-            self._twins = {key: twin for key, twin in list(self._twins.items()) if key in present}
+    def _run(self, method: str, work: Callable[[], Any]) -> Any:
+        root, references = self.root.callee, self._count_references()
+        try:
+            with (
+                _NoEagerLayers(root, method)
+                if self.root.options.strict
+                else contextlib.nullcontext()
+            ):
+                return _with_originals(work())
+        finally:
+            if self._count_references() != references:
+                self._tidy(root)
+
+    def _count_references(self) -> int:
+        return sum(map(sys.getrefcount, list(self._twins.values())))
+
+    def _tidy(self, root: Any) -> None:
+        """The method may have stored a twin in the module, or have removed a submodule."""
+        present: set[int] = set()
+        waiting = [root]
+        for module in waiting:
+            if id(module) not in present:
+                present.add(id(module))
+                for table in (vars(module), *vars(module).values()):
+                    _put_originals_in(table)
+                waiting += [
+                    x for x in private.children_of(module).values() if isinstance(x, Module)
+                ]
+        self._twins = {key: twin for key, twin in list(self._twins.items()) if key in present}
+
+
+def _each_step(
+    generator: Generator[Any, Any, Any], run: Callable[[Any], Any]
+) -> Generator[Any, Any, Any]:
+    """A generator's code runs only when it is asked for an item."""
+    advance = functools.partial(generator.send, None)
+    while True:
+        try:
+            item = run(advance)
+        except StopIteration as end:
+            return end.value
+        try:
+            advance = functools.partial(generator.send, (yield item))
+        except BaseException as thrown:
+            advance = functools.partial(generator.throw, thrown)
+
+
+def _put_originals_in(table: Any) -> None:
+    if type(table) in (dict, collections.OrderedDict, list):
+        for key, item in list(enumerate(table) if type(table) is list else table.items()):
+            if issubclass(type(item), _Twin):
+                table[key] = _original_of(item)
 
 
 class _Entries:
@@ -113,7 +157,7 @@ class _Entries:
         if old is not callee and not (type(old) is types.MethodType and old == callee):
             root = self.twins.root
             compiled = self.twins.call_root if callee is root.callee else root.sibling(callee)
-            entry = functools.wraps(callee, updated=())(self._entry(compiled, in_python))
+            entry = _InPlaceOf(callee, self._entry(compiled, in_python))
             self._compiled[name] = callee, entry
         return entry
 
@@ -142,6 +186,22 @@ class _Entries:
         return enter
 
 
+class _InPlaceOf:
+    """It has the signature and the attributes of a callable, and does its work in another way."""
+
+    def __init__(self, callee: Any, call: Callable[..., Any]) -> None:
+        self.__wrapped__, self._call = callee, call
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.__wrapped__,), 0)
+
+
 class _Children(MutableMapping[str, Any]):
     """A twin's view of the dict of submodules."""
 
@@ -161,8 +221,14 @@ class _Children(MutableMapping[str, Any]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._originals)
 
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._originals)
+
     def __len__(self) -> int:
         return len(self._originals)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
 
 
 class _Twin:
@@ -180,6 +246,9 @@ class _Twin:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return type(self).__bases__[1]
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._tenon.original == _original_of(other))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         entries = self._tenon
@@ -237,6 +306,23 @@ setattr(_Twin, private.CHILDREN_TABLE, property(lambda twin: _Children(twin._ten
 _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
 
+@functools.cache
+def _twin_metaclass(metaclass: Any) -> Any:
+    """Makes `type(twin) == nn.Linear` true, and finds a twin's class as a key."""
+
+    def original(kind: Any) -> Any:
+        return kind.__bases__[1] if isinstance(kind, type) and issubclass(kind, _Twin) else kind
+
+    return type(
+        metaclass.__name__,
+        (metaclass,),
+        {
+            "__eq__": lambda kind, other: original(kind) is original(other),
+            "__hash__": lambda kind: hash(original(kind)),
+        },
+    )
+
+
 def _twin_class(kind: type) -> Any:
     found = _classes.get(id(kind))
     if found is None:
@@ -247,7 +333,9 @@ def _twin_class(kind: type) -> Any:
         }
         if issubclass(kind, torch.jit.ScriptModule):
             names["__getattribute__"] = _scripted_attribute
-        found = _classes[id(kind)] = type.__new__(type(kind), kind.__name__, (_Twin, kind), names)
+        found = _classes[id(kind)] = type.__new__(
+            _twin_metaclass(type(kind)), kind.__name__, (_Twin, kind), names
+        )
     return found
 
 

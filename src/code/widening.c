@@ -6,6 +6,7 @@
 static Site site_of(Widening *w, int step, const Kernel *k, int numbers) {
     Text skeleton = {.arena = w->arena};
     kernel_skeleton(k, &skeleton);
+    step = w->widener.site_steps ? w->widener.site_steps[step] : step;
     Site site = {w->widener.method, step, hash_bytes(skeleton.bytes, skeleton.length), numbers, 0};
     int *earlier = table_place(w->arena, &w->ordinals, &site, sizeof site);
     site.ordinal = ++*earlier;

@@ -106,6 +106,7 @@ static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts)
                             .restorer = {restore_originals, &model->main->originals}};
     Widener widener = {options->exact_shapes,
                        .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
+                       .site_steps = model->program->sites,
                        .history = &model->main->shared->history};
     return (Drafting){arena, request, .widener = widener};
 }

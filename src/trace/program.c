@@ -2,6 +2,8 @@
 // lives.
 #include "trace/program.h"
 
+#include <string.h>
+
 typedef struct Layouter {
     Arena *arena;
     Program *program;
@@ -137,6 +139,18 @@ static void find_last_uses(Arena *arena, Program *program) {
     }
 }
 
+static void name_sites(Arena *arena, Program *program) {
+    program->sites = NEW(arena, int, program->steps.count);
+    Table counts = {0};
+    for (int i = 0; i < program->steps.count; i++) {
+        const Node *node = program->steps.items[i].node;
+        const char *kind = node ? node->kind : "return";
+        uint32_t key[2] = {hash_bytes(kind, strlen(kind))};
+        key[1] = (uint32_t)++ * table_place(arena, &counts, key, sizeof *key);
+        program->sites[i] = (int)(hash_bytes(key, sizeof key) >> 1);
+    }
+}
+
 Program *program_create(Arena *arena, const Graph *graph) {
     Program *program = NEW(arena, Program, 1);
     program->graph = graph;
@@ -146,6 +160,7 @@ Program *program_create(Arena *arena, const Graph *graph) {
     lay_out_block(&l, &graph->body);
     add_step(&l, (Step){STEP_RETURN, .inputs = graph->body.results});
     find_last_uses(arena, program);
+    name_sites(arena, program);
     program->constants = NEW(arena, const Datum *, program->variable_count);
     for (int variable = 0; variable < graph->variables.count; variable++) {
         const Node *producer = graph->variables.items[variable].producer;

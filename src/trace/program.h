@@ -37,6 +37,9 @@ typedef struct Program {
     // after the first that sets it, and 0 for an input.
     int *made;
     int *last_use;
+    // By step, a hash of its operator and of how many steps before it have the same. Two recordings
+    // of the same code mostly agree in these, even if only one of them computes with sizes.
+    int *sites;
     ARRAY(const char *) operators; // their names, each once
     // Of a Graph with expectations (ops/language/expectations.c): its commit, and the last step
     // that is one of those or that commit. Otherwise NONE.

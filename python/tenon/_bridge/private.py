@@ -302,6 +302,7 @@ DLPACK_EXPORTERS = "_to_dlpack"
 # A call's signature covers these settings already.
 MODE_READERS = ("_get_tracing_state", "_get_default_device", "get_default_dtype")
 PRECISION_SETTERS = ("_set_float32_matmul_precision", "_set_fp32_precision_setter")
+MODE_DISABLERS = ("DisableTorchFunction", "_pop_mode_temporarily")
 # A global function of torch.nn.modules.transformer, which reads a mask's data.
 CAUSAL_MASK_DETECTOR = "_detect_is_causal_mask"
 DEVICE_ASSERTION = "_assert_async"  # an operator whose CUDA kernel asserts

@@ -40,6 +40,10 @@ def decoy_for(original: Any, touched: set[int]) -> Decoy:
     return decoy
 
 
+def original_of(value: Any) -> Any:
+    return _touch(value) if issubclass(type(value), Decoy) else value
+
+
 def is_opaque(value: Any) -> bool:
     kind = type(value)
     is_followed = kind in ATOMS or can_open(kind) or issubclass(kind, torch.Tensor | enum.Enum)

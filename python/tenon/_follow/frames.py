@@ -9,6 +9,7 @@ import contextlib
 import functools
 import io
 import os
+import pickle
 import random
 import sys
 import threading
@@ -24,7 +25,7 @@ from tenon._core.errors import CaptureError, cannot_capture
 from tenon._follow import threads, unrepeatable
 from tenon._follow.kinds import ATOMS
 from tenon._follow.reach import Reach
-from tenon._follow.reading import MUTATORS, reading_of
+from tenon._follow.reading import MUTATORS, reading_of, reads_attributes
 from tenon._follow.roles import MODULE_ACCESSES, Role, is_users_question, links_torch, role_of
 from tenon._follow.scopes import READS_NOTHING, Scope
 from tenon._follow.state import State, is_tensor
@@ -37,6 +38,7 @@ Result = TypeVar("Result")
 
 
 _CONTEXTLIB = contextlib.contextmanager.__code__.co_filename
+_PICKLING = ("__getstate__", "__reduce__", "__reduce_ex__")
 _READ_FILES = (io.open, input, os.open, os.stat, os.lstat, os.access, os.listdir, os.scandir)
 
 
@@ -51,6 +53,8 @@ class Follower:
         self.caught_error: RuntimeError | None = None
         # Whether the user's code has a `try`, and where it first exchanged work with a thread.
         self.may_catch = False
+        # Whether it may turn the interceptor off.
+        self.hides_functions = False
         self.exchange: RuntimeError | None = None
         # Whether Python's debugger has been at work. It keeps the variables that it shows.
         self.is_debugged = _is_debugger(sys.gettrace())
@@ -242,6 +246,7 @@ class Follower:
         self._running[id(frame)] = scope, [x for x in own if not is_tensor(x)]
         if not reading.in_library:
             self.may_catch |= bool(code.co_exceptiontable)
+            self.hides_functions |= not reading.attributes.keys().isdisjoint(private.MODE_DISABLERS)
             names = reading.globals
             if reading.tests_types and ("int" in names or "float" in names):
                 self._type_testers.add(id(code))
@@ -271,6 +276,8 @@ class Follower:
         self.unwrapped.note_native_call(frame, function)
         owner: Any = getattr(function, "__self__", None)
         name = function.__name__
+        if self._looks_into_objects(frame, function, owner):
+            self.state.opens_objects = False
         if type(owner) in ATOMS and owner is not None:
             return
         if name in MUTATORS:
@@ -292,6 +299,15 @@ class Follower:
                     "(torch.library makes an operator of such a function)"
                 )
             )
+
+    def _looks_into_objects(self, frame: FrameType, function: Any, owner: Any) -> bool:
+        """Whether a native function may read attributes, or an address, that no bytecode shows."""
+        if type(owner) is str:
+            return function.__name__.startswith("format") and reads_attributes(owner)
+        if self._running[id(frame)][0].reading.in_library:
+            return False
+        is_pickling = function.__name__ in _PICKLING or type(owner) is pickle.Pickler
+        return function in (id, hash, pickle.dump, pickle.dumps) or is_pickling
 
     def _note_torch_call(self, frame: Any, function: Any, name: str) -> None:
         if name.startswith(private.DLPACK_EXPORTERS):

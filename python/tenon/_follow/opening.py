@@ -47,7 +47,7 @@ class Opening:
 
     def open(self, arguments: list[tuple[Any, Slot]], copied: Iterable[tuple[Any, Path]]) -> None:
         """Adds the paths and their guards. `arguments` are the objects among the call's leaves, and
-        `copied` the lists and dicts around those, if the code has changed one."""
+        `copied` the lists and dicts around those, if the code has changed any list or dict."""
         for child, link in self._all_links():
             if id(child) in self._state.known and self._can_open(type(child)):
                 self._links[id(child)].append(link)
@@ -69,7 +69,15 @@ class Opening:
         ]
         while waiting:
             waiting += self._enter(*waiting.popleft(), opened)
-        self._guard_distinct([*((x, self._steps.found[id(x)]) for x in opened.values()), *copied])
+        distinct = {id(x): (x, self._steps.found[id(x)]) for x in opened.values()}
+        for value, path in copied:
+            if id(value) in distinct:
+                self._require_same(path, distinct[id(value)][1])
+            elif id(value) in self._state.known:
+                self._require_same(path, value)
+            else:
+                distinct[id(value)] = value, path
+        self._guard_distinct(list(distinct.values()))
 
     def _all_links(self) -> Iterator[tuple[Any, _Link]]:
         state = self._state
@@ -120,7 +128,11 @@ class Opening:
         return reached
 
     def _must_stay_closed(self, known: Known, opened: dict[int, Any]) -> bool:
-        if id(known.value) in self._state.identified or known.origin is Origin.LIBRARY:
+        state = self._state
+        is_hidden = not state.opens_objects and not issubclass(
+            type(known.value), tuple | list | dict
+        )
+        if is_hidden or id(known.value) in state.identified or known.origin is Origin.LIBRARY:
             return True
         return not all(
             link.function and (link.is_start or id(link.parent) in opened)

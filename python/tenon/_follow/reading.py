@@ -34,7 +34,7 @@ _READ_ALL = frozenset(
     {"vars", "dir", "attrgetter", "methodcaller", "__reduce_ex__", "__getstate__", "getmembers"}
     | {"to_python", "to_json"}  # pydantic's
 )
-_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*\.\w")  # in a template for `str.format`
+_FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*\.\w")
 _SEE_VARIABLES = frozenset({"locals", "eval", "exec", "super"})
 MUTATORS = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "remove", "pop", "popleft"}
@@ -81,6 +81,8 @@ class Reading:
     computes_names: bool = False
     # Whether it may ask if two objects, neither a constant, are one.
     compares_identity: bool = False
+    # Whether it may ask that of two sizes, which works for small ones.
+    compares_numbers: bool = False
     # Whether it may do more with an object's exact type than show it.
     tests_types: bool = False
     # Whether it may assign attributes that it names with strings.
@@ -113,6 +115,11 @@ def stack_effect(instruction: dis.Instruction) -> int:
     return dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
 
 
+def reads_attributes(template: str) -> bool:
+    """Whether `str.format` would, with this template."""
+    return bool(_FIELD_WITH_ATTRIBUTE.search(template))
+
+
 def is_jump(instruction: dis.Instruction) -> bool:
     return instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs
 
@@ -139,6 +146,7 @@ def _read(code: CodeType) -> Reading:
             reading.imports.add(instruction.argval)
         elif instruction.opname == "IS_OP":
             reading.compares_identity |= instructions[index - 1].opname not in _CONSTANTS
+            reading.compares_numbers |= _may_be_size(instructions[index - 1])
         elif instruction.opname == "MATCH_CLASS":
             reading.computes_names = True
         elif instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("="):
@@ -276,6 +284,10 @@ def _has_plain_name(code: CodeType, arguments: list[dis.Instruction]) -> bool:
     return False
 
 
+def _may_be_size(last: dis.Instruction) -> bool:
+    return type(last.argval) is int if last.opname in _CONSTANTS else _is_subscript(last)
+
+
 def _is_only_named(following: list[dis.Instruction]) -> bool:
     """Whether `type` is called on something simple, for a message."""
     call = next((i for i, x in enumerate(following) if x.opname == "CALL"), len(following))
@@ -292,7 +304,7 @@ def _note_reflection(reading: Reading, code: CodeType) -> None:
     names = reading.globals.keys() | reading.attributes.keys()
     reading.computes_names |= not _READ_ALL.isdisjoint(names | reading.strings)
     reading.reflects = reading.computes_names or not (_BY_NAME | _BY_NAME_METHODS).isdisjoint(names)
-    reading.reflects |= any(map(_FIELD_WITH_ATTRIBUTE.search, reading.strings))
+    reading.reflects |= any(map(reads_attributes, reading.strings))
     reading.compares_identity |= "id" in reading.globals
     reading.sets_by_name = not _SETTERS.isdisjoint(names)
     reading.mutates |= not MUTATORS.isdisjoint(reading.attributes)

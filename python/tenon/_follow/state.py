@@ -41,6 +41,10 @@ class State:
         self.known: dict[int, Known] = {}
         # Why the capture serves only one call, if it does.
         self.single_use: str | None = None
+        # Whether it may have done something that cannot be taken back, and so must not run again.
+        self.is_irreversible = False
+        # False once native code may have read any object's attributes or its address.
+        self.opens_objects = True
         self.sets_precision = False  # the code changes PyTorch's precision for float32 products
         # For each function that uses `is`, the ids of the tensors that it may compare.
         self.compared: dict[object, dict[int, None]] = collections.defaultdict(dict)
@@ -160,6 +164,7 @@ class State:
             taken, is_all = holder.take_changes()
             changes += taken
             if not is_all:
+                self.is_irreversible = True
                 self.serve_once(f"changes '{holder.name}' in a way that cannot be repeated")
         for _, value, ((kind, _, attributes),) in self.classes.values():
             if type(value) is not kind or own_dict(value) is not attributes:

@@ -332,13 +332,14 @@ class Walk:
             self.meet(value.get(None), known.name)
             self.add(value.get(None), ESCAPE, scope)
         else:
+            state.is_irreversible = True
             state.serve_once(f"uses '{known.name}', whose state cannot be followed")
 
     def _visit_container(self, known: Known, kind: Kind, use: Use, scope: Scope) -> None:
         reading = scope.reading
         # `__getattr__ = dict.__getitem__` makes a key of any attribute, and starts no function.
         has_key_attributes = "__getattr__" in kind.inherited and bool(use.attributes or use.escapes)
-        methods = use.attributes & self.kind_of(kind.container).inherited.keys()
+        methods = use.attributes & {*self.kind_of(kind.container).inherited, "move_to_end"}
         is_indexed = bool(use.keys) or use.is_subscripted
         if not (use.escapes or is_indexed or methods or has_key_attributes):
             return

@@ -1,14 +1,16 @@
 """The lists and dicts among a call's arguments. The code is given copies, which hold stand-ins, and
 each call repeats on its own what the code did to those."""
 
+import collections
 import functools
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from tenon._core.errors import cannot_capture
-from tenon._core.guards import Path, Steps
+from tenon._core.guards import Path
 from tenon._core.trees import items_of
 from tenon._follow.holders import Change, Holder, Items, Table
+from tenon._follow.state import State
 from tenon._native import own_dict
 
 
@@ -24,26 +26,30 @@ class Containers:
         """Each is a call's arguments and keywords."""
         self._copies = {id(x.copy): x for x in _pair(copies, originals, ()) if len(x.way) > 1}
         self._holders = [_holder_of(x.copy) for x in self._copies.values()]
-        self.is_changed = False
 
     def originals(self) -> dict[int, Any]:
         """By the id of each copy."""
         return {number: x.original for number, x in self._copies.items()}
 
     def take_changes(self) -> list[Change]:
-        changes = [change for holder in self._holders for change in holder.take_changes()[0]]
-        self.is_changed = bool(changes)
-        return changes
+        return [change for holder in self._holders for change in holder.take_changes()[0]]
 
     def find(
-        self, needed: Container[int], steps: Steps, known: Container[int]
+        self, needed: Container[int], changes: list[Change], state: State
     ) -> list[tuple[Any, Path]]:
-        """Adds paths to the copies whose ids are needed. If one has been changed it adds all, and
-        returns them, since they must then be different objects."""
-        originals = [id(x.original) for x in self._copies.values()]
-        is_shared = len({*originals}) < len(originals) or any(x in known for x in originals)
-        if self.is_changed and is_shared:
-            raise cannot_capture("changes a list or dict argument that it also has in another way")
+        """Adds paths to the copies whose ids are needed. If the code has changed any list or dict,
+        it matters which of them are one object. This then returns the originals, with paths."""
+        steps, changed = (
+            state.steps,
+            {id(x.owner) for x in changes if isinstance(x.owner, list | dict)},
+        )
+        counts = collections.Counter(id(x.original) for x in self._copies.values())
+        for number, (_, original, _) in self._copies.items():
+            is_shared = counts[id(original)] > 1 or id(original) in state.known
+            if is_shared and changed & {number, id(original)}:
+                raise cannot_capture(
+                    "changes a list or dict argument that it also has in another way"
+                )
 
         @functools.cache
         def path(way: tuple[tuple[Any, Any], ...]) -> Path:
@@ -52,11 +58,14 @@ class Containers:
             function, key = way[-1]
             return steps.add_path(function, path(way[:-1]), key)
 
-        found = [
-            (x.copy, path(x.way)) for i, x in self._copies.items() if self.is_changed or i in needed
-        ]
-        steps.found |= {id(copy): slot for copy, slot in found}
-        return found if self.is_changed else []
+        for number, (_, original, way) in self._copies.items():
+            if number in needed:
+                steps.found[number] = path(way)
+            if isinstance(original, collections.defaultdict):  # which no signature has
+                steps.require(
+                    steps.add_path(getattr, path(way), "default_factory"), original.default_factory
+                )
+        return [(x.original, path(x.way)) for x in self._copies.values()] if changed else []
 
 
 def _pair(copy: Any, original: Any, way: tuple[tuple[Any, Any], ...]) -> Iterator[_Copy]:

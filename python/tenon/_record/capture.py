@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import torch
 
 from tenon._bridge import cuda, quantised, tensors
@@ -48,6 +49,10 @@ class _NeedsOriginals(CaptureError):
     """The code can tell a stand-in from what it stands for."""
 
 
+class _NeedsSizes(CaptureError):
+    """A capture for any sizes has raised an error, which one for these sizes might not."""
+
+
 class _UsesDecoy(CaptureError):
     pass
 
@@ -58,7 +63,7 @@ def capture(
     kwargs: dict[str, Any],
     freezer: Freezer,
     history: History,
-    any_sizes: bool,
+    any_sizes: bool = False,
 ) -> Binding:
     """With `any_sizes`, it first tries to serve all sizes. The caller holds `locks.capturing`."""
     if cuda.is_capturing_graph():
@@ -78,7 +83,7 @@ def capture(
         may_work = not history.needs_sizes and history.failures_with_sizes < _MOST_FAILURES
         tries = any_sizes and may_work and history.allows_stand_ins
         if tries:
-            with contextlib.suppress(Exception):
+            with contextlib.suppress(_NeedsSizes):
                 return attempt(any_sizes=True)
         binding = _bind_for_these_sizes(attempt, history)
         history.failures_with_sizes += tries  # the code has no fault of its own
@@ -193,7 +198,8 @@ class _Capture:
         try:
             result = self._run_with_modes()
         except BaseException as error:
-            refusal = self._blame_decoys(error) or self._follower.refusal or self._explain(error)
+            self._take_changes()
+            refusal = self._explain(error)
             self._undo(keeps_writes=not refusal)
             if not refusal:
                 self._repeat_changes()
@@ -201,9 +207,12 @@ class _Capture:
             if refusal is None or refusal is error:
                 raise
             raise refusal from error
+        self._take_changes()
         self._undo(keeps_writes=False)
         if refusal := self._follower.refusal or self._follower.caught_error:
             raise refusal
+        if self._follower.hides_functions:
+            self._shapes.give_up("turns PyTorch's function modes off")
         for group in self._state.compared.values():
             given = [x for x in self._tensors if id(x) in group and self._aliases[id(x)] is not x]
             if any(id(self._aliases[id(x)]) in group for x in given):
@@ -229,21 +238,26 @@ class _Capture:
                 self._state.serve_once("leaves PyTorch in another mode")
         return result
 
-    def _blame_decoys(self, error: BaseException) -> BaseException | None:
-        return _UsesDecoy() if self._state.decoyed and isinstance(error, Exception) else None
-
     def _explain(self, error: BaseException) -> BaseException | None:
         """What to raise instead, if the capture itself may have caused the error."""
-        if isinstance(error, CaptureError) or (self._any_sizes and isinstance(error, Exception)):
-            return error
+        state, follower = self._state, self._follower
+        may_retry = isinstance(error, Exception) and not (state.is_irreversible or follower.draws)
+        if may_retry and state.decoyed:
+            return _UsesDecoy()
+        if follower.refusal or isinstance(error, CaptureError):
+            return follower.refusal or error
+        if may_retry and self._any_sizes:
+            return _NeedsSizes()
         is_of_types = isinstance(error, TypeError | AttributeError | AssertionError)
         has_stand_ins = self._numbers.stand_ins or self._follower.draws
         is_suspect = is_of_types and has_stand_ins and self._state.history.allows_stand_ins
         return _NeedsOriginals() if is_suspect else None
 
-    def _undo(self, keeps_writes: bool) -> None:
+    def _take_changes(self) -> None:
         self._changes = self._state.take_changes() + self._containers.take_changes()
         self._numbers.thread = None
+
+    def _undo(self, keeps_writes: bool) -> None:
         if keeps_writes:
             self._recorder.undo.abandon(self._tensors)
         else:
@@ -263,13 +277,23 @@ class _Capture:
 
     def bind(self, freezer: Freezer) -> Binding:
         try:
+            return self._bind(freezer)
+        except CaptureError as refusal:
+            refusal.has_run = self._state.is_irreversible
+            may_retry = type(refusal) is _NeedsOriginals or not refusal.has_run
+            if self._any_sizes and may_retry and type(refusal) is not _UsesDecoy:
+                raise _NeedsSizes from refusal
+            raise
+
+    def _bind(self, freezer: Freezer) -> Binding:
+        try:
             outputs, replay, kept = self._outputs(self.run())
         except GradientNeeded as reason:
             if "tensor" in vars(reason):
                 vars(reason)["place"] = self._state.place_of(vars(reason).pop("tensor"))
             raise
         state, writer = self._state, self._recorder.writer
-        if state.decoyed & state.identified:
+        if state.decoyed & state.identified and not state.is_irreversible:
             raise _UsesDecoy
         passed, locks = self._open(replay, kept)
         guarding = Guarding(state)
@@ -329,7 +353,7 @@ class _Capture:
         """Lets each call have its own objects. Returns the binding's `passed` and `locks`."""
         state, steps = self._state, self._state.steps
         state.identify(key for change in self._changes for _, key in change.places)
-        copied = self._containers.find(kept, steps, state.known)
+        copied = self._containers.find(kept, self._changes, state)
         Opening(state, self._changes).open(self._objects, copied)
         passed = [number for number in kept if number in steps.found]
         for number in passed:
@@ -364,6 +388,9 @@ class _Capture:
         history = self._state.history
         replay = Replay(template, result, self._changes, follower.draws, early_count, history)
         self._state.identify(template.hidden)
+        arrays = [x.value for x in self._state.known.values() if type(x.value) is np.ndarray]
+        if any(np.may_share_memory(view, x) for view in template.views for x in arrays):
+            self._state.serve_once("keeps a view of a NumPy array")
         if template.has_quantised:
             self._shapes.give_up("returns a quantised tensor")
         if not template.is_complete:

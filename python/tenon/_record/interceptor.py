@@ -99,6 +99,11 @@ class Interceptor(TorchFunctionMode):
             is_seen = self._follower.saw_start(Interceptor.__torch_function__)
             is_debugged = not is_seen and self._follower.is_in_debugger()
             return self._intercept(func, args, kwargs or {}, was_paused, is_debugged)
+        except Exception:
+            # The code may catch it, and so learn something of the sizes.
+            for _, operand in leaves((args, kwargs)) if self._shapes.vary else ():
+                self._fix_size_of(operand)
+            raise
         finally:
             self._follower.pause(was_paused)
 
@@ -156,6 +161,13 @@ class Interceptor(TorchFunctionMode):
                 return self._follower.call(was_paused or not has_code, function, *args, **kwargs)
             finally:
                 recorder.is_indexing, recorder.position, recorder.call = False, None, None
+
+    def _fix_size_of(self, operand: Any) -> None:
+        if isinstance(operand, torch.Tensor):
+            self._shapes.expect_layout(operand)
+        for number in filter(is_number, bounds_of(operand)):
+            if not number.expression.from_data:
+                number.pin()
 
     def _can_enter(self, function: Any, name: str, operands: list[Any]) -> bool:
         """Whether Python code is about to run that may look at sizes. A function that comes back

@@ -267,11 +267,15 @@ def _pinning(function: Callable[..., Any]) -> Any:
 
 
 def _showing(function: Callable[..., Any]) -> Any:
-    """Code that only prints a number need not be captured for each value."""
+    """Code that only prints a number need not be captured for each value. What is written to a
+    stream may be read back, though, so a size is free only for a logger."""
 
     def method(self: "Number", *others: Any) -> Any:
-        if not self.expression.is_pinned:
-            self.expression.numbers.follower.note_unwrapped(Consequences(self.pin, self.pin))
+        expression, follower = self.expression, self.expression.numbers.follower
+        if expression.from_sizes and not expression.from_data and not follower.is_quiet:
+            self.pin()
+        if not expression.is_pinned:
+            follower.note_unwrapped(Consequences(self.pin, self.pin))
         return function(self.example, *others)
 
     return method
@@ -301,6 +305,13 @@ class _Node:
 
     def guard_float(self, *place: object) -> Any:
         return self.number.pin()
+
+    def __getattr__(self, name: str) -> Any:
+        """Python code of PyTorch's has taken a size for one of its own symbols."""
+        expression = self.number.expression
+        if expression.from_sizes and type(self) is _Node and not name.startswith("__"):
+            raise expression.numbers.follower.refuse(cannot_capture("needs a symbolic size"))
+        raise AttributeError(name)
 
     guard_int = maybe_as_int = constant_int = int_ = guard_float
 

@@ -5,6 +5,7 @@ import collections
 import copy
 import enum
 import functools
+import gc
 import types
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ import torch
 
 from tenon._bridge import quantised
 from tenon._core.guards import ABSENT
+from tenon._follow import decoys
 from tenon._follow.history import History
 from tenon._follow.holders import Change, Holder
 from tenon._follow.kinds import is_mutable, parts_of
@@ -47,6 +49,8 @@ class Template:
         # By id, the objects that existed before the call and are used as they are. A call may have
         # its own in place of one.
         self.kept: dict[int, Any] = {}
+        # The arrays among the new objects that lie in the memory of others.
+        self.views: list[Any] = []
         # What new objects hold that cannot be taken apart.
         self.hidden: list[Any] = []
         # The new objects that hold nothing which varies. The first call uses these very ones, with
@@ -72,7 +76,7 @@ class Template:
         return lambda outputs, made: made[number] if number in made else kept[number]
 
     def add(self, value: Any) -> Builder:
-        value = original_of(value)
+        value = original_of(decoys.original_of(value))
         kind, number = type(value), id(value)
         if kind in (type(None), bool, int, float, str, bytes) or value is ABSENT:
             return _constant(value)
@@ -126,11 +130,22 @@ class Template:
         if kind is types.CellType:
             content = Holder(value).get("cell_contents")
             return _call(types.CellType, _constant(())), _filler(_fill_cell, self.add(content))
+        if issubclass(kind, np.ndarray) and value.base is not None:
+            self.views.append(value)
         self.is_complete &= kind is not types.GeneratorType
         if kind is types.FunctionType:
-            self.hidden += [value.__defaults__, *(value.__kwdefaults__ or {}).values()]
+            self._hide([value.__defaults__, value.__kwdefaults__])
             return None
         return self._object(value)
+
+    def _hide(self, parts: list[Any]) -> None:
+        seen = set()
+        for part in parts:
+            is_own = id(part) not in self._known and type(part) in (tuple, list, dict)
+            if is_own and id(part) not in seen:
+                seen.add(id(part))
+                parts += gc.get_referents(part)
+        self.hidden += parts
 
     def _output(self, value: Any) -> Recipe:
         self._variable_count += 1
@@ -146,7 +161,7 @@ class Template:
         try:
             recipe = value.__reduce_ex__(4)
         except TypeError:
-            self.hidden += parts_of(value)
+            self._hide(parts_of(value))
             return None
         if isinstance(recipe, str):
             return None

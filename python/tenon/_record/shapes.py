@@ -21,6 +21,7 @@ import torch
 from tenon._bridge import quantised
 from tenon._bridge.writer import Value
 from tenon._core.origins import users_frame
+from tenon._follow.reading import reading_of
 from tenon._record.numbers import Numbers, pinned
 
 QUESTIONS = frozenset(
@@ -124,7 +125,10 @@ class Shapes:
 
     def _sizes(self, tensor: torch.Tensor, dims: Sequence[int]) -> list[Any]:
         frame, sizes = users_frame(), tensor.shape
-        is_fixed = type(tensor) is not torch.Tensor or id(frame.f_code) in self.type_testers
+        can_tell = (
+            id(frame.f_code) in self.type_testers or reading_of(frame.f_code).compares_numbers
+        )
+        is_fixed = type(tensor) is not torch.Tensor or can_tell
         plain = []
         for dim in dims:
             site = id(frame.f_code), frame.f_lasti, dim

@@ -6,6 +6,7 @@ the capture ends. Other threads can see it meanwhile, so for them it does what t
 
 import functools
 import sys
+import types
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -173,6 +174,7 @@ def _can_assign(holder: Holder, key: Any) -> bool:
     if type(holder) is Items:
         return isinstance(holder.owner, list | deque)
     if type(holder) is Holder:  # an extension's field might convert the stand-in, or refuse it
-        is_property = type(getattr(type(holder.owner), key, None)) is property
-        return not is_property and not key.startswith("__")
+        field = type(getattr(type(holder.owner), key, None))
+        is_native = field in (property, types.GetSetDescriptorType) and key != "cell_contents"
+        return not is_native and not key.startswith("__")
     return type(holder) is not Bytes

@@ -22,7 +22,7 @@ class Sampler:
             raise ValueError(f"top_p must be above 0 and at most 1, not {top_p!r}")
         if temperature is None:
             temperature = 0.0 if top_k is top_p is seed is None else 1.0
-        self._temperature, self._top_k, self._top_p = temperature, top_k, top_p
+        self._temperature, self._top_k, self._top_p = temperature, top_k and int(top_k), top_p
         self._random = np.random.default_rng(seed) if temperature else None
 
     def choose(self, logits: NDArray[Any]) -> int:

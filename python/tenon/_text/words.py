@@ -13,6 +13,7 @@ from tenon._text.description import Description
 
 Message = Mapping[str, Any]
 
+_CONTEXT_TOKENS = 8
 _ZERO_WIDTH_SPACE = "\u200b"
 
 
@@ -51,12 +52,17 @@ class Words:
     def decode(self, tokens: Iterable[int], before: Sequence[int]) -> Iterator[str]:
         """A token that is only part of a character gives nothing until the rest has come. Whether
         the first has a space in front depends on those `before` it."""
-        stream = _package("tokenizers.decoders").DecodeStream(
-            list(before), skip_special_tokens=True
-        )
+        context, waiting = list(before[-_CONTEXT_TOKENS:]), []
+        if self._tokeniser.decode(context).endswith("\ufffd"):  # it would wait for the rest of that
+            context = []
+        stream = _package("tokenizers.decoders").DecodeStream(context, skip_special_tokens=True)
         for token in tokens:
+            waiting.append(token)
             if text := stream.step(self._tokeniser, token):
+                waiting.clear()
                 yield text
+        if text := self._tokeniser.decode(waiting):
+            yield text
 
     def _as_plain_text(self, value: Any) -> Any:
         """A message that spells a special token must not end its own turn, or start another's."""

@@ -1,6 +1,8 @@
 """`export_decoder`, and the text that `Decoder` and a C program generate from its file."""
 
+import copy
 import itertools
+import pickle
 import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -52,9 +54,8 @@ def logits_of(model, tokens):
 
 
 def assert_same_text(pieces, tokens):
-    """The random model may stop in the middle of a character."""
     expected = language_models.tokenizer().decode(tokens, skip_special_tokens=True)
-    assert "".join(pieces).rstrip("\ufffd") == expected.rstrip("\ufffd")
+    assert "".join(pieces) == expected
 
 
 def test_greedy_tokens_are_eagers_and_a_token_needs_no_plan(model, decoder):
@@ -84,6 +85,18 @@ def test_text_and_chats_are_those_of_transformers(model, decoder):
         assert_same_text(pieces, greedy(model, prompt, 12))
         assert list(conversation.tokens[: len(prompt)]) == prompt
         assert conversation.messages == [*chat, {"role": "assistant", "content": "".join(pieces)}]
+
+
+def test_a_prompt_may_end_in_a_replacement_character(decoder):
+    assert "prompt" not in "".join(decoder.stream("prompt \ufffd", max_tokens=9))
+
+
+def test_a_conversation_can_be_copied(decoder):
+    first = decoder.conversation()
+    list(first.say("Hello", max_tokens=3))
+    for second in copy.deepcopy(first), pickle.loads(pickle.dumps(first)):
+        assert second.tokens == first.tokens
+        assert np.array_equal(second.add([5]), copy.deepcopy(first).add([5]))
 
 
 def test_a_message_cannot_end_its_own_turn(decoder):
@@ -161,6 +174,11 @@ def test_bad_models_and_files(model, file, tmp_path):
             tenon.export_decoder(other, None, tmp_path / "model.pt2")
     with pytest.raises(ValueError, match="2048 positions"):
         tenon.export_decoder(model, None, tmp_path / "model.pt2", context=5000)
+    with pytest.raises(TypeError, match="AutoTokenizer"):
+        tenon.export_decoder(model, "name", tmp_path / "model.pt2")
+    dynamic = language_models.model(rope_parameters={"rope_type": "dynamic", "factor": 2.0})
+    with pytest.raises(TypeError, match="dynamic rotary"):
+        tenon.export_decoder(dynamic, None, tmp_path / "model.pt2")
     assert not list(tmp_path.iterdir())
     (tmp_path / "short.pt2").write_bytes(file.read_bytes()[:5000])
     zipfile.ZipFile(tmp_path / "empty.pt2", "w").close()
@@ -203,11 +221,14 @@ loaded = [name for name in ("tokenizers", "jinja2") if name in sys.modules]
 list(decoder.conversation().say("Hello", max_tokens=3))
 report(tokens=tokens, loaded=loaded, has_torch="torch" in sys.modules)
 """
-    assert in_new_process(code, file) == {
-        "tokens": greedy(model, PROMPT, 5),
-        "loaded": [],
-        "has_torch": False,
-    }
+    assert (
+        in_new_process(code, file).items()
+        >= {
+            "tokens": greedy(model, PROMPT, 5),
+            "loaded": [],
+            "has_torch": False,
+        }.items()
+    )
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16 cache", "int4", "window"])

@@ -70,6 +70,9 @@ def test_the_method_finds_the_module_that_it_knows():
         assert self.__class__ is Pipeline
         assert isinstance(self.encoder, nn.Sequential)
         assert list(inspect.signature(self.forward).parameters) == ["x", "scale"]
+        assert type(self.heads[0]) == nn.Linear  # noqa: E721
+        assert {model.encoder: 1}[self.encoder] == {nn.Sequential: 1}[type(self.encoder)]
+        assert self.forward.__self__ is model
         assert any(module is self.encoder for module in self.modules())
         assert type(type(self)()) is type(copy.deepcopy(self)) is Pipeline
         assert type(pickle.loads(pickle.dumps(self.encoder))) is nn.Sequential
@@ -85,12 +88,16 @@ def test_what_it_changes_is_changed_in_the_original():
         self.count, self.other = 1, self.encoder
         self.heads.append(self.named["head"])
         del self.heads[0]
+        self.kept.append(self.encoder)
+        self.wrapped = nn.Sequential(self.encoder)
         self.encoder[0] = nn.Linear(4, 4)
 
     model, x = Pipeline(), torch.randn(3, 4)
     compiled, replaced = tenon.jit(model, freeze=True), weakref.ref(model.heads[0])
     compiled.do(WAYS["an item"], x)
+    model.kept = []
     compiled.do(change)
+    assert model.kept[0] is model.wrapped[0] is model.encoder
     assert model.count == 1
     assert model.other is model.encoder
     assert list(model.heads) == [model.named["head"]]
@@ -126,6 +133,32 @@ def test_a_forward_that_is_refused_runs_around_its_compiled_submodules():
     assert len(warned) == 1
     with pytest.raises(tenon.CaptureError):
         tenon.jit(model, strict=True).do(WAYS["self"], x)
+
+
+def test_a_refused_forward_that_cannot_be_taken_back_does_not_run_again():
+    class Counting(Pipeline):
+        def forward(self, x):
+            return x * next(self.counts) if x.mul(next(self.counts)).sum() > 0 else x
+
+    model = Counting()
+    model.counts = iter(range(9))
+    with pytest.raises(tenon.CaptureError):
+        tenon.jit(model).do(WAYS["self"], torch.ones(2))
+    assert next(model.counts) == 1
+
+
+def test_a_generator_is_compiled_and_strict_as_it_goes():
+    def steps(self, x):
+        x = yield self(x)
+        yield self.encoder
+        yield x @ self.encoder[0].weight
+
+    model, x = Pipeline(), torch.randn(3, 4)
+    generator = tenon.jit(model, strict=True).do(steps, x)
+    assert_close(next(generator), model(x))
+    assert generator.send(x) is model.encoder
+    with pytest.raises(NotImplementedError, match="strict"):
+        next(generator)
 
 
 def test_strict_lets_no_layer_run_in_eager():

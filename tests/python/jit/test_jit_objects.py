@@ -1,11 +1,14 @@
 """Objects among the arguments are known by what they hold."""
 
+import builtins
 import collections
 import copy
 import dataclasses
+import datetime
 import enum
 import functools
 import gc
+import pickle
 import threading
 import types
 import weakref
@@ -193,6 +196,65 @@ def test_a_changed_list_that_is_passed_twice_is_refused():
     assert compiled([], []) == (None, 0)
     with pytest.raises(tenon.CaptureError, match="also has in another way"):
         compiled(items, items)
+
+
+def test_a_list_argument_that_is_changed_in_another_way_is_refused():
+    def function(batch, items):
+        batch.x[0] = batch.x[0] + 1
+        return items[0] * 2
+
+    compiled, items = tenon.jit(function), [torch.ones(1)]
+    assert compiled(Batch([torch.ones(1)]), items) == 2
+    with pytest.raises(tenon.CaptureError, match="also has in another way"):
+        compiled(Batch(items), items)
+
+
+TEMPLATE = "{0.mode}"
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        TEMPLATE.format,
+        lambda batch: TEMPLATE.format(batch),
+        lambda batch: list(batch.__getstate__().values()),
+        pickle.dumps,
+        lambda batch: builtins.id(batch),
+        lambda batch: next(iter({1: batch}.values())).mode,
+    ],
+)
+def test_native_code_may_read_an_object(read):
+    compiled = tenon.jit(lambda batch: read(batch))
+    for batch in [Batch(None, mode=mode) for mode in "abc"]:
+        assert compiled(batch) == read(batch)
+
+
+def test_results_that_refer_to_an_argument():
+    view, values = tenon.jit(lambda array: array[:1]), tenon.jit(lambda x: {1: x}.values())
+    for _ in range(3):
+        array, layer = np.ones(2), Layer()
+        assert np.shares_memory(view(array), array)
+        assert list(values(layer)) == [layer]
+
+
+def test_what_is_particular_to_a_kind_of_dict():
+    reorder = tenon.jit(lambda batch: batch.x.move_to_end("a"))
+    default = tenon.jit(lambda table: torch.ones(1) * table["missing"])
+    for make in int, int, lambda: 3:
+        batch = Batch(collections.OrderedDict(a=1, b=2))
+        reorder(batch)
+        assert list(batch.x) == ["b", "a"]
+        assert default(collections.defaultdict(make)) == make()
+
+
+def test_a_native_object_inside_an_argument():
+    unused = Counted(lambda batch: batch.x * (batch.scale is not None))
+    used = Counted(lambda batch: batch.x * batch.scale.day)
+    for day in range(1, 6):
+        for function in unused, used:
+            function.check(Batch(torch.randn(2), datetime.date(2000, 1, day)))
+    assert unused.runs == 2
+    assert used.compiled._history.allows_stand_ins
 
 
 def test_changes_to_an_argument_before_an_error_stand():

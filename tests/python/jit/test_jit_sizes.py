@@ -98,6 +98,12 @@ def test_each_outcome_of_a_decision_has_one_capture(body, outcomes):
         "return x + int(torch.ones(x.shape[1]).sum())",
         "return x + len(str(x.shape[1])) + len(f'{x.shape}')",
         "return x + (type(x.shape[1]) is int)",
+        "return x + (x.shape[1] is x.mT.shape[2])",
+        "try:\n x[:, 7]\nexcept IndexError:\n return -x\nreturn x",
+        "x.add_(1)\ntry:\n return x[:, 3]\nexcept IndexError:\n return -x",
+        "try:\n torch.broadcast_shapes(x.shape, (9, 1))\nexcept Exception:\n return -x\nreturn x",
+        "import io\ns = io.StringIO()\nprint(x.shape[1], file=s)\nreturn x * int(s.getvalue())",
+        "with torch._C.DisableTorchFunction():\n n = x.shape[1]\nreturn x * n",
         "return x + x.stride(0) + x[1].storage_offset()",
         "y = x.squeeze(1)\nreturn y + y.dim()",
         "y = x.mT\nz = y.contiguous()\nz += 1\nreturn y + (z is y) + y.is_contiguous()",
@@ -168,6 +174,23 @@ def test_a_misfit_draws_no_random_number():
 
     compiled = tenon.jit(function)
     assert_close(stream(compiled), stream(compiled))
+
+
+def test_what_cannot_be_taken_back_happens_once():
+    tally = np.zeros(1)
+
+    def function(x):
+        if len(x) == 6:
+            tally[0] += 1
+            raise ValueError("six")
+        return x
+
+    compiled = tenon.jit(lambda x: function(x) if len(x) == 6 else x)
+    for length in 3, 4, 5:
+        compiled(torch.ones(length))
+    with pytest.raises(ValueError, match="six"):
+        compiled(torch.ones(6))
+    assert tally[0] == 1
 
 
 def test_a_size_may_go_into_the_state():

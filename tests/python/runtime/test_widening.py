@@ -276,7 +276,7 @@ def test_numbers_that_change_with_the_shape_do_not_compile_anew(way, freeze):
 
 
 def test_jit_goes_on_widened_past_the_captures_that_it_keeps():
-    compiled = tenon.jit(lambda x: x / x.shape[0])
+    compiled = tenon.jit(lambda x: x / int(x.shape[0]))
     with counting() as counts, pytest.warns(RuntimeWarning, match="captured <lambda> 512 times"):
         for n in range(17, 560):
             x = randn(n)
