@@ -2,6 +2,7 @@
 #include "base/arena.h"
 
 #include "base/status.h"
+#include "os/pages.h"
 
 #include <limits.h>
 #include <stdalign.h>
@@ -21,6 +22,9 @@ enum { GAP = 0 };
 
 // Chunks double between these sizes: a small plan stays small, and a large graph mallocs rarely.
 enum { SMALLEST_CHUNK = 2048, LARGEST_CHUNK = 1 << 20 };
+// An arena that has grown to this size goes on in chunks of as much, in huge pages. Faulting in
+// small ones would take half the time of making a large model's plan.
+enum { HUGE_CHUNK = 8 << 20 };
 
 typedef struct Chunk {
     struct Chunk *previous;
@@ -30,10 +34,10 @@ typedef struct Chunk {
 static void add_chunk(Arena *arena, size_t needed) {
     size_t bytes = arena->total < SMALLEST_CHUNK ? SMALLEST_CHUNK : arena->total;
     if (bytes > LARGEST_CHUNK)
-        bytes = LARGEST_CHUNK;
+        bytes = bytes < HUGE_CHUNK ? LARGEST_CHUNK : HUGE_CHUNK - sizeof(Chunk);
     if (bytes < needed)
         bytes = needed;
-    Chunk *chunk = malloc(sizeof(Chunk) + bytes);
+    Chunk *chunk = (arena->total < HUGE_CHUNK ? malloc : pages_allocate)(sizeof(Chunk) + bytes);
     if (!chunk)
         fail_out_of_memory(bytes);
     ASAN_POISON_MEMORY_REGION(chunk->data, bytes);
