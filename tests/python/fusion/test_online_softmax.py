@@ -144,3 +144,15 @@ def test_lengths_that_vary_share_their_code():
 def test_memory_does_not_grow_with_the_keys():
     q, k, v, _ = operands("causal", 100, 20_000)
     assert explained(lambda *args: attend(*args, is_causal=True), q, k, v).slab == 0
+
+
+def test_a_mask_that_many_layers_share_is_not_stored_for_each_head():
+    def layers(query, keys, used):
+        seen = torch.arange(keys.shape[2])[None] < used
+        for _ in range(20):
+            query = attend(query, keys, keys, seen)
+        return query
+
+    arguments = torch.randn(1, 8, 1, 16), torch.randn(1, 8, 1024, 16), torch.tensor(100)
+    check(layers, *arguments)
+    assert max(explained(layers, *arguments).stores) <= 1024 * 4
