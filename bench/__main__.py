@@ -212,7 +212,7 @@ def request_tables(options: argparse.Namespace) -> Iterator[Table]:
 
 
 def streaming_tables(options: argparse.Namespace) -> Iterator[Table]:
-    peers = [peer for peer in options.peers if peer == streaming.LLAMA]
+    peers = [peer for peer in options.peers if peer == decoding.LLAMA]
     if cases := chosen_rows(options, streaming.CASES):
         title = "SmolLM2-135M in int4, from a file"
         yield Table(title, cases, peers, streaming.table, streaming.measure)

@@ -24,8 +24,8 @@ from ..narrow import decoders, llama
 from ..narrow.files import Reference, kept, reference_of
 from ..settings import defaults_with_cache, in_new_process
 from ..timing import medians_in_turn, race
+from .decoding import LLAMA
 
-LLAMA = "llama.cpp"
 SMALL_CACHE = "tenon with 128 places"
 CONTEXT, SMALL_CONTEXT = 4096, 128
 PROMPT, STEPS, WARM_UP = 512, 16, 6
@@ -88,10 +88,8 @@ def _prompt(names: Sequence[str], rounds: int) -> dict[str, float]:
     with contextlib.ExitStack() as stack:
         contenders = {}
         for name in names:
-            model, lengths = (
-                stack.enter_context(_opened(name)),
-                itertools.count(PROMPT + WARM_UP, -1),
-            )
+            model = stack.enter_context(_opened(name))
+            lengths = itertools.count(PROMPT + WARM_UP, -1)
             contenders[name] = functools.partial(
                 lambda m, n: m(TOKENS[: next(n)], 0), model, lengths
             )

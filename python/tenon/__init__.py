@@ -23,10 +23,11 @@ Importing this package does not import PyTorch.
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from tenon import _native
+from tenon._core import locks
 from tenon._core.errors import CaptureError
-from tenon._decoder import ContextFullError, Conversation, Decoder, export_decoder
 from tenon._explain import explain
 from tenon._graph import Graph, load, parse
 from tenon._native import GraphSyntaxError
@@ -56,6 +57,21 @@ __all__ = [
     "trim",
 ]
 __version__ = _native.version
+
+# The decoder needs NumPy, which is slow to import, so its names are bound when first asked for.
+if TYPE_CHECKING:
+    from tenon._decoder import ContextFullError, Conversation, Decoder, export_decoder
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'tenon' has no attribute {name!r}")
+        with locks.importing:
+            from tenon import _decoder
+        return globals().setdefault(name, getattr(_decoder, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
 
 def _library_directories() -> list[str]:

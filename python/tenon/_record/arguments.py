@@ -39,10 +39,8 @@ class Containers:
     ) -> list[tuple[Any, Path]]:
         """Adds paths to the copies whose ids are needed. If the code has changed any list or dict,
         it matters which of them are one object. This then returns the originals, with paths."""
-        steps, changed = (
-            state.steps,
-            {id(x.owner) for x in changes if isinstance(x.owner, list | dict)},
-        )
+        steps = state.steps
+        changed = {id(x.owner) for x in changes if isinstance(x.owner, list | dict)}
         counts = collections.Counter(id(x.original) for x in self._copies.values())
         for number, (_, original, _) in self._copies.items():
             is_shared = counts[id(original)] > 1 or id(original) in state.known

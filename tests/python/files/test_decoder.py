@@ -4,6 +4,7 @@ import copy
 import itertools
 import pickle
 import subprocess
+import sys
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -264,3 +265,14 @@ def test_the_c_example(model, file, tmp_path):
     )
     assert full.returncode == 1
     assert "the cache is full" in full.stderr
+
+
+def test_only_asking_for_the_decoder_imports_numpy():
+    code = """
+import sys, tenon
+assert set(tenon.__all__) <= set(dir(tenon)) and not hasattr(tenon, "Encoder")
+assert "numpy" not in sys.modules
+from tenon import *
+assert Decoder is tenon.Decoder and issubclass(ContextFullError, RuntimeError)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
