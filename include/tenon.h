@@ -70,6 +70,8 @@ typedef enum tenon_dtype {
     TENON_FLOAT16 = 5,
     TENON_FLOAT32 = 6,
     TENON_FLOAT64 = 7,
+    TENON_COMPLEX64 = 9, /* a real part and then an imaginary one, as C's `float complex` */
+    TENON_COMPLEX128 = 10,
     TENON_BOOL = 11,
     TENON_BFLOAT16 = 15
 } tenon_dtype;
@@ -93,8 +95,9 @@ typedef enum tenon_kind {
     TENON_KIND_TENSOR = 5,
     TENON_KIND_LIST = 6,
     TENON_KIND_TUPLE = 7,
-    TENON_KIND_OPAQUE = 8, /* an object of the caller's, which only host operators can use */
-    TENON_KIND_DICT = 9    /* keys are strings or numbers, and keep their order */
+    TENON_KIND_OPAQUE = 8,  /* an object of the caller's, which only host operators can use */
+    TENON_KIND_DICT = 9,    /* keys are strings or numbers, and keep their order */
+    TENON_KIND_COMPLEX = 10 /* a number whose two items are floats: its real and imaginary parts */
 } tenon_kind;
 
 /* A place that holds one value. It belongs to the instance, host call or list that gave it out.
@@ -116,6 +119,8 @@ TENON_API void tenon_value_set_none(tenon_value *value);
 TENON_API void tenon_value_set_bool(tenon_value *value, bool truth);
 TENON_API void tenon_value_set_int(tenon_value *value, int64_t number);
 TENON_API void tenon_value_set_float(tenon_value *value, double number);
+/* tenon_value_item gives the two parts again. */
+TENON_API tenon_status tenon_value_set_complex(tenon_value *value, double real, double imaginary);
 /* Copies the text. */
 TENON_API tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length);
 /* Describes the caller's CPU memory, which is not copied and must outlive every value that views
@@ -176,7 +181,9 @@ TENON_API tenon_device tenon_value_device(const tenon_value *value);
  * memory, such as a constant in the Graph's text, which must not be written. */
 TENON_API void *tenon_value_handle(const tenon_value *value);
 /* Whether Tenon made this tensor as a view of the handle's tensor. If so, `offset` (may be NULL)
- * receives the distance between their first elements, in elements. */
+ * receives the distance between their first elements, in elements. One of the two may be complex
+ * and the other its real parts, as view_as_real makes them; the distance is then in real elements.
+ */
 TENON_API bool tenon_value_is_view(const tenon_value *value, int64_t *offset);
 /* Whether it is a tensor that belongs to a model, such as a weight, or a view of one. Its elements
  * then stay where they are, unchanged, until the model is destroyed. */

@@ -27,12 +27,12 @@ static void show(Arena *arena, const Draft *draft, const char *stage,
     dump(arena, stage, text_string(&text));
 }
 
-// A region may end at an operator that Tenon lacks. If no host, builtin or registered function
+// A region may end at an operator that Tenon lacks. If no host or registered function
 // could run that operator, the call fails here, before any of the region is compiled or run.
 static void require_someone_to_go_on(Arena *arena, const Draft *draft) {
     const Region *region = draft->region;
     const TraceRequest *request = &draft->request;
-    if (region->exit == EXIT_HOST && !request->has_host && !region->builder.builtin.run &&
+    if (region->exit == EXIT_HOST && !request->has_host &&
         !request->program->steps.items[region->end].custom)
         fail(region->refusal, "%s: %s%s", draft_describe_step(arena, draft, region->end),
              region->reason,

@@ -204,22 +204,26 @@ static void assign_variables(Picture *p) {
 }
 
 static void draw_step(Picture *p, const Step *step, const char *details) {
-    bool is_hosted = !p->region->builder.builtin.run;
+    bool is_hosted = p->region->exit == EXIT_HOST;
     const char *label =
         arena_print(p->arena, "%s\n  %s\n", is_hosted ? "host" : "plain C", step->node->kind);
     int box = draw_box(p, p->boxes++, label, details,
                        is_hosted ? "fillcolor=\"#fbdcc4\"" : "fillcolor=\"#e6e6e6\"");
     Makers read = {0};
-    EACH (const int, input, step->inputs)
+    int variable = p->program->carry;
+    IntArray carry = {&variable, 1, 1};
+    IntArray inputs = is_hosted ? step->inputs : carry;
+    IntArray outputs = is_hosted || p->region->builder.builtin.finishes ? step->outputs : carry;
+    EACH (const int, input, inputs)
         join(p, &read, p->by_variable[*input]);
     draw_arrows(p, read, box);
-    EACH (const int, output, step->outputs)
+    EACH (const int, output, outputs)
         p->by_variable[*output] = only(p, box);
 }
 
 void picture_exit(Picture *p, const char *details) {
     assign_variables(p);
-    if (p->region->exit == EXIT_HOST)
+    if (p->region->exit == EXIT_HOST || p->region->exit == EXIT_BUILTIN)
         draw_step(p, &p->program->steps.items[p->region->end], details);
     IntArray results = p->program->graph->body.results;
     if (p->region->exit != EXIT_RETURN)

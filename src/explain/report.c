@@ -265,7 +265,7 @@ static void count_memory(Report *report) {
 
 static void describe_exit(Report *report) {
     const Region *region = report->draft->region;
-    bool is_hosted = region->exit == EXIT_HOST && !region->builder.builtin.run;
+    bool is_hosted = region->exit == EXIT_HOST;
     size_t start = report->text.length;
     report->host_operators += is_hosted;
     if (is_hosted)

@@ -247,6 +247,9 @@ static const struct {
                  {CPP_CLASSES "quantized.EmbeddingPackedParamsBase", ROLE_CLASS},
                  {CPP_CLASSES "quantized.LinearPackedParamsBase", ROLE_CLASS},
                  {CPP_CLASSES "rnn.CellParamsBase", ROLE_CLASS},
+                 {CPP_CLASSES "xnnpack.Conv2dOpContext", ROLE_CLASS},
+                 {CPP_CLASSES "xnnpack.LinearOpContext", ROLE_CLASS},
+                 {CPP_CLASSES "xnnpack.TransposeConv2dOpContext", ROLE_CLASS},
                  {"collections.OrderedDict", ROLE_MAKE_DICT},
                  {"torch.device", ROLE_FIRST_ARGUMENT},
                  {"torch.jit._pickle.build_boollist", ROLE_FIRST_ARGUMENT},
@@ -269,8 +272,7 @@ static const struct {
     const char *why;
 } REFUSED[] = {
     {CPP_CLASSES,
-     "the model holds an object of a C++ class, which only libtorch can run; save it without that, "
-     "and without optimize_for_mobile"},
+     "the model holds an object of a C++ class, which only libtorch can run; save it without that"},
     {"torch.Complex", COMPLEX},
     {"builtins.complex", COMPLEX},
     {"torch._utils._rebuild_sparse",

@@ -1,5 +1,6 @@
 // A call: find a plan for the current step or make one, run it, and go on from where it ends.
 #include "os/process.h"
+#include "run/events.h"
 #include "run/plans.h"
 
 // A tensor's type may give sizes, but they are only an example.
@@ -40,12 +41,23 @@ static Status begin_call(tenon_instance *instance) {
                : status;
 }
 
-// Runs the region's plan, and any host operator after it. Gives the next step, or NONE.
+static Status run_exit(tenon_instance *instance, const Plan *plan) {
+    Status (*run)(tenon_instance *, const Plan *) =
+        plan->exit == EXIT_HOST ? run_on_host : run_builtin;
+    if (!instance_has_events(instance))
+        return run(instance, plan);
+    tenon_event event = {instance, .step = plan->end};
+    event_begin(&event);
+    return event_end(&event, run(instance, plan));
+}
+
+// Runs the region's plan, and any host operator or builtin after it. Gives the next step, or NONE.
 static Status run_region(tenon_instance *instance, const Plan *plan, int *step) {
     Status status = plan_execute(instance, plan);
-    if (plan->exit == EXIT_HOST && status == TENON_OK)
-        status = run_on_host(instance, plan);
-    *step = plan->exit == EXIT_RETURN ? NONE : plan->end + (plan->exit == EXIT_HOST);
+    if ((plan->exit == EXIT_HOST || plan->exit == EXIT_BUILTIN) && status == TENON_OK)
+        status = run_exit(instance, plan);
+    bool is_step_done = plan->exit == EXIT_HOST || plan->builtin.finishes;
+    *step = plan->exit == EXIT_RETURN ? NONE : plan->end + is_step_done;
     return status;
 }
 

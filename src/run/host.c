@@ -1,8 +1,7 @@
 // Hands one step to the host. Its arguments and results are variables of the frame, so the next
 // region guards whatever the host did to them.
 #include "base/stats.h"
-#include "ops/builtin/builtin.h"
-#include "run/events.h"
+#include "run/model.h"
 
 struct tenon_host_call {
     tenon_instance *instance;
@@ -57,83 +56,6 @@ tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *a
     return datum_move_tensor(argument->tensor, rank, sizes, strides, data);
 }
 
-// ---- Builtins ----
-
-typedef struct BuiltinRun {
-    tenon_instance *instance;
-    const Builtin *builtin;
-    BuiltinCall call;
-    Datum copies[BUILTIN_OPERANDS]; // on the CPU, of operands that are elsewhere
-} BuiltinRun;
-
-// A builtin looks no deeper than the items of a list. NONE if there is no tensor.
-static Device device_within(const Datum *operand) {
-    if (!operand || operand->kind == TENON_KIND_TENSOR)
-        return operand ? operand->tensor->device : NONE;
-    Device device = NONE;
-    for (size_t i = 0; i < tenon_value_count(operand); i++) {
-        const Datum *item = tenon_value_item(operand, i);
-        if (item->kind == TENON_KIND_TENSOR && device != NONE && item->tensor->device != device)
-            fail(TENON_ERROR_INVALID, "expected all tensors to be on the same device");
-        device = item->kind == TENON_KIND_TENSOR ? item->tensor->device : device;
-    }
-    return device;
-}
-
-// Copies the operands to the CPU, and returns the first other device that one was on, if any.
-static Device bring_operands_to_cpu(BuiltinRun *run) {
-    Device device = TENON_CPU;
-    for (int i = 0; i < BUILTIN_OPERANDS; i++) {
-        Device own = device_within(run->call.operands[i]);
-        if (own == NONE || own == TENON_CPU)
-            continue;
-        device = device == TENON_CPU ? own : device;
-        must(instance_deep_copy(run->instance, &run->copies[i], run->call.operands[i], TENON_CPU));
-        run->call.operands[i] = &run->copies[i];
-    }
-    return device;
-}
-
-static void call_builtin(void *context) {
-    BuiltinRun *run = context;
-    const Builtin *builtin = run->builtin;
-    Device device = builtin->ignores_elements ? TENON_CPU : bring_operands_to_cpu(run);
-    if (builtin->draws)
-        must(take_seed(run->instance, &run->call.seed));
-    builtin->run(&run->call);
-    device = builtin->moves ? builtin->destination : device;
-    if (device == TENON_CPU)
-        return;
-    for (int i = 0; i < BUILTIN_RESULTS; i++)
-        must(instance_deep_copy(run->instance, run->call.results[i], run->call.results[i], device));
-}
-
-static Status run_builtin(tenon_instance *instance, const Step *step, const Builtin *builtin) {
-    Datum unused[BUILTIN_RESULTS] = {0};
-    BuiltinRun run = {instance, builtin,
-                      .call = {.settings = builtin->settings,
-                               .allocate = instance_allocate,
-                               .allocate_context = instance}};
-    for (int i = 0; i < BUILTIN_OPERANDS; i++)
-        if (builtin->inputs[i] != NONE)
-            run.call.operands[i] = frame_value(instance, step->inputs.items[builtin->inputs[i]]);
-    for (int i = 0; i < BUILTIN_RESULTS; i++)
-        run.call.results[i] =
-            i < step->outputs.count ? frame_place(instance, step->outputs.items[i]) : &unused[i];
-    Status status = attempt(call_builtin, &run);
-    for (int i = 0; i < BUILTIN_RESULTS; i++)
-        tenon_value_set_none(&unused[i]);
-    for (int i = 0; i < BUILTIN_OPERANDS; i++)
-        tenon_value_set_none(&run.copies[i]);
-    const Node *node = step->node;
-    return status == TENON_OK ? status
-                              : set_error(status, "%s: %s: %s",
-                                          node->place ? node->place : instance->model->graph->name,
-                                          node->kind, tenon_last_error());
-}
-
-// ---- The host ----
-
 static Status call_host(tenon_host_call *call, const Plan *plan) {
     const Step *step = call->step;
     const tenon_instance *instance = call->instance;
@@ -151,27 +73,22 @@ static Status call_host(tenon_host_call *call, const Plan *plan) {
                : set_error(TENON_ERROR_HOST, "the host failed to run %s", step->node->kind);
 }
 
-static Status hand_over(tenon_instance *instance, const Plan *plan) {
+void release_inputs(tenon_instance *instance, int step) {
+    const Program *program = instance->model->program;
+    EACH (const int, input, program->steps.items[step].inputs)
+        if (program->last_use[*input] <= step)
+            datum_clear(&instance->frame[*input]);
+}
+
+Status run_on_host(tenon_instance *instance, const Plan *plan) {
     const Program *program = instance->model->program;
     tenon_host_call call = {instance, &program->steps.items[plan->end]};
     EACH (const int, output, call.step->outputs)
         tenon_value_set_none(frame_place(instance, *output));
-    Status status = plan->builtin.run ? run_builtin(instance, call.step, &plan->builtin)
-                                      : call_host(&call, plan);
-    if (status != TENON_OK)
-        return status;
-    EACH (const int, input, call.step->inputs)
-        if (program->last_use[*input] <= plan->end)
-            tenon_value_set_none(&instance->frame[*input]);
-    return TENON_OK;
-}
-
-Status run_on_host(tenon_instance *instance, const Plan *plan) {
-    if (!instance_has_events(instance))
-        return hand_over(instance, plan);
-    tenon_event event = {instance, .step = plan->end};
-    event_begin(&event);
-    return event_end(&event, hand_over(instance, plan));
+    Status status = call_host(&call, plan);
+    if (status == TENON_OK)
+        release_inputs(instance, plan->end);
+    return status;
 }
 
 const char *tenon_host_call_operator(const tenon_host_call *call) {

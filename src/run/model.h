@@ -237,6 +237,10 @@ static inline bool instance_has_host(const tenon_instance *instance) {
 
 // Has the host run the step at which the plan ends.
 Status run_on_host(tenon_instance *instance, const Plan *plan);
+// Runs the builtin at which it ends.
+Status run_builtin(tenon_instance *instance, const Plan *plan);
+// After either has done a step: drops the inputs that no later step needs.
+void release_inputs(tenon_instance *instance, int step);
 
 // ---- arguments.c ----
 

@@ -94,6 +94,7 @@ static int live_out_at_depth(LiveOuts *live_outs, Value value, int depth) {
     case TENON_KIND_STRING:
         return add(live_outs, (LiveOut){LIVE_OUT_STRING, .string = value.string});
     case TENON_KIND_TENSOR: return tensor_live_out(live_outs, value.tensor);
+    case TENON_KIND_COMPLEX:
     case TENON_KIND_DICT:
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: return list_live_out(live_outs, value, depth);

@@ -154,7 +154,8 @@ static void name_sites(Arena *arena, Program *program) {
 Program *program_create(Arena *arena, const Graph *graph) {
     Program *program = NEW(arena, Program, 1);
     program->graph = graph;
-    program->variable_count = graph->variables.count;
+    program->carry = graph->variables.count;
+    program->variable_count = graph->variables.count + 1;
     program->commit = program->last_expectation = NONE;
     Layouter l = {arena, program, {.arena = arena}};
     lay_out_block(&l, &graph->body);

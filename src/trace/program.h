@@ -31,7 +31,8 @@ typedef struct Step {
 typedef struct Program {
     const Graph *graph;
     ARRAY(Step) steps;
-    int variable_count;      // the Graph's, and one for each loop's condition
+    int variable_count;      // the Graph's, `carry`, and one for each loop's condition
+    int carry;               // see Carry in value/builder.h
     const Datum **constants; // by variable. A constant has no step, and is never in a frame
     // By variable: its value is needed from step `made` to step `last_use`. `made` is the step
     // after the first that sets it, and 0 for an input.

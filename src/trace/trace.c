@@ -172,7 +172,14 @@ static bool trace_operator(Tracer *t, const Step *step) {
         return hand_to_host(t, TENON_ERROR_UNSUPPORTED, "Tenon does not have this operator");
     t->arguments = get_all(t, step->inputs);
     Checkpoint before = checkpoint(t->b);
+    int carry = t->program->carry;
+    t->b->carry =
+        (Carry){step->node, carry, .sample = t->has_moved ? NULL : &t->request->frame[carry]};
     Status status = attempt(apply_operator, t);
+    if (t->b->carry.calls)
+        set(t, carry, (Value){TENON_KIND_TUPLE, .list = t->b->carry.calls});
+    if (t->b->builtin.run)
+        return stop(t, EXIT_BUILTIN, arena_print(t->b->arena, "%s", tenon_last_error()));
     if (status != TENON_OK) {
         roll_back(t->b, before);
         return handle_failure(t, status, before);
@@ -261,6 +268,8 @@ static bool trace_step(Tracer *t) {
 
 // A variable that a loop's next iteration will define again is not needed at its head.
 static bool is_live(const Tracer *t, int variable) {
+    if (variable == t->program->carry)
+        return t->region->exit == EXIT_BUILTIN;
     return t->program->last_use[variable] >= t->at && t->program->made[variable] <= t->at;
 }
 

@@ -29,6 +29,7 @@ typedef struct TraceRequest {
 typedef enum Exit {
     EXIT_RETURN,
     EXIT_CONTINUE, // with another region
+    EXIT_BUILTIN,  // with the same step after a builtin has run, unless that `finishes` it
     EXIT_HOST      // after the host has run the step
 } Exit;
 

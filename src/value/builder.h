@@ -31,21 +31,33 @@ typedef struct Write {
     Prim replaced;
 } Write;
 
-enum { BUILTIN_OPERANDS = 2, BUILTIN_SETTINGS = 4 };
+enum { BUILTIN_SETTINGS = 8 };
 
-// An operator that is plain C: see ops/builtin/builtin.h.
+// A function of plain C that a lowering calls: see ops/builtin/builtin.h.
 struct BuiltinCall;
 typedef struct Builtin {
     void (*run)(const struct BuiltinCall *call);
-    int64_t settings[BUILTIN_SETTINGS]; // what the trace decided of its other arguments
-    int inputs[BUILTIN_OPERANDS];       // where its operands are among the node's, or NONE
-    bool draws;                         // random numbers
+    int64_t settings[BUILTIN_SETTINGS]; // what the trace has decided
+    int result_count;                   // 0 stands for 1
+    bool finishes; // its results are the node's outputs, so the operator need not be lowered again
+    bool draws;    // random numbers
     // The function runs on the CPU. So operands are copied there, unless it `ignores_elements`.
     // Results go to the operands' device, or if it `moves` them, to `destination`.
     bool ignores_elements;
     bool moves;
     Device destination;
 } Builtin;
+
+// What an operator that calls builtins carries from one region to the next, in a variable of its
+// own: a tuple with an item for each call so far. That item is a tuple of the call's operands until
+// the function has run, and then one of its results. The variable is None between operators.
+typedef struct Carry {
+    const struct Node *node; // the operator's
+    int variable;
+    const Datum *sample; // its value, if the operator is the region's first; or NULL
+    struct List *calls;  // NULL until the lowering asks, and while there are none
+    int used;            // how many of those the lowering has come to
+} Carry;
 
 // Some of the modes of tenon.h, and which of those are on.
 typedef struct Modes {
@@ -90,6 +102,7 @@ typedef struct Builder {
     bool may_be_redone;     // it takes, or could take, a shortcut that suits only some calls
     int64_t walked;         // see spend_on_walk
     struct RowFinder *rows; // of the operators that lowerings apply, or NULL until one does
+    Carry carry;            // of the operator being traced
     // Before a lowering gives up, it may set one of these to say what should happen instead.
     bool needs_data; // end the region, and trace the operator again once its operands exist
     Builtin builtin; // run this function

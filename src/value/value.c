@@ -92,7 +92,7 @@ Value value_of_constant(Builder *b, const Datum *constant) {
     spend_on_walk(b, 0);
     for (int i = 0; i < constant->list->count; i++)
         list_append(b, value.list, value_of_constant(b, &constant->list->items[i]));
-    value.list->is_constant = true;
+    value.list->constant = constant->list;
     return value;
 }
 
@@ -165,7 +165,7 @@ Value list_item(Builder *b, List *list, const Tensor *index) {
 }
 
 static void note_change(Builder *b, List *list) {
-    if (list->is_constant ||
+    if (list->constant ||
         (list->source != NONE && datum_is_constant(b->samples.items[list->source])))
         invalid("a constant of the graph cannot be changed; copy it first");
     if (list->source == NONE || b->sources.items[list->source].is_written)

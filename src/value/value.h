@@ -28,7 +28,7 @@ typedef struct List {
     Values items;
     int source; // or NONE
     bool is_closed;
-    bool is_constant;
+    const ListObject *constant; // of the Graph, if it is one
     int live_out;
 } List;
 

@@ -412,6 +412,9 @@ static PyObject *to_object(Conversion how, const tenon_value *value) {
     case TENON_KIND_BOOL: return PyBool_FromLong(tenon_value_bool(value));
     case TENON_KIND_INT: return PyLong_FromLongLong(tenon_value_int(value));
     case TENON_KIND_FLOAT: return PyFloat_FromDouble(tenon_value_float(value));
+    case TENON_KIND_COMPLEX:
+        return PyComplex_FromDoubles(tenon_value_float(tenon_value_item(value, 0)),
+                                     tenon_value_float(tenon_value_item(value, 1)));
     case TENON_KIND_STRING:
         return PyUnicode_DecodeUTF8(tenon_value_string(value), (Py_ssize_t)tenon_value_count(value),
                                     "replace");

@@ -129,6 +129,15 @@ tenon_status tenon_value_set_tuple(tenon_value *value, size_t count) {
     return datum_set_container(value, TENON_KIND_TUPLE, count);
 }
 
+tenon_status tenon_value_set_complex(tenon_value *value, double real, double imaginary) {
+    Status status = datum_set_container(value, TENON_KIND_COMPLEX, 2);
+    if (status == TENON_OK) {
+        tenon_value_set_float(&value->list->items[0], real);
+        tenon_value_set_float(&value->list->items[1], imaginary);
+    }
+    return status;
+}
+
 tenon_status tenon_value_set_dict(tenon_value *value, size_t count) {
     return datum_set_container(value, TENON_KIND_DICT, count < INT_MAX ? 2 * count : count);
 }

@@ -67,8 +67,9 @@ static inline bool kind_is_sequence(Kind kind) {
     return kind == TENON_KIND_LIST || kind == TENON_KIND_TUPLE;
 }
 
+// A complex number is held like a tuple of two floats.
 static inline bool kind_has_items(Kind kind) {
-    return kind_is_sequence(kind) || kind == TENON_KIND_DICT;
+    return kind_is_sequence(kind) || kind == TENON_KIND_DICT || kind == TENON_KIND_COMPLEX;
 }
 
 // The tensor that keeps this one's memory alive.

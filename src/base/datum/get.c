@@ -2,8 +2,8 @@
 #include "base/datum/datum.h"
 
 const char *kind_name(Kind kind) {
-    static const char *const NAMES[] = {"None",   "bool", "int",   "float",  "str",
-                                        "Tensor", "list", "tuple", "object", "dict"};
+    static const char *const NAMES[] = {"None", "bool",  "int",    "float", "str",    "Tensor",
+                                        "list", "tuple", "object", "dict",  "complex"};
     return NAMES[kind];
 }
 

@@ -98,6 +98,7 @@ static void print_literal(Text *text, const Datum *value) {
     case TENON_KIND_TENSOR: print_tensor(text, value->tensor, NULL); break;
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: print_sequence(text, value); break;
+    case TENON_KIND_COMPLEX:
     case TENON_KIND_DICT:
     case TENON_KIND_OPAQUE: text_print(text, "<Object>"); break;
     }

@@ -59,10 +59,11 @@ static void run_isin(const BuiltinCall *call) {
     free(set.keys);
 }
 
-void use_builtin_for_isin(Builder *b, const Call *c) {
+Tensor *isin_by_builtin(Builder *b, const Call *c) {
     int64_t fewest =
         min_int(count_of(operand(c, "elements")), count_of(operand(c, "test_elements")));
-    if (fewest > FEW_CANDIDATES && b->prims.device == TENON_CPU)
-        use_builtin(b, c, (Builtin){run_isin, .settings = {bool_argument(b, c, "invert")}},
-                    "it has too many pairs to compare");
+    if (fewest <= FEW_CANDIDATES || b->prims.device != TENON_CPU)
+        return NULL;
+    Builtin search = {run_isin, .settings = {bool_argument(b, c, "invert")}};
+    return use_builtin(b, c, search, "it has too many pairs to compare").tensor;
 }

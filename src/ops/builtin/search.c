@@ -47,11 +47,19 @@ static void run_nonzero_columns(const BuiltinCall *call) {
 }
 
 static Value lower_nonzero(Builder *b, const Call *c) {
-    use_builtin(b, c, (Builtin){.run = run_nonzero}, SIZED_BY_VALUES);
+    return use_builtin(b, c, (Builtin){.run = run_nonzero}, SIZED_BY_VALUES);
 }
 
 static Value lower_nonzero_columns(Builder *b, const Call *c) {
-    use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
+    return use_builtin(b, c, (Builtin){.run = run_nonzero_columns}, SIZED_BY_VALUES);
+}
+
+Values mask_positions(Builder *b, Tensor *mask) {
+    if (b->has_host)
+        unsupported("the number of elements that a mask picks depends on its values");
+    Builtin search = {.run = run_nonzero_columns};
+    return list_items(b,
+                      CALL_BUILTIN(b, search, SIZED_BY_VALUES, tensor_value(mask)).items[0].list);
 }
 
 // Of one dtype that is not a 16-bit float, equal bytes are equal values, but for NaN.
@@ -108,7 +116,7 @@ static void run_equal(const BuiltinCall *call) {
 }
 
 static Value lower_equal(Builder *b, const Call *c) {
-    use_builtin(b, c, (Builtin){.run = run_equal}, "it needs the values of a tensor");
+    return use_builtin(b, c, (Builtin){.run = run_equal}, "it needs the values of a tensor");
 }
 
 // ---- Slices, each as many times as a count says. A mask is counts of 0 and 1 ----
@@ -256,7 +264,7 @@ static Value lower_masked_select(Builder *b, const Call *c) {
     Tensor *mask = operand(c, "mask");
     require_bool_mask(mask);
     broadcast_sizes(b, (Tensor *[]){operand(c, "self"), mask}, 2);
-    use_builtin(b, c, (Builtin){.run = run_masked_select}, SIZED_BY_VALUES);
+    return use_builtin(b, c, (Builtin){.run = run_masked_select}, SIZED_BY_VALUES);
 }
 
 static void run_index_by_mask(const BuiltinCall *call) {
@@ -265,13 +273,13 @@ static void run_index_by_mask(const BuiltinCall *call) {
                   call->operands[1]->list->items[first].tensor);
 }
 
-void use_builtin_for_mask(Builder *b, const Call *c) {
-    if (b->has_host)
-        return;
+Tensor *index_by_one_mask(Builder *b, const Call *c) {
     int first;
     Tensor *mask = only_mask(b, operand(c, "self"), items_argument(b, c, "indices"), &first);
-    if (mask && rank_of(mask))
-        use_builtin(b, c, (Builtin){run_index_by_mask, .settings = {first}}, SIZED_BY_VALUES);
+    if (b->has_host || !mask || !rank_of(mask))
+        return NULL;
+    Builtin pick = {run_index_by_mask, .settings = {first}};
+    return use_builtin(b, c, pick, SIZED_BY_VALUES).tensor;
 }
 
 static void require_total(const BuiltinCall *call, const TensorObject *counts) {
@@ -320,7 +328,7 @@ static Value lower_repeat_interleave(Builder *b, const Call *c) {
     int64_t total = int_argument_or(b, c, "output_size", NONE);
     Builtin repeat = {has_self ? run_repeat_interleave : run_repeat_positions,
                       .settings = {total, dim}};
-    use_builtin(b, c, repeat, SIZED_BY_VALUES);
+    return use_builtin(b, c, repeat, SIZED_BY_VALUES);
 }
 
 // clang-format off

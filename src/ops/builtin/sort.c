@@ -193,10 +193,12 @@ static void run_sort(const BuiltinCall *call) {
 static Value lower_sort(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     int dim = dim_argument(b, c, "dim", rank_of(x));
-    Builtin sort = {run_sort, .settings = {dim, rank_of(x) ? sizes_of(x)[dim] : 1,
-                                           bool_argument(b, c, "descending"),
-                                           c->row->flags & MANY ? FORM_SORT : FORM_ARGSORT}};
-    use_builtin(b, c, sort, "sorting is not fused");
+    Builtin sort = {run_sort,
+                    .settings = {dim, rank_of(x) ? sizes_of(x)[dim] : 1,
+                                 bool_argument(b, c, "descending"),
+                                 c->row->flags & MANY ? FORM_SORT : FORM_ARGSORT},
+                    .result_count = 1 + !!(c->row->flags & MANY)};
+    return use_builtin(b, c, sort, "sorting is not fused");
 }
 
 static Value lower_topk(Builder *b, const Call *c) {
@@ -208,9 +210,11 @@ static Value lower_topk(Builder *b, const Call *c) {
         invalid("k must be from 0 to %lld, but is %lld", (long long)size, (long long)count);
     if (x->dtype == TENON_BOOL)
         invalid("does not support bool input");
-    Builtin sort = {run_sort, .settings = {dim, rank_of(x) ? count : 1,
-                                           bool_argument(b, c, "largest"), FORM_TOPK}};
-    use_builtin(b, c, sort, "sorting is not fused");
+    Builtin sort = {
+        run_sort,
+        .settings = {dim, rank_of(x) ? count : 1, bool_argument(b, c, "largest"), FORM_TOPK},
+        .result_count = 2};
+    return use_builtin(b, c, sort, "sorting is not fused");
 }
 
 #define ORDER "int dim=-1, bool descending=False)"

@@ -21,10 +21,16 @@ static Value lower_none(Builder *b, const Call *c) {
 
 // ---- Identity and type ----
 
+// The settings are the answer for one object, and the address of each operand that is a constant
+// container.
 static void run_is(const BuiltinCall *call) {
-    const Object *left = call->operands[0]->object;
-    const Object *right = call->operands[1]->object;
-    bool same = left == right || (left->handle && left->handle == right->handle);
+    uintptr_t addresses[2];
+    for (int i = 0; i < 2; i++)
+        addresses[i] = call->settings[1 + i] ? (uintptr_t)call->settings[1 + i]
+                                             : (uintptr_t)call->operands[i]->object;
+    void *handle = tenon_value_handle(call->operands[0]);
+    bool same =
+        addresses[0] == addresses[1] || (handle && handle == tenon_value_handle(call->operands[1]));
     tenon_value_set_bool(call->results[0], same == call->settings[0]);
 }
 
@@ -35,10 +41,17 @@ static bool is_own_constant(const Builder *b, const Tensor *x) {
     return datum_is_constant(sample) && !tenon_value_handle(sample);
 }
 
-static _Noreturn void compare_at_run_time(Builder *b, const Call *c) {
-    use_builtin(
-        b, c, (Builtin){.run = run_is, .settings = {c->row->op == OP_EQ}, .ignores_elements = true},
-        "the trace does not know whether these are one object");
+// A builtin gets a copy of a constant container, which would be identical to nothing.
+static int64_t address_of_constant(Value value) {
+    return kind_has_items(value.kind) ? (int64_t)(uintptr_t)value.list->constant : 0;
+}
+
+static Value compare_at_run_time(Builder *b, const Call *c) {
+    Builtin compare = {run_is,
+                       {c->row->op == OP_EQ, address_of_constant(argument(c, "a")),
+                        address_of_constant(argument(c, "b"))},
+                       .ignores_elements = true};
+    return use_builtin(b, c, compare, "the trace does not know whether these are one object");
 }
 
 // A container that the trace made is identical only to itself. Two that come from outside the trace
@@ -46,9 +59,9 @@ static _Noreturn void compare_at_run_time(Builder *b, const Call *c) {
 static Value is_same_container(Builder *b, const Call *c) {
     const List *left = list_argument(c, "a");
     const List *right = list_argument(c, "b");
-    bool may_be_same = left->source != NONE || left->is_constant;
-    if (left != right && may_be_same && (right->source != NONE || right->is_constant))
-        compare_at_run_time(b, c);
+    bool may_be_same = left->source != NONE || left->constant;
+    if (left != right && may_be_same && (right->source != NONE || right->constant))
+        return compare_at_run_time(b, c);
     return answer_equality(b, c, left == right);
 }
 
@@ -71,7 +84,7 @@ static Value lower_is(Builder *b, const Call *c) {
     if (is_unknown && b->has_host && !is_own_constant(b, x) && !is_own_constant(b, y))
         unsupported("the trace does not know whether these are one object");
     if (is_unknown)
-        compare_at_run_time(b, c);
+        return compare_at_run_time(b, c);
     return answer_equality(b, c, x == y);
 }
 

@@ -5,24 +5,13 @@
 
 #include <math.h>
 
-// The setting is the dtype of the result.
-static void run_item(const BuiltinCall *call) {
-    const TensorObject *x = call->operands[0]->tensor;
-    DType dtype = (DType)call->settings[0];
-    Scalar element = scalar_load(x->dtype, x->data, 0);
-    double number = scalar_to_double(x->dtype, element);
-    if (dtype == TENON_INT64 && !(number >= dtype_lowest(dtype) && number <= dtype_highest(dtype)))
-        invalid("value cannot be converted to type int64 without overflow");
-    *call->results[0] = (Datum){dtype_kind(dtype), .scalar = scalar_cast(dtype, x->dtype, element)};
-}
-
 // The only element of `self` as a bool, int64 or float64. Reading it from a GPU means waiting for
 // the GPU, which a builtin can do and the check of a plan's guards cannot.
 static Tensor *as_number(Builder *b, const Call *c, DType dtype) {
     Tensor *x = operand(c, "self");
     if (device_of(x) != TENON_CPU && count_of(x) == 1 &&
         !prim_is_uniform(&b->prims, x->storage->version))
-        use_builtin(b, c, (Builtin){run_item, .settings = {dtype}}, "it waits for a GPU");
+        return read_number(b, x, dtype);
     return checked_cast(b, x->is_number ? x : tensor_item(b, x), dtype);
 }
 

@@ -164,7 +164,7 @@ static Value lower_to_list(Builder *b, const Call *c) {
         invalid("the list's declared items are not those of a %s tensor", dtype_name(x->dtype));
     if (!rank_of(x) && device_of(x) == TENON_CPU)
         return tensor_value(tensor_item(b, x));
-    use_builtin(b, c, (Builtin){.run = run_to_list}, "it needs the values of a tensor");
+    return use_builtin(b, c, (Builtin){.run = run_to_list}, "it needs the values of a tensor");
 }
 
 // clang-format off

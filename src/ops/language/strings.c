@@ -69,6 +69,7 @@ static void print_at_depth(Builder *b, Value value, Text *text, int depth) {
     case TENON_KIND_DICT:
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: print_items(b, value, text, depth); break;
+    case TENON_KIND_COMPLEX: unsupported("only the host can print a complex number");
     case TENON_KIND_TENSOR:
     case TENON_KIND_OPAQUE:
         if (b->has_host || value.kind == TENON_KIND_OPAQUE)

@@ -94,7 +94,9 @@ static Tensor *lower_isin(Builder *b, const Call *c) {
     Tensor *pair[] = {operand(c, "elements"), operand(c, "test_elements")};
     if (pair[0]->dtype == TENON_BOOL || pair[1]->dtype == TENON_BOOL)
         invalid("does not support bool input");
-    use_builtin_for_isin(b, c);
+    Tensor *searched = isin_by_builtin(b, c);
+    if (searched)
+        return searched;
     promote_pair(b, pair);
     int last = rank_of(pair[0]);
     Tensor *equal = binary(b, OP_EQ, unsqueeze(b, pair[0], last), flatten(b, pair[1]));

@@ -21,10 +21,9 @@ static Tensor *copy_to_device(Builder *b, const Call *c, DType dtype, MemoryForm
         return copy_in_format(b, tensor_as_scalar(b, x), dtype, format);
     if (b->has_host)
         unsupported("it copies between devices");
-    use_builtin(
-        b, c,
-        (Builtin){run_transfer, {dtype, format}, .moves = true, .destination = b->prims.device},
-        "it copies between devices");
+    Builtin transfer = {
+        run_transfer, {dtype, format}, .moves = true, .destination = b->prims.device};
+    return CALL_BUILTIN(b, transfer, "it copies between devices", tensor_value(x)).items[0].tensor;
 }
 
 static Tensor *lower_identity(Builder *b, Tensor *x) {

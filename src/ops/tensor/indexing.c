@@ -29,7 +29,9 @@ static Tensor *lower_embedding(Builder *b, Tensor *table, Tensor *indices) {
 }
 
 static Tensor *lower_index(Builder *b, const Call *c) {
-    use_builtin_for_mask(b, c);
+    Tensor *masked = index_by_one_mask(b, c);
+    if (masked)
+        return masked;
     Layout layout;
     Selection selection =
         select_by_items(b, operand(c, "self"), items_argument(b, c, "indices"), &layout);
@@ -85,8 +87,12 @@ static Tensor *lower_one_hot(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     require_int64(x, TENON_ERROR_INVALID);
     int64_t classes = int_argument(b, c, "num_classes");
+    if (classes == -1 && count_of(x)) {
+        Tensor *greatest = reduce(b, OP_MAX, x, all_dims(x), DROP_DIMS);
+        classes = min_int(decide_int(b, read_number(b, greatest, TENON_INT64)), MAX_ELEMENTS) + 1;
+    }
     if (classes < 1)
-        unsupported("the number of classes depends on the values");
+        invalid("there must be at least one class, and none may be negative");
     x = unsqueeze(b, checked_index(b, x, classes, REFUSE_NEGATIVE, TENON_ERROR_INVALID),
                   rank_of(x));
     return finish(b, binary(b, OP_EQ, x, iota(b, classes, 0, 1)), TENON_INT64);

@@ -145,11 +145,12 @@ static Tensor *cat(Builder *b, Values pieces, int64_t dim) {
     return tensor_reorder(b, join(b, converted, pieces.count, joined.dim, working), &joined.layout);
 }
 
-static Values pieces_argument(Builder *b, const Call *c,
-                              void (*for_long_lists)(const BuiltinCall *)) {
-    if (list_is_long(b, list_argument(c, "tensors")))
-        use_builtin(b, c, (Builtin){for_long_lists, .settings = {int_argument(b, c, "dim")}},
-                    "a long list is joined by a loop of copies");
+static Tensor *join_long_list(Builder *b, const Call *c, void (*run)(const BuiltinCall *)) {
+    Builtin loop = {run, .settings = {int_argument(b, c, "dim")}};
+    return use_builtin(b, c, loop, "a long list is joined by a loop of copies").tensor;
+}
+
+static Values pieces_argument(Builder *b, const Call *c) {
     Values items = items_argument(b, c, "tensors");
     EACH (const Value, item, items)
         if (item->kind != TENON_KIND_TENSOR)
@@ -158,7 +159,9 @@ static Values pieces_argument(Builder *b, const Call *c,
 }
 
 static Tensor *lower_cat(Builder *b, const Call *c) {
-    return cat(b, pieces_argument(b, c, run_cat), int_argument(b, c, "dim"));
+    if (list_is_long(b, list_argument(c, "tensors")))
+        return join_long_list(b, c, run_cat);
+    return cat(b, pieces_argument(b, c), int_argument(b, c, "dim"));
 }
 
 // The fusers' form, with the tensors as arguments and the dimension as an attribute or last.
@@ -177,7 +180,9 @@ static Tensor *lower_variadic_cat(Builder *b, const Call *c) {
 // Eager joins along an existing dimension where there is one, and then divides it. That keeps
 // channels-last pieces channels-last.
 static Tensor *lower_stack(Builder *b, const Call *c) {
-    Values items = pieces_argument(b, c, run_stack);
+    if (list_is_long(b, list_argument(c, "tensors")))
+        return join_long_list(b, c, run_stack);
+    Values items = pieces_argument(b, c);
     if (!items.count)
         invalid("expected a non-empty list of tensors");
     Tensor *first = items.items[0].tensor;

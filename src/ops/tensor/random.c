@@ -167,7 +167,7 @@ static Tensor *lower_randperm(Builder *b, const Call *c) {
                        .draws = true,
                        .moves = true,
                        .destination = b->prims.device};
-    use_builtin(b, c, shuffle, "shuffling is not fused");
+    return use_builtin(b, c, shuffle, "shuffling is not fused").tensor;
 }
 
 #define DRAWN "*, Generator? generator=None"

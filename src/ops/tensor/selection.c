@@ -1,6 +1,8 @@
 // A selection becomes a view with one shift for each tensor of positions (prim.h).
 #include "ops/tensor/selection.h"
 
+#include "ops/builtin/builtin.h"
+
 #include <inttypes.h>
 
 static bool is_index_dtype(DType dtype) {
@@ -49,6 +51,13 @@ Tensor *at_least_1d(Builder *b, Tensor *x) {
 
 // ---- Choosing ----
 
+static void require_mask_fits(Builder *b, const Tensor *mask, const Tensor *x, int first) {
+    for (int d = 0; d < rank_of(mask); d++)
+        if (sizes_of(mask)[d] != sizes_of(x)[first + d])
+            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
+                 shape_text(b, mask), shape_text(b, x), first + d);
+}
+
 Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place) {
     Tensor *mask = NULL;
     for (int d = 0; d < items.count; d++) {
@@ -62,10 +71,7 @@ Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place) {
     if (!mask || mask->dtype != TENON_BOOL ||
         items.count - 1 + max_int(rank_of(mask), 1) > rank_of(x))
         return NULL;
-    for (int d = 0; d < rank_of(mask); d++)
-        if (sizes_of(mask)[d] != sizes_of(x)[*place + d])
-            fail(TENON_ERROR_INDEX, "a mask of sizes %s does not match sizes %s at dimension %d",
-                 shape_text(b, mask), shape_text(b, x), *place + d);
+    require_mask_fits(b, mask, x, *place);
     return mask;
 }
 
@@ -93,6 +99,25 @@ Selection select_along(Tensor *x, int dim, Tensor *positions) {
     return selection;
 }
 
+// A mask stands for an index along each dimension that it covers.
+static Values without_masks(Builder *b, Tensor *x, Values items) {
+    Values indices = {0};
+    EACH (const Value, item, items) {
+        Tensor *mask = item->kind == TENON_KIND_TENSOR ? item->tensor : NULL;
+        if (!mask || (mask->dtype != TENON_BOOL && mask->dtype != TENON_UINT8)) {
+            PUSH(b->arena, indices, *item);
+            continue;
+        }
+        if (!rank_of(mask) || indices.count + rank_of(mask) > rank_of(x))
+            unsupported("a mask has no dimensions, or more than are left");
+        require_mask_fits(b, mask, x, indices.count);
+        Values columns = mask_positions(b, mask);
+        EACH (const Value, column, columns)
+            PUSH(b->arena, indices, *column);
+    }
+    return indices;
+}
+
 // Fills in an index, or NULL, for each dimension of x. Returns the dimensions that have one.
 static DimSet read_items(Tensor *x, Values items, Tensor **indices) {
     if (items.count > rank_of(x))
@@ -105,8 +130,6 @@ static DimSet read_items(Tensor *x, Values items, Tensor **indices) {
         if (items.items[d].kind != TENON_KIND_TENSOR)
             unsupported("an index is neither None nor a tensor that Tenon has");
         indices[d] = items.items[d].tensor;
-        if (indices[d]->dtype == TENON_BOOL || indices[d]->dtype == TENON_UINT8)
-            unsupported("the number of elements that a mask picks depends on its values");
         if (!is_index_dtype(indices[d]->dtype))
             fail(TENON_ERROR_INDEX, "indices must be int64, int32, uint8 or bool, but are %s",
                  dtype_name(indices[d]->dtype));
@@ -121,6 +144,7 @@ static DimSet read_items(Tensor *x, Values items, Tensor **indices) {
 // first. Eager lays the result out as if it were elementwise in x and the indices.
 Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout) {
     Tensor *indices[MAX_RANK] = {0};
+    items = without_masks(b, x, items);
     DimSet dims = read_items(x, items, indices);
     Layout picked = broadcast_or_fail(b, indices, items.count, TENON_ERROR_INDEX,
                                       "shape mismatch: indices of ");

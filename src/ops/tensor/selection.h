@@ -30,7 +30,8 @@ Tensor *only_mask(Builder *b, Tensor *x, Values items, int *place);
 Selection select_slices(Builder *b, Tensor *x, int dim, Tensor *positions);
 // Element i is x's element i, but for its position along `dim`, which is positions[i].
 Selection select_along(Tensor *x, int dim, Tensor *positions);
-// x[items], where each item is None or a tensor of integers. `layout` is what eager's result has.
+// x[items], where each item is None, a mask or a tensor of integers. `layout` is what eager's
+// result has.
 Selection select_by_items(Builder *b, Tensor *x, Values items, Layout *layout);
 
 // A copy with this dense layout.

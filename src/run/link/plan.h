@@ -118,9 +118,8 @@ typedef struct Plan {
     ARRAY(Assignment) assignments;
     Exit exit;
     int end;
-    // For EXIT_HOST.
-    Builtin builtin; // runs the step, if it has a function
-    Status refusal;  // the error if no host takes the step
+    Builtin builtin; // for EXIT_BUILTIN
+    Status refusal;  // for EXIT_HOST: the error if no host takes the step
     const char *refusal_message;
 } Plan;
 

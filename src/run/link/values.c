@@ -161,9 +161,9 @@ static void keep_exit(Keeper *k) {
     plan->end = region->end;
     if (plan->exit == EXIT_RETURN)
         number_outputs(k->scratch, plan, k->draft->request.program->graph->body.results);
+    plan->builtin = k->builder->builtin;
     if (plan->exit != EXIT_HOST)
         return;
-    plan->builtin = k->builder->builtin;
     plan->refusal = region->refusal;
     plan->refusal_message = arena_print(
         k->kept, "%s: %s", draft_describe_step(k->scratch, k->draft, plan->end), region->reason);

@@ -78,6 +78,29 @@ def test_take_and_one_hot(target):
 
 
 @pytest.mark.parametrize(
+    "lines",
+    [
+        ["return x[i[:1], x[0] > 0]"],
+        ["return x[x[:, 0, 0] > -9, :, x[0, 0] > -9]"],
+        ["return x[:, x[0] > 9]"],
+        ["return F.one_hot(i * 2)"],
+        ["m = x > 0", "x[m] = x[m] * 2", "return x"],
+        ["x[:, x[0, :, 0] > 0] = x[0, 0] + 1", "return x"],
+        ["return x.index_put([x[:, :, 0] > 0], x[0, 0], True)"],
+        ["x[i[:1], x[1] > 0] = x[1][x[1] > 0]", "return x"],
+    ],
+    ids=" ".join,
+)
+def test_sizes_that_depend_on_values(lines):
+    operands = {"x": sample(4, 3, 4), "i": torch.arange(3)}
+    compiled = script(lines, **operands)
+    scope = {"F": torch.nn.functional}
+    exec("def eager(x, i):\n " + "\n ".join(lines), scope)
+    for scale in 1, -1, 1:
+        compare(compiled, scope["eager"], (operands["x"] * scale, operands["i"]), exact=True)
+
+
+@pytest.mark.parametrize(
     ("expression", "error"),
     [
         ("x[i + 3]", IndexError),
@@ -85,8 +108,9 @@ def test_take_and_one_hot(target):
         ("x[i.float()]", IndexError),
         ("x.take(i - 17)", IndexError),
         ("F.one_hot(i, 2)", RuntimeError),
-        ("x[i[:1], x[0] > 0]", NotImplementedError),
-        ("F.one_hot(i)", NotImplementedError),
+        ("x[i[:1], i > 0]", IndexError),
+        ("F.one_hot(i - 1)", RuntimeError),
+        ("F.one_hot(i[:0])", RuntimeError),
     ],
 )
 def test_errors(expression, error):
