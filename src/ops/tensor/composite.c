@@ -140,21 +140,6 @@ static Tensor *length_along(Builder *b, const Call *c, Tensor *x, Value dims) {
                  bool_value(b, true));
 }
 
-// Of matrices, only the default norm, which is that of their elements.
-static Tensor *lower_linalg_norm(Builder *b, const Call *c) {
-    bool has_dims = is_given(c, "dim");
-    int dims = has_dims ? ints_argument(b, c, "dim").count : rank_of(operand(c, "self"));
-    bool is_of_elements = !is_given(c, "ord") && (!has_dims || dims == 2);
-    if (dims != 1 && !is_of_elements)
-        unsupported("only the norms of vectors, and the default norm of matrices, are lowered");
-    return apply_named(b, c, "aten::norm", c->args.count, c->args.items).tensor;
-}
-
-static Tensor *lower_frobenius_norm(Builder *b, const Call *c) {
-    return APPLY(b, c, "aten::norm", argument(c, "self"), (Value){0}, argument(c, "dim"),
-                 argument(c, "keepdim"));
-}
-
 static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
     Tensor *pair[] = {operand(c, "x1"), operand(c, "x2")};
     DType dtype = result_type(b, pair, 2);
@@ -280,8 +265,6 @@ const Operator COMPOSITE_OPERATORS[] = {
     {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},
     {"count_nonzero(Tensor self, int? dim=None)", .lower = lower_count_nonzero},
     {"count_nonzero(Tensor self, int[] dim)", .lower = lower_count_nonzero},
-    {"linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_linalg_norm},
-    {"frobenius_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_frobenius_norm},
     {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-8)", .lower = lower_cosine_similarity},
     {"pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-6, bool keepdim=False)", .lower = lower_pairwise_distance},
     {"cdist|_cdist_forward(Tensor x1, Tensor x2, float p=2, int? compute_mode=None)", PLAIN, WITHOUT_HOST, .lower = lower_cdist},
