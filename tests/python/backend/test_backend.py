@@ -134,10 +134,10 @@ def test_higher_order_operators_are_left_to_pytorch():
 
 
 def test_strict_names_the_operator_and_the_line():
-    compiled = compile_whole(lambda x: torch.special.bessel_j0(x) + 1, strict=True)
+    compiled = compile_whole(lambda x: torch.special.airy_ai(x) + 1, strict=True)
     with pytest.raises(NotImplementedError, match=r"test_backend\.py:\d+") as error:
         compiled(torch.randn(3))
-    assert "bessel_j0" in str(error.value)
+    assert "airy_ai" in str(error.value)
 
 
 def test_modes_are_accepted():

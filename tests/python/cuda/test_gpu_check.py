@@ -48,7 +48,7 @@ def test_refused():
 
 def test_left_to_pytorch():
     # The result is never written, and is unlike anything that its memory has held.
-    check(lambda x: x.cummax(0)[0], torch.arange(9.0, 0, -1), strict=False)
+    check(torch.special.airy_ai, torch.arange(9.0, 0, -1), strict=False)
 
 def test_crash():
     os.kill(os.getpid(), 11)

@@ -51,15 +51,19 @@ def copies(monkeypatch):
     return made
 
 
-def search(w, i):
-    return torch.searchsorted(w[1:].view(-1), i.float())
+def count_in_bins(w, i):
+    return torch.histogram(i.float(), w[1:].view(-1))[0]
 
 
 @pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
 @pytest.mark.parametrize("convert", [torch.as_tensor, np.asarray], ids=["torch", "numpy"])
 @pytest.mark.parametrize(
     ("function", "count"),
-    [(search, 0), (lambda w, i: torch.block_diag(w.T, i.float()), 0), (torch.ops.lent.rows, 1)],
+    [
+        (count_in_bins, 0),
+        (lambda w, i: torch.block_diag(w.T, i.float()), 0),
+        (torch.ops.lent.rows, 1),
+    ],
 )
 def test_no_call_after_the_first_copies(function, count, convert, mode, copies, monkeypatch):
     model, module = loaded(function)
@@ -74,7 +78,7 @@ def test_no_call_after_the_first_copies(function, count, convert, mode, copies, 
 
 
 @pytest.mark.parametrize("convert", [torch.as_tensor, np.asarray], ids=["torch", "numpy"])
-@pytest.mark.parametrize("function", [torch.ops.lent.same, lambda w, i: w.ravel()])
+@pytest.mark.parametrize("function", [torch.ops.lent.same, lambda w, i: w.to_dense()])
 def test_a_result_that_is_the_weight_is_a_copy(function, convert):
     model, module = loaded(function)
     i = torch.tensor([0, 1])
@@ -122,11 +126,11 @@ def test_a_subclass_cannot_write_to_a_weight():
     class Zeroing(torch.Tensor):
         @classmethod
         def __torch_function__(cls, function, types, args=(), kwargs=None):
-            if "searchsorted" in str(function):
-                kept.append(args[0].zero_())
+            if "histogram" in str(function):
+                kept.append(args[1].zero_())
             return super().__torch_function__(function, types, args, kwargs)
 
-    model, module = loaded(lambda w, i: torch.searchsorted(w.view(-1), i))
+    model, module = loaded(lambda w, i: torch.histogram(i.float(), w.view(-1))[0])
     i = torch.tensor([0, 1])
     model(i.as_subclass(Zeroing))
     assert not kept.pop().any()

@@ -34,9 +34,9 @@ graph(%pieces : Tensor[], %dim : int):
   %both : (Tensor, int[]) = prim::TupleConstruct(%joined, %size)
   return (%both)
 """
-BESSEL = """
+AIRY = """
 graph(%x : Tensor):
-  %y : Tensor = aten::special_bessel_j0(%x)
+  %y : Tensor = aten::special_airy_ai(%x)
   %z : Tensor = aten::neg(%y)
   return (%z)
 """
@@ -75,7 +75,7 @@ def test_one_graph_serves_every_dtype_shape_and_framework():
         ((1, 2, 3.0), {"x": 1}, "'x' twice"),
         ((torch.ones(1), torch.ones(1), "two"), {}, "p"),
         ((torch.ones(1), np.ones(1), 1.0), {}, "mix PyTorch tensors and NumPy arrays"),
-        ((np.ones(1, np.complex64), np.ones(1), 1.0), {}, "complex64"),
+        ((np.ones(1, np.uint16), np.ones(1), 1.0), {}, "uint16"),
     ],
 )
 def test_wrong_arguments_are_named(args, kwargs, message):
@@ -144,7 +144,7 @@ def test_a_write_that_a_copied_array_would_miss_is_an_error():
 def test_what_pytorch_prints_is_valid_input():
     def function(x, steps: int):
         for i in range(steps):
-            x = x * 2 if i % 2 == 0 else torch.tanh(torch.linalg.cross(x, x.t()))
+            x = x * 2 if i % 2 == 0 else torch.tanh(torch.special.airy_ai(x.t()))
         return x
 
     graph, x = tenon.parse(str(torch.jit.script(function).graph)), torch.randn(3, 3)
@@ -174,7 +174,7 @@ def test_a_graph_refuses_to_be_traced_unseen():
 
 def test_arrays_reach_pytorch_for_an_operator_that_tenon_lacks():
     x = torch.randn(5)
-    assert_close(tenon.parse(BESSEL)(x.numpy()), -torch.special.bessel_j0(x).numpy())
+    assert_close(tenon.parse(AIRY)(x.numpy()), -torch.special.airy_ai(x).numpy())
 
 
 def test_without_pytorch():
@@ -185,12 +185,12 @@ import tenon
 print(tenon.parse({SCALED_SUM!r})(np.ones(2), np.ones(2), 2.0), "torch" in sys.modules)
 sys.modules["torch"] = None  # as if it were not installed
 try:
-    tenon.parse({BESSEL!r})(np.ones(2))
+    tenon.parse({AIRY!r})(np.ones(2))
 except NotImplementedError as error:
     print(error)
 """)
     assert result.stdout.startswith("[4. 4.] False")
-    assert "aten::special_bessel_j0" in result.stdout
+    assert "aten::special_airy_ai" in result.stdout
 
 
 def test_a_missing_llvm_is_one_python_warning(tmp_path):

@@ -32,12 +32,12 @@ def test_an_unknown_operator_is_an_error_only_when_reached():
     def fn(x, invert: bool):
         y = x + 1
         if invert:
-            y = torch.linalg.inv(y)
+            y = torch.special.airy_ai(y)
         return y * 2
 
     call = scripted(fn)
     assert call(randn(3, 3), False)["kernel_launches"] == 1
-    with pytest.raises(NotImplementedError, match="aten::linalg_inv"):
+    with pytest.raises(NotImplementedError, match="aten::special_airy_ai"):
         call(randn(3, 3), True)
 
 
@@ -197,7 +197,7 @@ def test_views_stay_views_across_regions(target):
 def test_the_host_runs_an_operator_in_the_middle_of_a_loop(target):
     def fn(x, weight):
         for _ in range(4):
-            x = torch.linalg.cross(x.tanh(), weight) + x
+            x = torch.special.airy_ai(x.tanh() * weight) + x
         return x
 
     counts = scripted(fn, strict=False)(randn(3, 3), randn(3, 3))
@@ -327,13 +327,13 @@ def test_a_string_is_not_cut_short_at_a_nul():
 def test_a_view_is_not_left_pointing_at_memory_that_a_resize_freed():
     # Only the host can resize what the host has made.
     def stale(x):
-        y = torch.special.i0(x)
+        y = torch.special.airy_ai(x)
         view = y[1:]
         y.resize_(100_000).fill_(3)
         return view + 1
 
     def fresh(x):
-        y = torch.special.i0(x)
+        y = torch.special.airy_ai(x)
         total = y[1:].sum()
         return y.resize_(100_000).fill_(3)[1:] + total
 

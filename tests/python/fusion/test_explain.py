@@ -47,7 +47,7 @@ def test_moving_a_bias_to_the_next_kernel_saves_nothing():
 
 
 def test_what_the_host_needs_is_not_called_a_result():
-    text = tenon.explain(lambda x: torch.fft.rfft(x * 2), torch.randn(64))
+    text = tenon.explain(lambda x: torch.special.airy_ai(x * 2), torch.randn(64))
     assert "from aten::mul, which is needed after fusion stops" in text
 
 
@@ -61,9 +61,9 @@ def test_stock_modules_under_torch_compile_have_source_lines():
 def test_a_picture_follows_values_through_the_host():
     def function(x, w):
         y = (x @ w).softmax(1)
-        return torch.special.i0(y) + x, y
+        return torch.special.airy_ai(y) + x, y
 
-    host = "host aten::special_i0"
+    host = "host aten::special_airy_ai"
     assert arrows(function, torch.randn(64, 64), torch.randn(64, 64)) == {
         *[("x", "kernel 1"), ("w", "kernel 1"), ("kernel 1", "kernel 2"), ("kernel 2", host)],
         *[(host, "kernel 3"), ("x", "kernel 3")],

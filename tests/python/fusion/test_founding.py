@@ -197,7 +197,7 @@ def test_f5_half_inputs_compute_in_float(dtype, target):
 
 def test_f6_only_operators_that_can_be_lowered_join_a_group(target):
     def fn(x, y):
-        return (x + y).sigmoid().cummax(0).values.abs() * y
+        return torch.special.airy_ai((x + y).sigmoid()).abs() * y
 
     counts = check(fn, *torch.randn(2, 4, 4), strict=False)
     assert (counts["kernel_launches"], counts["host_ops"]) == (2, 1)
@@ -469,15 +469,15 @@ def test_f10_time_is_reported_for_each_node_and_each_kind(target):
         """graph(%x : Tensor, %w : Tensor):
           %first : Tensor = aten::mm(%x, %w)
           %second : Tensor = aten::mm(%first, %w)
-          %inverse : Tensor = aten::linalg_inv(%second)
-          %result : Tensor = aten::tanh(%inverse)
+          %airy : Tensor = aten::special_airy_ai(%second)
+          %result : Tensor = aten::tanh(%airy)
           return (%result)"""
     )
     profile = tenon.profile(graph, *torch.randn(2, 16, 16))
     nodes = {int(row.place.split(":")[-2]): row.operator for row in profile.kernels}
-    assert nodes == {2: "aten::mm", 3: "aten::mm", 4: "aten::linalg_inv", 5: "aten::tanh"}
+    assert nodes == {2: "aten::mm", 3: "aten::mm", 4: "aten::special_airy_ai", 5: "aten::tanh"}
     kinds = {row.name: row.launches for row in profile.operators}
-    assert kinds == {"aten::mm": 2, "aten::linalg_inv": 1, "aten::tanh": 1}
+    assert kinds == {"aten::mm": 2, "aten::special_airy_ai": 1, "aten::tanh": 1}
     for kind in profile.operators:
         seconds = [row.seconds for row in profile.kernels if row.operator == kind.name]
         assert min(seconds) > 0 and kind.seconds == pytest.approx(sum(seconds))

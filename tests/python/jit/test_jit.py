@@ -157,7 +157,7 @@ def test_a_literal_tensor_is_new_on_every_call():
 
 def test_random_numbers_follow_eager():
     def noisy(x):
-        return x + torch.poisson(torch.full_like(x, 50))
+        return x + torch.binomial(torch.full_like(x, 50), torch.full_like(x, 0.5))
 
     compiled, x = tenon.jit(noisy), torch.zeros(9)
     torch.manual_seed(0)

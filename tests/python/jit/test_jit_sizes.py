@@ -111,7 +111,7 @@ def test_each_outcome_of_a_decision_has_one_capture(body, outcomes):
         "return torch.vmap(lambda row: row.reshape(-1).sum())(x)",
         "with torch.autocast('cpu'):\n return (x @ x.mT).flatten(1)",
         "return torch.cond(x.sum() > 0, lambda y: y * y.shape[1], lambda y: y + 0, (x,))",
-        "x.add_(1)\ny = torch.fft.rfft(x).abs()\nreturn y * 2 if y.shape[1] > 6 else y",
+        "x.add_(1)\ny = torch.special.airy_ai(x).abs()\nreturn y * 2 if y.shape[1] > 6 else y",
         "return torch.linalg.matrix_norm(x) + torch.quantile(x, 0.5) + x.diag_embed().sum()",
         "return torch.tensor([x.shape[1], 2]) + torch.Size([x.shape[1], 3]).numel()",
     ],

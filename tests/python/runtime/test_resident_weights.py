@@ -211,7 +211,7 @@ class Uses(nn.Module):
 
     @torch.jit.export
     def by_host(self, x):
-        return torch.linalg.slogdet(self.w)[1]
+        return torch.special.airy_ai(self.w)
 
     @torch.jit.export
     def in_loop(self, x):

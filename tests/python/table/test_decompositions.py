@@ -9,11 +9,11 @@ from oracle import compare
 from tenon._native import has_operator
 
 CASES = {
-    "aten::smooth_l1_loss": lambda x: F.smooth_l1_loss(x, x.flip(0), reduction="none", beta=0.5),
+    "aten::hinge_embedding_loss": lambda x: F.hinge_embedding_loss(x, x.sign(), reduction="none"),
     "aten::special_xlog1py": lambda x: torch.special.xlog1py(x, x.abs()),
-    "aten::rot90": lambda x: x.rot90(),
-    "aten::nansum": lambda x: x.log().nansum(1),
-    "aten::kron": lambda x: x.contiguous().kron(x[:2].contiguous()),
+    "aten::special_entr": lambda x: torch.special.entr(x),
+    "aten::trapezoid": lambda x: torch.trapezoid(x, dx=0.5),
+    "aten::cartesian_prod": lambda x: torch.cartesian_prod(x[0], x[1]),
 }
 WAYS = {
     "jit": lambda fn: tenon.jit(fn, strict=True),
@@ -36,23 +36,23 @@ def test_a_decomposition_agrees_under_strict(name, way):
 
 def test_half_of_one_is_not_used():
     def fn(x):
-        return torch.linalg.cond(x)
+        return torch.linalg.ldl_factor(x)
 
     assert compare(tenon.jit(fn), fn, (torch.randn(4, 4),))["host_ops"] == 1
 
 
 def test_a_float_that_it_computes_with_is_pinned():
-    def fn(x, beta):
-        return F.smooth_l1_loss(x, x.flip(0), beta=beta)
+    def fn(x, margin):
+        return F.hinge_embedding_loss(x, x.sign(), margin=margin)
 
     compiled, x = tenon.jit(fn, strict=True), torch.randn(30)
-    for beta in (0.5, 2.0):
-        compare(compiled, fn, (x, beta))
+    for margin in (0.5, 2.0):
+        compare(compiled, fn, (x, margin))
 
 
 def test_sizes_that_depend_on_data_are_not_written_into_one():
     def fn(x):
-        return x[x > 0].kron(x[:2]).sum()
+        return torch.cartesian_prod(x[x > 0], x[:2]).sum()
 
     compiled = tenon.jit(fn)
     for shift in (0, 1):

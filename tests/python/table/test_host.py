@@ -174,7 +174,7 @@ def test_several_results_and_lists():
 def test_the_host_may_resize_a_tensor():
     def function(x):
         out = x.new_empty(0)
-        torch.special.bessel_j0(x, out=out)
+        torch.special.airy_ai(x, out=out)
         return out * 2
 
     check_twice(function, lambda: (torch.randn(3, 50),))
@@ -224,4 +224,4 @@ def test_tensors_that_tenon_lacks(make):
 
 
 def test_a_tensor_that_tenon_lacks_in_the_middle():
-    check_twice(lambda x: torch.fft.rfft(x * 2).abs().log1p(), lambda: (torch.randn(16),))
+    check_twice(lambda x: (x * 2).to_sparse().abs().to_dense().log1p(), lambda: (torch.randn(16),))
