@@ -70,7 +70,9 @@ static const Signature SIGNATURES[] = {
     {0, "\x93NUMPY", "this is a NumPy array, not a model; give the model first, then its inputs"},
     {0, "GGUF", "this is a GGUF file, with weights but no program; " SAVE_THE_MODEL},
     {4, "ET12", "this is an ExecuTorch program; save the model with torch.export.save instead"},
-    {4, "PTMF", "this is TorchScript as a mobile flatbuffer; save it with torch.jit.save instead"},
+    {4, "PTMF",
+     "this is TorchScript as a mobile flatbuffer, whose bytecode Tenon does not read; save it with "
+     "torch.jit.save, or without _use_flatbuffer"},
     {4, "TFL3", "this is a TensorFlow Lite model, which Tenon does not read; " SAVE_THE_MODEL},
     {0, "\177ELF",
      "this is native code, such as AOTInductor makes, which Tenon never runs; save "

@@ -150,7 +150,7 @@ static Term old_division(Script *s, const char *kind, Arguments arguments) {
     return branches_finish(s, branches, emit_operator(s, kind, arguments, 1), exact);
 }
 
-static Term if_none(Script *s, Term tested, Term when_none, Term otherwise) {
+Term if_none(Script *s, Term tested, Term when_none, Term otherwise) {
     if (tested.kind == TERM_KNOWN)
         return term_is(tested, TENON_KIND_NONE) ? when_none : otherwise;
     Branches *branches = branches_open(s, COMPUTE(s, "aten::__is__", tested, term_none()));
@@ -261,6 +261,8 @@ Term call_operator(Script *s, const char *kind, Arguments arguments, int result_
     Term result = gradient_operator(s, kind, &arguments);
     if (result.kind == TERM_UNSET)
         result = quantisation_operator(s, kind, &arguments);
+    if (result.kind == TERM_UNSET)
+        result = mobile_operator(s, kind, &arguments);
     if (result.kind == TERM_UNSET)
         result = fold(kind, &arguments);
     if (result.kind == TERM_UNSET)

@@ -131,7 +131,9 @@ static Term read_packed(Reader *r, const Pickled *pickled) {
     r->is_in_embedding = strstr(pickled->class_name, ".Embedding");
     Term state = read_term(r, pickled->state);
     r->is_in_embedding = false;
-    return packed_object(r->s, pickled->class_name, state);
+    const char *mobile = after_prefix(pickled->class_name, CPP_CLASSES "xnnpack.");
+    return mobile ? mobile_layer(r->s, mobile, state)
+                  : packed_object(r->s, pickled->class_name, state);
 }
 
 static const Class *class_of(Script *s, const char *name) {

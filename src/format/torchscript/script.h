@@ -300,6 +300,7 @@ Term call_function(Script *s, Function *function, Arguments arguments);
 Term run_body(Script *s, const Tree *block);
 Terms unpack(Script *s, Term sequence, int count);
 bool has_keyword(const Arguments *arguments, const char *name);
+Term if_none(Script *s, Term tested, Term when_none, Term otherwise);
 // Several results come as a tuple.
 Term call_operator(Script *s, const char *kind, Arguments arguments, int result_count);
 
@@ -341,6 +342,14 @@ Term packed_object(Script *s, const char *class_name, Term saved_state);
 Term quantisation_operator(Script *s, const char *kind, Arguments *arguments);
 // Adds to the module's weights those in a quantised tensor or a packed object.
 void list_quantised_weights(Script *s, const char *name, Datum datum);
+
+// ---- mobile.c ----
+
+// An object of one of XNNPACK's classes, whose name is without its package.
+Term mobile_layer(Script *s, const char *class_name, Term state);
+// The result of an operator that `optimize_for_mobile` writes, or else a term of the kind
+// TERM_UNSET.
+Term mobile_operator(Script *s, const char *kind, const Arguments *arguments);
 
 // ---- empty.c ----
 
