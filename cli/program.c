@@ -51,6 +51,7 @@ Program program_open(const Request *request, Mode mode) {
     check(tenon_options_set(options, TENON_OPTION_FUSE, mode == MODE_FUSED));
     check(tenon_options_set(options, TENON_OPTION_FREEZE, !request->no_freeze));
     check(tenon_options_set(options, TENON_OPTION_MAP_FILE, request->mmap));
+    check(tenon_options_set(options, TENON_OPTION_EVAL, request->eval));
     if (mode == MODE_UNFUSED_INTERPRETED)
         check(tenon_options_set(options, TENON_OPTION_INTERPRET, 1));
     if (request->exact_shapes >= 0)

@@ -26,6 +26,7 @@ typedef struct Request {
     bool no_fuse;
     bool no_freeze;
     bool mmap;
+    bool eval;
     const char *device;
     const char *precision;
     int threads;

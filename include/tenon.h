@@ -221,7 +221,10 @@ typedef enum tenon_option {
     /* The tenon_device for the weights and the state. It also takes the place of the devices that
      * exporting or tracing has written into a file. Default the CPU */
     TENON_OPTION_DEVICE = 8,
-    TENON_OPTION_PRECISION = 9 /* a tenon_precision */
+    TENON_OPTION_PRECISION = 9, /* a tenon_precision */
+    /* 1: load a scripted model as if eval() had been called before it was saved. If that leaves it
+     * TENON_TRAINING_FIXED, there is a warning. */
+    TENON_OPTION_EVAL = 10
 } tenon_option;
 
 /* How far the float32 factors of matrix products, convolutions, attention and recurrent layers may
@@ -320,6 +323,18 @@ TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const c
 TENON_API const char *tenon_model_method_name(const tenon_model *model);
 /* "Graph text", "torch.export 8.20", "TorchScript 10" */
 TENON_API const char *tenon_model_format(const tenon_model *model);
+
+typedef enum tenon_training {
+    TENON_TRAINING_OFF = 0,
+    TENON_TRAINING_SAVED = 1, /* scripted, and in training mode, which TENON_OPTION_EVAL ends */
+    /* Dropout, or the updating of running statistics, is written into the program, as by tracing or
+     * exporting in training mode. No option changes that. */
+    TENON_TRAINING_FIXED = 2
+} tenon_training;
+
+/* Whether the file's methods work as in training. */
+TENON_API tenon_status tenon_model_training(const tenon_model *model, tenon_training *training);
+
 /* The file's tensors as saved, on the CPU. They live as long as the model, and must not be written.
  * One that is asked for stays in memory beside its packed copy. If it has to be unpacked first, and
  * memory runs out, the result is NULL. */
@@ -353,6 +368,22 @@ TENON_API const char *tenon_model_operator_name(const tenon_model *model, size_t
 TENON_API bool tenon_has_operator(const char *name);
 /* The model as Graph text. Free it with tenon_text_free. */
 TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
+
+/* Whether a call would run with no host, as far as a check could tell. */
+typedef enum tenon_verdict {
+    TENON_VERDICT_UNKNOWN = 0,
+    TENON_VERDICT_RUNS = 1, /* unless a kernel finds a bad value, such as an index out of range */
+    TENON_VERDICT_FAILS = 2,
+    /* The same, had the kernels on the way given zeros. Real values may lead elsewhere. */
+    TENON_VERDICT_PROBABLY_RUNS = 3,
+    TENON_VERDICT_PROBABLY_FAILS = 4
+} tenon_verdict;
+
+/* Gives a line for each operator, or form of one, that the method has and that Tenon could not run
+ * on any arguments. The verdict is FAILS if every call reaches one, and otherwise UNKNOWN: see
+ * tenon_instance_check. Free the text with tenon_text_free. */
+TENON_API tenon_status tenon_model_check(const tenon_model *model, tenon_verdict *verdict,
+                                         char **text);
 
 /* ---- Instances ---- */
 
@@ -411,6 +442,12 @@ enum {
  * with tenon_text_free. */
 TENON_API tenon_status tenon_instance_explain(tenon_instance *instance, tenon_detail detail,
                                               char **text);
+
+/* Traces a call with the instance's arguments and state, but changes neither, and compiles and runs
+ * no kernel. It gives up after a few seconds. The text has lines that explain any verdict but RUNS.
+ * Free it with tenon_text_free. */
+TENON_API tenon_status tenon_instance_check(tenon_instance *instance, tenon_verdict *verdict,
+                                            char **text);
 
 /* Has `allocate` supply the memory of results and of host operators' arguments, and on a GPU
  * working memory too. That is released while kernels that use it are still queued, so it may be

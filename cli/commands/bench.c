@@ -5,6 +5,8 @@
 // The two then take turns, so that a change in the machine's speed falls on both, and each is given
 // the median of its rounds, which a few interruptions do not move.
 //
+// All of them get the same seeds, so that a model that draws random numbers can be compared too.
+//
 // With a bundle and no code generator, only the fused model has code, so it is timed alone.
 //
 // A model with state often only sets it up in its first call. So its second call is checked too,
@@ -44,6 +46,7 @@ typedef struct Contender {
     double cold_seconds;
     int64_t launches;
     int64_t interpreted_launches;
+    uint64_t seeds; // that its latest cold call took
     int calls_per_round;
     double *seconds_per_call; // of each round
 } Contender;
@@ -72,6 +75,11 @@ static double time_calls(tenon_instance *instance, int calls) {
     return now() - start;
 }
 
+static tenon_status next_seed(void *contender, uint64_t *seed) {
+    *seed = ++((Contender *)contender)->seeds;
+    return TENON_OK;
+}
+
 // A call that may have to compile. It notes how many kernels ran, and whether the inputs were
 // written.
 static tenon_status call_cold(void *context, const tenon_value *inputs) {
@@ -81,8 +89,11 @@ static tenon_status call_cold(void *context, const tenon_value *inputs) {
     restore_inputs(contender);
     int64_t launches = tenon_stat("kernel_launches");
     int64_t interpreted_launches = tenon_stat("interpreted_launches");
+    contender->seeds = 0;
+    tenon_instance_set_seeder(instance, next_seed, contender);
     double start = now();
     tenon_status status = when_finished(tenon_instance_run(instance));
+    tenon_instance_set_seeder(instance, NULL, NULL);
     contender->cold_seconds += now() - start;
     contender->launches = tenon_stat("kernel_launches") - launches;
     contender->interpreted_launches = tenon_stat("interpreted_launches") - interpreted_launches;
@@ -263,11 +274,23 @@ static void print_profile(Contender *contender, int rounds) {
     tenon_profile_destroy(profile);
 }
 
+static void remark_on_training(const tenon_model *model) {
+    tenon_training training;
+    check(tenon_model_training(model, &training));
+    if (training == TENON_TRAINING_SAVED)
+        warn("the model was saved in training mode, and is timed in it; for inference, add --eval");
+    if (training == TENON_TRAINING_FIXED)
+        warn("the model's dropout or batch statistics work as in training, and are timed so; for "
+             "inference, call eval() on it before it is traced or exported");
+}
+
 void command_bench(const Request *request) {
     Contender contenders[CONTENDERS] = {
         [FUSED] = {.name = "fused", .program = program_open(request, MODE_FUSED)},
         [UNFUSED] = {.name = "one kernel per operator"},
     };
+    if (!request->eval)
+        remark_on_training(contenders[FUSED].program.model);
     tenon_value *inputs =
         inputs_try(&contenders[FUSED].program, MISSING_IS_MADE_UP, call_cold, &contenders[FUSED]);
     int count = request->bundle && !system_has_code_generator() ? 1 : CONTENDERS;

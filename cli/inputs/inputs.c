@@ -142,8 +142,8 @@ static tenon_value *collect(const Program *program, Missing missing, Reader *rea
     return inputs;
 }
 
-static void inputs_print(const Program *program, const tenon_value *inputs) {
-    printf("%sinputs:%s", program->remark, tenon_value_count(inputs) ? "" : " none");
+static void inputs_print(const Program *program, const char *heading, const tenon_value *inputs) {
+    printf("%s%s:%s", program->remark, heading, tenon_value_count(inputs) ? "" : " none");
     for (size_t i = 0; i < tenon_value_count(inputs); i++) {
         print_escaped("%s %s = ", i ? "," : "", tenon_model_input_name(program->model, i));
         value_print(tenon_value_item(inputs, i));
@@ -166,7 +166,7 @@ static Outcome try_integers(Program *program, Missing missing, Ranges *ranges, T
         Reader reader = reader_for(INTEGERS[i], ranges);
         tenon_value *inputs = collect(program, missing, &reader);
         if (i == 0 && missing == MISSING_IS_MADE_UP && !ranges)
-            inputs_print(program, inputs);
+            inputs_print(program, "inputs", inputs);
         tenon_status status = trial(context, inputs);
         if (status == TENON_OK) {
             if (i > 0 && !ranges)
@@ -197,12 +197,31 @@ tenon_value *inputs_try(Program *program, Missing missing, Trial trial, void *co
     return outcome.inputs;
 }
 
+bool inputs_are_known(const tenon_model *model) {
+    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+        tenon_dtype dtype;
+        const int64_t *sizes;
+        if (!tenon_model_input_default(model, i) && !tenon_model_input_outline(model, i) &&
+            tenon_model_input_example(model, i, &dtype, &sizes) < 0 &&
+            !equal(tenon_model_input_type(model, i), "float"))
+            return false;
+    }
+    return true;
+}
+
+tenon_value *inputs_choose(const Program *program, const char *heading) {
+    Reader reader = reader_for(INTEGERS[0], NULL);
+    tenon_value *inputs = collect(program, MISSING_IS_MADE_UP, &reader);
+    inputs_print(program, heading, inputs);
+    return inputs;
+}
+
 Ranges inputs_find_ranges(const Program *program) {
     Ranges ranges = {0};
     Reader reader = reader_for(INTEGERS[0], &ranges);
     tenon_value *inputs = collect(program, MISSING_IS_MADE_UP, &reader);
     if (!ranges.count)
-        inputs_print(program, inputs);
+        inputs_print(program, "inputs", inputs);
     tenon_value_destroy(inputs);
     return ranges;
 }

@@ -15,6 +15,11 @@ typedef tenon_status (*Trial)(void *context, const tenon_value *inputs);
 // is a tuple with one item for each input, which the caller destroys.
 tenon_value *inputs_try(Program *program, Missing missing, Trial trial, void *context);
 
+// Whether the file itself says what each input is: it has a default or an example, or is a float.
+bool inputs_are_known(const tenon_model *model);
+// Finds the inputs as inputs_try does at first, and lists them after the heading.
+tenon_value *inputs_choose(const Program *program, const char *heading);
+
 // The ranges in the program's call. If it has none, its inputs are listed.
 Ranges inputs_find_ranges(const Program *program);
 

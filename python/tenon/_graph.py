@@ -5,8 +5,10 @@ import io
 import os
 import stat
 import sys
+import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from tenon._core import locks
 from tenon._core.errors import no_gradients
@@ -18,6 +20,8 @@ from tenon._program import default_dtype, device_name, read_program
 
 _Path = str | os.PathLike[str]
 _Calls = Iterable[tuple[Any, ...]]
+
+_TRAINING_SAVED = 1  # in `tenon_training`
 
 
 class _Bundle(NamedTuple):
@@ -33,6 +37,13 @@ def _read_bundle(path: _Path) -> _Bundle:
         return _Bundle(os.fsencode(name), file.read())
 
 
+def _stamp_of(path: str | None) -> tuple[int, ...] | None:
+    if path is None or not os.path.exists(path):
+        return None
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_mtime_ns
+
+
 class _File:
     """What is shared by all the methods of a model, and by its copies. Once it is made, only a
     mapped one needs any file."""
@@ -45,8 +56,9 @@ class _File:
         bundle: _Path | _Bundle | None,
         mmap: bool,
         device: object,
+        eval: bool,
     ) -> None:
-        self.device = device_name(device)
+        self.device, self.eval = device_name(device), eval
         self._content, self.name, self.options = content, name, options
         self.bundle = bundle if isinstance(bundle, _Bundle | None) else _read_bundle(bundle)
         self.main = self._read(content, mmap)
@@ -55,15 +67,23 @@ class _File:
         # Where to find it again, whatever the working directory is by then.
         is_mapped = mmap and self.format != "Graph text" and os.path.isfile(name)
         self.mapped_path = os.path.abspath(name) if is_mapped else None
+        self._stamp = _stamp_of(self.mapped_path)
 
     def _read(self, content: str | bytes | None, mmap: bool = False) -> Program:
-        program = read_program(content, self.name, self.options, mmap, self.device)
+        program = read_program(content, self.name, self.options, mmap, self.device, self.eval)
         if self.bundle is not None:
             program.use_bundle(*self.bundle)
         return program
 
     def content(self) -> str | bytes:
         return self.main.file_content() if self._content is None else self._content
+
+    def in_eval_mode(self) -> "_File":
+        """The same file, read again. Another may have taken the place of a mapped one."""
+        rest = self.options, self.bundle
+        if self.mapped_path and _stamp_of(self.mapped_path) == self._stamp:
+            return _File(None, self.mapped_path, *rest, True, self.device, True)
+        return _File(self.content(), self.name, *rest, False, self.device, True)
 
     def new_state(self) -> State | None:
         return State(self.main) if any(self.methods.values()) else None
@@ -75,6 +95,15 @@ class _File:
         if default_dtype() not in self._programs:
             self._programs[default_dtype()] = self._read(self.content())
         return self._programs[default_dtype()]
+
+
+class _Model:
+    """What is shared by the Graphs for one model's methods, but not by its deep copies."""
+
+    def __init__(self, file: _File, state: State | None) -> None:
+        self.file, self.state = file, state
+        self.has_used_state = False
+        self.graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
 
 
 class Graph(Dispatcher):
@@ -95,21 +124,57 @@ class Graph(Dispatcher):
         method: str | None = None,
         mmap: bool = False,
         device: object = None,
+        eval: bool = False,
     ) -> None:
-        file = _File(content, name, options, bundle, mmap, device)
-        self._attach(file, method or file.main_name, file.new_state())
+        file = _File(content, name, options, bundle, mmap, device, eval)
+        self._attach(_Model(file, file.new_state()), method or file.main_name)
 
-    def _attach(self, file: _File, method: str, state: State | None) -> None:
-        super().__init__(specializes=False, locks=())
-        self._file, self._method, self._state = file, method, state
+    def _attach(self, model: _Model, method: str) -> None:
+        file, state = model.file, model.state
+        self._model, self._file, self._method, self._state = model, file, method, state
         self._name = file.name if method == file.main_name else f"{file.name}: {method}"
         self._program = file.program(method, state)
+        super().__init__(specializes=False, locks=())
+        model.graphs.add(self)
 
-    def _with(self, method: str, state: State | None) -> "Graph":
-        """Another Graph of the same file."""
+    @staticmethod
+    def _of(model: _Model, method: str) -> "Graph":
         graph = Graph.__new__(Graph)
-        graph._attach(self._file, method, state)
+        graph._attach(model, method)
         return graph
+
+    @property
+    def training(self) -> bool:
+        """Whether the model works as in training, as it does if it was saved in that mode."""
+        return bool(self._program.training())
+
+    def eval(self) -> Self:
+        """Takes the model, with all its methods, out of training mode, and returns it.
+
+        It warns where that cannot be done, as for dropout that was traced or exported. Call it
+        before any method that uses the model's state.
+        """
+        model = self._model
+        training = self._program.training()
+        if training == _TRAINING_SAVED and model.has_used_state:
+            raise RuntimeError(
+                f"{self._file.name} has been called in training mode, and eval() would lose what "
+                "that did to its state; load it again, and call eval() first"
+            )
+        if training == _TRAINING_SAVED:
+            model.file = self._file.in_eval_mode()
+            model.state = model.file.new_state()
+            for graph in list(model.graphs):
+                graph._attach(model, graph._method)
+        elif training:
+            warnings.warn(
+                f"{self._file.name} still works as in training, since that is written into the "
+                "program. If it was traced or exported so, call eval() on the model first, and "
+                "save it again",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return self
 
     @property
     def input_names(self) -> list[str]:
@@ -157,7 +222,7 @@ class Graph(Dispatcher):
             raise AttributeError(
                 f"{self._file.name} has no method {name!r}; it has {self.method_names}"
             )
-        method = vars(self)[name] = self._with(name, self._state)
+        method = vars(self)[name] = self._of(self._model, name)
         return method
 
     def __dir__(self) -> list[str]:
@@ -170,14 +235,16 @@ class Graph(Dispatcher):
         return f"<tenon.Graph {self._name}({', '.join(self.input_names)})>"
 
     def __copy__(self) -> "Graph":
-        return self._with(self._method, self._state)
+        return self._of(self._model, self._method)
 
     def __deepcopy__(self, copies: dict[int, Any]) -> "Graph":
         """Methods that are copied together go on sharing one state."""
-        if self._state is not None and id(self._state) not in copies:
-            copies[id(self._state)] = State(self._file.main)
-            copies[id(self._state)].assign(self._state)
-        return self._with(self._method, self._state and copies[id(self._state)])
+        if id(self._model) not in copies:
+            model = copies[id(self._model)] = _Model(self._file, self._file.new_state())
+            if model.state is not None and self._state is not None:
+                model.state.assign(self._state)
+            model.has_used_state = self._model.has_used_state
+        return self._of(copies[id(self._model)], self._method)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._state is not None:
@@ -187,7 +254,15 @@ class Graph(Dispatcher):
         file = self._file
         mmap = file.mapped_path is not None
         source = (None, file.mapped_path) if mmap else (file.content(), file.name)
-        return Graph, (*source, file.options, file.bundle, self._method, mmap, file.device)
+        return Graph, (
+            *source,
+            file.options,
+            file.bundle,
+            self._method,
+            mmap,
+            file.device,
+            file.eval,
+        )
 
     def _rewind_to(self, other: "Graph") -> None:
         if self._state is not None and other._state is not None:
@@ -202,6 +277,7 @@ class Graph(Dispatcher):
             )
         watches = _connect(uses_numpy)
         program = self._file.program(self._method, self._state)
+        self._model.has_used_state |= self._file.methods[self._method]
         names = self.input_names
         defaults = {names[index]: x for index, x in program.defaults(uses_numpy).items()}
         sources = arrange_arguments(self._name, names, len(args), list(kwargs), defaults)
@@ -284,6 +360,7 @@ def load(
     bundle: _Path | None = None,
     mmap: bool = False,
     device: object = None,
+    eval: bool = False,
 ) -> Graph:
     """Opens a .pt2 file, a TorchScript file or Graph text, whichever the content is.
 
@@ -291,17 +368,21 @@ def load(
     has the model's other methods as attributes. It keeps a copy of the file, unless `mmap` is set:
     processes then share the file's memory, and it must not be rewritten while the model lives.
     `device`, such as "cuda", is where the weights and the state go, whichever one they were saved
-    on; the default is the CPU. The other options are those of `parse`.
+    on; the default is the CPU. `eval=True` does what `Graph.eval` does, without reading the file
+    twice. The other options are those of `parse`.
     """
-    if not isinstance(mmap, bool):
-        raise TypeError(f"Tenon's option mmap must be True or False, not {mmap!r}")
+    for option, value in ("mmap", mmap), ("eval", eval):
+        if not isinstance(value, bool):
+            raise TypeError(f"Tenon's option {option} must be True or False, not {value!r}")
     options = Options(strict, freeze, fuse, exact_shapes, precision)
     source: Any = path
     if _is_path(source):
         # This raises Python's own errors, such as FileNotFoundError. A pipe opens only once.
         if not stat.S_ISFIFO(os.stat(source).st_mode):
             open(source, "rb").close()
-        return Graph(None, os.fsdecode(source), options, bundle, mmap=mmap, device=device)
+        return Graph(
+            None, os.fsdecode(source), options, bundle, mmap=mmap, device=device, eval=eval
+        )
     if mmap:
         raise ValueError("tenon.load can map only a file that is given by its path")
     name = getattr(source, "name", None)
@@ -313,4 +394,4 @@ def load(
             f"not {type(source).__name__}"
         )
     name = name if isinstance(name, str) else "model"
-    return Graph(bytes(content), name, options, bundle, device=device)
+    return Graph(bytes(content), name, options, bundle, device=device, eval=eval)

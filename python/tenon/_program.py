@@ -80,10 +80,22 @@ def _device_number(name: str) -> int:
 
 
 def read_program(
-    content: str | bytes | None, name: str, options: Options, mmap: bool, device: str | None
+    content: str | bytes | None,
+    name: str,
+    options: Options,
+    mmap: bool,
+    device: str | None,
+    eval: bool,
 ) -> Program:
     host = Host(default_dtype, _find_operator, _only_reads)
     number = None if device is None else _device_number(device)
     return make_program(
-        content, name, options, host, freeze_constants=options.freeze, mmap=mmap, device=number
+        content,
+        name,
+        options,
+        host,
+        freeze_constants=options.freeze,
+        mmap=mmap,
+        eval=eval,
+        device=number,
     )

@@ -137,6 +137,12 @@ typedef struct Opening {
     Bundle bundle;
 } Opening;
 
+static const char *other_mode(const tenon_model *model) {
+    if (model->module.is_training)
+        return ", or with the option eval";
+    return model->options.eval ? ", or without the option eval" : "";
+}
+
 static void open_bundle(void *context) {
     Opening *o = context;
     Bundle *bundle = &o->bundle;
@@ -158,9 +164,9 @@ static void open_bundle(void *context) {
     if (!history.data)
         fail(TENON_ERROR_UNSUPPORTED,
              "%s: the bundle was compiled for another model than %s, or with fusion %s or "
-             "freezing %s; run `tenon compile` again",
+             "freezing %s%s; run `tenon compile` again",
              o->path, o->model->module.name, o->model->options.fuse ? "off" : "on",
-             o->model->options.freeze ? "off" : "on");
+             o->model->options.freeze ? "off" : "on", other_mode(o->model));
     history_read(&o->model->saved_history, history);
     o->model->bundle = *bundle;
     o->model->bundle_machine = machine;

@@ -97,6 +97,7 @@ static void load(void *context) {
     model->module.only_reads_context = model->options.only_reads_context;
     model->module.names_device = model->options.device != NONE;
     model->module.device = model->module.names_device ? model->options.device : TENON_CPU;
+    model->module.wants_eval = model->options.eval;
     l->read(&model->module, l->bytes, l->length);
     // A file is mapped so that weights can stay in it. Graph text has none that could, so it is
     // copied and the mapping is closed.
@@ -106,6 +107,8 @@ static void load(void *context) {
         model->file = (ModelFile){text, .length = l->length};
     }
     set_up_methods(model);
+    if (model->options.eval)
+        warn_of_fixed_training(model);
     model_move_constants(model);
     if (model->file.pages)
         open_originals(model);

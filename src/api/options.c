@@ -52,6 +52,7 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
     case TENON_OPTION_FREEZE: options->freeze = value; return TENON_OK;
     case TENON_OPTION_MAP_FILE: options->map_file = value; return TENON_OK;
     case TENON_OPTION_INTERPRET: options->interpret = value; return TENON_OK;
+    case TENON_OPTION_EVAL: options->eval = value; return TENON_OK;
     case TENON_OPTION_DEVICE:
         if (!device_exists(value))
             return set_error(TENON_ERROR_UNSUPPORTED, "Tenon has no device number %" PRId64, value);

@@ -48,6 +48,8 @@ typedef struct Module {
     Device device;
     bool names_device;
     Table kept_on_cpu; // by address, the storages that stay there even so
+    bool wants_eval;   // the caller has asked that every module's `training` flag be off
+    bool is_training;  // such a flag is on, and counts. Only scripted code has any that do
 } Module;
 
 // Where a tensor of the module that is no view is to be.

@@ -16,6 +16,7 @@ struct tenon_options {
     bool freeze;
     bool map_file;
     bool interpret;
+    bool eval;
     Device device; // NONE unless it is set
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read

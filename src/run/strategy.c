@@ -21,6 +21,7 @@ enum { LARGEST_HISTORY = 32 << 20 };
 Bytes history_key(Arena *arena, const tenon_model *model) {
     Text key = {.arena = arena};
     text_print(&key, "history %d %d", model->main->options.fuse, model->main->options.freeze);
+    text_print(&key, "%s", model->main->module.is_training ? " training" : "");
     for (int i = 0; i < model->main->methods.count; i++) {
         EACH (const Step, step, model->main->methods.items[i]->program->steps) {
             const char *kind = step->node ? step->node->kind : "";
@@ -158,6 +159,14 @@ static Widening *new_candidate(Drafting *d, const History *saved) {
 const Widening *widening_of_plan(Arena *arena, RegionCall call, const Plan *plan) {
     Drafting d = drafting_for(arena, call, plan->shortcuts);
     return known_candidate(&d, &call.instance->model->main->saved_history, plan->sizing);
+}
+
+const Draft *draft_region(Arena *arena, RegionCall call) {
+    Drafting d = drafting_for(arena, call, SHORTCUTS_ALL);
+    d.request.policy = policy_for(SIZING_EXACT);
+    const Draft *draft = compile_region(arena, &d.request);
+    originals_settle(d.request.restorer.context);
+    return draft;
 }
 
 // ---- Plans ----

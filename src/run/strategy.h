@@ -12,7 +12,7 @@ typedef struct RegionCall {
     bool inputs_overlap;
 } RegionCall;
 
-// These three need the lock of the model's Shared, and unwind.
+// These need the lock of the model's Shared, and unwind.
 
 // With as many shortcuts as the weights allow. `is_redo` is as in Plan, and `is_first` as in
 // LinkRequest.
@@ -20,6 +20,9 @@ Plan *make_plan(RegionCall call, bool is_redo, bool is_first);
 
 // A plan keeps nothing that only `explain` needs. This makes again what it was linked from.
 const Widening *widening_of_plan(Arena *arena, RegionCall call, const Plan *plan);
+
+// The draft for exact sizes, which is not widened or linked.
+const Draft *draft_region(Arena *arena, RegionCall call);
 
 typedef ARRAY(const Machine *) Machines;
 

@@ -202,6 +202,13 @@ static PyObject *program_describe(PyObject *self, PyObject *Py_UNUSED(unused)) {
                          decode(tenon_model_method_name(model)), methods);
 }
 
+static PyObject *program_training(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    tenon_training training;
+    if (check_status(tenon_model_training(((Program *)self)->model, &training)) < 0)
+        return NULL;
+    return PyLong_FromLong(training);
+}
+
 static PyObject *program_defaults(PyObject *self, PyObject *uses_numpy) {
     const Program *program = (Program *)self;
     const Framework *framework = uses_numpy == Py_True ? &numpy_framework : &torch_framework;
@@ -257,6 +264,7 @@ static PyMethodDef program_methods[] = {
     {"method", program_method, METH_VARARGS, NULL},
     {"save_bundle", program_save_bundle, METH_VARARGS, NULL},
     {"text", program_text, METH_NOARGS, NULL},
+    {"training", program_training, METH_NOARGS, NULL},
     {"use_bundle", program_use_bundle, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

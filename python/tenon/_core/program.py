@@ -11,7 +11,7 @@ from tenon._native import Program
 _INT_MAX = 2**31 - 1
 # The numbers of `tenon_option`.
 _STRICT, _FUSE, _DEFAULT_DTYPE, _EXACT_SHAPES, _FREEZE, _MAP_FILE, _DEVICE = 0, 1, 3, 4, 6, 7, 8
-_PRECISION = 9
+_PRECISION, _EVAL = 9, 10
 # In the order of `tenon_precision`.
 _PRECISIONS = (None, "highest", "high", "medium")
 
@@ -72,6 +72,7 @@ def make_program(
     *,
     freeze_constants: bool = True,
     mmap: bool = False,
+    eval: bool = False,
     device: int | None = None,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
@@ -85,6 +86,7 @@ def make_program(
         _DEFAULT_DTYPE: host.default_dtype(),
         _FREEZE: freeze_constants,
         _MAP_FILE: mmap,
+        _EVAL: eval,
         _PRECISION: _PRECISIONS.index(options.precision),
     }
     if options.exact_shapes is not None:

@@ -44,6 +44,7 @@ static Term get_from(Script *s, Origin *origin, const Access *access) {
     if (place == NONE)
         return evaluate(s, class_constant(class, access->name));
     Field *field = &origin->fields[place];
+    s->module->is_training |= field == training_flag(origin);
     if (origin->kind == ORIGIN_OBJECT && !field->is_assigned)
         return field->saved;
     Origins origins = origins_join(s, field->saved.origins, cell_read(s, &field->contents));

@@ -177,6 +177,15 @@ static void restore(Script *s, Term object, Term state) {
         PUSH(s->arena, s->restorations, (Restoration){object, state});
 }
 
+Field *training_flag(const Origin *object) {
+    int place = class_attribute(object->class, "training");
+    Field *field =
+        place != NONE && class_has_base(object->class, "Module") ? &object->fields[place] : NULL;
+    return field && term_is(field->saved, TENON_KIND_BOOL) && field->saved.known.scalar.truth
+               ? field
+               : NULL;
+}
+
 static Term read_object(Reader *r, const Pickled *pickled) {
     Script *s = r->s;
     const Class *class = class_of(s, pickled->class_name);
@@ -191,6 +200,9 @@ static Term read_object(Reader *r, const Pickled *pickled) {
         restore(s, term_saved(s, object), read_term(r, state));
     else
         read_attributes(r, object, state);
+    Field *flag = training_flag(object);
+    if (flag && s->module->wants_eval)
+        flag->saved = term_bool(false);
     return term_saved(s, object);
 }
 
@@ -292,6 +304,8 @@ Term read_module(Script *s) {
         fail(TENON_ERROR_SYNTAX, "%s: data.pkl holds no module; save one with torch.jit.save",
              s->module->name);
     give_name(s, module, "", "");
+    s->module->is_training =
+        training_flag(module.saved) && !archive_has(s->archive, "traced_inputs.pkl");
     return module;
 }
 

@@ -195,6 +195,8 @@ const Class *find_class(Script *s, const char *name);
 Function *find_function(Script *s, const char *name);
 // The strings in a constant of the class, such as "__parameters__". It may be absent.
 Names listed_names(Script *s, const Class *class, const char *list);
+// The attribute `training` of a module that is in training mode, or else NULL.
+Field *training_flag(const Origin *object);
 void read_constants(Script *s);
 Term read_module(Script *s);
 // A list of constants, as if the file had held it.

@@ -106,6 +106,62 @@ const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *
     return operands;
 }
 
+// Graph text may leave out a type, which then reads as Tensor. So this trusts only constants.
+static const KnownOperand *sure_operands(Arena *arena, const Graph *graph, const Node *node) {
+    int count = node->inputs.count;
+    KnownOperand *operands =
+        arena_copy(arena, node_operands(arena, graph, node), (size_t)count * sizeof *operands);
+    for (int i = 0; i < count; i++) {
+        const Datum *constant = graph_constant(graph, node->inputs.items[i]);
+        operands[i].kinds = constant ? 1U << constant->kind : ANY_KIND;
+    }
+    return operands;
+}
+
+// The first of the name's first `count` rows that may take the node, or NULL.
+static const Schema *first_fit(const Overloads *rows, int count, const KnownOperand *operands,
+                               const Node *node) {
+    for (int i = 0; i < count; i++)
+        if (may_take(&rows->schemas.items[i], operands, node->inputs.count))
+            return &rows->schemas.items[i];
+    return NULL;
+}
+
+const char *node_refusal(RowFinder *finder, const Graph *graph, const Node *node) {
+    const Overloads *rows = find_overloads(finder, node->kind);
+    Words keywords = keywords_of(finder->arena, node);
+    if (!is_out_form(node) && keywords.count <= node->inputs.count &&
+        first_fit(rows, rows->lowered, sure_operands(finder->arena, graph, node), node))
+        return NULL;
+    bool has_out = keywords.count && !strcmp(keywords.items[keywords.count - 1], "out");
+    return has_out || is_out_form(node) ? "out= forms are not lowered"
+                                        : "none of Tenon's overloads takes these arguments";
+}
+
+static bool some_row_has(const Overloads *rows, const char *names) {
+    EACH (const Schema, schema, rows->schemas)
+        EACH (const Parameter, parameter, schema->parameters)
+            if (is_listed(names, parameter->names.items[0]))
+                return true;
+    return false;
+}
+
+int node_operand_named(RowFinder *finder, const Graph *graph, const Node *node, const char *names) {
+    const Overloads *rows = find_overloads(finder, node->kind);
+    if (!some_row_has(rows, names) || keywords_of(finder->arena, node).count > node->inputs.count)
+        return NONE;
+    const KnownOperand *operands = sure_operands(finder->arena, graph, node);
+    const Schema *schema = first_fit(rows, rows->schemas.count, operands, node);
+    if (!schema)
+        return NONE;
+    for (int i = 0; i < node->inputs.count; i++) {
+        Words own = parameter_for(schema, operands, i)->names;
+        if (own.count && is_listed(names, own.items[0]))
+            return node->inputs.items[i];
+    }
+    return NONE;
+}
+
 const unsigned *node_effects(RowFinder *finder, const Graph *graph, const Node *node) {
     int count = node->inputs.count;
     if (is_out_form(node) || keywords_of(finder->arena, node).count > count)

@@ -68,5 +68,10 @@ const unsigned *operator_effects(RowFinder *finder, const char *name, const Know
 unsigned kinds_of_type(const Type *type);
 // What a node's inputs are, from their types, constants and keywords.
 const KnownOperand *node_operands(Arena *arena, const Graph *graph, const Node *node);
-// operator_effects for those.
+// Why no row that has a lowering could take the node, whatever its variables hold; or NULL.
+const char *node_refusal(RowFinder *finder, const Graph *graph, const Node *node);
+// The variable that the node gives to a parameter with one of these names, such as " p dropout ".
+// NONE if it gives none, or has no row.
+int node_operand_named(RowFinder *finder, const Graph *graph, const Node *node, const char *names);
+// operator_effects for the node's operands.
 const unsigned *node_effects(RowFinder *finder, const Graph *graph, const Node *node);

@@ -241,7 +241,10 @@ def test_info_describes_a_model():
     assert has.startswith("inputs: 1\n  %x : Float(4")
     assert "outputs: 1\n" in has
     assert "aten::relu" in has
-    assert lacks == ": 1\n  mine::frobnicate\n"
+    assert lacks == (
+        ": 1\n  mine::frobnicate\nwhat Tenon cannot run:\n"
+        "  model.ir:3:17: mine::frobnicate: Tenon does not have this operator\nruns: no\n"
+    )
 
 
 def test_help_and_version():
