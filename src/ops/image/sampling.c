@@ -1,8 +1,5 @@
-// Operators that read an image at other places than a convolution or a resize does: at each window
-// in turn, or where a grid says.
+// Operators that lay the windows of an image side by side, and add them up again.
 #include "ops/tensor/selection.h"
-
-#include <math.h>
 
 static void read_pair(Builder *b, const Call *c, const char *name, int64_t lowest, int64_t *pair) {
     Ints given = ints_argument(b, c, name);
@@ -94,86 +91,10 @@ static Tensor *lower_columns_to_image(Builder *b, const Call *c) {
     return finish(b, reshape(b, sums, images), x->dtype);
 }
 
-// ---- grid_sample ----
-
-// Numbered as in PyTorch.
-enum { SAMPLE_BILINEAR, SAMPLE_NEAREST };
-enum { OUTSIDE_ZEROS, OUTSIDE_BORDER };
-
-// The grid's x or y, from [-1, 1] to pixels, as [samples, 1, height, width].
-static Tensor *pixel_positions(Builder *b, const Call *c, int coordinate) {
-    int64_t size = sizes_of(operand(c, "input"))[3 - coordinate];
-    bool aligns_corners = bool_argument(b, c, "align_corners");
-    Tensor *given =
-        permute(b, narrow(b, operand(c, "grid"), 3, coordinate, 1), (int[]){0, 3, 1, 2});
-    Tensor *half = with_constant(b, OP_MUL, size_constant(b, given, size - aligns_corners), 0.5);
-    Tensor *position = multiply_add(b, with_constant(b, OP_ADD, given, 1), half,
-                                    constant(b, given, aligns_corners ? 0 : -0.5));
-    if (int_argument(b, c, "padding_mode") != OUTSIDE_ZEROS)
-        return binary(b, OP_LOWER, binary(b, OP_UPPER, constant(b, given, 0), position),
-                      size_constant(b, given, size - 1));
-    if (!follows_cuda(b))
-        return position;
-    // CUDA takes a position that is not finite as one outside the image, which gives zero.
-    Tensor *is_finite = with_constant(b, OP_LT, unary(b, OP_ABS, position), INFINITY);
-    return where(b, is_finite, position, constant(b, position, -2));
-}
-
-// The pixels at whole rows and columns, or zero outside the image.
-static Tensor *pixels_at(Builder *b, const Call *c, Tensor *rows, Tensor *columns) {
-    Tensor *x = operand(c, "input");
-    Tensor *places[] = {iota(b, sizes_of(x)[0], 0, 4), iota(b, sizes_of(x)[1], 1, 4), rows,
-                        columns};
-    Tensor *is_inside = bool_value(b, true).tensor;
-    Value items[4];
-    for (int d = 0; d < 4; d++) {
-        Tensor *index = cast(b, places[d], TENON_INT64);
-        Tensor *kept = clamp_index(b, index, sizes_of(x)[d]);
-        if (d >= 2)
-            is_inside = binary(b, OP_AND, is_inside, binary(b, OP_EQ, index, kept));
-        items[d] = tensor_value(d >= 2 ? kept : index);
-    }
-    Tensor *pixels =
-        APPLY(b, c, "aten::index", argument(c, "input"), sequence_of(b, TENON_KIND_LIST, items, 4));
-    return only_where(b, is_inside, pixels);
-}
-
-static Tensor *lower_grid_sample(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "input");
-    Tensor *grid = operand(c, "grid");
-    uint64_t mode = (uint64_t)int_argument(b, c, "interpolation_mode");
-    if (rank_of(x) != 4 || !count_of(x) || dtype_size(require_float(x)->dtype) < 4 ||
-        mode > SAMPLE_NEAREST || (uint64_t)int_argument(b, c, "padding_mode") > OUTSIDE_BORDER)
-        unsupported("only float32 and float64 images are sampled, and not bicubic or reflected");
-    if (rank_of(grid) != 4 || sizes_of(grid)[0] != sizes_of(x)[0] || sizes_of(grid)[3] != 2 ||
-        grid->dtype != x->dtype)
-        invalid("the grid must be [samples, height, width, 2], with the input's dtype");
-    Tensor *columns = pixel_positions(b, c, 0);
-    Tensor *rows = pixel_positions(b, c, 1);
-    if (mode == SAMPLE_NEAREST)
-        return finish(b, pixels_at(b, c, unary(b, OP_ROUND, rows), unary(b, OP_ROUND, columns)),
-                      x->dtype);
-    Tensor *sum = constant(b, x, 0);
-    for (int corner = 0; corner < 4; corner++) {
-        Tensor *positions[] = {rows, columns};
-        Tensor *weight = constant(b, x, 1);
-        for (int i = 0; i < 2; i++) {
-            bool is_next = corner >> i & 1;
-            Tensor *whole = unary(b, OP_FLOOR, positions[i]);
-            Tensor *part = binary(b, OP_SUB, positions[i], whole);
-            weight = binary(b, OP_MUL, weight, is_next ? part : one_minus(b, part));
-            positions[i] = with_constant(b, OP_ADD, whole, is_next);
-        }
-        sum = multiply_add(b, pixels_at(b, c, positions[0], positions[1]), weight, sum);
-    }
-    return finish(b, sum, x->dtype);
-}
-
 // clang-format off
 const Operator SAMPLING_OPERATORS[] = {
     {"im2col(Tensor self, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_image_to_columns},
     {"col2im(Tensor self, int[] output_size, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_columns_to_image},
-    {"grid_sampler|grid_sampler_2d(Tensor input, Tensor grid, int interpolation_mode, int padding_mode, bool align_corners)", .lower = lower_grid_sample},
     {0},
 };
 // clang-format on

@@ -2,6 +2,8 @@
 // computed in eager's own arithmetic, as a different rounding would pick a different pixel.
 #include "ops/image/upsample.h"
 
+#include "ops/tensor/selection.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
@@ -204,14 +206,18 @@ static Tensor *cubic(Builder *b, Tensor *x, const double coefficients[4]) {
 }
 
 // Keys's kernel with a = -0.75: one cubic in the distance up to 1, and another from 1 to 2.
-Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
+Taps cubic_weights(Builder *b, Tensor *fraction) {
     static const double NEAR[] = {1.25, -2.25, 0, 1};
     static const double FAR[] = {-0.75, 3.75, -6, 3};
+    Tensor *rest = one_minus(b, fraction);
+    return (Taps){4, .weights = {cubic(b, with_constant(b, OP_ADD, fraction, 1), FAR),
+                                 cubic(b, fraction, NEAR), cubic(b, rest, NEAR),
+                                 cubic(b, with_constant(b, OP_ADD, rest, 1), FAR)}};
+}
+
+Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners) {
     Place at = place_of(b, x, axis, aligns_corners, -1);
-    Tensor *rest = one_minus(b, at.fraction);
-    Taps taps = {4, .weights = {cubic(b, with_constant(b, OP_ADD, at.fraction, 1), FAR),
-                                cubic(b, at.fraction, NEAR), cubic(b, rest, NEAR),
-                                cubic(b, with_constant(b, OP_ADD, rest, 1), FAR)}};
+    Taps taps = cubic_weights(b, at.fraction);
     for (int i = 0; i < taps.count; i++)
         taps.positions[i] = neighbours(b, axis, at.whole, i - 1);
     return taps;
@@ -246,6 +252,62 @@ static Tensor *lower_interpolation(Builder *b, const Call *c) {
     return like_input(b, x, input);
 }
 
+// ---- Antialiasing, which widens the filter by as much as the image shrinks ----
+
+// A triangle, or Keys's kernel with a = -0.5.
+static Tensor *filter_at(Builder *b, Tensor *distance, bool is_cubic) {
+    static const double NEAR[] = {1.5, -2.5, 0, 1};
+    static const double FAR[] = {-0.5, 2.5, -4, 2};
+    Tensor *is_near = with_constant(b, OP_LT, distance, 1);
+    if (!is_cubic)
+        return only_where(b, is_near, one_minus(b, distance));
+    Tensor *far = only_where(b, with_constant(b, OP_LT, distance, 2), cubic(b, distance, FAR));
+    return where(b, is_near, cubic(b, distance, NEAR), far);
+}
+
+// The taps are a new dimension after the axis. The filter is cut off at the image's edges, so each
+// window is scaled to a sum of 1.
+static Tensor *filter_along(Builder *b, Tensor *x, const Axis *axis, bool is_cubic,
+                            bool aligns_corners) {
+    double step = step_of(axis, aligns_corners, x->dtype);
+    double reach = fmax(step, 1) * (is_cubic ? 2 : 1);
+    int64_t count = (int64_t)fmin(2 * ceil(reach) + 1, (double)axis->input);
+    Tensor *outputs = cast(b, iota(b, axis->output, 0, 2), x->dtype);
+    Tensor *centre = with_constant(b, OP_MUL, with_constant(b, OP_ADD, outputs, 0.5), step);
+    Tensor *bounds[2];
+    for (int i = 0; i < COUNT_OF(bounds); i++) {
+        Tensor *edge = with_constant(b, OP_ADD, centre, i ? reach : -reach);
+        edge = cast(b, with_constant(b, OP_ADD, edge, 0.5), TENON_INT64);
+        bounds[i] = clamp_index(b, edge, axis->input + 1);
+    }
+    Tensor *taps = binary(b, OP_ADD, bounds[0], iota(b, count, 1, 2));
+    Tensor *distance =
+        with_constant(b, OP_ADD, binary(b, OP_SUB, cast(b, taps, x->dtype), centre), 0.5);
+    distance = unary(b, OP_ABS, with_constant(b, OP_MUL, distance, 1 / fmax(step, 1)));
+    Tensor *weights =
+        only_where(b, binary(b, OP_LT, taps, bounds[1]), filter_at(b, distance, is_cubic));
+    Tensor *total = reduce(b, OP_ADD, weights, DIM_BIT(1), KEEP_DIMS);
+    weights = zero_where(b, with_constant(b, OP_EQ, total, 0), binary(b, OP_DIV, weights, total));
+    taps = clamp_index(b, binary(b, OP_MIN, taps, with_constant(b, OP_SUB, bounds[1], 1)),
+                       axis->input);
+    Tensor *terms = binary(b, OP_MUL, take(b, x, axis->dim, taps),
+                           placed_at(b, weights, axis->dim, rank_of(x) + 1));
+    return reduce(b, OP_ADD, terms, DIM_BIT(axis->dim + 1), DROP_DIMS);
+}
+
+// Images usually shrink here, so the rows go first, and leave fewer single elements to gather.
+static Tensor *lower_antialiased(Builder *b, const Call *c) {
+    Tensor *input = operand(c, "self|input");
+    Resampling r = read_resampling(b, c);
+    if (input->dtype != TENON_FLOAT32 && input->dtype != TENON_FLOAT64)
+        unsupported("only float32 and float64 images are antialiased");
+    Tensor *x = input;
+    for (int i = 0; i < r.rank; i++)
+        if (r.axes[i].input != r.axes[i].output)
+            x = filter_along(b, x, &r.axes[i], name_has(c, "cubic"), r.aligns_corners);
+    return copy_in_format(b, x, x->dtype, suggested_format(layout_of(input)));
+}
+
 // ---- Shuffles ----
 
 // Takes the last three dimensions apart into five, and puts those together again in another order:
@@ -278,8 +340,8 @@ static int64_t shuffle_factor(Builder *b, const Call *c) {
         invalid("the input must have at least 3 dimensions, but has %d", rank_of(x));
     if (factor < 1)
         invalid("the factor must be positive, but is %" PRId64, factor);
-    if (factor > INT32_MAX || !count_of(x))
-        unsupported("the input is empty, or the factor does not fit 32 bits");
+    if (factor > INT32_MAX || (!count_of(x) && follows_cuda(b)))
+        unsupported("the factor does not fit 32 bits, or the input is empty and on a GPU");
     return factor;
 }
 
@@ -296,6 +358,8 @@ static Tensor *lower_pixel_shuffle(Builder *b, const Call *c) {
     Layout result = *layout_of(x);
     int64_t *image = &result.sizes[result.rank - 3];
     image[0] = divide_exactly(image[0], factor * factor);
+    if (max_int(image[1], image[2]) > MAX_ELEMENTS / factor)
+        invalid("the result would have a size above 2^48");
     int64_t parts[] = {image[0], factor, factor, image[1], image[2]};
     image[1] *= factor;
     image[2] *= factor;
@@ -310,6 +374,8 @@ static Tensor *lower_pixel_unshuffle(Builder *b, const Call *c) {
     int64_t *image = &result.sizes[result.rank - 3];
     image[1] = divide_exactly(image[1], factor);
     image[2] = divide_exactly(image[2], factor);
+    if (!count_of(x)) // eager keeps the sizes
+        return copy_as(b, x, layout_like(x));
     int64_t parts[] = {image[0], image[1], factor, image[2], factor};
     image[0] *= factor * factor;
     return shuffle(b, x, parts, ORDERS, &result);
@@ -330,6 +396,8 @@ const Operator UPSAMPLE_OPERATORS[] = {
     {"upsample_bilinear2d|upsample_bicubic2d" SIZED ALIGNED FACTORS_2, .lower = lower_interpolation},
     {"upsample_trilinear3d" SIZED ALIGNED FACTORS_3, .lower = lower_interpolation},
     {"upsample_linear1d|upsample_bilinear2d|upsample_bicubic2d|upsample_trilinear3d" SCALED ALIGNED "list? scale_factors)", .lower = lower_interpolation},
+    {"_upsample_bilinear2d_aa|_upsample_bicubic2d_aa" SIZED ALIGNED FACTORS_2, .lower = lower_antialiased},
+    {"_upsample_bilinear2d_aa|_upsample_bicubic2d_aa" SCALED ALIGNED "list? scale_factors)", .lower = lower_antialiased},
     {"pixel_shuffle(Tensor self, int upscale_factor)", PLAIN, ROW_MAJOR_ON_CUDA, .lower = lower_pixel_shuffle},
     {"pixel_unshuffle(Tensor self, int downscale_factor)", PLAIN, ROW_MAJOR_ON_CUDA, .lower = lower_pixel_unshuffle},
     {0},

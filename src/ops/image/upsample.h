@@ -36,6 +36,8 @@ Tensor *nearest_positions(Builder *b, const Axis *axis, DType dtype, bool is_exa
 // Both have the dtype and the rank of x, which is not a 16-bit float.
 Taps linear_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners);
 Taps cubic_taps(Builder *b, const Tensor *x, const Axis *axis, bool aligns_corners);
+// Only the weights, for a place that lies `fraction` of the way from the second tap to the third.
+Taps cubic_weights(Builder *b, Tensor *fraction);
 // Linear interpolation that keeps the size, on the CPU. Eager still adds a neighbour times zero,
 // which turns an infinity into NaN.
 Tensor *linear_in_same_size(Builder *b, Tensor *x);

@@ -13,8 +13,7 @@
 // clang-format off
 static const Operator HOST_OPERATORS[] = {
     // Views, and operators that give back their operand when they have nothing to do.
-    {.schema = "conj|conj_physical|_conj|_neg_view|cuda|data|dequantize|imag|real|lift|matrix_H|ravel|values|view_as_complex|view_as_real(aliased Tensor self|qtensor)"},
-    {.schema = "atleast_1d|atleast_2d|atleast_3d(aliased Tensor self)"},
+    {.schema = "conj|conj_physical|_conj|_neg_view|cuda|data|dequantize|imag|real|lift|matrix_H|values|view_as_complex|view_as_real(aliased Tensor self|qtensor)"},
     {.schema = "_cast_Byte|_cast_Char|_cast_Short|_cast_Int|_cast_Long|_cast_Half|_cast_Float|_cast_Double(aliased Tensor self, bool non_blocking=False)"},
     {.schema = "to(aliased Tensor self, bool non_blocking=False, bool copy=False)"},
     {.schema = "coalesce|indices|_indices|_values|row_indices|col_indices|crow_indices|ccol_indices|_nested_get_values(aliased Tensor self)"},
@@ -22,13 +21,11 @@ static const Operator HOST_OPERATORS[] = {
     {.schema = "pin_memory(aliased Tensor self, Device? device=None)"},
     {.schema = "to_dense(aliased Tensor self, int? dtype=None, bool? masked_grad=None)"},
     {.schema = "view(aliased Tensor self, int dtype)"},
-    {.schema = "linalg_diagonal(aliased Tensor A, int offset=0, int dim1=-2, int dim2=-1)"},
     {.schema = "slice_inverse(aliased Tensor self, Tensor src, int dim=0, int? start=None, int? end=None, int step=1)"},
     {.schema = "_fw_primal|_unpack_dual(aliased Tensor self|dual, int level)"},
     {.schema = "_make_dual(aliased Tensor primal, aliased Tensor tangent, int level)"},
     {.schema = "cartesian_prod(items_aliased Tensor[] tensors)"},
-    {.schema = "atleast_1d|atleast_2d|atleast_3d|dequantize(items_collected Tensor[] tensors|qtensors)"},
-    {.schema = "hsplit|vsplit|dsplit(collected Tensor self, Any sections|indices)"},
+    {.schema = "dequantize(items_collected Tensor[] tensors|qtensors)"},
     {.schema = "tensor_split(collected Tensor self, Tensor tensor_indices_or_sections, int dim=0)"},
 
     // Views of named tensors. PyTorch 2.14 has none, but earlier versions and their files do.
@@ -52,7 +49,7 @@ static const Operator HOST_OPERATORS[] = {
     // These write to several operands, which their names do not tell. All count as written.
     {.schema = "_amp_foreach_non_finite_check_and_unscale|_amp_foreach_non_finite_check_and_unscale_|_amp_update_scale|_amp_update_scale_" WRITES_ALL},
     {.schema = "_fused_adagrad|_fused_adagrad_|_fused_adam|_fused_adam_|_fused_adamw|_fused_adamw_|_fused_sgd|_fused_sgd_" WRITES_ALL},
-    {.schema = "fused_moving_avg_obs_fake_quant|_fused_moving_avg_obs_fq_helper|rrelu_with_noise|rrelu_with_noise_" WRITES_ALL},
+    {.schema = "fused_moving_avg_obs_fake_quant|_fused_moving_avg_obs_fq_helper" WRITES_ALL},
     {.schema = "fbgemm_linear_fp16_weight|fbgemm_linear_fp16_weight_fp32_activation|record_stream|retain_grad" WRITES_ALL},
     {.schema = "_batch_norm_with_update|_cummax_helper|_cummin_helper" WRITES_ALL},
     {.schema = "_cudnn_attention_forward_no_dropout_inplace|_flash_attention_forward_no_dropout_inplace" WRITES_ALL},

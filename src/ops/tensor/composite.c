@@ -3,41 +3,13 @@
 #include "ops/builtin/builtin.h"
 #include "ops/tensor/selection.h"
 
+#include <math.h>
+
 static Value list_of_int(Builder *b, int64_t number) {
     return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
 }
 
-// ---- Joining ----
-
-// As NumPy's: a vector becomes a row, and the third dimension is added last.
-static Tensor *with_rank(Builder *b, Tensor *x, int rank) {
-    while (rank_of(x) < rank)
-        x = unsqueeze(b, x, rank_of(x) < 2 ? 0 : 2);
-    return x;
-}
-
-static Tensor *join_with_rank(Builder *b, const Call *c, int rank, int dim) {
-    Values items = items_argument(b, c, "tensors");
-    if (!items.count)
-        invalid("expected a non-empty list of tensors");
-    Value pieces = sequence_value(b, TENON_KIND_LIST);
-    EACH (const Value, item, items)
-        list_append(b, pieces.list, tensor_value(with_rank(b, item->tensor, rank)));
-    dim = (int)min_int(dim, rank_of(pieces.list->items.items[0].tensor) - 1);
-    return APPLY(b, c, "aten::cat", pieces, int_value(b, dim));
-}
-
-static Tensor *lower_hstack(Builder *b, const Call *c) {
-    return join_with_rank(b, c, 1, 1);
-}
-
-static Tensor *lower_vstack(Builder *b, const Call *c) {
-    return join_with_rank(b, c, 2, 0);
-}
-
-static Tensor *lower_dstack(Builder *b, const Call *c) {
-    return join_with_rank(b, c, 3, 2);
-}
+// ---- Moving elements ----
 
 static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
@@ -73,12 +45,85 @@ static Tensor *lower_masked_scatter(Builder *b, Tensor *x, Tensor *mask, Tensor 
     return copy_as(b, where(b, mask, reshape(b, taken, both), x), both);
 }
 
+// The running count says where each element that is set belongs. All others go to one spare place.
+static Tensor *lower_nonzero_static(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    int64_t size = int_argument(b, c, "size");
+    Layout layout = checked_layout(2, (int64_t[]){size, rank_of(x)});
+    Tensor *fill = operand(c, "fill_value");
+    if (!rank_of(x) || !count_of(x))
+        return copy_as(b, fill, layout);
+    Tensor *is_set = cast(b, flatten(b, x), TENON_BOOL);
+    Tensor *counts = scan(b, OP_ADD, cast(b, is_set, TENON_INT64), 0);
+    Tensor *places =
+        where(b, is_set, with_constant(b, OP_SUB, counts, 1), size_constant(b, counts, size));
+    Tensor *found = zeros(b, counts, resized(counts, 0, size + 1));
+    write_selection(b, select_along(found, 0, clamp_index(b, places, size + 1)),
+                    iota(b, count_of(x), 0, 1), OP_COPY);
+    found = unsqueeze(b, narrow(b, found, 0, 0, size), 1);
+    Tensor *columns[MAX_RANK];
+    for (int d = rank_of(x) - 1; d >= 0; d--) {
+        columns[d] = with_size(b, OP_REM, found, sizes_of(x)[d]);
+        found = with_size(b, OP_DIV, found, sizes_of(x)[d]);
+    }
+    Tensor *is_used =
+        binary(b, OP_LT, iota(b, size, 0, 2), narrow(b, counts, 0, count_of(x) - 1, 1));
+    return copy_as(b, where(b, is_used, join_row_major(b, columns, rank_of(x), 1), fill), layout);
+}
+
 // ---- Arithmetic ----
+
+// `linspace` or `logspace` between the values of tensors.
+static Tensor *lower_spaced_between(Builder *b, const Call *c) {
+    Value arguments[MAX_PARAMETERS];
+    for (int i = 0; i < c->args.count; i++) {
+        arguments[i] = c->args.items[i];
+        if (arguments[i].kind != TENON_KIND_TENSOR)
+            continue;
+        Tensor *end = arguments[i].tensor;
+        require_no_dims(end);
+        arguments[i] = tensor_value(read_number(b, end, kind_dtype(dtype_kind(end->dtype))));
+    }
+    return apply_named(b, c, c->node->kind, c->args.count, arguments).tensor;
+}
 
 // torch.compile writes an optimiser's `alpha` and `value` with this. In eager it rounds twice.
 static Tensor *lower_fma(Builder *b, const Call *c) {
     Tensor *product = APPLY(b, c, "aten::mul", argument(c, "a"), argument(c, "b"));
     return APPLY(b, c, "aten::add", tensor_value(product), argument(c, "c"));
+}
+
+// Integers are compared as floats, unless they are equal.
+static Tensor *lower_isclose(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    Tensor *y = operand(c, "other");
+    if (x->dtype != y->dtype)
+        invalid("the operands must have one dtype, but have %s and %s", dtype_name(x->dtype),
+                dtype_name(y->dtype));
+    DType dtype = dtype_is_float(x->dtype) ? x->dtype : b->default_float;
+    Layout layout = elementwise_layout(b, (Tensor *[]){x, y}, 2);
+    Tensor *is_close = binary(b, OP_EQ, widen(b, x), widen(b, y));
+    x = round_to(b, x, dtype);
+    y = round_to(b, y, dtype);
+    Tensor *relative = cast(b, operand(c, "rtol"), x->dtype);
+    Tensor *absolute = cast(b, operand(c, "atol"), x->dtype);
+    if (!decide_truth(b, is_at_least(b, binary(b, OP_MIN, relative, absolute), 0)))
+        invalid("the tolerances must not be negative");
+    Tensor *allowed = unary(b, OP_ABS, round_to(b, binary(b, OP_MUL, y, relative), dtype));
+    allowed = round_to(b, binary(b, OP_ADD, allowed, round_to(b, absolute, dtype)), dtype);
+    Tensor *error = unary(b, OP_ABS, round_to(b, binary(b, OP_SUB, x, y), dtype));
+    Tensor *is_within = binary(b, OP_AND, binary(b, OP_LE, error, allowed),
+                               with_constant(b, OP_LT, error, INFINITY));
+    is_close = binary(b, OP_OR, is_close, is_within);
+    if (bool_argument(b, c, "equal_nan"))
+        is_close = binary(b, OP_OR, is_close,
+                          binary(b, OP_AND, binary(b, OP_NE, x, x), binary(b, OP_NE, y, y)));
+    return copy_as(b, is_close, layout);
+}
+
+static Tensor *lower_allclose(Builder *b, const Call *c) {
+    Tensor *is_close = lower_isclose(b, c);
+    return read_number(b, reduce(b, OP_MIN, is_close, all_dims(is_close), DROP_DIMS), TENON_BOOL);
 }
 
 // ---- Comparing each with all ----
@@ -102,29 +147,6 @@ static Tensor *lower_isin(Builder *b, const Call *c) {
     Tensor *equal = binary(b, OP_EQ, unsqueeze(b, pair[0], last), flatten(b, pair[1]));
     Tensor *found = reduce(b, OP_MAX, equal, DIM_BIT(last), DROP_DIMS);
     return finish(b, bool_argument(b, c, "invert") ? unary(b, OP_NOT, found) : found, TENON_BOOL);
-}
-
-// Eager's binary search, step for step, so that boundaries with a NaN give what they do there.
-static Tensor *lower_bucketize(Builder *b, const Call *c) {
-    Tensor *pair[] = {operand(c, "self"), operand(c, "boundaries")};
-    if (rank_of(pair[1]) != 1)
-        invalid("the boundaries must have 1 dimension, but have %d", rank_of(pair[1]));
-    promote_pair(b, pair);
-    if (pair[0]->dtype == TENON_BOOL)
-        refuse_dtype(TENON_BOOL);
-    Op is_within = bool_argument(b, c, "right") ? OP_LT : OP_LE;
-    int64_t count = count_of(pair[1]);
-    Tensor *start = expand(b, int_value(b, 0).tensor, *layout_of(pair[0]));
-    Tensor *end = size_constant(b, start, count);
-    for (int64_t left = count; left; left /= 2) {
-        Tensor *middle = with_constant(b, OP_SHR, binary(b, OP_ADD, start, end), 1);
-        Tensor *place = binary(b, OP_MIN, middle, size_constant(b, start, count - 1));
-        Tensor *stays = binary(b, OP_OR, binary(b, OP_EQ, start, end),
-                               binary(b, is_within, pair[0], take(b, pair[1], 0, place)));
-        start = where(b, stays, start, with_constant(b, OP_ADD, middle, 1));
-        end = where(b, stays, middle, end);
-    }
-    return finish(b, start, bool_argument(b, c, "out_int32") ? TENON_INT32 : TENON_INT64);
 }
 
 static Tensor *lower_count_nonzero(Builder *b, const Call *c) {
@@ -160,6 +182,11 @@ static Tensor *lower_cosine_similarity(Builder *b, const Call *c) {
 static Tensor *norm_of_rows(Builder *b, const Call *c, Tensor *x) {
     return APPLY(b, c, "aten::norm", tensor_value(x), argument(c, "p"), list_of_int(b, -1),
                  bool_value(b, bool_argument(b, c, "keepdim?")));
+}
+
+static Tensor *lower_dist(Builder *b, const Call *c) {
+    Tensor *apart = APPLY(b, c, "aten::sub", argument(c, "self"), argument(c, "other"));
+    return APPLY(b, c, "aten::norm", tensor_value(apart), argument(c, "p"));
 }
 
 static Tensor *lower_pairwise_distance(Builder *b, const Call *c) {
@@ -253,19 +280,23 @@ static Value lower_weight_norm(Builder *b, const Call *c) {
     return RESULTS(b, c, finish(b, scaled, dtype), length);
 }
 
+#define CLOSE "(Tensor self, Tensor other, float rtol=1e-5, float atol=1e-8, bool equal_nan=False)"
+
 // clang-format off
 const Operator COMPOSITE_OPERATORS[] = {
-    {"hstack(Tensor[] tensors)", .lower = lower_hstack},
-    {"vstack|row_stack(Tensor[] tensors)", .lower = lower_vstack},
-    {"dstack(Tensor[] tensors)", .lower = lower_dstack},
     {"channel_shuffle|native_channel_shuffle(Tensor self, int groups)", PLAIN, ROW_MAJOR_ON_CUDA, .lower = lower_channel_shuffle},
     {"masked_scatter(Tensor self, Tensor mask, Tensor source)", PLAIN, IN_PLACE, .ternary = lower_masked_scatter},
+    {"nonzero_static(Tensor self, int size, int fill_value=-1)", .lower = lower_nonzero_static},
+    {"linspace(Operand start, Operand end, int steps, " OPTIONS ")", .lower = lower_spaced_between},
+    {"logspace(Operand start, Operand end, int steps, float base=10, " OPTIONS ")", .lower = lower_spaced_between},
+    {"isclose" CLOSE, .lower = lower_isclose},
+    {"allclose" CLOSE, .lower = lower_allclose},
     {"prims::fma(Operand a, Operand b, Operand c)", .lower = lower_fma},
     {"isin(Operand elements|element, Operand test_elements|test_element, bool assume_unique=False, bool invert=False)", .lower = lower_isin},
-    {"bucketize(Operand self, Tensor boundaries, bool out_int32=False, bool right=False)", .lower = lower_bucketize},
     {"count_nonzero(Tensor self, int? dim=None)", .lower = lower_count_nonzero},
     {"count_nonzero(Tensor self, int[] dim)", .lower = lower_count_nonzero},
     {"cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-8)", .lower = lower_cosine_similarity},
+    {"dist(Tensor self, Tensor other, Scalar p=2)", .lower = lower_dist},
     {"pairwise_distance(Tensor x1, Tensor x2, float p=2, float eps=1e-6, bool keepdim=False)", .lower = lower_pairwise_distance},
     {"cdist|_cdist_forward(Tensor x1, Tensor x2, float p=2, int? compute_mode=None)", PLAIN, WITHOUT_HOST, .lower = lower_cdist},
     {"pdist|_pdist_forward(Tensor self, float p=2)", .lower = lower_pdist},

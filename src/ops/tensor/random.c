@@ -22,7 +22,7 @@ static Tensor *overwrite(Builder *b, Tensor *x, Tensor *values) {
     return x;
 }
 
-// ---- Uniform and exponential ----
+// ---- Uniform, and the inverses of other distributions applied to that ----
 
 static Tensor *lower_rand(Builder *b, const Call *c) {
     Wanted wanted = wanted_result(b, c, b->default_float);
@@ -48,18 +48,53 @@ static Tensor *lower_uniform(Builder *b, Tensor *input, Tensor *from, Tensor *to
     return conform(b, where(b, binary(b, OP_LT, x, to), x, from), wanted);
 }
 
-// Half a step keeps the fraction from 0 and 1, so that no result is 0 or infinite.
+// Half a step keeps them from 0 and 1, where the inverses below are 0 or infinite. They are float32
+// for any float narrower than float64.
+static Tensor *open_fractions(Builder *b, Wanted wanted) {
+    bool is_wide = wanted.dtype == TENON_FLOAT64 || !dtype_is_float(wanted.dtype);
+    int digits = is_wide ? 52 : 23;
+    Tensor *steps = cast(b, random_integers(b, &wanted.layout, digits),
+                         is_wide ? TENON_FLOAT64 : TENON_FLOAT32);
+    return with_constant(b, OP_MUL, with_constant(b, OP_ADD, steps, 0.5), ldexp(1, -digits));
+}
+
+// As a float64.
+static Tensor *positive_parameter(Builder *b, Tensor *number, const char *name) {
+    number = cast(b, number, TENON_FLOAT64);
+    if (!decide_truth(b, is_positive(b, number)))
+        invalid("the %s must be positive", name);
+    return number;
+}
+
 static Tensor *lower_exponential(Builder *b, Tensor *x, Tensor *rate) {
     Wanted wanted = {layout_like(x), require_float_dtype(x->dtype)};
-    DType wide = wanted.dtype == TENON_FLOAT64 ? TENON_FLOAT64 : TENON_FLOAT32;
-    int digits = wide == TENON_FLOAT64 ? 52 : 23;
-    rate = cast(b, rate, TENON_FLOAT64);
-    if (!decide_truth(b, is_positive(b, rate)))
-        invalid("the rate must be positive");
-    Tensor *steps =
-        with_constant(b, OP_ADD, cast(b, random_integers(b, &wanted.layout, digits), wide), 0.5);
-    Tensor *logarithm = unary(b, OP_LOG, with_constant(b, OP_MUL, steps, ldexp(1, -digits)));
-    return conform(b, binary(b, OP_DIV, logarithm, unary(b, OP_NEG, cast(b, rate, wide))), wanted);
+    Tensor *logarithm = unary(b, OP_LOG, open_fractions(b, wanted));
+    rate = cast(b, positive_parameter(b, rate, "rate"), logarithm->dtype);
+    return conform(b, binary(b, OP_DIV, logarithm, unary(b, OP_NEG, rate)), wanted);
+}
+
+// The number of trials up to the first success is an exponential time, rounded up.
+static Tensor *lower_geometric(Builder *b, Tensor *x, Tensor *p) {
+    p = positive_parameter(b, p, "probability");
+    if (decide_truth(b, is_at_least(b, p, 1)))
+        invalid("the probability must be less than 1");
+    if (x->dtype == TENON_BOOL)
+        refuse_dtype(x->dtype);
+    Wanted wanted = {layout_like(x), x->dtype};
+    Tensor *logarithm = unary(b, OP_LOG, open_fractions(b, wanted));
+    Tensor *failure = cast(b, unary(b, OP_LOG1P, unary(b, OP_NEG, p)), logarithm->dtype);
+    return conform(b, unary(b, OP_CEIL, binary(b, OP_DIV, logarithm, failure)), wanted);
+}
+
+static Tensor *lower_cauchy(Builder *b, Tensor *x, Tensor *median, Tensor *scale) {
+    if (!dtype_is_float(x->dtype))
+        invalid("the dtype must be a floating point one, but is %s", dtype_name(x->dtype));
+    Wanted wanted = {layout_like(x), x->dtype};
+    Tensor *angle =
+        with_constant(b, OP_MUL, with_constant(b, OP_SUB, open_fractions(b, wanted), 0.5), M_PI);
+    scale = cast(b, positive_parameter(b, scale, "scale"), angle->dtype);
+    return conform(
+        b, multiply_add(b, unary(b, OP_TAN, angle), scale, cast(b, median, angle->dtype)), wanted);
 }
 
 // ---- Normal ----
@@ -92,6 +127,13 @@ static Tensor *lower_normal(Builder *b, Tensor *mean, Tensor *deviation) {
         unsupported("the mean and the deviation have different dtypes");
     Layout sizes = broadcast_sizes(b, (Tensor *[]){mean, deviation}, 2);
     return normal(b, mean, deviation, (Wanted){sizes, dtype});
+}
+
+static Tensor *lower_log_normal(Builder *b, Tensor *x, Tensor *mean, Tensor *deviation) {
+    Wanted wanted = {layout_like(x), require_float_dtype(x->dtype)};
+    Tensor *exponent = normal(b, mean, positive_parameter(b, deviation, "standard deviation"),
+                              (Wanted){wanted.layout, widen(b, x)->dtype});
+    return conform(b, unary(b, OP_EXP, exponent), wanted);
 }
 
 // ---- Bernoulli ----
@@ -185,6 +227,9 @@ const Operator RANDOM_OPERATORS[] = {
     {"randn_like(Tensor self, " GIVEN FORMATTED_OPTIONS, .lower = lower_randn},
     {"uniform(Tensor self, float from=0, float to=1, " DRAWN ")", PLAIN, IN_PLACE, .ternary = lower_uniform},
     {"exponential(Tensor self, float lambd=1, " DRAWN ")", PLAIN, IN_PLACE, .binary = lower_exponential},
+    {"geometric(Tensor self, float p, " DRAWN ")", PLAIN, IN_PLACE, .binary = lower_geometric},
+    {"cauchy(Tensor self, float median=0, float sigma=1, " DRAWN ")", PLAIN, IN_PLACE, .ternary = lower_cauchy},
+    {"log_normal(Tensor self, float mean=1, float std=2, " DRAWN ")", PLAIN, IN_PLACE, .ternary = lower_log_normal},
     {"normal(Tensor mean, Operand std=1, " DRAWN ")", .binary = lower_normal},
     {"normal(float mean, Tensor std, " DRAWN ")", .binary = lower_normal},
     {"normal(float mean, float std, int[] size, " DRAWN ", " OPTIONS ")", .lower = lower_normal_of_numbers},

@@ -43,6 +43,24 @@ static Tensor *lower_mean(Builder *b, const Call *c) {
     return finish_reduction(b, r, average(b, x, r.dims), dtype);
 }
 
+// `nansum` and `nanmean`, which leave out every NaN.
+static Tensor *lower_without_nan(Builder *b, const Call *c) {
+    Reduction r = read_reduction(b, c);
+    DType dtype = dtype_argument(b, c, "dtype", sum_dtype(r.x));
+    bool is_mean = name_has(c, "mean");
+    if (is_mean && !(dtype_is_float(r.x->dtype) && dtype_is_float(dtype)))
+        unsupported("the input and the dtype are not both floats");
+    Tensor *x = widen(b, r.x);
+    Tensor *is_number = binary(b, OP_EQ, x, x);
+    r.x = only_where(b, is_number, x);
+    Tensor *sum = accumulate(b, OP_ADD, r, dtype);
+    if (!is_mean)
+        return sum;
+    r.x = is_number;
+    Tensor *count = accumulate(b, OP_ADD, r, TENON_INT64);
+    return APPLY(b, c, "aten::div", tensor_value(sum), tensor_value(count));
+}
+
 // Undoes a broadcast from `size`. _grad_sum_to_size is given None where there was no broadcast.
 // Eager gives back x if it has those sizes already, unless they are [].
 static Tensor *lower_sum_to_size(Builder *b, const Call *c) {
@@ -78,6 +96,13 @@ static Reduction read_extreme(Builder *b, const Call *c) {
 
 static Tensor *lower_extreme(Builder *b, const Call *c) {
     return accumulate(b, c->row->op, read_extreme(b, c), operand(c, "self")->dtype);
+}
+
+static Value lower_both_extremes(Builder *b, const Call *c) {
+    Reduction r = read_extreme(b, c);
+    Tensor *least = accumulate(b, OP_MIN, r, r.x->dtype);
+    Tensor *greatest = accumulate(b, OP_MAX, r, r.x->dtype);
+    return RESULTS(b, c, least, greatest);
 }
 
 // A second pass finds the first position that holds the extreme, or a NaN.
@@ -187,9 +212,11 @@ const Operator REDUCTION_OPERATORS[] = {
     {"prod(Tensor self, int dim, bool keepdim=False, int? dtype=None)", .lower = lower_sum, .op = OP_MUL},
     {"mean(Tensor self, int? dtype=None)", .lower = lower_mean},
     {"mean(Tensor self, int[]? dim, bool keepdim=False, int? dtype=None)", .lower = lower_mean},
+    {"nansum|nanmean(Tensor self, int[]? dim=None, bool keepdim=False, int? dtype=None)", .lower = lower_without_nan},
     {"sum_to_size|_grad_sum_to_size(aliased Tensor self, int[]? size)", .lower = lower_sum_to_size},
     {"amax(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MAX},
     {"amin(Tensor self, int[] dim=[], bool keepdim=False)", .lower = lower_extreme, .op = OP_MIN},
+    {"aminmax(Tensor self, int? dim=None, bool keepdim=False)", PLAIN, MANY, .lower_value = lower_both_extremes},
     {"max(Tensor self)", .lower = lower_extreme, .op = OP_MAX},
     {"min(Tensor self)", .lower = lower_extreme, .op = OP_MIN},
     {"max(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .op = OP_MAX, .lower_value = lower_extreme_and_position},

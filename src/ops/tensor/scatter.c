@@ -11,7 +11,7 @@ static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
         return copy_in_format(b, x, x->dtype, format);
     if (tensor_may_overlap_itself(x))
         unsupported("the tensor to be written may overlap itself");
-    Value others[] = {argument(c, "index|indices"), argument(c, "values|source|src|value")};
+    Value others[] = {argument(c, "index|indices"), argument(c, "values|source|src|value?")};
     for (int i = 0; i < COUNT_OF(others); i++) {
         if (others[i].kind != TENON_KIND_TENSOR)
             continue;
@@ -45,27 +45,29 @@ static Combination combination_argument(Builder *b, const Call *c) {
                  {"amin", OP_MIN}, {"max", OP_MAX},  {"min", OP_MIN}};
     const char *name = string_argument(c, "reduce");
     bool is_mean = !strcmp(name, "mean");
-    if (is_mean && !dtype_is_float(operand(c, "self")->dtype))
-        unsupported("the mean of integers is not lowered");
+    if (is_mean && operand(c, "self")->dtype == TENON_BOOL)
+        unsupported("the mean of bools is not lowered");
     for (int i = 0; i < COUNT_OF(NAMES); i++)
         if (!strcmp(name, NAMES[i].name))
             return (Combination){NAMES[i].op, is_mean, !bool_argument(b, c, "include_self")};
     invalid("reduce must be sum, prod, mean, amax or amin, but is \"%s\"", name);
 }
 
-static void combine(Builder *b, Tensor *x, int dim, Tensor *positions, Tensor *value,
-                    Combination how) {
-    Selection selection = select_along(x, dim, positions);
+static void combine(Builder *b, Selection selection, Tensor *value, Combination how) {
+    Tensor *x = selection.x;
     if (how.drops_self)
         write_selection(b, selection, cast(b, identity_of(b, how.op, widen(b, x)->dtype), x->dtype),
                         OP_COPY);
     write_selection(b, selection, value, how.op);
-    if (!how.is_mean)
-        return;
-    Tensor *totals = widen(b, x);
-    Tensor *counts = copy_as(b, constant(b, totals, !how.drops_self), row_major_like(x));
-    write_selection(b, select_along(counts, dim, positions), constant(b, counts, 1), OP_ADD);
-    Tensor *means = binary(b, OP_DIV, totals, with_constant(b, OP_MAX, counts, 1));
+}
+
+// Makes the sums in x means. `tally` selects the same elements as they did, in a tensor of zeros.
+static void divide_by_counts(Builder *b, const Call *c, Tensor *x, Selection tally,
+                             Combination how) {
+    write_selection(b, tally, constant(b, tally.x, 1), OP_ADD);
+    Tensor *counts = with_constant(b, how.drops_self ? OP_MAX : OP_ADD, tally.x, 1);
+    Tensor *means = APPLY(b, c, dtype_is_float(x->dtype) ? "aten::div" : "aten::floor_divide",
+                          tensor_value(x), tensor_value(counts));
     tensor_write(b, x, cast(b, means, x->dtype));
 }
 
@@ -173,6 +175,44 @@ static Tensor *lower_index_add(Builder *b, const Call *c) {
     return x;
 }
 
+static Tensor *lower_index_reduce(Builder *b, const Call *c) {
+    const char *name = string_argument(c, "reduce");
+    if (!strcmp(name, "sum") || !strcmp(name, "max") || !strcmp(name, "min"))
+        invalid("reduce must be prod, mean, amax or amin, but is \"%s\"", name);
+    Combination how = combination_argument(b, c);
+    int dim = dim_argument(b, c, "dim", rank_of(operand(c, "self")));
+    Tensor *x = destination(b, c, FORMAT_CONTIGUOUS);
+    check_slices(b, c, dim, TENON_ERROR_INVALID);
+    if (x->dtype == TENON_BOOL)
+        refuse_dtype(x->dtype);
+    combine(b, indexed_slices(b, c, x, dim, REFUSE_NEGATIVE, TENON_ERROR_INDEX),
+            operand(c, "source"), how);
+    if (how.is_mean) {
+        Tensor *counts = zeros(b, widen(b, x), reduced_sizes(x, ~DIM_BIT(dim)));
+        divide_by_counts(
+            b, c, x, indexed_slices(b, c, counts, dim, REFUSE_NEGATIVE, TENON_ERROR_INDEX), how);
+    }
+    return x;
+}
+
+// Shortens those of the rows that `indices` name whose norm is above the limit.
+static Tensor *lower_embedding_renorm(Builder *b, const Call *c) {
+    Tensor *table = require_float(destination(b, c, FORMAT_PRESERVE));
+    if (rank_of(table) != 2 || dtype_is_narrow_float(table->dtype))
+        unsupported("the table is not a float32 or float64 matrix");
+    Tensor *index = checked_index(b, flatten(b, operand(c, "indices")), sizes_of(table)[0],
+                                  WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    Tensor *rows = take(b, table, 0, index);
+    Tensor *norms =
+        APPLY(b, c, "aten::norm", tensor_value(rows), argument(c, "norm_type"),
+              sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, 1)}, 1), bool_value(b, true));
+    Tensor *limit = cast(b, operand(c, "max_norm"), rows->dtype);
+    Tensor *scale = binary(b, OP_DIV, limit, with_constant(b, OP_ADD, norms, 1e-7));
+    rows = where(b, binary(b, OP_LT, limit, norms), binary(b, OP_MUL, rows, scale), rows);
+    write_selection(b, select_slices(b, table, 0, index), rows, OP_COPY);
+    return table;
+}
+
 static Tensor *lower_index_fill(Builder *b, const Call *c) {
     Tensor *index = operand(c, "index");
     Tensor *value = operand(c, "value");
@@ -217,7 +257,10 @@ static Tensor *scatter(Builder *b, const Call *c, Combination how) {
     require_index_within(b, index, x, dim);
     source = source->is_number ? checked_cast(b, source, x->dtype) : indexed_part(b, source, index);
     index = checked_index(b, index, sizes_of(x)[dim], REFUSE_NEGATIVE, TENON_ERROR_INVALID);
-    combine(b, x, dim, index, source, how);
+    combine(b, select_along(x, dim, index), source, how);
+    if (how.is_mean)
+        divide_by_counts(b, c, x,
+                         select_along(zeros(b, widen(b, x), row_major_like(x)), dim, index), how);
     return result;
 }
 
@@ -236,6 +279,58 @@ static Tensor *lower_scatter_reduce(Builder *b, const Call *c) {
     return scatter(b, c, combination_argument(b, c));
 }
 
+// The index counts x's elements in row-major order.
+static Tensor *lower_put(Builder *b, const Call *c) {
+    Tensor *index = flatten(b, operand(c, "index"));
+    Tensor *source = flatten(b, operand(c, "source"));
+    Tensor *x = destination(b, c, FORMAT_PRESERVE);
+    require_int64(index, TENON_ERROR_INVALID);
+    require_same_dtype(x, source);
+    if (count_of(index) != count_of(source))
+        fail(TENON_ERROR_INDEX, "the source must have an element for each index");
+    Tensor *flat = flatten(b, x);
+    index = checked_index(b, index, count_of(x), WRAP_NEGATIVE, TENON_ERROR_INDEX);
+    write_selection(b, select_along(flat, 0, index), source,
+                    bool_argument(b, c, "accumulate") ? OP_ADD : OP_COPY);
+    if (flat->storage != x->storage)
+        tensor_write(b, x, reshape(b, flat, *layout_of(x)));
+    return x;
+}
+
+// Puts each maximum back where pooling found it in its channel, among zeros.
+static Tensor *lower_max_unpool(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    Tensor *index = operand(c, "indices");
+    Layout plane = sizes_argument(b, c, "output_size");
+    int leading = rank_of(x) - named_rank(c);
+    if (plane.rank != named_rank(c) || leading < 1 || leading > 2 || !same_sizes(x, index) ||
+        !reduced_count(x, ~DIM_BIT(0)))
+        invalid("sizes %s, with indices of sizes %s, cannot be unpooled to sizes %s",
+                shape_text(b, x), shape_text(b, index), sizes_text(b, &plane));
+    require_int64(index, TENON_ERROR_INVALID);
+    Ints strides = ints_argument(b, c, "stride?");
+    bool has_window =
+        plane.rank == 2 || (strides.count == 3 && ints_argument(b, c, "padding?").count == 3);
+    for (int i = 0; i < strides.count; i++)
+        has_window &= strides.items[i] > 0;
+    if (!has_window)
+        invalid("takes three positive strides, and three paddings");
+    Layout sizes = *layout_of(require_float(x));
+    memcpy(sizes.sizes + leading, plane.sizes, (size_t)plane.rank * sizeof *plane.sizes);
+    sizes = checked_layout(sizes.rank, sizes.sizes);
+    DimSet outer = DIM_BIT(leading) - 1;
+    Layout rows = checked_layout(2, (int64_t[]){reduced_count(x, outer), reduced_count(x, ~outer)});
+    x = reshape(b, x, rows);
+    index = checked_index(b, reshape(b, index, rows), layout_count(&plane), REFUSE_NEGATIVE,
+                          TENON_ERROR_INVALID);
+    Tensor *result = zeros(b, x, resized(x, 1, layout_count(&plane)));
+    write_selection(b, select_along(result, 1, index), x, OP_COPY);
+    bool keeps_format = plane.rank == 2 && !follows_cuda(b);
+    return copy_in_format(b, reshape(b, result, sizes), x->dtype,
+                          keeps_format ? suggested_format(layout_of(operand(c, "self")))
+                                       : FORMAT_CONTIGUOUS);
+}
+
 #define ALONG "(Tensor self, int dim, Tensor index, "
 
 // clang-format off
@@ -244,11 +339,16 @@ const Operator SCATTER_OPERATORS[] = {
     {"_index_put_impl(Tensor self, list indices, Tensor values, bool accumulate=False, bool unsafe=False)", PLAIN, OWN_IN_PLACE, .lower = lower_index_put},
     {"index_copy" ALONG "Tensor source)", PLAIN, OWN_IN_PLACE, .lower = lower_index_copy},
     {"index_add" ALONG "Tensor source, Scalar alpha=1)", PLAIN, OWN_IN_PLACE, .lower = lower_index_add},
+    {"index_reduce" ALONG "Tensor source, str reduce, bool include_self=True)", PLAIN, OWN_IN_PLACE, .lower = lower_index_reduce},
+    {"embedding_renorm(Tensor self, Tensor indices, float max_norm, float norm_type)", PLAIN, OWN_IN_PLACE, .lower = lower_embedding_renorm},
     {"index_fill" ALONG "Operand value)", PLAIN, OWN_IN_PLACE, .lower = lower_index_fill},
     {"scatter" ALONG "Operand src|value)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter, .op = OP_COPY},
     {"scatter" ALONG "Operand src|value, str reduce)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter_combining},
     {"scatter_add" ALONG "Tensor src)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter, .op = OP_ADD},
     {"scatter_reduce" ALONG "Tensor src, str reduce, bool include_self=True)", PLAIN, OWN_IN_PLACE, .lower = lower_scatter_reduce},
+    {"put(Tensor self, Tensor index, Tensor source, bool accumulate=False)", PLAIN, OWN_IN_PLACE, .lower = lower_put},
+    {"max_unpool2d(Tensor self, Tensor indices, int[] output_size)", .lower = lower_max_unpool},
+    {"max_unpool3d(Tensor self, Tensor indices, int[] output_size, int[] stride, int[] padding)", .lower = lower_max_unpool},
     {0},
 };
 // clang-format on
