@@ -105,12 +105,17 @@ def in_float64(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         torch.set_default_dtype(default)
 
 
+def _widest(dtype: torch.dtype) -> torch.dtype:
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    return (torch.complex128 if dtype.is_complex else torch.float64) if is_inexact else dtype
+
+
 def _widen(copies: dict[tuple[int, torch.dtype], torch.Tensor], value: Any) -> Any:
     """Copies whole storages, in case the function writes to arguments that overlap. Otherwise the
     result could be far from eager's, whose supposed error would then excuse anything."""
     if not isinstance(value, torch.Tensor):
         return value
-    dtype = torch.float64 if value.is_floating_point() else value.dtype
+    dtype = _widest(value.dtype)
     if value.layout != torch.strided:
         return value.to(dtype, copy=True)
     key = value.untyped_storage()._cdata, value.dtype
@@ -120,7 +125,7 @@ def _widen(copies: dict[tuple[int, torch.dtype], torch.Tensor], value: Any) -> A
 
 
 def _assert_close(actual: Any, eager: Any) -> None:
-    if isinstance(eager, torch.Tensor | int | float):
+    if isinstance(eager, torch.Tensor | int | float | complex):
         torch.testing.assert_close(actual, eager, equal_nan=True)
     elif actual != eager:
         raise AssertionError(f"{actual!r} is not {eager!r}")
@@ -131,7 +136,7 @@ def _are_like_floats(actual: Any, eager: Any) -> bool:
     return (
         isinstance(actual, torch.Tensor)
         and isinstance(eager, torch.Tensor)
-        and eager.is_floating_point()
+        and (eager.is_floating_point() or eager.is_complex())
         and (actual.dtype, actual.shape, actual.device) == (eager.dtype, eager.shape, eager.device)
     )
 
@@ -139,7 +144,7 @@ def _are_like_floats(actual: Any, eager: Any) -> bool:
 def _errors(actual: torch.Tensor, eager: torch.Tensor, exact: torch.Tensor) -> tuple[float, float]:
     """The largest error of each. A NaN or an infinity must be eager's, and excuses nothing."""
     same = (actual == eager) | (actual.isnan() & eager.isnan())
-    error = (actual.double() - exact).abs().masked_fill(same, 0)
+    error = (actual.to(_widest(actual.dtype)) - exact).abs().masked_fill(same, 0)
     error = error.masked_fill(~same & ~eager.isfinite(), torch.inf)
-    eager_error = (eager.double() - exact).abs().nan_to_num(nan=0, posinf=0)
+    eager_error = (eager.to(_widest(eager.dtype)) - exact).abs().nan_to_num(nan=0, posinf=0)
     return error.max().item(), eager_error.max().item()

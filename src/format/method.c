@@ -184,6 +184,7 @@ void method_end(MethodBuilder *m, IntArray results) {
     append_variables(arena, &body->results, results);
     graph_verify(m->graph);
     graph_note_exact_text(m->graph);
+    graph_note_conjugates(m->graph);
     PUSH(arena, m->module->methods, m->method);
 }
 
@@ -194,6 +195,7 @@ void module_read_text(Module *module, const char *text, size_t length) {
     graph_undo_mkldnn(method->graph);
     graph_note_types(method->graph);
     graph_note_exact_text(method->graph);
+    graph_note_conjugates(method->graph);
     for (int i = 0; i < method->graph->body.parameters.count; i++)
         PUSH(module->arena, method->defaults, NULL);
     module->format = "Graph text";

@@ -35,9 +35,10 @@ static const struct {
     const char *code;
     DType dtype;
 } CODES[] = {
-    {"b1", TENON_BOOL},    {"u1", TENON_UINT8},   {"i1", TENON_INT8},
-    {"i2", TENON_INT16},   {"i4", TENON_INT32},   {"i8", TENON_INT64},
-    {"f2", TENON_FLOAT16}, {"f4", TENON_FLOAT32}, {"f8", TENON_FLOAT64},
+    {"b1", TENON_BOOL},      {"u1", TENON_UINT8},       {"i1", TENON_INT8},
+    {"i2", TENON_INT16},     {"i4", TENON_INT32},       {"i8", TENON_INT64},
+    {"f2", TENON_FLOAT16},   {"f4", TENON_FLOAT32},     {"f8", TENON_FLOAT64},
+    {"c8", TENON_COMPLEX64}, {"c16", TENON_COMPLEX128},
 };
 
 static const char NATIVE_ORDER = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<';
@@ -162,7 +163,7 @@ static Header parse_header(Reader *reader) {
 
 static const char *describe_kind(char kind) {
     switch (kind) {
-    case 'c': return "complex numbers";
+    case 'c': return "extended complex numbers";
     case 'f': return "extended floats";
     case 'u': return "unsigned integers wider than a byte";
     case 'O': return "pickled Python objects";
@@ -181,7 +182,7 @@ static DType header_dtype(const Reader *reader, const Header *header) {
             return CODES[i].dtype;
     fail(TENON_ERROR_UNSUPPORTED,
          "%s: Tenon has no dtype for %s ('%.32s'); convert the array with astype to bool, uint8, "
-         "int8 to int64, or float16 to float64",
+         "int8 to int64, float16 to float64, complex64 or complex128",
          reader->path, describe_kind(code[0]), header->code);
 }
 
@@ -270,7 +271,7 @@ static void require_end(const Reader *reader, size_t promised) {
 
 // In a file, any byte but zero is true. Kernels count on one.
 void normalise_elements(char *data, size_t bytes, DType dtype, bool is_swapped) {
-    size_t size = (size_t)dtype_size(dtype);
+    size_t size = (size_t)dtype_size(dtype_part(dtype));
     if (dtype == TENON_BOOL)
         for (size_t i = 0; i < bytes; i++)
             data[i] = (char)(data[i] != 0);
@@ -359,17 +360,16 @@ static void write_header(Writer *writer) {
 static void write_gathered(const Writer *writer) {
     const TensorObject *tensor = writer->tensor;
     int64_t count = layout_count(&tensor->layout);
-    Scalar block[BLOCK_ELEMENTS];
+    int size = dtype_size(writer->dtype);
+    Scalar block[2 * BLOCK_ELEMENTS];
     for (int64_t first = 0; first < count; first += BLOCK_ELEMENTS) {
         int64_t length = min_int(count - first, BLOCK_ELEMENTS);
         for (int64_t i = 0; i < length; i++) {
             int64_t offset = layout_offset(&tensor->layout, first + i);
-            Scalar element = scalar_load(tensor->dtype, tensor->data, offset);
-            if (writer->dtype != tensor->dtype)
-                element = scalar_cast(writer->dtype, tensor->dtype, element);
-            scalar_store(writer->dtype, block, i, element);
+            element_convert(writer->dtype, (char *)block + i * size, tensor->dtype,
+                            tensor->data + offset * dtype_size(tensor->dtype));
         }
-        write_bytes(writer, block, (size_t)(length * dtype_size(writer->dtype)));
+        write_bytes(writer, block, (size_t)(length * size));
     }
 }
 

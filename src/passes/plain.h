@@ -15,3 +15,7 @@ void graph_note_types(Graph *graph);
 // warning, but not in text that the program returns or computes with, which must be PyTorch's. This
 // gives the attribute "exact" to each node that formats text of the second kind.
 void graph_note_exact_text(Graph *graph);
+
+// Gives the attribute "may_copy" to each `conj` and its like whose result need not be a view
+// (conjugates.c).
+void graph_note_conjugates(Graph *graph);

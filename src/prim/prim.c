@@ -246,6 +246,23 @@ static Prim add_with_view(PrimGraph *g, PrimNode node, const Prim *shifts) {
     return node.kind == PRIM_UPDATE ? append(g, node) : intern(g, node);
 }
 
+// If the view takes only even elements, or only odd ones, makes it count in pairs.
+static bool count_in_pairs(View *view) {
+    View half = *view;
+    int64_t steps = 0;
+    for (int d = 0; d < view->layout.rank; d++) {
+        steps |= view->layout.sizes[d] > 1 ? view->layout.strides[d] : 0;
+        half.layout.strides[d] /= 2;
+    }
+    for (int i = 0; i < view->shift_count; i++) {
+        steps |= view->shifts[i].stride;
+        half.shifts[i].stride /= 2;
+    }
+    half.offset /= 2;
+    *view = steps % 2 ? *view : half;
+    return steps % 2 == 0;
+}
+
 Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) {
     const PrimNode *from = prim_node(g, source);
     View merged = *view;
@@ -254,6 +271,8 @@ Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) 
         return source;
     if (!prim_is_memory(g, source) && picks_everything(&merged, from->count))
         return source;
+    if (prim_joins_pairs(from) && !from->boundary && count_in_pairs(&merged))
+        return prim_view(g, from->operands[view->offset % 2], &merged, shifts);
     // Reading what was just written need not wait for memory.
     if (from->kind == PRIM_UPDATE && !from->boundary && !from->is_scatter) {
         if (prim_same_view(from, &merged, shifts))

@@ -173,6 +173,12 @@ static inline int64_t node_bytes(const PrimNode *node) {
     return node->count * dtype_size(node->dtype);
 }
 
+// Whether it is a cat of two pieces whose elements alternate, as a complex tensor's parts do.
+static inline bool prim_joins_pairs(const PrimNode *node) {
+    return node->kind == PRIM_CAT && node->operand_count == 2 && node->length == 1 &&
+           node->ends[0] == 1 && node->ends[1] == 2;
+}
+
 // Along the joined dimension of a cat.
 static inline int64_t cat_start(const PrimNode *cat, int piece) {
     return piece ? cat->ends[piece - 1] : 0;

@@ -46,8 +46,8 @@ static Status make_view(const Workspace *workspace, const LiveOut *live_out, Dat
     for (int i = 0; i < live_out->items.count; i++)
         offset +=
             workspace->registers[live_out->items.items[i]].i64 * live_out->view->shifts[i].stride;
-    return datum_set_view(datum, workspace->live_outs[live_out->index].tensor,
-                          &live_out->view->layout, offset);
+    return datum_set_view_as(datum, workspace->live_outs[live_out->index].tensor, live_out->dtype,
+                             &live_out->view->layout, offset);
 }
 
 static Status fill_list(const Workspace *workspace, const LiveOut *live_out, ListObject *list) {

@@ -43,10 +43,12 @@ static void add_storage(LiveOuts *live_outs, Tensor *x) {
         return;
     }
     View *view = NEW(live_outs->b->arena, View, 1);
-    bool owns = count_of(x) == storage->count && layout_is_dense(layout_of(x));
+    int64_t numbers = count_of(x) * (dtype_is_complex(x->dtype) ? 2 : 1);
+    bool owns = numbers == storage->count && layout_is_dense(layout_of(x));
+    DType dtype = owns ? x->dtype : dtype_part(x->dtype);
     view->layout = owns ? *layout_of(x) : (Layout){1, {storage->count}, {1}};
     storage->live_out =
-        add(live_outs, (LiveOut){LIVE_OUT_TENSOR, .device = storage->device, .dtype = x->dtype,
+        add(live_outs, (LiveOut){LIVE_OUT_TENSOR, .device = storage->device, .dtype = dtype,
                                  .view = view, .prim = contents_of(live_outs, storage)});
     if (owns)
         x->live_out = storage->live_out;
@@ -59,8 +61,9 @@ static int tensor_live_out(LiveOuts *live_outs, Tensor *x) {
         return x->storage->live_out;
     if (x->live_out == NONE)
         x->live_out =
-            add(live_outs, (LiveOut){LIVE_OUT_VIEW, .index = x->storage->live_out, .view = &x->view,
-                                     .items = {x->shifts, x->view.shift_count, MAX_SHIFTS}});
+            add(live_outs,
+                (LiveOut){LIVE_OUT_VIEW, .dtype = x->dtype, .index = x->storage->live_out,
+                          .view = &x->view, .items = {x->shifts, x->view.shift_count, MAX_SHIFTS}});
     return x->live_out;
 }
 

@@ -2,6 +2,8 @@
 // update.
 #include "value/tensor.h"
 
+#include "value/complex.h"
+
 // Stands for the elements of an empty tensor.
 static Prim nothing(Builder *b, DType dtype) {
     return prim_constant(&b->prims, dtype, (Scalar){0});
@@ -31,21 +33,24 @@ Tensor *tensor_create(Builder *b, Prim elements, const Layout *layout) {
 
 static Prim elements_of_source(Builder *b, int source, bool is_constant) {
     const TensorObject *sample = b->samples.items[source]->tensor;
-    int64_t span = layout_span(&sample->layout);
+    DType dtype = dtype_part(sample->dtype);
+    int64_t span = layout_span(&sample->layout) * (dtype == sample->dtype ? 1 : 2);
     if (!span)
-        return nothing(b, sample->dtype);
+        return nothing(b, dtype);
     // Traced files compute sizes with constants of one element. As uniform primitives those can be
     // read at once, where reading a tensor would end the region.
     const char *readable = is_constant && span == 1 ? source_elements(b, source) : NULL;
     if (readable)
-        return prim_fixed(&b->prims, sample->dtype, scalar_load(sample->dtype, readable, 0));
-    return prim_input(&b->prims, sample->device, sample->dtype, source, span,
-                      is_constant && b->freezes);
+        return prim_fixed(&b->prims, dtype, scalar_load(dtype, readable, 0));
+    return prim_input(&b->prims, sample->device, dtype, source, span, is_constant && b->freezes);
 }
 
 Tensor *tensor_of_source(Builder *b, int source, bool is_constant) {
-    const Layout *layout = &b->samples.items[source]->tensor->layout;
-    return create(b, elements_of_source(b, source, is_constant), layout, source);
+    const TensorObject *sample = b->samples.items[source]->tensor;
+    Tensor *x = create(b, elements_of_source(b, source, is_constant), &sample->layout, source);
+    x->storage->count *= x->dtype == sample->dtype ? 1 : 2;
+    x->dtype = sample->dtype;
+    return x;
 }
 
 Tensor *tensor_number(Builder *b, Prim uniform) {
@@ -92,6 +97,8 @@ void require_own_device(Builder *b, const Tensor *x) {
 }
 
 Prim tensor_read(Builder *b, const Tensor *x, const Layout *like) {
+    if (dtype_is_complex(x->dtype))
+        unsupported("not implemented for '%s'", dtype_torch_name(x->dtype));
     bool is_uniform = prim_is_uniform(&b->prims, x->storage->version);
     if (!is_uniform || x->storage->count != 1)
         require_own_device(b, x);
@@ -103,12 +110,19 @@ Prim tensor_read(Builder *b, const Tensor *x, const Layout *like) {
     return prim_view(&b->prims, x->storage->version, &view, x->shifts);
 }
 
+// Without gaps, and with the dimensions in the same order.
+static Layout layout_dense_like(const Layout *layout) {
+    int order[MAX_RANK];
+    layout_memory_order(layout, order);
+    return layout_in_order(layout->rank, layout->sizes, order);
+}
+
 Tensor *tensor_reorder(Builder *b, const Tensor *x, const Layout *layout) {
+    if (dtype_is_complex(x->dtype))
+        return copy_of_complex(b, x, layout);
     if (count_of(x) == 0)
         return tensor_create(b, nothing(b, x->dtype), layout);
-    int order[MAX_RANK];
-    layout_memory_order(layout_of(x), order);
-    Layout own = layout_in_order(rank_of(x), sizes_of(x), order);
+    Layout own = layout_dense_like(layout_of(x));
     Tensor *dense = tensor_create(b, tensor_read(b, x, &own), &own);
     View view = view_in_order_of(dense, layout);
     return tensor_create(b, prim_reorder(&b->prims, dense->storage->version, &view.layout), layout);
@@ -175,6 +189,11 @@ static Update update_of(Builder *b, const Tensor *x, const View *view, Prim elem
 }
 
 void tensor_write(Builder *b, Tensor *x, const Tensor *value) {
+    if (dtype_is_complex(x->dtype)) {
+        Layout dense = layout_dense_like(layout_of(x));
+        tensor_write(b, as_real(b, x), as_real(b, copy_of_complex(b, value, &dense)));
+        return;
+    }
     require_own_device(b, x);
     if (count_of(x) == 0)
         return;
@@ -229,6 +248,8 @@ Tensor *storage_address(Builder *b, const Storage *storage) {
 // As a uniform primitive. The only element of an input can be read before the plan runs, like a
 // number. One that the region computes cannot, so the region has to end first.
 static Prim only_element(Builder *b, const Tensor *x) {
+    if (dtype_is_complex(x->dtype))
+        unsupported("the value of a complex tensor is needed");
     if (prim_is_uniform(&b->prims, x->storage->version))
         return x->storage->version;
     if (device_of(x) != TENON_CPU)

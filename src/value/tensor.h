@@ -7,7 +7,7 @@
 #include "value/builder.h"
 
 typedef struct Storage {
-    int64_t count;
+    int64_t count; // of real numbers, if the tensors are complex (complex.h)
     Prim version;
     int source;   // whose memory it is, or NONE if the trace computes it
     int live_out; // see trace/live_outs.h
@@ -69,7 +69,7 @@ Tensor *tensor_view(Builder *b, const Tensor *x, const Layout *layout, int64_t o
 // Gives up unless x is on the operator's device, the only one whose elements can be read or
 // written. Eager accepts some mixtures, such as indices on the CPU, so the host may still try.
 void require_own_device(Builder *b, const Tensor *x);
-// x's elements, broadcast to the sizes of `like`, in the order of its memory.
+// x's elements, broadcast to the sizes of `like`, in the order of its memory. It is not complex.
 Prim tensor_read(Builder *b, const Tensor *x, const Layout *like);
 // False if its strides show that no two elements share a place in memory.
 bool tensor_may_overlap_itself(const Tensor *x);

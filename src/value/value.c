@@ -14,7 +14,8 @@ enum { LONGEST_LIST = 1 << 20, MOST_WALKED = 1 << 25 };
 enum { WALKED_PER_CONSTANT = 16 };
 
 Value tensor_value(Tensor *x) {
-    return (Value){x->is_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
+    bool is_real_number = x->is_number && !dtype_is_complex(x->dtype);
+    return (Value){is_real_number ? dtype_kind(x->dtype) : TENON_KIND_TENSOR, .tensor = x};
 }
 
 Value number_value(Builder *b, Kind kind, Scalar number) {
@@ -60,7 +61,7 @@ static Value read_source(Builder *b, Source source, const Datum *datum) {
         source.device = datum->tensor->device;
         source.dtype = value.tensor->dtype;
         source.layout = layout_of(value.tensor);
-        source.bytes = value.tensor->storage->count * dtype_size(source.dtype);
+        source.bytes = (int64_t)span_bytes(source.dtype, source.layout);
     } else if (datum->kind == TENON_KIND_STRING) {
         source.string = value.string = text_of(datum);
     } else if (kind_has_items(datum->kind)) {

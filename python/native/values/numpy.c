@@ -16,6 +16,9 @@ static bool parse_format(const char *format, Py_ssize_t item_bytes, tenon_dtype 
         {"?", TENON_BOOL},    {"B", TENON_UINT8},   {"b", TENON_INT8},
         {"h", TENON_INT16},   {"il", TENON_INT32},  {"lq", TENON_INT64},
     };
+    *dtype = item_bytes == 8 ? TENON_COMPLEX64 : TENON_COMPLEX128;
+    if (!strcmp(format, "Zf") || !strcmp(format, "Zd"))
+        return true;
     *dtype = TENON_BFLOAT16;
     if (strlen(format) != 1)
         return !strcmp(format, "T{H:bfloat16:}") && item_bytes == 2;
@@ -101,7 +104,8 @@ static PyObject *allocate_array(Array *array) {
 }
 
 static PyObject *view_array(PyObject *base, const Array *array, int64_t offset) {
-    return PyObject_CallMethod(numpy_framework.module, "view", "ONNL", base,
+    return PyObject_CallMethod(numpy_framework.module, "view", "OsNNL", base,
+                               tenon_dtype_name(array->dtype),
                                tuple_of_integers(array->sizes, array->rank),
                                tuple_of_integers(array->strides, array->rank), (long long)offset);
 }

@@ -9,7 +9,7 @@
 
 // The parts of DLPack 1.3 that are used here.
 enum { DLPACK_MAJOR_VERSION = 1, DLPACK_CPU = 1, DLPACK_CUDA = 2 };
-enum { DLPACK_INT = 0, DLPACK_UINT = 1, DLPACK_FLOAT = 2, DLPACK_BFLOAT = 4, DLPACK_BOOL = 6 };
+enum { DLPACK_INT, DLPACK_UINT, DLPACK_FLOAT, DLPACK_BFLOAT = 4, DLPACK_COMPLEX, DLPACK_BOOL };
 
 typedef struct PackedTensor {
     char *data;
@@ -90,11 +90,12 @@ static bool unpack_dtype(const PackedTensor *packed, tenon_dtype *dtype) {
         uint8_t code, bits;
         tenon_dtype dtype;
     } known[] = {
-        {DLPACK_FLOAT, 32, TENON_FLOAT32},   {DLPACK_INT, 64, TENON_INT64},
-        {DLPACK_BOOL, 8, TENON_BOOL},        {DLPACK_FLOAT, 64, TENON_FLOAT64},
-        {DLPACK_BFLOAT, 16, TENON_BFLOAT16}, {DLPACK_FLOAT, 16, TENON_FLOAT16},
-        {DLPACK_INT, 32, TENON_INT32},       {DLPACK_UINT, 8, TENON_UINT8},
-        {DLPACK_INT, 16, TENON_INT16},       {DLPACK_INT, 8, TENON_INT8},
+        {DLPACK_FLOAT, 32, TENON_FLOAT32},     {DLPACK_INT, 64, TENON_INT64},
+        {DLPACK_BOOL, 8, TENON_BOOL},          {DLPACK_FLOAT, 64, TENON_FLOAT64},
+        {DLPACK_BFLOAT, 16, TENON_BFLOAT16},   {DLPACK_FLOAT, 16, TENON_FLOAT16},
+        {DLPACK_INT, 32, TENON_INT32},         {DLPACK_UINT, 8, TENON_UINT8},
+        {DLPACK_INT, 16, TENON_INT16},         {DLPACK_INT, 8, TENON_INT8},
+        {DLPACK_COMPLEX, 64, TENON_COMPLEX64}, {DLPACK_COMPLEX, 128, TENON_COMPLEX128},
     };
     for (size_t i = 0; i < sizeof known / sizeof known[0]; i++) {
         if (known[i].code == packed->code && known[i].bits == packed->bits) {
@@ -143,6 +144,8 @@ static Reading read_plain_tensor(PyObject *tensor, Array *array) {
     if (!array->data && !array_is_empty(array)) // autograd's zero tensors have no memory
         return READ_OPAQUE;
     int negated = is_negated(tensor);
+    if (!negated && packed.code == DLPACK_COMPLEX) // then half of the memory may be
+        negated = take_truth(PyObject_CallMethod(tensor, "is_conj", NULL));
     if (negated < 0)
         return READ_FAILED;
     return negated ? READ_OPAQUE : READ_ARRAY;
@@ -190,6 +193,14 @@ static PyObject *allocate_tensor(Array *array) {
 }
 
 static PyObject *view_tensor(PyObject *base, const Array *array, int64_t offset) {
+    Array whole;
+    if (read_tensor(base, &whole) == READ_ARRAY && whole.dtype != array->dtype)
+        return PyObject_CallMethod(torch_framework.module, "view_of_other_kind", "ONNL", base,
+                                   tuple_of_integers(array->sizes, array->rank),
+                                   tuple_of_integers(array->strides, array->rank),
+                                   (long long)offset);
+    if (PyErr_Occurred())
+        return NULL;
     PyObject *start = PyObject_CallFunctionObjArgs(hooks.storage_offset, base, NULL);
     if (!start)
         return NULL;

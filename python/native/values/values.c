@@ -213,6 +213,9 @@ static int set_other(const Framework *framework, tenon_value *value, PyObject *o
         return set_integer(value, object, owns);
     if (PyUnicode_Check(object))
         return set_string(value, object);
+    if (PyComplex_Check(object))
+        return check_status(tenon_value_set_complex(value, PyComplex_RealAsDouble(object),
+                                                    PyComplex_ImagAsDouble(object)));
     if (PyList_Check(object) || PyTuple_Check(object) ||
         (PyDict_Check(object) && has_plain_keys(object)))
         return set_container(framework, value, object);
@@ -278,11 +281,19 @@ bool value_has_layout(const tenon_value *value, const Array *array) {
            memcmp(tenon_value_strides(value), array->strides, bytes) == 0;
 }
 
+static tenon_dtype real_part(tenon_dtype dtype) {
+    if (dtype == TENON_COMPLEX64)
+        return TENON_FLOAT32;
+    return dtype == TENON_COMPLEX128 ? TENON_FLOAT64 : dtype;
+}
+
 bool value_lies_in(const tenon_value *value, const Array *handle) {
     int64_t offset = 0;
     bool is_view = tenon_value_is_view(value, &offset);
-    uintptr_t start = (uintptr_t)handle->data + (uintptr_t)offset * tenon_dtype_size(handle->dtype);
-    return tenon_value_dtype(value) == handle->dtype &&
+    tenon_dtype dtype = tenon_value_dtype(value);
+    tenon_dtype unit = dtype == handle->dtype ? dtype : real_part(dtype);
+    uintptr_t start = (uintptr_t)handle->data + (uintptr_t)offset * tenon_dtype_size(unit);
+    return (dtype == handle->dtype || (is_view && unit == real_part(handle->dtype))) &&
            tenon_value_device(value) == handle->device &&
            (uintptr_t)tenon_value_data(value) == start &&
            (is_view || value_has_layout(value, handle));

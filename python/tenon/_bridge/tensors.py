@@ -22,6 +22,8 @@ DTYPE_NUMBERS = {
     torch.float16: 5,
     torch.float32: 6,
     torch.float64: 7,
+    torch.complex64: 9,
+    torch.complex128: 10,
     torch.bool: 11,
     torch.bfloat16: 15,
 }
@@ -106,6 +108,19 @@ def copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
     if not tensor.numel():
         return tensor.clone()
     return flat_memory(tensor).clone().as_strided(tensor.shape, tensor.stride())
+
+
+def view_of_other_kind(
+    base: torch.Tensor, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> torch.Tensor:
+    """A real view of a complex tensor, or the reverse. The offset counts real numbers."""
+    real = torch.view_as_real(base) if base.is_complex() else base
+    start = real.storage_offset() + offset
+    if base.is_complex():
+        return real.as_strided(sizes, strides, start)
+    return torch.view_as_complex(
+        real.as_strided((*sizes, 2), (*(2 * s for s in strides), 1), start)
+    )
 
 
 def new_memory(size: int) -> torch.UntypedStorage:

@@ -16,7 +16,7 @@ Array = NDArray[Any]
 # By the numbers in tenon.h, which end with bfloat16's.
 _DTYPE_NAMES = (
     *("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"),
-    *(None, None, None, "bool", None, None, None, None),
+    *(None, "complex64", "complex128", "bool", None, None, None, None),
 )
 _MAX_RANK = 12
 
@@ -103,10 +103,16 @@ def place_in(
     return np.ndarray(sizes, dtype, memory, 0, [stride * dtype.itemsize for stride in strides])
 
 
-def view(base: Array, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Array:
-    # as_strided cannot move the start, so a row of two elements leads to it.
-    start = as_strided(base, (2,), (offset * base.itemsize,))[1:]
-    return as_strided(start, sizes, [stride * base.itemsize for stride in strides])
+def view(
+    base: Array, dtype_name: str, sizes: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> Array:
+    """One of the two may be complex and the other real. Then the offset counts real numbers."""
+    dtype = base.dtype if dtype_name == "bfloat16" else np.dtype(dtype_name)
+    # as_strided cannot move the start, so the second of two rows leads to it.
+    width = max(dtype.itemsize // base.itemsize, 1)
+    distance = offset * min(dtype.itemsize, base.itemsize)
+    start = as_strided(base, (2, width), (distance, base.itemsize))[1].view(dtype)
+    return as_strided(start, sizes, [stride * dtype.itemsize for stride in strides])
 
 
 _native.connect_numpy(sys.modules[__name__])

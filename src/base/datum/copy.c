@@ -17,8 +17,8 @@ static void copy_from(const TensorObject *to, char *target, const TensorObject *
         memmove(target, source, (size_t)(run * dtype_size(to->dtype)));
     } else {
         for (int64_t i = 0; i < run; i++)
-            scalar_store(to->dtype, target, i,
-                         scalar_cast(to->dtype, from->dtype, scalar_load(from->dtype, source, i)));
+            element_convert(to->dtype, target + i * dtype_size(to->dtype), from->dtype,
+                            source + i * dtype_size(from->dtype));
     }
 }
 
@@ -58,8 +58,10 @@ static void copy_tensor(Copier *c, Datum *to, const TensorObject *from) {
         return;
     }
     copy_into(c, to, &(Datum){TENON_KIND_TENSOR, .tensor = from->base});
-    int64_t offset = ((intptr_t)from->data - (intptr_t)from->base->data) / dtype_size(from->dtype);
-    must(datum_set_view(to, to->tensor, &from->layout, offset));
+    must(datum_set_view_as(to, to->tensor, from->dtype, &from->layout, 0));
+    // In bytes, since a complex view of real numbers may start half an element in.
+    uintptr_t distance = (uintptr_t)from->data - (uintptr_t)from->base->data;
+    to->tensor->data = (char *)((uintptr_t)to->tensor->data + distance);
 }
 
 // An object that is met again gets the copy that was made the first time. `copies` counts no

@@ -263,14 +263,19 @@ Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
 }
 
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset) {
+    return datum_set_view_as(view, of, of->dtype, layout, offset);
+}
+
+Status datum_set_view_as(Datum *view, TensorObject *of, DType dtype, const Layout *layout,
+                         int64_t offset) {
     TensorObject *base = tensor_owner(of);
     TensorObject *tensor = block_take(sizeof *tensor);
     if (!tensor)
         return set_out_of_memory(sizeof *tensor);
     // An empty tensor's data may be NULL, to which C forbids adding.
-    uintptr_t address = (uintptr_t)of->data + (uintptr_t)(offset * dtype_size(of->dtype));
-    *tensor = (TensorObject){{.references = 1},    .base = base,       .data = (char *)address,
-                             .device = of->device, .dtype = of->dtype, .layout = *layout};
+    uintptr_t address = (uintptr_t)of->data + (uintptr_t)(offset * dtype_size(dtype));
+    *tensor = (TensorObject){{.references = 1},    .base = base,   .data = (char *)address,
+                             .device = of->device, .dtype = dtype, .layout = *layout};
     if (base->object.references != IMMORTAL)
         base->object.references++;
     datum_replace(view, (Datum){TENON_KIND_TENSOR, .tensor = tensor});

@@ -137,6 +137,9 @@ Datum datum_constant_alias(Arena *arena, const TensorObject *tensor);
 
 // Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
+// The same with another dtype, in whose elements `offset` counts.
+Status datum_set_view_as(Datum *view, TensorObject *of, DType dtype, const Layout *layout,
+                         int64_t offset);
 // Gives a tensor other sizes, strides and data, in place, so every holder of it sees the change.
 Status datum_move_tensor(TensorObject *tensor, int rank, const int64_t *sizes,
                          const int64_t *strides, void *data);

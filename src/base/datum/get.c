@@ -103,7 +103,7 @@ bool tenon_value_is_view(const tenon_value *value, int64_t *offset) {
     const TensorObject *tensor = tensor_of(value);
     if (tensor->base && offset) {
         intptr_t bytes = (intptr_t)tensor->data - (intptr_t)tensor->base->data;
-        *offset = bytes / dtype_size(tensor->dtype);
+        *offset = bytes / min_int(dtype_size(tensor->dtype), dtype_size(tensor->base->dtype));
     }
     return tensor->base != NULL;
 }

@@ -24,6 +24,8 @@ static const struct {
     [TENON_BFLOAT16] = {"bfloat16", "BFloat16", 2, true, -0x1.fep127, 0x1.fep127},
     [TENON_FLOAT32] = {"float32", "Float", 4, true, -FLT_MAX, FLT_MAX},
     [TENON_FLOAT64] = {"float64", "Double", 8, true, -DBL_MAX, DBL_MAX},
+    [TENON_COMPLEX64] = {"complex64", "ComplexFloat", 8, false, -FLT_MAX, FLT_MAX},
+    [TENON_COMPLEX128] = {"complex128", "ComplexDouble", 16, false, -DBL_MAX, DBL_MAX},
 };
 
 bool dtype_exists(int64_t number) {
@@ -51,18 +53,32 @@ bool dtype_is_narrow_float(DType dtype) {
 }
 
 bool dtype_is_integer(DType dtype) {
-    return dtype != TENON_BOOL && !dtype_is_float(dtype);
+    return dtype != TENON_BOOL && !dtype_is_float(dtype) && !dtype_is_complex(dtype);
 }
 
 bool dtype_is_byte(DType dtype) {
     return dtype == TENON_INT8 || dtype == TENON_UINT8;
 }
 
+DType dtype_part(DType dtype) {
+    if (!dtype_is_complex(dtype))
+        return dtype;
+    return dtype == TENON_COMPLEX64 ? TENON_FLOAT32 : TENON_FLOAT64;
+}
+
+DType dtype_with_parts(DType part) {
+    return part == TENON_FLOAT64 ? TENON_COMPLEX128 : TENON_COMPLEX64;
+}
+
 int dtype_category(DType dtype) {
+    if (dtype_is_complex(dtype))
+        return 3;
     return dtype_is_float(dtype) ? 2 : dtype != TENON_BOOL;
 }
 
 DType promote_types(DType a, DType b) {
+    if (dtype_is_complex(a) || dtype_is_complex(b))
+        return dtype_with_parts(promote_types(dtype_part(a), dtype_part(b)));
     if (dtype_category(a) != dtype_category(b))
         return dtype_category(a) > dtype_category(b) ? a : b;
     if (a != b && dtype_size(a) == dtype_size(b))
@@ -184,4 +200,18 @@ Scalar scalar_load(DType dtype, const void *array, int64_t index) {
 
 void scalar_store(DType dtype, void *array, int64_t index, Scalar scalar) {
     copy_element((char *)array + index * dtype_size(dtype), &scalar, dtype);
+}
+
+void element_convert(DType to, void *target, DType from, const void *source) {
+    if (to == from) {
+        memcpy(target, source, (size_t)dtype_size(to));
+        return;
+    }
+    Scalar parts[2] = {0};
+    for (int i = 0; i <= dtype_is_complex(from); i++)
+        parts[i] =
+            scalar_cast(dtype_part(to), dtype_part(from), scalar_load(dtype_part(from), source, i));
+    parts[0].bits |= to == TENON_BOOL ? parts[1].bits : 0;
+    for (int i = 0; i <= dtype_is_complex(to); i++)
+        scalar_store(dtype_part(to), target, i, parts[i]);
 }

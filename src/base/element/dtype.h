@@ -38,11 +38,19 @@ const char *dtype_torch_name(DType dtype);
 bool dtype_is_float(DType dtype);
 // float16 or bfloat16: these are loaded, stored and converted, but never computed on.
 bool dtype_is_narrow_float(DType dtype);
+// Primitives, kernels and Scalars never have such a dtype: see value/complex.h.
+static inline bool dtype_is_complex(DType dtype) {
+    return dtype == TENON_COMPLEX64 || dtype == TENON_COMPLEX128;
+}
+// The dtype of a complex number's parts. Any other dtype is its own.
+DType dtype_part(DType dtype);
+// complex128 for float64, and complex64 for any other.
+DType dtype_with_parts(DType part);
 // Not bool.
 bool dtype_is_integer(DType dtype);
 // int8 or uint8.
 bool dtype_is_byte(DType dtype);
-// Rises from bool, through the integers, to the floats.
+// Rises from bool, through the integers and the floats, to complex numbers.
 int dtype_category(DType dtype);
 // Eager's common dtype. Bool changes no other, and the two 16-bit floats give float32.
 DType promote_types(DType a, DType b);
@@ -61,3 +69,6 @@ int64_t scalar_to_int(DType dtype, Scalar scalar);
 
 Scalar scalar_load(DType dtype, const void *array, int64_t index);
 void scalar_store(DType dtype, void *array, int64_t index, Scalar scalar);
+// Copies an element of any dtype. A real number has an imaginary part of zero, and that of a
+// complex one is lost, except to a bool.
+void element_convert(DType to, void *target, DType from, const void *source);

@@ -18,7 +18,8 @@ bool type_has_literals(const Type *type) {
         if (!type_has_literals(type->items[i]))
             return false;
     if (type->kind == TYPE_TENSOR)
-        return type->has_dtype || starts_with(type->text, "Tensor");
+        return (type->has_dtype && !dtype_is_complex(type->dtype)) ||
+               starts_with(type->text, "Tensor");
     return true;
 }
 

@@ -109,9 +109,10 @@ static DType parse_footer_dtype(Scanner *scanner) {
     const char *name = scan_word(scanner, "a tensor's type");
     DType dtype;
     for (int i = 0; i < COUNT_OF(DEVICES); i++)
-        if (type_find_dtype(name_between(scanner->arena, name, DEVICES[i], "Type"), &dtype))
+        if (type_find_dtype(name_between(scanner->arena, name, DEVICES[i], "Type"), &dtype) &&
+            !dtype_is_complex(dtype))
             return dtype;
-    scan_fail_expected(&start, "a dtype that Tenon has, as in CPUFloatType");
+    scan_fail_expected(&start, "a real dtype that Tenon has, as in CPUFloatType");
 }
 
 static void parse_footer(Scanner *scanner, Listing *listing) {

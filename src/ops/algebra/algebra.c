@@ -5,6 +5,8 @@
 #include <math.h>
 
 Tensor *constant(Builder *b, const Tensor *like, double number) {
+    if (dtype_is_complex(like->dtype))
+        return cast(b, constant(b, parts_of(b, like).real, number), like->dtype);
     Scalar value = scalar_from_double(like->dtype, number);
     return tensor_number(b, prim_constant(&b->prims, like->dtype, value));
 }
@@ -116,9 +118,23 @@ Tensor *multiply_add(Builder *b, Tensor *x, Tensor *y, Tensor *z) {
     return elementwise(b, OP_FMA, x->dtype, (Tensor *[]){x, y, z});
 }
 
+// A real number has an imaginary part of zero. That of a complex one is lost, except to a bool.
+static Tensor *cast_parts(Builder *b, Tensor *x, DType dtype) {
+    Complex z = dtype_is_complex(x->dtype) ? parts_of(b, x) : (Complex){x, constant(b, x, 0)};
+    z = (Complex){cast(b, z.real, dtype_part(dtype)), cast(b, z.imaginary, dtype_part(dtype))};
+    Layout layout = layout_like(x);
+    if (dtype_is_complex(dtype))
+        return from_parts(b, z, &layout);
+    Tensor *real = dtype == TENON_BOOL ? binary(b, OP_OR, z.real, z.imaginary) : z.real;
+    return x->is_number ? real : copy_as(b, real, layout);
+}
+
 Tensor *cast(Builder *b, Tensor *x, DType dtype) {
-    return x->dtype == dtype ? x
-                             : apply(b, OP_CAST, dtype, (Tensor *[MAX_ARITY]){x}, layout_like(x));
+    if (x->dtype == dtype)
+        return x;
+    if (dtype_is_complex(x->dtype) || dtype_is_complex(dtype))
+        return cast_parts(b, x, dtype);
+    return apply(b, OP_CAST, dtype, (Tensor *[MAX_ARITY]){x}, layout_like(x));
 }
 
 Tensor *bitcast(Builder *b, Tensor *x, DType dtype) {
@@ -146,11 +162,21 @@ static Tensor *overflows(Builder *b, Tensor *number, DType dtype) {
     return binary(b, OP_AND, outside, with_constant(b, OP_LT, unary(b, OP_ABS, value), INFINITY));
 }
 
+static Tensor *parts_overflow(Builder *b, Complex z, DType dtype) {
+    Tensor *is_lost = dtype_is_complex(dtype) ? overflows(b, z.imaginary, dtype_part(dtype))
+                                              : with_constant(b, OP_NE, z.imaginary, 0);
+    return binary(b, OP_OR, overflows(b, z.real, dtype_part(dtype)), is_lost);
+}
+
 void require_fit(Builder *b, Tensor *x, DType dtype) {
+    bool is_complex = dtype_is_complex(x->dtype);
     if (x->dtype == dtype || x->dtype == TENON_BOOL || dtype == TENON_BOOL ||
-        dtype == TENON_FLOAT64)
+        (dtype_part(dtype) == TENON_FLOAT64 && !is_complex))
         return;
-    require_none(b, overflows(b, x, dtype), TENON_ERROR_INVALID,
+    require_none(b,
+                 is_complex ? parts_overflow(b, parts_of(b, x), dtype)
+                            : overflows(b, x, dtype_part(dtype)),
+                 TENON_ERROR_INVALID,
                  arena_print(b->arena, "value cannot be converted to type %s without overflow",
                              dtype_name(dtype)));
 }
@@ -162,6 +188,8 @@ Tensor *checked_cast(Builder *b, Tensor *x, DType dtype) {
 }
 
 Tensor *copy_as(Builder *b, const Tensor *x, Layout layout) {
+    if (dtype_is_complex(x->dtype))
+        return copy_of_complex(b, x, &layout);
     return tensor_create(b, tensor_read(b, x, &layout), &layout);
 }
 

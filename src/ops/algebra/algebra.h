@@ -1,10 +1,12 @@
 // The vocabulary of lowerings: primitives, applied to tensors with shapes. Nothing here promotes:
 // operands must already have the dtypes that base/element/op.h asks for. Operands broadcast, and a
-// result is a number if all its operands are.
+// result is a number if all its operands are. Only casts, copies, joins and views take complex
+// tensors.
 #pragma once
 
 #include "ops/algebra/strides.h"
 #include "prim/policy.h"
+#include "value/complex.h"
 #include "value/value.h"
 
 typedef enum Keep { DROP_DIMS, KEEP_DIMS } Keep;

@@ -1,8 +1,22 @@
 // Joining and padding. Both become the `cat` primitive: padding joins borders to the tensor.
 #include "ops/algebra/algebra.h"
 
+static Tensor *join_parts(Builder *b, Tensor *const *pieces, int count, int dim, Layout layout) {
+    Tensor **reals = NEW(b->arena, Tensor *, count);
+    Tensor **imaginaries = NEW(b->arena, Tensor *, count);
+    for (int i = 0; i < count; i++) {
+        Complex z = parts_of(b, pieces[i]);
+        reals[i] = z.real;
+        imaginaries[i] = z.imaginary;
+    }
+    Tensor *real = join(b, reals, count, dim, layout);
+    return from_parts(b, (Complex){real, join(b, imaginaries, count, dim, layout)}, &layout);
+}
+
 // The primitive joins the pieces as they will lie in the result's memory.
 Tensor *join(Builder *b, Tensor *const *pieces, int count, int dim, Layout layout) {
+    if (dtype_is_complex(pieces[0]->dtype))
+        return join_parts(b, pieces, count, dim, layout);
     if (!layout_count(&layout))
         return zeros(b, pieces[0], layout);
     Prim *elements = NEW(b->arena, Prim, count);

@@ -24,7 +24,7 @@ Values call_builtin(Builder *b, Builtin builtin, const char *reason, int count,
 
 Value use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason) {
     Value operands[2] = {0};
-    for (int i = 0; i < COUNT_OF(operands) && i < c->args.count; i++)
+    for (int i = 0; i < min_int(COUNT_OF(operands), c->args.count); i++)
         if (c->args.items[i].kind == TENON_KIND_TENSOR || kind_has_items(c->args.items[i].kind))
             operands[i] = c->args.items[i];
     int outputs = c->node->outputs.count;

@@ -74,6 +74,10 @@ static Value lower_is_floating_point(Builder *b, const Call *c) {
     return bool_value(b, dtype_is_float(operand(c, "self")->dtype));
 }
 
+static Value lower_is_complex(Builder *b, const Call *c) {
+    return bool_value(b, dtype_is_complex(operand(c, "self")->dtype));
+}
+
 static Value lower_is_contiguous(Builder *b, const Call *c) {
     MemoryFormat format = format_argument(b, c, FORMAT_CONTIGUOUS);
     return bool_value(b, layout_has_format(layout_of(operand(c, "self")), format));
@@ -182,7 +186,8 @@ const Operator QUERY_OPERATORS[] = {
     {"prim::device(Tensor self)", .lower_value = lower_device},
     {"prim::layout(Tensor self)", .lower_value = lower_layout},
     {"prim::is_cpu|prim::is_cuda(Tensor self)", .lower_value = lower_is_on},
-    {"prim::is_xpu|prim::is_mps|prim::is_meta|prim::is_nested|prim::is_sparse|prim::is_sparse_csr|prim::is_mkldnn|prim::is_quantized|is_complex(Tensor self)", .lower_value = lower_false},
+    {"prim::is_xpu|prim::is_mps|prim::is_meta|prim::is_nested|prim::is_sparse|prim::is_sparse_csr|prim::is_mkldnn|prim::is_quantized(Tensor self)", .lower_value = lower_false},
+    {"is_complex(Tensor self)", .lower_value = lower_is_complex},
     {"prim::requires_grad(Tensor self)", PLAIN, WITHOUT_HOST, .lower_value = lower_false},
     {"is_floating_point(Tensor self)", .lower_value = lower_is_floating_point},
     {"is_contiguous|sym_is_contiguous(Tensor self, int memory_format=0)", .lower_value = lower_is_contiguous},

@@ -97,7 +97,7 @@ static Tensor *lower_ldexp(Builder *b, const Call *c) {
 
 // Far from 1, both sides are scaled by a power of two that keeps the greater square in range. An
 // infinite side gives infinity, even beside a NaN.
-static Tensor *lower_hypot(Builder *b, Tensor *x, Tensor *y) {
+Tensor *hypotenuse(Builder *b, Tensor *x, Tensor *y) {
     x = unary(b, OP_ABS, x);
     y = unary(b, OP_ABS, y);
     double far = ldexp(1, (format_of(x->dtype).bias + 1) * 3 / 8);
@@ -142,7 +142,7 @@ static Tensor *lower_nextafter(Builder *b, const Call *c) {
 const Operator FLOAT_OPERATORS[] = {
     {"frexp(Tensor self)", PLAIN, MANY, .lower_value = lower_frexp},
     {"ldexp(Tensor self, Tensor other)", PLAIN, IN_PLACE, .lower = lower_ldexp},
-    {"hypot(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .binary = lower_hypot},
+    {"hypot(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .binary = hypotenuse},
     {"nextafter(Tensor self, Tensor other)", PROMOTE, ONLY_FLOAT, .lower = lower_nextafter},
     {0},
 };

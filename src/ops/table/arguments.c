@@ -131,6 +131,8 @@ DType dtype_argument(Builder *b, const Call *c, const char *name, DType otherwis
     int64_t number = int_argument_or(b, c, name, otherwise);
     if (!dtype_exists(number))
         unsupported("Tenon has no dtype number %" PRId64, number);
+    if (dtype_is_complex((DType)number) && !c->is_complex)
+        refuse_dtype((DType)number);
     return (DType)number;
 }
 

@@ -67,8 +67,8 @@ unsigned kinds_of_type(const Type *type) {
     case TYPE_TENSOR: return KIND(TENSOR);
     case TYPE_BOOL: return KIND(BOOL);
     case TYPE_INT: return KIND(BOOL) | KIND(INT);
-    case TYPE_FLOAT:
-    case TYPE_NUMBER: return NUMBER_KINDS;
+    case TYPE_FLOAT: return NUMBER_KINDS;
+    case TYPE_NUMBER: return NUMBER_KINDS | KIND(COMPLEX);
     case TYPE_STRING: return KIND(STRING);
     case TYPE_NONE: return KIND(NONE);
     case TYPE_LIST:

@@ -2,6 +2,11 @@
 #include "ops/table/table.h"
 
 const OperatorFamily OPERATOR_FAMILIES[] = {
+    {COMPLEX_OPERATORS, "Complex numbers"},
+    {FOURIER_OPERATORS, "Fourier transforms"},
+    {SIGNAL_OPERATORS, "Fourier transforms"},
+    {HISTOGRAM_OPERATORS, "Reductions"},
+    {GROUPED_OPERATORS, "Products"},
     {SORT_OPERATORS, "Sorting and searching"},
     {SEARCH_OPERATORS, "Sorting and searching"},
     {CONVOLUTION_OPERATORS, "Convolution"},

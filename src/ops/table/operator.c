@@ -2,6 +2,7 @@
 // rows share, such as promotion and writing in place.
 #include "ops/table/operator.h"
 
+#include "ops/complex/rules.h"
 #include "ops/table/schema.h"
 
 // ---- Choosing a row ----
@@ -110,6 +111,8 @@ static DType common_dtype(Builder *b, const Call *c) {
         if (c->schema->parameters.items[i].role == ROLE_PROMOTED)
             promoted[i] = c->operands[i];
     DType dtype = result_type(b, promoted, c->schema->parameters.count);
+    if (dtype_is_complex(dtype))
+        return dtype;
     if (c->row->rule == TO_FLOAT && !dtype_is_float(dtype))
         dtype = b->default_float;
     int refusal = dtype_is_float(dtype) ? NO_FLOAT : NO_INTEGER;
@@ -174,12 +177,17 @@ static Tensor *lower_pointwise(Builder *b, Call *c) {
         on_numbers &= given->kind != TENON_KIND_TENSOR;
     c->dtype = common_dtype(b, c);
     if (on_numbers)
-        c->dtype = kind_dtype(dtype_kind(c->dtype));
+        c->dtype = dtype_is_complex(c->dtype) ? TENON_COMPLEX128 : kind_dtype(dtype_kind(c->dtype));
+    if (c->is_complex && !dtype_is_complex(c->dtype))
+        refuse_complex();
     Tensor *seen[MAX_PARAMETERS] = {0};
     convert_operands(b, c, seen);
     Layout layout = (c->row->flags & ROW_MAJOR ? broadcast_sizes : elementwise_layout)(
         b, seen, c->schema->parameters.count);
-    Tensor *result = cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
+    Tensor *result =
+        dtype_is_complex(c->dtype)
+            ? lower_complex_pointwise(b, c, &layout)
+            : cast(b, lower_tensor(b, c), c->row->rule == TO_BOOL ? TENON_BOOL : c->dtype);
     return on_numbers ? result : copy_as(b, result, layout);
 }
 
@@ -225,16 +233,19 @@ static Value in_row_major(Builder *b, Value results) {
     return results;
 }
 
+Value lower_row(Builder *b, Call *c) {
+    if (c->row->lower_value)
+        return c->row->lower_value(b, c);
+    return tensor_value(c->row->rule == PLAIN ? lower_tensor(b, c) : lower_pointwise(b, c));
+}
+
 static Value lower(Builder *b, Call *c) {
     if (c->row->flags & WITHOUT_HOST && b->has_host)
         unsupported("this operator is the host's, where there is one");
-    if (c->row->flags & FLOATS_ON_CUDA && follows_cuda(b))
+    c->is_complex = involves_complex(b, c);
+    if (c->row->flags & FLOATS_ON_CUDA && follows_cuda(b) && !c->is_complex)
         require_float(c->operands[0]);
-    Value result;
-    if (c->row->lower_value)
-        result = c->row->lower_value(b, c);
-    else
-        result = tensor_value(c->row->rule == PLAIN ? lower_tensor(b, c) : lower_pointwise(b, c));
+    Value result = c->is_complex ? lower_complex(b, c) : lower_row(b, c);
     if (c->row->flags & ROW_MAJOR_ON_CUDA && follows_cuda(b))
         result = in_row_major(b, result);
     if (c->is_in_place && !(c->row->flags & OWN_IN_PLACE))

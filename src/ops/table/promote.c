@@ -1,6 +1,25 @@
 // Eager's rules for the dtype of a result, and for what may be written in place.
 #include "ops/table/table.h"
 
+DType inferred_dtype(const Builder *b, const Tensor *number) {
+    if (dtype_is_complex(number->dtype))
+        return complex_dtype(b->default_float);
+    return dtype_is_float(number->dtype) ? b->default_float : number->dtype;
+}
+
+DType complex_dtype(DType part) {
+    if (dtype_is_narrow_float(part))
+        unsupported("Tenon has no complex numbers of %s parts", dtype_name(part));
+    return dtype_with_parts(part);
+}
+
+// A lower tier counts only if it is of a higher category. Even then a float keeps its precision.
+static DType combine_tiers(DType higher, DType lower) {
+    if (dtype_is_float(higher) && dtype_is_complex(lower))
+        return complex_dtype(higher);
+    return dtype_category(lower) > dtype_category(higher) ? lower : higher;
+}
+
 DType result_type(const Builder *b, Tensor *const *operands, int count) {
     enum { DIMENSIONED, ZERO_DIM, NUMBER, TIERS };
     DType tiers[TIERS] = {TENON_BOOL, TENON_BOOL, TENON_BOOL};
@@ -11,15 +30,9 @@ DType result_type(const Builder *b, Tensor *const *operands, int count) {
         int tier = rank_of(x) ? DIMENSIONED : ZERO_DIM;
         if (x->is_number)
             tier = NUMBER;
-        DType dtype = x->is_number && dtype_is_float(x->dtype) ? b->default_float : x->dtype;
-        tiers[tier] = promote_types(tiers[tier], dtype);
+        tiers[tier] = promote_types(tiers[tier], x->is_number ? inferred_dtype(b, x) : x->dtype);
     }
-    // A lower tier counts only if it is of a higher category.
-    DType result = tiers[DIMENSIONED];
-    for (int tier = ZERO_DIM; tier < TIERS; tier++)
-        if (dtype_category(tiers[tier]) > dtype_category(result))
-            result = tiers[tier];
-    return result;
+    return combine_tiers(tiers[DIMENSIONED], combine_tiers(tiers[ZERO_DIM], tiers[NUMBER]));
 }
 
 void refuse_dtype(DType dtype) {

@@ -43,11 +43,11 @@ static const struct {
     Role role;
 } TYPES[] = {
     {"Tensor", KIND(TENSOR), 0, ROLE_PROMOTED},
-    {"Operand", KIND(TENSOR) | NUMBER_KINDS, 0, ROLE_PROMOTED},
+    {"Operand", KIND(TENSOR) | NUMBER_KINDS | KIND(COMPLEX), 0, ROLE_PROMOTED},
     {"Mask", KIND(TENSOR), 0, ROLE_MASK},
-    {"Scalar", NUMBER_KINDS, 0, ROLE_CONVERTED},
+    {"Scalar", NUMBER_KINDS | KIND(COMPLEX), 0, ROLE_CONVERTED},
     {"float", NUMBER_KINDS, 0, ROLE_CONVERTED},
-    {"Number", NUMBER_KINDS, 0, ROLE_NONE},
+    {"Number", NUMBER_KINDS | KIND(COMPLEX), 0, ROLE_NONE},
     {"int", KIND(INT), 0, ROLE_NONE},
     {"bool", KIND(BOOL), 0, ROLE_NONE},
     {"str", KIND(STRING), 0, ROLE_NONE},

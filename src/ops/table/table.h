@@ -74,7 +74,10 @@ enum {
     // Every result is row-major, whatever the lowering gives.
     ROW_MAJOR_ON_CUDA = 1 << 15,
     // No scalar is rounded to a 16-bit common dtype, whichever operand it is.
-    EXACT_ON_CUDA = 1 << 16
+    EXACT_ON_CUDA = 1 << 16,
+
+    // The lowering knows complex operands. Other rows get them only as ops/complex/rules.c says.
+    TAKES_COMPLEX = 1 << 17
 };
 
 // One use of an operator. A lowering reads its arguments by name: see below.
@@ -88,6 +91,7 @@ typedef struct Call {
     Tensor *operands[MAX_PARAMETERS]; // by position, what `operand` gives
     int places[MAX_PARAMETERS];       // by position, which of the node's inputs it is; or NONE
     DType dtype;                      // the common dtype, before widening
+    bool is_complex;                  // an operand is, or the dtype that it asks for
     bool is_in_place;                 // the row was found under its name with `_` added
 } Call;
 
@@ -108,6 +112,8 @@ typedef struct Operator {
 } Operator;
 
 // Each ends in a row without a schema.
+extern const Operator COMPLEX_OPERATORS[], FOURIER_OPERATORS[], SIGNAL_OPERATORS[];
+extern const Operator HISTOGRAM_OPERATORS[], GROUPED_OPERATORS[];
 extern const Operator RANDOM_OPERATORS[], DROPOUT_OPERATORS[];
 extern const Operator QTENSOR_OPERATORS[], QTENSOR_LAYER_OPERATORS[];
 extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPERATORS[],
@@ -155,7 +161,9 @@ static inline bool follows_cuda(const Builder *b) {
 
 // Another operator that has one result, as part of the lowering of `c`.
 Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments);
-// The same, with the arguments written out, for one that gives a tensor.
+// What the row of `c` gives for its arguments, before any write in place.
+Value lower_row(Builder *b, Call *c);
+// The same as apply_named, with the arguments written out, for one that gives a tensor.
 #define APPLY(b, c, name, ...)                                                                     \
     apply_named(b, c, name, (int)(sizeof((Value[]){__VA_ARGS__}) / sizeof(Value)),                 \
                 (Value[]){__VA_ARGS__})                                                            \
@@ -163,9 +171,13 @@ Value apply_named(Builder *b, const Call *c, const char *name, int count, Value 
 
 // ---- Promotion, and checks of operands (promote.c) ----
 
+// That of a tensor made from the number.
+DType inferred_dtype(const Builder *b, const Tensor *number);
+// The complex dtype with such parts. Gives up on 16-bit ones.
+DType complex_dtype(DType part);
 // The dtype that eager computes in. Tensors with dimensions decide it. A 0-dim tensor, and after
-// that a number, counts only if it is of a higher category (bool, integer, float). NULLs are
-// skipped.
+// that a number, counts only if it is of a higher category (bool, integer, float, complex). NULLs
+// are skipped.
 DType result_type(const Builder *b, Tensor *const *operands, int count);
 // Gives up on a dtype that eager has no kernel for. Python sees NotImplementedError, as in eager. A
 // host still gets to try, in case its version has gained the kernel.
@@ -301,5 +313,7 @@ Tensor *wrap_negative(Builder *b, Tensor *index, int64_t size);
 // Turns a remainder that has the dividend's sign, as in C, into one with the divisor's, as in
 // Python.
 Tensor *floored_remainder(Builder *b, Tensor *remainder, Tensor *divisor);
+// The root of x^2 + y^2, for float32 or float64. It overflows only if the result does.
+Tensor *hypotenuse(Builder *b, Tensor *x, Tensor *y);
 // Makes the run fail with this message unless every element is from 0 to 1.
 void require_probabilities(Builder *b, Tensor *x, const char *message);

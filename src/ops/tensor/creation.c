@@ -14,10 +14,6 @@ static Tensor *filling(Builder *b, const Call *c) {
     return given ? given : int_value(b, name_has(c, "ones")).tensor;
 }
 
-static DType inferred_dtype(const Builder *b, const Tensor *value) {
-    return dtype_is_float(value->dtype) ? b->default_float : value->dtype;
-}
-
 // Only `full` takes its dtype from the value.
 static Tensor *lower_filled(Builder *b, const Call *c) {
     Tensor *value = filling(b, c);

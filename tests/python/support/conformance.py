@@ -38,6 +38,7 @@ WAYS = [
     "int64",
     "uint8",
     "bool",
+    "complex64",
     "strided",
     "resized",
     "errors",

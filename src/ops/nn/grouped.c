@@ -1,0 +1,3 @@
+#include "ops/table/table.h"
+
+const Operator GROUPED_OPERATORS[] = {{0}};

@@ -1,0 +1,3 @@
+#include "ops/table/table.h"
+
+const Operator HISTOGRAM_OPERATORS[] = {{0}};
