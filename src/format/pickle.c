@@ -374,7 +374,8 @@ static int read_extents(Unpickler *u, const Item *tuple, int64_t *extents) {
 
 // Names a tensor for messages. If it is an attribute, its name is on top of the stack.
 static const char *label_tensor(Unpickler *u, const char *entry) {
-    const char *key = u->stack.count ? tenon_value_string(&top(u)->pickled.datum) : NULL;
+    bool is_data = u->stack.count && top(u)->role == ROLE_DATA;
+    const char *key = is_data ? tenon_value_string(&top(u)->pickled.datum) : NULL;
     return key ? arena_print(u->arena, "'%.100s' in %s", key, entry) : entry;
 }
 
@@ -441,8 +442,11 @@ static void push_object(Unpickler *u, const Item *class, Item *state) {
     object->pickled.state = put_inside(u, object, state);
 }
 
+// The attributes of an OrderedDict are dropped. A state_dict has its modules' versions there.
 static void set_state(Unpickler *u) {
     Item *state = pop(u), *object = top(u);
+    if (u->saved && object->pickled.kind == TENON_KIND_DICT)
+        return;
     expect(u, object->pickled.kind == TENON_KIND_OPAQUE, "an object");
     object->pickled.state = put_inside(u, object, state);
 }

@@ -15,7 +15,7 @@ static const char CHECKPOINT[] =
 
 #ifdef TENON_MODEL_FILES
 
-// Old layouts and AOTInductor packages count too, since the .pt2 loader explains what they are.
+// AOTInductor packages count too, since the .pt2 loader explains what they are.
 static bool is_exported(const Archive *archive) {
     return archive_has(archive, "archive_format") || archive_has(archive, "models/model.json") ||
            archive_find(archive, "serialized_", "") ||

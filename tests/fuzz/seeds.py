@@ -28,7 +28,13 @@ import tenon
 
 TESTS = {
     "graph": ["test_parse"],
-    "pt2": ["test_exported", "test_exported_errors", "../quantised/test_exported_quantised"],
+    "pt2": [
+        "test_exported",
+        "test_exported_errors",
+        "test_exported_loops",
+        "test_exported_older",
+        "../quantised/test_exported_quantised",
+    ],
     "torchscript": [
         "test_torchscript",
         "test_torchscript_language",

@@ -6,6 +6,7 @@
 // is replaced only meanwhile, by one that passes other threads' requests on.
 #include "format/pt2/pt2.h"
 
+#include "graph/names.h"
 #include "os/locks.h"
 
 #include <errno.h>
@@ -71,8 +72,20 @@ typedef struct Parsing {
     json_error_t error;
 } Parsing;
 
+// The length of a float that JSON lacks but Python writes, as in the files of PyTorch 2.6 and
+// older. 0 for any other text.
+static size_t non_finite_length(const char *at) {
+    static const char *const WORDS[] = {"NaN", "Infinity", "-Infinity"};
+    for (int i = 0; i < COUNT_OF(WORDS); i++)
+        if (*at == *WORDS[i] && starts_with(at, WORDS[i]))
+            return strlen(WORDS[i]);
+    return 0;
+}
+
 // The length of a string with its quotes, or of a number. Anything else counts as one byte.
 static size_t token_length(const char *at) {
+    if (non_finite_length(at))
+        return non_finite_length(at);
     if (*at != '"')
         return (size_t)max_int(1, (int64_t)strspn(at, "+-.0123456789eE"));
     size_t length = 1;
@@ -88,13 +101,14 @@ static bool overflows_int64(const char *token, size_t length) {
            end == token + length;
 }
 
-// Jansson refuses a whole document for one integer beyond int64, such as a hash's multiplier.
-static Bytes quote_wide_integers(Arena *arena, Bytes text) {
+// Jansson refuses a whole document for one integer beyond int64, such as a hash's multiplier, or
+// for one infinity. So those become strings, which is how later files spell an infinity.
+static Bytes quote_unreadable_numbers(Arena *arena, Bytes text) {
     Text quoted = {.arena = arena};
     const char *at = arena_string(arena, text.data, text.length);
     while (*at) {
         size_t length = token_length(at);
-        size_t quotes = overflows_int64(at, length);
+        size_t quotes = overflows_int64(at, length) || non_finite_length(at);
         text_append(&quoted, "\"", quotes);
         text_append(&quoted, at, length);
         text_append(&quoted, "\"", quotes);
@@ -110,8 +124,11 @@ static json_t *load(Bytes text, json_error_t *error) {
 static void parse(void *context) {
     Parsing *p = context;
     p->document = load(p->text, &p->error);
-    if (!p->document && json_error_code(&p->error) == json_error_numeric_overflow)
-        p->document = load(quote_wide_integers(parsing_into, p->text), &p->error);
+    if (p->document)
+        return;
+    enum json_error_code why = json_error_code(&p->error);
+    if (why == json_error_numeric_overflow || why == json_error_invalid_syntax)
+        p->document = load(quote_unreadable_numbers(parsing_into, p->text), &p->error);
 }
 
 const json_t *pt2_parse(Reader *r, Bytes text, const char *what) {

@@ -1,6 +1,7 @@
-// Arithmetic on sizes, which a .pt2 file has as text in two forms. Both are Python expressions:
+// Arithmetic on sizes, which a .pt2 file has as text in three forms. All are Python expressions:
 //
 //     Add(Mul(Integer(2), Symbol('s0', positive=True)), Integer(1))      a size, as sympy's srepr
+//     2*s0 + 1                                                           a size, in PyTorch 2.5
 //     (L['batch']['ids'].size()[1] % 8) == 0                             a guard
 //
 // The parser adds each operator's node as it reads it. A size may use symbols that only later
@@ -118,6 +119,8 @@ static Operand binary(Parser *p, const char *kind, Operand left, Operand right) 
         return result;
     if (!strcmp(kind, "python::add"))
         result.form = (Linear){symbol, a.scale + b.scale, a.offset + b.offset};
+    else if (!strcmp(kind, "python::sub"))
+        result.form = (Linear){symbol, a.scale - b.scale, a.offset - b.offset};
     else if (!strcmp(kind, "python::mul"))
         result.form =
             (Linear){symbol, a.scale * b.offset + b.scale * a.offset, a.offset * b.offset};
@@ -267,14 +270,18 @@ static Operand parse_density(Parser *p) {
     return (Operand){.variable = evaluate_density(p->r, operands, operands + count / 2, count / 2)};
 }
 
+static Operand symbol_named(Parser *p, const char *name) {
+    int variable = p->symbols ? name_find(p->symbols, name) : 0;
+    return variable == NONE ? give_up(p) : (Operand){variable, true, {name, 1, 0}};
+}
+
 static Operand parse_symbol(Parser *p) {
     expect(p, "(");
     expect(p, "'");
     const char *name = take(p, strspn(p->at, LETTERS DIGITS));
     p->at += strcspn(p->at, ")");
     expect(p, ")");
-    int variable = p->symbols ? name_find(p->symbols, name) : 0;
-    return variable == NONE ? give_up(p) : (Operand){variable, true, {name, 1, 0}};
+    return symbol_named(p, name);
 }
 
 static Operand parse_number(Parser *p) {
@@ -306,6 +313,8 @@ static Operand parse_named(Parser *p, const char *name) {
         return constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = INFINITY});
     if (!strcmp(name, "math.nan"))
         return constant(p, TENON_KIND_FLOAT, (Scalar){.f64 = NAN});
+    if (*name == 's' && name[1] && !name[1 + strspn(name + 1, DIGITS)])
+        return symbol_named(p, name);
     return give_up(p);
 }
 

@@ -2,11 +2,14 @@
 // inlined, within a prim::If or a prim::Loop where it runs conditionally.
 #include "format/pt2/subclasses.h"
 
+#include "format/pt2/positional.h"
 #include "graph/names.h"
 #include "graph/text/parse.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+static const char HIGHER_ORDER[] = "torch.ops.higher_order.";
 
 // ---- Arguments ----
 
@@ -170,8 +173,43 @@ static int read_wide(Reader *r, const Scope *scope, const json_t *node, Choice a
     return method_constant(r->m, pt2_wide_constant(r, argument, as_float), NULL);
 }
 
-Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first) {
+// Splits "aten.add.Tensor" into the "aten::add" that it returns, and the overload.
+static const char *kind_of(const Reader *r, const char *path, const char **overload) {
+    const char *rest = path;
+    const char *space = take_word(r, &rest, path);
+    const char *kind = arena_print(r->arena, "%s::%s", space, take_word(r, &rest, path));
+    *overload = take_word(r, &rest, path);
+    return kind;
+}
+
+static size_t infer_positional(Reader *r, const json_t *inputs, const char *path) {
+    ARRAY(const char *) names = {0};
+    EACH_JSON (input, inputs)
+        PUSH(r->arena, names, pt2_string(r, input, "name"));
+    const char *overload;
+    const char *kind = kind_of(r, path, &overload);
+    return (size_t)count_positional(&r->rows, kind, names.items, names.count);
+}
+
+// The place of the first input that is given by name. So are all after it.
+static size_t first_named(Reader *r, const json_t *node, const char *path) {
     enum { BY_KEYWORD = 2 };
+    const json_t *inputs = pt2_array(r, node, "inputs");
+    bool is_wrapped = starts_with(pt2_string(r, node, "target"), HIGHER_ORDER);
+    EACH_JSON (input, inputs) {
+        const json_t *how = json_object_get(input, "kind");
+        if (!how && !is_wrapped)
+            return infer_positional(r, inputs, path);
+        // A higher-order operator has no schema, so only its keyword arguments have names.
+        if (how ? json_integer_value(how) == BY_KEYWORD : *pt2_string(r, input, "name"))
+            return input_index;
+    }
+    return json_array_size(inputs);
+}
+
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, const char *path,
+                           size_t first) {
+    size_t named = first_named(r, node, path);
     Operands operands = {.keywords.arena = r->arena};
     EACH_JSON (input, pt2_array(r, node, "inputs")) {
         if (input_index < first)
@@ -179,18 +217,15 @@ Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, si
         Choice argument = pt2_argument(r, node, input_index);
         int variable = pt2_is_wide(argument) ? read_wide(r, scope, node, argument)
                                              : pt2_read_value(r, scope, argument);
-        bool is_named = operands.keywords.length ||
-                        json_integer_value(json_object_get(input, "kind")) == BY_KEYWORD;
-        pt2_add_operand(r, &operands, is_named ? pt2_string(r, input, "name") : NULL, variable);
+        const char *keyword = input_index < named ? NULL : pt2_string(r, input, "name");
+        pt2_add_operand(r, &operands, keyword, variable);
     }
     return operands;
 }
 
 IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_count) {
-    const char *rest = path;
-    const char *space = take_word(r, &rest, path);
-    const char *kind = arena_print(r->module->arena, "%s::%s", space, take_word(r, &rest, path));
-    const char *overload = take_word(r, &rest, path);
+    const char *overload;
+    const char *kind = arena_print(r->module->arena, "%s", kind_of(r, path, &overload));
     Node *made = method_node(r->m, kind, operands.variables, result_count);
     node_add_attribute(r->m->graph, made, "overload", strcmp(overload, "default") ? overload : "");
     if (operands.keywords.length)
@@ -211,7 +246,7 @@ static IntArray read_operator(Reader *r, const Scope *scope, const json_t *node,
     if (results.count)
         return results;
     Scope of_operands = pt2_scope_of_operands(r, scope, node, path);
-    Operands operands = pt2_read_operands(r, &of_operands, node, 0);
+    Operands operands = pt2_read_operands(r, &of_operands, node, path, 0);
     int on_subclass = pt2_call_on_subclass(r, path, operands);
     if (on_subclass != NONE)
         return just(r->arena, on_subclass);
@@ -260,7 +295,7 @@ static int read_function(Reader *r, const Scope *scope, const json_t *node, cons
 // ---- Nested graphs ----
 
 // A nested graph sees only its inputs, and may reuse the names of the outer one.
-static IntArray inline_graph(Reader *r, const Scope *outer, Choice argument, IntArray operands) {
+IntArray pt2_inline_graph(Reader *r, const Scope *outer, Choice argument, IntArray operands) {
     const json_t *graph = pt2_object(r, argument.value, "graph");
     const json_t *inputs = pt2_array(r, graph, "inputs");
     Scope scope = {graph, .depth = outer->depth + 1, .autocasts = outer->autocasts};
@@ -278,11 +313,12 @@ static IntArray inline_graph(Reader *r, const Scope *outer, Choice argument, Int
     return results;
 }
 
-static Block graph_as_block(Reader *r, const Scope *scope, Choice argument, IntArray operands) {
+Block pt2_graph_as_block(Reader *r, const Scope *scope, Choice argument, IntArray operands) {
     Block block = {0};
     Block *outer = r->m->block;
     r->m->block = &block;
-    append_variables(r->module->arena, &block.results, inline_graph(r, scope, argument, operands));
+    append_variables(r->module->arena, &block.results,
+                     pt2_inline_graph(r, scope, argument, operands));
     r->m->block = outer;
     return block;
 }
@@ -307,49 +343,14 @@ int pt2_select(Reader *r, int condition, int taken, int other) {
 static IntArray read_cond(Reader *r, const Scope *scope, const json_t *node) {
     int condition = APPLY(r, "aten::Bool", pt2_read_value(r, scope, pt2_argument(r, node, 0)));
     IntArray operands = pt2_read_items(r, scope, pt2_argument(r, node, 3));
-    Block taken = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
-    Block other = graph_as_block(r, scope, pt2_argument(r, node, 2), operands);
+    Block taken = pt2_graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
+    Block other = pt2_graph_as_block(r, scope, pt2_argument(r, node, 2), operands);
     return pt2_branch(r, condition, taken, other);
-}
-
-// while_loop(test, body, carried, others) becomes a loop that tests, and then runs the body if the
-// test held. So each graph is inlined once, however deeply loops nest.
-static IntArray read_while_loop(Reader *r, const Scope *scope, const json_t *node) {
-    Arena *arena = r->module->arena;
-    IntArray initial = pt2_read_items(r, scope, pt2_argument(r, node, 2));
-    IntArray others = pt2_read_items(r, scope, pt2_argument(r, node, 3));
-    Block *outer = r->m->block;
-    Block iteration = {0};
-    r->m->block = &iteration;
-    method_block_parameter(r->m);
-    IntArray carried = {0};
-    for (int i = 0; i < initial.count; i++)
-        PUSH(arena, carried, method_block_parameter(r->m));
-    IntArray operands = {0};
-    append_variables(r->arena, &operands, carried);
-    append_variables(r->arena, &operands, others);
-    IntArray tested = inline_graph(r, scope, pt2_argument(r, node, 0), operands);
-    if (tested.count != 1)
-        pt2_malformed(r, "the test of a while_loop gives %d values", tested.count);
-    int goes_on = APPLY(r, "aten::Bool", tested.items[0]);
-    Block body = graph_as_block(r, scope, pt2_argument(r, node, 1), operands);
-    iteration.results = just(arena, goes_on);
-    append_variables(arena, &iteration.results,
-                     pt2_branch(r, goes_on, body, (Block){.results = carried}));
-    r->m->block = outer;
-
-    int trips = method_int(r->m, INT64_MAX);
-    IntArray inputs =
-        VARIABLES(trips, method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL));
-    append_variables(r->arena, &inputs, initial);
-    Node *loop = method_node(r->m, "prim::Loop", inputs, initial.count);
-    PUSH(arena, loop->blocks, iteration);
-    return loop->outputs;
 }
 
 static IntArray read_wrapped(Reader *r, const Scope *scope, const json_t *node, size_t graph) {
     Choice argument = pt2_argument(r, node, graph);
-    return inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
+    return pt2_inline_graph(r, scope, argument, read_arguments(r, scope, node, graph + 1));
 }
 
 // wrap_with_autocast(device, dtype, enabled, cache_enabled, graph, operands...). Autocast for a GPU
@@ -369,7 +370,7 @@ static IntArray read_autocast(Reader *r, const Scope *scope, const json_t *node)
     EACH (const int, operand, operands)
         if (graph_type(r->m->graph, *operand)->kind == TYPE_TENSOR)
             pt2_require(r, APPLY(r, "prim::is_cpu", *operand), NO_CASTS, (IntArray){0});
-    return inline_graph(r, scope, pt2_argument(r, node, GRAPH), operands);
+    return pt2_inline_graph(r, scope, pt2_argument(r, node, GRAPH), operands);
 }
 
 static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *node,
@@ -377,7 +378,13 @@ static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *n
     if (!strcmp(name, "cond"))
         return read_cond(r, scope, node);
     if (!strcmp(name, "while_loop"))
-        return read_while_loop(r, scope, node);
+        return pt2_read_while_loop(r, scope, node);
+    if (!strcmp(name, "scan"))
+        return pt2_read_scan(r, scope, node);
+    if (!strcmp(name, "map_impl"))
+        return pt2_read_map(r, scope, node);
+    if (!strcmp(name, "associative_scan"))
+        return pt2_read_associative_scan(r, scope, node);
     if (!strcmp(name, "wrap_with_set_grad_enabled"))
         return read_wrapped(r, scope, node, 1);
     if (!strcmp(name, "wrap_with_autocast"))
@@ -392,17 +399,15 @@ static IntArray read_higher_order(Reader *r, const Scope *scope, const json_t *n
     }
     if (strstr(name, "auto_functionalized"))
         pt2_refuse(r, "the graph wraps an operator that writes to its operands in the first "
-                      "form of auto_functionalized, which Tenon does not read; save it without "
-                      "run_decompositions()");
+                      "form of auto_functionalized, which Tenon does not read; save it with "
+                      "PyTorch 2.6 or later, without run_decompositions()");
     pt2_refuse(r,
                "the graph has the higher-order operator %.100s, which Tenon does not read; write "
-               "that part with torch.cond, while_loop or plain Python, and export it again",
+               "that part with torch.cond, while_loop, scan or plain Python, and export it again",
                name);
 }
 
 // ---- Nodes ----
-
-static const char HIGHER_ORDER[] = "torch.ops.higher_order.";
 
 // The innermost line of a stack trace that is not PyTorch's own; failing that, the innermost.
 static const char *read_place(const Reader *r, const json_t *node) {

@@ -7,12 +7,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-// PyTorch only adds to its schema within one major version.
-enum { SCHEMA_MAJOR = 8 };
+// PyTorch only adds to its schema within one major version. 7 is that of PyTorch 2.5.
+enum { OLDEST_SCHEMA = 7, NEWEST_SCHEMA = 8 };
 
-#define TOO_OLD                                                                                    \
-    "this .pt2 layout is too old (%s); load it with torch.export.load and save it again with "     \
-    "PyTorch 2.9 or later"
+#define TOO_OLD "this .pt2 layout is too old (%s); export the model again with PyTorch 2.5 or later"
 #define TOO_NEW                                                                                    \
     "this .pt2 layout is too new (%s); use a newer Tenon, or export the model with PyTorch 2.14"
 
@@ -26,9 +24,18 @@ static bool entry_says(const Reader *r, const char *entry, const char *text) {
     return found.length == strlen(text) && !memcmp(found.data, text, found.length);
 }
 
-static void find_program(Reader *r) {
-    if (archive_find(r->archive, "serialized_", ""))
-        pt2_refuse(r, TOO_OLD, "it is that of PyTorch 2.7 or older");
+// Gives the entry that holds the program's JSON. There are three layouts:
+//
+//     PyTorch       the program                         its weights
+//     2.5 to 2.7    serialized_exported_program.json    serialized_state_dict.pt
+//     2.8           models/NAME.json                    data/weights/NAME.pt
+//     2.9 on        models/NAME.json                    an entry in data/weights/ for each storage
+static const char *find_program(Reader *r) {
+    if (archive_find(r->archive, "serialized_", "")) {
+        r->pickled_weights = "serialized_state_dict.pt";
+        r->pickled_constants = "serialized_constants.pt";
+        return "serialized_exported_program.json";
+    }
     if (!entry_says(r, "archive_format", "pt2") || !entry_says(r, "archive_version", "0"))
         pt2_refuse(r, TOO_NEW, "its archive is not of format pt2 and version 0");
     r->name = archive_has(r->archive, "models/model.json")
@@ -40,35 +47,31 @@ static void find_program(Reader *r) {
                       "not with aoti_compile_and_package");
     if (!r->name)
         pt2_malformed(r, "it holds no program, as models/model.json is missing");
-    if (archive_has(r->archive, arena_print(r->arena, "data/weights/%s.pt", r->name)) ||
-        archive_has(r->archive, arena_print(r->arena, "data/constants/%s.pt", r->name)))
-        pt2_refuse(r, TOO_OLD, "its weights are pickled, as by PyTorch 2.8");
+    const char *pickled = arena_print(r->arena, "data/weights/%s.pt", r->name);
+    if (archive_has(r->archive, pickled)) {
+        r->pickled_weights = pickled;
+        r->pickled_constants = arena_print(r->arena, "data/constants/%s.pt", r->name);
+    }
+    return arena_print(r->arena, "models/%s.json", r->name);
 }
 
 static void check_version(Reader *r) {
+    if (json_is_integer(json_object_get(r->program, "schema_version")))
+        pt2_refuse(r, TOO_OLD, "its schema has no minor version");
     const json_t *version = pt2_object(r, r->program, "schema_version");
     int64_t major = pt2_int(r, version, "major");
     const char *number =
         arena_print(r->arena, "%" PRId64 ".%" PRId64, major, pt2_int(r, version, "minor"));
-    const char *why =
-        arena_print(r->arena, "its schema is %s, and Tenon reads %d.x", number, SCHEMA_MAJOR);
-    if (major < SCHEMA_MAJOR)
+    const char *why = arena_print(r->arena, "its schema is %s, and Tenon reads %d.x to %d.x",
+                                  number, OLDEST_SCHEMA, NEWEST_SCHEMA);
+    if (major < OLDEST_SCHEMA)
         pt2_refuse(r, TOO_OLD, why);
-    if (major > SCHEMA_MAJOR)
+    if (major > NEWEST_SCHEMA)
         pt2_refuse(r, TOO_NEW, why);
     r->module->format = arena_print(r->module->arena, "torch.export %s", number);
 }
 
 // ---- The graph's inputs and outputs ----
-
-// The field that names the weight in a spec, or NULL if it is not about one.
-static const char *weight_field(Choice spec) {
-    if (choice_is(spec, "parameter") || choice_is(spec, "parameter_mutation"))
-        return "parameter_name";
-    if (choice_is(spec, "buffer") || choice_is(spec, "buffer_mutation"))
-        return "buffer_name";
-    return choice_is(spec, "tensor_constant") ? "tensor_constant_name" : NULL;
-}
 
 static bool is_users(Choice spec) {
     return choice_is(spec, "user_input") || choice_is(spec, "constant_input");
@@ -89,9 +92,8 @@ static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json
         Choice spec = pt2_choice(r, json_array_get(specs, input_index));
         if (is_users(spec))
             pt2_define(r, scope, input, r->inputs.items[r->leaves.items[leaf++]].variable);
-        else if (weight_field(spec))
-            pt2_define(r, scope, input,
-                       pt2_weight(r, pt2_string(r, spec.value, weight_field(spec))));
+        else if (pt2_weight_name(r, spec))
+            pt2_define(r, scope, input, pt2_weight(r, pt2_weight_name(r, spec)));
         else if (choice_is(spec, "token"))
             pt2_define(r, scope, input, method_none(r->m));
         else
@@ -103,8 +105,8 @@ static void read_inputs(Reader *r, Scope *scope, const json_t *specs, const json
 static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
     if (choice_is(spec, "user_output") || choice_is(spec, "loss_output"))
         return NONE;
-    if (weight_field(spec))
-        return pt2_weight(r, pt2_string(r, spec.value, weight_field(spec)));
+    if (pt2_weight_name(r, spec))
+        return pt2_weight(r, pt2_weight_name(r, spec));
     if (!choice_is(spec, "user_input_mutation"))
         pt2_refuse(r,
                    "the graph has a '%.40s' output, which Tenon does not read; export the forward "
@@ -165,8 +167,7 @@ static void write_back(Reader *r, Outputs outputs) {
 
 static void read_program(void *context) {
     Reader *r = context;
-    find_program(r);
-    const char *entry = arena_print(r->arena, "models/%s.json", r->name);
+    const char *entry = find_program(r);
     r->program = pt2_parse_entry(r, entry);
     r->module->document = archive_read(r->archive, entry);
     check_version(r);
@@ -177,7 +178,10 @@ static void read_program(void *context) {
     const json_t *signature = pt2_object(r, root, "signature");
     r->graph = pt2_object(r, graph_module, "graph");
     pt2_find_accelerator(r);
-    pt2_read_weights(r);
+    if (r->pickled_weights)
+        pt2_read_pickled_weights(r, pt2_array(r, specs, "input_specs"));
+    else
+        pt2_read_weights(r);
     r->m = method_begin(r->module, "forward");
     Scope scope = {.graph = r->graph};
     read_inputs(r, &scope, pt2_array(r, specs, "input_specs"), signature);
@@ -196,7 +200,7 @@ static void read_program(void *context) {
 
 void read_exported(Module *module, Archive *archive) {
     Arena scratch = {0};
-    Reader reader = {module, archive, .arena = &scratch};
+    Reader reader = {module, archive, .arena = &scratch, .rows.arena = &scratch};
     Status status = attempt(read_program, &reader);
     arena_free(&scratch);
     must(status);

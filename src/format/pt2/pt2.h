@@ -6,11 +6,14 @@
 //     json.c             fields, constants and dtypes
 //     devices.c          which device takes the place of each that the file names
 //     weights.c          weights, and which of them are state
+//     pickled_weights.c  weights as PyTorch 2.8 and older save them
 //     subclasses.h       weights that torchao has quantised
 //     signature.c        nested arguments and results
 //     checks.c           what the export demands of its inputs
 //     expression.c       the arithmetic on sizes in which those demands are written
 //     graph.c            nodes, and nested graphs
+//     positional.h       which arguments go by position, where a file does not say
+//     loops.c            while_loop, scan, map and associative_scan
 //     autocast.c         the casts that autocast makes as a graph runs
 //     device_kernels.c   operators that only one device has, as the plain ones that they stand for
 //     wrapped.c          operators that a functional graph wraps, for their effects or their writes
@@ -54,6 +57,11 @@ typedef struct Reader {
     const json_t *graph;   // the outermost
     bool has_accelerator;  // it was exported with tensors on a GPU, or the like
     MethodBuilder *m;
+    RowFinder rows;
+
+    // The entries that hold the weights, if PyTorch 2.8 or older wrote the file; or else NULL.
+    const char *pickled_weights;
+    const char *pickled_constants;
 
     ARRAY(SavedWeight) weights;
     Table weight_names;
@@ -150,6 +158,8 @@ bool pt2_is_numbered_cpu(const json_t *device);
 // ---- weights.c ----
 
 void pt2_read_weights(Reader *r);
+// The name of the weight that a spec of an input or an output is about, or NULL.
+const char *pt2_weight_name(const Reader *r, Choice spec);
 // Weights that may share memory have the same `entry`. `meta` is a TensorMeta, for its device.
 void pt2_add_weight(Reader *r, const char *name, Datum tensor, const char *entry,
                     const json_t *meta);
@@ -162,6 +172,10 @@ int pt2_saved_weight(Reader *r, int place);
 uint8_t *pt2_find_changes(Reader *r, IntArray targets);
 // For the finished body: the weights that may change move into the state.
 void pt2_move_to_state(Reader *r, const uint8_t *changes);
+
+// ---- pickled_weights.c ----
+
+void pt2_read_pickled_weights(Reader *r, const json_t *input_specs);
 
 // ---- signature.c ----
 
@@ -206,8 +220,9 @@ typedef struct Operands {
 Choice pt2_argument(const Reader *r, const json_t *node, size_t position);
 int pt2_read_value(Reader *r, const Scope *scope, Choice argument);
 IntArray pt2_read_items(Reader *r, const Scope *scope, Choice list);
-// The node's arguments from `first` on.
-Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, size_t first);
+// The node's arguments from `first` on, which are those of the operator `path`.
+Operands pt2_read_operands(Reader *r, const Scope *scope, const json_t *node, const char *path,
+                           size_t first);
 // `keyword` is NULL for one that is given by position.
 void pt2_add_operand(Reader *r, Operands *operands, const char *keyword, int variable);
 // `path` is "aten.add.Tensor". Gives the results.
@@ -217,9 +232,21 @@ IntArray pt2_call(Reader *r, const char *path, Operands operands, int result_cou
 void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable);
 // Adds a graph's nodes, whose inputs have been defined, and gives its outputs.
 IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph);
+// Adds the nodes of the nested graph in an argument, and gives its outputs.
+IntArray pt2_inline_graph(Reader *r, const Scope *outer, Choice argument, IntArray operands);
+// The same, into a new block.
+Block pt2_graph_as_block(Reader *r, const Scope *scope, Choice argument, IntArray operands);
 // Ends a prim::If whose two blocks have been filled, and gives its outputs.
 IntArray pt2_branch(Reader *r, int condition, Block taken, Block other);
 int pt2_select(Reader *r, int condition, int taken, int other);
+
+// ---- loops.c ----
+
+// These give a variable for each of the node's outputs.
+IntArray pt2_read_while_loop(Reader *r, const Scope *scope, const json_t *node);
+IntArray pt2_read_scan(Reader *r, const Scope *scope, const json_t *node);
+IntArray pt2_read_map(Reader *r, const Scope *scope, const json_t *node);
+IntArray pt2_read_associative_scan(Reader *r, const Scope *scope, const json_t *node);
 
 // ---- autocast.c ----
 

@@ -13,6 +13,7 @@ typedef struct Tree {
     const json_t *keys;   // of a dict, or the fields of a namedtuple
     const json_t *absent; // the fields of a dataclass that were None, and so are not items
     Input leaf;
+    const char *placeholder; // the graph's name for a leaf; or NULL
 } Tree;
 
 // ---- Reading a tree ----
@@ -120,10 +121,18 @@ static Input read_leaf(Reader *r, const json_t *input_spec) {
     return (Input){.baked = value};
 }
 
+static const char *placeholder_of(const Reader *r, const json_t *input_spec) {
+    const json_t *spec = pt2_choice(r, input_spec).value;
+    const json_t *tensor = json_object_get(json_object_get(spec, "arg"), "as_tensor");
+    return json_string_value(json_object_get(tensor ? tensor : spec, "name"));
+}
+
 // Gives each leaf its description, and returns the specs that are left.
 static const json_t *const *describe_leaves(Reader *r, Tree *tree, const json_t *const *specs) {
-    if (!tree->kind)
+    if (!tree->kind) {
+        tree->placeholder = placeholder_of(r, *specs);
         tree->leaf = read_leaf(r, *specs++);
+    }
     EACH (Tree, item, tree->items)
         specs = describe_leaves(r, item, specs);
     return specs;
@@ -322,7 +331,8 @@ static void add_argument(Reader *r, const Tree *tree, const char *name) {
     unpack(r, tree, label, variable);
 }
 
-// The tree of all arguments is the pair `(args, kwargs)`.
+// The tree of all arguments is the pair `(args, kwargs)`. PyTorch 2.5 does not list the names of
+// the first, but it names the graph's inputs after them.
 void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const *leaves,
                         int count) {
     Tree all = read_spec(r, signature, "in_spec", count);
@@ -335,6 +345,7 @@ void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const 
     const json_t *names = json_object_get(signature, "forward_arg_names");
     for (int i = 0; i < positional->items.count; i++) {
         const char *name = json_string_value(json_array_get(names, (size_t)i));
+        name = name ? name : positional->items.items[i].placeholder;
         add_argument(r, &positional->items.items[i],
                      name ? name : arena_print(r->arena, "arg_%d", i));
     }

@@ -59,6 +59,16 @@ static void read_weight(Reader *r, const char *folder, const char *name, const j
     pt2_add_weight(r, name, read_tensor(r, name, entry, meta), entry, meta);
 }
 
+const char *pt2_weight_name(const Reader *r, Choice spec) {
+    if (choice_is(spec, "parameter") || choice_is(spec, "parameter_mutation"))
+        return pt2_string(r, spec.value, "parameter_name");
+    if (choice_is(spec, "buffer") || choice_is(spec, "buffer_mutation"))
+        return pt2_string(r, spec.value, "buffer_name");
+    if (choice_is(spec, "tensor_constant"))
+        return pt2_string(r, spec.value, "tensor_constant_name");
+    return NULL;
+}
+
 void pt2_read_weights(Reader *r) {
     static const char *const FOLDERS[] = {"weights", "constants"};
     for (int i = 0; i < COUNT_OF(FOLDERS); i++) {

@@ -72,7 +72,7 @@ IntArray pt2_read_with_effects(Reader *r, const Scope *scope, const json_t *node
                    "without run_decompositions()",
                    path);
     } else {
-        call_wrapped(r, node, path, pt2_read_operands(r, scope, node, FIRST_OPERAND), count,
+        call_wrapped(r, node, path, pt2_read_operands(r, scope, node, path, FIRST_OPERAND), count,
                      &results);
     }
     return results;

@@ -220,17 +220,11 @@ def refusal(file):
 def test_other_layouts(linear):
     entries = entries_of(linear)
     bare = {name: entries[name] for name in ("archive_format", "archive_version")}
-    old = {
-        "serialized_exported_program.json": "{}",
-        "serialized_state_dict.pt": "",
-        "version": "8.2",
-    }
     for file, message in [
         (zipped(bare | {"data/aotinductor/model/a.so": ""}), "AOTInductor.*torch.export.save"),
-        (zipped(old, root=""), "too old.*2.7.*save it again"),
-        (zipped(entries | {"data/weights/model.pt": ""}), "too old.*pickled.*save it again"),
         (zipped(entries | {"archive_version": "1"}), "too new.*newer Tenon"),
-        (edited(linear, PROGRAM, lambda p: p["schema_version"].update(major=7)), "too old.* 7"),
+        (edited(linear, PROGRAM, lambda p: p["schema_version"].update(major=6)), "too old.* 6"),
+        (edited(linear, PROGRAM, lambda p: p.update(schema_version=2)), "too old.*2.5 or later"),
         (edited(linear, PROGRAM, lambda p: p["schema_version"].update(major=9)), "too new.* 9"),
         (zipped(bare), "holds no program.*save it again"),
         (zipped(entries | {PROGRAM: entries[PROGRAM][:99]}), "model.json is not JSON.*at byte"),
@@ -267,10 +261,6 @@ def test_a_weight_that_tenon_cannot_use(linear, change, message):
     assert re.search(message, refusal(file))
 
 
-def with_map(self, x):
-    return torch._higher_order_ops.map(torch.sin, x)
-
-
 @pytest.mark.parametrize(
     ("forward", "weight", "example", "message"),
     [
@@ -283,14 +273,21 @@ def with_map(self, x):
             "'meta' device.*real weights and inputs",
         ),
         (lambda s, x: x * s.w, TwoTensor(randn(2), randn(2)), randn(2), "'w' is pickled.*TwoTens"),
-        (with_map, None, randn(2, 2), "higher-order operator map_impl.*export it again"),
     ],
-    ids=["complex", "float8", "meta", "subclass", "map"],
+    ids=["complex", "float8", "meta", "subclass"],
 )
 def test_a_model_that_tenon_cannot_read(forward, weight, example, message):
     module = module_of(forward)
     module.register_buffer("w", weight)
     assert re.search(message, refusal(saved(module, example)))
+
+
+def test_an_unknown_higher_order_operator(linear):
+    def rename(program):
+        program["graph_module"]["graph"]["nodes"][0]["target"] = "torch.ops.higher_order.novel"
+
+    message = refusal(edited(linear, PROGRAM, rename))
+    assert re.search("higher-order operator novel.*export it again", message)
 
 
 def test_decomposing_is_the_remedy():
