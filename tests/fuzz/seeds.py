@@ -29,10 +29,10 @@ import tenon
 TESTS = {
     "graph": ["test_parse"],
     "pt2": [
-        "test_exported",
-        "test_exported_errors",
-        "test_exported_loops",
-        "test_exported_older",
+        "exported/test_exported",
+        "exported/test_exported_errors",
+        "exported/test_exported_loops",
+        "exported/test_exported_older",
         "../quantised/test_exported_quantised",
     ],
     "torchscript": [

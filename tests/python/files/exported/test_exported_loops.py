@@ -6,6 +6,7 @@ import json
 
 import pytest
 import torch
+from test_exported_errors import places_in
 from torch import nn, randn
 from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_rows
@@ -15,7 +16,6 @@ from torch.utils._pytree import tree_leaves
 import tenon
 from exported_files import PROGRAM, Both, entries_of, module_of, saved, zipped
 from oracle import counting, environment
-from test_exported_errors import places_in
 
 LENGTH = Dim("length", max=5000)
 both_forms = pytest.mark.parametrize("decomposed", [False, True], ids=["default", "decomposed"])

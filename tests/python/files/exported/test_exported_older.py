@@ -16,7 +16,7 @@ import torch
 import tenon
 from exported_files import PROGRAM, assert_same_leaves, edited, saved, zipped
 
-MODELS = Path(__file__).parents[2] / "models"
+MODELS = Path(__file__).parents[3] / "models"
 models = types.SimpleNamespace(**runpy.run_path(str(MODELS / "write.py")))
 WEIGHTS = {"2.5": "serialized_state_dict.pt", "2.8": "data/weights/model.pt"}
 
