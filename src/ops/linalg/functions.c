@@ -62,7 +62,8 @@ static Tensor *norm_over_dims(Builder *b, const Call *c, Norm norm) {
     if (!dtype_is_float(x->dtype) || promote_types(x->dtype, dtype) != dtype)
         invalid("the input must be a float, and the dtype must hold it");
     int rank = rank_of(x);
-    Ints dims = is_given(c, "dim?") ? ints_argument(b, c, "dim?") : (Ints){(int64_t[]){-2, -1}, 2};
+    int64_t last_two[] = {-2, -1};
+    Ints dims = is_given(c, "dim?") ? ints_argument(b, c, "dim?") : (Ints){last_two, 2};
     if (dims.count != 2 || wrap_dim(dims.items[0], rank) == wrap_dim(dims.items[1], rank))
         invalid("dim must be two different dimensions, but is %s",
                 ints_text(b, dims.items, dims.count));

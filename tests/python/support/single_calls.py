@@ -40,10 +40,28 @@ SIZED_BY_ELEMENTS = (
 )
 # Operators that may give equal elements in any order, and where `dim` is among their arguments.
 DIM_PLACES = {"sort": 1, "argsort": 1, "topk": 2}
+# Operators whose vectors may have either sign, and any rotation where their values are equal.
+EIGEN = re.compile(r"_?linalg[._]eigh")
+SINGULAR = re.compile(r"(_?linalg[._])?svd|(svd|pca)_lowrank")
+
+
+def invariants_of_decomposition(left, values, right):
+    """Vectors are right if they are orthonormal, and give back the matrix. So these take their
+    place, with zeros that keep their sizes and strides."""
+    count = values.shape[-1]
+    matrix = (left[..., :count] * values.unsqueeze(-2)) @ right[..., :count].mH
+    layouts = torch.zeros_like(left), torch.zeros_like(right)
+    return matrix, values, left.mH @ left, right.mH @ right, *layouts
 
 
 def without_order_of_ties(name, result, args, kwargs):
-    """For such an operator, the elements that its indices pick take the place of those."""
+    """For such an operator, the elements that its indices pick take the place of those. For a
+    decomposition, whatever does not depend on its choice of vectors does."""
+    if EIGEN.fullmatch(name) and result[1].dim() > 1:
+        return invariants_of_decomposition(result[1], *result)
+    if SINGULAR.fullmatch(name) and result[0].dim() > 1:
+        left, values, right = result
+        return invariants_of_decomposition(left, values, right.mH if "linalg" in name else right)
     if name not in DIM_PLACES or kwargs.get("stable"):
         return result
     *values, indices = tree_leaves(result)
