@@ -98,6 +98,12 @@ SPECIALISED double element_of(const char *data, bool is_float32, int64_t offset)
     return is_float32 ? ((const float *)data)[offset] : ((const double *)data)[offset];
 }
 
+// That element and the next ones.
+#define VECTOR_OF(data, is_float32, offset)                                                        \
+    ((is_float32)                                                                                  \
+         ? __builtin_convertvector(*(const Floats *)((const float *)(data) + (offset)), Vector)    \
+         : (Vector) * (const Doubles *)((const double *)(data) + (offset)))
+
 SPECIALISED void load_as(Lines m, Sheet s, bool is_float32) {
     int64_t step = s.column_stride;
     for (int64_t i = 0; i < s.rows; i++) {
@@ -105,11 +111,8 @@ SPECIALISED void load_as(Lines m, Sheet s, bool is_float32) {
         int64_t at = 0;
         int64_t from = i * s.row_stride;
         for (; at + LANES <= s.columns; at += LANES, from += LANES * step)
-            if (step == 1 && is_float32)
-                VECTOR_AT(line, at) = __builtin_convertvector(
-                    *(const Floats *)((const float *)s.data + from), Vector);
-            else if (step == 1)
-                VECTOR_AT(line, at) = *(const Doubles *)((const double *)s.data + from);
+            if (step == 1)
+                VECTOR_AT(line, at) = VECTOR_OF(s.data, is_float32, from);
             else
                 VECTOR_AT(line, at) = (Vector){element_of(s.data, is_float32, from),
                                                element_of(s.data, is_float32, from + step),

@@ -4,11 +4,33 @@
 
 // ---- LU ----
 
-// The lines are rows. Each step takes the greatest of a column as its pivot, and so keeps the
+// The lines are rows. Subtracts from each one below row k the multiple of that row which clears
+// column k, and leaves the factor in that place. The vector that holds the column is stored whole,
+// since a CPU is slow to load a vector of which it has just stored one lane.
+static void eliminate_column(Lines a, int64_t k) {
+    const double *top = line_at(a, k);
+    double pivot = top[k];
+    int64_t at = vector_start(k);
+    Vector head = VECTOR_AT(top, at);
+    LaneMask is_later = (LaneMask){0, 1, 2, 3} > k - at;
+    LaneMask is_own = LANES_FROM[k - at] & ~is_later;
+    Lines below = lines_from(a, k + 1);
+    for (int64_t i = 0; i < below.count; i++) {
+        double *row = line_at(below, i);
+        double factor = row[k] / pivot;
+        Vector reduced = VECTOR_AT(row, at) - MASKED(factor * head, is_later);
+        VECTOR_AT(row, at) = BLENDED(((Vector){factor, factor, factor, factor}), is_own, reduced);
+    }
+    subtract_outer(below, across(below, k), top, at + LANES);
+}
+
+// Each step takes the greatest of a column as its pivot, and so keeps the
 // factors of L within 1. A column of zeros needs no elimination; `info` is the first of those.
-static int eliminate(Lines a, int32_t *pivots) {
+SPECIALISED int eliminate_in(Lines a, int32_t *pivots) {
     int info = 0;
-    for (int64_t k = 0; k < min_int(a.count, a.length); k++) {
+    int64_t steps = min_int(a.count, a.length);
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < steps; k++) {
         int64_t best = k;
         double greatest = fabs(line_at(a, k)[k]);
         for (int64_t i = k + 1; i < a.count; i++) {
@@ -17,18 +39,24 @@ static int eliminate(Lines a, int32_t *pivots) {
             greatest = size > greatest ? size : greatest;
         }
         pivots[k] = (int32_t)best + 1;
-        swap_lines(a, k, best);
+        if (best != k)
+            swap_lines(a, k, best);
         if (greatest == 0) {
             info = info ? info : (int)k + 1;
             continue;
         }
-        double pivot = line_at(a, k)[k];
-        Lines below = lines_from(a, k + 1);
-        for (int64_t i = 0; i < below.count; i++)
-            line_at(below, i)[k] /= pivot;
-        subtract_outer(below, across(below, k), line_at(a, k), k + 1);
+        eliminate_column(a, k);
     }
     return info;
+}
+
+// With rows of one vector, the loops along them fall away. They would take most of the time.
+static int eliminate(Lines a, int32_t *pivots) {
+    if (a.count == 3 && a.length == 3)
+        return eliminate_in((Lines){a.data, 3, 3, LANES}, pivots);
+    if (a.count == 4 && a.length == 4)
+        return eliminate_in((Lines){a.data, 4, 4, LANES}, pivots);
+    return eliminate_in(a, pivots);
 }
 
 static int factor_one_lu(const Job *job) {
@@ -68,10 +96,16 @@ static int load_pivots(int32_t *pivots, Sheet given, int64_t rows) {
     return 0;
 }
 
+// Of a single right-hand side, the elements are packed, and count as lines with a stride of 1.
 static void swap_by_pivots(Lines x, const int32_t *pivots, int64_t count, bool undoes) {
     for (int64_t done = 0; done < count; done++) {
         int64_t k = undoes ? count - 1 - done : done;
-        swap_lines(x, k, pivots[k] - 1);
+        if (pivots[k] == k + 1)
+            continue;
+        if (x.stride == 1)
+            swap_numbers(&x.data[k], &x.data[pivots[k] - 1]);
+        else
+            swap_lines(x, k, pivots[k] - 1);
     }
 }
 
@@ -169,48 +203,35 @@ enum { PANEL = STRIP * LANES };
 
 // Every form comes to a lower triangle, an upper one, or both in that order. Transposing makes each
 // the other, and moves the swaps of LU to the end.
-static void solve_panel(Form form, bool transposes, Square a, const int32_t *pivots, Lines x) {
+SPECIALISED void solve_in_place(const Job *job, Sheet a, const int32_t *pivots, Lines x) {
+    Form form = (Form)job->settings[SYSTEM_FORM];
+    bool transposes = job->settings[SYSTEM_TRANSPOSES];
     bool is_lu = form == GENERAL || form == LU_FACTORS;
     bool has[] = {form != UPPER && form != UNIT_UPPER, form != LOWER && form != UNIT_LOWER};
     bool is_unit[] = {is_lu || form == UNIT_LOWER, form == UNIT_UPPER};
     if (is_lu && !transposes)
         swap_by_pivots(x, pivots, x.count, false);
-    if (transposes)
-        a = flipped(a);
-    if (has[transposes])
-        substitute(a, x, false, is_unit[transposes]);
-    if (has[!transposes])
-        substitute(form == CHOLESKY_FACTOR ? flipped(a) : a, x, true, is_unit[!transposes]);
+    for (int is_upper = 0; is_upper < 2; is_upper++) {
+        int stored = is_upper != transposes;
+        Sheet t = transposes || (is_upper && form == CHOLESKY_FACTOR) ? transposed(a) : a;
+        if (has[stored] && x.stride == 1)
+            substitute_one(t, x.data, x.count, is_upper, is_unit[stored]);
+        else if (has[stored])
+            substitute(t, x, is_upper, is_unit[stored]);
+    }
     if (is_lu && transposes)
         swap_by_pivots(x, pivots, x.count, true);
 }
 
-static int first_zero_on_diagonal(Lines a) {
-    for (int64_t k = 0; k < a.count; k++)
-        if (line_at(a, k)[k] == 0)
-            return (int)k + 1;
-    return 0;
+static void solve_for_vector(const Job *job, Sheet a, const int32_t *pivots) {
+    Lines x = {job->spaces[1].data, 1, a.rows, 0};
+    load_columns(x, job->operands[1]);
+    solve_in_place(job, a, pivots, (Lines){x.data, a.rows, 1, 1});
+    store_columns(job->results[0], x);
 }
 
-static int solve_one_system(const Job *job) {
-    Form form = (Form)job->settings[SYSTEM_FORM];
-    Lines a = job->spaces[0];
+static void solve_by_panels(const Job *job, Sheet a, const int32_t *pivots) {
     Lines x = job->spaces[1];
-    int32_t *pivots =
-        (int32_t *)(job->results[2].rows ? job->results[2].data : (char *)job->spaces[2].data);
-    int info = load_pivots(pivots, job->operands[2], a.count);
-    if (info || !a.count)
-        return info;
-    // Elimination needs rows. Substitution takes whichever are quicker to read.
-    Sheet given = job->operands[0];
-    bool has_columns = form != GENERAL && given.row_stride == 1;
-    load_rows(a, has_columns ? transposed(given) : given);
-    if (form == GENERAL) {
-        info = eliminate(a, pivots);
-        store_rows(job->results[1], a);
-    } else if (job->settings[SETTING_FAILURE] == SINGULAR) {
-        info = first_zero_on_diagonal(a);
-    }
     Sheet solution = job->results[0];
     for (int64_t first = 0; first < solution.columns; first += PANEL) {
         int64_t end = min_int(first + PANEL, solution.columns);
@@ -220,10 +241,43 @@ static int solve_one_system(const Job *job) {
         else
             for (int64_t i = 0; i < x.count; i++)
                 set_unit(line_at(x, i), x.length, i - first);
-        solve_panel(form, job->settings[SYSTEM_TRANSPOSES],
-                    has_columns ? flipped(with_rows(a)) : with_rows(a), pivots, x);
+        solve_in_place(job, a, pivots, x);
         store_rows(columns_between(solution, first, end), x);
     }
+}
+
+static int first_zero_on_diagonal(Sheet a) {
+    for (int64_t k = 0; k < a.rows; k++)
+        if (element_of(a.data, a.dtype == TENON_FLOAT32, k * (a.row_stride + a.column_stride)) == 0)
+            return (int)k + 1;
+    return 0;
+}
+
+static int solve_one_system(const Job *job) {
+    Sheet a = job->operands[0];
+    Lines copy = job->spaces[0];
+    int32_t *pivots =
+        (int32_t *)(job->results[2].rows ? job->results[2].data : (char *)job->spaces[2].data);
+    int info = load_pivots(pivots, job->operands[2], a.rows);
+    if (info || !a.rows)
+        return info;
+    bool has_vector = job->operands[1].columns == 1;
+    if (job->settings[SYSTEM_FORM] == GENERAL) {
+        load_rows(copy, a);
+        info = eliminate(copy, pivots);
+        store_rows(job->results[1], copy);
+        a = sheet_of_rows(copy);
+    } else if (!has_vector) {
+        bool lies_by_columns = a.row_stride == 1;
+        load_rows(copy, lies_by_columns ? transposed(a) : a);
+        a = lies_by_columns ? transposed(sheet_of_rows(copy)) : sheet_of_rows(copy);
+    }
+    if (job->settings[SYSTEM_FORM] != GENERAL && job->settings[SETTING_FAILURE] == SINGULAR)
+        info = first_zero_on_diagonal(a);
+    if (has_vector)
+        solve_for_vector(job, a, pivots);
+    else
+        solve_by_panels(job, a, pivots);
     return info;
 }
 

@@ -174,7 +174,7 @@ static void solve_for_shortest(const Fitting *f, int64_t rank) {
     for (int64_t k = 0; k < rank; k++)
         f->taus[k] = reduce_column(rows, k, &f->diagonal[k], f->spare).tau;
     set_diagonal(rows, f->diagonal, rank);
-    substitute(with_rows(rows), lines_between(f->x, 0, rank), false, false);
+    substitute(sheet_of_rows(rows), lines_between(f->x, 0, rank), false, false);
     Lines x = lines_between(f->x, 0, rows.length);
     for (int64_t i = rank; i < x.count; i++)
         clear(line_at(x, i), x.length);
@@ -203,7 +203,7 @@ static int fit_one(const Job *job) {
     set_diagonal(f.a, f.diagonal, rank);
     Lines x = lines_between(f.x, 0, f.a.count);
     if (rank == x.count)
-        substitute(flipped(with_rows(f.a)), x, true, false);
+        substitute(transposed(sheet_of_rows(f.a)), x, true, false);
     else
         solve_for_shortest(&f, rank);
     for (int64_t k = rank - 1; k >= 0; k--)
