@@ -225,6 +225,9 @@ static Value lower_lstsq(Builder *b, const Call *c) {
     LeastSquares found =
         driver < GELSD ? fit_by_qr(b, a, sides, cutoff, driver) : fit_by_svd(b, a, sides, cutoff);
     int rows = rank_of(a) - 2;
+    // LAPACK answers an empty problem with zeros, even for the residuals.
+    if (found.errors && !count_of(a))
+        found.errors = zeros(b, a, row_major_like(found.errors));
     Tensor *x = narrow(b, found.x, rows, 0, column_count(a));
     Tensor *residuals = found.errors
                             ? reduce(b, OP_ADD, binary(b, OP_MUL, found.errors, found.errors),

@@ -113,10 +113,9 @@ def hard_matrices(side):
     shift = torch.diag(ones[0, 1:], 1)
     wilkinson = torch.diag((steps - side // 2).abs()) + shift + shift.T
     noise = torch.randn(side, side) * graded * graded[:, None]
-    return torch.stack(
-        [0 * ones, ones, torch.eye(side), torch.eye(side).flip(0), thin @ thin.T]
-        + [shift, shift.T, shift + shift.T, wilkinson, noise, noise.flip(0, 1)]
-    )
+    plain = 0 * ones, ones, torch.eye(side), torch.eye(side).flip(0), thin @ thin.T
+    banded = shift, shift.T, shift + shift.T, wilkinson
+    return torch.stack([*plain, *banded, noise, noise.flip(0, 1)])
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -189,6 +188,7 @@ TWO_ROWS = torch.tensor([[1.0, 0, 0], [0, 1, 0], [0, 0, 0]])
     [
         (linalg.inv, TWO_ROWS, "matrix 1 of the batch is singular: diagonal element 3"),
         (lambda a: linalg.inv_ex(a, check_errors=True), ZERO, "singular"),
+        (linalg.inv, torch.arange(1.0, 10).view(3, 3), "singular"),
         (lambda a: linalg.solve(a, a), ZERO, "singular"),
         (lambda a: linalg.matrix_power(a, -2), ZERO, "singular"),
         (torch.cholesky_inverse, TWO_ROWS, "singular: diagonal element 3"),
@@ -218,7 +218,7 @@ def test_the_first_bad_matrix_raises(call, bad, message):
 def test_a_matrix_that_is_not_finite_spoils_only_itself(value):
     def unchecked(a):
         solved = linalg.inv_ex(a).inverse, linalg.det(a), linalg.qr(a).R, linalg.matrix_exp(a)
-        return (*solved, linalg.svdvals(a)) if value == torch.inf else solved
+        return (*solved, linalg.svdvals(a), linalg.eigvalsh(a)) if value == torch.inf else solved
 
     a = general(3, 6, 6)
     a[1, 2:4, 2:4] = value

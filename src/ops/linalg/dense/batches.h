@@ -98,7 +98,12 @@ SPECIALISED double element_of(const char *data, bool is_float32, int64_t offset)
     return is_float32 ? ((const float *)data)[offset] : ((const double *)data)[offset];
 }
 
-// That element and the next ones.
+static inline double element_at_place(Sheet s, int64_t row, int64_t column) {
+    return element_of(s.data, s.dtype == TENON_FLOAT32,
+                      row * s.row_stride + column * s.column_stride);
+}
+
+// The element at this offset, and the next ones.
 #define VECTOR_OF(data, is_float32, offset)                                                        \
     ((is_float32)                                                                                  \
          ? __builtin_convertvector(*(const Floats *)((const float *)(data) + (offset)), Vector)    \

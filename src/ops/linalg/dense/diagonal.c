@@ -227,7 +227,7 @@ static int decompose_one_symmetric(const Job *job) {
     // LAPACK has formulas for up to 2 x 2, which cannot fail.
     if (!isfinite(greatest) && a.count > 1) {
         spoil_results(job);
-        return a.count > 2 ? NOT_FINITE : 0;
+        return isnan(greatest) && a.count > 2 ? NOT_FINITE : 0;
     }
     double scale = factor_into_range(greatest);
     multiply_lines(a, scale);

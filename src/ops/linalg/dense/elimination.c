@@ -24,10 +24,28 @@ static void eliminate_column(Lines a, int64_t k) {
     subtract_outer(below, across(below, k), top, at + LANES);
 }
 
-// Each step takes the greatest of a column as its pivot, and so keeps the
-// factors of L within 1. A column of zeros needs no elimination; `info` is the first of those.
-SPECIALISED int eliminate_in(Lines a, int32_t *pivots) {
-    int info = 0;
+// The same with float32's roundings.
+static void eliminate_column_in_float32(Lines a, int64_t k) {
+    const double *top = line_at(a, k);
+    for (int64_t i = k + 1; i < a.count; i++) {
+        double *row = line_at(a, i);
+        float factor = (float)row[k] / (float)top[k];
+        row[k] = factor;
+        for (int64_t j = k + 1; j < a.length; j++)
+            row[j] = (float)row[j] - factor * (float)top[j];
+    }
+}
+
+typedef struct Elimination {
+    int info;
+    bool is_doubtful; // some pivot is so small that float32 might have made it zero
+} Elimination;
+
+// Each step takes the greatest of a column as its pivot, and so keeps the factors of L within 1. A
+// column of zeros needs no elimination; `info` is the first of those.
+SPECIALISED Elimination eliminate_in(Lines a, int32_t *pivots, bool is_float32) {
+    Elimination found = {0};
+    double first_pivot = 0;
     int64_t steps = min_int(a.count, a.length);
 #pragma GCC unroll 4
     for (int64_t k = 0; k < steps; k++) {
@@ -41,27 +59,48 @@ SPECIALISED int eliminate_in(Lines a, int32_t *pivots) {
         pivots[k] = (int32_t)best + 1;
         if (best != k)
             swap_lines(a, k, best);
-        if (greatest == 0) {
-            info = info ? info : (int)k + 1;
-            continue;
-        }
-        eliminate_column(a, k);
+        first_pivot = k ? first_pivot : greatest;
+        found.is_doubtful |= greatest < first_pivot * 0x1p-22;
+        if (greatest == 0)
+            found.info = found.info ? found.info : (int)k + 1;
+        else if (is_float32)
+            eliminate_column_in_float32(a, k);
+        else
+            eliminate_column(a, k);
     }
-    return info;
+    return found;
 }
 
-// With rows of one vector, the loops along them fall away. They would take most of the time.
-static int eliminate(Lines a, int32_t *pivots) {
+// Whether a pivot comes out as exactly zero depends on rounding: for the rows (1 2 3), (4 5 6) and
+// (7 8 9), the last does in float32, but not in float64. A matrix that is singular in its own dtype
+// should count as such.
+__attribute__((noinline)) static int settle_doubt(Lines a, Sheet given, int32_t *pivots) {
+    load_rows(a, given);
+    int info = eliminate_in(a, pivots, true).info;
+    if (info)
+        return info;
+    load_rows(a, given);
+    return eliminate_in(a, pivots, false).info;
+}
+
+// For the commonest sizes the loops are written out. They would otherwise take most of the time.
+static int load_and_eliminate(Lines a, Sheet given, int32_t *pivots) {
+    load_rows(a, given);
+    Elimination found;
     if (a.count == 3 && a.length == 3)
-        return eliminate_in((Lines){a.data, 3, 3, LANES}, pivots);
-    if (a.count == 4 && a.length == 4)
-        return eliminate_in((Lines){a.data, 4, 4, LANES}, pivots);
-    return eliminate_in(a, pivots);
+        found = eliminate_in((Lines){a.data, 3, 3, LANES}, pivots, false);
+    else if (a.count == 4 && a.length == 4)
+        found = eliminate_in((Lines){a.data, 4, 4, LANES}, pivots, false);
+    else
+        found = eliminate_in(a, pivots, false);
+    if (found.is_doubtful && !found.info && given.dtype == TENON_FLOAT32)
+        return settle_doubt(a, given, pivots);
+    return found.info;
 }
 
 static int factor_one_lu(const Job *job) {
-    load_rows(job->spaces[0], job->operands[0]);
-    int info = eliminate(job->spaces[0], (int32_t *)job->results[1].data);
+    int info =
+        load_and_eliminate(job->spaces[0], job->operands[0], (int32_t *)job->results[1].data);
     store_rows(job->results[0], job->spaces[0]);
     return info;
 }
@@ -143,7 +182,7 @@ Tensor *permutation_matrix(Builder *b, Lu lu) {
 enum { CHOLESKY_ORDER = FIRST_OWN_SETTING };
 
 // The lines are columns. Each is reduced by those before it, and divided by the root of what is
-// then on the diagonal. If that is not positive, the later columns stay as they were, as in LAPACK.
+// then on the diagonal. If that is not positive, all that follows it stays as it was, as in LAPACK.
 static int factor_one_cholesky(const Job *job) {
     Lines a = job->spaces[0];
     load_columns(a, job->operands[0]);
@@ -164,6 +203,8 @@ static int factor_one_cholesky(const Job *job) {
             column[k] = root;
         } else {
             info = (int)k + 1;
+            for (int64_t i = k + 1; i < a.length; i++)
+                column[i] = element_at_place(job->operands[0], i, k);
         }
     }
     store_columns(job->results[0], a);
@@ -248,7 +289,7 @@ static void solve_by_panels(const Job *job, Sheet a, const int32_t *pivots) {
 
 static int first_zero_on_diagonal(Sheet a) {
     for (int64_t k = 0; k < a.rows; k++)
-        if (element_of(a.data, a.dtype == TENON_FLOAT32, k * (a.row_stride + a.column_stride)) == 0)
+        if (element_at_place(a, k, k) == 0)
             return (int)k + 1;
     return 0;
 }
@@ -263,8 +304,7 @@ static int solve_one_system(const Job *job) {
         return info;
     bool has_vector = job->operands[1].columns == 1;
     if (job->settings[SYSTEM_FORM] == GENERAL) {
-        load_rows(copy, a);
-        info = eliminate(copy, pivots);
+        info = load_and_eliminate(copy, a, pivots);
         store_rows(job->results[1], copy);
         a = sheet_of_rows(copy);
     } else if (!has_vector) {
