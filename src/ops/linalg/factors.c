@@ -58,20 +58,11 @@ static Value lower_lu_unpack(Builder *b, const Call *c) {
 
 // ---- Determinants ----
 
-// A determinant is the product of U's diagonal, negated for each pivot that swaps two rows.
-typedef struct Determinant {
-    Lu lu;
-    Tensor *terms; // along the last dimension, with those signs
-} Determinant;
-
 // Eager factors the transpose of a row-major matrix, and its gradients count on that.
-static Determinant determinant_of(Builder *b, Tensor *a) {
+static Determinant determinant_of(Builder *b, const Call *c, Tensor *a) {
     require_squares(b, a);
-    Lu lu = factor_lu(b, transposed_if(b, layout_is_contiguous(layout_of(a)), a), IGNORE_FAILURE);
-    Tensor *own_rows = with_constant(b, OP_ADD, iota(b, row_count(a), 0, 1), 1);
-    Tensor *stays = binary(b, OP_EQ, cast(b, lu.pivots, TENON_INT64), own_rows);
-    Tensor *diagonal = diagonal_of(b, lu.factors);
-    return (Determinant){lu, where(b, stays, diagonal, unary(b, OP_NEG, diagonal))};
+    return factor_determinant(b, transposed_if(b, layout_is_contiguous(layout_of(a)), a),
+                              name_has(c, "_linalg"));
 }
 
 static Tensor *over_terms(Builder *b, Op op, Tensor *terms) {
@@ -79,17 +70,19 @@ static Tensor *over_terms(Builder *b, Op op, Tensor *terms) {
 }
 
 static Value lower_det(Builder *b, const Call *c) {
-    Determinant found = determinant_of(b, operand(c, "A|self"));
-    Tensor *product = over_terms(b, OP_MUL, cast(b, found.terms, TENON_FLOAT64));
-    return RESULTS(b, c, finish(b, product, found.terms->dtype), found.lu.factors, found.lu.pivots);
+    Tensor *a = operand(c, "A|self");
+    Determinant found = determinant_of(b, c, a);
+    Tensor *product = finish(b, over_terms(b, OP_MUL, found.terms), a->dtype);
+    return RESULTS(b, c, product, found.lu.factors, found.lu.pivots);
 }
 
 static Value lower_slogdet(Builder *b, const Call *c) {
-    Determinant found = determinant_of(b, operand(c, "A|self"));
-    Tensor *sign = over_terms(b, OP_MUL, APPLY(b, c, "aten::sign", tensor_value(found.terms)));
+    Tensor *a = operand(c, "A|self");
+    Determinant found = determinant_of(b, c, a);
+    Tensor *signs = APPLY(b, c, "aten::sign", tensor_value(found.terms));
+    Tensor *sign = finish(b, over_terms(b, OP_MUL, signs), a->dtype);
     Tensor *logarithms = unary(b, OP_LOG, unary(b, OP_ABS, found.terms));
-    Tensor *sum = over_terms(b, OP_ADD, cast(b, logarithms, TENON_FLOAT64));
-    Tensor *size = finish(b, sum, sign->dtype);
+    Tensor *size = finish(b, over_terms(b, OP_ADD, logarithms), a->dtype);
     if (!name_has(c, "slogdet"))
         return tensor_value(
             where(b, with_constant(b, OP_LT, sign, 0), constant(b, size, NAN), size));
@@ -113,8 +106,10 @@ static Value lower_cholesky(Builder *b, const Call *c) {
 // ---- QR ----
 
 static Value lower_qr(Builder *b, const Call *c) {
-    Tensor *a = require_matrices(b, operand(c, "A"));
-    const char *mode = string_argument(c, "mode");
+    Tensor *a = require_matrices(b, operand(c, "A|self"));
+    const char *mode = string_argument(c, "mode?");
+    if (!mode)
+        mode = bool_argument(b, c, "some?") ? "reduced" : "complete";
     bool is_complete = !strcmp(mode, "complete");
     bool gives_q = is_complete || !strcmp(mode, "reduced");
     if (!gives_q && strcmp(mode, "r") != 0)
@@ -179,6 +174,9 @@ const Operator FACTOR_OPERATORS[] = {
     {"geqrf(Tensor self)", PLAIN, MANY, .lower_value = lower_geqrf},
     {"linalg_householder_product|orgqr(Tensor input|self, Tensor tau|input2)", .binary = lower_householder_product},
     {"ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False)", .lower = lower_ormqr},
+    // PyTorch has dropped these two, but older files have them.
+    {"cholesky(Tensor self, bool upper=False)", .lower_value = lower_cholesky},
+    {"qr(Tensor self, bool some=True)", PLAIN, MANY, .lower_value = lower_qr},
     {0},
 };
 // clang-format on

@@ -66,14 +66,6 @@ Tensor *transposed_if(Builder *b, bool transposes, Tensor *a) {
     return transposes ? transposed_matrices(b, a) : a;
 }
 
-Tensor *diagonal_of(Builder *b, Tensor *a) {
-    Layout layout = *layout_of(a);
-    layout.rank--;
-    layout.sizes[layout.rank - 1] = min_int(row_count(a), column_count(a));
-    layout.strides[layout.rank - 1] += layout.strides[layout.rank];
-    return tensor_view(b, a, &layout, 0);
-}
-
 Tensor *diagonal_numbers(Builder *b, const Tensor *a) {
     Tensor *columns = iota(b, column_count(a), 1, 2);
     return binary(b, OP_SUB, columns, iota(b, row_count(a), 0, 2));
@@ -135,7 +127,7 @@ Sides gather_sides(Builder *b, Tensor *a, Tensor *sides) {
 Tensor *scatter_solutions(Builder *b, const Sides *sides, Tensor *x) {
     if (!sides->shared)
         return x;
-    int order[MAX_RANK];
+    int order[MAX_RANK] = {0};
     int back[MAX_RANK];
     gathered_order(sides, order);
     Layout sizes = matrices_layout(sides->batch, row_count(x), sides->columns, BY_ROWS);

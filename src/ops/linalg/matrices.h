@@ -31,7 +31,6 @@ bool has_batch_of(const Tensor *a, const Tensor *x, int own_dims);
 // a, with each matrix transposed.
 Tensor *transposed_matrices(Builder *b, Tensor *a);
 Tensor *transposed_if(Builder *b, bool transposes, Tensor *a);
-Tensor *diagonal_of(Builder *b, Tensor *a);
 // For each place of a's matrices, its column less its row. It is zero on the diagonal.
 Tensor *diagonal_numbers(Builder *b, const Tensor *a);
 // x itself if its last two dimensions lie in this order, in a dense layout. Otherwise a copy.

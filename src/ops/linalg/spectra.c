@@ -178,6 +178,9 @@ static LeastSquares fit_by_qr(Builder *b, Tensor *a, Tensor *given, double cutof
                           .rank = driver == GELS ? no_result(b, TENON_INT64) : fit.rank,
                           no_result(b, a->dtype)};
     int64_t extra = row_count(a) - column_count(a);
+    // That routine answers an empty problem with zeros, even for the residuals.
+    if (driver == GELS && !count_of(a))
+        found.x = zeros(b, a, *layout_of(found.x));
     if (driver == GELS && extra > 0)
         found.errors = narrow(b, found.x, rank_of(a) - 2, column_count(a), extra);
     return found;
@@ -225,9 +228,6 @@ static Value lower_lstsq(Builder *b, const Call *c) {
     LeastSquares found =
         driver < GELSD ? fit_by_qr(b, a, sides, cutoff, driver) : fit_by_svd(b, a, sides, cutoff);
     int rows = rank_of(a) - 2;
-    // LAPACK answers an empty problem with zeros, even for the residuals.
-    if (found.errors && !count_of(a))
-        found.errors = zeros(b, a, row_major_like(found.errors));
     Tensor *x = narrow(b, found.x, rows, 0, column_count(a));
     Tensor *residuals = found.errors
                             ? reduce(b, OP_ADD, binary(b, OP_MUL, found.errors, found.errors),

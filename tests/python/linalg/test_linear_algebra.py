@@ -214,11 +214,20 @@ def test_the_first_bad_matrix_raises(call, bad, message):
     compare(compiled, call, (good,))
 
 
+def test_an_infinity_gives_no_eigenvalues():
+    """Eager gives NaN too, or raises, depending on where the infinity is."""
+    a = positive(2, 5, 5)
+    compiled = tenon.jit(lambda a: linalg.eigvalsh(a), strict=True)
+    expected = compiled(a)
+    a[1, 3, 0], expected[1] = torch.inf, torch.nan
+    torch.testing.assert_close(compiled(a), expected, equal_nan=True)
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_matrix_that_is_not_finite_spoils_only_itself(value):
     def unchecked(a):
         solved = linalg.inv_ex(a).inverse, linalg.det(a), linalg.qr(a).R, linalg.matrix_exp(a)
-        return (*solved, linalg.svdvals(a), linalg.eigvalsh(a)) if value == torch.inf else solved
+        return (*solved, linalg.svdvals(a)) if value == torch.inf else solved
 
     a = general(3, 6, 6)
     a[1, 2:4, 2:4] = value
@@ -286,6 +295,16 @@ def operands_of_every_name():
 
 def test_torchscript_file():
     script_files.check(script_files.from_file, EveryName(), operands_of_every_name())
+
+
+def test_names_that_only_older_files_have():
+    text = """graph(%s : Tensor, %b : Tensor, %yes : bool, %no : bool):
+        %u = aten::cholesky(%s, %yes)
+        %q, %r = aten::qr(%b, %no)
+        return (%u, %q, %r)"""
+    _, s, b = operands_of_every_name()
+    expected = linalg.cholesky(s, upper=True), *linalg.qr(b, "complete")
+    torch.testing.assert_close(tenon.parse(text, strict=True)(s, b, True, False), expected)
 
 
 @pytest.mark.parametrize("decomposed", [False, pytest.param(True, marks=pytest.mark.long)])

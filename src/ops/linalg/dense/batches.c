@@ -195,6 +195,8 @@ void run_batch(const Batch *batch, Method method) {
         add_stack(&walk, i, call->operands[i]);
     for (int i = 0; i < BUILTIN_RESULTS; i++)
         add_stack(&walk, JOB_OPERANDS + i, call->results[i]);
+    if (!walk.stack_count)
+        return;
     int64_t elements = 1;
     for (int i = 0; i < JOB_SPACES; i++) {
         Lines *m = &walk.job.spaces[i];
@@ -211,12 +213,21 @@ void run_batch(const Batch *batch, Method method) {
 
 // ---- Calling ----
 
+// Beyond these sizes LAPACK's blocked algorithms catch up, and can share one matrix among threads.
+static bool is_large(Tensor *const operands[JOB_OPERANDS]) {
+    enum { LONGEST_SIDE = 64, MOST_ELEMENTS = 1 << 14 };
+    const Tensor *a = operands[0];
+    bool is_beyond = max_int(size_from_end(a, 1), size_from_end(a, 2)) > LONGEST_SIDE;
+    for (int i = 1; i < JOB_OPERANDS; i++)
+        if (operands[i] && rank_of(operands[i]) == rank_of(a))
+            is_beyond |=
+                size_from_end(operands[i], 1) * size_from_end(operands[i], 2) > MOST_ELEMENTS;
+    return is_beyond;
+}
+
 void call_on_batch(Builder *b, Builtin builtin, Tensor *const operands[JOB_OPERANDS],
                    Tensor **results[]) {
-    // Beyond this, LAPACK's blocked algorithms are faster, and can share one matrix among threads.
-    enum { MOST_ELEMENTS_WITH_HOST = 80 * 80 };
-    if (b->has_host &&
-        size_from_end(operands[0], 1) * size_from_end(operands[0], 2) > MOST_ELEMENTS_WITH_HOST)
+    if (b->has_host && is_large(operands))
         unsupported("matrices of this size are the host's, where there is one");
     Value values[JOB_OPERANDS] = {0};
     for (int i = 0; i < JOB_OPERANDS; i++)

@@ -40,6 +40,14 @@ Lu factor_lu(Builder *b, Tensor *a, Failure failure);
 // The transpose of P, row-major.
 Tensor *permutation_matrix(Builder *b, Lu lu);
 
+// A determinant is the product of U's diagonal, negated for each pivot that swaps two rows.
+typedef struct Determinant {
+    Tensor *terms; // that diagonal with those signs, as float64
+    Lu lu;         // without `info`
+} Determinant;
+
+Determinant factor_determinant(Builder *b, Tensor *a, bool gives_factors);
+
 typedef struct Cholesky {
     Tensor *factor;
     Tensor *info;

@@ -98,10 +98,22 @@ static int load_and_eliminate(Lines a, Sheet given, int32_t *pivots) {
     return found.info;
 }
 
+enum { LU_GIVES_FACTORS = FIRST_OWN_SETTING, LU_GIVES_TERMS };
+
+// LU and the solution of systems both have their factors as result 1, and their pivots as result 2.
+// Pivots that are not wanted are kept in a space.
+static int32_t *pivots_of(const Job *job) {
+    return (int32_t *)(job->results[2].rows ? job->results[2].data : (char *)job->spaces[1].data);
+}
+
 static int factor_one_lu(const Job *job) {
-    int info =
-        load_and_eliminate(job->spaces[0], job->operands[0], (int32_t *)job->results[1].data);
-    store_rows(job->results[0], job->spaces[0]);
+    Lines a = job->spaces[0];
+    int32_t *pivots = pivots_of(job);
+    int info = load_and_eliminate(a, job->operands[0], pivots);
+    store_rows(job->results[1], a);
+    double *terms = (double *)job->results[0].data;
+    for (int64_t k = 0; k < job->results[0].columns; k++)
+        terms[k] = line_at(a, k)[k] * (1 - 2 * (pivots[k] != k + 1));
     return info;
 }
 
@@ -109,18 +121,36 @@ DEFINE_METHOD(LU_METHOD, factor_one_lu);
 
 static void run_lu(const BuiltinCall *call) {
     Batch batch = batch_of(call);
-    add_matrices(&batch, 0, batch.rows, batch.columns, BY_COLUMNS);
-    add_vectors(&batch, 1, TENON_INT32, min_int(batch.rows, batch.columns));
-    batch.info = add_numbers(&batch, 2, TENON_INT32);
+    int64_t steps = min_int(batch.rows, batch.columns);
+    if (call->settings[LU_GIVES_FACTORS]) {
+        add_matrices(&batch, 1, batch.rows, batch.columns, BY_COLUMNS);
+        add_vectors(&batch, 2, TENON_INT32, steps);
+    }
+    if (call->settings[LU_GIVES_TERMS])
+        add_vectors(&batch, 0, TENON_FLOAT64, steps);
+    else
+        batch.info = add_numbers(&batch, 3, TENON_INT32);
     batch.spaces[0] = space(batch.rows, batch.columns);
+    batch.spaces[1] = space(1, steps);
     run_batch(&batch, LU_METHOD);
 }
 
+static Determinant call_lu(Builder *b, Tensor *a, Failure failure, bool gives_factors,
+                           bool gives_terms) {
+    Builtin lu = {run_lu, .settings = {failure, gives_factors, gives_terms}, .result_count = 4};
+    Determinant found;
+    call_on_batch(
+        b, lu, (Tensor *[JOB_OPERANDS]){a},
+        (Tensor * *[]){&found.terms, &found.lu.factors, &found.lu.pivots, &found.lu.info});
+    return found;
+}
+
 Lu factor_lu(Builder *b, Tensor *a, Failure failure) {
-    Lu lu;
-    call_on_batch(b, (Builtin){run_lu, .settings = {failure}, .result_count = 3},
-                  (Tensor *[JOB_OPERANDS]){a}, (Tensor * *[]){&lu.factors, &lu.pivots, &lu.info});
-    return lu;
+    return call_lu(b, a, failure, true, false).lu;
+}
+
+Determinant factor_determinant(Builder *b, Tensor *a, bool gives_factors) {
+    return call_lu(b, a, IGNORE_FAILURE, gives_factors, true);
 }
 
 // ---- Pivots that the caller gives ----
@@ -265,14 +295,14 @@ SPECIALISED void solve_in_place(const Job *job, Sheet a, const int32_t *pivots, 
 }
 
 static void solve_for_vector(const Job *job, Sheet a, const int32_t *pivots) {
-    Lines x = {job->spaces[1].data, 1, a.rows, 0};
+    Lines x = {job->spaces[2].data, 1, a.rows, 0};
     load_columns(x, job->operands[1]);
     solve_in_place(job, a, pivots, (Lines){x.data, a.rows, 1, 1});
     store_columns(job->results[0], x);
 }
 
 static void solve_by_panels(const Job *job, Sheet a, const int32_t *pivots) {
-    Lines x = job->spaces[1];
+    Lines x = job->spaces[2];
     Sheet solution = job->results[0];
     for (int64_t first = 0; first < solution.columns; first += PANEL) {
         int64_t end = min_int(first + PANEL, solution.columns);
@@ -297,8 +327,7 @@ static int first_zero_on_diagonal(Sheet a) {
 static int solve_one_system(const Job *job) {
     Sheet a = job->operands[0];
     Lines copy = job->spaces[0];
-    int32_t *pivots =
-        (int32_t *)(job->results[2].rows ? job->results[2].data : (char *)job->spaces[2].data);
+    int32_t *pivots = pivots_of(job);
     int info = load_pivots(pivots, job->operands[2], a.rows);
     if (info || !a.rows)
         return info;
@@ -335,8 +364,8 @@ static void run_system(const BuiltinCall *call) {
     if (call->settings[SYSTEM_GIVES_INFO])
         batch.info = add_numbers(&batch, 3, TENON_INT32);
     batch.spaces[0] = space(n, n);
-    batch.spaces[1] = space(n, min_int(sides, PANEL));
-    batch.spaces[2] = space(1, n);
+    batch.spaces[1] = space(1, n);
+    batch.spaces[2] = space(n, min_int(sides, PANEL));
     run_batch(&batch, SYSTEM_METHOD);
 }
 

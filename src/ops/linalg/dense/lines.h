@@ -212,10 +212,11 @@ static inline void dot_each(double *results, Lines m, const double *x, int64_t s
         for (int v = 0; v < STRIP; v++)
             sums[v] = MASKED(VECTOR_AT(x, first) * VECTOR_AT(line_at(m, i + v), first),
                              LANES_FROM[start - first]);
-        for (int64_t at = first + LANES; at < m.length; at += LANES)
+        for (int64_t at = first + LANES; at < m.length; at += LANES) {
 #pragma GCC unroll 4
             for (int v = 0; v < STRIP; v++)
                 sums[v] += VECTOR_AT(x, at) * VECTOR_AT(line_at(m, i + v), at);
+        }
 #pragma GCC unroll 4
         for (int v = 0; v < STRIP; v++)
             results[i + v] = scale * SUM_OF_LANES(sums[v]);
