@@ -18,7 +18,9 @@ from exported_files import PROGRAM, Both, entries_of, module_of, saved, zipped
 from oracle import counting, environment
 
 LENGTH = Dim("length", max=5000)
-both_forms = pytest.mark.parametrize("decomposed", [False, True], ids=["default", "decomposed"])
+both_forms = pytest.mark.parametrize(
+    "decomposed", [False, pytest.param(True, marks=pytest.mark.long)], ids=["default", "decomposed"]
+)
 
 
 def check(both, *args):
@@ -51,7 +53,7 @@ def recurrence_inputs(length):
     return randn(3), randn(length, 3), randn(length, 1), randn(())
 
 
-@both_forms
+@pytest.mark.parametrize("decomposed", [False, True], ids=["default", "decomposed"])
 def test_scan(decomposed):
     both = Both(recurrence(decomposed))
     for length in (0, 1, 3, 40):
