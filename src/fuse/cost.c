@@ -36,7 +36,7 @@ static Cost cost_of(const PrimGraph *g, const Cost *costs, Prim prim) {
 
 static int64_t frozen_bytes(const PrimGraph *g, const Cost *costs, Prim prim) {
     const PrimNode *node = prim_node(g, prim);
-    int64_t bytes = node->kind == PRIM_INPUT ? node_bytes(node) : 0;
+    int64_t bytes = node->kind == PRIM_INPUT || node->is_table ? node_bytes(node) : 0;
     for (int i = 0; i < node->operand_count; i++) {
         int64_t more = costs[node->operands[i]].frozen_bytes;
         bytes =

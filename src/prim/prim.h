@@ -101,6 +101,7 @@ typedef struct PrimNode {
     bool is_frozen; // it is the same in every call: no operand comes from an argument
     // It is made from many loads, which are whole vectors only if it is computed in its own order.
     bool wants_own_order;
+    bool is_table; // it is frozen, and as worth keeping as a weight, though it is made from none
     bool is_reordering; // a view made by prim_reorder
     // A step from a quantised factor's codes to its values, which only the contraction may take
     // (fuse/factors/quantised.h). If it is a cast, `nibbles` says whether its operand fits 4 bits.
@@ -239,8 +240,9 @@ Prim prim_update(PrimGraph *g, Update update);
 
 // Gives a float array a `limit`.
 void prim_limit(PrimGraph *g, Prim prim, double limit);
-// See `wants_own_order`.
+// See `wants_own_order` and `is_table`.
 void prim_want_own_order(PrimGraph *g, Prim prim);
+void prim_mark_table(PrimGraph *g, Prim prim);
 
 // A node like this one, which may be from another graph, with other operands. It is not simplified.
 Prim prim_clone(PrimGraph *g, const PrimNode *node, const Prim *operands);

@@ -56,12 +56,8 @@ Tensor *from_parts(Builder *b, Complex z, const Layout *layout) {
     return x;
 }
 
-// Pairs that already lie side by side are moved together. Parts that do not are kept apart.
 Tensor *copy_of_complex(Builder *b, const Tensor *x, const Layout *layout) {
-    const PrimNode *version = prim_node(&b->prims, x->storage->version);
     Tensor *copy = from_parts(b, parts_of(b, x), layout);
     copy->is_number = false;
-    if (version->count != UNIFORM && !prim_joins_pairs(version))
-        copy->storage->version = tensor_read(b, as_real(b, x), layout_of(as_real(b, copy)));
     return copy;
 }

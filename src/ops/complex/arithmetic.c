@@ -202,8 +202,8 @@ static Tensor *are_equal(Builder *b, Complex z, Complex w) {
 
 // ---- Operators with several operands. The table gives those by position ----
 
-static Complex operand_at(Builder *b, const Call *c, int position) {
-    return parts_of(b, cast(b, c->operands[position], c->dtype));
+static Complex parts_at(Builder *b, const Call *c, int position) {
+    return parts_of(b, cast(b, operand_at(c, position), c->dtype));
 }
 
 static bool is_number(Builder *b, Complex z, double real) {
@@ -212,42 +212,42 @@ static bool is_number(Builder *b, Complex z, double real) {
 
 // z times the number at this position.
 static Complex scaled(Builder *b, const Call *c, Complex z, int position) {
-    Complex factor = operand_at(b, c, position);
+    Complex factor = parts_at(b, c, position);
     return is_number(b, factor, 1) ? z : complex_product(b, factor, z);
 }
 
 static Complex lower_add(Builder *b, const Call *c) {
     bool is_reversed = c->row->flags & REVERSED;
-    Complex w = scaled(b, c, operand_at(b, c, !is_reversed), 2);
-    return add(b, operand_at(b, c, is_reversed), name_has(c, "sub") ? negate(b, w) : w);
+    Complex w = scaled(b, c, parts_at(b, c, !is_reversed), 2);
+    return add(b, parts_at(b, c, is_reversed), name_has(c, "sub") ? negate(b, w) : w);
 }
 
 static Complex lower_multiply(Builder *b, const Call *c) {
-    return complex_product(b, operand_at(b, c, 0), operand_at(b, c, 1));
+    return complex_product(b, parts_at(b, c, 0), parts_at(b, c, 1));
 }
 
 static Complex lower_divide(Builder *b, const Call *c) {
     if (is_given(c, "rounding_mode?"))
         refuse_complex();
-    return divide(b, operand_at(b, c, 0), operand_at(b, c, 1));
+    return divide(b, parts_at(b, c, 0), parts_at(b, c, 1));
 }
 
 static Complex lower_add_scaled(Builder *b, const Call *c) {
-    Complex z = scaled(b, c, operand_at(b, c, 1), 3);
-    Complex w = operand_at(b, c, 2);
-    return add(b, operand_at(b, c, 0),
+    Complex z = scaled(b, c, parts_at(b, c, 1), 3);
+    Complex w = parts_at(b, c, 2);
+    return add(b, parts_at(b, c, 0),
                name_has(c, "div") ? divide(b, z, w) : complex_product(b, z, w));
 }
 
 static Complex lower_where(Builder *b, const Call *c) {
-    require_bool_mask(c->operands[0]);
-    return choose(b, c->operands[0], operand_at(b, c, 1), operand_at(b, c, 2));
+    require_bool_mask(operand_at(c, 0));
+    return choose(b, operand_at(c, 0), parts_at(b, c, 1), parts_at(b, c, 2));
 }
 
 // Eager has shorter ways for the same few exponents as with real numbers.
 static Complex lower_power(Builder *b, const Call *c) {
-    Complex z = operand_at(b, c, 0);
-    Complex w = operand_at(b, c, 1);
+    Complex z = parts_at(b, c, 0);
+    Complex w = parts_at(b, c, 1);
     if (is_number(b, w, 0) || is_number(b, z, 1))
         return real_number(b, z, 1);
     if (is_number(b, w, 1) || is_number(b, w, -1))
@@ -303,15 +303,15 @@ static const struct {
 Tensor *lower_complex_pointwise(Builder *b, const Call *c, const Layout *layout) {
     const char *name = plain_name(b, c);
     if (is_listed(" eq ne not_equal ", name)) {
-        Tensor *equal = are_equal(b, operand_at(b, c, 0), operand_at(b, c, 1));
+        Tensor *equal = are_equal(b, parts_at(b, c, 0), parts_at(b, c, 1));
         return is_listed(" eq ", name) ? equal : unary(b, OP_NOT, equal);
     }
     for (int i = 0; i < COUNT_OF(FORMS); i++) {
         if (!is_listed(FORMS[i].names, name) || (FORMS[i].measure && c->is_in_place))
             continue;
         if (FORMS[i].measure)
-            return FORMS[i].measure(b, operand_at(b, c, 0));
-        Complex z = FORMS[i].lower ? FORMS[i].lower(b, c) : FORMS[i].unary(b, operand_at(b, c, 0));
+            return FORMS[i].measure(b, parts_at(b, c, 0));
+        Complex z = FORMS[i].lower ? FORMS[i].lower(b, c) : FORMS[i].unary(b, parts_at(b, c, 0));
         return from_parts(b, z, layout);
     }
     refuse_complex();

@@ -71,8 +71,7 @@ static Call call_for_parts(Builder *b, const Call *c) {
 }
 
 static void set_operand(Call *c, int position, Tensor *x) {
-    c->args.items[position] = tensor_value(x);
-    c->operands[position] = x;
+    set_argument_at(c, position, tensor_value(x));
 }
 
 static bool is_named(const Call *c, int position, const char *names) {
@@ -89,7 +88,7 @@ static Tensor *part(Builder *b, Tensor *x, bool is_imaginary) {
 static Tensor *apply_to_part(Builder *b, const Call *c, DType dtype, bool is_imaginary) {
     Call real = call_for_parts(b, c);
     for (int i = 0; i < c->schema->parameters.count; i++) {
-        Tensor *x = c->operands[i];
+        Tensor *x = operand_at(c, i);
         if (!x || is_named(c, i, " index indices mask repeats "))
             continue;
         if (i == 0 || (i == schema_find(c->schema, "value", strlen("value")) && !rank_of(x)))
@@ -103,7 +102,7 @@ static Tensor *apply_to_part(Builder *b, const Call *c, DType dtype, bool is_ima
 }
 
 static Value lower_linear(Builder *b, Call *c) {
-    Tensor *x = c->operands[0];
+    Tensor *x = operand_at(c, 0);
     DType dtype = dtype_argument(b, c, "dtype?", x->dtype);
     if (!dtype_is_complex(dtype) || is_given(c, "reduce?") || (c->is_in_place && dtype != x->dtype))
         refuse_complex();
@@ -142,8 +141,7 @@ static Tensor *term_of(Builder *b, Product *p) {
         if (given.kind == TENON_KIND_TENSOR && is_named(c, i, " bias ")) {
             if (given.tensor->dtype != p->dtype)
                 refuse_complex();
-            real.operands[i] = p->term < 2 ? part(b, given.tensor, p->term) : NULL;
-            real.args.items[i] = p->term < 2 ? tensor_value(real.operands[i]) : (Value){0};
+            set_argument_at(&real, i, p->term < 2 ? tensor_value(part(b, given.tensor, p->term)) : (Value){0});
         } else if (given.kind == TENON_KIND_TENSOR) {
             set_operand(&real, i, next_factor(b, p, given.tensor));
         } else if (c->schema->parameters.items[i].item_kinds == KIND(TENSOR)) {
@@ -177,18 +175,18 @@ static Value lower_product(Builder *b, Call *c) {
 }
 
 static Value lower_vdot(Builder *b, Call *c) {
-    if (!dtype_is_complex(c->operands[0]->dtype))
+    if (!dtype_is_complex(operand_at(c, 0)->dtype))
         refuse_complex();
-    set_operand(c, 0, conjugate(b, c->operands[0]));
+    set_operand(c, 0, conjugate(b, operand_at(c, 0)));
     return lower_product(b, c);
 }
 
 // beta * self + alpha * product
 static Value lower_sum_with_product(Builder *b, Call *c) {
     const char *name = arena_print(b->arena, "aten::%s", plain_name(b, c) + strlen("add"));
-    Tensor *addend = c->operands[0];
+    Tensor *addend = operand_at(c, 0);
     Tensor *product =
-        APPLY(b, c, name_has(c, "bmm") ? "aten::bmm" : name, c->args.items[1], c->args.items[2]);
+        APPLY(b, c, name_has(c, "bmm") ? "aten::bmm" : name, argument_at(c, 1), argument_at(c, 2));
     if (addend->dtype != product->dtype || !broadcasts_to(b, addend, product))
         refuse_complex();
     Tensor *sum = product;
@@ -196,7 +194,7 @@ static Value lower_sum_with_product(Builder *b, Call *c) {
     if (decide_truth(b, APPLY(b, c, "aten::ne", alpha, int_value(b, 1))))
         sum = APPLY(b, c, "aten::mul", tensor_value(product), alpha);
     if (decide_truth(b, cast(b, operand(c, "beta?"), TENON_BOOL)))
-        sum = APPLY(b, c, "aten::add", tensor_value(sum), c->args.items[0], argument(c, "beta?"));
+        sum = APPLY(b, c, "aten::add", tensor_value(sum), argument_at(c, 0), argument(c, "beta?"));
     return tensor_value(finish(b, sum, sum->dtype));
 }
 
@@ -212,7 +210,7 @@ static Value with_first_operand(Builder *b, const Call *c, Tensor *x) {
 }
 
 static Value lower_of_magnitudes(Builder *b, Call *c) {
-    Tensor *x = c->operands[0];
+    Tensor *x = operand_at(c, 0);
     DType dtype = dtype_argument(b, c, "dtype?", x->dtype);
     if (!dtype_is_complex(x->dtype) || promote_types(x->dtype, dtype) != dtype)
         refuse_complex();
@@ -220,14 +218,14 @@ static Value lower_of_magnitudes(Builder *b, Call *c) {
 }
 
 static Value lower_of_truths(Builder *b, Call *c) {
-    return with_first_operand(b, c, cast(b, c->operands[0], TENON_BOOL));
+    return with_first_operand(b, c, cast(b, operand_at(c, 0), TENON_BOOL));
 }
 
 // The variances of the parts add up, so their deviations are the sides of a right triangle.
 static Value lower_spread(Builder *b, Call *c) {
-    if (!dtype_is_complex(c->operands[0]->dtype))
+    if (!dtype_is_complex(operand_at(c, 0)->dtype))
         refuse_complex();
-    Complex z = parts_of(b, c->operands[0]);
+    Complex z = parts_of(b, operand_at(c, 0));
     Value real = with_first_operand(b, c, z.real);
     Value imaginary = with_first_operand(b, c, z.imaginary);
     return tensor_value(
@@ -289,8 +287,8 @@ static void numbers_to_tensors(Builder *b, Call *c) {
         if (c->args.items[i].kind != TENON_KIND_COMPLEX || !operands_at(b, c, i).count)
             continue;
         Values parts = list_items(b, c->args.items[i].list);
-        c->operands[i] =
-            from_parts(b, (Complex){parts.items[0].tensor, parts.items[1].tensor}, &(Layout){0});
+        Complex z = {parts.items[0].tensor, parts.items[1].tensor};
+        set_operand(c, i, from_parts(b, z, &(Layout){0}));
     }
 }
 

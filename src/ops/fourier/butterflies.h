@@ -160,6 +160,19 @@ INLINED void combine(const Transform *t, Element *x) {
     }
 }
 
+// ---- Weights ----
+
+INLINED void weight_input(const Transform *t, Element *x) {
+    for (int64_t k = 0; k < t->from.count; k++)
+        x[k] = ROTATED(x[k], ((const Root *)t->before)[k]);
+    memset(x + t->from.count, 0, (size_t)(t->length - t->from.count) * sizeof *x);
+}
+
+INLINED void weight_result(const Transform *t, Element *x) {
+    for (int64_t k = 0; k < t->to.count; k++)
+        x[t->order[k]] = ROTATED(x[t->order[k]], ((const Root *)t->after)[k]);
+}
+
 // ---- Between lines and lanes ----
 
 // Lanes beyond the last line repeat it. Gives whether the lines' elements lie side by side.
@@ -245,7 +258,11 @@ INLINED void transform_lines(int64_t first, int64_t last, char *scratch, const v
         load(t, task * LANES, x);
         if (t->form == HALF_TO_REAL)
             combine(t, x);
+        if (t->before)
+            weight_input(t, x);
         all_passes(t, x);
+        if (t->after)
+            weight_result(t, x);
         if (t->form == REAL_TO_HALF)
             separate(t, x);
         store(t, task * LANES, x);

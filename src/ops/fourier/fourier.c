@@ -167,14 +167,13 @@ static Scaling read_scaling(const Call *c, Direction direction) {
     return (*norm == 'f') == (direction == FORWARD) ? BY_LENGTH : BY_ONE;
 }
 
-// Without `dim`, they are the last two for a name such as fft2, and otherwise one for each length.
+// Without `dim`, they are the last ones: one for each length, or else all.
 static Ints dims_of_call(Builder *b, const Call *c, Ints lengths) {
     Ints dims = ints_argument(b, c, "dim");
     int rank = rank_of(operand(c, "self"));
     if (!is_given(c, "dim")) {
         dims.count = is_given(c, "n|s") ? lengths.count : rank;
-        dims.count = name_has(c, "2") ? 2 : dims.count;
-        if (dims.count > rank && !name_has(c, "2"))
+        if (dims.count > rank)
             invalid("there are %d lengths, but the tensor has %d dimensions", dims.count, rank);
         dims.items = NEW(b->arena, int64_t, dims.count);
         for (int i = 0; i < dims.count; i++)
@@ -269,6 +268,7 @@ static Tensor *lower_frequencies(Builder *b, const Call *c) {
 }
 
 #define ALONG_ONE "(Tensor self, int? n=None, int dim=-1, str? norm=None)"
+#define ALONG_TWO "(Tensor self, int[]? s=None, int[] dim=[-2 -1], str? norm=None)"
 #define ALONG_SOME "(Tensor self, int[]? s=None, int[]? dim=None, str? norm=None)"
 
 // clang-format off
@@ -277,7 +277,7 @@ const Operator FOURIER_OPERATORS[] = {
     {"_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided)", PLAIN, TAKES_COMPLEX, .lower = lower_kernel},
     {"_fft_c2r(Tensor self, int[] dim, int normalization, int last_dim_size)", PLAIN, TAKES_COMPLEX, .lower = lower_kernel},
     {"fft_fft|fft_ifft|fft_rfft|fft_irfft|fft_hfft|fft_ihfft" ALONG_ONE, PLAIN, TAKES_COMPLEX, .lower = lower_transform},
-    {"fft_fft2|fft_ifft2|fft_rfft2|fft_irfft2|fft_hfft2|fft_ihfft2" ALONG_SOME, PLAIN, TAKES_COMPLEX, .lower = lower_transform},
+    {"fft_fft2|fft_ifft2|fft_rfft2|fft_irfft2|fft_hfft2|fft_ihfft2" ALONG_TWO, PLAIN, TAKES_COMPLEX, .lower = lower_transform},
     {"fft_fftn|fft_ifftn|fft_rfftn|fft_irfftn|fft_hfftn|fft_ihfftn" ALONG_SOME, PLAIN, TAKES_COMPLEX, .lower = lower_transform},
     {"fft_fftshift|fft_ifftshift(Tensor self, int[]? dim=None)", PLAIN, TAKES_COMPLEX, .lower = lower_shift},
     {"fft_fftfreq|fft_rfftfreq(int n, float d=1, *, " OPTIONS ")", .lower = lower_frequencies},

@@ -60,7 +60,9 @@ void run_lines(const BuiltinCall *call) {
     int dim = (int)call->settings[LINES_DIM];
     int64_t n = roots->layout.sizes[0];
     Transform t = {(LineForm)call->settings[LINES_FORM], lines_of(x, dim), .roots = roots->data,
-                   .scale = tenon_value_float(call->operands[2])};
+                   .scale = tenon_value_float(call->operands[2]),
+                   .before = tenon_value_data(call->operands[3]),
+                   .after = tenon_value_data(call->operands[4])};
     t.root_step = t.form == COMPLEX_TO_COMPLEX ? 1 : 2;
     t.length = n / t.root_step;
     t.line_count = layout_count(&t.from.starts);
@@ -68,6 +70,8 @@ void run_lines(const BuiltinCall *call) {
 
     Layout layout = x->layout;
     layout.sizes[dim] = t.form == REAL_TO_HALF ? n / 2 + 1 : n;
+    if (t.after)
+        layout.sizes[dim] = (int64_t)tenon_value_count(call->operands[4]);
     layout = checked_layout(layout.rank, layout.sizes);
     DType part = dtype_part(x->dtype);
     t.to = lines_of(builtin_result(call, 0, t.form == HALF_TO_REAL ? part : roots->dtype, &layout),

@@ -15,8 +15,8 @@ typedef enum LineForm { COMPLEX_TO_COMPLEX, REAL_TO_HALF, HALF_TO_REAL } LineFor
 // The *half* of a spectrum is its first n / 2 + 1 frequencies, from which the others follow if the
 // signal is real. For the two real forms n is even, and the direction is the obvious one.
 //
-// The operands are the tensor, the n roots of unity exp(-2 pi i k / n), and a float by which to
-// multiply the result. That is row-major.
+// The operands are the tensor, the n roots of unity exp(-2 pi i k / n), a float by which to multiply
+// the result, and the dense weights of a Job (transform.c) or None. The result is row-major.
 enum { LINES_DIM, LINES_FORM, LINES_IS_INVERSE };
 void run_lines(const BuiltinCall *call);
 
@@ -47,6 +47,8 @@ typedef struct Transform {
     int64_t root_step;    // between those for `length`
     const int64_t *order; // where each element of the result is after the passes
     double scale;
+    const void *before; // weights, or NULL
+    const void *after;
 } Transform;
 
 // Each task is as many lines as a vector has lanes. An element of the scratch memory is two

@@ -1,6 +1,8 @@
 // The short-time Fourier transform, its inverse, and the windows that they use.
 #include "ops/fourier/transform.h"
 
+#include "ops/tensor/selection.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -102,13 +104,6 @@ static Tensor *windowed(Builder *b, const Call *c, Tensor *frames, Framing f) {
                     : frames;
 }
 
-static Tensor *centred(Builder *b, const Call *c, Tensor *signals, int64_t margin) {
-    Value margins[] = {size_value(b, margin), size_value(b, margin)};
-    Tensor *wider = APPLY(b, c, "aten::pad", tensor_value(unsqueeze(b, signals, 0)),
-                          sequence_of(b, TENON_KIND_LIST, margins, 2), argument(c, "pad_mode?"));
-    return drop_dims(b, wider, DIM_BIT(0));
-}
-
 static bool gives_complex(Builder *b, const Call *c) {
     const Tensor *window = operand(c, "window");
     if (is_given(c, "return_complex"))
@@ -121,15 +116,15 @@ static bool gives_complex(Builder *b, const Call *c) {
 
 static Tensor *lower_stft(Builder *b, const Call *c) {
     Tensor *input = operand(c, "self");
+    // torch.stft pads the signal itself. The overload that does so has other parameters.
+    if (node_string(c->node, "overload") && *node_string(c->node, "overload") == 'c')
+        unsupported("stft.center is not lowered; use torch.stft");
     bool is_complex = gives_complex(b, c);
     if (dtype_category(input->dtype) < dtype_category(TENON_FLOAT32) || !rank_of(input) ||
         rank_of(input) > 2)
         invalid("expected a float or complex tensor of 1 or 2 dimensions");
     Framing f = read_framing(b, c);
     Tensor *x = rank_of(input) == 1 ? unsqueeze(b, input, 0) : input;
-    if (is_given(c, "align_to_window") && bool_argument(b, c, "center?"))
-        invalid("align_to_window may be given only if center is false");
-    x = bool_argument(b, c, "center?") ? centred(b, c, x, f.length / 2) : x;
     if (f.length > sizes_of(x)[1])
         invalid("expected n_fft <= %" PRId64 ", but it is %" PRId64, sizes_of(x)[1], f.length);
     int64_t margin = bool_argument(b, c, "align_to_window") ? f.length - f.window_length : 0;
@@ -152,8 +147,8 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
 
 // ---- The inverse ----
 
-// Frames [signals, count, length] are added up, each a hop after the last. Cut into pieces of one
-// hop, they make a matrix whose antidiagonals are the sums.
+// Frames [signals, count, length] are added up, each a hop after the last. They are cut into pieces of
+// one hop, and piece j of frame i is added to piece i + j of the signal.
 static Tensor *overlap_and_add(Builder *b, Tensor *frames, int64_t hop) {
     if (dtype_is_complex(frames->dtype)) {
         Complex z = parts_of(b, frames);
@@ -163,14 +158,12 @@ static Tensor *overlap_and_add(Builder *b, Tensor *frames, int64_t hop) {
     }
     const int64_t *sizes = sizes_of(frames);
     int64_t pieces = divide_up(sizes[2], hop);
-    Tensor *all = padded(b, with_length(b, frames, 2, pieces * hop), 1, pieces - 1, pieces - 1);
-    const int64_t *strides = layout_of(all)->strides;
-    Layout diagonals = {4,
-                        {sizes[0], sizes[1] + pieces - 1, pieces, hop},
-                        {strides[0], strides[1], strides[1] - hop, 1}};
-    Tensor *terms = tensor_view(b, all, &diagonals, (pieces - 1) * hop);
-    Tensor *sums = reduce(b, OP_ADD, terms, DIM_BIT(2), DROP_DIMS);
-    sums = reshape(b, sums, (Layout){2, {sizes[0], diagonals.sizes[1] * hop}, {0}});
+    int64_t hops = sizes[1] + pieces - 1;
+    Layout cut = {3, {sizes[0], sizes[1] * pieces, hop}, {0}};
+    Tensor *places = binary(b, OP_ADD, iota(b, sizes[1], 0, 2), iota(b, pieces, 1, 2));
+    Tensor *terms = reshape(b, with_length(b, frames, 2, pieces * hop), cut);
+    Tensor *sums = sum_slices_at(b, terms, 1, flatten(b, places), hops);
+    sums = reshape(b, sums, (Layout){2, {sizes[0], hops * hop}, {0}});
     return narrow(b, sums, 1, 0, sizes[2] + hop * (sizes[1] - 1));
 }
 
@@ -229,7 +222,6 @@ static Tensor *lower_istft(Builder *b, const Call *c) {
 // clang-format off
 const Operator SIGNAL_OPERATORS[] = {
     {"stft" FRAMES SPECTRA RESULT, PLAIN, TAKES_COMPLEX, .lower = lower_stft},
-    {"stft" FRAMES "bool center=True, str pad_mode='reflect', " SPECTRA RESULT, PLAIN, TAKES_COMPLEX, .lower = lower_stft},
     {"istft" FRAMES "bool center=True, " SPECTRA "int? length=None, bool return_complex=False)", PLAIN, TAKES_COMPLEX, .lower = lower_istft},
     WINDOW("hann_window|hamming_window|bartlett_window|blackman_window|kaiser_window", ""),
     WINDOW("hann_window|hamming_window|bartlett_window|blackman_window|kaiser_window", "bool periodic, "),

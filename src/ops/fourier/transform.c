@@ -11,7 +11,7 @@
 // Longer lines take the lanes of a vector out of the second-level cache.
 enum { LONGEST_LINE = 1 << 14 };
 // Fewer lines leave most lanes idle, which is worth mending for a length beyond this.
-enum { FEWEST_LINES = 3, SHORT_LINE = 1024 };
+enum { FEWEST_LINES = 3, SHORT_LINE = 256 };
 
 Tensor *with_length(Builder *b, Tensor *x, int dim, int64_t length) {
     if (length <= sizes_of(x)[dim])
@@ -36,7 +36,10 @@ static Tensor *roots_at(Builder *b, Tensor *k, int64_t n, Direction direction, D
         sine_of_turn(b, with_size(b, OP_ADD, quarters, direction == FORWARD ? 2 * n : 0), n);
     Layout layout = row_major_like(k);
     DType part = dtype_part(dtype);
-    return from_parts(b, (Complex){cast(b, cosine, part), cast(b, sine, part)}, &layout);
+    Complex root = {cast(b, cosine, part), cast(b, sine, part)};
+    prim_mark_table(&b->prims, root.real->storage->version);
+    prim_mark_table(&b->prims, root.imaginary->storage->version);
+    return from_parts(b, root, &layout);
 }
 
 static Tensor *product(Builder *b, Tensor *x, Tensor *y) {
@@ -44,15 +47,30 @@ static Tensor *product(Builder *b, Tensor *x, Tensor *y) {
     return from_parts(b, complex_product(b, parts_of(b, x), parts_of(b, y)), &layout);
 }
 
-static Tensor *transform_lines(Builder *b, Tensor *x, int dim, int64_t n, LineForm form,
-                               Direction direction, double scale) {
-    Tensor *roots = roots_at(b, iota(b, n, 0, 1), n, FORWARD, x->dtype);
-    Builtin lines = {run_lines, .settings = {dim, form, direction == INVERSE}};
-    Value factor = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = scale});
-    return CALL_BUILTIN(b, lines, "a Fourier transform is not fused", tensor_value(x),
-                        tensor_value(roots), factor)
-        .items[0]
-        .tensor;
+// What may go with a transform of `length` points along `dim`.
+typedef struct Job {
+    int dim;
+    int64_t length;
+    Direction direction;
+    double scale;
+    // Vectors by which to multiply the input and the result, or NULL. They may be shorter than the
+    // transform. Then the input is continued with zeros, and the result is cut short.
+    Tensor *before;
+    Tensor *after;
+} Job;
+
+static Value tensor_or_none(Tensor *x) {
+    return x ? tensor_value(x) : (Value){0};
+}
+
+static Tensor *transform_lines(Builder *b, Tensor *x, LineForm form, Job job) {
+    Tensor *roots = roots_at(b, iota(b, job.length, 0, 1), job.length, FORWARD, x->dtype);
+    Builtin lines = {run_lines, .settings = {job.dim, form, job.direction == INVERSE}};
+    Value scale = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = job.scale});
+    Values results =
+        CALL_BUILTIN(b, lines, "a Fourier transform is not fused", tensor_value(x),
+                     tensor_value(roots), scale, tensor_or_none(job.before), tensor_or_none(job.after));
+    return results.items[0].tensor;
 }
 
 // The greatest divisor up to the square root.
@@ -104,6 +122,18 @@ static Tensor *chirp(Builder *b, Tensor *k, int64_t n, Direction direction, DTyp
     return roots_at(b, turns, 2 * n, direction, dtype);
 }
 
+static Tensor *weighted(Builder *b, Tensor *x, int dim, Tensor *weights) {
+    return product(b, narrow(b, x, dim, 0, count_of(weights)), placed_at(b, weights, dim, rank_of(x)));
+}
+
+// The job has an `after`. The builtin can weight each line while it has it in the cache.
+static Tensor *transform_weighted(Builder *b, Tensor *x, Job job) {
+    if (suits_lines(x, job.dim, job.length))
+        return transform_lines(b, x, COMPLEX_TO_COMPLEX, job);
+    x = job.before ? with_length(b, weighted(b, x, job.dim, job.before), job.dim, job.length) : x;
+    return weighted(b, transform_complex(b, x, job.dim, job.direction, job.scale), job.dim, job.after);
+}
+
 // Bluestein's way, for a length with a large prime factor. Since jk = (j^2 + k^2 - (k - j)^2) / 2,
 // the transform is a convolution with a chirp, and that can be done at any longer length.
 static Tensor *transform_by_chirps(Builder *b, Tensor *x, int dim, Direction direction,
@@ -112,15 +142,14 @@ static Tensor *transform_by_chirps(Builder *b, Tensor *x, int dim, Direction dir
     if (n > INT32_MAX)
         unsupported("a length with a large prime factor must be below 2^31");
     int64_t longer = smooth_length(2 * n - 1);
-    Tensor *places = iota(b, longer, dim, rank_of(x));
+    Tensor *places = iota(b, longer, 0, 1);
     Tensor *distances =
         binary(b, OP_MIN, places, binary(b, OP_SUB, size_constant(b, places, longer), places));
     Tensor *filter = chirp(b, distances, n, direction == FORWARD ? INVERSE : FORWARD, x->dtype);
-    filter = transform_complex(b, filter, dim, FORWARD, scale / (double)longer);
-    Tensor *weights = chirp(b, iota(b, n, dim, rank_of(x)), n, direction, x->dtype);
-    Tensor *y = with_length(b, product(b, x, weights), dim, longer);
-    y = product(b, transform_complex(b, y, dim, FORWARD, 1), filter);
-    return product(b, narrow(b, transform_complex(b, y, dim, INVERSE, 1), dim, 0, n), weights);
+    filter = transform_complex(b, filter, 0, FORWARD, scale / (double)longer);
+    Tensor *weights = chirp(b, iota(b, n, 0, 1), n, direction, x->dtype);
+    Tensor *y = transform_weighted(b, x, (Job){dim, longer, FORWARD, 1, weights, filter});
+    return transform_weighted(b, y, (Job){dim, longer, INVERSE, 1, NULL, weights});
 }
 
 Tensor *transform_complex(Builder *b, Tensor *x, int dim, Direction direction, double scale) {
@@ -128,7 +157,7 @@ Tensor *transform_complex(Builder *b, Tensor *x, int dim, Direction direction, d
     if (!count_of(x))
         return finish(b, x, x->dtype);
     if (suits_lines(x, dim, n))
-        return transform_lines(b, x, dim, n, COMPLEX_TO_COMPLEX, direction, scale);
+        return transform_lines(b, x, COMPLEX_TO_COMPLEX, (Job){dim, n, direction, .scale = scale});
     return has_small_factors(n) ? transform_as_matrix(b, x, dim, direction, scale)
                                 : transform_by_chirps(b, x, dim, direction, scale);
 }
@@ -140,7 +169,7 @@ static bool suits_real_lines(const Tensor *x, int dim, int64_t n) {
 Tensor *transform_real(Builder *b, Tensor *x, int dim, double scale) {
     int64_t n = sizes_of(x)[dim];
     if (suits_real_lines(x, dim, n))
-        return transform_lines(b, x, dim, n, REAL_TO_HALF, FORWARD, scale);
+        return transform_lines(b, x, REAL_TO_HALF, (Job){dim, n, FORWARD, .scale = scale});
     DType dtype = dtype_with_parts(x->dtype);
     Tensor *all = transform_complex(b, cast(b, x, dtype), dim, FORWARD, scale);
     return finish(b, narrow(b, all, dim, 0, n / 2 + 1), dtype);
@@ -149,7 +178,7 @@ Tensor *transform_real(Builder *b, Tensor *x, int dim, double scale) {
 // The frequencies that are left out add as much to the real part as those that they mirror.
 Tensor *transform_to_real(Builder *b, Tensor *half, int dim, int64_t length, double scale) {
     if (suits_real_lines(half, dim, length))
-        return transform_lines(b, half, dim, length, HALF_TO_REAL, INVERSE, scale);
+        return transform_lines(b, half, HALF_TO_REAL, (Job){dim, length, INVERSE, .scale = scale});
     Complex z = parts_of(b, half);
     Tensor *doubled = with_constant(b, OP_MUL, iota(b, length / 2 + 1, dim, rank_of(half)), 2);
     Tensor *is_mirrored =

@@ -36,6 +36,20 @@ Value argument(const Call *c, const char *name) {
     return position == NONE ? (Value){0} : c->args.items[position];
 }
 
+Tensor *operand_at(const Call *c, int position) {
+    return c->operands[position];
+}
+
+Value argument_at(const Call *c, int position) {
+    return c->args.items[position];
+}
+
+void set_argument_at(Call *c, int position, Value value) {
+    bool is_operand = value.kind == TENON_KIND_TENSOR || kind_is_number(value.kind);
+    c->args.items[position] = value;
+    c->operands[position] = is_operand ? value.tensor : NULL;
+}
+
 Values further_arguments(const Call *c) {
     int named = c->schema->parameters.count;
     return (Values){c->args.items + named, c->args.count - named, 0};

@@ -174,7 +174,7 @@ static Tensor *lower_tensor(Builder *b, const Call *c) {
 static Tensor *lower_pointwise(Builder *b, Call *c) {
     bool on_numbers = true;
     EACH (const Value, given, c->args)
-        on_numbers &= given->kind != TENON_KIND_TENSOR;
+        on_numbers &= given->kind != TENON_KIND_TENSOR || given->tensor->is_number;
     c->dtype = common_dtype(b, c);
     if (on_numbers)
         c->dtype = dtype_is_complex(c->dtype) ? TENON_COMPLEX128 : kind_dtype(dtype_kind(c->dtype));

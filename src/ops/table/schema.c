@@ -86,7 +86,8 @@ static const char *parse_marks(const char *text, unsigned *effects) {
     return text;
 }
 
-// Floats are written as digits and a power of ten, as in 1e-5, which no locale reads otherwise.
+// Floats are written as digits and a power of ten, as in 1e-5, which no locale reads otherwise. A
+// list has spaces between its items.
 static Datum parse_default(Arena *arena, const char *text) {
     if (!strcmp(text, "None"))
         return (Datum){0};
@@ -94,8 +95,13 @@ static Datum parse_default(Arena *arena, const char *text) {
         return (Datum){TENON_KIND_BOOL, .scalar.bits = *text == 'T'};
     if (*text == '\'')
         return datum_constant_string(arena, text + 1, strlen(text) - 2);
-    if (*text == '[')
-        return datum_constant_sequence(arena, TENON_KIND_LIST, 0);
+    if (*text == '[') {
+        Words items = split_words(arena, text, "[ ]");
+        Datum list = datum_constant_sequence(arena, TENON_KIND_LIST, items.count);
+        for (int i = 0; i < items.count; i++)
+            list.list->items[i] = parse_default(arena, items.items[i]);
+        return list;
+    }
     if (strchr(text, 'e'))
         return (Datum){TENON_KIND_FLOAT, .scalar.f64 = strtod(text, NULL)};
     return (Datum){TENON_KIND_INT, .scalar.i64 = strtoll(text, NULL, 10)};

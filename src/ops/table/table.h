@@ -220,6 +220,10 @@ typedef struct Ints {
 Tensor *operand(const Call *c, const char *name);
 // As the caller gave it.
 Value argument(const Call *c, const char *name);
+// By position, for rules that serve rows whose parameters have nothing else in common.
+Tensor *operand_at(const Call *c, int position);
+Value argument_at(const Call *c, int position);
+void set_argument_at(Call *c, int position, Value value);
 // Those that a `...` takes.
 Values further_arguments(const Call *c);
 bool has_parameter(const Call *c, const char *name);
