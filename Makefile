@@ -8,7 +8,7 @@ ARGS ?=
 
 .PHONY: all demo test test-cuda test-long test-aarch64 sanitize sanitize-threads lint format
 .PHONY: ulp conformance test-programs fuzz gpu-check test-cuda-long bench examples clean venv package
-.PHONY: conformance-cuda wheel test-install test-pytorch
+.PHONY: conformance-cuda wheel test-install test-pytorch architectures
 .NOTPARALLEL:
 
 all:
@@ -35,6 +35,12 @@ conformance: package
 # The same on CUDA tensors, over the stand-in if there is no GPU. It takes the same ARGS.
 conformance-cuda: package
 	@scripts/conformance_cuda.sh $(ARGS)
+
+# Small models of many architectures, each run from a file: make architectures ARGS="vits fnet"
+architectures: package
+	@scripts/venv.sh architectures
+	@HF_HUB_OFFLINE=1 PYTHONPATH=bench:tests/python:tests/python/support \
+		.venv/bin/python -m architectures $(ARGS)
 
 # New random programs from Hypothesis: make test-programs ARGS=1000
 test-programs: package

@@ -1,0 +1,1 @@
+"""Small models of many architectures, each run strictly from a file: `make architectures`."""

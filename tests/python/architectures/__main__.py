@@ -1,0 +1,89 @@
+"""Saves each architecture, runs the file strictly, and compares the results with eager's."""
+
+import argparse
+import logging
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import tenon
+from agreement import assert_agrees, in_float64
+from exported_files import saved
+from weights import enliven
+
+from . import detectors, images, sound, text  # noqa: F401
+from .catalogue import ARCHITECTURES, SCRIPTED
+
+AGREES = "agrees"
+# The comparison's absolute tolerance is 1e-5, so results must vary by far more than that.
+LEAST_SPREAD = 1e-2
+
+
+def build(name):
+    """The same weights and arguments each time, so that a saved file can be used again."""
+    torch.manual_seed(0)
+    module, args = ARCHITECTURES[name].build()
+    enliven(module.eval(), args)
+    return module, args
+
+
+def save(name, module, args, folder):
+    is_scripted = ARCHITECTURES[name].format == SCRIPTED
+    path = folder / (name + (".pt" if is_scripted else ".pt2"))
+    if path.exists():
+        return path
+    if is_scripted:
+        torch.jit.script(module).save(path)
+    else:
+        path.write_bytes(saved(module, *args))
+    return path
+
+
+@torch.no_grad()
+def check(name, folder):
+    module, args = build(name)
+    expected = module(*args)
+    floats = [x for x in tree_leaves(expected) if x.is_floating_point() and x.numel() > 1]
+    assert floats and all(x.std() > LEAST_SPREAD for x in floats), "eager's result hardly varies"
+    model = tenon.load(save(name, module, args, folder), strict=True)
+    assert_agrees(model(*args), expected, lambda: in_float64(module, args))
+
+
+def outcome(name, folder):
+    try:
+        check(name, folder)
+    except Exception as error:
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+    return AGREES
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make architectures", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="by default, all")
+    parser.add_argument("--files", type=Path, help="a folder to keep the files in, and reuse them")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(ARCHITECTURES):
+        parser.error(f"no {', '.join(sorted(unknown))}; there are {', '.join(ARCHITECTURES)}")
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    names = options.names or list(ARCHITECTURES)
+    agreeing = 0
+    print(f"{'architecture':18}{'from':14}{'file':13}against eager")
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = options.files or Path(scratch)
+            folder.mkdir(parents=True, exist_ok=True)
+            result = outcome(name, folder)
+        agreeing += result == AGREES
+        library, _, format = ARCHITECTURES[name]
+        print(f"{name:18}{library:14}{format:13}{result}", flush=True)
+    print(f"{agreeing} of {len(names)} agree")
+    return agreeing != len(names)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

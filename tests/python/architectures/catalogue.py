@@ -1,0 +1,52 @@
+"""The list to which the other files of this folder add their architectures."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+EXPORTED, SCRIPTED = ".pt2", "TorchScript"
+VOCABULARY = 500
+
+
+class Architecture(NamedTuple):
+    library: str
+    build: Callable[[], tuple[nn.Module, tuple]]  # gives a module, and its arguments
+    format: str = EXPORTED
+
+
+ARCHITECTURES: dict[str, Architecture] = {}
+
+
+class ByKeyword(nn.Module):
+    """Calls a Hugging Face model as its users do, and gives the tensors of its result."""
+
+    def __init__(self, inner, names):
+        super().__init__()
+        self.inner = inner
+        self.names = list(names)
+
+    def forward(self, *args):
+        result = self.inner(**dict(zip(self.names, args, strict=True)))
+        tensors = [value for value in result.values() if isinstance(value, torch.Tensor)]
+        return tuple(tree_leaves(tensors))
+
+
+def add_transformers(name, model_class, inputs, **settings):
+    """`inputs` makes the keyword arguments, and `settings` are those of the configuration."""
+
+    def build():
+        import transformers
+
+        model = getattr(transformers, model_class)
+        keywords = inputs()
+        return ByKeyword(model(model.config_class(**settings)), keywords), tuple(keywords.values())
+
+    ARCHITECTURES[name] = Architecture("transformers", build)
+
+
+def tokens(*sizes):
+    """The first few have special meanings, such as padding."""
+    return torch.randint(5, VOCABULARY, sizes)
