@@ -1,6 +1,6 @@
 // sort and topk. Each row's elements become integer keys, and threads share the rows. A host is
 // left to do these if there is one.
-#include "ops/builtin/builtin.h"
+#include "ops/builtin/sort.h"
 
 #include "base/parallel.h"
 
@@ -9,20 +9,7 @@
 enum { SORT_DIM, SORT_COUNT, SORT_DESCENDING, SORT_FORM };
 enum { FORM_TOPK, FORM_SORT, FORM_ARGSORT };
 
-typedef struct Entry {
-    uint64_t key;
-    int64_t index;
-} Entry;
-
 // ---- Keys ----
-
-// A float's bits are a sign and a size. Flipping the sign, and the size too if it is negative,
-// gives their order.
-static uint64_t key_of_float32(float value) {
-    Scalar x = {.f32 = value + 0.0F};
-    uint32_t bits = (uint32_t)x.bits;
-    return isnan(value) ? UINT32_MAX : bits ^ (bits >> 31 ? UINT32_MAX : 1U << 31);
-}
 
 uint64_t sorting_key(DType dtype, Scalar value) {
     const uint64_t sign = 1ULL << 63;
@@ -35,10 +22,7 @@ uint64_t sorting_key(DType dtype, Scalar value) {
 }
 
 static inline Entry entry_at(const TensorObject *row, int64_t index, bool is_descending) {
-    int64_t offset = index * row->layout.strides[0];
-    uint64_t key = row->dtype == TENON_FLOAT32
-                       ? key_of_float32(((const float *)row->data)[offset])
-                       : sorting_key(row->dtype, scalar_load(row->dtype, row->data, offset));
+    uint64_t key = key_at(row->dtype, row->data, index * row->layout.strides[0]);
     return (Entry){is_descending ? ~key : key, index};
 }
 
@@ -108,24 +92,44 @@ static void sort_by_byte(const Entry *from, Entry *to, int64_t count, int shift)
         to[places[(uint8_t)(from[i].key >> shift)]++] = from[i];
 }
 
-// `entries` has room for the row twice over. Gives the half that holds the result.
-static const Entry *sort_all(const TensorObject *row, bool is_descending, Entry *entries) {
-    int64_t count = row->layout.sizes[0];
-    Entry *other = entries + count;
-    uint64_t differing = 0;
-    for (int64_t i = 0; i < count; i++) {
-        entries[i] = entry_at(row, i, is_descending);
-        differing |= entries[i].key ^ entries[0].key;
+static void sort_by_insertion(Entry *entries, int64_t count) {
+    for (int64_t i = 1; i < count; i++) {
+        Entry entry = entries[i];
+        int64_t place = i;
+        while (place && entries[place - 1].key > entry.key) {
+            entries[place] = entries[place - 1];
+            place--;
+        }
+        entries[place] = entry;
     }
+}
+
+Entry *sort_entries(Entry *entries, Entry *spare, int64_t count) {
+    // Each pass over bytes has 256 places to add up, however few the entries are.
+    enum { FEW_ENTRIES = 32 };
+    if (count <= FEW_ENTRIES) {
+        sort_by_insertion(entries, count);
+        return entries;
+    }
+    uint64_t differing = 0;
+    for (int64_t i = 0; i < count; i++)
+        differing |= entries[i].key ^ entries[0].key;
     for (int shift = 0; shift < 64; shift += 8) {
         if (!(uint8_t)(differing >> shift))
             continue;
-        sort_by_byte(entries, other, count, shift);
-        Entry *sorted = other;
-        other = entries;
+        sort_by_byte(entries, spare, count, shift);
+        Entry *sorted = spare;
+        spare = entries;
         entries = sorted;
     }
     return entries;
+}
+
+const Entry *sort_row(const TensorObject *row, bool is_descending, Entry *entries) {
+    int64_t count = row->layout.sizes[0];
+    for (int64_t i = 0; i < count; i++)
+        entries[i] = entry_at(row, i, is_descending);
+    return sort_entries(entries, entries + count, count);
 }
 
 // ---- Rows ----
@@ -159,7 +163,7 @@ static void sort_rows(int64_t first, int64_t last, char *scratch, const void *co
         if (s->uses_heap)
             find_first(&source, s->is_descending, (Entry *)scratch, s->count);
         else
-            sorted = sort_all(&source, s->is_descending, (Entry *)scratch);
+            sorted = sort_row(&source, s->is_descending, (Entry *)scratch);
         for (int64_t i = 0; i < s->count; i++) {
             Scalar value =
                 scalar_load(source.dtype, source.data, sorted[i].index * source.layout.strides[0]);

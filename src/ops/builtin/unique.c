@@ -1,3 +1,267 @@
-#include "ops/table/table.h"
+// `unique`, of elements or of slices along a dimension. How many there are depends on their values,
+// so this is plain C, on one thread. A host is left to do it if there is one.
+//
+// All the slices start as one group. Each of their elements in turn sorts every group, and splits
+// it where that element differs. At the end a group is a set of equal slices, and the groups are in
+// order. `unique_consecutive` only splits. An element counts as a slice of one.
+#include "ops/builtin/runs.h"
+#include "ops/builtin/sort.h"
 
-const Operator UNIQUE_OPERATORS[] = {{0}};
+#include <string.h>
+
+enum { UNIQUE_DIM, UNIQUE_SORTS, UNIQUE_WANTS_INVERSE, UNIQUE_WANTS_COUNTS };
+enum { RESULT_VALUES, RESULT_INVERSE, RESULT_COUNTS };
+
+typedef struct Groups {
+    TensorObject slice; // the first
+    int64_t step;       // from one slice to the next
+    int64_t slices;
+    Entry *order; // the slices, group by group, and as much room again; or NULL if none are sorted
+    bool *starts; // for each place in that order, whether a group starts there
+    int64_t count;
+} Groups;
+
+static inline int64_t slice_at(const Groups *g, int64_t place) {
+    return g->order ? g->order[place].index : place;
+}
+
+// ---- Splitting ----
+
+// The key of a NaN, which equals nothing. An integer may have any key, so it is tested apart.
+static uint64_t key_of_nan(DType dtype) {
+    return dtype == TENON_FLOAT64 ? UINT64_MAX : UINT32_MAX;
+}
+
+// `data` is the first slice's element, among those by which to split.
+static void split_in_place(Groups *g, const char *data) {
+    DType dtype = g->slice.dtype;
+    bool is_float = dtype_is_float(dtype);
+    bool *starts = g->starts;
+    uint64_t previous = key_at(dtype, data, 0);
+    int64_t added = 0;
+    for (int64_t i = 1, step = g->step, slices = g->slices; i < slices; i++) {
+        uint64_t key = key_at(dtype, data, i * step);
+        bool differs = (key != previous) | (is_float & (key == key_of_nan(dtype)));
+        added += differs & !starts[i];
+        starts[i] |= differs;
+        previous = key;
+    }
+    g->count += added;
+}
+
+static void sort_and_split(Groups *g, const char *data, int64_t start, int64_t end) {
+    DType dtype = g->slice.dtype;
+    bool is_float = dtype_is_float(dtype);
+    Entry *group = g->order + start;
+    int64_t count = end - start;
+    for (int64_t i = 0; i < count; i++)
+        group[i].key = key_at(dtype, data, group[i].index * g->step);
+    const Entry *sorted = sort_entries(group, g->order + g->slices, count);
+    if (sorted != group)
+        memcpy(group, sorted, (size_t)count * sizeof(Entry));
+    for (int64_t i = 1; i < count; i++) {
+        uint64_t key = group[i].key;
+        g->starts[start + i] = key != group[i - 1].key || (is_float && key == key_of_nan(dtype));
+        g->count += g->starts[start + i];
+    }
+}
+
+static void split_all(Groups *g, const char *data) {
+    if (!g->order) {
+        split_in_place(g, data);
+        return;
+    }
+    for (int64_t start = 0, end = 1; start < g->slices; start = end++) {
+        while (end < g->slices && !g->starts[end])
+            end++;
+        if (end - start > 1)
+            sort_and_split(g, data, start, end);
+    }
+}
+
+// `memory` has room for the flags, after two entries for each slice if they are sorted.
+static void find_groups(Groups *g, bool sorts, void *memory) {
+    g->order = sorts ? memory : NULL;
+    g->starts = sorts ? (bool *)(g->order + 2 * g->slices) : memory;
+    if (!g->slices)
+        return;
+    for (int64_t i = 0; sorts && i < g->slices; i++)
+        g->order[i].index = i;
+    memset(g->starts, 0, (size_t)g->slices);
+    g->starts[0] = true;
+    g->count = 1;
+    const Layout *layout = &g->slice.layout;
+    for (int64_t i = 0, all = layout_count(layout); i < all && g->count < g->slices; i++)
+        split_all(g, g->slice.data + layout_offset(layout, i) * dtype_size(g->slice.dtype));
+}
+
+// ---- Results ----
+
+// A result that is not wanted is empty, and gives NULL.
+static int64_t *ints_result(const BuiltinCall *call, int index, bool is_wanted, Layout sizes) {
+    Layout layout = is_wanted ? layout_row_major(sizes.rank, sizes.sizes) : (Layout){1, {0}, {1}};
+    char *data = builtin_result(call, index, TENON_INT64, &layout)->data;
+    return is_wanted ? (int64_t *)data : NULL;
+}
+
+static int64_t *inverse_result(const BuiltinCall *call) {
+    Layout sizes = call->operands[0]->tensor->layout;
+    if (call->settings[UNIQUE_DIM] != NONE)
+        sizes = (Layout){1, .sizes = {sizes.sizes[call->settings[UNIQUE_DIM]]}};
+    return ints_result(call, RESULT_INVERSE, call->settings[UNIQUE_WANTS_INVERSE], sizes);
+}
+
+static int64_t *counts_result(const BuiltinCall *call, int64_t count) {
+    return ints_result(call, RESULT_COUNTS, call->settings[UNIQUE_WANTS_COUNTS],
+                       (Layout){1, .sizes = {count}});
+}
+
+// Each place is written, and kept only if it counts: a branch here would often be guessed wrongly.
+static inline void copy_first_elements(char *to, const Groups *g, size_t size) {
+    const Groups own = *g;
+    for (int64_t i = 0, done = 0; done < own.count; i++) {
+        memcpy(to + (size_t)done * size,
+               own.slice.data + slice_at(&own, i) * own.step * (int64_t)size, size);
+        done += own.starts[i];
+    }
+}
+
+// The first slice of each group. As in eager, they lie one after another in memory.
+static void write_values(const BuiltinCall *call, const Groups *g) {
+    int dim = (int)max_int(call->settings[UNIQUE_DIM], 0);
+    TensorObject from = g->slice;
+    Layout each = layout_row_major(from.layout.rank, from.layout.sizes);
+    Layout layout = layout_with_dimension(&each, dim);
+    layout.sizes[dim] = g->count;
+    layout.strides[dim] = layout_count(&each);
+    TensorObject to = *builtin_result(call, RESULT_VALUES, from.dtype, &layout);
+    to.layout = each;
+    int size = dtype_size(from.dtype);
+    switch (layout_count(&each) == 1 ? size : 0) { // so that each copy has a constant size
+    case 1: copy_first_elements(to.data, g, 1); return;
+    case 4: copy_first_elements(to.data, g, 4); return;
+    case 2: copy_first_elements(to.data, g, 2); return;
+    case 8: copy_first_elements(to.data, g, 8); return;
+    default: break;
+    }
+    for (int64_t i = 0; i < g->slices; i++) {
+        if (!g->starts[i])
+            continue;
+        from.data = g->slice.data + slice_at(g, i) * g->step * size;
+        tensor_copy_elements(&to, &from);
+        to.data += span_bytes(to.dtype, &each);
+    }
+}
+
+static void write_members(const BuiltinCall *call, Groups g) {
+    int64_t *inverse = inverse_result(call);
+    for (int64_t i = 0, group = -1; inverse && i < g.slices; i++)
+        inverse[slice_at(&g, i)] = group += g.starts[i];
+    int64_t *counts = counts_result(call, g.count);
+    for (int64_t i = 0, group = -1; counts && i < g.slices; i++)
+        counts[group += g.starts[i]] = i + 1; // where it ends
+    for (int64_t group = g.count - 1; counts && group > 0; group--)
+        counts[group] -= counts[group - 1];
+}
+
+// ---- Integers that lie close together, such as labels, are counted and not sorted ----
+
+// False if they are too far apart. `tally` has room for as many ints as there are elements.
+static bool count_labels(const BuiltinCall *call, Groups g, int64_t *tally) {
+    DType dtype = g.slice.dtype;
+    uint64_t least = UINT64_MAX;
+    uint64_t greatest = 0;
+    for (int64_t i = 0; i < g.slices; i++) {
+        uint64_t key = key_at(dtype, g.slice.data, i * g.step);
+        least = key < least ? key : least;
+        greatest = key > greatest ? key : greatest;
+    }
+    if (greatest - least >= (uint64_t)g.slices)
+        return false;
+    uint64_t range = greatest - least + 1;
+    memset(tally, 0, range * sizeof *tally);
+    for (int64_t i = 0; i < g.slices; i++)
+        g.count += !tally[key_at(dtype, g.slice.data, i * g.step) - least]++;
+    char *values = builtin_result(call, RESULT_VALUES, dtype, &(Layout){1, {g.count}, {1}})->data;
+    int64_t *counts = counts_result(call, g.count);
+    uint64_t key_of_zero = sorting_key(dtype, (Scalar){0});
+    int64_t group = 0;
+    for (uint64_t i = 0; i < range; i++) {
+        if (!tally[i])
+            continue;
+        scalar_store(dtype, values, group,
+                     scalar_from_int(dtype, (int64_t)(least + i - key_of_zero)));
+        if (counts)
+            counts[group] = tally[i];
+        tally[i] = group++;
+    }
+    int64_t *inverse = inverse_result(call);
+    for (int64_t i = 0; inverse && i < g.slices; i++)
+        inverse[i] = tally[key_at(dtype, g.slice.data, i * g.step) - least];
+    return true;
+}
+
+// ---- The operators ----
+
+static void run_unique(const BuiltinCall *call) {
+    const TensorObject *given = call->operands[0]->tensor;
+    bool sorts = call->settings[UNIQUE_SORTS];
+    bool is_flat = call->settings[UNIQUE_DIM] == NONE;
+    int dim = is_flat ? 0 : (int)call->settings[UNIQUE_DIM];
+    TensorObject x = *given;
+    int64_t slices = is_flat ? layout_count(&x.layout) : x.layout.sizes[dim];
+    if (is_flat)
+        merge_dimensions(&x.layout, &(Layout){0});
+    size_t copy_bytes = is_flat && x.layout.rank > 1 ? (size_t)slices * sizeof(Scalar) : 0;
+    size_t group_bytes = (size_t)slices * (sizeof(bool) + (sorts ? 2 * sizeof(Entry) : 0));
+    char *memory = builtin_scratch(call, copy_bytes + group_bytes);
+    if (copy_bytes) {
+        x.data = memory;
+        x.layout = layout_row_major(given->layout.rank, given->layout.sizes);
+        tensor_copy_elements(&x, given);
+        memory += copy_bytes;
+    }
+    if (is_flat && x.layout.rank != 1)
+        x.layout = (Layout){1, {slices}, {1}};
+    Groups g = {x, x.layout.strides[dim], .slices = slices};
+    g.slice.layout = layout_without(&x.layout, DIM_BIT(dim));
+    if (is_flat && sorts && !dtype_is_float(x.dtype) && count_labels(call, g, (int64_t *)memory))
+        return;
+    find_groups(&g, sorts, memory);
+    write_values(call, &g);
+    write_members(call, g);
+}
+
+// Whatever `sorted` says, eager sorts. Along a dimension it also gives all three results.
+static Value lower_unique(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    int dim = NONE;
+    if (is_given(c, "dim?") &&
+        (rank_of(x) != 1 || int_argument(b, c, "dim?") != 0 || name_has(c, "_dim"))) {
+        if (!rank_of(x))
+            fail(TENON_ERROR_INDEX, "the tensor has no dimensions");
+        dim = dim_argument(b, c, "dim?", rank_of(x));
+        if (!reduced_count(x, ~DIM_BIT(dim)))
+            invalid("the slices of sizes %s along dimension %d are empty", shape_text(b, x), dim);
+    }
+    bool gives_all = dim != NONE && !follows_cuda(b);
+    Builtin unique = {run_unique,
+                      .settings = {dim, !name_has(c, "consecutive"),
+                                   gives_all || bool_argument(b, c, "return_inverse"),
+                                   gives_all || bool_argument(b, c, "return_counts?")},
+                      .result_count = has_parameter(c, "return_counts") ? 3 : 2};
+    return use_builtin(b, c, unique, "the size of its result depends on values");
+}
+
+#define WANTED "bool return_inverse=False, bool return_counts=False"
+
+// clang-format off
+const Operator UNIQUE_OPERATORS[] = {
+    {"_unique(Tensor self, bool sorted=True, bool return_inverse=False)", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_unique},
+    {"_unique2(Tensor self, bool sorted=True, " WANTED ")", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_unique},
+    {"unique_dim(Tensor self, int dim, bool sorted=True, " WANTED ")", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_unique},
+    {"unique_consecutive(Tensor self, " WANTED ", int? dim=None)", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_unique},
+    {"unique_dim_consecutive(Tensor self, int dim, " WANTED ")", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_unique},
+    {0},
+};
+// clang-format on

@@ -291,6 +291,14 @@ static Value lower_assert(Builder *b, const Call *c) {
     return (Value){0};
 }
 
+// What `torch._check_tensor_all` and its like ask of a condition.
+static Tensor *lower_is_true(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    if (x->dtype != TENON_BOOL)
+        invalid("the condition must be of bools, but is %s", dtype_name(x->dtype));
+    return APPLY(b, c, name_has(c, "all") ? "aten::all" : "aten::any", tensor_value(x));
+}
+
 // A size is not negative either.
 static Value lower_constrain_range(Builder *b, const Call *c) {
     Tensor *number = checked_cast(b, operand(c, "size"), TENON_INT64);
@@ -325,6 +333,7 @@ const Operator LANGUAGE_OPERATORS[] = {
     {"_autocast_to_full_precision(aliased Any self, bool cuda_enabled, bool cpu_enabled)", .lower_value = lower_autocast_other},
     {"prim::RaiseException(str message, str? exception=None)", .lower_value = lower_raise},
     {"_assert_async|_assert_scalar(Operand self, str assert_msg='the assertion failed')", .lower_value = lower_assert},
+    {"_is_all_true|_is_any_true(Tensor self)", .lower = lower_is_true},
     {"sym_constrain_range|sym_constrain_range_for_size(Scalar size, int? min=None, int? max=None)", .lower_value = lower_constrain_range},
     {"warn(str message, int stacklevel=2)", .lower_value = lower_warn},
     {"prim::Print|_print|higher_order::print(...)", PLAIN, WITHOUT_HOST, .lower_value = lower_none},

@@ -4,6 +4,7 @@
 // 16-bit operands are widened. The hidden state is rounded at each step, and an LSTM's cell state
 // only at the end. A quantised layer differs only in its products, whose weights are packed.
 
+#include "ops/nn/packed.h"
 #include "ops/quantised/qtensor.h"
 
 #include <inttypes.h>
@@ -259,10 +260,60 @@ static State run_cell(Builder *b, const Cell *cell, Tensor *input, State state, 
     return (State){state.hidden, state.cell ? cast(b, state.cell, input->dtype) : NULL};
 }
 
+// The samples from `start` to just before `end`.
+static State part_of_state(Builder *b, State state, int64_t start, int64_t end) {
+    return (State){narrow(b, state.hidden, 0, start, end - start),
+                   state.cell ? narrow(b, state.cell, 0, start, end - start) : NULL};
+}
+
+static Tensor *one_below_other(Builder *b, Tensor *x, Tensor *y) {
+    return x ? join_row_major(b, (Tensor *[]){x, cast(b, y, x->dtype)}, 2, 0) : NULL;
+}
+
+// The state of a step with `count` samples. Those that take their first step start from `first`.
+static State resized_state(Builder *b, State state, State first, int64_t count) {
+    int64_t running = sizes_of(state.hidden)[0];
+    if (count <= running)
+        return part_of_state(b, state, 0, count);
+    State starting = part_of_state(b, first, running, count);
+    return (State){one_below_other(b, state.hidden, starting.hidden),
+                   one_below_other(b, state.cell, starting.cell)};
+}
+
+// As run_cell, but the input is a packed sequence (packed.h), whose steps start at these rows. Each
+// step works on only the samples that it has, and writes the state of those that end with it.
+static State run_packed_cell(Builder *b, const Cell *cell, Tensor *input, Ints starts, State first,
+                             bool backwards, Tensor *output) {
+    check_cell(b, cell, narrow(b, input, 0, 0, starts.items[1]), first);
+    Tensor *from_inputs = input_product(b, cell, input);
+    State last = {zeros(b, input, row_major_like(first.hidden)),
+                  first.cell ? zeros(b, input, row_major_like(first.cell)) : NULL};
+    State state = first;
+    int steps = starts.count - 1;
+    for (int i = 0; i < steps; i++) {
+        int time = backwards ? steps - 1 - i : i;
+        int64_t start = starts.items[time];
+        int64_t count = starts.items[time + 1] - start;
+        state = advance(b, cell, narrow(b, from_inputs, 0, start, count),
+                        resized_state(b, state, first, count));
+        tensor_write(b, narrow(b, output, 0, start, count), state.hidden);
+        int next = backwards ? time - 1 : time + 1;
+        int64_t going_on = i == steps - 1 ? 0 : starts.items[next + 1] - starts.items[next];
+        if (going_on >= count)
+            continue;
+        State ended = part_of_state(b, state, going_on, count);
+        State place = part_of_state(b, last, going_on, count);
+        tensor_write(b, place.hidden, ended.hidden);
+        if (place.cell)
+            tensor_write(b, place.cell, cast(b, ended.cell, input->dtype));
+    }
+    return last;
+}
+
 static Tensor *new_output(Builder *b, Tensor *input, int64_t width) {
     if (!sizes_of(input)[0])
         invalid("the sequence must have at least one step");
-    return zeros(b, input, resized(input, 2, width));
+    return zeros(b, input, resized(input, rank_of(input) - 1, width));
 }
 
 // All the layers. States are [cells, samples, width], where each layer has a cell for each
@@ -291,7 +342,7 @@ static Stack read_stack(Builder *b, const Call *c) {
                bool_argument(b, c, "has_biases"),
                .directions = bool_argument(b, c, "bidirectional") ? 2 : 1,
                .is_packed = name_has(c, "quantized")};
-    expect_rank("the input", operand(c, "input"), 3);
+    expect_rank("the input", operand(c, "input|data"), has_parameter(c, "data") ? 2 : 3);
     expect_rank("the hidden state", s.first.hidden, 3);
     expect_rank("the cell state", s.first.cell, 3);
     s.has_projections = s.first.cell && sizes_of(s.first.cell)[2] != sizes_of(s.first.hidden)[2];
@@ -328,12 +379,17 @@ static Value lower_layers(Builder *b, const Call *c) {
     // On a GPU, eager gives these layers to cuDNN, as it does convolutions.
     b->rounding_modes = TENON_MODE_TF32_CONVOLUTIONS | TENON_MODE_BFLOAT16_RECURRENT;
     Stack s = read_stack(b, c);
-    bool batch_first = bool_argument(b, c, "batch_first");
+    bool batch_first = bool_argument(b, c, "batch_first?");
     int64_t width = sizes_of(s.first.hidden)[2];
     Tensor **last_hidden = NEW(b->arena, Tensor *, s.cell_count);
     Tensor **last_cell = NEW(b->arena, Tensor *, s.cell_count);
     Tensor *p = operand(c, "dropout");
-    Tensor *x = operand(c, "input");
+    Tensor *x = operand(c, "input|data");
+    Ints starts = {0};
+    if (has_parameter(c, "data")) {
+        starts = starts_of_steps(b, x, operand(c, "batch_sizes?"));
+        x = narrow(b, x, 0, 0, starts.items[starts.count - 1]);
+    }
     if (batch_first)
         x = transpose(b, x, 0, 1);
     int layers = s.cell_count / s.directions;
@@ -343,8 +399,9 @@ static Value lower_layers(Builder *b, const Call *c) {
             int i = layer * s.directions + direction;
             Cell cell = cell_of(b, &s, i);
             State first = {row(b, s.first.hidden, i), row(b, s.first.cell, i)};
-            State last = run_cell(b, &cell, x, first, direction == 1,
-                                  narrow(b, output, 2, direction * width, width));
+            Tensor *own = narrow(b, output, rank_of(x) - 1, direction * width, width);
+            State last = starts.count ? run_packed_cell(b, &cell, x, starts, first, direction, own)
+                                      : run_cell(b, &cell, x, first, direction, own);
             last_hidden[i] = last.hidden;
             last_cell[i] = last.cell;
         }
@@ -355,12 +412,6 @@ static Value lower_layers(Builder *b, const Call *c) {
                          stack(b, last_hidden, s.cell_count),
                          s.first.cell ? stack(b, last_cell, s.cell_count) : NULL};
     return results_of(b, c, s.first.cell ? 3 : 2, results);
-}
-
-static Value lower_packed(Builder *b, const Call *c) {
-    (void)b;
-    (void)c;
-    unsupported("the steps of a packed sequence have sizes that depend on data");
 }
 
 static Tensor *without_leading_one(Builder *b, Tensor *x) {
@@ -404,12 +455,14 @@ const Operator RECURRENT_OPERATORS[] = {
     {"_thnn_fused_gru_cell(Tensor input_gates, Tensor hidden_gates, Tensor hx, Tensor? input_bias=None, Tensor? hidden_bias=None)", PLAIN, MANY, .lower_value = lower_cell_after_products},
     {"lstm(Tensor input, Tensor[] hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
     {"gru|rnn_tanh|rnn_relu(Tensor input, Tensor hx, " LAYERS ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
-    {"lstm|gru|rnn_tanh|rnn_relu(Tensor data, Tensor batch_sizes, Any hx, " LAYERS ")", PLAIN, MANY, .lower_value = lower_packed},
+    {"lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, " LAYERS ")", PLAIN, MANY, .lower_value = lower_layers},
+    {"gru|rnn_tanh|rnn_relu(Tensor data, Tensor batch_sizes, Tensor hx, " LAYERS ")", PLAIN, MANY, .lower_value = lower_layers},
     {"quantized::quantized_lstm_cell_dynamic(Tensor input, Tensor[] hx, " PACKED_CELL, PLAIN, MANY, .lower_value = lower_cell},
     {"quantized::quantized_gru_cell_dynamic|quantized::quantized_rnn_tanh_cell_dynamic|quantized::quantized_rnn_relu_cell_dynamic(Tensor input, Tensor hx, " PACKED_CELL, .lower_value = lower_cell},
     {"quantized_lstm(Tensor input, Tensor[] hx, list params, " STACK ", bool batch_first, *, int? dtype=None, bool use_dynamic=False)", PLAIN, MANY, .lower_value = lower_layers},
     {"quantized_gru(Tensor input, Tensor hx, list params, " STACK ", bool batch_first)", PLAIN, MANY, .lower_value = lower_layers},
-    {"quantized_lstm|quantized_gru(Tensor data, Tensor batch_sizes, Any hx, list params, " STACK ", *, int? dtype=None, bool use_dynamic=False)", PLAIN, MANY, .lower_value = lower_packed},
+    {"quantized_lstm(Tensor data, Tensor batch_sizes, Tensor[] hx, list params, " STACK ", *, int? dtype=None, bool use_dynamic=False)", PLAIN, MANY, .lower_value = lower_layers},
+    {"quantized_gru(Tensor data, Tensor batch_sizes, Tensor hx, list params, " STACK ")", PLAIN, MANY, .lower_value = lower_layers},
     {"mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, bool has_biases, bool bidirectional, bool batch_first, bool train)", PLAIN, MANY, .lower_value = lower_mkldnn_layer},
     {0},
 };

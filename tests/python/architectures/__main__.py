@@ -46,11 +46,11 @@ def save(name, module, args, folder):
 @torch.no_grad()
 def check(name, folder):
     module, args = build(name)
-    expected = module(*args)
-    floats = [x for x in tree_leaves(expected) if x.is_floating_point() and x.numel() > 1]
+    expected = tree_leaves(module(*args))
+    floats = [x for x in expected if x.is_floating_point() and x.numel() > 1]
     assert floats and all(x.std() > LEAST_SPREAD for x in floats), "eager's result hardly varies"
     model = tenon.load(save(name, module, args, folder), strict=True)
-    assert_agrees(model(*args), expected, lambda: in_float64(module, args))
+    assert_agrees(tree_leaves(model(*args)), expected, lambda: in_float64(module, args))
 
 
 def outcome(name, folder):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_leaves
 
 EXPORTED, SCRIPTED = ".pt2", "TorchScript"
 VOCABULARY = 500
@@ -30,8 +29,7 @@ class ByKeyword(nn.Module):
 
     def forward(self, *args):
         result = self.inner(**dict(zip(self.names, args, strict=True)))
-        tensors = [value for value in result.values() if isinstance(value, torch.Tensor)]
-        return tuple(tree_leaves(tensors))
+        return tuple(value for value in result.values() if isinstance(value, torch.Tensor))
 
 
 def add_transformers(name, model_class, inputs, **settings):

@@ -158,21 +158,6 @@ def test_dropout_applies_only_in_training():
     check_module(layer.eval(), x)
 
 
-@torch.no_grad()
-def test_packed_sequences_are_left_to_pytorch():
-    weights = list(nn.GRU(5, 7).parameters())
-
-    def function(data, sizes, first):
-        return torch.gru(data, sizes, first, weights, True, 1, 0.0, False, False)
-
-    args = torch.randn(5, 5), torch.tensor([2, 2, 1]), torch.randn(1, 2, 7)
-    with pytest.raises(NotImplementedError, match="packed sequence"):
-        tenon.jit(function, strict=True)(*args)
-    with counting() as counts:
-        compare(tenon.jit(function), function, args)
-    assert counts["host_ops"] == 1
-
-
 LSTM = "torch.lstm({}, [h[None], c[None]], [wi, wh, bi, bh], {}, 0.0, False, False, False)"
 
 

@@ -1,0 +1,37 @@
+// What the operators on boxes share. They are plain C, since the number of boxes changes with every
+// picture, and how much work a box takes depends on where it is.
+#pragma once
+
+#include "ops/builtin/builtin.h"
+
+static inline double number_at(DType dtype, const char *data, int64_t offset) {
+    if (dtype == TENON_FLOAT32)
+        return ((const float *)data)[offset];
+    if (dtype == TENON_FLOAT64)
+        return ((const double *)data)[offset];
+    return scalar_to_double(dtype, scalar_load(dtype, data, offset));
+}
+
+static inline double number_in_row(const TensorObject *x, int64_t row, int column) {
+    return number_at(x->dtype, x->data, row * x->layout.strides[0] + column * x->layout.strides[1]);
+}
+
+// The last bit of a coordinate can decide which box is kept, or which pixel is read. So each step
+// of the geometry is done in doubles and then rounded by this, which gives exactly what eager gets
+// in the narrower dtype.
+static inline double rounded(DType dtype, double number) {
+    if (dtype == TENON_FLOAT32)
+        return (float)number;
+    if (dtype == TENON_FLOAT64)
+        return number;
+    return scalar_to_double(dtype, scalar_from_double(dtype, number));
+}
+
+// A float argument as one of a builtin's settings, and back.
+static inline int64_t float_setting(Builder *b, const Tensor *number) {
+    return (Scalar){.f64 = decide_float(b, number)}.i64;
+}
+
+static inline double float_of_setting(int64_t setting) {
+    return (Scalar){.i64 = setting}.f64;
+}
