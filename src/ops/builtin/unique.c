@@ -85,14 +85,18 @@ static void find_groups(Groups *g, bool sorts, void *memory) {
     g->starts = sorts ? (bool *)(g->order + 2 * g->slices) : memory;
     if (!g->slices)
         return;
-    for (int64_t i = 0; sorts && i < g->slices; i++)
-        g->order[i].index = i;
+    if (sorts)
+        for (int64_t i = 0; i < g->slices; i++)
+            g->order[i].index = i;
     memset(g->starts, 0, (size_t)g->slices);
     g->starts[0] = true;
     g->count = 1;
     const Layout *layout = &g->slice.layout;
-    for (int64_t i = 0, all = layout_count(layout); i < all && g->count < g->slices; i++)
+    for (int64_t i = 0, all = layout_count(layout); i < all; i++) {
+        if (g->count == g->slices)
+            break;
         split_all(g, g->slice.data + layout_offset(layout, i) * dtype_size(g->slice.dtype));
+    }
 }
 
 // ---- Results ----
@@ -139,8 +143,8 @@ static void write_values(const BuiltinCall *call, const Groups *g) {
     int size = dtype_size(from.dtype);
     switch (layout_count(&each) == 1 ? size : 0) { // so that each copy has a constant size
     case 1: copy_first_elements(to.data, g, 1); return;
-    case 4: copy_first_elements(to.data, g, 4); return;
     case 2: copy_first_elements(to.data, g, 2); return;
+    case 4: copy_first_elements(to.data, g, 4); return;
     case 8: copy_first_elements(to.data, g, 8); return;
     default: break;
     }
@@ -155,12 +159,15 @@ static void write_values(const BuiltinCall *call, const Groups *g) {
 
 static void write_members(const BuiltinCall *call, Groups g) {
     int64_t *inverse = inverse_result(call);
-    for (int64_t i = 0, group = -1; inverse && i < g.slices; i++)
-        inverse[slice_at(&g, i)] = group += g.starts[i];
+    if (inverse)
+        for (int64_t i = 0, group = -1; i < g.slices; i++)
+            inverse[slice_at(&g, i)] = group += g.starts[i];
     int64_t *counts = counts_result(call, g.count);
-    for (int64_t i = 0, group = -1; counts && i < g.slices; i++)
+    if (!counts)
+        return;
+    for (int64_t i = 0, group = -1; i < g.slices; i++)
         counts[group += g.starts[i]] = i + 1; // where it ends
-    for (int64_t group = g.count - 1; counts && group > 0; group--)
+    for (int64_t group = g.count - 1; group > 0; group--)
         counts[group] -= counts[group - 1];
 }
 
@@ -196,8 +203,9 @@ static bool count_labels(const BuiltinCall *call, Groups g, int64_t *tally) {
         tally[i] = group++;
     }
     int64_t *inverse = inverse_result(call);
-    for (int64_t i = 0; inverse && i < g.slices; i++)
-        inverse[i] = tally[key_at(dtype, g.slice.data, i * g.step) - least];
+    if (inverse)
+        for (int64_t i = 0; i < g.slices; i++)
+            inverse[i] = tally[key_at(dtype, g.slice.data, i * g.step) - least];
     return true;
 }
 

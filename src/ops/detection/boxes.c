@@ -14,14 +14,14 @@ static double area_of(DType dtype, Box box) {
                               rounded(dtype, box.high[1] - box.low[1]));
 }
 
-// The area that two boxes share, over the area that they cover.
+// The area that two boxes share, over the area that they cover. It is NaN if a corner is.
 static double overlap(DType dtype, Box a, Box b) {
-    Box common;
+    double shared = 1;
     for (int d = 0; d < 2; d++) {
-        common.low[d] = fmax(a.low[d], b.low[d]);
-        common.high[d] = fmax(fmin(a.high[d], b.high[d]), common.low[d]);
+        double low = a.low[d] < b.low[d] ? b.low[d] : a.low[d];
+        double high = b.high[d] < a.high[d] ? b.high[d] : a.high[d];
+        shared = rounded(dtype, shared * (low < high ? rounded(dtype, high - low) : 0));
     }
-    double shared = area_of(dtype, common);
     double both = rounded(dtype, area_of(dtype, a) + area_of(dtype, b));
     return rounded(dtype, shared / rounded(dtype, both - shared));
 }
@@ -57,7 +57,7 @@ static bool is_suppressed(const Kept *kept, DType dtype, Box box, double thresho
                        even_if_apart;
         if (!(((Halves)touch)[0] | ((Halves)touch)[1]))
             continue;
-        for (int i = 0; i < LANES && first + i < kept->count; i++)
+        for (int i = 0; i < min_int(LANES, kept->count - first); i++)
             if (touch[i] && overlap(dtype, kept->boxes[first + i], box) > threshold)
                 return true;
     }

@@ -67,9 +67,10 @@ static Extent extent_of(const Pooling *p, int64_t box, int axis) {
     return (Extent){ends[0], rounded(dtype, length / (double)p->result->layout.sizes[2 + axis])};
 }
 
-// Neighbouring samples share pixels, which then get one tap between them.
+// Neighbouring samples share pixels, which then get one tap between them. Samples come in
+// order, so such a tap is one of the last two.
 static void add_tap(Span *span, int64_t position, double weight) {
-    for (int64_t i = span->count - 1; i >= 0 && span->taps[i].position >= position; i--) {
+    for (int64_t i = max_int(span->count - 2, 0); i < span->count; i++) {
         if (span->taps[i].position == position) {
             span->taps[i].weight += weight;
             return;

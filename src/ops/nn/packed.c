@@ -21,31 +21,39 @@ static void require_counts(Builder *b, const char *name, const Tensor *counts) {
         invalid("%s must not be empty", name);
 }
 
-static void require_step_fits(int64_t size, int64_t previous, int64_t rows_left) {
-    if (size < 1 || size > previous)
-        invalid("batch_sizes must be positive, and must not rise");
-    if (size > rows_left)
-        invalid("batch_sizes add up to more rows than the data has");
+static int64_t count_at(const TensorObject *counts, int64_t i) {
+    return ((const int64_t *)counts->data)[i * counts->layout.strides[0]];
+}
+
+static void check_batch_sizes(const TensorObject *sizes, int64_t rows) {
+    for (int64_t i = 0; i < sizes->layout.sizes[0]; i++) {
+        int64_t size = count_at(sizes, i);
+        if (size < 1 || (i && size > count_at(sizes, i - 1)))
+            invalid("batch_sizes must be positive, and must not rise");
+        if (size > rows)
+            invalid("batch_sizes add up to more rows than the data has");
+        rows -= size;
+    }
+}
+
+// Gives the batch sizes as a tuple of ints. The setting is the number of rows in the data.
+static void run_read_sizes(const BuiltinCall *call) {
+    const TensorObject *sizes = call->operands[0]->tensor;
+    check_batch_sizes(sizes, call->settings[0]);
+    must(tenon_value_set_tuple(call->results[0], (size_t)sizes->layout.sizes[0]));
+    for (int64_t i = 0; i < sizes->layout.sizes[0]; i++)
+        tenon_value_set_int(&call->results[0]->list->items[i], count_at(sizes, i));
 }
 
 Ints starts_of_steps(Builder *b, const Tensor *data, Tensor *batch_sizes) {
     require_counts(b, "batch_sizes", batch_sizes);
-    if (count_of(batch_sizes) >= INT32_MAX)
-        unsupported("the sequences have 2^31 steps or more");
-    int steps = (int)count_of(batch_sizes);
-    Ints starts = {NEW(b->arena, int64_t, steps + 1), steps + 1};
-    int64_t previous = INT64_MAX;
-    for (int i = 0; i < steps; i++) {
-        int64_t size = decide_int(b, tensor_item(b, narrow(b, batch_sizes, 0, i, 1)));
-        require_step_fits(size, previous, sizes_of(data)[0] - starts.items[i]);
-        starts.items[i + 1] = starts.items[i] + size;
-        previous = size;
-    }
+    Builtin read = {run_read_sizes, .settings = {sizes_of(data)[0]}};
+    Values results = CALL_BUILTIN(b, read, "it needs the batch sizes", tensor_value(batch_sizes));
+    Values sizes = list_items(b, results.items[0].list);
+    Ints starts = {NEW(b->arena, int64_t, sizes.count + 1), sizes.count + 1};
+    for (int i = 0; i < sizes.count; i++)
+        starts.items[i + 1] = starts.items[i] + decide_int(b, sizes.items[i].tensor);
     return starts;
-}
-
-static int64_t count_at(const TensorObject *counts, int64_t i) {
-    return ((const int64_t *)counts->data)[i * counts->layout.strides[0]];
 }
 
 // In packed.h's picture, lengths count along the rows and batch sizes down the columns. So each
@@ -121,8 +129,7 @@ static void run_unpack(const BuiltinCall *call) {
     const TensorObject *sizes = call->operands[1]->tensor;
     int time_dim = (int)call->settings[PACK_BATCH_FIRST];
     int64_t steps = sizes->layout.sizes[0];
-    for (int64_t i = 0, left = data->layout.sizes[0]; i < steps; left -= count_at(sizes, i++))
-        require_step_fits(count_at(sizes, i), count_at(sizes, max_int(i - 1, 0)), left);
+    check_batch_sizes(sizes, data->layout.sizes[0]);
     int64_t samples = count_at(sizes, 0);
     Layout layout = layout_with_dimension(&data->layout, 0);
     layout.sizes[0] = max_int(steps, call->settings[PACK_TOTAL_LENGTH]);
@@ -135,7 +142,9 @@ static void run_unpack(const BuiltinCall *call) {
     }
     const TensorObject *padded = builtin_result(call, 0, data->dtype, &shown);
     transposed_counts(call, sizes);
-    for (int64_t step = 0, row = 0; step < layout.sizes[0] && layout_count(&layout); step++) {
+    if (!layout_count(&layout))
+        return;
+    for (int64_t step = 0, row = 0; step < layout.sizes[0]; step++) {
         int64_t count = step < steps ? count_at(sizes, step) : 0;
         TensorObject from = rows_of(*data, row, count);
         TensorObject to = samples_of(*padded, time_dim, step, 0, count);

@@ -7,7 +7,7 @@ from torch import nn
 import tenon
 from layers import check_compiled_module, check_module, live_and_frozen
 from operands import FLOATS, check_all, sample, script
-from oracle import check, compare, counting
+from oracle import check
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
