@@ -3,9 +3,21 @@
 
 #include <assert.h>
 
+// The call takes the place after those that the lowering has come to.
+static _Noreturn void end_region(Builder *b, Builtin builtin, const char *reason, int count,
+                                 const Value *operands) {
+    assert(count <= BUILTIN_OPERANDS && builtin.result_count <= BUILTIN_RESULTS);
+    Carry *carry = &b->carry;
+    const Value *earlier = carry->calls ? list_items(b, carry->calls).items : NULL;
+    carry->calls = sequence_of(b, TENON_KIND_TUPLE, earlier, earlier ? carry->used : 0).list;
+    list_append(b, carry->calls, sequence_of(b, TENON_KIND_TUPLE, operands, count));
+    b->builtin = builtin;
+    b->builtin.result_count = (int)max_int(builtin.result_count, 1);
+    unsupported("%s", reason);
+}
+
 Values call_builtin(Builder *b, Builtin builtin, const char *reason, int count,
                     const Value *operands) {
-    assert(count <= BUILTIN_OPERANDS && builtin.result_count <= BUILTIN_RESULTS);
     leave_to_host_libraries(b);
     Carry *carry = &b->carry;
     if (carry->sample && !carry->calls) {
@@ -15,11 +27,13 @@ Values call_builtin(Builder *b, Builtin builtin, const char *reason, int count,
     Values calls = carry->calls ? list_items(b, carry->calls) : (Values){0};
     if (carry->used < calls.count)
         return list_items(b, calls.items[carry->used++].list);
-    carry->calls = sequence_of(b, TENON_KIND_TUPLE, calls.items, calls.count).list;
-    list_append(b, carry->calls, sequence_of(b, TENON_KIND_TUPLE, operands, count));
-    b->builtin = builtin;
-    b->builtin.result_count = (int)max_int(builtin.result_count, 1);
-    unsupported("%s", reason);
+    end_region(b, builtin, reason, count, operands);
+}
+
+void repeat_builtin(Builder *b, Builtin builtin, const char *reason, int count,
+                    const Value *operands) {
+    b->carry.used--;
+    end_region(b, builtin, reason, count, operands);
 }
 
 Value use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason) {
@@ -58,4 +72,16 @@ Tensor *read_number(Builder *b, Tensor *x, DType dtype) {
         device_of(x) == TENON_CPU ? "it needs the value of a tensor" : "it waits for a GPU";
     Builtin item = {run_item, .settings = {dtype}};
     return CALL_BUILTIN(b, item, reason, tensor_value(x)).items[0].tensor;
+}
+
+// The operands are on the CPU already.
+static void run_nothing(const BuiltinCall *call) {
+    tenon_value_assign(call->results[0], call->operands[0]);
+}
+
+Tensor *on_cpu(Builder *b, Tensor *x) {
+    if (device_of(x) == TENON_CPU)
+        return x;
+    Builtin fetch = {run_nothing, .moves = true, .destination = TENON_CPU};
+    return CALL_BUILTIN(b, fetch, "it waits for a GPU", tensor_value(x)).items[0].tensor;
 }

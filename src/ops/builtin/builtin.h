@@ -31,6 +31,10 @@ Values call_builtin(Builder *b, Builtin builtin, const char *reason, int count,
 #define CALL_BUILTIN(b, builtin, reason, ...)                                                      \
     call_builtin(b, builtin, reason, (int)(sizeof((Value[]){__VA_ARGS__}) / sizeof(Value)),        \
                  (Value[]){__VA_ARGS__})
+// Makes a loop: the lowering's last call is made again with these operands, and the lowering then
+// starts over and finds the new results. Meanwhile it may write to tensors among the old ones.
+_Noreturn void repeat_builtin(Builder *b, Builtin builtin, const char *reason, int count,
+                              const Value *operands);
 // For a function that is the whole operator. Its operands are the call's first two arguments, where
 // those are tensors or containers. A row that is MANY gets a tuple. The lowering must return this
 // as it is. The next region can then start after the operator, and guards only the results that it
@@ -42,6 +46,9 @@ TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, co
 // The only element of x as a number of this dtype: bool, int64 or float64. Unlike `tensor_item`, it
 // takes a tensor that the lowering itself has computed, or one on a GPU.
 Tensor *read_number(Builder *b, Tensor *x, DType dtype);
+
+// x itself, or a copy if it is on a GPU.
+Tensor *on_cpu(Builder *b, Tensor *x);
 
 // The element that is `position`th in row-major order.
 static inline Scalar element_at(const TensorObject *x, int64_t position) {
