@@ -155,10 +155,8 @@ static Tensor *lower_matrix_power(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_matrix_exp(Builder *b, Tensor *a) {
-    require_float(require_square_shape(b, a));
-    if (row_count(a) == 1)
-        return finish(b, unary(b, OP_EXP, widen(b, a)), a->dtype);
-    return cast(b, matrix_exponential(b, widen(b, a)), a->dtype);
+    require_squares(b, a);
+    return row_count(a) == 1 ? finish(b, unary(b, OP_EXP, a), a->dtype) : matrix_exponential(b, a);
 }
 
 #define NORM_OPTIONS "bool keepdim=False, int? dtype=None)"
@@ -167,8 +165,8 @@ static Tensor *lower_matrix_exp(Builder *b, Tensor *a) {
 const Operator MATRIX_FUNCTION_OPERATORS[] = {
     {"linalg_norm(Tensor self, Scalar? ord=None, int[]? dim=None, " NORM_OPTIONS, .lower = lower_linalg_norm},
     {"linalg_norm(Tensor self, str ord, int[]? dim=None, " NORM_OPTIONS, .lower = lower_linalg_norm},
-    {"linalg_matrix_norm(Tensor self, Scalar ord, int[]? dim=None, " NORM_OPTIONS, .lower = lower_matrix_norm},
-    {"linalg_matrix_norm(Tensor self, str ord='fro', int[]? dim=None, " NORM_OPTIONS, .lower = lower_matrix_norm},
+    {"linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2 -1], " NORM_OPTIONS, .lower = lower_matrix_norm},
+    {"linalg_matrix_norm(Tensor self, str ord='fro', int[] dim=[-2 -1], " NORM_OPTIONS, .lower = lower_matrix_norm},
     {"frobenius_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_frobenius_norm},
     {"nuclear_norm(Tensor self, bool keepdim=False)", .lower = lower_nuclear_norm},
     {"nuclear_norm(Tensor self, int[] dim, bool keepdim=False)", .lower = lower_nuclear_norm},

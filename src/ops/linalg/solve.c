@@ -85,6 +85,7 @@ static Tensor *lower_lu_solve(Builder *b, const Call *c) {
     System system = {LU_FACTORS, a, operand(c, "B|self"),
                      require_pivots(b, a, operand(c, "pivots|LU_pivots")),
                      .transposes = bool_argument(b, c, "adjoint?")};
+    system.failure = count_of(system.sides) ? BAD_PIVOT : IGNORE_FAILURE;
     return solve_either_side(b, system, !is_given(c, "left?") || bool_argument(b, c, "left?")).x;
 }
 

@@ -75,7 +75,7 @@ typedef struct System {
     Tensor *pivots;  // of LU_FACTORS
     bool transposes; // it is A' X = B
     MatrixOrder order;
-    Failure failure;
+    Failure failure; // SINGULAR, or for LU_FACTORS, BAD_PIVOT
     bool gives_info;
     bool gives_factors;
 } System;

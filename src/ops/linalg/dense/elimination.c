@@ -371,9 +371,8 @@ static void run_system(const BuiltinCall *call) {
 
 Solution solve_system(Builder *b, System system) {
     Builtin solve = {run_system,
-                     .settings = {system.pivots ? BAD_PIVOT : system.failure, system.form,
-                                  system.transposes, system.order, system.gives_info,
-                                  system.gives_factors},
+                     .settings = {system.failure, system.form, system.transposes, system.order,
+                                  system.gives_info, system.gives_factors},
                      .result_count = 4};
     Solution found;
     call_on_batch(b, solve, (Tensor *[]){system.a, system.sides, system.pivots},
