@@ -50,11 +50,28 @@ static size_t offset_of(const tenon_value *tensor, size_t position) {
 }
 
 static void *element(const tenon_value *tensor, size_t position) {
-    return (char *)tenon_value_data(tensor) + offset_of(tensor, position);
+    size_t parts = tensor_is_complex(tensor) ? 2 : 1;
+    size_t part_bytes = tenon_dtype_size(real_dtype(tenon_value_dtype(tensor)));
+    return (char *)tenon_value_data(tensor) + offset_of(tensor, position / parts) +
+           position % parts * part_bytes;
+}
+
+tenon_dtype real_dtype(tenon_dtype dtype) {
+    if (dtype == TENON_COMPLEX64)
+        return TENON_FLOAT32;
+    return dtype == TENON_COMPLEX128 ? TENON_FLOAT64 : dtype;
+}
+
+bool tensor_is_complex(const tenon_value *tensor) {
+    return real_dtype(tenon_value_dtype(tensor)) != tenon_value_dtype(tensor);
+}
+
+size_t tensor_number_count(const tenon_value *tensor) {
+    return tenon_value_count(tensor) * (tensor_is_complex(tensor) ? 2 : 1);
 }
 
 bool tensor_is_floating(const tenon_value *tensor) {
-    tenon_dtype dtype = tenon_value_dtype(tensor);
+    tenon_dtype dtype = real_dtype(tenon_value_dtype(tensor));
     return dtype == TENON_FLOAT16 || dtype == TENON_BFLOAT16 || dtype == TENON_FLOAT32 ||
            dtype == TENON_FLOAT64;
 }
@@ -72,7 +89,7 @@ int64_t tensor_integer(const tenon_value *tensor, size_t position) {
 
 double tensor_number(const tenon_value *tensor, size_t position) {
     const void *place = element(tensor, position);
-    switch (tenon_value_dtype(tensor)) {
+    switch (real_dtype(tenon_value_dtype(tensor))) {
     case TENON_FLOAT16: return from_float16(*(const uint16_t *)place);
     case TENON_BFLOAT16:
         return (FloatBits){.bits = (uint32_t)(*(const uint16_t *)place) << 16}.number;
@@ -84,7 +101,7 @@ double tensor_number(const tenon_value *tensor, size_t position) {
 
 void tensor_set_number(tenon_value *tensor, size_t position, double number) {
     void *place = element(tensor, position);
-    switch (tenon_value_dtype(tensor)) {
+    switch (real_dtype(tenon_value_dtype(tensor))) {
     case TENON_FLOAT16: *(uint16_t *)place = to_float16(number); break;
     case TENON_BFLOAT16: *(uint16_t *)place = (FloatBits){(float)number}.bits >> 16; break;
     case TENON_FLOAT32: *(float *)place = (float)number; break;
@@ -118,6 +135,7 @@ void value_copy_outside(tenon_value *copy, const tenon_value *original) {
     case TENON_KIND_LIST: check(tenon_value_set_list(copy, count)); break;
     case TENON_KIND_TUPLE: check(tenon_value_set_tuple(copy, count)); break;
     case TENON_KIND_DICT: check(tenon_value_set_dict(copy, count)); break;
+    case TENON_KIND_COMPLEX: check(tenon_value_set_complex(copy, 0, 0)); break;
     default: tenon_value_assign(copy, original); break;
     }
     for (size_t i = 0; tenon_value_key(original, i); i++)
@@ -155,6 +173,10 @@ void value_print(const tenon_value *value) {
     case TENON_KIND_BOOL: fputs(tenon_value_bool(value) ? "true" : "false", stdout); break;
     case TENON_KIND_INT: printf("%" PRId64, tenon_value_int(value)); break;
     case TENON_KIND_FLOAT: print_float(tenon_value_float(value)); break;
+    case TENON_KIND_COMPLEX:
+        printf("%.15g%+.15gj", tenon_value_float(tenon_value_item(value, 0)),
+               tenon_value_float(tenon_value_item(value, 1)));
+        break;
     case TENON_KIND_STRING: print_escaped("\"%s\"", tenon_value_string(value)); break;
     case TENON_KIND_TENSOR: print_tensor_type(value); break;
     case TENON_KIND_LIST: print_items(value, "[]"); break;

@@ -108,11 +108,14 @@ static void check_against(const Contender *reference, const Contender *contender
     const tenon_model *model = reference->program.model;
     tenon_instance *expected = reference->program.instance;
     tenon_instance *actual = contender->program.instance;
+    const char *excuse = reference->seeds == contender->seeds
+                             ? ""
+                             : "; the two drew different random numbers, so neither need be wrong";
     for (size_t i = 0; i < tenon_model_output_count(model); i++)
         if (!compare_values(comparison, tenon_instance_result(actual, i),
                             tenon_instance_result(expected, i)))
-            die("output %zu (%s) disagrees with %s: %s", i, contender->name, reference->name,
-                comparison->mismatch);
+            die("output %zu (%s) disagrees with %s: %s%s", i, contender->name, reference->name,
+                comparison->mismatch, excuse);
     if (!reference->writes_inputs && !contender->writes_inputs)
         return;
     for (size_t i = 0; i < tenon_model_input_count(model); i++)

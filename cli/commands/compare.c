@@ -26,17 +26,49 @@ static bool differ_in(Comparison *comparison, const char *what) {
     return false;
 }
 
-static bool compare_floats(Comparison *comparison, size_t position, double actual, double expected,
-                           tenon_dtype dtype) {
-    comparison->elements++;
+static double finite_size(double number) {
+    return isfinite(number) ? fabs(number) : 0;
+}
+
+static bool is_close(Comparison *comparison, double actual, double expected, double size,
+                     tenon_dtype dtype) {
     if (actual == expected || (isnan(actual) && isnan(expected)))
         return true;
     double difference = fabs(actual - expected);
     comparison->largest_difference = fmax(comparison->largest_difference, difference);
-    if (isfinite(expected) && difference <= tolerance(dtype) * (1 + fabs(expected)))
+    return difference <= tolerance(dtype) * (1 + size);
+}
+
+static bool compare_floats(Comparison *comparison, size_t position, double actual, double expected,
+                           tenon_dtype dtype) {
+    comparison->elements++;
+    if (is_close(comparison, actual, expected, finite_size(expected), dtype))
         return true;
     snprintf(comparison->mismatch, sizeof comparison->mismatch, "element %zu is %.9g, not %.9g",
              position, actual, expected);
+    return false;
+}
+
+typedef struct Complex {
+    double real;
+    double imaginary;
+} Complex;
+
+static Complex complex_at(const tenon_value *tensor, size_t position) {
+    return (Complex){tensor_number(tensor, 2 * position), tensor_number(tensor, 2 * position + 1)};
+}
+
+// The error of either part grows with the size of the whole number.
+static bool compare_complex(Comparison *comparison, size_t position, Complex actual,
+                            Complex expected, tenon_dtype dtype) {
+    comparison->elements++;
+    double size = fmax(finite_size(expected.real), finite_size(expected.imaginary));
+    if (is_close(comparison, actual.real, expected.real, size, dtype) &&
+        is_close(comparison, actual.imaginary, expected.imaginary, size, dtype))
+        return true;
+    snprintf(comparison->mismatch, sizeof comparison->mismatch,
+             "element %zu is %.9g%+.9gj, not %.9g%+.9gj", position, actual.real, actual.imaginary,
+             expected.real, expected.imaginary);
     return false;
 }
 
@@ -61,11 +93,16 @@ static bool compare_elements(Comparison *comparison, const tenon_value *actual,
     tenon_dtype dtype = tenon_value_dtype(expected);
     size_t count = tenon_value_count(expected);
     for (size_t i = 0; i < count; i++) {
-        bool same = tensor_is_floating(expected)
-                        ? compare_floats(comparison, i, tensor_number(actual, i),
-                                         tensor_number(expected, i), dtype)
-                        : compare_integers(comparison, i, tensor_integer(actual, i),
-                                           tensor_integer(expected, i));
+        bool same;
+        if (tensor_is_complex(expected))
+            same = compare_complex(comparison, i, complex_at(actual, i), complex_at(expected, i),
+                                   real_dtype(dtype));
+        else if (tensor_is_floating(expected))
+            same = compare_floats(comparison, i, tensor_number(actual, i),
+                                  tensor_number(expected, i), dtype);
+        else
+            same = compare_integers(comparison, i, tensor_integer(actual, i),
+                                    tensor_integer(expected, i));
         if (!same)
             return false;
     }
@@ -117,6 +154,7 @@ bool compare_values(Comparison *comparison, const tenon_value *actual,
         return strcmp(tenon_value_string(actual), tenon_value_string(expected)) == 0 ||
                differ_in(comparison, "strings");
     case TENON_KIND_TENSOR: return compare_tensors(comparison, actual, expected);
+    case TENON_KIND_COMPLEX:
     case TENON_KIND_DICT:
     case TENON_KIND_LIST:
     case TENON_KIND_TUPLE: return compare_items(comparison, actual, expected);

@@ -33,12 +33,22 @@ typedef struct Destination {
 } Destination;
 
 static void print_element(const tenon_value *tensor, size_t position) {
-    if (tensor_is_floating(tensor))
+    if (tensor_is_complex(tensor))
+        printf("%.7g%+.7gj", tensor_number(tensor, 2 * position),
+               tensor_number(tensor, 2 * position + 1));
+    else if (tensor_is_floating(tensor))
         printf("%.7g", tensor_number(tensor, position));
     else if (tenon_value_dtype(tensor) == TENON_BOOL)
         fputs(tensor_integer(tensor, position) ? "true" : "false", stdout);
     else
         printf("%" PRId64, tensor_integer(tensor, position));
+}
+
+// Complex numbers have no order, so their statistics are those of their magnitudes.
+static double ordered_element(const tenon_value *tensor, size_t position) {
+    return tensor_is_complex(tensor)
+               ? hypot(tensor_number(tensor, 2 * position), tensor_number(tensor, 2 * position + 1))
+               : tensor_number(tensor, position);
 }
 
 // NaNs are counted apart, because one would otherwise hide all the rest.
@@ -49,14 +59,16 @@ static void print_statistics(const tenon_value *tensor) {
     double highest = -INFINITY;
     double sum = 0;
     for (size_t i = 0; i < count; i++) {
-        double number = tensor_number(tensor, i);
+        double number = ordered_element(tensor, i);
         nans += isnan(number) != 0;
         lowest = fmin(lowest, number);
         highest = fmax(highest, number);
         sum += isnan(number) ? 0 : number;
     }
     if (nans < count)
-        printf("  min %.7g  max %.7g  mean %.7g", lowest, highest, sum / (double)(count - nans));
+        printf("%s  min %.7g  max %.7g  mean %.7g",
+               tensor_is_complex(tensor) ? "  magnitudes:" : "", lowest, highest,
+               sum / (double)(count - nans));
     if (nans)
         printf("  %zu NaN", nans);
 }
@@ -76,7 +88,8 @@ static void print_contents(const tenon_value *tensor) {
 
 static bool is_number(const tenon_value *value) {
     tenon_kind kind = tenon_value_kind(value);
-    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT;
+    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT ||
+           kind == TENON_KIND_COMPLEX;
 }
 
 // Such a list, a shape for instance, is one result rather than one for each number.
@@ -97,13 +110,17 @@ static void save_numbers(const tenon_value *value, const char *path) {
     tenon_kind kind = tenon_value_kind(is_list ? tenon_value_item(value, 0) : value);
     static const tenon_dtype DTYPES[] = {[TENON_KIND_BOOL] = TENON_BOOL,
                                          [TENON_KIND_INT] = TENON_INT64,
-                                         [TENON_KIND_FLOAT] = TENON_FLOAT64};
+                                         [TENON_KIND_FLOAT] = TENON_FLOAT64,
+                                         [TENON_KIND_COMPLEX] = TENON_COMPLEX128};
     tenon_value *array = value_new();
     check(tenon_value_set_empty(array, DTYPES[kind], is_list ? 1 : 0, &count, NULL));
     void *data = tenon_value_data(array);
     for (size_t i = 0; i < (size_t)count; i++) {
         const tenon_value *number = is_list ? tenon_value_item(value, i) : value;
-        if (kind == TENON_KIND_FLOAT)
+        if (kind == TENON_KIND_COMPLEX)
+            for (size_t part = 0; part < 2; part++)
+                ((double *)data)[2 * i + part] = tenon_value_float(tenon_value_item(number, part));
+        else if (kind == TENON_KIND_FLOAT)
             ((double *)data)[i] = tenon_value_float(number);
         else if (kind == TENON_KIND_INT)
             ((int64_t *)data)[i] = tenon_value_int(number);

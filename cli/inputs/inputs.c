@@ -104,6 +104,8 @@ static void make_up_input(Reader *reader, tenon_value *value, const tenon_model 
         make_up_tensor(reader, value, dtype, rank, sizes);
     else if (equal(reader->type, "float") || equal(reader->type, "Scalar"))
         tenon_value_set_float(value, 0.5);
+    else if (equal(reader->type, "complex"))
+        check(tenon_value_set_complex(value, 0.5, 0.5));
     else if (equal(reader->type, "int"))
         tenon_value_set_int(value, 1);
     else if (equal(reader->type, "bool"))

@@ -36,7 +36,7 @@ static const struct {
     {"f16:", TENON_FLOAT16}, {"bf16:", TENON_BFLOAT16}, {"f32:", TENON_FLOAT32},
     {"f64:", TENON_FLOAT64}, {"i8:", TENON_INT8},       {"i16:", TENON_INT16},
     {"i32:", TENON_INT32},   {"i64:", TENON_INT64},     {"u8:", TENON_UINT8},
-    {"bool:", TENON_BOOL},
+    {"bool:", TENON_BOOL},   {"c64:", TENON_COMPLEX64}, {"c128:", TENON_COMPLEX128},
 };
 
 static void check_input(const Reader *reader, tenon_status status) {
@@ -58,13 +58,13 @@ static double make_up_element(Reader *reader, const tenon_value *tensor) {
 void make_up_tensor(Reader *reader, tenon_value *value, tenon_dtype dtype, int rank,
                     const int64_t *sizes) {
     check_input(reader, tenon_value_set_empty(value, dtype, rank, sizes, NULL));
-    size_t count = tenon_value_count(value);
+    size_t count = tensor_number_count(value);
     bool repeats = reader->ranges && reader->ranges->count && count > DISTINCT_ELEMENTS_IN_A_RANGE;
     size_t distinct = repeats ? DISTINCT_ELEMENTS_IN_A_RANGE : count;
     for (size_t i = 0; i < distinct; i++)
         tensor_set_number(value, i, make_up_element(reader, value));
     char *data = tenon_value_data(value);
-    size_t bytes = tenon_dtype_size(dtype);
+    size_t bytes = tenon_dtype_size(real_dtype(dtype));
     for (size_t done = distinct; done < count; done += distinct)
         memcpy(data + done * bytes, data,
                (count - done < distinct ? count - done : distinct) * bytes);
@@ -163,6 +163,19 @@ static bool read_number(const Reader *reader, tenon_value *value, const char *te
     return true;
 }
 
+// "1.5-2j", or "2j"
+static bool read_complex(tenon_value *value, const char *text) {
+    char *middle, *end;
+    double first = strtod(text, &middle);
+    double second = strtod(middle, &end);
+    bool has_real_part = end != middle;
+    if (middle == text || !equal(end, "j") || (has_real_part && !strchr("+-", *middle)))
+        return false;
+    check(
+        tenon_value_set_complex(value, has_real_part ? first : 0, has_real_part ? second : first));
+    return true;
+}
+
 static bool read_keyword(tenon_value *value, const char *text) {
     if (strcasecmp(text, "None") == 0)
         tenon_value_set_none(value);
@@ -201,8 +214,8 @@ static void read_word(Reader *reader, tenon_value *value, const char *text) {
     if (wants_strings(reader->type) && !(strchr(reader->type, '?') && equal(text, "None")))
         check(tenon_value_set_string(value, text, strlen(text)));
     else if (!read_keyword(value, text) && !read_number(reader, value, text) &&
-             !read_range(reader, value, text) && !read_quoted(value, text) &&
-             !read_made_up_tensor(reader, value, text))
+             !read_complex(value, text) && !read_range(reader, value, text) &&
+             !read_quoted(value, text) && !read_made_up_tensor(reader, value, text))
         read_file(reader, value, text);
 }
 

@@ -1,5 +1,6 @@
-// An int may be given for a float, and a bool for either. As in PyTorch, it becomes the declared
-// type, which decides the dtype of `x * scale` and what `//` and `str` give.
+// An int may be given for a float, and a bool for either, and any of them for a complex number. As
+// in PyTorch, it becomes the declared type, which decides the dtype of `x * scale` and what `//`
+// and `str` give.
 #include "run/model.h"
 
 #include <string.h>
@@ -21,6 +22,10 @@ static const Type *without_optional(const Type *type) {
     return type;
 }
 
+static bool is_complex(const Type *type) {
+    return type->kind == TYPE_OTHER && !strcmp(type->text, "complex");
+}
+
 static bool has_narrower_number(const Datum *value, const Type *type) {
     if (!type)
         return false;
@@ -29,7 +34,8 @@ static bool has_narrower_number(const Datum *value, const Type *type) {
     for (int64_t i = 0; i < count; i++)
         if (has_narrower_number(&value->list->items[i], item_type(type, value, i)))
             return true;
-    return (value->kind == TENON_KIND_INT && type->kind == TYPE_FLOAT) ||
+    return (kind_is_number(value->kind) && is_complex(type)) ||
+           (value->kind == TENON_KIND_INT && type->kind == TYPE_FLOAT) ||
            (value->kind == TENON_KIND_BOOL && (type->kind == TYPE_FLOAT || type->kind == TYPE_INT));
 }
 
@@ -39,6 +45,9 @@ Status assign_argument(Datum *place, const Datum *argument, const Type *type) {
         return TENON_OK;
     }
     type = without_optional(type);
+    if (is_complex(type))
+        return tenon_value_set_complex(
+            place, scalar_to_double(kind_dtype(argument->kind), argument->scalar), 0);
     if (!kind_has_items(argument->kind)) {
         int64_t number =
             argument->kind == TENON_KIND_BOOL ? argument->scalar.truth : argument->scalar.i64;

@@ -127,6 +127,8 @@ static void restore_number(const char *kind, Arguments *arguments) {
 static Term emit_operator(Script *s, const char *kind, Arguments arguments, int result_count);
 
 static Term is_float(Script *s, Term x) {
+    if (x.kind == TERM_KNOWN)
+        return term_bool(x.known.kind == TENON_KIND_FLOAT);
     Branches *branches = branches_open(s, emit_isinstance(s, x, "Tensor"));
     Term of_tensor = COMPUTE(s, "aten::is_floating_point", x);
     branches_enter(s, branches, 1);

@@ -5,6 +5,7 @@
 #include "graph/names.h"
 #include "graph/text/parse.h"
 
+#include <math.h>
 #include <string.h>
 
 // A tiny file can inflate to any amount of source, so trees are counted. An operator takes about
@@ -129,10 +130,31 @@ static const Tree *parse_parentheses(Parser *p) {
     return parse_items(p, new_tree(p, TREE_TUPLE, NULL, first), ")");
 }
 
+// The second part of "1.-2.j", with its sign. To the scanner "infj" is a word, and no number.
+static double parse_imaginary(Parser *p) {
+    if (scan_accept(p->s, "+nanj") || scan_accept(p->s, "-nanj"))
+        return NAN;
+    if (scan_accept(p->s, "+infj"))
+        return INFINITY;
+    if (scan_accept(p->s, "-infj"))
+        return -INFINITY;
+    double imaginary = scan_numeral(p->s).real;
+    scan_expect(p->s, "j");
+    return imaginary;
+}
+
+static Tree *parse_complex(Parser *p, double real) {
+    Datum number = datum_constant_sequence(p->arena, TENON_KIND_COMPLEX, 2);
+    number.list->items[0] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = real};
+    number.list->items[1] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = parse_imaginary(p)};
+    return literal(p, number);
+}
+
+// The source has no arithmetic, so a sign after a number can only start an imaginary part.
 static Tree *parse_number(Parser *p) {
     Numeral numeral = scan_numeral(p->s);
-    if (!starts_line(p->s) && (scan_sees(p->s, "j") || scan_sees_numeral(p->s)))
-        scan_fail(p->s, p->s->position, "Tenon has no complex numbers");
+    if (!starts_line(p->s) && (scan_sees(p->s, "+") || scan_sees(p->s, "-")))
+        return parse_complex(p, numeral.real);
     return literal(p, numeral.is_integer ? (Datum){TENON_KIND_INT, .scalar.i64 = numeral.integer}
                                          : (Datum){TENON_KIND_FLOAT, .scalar.f64 = numeral.real});
 }

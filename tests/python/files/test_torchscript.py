@@ -157,7 +157,7 @@ def with_other(body):
     ("body", "message"),
     [
         (["y = x + 1"], r"code/__torch__.*py:\d+:\d+: expected the end of the line"),
-        (["y = torch.mul(x, 0.+1.j)"], "no complex numbers"),
+        (["y = torch.mul(x, 0.+1.)"], "expected .j."),
         (["y = z"], r"py:\d+ \(Two.other\): 'z' is not defined"),
         (["y = __torch__.gone(x, )"], "__torch__.gone is not in the file"),
         (["y = CONSTANTS.c9"], "CONSTANTS.c9 is not in the file"),
