@@ -82,7 +82,9 @@ static int find_across(const Kernel *k, int lane_axis) {
 }
 
 // Its sum may yet be written out (kernel/unroll.h), which leaves no inner loop.
-static bool was_contraction(const Kernel *k) {
+static bool was_short_contraction(const Kernel *k) {
+    if (kernel_points(k, kernel_inner_axes(k)) > SHORT_SUM)
+        return false;
     EACH (const Instr, instr, k->instrs) {
         if (instr->kind != INSTR_REDUCE)
             continue;
@@ -109,7 +111,7 @@ static double instruction_cycles(const Kernel *k, Ref ref, AxisSet lane_axes, in
         cost = TRANSPOSE_COST;
     // The loops of outer axes lie around those of inner ones, so a gather there is repeated.
     if (instr->kind == INSTR_LOAD && cost >= LANE_BY_LANE * lanes && axes & ~k->outer &&
-        !was_contraction(k))
+        !was_short_contraction(k))
         axes |= k->outer;
     double cycles = (cost * (double)divide_up(extent, lanes) + once) *
                     (double)kernel_points(k, axes & ~AXIS_BIT(axis));
