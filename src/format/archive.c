@@ -377,7 +377,7 @@ static bool holds_only_bools(const Entry *entry) {
 
 // The entry's memory, or a copy if kernels could not read that as elements of the dtype.
 static char *usable_elements(Archive *archive, const Entry *entry, DType dtype) {
-    size_t size = (size_t)dtype_size(dtype);
+    size_t size = (size_t)dtype_size(dtype_part(dtype));
     if ((!archive->swapped || size == 1) && (uintptr_t)entry->data % size == 0 &&
         (dtype != TENON_BOOL || holds_only_bools(entry)))
         return (char *)entry->data;

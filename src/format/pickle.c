@@ -57,6 +57,7 @@ typedef enum Role {
     ROLE_MAKE_TENSOR,
     ROLE_MAKE_QUANTISED,
     ROLE_MAKE_DICT,
+    ROLE_MAKE_COMPLEX,
     ROLE_MAKE_SUBCLASS,
     ROLE_FIRST_ARGUMENT // a function that only says what type its argument has
 } Role;
@@ -251,6 +252,7 @@ static const struct {
                  {CPP_CLASSES "xnnpack.LinearOpContext", ROLE_CLASS},
                  {CPP_CLASSES "xnnpack.TransposeConv2dOpContext", ROLE_CLASS},
                  {"collections.OrderedDict", ROLE_MAKE_DICT},
+                 {"builtins.complex", ROLE_MAKE_COMPLEX},
                  {"torch.device", ROLE_FIRST_ARGUMENT},
                  {"torch.jit._pickle.build_boollist", ROLE_FIRST_ARGUMENT},
                  {"torch.jit._pickle.build_doublelist", ROLE_FIRST_ARGUMENT},
@@ -261,9 +263,6 @@ static const struct {
 // Those that Tenon lacks are read too, so that their refusal can name the weight.
 static const char QUANTISED_DTYPES[] = " QInt8 QUInt8 QInt32 QUInt4x2 QUInt2x4 ";
 
-static const char COMPLEX[] =
-    "the model holds complex numbers, which Tenon lacks; save it with pairs of real ones";
-
 #define UNSIGNED ", which Tenon lacks; convert it to a signed integer, and save the model again"
 
 // What PyTorch writes and Tenon lacks, by the start of its name. The first that fits counts.
@@ -273,8 +272,8 @@ static const struct {
 } REFUSED[] = {
     {CPP_CLASSES,
      "the model holds an object of a C++ class, which only libtorch can run; save it without that"},
-    {"torch.Complex", COMPLEX},
-    {"builtins.complex", COMPLEX},
+    {"torch.ComplexHalf", "the model holds a tensor of the dtype complex32, which Tenon lacks; "
+                          "convert it to complex64, and save the model again"},
     {"torch._utils._rebuild_sparse",
      "the model holds a sparse tensor, which Tenon lacks; save it after to_dense()"},
     {"torch.Float8",
@@ -393,8 +392,9 @@ static void count_bytes(Unpickler *u, const char *dtype, int rank, int64_t *size
         strides[d] /= per_byte;
 }
 
-// (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation.
-// A quantised tensor has its scheme after the strides, and this gives only its codes.
+// (storage, offset, sizes, strides, requires_grad, hooks), and perhaps the bits of a lazy negation
+// or conjugation. A quantised tensor has its scheme after the strides, and this gives only its
+// codes.
 static void push_tensor(Unpickler *u, const Item *arguments, bool is_quantised) {
     enum { REQUIRES_GRAD = 4, LAZY_BITS = 6 };
     const Item *storage = element(u, arguments, 0);
@@ -415,7 +415,9 @@ static void push_tensor(Unpickler *u, const Item *arguments, bool is_quantised) 
     const char *label = label_tensor(u, entry);
     if (!is_quantised && arguments->pickled.items.count > LAZY_BITS &&
         element(u, arguments, LAZY_BITS)->pickled.items.count)
-        module_refuse(u->module, "the tensor %s is a negated view; save it after resolve_neg()",
+        module_refuse(u->module,
+                      "the tensor %s is a conjugated or negated view; save it after "
+                      "resolve_conj().resolve_neg()",
                       label);
     Item *tensor = push_datum(
         u, archive_tensor(u->archive, entry, storage->dtype, rank, sizes, strides, offset, label));
@@ -462,6 +464,13 @@ static void push_subclass(Unpickler *u, const Item *arguments) {
         push_object(u, class, element(u, arguments, 3));
 }
 
+static void push_complex(Unpickler *u, const Item *arguments) {
+    Item *parts[] = {element(u, arguments, 0), element(u, arguments, 1)};
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        element_datum(u, arguments, i, TENON_KIND_FLOAT);
+    fill(u, push(u, new_item(u, TENON_KIND_COMPLEX)), parts, COUNT_OF(parts));
+}
+
 // Calling a class gives a member of an Enum. PyTorch passes its value bare, not in a tuple.
 static void call(Unpickler *u) {
     Item *arguments = pop(u), *function = pop(u);
@@ -473,6 +482,8 @@ static void call(Unpickler *u) {
         push(u, element(u, arguments, 0));
     else if (function->role == ROLE_MAKE_SUBCLASS)
         push_subclass(u, arguments);
+    else if (function->role == ROLE_MAKE_COMPLEX)
+        push_complex(u, arguments);
     else if (function->role == ROLE_MAKE_DICT)
         push(u, new_item(u, TENON_KIND_DICT));
     else

@@ -14,7 +14,7 @@ typedef struct Pickled {
     Datum datum;        // None, a number, a string (a device too) or a tensor
     bool requires_grad; // of a tensor
     ARRAY(const struct Pickled *)
-    items;                  // of a list or tuple; or a dict's key, its value, and so on
+    items;                  // of a list, tuple or complex number; or a dict's key, its value, ...
     const char *class_name; // "__torch__.torch.nn.modules.linear.Linear"
     // An object's: usually a dict of attributes, or else what its __getstate__ gave. An Enum's
     // value.

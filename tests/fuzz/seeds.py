@@ -37,6 +37,7 @@ TESTS = {
     ],
     "torchscript": [
         "test_torchscript",
+        "test_torchscript_complex",
         "test_torchscript_language",
         "test_torchscript_quantised",
         "test_torchscript_state",

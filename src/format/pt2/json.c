@@ -132,7 +132,7 @@ DType pt2_tensor_dtype(const Reader *r, const json_t *meta, const char *label) {
     if (!dtype_exists(dtype->in_torch))
         pt2_refuse(r,
                    "%.200s has the dtype %s, which Tenon lacks; convert it to float32, float16, "
-                   "bfloat16, float64 or a signed integer, and export the model again",
+                   "bfloat16, float64, complex64 or a signed integer, and export the model again",
                    label, dtype->name);
     if (layout != LAYOUTS)
         pt2_refuse(r, "%.200s has the layout %s, which Tenon lacks; export it after .to_dense()",

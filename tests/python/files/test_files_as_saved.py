@@ -1,7 +1,11 @@
-"""What both kinds of file must do alike: weights that operators write, and their storages."""
+"""What both kinds of file must do alike: weights that operators write, their storages, and
+complex ones."""
 
+import copy
 import io
+import re
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor, nn
@@ -282,3 +286,72 @@ def test_a_wide_unsigned_buffer_is_refused_by_its_dtype(save, dtype):
     needs(f"{dtype} in this format", not raises(KeyError, save, *args))
     with pytest.raises(NotImplementedError, match=f"dtype {dtype}, which Tenon lacks; convert"):
         tenon.load(save(*args))
+
+
+# ---- Complex numbers ----
+
+
+class Rotary(nn.Module):
+    def __init__(self, dtype=torch.complex64):
+        super().__init__()
+        angles = torch.outer(torch.arange(6.0), torch.tensor([1, 0.1]))
+        self.register_buffer("turns", torch.polar(torch.ones(6, 2), angles).to(dtype)[1:])
+        self.register_buffer("total", torch.zeros(2, dtype=dtype))
+        self.gain = nn.Parameter(torch.randn(2, dtype=dtype), requires_grad=False)
+        self.offset = torch.randn(2, dtype=dtype)
+        self.phase = 0.5 - 2j
+
+    def forward(self, x, z):
+        pairs = torch.view_as_complex(x.reshape(x.size(0), 2, 2))
+        turned = pairs * self.turns[: x.size(0)]
+        self.total.add_(z * self.phase)
+        wide = (x[0, :2].to(torch.complex128) * self.gain + self.offset).to(torch.complex64)
+        return torch.view_as_real(turned).flatten(1), self.total + wide
+
+
+def decomposed(module, *args):
+    return exported_files.saved(module, *args, decomposed=True)
+
+
+def rotary_inputs(dtype=torch.complex64):
+    return torch.randn(3, 4, dtype=dtype.to_real()), torch.randn(2, dtype=dtype)
+
+
+@pytest.mark.parametrize("save", [exported_files.saved, decomposed, scripted])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_complex_weights_state_and_inputs(save, dtype):
+    module, inputs = Rotary(dtype), rotary_inputs(dtype)
+    model = tenon.load(save(copy.deepcopy(module), *inputs), strict=True)
+    assert has_state(model)
+    for _ in range(2):
+        torch.testing.assert_close(model(*inputs), module(*inputs))
+
+
+@both_formats
+def test_complex_weights_from_a_big_endian_machine(save):
+    module, inputs = Rotary(), rotary_inputs()
+    entries = exported_files.entries_of(save(copy.deepcopy(module), *inputs))
+    for name, content in entries.items():
+        if re.fullmatch(r"data/(.*[/_])?\d+", name):
+            entries[name] = np.frombuffer(content, "<c8").astype(">c8").tobytes()
+    model = tenon.load(exported_files.zipped(entries | {"byteorder": "big"}), strict=True)
+    torch.testing.assert_close(model(*inputs), module(*inputs))
+
+
+def test_an_export_refuses_a_real_input_for_a_complex_one():
+    x, z = rotary_inputs()
+    model = tenon.load(exported_files.saved(Rotary(), x, z))
+    with pytest.raises(RuntimeError, match=r"input z: its dtype is float32, .* only complex64"):
+        model(x, z.abs())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(Tensor.conj, "'gain' .* conjugated .* resolve_conj"), (Tensor.chalf, "complex32.*complex64")],
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex_weights_that_a_pickle_may_not_have(change, message):
+    module = Rotary()
+    module.gain = nn.Parameter(change(module.gain.data), requires_grad=False)
+    with pytest.raises(NotImplementedError, match=message):
+        tenon.load(scripted(module))

@@ -251,6 +251,7 @@ def test_a_later_minor_version_and_another_name(linear):
     [
         ({"device": {"type": "meta", "index": None}}, "'meta' device.*real weights"),
         ({"layout": 2}, "'weight' has the layout sparse_csr.*to_dense"),
+        ({"dtype": 9}, "'weight' has the dtype complex32.*complex64"),
         ({"dtype": 99}, "dtype numbered 99.*newer Tenon"),
         ({"storage_offset": {"as_int": 1}}, "weight.*outside"),
         ({"strides": []}, "2 sizes and 0 strides"),
@@ -264,7 +265,6 @@ def test_a_weight_that_tenon_cannot_use(linear, change, message):
 @pytest.mark.parametrize(
     ("forward", "weight", "example", "message"),
     [
-        (lambda s, x: x * s.w, randn(2).cfloat(), randn(2), "'w' has the dtype complex64"),
         (lambda s, x: x.float(), None, randn(2).to(torch.float8_e5m2), "'x' .* float8_e5m2"),
         (
             lambda s, x: x + 1,
@@ -274,7 +274,7 @@ def test_a_weight_that_tenon_cannot_use(linear, change, message):
         ),
         (lambda s, x: x * s.w, TwoTensor(randn(2), randn(2)), randn(2), "'w' is pickled.*TwoTens"),
     ],
-    ids=["complex", "float8", "meta", "subclass"],
+    ids=["float8", "meta", "subclass"],
 )
 def test_a_model_that_tenon_cannot_read(forward, weight, example, message):
     module = module_of(forward)
