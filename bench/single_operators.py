@@ -84,16 +84,32 @@ FAMILIES = {
         *["2**x", "p**0.3", "x.round(decimals=2)", "(p * 1e9).cos()", "(p * 50).lgamma()"],
         "i // (j + 1)",
     ],
+    "special": [
+        *_each("torch.special.{}(x)", "digamma erfcx i0 i0e i1 i1e log_ndtr spherical_bessel_j0"),
+        *_each("torch.special.bessel_{}(p * 9)", "j0 j1 y0 y1"),
+        *_each("torch.special.{}(p)", "modified_bessel_k0 ndtri scaled_modified_bessel_k1"),
+        *_each("torch.special.{}(x, 5)", "chebyshev_polynomial_t legendre_polynomial_p"),
+        *_each("torch.special.{}(x, i)", "chebyshev_polynomial_t hermite_polynomial_he"),
+        *_each("torch.special.{}(p, i)", "laguerre_polynomial_l shifted_chebyshev_polynomial_u"),
+        *["x.polygamma(1)", "p.polygamma(3)", "torch.special.zeta(p + 1, p)", "d.digamma()"],
+        *["torch.special.zeta(d + 1, d)", "p.igamma(x.abs())", "(p * 200).igammac(y * 9 + 100)"],
+        *_each("torch.special.{}(p, i + 20)", "hermite_polynomial_he legendre_polynomial_p"),
+        "torch.special.chebyshev_polynomial_u(p + 0.5, i + 20)",
+        *["i.gcd(j)", "i.lcm(j)"],
+    ],
     "logic": [
         *_each("x.{}(y)", "eq fmax fmin le lt maximum minimum ne"),
         *_each("x.{}()", "isfinite isinf isnan nan_to_num signbit tril triu"),
         *_each("i {} j", "& | ^ << >>"),
         *["~i", "m.logical_xor(x)", "x.clamp(-1, 1)", "x.masked_fill(m, 0)", "x.where(m, y)"],
+        "x.isclose(y)",
     ],
     "reductions": [
         *_each("x.{}()", "argmax max mean norm std sum"),
         *_each("x.{}(1)", "amax argmax count_nonzero logsumexp max mean prod sum var"),
         *_each("x.{}(0)", "amax argmax logsumexp max mean prod sum var"),
+        *["x.aminmax(dim=1)", "x.nansum(1)", "x.nanmean(1)", "x.dist(y)", "matrix.trace()"],
+        *_each("x.{}", "cummax(1) cummin(0) logcumsumexp(1) logcumsumexp(0)"),
         *["m.all(1)", "m.any(0)", "image.sum((0, 2, 3))"],
         *["logits.cumsum(1)", "x.cumsum(0)", "(p + 0.5).cumprod(1)"],
         *["(x / 64 + 1).cumprod(1)", "(p + 0.5).cumprod(0)", "x.flatten().cumsum(0)"],
@@ -115,6 +131,9 @@ FAMILIES = {
         torch.cat([x, y], 1)
         torch.stack([x, y], 2)
         x.diff()
+        x.rot90()
+        v.diag()
+        x.diagonal_scatter(v[:512])
         x.flip(1)
         x.roll(5, 1)
         x.repeat(2, 2)
@@ -157,7 +176,11 @@ FAMILIES = {
         x.scatter(1, i, 1.0)
         x.scatter_add(1, i, y)
         x.scatter_reduce(1, i, y, "amax")
+        x.index_reduce(0, rows, y, "amax")
+        x.index_reduce(0, rows, y, "mean")
+        x.put(ids, matrix[:, :40], accumulate=True)
         x.masked_scatter(m, y)
+        torch.searchsorted(p.cumsum(1), y.abs() * 200)
         torch.bucketize(x, torch.linspace(-2, 2, 100))
         torch.isin(ids, ids[:500] * 2)
     """),
@@ -173,6 +196,13 @@ FAMILIES = {
         x.argsort(dim=0, stable=True)
         x.topk(5).values
         v.repeat_interleave(i[0])
+        m.nonzero_static(size=200_000)
+        x.median()
+        x.median(1)
+        x.unfold(1, 7, 4).median(2)
+        x.kthvalue(100).values
+        i.mode().values
+        x.quantile(0.9, 1)
     """),
     "norms": _lines("""
         x.softmax(1)
@@ -199,6 +229,13 @@ FAMILIES = {
         F.cross_entropy(x, rows)
         F.mse_loss(x, y)
         F.soft_margin_loss(x, y)
+        F.smooth_l1_loss(x, y)
+        F.kl_div(x, p, reduction="sum")
+        F.binary_cross_entropy_with_logits(x, p)
+        F.cross_entropy(x, p)
+        F.cross_entropy(x, rows, label_smoothing=0.1)
+        F.multi_margin_loss(x, rows)
+        F.multilabel_margin_loss(x, i - 1)
     """),
     "products": _lines("""
         x @ matrix
@@ -209,6 +246,11 @@ FAMILIES = {
         v @ matrix
         x.flatten() @ y.flatten()
         torch.outer(v, w)
+        torch.kron(x[:32, :32].clone(), y[:32, :32].clone())
+        torch.tensordot(q, k, ([0, 2], [0, 2]))
+        torch.addbmm(v[:64], q[0].mT, k[0])
+        torch.linalg.cross(x[:, :1023].unflatten(1, (-1, 3)), y[:, 1:].unflatten(1, (-1, 3)))
+        F.bilinear(x[:, :64], y[:, :64], q[0, :, :64])
         q @ k.mT
         torch.einsum("bhid,bhie->bhde", q, k)
         F.scaled_dot_product_attention(q, k, k)
@@ -257,6 +299,13 @@ FAMILIES = {
         F.interpolate(image, 75, mode="bicubic")
         F.interpolate(volume, scale_factor=2, mode="trilinear")
         F.grid_sample(image, grid, align_corners=False)
+        F.grid_sample(image, grid * 2, padding_mode="reflection", align_corners=False)
+        F.grid_sample(image, grid, "bicubic", align_corners=False)
+        F.grid_sample(volume, volume[:, :3].movedim(1, 4).tanh(), align_corners=False)
+        F.affine_grid(grid[:, 0, :3].mT, [4, 3, 224, 224], align_corners=False)
+        F.interpolate(image, 20, mode="bilinear", antialias=True)
+        F.interpolate(pixels.float(), 160, mode="bicubic", antialias=True)
+        F.max_unpool2d(*F.max_pool2d(image, 2, return_indices=True), 2)
     """),
     "gradients": [
         *_each("aten.{}_backward(x, y)", "gelu hardsigmoid hardswish mish sigmoid silu tanh"),

@@ -17,7 +17,7 @@ import numpy as np
 
 mp.mp.dps = 50
 NODES = 64
-DTYPES = {np.float32: 2.0**-25, np.float64: 2.0**-54}
+ERRORS = {np.float32: 2.0**-25, np.float64: 2.0**-54}
 
 
 @dataclasses.dataclass
@@ -29,6 +29,7 @@ class Fit:
     high: float
     is_centred: bool = True  # a series of positive terms loses less about 0
     has_zeros: bool = False  # so its error is measured against its greatest value
+    dtypes: tuple[type, ...] = (np.float32, np.float64)
 
 
 def of_square(function):
@@ -100,6 +101,7 @@ def bessel_fits(n):
             0,
             25,
             has_zeros=True,
+            dtypes=(np.float32,),
         ),
         Fit(
             f"Y{n}_NEAR",
@@ -108,6 +110,7 @@ def bessel_fits(n):
             0,
             25,
             has_zeros=True,
+            dtypes=(np.float32,),
         ),
         Fit(
             f"MODULUS{n}",
@@ -115,6 +118,7 @@ def bessel_fits(n):
             of_inverse(lambda x: abs(hankel(n, x))),
             0,
             1 / 5,
+            dtypes=(np.float32,),
         ),
         Fit(
             f"PHASE{n}",
@@ -122,6 +126,7 @@ def bessel_fits(n):
             of_inverse(lambda x: mp.arg(hankel(n, x)) - (2 * n + 1) * mp.pi / 4),
             0,
             1 / 5,
+            dtypes=(np.float32,),
         ),
     ]
 
@@ -185,7 +190,8 @@ def main():
         series, scale = chebyshev_series(fit)
         print(f"\n// {fit.meaning} from {fit.low} to {fit.high}")
         print(f"static const Fit {fit.name} = {{")
-        for dtype, error in DTYPES.items():
+        for dtype in fit.dtypes:
+            error = ERRORS[dtype]
             count = next(n for n in range(NODES) if sum(map(abs, series[n:])) < error * scale)
             centre = float(dtype((fit.low + fit.high) / 2 * fit.is_centred))
             terms = [str(dtype(float(x))) for x in in_powers(series[:count], fit, mp.mpf(centre))]

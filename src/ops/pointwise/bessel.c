@@ -21,10 +21,10 @@ static Order order_of(const Call *c) {
                    &J0_NEAR, &Y0_NEAR, &MODULUS0, &PHASE0};
 }
 
-// For order 1, the polynomial is multiplied or divided by x, as `op` says.
-static Tensor *near_zero(Builder *b, Order order, const Fit *fit, Op op, Tensor *x) {
+// For order 1, the polynomial is multiplied by `factor`, which is x or its reciprocal.
+static Tensor *near_zero(Builder *b, Order order, const Fit *fit, Tensor *x, Tensor *factor) {
     Tensor *y = evaluate_fit(b, fit, binary(b, OP_MUL, x, x));
-    return order.is_one ? binary(b, op, y, x) : y;
+    return order.is_one ? binary(b, OP_MUL, y, factor) : y;
 }
 
 static Tensor *far_out(Builder *b, const Fit *fit, Tensor *x) {
@@ -43,7 +43,7 @@ static Tensor *lower_i(Builder *b, const Call *c) {
         refuse_narrow_floats(c);
     Order order = order_of(c);
     Tensor *x = unary(b, OP_ABS, operand(c, "self"));
-    Tensor *near = near_zero(b, order, order.i_near, OP_MUL, x);
+    Tensor *near = near_zero(b, order, order.i_near, x, x);
     Tensor *far = far_out(b, order.i_far, x);
     if (name_has(c, "0e") || name_has(c, "1e"))
         near = binary(b, OP_MUL, near, unary(b, OP_EXP, unary(b, OP_NEG, x)));
@@ -59,8 +59,8 @@ static Tensor *lower_k(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     Tensor *logarithm = unary(b, OP_LOG, with_constant(b, OP_MUL, x, 0.5));
     Tensor *near = multiply_add(b, order.is_one ? logarithm : unary(b, OP_NEG, logarithm),
-                                near_zero(b, order, order.i_near, OP_MUL, x),
-                                near_zero(b, order, order.k_near, OP_DIV, x));
+                                near_zero(b, order, order.i_near, x, x),
+                                near_zero(b, order, order.k_near, x, reciprocal(b, x)));
     Tensor *far = far_out(b, order.k_far, x);
     if (name_has(c, "scaled"))
         near = binary(b, OP_MUL, near, unary(b, OP_EXP, x));
@@ -72,28 +72,35 @@ static Tensor *lower_k(Builder *b, const Call *c) {
 
 // ---- J and Y, which are the cosine and the sine of one wave ----
 
+static void require_float32(const Call *c) {
+    refuse_narrow_floats(c);
+    if (c->dtype == TENON_FLOAT64)
+        unsupported(
+            "eager's float64 results are up to 1e-6 from the true ones, which Tenon would give");
+}
+
 static Tensor *wave(Builder *b, Order order, Op op, Tensor *x) {
     Tensor *angle = binary(b, OP_ADD, x, evaluate_fit(b, order.phase, reciprocal(b, x)));
     return binary(b, OP_MUL, far_out(b, order.modulus, x), unary(b, op, angle));
 }
 
 static Tensor *lower_j(Builder *b, const Call *c) {
-    refuse_narrow_floats(c);
+    require_float32(c);
     Order order = order_of(c);
     Tensor *x = unary(b, OP_ABS, operand(c, "self"));
-    Tensor *near = near_zero(b, order, order.j_near, OP_MUL, x);
+    Tensor *near = near_zero(b, order, order.j_near, x, x);
     Tensor *far = wave(b, order, OP_COS, with_constant(b, OP_MAX, x, WAVE_FAR));
     Tensor *y = where(b, with_constant(b, OP_LE, x, WAVE_FAR), near, far);
     return with_symmetry(b, order, y, operand(c, "self"));
 }
 
 static Tensor *lower_y(Builder *b, const Call *c) {
-    refuse_narrow_floats(c);
+    require_float32(c);
     Order order = order_of(c);
     Tensor *x = operand(c, "self");
     Tensor *near = multiply_add(b, with_constant(b, OP_MUL, unary(b, OP_LOG, x), M_2_PI),
-                                near_zero(b, order, order.j_near, OP_MUL, x),
-                                near_zero(b, order, order.y_near, OP_DIV, x));
+                                near_zero(b, order, order.j_near, x, x),
+                                near_zero(b, order, order.y_near, x, reciprocal(b, x)));
     Tensor *far = wave(b, order, OP_SIN, with_constant(b, OP_MAX, x, WAVE_FAR));
     Tensor *y = where(b, with_constant(b, OP_LE, x, WAVE_FAR), near, far);
     return where(b, with_constant(b, OP_EQ, x, 0), constant(b, x, -INFINITY), y);

@@ -60,12 +60,14 @@ static Shares nearly_normal(double a, double x) {
 
 static Shares gamma_shares(double a, double x, double tolerance) {
     enum { LARGE = 1000 };
-    if (!(a >= 0 && x >= 0) || (a == 0 && x == 0) || (isinf(a) && isinf(x)))
+    if (a < 0 || x < 0 || (a == 0 && !(x > 0)) || (isinf(a) && isinf(x)))
         return (Shares){NAN, NAN};
     if (a == 0 || isinf(x))
         return (Shares){1, 0};
     if (x == 0 || isinf(a))
         return (Shares){0, 1};
+    if (isnan(a) || isnan(x))
+        return (Shares){NAN, NAN};
     if (a > LARGE)
         return nearly_normal(a, x);
     int sign = 0;

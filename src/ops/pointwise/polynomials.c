@@ -1,8 +1,9 @@
-// Orthogonal polynomials, by their recurrences. A small degree that is a number is written out in
-// primitives. With a tensor of degrees each element needs a loop of its own, in plain C.
+// Orthogonal polynomials, by their recurrences. Small degrees are written out in primitives. For
+// larger ones, each element has a loop of its own in plain C.
 #include "ops/builtin/elementwise.h"
 #include "ops/pointwise/special.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef enum Family {
@@ -45,18 +46,21 @@ static inline Step step_of(Family family, double k) {
     return (Step){2 * k + 1, 0, k, k + 1};
 }
 
-static Tensor *written_out(Builder *b, Family family, Tensor *x, int degree) {
+// No degree in `n` is above `steps`. A degree is rounded towards 0, and a negative one gives 0.
+static Tensor *written_out(Builder *b, Family family, Tensor *x, Tensor *n, int steps) {
     Tensor *before = constant(b, x, 0);
-    Tensor *current = constant(b, x, degree >= 0);
-    for (int k = 0; k < degree; k++) {
+    Tensor *current = constant(b, x, 1);
+    Tensor *result = zero_where(b, with_constant(b, OP_LE, n, -1), current);
+    for (int k = 0; k < steps; k++) {
         Step s = step_of(family, k);
         Tensor *line = with_constant(b, OP_ADD, with_constant(b, OP_MUL, x, s.slope), s.offset);
         Tensor *next = binary(b, OP_SUB, binary(b, OP_MUL, line, current),
                               with_constant(b, OP_MUL, before, s.memory));
         before = current;
         current = with_constant(b, OP_DIV, next, s.divisor);
+        result = where(b, is_at_least(b, n, k + 1), current, result);
     }
-    return current;
+    return result;
 }
 
 // From -1 to 1, Chebyshev's polynomials are waves in the angle whose cosine is x. Reflecting x
@@ -73,8 +77,26 @@ static double chebyshev_wave(Family family, double x, double n) {
     return sign * (angle != 0 ? sin((n + 0.5) * angle) / sin(angle / 2) : 2 * n + 1);
 }
 
-// For float32, a product overflows where it would in eager. Eager gives up on Hermite polynomials
-// beyond a limit, and on a degree that no int64 holds.
+// A value above `highest` overflows, as it would in eager's dtype.
+__attribute__((always_inline)) static inline double recur(Family family, double x, int64_t n,
+                                                          double highest) {
+    double before = 0;
+    double current = 1;
+    for (int64_t k = 0; k < n; k++) {
+        Step s = step_of(family, (double)k);
+        double next = (s.slope * x + s.offset) * current - s.memory * before;
+        before = current;
+        current = family >= LAGUERRE ? next * (1 / s.divisor) : next;
+        if (fabs(next) <= highest)
+            continue;
+        if (isnan(next))
+            break;
+        current = copysign(INFINITY, next);
+    }
+    return current;
+}
+
+// Eager gives up on Hermite polynomials beyond a limit, and on a degree that no int64 holds.
 static inline double polynomial(Family family, bool is_float32, double x, double degree) {
     enum { WAVE_DEGREE = 24, HERMITE_LIMIT_32 = 128, HERMITE_LIMIT_64 = 512 };
     if (!(degree > -1 && degree < (double)INT64_MAX))
@@ -89,20 +111,12 @@ static inline double polynomial(Family family, bool is_float32, double x, double
     if ((family == HERMITE_H || family == HERMITE_HE) &&
         n > (is_float32 ? HERMITE_LIMIT_32 : HERMITE_LIMIT_64))
         return NAN;
-    double before = 0;
-    double current = 1;
-    for (int64_t k = 0; k < n; k++) {
-        Step s = step_of(family, (double)k);
-        double product = (s.slope * x + s.offset) * current;
-        if (is_float32 && isinf((float)product))
-            product *= INFINITY;
-        double next = product - s.memory * before;
-        before = current;
-        current = family >= LAGUERRE ? next / s.divisor : next;
-        if (isnan(current))
-            break;
+    double highest = is_float32 ? FLT_MAX : DBL_MAX;
+    switch (family) { // so that the cheapest steps are not slowed by a choice among them
+    case HERMITE_HE: return recur(HERMITE_HE, x, n, highest);
+    case HERMITE_H: return recur(HERMITE_H, x, n, highest);
+    default: return recur(family, x, n, highest);
     }
-    return current;
 }
 
 enum { SETTING_FAMILY, SETTING_IS_FLOAT32 };
@@ -118,18 +132,39 @@ static void run_polynomial(const BuiltinCall *call) {
     run_on_elements(call, polynomial_loop);
 }
 
+// How many steps to write out, or NONE if that would be too many. The greatest of a tensor is
+// rounded up, so that a few plans serve all its values.
+static int steps_for(Builder *b, Tensor *n) {
+    enum { FEWEST = 2 };
+    Tensor *greatest =
+        n->is_number ? n
+                     : read_number(b, reduce(b, OP_MAX, n, all_dims(n), DROP_DIMS), TENON_FLOAT64);
+    for (int steps = FEWEST; steps <= LONGEST_UNROLLED; steps += n->is_number ? 1 : steps)
+        if (decide_truth(b, with_constant(b, OP_LT, greatest, steps + 1)))
+            return steps;
+    return NONE;
+}
+
 static Tensor *lower_polynomial(Builder *b, const Call *c) {
+    enum { EXACT_ENOUGH = 6 };
     refuse_narrow_floats(c);
     Family family = family_of(c);
     Tensor *x = operand(c, "x");
     Tensor *n = operand(c, "n");
     if (name_has(c, "shifted"))
         x = with_constant(b, OP_SUB, binary(b, OP_ADD, x, x), 1);
-    if (n->is_number &&
-        decide_truth(b, with_constant(b, OP_LE, unary(b, OP_ABS, n), LONGEST_UNROLLED)))
-        return written_out(b, family, x, (int)decide_int(b, cast(b, n, TENON_INT64)));
-    Builtin loop = {run_polynomial, .settings = {family, c->dtype == TENON_FLOAT32}};
-    return call_on_elements(b, loop, "each element's degree decides how long its loop is", x, n);
+    int steps = steps_for(b, n);
+    if (steps == NONE) {
+        Builtin loop = {run_polynomial, .settings = {family, c->dtype == TENON_FLOAT32}};
+        return call_on_elements(b, loop, "each element's degree decides how long its loop is", x,
+                                n);
+    }
+    Tensor *y = written_out(b, family, x, n, steps);
+    if (family > CHEBYSHEV_W || steps <= EXACT_ENOUGH || x->dtype == TENON_FLOAT64)
+        return y;
+    // Eager takes these from their waves, which lose fewer digits than the recurrence.
+    Tensor *exact = written_out(b, family, cast(b, x, TENON_FLOAT64), n, steps);
+    return where(b, with_constant(b, OP_LE, unary(b, OP_ABS, x), 1), cast(b, exact, x->dtype), y);
 }
 
 #define OF_DEGREE "(Operand x, Operand n)", TO_FLOAT

@@ -73,7 +73,10 @@ static Tensor *zeta_of_positive(Builder *b, Exponent e, Tensor *q) {
         rising = binary(b, OP_MUL, rising, binary(b, OP_MUL, factors, square(b, inverse)));
     }
     Tensor *power = inverse_power(b, w, e);
-    return where(b, with_constant(b, OP_EQ, power, 0), sum, multiply_add(b, power, rest, sum));
+    // Where the power has vanished, `rest` may have overflowed. An infinite q gives NaN, as in
+    // eager.
+    Tensor *is_done = binary(b, OP_AND, with_constant(b, OP_EQ, power, 0), is_positive(b, inverse));
+    return where(b, is_done, sum, multiply_add(b, power, rest, sum));
 }
 
 // Below 0, with f the fraction of q, the negative bases are -(1 - f), -(2 - f), ... q. Their terms

@@ -3,7 +3,7 @@
 
 #include "ops/table/table.h"
 
-enum { MOST_TERMS = 32 };
+enum { MOST_TERMS = 24 };
 
 typedef struct FitTerms {
     double centre;

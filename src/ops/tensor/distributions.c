@@ -1,6 +1,5 @@
 // Distributions whose parameters are tensors. Gamma and Poisson numbers are drawn until one is
 // accepted, which is plain C. The others are primitives.
-#include "base/element/random.h"
 #include "ops/builtin/elementwise.h"
 #include "ops/tensor/selection.h"
 
@@ -15,10 +14,19 @@ typedef struct Stream {
     uint64_t key;
 } Stream;
 
-// Between 0 and 1, and neither of them.
-static double next_fraction(Stream *stream) {
+// SplitMix64 (Steele, Lea and Flood, 2014), with Stafford's constants. Kernels use Threefry, which
+// suits vectors, but takes several times as long on one number.
+static inline uint64_t next_bits(Stream *stream) {
+    uint64_t bits = stream->key + stream->counter * 0x9E3779B97F4A7C15;
     stream->counter += MAX_ELEMENTS;
-    return ((double)(int64_t)(threefry(stream->counter, stream->key) >> 12) + 0.5) * 0x1p-52;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
+    return bits ^ bits >> 31;
+}
+
+// Between 0 and 1, and neither of them.
+static inline double next_fraction(Stream *stream) {
+    return ((double)(int64_t)(next_bits(stream) >> 12) + 0.5) * 0x1p-52;
 }
 
 // Marsaglia's polar method, on a random point in the unit circle.
@@ -166,7 +174,9 @@ static Tensor *with_replacement(Builder *b, const Call *c, Tensor *weights, int6
 // the order of draws without replacement.
 static Tensor *without_replacement(Builder *b, const Call *c, Tensor *weights) {
     Tensor *times = APPLY(b, c, "aten::exponential", tensor_value(weights));
-    Value race[] = {tensor_value(binary(b, OP_DIV, weights, times)), argument(c, "num_samples")};
+    Tensor *speeds =
+        cast(b, binary(b, OP_DIV, weights, times), widen(b, operand(c, "self"))->dtype);
+    Value race[] = {tensor_value(speeds), argument(c, "num_samples")};
     return list_items(b, apply_named(b, c, "aten::topk", 2, race).list).items[1].tensor;
 }
 

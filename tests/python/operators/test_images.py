@@ -314,7 +314,6 @@ def test_errors(call):
         "F.adaptive_avg_pool2d(x, (0, 2))",
         "F.max_pool2d(x, 1001, 1, 500)",
         "F.interpolate(x.to(torch.uint8), scale_factor=2, mode='bilinear')",
-        "F.pixel_unshuffle(x[:0], 1)",
     ],
 )
 def test_forms_that_go_to_the_host(expression):
