@@ -139,7 +139,11 @@ def test_polynomials():
     n = torch.tensor([-3, -0.5, 0, 1, 2, 2.9, 7, 12, 25, 40], dtype=torch.float64)[:, None]
     degrees = ["n", "n[:-1]", "-1", "0", "1", "6", "33"]
     each_element_agrees([c for d in degrees for c in calls(POLYNOMIALS, f"x, {d}")], x=x, n=n)
-    each_element_agrees(calls(POLYNOMIALS[:4], "x, n"), x=x[1:7], n=torch.tensor([[1001], [5000]]))
+    each_element_agrees(
+        calls(POLYNOMIALS[:4] + POLYNOMIALS[-2:], "x, n"),
+        x=x[1:7],
+        n=torch.tensor([[1001], [5000]]),
+    )
 
 
 @pytest.mark.parametrize("most", [30, 60])
@@ -147,7 +151,7 @@ def test_polynomials_in_float32(most):
     x, n = torch.linspace(-1, 1, 41), torch.arange(most)[:, None]
     with saving_compile_time():
         check_all(calls(POLYNOMIALS[:4] + POLYNOMIALS[-2:], "x, n"), x=x, n=n)
-        check_all(calls(POLYNOMIALS[:4], "x, n"), x=torch.tensor([1e6, -3e9]), n=n)
+        check_all(calls(POLYNOMIALS[-4:-2], "x, n"), x=x * 9, n=n[:20])
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
