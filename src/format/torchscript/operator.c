@@ -106,9 +106,19 @@ static Term fold(const char *kind, const Arguments *arguments) {
 
 // ---- Python's numbers in a trace ----
 
+static Datum only_element(Script *s, const TensorObject *tensor) {
+    DType dtype = dtype_part(tensor->dtype);
+    Scalar first = scalar_load(dtype, tensor->data, 0);
+    if (dtype_is_complex(tensor->dtype))
+        return complex_constant(s->arena, scalar_to_double(dtype, first),
+                                scalar_to_double(dtype, scalar_load(dtype, tensor->data, 1)));
+    Kind kind = dtype_kind(dtype);
+    return (Datum){kind, .scalar = scalar_cast(kind_dtype(kind), dtype, first)};
+}
+
 // Tracing `x * 2.5` saves a float64 tensor with no dimensions. PyTorch makes it a number again, so
 // that it does not widen the result, but only as the second operand of these four.
-static void restore_number(const char *kind, Arguments *arguments) {
+static void restore_number(Script *s, const char *kind, Arguments *arguments) {
     if (!is_listed(" aten::add aten::sub aten::mul aten::div ", kind) ||
         keyword_argument(arguments, "out") || keyword_argument(arguments, "rounding_mode"))
         return;
@@ -116,10 +126,7 @@ static void restore_number(const char *kind, Arguments *arguments) {
     const Origin *saved = saved_tensor(*other) ? other->saved : NULL;
     if (!saved || !saved->is_literal || saved->is_written || saved->datum.tensor->layout.rank)
         return;
-    DType dtype = saved->datum.tensor->dtype;
-    Kind number = dtype_kind(dtype);
-    Scalar value = scalar_load(dtype, saved->datum.tensor->data, 0);
-    *other = term_known((Datum){number, .scalar = scalar_cast(kind_dtype(number), dtype, value)});
+    *other = term_known(only_element(s, saved->datum.tensor));
 }
 
 // ---- Operators that meant something else in older files ----
@@ -220,7 +227,7 @@ static Term emit_operator(Script *s, const char *kind, Arguments arguments, int 
 static Term call_in_version(Script *s, const char *kind, Arguments arguments, int result_count) {
     if (!arguments.terms.items || arguments.terms.count - arguments.keywords.count < 2)
         return emit_operator(s, kind, arguments, result_count);
-    restore_number(kind, &arguments);
+    restore_number(s, kind, &arguments);
     if (s->version < 4 && is_listed(" aten::div aten::div_ ", kind) &&
         !keyword_argument(&arguments, "rounding_mode"))
         return old_division(s, kind, arguments);

@@ -130,6 +130,13 @@ static const Tree *parse_parentheses(Parser *p) {
     return parse_items(p, new_tree(p, TREE_TUPLE, NULL, first), ")");
 }
 
+Datum complex_constant(Arena *arena, double real, double imaginary) {
+    Datum number = datum_constant_sequence(arena, TENON_KIND_COMPLEX, 2);
+    number.list->items[0] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = real};
+    number.list->items[1] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = imaginary};
+    return number;
+}
+
 // The second part of "1.-2.j", with its sign. To the scanner "infj" is a word, and no number.
 static double parse_imaginary(Parser *p) {
     if (scan_accept(p->s, "+nanj") || scan_accept(p->s, "-nanj"))
@@ -143,18 +150,11 @@ static double parse_imaginary(Parser *p) {
     return imaginary;
 }
 
-static Tree *parse_complex(Parser *p, double real) {
-    Datum number = datum_constant_sequence(p->arena, TENON_KIND_COMPLEX, 2);
-    number.list->items[0] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = real};
-    number.list->items[1] = (Datum){TENON_KIND_FLOAT, .scalar.f64 = parse_imaginary(p)};
-    return literal(p, number);
-}
-
 // The source has no arithmetic, so a sign after a number can only start an imaginary part.
 static Tree *parse_number(Parser *p) {
     Numeral numeral = scan_numeral(p->s);
     if (!starts_line(p->s) && (scan_sees(p->s, "+") || scan_sees(p->s, "-")))
-        return parse_complex(p, numeral.real);
+        return literal(p, complex_constant(p->arena, numeral.real, parse_imaginary(p)));
     return literal(p, numeral.is_integer ? (Datum){TENON_KIND_INT, .scalar.i64 = numeral.integer}
                                          : (Datum){TENON_KIND_FLOAT, .scalar.f64 = numeral.real});
 }

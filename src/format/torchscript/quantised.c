@@ -94,6 +94,8 @@ static Datum with_one_scale(Script *s, Datum codes, Datum scale, Datum zero) {
 // A vector with an element for each channel, as a view that broadcasts to the codes.
 static Datum along_axis(Script *s, Datum vector, const Layout *codes, int axis, const char *what) {
     const Layout *given = &of_kind(s, vector, TENON_KIND_TENSOR).tensor->layout;
+    if (dtype_is_complex(vector.tensor->dtype))
+        damaged(s, "has complex %s", what);
     if (given->rank != 1)
         damaged(s, "has %s with %d dimensions, which must be a vector", what, given->rank);
     if (given->sizes[0] != codes->sizes[axis])
@@ -369,8 +371,8 @@ static Term prepack(Script *s, const char *name, const Arguments *arguments) {
 // while compiling, so that what follows from it and the weights is computed only once.
 static Term number_in(Term x, bool must_be_integer) {
     const TensorObject *tensor = saved_tensor(x);
-    if (!tensor || x.saved->is_written || layout_count(&tensor->layout) != 1 ||
-        (must_be_integer && !dtype_is_integer(tensor->dtype)))
+    if (!tensor || x.saved->is_written || dtype_is_complex(tensor->dtype) ||
+        layout_count(&tensor->layout) != 1 || (must_be_integer && !dtype_is_integer(tensor->dtype)))
         return (Term){0};
     Kind kind = must_be_integer ? TENON_KIND_INT : TENON_KIND_FLOAT;
     Scalar element = scalar_load(tensor->dtype, tensor->data, 0);

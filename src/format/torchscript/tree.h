@@ -91,3 +91,5 @@ int class_attribute(const Class *class, const char *name);
 bool class_has_base(const Class *class, const char *base);
 // Whether the tree is just this name.
 bool tree_is_named(const Tree *tree, const char *name);
+
+Datum complex_constant(Arena *arena, double real, double imaginary);

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 import commands
 from commands import IDENTITY, in_scratch_directory, inputs, model, results  # noqa: F401
-from script_files import Both, script
+from script_files import Both, saved, script
 
 X = torch.linspace(-1, 2, 4)
 Z = torch.complex(X, X.flip(0))
@@ -56,6 +56,29 @@ def test_a_number_that_a_branch_chooses():
     both = Both(script(choose))
     both(Z, True)
     both(Z, False)
+
+
+class Saved(nn.Module):
+    roots: list[complex]
+
+    def __init__(self):
+        super().__init__()
+        self.turn, self.roots = 1.5 - 2j, [1j, -1 + 0j]
+        self.weight = nn.Parameter(Z.clone())
+
+    def forward(self, x: Tensor, i: int):
+        self.turn = self.roots[i]
+        return x * self.weight * self.turn, self.roots
+
+
+def test_attributes_and_weights():
+    both = Both(script(Saved()))
+    both(X, 0)
+    both(X, 1)
+
+
+def test_a_trace_keeps_its_number_as_a_tensor():
+    Both(saved(torch.jit.trace(lambda x: x * (1 + 2j) + 1j, X)))(X)
 
 
 @pytest.mark.parametrize(("prefix", "dtype"), [("c64", np.complex64), ("c128", np.complex128)])
