@@ -5,6 +5,7 @@
 #include "base/parallel.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { SORT_DIM, SORT_COUNT, SORT_DESCENDING, SORT_FORM };
 enum { FORM_TOPK, FORM_SORT, FORM_ARGSORT };
@@ -104,9 +105,20 @@ static void sort_by_insertion(Entry *entries, int64_t count) {
     }
 }
 
+// The entries are sorted but for the bits below `shift`.
+static void sort_ties(Entry *entries, Entry *spare, int64_t count, int shift) {
+    for (int64_t start = 0, end = 1; end <= count; end++) {
+        if (end < count && !((entries[end].key ^ entries[start].key) >> shift))
+            continue;
+        if (end - start > 1 && sort_entries(entries + start, spare, end - start) == spare)
+            memcpy(entries + start, spare, (size_t)(end - start) * sizeof(Entry));
+        start = end;
+    }
+}
+
 Entry *sort_entries(Entry *entries, Entry *spare, int64_t count) {
     // Each pass over bytes has 256 places to add up, however few the entries are.
-    enum { FEW_ENTRIES = 32 };
+    enum { FEW_ENTRIES = 32, SPARE_BITS = 4 };
     if (count <= FEW_ENTRIES) {
         sort_by_insertion(entries, count);
         return entries;
@@ -114,7 +126,11 @@ Entry *sort_entries(Entry *entries, Entry *spare, int64_t count) {
     uint64_t differing = 0;
     for (int64_t i = 0; i < count; i++)
         differing |= entries[i].key ^ entries[0].key;
-    for (int shift = 0; shift < 64; shift += 8) {
+    // The highest bits of long keys tell nearly all of them apart, so the rest are left for later.
+    int highest = 64 - __builtin_clzll(differing | 1);
+    int enough = (int)round_up(64 - __builtin_clzll((uint64_t)count) + SPARE_BITS, 8);
+    int lowest = highest > 32 && highest > enough ? highest - enough : 0;
+    for (int shift = lowest; shift < highest; shift += 8) {
         if (!(uint8_t)(differing >> shift))
             continue;
         sort_by_byte(entries, spare, count, shift);
@@ -122,6 +138,8 @@ Entry *sort_entries(Entry *entries, Entry *spare, int64_t count) {
         spare = entries;
         entries = sorted;
     }
+    if (lowest)
+        sort_ties(entries, spare, count, lowest);
     return entries;
 }
 

@@ -120,40 +120,49 @@ static int64_t *counts_result(const BuiltinCall *call, int64_t count) {
                        (Layout){1, .sizes = {count}});
 }
 
-// Each place is written, and kept only if it counts: a branch here would often be guessed wrongly.
-static inline void copy_first_elements(char *to, const Groups *g, size_t size) {
-    const Groups own = *g;
-    for (int64_t i = 0, done = 0; done < own.count; i++) {
-        memcpy(to + (size_t)done * size,
-               own.slice.data + slice_at(&own, i) * own.step * (int64_t)size, size);
-        done += own.starts[i];
+static inline void copy_sized(char *to, const char *from, int64_t step, int64_t count,
+                              size_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + (size_t)i * size, from + i * step * (int64_t)size, size);
+}
+
+// Each size has a loop of its own, in which it is a constant.
+static inline void copy_spaced(char *to, const char *from, int64_t step, int64_t count, int size) {
+    switch (size) {
+    case 1: copy_sized(to, from, step, count, 1); break;
+    case 2: copy_sized(to, from, step, count, 2); break;
+    case 4: copy_sized(to, from, step, count, 4); break;
+    default: copy_sized(to, from, step, count, 8); break;
     }
 }
 
+// To row-major order. The layout has at least one dimension.
+static void copy_elements(char *to, const char *from, const Layout *layout, int size) {
+    for (Run run = {0}; run_next(&run, layout); to += run.count * size)
+        copy_spaced(to, from + run_offset(&run, layout) * size, layout->strides[layout->rank - 1],
+                    run.count, size);
+}
+
 // The first slice of each group. As in eager, they lie one after another in memory.
-static void write_values(const BuiltinCall *call, const Groups *g) {
+static void write_values(const BuiltinCall *call, Groups g) {
     int dim = (int)max_int(call->settings[UNIQUE_DIM], 0);
-    TensorObject from = g->slice;
-    Layout each = layout_row_major(from.layout.rank, from.layout.sizes);
+    Layout each = layout_row_major(g.slice.layout.rank, g.slice.layout.sizes);
+    int64_t length = layout_count(&each);
     Layout layout = layout_with_dimension(&each, dim);
-    layout.sizes[dim] = g->count;
-    layout.strides[dim] = layout_count(&each);
-    TensorObject to = *builtin_result(call, RESULT_VALUES, from.dtype, &layout);
-    to.layout = each;
-    int size = dtype_size(from.dtype);
-    switch (layout_count(&each) == 1 ? size : 0) { // so that each copy has a constant size
-    case 1: copy_first_elements(to.data, g, 1); return;
-    case 2: copy_first_elements(to.data, g, 2); return;
-    case 4: copy_first_elements(to.data, g, 4); return;
-    case 8: copy_first_elements(to.data, g, 8); return;
-    default: break;
-    }
-    for (int64_t i = 0; i < g->slices; i++) {
-        if (!g->starts[i])
+    layout.sizes[dim] = g.count;
+    layout.strides[dim] = length;
+    char *to = builtin_result(call, RESULT_VALUES, g.slice.dtype, &layout)->data;
+    merge_dimensions(&g.slice.layout, &each);
+    int size = dtype_size(g.slice.dtype);
+    for (int64_t i = 0; i < g.slices; i++) {
+        if (!g.starts[i])
             continue;
-        from.data = g->slice.data + slice_at(g, i) * g->step * size;
-        tensor_copy_elements(&to, &from);
-        to.data += span_bytes(to.dtype, &each);
+        const char *from = g.slice.data + slice_at(&g, i) * g.step * size;
+        if (length == 1)
+            copy_spaced(to, from, 0, 1, size);
+        else
+            copy_elements(to, from, &g.slice.layout, size);
+        to += length * size;
     }
 }
 
@@ -209,14 +218,82 @@ static bool count_labels(const BuiltinCall *call, Groups g, int64_t *tally) {
     return true;
 }
 
+// ---- Runs of equal elements take just one pass ----
+
+static inline bool are_equal(DType dtype, size_t size, const char *a, const char *b) {
+    if (dtype == TENON_FLOAT32)
+        return *(const float *)a == *(const float *)b;
+    if (dtype == TENON_FLOAT64)
+        return *(const double *)a == *(const double *)b;
+    return !memcmp(a, b, size);
+}
+
+typedef struct Runs {
+    char *values;
+    int64_t *inverse; // these two may be NULL
+    int64_t *counts;
+} Runs;
+
+// Gives the number of runs. It is compiled for each dtype, of which only the size matters unless it
+// is a float.
+static inline __attribute__((always_inline)) int64_t find_runs(Runs runs, Groups g, DType dtype,
+                                                               size_t size) {
+    const char *element = g.slice.data;
+    int64_t run = 0;
+    int64_t start = 0;
+    memcpy(runs.values, element, size);
+    if (runs.inverse)
+        runs.inverse[0] = 0;
+    for (int64_t i = 1; i < g.slices; i++) {
+        const char *previous = element;
+        element += g.step * (int64_t)size;
+        if (!are_equal(dtype, size, element, previous)) {
+            if (runs.counts)
+                runs.counts[run] = i - start;
+            memcpy(runs.values + (size_t)++run * size, element, size);
+            start = i;
+        }
+        if (runs.inverse)
+            runs.inverse[i] = run;
+    }
+    if (runs.counts)
+        runs.counts[run] = g.slices - start;
+    return run + 1;
+}
+
+static int64_t find_runs_of_any(Runs runs, Groups g) {
+    if (g.slice.dtype == TENON_FLOAT32)
+        return find_runs(runs, g, TENON_FLOAT32, sizeof(float));
+    if (g.slice.dtype == TENON_FLOAT64)
+        return find_runs(runs, g, TENON_FLOAT64, sizeof(double));
+    switch (dtype_size(g.slice.dtype)) {
+    case 1: return find_runs(runs, g, TENON_INT8, 1);
+    case 2: return find_runs(runs, g, TENON_INT16, 2);
+    case 4: return find_runs(runs, g, TENON_INT32, 4);
+    default: return find_runs(runs, g, TENON_INT64, 8);
+    }
+}
+
+// As in eager, the results have room for every element, and show only the part that is used.
+static void write_runs(const BuiltinCall *call, Groups g) {
+    Layout layout = {1, {g.slices}, {1}};
+    Runs runs = {builtin_result(call, RESULT_VALUES, g.slice.dtype, &layout)->data,
+                 inverse_result(call), counts_result(call, g.slices)};
+    layout.sizes[0] = find_runs_of_any(runs, g);
+    Datum *values = call->results[RESULT_VALUES];
+    Datum *counts = call->results[RESULT_COUNTS];
+    must(datum_set_view(values, values->tensor, &layout, 0));
+    if (runs.counts)
+        must(datum_set_view(counts, counts->tensor, &layout, 0));
+}
+
 // ---- The operators ----
 
 static void run_unique(const BuiltinCall *call) {
-    const TensorObject *given = call->operands[0]->tensor;
     bool sorts = call->settings[UNIQUE_SORTS];
     bool is_flat = call->settings[UNIQUE_DIM] == NONE;
     int dim = is_flat ? 0 : (int)call->settings[UNIQUE_DIM];
-    TensorObject x = *given;
+    TensorObject x = *call->operands[0]->tensor;
     int64_t slices = is_flat ? layout_count(&x.layout) : x.layout.sizes[dim];
     if (is_flat)
         merge_dimensions(&x.layout, &(Layout){0});
@@ -224,9 +301,8 @@ static void run_unique(const BuiltinCall *call) {
     size_t group_bytes = (size_t)slices * (sizeof(bool) + (sorts ? 2 * sizeof(Entry) : 0));
     char *memory = builtin_scratch(call, copy_bytes + group_bytes);
     if (copy_bytes) {
+        copy_elements(memory, x.data, &x.layout, dtype_size(x.dtype));
         x.data = memory;
-        x.layout = layout_row_major(given->layout.rank, given->layout.sizes);
-        tensor_copy_elements(&x, given);
         memory += copy_bytes;
     }
     if (is_flat && x.layout.rank != 1)
@@ -235,8 +311,12 @@ static void run_unique(const BuiltinCall *call) {
     g.slice.layout = layout_without(&x.layout, DIM_BIT(dim));
     if (is_flat && sorts && !dtype_is_float(x.dtype) && count_labels(call, g, (int64_t *)memory))
         return;
+    if (is_flat && !sorts && slices && !dtype_is_narrow_float(x.dtype)) {
+        write_runs(call, g);
+        return;
+    }
     find_groups(&g, sorts, memory);
-    write_values(call, &g);
+    write_values(call, g);
     write_members(call, g);
 }
 

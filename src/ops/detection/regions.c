@@ -133,8 +133,8 @@ static const Span *find_spans(const Pooling *p, int64_t box, int axis, void *mem
 
 // ---- Bins. A few channels are made together, so that they share the work on each tap ----
 
-enum { LANES = 4 };
-#define EACH_LANE(i) _Pragma("GCC unroll 4") for (int i = 0; i < LANES; i++)
+enum { LANES = 8 };
+#define EACH_LANE(i) _Pragma("GCC unroll 8") for (int i = 0; i < LANES; i++)
 // Such a function is called with a constant dtype, for which its loops are then compiled.
 #define SPECIALISED static inline __attribute__((always_inline))
 

@@ -48,7 +48,8 @@ def check(name, folder):
     module, args = build(name)
     expected = tree_leaves(module(*args))
     floats = [x for x in expected if x.is_floating_point() and x.numel() > 1]
-    assert floats and all(x.std() > LEAST_SPREAD for x in floats), "eager's result hardly varies"
+    spreads = [float(x.std()) for x in floats]
+    assert spreads and min(spreads) > LEAST_SPREAD, f"eager's results vary by only {spreads}"
     model = tenon.load(save(name, module, args, folder), strict=True)
     assert_agrees(tree_leaves(model(*args)), expected, lambda: in_float64(module, args))
 

@@ -63,7 +63,10 @@ def add_detector(name, make):
         # The heads start so small that all scores would be nearly equal, and their order luck.
         for part, layer in module.named_modules():
             if "head" in part and isinstance(layer, nn.Conv2d):
-                nn.init.normal_(layer.weight, std=(2 / layer.weight[0].numel()) ** 0.5)
+                nn.init.normal_(layer.weight, std=layer.weight[0].numel() ** -0.5)
+        for part, layer in module.named_modules():
+            if part.endswith(("cls_score", "cls_logits")):
+                layer.weight.data *= 4
         return Detector(module), (picture(),)
 
     ARCHITECTURES[name] = Architecture("torchvision", build, SCRIPTED)

@@ -54,6 +54,10 @@ def test_elements(dtype):
         torch.tensor([2**63 - 1, -(2**63), 0, 2**63 - 1, 2**63 - 1]),
         torch.tensor([2**63 - 1, 2**63 - 2, 2**63 - 1]),
         torch.randn(3000).round(decimals=2),
+        torch.randn(3000).double().round(decimals=2),
+        (torch.randint(9, (3000,)) << 56)
+        + (torch.randint(9, (3000,)) << 33)
+        + few_values(3000).long(),
     ],
 )
 def test_elements_in_other_layouts_and_ranges(x):
