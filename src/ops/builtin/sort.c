@@ -107,12 +107,17 @@ static void sort_by_insertion(Entry *entries, int64_t count) {
 
 // The entries are sorted but for the bits below `shift`.
 static void sort_ties(Entry *entries, Entry *spare, int64_t count, int shift) {
-    for (int64_t start = 0, end = 1; end <= count; end++) {
-        if (end < count && !((entries[end].key ^ entries[start].key) >> shift))
+    for (int64_t i = 1; i < count; i++) {
+        if (entries[i - 1].key <= entries[i].key)
             continue;
-        if (end - start > 1 && sort_entries(entries + start, spare, end - start) == spare)
+        int64_t start = i - 1;
+        int64_t end = i + 1;
+        while (start && !((entries[start - 1].key ^ entries[i].key) >> shift))
+            start--;
+        while (end < count && !((entries[end].key ^ entries[i].key) >> shift))
+            end++;
+        if (sort_entries(entries + start, spare, end - start) == spare)
             memcpy(entries + start, spare, (size_t)(end - start) * sizeof(Entry));
-        start = end;
     }
 }
 

@@ -27,9 +27,10 @@ static inline int64_t slice_at(const Groups *g, int64_t place) {
 
 // ---- Splitting ----
 
-// The key of a NaN, which equals nothing. An integer may have any key, so it is tested apart.
-static uint64_t key_of_nan(DType dtype) {
-    return dtype == TENON_FLOAT64 ? UINT64_MAX : UINT32_MAX;
+// A NaN has the greatest key of its dtype, and equals nothing.
+static inline bool differ(DType dtype, bool is_float, uint64_t key, uint64_t other) {
+    return (key != other) |
+           (is_float & (key == (dtype == TENON_FLOAT64 ? UINT64_MAX : UINT32_MAX)));
 }
 
 // `data` is the first slice's element, among those by which to split.
@@ -41,7 +42,7 @@ static void split_in_place(Groups *g, const char *data) {
     int64_t added = 0;
     for (int64_t i = 1, step = g->step, slices = g->slices; i < slices; i++) {
         uint64_t key = key_at(dtype, data, i * step);
-        bool differs = (key != previous) | (is_float & (key == key_of_nan(dtype)));
+        bool differs = differ(dtype, is_float, key, previous);
         added += differs & !starts[i];
         starts[i] |= differs;
         previous = key;
@@ -57,13 +58,14 @@ static void sort_and_split(Groups *g, const char *data, int64_t start, int64_t e
     for (int64_t i = 0; i < count; i++)
         group[i].key = key_at(dtype, data, group[i].index * g->step);
     const Entry *sorted = sort_entries(group, g->order + g->slices, count);
-    if (sorted != group)
-        memcpy(group, sorted, (size_t)count * sizeof(Entry));
+    bool *starts = g->starts + start;
+    int64_t added = 0;
+    group[0] = sorted[0];
     for (int64_t i = 1; i < count; i++) {
-        uint64_t key = group[i].key;
-        g->starts[start + i] = key != group[i - 1].key || (is_float && key == key_of_nan(dtype));
-        g->count += g->starts[start + i];
+        added += starts[i] = differ(dtype, is_float, sorted[i].key, sorted[i - 1].key);
+        group[i].index = sorted[i].index;
     }
+    g->count += added;
 }
 
 static void split_all(Groups *g, const char *data) {
@@ -234,31 +236,42 @@ typedef struct Runs {
     int64_t *counts;
 } Runs;
 
-// Gives the number of runs. It is compiled for each dtype, of which only the size matters unless it
-// is a float.
-static inline __attribute__((always_inline)) int64_t find_runs(Runs runs, Groups g, DType dtype,
-                                                               size_t size) {
+// These are compiled for each dtype, of which only the size matters unless it is a float.
+#define SPECIALISED static inline __attribute__((always_inline))
+
+// Gives the number of runs. `counts` may be NULL.
+SPECIALISED int64_t copy_runs(char *values, int64_t *counts, Groups g, DType dtype, size_t size) {
+    int64_t step = g.step * (int64_t)size;
     const char *element = g.slice.data;
     int64_t run = 0;
     int64_t start = 0;
-    memcpy(runs.values, element, size);
-    if (runs.inverse)
-        runs.inverse[0] = 0;
+    memcpy(values, element, size);
+#pragma GCC unroll 4
     for (int64_t i = 1; i < g.slices; i++) {
-        const char *previous = element;
-        element += g.step * (int64_t)size;
-        if (!are_equal(dtype, size, element, previous)) {
-            if (runs.counts)
-                runs.counts[run] = i - start;
-            memcpy(runs.values + (size_t)++run * size, element, size);
-            start = i;
-        }
-        if (runs.inverse)
-            runs.inverse[i] = run;
+        element += step;
+        if (are_equal(dtype, size, element, element - step))
+            continue;
+        if (counts)
+            counts[run] = i - start;
+        memcpy(values + (size_t)++run * size, element, size);
+        start = i;
     }
-    if (runs.counts)
-        runs.counts[run] = g.slices - start;
+    if (counts)
+        counts[run] = g.slices - start;
     return run + 1;
+}
+
+SPECIALISED int64_t find_runs(Runs runs, Groups g, DType dtype, size_t size) {
+    if (runs.inverse) {
+        int64_t step = g.step * (int64_t)size;
+        const char *data = g.slice.data;
+        runs.inverse[0] = 0;
+        for (int64_t i = 1, run = 0; i < g.slices; i++)
+            runs.inverse[i] = run +=
+                !are_equal(dtype, size, data + i * step, data + (i - 1) * step);
+    }
+    return runs.counts ? copy_runs(runs.values, runs.counts, g, dtype, size)
+                       : copy_runs(runs.values, NULL, g, dtype, size);
 }
 
 static int64_t find_runs_of_any(Runs runs, Groups g) {
