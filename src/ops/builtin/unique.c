@@ -63,7 +63,7 @@ static void sort_and_split(Groups *g, const char *data, int64_t start, int64_t e
     group[0] = sorted[0];
     for (int64_t i = 1; i < count; i++) {
         added += starts[i] = differ(dtype, is_float, sorted[i].key, sorted[i - 1].key);
-        group[i].index = sorted[i].index;
+        group[i] = sorted[i];
     }
     g->count += added;
 }
@@ -156,11 +156,15 @@ static void write_values(const BuiltinCall *call, Groups g) {
     char *to = builtin_result(call, RESULT_VALUES, g.slice.dtype, &layout)->data;
     merge_dimensions(&g.slice.layout, &each);
     int size = dtype_size(g.slice.dtype);
+    // Sorted elements lie scattered, but an int64's key is at hand, and differs only in its sign.
+    bool uses_keys = g.order && length == 1 && g.slices > 1 && g.slice.dtype == TENON_INT64;
     for (int64_t i = 0; i < g.slices; i++) {
         if (!g.starts[i])
             continue;
         const char *from = g.slice.data + slice_at(&g, i) * g.step * size;
-        if (length == 1)
+        if (uses_keys)
+            *(uint64_t *)to = g.order[i].key ^ 1ULL << 63;
+        else if (length == 1)
             copy_spaced(to, from, 0, 1, size);
         else
             copy_elements(to, from, &g.slice.layout, size);
@@ -193,9 +197,9 @@ static bool count_labels(const BuiltinCall *call, Groups g, int64_t *tally) {
         uint64_t key = key_at(dtype, g.slice.data, i * g.step);
         least = key < least ? key : least;
         greatest = key > greatest ? key : greatest;
+        if (greatest - least >= (uint64_t)g.slices)
+            return false;
     }
-    if (greatest - least >= (uint64_t)g.slices)
-        return false;
     uint64_t range = greatest - least + 1;
     memset(tally, 0, range * sizeof *tally);
     for (int64_t i = 0; i < g.slices; i++)
@@ -239,39 +243,41 @@ typedef struct Runs {
 // These are compiled for each dtype, of which only the size matters unless it is a float.
 #define SPECIALISED static inline __attribute__((always_inline))
 
-// Gives the number of runs. `counts` may be NULL.
-SPECIALISED int64_t copy_runs(char *values, int64_t *counts, Groups g, DType dtype, size_t size) {
+// Gives the number of runs.
+SPECIALISED int64_t copy_runs(Runs runs, Groups g, DType dtype, size_t size) {
     int64_t step = g.step * (int64_t)size;
     const char *element = g.slice.data;
     int64_t run = 0;
     int64_t start = 0;
-    memcpy(values, element, size);
+    memcpy(runs.values, element, size);
 #pragma GCC unroll 4
     for (int64_t i = 1; i < g.slices; i++) {
         element += step;
-        if (are_equal(dtype, size, element, element - step))
-            continue;
-        if (counts)
-            counts[run] = i - start;
-        memcpy(values + (size_t)++run * size, element, size);
-        start = i;
+        if (!are_equal(dtype, size, element, element - step)) {
+            if (runs.counts)
+                runs.counts[run] = i - start;
+            memcpy(runs.values + (size_t)++run * size, element, size);
+            start = i;
+        }
+        if (runs.inverse)
+            runs.inverse[i] = run;
     }
-    if (counts)
-        counts[run] = g.slices - start;
+    if (runs.counts)
+        runs.counts[run] = g.slices - start;
     return run + 1;
 }
 
+// The loop takes about two cycles for each element, so each form has a copy without the tests.
 SPECIALISED int64_t find_runs(Runs runs, Groups g, DType dtype, size_t size) {
-    if (runs.inverse) {
-        int64_t step = g.step * (int64_t)size;
-        const char *data = g.slice.data;
+    if (runs.inverse)
         runs.inverse[0] = 0;
-        for (int64_t i = 1, run = 0; i < g.slices; i++)
-            runs.inverse[i] = run +=
-                !are_equal(dtype, size, data + i * step, data + (i - 1) * step);
-    }
-    return runs.counts ? copy_runs(runs.values, runs.counts, g, dtype, size)
-                       : copy_runs(runs.values, NULL, g, dtype, size);
+    if (runs.inverse && runs.counts)
+        return copy_runs(runs, g, dtype, size);
+    if (runs.inverse)
+        return copy_runs((Runs){runs.values, .inverse = runs.inverse}, g, dtype, size);
+    if (runs.counts)
+        return copy_runs((Runs){runs.values, .counts = runs.counts}, g, dtype, size);
+    return copy_runs((Runs){.values = runs.values}, g, dtype, size);
 }
 
 static int64_t find_runs_of_any(Runs runs, Groups g) {
@@ -322,7 +328,8 @@ static void run_unique(const BuiltinCall *call) {
         x.layout = (Layout){1, {slices}, {1}};
     Groups g = {x, x.layout.strides[dim], .slices = slices};
     g.slice.layout = layout_without(&x.layout, DIM_BIT(dim));
-    if (is_flat && sorts && !dtype_is_float(x.dtype) && count_labels(call, g, (int64_t *)memory))
+    if (is_flat && sorts && slices && !dtype_is_float(x.dtype) &&
+        count_labels(call, g, (int64_t *)memory))
         return;
     if (is_flat && !sorts && slices && !dtype_is_narrow_float(x.dtype)) {
         write_runs(call, g);

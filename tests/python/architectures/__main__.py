@@ -12,35 +12,13 @@ from torch.utils._pytree import tree_leaves
 
 import tenon
 from agreement import assert_agrees, in_float64
-from exported_files import saved
-from weights import enliven
 
 from . import detectors, images, sound, text  # noqa: F401
-from .catalogue import ARCHITECTURES, SCRIPTED
+from .catalogue import ARCHITECTURES, build, save
 
 AGREES = "agrees"
 # The comparison's absolute tolerance is 1e-5, so results must vary by far more than that.
 LEAST_SPREAD = 1e-2
-
-
-def build(name):
-    """The same weights and arguments each time, so that a saved file can be used again."""
-    torch.manual_seed(0)
-    module, args = ARCHITECTURES[name].build()
-    enliven(module.eval(), args)
-    return module, args
-
-
-def save(name, module, args, folder):
-    is_scripted = ARCHITECTURES[name].format == SCRIPTED
-    path = folder / (name + (".pt" if is_scripted else ".pt2"))
-    if path.exists():
-        return path
-    if is_scripted:
-        torch.jit.script(module).save(path)
-    else:
-        path.write_bytes(saved(module, *args))
-    return path
 
 
 @torch.no_grad()

@@ -1,10 +1,13 @@
-"""The list to which the other files of this folder add their architectures."""
+"""The list to which the other files of this folder add, and how its items are built and saved."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import nn
+
+from exported_files import saved
+from weights import enliven
 
 EXPORTED, SCRIPTED = ".pt2", "TorchScript"
 VOCABULARY = 500
@@ -17,6 +20,26 @@ class Architecture(NamedTuple):
 
 
 ARCHITECTURES: dict[str, Architecture] = {}
+
+
+def build(name):
+    """The same weights and arguments each time, so that a saved file can be used again."""
+    torch.manual_seed(0)
+    module, args = ARCHITECTURES[name].build()
+    enliven(module.eval(), args)
+    return module, args
+
+
+def save(name, module, args, folder):
+    is_scripted = ARCHITECTURES[name].format == SCRIPTED
+    path = folder / (name + (".pt" if is_scripted else ".pt2"))
+    if path.exists():
+        return path
+    if is_scripted:
+        torch.jit.script(module).save(path)
+    else:
+        path.write_bytes(saved(module, *args))
+    return path
 
 
 class ByKeyword(nn.Module):

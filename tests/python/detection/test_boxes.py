@@ -8,6 +8,7 @@ from torch import rand, randn
 from torchvision import ops
 
 import tenon
+from exported_files import Both, saved
 from oracle import check, compare, counting, saving_compile_time
 
 raw = torch.ops.torchvision
@@ -181,6 +182,20 @@ def test_other_numbers_of_boxes_compile_nothing():
         for count in (3, 0, 11, 1):
             compare(compiled, function, (x, regions(count), rand(count)))
     assert counts["kernel_launches"] == 0
+
+
+def test_an_exported_file():
+    def forward(self, x, given, scores, labels):
+        kept = given[ops.nms(given[:, 1:], scores, 0.3)]
+        return ops.roi_align(x, kept, 2).sum((2, 3)), labels.unique(return_counts=True)
+
+    def arguments():
+        return randn(2, 3, 40, 40), regions(30), rand(30), torch.randint(9, (12,))
+
+    with saving_compile_time():
+        model = Both(saved(forward, *arguments()))
+    for _ in range(3):
+        model(*arguments())
 
 
 # ---- Deformable convolution ----
