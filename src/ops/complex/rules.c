@@ -4,8 +4,10 @@
 #include "ops/complex/rules.h"
 
 #include "graph/names.h"
+#include "ops/builtin/builtin.h"
 #include "ops/table/schema.h"
 
+#include <math.h>
 #include <string.h>
 
 void refuse_complex(void) {
@@ -141,7 +143,8 @@ static Tensor *term_of(Builder *b, Product *p) {
         if (given.kind == TENON_KIND_TENSOR && is_named(c, i, " bias ")) {
             if (given.tensor->dtype != p->dtype)
                 refuse_complex();
-            set_argument_at(&real, i, p->term < 2 ? tensor_value(part(b, given.tensor, p->term)) : (Value){0});
+            set_argument_at(
+                &real, i, p->term < 2 ? tensor_value(part(b, given.tensor, p->term)) : (Value){0});
         } else if (given.kind == TENON_KIND_TENSOR) {
             set_operand(&real, i, next_factor(b, p, given.tensor));
         } else if (c->schema->parameters.items[i].item_kinds == KIND(TENSOR)) {
@@ -193,8 +196,10 @@ static Value lower_sum_with_product(Builder *b, Call *c) {
     Value alpha = argument(c, "alpha?");
     if (decide_truth(b, APPLY(b, c, "aten::ne", alpha, int_value(b, 1))))
         sum = APPLY(b, c, "aten::mul", tensor_value(product), alpha);
-    if (decide_truth(b, cast(b, operand(c, "beta?"), TENON_BOOL)))
-        sum = APPLY(b, c, "aten::add", tensor_value(sum), argument_at(c, 0), argument(c, "beta?"));
+    if (decide_truth(b, cast(b, operand(c, "beta?"), TENON_BOOL))) {
+        addend = APPLY(b, c, "aten::mul", tensor_value(addend), argument(c, "beta?"));
+        sum = APPLY(b, c, "aten::add", tensor_value(sum), tensor_value(addend));
+    }
     return tensor_value(finish(b, sum, sum->dtype));
 }
 
@@ -230,6 +235,30 @@ static Value lower_spread(Builder *b, Call *c) {
     Value imaginary = with_first_operand(b, c, z.imaginary);
     return tensor_value(
         APPLY(b, c, name_has(c, "std") ? "aten::hypot" : "aten::add", real, imaginary));
+}
+
+// ---- Others ----
+
+// Each part has half of the variance.
+static Value lower_normal(Builder *b, Call *c) {
+    Wanted wanted = wanted_result(b, c, b->default_float);
+    if (!dtype_is_complex(wanted.dtype))
+        refuse_complex();
+    Tensor *parts[2];
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        parts[i] = with_constant(
+            b, OP_MUL, random_normals(b, &wanted.layout, dtype_part(wanted.dtype)), M_SQRT1_2);
+    return tensor_value(from_parts(b, (Complex){parts[0], parts[1]}, &wanted.layout));
+}
+
+static Value lower_item(Builder *b, Call *c) {
+    Tensor *x = operand_at(c, 0);
+    if (count_of(x) != 1)
+        refuse_complex();
+    Complex z = parts_of(b, x);
+    z.real = read_number(b, z.real, TENON_FLOAT64);
+    z.imaginary = read_number(b, z.imaginary, TENON_FLOAT64);
+    return tensor_value(from_parts(b, z, &(Layout){0}));
 }
 
 static Value lower_adjoint(Builder *b, Call *c) {
@@ -278,6 +307,8 @@ static const struct {
     {" norm linalg_vector_norm ", lower_of_magnitudes},
     {" any all count_nonzero nonzero argwhere ", lower_of_truths},
     {" var std ", lower_spread},
+    {" randn randn_like ", lower_normal},
+    {" item _local_scalar_dense ", lower_item},
     {" mH adjoint ", lower_adjoint},
 };
 

@@ -213,7 +213,8 @@ static Tensor *lower_transform(Builder *b, const Call *c) {
         r.x = cast(b, r.x, b->default_float);
     require_precision(b, r.x);
     if (takes_real && dtype_is_complex(r.x->dtype))
-        invalid("expects a real input tensor, but got %s", dtype_torch_name(r.x->dtype));
+        fail(TENON_ERROR_TYPE, "expects a real input tensor, but got %s",
+             dtype_torch_name(r.x->dtype));
     Ints lengths = ints_argument(b, c, "n|s");
     read_dims(&r, dims_of_call(b, c, lengths));
     if (!r.count && (gives_real || takes_real))

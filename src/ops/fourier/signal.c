@@ -147,8 +147,8 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
 
 // ---- The inverse ----
 
-// Frames [signals, count, length] are added up, each a hop after the last. They are cut into pieces of
-// one hop, and piece j of frame i is added to piece i + j of the signal.
+// Frames [signals, count, length] are added up, each a hop after the last. They are cut into pieces
+// of one hop, and piece j of frame i is added to piece i + j of the signal.
 static Tensor *overlap_and_add(Builder *b, Tensor *frames, int64_t hop) {
     if (dtype_is_complex(frames->dtype)) {
         Complex z = parts_of(b, frames);
@@ -188,9 +188,10 @@ static Tensor *envelope_of(Builder *b, const Call *c, Framing f, const Tensor *f
 
 static Tensor *lower_istft(Builder *b, const Call *c) {
     Tensor *input = operand(c, "self");
-    if (!dtype_is_complex(input->dtype) || rank_of(input) < 2 || rank_of(input) > 3 ||
-        !count_of(input))
-        invalid("expected a complex tensor of 2 or 3 dimensions, which is not empty");
+    if (!dtype_is_complex(input->dtype))
+        fail(TENON_ERROR_TYPE, "expected a complex tensor, as stft gives with return_complex");
+    if (rank_of(input) < 2 || rank_of(input) > 3 || !count_of(input))
+        invalid("expected a tensor of 2 or 3 dimensions, which is not empty");
     Framing f = read_framing(b, c);
     if (f.hop > f.window_length)
         invalid("expected hop_length <= win_length");

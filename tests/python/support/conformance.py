@@ -23,6 +23,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 import tenon
+from agreement import assert_agrees, in_float64
 from oracle import compare, duplicate
 from pytorch_versions import errors_like
 from single_calls import call_without_eager, without_order_of_ties
@@ -41,9 +42,10 @@ WAYS = [
     "complex64",
     "strided",
     "resized",
+    "gradients",
     "errors",
 ]
-FEWEST_AGREEING = 400  # of all the float32 entries
+FEWEST_AGREEING = 600  # of all the float32 entries
 # Two samples of one distribution are this far apart less than once in ten million times.
 DRAWS, RANKS_APART = 300, 72
 
@@ -95,7 +97,9 @@ def compare_layouts(compiled, function, tensors):
 def statistics_of_draws(function, tensors):
     """The first element, the mean and the greatest of the first result, in sorted rows."""
     results = [tree_leaves(function(*map(torch.clone, tensors)))[0] for _ in range(DRAWS)]
-    rows = torch.stack(results).reshape(DRAWS, -1).double().nan_to_num()
+    rows = torch.stack(results)
+    rows = torch.view_as_real(rows) if rows.is_complex() else rows
+    rows = rows.reshape(DRAWS, -1).double().nan_to_num()
     return torch.stack([rows[:, 0], rows.mean(1), rows.amax(1)]).sort().values
 
 
@@ -106,7 +110,7 @@ def compare_distributions(compiled, function, tensors):
     if not first.numel():
         return
     ours, theirs = (statistics_of_draws(call, tensors) for call in (compiled, function))
-    rounding = 16 * torch.finfo(first.dtype).eps if first.is_floating_point() else 0
+    rounding = 16 * torch.finfo(first.dtype).eps if first.real.is_floating_point() else 0
     slack = rounding * theirs.abs().median(1).values.max()  # a typical result's magnitude
     for low, high in (ours, theirs), (theirs, ours):
         assert (low[:, :-RANKS_APART] <= high[:, RANKS_APART:] + slack).all(), (
@@ -174,6 +178,72 @@ def try_resized(info, function, tensors):
     return AGREES
 
 
+def with_gradients(function, wanted):
+    """A function that gives the results, and the gradients of a weighted sum of them."""
+
+    def differentiate(*tensors):
+        inputs = [x.detach().requires_grad_(flag) for x, flag in zip(tensors, wanted, strict=True)]
+        results = [y for y in tree_leaves(function(*inputs)) if isinstance(y, torch.Tensor)]
+        parts = [torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in results]
+        terms = [y.flatten() * torch.arange(y.numel()).cos() for y in parts if y.requires_grad]
+        if terms:
+            sum(term.sum() for term in terms).backward()
+        gradients = [torch.zeros_like(x) if x.grad is None else x.grad for x in inputs]
+        return [y.detach() for y in (*results, *gradients)]
+
+    return differentiate
+
+
+def compiled_afresh(function, backend, **options):
+    torch.compiler.reset()
+    return torch.compile(function, backend=backend, options=options or None)
+
+
+def passes(check, *arguments):
+    try:
+        check(*arguments)
+    except Exception:
+        return False
+    return True
+
+
+@torch.enable_grad()
+def try_gradients(info, function, given):
+    """Under torch.compile, which `jit` also uses for gradients. None if PyTorch itself fails, or
+    gives other values after AOTAutograd has taken the operator apart."""
+    wanted, tensors = [x.requires_grad for x in given], [x.detach() for x in given]
+    eager = with_gradients(function, wanted)
+
+    def check(compiled):
+        ours = with_gradients(compiled, wanted)
+        if is_unpredictable:
+            compare_layouts(ours, eager, tensors)
+        else:
+            assert_agrees(ours(*duplicate(tensors)), expected, lambda: in_float64(eager, tensors))
+
+    try:
+        expected = eager(*duplicate(tensors))
+        is_unpredictable = choose_comparison(info, function, tensors, None) in (
+            compare_distributions,
+            compare_layouts,
+        )
+    except Exception:
+        return None
+    try:
+        try:
+            check(compiled_afresh(function, "tenon", strict=True))
+            return AGREES
+        except Exception as error:
+            if "strict" not in str(error):
+                raise
+        check(compiled_afresh(function, "tenon"))
+        return REFUSED
+    except Exception:
+        if passes(check, compiled_afresh(function, "aot_eager")):
+            raise
+    return None
+
+
 class FailingCall(TorchDispatchMode):
     call = None
 
@@ -208,6 +278,11 @@ def samples_of(info, way):
     if way == "errors":
         errors = info.error_inputs("cpu") if info.error_inputs_func else []
         return [error.sample_input for error in errors]
+    if way == "gradients":
+        has_some = info.supports_autograd and torch.float32 in info.supported_backward_dtypes("cpu")
+        return (
+            list(info.sample_inputs("cpu", torch.float32, requires_grad=True)) if has_some else []
+        )
     dtype = torch.float32 if way in ("strided", "resized") else getattr(torch, way)
     return list(info.sample_inputs("cpu", dtype)) if info.supports_dtype(dtype, "cpu") else []
 
@@ -229,6 +304,8 @@ def try_entry(name, way, most_samples=None):
                 function, tensors = as_function(info, sample)
                 if way == "errors":
                     found = try_error(function, tensors)
+                elif way == "gradients":
+                    found = try_gradients(info, function, tensors)
                 elif way == "resized":
                     found = try_resized(info, function, tensors)
                 else:
