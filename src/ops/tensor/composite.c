@@ -73,6 +73,52 @@ static Tensor *lower_nonzero_static(Builder *b, const Call *c) {
 
 // ---- Arithmetic ----
 
+static Tensor *lower_float_power(Builder *b, const Call *c) {
+    Value pair[] = {argument(c, "self"), argument(c, "exponent")};
+    for (int i = 0; i < COUNT_OF(pair); i++)
+        pair[i] = tensor_value(cast(b, pair[i].tensor, TENON_FLOAT64));
+    return apply_named(b, c, "aten::pow", COUNT_OF(pair), pair).tensor;
+}
+
+// How old TorchScript files spell `to`: `_cast_Float`, say.
+static Tensor *lower_named_cast(Builder *b, const Call *c) {
+    DType dtype = 0;
+    while (!dtype_exists(dtype) || !name_has(c, dtype_torch_name(dtype)))
+        dtype++;
+    Tensor *x = operand(c, "self");
+    return x->dtype == dtype ? x : finish_as(b, x, dtype, layout_like(x));
+}
+
+// Rounds to the values that codes from `quant_min` to `quant_max` stand for, as a model does that
+// was trained to be quantised. A NaN takes the lowest code.
+static Tensor *lower_fake_quantize(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "self");
+    Tensor *scale = operand(c, "scale");
+    Tensor *zero = operand(c, "zero_point");
+    bool has_channels = has_parameter(c, "axis");
+    int64_t axis = int_argument_or(b, c, "axis?", 0);
+    if (x->dtype != TENON_FLOAT32 || (!scale->is_number && scale->dtype != x->dtype) ||
+        (!zero->is_number && zero->dtype != TENON_INT32))
+        unsupported("the input and the scale are not float32, or the zero point is not int32");
+    int64_t count = has_channels ? reduced_count(x, DIM_BIT(wrap_dim(axis, rank_of(x)))) : 1;
+    if (axis < 0 || count_of(scale) != count || count_of(zero) != count ||
+        (has_channels && (rank_of(scale) != 1 || rank_of(zero) != 1 || !rank_of(x))))
+        unsupported("there is not one scale and zero point for the tensor, or for each channel");
+    Layout each = reduced_sizes(x, has_channels ? ~DIM_BIT(axis) : all_dims(x));
+    scale = reshape(b, cast(b, scale, x->dtype), each);
+    zero = reshape(b, cast(b, zero, x->dtype), each);
+    Tensor *low = cast(b, operand(c, "quant_min"), x->dtype);
+    Tensor *high = cast(b, operand(c, "quant_max"), x->dtype);
+    require_none(b, unary(b, OP_NOT, is_between(b, zero, low, high)), TENON_ERROR_INVALID,
+                 "a zero point must be between quant_min and quant_max");
+    Tensor *codes =
+        binary(b, OP_ADD, unary(b, OP_ROUND, binary(b, OP_MUL, x, reciprocal(b, scale))), zero);
+    if (has_channels && !follows_cuda(b)) // eager goes through an int64, which overflows downwards
+        codes = where(b, with_constant(b, OP_LT, codes, 0x1p63), codes, low);
+    codes = binary(b, OP_LOWER, binary(b, OP_UPPER, low, codes), high);
+    return copy_as(b, binary(b, OP_MUL, binary(b, OP_SUB, codes, zero), scale), layout_like(x));
+}
+
 // `linspace` or `logspace` between the values of tensors.
 static Tensor *lower_spaced_between(Builder *b, const Call *c) {
     Value arguments[MAX_PARAMETERS];
@@ -289,6 +335,10 @@ const Operator COMPOSITE_OPERATORS[] = {
     {"nonzero_static(Tensor self, int size, int fill_value=-1)", .lower = lower_nonzero_static},
     {"linspace(Operand start, Operand end, int steps, " OPTIONS ")", .lower = lower_spaced_between},
     {"logspace(Operand start, Operand end, int steps, float base=10, " OPTIONS ")", .lower = lower_spaced_between},
+    {"float_power(Operand self, Operand exponent)", .lower = lower_float_power},
+    {"_cast_Byte|_cast_Char|_cast_Short|_cast_Int|_cast_Long|_cast_Half|_cast_Float|_cast_Double(aliased Tensor self, bool non_blocking=False)", .lower = lower_named_cast},
+    {"fake_quantize_per_tensor_affine(Tensor self, Operand scale, Operand zero_point, int quant_min, int quant_max)", .lower = lower_fake_quantize},
+    {"fake_quantize_per_channel_affine(Tensor self, Tensor scale, Tensor zero_point, int axis, int quant_min, int quant_max)", .lower = lower_fake_quantize},
     {"isclose" CLOSE, .lower = lower_isclose},
     {"allclose" CLOSE, .lower = lower_allclose},
     {"prims::fma(Operand a, Operand b, Operand c)", .lower = lower_fma},

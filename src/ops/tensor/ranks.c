@@ -308,7 +308,7 @@ static Tensor *lower_searchsorted(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator RANK_OPERATORS[] = {
-    {"kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False)", PLAIN, MANY, .lower_value = lower_kthvalue},
+    {"kthvalue(Tensor self, int k, int dim=-1, bool keepdim=False)", PLAIN, MANY | WITHOUT_HOST, .lower_value = lower_kthvalue},
     {"median|nanmedian(Tensor self)", .lower = lower_median},
     {"median|nanmedian(Tensor self, int dim, bool keepdim=False)", PLAIN, MANY, .lower_value = lower_median_along},
     {"msort(Tensor self)", PLAIN, WITHOUT_HOST, .lower = lower_msort},

@@ -8,7 +8,7 @@ from torch import distributions
 
 import tenon
 from operands import evaluate, function_of
-from oracle import check, saving_compile_time, threads
+from oracle import check, threads
 
 COUNT = 40_000
 # Chance passes each of these about once in a million times.
@@ -56,12 +56,13 @@ DRAWS = """
 """
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float64, marks=pytest.mark.long)], ids=str
+)
 @pytest.mark.parametrize("expression", DRAWS.strip().split("\n    "))
 def test_layout_and_distribution(expression, dtype):
     x = torch.rand(200, COUNT // 200, dtype=dtype).t()
-    with saving_compile_time(unless=dtype == torch.float32):
-        ours, theirs = drawn(expression, x=x), evaluate(expression, x=x)
+    ours, theirs = drawn(expression, x=x), evaluate(expression, x=x)
     assert (ours.dtype, ours.shape, ours.stride()) == (theirs.dtype, theirs.shape, theirs.stride())
     assert distance(ours, theirs) < FARTHEST
 

@@ -53,6 +53,8 @@ PRODUCTS = lines("""
     x[0, 0].trace()
     x[0, 0, :, :1].addbmm(x[0], x[1].mT, beta=2, alpha=3)
     torch.dist(x, x[0], 3)
+    x.abs().float_power(x[0])
+    torch.float_power(2, x)
 """)
 LAYERS = lines("""
     F.bilinear(x[0, ..., :4], x[1], x[0], x[0, :, 0, 0])
@@ -77,6 +79,9 @@ LAYERS = lines("""
     torch.linspace(x[0, 0, 0, 0], 3, 7)
     torch.logspace(i[0], x[0, 0, 0, 1], 4, 2)
 """)
+
+
+CAST = "graph(%x : Tensor):\n  %y : Tensor = aten::_cast_{}(%x)\n  return (%y)"
 
 
 def operands(dtype=torch.float32, layout="contiguous"):
@@ -127,6 +132,25 @@ def test_sampling(padding, aligns):
     ]
     with saving_compile_time():
         check_all(expressions, v=volume, g=grid)
+
+
+def test_fake_quantisation():
+    x = sample(4, 3, 50).transpose(0, 2)
+    x[0, 0, :3] = torch.tensor([math.nan, math.inf, -math.inf])
+    expressions = [
+        "torch.fake_quantize_per_tensor_affine(x, 0.03, 100, 0, 255)",
+        "torch.fake_quantize_per_tensor_affine(x, s[:1], z[:1], -8, 7)",
+        "torch.fake_quantize_per_channel_affine(x, s, z, 1, -128, 127)",
+    ]
+    scales, zeros = torch.tensor([0.5, 0.01, 0.2]), torch.tensor([0, -3, 9], dtype=torch.int32)
+    check_all(expressions, x=x, s=scales, z=zeros, exact=True)
+
+
+@pytest.mark.parametrize("name", ["Byte", "Int", "Half", "Float"])
+def test_casts_as_old_files_spell_them(name):
+    graph, x = tenon.parse(CAST.format(name), strict=True), sample(3, 4).abs().t()
+    expected = x.type(f"torch.{name}Tensor")
+    torch.testing.assert_close(graph(x), expected, rtol=0, atol=0, check_stride=True)
 
 
 def test_closeness_of_what_is_not_finite():
