@@ -48,17 +48,18 @@ INLINED void butterfly_4(Element *x, int64_t apart, Element *y) {
 INLINED void butterfly_odd(Element *x, int64_t apart, Element *y, int radix, const Root *roots) {
     Element sums[LARGEST_RADIX / 2 + 1];
     Element differences[LARGEST_RADIX / 2 + 1];
+    int half = radix / 2;
     y[0] = x[0];
-    UNROLLED for (int j = 1; j <= radix / 2; j++) {
+    UNROLLED for (int j = 1; j <= half; j++) {
         sums[j] = SUM(x[j * apart], x[(radix - j) * apart]);
         differences[j] = DIFFERENCE(x[j * apart], x[(radix - j) * apart]);
         y[0] = SUM(y[0], sums[j]);
     }
-    UNROLLED for (int k = 1; k <= radix / 2; k++) {
+    UNROLLED for (int k = 1; k <= half; k++) {
         Element even = {x->re + sums[1].re * roots[k].re, x->im + sums[1].im * roots[k].re};
         Element odd = {differences[1].re * roots[k].im, differences[1].im * roots[k].im};
         int turn = k;
-        UNROLLED for (int j = 2; j <= radix / 2; j++) {
+        UNROLLED for (int j = 2; j <= half; j++) {
             turn += turn + k < radix ? k : k - radix;
             Root w = roots[turn];
             even = (Element){even.re + sums[j].re * w.re, even.im + sums[j].im * w.re};

@@ -45,10 +45,7 @@ def test_only_the_chosen_experts_are_read():
     for expert in 0, 2:
         address = ctypes.c_void_p(weights[expert].data_ptr())
         assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(1 << 16), 0) == 0
-    model = tenon.load(
-        saved(module_of(lambda _, x, w, e: grouped(x, w, e)), x, sample(4, 128, 128), ends),
-        strict=True,
-    )
+    model = tenon.jit(torch.jit.trace(grouped, (x, sample(4, 128, 128), ends)), strict=True)
     torch.testing.assert_close(model(x, weights, ends), expected, rtol=1e-4, atol=1e-4)
 
 
