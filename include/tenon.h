@@ -49,7 +49,8 @@ typedef enum tenon_status {
     TENON_ERROR_IO = 8,
     TENON_ERROR_MEMORY = 9,
     TENON_ERROR_DEVICE = 10, /* a GPU is missing, or its driver failed */
-    TENON_ERROR_MISFIT = 11  /* a Graph that was recorded from Python is not for these sizes */
+    TENON_ERROR_MISFIT = 11, /* a Graph that was recorded from Python is not for these sizes */
+    TENON_ERROR_MATRIX = 12  /* a matrix is singular, or otherwise has no answer; LinAlgError */
 } tenon_status;
 
 /* The message of this thread's latest failure. Valid until the thread's next call into Tenon. */

@@ -105,6 +105,15 @@ void *scratch_grow(void *items, const void *first, size_t *capacity, size_t item
 
 // ---- Errors ----
 
+// PyTorch's LinAlgError is a RuntimeError, which serves where PyTorch has not been imported.
+static PyObject *matrix_error(void) {
+    PyObject *linalg = PyDict_GetItemString(PyImport_GetModuleDict(), "torch.linalg");
+    PyObject *type = linalg && PyModule_Check(linalg)
+                         ? PyDict_GetItemString(PyModule_GetDict(linalg), "LinAlgError")
+                         : NULL;
+    return type ? type : PyExc_RuntimeError;
+}
+
 static PyObject *exception_type(tenon_status status) {
     switch (status) {
     case TENON_ERROR_SYNTAX: return syntax_error;
@@ -115,6 +124,7 @@ static PyObject *exception_type(tenon_status status) {
     case TENON_ERROR_IO: return PyExc_OSError;
     case TENON_ERROR_MEMORY: return PyExc_MemoryError;
     case TENON_ERROR_MISFIT: return misfit;
+    case TENON_ERROR_MATRIX: return matrix_error();
     default: return PyExc_RuntimeError;
     }
 }

@@ -207,10 +207,11 @@ def test_the_first_bad_matrix_raises(call, bad, message):
     compiled = tenon.jit(lambda a: call(a), strict=True)
     compiled(good)
     batch = torch.stack([good[0], bad, bad])
-    with pytest.raises(RuntimeError):
+    with pytest.raises(RuntimeError) as eagers:
         call(batch)
-    with pytest.raises(RuntimeError, match=message):
+    with pytest.raises(RuntimeError, match=message) as ours:
         compiled(batch)
+    assert ours.type is eagers.type
     compare(compiled, call, (good,))
 
 

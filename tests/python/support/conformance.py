@@ -155,6 +155,12 @@ def resized(tensor, old, new):
     return tensor
 
 
+def with_full_rank(x):
+    """Repeated rows make a matrix singular, and eager's answers for it are rounding noise."""
+    is_matrix = x.dim() > 1 and x.is_floating_point() and x.numel()
+    return x + x.abs().max() * torch.eye(*x.shape[-2:]) if is_matrix else x
+
+
 def try_resized(info, function, tensors):
     """One callable meets several values of one size, so that a capture for any sizes serves the
     last ones. None if there is no size to vary, or eager does not check that the indices and
@@ -167,6 +173,8 @@ def try_resized(info, function, tensors):
     compiled, old = tenon.jit(function), sizes[-1]
     for new in old + 1, old + 2, old, 2 * old + 1, old - 1, 1, old + 3:
         given = [resized(x, old, new) for x in tensors]
+        if re.search("^linalg|^lu|det$|cholesky|solve|inverse", info.name):
+            given = list(map(with_full_rank, given))
         try:
             check = choose_comparison(info, function, given, None)
         except Exception:

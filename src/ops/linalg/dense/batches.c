@@ -62,7 +62,7 @@ static _Noreturn void report(Failure failure, int info, bool is_batched, int64_t
     char matrix[64] = "the matrix";
     if (is_batched)
         snprintf(matrix, sizeof matrix, "matrix %" PRId64 " of the batch", place);
-    const Status status = TENON_ERROR_INVALID;
+    const Status status = TENON_ERROR_MATRIX;
     if (info == NOT_FINITE)
         fail(status, "the algorithm failed to converge: %s has non-finite values", matrix);
     switch (failure) {
