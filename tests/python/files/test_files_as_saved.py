@@ -184,7 +184,7 @@ def test_every_write_in_pytorchs_schemas_makes_a_parameter_state():
 
 
 def test_a_buffer_that_pytorch_only_reads_is_no_state():
-    module = module_of(lambda self, x: torch.linalg.solve(self.a, x), a=torch.eye(2) * 2)
+    module = module_of(lambda self, x: torch.special.airy_ai(self.a) + x, a=torch.eye(2) * 2)
     file = exported_files.saved(module, torch.ones(2))
     assert not has_state(tenon.load(file))
     assert_same_calls(tenon.load(file), file, torch.ones(2))
@@ -226,7 +226,7 @@ class WrittenWindow(Parts):
 class WindowAfterTheHost(Parts):
     def forward(self, x):
         view = self.part[1:]
-        return torch.linalg.inv(x.diag()) + view.as_strided((2,), (1,), 5)
+        return torch.special.airy_ai(x) + view.as_strided((2,), (1,), 5)
 
 
 class Offset(Parts):

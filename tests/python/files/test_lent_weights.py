@@ -138,8 +138,8 @@ def test_a_subclass_cannot_write_to_a_weight():
 
 
 def test_a_traceback_keeps_the_model_alive():
-    module = Holder(lambda w, i: torch.cross(w, i, 0))
-    module.table = torch.randn(3, 30_000)
+    module = Holder(lambda w, i: torch.binomial(w, i))
+    module.table = torch.ones(3, 30_000).cumsum(1)
     model = tenon.load(script_files.saved(torch.jit.trace(module, torch.ones(3, 30_000))))
     with pytest.raises(RuntimeError) as raised:
         model(torch.ones(3, 2))

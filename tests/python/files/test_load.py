@@ -154,23 +154,23 @@ def test_scripted_code_that_fails_leaves_the_grad_mode_alone(tmp_path):
 # ---- Operators that PyTorch runs ----
 
 
-class Solving(nn.Module):
+class Counting(nn.Module):
     def __init__(self):
         super().__init__()
-        self.register_buffer("matrix", torch.randn(3, 3).tril() + 4 * torch.eye(3))
+        self.register_buffer("edges", torch.linspace(-9, 9, 7))
 
     def forward(self, x):
-        return torch.linalg.solve_triangular(self.matrix, x + 1, upper=False, unitriangular=True)
+        return torch.histogram(x + 1, self.edges, weight=x.abs(), density=True)[0]
 
 
 @pytest.mark.parametrize("form", ["exported", "scripted"])
 def test_pytorch_runs_a_missing_operator_with_its_keywords(form, tmp_path):
-    module, x, path = Solving(), torch.randn(3, 2), tmp_path / "model.pt2"
+    module, x, path = Counting(), torch.randn(3, 2), tmp_path / "model.pt2"
     exported(module, path, (x,)) if form == "exported" else scripted(module, path)
     model = tenon.load(path)
     assert_close(model(x), module(x))
     assert_close(torch.from_numpy(model(x.numpy())), module(x))
-    with pytest.raises(NotImplementedError, match="linalg_solve_triangular"):
+    with pytest.raises(NotImplementedError, match="histogram"):
         tenon.load(path, strict=True)(x)
 
 

@@ -130,14 +130,15 @@ def test_a_view_may_copy():
 def test_an_operator_that_tenon_lacks_goes_to_the_host():
     def forward(self, x):
         spectrum = torch.fft.rfft(x, norm="ortho") * (1 + 2j)
-        return spectrum.abs(), torch.linalg.solve_triangular(x, x + 1, upper=True, left=False)
+        counts, _ = torch.histogram(x, 4, weight=x + 1, density=True)
+        return spectrum.abs(), counts
 
     x = randn(4, 4) + 4 * torch.eye(4)
     file = saved(forward, x)
     Both(file, strict=False)(x)
     text = str(tenon.load(file))
-    assert 'aten::linalg_solve_triangular[overload="", keywords="upper left"]' in text
-    with pytest.raises(NotImplementedError, match="aten::fft_rfft"):
+    assert 'aten::histogram[overload="bin_ct", keywords="weight density"]' in text
+    with pytest.raises(NotImplementedError, match="aten::histogram"):
         tenon.load(file, strict=True)(x)
 
 
