@@ -96,7 +96,7 @@ static Tensor *lower_mirror(Builder *b, const Call *c) {
 
 static Tensor *lower_rot90(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
-    Ints dims = is_given(c, "dims?") ? ints_argument(b, c, "dims?") : (Ints){(int64_t[]){0, 1}, 2};
+    Ints dims = ints_argument(b, c, "dims");
     int rank = rank_of(x);
     bool is_plane = dims.count == 2;
     for (int i = 0; i < dims.count; i++)
@@ -175,8 +175,7 @@ const Operator ARRANGING_OPERATORS[] = {
     {"hsplit|vsplit|dsplit(collected Tensor self, int sections)", .lower_value = lower_split},
     {"hsplit|vsplit|dsplit(collected Tensor self, int[] indices)", .lower_value = lower_split},
     {"fliplr|flipud(Tensor self)", .lower = lower_mirror},
-    {"rot90(Tensor self, int k=1)", .lower = lower_rot90},
-    {"rot90(Tensor self, int k=1, int[] dims)", .lower = lower_rot90},
+    {"rot90(Tensor self, int k=1, int[] dims=[0 1])", .lower = lower_rot90},
     {"diagonal_scatter(Tensor self, Tensor src, int offset=0, int dim1=0, int dim2=1)", .lower = lower_diagonal_scatter},
     {"diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1)", .lower = lower_diag_embed},
     {"diag(Tensor self, int diagonal=0)", .lower = lower_diag},
