@@ -118,6 +118,9 @@ class Template:
             return _call(kind, _constant(())), _filler(
                 dict.update if kind is dict else list.extend, items
             )
+        if kind.__module__ == "torch.return_types":  # a short way, since small calls give these
+            items = self.add(tuple(value))
+            return (lambda outputs, made: kind(items(outputs, made))), None
         if kind is types.MethodType:
             return _call(types.MethodType, self.add((value.__func__, value.__self__))), None
         if kind is types.FunctionType and value.__closure__:

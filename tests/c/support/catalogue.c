@@ -125,10 +125,10 @@ static void add_copy(Builder *b, const char *name, int64_t from_stride, int64_t 
     store_to(b, access_with(b, "the copy", b->dtype, (int64_t[]){0, to_stride}), x);
 }
 
-static void add_transpose(Builder *b) {
-    begin(b, "transpose", ROWS, RAGGED, 0);
+static void add_transpose(Builder *b, const char *name, int64_t step) {
+    begin(b, name, ROWS, RAGGED, 0);
     store(b, "the copy",
-          load_from(b, access_with(b, "the source", b->dtype, (int64_t[]){1, ROWS})));
+          load_from(b, access_with(b, "the source", b->dtype, (int64_t[]){step, step * ROWS})));
 }
 
 static void add_guarded_loads(Builder *b) {
@@ -178,7 +178,8 @@ static void add_samples(Builder *b) {
     add_copy(b, "reversed load", -1, 1);
     add_copy(b, "shuffled load", 3, 1);
     add_copy(b, "strided load and store", 7, 2);
-    add_transpose(b);
+    add_transpose(b, "transpose", 1);
+    add_transpose(b, "transpose of every other element", 2);
     add_guarded_loads(b);
     add_gather_and_scatter(b);
 }

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import tenon
+from fences import all_fenced
 from operands import LAYOUTS, check_all, sample, script
 from oracle import check, compare, saving_compile_time
 
@@ -56,6 +57,14 @@ def test_copies_gathers_and_sums_in_every_layout(layout):
     expressions += ["torch.linalg.vector_norm(z, dim=1)", "torch.full_like(z, 1 - 2j)"]
     with saving_compile_time():
         check_all(expressions, z=LAYOUTS[layout](waves(2, 3, 4, 5)), i=torch.tensor([2, 0]))
+
+
+@pytest.mark.parametrize("sizes", [(16, 24), (19, 37)], ids=str)
+def test_a_transposed_copy_reads_nothing_past_its_source(sizes):
+    def transposed(z):
+        return z.T.contiguous()
+
+    compare(tenon.jit(transposed), transposed, (waves(*sizes),), exact=True, place=all_fenced)
 
 
 def test_products():

@@ -160,6 +160,7 @@ static void emit_square(Emitter *e, const Action *action, Ref load, Register dow
                                   write_index(w, "sub", e->length[axis], index_of(w, 1)));
         Location at = location_at(e->buffers[kernel_access(e->k, load)->buffer], dtype,
                                   TRANSPOSED_SIDE, access_offset(e, load, axis, within));
+        at.known_stride = kernel_stride(e->k, load, across);
         if (overhangs && has_ragged_square(e, across))
             at.mask = is_less(w, lane_numbers(w, TRANSPOSED_SIDE),
                               write_index(w, "sub", e->length[across], along));

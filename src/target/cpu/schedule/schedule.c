@@ -14,7 +14,10 @@ bool is_transposable(const Kernel *k, Ref load, int lane_axis, int across) {
     if (instr->kind != INSTR_LOAD || across == NONE || instr->axes & ~k->outer ||
         instr->operands[SHIFT] != NONE || instr->operands[GUARD] != NONE)
         return false;
-    return kernel_stride(k, load, across) == 1 &&
+    // A stride of 2 is that of a complex tensor's parts.
+    int64_t stride = kernel_stride(k, load, across);
+    return (stride == 1 || stride == 2) &&
+           kernel_is_pinned(k, kernel_access(k, load)->strides[across]) &&
            kernel_stride(k, load, lane_axis) > MAX_SHUFFLED_STRIDE &&
            kernel_extent(k, across) >= TRANSPOSED_SIDE / 2;
 }
