@@ -64,7 +64,7 @@ def test_a_transposed_copy_reads_nothing_past_its_source(sizes):
     def transposed(z):
         return z.T.contiguous()
 
-    compare(tenon.jit(transposed), transposed, (waves(*sizes),), exact=True, place=all_fenced)
+    compare(tenon.jit(transposed), transposed, [waves(*sizes)], exact=True, place=all_fenced)
 
 
 def test_products():

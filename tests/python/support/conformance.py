@@ -202,9 +202,10 @@ def with_gradients(function, wanted):
     return differentiate
 
 
-def compiled_afresh(function, backend, **options):
+def compiled_afresh(function, backend, strict=False):
     torch.compiler.reset()
-    return torch.compile(function, backend=backend, options=options or None)
+    options = {"strict": True} if strict else None
+    return torch.compile(function, backend=backend, fullgraph=strict, options=options)
 
 
 def passes(check, *arguments):
@@ -242,7 +243,8 @@ def try_gradients(info, function, given):
             check(compiled_afresh(function, "tenon", strict=True))
             return AGREES
         except Exception as error:
-            if "strict" not in str(error):
+            cannot_capture = type(error).__module__ == "torch._dynamo.exc"
+            if "strict" not in str(error) and not cannot_capture:
                 raise
         check(compiled_afresh(function, "tenon"))
         return REFUSED
