@@ -39,7 +39,7 @@ SIZED_BY_ELEMENTS = (
     aten.repeat_interleave.self_Tensor,
 )
 # Operators that may give equal elements in any order, and where `dim` is among their arguments.
-DIM_PLACES = {"sort": 1, "argsort": 1, "topk": 2}
+DIM_PLACES = {"sort": 1, "argsort": 1, "topk": 2, "kthvalue": 2, "mode": 1}
 # Operators whose vectors may have either sign, and any rotation where their values are equal.
 EIGEN = re.compile(r"_?linalg[._]eigh")
 SINGULAR = re.compile(r"(_?linalg[._])?svd|(svd|pca)_lowrank")
@@ -66,7 +66,8 @@ def without_order_of_ties(name, result, args, kwargs):
         return result
     *values, indices = tree_leaves(result)
     dim = args[DIM_PLACES[name]] if len(args) > DIM_PLACES[name] else kwargs.get("dim", -1)
-    return *values, args[0].gather(dim, indices)
+    kept = indices if indices.dim() == args[0].dim() else indices.unsqueeze(dim)
+    return *values, args[0].gather(dim, kept).view_as(indices)
 
 
 def call_without_eager(operator, args, kwargs):

@@ -51,7 +51,7 @@ def parse_row(text):
             type, names, default = re.fullmatch(r"(\S+) ([\w|]+)(?:=(.*))?", item).groups()
             kinds = set(KINDS.get(type.rstrip("?"), {type.rstrip("?")}))
             kinds |= {"None"} if type.endswith("?") else set()
-            default = ast.literal_eval(default.replace(" -", ",-")) if default else REQUIRED
+            default = ast.literal_eval(default.replace(" ", ",")) if default else REQUIRED
             row.append(Parameter(kinds, names.split("|"), default, is_keyword_only))
     return row
 
