@@ -13,7 +13,7 @@
 // clang-format off
 static const Operator HOST_OPERATORS[] = {
     // Views, and operators that give back their operand when they have nothing to do.
-    {.schema = "conj|conj_physical|_conj|_neg_view|cuda|data|dequantize|imag|real|lift|matrix_H|values|view_as_complex|view_as_real(aliased Tensor self|qtensor)"},
+    {.schema = "cuda|data|dequantize|lift|values(aliased Tensor self|qtensor)"},
     {.schema = "to(aliased Tensor self, bool non_blocking=False, bool copy=False)"},
     {.schema = "coalesce|indices|_indices|_values|row_indices|col_indices|crow_indices|ccol_indices|_nested_get_values(aliased Tensor self)"},
     {.schema = "_sparse_broadcast_to|_nested_view_from_buffer|_nested_view_from_jagged|_ncf_view|_ncf_unsqueeze(aliased Tensor self, ...)"},
