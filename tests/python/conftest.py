@@ -1,6 +1,8 @@
 """What every Python test gets: a fixed seed, no disk cache, and the option --device.
 
 operators/       each family of operators, against eager
+detection/       torchvision's operators on boxes, and unique
+sequences/       packed sequences
 table/           the operator table as a whole: schemas, errors, and what is left to PyTorch
 fusion/          what is fused, planned and generated, and the programs that try to break that
 jit/             tenon.jit
@@ -8,6 +10,7 @@ backend/         torch.compile, and freezing by every way in
 files/           Graph text, .pt2 files and TorchScript files
 quantised/       torchao's weights and PT2E's operators, by every way in
 whole_models/    inference, generation and training
+architectures/   the models of `make architectures`
 runtime/         threads, memory, caches, bundles and profiles
 command/         the `tenon` command
 cuda/            the CUDA target

@@ -57,26 +57,28 @@ def ssd():
     )
 
 
-def add_detector(name, make):
+def add_detector(name, make, gain=1.0):
     def build():
         module = make()
         # The heads start so small that all scores would be nearly equal, and their order luck.
+        # Much larger ones would round many scores to 1, with the same effect.
         for part, layer in module.named_modules():
             if "head" in part and isinstance(layer, nn.Conv2d):
-                nn.init.normal_(layer.weight, std=layer.weight[0].numel() ** -0.5)
-        for part, layer in module.named_modules():
-            if part.endswith(("cls_score", "cls_logits")):
-                layer.weight.data *= 4
+                nn.init.normal_(layer.weight, std=gain * layer.weight[0].numel() ** -0.5)
         return Detector(module), (picture(),)
 
     ARCHITECTURES[name] = Architecture("torchvision", build, SCRIPTED)
 
 
-add_detector("faster_rcnn", lambda: two_stages("FasterRCNN", num_classes=5))
-add_detector("mask_rcnn", lambda: two_stages("MaskRCNN", num_classes=5, box_detections_per_img=8))
+add_detector(
+    "faster_rcnn", lambda: two_stages("FasterRCNN", num_classes=5, box_score_thresh=0.27), 1.3
+)
+add_detector(
+    "mask_rcnn", lambda: two_stages("MaskRCNN", num_classes=5, box_detections_per_img=20), 1.3
+)
 add_detector(
     "keypoint_rcnn", lambda: two_stages("KeypointRCNN", num_classes=2, box_detections_per_img=3)
 )
-add_detector("retinanet", lambda: one_stage("RetinaNet"))
+add_detector("retinanet", lambda: one_stage("RetinaNet"), gain=1.2)
 add_detector("fcos", lambda: one_stage("FCOS"))
 add_detector("ssdlite", ssd)
