@@ -63,19 +63,15 @@ def add_detector(name, make, gain=1.0):
         # The heads start so small that all scores would be nearly equal, and their order luck.
         # Much larger ones would round many scores to 1, with the same effect.
         for part, layer in module.named_modules():
-            if "head" in part and isinstance(layer, nn.Conv2d):
+            if "head" in part and isinstance(layer, nn.Conv2d | nn.Linear):
                 nn.init.normal_(layer.weight, std=gain * layer.weight[0].numel() ** -0.5)
         return Detector(module), (picture(),)
 
     ARCHITECTURES[name] = Architecture("torchvision", build, SCRIPTED)
 
 
-add_detector(
-    "faster_rcnn", lambda: two_stages("FasterRCNN", num_classes=5, box_score_thresh=0.27), 1.3
-)
-add_detector(
-    "mask_rcnn", lambda: two_stages("MaskRCNN", num_classes=5, box_detections_per_img=20), 1.3
-)
+add_detector("faster_rcnn", lambda: two_stages("FasterRCNN", num_classes=5, box_score_thresh=0.25))
+add_detector("mask_rcnn", lambda: two_stages("MaskRCNN", num_classes=5, box_detections_per_img=20))
 add_detector(
     "keypoint_rcnn", lambda: two_stages("KeypointRCNN", num_classes=2, box_detections_per_img=3)
 )
