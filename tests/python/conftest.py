@@ -3,6 +3,9 @@
 operators/       each family of operators, against eager
 detection/       torchvision's operators on boxes, and unique
 sequences/       packed sequences
+signals/, linalg/, experts/, detection/, sequences/, rarer_operators/
+                 the same for the families beyond a network's own
+architectures/   what `make architectures` runs
 table/           the operator table as a whole: schemas, errors, and what is left to PyTorch
 fusion/          what is fused, planned and generated, and the programs that try to break that
 jit/             tenon.jit

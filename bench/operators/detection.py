@@ -1,4 +1,4 @@
-"""Single operators of detectors and of batches of sequences, as in single_operators.py."""
+"""The operators of detectors, and of batches of sequences."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Single operators on complex numbers, signals and experts, as in single_operators.py."""
+"""The operators on complex numbers, signals and experts."""
 
 import torch
 
