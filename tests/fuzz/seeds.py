@@ -36,8 +36,8 @@ TESTS = {
         "../quantised/test_exported_quantised",
     ],
     "torchscript": [
+        "test_files_as_saved",
         "test_torchscript",
-        "test_torchscript_complex",
         "test_torchscript_language",
         "test_torchscript_quantised",
         "test_torchscript_state",
