@@ -218,6 +218,9 @@ static Complex scaled(Builder *b, const Call *c, Complex z, int position) {
 
 static Complex lower_add(Builder *b, const Call *c) {
     bool is_reversed = c->row->flags & REVERSED;
+    if (name_has(c, "sub") && (argument_at(c, 0).tensor->dtype == TENON_BOOL ||
+                               argument_at(c, 1).tensor->dtype == TENON_BOOL))
+        refuse_complex();
     Complex w = scaled(b, c, parts_at(b, c, !is_reversed), 2);
     return add(b, parts_at(b, c, is_reversed), name_has(c, "sub") ? negate(b, w) : w);
 }

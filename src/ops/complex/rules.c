@@ -222,6 +222,14 @@ static Value lower_of_magnitudes(Builder *b, Call *c) {
     return with_first_operand(b, c, APPLY(b, c, "aten::abs", tensor_value(cast(b, x, dtype))));
 }
 
+// The norms of matrices are left out, since singular values are not those of the magnitudes.
+static Value lower_vector_or_matrix_norm(Builder *b, Call *c) {
+    int dims = is_given(c, "dim") ? ints_argument(b, c, "dim").count : rank_of(operand_at(c, 0));
+    if (is_given(c, "ord") && dims != 1)
+        refuse_complex();
+    return lower_of_magnitudes(b, c);
+}
+
 static Value lower_of_truths(Builder *b, Call *c) {
     return with_first_operand(b, c, cast(b, operand_at(c, 0), TENON_BOOL));
 }
@@ -305,6 +313,7 @@ static const struct {
     {" vdot ", lower_vdot},
     {" addmm addmv baddbmm ", lower_sum_with_product},
     {" norm linalg_vector_norm ", lower_of_magnitudes},
+    {" linalg_norm ", lower_vector_or_matrix_norm},
     {" any all count_nonzero nonzero argwhere ", lower_of_truths},
     {" var std ", lower_spread},
     {" randn randn_like ", lower_normal},

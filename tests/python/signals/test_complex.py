@@ -55,6 +55,7 @@ def test_copies_gathers_and_sums_in_every_layout(layout):
         "z.scatter(1, i.view(1, 2, 1, 1)[: len(z)], 2.0)",
     ]
     expressions += ["torch.linalg.vector_norm(z, dim=1)", "torch.full_like(z, 1 - 2j)"]
+    expressions += ["torch.linalg.norm(z)", "torch.linalg.norm(z, 1, 2)"]
     with saving_compile_time():
         check_all(expressions, z=LAYOUTS[layout](waves(2, 3, 4, 5)), i=torch.tensor([2, 0]))
 
@@ -121,7 +122,30 @@ def returned_beside(z):
     return y, y.mH
 
 
-@pytest.mark.parametrize("fn", [written_afterwards, written_through, returned_beside, torch.conj])
+def written_as_out(z):
+    y = z + 1
+    mirror = y.conj()
+    torch.mul(z, 3, out=y)
+    return mirror + 0
+
+
+def returned_beside_an_earlier_view(z):
+    y = z + 1
+    return y.real, y[1:].conj()
+
+
+def returned_twice(z):
+    y = z + 1
+    return y.conj(), y.mH
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        *[written_afterwards, written_through, written_as_out, torch.conj],
+        *[returned_beside, returned_beside_an_earlier_view, returned_twice],
+    ],
+)
 def test_a_conjugate_that_must_be_a_view_is_the_hosts(fn):
     def function(z):
         return fn(z)
@@ -134,9 +158,30 @@ def test_a_conjugate_that_must_be_a_view_is_the_hosts(fn):
 def test_a_conjugate_is_a_copy_where_nobody_could_tell():
     def fn(z):
         y = z.clone().mul_(2)
-        return y.conj().imag + 1, (y * y).conj()
+        mirror = (y + y).conj()
+        return y.conj().imag + 1, (y * y).conj(), mirror[0], mirror[1]
 
     check(fn, waves(3, 3))
+
+
+class KeepsMirror(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total, self.mirror = waves(3), waves(3)
+
+    def forward(self, z):
+        self.total.add_(z)
+        seen = self.mirror * 1
+        self.mirror = self.total.conj()
+        return seen
+
+
+def test_a_conjugate_in_the_state_sees_the_next_calls_write(tmp_path):
+    module = KeepsMirror()
+    torch.jit.save(torch.jit.script(module), tmp_path / "model.pt")
+    model = tenon.load(tmp_path / "model.pt")
+    for z in waves(3, 3):
+        torch.testing.assert_close(model(z), module(z))
 
 
 def test_a_write_in_the_next_turn_of_a_loop_counts_as_later():
@@ -199,6 +244,7 @@ def test_arrays(dtype):
         ("torch.complex(x, x.double())", "one dtype"),
         ("x.mul_(z)", "can't be cast"),
         ("x.fill_(1j)", "without overflow"),
+        ("z - (x > 0)", "not implemented for these complex"),
         ("z > 0", "not implemented for these complex"),
         ("z.relu()", "not implemented for these complex"),
     ],
