@@ -2,6 +2,7 @@
 // interpreter. It reads what a kernel has just left in the cache.
 #include "target/limits.h"
 
+#include "base/inlined.h"
 #include "base/parallel.h"
 #include "os/cpus.h"
 
@@ -17,8 +18,7 @@ typedef int32_t Lanes __attribute__((vector_size(LANES * sizeof(int32_t)), align
 
 // Without their signs, floats are ordered as their bits are, with NaNs last. So one is too large if
 // taking its bits from the highest that are allowed leaves less than nothing.
-static inline __attribute__((always_inline)) bool scan_floats(const float *x, const float *end,
-                                                              float limit) {
+INLINED bool scan_floats(const float *x, const float *end, float limit) {
     int32_t highest;
     memcpy(&highest, &(float){nextafterf(limit, 0)}, sizeof highest);
     Lanes left = {0};

@@ -4,6 +4,7 @@
 // All the slices start as one group. Each of their elements in turn sorts every group, and splits
 // it where that element differs. At the end a group is a set of equal slices, and the groups are in
 // order. `unique_consecutive` only splits. An element counts as a slice of one.
+#include "base/inlined.h"
 #include "ops/builtin/runs.h"
 #include "ops/builtin/sort.h"
 
@@ -240,11 +241,9 @@ typedef struct Runs {
     int64_t *counts;
 } Runs;
 
-// These are compiled for each dtype, of which only the size matters unless it is a float.
-#define SPECIALISED static inline __attribute__((always_inline))
-
-// Gives the number of runs.
-SPECIALISED int64_t copy_runs(Runs runs, Groups g, DType dtype, size_t size) {
+// Gives the number of runs. It is compiled for each dtype, of which only the size matters unless it
+// is a float.
+INLINED int64_t copy_runs(Runs runs, Groups g, DType dtype, size_t size) {
     int64_t step = g.step * (int64_t)size;
     const char *element = g.slice.data;
     int64_t run = 0;
@@ -268,7 +267,7 @@ SPECIALISED int64_t copy_runs(Runs runs, Groups g, DType dtype, size_t size) {
 }
 
 // The loop takes about two cycles for each element, so each form has a copy without the tests.
-SPECIALISED int64_t find_runs(Runs runs, Groups g, DType dtype, size_t size) {
+INLINED int64_t find_runs(Runs runs, Groups g, DType dtype, size_t size) {
     if (runs.inverse)
         runs.inverse[0] = 0;
     if (runs.inverse && runs.counts)

@@ -5,6 +5,7 @@
 // lengths that do not suit this are reduced to some that do in transform.c.
 #pragma once
 
+#include "base/inlined.h"
 #include "ops/builtin/builtin.h"
 
 // A butterfly takes time in the square of its radix.
@@ -15,8 +16,9 @@ typedef enum LineForm { COMPLEX_TO_COMPLEX, REAL_TO_HALF, HALF_TO_REAL } LineFor
 // The *half* of a spectrum is its first n / 2 + 1 frequencies, from which the others follow if the
 // signal is real. For the two real forms n is even, and the direction is the obvious one.
 //
-// The operands are the tensor, the n roots of unity exp(-2 pi i k / n), a float by which to multiply
-// the result, and the dense weights of a Job (transform.c) or None. The result is row-major.
+// The operands are the tensor, the n roots of unity exp(-2 pi i k / n), a float by which to
+// multiply the result, and the dense weights of a Job (transform.c) or None. The result is
+// row-major.
 enum { LINES_DIM, LINES_FORM, LINES_IS_INVERSE };
 void run_lines(const BuiltinCall *call);
 
@@ -57,5 +59,4 @@ enum { VECTOR_BYTES = 32 };
 void transform_float32(int64_t first, int64_t last, char *scratch, const void *transform);
 void transform_float64(int64_t first, int64_t last, char *scratch, const void *transform);
 
-#define INLINED static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")

@@ -94,7 +94,7 @@ static inline Sheet columns_between(Sheet s, int64_t first, int64_t end) {
 typedef float Floats __attribute__((vector_size(LANES * sizeof(float)), aligned(4), may_alias));
 typedef double Doubles __attribute__((vector_size(sizeof(Vector)), aligned(8), may_alias));
 
-SPECIALISED double element_of(const char *data, bool is_float32, int64_t offset) {
+INLINED double element_of(const char *data, bool is_float32, int64_t offset) {
     return is_float32 ? ((const float *)data)[offset] : ((const double *)data)[offset];
 }
 
@@ -109,7 +109,7 @@ static inline double element_at_place(Sheet s, int64_t row, int64_t column) {
          ? __builtin_convertvector(*(const Floats *)((const float *)(data) + (offset)), Vector)    \
          : (Vector) * (const Doubles *)((const double *)(data) + (offset)))
 
-SPECIALISED void load_as(Lines m, Sheet s, bool is_float32) {
+INLINED void load_as(Lines m, Sheet s, bool is_float32) {
     int64_t step = s.column_stride;
     for (int64_t i = 0; i < s.rows; i++) {
         double *line = line_at(m, i);
@@ -140,7 +140,7 @@ static inline void load_rows(Lines m, Sheet s) {
         load_as(m, s, false);
 }
 
-SPECIALISED void store_as(Sheet s, Lines m, bool is_float32) {
+INLINED void store_as(Sheet s, Lines m, bool is_float32) {
     int64_t whole = s.column_stride == 1 ? vector_start(s.columns) : 0;
     for (int64_t i = 0; i < s.rows; i++) {
         const double *line = line_at(m, i);

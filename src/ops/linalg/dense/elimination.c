@@ -43,7 +43,7 @@ typedef struct Elimination {
 
 // Each step takes the greatest of a column as its pivot, and so keeps the factors of L within 1. A
 // column of zeros needs no elimination; `info` is the first of those.
-SPECIALISED Elimination eliminate_in(Lines a, int32_t *pivots, bool is_float32) {
+INLINED Elimination eliminate_in(Lines a, int32_t *pivots, bool is_float32) {
     Elimination found = {0};
     double first_pivot = 0;
     int64_t steps = min_int(a.count, a.length);
@@ -274,7 +274,7 @@ enum { PANEL = STRIP * LANES };
 
 // Every form comes to a lower triangle, an upper one, or both in that order. Transposing makes each
 // the other, and moves the swaps of LU to the end.
-SPECIALISED void solve_in_place(const Job *job, Sheet a, const int32_t *pivots, Lines x) {
+INLINED void solve_in_place(const Job *job, Sheet a, const int32_t *pivots, Lines x) {
     Form form = (Form)job->settings[SYSTEM_FORM];
     bool transposes = job->settings[SYSTEM_TRANSPOSES];
     bool is_lu = form == GENERAL || form == LU_FACTORS;

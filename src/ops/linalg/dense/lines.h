@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/datum/layout.h"
+#include "base/inlined.h"
 
 #include <math.h>
 #include <stddef.h>
@@ -26,8 +27,6 @@ static const LaneMask LANES_FROM[LANES] = {
 #define BLENDED(vector, mask, other)                                                               \
     ((Vector)(((LaneMask)(vector) & (mask)) | ((LaneMask)(other) & ~(mask))))
 #define SUM_OF_LANES(vector) (((vector)[0] + (vector)[2]) + ((vector)[1] + (vector)[3]))
-// For a function whose loops must be unrolled for the constant that it is given.
-#define SPECIALISED __attribute__((always_inline)) static inline
 
 typedef struct Lines {
     double *data;
@@ -153,8 +152,8 @@ static inline void rotate_lines(Lines m, int64_t i, int64_t j, double cosine, do
             function(__VA_ARGS__, at, 1);                                                          \
     } while (0)
 
-SPECIALISED void combine_strip(double *y, Lines m, Factors factors, int64_t start, int64_t at,
-                               int width) {
+INLINED void combine_strip(double *y, Lines m, Factors factors, int64_t start, int64_t at,
+                           int width) {
     Vector *target = (Vector *)(y + at);
     Vector sums[STRIP];
 #pragma GCC unroll 4
@@ -178,8 +177,8 @@ static inline void subtract_combination(double *y, Lines m, Factors factors, int
     FOR_EACH_STRIP(start, m.length, combine_strip, y, m, factors, start);
 }
 
-SPECIALISED void update_strip(Lines m, Factors factors, const double *x, int64_t start, int64_t at,
-                              int width) {
+INLINED void update_strip(Lines m, Factors factors, const double *x, int64_t start, int64_t at,
+                          int width) {
     LaneMask mask = LANES_FROM[max_int(start - at, 0)];
     Vector held[STRIP];
 #pragma GCC unroll 4

@@ -47,7 +47,7 @@ static inline Stretch stretch_of(Sheet a, int64_t row, int64_t first, int64_t en
                      max_int(vector_start(end), first_whole), end};
 }
 
-SPECIALISED double stretch_times(Sheet a, Stretch s, const double *x, bool is_float32) {
+INLINED double stretch_times(Sheet a, Stretch s, const double *x, bool is_float32) {
     Vector sums = {0};
     for (int64_t at = s.first_whole; at < s.end_whole; at += LANES)
         sums += VECTOR_OF(a.data, is_float32, s.row + at) * VECTOR_AT(x, at);
@@ -59,7 +59,7 @@ SPECIALISED double stretch_times(Sheet a, Stretch s, const double *x, bool is_fl
     return sum;
 }
 
-SPECIALISED void subtract_stretch(double *x, Sheet a, Stretch s, double factor, bool is_float32) {
+INLINED void subtract_stretch(double *x, Sheet a, Stretch s, double factor, bool is_float32) {
     for (int64_t j = s.first; j < s.first_whole; j++)
         x[j] -= factor * element_of(a.data, is_float32, s.row + j);
     for (int64_t j = s.end_whole; j < s.end; j++)
@@ -70,8 +70,8 @@ SPECIALISED void subtract_stretch(double *x, Sheet a, Stretch s, double factor, 
 
 // By rows, an unknown gathers what the known ones account for. By columns, which is for an A that
 // lies that way, it is taken out of all the others as soon as it is known.
-SPECIALISED void substitute_one_as(Sheet a, double *x, int64_t count, bool is_upper, bool is_unit,
-                                   bool is_float32) {
+INLINED void substitute_one_as(Sheet a, double *x, int64_t count, bool is_upper, bool is_unit,
+                               bool is_float32) {
     bool is_by_columns = a.row_stride == 1;
     a = is_by_columns ? transposed(a) : a;
     for (int64_t done = 0; done < count; done++) {

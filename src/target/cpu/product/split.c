@@ -2,11 +2,10 @@
 // instruction, but any can test this with its expansion.
 #include "target/cpu/product/split.h"
 
+#include "base/inlined.h"
 #include "os/cpus.h"
 
 #include <string.h>
-
-#define INLINED static inline __attribute__((always_inline))
 
 typedef int32_t Words __attribute__((vector_size(MATRIX_SIDE * WORD_BYTES), aligned(4), may_alias));
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Words)), aligned(4), may_alias));
