@@ -59,7 +59,9 @@ void run_lines(const BuiltinCall *call) {
     const TensorObject *roots = call->operands[1]->tensor;
     int dim = (int)call->settings[LINES_DIM];
     int64_t n = roots->layout.sizes[0];
-    Transform t = {(LineForm)call->settings[LINES_FORM], lines_of(x, dim), .roots = roots->data,
+    Transform t = {(LineForm)call->settings[LINES_FORM],
+                   lines_of(x, dim),
+                   .roots = roots->data,
                    .scale = tenon_value_float(call->operands[2]),
                    .before = tenon_value_data(call->operands[3]),
                    .after = tenon_value_data(call->operands[4])};

@@ -67,9 +67,9 @@ static Tensor *transform_lines(Builder *b, Tensor *x, LineForm form, Job job) {
     Tensor *roots = roots_at(b, iota(b, job.length, 0, 1), job.length, FORWARD, x->dtype);
     Builtin lines = {run_lines, .settings = {job.dim, form, job.direction == INVERSE}};
     Value scale = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = job.scale});
-    Values results =
-        CALL_BUILTIN(b, lines, "a Fourier transform is not fused", tensor_value(x),
-                     tensor_value(roots), scale, tensor_or_none(job.before), tensor_or_none(job.after));
+    Values results = CALL_BUILTIN(b, lines, "a Fourier transform is not fused", tensor_value(x),
+                                  tensor_value(roots), scale, tensor_or_none(job.before),
+                                  tensor_or_none(job.after));
     return results.items[0].tensor;
 }
 
@@ -123,7 +123,8 @@ static Tensor *chirp(Builder *b, Tensor *k, int64_t n, Direction direction, DTyp
 }
 
 static Tensor *weighted(Builder *b, Tensor *x, int dim, Tensor *weights) {
-    return product(b, narrow(b, x, dim, 0, count_of(weights)), placed_at(b, weights, dim, rank_of(x)));
+    return product(b, narrow(b, x, dim, 0, count_of(weights)),
+                   placed_at(b, weights, dim, rank_of(x)));
 }
 
 // The job has an `after`. The builtin can weight each line while it has it in the cache.
@@ -131,7 +132,8 @@ static Tensor *transform_weighted(Builder *b, Tensor *x, Job job) {
     if (suits_lines(x, job.dim, job.length))
         return transform_lines(b, x, COMPLEX_TO_COMPLEX, job);
     x = job.before ? with_length(b, weighted(b, x, job.dim, job.before), job.dim, job.length) : x;
-    return weighted(b, transform_complex(b, x, job.dim, job.direction, job.scale), job.dim, job.after);
+    return weighted(b, transform_complex(b, x, job.dim, job.direction, job.scale), job.dim,
+                    job.after);
 }
 
 // Bluestein's way, for a length with a large prime factor. Since jk = (j^2 + k^2 - (k - j)^2) / 2,
