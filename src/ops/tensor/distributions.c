@@ -118,6 +118,8 @@ static double small_poisson(Stream *stream, double rate) {
 
 // Hörmann's transformed rejection with squeeze (1993), whose constants these are.
 static double large_poisson(Stream *stream, double rate) {
+    if (isinf(rate))
+        return rate;
     double b = 0.931 + 2.53 * sqrt(rate);
     double a = -0.059 + 0.02483 * b;
     while (true) {

@@ -128,3 +128,8 @@ def test_draws_follow_the_seed_and_not_the_threads():
             results.append(compiled(x))
     torch.testing.assert_close(*results, rtol=0, atol=0)
     assert not torch.equal(*results[0]) and not torch.equal(compiled(x)[0], results[0][0])
+
+
+def test_a_huge_poisson_rate_gives_about_itself():
+    rates = torch.tensor([1e30, torch.inf])
+    torch.testing.assert_close(tenon.jit(lambda x: torch.poisson(x), strict=True)(rates), rates)
