@@ -68,11 +68,16 @@ typedef struct Loading {
     bool name_is_path; // from which the bytes are still to come
 } Loading;
 
+static size_t shift_of(const ModelFile *file) {
+    return (size_t)(file->bytes - (const char *)file->pages);
+}
+
 // Instances copy the state and pass the defaults without a word to the linker, so those are kept.
 static void open_originals(tenon_model *model) {
     Originals *originals = &model->originals;
     const Module *module = &model->module;
-    originals_open(originals, model->file.pages, model->file.length, model->file.is_mapped);
+    originals_open(originals, model->file.pages, shift_of(&model->file) + model->file.length,
+                   model->file.is_mapped);
     EACH (const Datum, item, module->state)
         originals_keep_constant(originals, item);
     for (int i = 0; i < module->methods.count; i++)
@@ -98,6 +103,11 @@ static void load(void *context) {
     model->module.names_device = model->options.device != NONE;
     model->module.device = model->module.names_device ? model->options.device : TENON_CPU;
     model->module.wants_eval = model->options.eval;
+    if (model->file.pages && !model->file.is_mapped) {
+        Bytes file = {l->bytes, l->length};
+        model_file_shift(&model->file, module_misalignment(&model->module, file));
+        l->bytes = model->file.bytes;
+    }
     l->read(&model->module, l->bytes, l->length);
     // A file is mapped so that weights can stay in it. Graph text has none that could, so it is
     // copied and the mapping is closed.
@@ -174,7 +184,7 @@ static void copy_file(void *context) {
     const Copying *c = context;
     const ModelFile *file = &c->main->file;
     if (file->pages)
-        originals_copy(&c->main->originals, c->to);
+        originals_copy(&c->main->originals, shift_of(file), c->to);
     else if (file->length)
         memcpy(c->to, file->bytes, file->length);
 }

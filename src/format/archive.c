@@ -282,6 +282,15 @@ Archive *archive_open(Module *module, const char *bytes, size_t length) {
     return archive;
 }
 
+size_t archive_misalignment(Module *module, Bytes file) {
+    const Archive *archive = list_archive(module, file);
+    Bytes largest = {0};
+    EACH (const Entry, entry, archive->entries)
+        if (!entry->deflated && entry->length > largest.length)
+            largest = entry->packed;
+    return -(uintptr_t)largest.data % WEIGHT_ALIGNMENT;
+}
+
 int archive_count(const Archive *archive) {
     return archive->entries.count;
 }

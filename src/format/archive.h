@@ -8,6 +8,8 @@ typedef struct Archive Archive;
 // These fail with a message that starts with the module's name, and says what to do. The Archive
 // lives in the module's arena, and holds nothing else that must be released.
 Archive *archive_open(Module *module, const char *bytes, size_t length);
+// How many bytes further on the file would have to be for its largest entry to be aligned.
+size_t archive_misalignment(Module *module, Bytes file);
 // An entry that is a zip file itself. What it inflates counts towards the outer file's limit.
 Archive *archive_open_entry(Archive *archive, const char *name);
 

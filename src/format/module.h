@@ -61,6 +61,13 @@ void module_read(Module *module, const char *bytes, size_t length);
 // The same for Graph text alone, which is not kept.
 void module_read_text(Module *module, const char *text, size_t length);
 
+// As PyTorch aligns the entries of its zip files.
+enum { WEIGHT_ALIGNMENT = 64 };
+
+// The .pt2 files of PyTorch 2.7 and older have all their weights in one entry, which starts at any
+// byte. This says how far to move such a file, so that its weights can be used where they lie.
+size_t module_misalignment(Module *module, Bytes file);
+
 // Fails for a valid file that Tenon cannot run. The message says what to do.
 _Noreturn void module_refuse(const Module *module, const char *format, ...) PRINTF_LIKE(2);
 

@@ -11,6 +11,11 @@
 static const char CHECKPOINT[] =
     "this is a torch.save checkpoint, with weights but no program; " SAVE_THE_MODEL;
 
+static bool has_at(Bytes file, size_t offset, const char *bytes) {
+    return file.length >= offset + strlen(bytes) &&
+           !memcmp(file.data + offset, bytes, strlen(bytes));
+}
+
 // ---- Zip files ----
 
 #ifdef TENON_MODEL_FILES
@@ -44,7 +49,19 @@ static void read_zip(Module *module, Bytes file) {
                       "(its first entry is '%s'); if the model is inside, unzip it",
                       archive_count(archive) ? archive_name(archive, 0) : "");
 }
+
+size_t module_misalignment(Module *module, Bytes file) {
+    enum { FIRST_NAME = 30 };
+    return has_at(file, 0, "PK") && has_at(file, FIRST_NAME, "serialized_")
+               ? archive_misalignment(module, file)
+               : 0;
+}
 #else
+size_t module_misalignment(Module *module, Bytes file) {
+    (void)module, (void)file;
+    return 0;
+}
+
 static void read_zip(Module *module, Bytes file) {
     (void)file;
     module_refuse(module,
@@ -82,11 +99,6 @@ static const Signature SIGNATURES[] = {
     {0, "\x1f\x8b", COMPRESSED},
     {0, "\x28\xb5\x2f\xfd", COMPRESSED},
     {1, "7zXZ", COMPRESSED}};
-
-static bool has_at(Bytes file, size_t offset, const char *bytes) {
-    return file.length >= offset + strlen(bytes) &&
-           !memcmp(file.data + offset, bytes, strlen(bytes));
-}
 
 // Such a file starts with a length of 64 bits, and then a header in JSON.
 static bool is_safetensors(Bytes file) {

@@ -93,11 +93,11 @@ Prim prim_move(PrimGraph *g, const PrimNode *node, const Prim *moved) {
     return prim_clone(g, node, operands);
 }
 
-// A GPU's threads have no vectors to fill.
 void prim_mark_table(PrimGraph *g, Prim prim) {
     g->nodes.items[prim].is_table = true;
 }
 
+// A GPU's threads have no vectors to fill.
 void prim_want_own_order(PrimGraph *g, Prim prim) {
     PrimNode *node = &g->nodes.items[prim];
     node->wants_own_order = !node_traits(g, node)->has_many_threads;

@@ -54,6 +54,8 @@ static Status run_exit(tenon_instance *instance, const Plan *plan) {
 // Runs the region's plan, and any host operator or builtin after it. Gives the next step, or NONE.
 static Status run_region(tenon_instance *instance, const Plan *plan, int *step) {
     Status status = plan_execute(instance, plan);
+    if (plan->exit == EXIT_CONTINUE || plan->exit == EXIT_HOST) // the lowering may not have asked
+        datum_clear(&instance->frame[instance->model->program->carry]);
     if ((plan->exit == EXIT_HOST || plan->exit == EXIT_BUILTIN) && status == TENON_OK)
         status = run_exit(instance, plan);
     bool is_step_done = plan->exit == EXIT_HOST || plan->builtin.finishes;

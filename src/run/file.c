@@ -5,6 +5,7 @@
 #include "base/datum/layout.h"
 #include "base/parallel.h"
 #include "base/text.h"
+#include "format/module.h"
 #include "os/pages.h"
 
 #include <stdatomic.h>
@@ -52,9 +53,10 @@ static void copy_pieces(int64_t first, int64_t last, void *work) {
         c->has_shrunk = true;
 }
 
-// A copy has pages of its own, so its weights are aligned as they are in the file.
+// A copy has pages of its own, so its weights are aligned as they are in the file. It has room to
+// be shifted.
 static void copy_file(ModelFile *file, const char *path, size_t length) {
-    file->bytes = file->pages = pages_map(length);
+    file->bytes = file->pages = pages_map(length + WEIGHT_ALIGNMENT);
     if (!file->pages)
         fail(TENON_ERROR_MEMORY, "%s: out of memory for a copy of its %zu bytes", path, length);
     file->length = length;
@@ -99,6 +101,11 @@ void model_file_open(ModelFile *file, Arena *arena, const char *path, bool maps)
         close_descriptor(file);
 }
 
+void model_file_shift(ModelFile *file, size_t distance) {
+    if (distance)
+        file->bytes = memmove((char *)file->pages + distance, file->pages, file->length);
+}
+
 // The descriptor follows the file that was opened, so deleting it or renaming another over it is
 // no change.
 Status model_file_check(const ModelFile *file, const char *name) {
@@ -116,6 +123,6 @@ Status model_file_check(const ModelFile *file, const char *name) {
 
 void model_file_close(ModelFile *file) {
     close_descriptor(file);
-    pages_unmap(file->pages, file->length);
+    pages_unmap(file->pages, file->length + (file->is_mapped ? 0 : WEIGHT_ALIGNMENT));
     *file = (ModelFile){0};
 }

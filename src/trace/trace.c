@@ -148,7 +148,7 @@ static bool trace_return(Tracer *t) {
 
 // The operator has left no effect behind. Either the region ends before it, or the trace fails.
 static bool handle_failure(Tracer *t, Status status, Checkpoint before) {
-    if (t->b->needs_data)
+    if (t->b->needs_data && t->has_moved)
         return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
     if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
         return hand_to_host(t, status, tenon_last_error());

@@ -211,13 +211,13 @@ void originals_keep_constant(Originals *o, const Datum *constant) {
     }
 }
 
-void originals_copy(Originals *o, char *to) {
-    for (size_t done = 0; done < o->length;) {
+void originals_copy(Originals *o, size_t first, char *to) {
+    for (size_t done = first; done < o->length;) {
         Replacement *r = o->pages ? o->pages[done / page_bytes()] : NULL;
-        size_t end = r ? pages_within(o, r->range).end * page_bytes() : done + page_bytes();
+        size_t end = (r ? pages_within(o, r->range).end : done / page_bytes() + 1) * page_bytes();
         Bytes part = {o->start + done, (end < o->length ? end : o->length) - done};
         originals_restore(o, part);
-        memcpy(to + done, part.data, part.length);
+        memcpy(to + (done - first), part.data, part.length);
         if (r)
             originals_settle(o);
         done += part.length;

@@ -42,8 +42,8 @@ void originals_restore(Originals *o, Bytes range);
 void originals_keep(Originals *o, Bytes range);
 // The same for every tensor in a constant, with all of its storage.
 void originals_keep_constant(Originals *o, const Datum *constant);
-// Copies the whole file, and keeps nothing.
-void originals_copy(Originals *o, char *to);
+// Copies all from the byte `first` on, and keeps nothing.
+void originals_copy(Originals *o, size_t first, char *to);
 
 // ---- Doing without them ----
 
