@@ -112,7 +112,7 @@ static bool rehearse_region(Rehearsal *r) {
             r->first_guess = r->plan.end;
         if (run_plan(r) == TENON_OK)
             return true;
-        give_up(r, r->plan.end, tenon_last_error());
+        conclude(r, TENON_VERDICT_UNKNOWN, tenon_last_error());
     }
     return false;
 }

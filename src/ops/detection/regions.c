@@ -8,6 +8,7 @@
 //
 // What a bin reads is always some rows by some columns, and a pixel's weight is its row's times its
 // column's. So each box first gets a list of such *taps* for each axis, which all channels share.
+#include "base/inlined.h"
 #include "base/parallel.h"
 #include "ops/detection/boxes.h"
 
@@ -135,8 +136,6 @@ static const Span *find_spans(const Pooling *p, int64_t box, int axis, void *mem
 
 enum { LANES = 8 };
 #define EACH_LANE(i) _Pragma("GCC unroll 8") for (int i = 0; i < LANES; i++)
-// Such a function is called with a constant dtype, for which its loops are then compiled.
-#define SPECIALISED static inline __attribute__((always_inline))
 
 typedef struct Bin {
     const Span *rows;
@@ -146,7 +145,7 @@ typedef struct Bin {
     int64_t places[LANES]; // in a plane, of the greatest pixel; or else the channel that is read
 } Bin;
 
-SPECIALISED void average_bin(const Pooling *p, DType dtype, Bin *bin) {
+INLINED void average_bin(const Pooling *p, DType dtype, Bin *bin) {
     const int64_t *strides = p->x->layout.strides;
     double sums[LANES] = {0};
     for (int64_t y = 0; y < bin->rows->count; y++) {
@@ -167,7 +166,7 @@ SPECIALISED void average_bin(const Pooling *p, DType dtype, Bin *bin) {
 }
 
 // As in eager, a NaN is passed over, and a bin without pixels gives zero.
-SPECIALISED void search_bin(const Pooling *p, DType dtype, Bin *bin) {
+INLINED void search_bin(const Pooling *p, DType dtype, Bin *bin) {
     const Layout *layout = &p->x->layout;
     double best[LANES];
     int64_t places[LANES];
@@ -195,7 +194,7 @@ SPECIALISED void search_bin(const Pooling *p, DType dtype, Bin *bin) {
     }
 }
 
-SPECIALISED void store_result(const Pooling *p, DType dtype, int64_t offset, double value) {
+INLINED void store_result(const Pooling *p, DType dtype, int64_t offset, double value) {
     if (dtype == TENON_FLOAT32)
         ((float *)p->result->data)[offset] = (float)value;
     else if (dtype == TENON_FLOAT64)
@@ -205,8 +204,8 @@ SPECIALISED void store_result(const Pooling *p, DType dtype, int64_t offset, dou
 }
 
 // All the bins of the result's channels from `first` on. Spare lanes repeat the last channel.
-SPECIALISED void pool_channels(const Pooling *p, DType dtype, int64_t box, int64_t first,
-                               const Span *rows, const Span *columns) {
+INLINED void pool_channels(const Pooling *p, DType dtype, int64_t box, int64_t first,
+                           const Span *rows, const Span *columns) {
     const int64_t *sizes = p->result->layout.sizes;
     const int64_t *strides = p->x->layout.strides;
     int64_t image = (int64_t)number_in_row(p->boxes, box, 0) * strides[0];
