@@ -44,6 +44,8 @@ static const char *find_fault(const Kernel *k, Ref ref) {
     EACH_OPERAND (operand, instr)
         if (*operand >= ref)
             return "comes before its operand";
+    if (dtype_is_complex(instr->dtype))
+        return "is complex";
     if (!is_typed(k, instr))
         return "has operands of the wrong types";
     if (instr->kind == INSTR_REDUCE && instr->op == OP_FMA && instr->index < 1)

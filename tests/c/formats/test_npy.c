@@ -101,6 +101,8 @@ static void reads_either_byte_order(void **state) {
     assert_loads(TENON_INT16, 1, (int16_t[]){513, -257}, 4);
     write_npy(1, DICT(">f8", "False", "(1,)"), "\x3f\xf8\0\0\0\0\0\0", 8);
     assert_loads(TENON_FLOAT64, 1, (double[]){1.5}, 8);
+    write_npy(1, DICT(">c8", "False", "(1,)"), "\x3f\xc0\0\0\xc0\0\0\0", 8);
+    assert_loads(TENON_COMPLEX64, 1, (float[]){1.5F, -2}, 8);
 }
 
 static void reads_no_dimensions_and_no_elements(void **state) {
@@ -131,7 +133,7 @@ static void refuses_bad_headers(void **state) {
         tenon_status status;
         const char *cause;
     } CASES[] = {
-        {DICT("<c8", "False", "(1,)"), TENON_ERROR_UNSUPPORTED, "complex"},
+        {DICT("<c32", "False", "(1,)"), TENON_ERROR_UNSUPPORTED, "extended complex"},
         {DICT("<u4", "False", "(2,)"), TENON_ERROR_UNSUPPORTED, "unsigned"},
         {DICT("|O", "False", "(1,)"), TENON_ERROR_UNSUPPORTED, "Python objects"},
         {DICT("<U2", "False", "(1,)"), TENON_ERROR_UNSUPPORTED, "strings"},
@@ -203,13 +205,14 @@ static void writes_what_numpy_writes(void **state) {
 
 static void every_dtype_comes_back(void **state) {
     (void)state;
-    static const tenon_dtype DTYPES[] = {TENON_BOOL,    TENON_UINT8,   TENON_INT8,
-                                         TENON_INT16,   TENON_INT32,   TENON_INT64,
-                                         TENON_FLOAT16, TENON_FLOAT32, TENON_FLOAT64};
-    uint64_t data[] = {0x0001000101000001, 0x0100010000010100};
+    static const tenon_dtype DTYPES[] = {
+        TENON_BOOL,    TENON_UINT8,   TENON_INT8,    TENON_INT16,     TENON_INT32,     TENON_INT64,
+        TENON_FLOAT16, TENON_FLOAT32, TENON_FLOAT64, TENON_COMPLEX64, TENON_COMPLEX128};
+    uint64_t data[] = {0x0001000101000001, 0x0100010000010100, 0x0101000001000100,
+                       0x0000010100010001};
     for (size_t i = 0; i < sizeof DTYPES / sizeof *DTYPES; i++) {
         size_t size = tenon_dtype_size(DTYPES[i]);
-        save(DTYPES[i], 2, (int64_t[]){2, (int64_t)(8 / size)}, NULL, data);
+        save(DTYPES[i], 2, (int64_t[]){2, (int64_t)(16 / size)}, NULL, data);
         assert_loads(DTYPES[i], 2, data, sizeof data);
         save(DTYPES[i], 0, NULL, NULL, data);
         assert_loads(DTYPES[i], 0, data, size);

@@ -227,8 +227,10 @@ static void a_tensor_type_has_a_layout_when_its_sizes_are_known(void **state) {
     assert_true(layout_equal(type->layout, &(Layout){2, {4, 8}, {1, 4}}));
     assert_true(layout_equal(type_of("Long(4, 8)")->layout, &(Layout){2, {4, 8}, {8, 1}}));
     assert_int_equal(type_of("Float(requires_grad=0)")->layout->rank, 0);
-    assert_false(type_of("ComplexFloat(2)")->has_dtype);
-    assert_int_equal(type_of("ComplexFloat(2)")->kind, TYPE_TENSOR);
+    assert_true(type_of("ComplexFloat(2)")->has_dtype);
+    assert_int_equal(type_of("ComplexFloat(2)")->dtype, TENON_COMPLEX64);
+    assert_false(type_of("ComplexHalf(2)")->has_dtype);
+    assert_int_equal(type_of("ComplexHalf(2)")->kind, TYPE_TENSOR);
     assert_true(type_of("FloatTensor(device=cpu)")->has_dtype);
 
     assert_null(type_of("FloatTensor(device=cpu)")->layout);

@@ -93,10 +93,15 @@ static void store_casts(Builder *b, DType to, Ref x) {
         store(b, "bitcast", kernel_bitcast(b->k, to, x));
 }
 
+// A complex tensor has become two real ones before there is a kernel.
+static bool is_kernel_dtype(DType dtype) {
+    return dtype_exists(dtype) && !dtype_is_complex(dtype);
+}
+
 // A kernel's dtypes decide its number of lanes, so each cast of vectors has a kernel to itself.
 static void add_casts(Builder *b) {
     for (DType to = 0; (int)to < DTYPE_LIMIT; to++) {
-        if (!dtype_exists(to) || to == b->dtype)
+        if (!is_kernel_dtype(to) || to == b->dtype)
             continue;
         begin(b, "cast", 1, WHOLE, 0);
         store_casts(b, to, load(b, b->dtype));
@@ -104,7 +109,7 @@ static void add_casts(Builder *b) {
     begin(b, "casts of a scalar", 1, 1, 0);
     Ref x = load(b, b->dtype);
     for (DType to = 0; (int)to < DTYPE_LIMIT; to++)
-        if (dtype_exists(to))
+        if (is_kernel_dtype(to))
             store_casts(b, to, x);
 }
 
@@ -187,7 +192,7 @@ static void add_samples(Builder *b) {
 Samples catalogue(Arena *arena) {
     Builder b = {.arena = arena};
     for (b.dtype = 0; (int)b.dtype < DTYPE_LIMIT; b.dtype++)
-        if (dtype_exists(b.dtype))
+        if (is_kernel_dtype(b.dtype))
             add_samples(&b);
     EACH (const Sample, sample, b.samples)
         kernel_verify(sample->k);
