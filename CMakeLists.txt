@@ -77,12 +77,17 @@ add_custom_command(OUTPUT build_name.c
   DEPENDS ${hashed_files} cmake/build_name.cmake
   VERBATIM)
 
+include(cmake/size.cmake)
+compile_cold_code_for_size(${sources})
+
 add_library(tenon_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_name.c)
 target_include_directories(tenon_objects PUBLIC include PRIVATE src)
 target_link_libraries(tenon_objects PUBLIC ${system_libraries})
+drop_unwind_tables(tenon_objects)
 
 add_library(tenon_shared SHARED)
 target_link_libraries(tenon_shared PRIVATE tenon_objects)
+pack_relocations(tenon_shared)
 set_target_properties(tenon_shared PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME tenon)
 
