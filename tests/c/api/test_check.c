@@ -66,6 +66,7 @@ static void a_check_launches_nothing_and_writes_nothing(void **state) {
     run_close(run);
 }
 
+#ifdef TENON_MODEL_FILES
 static void a_file_with_state_is_checked_and_takes_eval(void **state) {
     (void)state;
     Run run = {0};
@@ -84,12 +85,15 @@ static void a_file_with_state_is_checked_and_takes_eval(void **state) {
     assert_call_is(run.instance, TENON_VERDICT_FAILS, "aten::linear");
     run_close(run);
 }
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_registered_operator_is_present_but_is_not_run),
         cmocka_unit_test(a_check_launches_nothing_and_writes_nothing),
+#ifdef TENON_MODEL_FILES
         cmocka_unit_test(a_file_with_state_is_checked_and_takes_eval),
+#endif
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
