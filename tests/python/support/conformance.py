@@ -340,12 +340,15 @@ def argument_parser(description, ways):
 
 
 def main():
-    options = argument_parser(__doc__, WAYS).parse_args()
+    parser = argument_parser(__doc__, WAYS)
+    parser.add_argument("--without", nargs="+", choices=WAYS, default=[], metavar="WAY")
+    options = parser.parse_args()
+    ways = [way for way in options.ways if way not in options.without]
     is_wrong = False
     with ProcessPoolExecutor(
         options.jobs, get_context("spawn"), torch.set_num_threads, (1,)
     ) as pool:
-        for way in options.ways:
+        for way in ways:
             names = collections.defaultdict(list)
             chance = random.Random(way)
             entries = [name for name in options.entries if chance.random() < options.share]

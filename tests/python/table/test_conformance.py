@@ -25,7 +25,13 @@ def run(*arguments):
 
 
 def test_a_sample_of_opinfo_has_no_wrong_result():
-    agreeing, refused = run("--share", "0.06", "--samples", "4")
+    agreeing, refused = run("--share", "0.06", "--samples", "4", "--without", "gradients")
+    assert agreeing > refused
+
+
+@pytest.mark.long
+def test_a_sample_of_opinfo_has_no_wrong_gradient():
+    agreeing, refused = run("--share", "0.06", "--samples", "4", "--ways", "gradients")
     assert agreeing > refused
 
 
