@@ -25,6 +25,7 @@ Values call_builtin(Builder *b, Builtin builtin, const char *reason, int count,
         carry->calls = earlier.kind == TENON_KIND_NONE ? NULL : earlier.list;
     }
     Values calls = carry->calls ? list_items(b, carry->calls) : (Values){0};
+    assert(carry->used >= 0);
     if (carry->used < calls.count)
         return list_items(b, calls.items[carry->used++].list);
     end_region(b, builtin, reason, count, operands);

@@ -15,9 +15,9 @@ const char *value_type(DType dtype) {
     case TENON_INT32: return "int";
     case TENON_INT64: return "long long";
     case TENON_FLOAT32: return "float";
+    case TENON_COMPLEX64: // kernels see only their parts
+    case TENON_COMPLEX128:
     case TENON_FLOAT64: break;
-    case TENON_COMPLEX64:
-    case TENON_COMPLEX128: break; // kernels see only their parts
     }
     return "double";
 }
