@@ -51,11 +51,16 @@ if(TENON_MODEL_FILES)
       "Jansson. On Debian they are libminizip-dev, zlib1g-dev, libdeflate-dev and libjansson-dev. "
       "To build without them, pass -DTENON_MODEL_FILES=OFF.")
   endif()
-  list(APPEND system_libraries ${FILES_LDFLAGS})
+  find_library(NANOPB_LIBRARY protobuf-nanopb)
+  if(NOT NANOPB_LIBRARY)
+    message(FATAL_ERROR "Reading ONNX files needs nanopb. On Debian it is libnanopb-dev. To build "
+      "without it, pass -DTENON_MODEL_FILES=OFF.")
+  endif()
+  list(APPEND system_libraries ${FILES_LDFLAGS} ${NANOPB_LIBRARY})
   include_directories(SYSTEM ${FILES_INCLUDE_DIRS})
   add_compile_definitions(TENON_MODEL_FILES)
 else()
-  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|pt2/|torchscript/)")
+  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|onnx/|pt2/|torchscript/)")
 endif()
 
 if(TENON_KERNEL_FILES)

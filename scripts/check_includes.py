@@ -46,7 +46,7 @@ ARROWS = {
 # the operating system's. elf.h only describes a file format.
 PORTABLE_HEADER = re.compile(
     r"(assert|ctype|errno|fenv|float|inttypes|limits|math|setjmp|std[a-z]+|string|time)\.h"
-    r"|(elf|getopt|jansson|libdeflate|minizip/\w+|sanitizer/\w+|xxhash|zlib)\.h"
+    r"|(elf|getopt|jansson|libdeflate|minizip/\w+|pb_decode|sanitizer/\w+|xxhash|zlib)\.h"
 )
 
 SOURCE_FOLDERS = ["bench", "cli", "examples", "python", "scripts", "src", "tests", "tools"]

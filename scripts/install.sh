@@ -41,6 +41,7 @@ check_build() {
     have_package zlib || missing+=(zlib1g-dev)
     have_package libdeflate || missing+=(libdeflate-dev)
     have_package jansson || missing+=(libjansson-dev)
+    have_header pb_decode.h || missing+=(libnanopb-dev)
     have_header xxhash.h || missing+=(libxxhash-dev)
     [[ -n ${TENON_LLVM:-} || -n $(installed_llvm) ]] || needs_llvm=true
 }

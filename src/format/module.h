@@ -11,6 +11,16 @@ typedef struct BoundInput {
     Datum value; // immortal
 } BoundInput;
 
+// What an ONNX file says of an input or an output.
+typedef struct Port {
+    const char *name;
+    const char *type;                 // "tensor(float)", "seq(tensor(int64))"; or empty
+    int64_t element_type;             // as ONNX numbers it
+    int rank;                         // or NONE
+    int64_t sizes[MAX_RANK];          // NONE for an open one
+    const char *size_names[MAX_RANK]; // of open ones, or NULL
+} Port;
+
 // The Graph's parameters are the caller's inputs, then the state if the method uses it, and then
 // the inputs that are bound to constants.
 typedef struct Method {
@@ -18,7 +28,9 @@ typedef struct Method {
     Graph *graph;
     ARRAY(const Datum *) defaults; // for each of the caller's inputs; NULL where there is none
     ARRAY(const Datum *) outlines; // likewise, as in tenon_model_input_outline; or empty
-    int state;                     // a variable, or NONE
+    ARRAY(Port) inputs;            // these two are empty but for ONNX
+    ARRAY(Port) outputs;
+    int state; // a variable, or NONE
     ARRAY(BoundInput) bound;
     // An int given for a float becomes one, as in a file that PyTorch loads. In Graph text it stays
     // an int, as it does in the function that the text stands for.
@@ -58,6 +70,8 @@ Device module_device_of(const Module *module, const TensorObject *storage);
 // Fills in a module that has its arena and name, from bytes in any format that Tenon reads. They
 // must outlive the module. The result has at least one method.
 void module_read(Module *module, const char *bytes, size_t length);
+// The same for an ONNX file alone (onnx/model.c).
+void read_onnx(Module *module, Bytes file);
 // The same for Graph text alone, which is not kept.
 void module_read_text(Module *module, const char *text, size_t length);
 

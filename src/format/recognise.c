@@ -69,6 +69,10 @@ static void read_zip(Module *module, Bytes file) {
                   "install minizip, zlib, libdeflate and Jansson and build with "
                   "-DTENON_MODEL_FILES=ON");
 }
+
+void read_onnx(Module *module, Bytes file) {
+    read_zip(module, file);
+}
 #endif
 
 // ---- Everything else ----
@@ -129,9 +133,6 @@ static const char *describe_other(Bytes file) {
     for (int i = 0; i < COUNT_OF(SIGNATURES); i++)
         if (has_at(file, SIGNATURES[i].offset, SIGNATURES[i].bytes))
             return SIGNATURES[i].why;
-    if (is_onnx(file))
-        return "this is an ONNX model, which Tenon does not read; save the PyTorch model that it "
-               "came from with torch.export.save, or run it with ONNX Runtime";
     if (has_at(file, 0, "\x80"))
         return describe_pickle(file);
     if (!memchr(file.data, 0, (size_t)min_int((int64_t)file.length, START_BYTES)))
@@ -149,6 +150,10 @@ void module_read(Module *module, const char *bytes, size_t length) {
              module->name);
     if (has_at(file, 0, "PK")) {
         read_zip(module, file);
+        return;
+    }
+    if (is_onnx(file) && !is_safetensors(file)) {
+        read_onnx(module, file);
         return;
     }
     const char *why = describe_other(file);

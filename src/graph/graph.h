@@ -82,7 +82,9 @@ typedef struct Graph {
     // It is from a file, whose calls name their keyword-only arguments and leave out defaults.
     bool uses_keywords;
     bool has_qtensors; // its values may be quantised tensors: see ops/quantised/qtensor_tuples.h
-    Table names;       // each name that is taken, and the last suffix that was added to it
+    // Its shapes are tensors, and no host knows its operators: see ops/onnx/onnx.h.
+    bool is_onnx;
+    Table names; // each name that is taken, and the last suffix that was added to it
 } Graph;
 
 // Fails with TENON_ERROR_SYNTAX and "name:line:column: ...". The result has been verified.

@@ -126,7 +126,12 @@ Prim prim_size(PrimGraph *g, int64_t size) {
 }
 
 Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value) {
-    return intern(g, (PrimNode){PRIM_SCALAR, .dtype = dtype, .value = value, .source = source});
+    return prim_element(g, dtype, source, 0, value);
+}
+
+Prim prim_element(PrimGraph *g, DType dtype, int source, int64_t offset, Scalar value) {
+    return intern(g, (PrimNode){PRIM_SCALAR, .dtype = dtype, .value = value, .source = source,
+                                .length = offset});
 }
 
 Prim prim_input(PrimGraph *g, Device device, DType dtype, int source, int64_t count,

@@ -17,7 +17,7 @@ typedef int Prim;
 typedef enum PrimKind {
     PRIM_CONSTANT, // `value`, compiled into kernels
     PRIM_SIZE,     // `value`, from a shape or a tensor: passed to kernels, so that they are shared
-    PRIM_SCALAR,   // the number at `source`, a tensor's only element, or a list's length
+    PRIM_SCALAR,   // the number at `source`, a tensor's element at `length`, or a list's length
     PRIM_SEED,     // 32 bits that are drawn after the guards, so that only arrays may depend on it
     PRIM_INPUT,    // the memory of the tensor at `source`
     PRIM_IOTA,     // 0, 1, 2, ...
@@ -196,6 +196,7 @@ Prim prim_size(PrimGraph *g, int64_t size);
 // A PRIM_SIZE of any dtype.
 Prim prim_fixed(PrimGraph *g, DType dtype, Scalar value);
 Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value);
+Prim prim_element(PrimGraph *g, DType dtype, int source, int64_t offset, Scalar value);
 Prim prim_input(PrimGraph *g, Device device, DType dtype, int source, int64_t count,
                 bool is_frozen);
 Prim prim_iota(PrimGraph *g, int64_t count);

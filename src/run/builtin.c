@@ -24,12 +24,18 @@ static Device device_within(const Datum *operand) {
     return device;
 }
 
+// A weight of an ONNX file may lie at any address.
+static bool is_aligned(const Datum *operand) {
+    const TensorObject *x = operand->kind == TENON_KIND_TENSOR ? operand->tensor : NULL;
+    return !x || (uintptr_t)x->data % (size_t)dtype_size(dtype_part(x->dtype)) == 0;
+}
+
 // Copies the operands to the CPU, and returns the first other device that one was on, if any.
 static Device bring_operands_to_cpu(BuiltinRun *run) {
     Device device = TENON_CPU;
     for (int i = 0; i < BUILTIN_OPERANDS; i++) {
         Device own = device_within(run->call.operands[i]);
-        if (own == NONE || own == TENON_CPU)
+        if (own == NONE || (own == TENON_CPU && is_aligned(run->call.operands[i])))
             continue;
         device = device == TENON_CPU ? own : device;
         must(instance_deep_copy(run->instance, &run->copies[i], run->call.operands[i], TENON_CPU));

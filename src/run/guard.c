@@ -27,8 +27,9 @@ static Scalar evaluate(const Workspace *workspace, const Plan *plan, const Scala
         return (Scalar){.i64 = (int64_t)(uintptr_t)datum->tensor->data};
     if (kind_has_items(datum->kind))
         return (Scalar){.i64 = datum->list->count};
-    return datum->kind == TENON_KIND_TENSOR ? scalar_load(step->dtype, datum->tensor->data, 0)
-                                            : datum->scalar;
+    return datum->kind == TENON_KIND_TENSOR
+               ? scalar_load(step->dtype, datum->tensor->data, step->offset)
+               : datum->scalar;
 }
 
 // Does the scalar steps from `next` on, up to the register `last`, and returns the first not done.

@@ -233,7 +233,8 @@ Status fill_outputs(tenon_instance *instance);
 
 // Whether steps may be handed to a host.
 static inline bool instance_has_host(const tenon_instance *instance) {
-    return instance->host && !instance->model->main->options.strict;
+    return !instance->model->graph->is_onnx && instance->host &&
+           !instance->model->main->options.strict;
 }
 
 // Has the host run the step at which the plan ends.

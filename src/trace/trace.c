@@ -312,6 +312,7 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
                    .has_qtensors = request->program->graph->has_qtensors,
+                   .is_onnx = request->program->graph->is_onnx,
                    .has_host = request->has_host,
                    .inputs_overlap = request->inputs_overlap,
                    .freezes = request->freeze};

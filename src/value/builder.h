@@ -96,6 +96,7 @@ typedef struct Builder {
     DType default_float;
     bool uses_keywords;     // as the Graph says
     bool has_qtensors;      // likewise
+    bool is_onnx;           // likewise
     bool has_host;          // to which steps may be handed
     bool inputs_overlap;    // as in TraceRequest
     bool freezes;           // the Graph's constants

@@ -6,6 +6,8 @@
 // shape alone, so no sum depends on the number of threads.
 #include "ops/algebra/algebra.h"
 
+#include "value/known.h"
+
 #include <assert.h>
 
 // A block within one dimension is a multiple of this, so that it is whole vectors.
@@ -148,7 +150,7 @@ Tensor *average(Builder *b, Tensor *x, DimSet dims) {
 
 void require_none(Builder *b, Tensor *failed, Status status, const char *message) {
     Tensor *any = reduce(b, OP_MAX, failed, all_dims(failed), DROP_DIMS);
-    Prim truth = any->storage->version;
+    Prim truth = folded(b, any)->storage->version;
     if (prim_is_uniform(&b->prims, truth)) {
         if (decide(b, truth).truth)
             fail(status, "%s", message);

@@ -2,6 +2,9 @@
 // C values, and refuses those that eager refuses.
 #include "ops/table/schema.h"
 
+#include "ops/builtin/builtin.h"
+#include "value/known.h"
+
 #include <assert.h>
 #include <inttypes.h>
 #include <string.h>
@@ -72,7 +75,12 @@ Values items_argument(Builder *b, const Call *c, const char *name) {
 }
 
 int64_t int_argument(Builder *b, const Call *c, const char *name) {
-    return decide_int(b, argument(c, name).tensor);
+    if (kind_is_number(argument(c, name).kind))
+        return decide_int(b, argument(c, name).tensor);
+    Ints ints = ints_argument(b, c, name);
+    if (ints.count != 1)
+        invalid("%s must have one element, but has %d", name, ints.count);
+    return ints.items[0];
 }
 
 int64_t int_argument_or(Builder *b, const Call *c, const char *name, int64_t otherwise) {
@@ -87,11 +95,25 @@ Keep keep_argument(Builder *b, const Call *c) {
     return bool_argument(b, c, "keepdim?") ? KEEP_DIMS : DROP_DIMS;
 }
 
-Ints ints_argument(Builder *b, const Call *c, const char *name) {
+Values numbers_argument(Builder *b, const Call *c, const char *name) {
     Value given = argument(c, name);
-    Values items = {&given, given.kind != TENON_KIND_NONE, 1};
     if (kind_is_sequence(given.kind))
-        items = list_items(b, given.list);
+        return list_items(b, given.list);
+    Values numbers = {0};
+    if (kind_is_number(given.kind))
+        PUSH(b->arena, numbers, given);
+    if (given.kind != TENON_KIND_TENSOR)
+        return numbers;
+    const Prim *elements = known_elements(b, given.tensor, FIXED_ONLY);
+    elements = elements ? elements : needed_elements(b, on_cpu(b, given.tensor));
+    DType dtype = kind_dtype(dtype_kind(given.tensor->dtype));
+    for (int64_t i = 0; i < count_of(given.tensor); i++)
+        PUSH(b->arena, numbers, tensor_value(tensor_number(b, apply_cast(b, elements[i], dtype))));
+    return numbers;
+}
+
+Ints ints_argument(Builder *b, const Call *c, const char *name) {
+    Values items = numbers_argument(b, c, name);
     Ints ints = {NEW(b->arena, int64_t, items.count), items.count};
     for (int i = 0; i < items.count; i++)
         ints.items[i] = decide_int(b, items.items[i].tensor);
@@ -190,7 +212,7 @@ Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
 }
 
 Value results_of(Builder *b, const Call *c, int count, Tensor *const *tensors) {
-    if (!(c->row->flags & MANY))
+    if (!(c->row->flags & (MANY | SOME)))
         return tensor_value(tensors[0]);
     Value tuple = sequence_value(b, TENON_KIND_TUPLE);
     for (int i = 0; i < count; i++)

@@ -4,6 +4,7 @@
 
 #include "ops/complex/rules.h"
 #include "ops/table/schema.h"
+#include "value/known.h"
 
 // ---- Choosing a row ----
 
@@ -327,10 +328,16 @@ Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, 
     Value result = lower(b, &call);
     check_marks(b, &call, result, earlier_writes);
     Values results = {0};
-    if (call.row->flags & MANY || (call.row->flags & MANY_OR_ONE && node->outputs.count > 1))
+    if (call.row->flags & (MANY | SOME) ||
+        (call.row->flags & MANY_OR_ONE && node->outputs.count > 1))
         results = list_items(b, result.list);
     else if (node->outputs.count)
         PUSH(b->arena, results, result);
+    if (call.row->flags & SOME)
+        results.count = (int)min_int(results.count, node->outputs.count);
+    for (int i = 0; i < (b->is_onnx ? results.count : 0); i++)
+        if (results.items[i].kind == TENON_KIND_TENSOR)
+            results.items[i].tensor = folded(b, results.items[i].tensor);
     if (results.count != node->outputs.count)
         invalid("gives %d values, but the node has %d outputs", results.count, node->outputs.count);
     return results;

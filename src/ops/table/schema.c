@@ -55,6 +55,8 @@ static const struct {
     {"Generator", 0, 0, ROLE_NONE},
     {"Any", ANY_KIND, 0, ROLE_NONE},
     {"int[]", KIND(LIST) | KIND(TUPLE), KIND(INT), ROLE_NONE},
+    {"Ints", KIND(INT) | KIND(LIST) | KIND(TENSOR), KIND(INT), ROLE_NONE},
+    {"Floats", KIND(FLOAT) | KIND(LIST) | KIND(TENSOR), KIND(INT) | KIND(FLOAT), ROLE_NONE},
     {"bool[]", KIND(LIST) | KIND(TUPLE), KIND(BOOL), ROLE_NONE},
     {"Tensor[]", KIND(LIST) | KIND(TUPLE), KIND(TENSOR), ROLE_NONE},
     {"dict", KIND(DICT), 0, ROLE_NONE},
@@ -250,7 +252,7 @@ int schema_find(const Schema *schema, const char *name, size_t length) {
 static bool parameter_accepts(Builder *b, const Parameter *parameter, Value argument) {
     if (!(parameter->kinds & 1U << argument.kind))
         return false;
-    if (!parameter->item_kinds || argument.kind == TENON_KIND_NONE)
+    if (!parameter->item_kinds || !kind_is_sequence(argument.kind))
         return true;
     Values items = list_items(b, argument.list);
     EACH (const Value, item, items)

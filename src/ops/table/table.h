@@ -10,6 +10,7 @@
 //     int   bool   str   Any   Device (the name of the one that the operator runs on)
 //     Generator (which only None fits)
 //     int[]   bool[]   Tensor[]   list (a list or a tuple)   dict   ... (any further arguments)
+//     Ints   Floats (a number, a list or a tensor of them)
 //     Quantised   Packed (the tuples of quantised/qtensor_tuples.h)
 //
 // and a `?` after one admits None. Names and defaults are PyTorch's; where its overloads differ, a
@@ -77,7 +78,9 @@ enum {
     EXACT_ON_CUDA = 1 << 16,
 
     // The lowering knows complex operands. Other rows get them only as ops/complex/rules.c says.
-    TAKES_COMPLEX = 1 << 17
+    TAKES_COMPLEX = 1 << 17,
+    // The lowering returns a tuple, of which the node's outputs are the first items.
+    SOME = 1 << 18
 };
 
 // One use of an operator. A lowering reads its arguments by name: see below.
@@ -137,6 +140,14 @@ extern const Operator SOLVE_OPERATORS[], FACTOR_OPERATORS[], SPECTRUM_OPERATORS[
     DISTRIBUTION_OPERATORS[], RANK_OPERATORS[];
 extern const Operator BESSEL_OPERATORS[], ITERATED_OPERATORS[], ARRANGING_OPERATORS[],
     PRODUCT_OPERATORS[], GRID_OPERATORS[];
+extern const Operator ONNX_STRUCTURE_OPERATORS[], ONNX_SHAPE_OPERATORS[],
+    ONNX_ARITHMETIC_OPERATORS[], ONNX_REDUCTION_OPERATORS[], ONNX_ACTIVATION_OPERATORS[],
+    ONNX_INDEXING_OPERATORS[], ONNX_SELECTION_OPERATORS[], ONNX_SIGNAL_OPERATORS[],
+    ONNX_LOSS_OPERATORS[], ONNX_RANDOM_OPERATORS[], ONNX_CONVOLUTION_OPERATORS[],
+    ONNX_POOLING_OPERATORS[], ONNX_RESIZE_OPERATORS[], ONNX_SAMPLING_OPERATORS[],
+    ONNX_NORM_OPERATORS[], ONNX_RECURRENT_OPERATORS[], ONNX_PRODUCT_OPERATORS[],
+    ONNX_ATTENTION_OPERATORS[], ONNX_MICROSOFT_OPERATORS[], ONNX_CODE_OPERATORS[],
+    ONNX_QUANTISED_LAYER_OPERATORS[];
 
 typedef struct OperatorFamily {
     const Operator *rows;
@@ -239,7 +250,10 @@ int64_t int_argument(Builder *b, const Call *c, const char *name);
 int64_t int_argument_or(Builder *b, const Call *c, const char *name, int64_t otherwise);
 // None is false.
 bool bool_argument(Builder *b, const Call *c, const char *name);
-// An int, a list of them, or None for none.
+// A number, a list of them, the elements of a small tensor, or None for none. These are no
+// decisions yet. If a tensor has yet to be computed, the region ends first.
+Values numbers_argument(Builder *b, const Call *c, const char *name);
+// The same as ints.
 Ints ints_argument(Builder *b, const Call *c, const char *name);
 // A list of sizes, as a row-major layout.
 Layout sizes_argument(Builder *b, const Call *c, const char *name);

@@ -14,6 +14,7 @@
 typedef struct ScalarStep {
     int result;
     int source; // or NONE
+    int offset; // of the element, if that is a tensor
     Op op;
     DType dtype;
     DType from;

@@ -55,6 +55,7 @@ static void plan_scalar(Keeper *k, Prim prim) {
     const PrimNode *node = prim_node(k->g, prim);
     ScalarStep step = {.result = k->plan->registers.count,
                        .source = node->kind == PRIM_SCALAR ? node->source : NONE,
+                       .offset = (int)node->length,
                        .op = node->op,
                        .dtype = node->dtype};
     for (int i = 0; i < node->operand_count; i++) {

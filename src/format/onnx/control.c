@@ -1,0 +1,226 @@
+// The operators that hold graphs. They become the Graph's own branches and loops, so the tracer
+// follows a branch, unrolls a short loop, and makes one plan for the body of a long one.
+#include "format/onnx/onnx.h"
+
+#include <string.h>
+
+enum { ATTRIBUTE_INT = 3, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_INTS = 8, GRAPH_OUTPUT = 12 };
+
+#define APPLY(r, kind, ...) method_apply((r)->m, kind, VARIABLES(__VA_ARGS__))
+
+typedef struct Control {
+    OnnxReader *r;
+    OnnxScope *scope;
+    const OnnxNode *node;
+} Control;
+
+static Bytes graph_named(Control c, const char *name) {
+    Bytes attribute = onnx_attribute(c.r, c.scope, c.node->message, name);
+    Field graph = find_field(c.r, attribute, ATTRIBUTE_GRAPH);
+    if (!graph.number)
+        onnx_malformed(c.r, "%s has no graph '%s'", c.node->type, name);
+    return field_message(c.r, graph);
+}
+
+static int input_or_none(Control c, int place) {
+    return place < c.node->inputs.count ? c.node->inputs.items[place] : method_none(c.r->m);
+}
+
+static IntArray part_of(IntArray all, int first, int end) {
+    int count = (int)max_int(min_int(end, all.count) - first, 0);
+    return (IntArray){count ? all.items + first : NULL, count, count};
+}
+
+// ---- Branches ----
+
+static Block read_branch(Control c, const char *name) {
+    Block block = {0};
+    c.r->m->block = &block;
+    append_variables(c.r->module->arena, &block.results,
+                     onnx_read_graph(c.r, c.scope, graph_named(c, name), (IntArray){0}));
+    c.r->m->block = c.scope->block;
+    return block;
+}
+
+static IntArray read_if(Control c) {
+    int condition = APPLY(c.r, "onnx::_truth", input_or_none(c, 0));
+    Block taken = read_branch(c, "then_branch");
+    Block other = read_branch(c, "else_branch");
+    if (taken.results.count != other.results.count)
+        onnx_malformed(c.r, "one branch has %d outputs, and the other %d", taken.results.count,
+                       other.results.count);
+    Node *node = method_node(c.r->m, "prim::If", VARIABLES(condition), taken.results.count);
+    PUSH(c.r->module->arena, node->blocks, taken);
+    PUSH(c.r->module->arena, node->blocks, other);
+    return node->outputs;
+}
+
+// ---- Loops ----
+
+// Each kind of loop carries some values from one turn to the next, and collects others in lists.
+typedef struct Loop {
+    Bytes body;
+    Block block;
+    IntArray initial;
+    int counter;
+    IntArray carried; // as a turn finds them
+    IntArray lists;
+} Loop;
+
+// Nodes go to the loop's block from here on.
+static void begin_loop(Control c, Loop *loop, IntArray initial) {
+    MethodBuilder *m = c.r->m;
+    *loop = (Loop){graph_named(c, "body"), .initial = initial};
+    int outputs = 0;
+    EACH_NUMBERED (output, c.r, loop->body, GRAPH_OUTPUT)
+        outputs++;
+    if (outputs < initial.count)
+        onnx_malformed(c.r, "the body has %d outputs, but %d values are carried", outputs,
+                       initial.count);
+    for (int i = initial.count; i < outputs; i++)
+        PUSH(c.r->arena, loop->lists, method_apply(m, "prim::ListConstruct", (IntArray){0}));
+    m->block = &loop->block;
+    loop->counter = method_block_parameter(m);
+    for (int i = 0; i < initial.count; i++)
+        PUSH(c.r->arena, loop->carried, method_block_parameter(m));
+}
+
+// `results` are the body's. `first` and `next` say whether there is a turn. Gives the last values
+// of those that are carried.
+static IntArray end_loop(Control c, Loop *loop, IntArray results, int trips, int first, int next) {
+    MethodBuilder *m = c.r->m;
+    Arena *arena = c.r->module->arena;
+    for (int i = 0; i < loop->lists.count; i++)
+        APPLY(c.r, "aten::append", loop->lists.items[i], results.items[loop->initial.count + i]);
+    PUSH(arena, loop->block.results, next);
+    append_variables(arena, &loop->block.results, part_of(results, 0, loop->initial.count));
+    m->block = c.scope->block;
+    IntArray inputs = {0};
+    append_variables(c.r->arena, &inputs, VARIABLES(trips, first));
+    append_variables(c.r->arena, &inputs, loop->initial);
+    Node *node = method_node(m, "prim::Loop", inputs, loop->initial.count);
+    PUSH(arena, node->blocks, loop->block);
+    IntArray outputs = {0};
+    append_variables(c.r->arena, &outputs, node->outputs);
+    return outputs;
+}
+
+static int always(Control c) {
+    return method_constant(c.r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = true}, NULL);
+}
+
+// The body's own declaration gives the dtype and sizes, in case there is no turn.
+static int stacked(Control c, const Loop *loop, int list, int64_t axis) {
+    int place = 0;
+    Port port = {0};
+    EACH_NUMBERED (output, c.r, loop->body, GRAPH_OUTPUT)
+        if (place++ == loop->initial.count + list)
+            port = onnx_read_port(c.r, field_message(c.r, output));
+    return APPLY(c.r, "onnx::_stack", loop->lists.items[list], method_int(c.r->m, axis),
+                 method_int(c.r->m, port.element_type), onnx_port_sizes(c.r, &port));
+}
+
+// The condition is carried too, since the body gets it as a tensor. Without one, the body's is
+// ignored.
+static IntArray read_loop(Control c) {
+    MethodBuilder *m = c.r->m;
+    bool is_conditional = input_or_none(c, 1) != method_none(m);
+    int trips = input_or_none(c, 0) == method_none(m)
+                    ? method_int(m, INT64_MAX)
+                    : APPLY(c.r, "onnx::_count", input_or_none(c, 0));
+    IntArray initial = {0};
+    PUSH(c.r->arena, initial,
+         is_conditional ? input_or_none(c, 1) : APPLY(c.r, "prim::NumToTensor", always(c)));
+    append_variables(c.r->arena, &initial, part_of(c.node->inputs, 2, INT32_MAX));
+    int first = APPLY(c.r, "onnx::_truth", initial.items[0]);
+    Loop loop;
+    begin_loop(c, &loop, initial);
+    IntArray inputs = {0};
+    PUSH(c.r->arena, inputs, APPLY(c.r, "prim::NumToTensor", loop.counter));
+    append_variables(c.r->arena, &inputs, loop.carried);
+    IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
+    bool is_counted = !is_conditional && input_or_none(c, 0) != method_none(m);
+    int next = is_counted ? always(c) : APPLY(c.r, "onnx::_truth", results.items[0]);
+    IntArray outputs = end_loop(c, &loop, results, trips, first, next);
+    for (int i = 0; i < loop.lists.count; i++)
+        PUSH(c.r->arena, outputs, stacked(c, &loop, i, 0));
+    return part_of(outputs, 1, INT32_MAX);
+}
+
+// One of a list that has a number for each input or output, and by default zeros.
+static int64_t setting(Control c, const char *name, int place) {
+    Bytes attribute = onnx_attribute(c.r, c.scope, c.node->message, name);
+    Numbers numbers = find_numbers(c.r, attribute, ATTRIBUTE_INTS, VARINT);
+    if (numbers.count && place >= numbers.count)
+        onnx_malformed(c.r, "%s has too few items", name);
+    return numbers.count ? (int64_t)numbers.items[place] : 0;
+}
+
+static int reversed_if(Control c, bool is_reversed, int x, int axis) {
+    return is_reversed ? APPLY(c.r, "aten::flip", x, APPLY(c.r, "prim::ListConstruct", axis)) : x;
+}
+
+static IntArray read_scan(Control c) {
+    MethodBuilder *m = c.r->m;
+    Bytes attribute = onnx_attribute(c.r, c.scope, c.node->message, "num_scan_inputs");
+    int64_t count = field_int(c.r, find_field(c.r, attribute, ATTRIBUTE_INT));
+    if (c.node->opset < 9)
+        onnx_refuse(c.r,
+                    "the Scan of opset 8 is not supported; convert the model to opset 9 or later");
+    if (count < 1 || count > c.node->inputs.count)
+        onnx_malformed(c.r, "num_scan_inputs must be from 1 to the number of inputs");
+    int states = c.node->inputs.count - (int)count;
+    IntArray rows = {0};
+    for (int i = 0; i < count; i++) {
+        int axis = method_int(m, setting(c, "scan_input_axes", i));
+        int x = reversed_if(c, setting(c, "scan_input_directions", i),
+                            c.node->inputs.items[states + i], axis);
+        PUSH(c.r->arena, rows, APPLY(c.r, "aten::movedim", x, axis, method_int(m, 0)));
+    }
+    int trips = method_apply(m, "onnx::_length", rows);
+    Loop loop;
+    begin_loop(c, &loop, part_of(c.node->inputs, 0, states));
+    IntArray inputs = {0};
+    append_variables(c.r->arena, &inputs, loop.carried);
+    EACH (const int, x, rows)
+        PUSH(c.r->arena, inputs, APPLY(c.r, "aten::select", *x, method_int(m, 0), loop.counter));
+    IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
+    IntArray outputs = end_loop(c, &loop, results, trips, always(c), always(c));
+    for (int i = 0; i < loop.lists.count; i++) {
+        int64_t axis = setting(c, "scan_output_axes", i);
+        PUSH(c.r->arena, outputs,
+             reversed_if(c, setting(c, "scan_output_directions", i), stacked(c, &loop, i, axis),
+                         method_int(m, axis)));
+    }
+    return outputs;
+}
+
+// Of the inputs after the first, a sequence gives its items, and a tensor itself.
+static IntArray read_sequence_map(Control c) {
+    int trips = APPLY(c.r, "onnx::_length", input_or_none(c, 0));
+    Loop loop;
+    begin_loop(c, &loop, (IntArray){0});
+    IntArray inputs = {0};
+    EACH (const int, input, c.node->inputs)
+        PUSH(c.r->arena, inputs, APPLY(c.r, "onnx::_item", *input, loop.counter));
+    IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
+    end_loop(c, &loop, results, trips, always(c), always(c));
+    return loop.lists;
+}
+
+bool onnx_read_control(OnnxReader *r, OnnxScope *scope, const OnnxNode *node, IntArray *outputs) {
+    static const struct {
+        const char *type;
+        IntArray (*read)(Control c);
+    } READERS[] = {{"If", read_if},
+                   {"Loop", read_loop},
+                   {"Scan", read_scan},
+                   {"SequenceMap", read_sequence_map}};
+    for (int i = 0; i < COUNT_OF(READERS); i++) {
+        if (*node->domain || strcmp(node->type, READERS[i].type) != 0)
+            continue;
+        *outputs = READERS[i].read((Control){r, scope, node});
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,175 @@
+// Reads an ONNX model: what it says of itself, its inputs, its graph and its outputs.
+#include "format/onnx/onnx.h"
+
+#include "graph/names.h"
+#include "ops/onnx/dtypes.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+// The fields of the messages.
+enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
+enum { GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
+enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
+enum { TYPE_OF_TENSOR = 1, TYPE_OF_SEQUENCE = 4, TYPE_OF_OPTIONAL = 9 };
+enum {
+    ELEMENT_TYPE = 1,
+    TENSOR_SHAPE = 2,
+    SHAPE_DIMENSION = 1,
+    DIMENSION_SIZE = 1,
+    DIMENSION_NAME = 2
+};
+
+// ---- Inputs and outputs ----
+
+// Some exporters write an open size as -1, or as 0 beside a name.
+static void read_shape(OnnxReader *r, Bytes shape, Port *port) {
+    port->rank = 0;
+    EACH_NUMBERED (field, r, shape, SHAPE_DIMENSION) {
+        if (port->rank == MAX_RANK)
+            onnx_refuse(r, "'%s' has more than %d dimensions", port->name, MAX_RANK);
+        Field size = find_field(r, field_message(r, field), DIMENSION_SIZE);
+        const char *name = find_string(r, field.bytes, DIMENSION_NAME);
+        port->size_names[port->rank] = *name ? arena_print(r->module->arena, "%s", name) : NULL;
+        port->sizes[port->rank++] =
+            size.number && !*name ? max_int(field_int(r, size), NONE) : NONE;
+    }
+}
+
+// Gives ONNX's spelling of the type, such as "seq(tensor(float))".
+static const char *read_type(OnnxReader *r, Bytes type, Port *port, int depth) {
+    Arena *arena = r->module->arena;
+    if (depth > ONNX_MAX_DEPTH)
+        onnx_refuse(r, "the type of '%s' nests more than %d deep", port->name, ONNX_MAX_DEPTH);
+    EACH_FIELD (field, r, type) {
+        if (field.number != TYPE_OF_TENSOR && field.number != TYPE_OF_SEQUENCE &&
+            field.number != TYPE_OF_OPTIONAL)
+            continue;
+        Field element = find_field(r, field_message(r, field), ELEMENT_TYPE);
+        if (field.number != TYPE_OF_TENSOR)
+            return arena_print(arena, "%s(%s)",
+                               field.number == TYPE_OF_SEQUENCE ? "seq" : "optional",
+                               read_type(r, field_message(r, element), port, depth + 1));
+        Field shape = find_field(r, field.bytes, TENSOR_SHAPE);
+        port->element_type = field_int(r, element);
+        if (shape.number)
+            read_shape(r, field_message(r, shape), port);
+        return arena_print(arena, "tensor(%s)", onnx_type_name(port->element_type));
+    }
+    return type.length ? "map or sparse tensor" : "";
+}
+
+Port onnx_read_port(OnnxReader *r, Bytes value) {
+    Port port = {arena_print(r->module->arena, "%s", find_string(r, value, VALUE_NAME)),
+                 .rank = NONE};
+    port.type = read_type(r, field_message(r, find_field(r, value, VALUE_TYPE)), &port, 0);
+    return port;
+}
+
+int onnx_port_sizes(OnnxReader *r, const Port *port) {
+    if (port->rank == NONE)
+        return method_none(r->m);
+    Datum sizes = datum_constant_sequence(r->module->arena, TENON_KIND_LIST, port->rank);
+    for (int d = 0; d < port->rank; d++)
+        tenon_value_set_int(&sizes.list->items[d], port->sizes[d]);
+    return method_constant(r->m, sizes, NULL);
+}
+
+// An output may leave its type unsaid.
+static Port checked_port(OnnxReader *r, Bytes value, const char *role) {
+    Port port = onnx_read_port(r, value);
+    if ((*port.type || *role == 'i') && !onnx_find_dtype(port.element_type, &(DType){0}))
+        onnx_refuse(r, "the %s '%s' has the type %s, which Tenon lacks", role, port.name,
+                    *port.type ? port.type : "undefined");
+    return port;
+}
+
+// As Graph text spells it.
+static const char *type_text(const OnnxReader *r, const Port *port) {
+    DType dtype = TENON_FLOAT32;
+    onnx_find_dtype(port->element_type, &dtype);
+    if (!starts_with(port->type, "tensor")) {
+        const char *item = strstr(port->type, "seq(") ? "Tensor[]" : "Tensor";
+        return starts_with(port->type, "optional") ? arena_print(r->arena, "%s?", item) : item;
+    }
+    if (port->rank == NONE)
+        return arena_print(r->arena, "%sTensor", dtype_torch_name(dtype));
+    Text text = {.arena = r->arena};
+    for (int d = 0; d < port->rank; d++) {
+        text_print(&text, "%s", d ? ", " : "");
+        text_print(&text, port->sizes[d] == NONE ? "*" : "%" PRId64, port->sizes[d]);
+    }
+    return arena_print(r->arena, "%s(%s)", dtype_torch_name(dtype), text_string(&text));
+}
+
+// An old file lists its weights among its inputs too.
+static void read_inputs(OnnxReader *r, OnnxScope *scope, Bytes graph) {
+    MethodBuilder *m = r->m;
+    EACH_NUMBERED (field, r, graph, GRAPH_INPUT) {
+        int weight =
+            name_find(&scope->variables, find_string(r, field_message(r, field), VALUE_NAME));
+        if (weight != NONE &&
+            (!m->graph->body.parameters.count || weight < m->graph->body.parameters.items[0]))
+            continue;
+        Port port = checked_port(r, field.bytes, "input");
+        bool is_optional = starts_with(port.type, "optional");
+        int input =
+            method_input(m, port.name, type_text(r, &port), is_optional ? &(Datum){0} : NULL);
+        PUSH(r->module->arena, m->method->inputs, port);
+        onnx_define(r, scope, port.name, input);
+        m->place = arena_print(r->module->arena, "%s: input '%.200s'", r->module->name, port.name);
+        method_node(m, "onnx::_input",
+                    VARIABLES(input, method_int(m, port.element_type), onnx_port_sizes(r, &port)),
+                    0);
+        m->place = NULL;
+    }
+}
+
+static IntArray read_outputs(OnnxReader *r, Bytes graph, IntArray values) {
+    IntArray results = {0};
+    EACH_NUMBERED (field, r, graph, GRAPH_OUTPUT) {
+        PUSH(r->module->arena, r->m->method->outputs,
+             checked_port(r, field_message(r, field), "output"));
+        PUSH(r->arena, results,
+             method_apply(r->m, "onnx::_output", VARIABLES(values.items[results.count])));
+    }
+    return results;
+}
+
+// ---- The whole ----
+
+typedef struct Reading {
+    OnnxReader reader;
+    Bytes file;
+} Reading;
+
+static void read_model(void *context) {
+    Reading *reading = context;
+    OnnxReader *r = &reading->reader;
+    Field found = find_field(r, reading->file, MODEL_GRAPH);
+    if (!found.number)
+        onnx_malformed(
+            r, "the ONNX file has no graph, and may be truncated; download, copy or save it again");
+    Bytes graph = field_message(r, found);
+    OnnxScope scope = {.block = r->m->block,
+                       .opsets = onnx_read_opsets(r, reading->file, MODEL_OPSET)};
+    r->module->format = "ONNX";
+    EACH (const Opset, opset, scope.opsets)
+        if (!*opset->domain)
+            r->module->format =
+                arena_print(r->module->arena, "ONNX opset %" PRId64, opset->version);
+    EACH_NUMBERED (field, r, reading->file, MODEL_FUNCTION)
+        onnx_add_function(r, field_message(r, field));
+    onnx_read_weights(r, &scope, graph);
+    read_inputs(r, &scope, graph);
+    method_end(r->m, read_outputs(r, graph, onnx_read_body(r, &scope, graph)));
+}
+
+void read_onnx(Module *module, Bytes file) {
+    Arena scratch = {0};
+    Reading reading = {{module, &scratch, .m = method_begin(module, "forward")}, file};
+    reading.reader.m->graph->is_onnx = true;
+    Status status = attempt(read_model, &reading);
+    arena_free(&scratch);
+    must(status);
+}

@@ -1,0 +1,3 @@
+#include "ops/onnx/onnx.h"
+
+const Operator ONNX_POOLING_OPERATORS[] = {{0}};
