@@ -236,9 +236,34 @@ static void require_whole_bytes(const OnnxReader *r, const OnnxNode *node) {
                         node->type);
 }
 
+static const Node *first_producer(const OnnxReader *r, IntArray inputs, const char *kind) {
+    const Node *producer = inputs.count ? graph_producer(r->m->graph, inputs.items[0]) : NULL;
+    return producer && node_is(producer, kind) && producer->inputs.count ? producer : NULL;
+}
+
+// Pieces fuse as they are. Only Log(ReduceSum(Exp(x))) is put together, since its rounded pieces
+// lose all that is small beside the greatest term. NULL for any other node.
+static const Node *as_one_operator(OnnxReader *r, const OnnxNode *node) {
+    bool is_log = !*node->domain && !strcmp(node->type, "Log") && node->inputs.count == 1;
+    const Node *sum = is_log ? first_producer(r, node->inputs, "onnx::ReduceSum") : NULL;
+    const Node *exp = sum ? first_producer(r, sum->inputs, "onnx::Exp") : NULL;
+    if (!exp)
+        return NULL;
+    IntArray operands = {0};
+    append_variables(r->arena, &operands, sum->inputs);
+    operands.items[0] = exp->inputs.items[0];
+    Node *whole = method_node(r->m, "onnx::ReduceLogSumExp", operands, 1);
+    EACH (const Attribute, attribute, sum->attributes)
+        PUSH(r->module->arena, whole->attributes, *attribute);
+    return whole;
+}
+
 static IntArray call_operator(OnnxReader *r, const OnnxScope *scope, const OnnxNode *node) {
     IntArray operands = node->inputs;
     require_whole_bytes(r, node);
+    const Node *whole = as_one_operator(r, node);
+    if (whole)
+        return whole->outputs;
     if (!*node->domain &&
         is_listed(" Concat Einsum Max Mean Min SequenceConstruct Sum ", node->type)) {
         operands = (IntArray){0};

@@ -15,12 +15,30 @@ static Tensor *sum(Builder *b, Tensor *x, DimSet dims) {
     return reduce_in_order(b, OP_ADD, x, dims);
 }
 
-// The greatest element is taken out first, unless it is infinite.
-static Tensor *log_sum_exp(Builder *b, Tensor *x, DimSet dims) {
+// The greatest element, unless it is infinite.
+static Tensor *finite_peak(Builder *b, Tensor *x, DimSet dims) {
     Tensor *peak = reduce_in_order(b, OP_UPPER, x, dims);
-    peak = only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak);
-    Tensor *total = sum(b, unary(b, OP_EXP, binary(b, OP_SUB, x, peak)), dims);
-    return binary(b, OP_ADD, unary(b, OP_LOG, total), peak);
+    return only_where(b, with_constant(b, OP_LT, unary(b, OP_ABS, peak), INFINITY), peak);
+}
+
+// log(sum(exp(x))) where the greatest x is 0. Its term of 1 would swallow the small ones, so it
+// stays out of their sum.
+static Tensor *log_of_total(Builder *b, Tensor *x, DimSet dims) {
+    Tensor *is_other = with_constant(b, OP_NE, x, 0);
+    Tensor *others = sum(b, only_where(b, is_other, unary(b, OP_EXP, x)), dims);
+    Tensor *ones = sum(b, cast(b, with_constant(b, OP_EQ, x, 0), x->dtype), dims);
+    return unary(b, OP_LOG1P, binary(b, OP_ADD, others, with_constant(b, OP_SUB, ones, 1)));
+}
+
+static Tensor *log_sum_exp(Builder *b, Tensor *x, DimSet dims) {
+    Tensor *peak = finite_peak(b, x, dims);
+    return binary(b, OP_ADD, log_of_total(b, binary(b, OP_SUB, x, peak), dims), peak);
+}
+
+static Tensor *log_softmax(Builder *b, Tensor *input, DimSet dims) {
+    Tensor *x = as_computed(b, widen(b, input));
+    x = binary(b, OP_SUB, x, finite_peak(b, x, dims));
+    return finish(b, binary(b, OP_SUB, x, log_of_total(b, x, dims)), input->dtype);
 }
 
 // The reduced dimensions are kept.
@@ -78,10 +96,13 @@ static Tensor *lower_softmax(Builder *b, const Call *c) {
     Value x = tensor_value(input);
     if (is_flattened)
         x = tensor_value(APPLY(b, c, "aten::flatten", x, int_value(b, dim)));
-    Tensor *y = is_operator(c, "Hardmax")
-                    ? one_at_greatest(b, c, x.tensor, dim)
-                    : APPLY(b, c, is_operator(c, "Softmax") ? "aten::softmax" : "aten::log_softmax",
-                            x, int_value(b, dim));
+    Tensor *y = NULL;
+    if (is_operator(c, "Hardmax"))
+        y = one_at_greatest(b, c, x.tensor, dim);
+    else if (is_operator(c, "LogSoftmax"))
+        y = log_softmax(b, x.tensor, DIM_BIT(dim));
+    else
+        y = APPLY(b, c, "aten::softmax", x, int_value(b, dim));
     return reshape(b, y, *layout_of(input));
 }
 
@@ -110,7 +131,7 @@ static Tensor *lower_running_total(Builder *b, const Call *c) {
 
 #define ALONG_AXES                                                                                 \
     "(aliased Tensor data, Ints? axes=None, *, int keepdims=1, int noop_with_empty_axes=0)"
-#define RUNNING "(Tensor x, Ints axis, *, int exclusive=0, int reverse=0)"
+#define RUNNING "(Tensor x, Ints axis=0, *, int exclusive=0, int reverse=0)"
 
 // clang-format off
 const Operator ONNX_REDUCTION_OPERATORS[] = {
