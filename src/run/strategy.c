@@ -104,7 +104,8 @@ static Drafting drafting_for(Arena *arena, RegionCall call, Shortcuts shortcuts)
                             .modes = call.instance->modes.on,
                             .traits_of = target_traits,
                             .shortcuts = shortcuts,
-                            .restorer = {restore_originals, &model->main->originals}};
+                            .restorer = {restore_originals, &model->main->originals},
+                            .rows = &model->main->shared->rows};
     Widener widener = {options->exact_shapes,
                        .method = model->method_index * (SHORTCUTS_NONE + 1) + (int)shortcuts,
                        .site_steps = model->program->sites,

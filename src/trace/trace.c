@@ -309,6 +309,7 @@ Region *trace_region(Arena *arena, const TraceRequest *request) {
                                              !request->inputs_overlap},
                    .call_modes = request->modes,
                    .restorer = request->restorer,
+                   .rows = request->rows,
                    .default_float = request->default_float,
                    .uses_keywords = request->program->graph->uses_keywords,
                    .has_qtensors = request->program->graph->has_qtensors,

@@ -24,6 +24,7 @@ typedef struct TraceRequest {
     TraitsFinder traits_of;
     Shortcuts shortcuts;
     Restorer restorer;
+    RowFinder *rows; // as in Builder
 } TraceRequest;
 
 typedef enum Exit {

@@ -102,7 +102,7 @@ typedef struct Builder {
     bool freezes;           // the Graph's constants
     bool may_be_redone;     // it takes, or could take, a shortcut that suits only some calls
     int64_t walked;         // see spend_on_walk
-    struct RowFinder *rows; // of the operators that lowerings apply, or NULL until one does
+    struct RowFinder *rows; // of the operators that lowerings apply; made when first needed
     Carry carry;            // of the operator being traced
     // Before a lowering gives up, it may set one of these to say what should happen instead.
     bool needs_data; // end the region, and trace the operator again once its operands exist

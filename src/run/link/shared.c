@@ -12,6 +12,7 @@ Shared *shared_create(void) {
     if (!shared)
         fail(TENON_ERROR_MEMORY, "out of memory for a model");
     *shared = (Shared){1, ++serial, .lock = RECURSIVE_MUTEX_INITIALISER};
+    shared->rows.arena = &shared->arena;
     return shared;
 }
 

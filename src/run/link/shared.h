@@ -5,6 +5,7 @@
 
 #include "code/history.h"
 
+#include "ops/table/effects.h"
 #include "os/locks.h"
 
 typedef struct Shared {
@@ -15,6 +16,7 @@ typedef struct Shared {
     Mutex lock;
     History history;
     Arena arena;
+    RowFinder rows; // of the operators that lowerings apply, parsed once for all traces
     Table name_places;
     ARRAY(const char *) names;
 } Shared;
