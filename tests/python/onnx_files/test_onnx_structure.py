@@ -147,10 +147,14 @@ def test_no_output_shares_memory():
 
 
 def test_one_plan_serves_every_count_of_a_loop():
-    inputs = {"x": X * 1e-9, "n": np.array(20), "c": np.array(True)}
-    loaded = load(model_of(doubling("n", "c"), inputs, ["y"]))
-    for count in (20, 21):
-        loaded(inputs["x"], np.array(count), inputs["c"])
+    inner = body(
+        [node("Add", ["state", "state"], ["next"]), node("Identity", ["going"], ["on"])],
+        {**COUNTERS, "state": X},
+        {"on": np.array(True), "next": X},
+    )
+    loop = node("Loop", ["n", "", "x"], ["y"], body=inner)
+    loaded = check([loop], {"x": X, "n": np.array(20)})
+    loaded(X, np.array(21))
     traces = tenon.stats()["traces"]
-    assert_same(loaded(inputs["x"], np.array(7), inputs["c"]), inputs["x"] * 2**7)
+    assert_same(loaded(X, np.array(27)), X * 2**27)
     assert tenon.stats()["traces"] == traces
