@@ -37,6 +37,13 @@ double float_argument(Builder *b, const Call *c, const char *name) {
     return floats.items[0];
 }
 
+int axis_of(Builder *b, const Call *c, const char *name, const Tensor *x) {
+    Ints axis = ints_argument(b, c, name);
+    if (axis.count != 1 || !rank_of(x))
+        invalid("there must be one axis, and an input that has dimensions");
+    return wrap_dim(axis.items[0], rank_of(x));
+}
+
 int choice_argument(const Call *c, const char *name, const char *choices) {
     const char *given = string_argument(c, name);
     int place = 0;
@@ -78,6 +85,12 @@ Tensor *vector_of_sizes(Builder *b, const int64_t *sizes, int count) {
     for (int i = 0; i <= count; i++)
         elements[i] = prim_size(&b->prims, i < count ? sizes[i] : 0);
     return tensor_of_elements(b, elements, &(Layout){1, {count}, {1}});
+}
+
+void expect_sizes(Builder *b, const Tensor *x, const char *what, int rank, const int64_t *sizes) {
+    if (rank_of(x) != rank || memcmp(sizes_of(x), sizes, (size_t)rank * sizeof *sizes) != 0)
+        invalid("%s must have sizes %s, but has %s", what, ints_text(b, sizes, rank),
+                shape_text(b, x));
 }
 
 void require_one_dtype(const Tensor *x, const Tensor *y) {

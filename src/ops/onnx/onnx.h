@@ -35,6 +35,8 @@ typedef struct Floats {
 // Like ints_argument, these are decisions. They take a number, a list or a tensor.
 Floats floats_argument(Builder *b, const Call *c, const char *name);
 double float_argument(Builder *b, const Call *c, const char *name);
+// A dimension of x, which fails if x has none.
+int axis_of(Builder *b, const Call *c, const char *name, const Tensor *x);
 // The place of a string attribute among these words, which spaces separate. Fails for any other.
 int choice_argument(const Call *c, const char *name, const char *choices);
 
@@ -46,5 +48,7 @@ Value value_or_none(Tensor *x);
 Tensor *as_single(Builder *b, Tensor *x);
 // A vector of int64 that came from shapes.
 Tensor *vector_of_sizes(Builder *b, const int64_t *sizes, int count);
+// Fails unless x has these sizes. `what` names it in the message.
+void expect_sizes(Builder *b, const Tensor *x, const char *what, int rank, const int64_t *sizes);
 // Fails unless the two have one dtype, as ONNX asks of nearly all operands.
 void require_one_dtype(const Tensor *x, const Tensor *y);
