@@ -64,8 +64,8 @@ Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill) {
     return tensor_view(b, x, &layout, 0);
 }
 
-// Combines each window of what windows_of gives. Small ones go in row-major order, as in eager.
-static Tensor *combine(Builder *b, Op op, Tensor *windows, const Pool *pool) {
+// Small ones go in row-major order, as in eager.
+Tensor *combine_windows(Builder *b, Op op, Tensor *windows, const Pool *pool) {
     DimSet dims = DIM_BIT(rank_of(windows)) - DIM_BIT(rank_of(windows) - pool->rank);
     Layout outer = layout_without(layout_of(windows), dims);
     Layout window = layout_without(layout_of(windows), ~dims);
@@ -198,9 +198,9 @@ Tensor *present_pooled(Builder *b, const Call *c, Tensor *result) {
 
 // ---- Maxima ----
 
-// Where in its plane each maximum is. Eager takes the last NaN of a window, or else the first of
+// Eager takes the last NaN of a window, or else the first of
 // the greatest. One minimum finds either, as a NaN counts for the complement of its position.
-static Tensor *positions_of(Builder *b, Tensor *maxima, Tensor *windows, const Pool *pool) {
+Tensor *positions_of_maxima(Builder *b, Tensor *maxima, Tensor *windows, const Pool *pool) {
     Layout plane = {.rank = pool->rank};
     for (int i = 0; i < pool->rank; i++) {
         plane.sizes[i] = pool->along[i].input;
@@ -213,7 +213,7 @@ static Tensor *positions_of(Builder *b, Tensor *maxima, Tensor *windows, const P
     positions = windows_of(b, positions, pool, nowhere);
     Tensor *rank = where(b, binary(b, OP_EQ, windows, maxima), positions, nowhere);
     rank = where(b, binary(b, OP_NE, windows, windows), unary(b, OP_NOT, positions), rank);
-    Tensor *best = combine(b, OP_MIN, rank, pool);
+    Tensor *best = combine_windows(b, OP_MIN, rank, pool);
     return binary(b, OP_MAX, best, unary(b, OP_NOT, best));
 }
 
@@ -221,11 +221,12 @@ static Value pool_maxima(Builder *b, const Call *c, Pool pool) {
     Tensor *input = operand(c, "self");
     Tensor *x = widen(b, as_computed(b, input));
     Tensor *windows = windows_of(b, x, &pool, identity_of(b, OP_MAX, x->dtype));
-    Tensor *maxima = combine(b, OP_MAX, windows, &pool);
+    Tensor *maxima = combine_windows(b, OP_MAX, windows, &pool);
     Tensor *result = present_pooled(b, c, cast(b, maxima, input->dtype));
     if (!(c->row->flags & MANY))
         return tensor_value(result);
-    return RESULTS(b, c, result, present_pooled(b, c, positions_of(b, maxima, windows, &pool)));
+    return RESULTS(b, c, result,
+                   present_pooled(b, c, positions_of_maxima(b, maxima, windows, &pool)));
 }
 
 static Value lower_max_pool(Builder *b, const Call *c) {
@@ -282,11 +283,11 @@ static Tensor *window_sums(Builder *b, Tensor *x, const Pool *pool) {
     Tensor *zero = constant(b, x, 0);
     if (!across.along[0].is_uneven || layout_of(x)->strides[rank_of(x) - 1] != 1 || rows == 1 ||
         rows * across.along[0].length <= SMALL_WINDOW)
-        return combine(b, OP_ADD, windows_of(b, x, pool, zero), pool);
+        return combine_windows(b, OP_ADD, windows_of(b, x, pool, zero), pool);
     Tensor *windows = windows_of(b, x, &down, zero);
     DimSet dims = DIM_BIT(rank_of(windows)) - DIM_BIT(rank_of(x));
     x = reduce(b, OP_ADD, windows, dims, DROP_DIMS);
-    return combine(b, OP_ADD, windows_of(b, x, &across, zero), &across);
+    return combine_windows(b, OP_ADD, windows_of(b, x, &across, zero), &across);
 }
 
 static Tensor *pool_averages(Builder *b, const Call *c, Pool pool) {

@@ -29,6 +29,10 @@ Pool adaptive_pool(Builder *b, const Call *c, Layout output);
 
 // x [..., height, width] as [..., windows down, windows across, window's height, window's width].
 Tensor *windows_of(Builder *b, Tensor *x, const Pool *pool, Tensor *fill);
+// Combines each window of that.
+Tensor *combine_windows(Builder *b, Op op, Tensor *windows, const Pool *pool);
+// Where in its plane each maximum is, in row-major order.
+Tensor *positions_of_maxima(Builder *b, Tensor *maxima, Tensor *windows, const Pool *pool);
 // What an average divides each window's sum by: its number of elements, or `divisor_override`.
 Tensor *window_divisors(Builder *b, const Call *c, const Pool *pool, DType dtype);
 // A copy with the layout that eager chooses for the input `self`.
