@@ -264,8 +264,7 @@ static IntArray call_operator(OnnxReader *r, const OnnxScope *scope, const OnnxN
     const Node *whole = as_one_operator(r, node);
     if (whole)
         return whole->outputs;
-    if (!*node->domain &&
-        is_listed(" Concat Einsum Max Mean Min SequenceConstruct Sum ", node->type)) {
+    if (is_listed(*node->domain ? " QLinearConcat " : " Concat Einsum Max Mean Min SequenceConstruct Sum ", node->type)) {
         operands = (IntArray){0};
         PUSH(r->arena, operands, method_apply(r->m, "prim::ListConstruct", node->inputs));
     }
@@ -288,6 +287,9 @@ static IntArray call_operator(OnnxReader *r, const OnnxScope *scope, const OnnxN
     node_add_attribute(r->m->graph, call, "keywords", text_string(&keywords));
     PUSH(r->module->arena, call->attributes,
          (Attribute){"opset", .value = {TENON_KIND_INT, .scalar.i64 = node->opset}});
+    if (operands.count && table_find(&r->nibbles, operands.items, sizeof(int)) != NONE)
+        PUSH(r->module->arena, call->attributes,
+             (Attribute){"has_nibbles", .value = {TENON_KIND_INT, .scalar.i64 = 1}});
     return call->outputs;
 }
 

@@ -192,7 +192,12 @@ static bool is_zero_constant(const PrimGraph *g, Prim prim) {
     return prim_is_fixed(g, prim) && !prim_node(g, prim)->value.bits;
 }
 
-// The pieces must have one zero point and one scale. A border of zeros then has that zero point for
+// The one value that a part has throughout, as a primitive of `count` elements.
+static Prim spread(PrimGraph *g, Prim part, int64_t count) {
+    return part == NONE ? NONE : prim_view(g, part, &(View){.layout = {1, {count}, {0}}}, NULL);
+}
+
+// The pieces must have one zero point and one scale, which a call may compute. A border of zeros then has that zero point for
 // its codes.
 static Affine joined(Search *s, PrimNode cat) {
     Prim *codes = NEW(s->g->arena, Prim, cat.operand_count);
@@ -207,19 +212,22 @@ static Affine joined(Search *s, PrimNode cat) {
             return NOT_AFFINE;
         codes[i] = a.codes;
     }
-    if (first.codes == NONE || (first.zero != NONE && !prim_is_uniform(s->g, first.zero)) ||
-        (first.scale != NONE && !prim_is_uniform(s->g, first.scale)))
+    if (first.codes == NONE || affine_run(s->r, first.zero) || affine_run(s->r, first.scale))
         return NOT_AFFINE;
     DType dtype = prim_dtype(s->g, first.codes);
     Prim zero = first.zero == NONE ? prim_constant(s->g, dtype, (Scalar){0}) : first.zero;
     Range range = affine_range(s->r, zero);
     if (range.low < dtype_lowest(dtype) || range.high > dtype_highest(dtype))
         return NOT_AFFINE;
-    for (int i = 0; i < cat.operand_count; i++)
-        if (is_zero_constant(s->g, cat.operands[i]))
-            codes[i] = prim_apply(s->g, OP_CAST, dtype, &zero);
-    first.codes = joined_like(s->g, cat, codes);
-    return first;
+    int64_t across = cat.count / cat.ends[cat.operand_count - 1];
+    for (int i = 0; i < cat.operand_count; i++) {
+        if (!is_zero_constant(s->g, cat.operands[i]))
+            continue;
+        Prim border = spread(s->g, zero, across * cat_size(&cat, i));
+        codes[i] = prim_apply(s->g, OP_CAST, dtype, &border);
+    }
+    return (Affine){joined_like(s->g, cat, codes), spread(s->g, first.zero, cat.count),
+                    spread(s->g, first.scale, cat.count)};
 }
 
 // Whether the node's dtype could change the value that the parts stand for.

@@ -76,6 +76,17 @@ static Affine with_unsigned_codes(PrimGraph *g, Affine a) {
     return a;
 }
 
+// Small codes, such as those of four bits, suit either kind as they are.
+static Affine with_signed_codes(Recogniser *r, Affine a) {
+    PrimGraph *g = r->g;
+    if (prim_dtype(g, a.codes) == TENON_INT8 || affine_range(r, a.codes).high <= INT8_MAX)
+        return a;
+    Prim shift = integer(g, TENON_INT32, -128);
+    a.codes = affine_change_source(g, a.codes, flipped);
+    a.zero = a.zero == NONE ? shift : apply(g, OP_ADD, cast(g, TENON_INT32, a.zero), shift);
+    return a;
+}
+
 // One zero point for all the weights is taken from them once, if the rest fits a signed byte.
 static Affine without_plain_zero(Recogniser *r, Affine a) {
     PrimGraph *g = r->g;
@@ -261,6 +272,8 @@ static Prim rewritten(Product *p) {
     p->right = affine_factor(p, RIGHT);
     if (p->left.codes != NONE && p->right.codes != NONE && is_same_along_sums(p, p->left)) {
         bool is_whole = is_same_along_sums(p, p->right) && fits_int32(p);
+        if (is_whole && is_frozen(g, p->right.codes))
+            p->right = with_signed_codes(p->r, p->right);
         // A zero point costs a sum over the weights, which is free only if they are frozen.
         if (is_frozen(g, p->right.codes) && prim_dtype(g, p->right.codes) == TENON_INT8)
             p->left = with_unsigned_codes(g, p->left);

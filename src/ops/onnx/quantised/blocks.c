@@ -95,9 +95,33 @@ static Tensor *lower_product(Builder *b, const Call *c) {
     return cast(b, linear(b, rows, weights, bias), x->dtype);
 }
 
+// ---- GatherBlockQuantized ----
+
+// Codes of int4 or uint4 come from the loader with a byte each. Those of uint8 are still packed. The
+// compiler dequantises only the rows that are gathered (fuse/factors/tables.h).
+static Tensor *lower_gather(Builder *b, const Call *c) {
+    Tensor *codes = require_bytes(operand(c, "data"));
+    Scaling given = {require_float(operand(c, "scales")), operand(c, "zero_points")};
+    int dim = dim_argument(b, c, "quantize_axis", rank_of(codes));
+    if (!rank_of(codes) || rank_of(given.scale) != rank_of(codes))
+        invalid("scales of sizes %s do not fit data of sizes %s", shape_text(b, given.scale),
+                shape_text(b, codes));
+    if (!node_attribute(c->node, "has_nibbles")) {
+        if (dim != rank_of(codes) - 1)
+            unsupported("the blocks of uint8 data must run along its last dimension");
+        codes = unpacked(b, codes, bits_argument(b, c));
+        given.zero = unpacked_zeros(b, given.zero, given.scale, bits_argument(b, c));
+    }
+    Scaling scaling = scaling_in_blocks(b, given, codes, dim, int_argument(b, c, "block_size"));
+    Tensor *table = cast(b, to_values(b, codes, scaling), given.scale->dtype);
+    return APPLY(b, c, "onnx::Gather", tensor_value(table), argument(c, "indices"),
+                 argument(c, "gather_axis"));
+}
+
 // clang-format off
 const Operator ONNX_BLOCK_OPERATORS[] = {
     {"microsoft::MatMulNBits(Tensor A, Tensor B, Tensor scales, Tensor? zero_points=None, Tensor? g_idx=None, Tensor? bias=None, *, int K, int N, int bits=4, int block_size, int accuracy_level=0, int weight_prepacked=0)", .lower = lower_product},
+    {"microsoft::GatherBlockQuantized(Tensor data, Tensor indices, Tensor scales, Tensor? zero_points=None, *, int bits=4, int block_size=128, int gather_axis=0, int quantize_axis=1)", .lower = lower_gather},
     {0},
 };
 // clang-format on
