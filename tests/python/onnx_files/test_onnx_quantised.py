@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, load_from_string
-from support.onnx_models import (
+from onnx_models import (
     assert_same,
     check,
     load,
@@ -88,9 +88,11 @@ def test_other_ranges_take_the_same_plan():
     x = normal(9, 40)
     model = model_of(nodes, {"x": x}, ["q", "s", "z", "y"], {"w": codes("int8", 40, 24) // 2})
     loaded = load(model)
+    loaded(x)
+    traces = tenon.stats()["traces"]
     for inputs in ({"x": x}, {"x": x * 7 + 2}, {"x": -abs(x)}, {"x": x * 0}):
         assert_same(results_of(loaded, inputs), second_opinion(model, inputs))
-    assert tenon.stats(loaded)["plans"] == 1
+    assert tenon.stats()["traces"] == traces
 
 
 # ---- Matrix products ----
@@ -213,9 +215,8 @@ X, OTHER, Y = ["x", "xs", "xz"], ["b", "bs", "bz"], ["ys", "yz"]
     [
         ("Add", X + OTHER + Y, {}),
         ("Mul", X + OTHER + Y, {}),
-        ("Where", ["mask", *X, *OTHER, *Y], {}),
         ("Sigmoid", X + Y, {}),
-        ("LeakyRelu", ["x", "xs", "", "ys"], {"alpha": 0.2}),
+        ("LeakyRelu", X + Y, {"alpha": 0.2}),
         ("Concat", Y + X + OTHER, {"axis": 1}),
         ("GlobalAveragePool", X + Y, {}),
         ("GlobalAveragePool", X + Y, {"channels_last": 1}),
@@ -228,10 +229,18 @@ def test_linear_operator(dtype, kind, names, attributes):
     middle = np.array(np.iinfo(dtype).max - 125, dtype)
     weights = {"xs": np.float32(0.0213), "bs": np.float32(0.0171), "ys": np.float32(0.0307)}
     weights |= {"xz": middle, "bz": middle + 9, "yz": middle + 4}
-    weights |= {"b": codes(dtype, 2, 1, 5, 7), "mask": normal(5, 7) > 0}
+    weights |= {"b": codes(dtype, 2, 1, 5, 7)}
     weights = {name: w for name, w in weights.items() if name in names}
     nodes = [microsoft("QLinear" + kind, names, **attributes)]
     assert_near(nodes, {"x": codes(dtype, 2, 6, 5, 7)}, weights)
+
+
+def test_where():
+    x, mask = codes("uint8", 4, 6), normal(6) > 0
+    weights = {"xs": np.float32(0.5), "bs": np.float32(1), "ys": np.float32(0.5), "b": np.uint8(7)}
+    weights |= {"xz": np.uint8(3), "bz": np.uint8(2), "yz": np.uint8(3)}
+    got = run([microsoft("QLinearWhere", ["mask", *X, *OTHER, *Y])], {"x": x, "mask": mask}, weights)
+    assert_same(got, np.where(mask, x, np.uint8(13)))
 
 
 @pytest.mark.parametrize("opset", [11, 13])

@@ -2,6 +2,9 @@
 // GatherBlockQuantized.
 #include "ops/onnx/quantised/quantised.h"
 
+
+#include "ops/tensor/selection.h"
+
 #include <inttypes.h>
 
 static int bits_argument(Builder *b, const Call *c) {
@@ -114,8 +117,11 @@ static Tensor *lower_gather(Builder *b, const Call *c) {
     }
     Scaling scaling = scaling_in_blocks(b, given, codes, dim, int_argument(b, c, "block_size"));
     Tensor *table = cast(b, to_values(b, codes, scaling), given.scale->dtype);
-    return APPLY(b, c, "onnx::Gather", tensor_value(table), argument(c, "indices"),
-                 argument(c, "gather_axis"));
+    Tensor *indices = operand(c, "indices");
+    int axis = dim_argument(b, c, "gather_axis", rank_of(table));
+    require_index_dtype(indices);
+    return take(b, table, axis,
+                checked_index(b, indices, sizes_of(table)[axis], WRAP_NEGATIVE, TENON_ERROR_INDEX));
 }
 
 // clang-format off
