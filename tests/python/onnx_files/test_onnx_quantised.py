@@ -156,6 +156,48 @@ def test_products_that_give_floats(sizes):
     check(nodes, {"a": codes("uint8", *sizes), "x": normal(*sizes)}, ["y", "dynamic"], weights)
 
 
+# ---- Layers ----
+
+GEOMETRIES = [
+    ((2, 6, 9, 8), (10, 6, 3, 3), {"pads": [1, 2, 0, 1], "strides": [2, 1]}),
+    ((1, 16, 7, 7), (16, 1, 3, 3), {"auto_pad": "SAME_LOWER", "group": 16}),
+    ((1, 12, 30), (20, 6, 5), {"pads": [4, 4], "dilations": [2], "group": 2}),
+]
+
+
+@pytest.mark.parametrize(("image", "kernel", "attributes"), GEOMETRIES)
+@pytest.mark.parametrize("dtype", BYTES)
+def test_integer_convolutions_are_exact(dtype, image, kernel, attributes):
+    inputs = {"x": codes("uint8", *image), "xz": np.array(77, "uint8")}
+    weights = {"w": codes(dtype, *kernel), "wz": codes(dtype, kernel[0])}
+    got = run([node("ConvInteger", ["x", "w", "xz", "wz"], ["y"], **attributes)], inputs, weights)
+    steps = {
+        "x": inputs["x"] - np.float32(77),
+        "w": (weights["w"].T - weights["wz"].astype("float32")).T,
+    }
+    (sums,) = second_opinion(model_of([node("Conv", [*"xw"], ["y"], **attributes)], steps), steps)
+    assert_same(got, sums.astype("int32"))
+
+
+@pytest.mark.parametrize(("image", "kernel", "attributes"), GEOMETRIES)
+def test_linear_convolution(image, kernel, attributes):
+    weights = factors(kernel, kernel[0]) | RESULT | {"c": codes("int8", kernel[0]).astype("int32")}
+    weights["bz"] *= 0
+    nodes = [node("QLinearConv", ["a", *weights], ["y"], **attributes)]
+    assert_near(nodes, {"a": codes("uint8", *image)}, weights)
+
+
+@pytest.mark.parametrize("columns", [(), (32,)])
+def test_lstm(columns):
+    weights = {"w": codes("int8", 2, 12, 32) // 2, "r": codes("int8", 2, 8, 32) // 2}
+    weights |= {"b": normal(2, 64), "ws": scales(2, *columns), "rs": scales(2, *columns) / 2}
+    weights["z"] = np.zeros((2, *columns), "int8")
+    names = ["x", "w", "r", "b", "", "", "", "", "ws", "z", "rs", "z"]
+    outputs = ["y", "h", "c"]
+    lstm = microsoft("DynamicQuantizeLSTM", names, outputs, direction="bidirectional", hidden_size=8)
+    check([lstm], {"x": normal(4, 2, 12)}, outputs, weights)
+
+
 # ---- Blocks ----
 
 

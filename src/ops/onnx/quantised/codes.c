@@ -63,12 +63,16 @@ static Scaling read_scaling(Builder *b, const Call *c, const Tensor *x) {
                                : scaling_along(b, given, x, dim);
 }
 
-Scaling dynamic_scaling(Builder *b, Tensor *x, DimSet dims) {
+// Of the elements and zero.
+static Tensor *extreme(Builder *b, Op op, Tensor *x) {
+    return with_constant(b, op, drop_dims(b, reduce_in_order(b, op, x, all_dims(x)), all_dims(x)), 0);
+}
+
+Scaling dynamic_scaling(Builder *b, Tensor *x) {
     if (x->dtype != TENON_FLOAT32)
         invalid("the input must be float32, but is %s", dtype_name(x->dtype));
-    Tensor *low = with_constant(b, OP_MIN, reduce_in_order(b, OP_MIN, x, dims), 0);
-    Tensor *high = with_constant(b, OP_MAX, reduce_in_order(b, OP_MAX, x, dims), 0);
-    Tensor *width = binary(b, OP_SUB, high, low);
+    Tensor *low = extreme(b, OP_MIN, x);
+    Tensor *width = binary(b, OP_SUB, extreme(b, OP_MAX, x), low);
     Tensor *scale = where(b, with_constant(b, OP_EQ, width, 0), constant(b, x, 1),
                           with_constant(b, OP_DIV, width, UINT8_MAX));
     Tensor *zero = values_to_codes(b, unary(b, OP_NEG, low), (Scaling){scale, NULL}, TENON_UINT8);
@@ -140,8 +144,7 @@ static Tensor *lower_dequantise(Builder *b, const Call *c) {
 
 static Value lower_dynamic(Builder *b, const Call *c) {
     Tensor *x = operand(c, "x");
-    Scaling kept = dynamic_scaling(b, x, all_dims(x));
-    Scaling scaling = {drop_dims(b, kept.scale, all_dims(x)), drop_dims(b, kept.zero, all_dims(x))};
+    Scaling scaling = dynamic_scaling(b, x);
     Value results[] = {tensor_value(values_to_codes(b, x, scaling, TENON_UINT8)),
                        tensor_value(scaling.scale), tensor_value(scaling.zero)};
     return sequence_of(b, TENON_KIND_TUPLE, results, COUNT_OF(results));

@@ -88,24 +88,29 @@ static Tensor *lower_linear(Builder *b, const Call *c) {
     return sums_to_codes(b, sums, unit_of(b, left, right), result);
 }
 
-static Tensor *product_in_floats(Builder *b, const Call *c, Factor left) {
-    Factor right = right_factor(b, c, operand(c, "B"));
+static Tensor *product_in_floats(Builder *b, const Call *c, Factor left, Factor right) {
     Tensor *sums = cast(b, sums_of(b, c, left, right), TENON_FLOAT32);
-    Tensor *product = binary(b, OP_MUL, sums, unit_of(b, left, right));
-    Tensor *bias = operand(c, "bias");
-    return cast(b, with_addend(b, product, bias ? widen(b, bias) : NULL),
-                right.scaling.scale->dtype);
+    return binary(b, OP_MUL, sums, unit_of(b, left, right));
+}
+
+Tensor *dynamic_product(Builder *b, const Call *c, Tensor *x, Tensor *codes, Scaling scaling) {
+    Scaling own = dynamic_scaling(b, x);
+    Factor left = factor_of(b, values_to_codes(b, x, own, TENON_UINT8), own.scale, own.zero, LEFT);
+    return product_in_floats(b, c, left, factor_of(b, codes, scaling.scale, scaling.zero, RIGHT));
 }
 
 static Tensor *lower_to_float(Builder *b, const Call *c) {
-    return product_in_floats(b, c, left_factor(b, c, operand(c, "A")));
+    Factor left = left_factor(b, c, operand(c, "A"));
+    Tensor *product = product_in_floats(b, c, left, right_factor(b, c, operand(c, "B")));
+    Tensor *bias = operand(c, "bias");
+    return cast(b, with_addend(b, product, bias ? widen(b, bias) : NULL),
+                operand(c, "b_scale")->dtype);
 }
 
 static Tensor *lower_dynamic(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "A");
-    Scaling scaling = dynamic_scaling(b, x, all_dims(x));
-    Tensor *codes = values_to_codes(b, x, scaling, TENON_UINT8);
-    return product_in_floats(b, c, factor_of(b, codes, scaling.scale, scaling.zero, LEFT));
+    Scaling scaling = {operand(c, "b_scale"), operand(c, "b_zero_point")};
+    return with_addend(b, dynamic_product(b, c, operand(c, "A"), operand(c, "B"), scaling),
+                       operand(c, "bias"));
 }
 
 static Tensor *matrix_operand(Builder *b, Tensor *x, bool is_transposed) {

@@ -32,9 +32,8 @@ Tensor *to_values(Builder *b, Tensor *codes, Scaling scaling);
 // These two round halves to even, and saturate.
 Tensor *steps_to_codes(Builder *b, Tensor *steps, Tensor *zero, DType dtype);
 Tensor *values_to_codes(Builder *b, Tensor *values, Scaling scaling, DType dtype);
-// The scaling that spreads the range of x along `dims`, and zero, over the codes of uint8. Its
-// parts keep those dimensions.
-Scaling dynamic_scaling(Builder *b, Tensor *x, DimSet dims);
+// The one that spreads the range of x, and zero, over the codes of uint8.
+Scaling dynamic_scaling(Builder *b, Tensor *x);
 
 // ---- products.c ----
 
@@ -42,3 +41,5 @@ Scaling dynamic_scaling(Builder *b, Tensor *x, DimSet dims);
 Tensor *unit_of_product(Builder *b, Scaling left, Scaling right);
 // The codes for int32 sums with this unit. They have the dtype of the result's zero point.
 Tensor *sums_to_codes(Builder *b, Tensor *sums, Tensor *unit, Scaling result);
+// The matrix product of x, by its dynamic scaling, and these codes. The result is float32.
+Tensor *dynamic_product(Builder *b, const Call *c, Tensor *x, Tensor *codes, Scaling scaling);
