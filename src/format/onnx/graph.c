@@ -264,7 +264,9 @@ static IntArray call_operator(OnnxReader *r, const OnnxScope *scope, const OnnxN
     const Node *whole = as_one_operator(r, node);
     if (whole)
         return whole->outputs;
-    if (is_listed(*node->domain ? " QLinearConcat " : " Concat Einsum Max Mean Min SequenceConstruct Sum ", node->type)) {
+    if (is_listed(*node->domain ? " QLinearConcat "
+                                : " Concat Einsum Max Mean Min SequenceConstruct Sum ",
+                  node->type)) {
         operands = (IntArray){0};
         PUSH(r->arena, operands, method_apply(r->m, "prim::ListConstruct", node->inputs));
     }

@@ -197,8 +197,8 @@ static Prim spread(PrimGraph *g, Prim part, int64_t count) {
     return part == NONE ? NONE : prim_view(g, part, &(View){.layout = {1, {count}, {0}}}, NULL);
 }
 
-// The pieces must have one zero point and one scale, which a call may compute. A border of zeros then has that zero point for
-// its codes.
+// The pieces must have one zero point and one scale, which a call may compute. A border of zeros
+// then has that zero point for its codes.
 static Affine joined(Search *s, PrimNode cat) {
     Prim *codes = NEW(s->g->arena, Prim, cat.operand_count);
     Affine first = NOT_AFFINE;

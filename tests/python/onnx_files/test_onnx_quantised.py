@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, load_from_string
+
+import tenon
 from onnx_models import (
     assert_same,
     check,
@@ -13,8 +15,6 @@ from onnx_models import (
     results_of,
     second_opinion,
 )
-
-import tenon
 
 BYTES = ["uint8", "int8"]
 
@@ -194,7 +194,9 @@ def test_lstm(columns):
     weights["z"] = np.zeros((2, *columns), "int8")
     names = ["x", "w", "r", "b", "", "", "", "", "ws", "z", "rs", "z"]
     outputs = ["y", "h", "c"]
-    lstm = microsoft("DynamicQuantizeLSTM", names, outputs, direction="bidirectional", hidden_size=8)
+    lstm = microsoft(
+        "DynamicQuantizeLSTM", names, outputs, direction="bidirectional", hidden_size=8
+    )
     check([lstm], {"x": normal(4, 2, 12)}, outputs, weights)
 
 
@@ -281,7 +283,9 @@ def test_where():
     x, mask = codes("uint8", 4, 6), normal(6) > 0
     weights = {"xs": np.float32(0.5), "bs": np.float32(1), "ys": np.float32(0.5), "b": np.uint8(7)}
     weights |= {"xz": np.uint8(3), "bz": np.uint8(2), "yz": np.uint8(3)}
-    got = run([microsoft("QLinearWhere", ["mask", *X, *OTHER, *Y])], {"x": x, "mask": mask}, weights)
+    got = run(
+        [microsoft("QLinearWhere", ["mask", *X, *OTHER, *Y])], {"x": x, "mask": mask}, weights
+    )
     assert_same(got, np.where(mask, x, np.uint8(13)))
 
 

@@ -25,6 +25,8 @@ Sweep read_sweep(Builder *b, const Call *c, int dims, int d, int64_t size, int64
 // What Conv gives for these operands, by the CONVOLUTION_ATTRIBUTES of `c`. They have one dtype,
 // which may be int32, and the bias may be NULL. The padding is zeros.
 Tensor *convolve_by_attributes(Builder *b, const Call *c, Tensor *x, Tensor *weight, Tensor *bias);
+// What AveragePool gives for this float input, by the attributes of `c` (pooling.c).
+Tensor *average_by_attributes(Builder *b, const Call *c, Tensor *input);
 
 // ---- Recurrent layers (recurrent.c) ----
 

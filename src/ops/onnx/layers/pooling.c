@@ -22,8 +22,7 @@ static int64_t span_of(const Windows *w) {
     return (w->length - 1) * w->dilation + 1;
 }
 
-static PaddedPool read_pool(Builder *b, const Call *c) {
-    Tensor *x = operand(c, "X");
+static PaddedPool read_pool(Builder *b, const Call *c, const Tensor *x) {
     PaddedPool p = {.pool.rank = spatial_rank(b, x)};
     for (int d = 0; d < p.pool.rank; d++) {
         Windows *w = &p.pool.along[d];
@@ -67,7 +66,7 @@ static Value lower_max_pool(Builder *b, const Call *c) {
     Tensor *input = operand(c, "X");
     if (input->dtype == TENON_BOOL)
         refuse_dtype(input->dtype);
-    Pool pool = read_pool(b, c).pool;
+    Pool pool = read_pool(b, c, input).pool;
     Tensor *x = widen(b, as_computed(b, input));
     Tensor *windows = windows_of(b, x, &pool, identity_of(b, OP_MAX, x->dtype));
     Tensor *maxima = combine_windows(b, OP_MAX, windows, &pool);
@@ -122,15 +121,19 @@ static Tensor *counted(Builder *b, const Tensor *like, const PaddedPool *p, int 
     return placed_at(b, window_sums(b, ones, &(Pool){1, {w}}), 2 + d, rank_of(like));
 }
 
-static Tensor *lower_average_pool(Builder *b, const Call *c) {
-    Tensor *input = require_float(operand(c, "X"));
-    PaddedPool p = read_pool(b, c);
+Tensor *average_by_attributes(Builder *b, const Call *c, Tensor *input) {
+    PaddedPool p = read_pool(b, c, input);
     Tensor *sums = window_sums(b, widen(b, as_computed(b, input)), &p.pool);
     Tensor *divisor = constant(b, sums, 1);
     for (int d = 0; d < p.pool.rank; d++)
         divisor = binary(b, OP_MUL, divisor,
                          counted(b, sums, &p, d, int_argument(b, c, "count_include_pad")));
-    return present(b, c, binary(b, OP_DIV, sums, divisor), input->dtype);
+    Tensor *y = cast(b, binary(b, OP_DIV, sums, divisor), input->dtype);
+    return present_like(b, y, input, row_major_like(y));
+}
+
+static Tensor *lower_average_pool(Builder *b, const Call *c) {
+    return average_by_attributes(b, c, require_float(operand(c, "X")));
 }
 
 static DimSet spatial_dims(Builder *b, const Tensor *x) {
@@ -147,7 +150,7 @@ static Tensor *lower_lp_pool(Builder *b, const Call *c) {
     Tensor *x = unary(b, OP_ABS, widen(b, as_computed(b, input)));
     x = APPLY(b, c, "aten::pow", tensor_value(x), int_value(b, p));
     if (has_parameter(c, "kernel_shape")) {
-        Pool pool = read_pool(b, c).pool;
+        Pool pool = read_pool(b, c, input).pool;
         x = window_sums(b, x, &pool);
     } else {
         x = reduce_in_order(b, OP_ADD, x, spatial_dims(b, x));

@@ -2,7 +2,6 @@
 // GatherBlockQuantized.
 #include "ops/onnx/quantised/quantised.h"
 
-
 #include "ops/tensor/selection.h"
 
 #include <inttypes.h>
@@ -100,8 +99,8 @@ static Tensor *lower_product(Builder *b, const Call *c) {
 
 // ---- GatherBlockQuantized ----
 
-// Codes of int4 or uint4 come from the loader with a byte each. Those of uint8 are still packed. The
-// compiler dequantises only the rows that are gathered (fuse/factors/tables.h).
+// Codes of int4 or uint4 come from the loader with a byte each. Those of uint8 are still packed.
+// The compiler dequantises only the rows that are gathered (fuse/factors/tables.h).
 static Tensor *lower_gather(Builder *b, const Call *c) {
     Tensor *codes = require_bytes(operand(c, "data"));
     Scaling given = {require_float(operand(c, "scales")), operand(c, "zero_points")};

@@ -65,7 +65,8 @@ static Scaling read_scaling(Builder *b, const Call *c, const Tensor *x) {
 
 // Of the elements and zero.
 static Tensor *extreme(Builder *b, Op op, Tensor *x) {
-    return with_constant(b, op, drop_dims(b, reduce_in_order(b, op, x, all_dims(x)), all_dims(x)), 0);
+    return with_constant(b, op, drop_dims(b, reduce_in_order(b, op, x, all_dims(x)), all_dims(x)),
+                         0);
 }
 
 Scaling dynamic_scaling(Builder *b, Tensor *x) {

@@ -1,5 +1,6 @@
 // ONNX Runtime's QLinear operators that have no sums of products. Each dequantises its operands,
 // does the plain operator in float32, and quantises the result, all of which fuses.
+#include "ops/onnx/layers/layers.h"
 #include "ops/onnx/quantised/quantised.h"
 
 static Tensor *values_of_codes(Builder *b, Tensor *codes, Tensor *scale, Tensor *zero) {
@@ -30,9 +31,10 @@ static Tensor *lower_pair(Builder *b, const Call *c) {
     Value x = tensor_value(input_values(b, c));
     Value other = tensor_value(
         values_of_codes(b, operand(c, "B"), operand(c, "b_scale"), operand(c, "b_zero_point")));
-    Tensor *y = is_operator(c, "QLinearWhere")
-                    ? APPLY(b, c, "aten::where", argument(c, "condition?"), x, other)
-                    : APPLY(b, c, is_operator(c, "QLinearAdd") ? "aten::add" : "aten::mul", x, other);
+    Tensor *y =
+        is_operator(c, "QLinearWhere")
+            ? APPLY(b, c, "aten::where", argument(c, "condition?"), x, other)
+            : APPLY(b, c, is_operator(c, "QLinearAdd") ? "aten::add" : "aten::mul", x, other);
     return result_codes(b, c, y, operand(c, "X"));
 }
 
@@ -75,8 +77,10 @@ static Tensor *with_channels_moved(Builder *b, const Call *c, Tensor *x, int fro
 }
 
 static Tensor *lower_pool(Builder *b, const Call *c) {
-    Value x = tensor_value(with_channels_moved(b, c, input_values(b, c), -1, 1));
-    Tensor *y = APPLY(b, c, "onnx::GlobalAveragePool", x);
+    Tensor *x = with_channels_moved(b, c, input_values(b, c), -1, 1);
+    Tensor *y = is_operator(c, "QLinearAveragePool")
+                    ? average_by_attributes(b, c, x)
+                    : APPLY(b, c, "onnx::GlobalAveragePool", tensor_value(x));
     return result_codes(b, c, with_channels_moved(b, c, y, 1, -1), operand(c, "X"));
 }
 
@@ -93,6 +97,8 @@ const Operator ONNX_QUANTISED_FLOAT_OPERATORS[] = {
     {"microsoft::QLinearSoftmax(" INPUT RESULT ", *, int axis=-1, int opset)", .lower = lower_softmax},
     {"microsoft::QLinearConcat(Tensor[] inputs, *, int axis)", .lower = lower_concat},
     {"microsoft::QLinearGlobalAveragePool(" INPUT RESULT ", *, int channels_last=0)", .lower = lower_pool},
+    {"microsoft::QLinearAveragePool(" INPUT RESULT ", *, int channels_last=0, int[] kernel_shape, str auto_pad='NOTSET', int ceil_mode=0, "
+     "int count_include_pad=0, " SLIDING_ATTRIBUTES ")", .lower = lower_pool},
     {0},
 };
 // clang-format on

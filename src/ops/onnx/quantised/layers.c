@@ -1,7 +1,7 @@
-// Convolutions of codes, and the LSTM that quantises as it goes. Their geometry is that of the plain
-// layers. A convolution pads the steps with zeros, which is to pad the codes with the zero point.
+// Convolutions of codes, and the LSTM that quantises as it goes. Their geometry is that of the
+// plain layers. A convolution pads the steps with zeros, which is to pad the codes with the zero
+// point.
 #include "ops/onnx/layers/layers.h"
-
 #include "ops/onnx/quantised/quantised.h"
 
 // ---- Convolutions ----
