@@ -3,7 +3,7 @@ project(tenon VERSION 0.1.0 LANGUAGES C)
 
 option(TENON_WERROR "Treat warnings as errors" OFF)
 option(TENON_MODEL_FILES
-       "Read .pt2 and TorchScript files (needs minizip, zlib, libdeflate and Jansson)" ON)
+       "Read model files (needs minizip, zlib, libdeflate, Jansson and nanopb)" ON)
 option(TENON_KERNEL_FILES "Keep kernels on disk and in bundles (needs xxhash.h)" ON)
 option(TENON_TESTS "Build the C tests (needs cmocka)" OFF)
 option(TENON_FUZZ "Build the fuzzers with libFuzzer (needs clang)" OFF)

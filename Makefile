@@ -8,7 +8,7 @@ ARGS ?=
 
 .PHONY: all demo test test-cuda test-long test-aarch64 sanitize sanitize-threads lint format
 .PHONY: ulp conformance test-programs fuzz gpu-check test-cuda-long bench examples clean venv package
-.PHONY: conformance-cuda wheel test-install test-pytorch architectures
+.PHONY: conformance-cuda wheel test-install test-pytorch architectures onnx-tests
 .NOTPARALLEL:
 
 all:
@@ -36,6 +36,10 @@ conformance: package
 conformance-cuda: package
 	@scripts/conformance_cuda.sh $(ARGS)
 
+# ONNX's own tests of its operators, or those that match: make onnx-tests ARGS="--verbose resize"
+onnx-tests: package
+	@TENON_CACHE_MIB=0 .venv/bin/python tests/python/support/onnx_node_tests.py $(ARGS)
+
 # Small models of many architectures, each run from a file: make architectures ARGS="vits fnet"
 architectures: package
 	@scripts/venv.sh architectures
@@ -57,6 +61,7 @@ test-long: package
 	@scripts/build.sh $(BUILD)/sanitize all $(SANITIZED)
 	@scripts/ctest.sh $(BUILD)/sanitize --tests-regex $(SLOW_IF_SANITIZED)
 	@TENON_CACHE_MIB=0 $(BUILD)/sanitize/tests/c/test_out_of_memory --long
+	@.venv/bin/python -m bench.published
 	@TENON_COMMAND=$(BUILD)/tenon HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -m long
 
 # The wheel, and the last commit by way of git, each installed and used in a fresh environment.
@@ -96,7 +101,7 @@ sanitize-threads:
 		ctest --test-dir $(BUILD)/sanitize-threads --tests-regex '^test_(sharing|threads)$$' \
 		--output-on-failure --no-tests=error
 
-# An hour of libFuzzer on the readers of files, or some of it: make fuzz ARGS="60 pickle npy"
+# Over an hour of libFuzzer on the readers of files, or some of it: make fuzz ARGS="60 pickle npy"
 fuzz: all package
 	@scripts/install.sh fuzz
 	@scripts/fuzz.sh $(ARGS)

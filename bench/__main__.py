@@ -19,6 +19,7 @@ from .sections import (
     floors,
     lengths,
     narrow,
+    onnx_files,
     operators,
     product,
     requests,
@@ -41,6 +42,7 @@ ROWS: dict[str, Sequence[Any]] = {
     "resident": resident.CASES,
     "requests": requests.CASES,
     "streaming": streaming.CASES,
+    "onnx": onnx_files.CASES,
 }
 
 
@@ -218,6 +220,19 @@ def streaming_tables(options: argparse.Namespace) -> Iterator[Table]:
         yield Table(title, cases, peers, streaming.table, streaming.measure)
 
 
+def onnx_tables(options: argparse.Namespace) -> Iterator[Table]:
+    peers = [peer for peer in options.peers if peer == onnx_files.PEER]
+    cases, table = chosen_rows(options, onnx_files.CASES), onnx_files.table
+    if cases:
+        yield Table("published ONNX files", cases, peers, table, onnx_files.measure)
+    if encoders := [case for case in cases if case.name in onnx_files.ENCODERS]:
+        title = "ONNX files, on sentences of new lengths"
+        yield Table(title, encoders, peers, table, onnx_files.measure_stream, DEFAULT_WIDENING)
+    if cases:
+        title = "ONNX files, to the first result with a warm disk cache"
+        yield Table(title, cases, peers, table, onnx_files.measure_start)
+
+
 SECTIONS = {
     "kernels": kernel_tables,
     "models": model_tables,
@@ -234,6 +249,7 @@ SECTIONS = {
     "resident": resident_tables,
     "requests": request_tables,
     "streaming": streaming_tables,
+    "onnx": onnx_tables,
 }
 
 

@@ -225,7 +225,10 @@ typedef enum tenon_option {
     TENON_OPTION_PRECISION = 9, /* a tenon_precision */
     /* 1: load a scripted model as if eval() had been called before it was saved. If that leaves it
      * TENON_TRAINING_FIXED, there is a warning. */
-    TENON_OPTION_EVAL = 10
+    TENON_OPTION_EVAL = 10,
+    /* How many threads of Tenon's own pool run this model's kernels, whatever the process's
+     * settings are. Default 0, which follows those */
+    TENON_OPTION_THREADS = 11
 } tenon_option;
 
 /* How far the float32 factors of matrix products, convolutions, attention and recurrent layers may
@@ -269,8 +272,9 @@ typedef struct tenon_model tenon_model;
  * until a run shows the shapes. The model keeps none of the arguments. */
 TENON_API tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                          const tenon_options *options, tenon_model **model);
-/* Opens Graph text, a .pt2 file or a TorchScript file, whichever the content is. The model has a
- * copy, so the file may then change or go, unless TENON_OPTION_MAP_FILE is set. */
+/* Opens Graph text, or a .pt2, TorchScript or ONNX file, whichever the content is. The model has a
+ * copy, so the file may then change or go, unless TENON_OPTION_MAP_FILE is set. ONNX's external
+ * data is always mapped. */
 TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *options,
                                         tenon_model **model);
 /* The same from memory, which is not copied: it must stay as it is until the model is destroyed. */
@@ -283,7 +287,7 @@ TENON_API const void *tenon_model_file_content(const tenon_model *model, size_t 
 /* Copies those bytes instead, which costs the model no memory. Their number may be 0. */
 TENON_API size_t tenon_model_file_size(const tenon_model *model);
 TENON_API tenon_status tenon_model_copy_file(const tenon_model *model, void *buffer);
-/* Under TENON_OPTION_MAP_FILE, fails with TENON_ERROR_IO if the file has been rewritten in place,
+/* Fails with TENON_ERROR_IO if a file that the model has mapped has been rewritten in place,
  * so that the weights are gone. Making, copying and running an instance begin with this; call it
  * before you read a weight yourself. Nothing protects a run during which the file is rewritten. */
 TENON_API tenon_status tenon_model_check_file(const tenon_model *model);
@@ -322,7 +326,7 @@ TENON_API tenon_model *tenon_model_method(const tenon_model *model, size_t index
 TENON_API tenon_model *tenon_model_find_method(const tenon_model *model, const char *name);
 /* "forward". It lives as long as the model, as does the format. */
 TENON_API const char *tenon_model_method_name(const tenon_model *model);
-/* "Graph text", "torch.export 8.20", "TorchScript 10" */
+/* "Graph text", "torch.export 8.20", "TorchScript 10", "ONNX opset 17" */
 TENON_API const char *tenon_model_format(const tenon_model *model);
 
 typedef enum tenon_training {
@@ -338,7 +342,7 @@ TENON_API tenon_status tenon_model_training(const tenon_model *model, tenon_trai
 
 /* The file's tensors as saved, on the CPU. They live as long as the model, and must not be written.
  * One that is asked for stays in memory beside its packed copy. If it has to be unpacked first, and
- * memory runs out, the result is NULL. */
+ * memory runs out, the result is NULL. An ONNX file's may lie at any address, aligned or not. */
 TENON_API size_t tenon_model_weight_count(const tenon_model *model);
 TENON_API size_t tenon_model_weight_elements(const tenon_model *model); /* of all together */
 TENON_API const char *tenon_model_weight_name(const tenon_model *model, size_t index);
@@ -360,6 +364,11 @@ TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, 
 TENON_API const tenon_value *tenon_model_input_outline(const tenon_model *model, size_t input);
 /* How many results a run has. Each may be a container. */
 TENON_API size_t tenon_model_output_count(const tenon_model *model);
+/* Only an ONNX file names its outputs. For any other, this is NULL. */
+TENON_API const char *tenon_model_output_name(const tenon_model *model, size_t output);
+/* The index for a name, or SIZE_MAX, for which tenon_instance_argument and _result give NULL. */
+TENON_API size_t tenon_model_find_input(const tenon_model *model, const char *name);
+TENON_API size_t tenon_model_find_output(const tenon_model *model, const char *name);
 /* Whether the method reads or changes the state that each instance has. */
 TENON_API bool tenon_model_uses_state(const tenon_model *model);
 /* The distinct operators of the method, in order of first use, and whether Tenon has each. Names
@@ -369,6 +378,36 @@ TENON_API const char *tenon_model_operator_name(const tenon_model *model, size_t
 TENON_API bool tenon_has_operator(const char *name);
 /* The model as Graph text. Free it with tenon_text_free. */
 TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
+
+/* What an ONNX file says of an input or an output. It and its strings live as long as the model. */
+typedef struct tenon_port tenon_port;
+
+/* NULL for an index out of range, or another format. */
+TENON_API const tenon_port *tenon_model_input_port(const tenon_model *model, size_t input);
+TENON_API const tenon_port *tenon_model_output_port(const tenon_model *model, size_t output);
+TENON_API const char *tenon_port_name(const tenon_port *port);
+/* As ONNX spells it: "tensor(float)", "seq(tensor(int64))". An output may leave it unsaid, as "".
+ */
+TENON_API const char *tenon_port_type(const tenon_port *port);
+/* The dtype of its tensors. False if the type is unsaid. */
+TENON_API bool tenon_port_dtype(const tenon_port *port, tenon_dtype *dtype);
+/* -1 for a rank or a size that the file leaves open. Such a size may have a name; else NULL. */
+TENON_API int tenon_port_rank(const tenon_port *port);
+TENON_API int64_t tenon_port_size(const tenon_port *port, int dim);
+TENON_API const char *tenon_port_size_name(const tenon_port *port, int dim);
+
+typedef enum tenon_metadata {
+    /* Those that are set of "producer_name", "producer_version", "domain", "model_version",
+     * "doc_string", "graph_name" and "graph_doc_string" */
+    TENON_METADATA_STANDARD = 0,
+    TENON_METADATA_CUSTOM = 1 /* with the author's own keys */
+} tenon_metadata;
+
+/* Gives the value of an entry of an ONNX file's metadata, and sets its key. NULL after the last. */
+TENON_API const char *tenon_model_metadata(const tenon_model *model, tenon_metadata kind,
+                                           size_t index, const char **key);
+/* The path of one of the files that hold an ONNX model's external data. NULL after the last. */
+TENON_API const char *tenon_model_data_file(const tenon_model *model, size_t index);
 
 /* Whether a call would run with no host, as far as a check could tell. */
 typedef enum tenon_verdict {

@@ -50,9 +50,10 @@ if [[ $DEVICE != cpu ]] && ! "${python[@]}" -c 'import torch; exit(not torch.cud
 fi
 
 model_files=ON kernel_files=ON
-if ! pkg-config --exists minizip zlib libdeflate jansson 2>/dev/null; then
+if ! pkg-config --exists minizip zlib libdeflate jansson 2>/dev/null ||
+    ! "${CC:-cc}" -E - <<<'#include <pb_decode.h>' &>/dev/null; then
     model_files=OFF
-    options+=("--fact=Model files: not built or tested, for want of minizip, zlib, libdeflate or Jansson")
+    options+=("--fact=Model files: not built or tested, for want of minizip, zlib, libdeflate, Jansson or nanopb")
 fi
 if ! "${CC:-cc}" -E - <<<'#include <xxhash.h>' &>/dev/null; then
     kernel_files=OFF

@@ -2,11 +2,13 @@
 #include "commands/commands.h"
 #include "errors.h"
 #include "inputs/inputs.h"
+#include "ports.h"
 #include "program.h"
 #include "text.h"
 #include "values.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 // ---- What the file holds ----
@@ -21,8 +23,10 @@ static void print_inputs(const tenon_model *model) {
     printf("inputs: %zu\n", tenon_model_input_count(model));
     for (size_t i = 0; i < tenon_model_input_count(model); i++) {
         const tenon_value *outline = tenon_model_input_outline(model, i);
-        print_escaped("  %%%s : %s", tenon_model_input_name(model, i),
-                      tenon_model_input_type(model, i));
+        char *line = NULL;
+        describe_input(&line, model, i);
+        print_escaped("  %s", line);
+        free(line);
         if (tenon_model_input_default(model, i)) {
             fputs(" = ", stdout);
             value_print(tenon_model_input_default(model, i));
@@ -34,14 +38,49 @@ static void print_inputs(const tenon_model *model) {
     }
 }
 
+static void print_outputs(const tenon_model *model) {
+    printf("outputs: %zu\n", tenon_model_output_count(model));
+    for (size_t i = 0; tenon_model_output_port(model, i); i++) {
+        char *line = NULL;
+        describe_port(&line, tenon_model_output_port(model, i));
+        print_line("  ", line, "");
+        free(line);
+    }
+}
+
+// A value may be a whole vocabulary, so only the start of its first line is shown.
+static void print_metadata(const tenon_model *file, tenon_metadata kind) {
+    enum { MOST_SHOWN = 80 };
+    const char *key, *value;
+    for (size_t i = 0; (value = tenon_model_metadata(file, kind, i, &key)); i++) {
+        size_t shown = strcspn(value, "\n");
+        shown = shown < MOST_SHOWN ? shown : MOST_SHOWN;
+        print_escaped("  %s: %.*s%s", key, (int)shown, value, value[shown] ? " ..." : "");
+        putchar('\n');
+    }
+}
+
+// The reader of ONNX adds operators of its own, for inputs, outputs and the workings of loops.
+static bool is_in_file(const tenon_model *model, const char *name) {
+    bool is_onnx = !strncmp(tenon_model_format(model), "ONNX", strlen("ONNX"));
+    bool is_added = strstr(name, "::_") || !strncmp(name, "prim::", strlen("prim::")) ||
+                    !strncmp(name, "aten::", strlen("aten::"));
+    return !is_onnx || !is_added;
+}
+
+static bool is_shown(const tenon_model *model, size_t index, bool has) {
+    const char *name = tenon_model_operator_name(model, index);
+    return tenon_has_operator(name) == has && is_in_file(model, name);
+}
+
 // Lists either the operators that Tenon has, or those that it lacks.
 static void print_operators(const tenon_model *model, const char *heading, bool has) {
     size_t count = 0;
     for (size_t i = 0; i < tenon_model_operator_count(model); i++)
-        count += tenon_has_operator(tenon_model_operator_name(model, i)) == has;
+        count += is_shown(model, i, has);
     printf("%s: %zu\n", heading, count);
     for (size_t i = 0; i < tenon_model_operator_count(model); i++)
-        if (tenon_has_operator(tenon_model_operator_name(model, i)) == has)
+        if (is_shown(model, i, has))
             print_line("  ", tenon_model_operator_name(model, i), "");
 }
 
@@ -113,7 +152,7 @@ static void print_check_of_call(Program program) {
 static void describe_method(Program program) {
     const tenon_model *method = program.model;
     print_inputs(method);
-    printf("outputs: %zu\n", tenon_model_output_count(method));
+    print_outputs(method);
     print_operators(method, "operators that Tenon has", true);
     print_operators(method, "operators that Tenon lacks", false);
     if (print_obstacles(method))
@@ -148,6 +187,10 @@ static tenon_model *load(const Request *request) {
 // the command line are for the chosen method.
 static void describe_module(Program chosen) {
     print_line("format: ", tenon_model_format(chosen.file), "");
+    print_metadata(chosen.file, TENON_METADATA_STANDARD);
+    print_metadata(chosen.file, TENON_METADATA_CUSTOM);
+    for (size_t i = 0; tenon_model_data_file(chosen.file, i); i++)
+        print_line("external data: ", tenon_model_data_file(chosen.file, i), "");
     print_weights(chosen.file);
     printf("mode: %s\n", describe_mode(chosen.file));
     for (size_t i = 0; i < tenon_model_method_count(chosen.file); i++) {

@@ -8,6 +8,7 @@
 #include "inputs/inputs.h"
 #include "program.h"
 #include "system.h"
+#include "text.h"
 #include "values.h"
 
 #include <errno.h>
@@ -25,6 +26,7 @@ typedef struct Place {
     size_t index;
     const tenon_value *key; // or NULL
     int depth;
+    const char *name; // of an ONNX file's output, or NULL
 } Place;
 
 typedef struct Destination {
@@ -132,8 +134,8 @@ static void save_numbers(const tenon_value *value, const char *path) {
 }
 
 static void print_place(const Place *place) {
-    if (!place->outer) {
-        fputs("result", stdout);
+    if (place->name || !place->outer) {
+        print_escaped("%s", place->name ? place->name : "result");
         return;
     }
     print_place(place->outer);
@@ -149,7 +151,8 @@ static void print_place(const Place *place) {
 // Otherwise its place is added, as in `is result[1]["logits"]`.
 static void print_heading(const tenon_value *value, const Place *place, size_t number) {
     value_print(value);
-    if (place->key || place->depth > 1 || (place->outer && place->index != number)) {
+    bool is_named = place->name || (place->outer && place->outer->name);
+    if (is_named || place->key || place->depth > 1 || (place->outer && place->index != number)) {
         fputs(" is ", stdout);
         print_place(place);
     }
@@ -195,7 +198,7 @@ static void deliver(Destination *destination, const tenon_value *value, const Pl
     if (has_items && !is_array)
         for (size_t i = 0; i < tenon_value_count(value); i++)
             deliver(destination, tenon_value_item(value, i),
-                    &(Place){place, i, tenon_value_key(value, i), place->depth + 1});
+                    &(Place){place, i, tenon_value_key(value, i), place->depth + 1, NULL});
     else if (destination->directory && is_array)
         save(value, place, destination->directory, destination->next++);
     else
@@ -217,8 +220,10 @@ void command_run(const Request *request) {
     Destination destination = {request->output, 0};
     size_t count = tenon_model_output_count(program.model);
     Place whole = {0};
-    for (size_t i = 0; i < count; i++)
-        deliver(&destination, tenon_instance_result(program.instance, i),
-                count == 1 ? &whole : &(Place){&whole, i, NULL, 1});
+    for (size_t i = 0; i < count; i++) {
+        Place place = count == 1 ? whole : (Place){&whole, i, .depth = 1};
+        place.name = tenon_model_output_name(program.model, i);
+        deliver(&destination, tenon_instance_result(program.instance, i), &place);
+    }
     program_close(&program);
 }

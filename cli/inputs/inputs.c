@@ -3,6 +3,7 @@
 
 #include "errors.h"
 #include "inputs/notation.h"
+#include "ports.h"
 #include "system.h"
 #include "text.h"
 #include "values.h"
@@ -20,9 +21,10 @@ static const Integers INTEGERS[] = {{1, 3}, {0, 1}, {0, 0}};
 
 static const char *list_inputs(const tenon_model *model) {
     char *names = copy_text("");
-    for (size_t i = 0; i < tenon_model_input_count(model); i++)
-        text_append(&names, "\n  %%%s : %s", tenon_model_input_name(model, i),
-                    tenon_model_input_type(model, i));
+    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+        text_append(&names, "\n  ");
+        describe_input(&names, model, i);
+    }
     return names;
 }
 
@@ -34,8 +36,14 @@ static _Noreturn void refuse_count(const Program *program) {
 }
 
 // The length of NAME in "NAME=VALUE", or 0. If a file has that whole name, the word means the file.
-static size_t name_length(const char *word) {
+// An ONNX file's names may hold any character.
+static size_t name_length(const tenon_model *model, const char *word) {
     size_t length = 0;
+    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+        const char *known = tenon_model_input_name(model, i);
+        if (!strncmp(word, known, strlen(known)) && word[strlen(known)] == '=')
+            length = strlen(known);
+    }
     for (unsigned char next; (next = (unsigned char)word[length]); length++)
         if (next < 0x80 && !isalnum(next) && !strchr("_.-", next))
             break;
@@ -64,7 +72,7 @@ static size_t match(const Program *program, const char **texts) {
     size_t next = 0;
     for (size_t i = 0; i < program->call->inputs.count; i++) {
         const char *word = program->call->inputs.items[i];
-        size_t length = name_length(word);
+        size_t length = name_length(model, word);
         size_t input = find_input(model, word, length);
         bool is_named = input < count;
         if (!is_named && length &&
@@ -112,6 +120,10 @@ static void make_up_input(Reader *reader, tenon_value *value, const tenon_model 
         tenon_value_set_bool(value, true);
     else if (reader->type[strlen(reader->type) - 1] == '?')
         tenon_value_set_none(value);
+    else if (tenon_model_input_port(model, input))
+        die("cannot make up input '%s', because the file leaves sizes open; give each input with "
+            "--input, such as --input f32:4x8. It takes:%s",
+            reader->name, list_inputs(model));
     else
         die("cannot make up input %%%s, because its type, %s, gives no example; give each input "
             "with --input, such as --input f32:4x8",
@@ -139,6 +151,7 @@ static tenon_value *collect(const Program *program, Missing missing, Reader *rea
             make_up_input(reader, input, model, i);
         else
             refuse_count(program);
+        fit_to_port(input, tenon_model_input_port(model, i));
     }
     free(texts);
     return inputs;

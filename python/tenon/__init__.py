@@ -3,6 +3,7 @@
     torch.compile(model, backend="tenon")    through Dynamo, for any PyTorch program
     tenon.jit(function_or_module)            without Dynamo: a faster start and cheaper calls
     tenon.load(path), tenon.parse(text)      a model file or Graph text, with or without PyTorch
+    tenon.onnx.InferenceSession(path)        an ONNX file, called as ONNX Runtime is
     tenon.Decoder(path).stream(prompt)       text from a file that tenon.export_decoder wrote
 
 Importing this package does not import PyTorch.
@@ -21,6 +22,7 @@ Importing this package does not import PyTorch.
 #
 # The files beside this one are the public API. They import PyTorch only when a call needs it.
 
+import importlib
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -58,12 +60,16 @@ __all__ = [
 ]
 __version__ = _native.version
 
-# The decoder needs NumPy, which is slow to import, so its names are bound when first asked for.
+# These need NumPy, which is slow to import, so their names are bound when first asked for.
 if TYPE_CHECKING:
+    from tenon import onnx as onnx
     from tenon._decoder import ContextFullError, Conversation, Decoder, export_decoder
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "onnx":
+            with locks.importing:
+                return importlib.import_module("tenon.onnx")
         if name not in __all__:
             raise AttributeError(f"module 'tenon' has no attribute {name!r}")
         with locks.importing:

@@ -66,6 +66,7 @@ class _File:
         self._programs = {default_dtype(): self.main}
         # Where to find it again, whatever the working directory is by then.
         is_mapped = mmap and self.format != "Graph text" and os.path.isfile(name)
+        is_mapped |= self.main.has_data_files()
         self.mapped_path = os.path.abspath(name) if is_mapped else None
         self._stamp = _stamp_of(self.mapped_path)
 
@@ -178,13 +179,21 @@ class Graph(Dispatcher):
 
     @property
     def input_names(self) -> list[str]:
-        """The keywords for the inputs. `%x.1` is called `x`, unless that is ambiguous."""
+        """The keywords for the inputs. `%x.1` is called `x`, unless that is ambiguous. An
+        ONNX file's are as it spells them."""
         names = self._program.input_names()
+        if self._file.format.startswith("ONNX"):
+            return names
         stems = [name.partition(".")[0] for name in names]
         return [
             stem if stems.count(stem) == 1 else name
             for name, stem in zip(names, stems, strict=True)
         ]
+
+    @property
+    def output_names(self) -> list[str]:
+        """In the order of the results. Only an ONNX file has any."""
+        return [port[0] for port in self._program.ports(True)]
 
     @property
     def method_names(self) -> list[str]:
@@ -343,9 +352,9 @@ def parse(
 
 
 def _is_path(source: object) -> bool:
-    """Bytes are a path unless they have a NUL, as a zip file does, or look like lines of text."""
+    """Bytes are a path unless they have a mark of a zip file, of ONNX or of lines of text."""
     if isinstance(source, bytes):
-        return bool(source) and not any(mark in source for mark in (b"\0", b"\n", b"graph("))
+        return bool(source) and not any(mark in source for mark in (b"\0", b"\b", b"\n", b"graph("))
     return isinstance(source, str | os.PathLike)
 
 
@@ -362,7 +371,7 @@ def load(
     device: object = None,
     eval: bool = False,
 ) -> Graph:
-    """Opens a .pt2 file, a TorchScript file or Graph text, whichever the content is.
+    """Opens a .pt2, TorchScript or ONNX file, or Graph text, whichever the content is.
 
     `path` may also be an open file, or the content itself as bytes. The result runs `forward`, and
     has the model's other methods as attributes. It keeps a copy of the file, unless `mmap` is set:

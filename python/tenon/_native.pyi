@@ -35,6 +35,13 @@ class Program:
         /,
     ) -> Self: ...
     def input_names(self) -> list[str]: ...
+    def ports(
+        self, are_outputs: bool, /
+    ) -> list[tuple[str, str, list[int | str | None], str | None]]:
+        """The name, type, shape and dtype of each input or output, if the file is ONNX."""
+
+    def metadata(self, is_custom: bool, /) -> dict[str, str]: ...
+    def has_data_files(self) -> bool: ...
     def training(self) -> int:
         """A `tenon_training`."""
 

@@ -8,7 +8,7 @@ from tenon._core import locks
 from tenon._core.program import Host, Options, make_program
 from tenon._native import Program
 
-_FLOAT32 = 6
+FLOAT32 = 6
 
 # What scripted code asks about PyTorch's modes. None applies to arrays, so PyTorch is not imported.
 _MODES_OF_ARRAYS: dict[str, Callable[..., Any]] = {
@@ -22,7 +22,7 @@ _MODES_OF_ARRAYS: dict[str, Callable[..., Any]] = {
 
 def default_dtype() -> int:
     if sys.modules.get("torch") is None:
-        return _FLOAT32
+        return FLOAT32
     with locks.importing:
         from tenon._bridge import tensors
     return tensors.default_dtype()

@@ -85,6 +85,7 @@ static void open_originals(tenon_model *model) {
             if (*given)
                 originals_keep_constant(originals, *given);
     substitute_deflated(originals, module->document);
+    data_files_join(&model->data_files, originals);
     originals_settle(originals);
 }
 
@@ -103,6 +104,9 @@ static void load(void *context) {
     model->module.names_device = model->options.device != NONE;
     model->module.device = model->module.names_device ? model->options.device : TENON_CPU;
     model->module.wants_eval = model->options.eval;
+    model->data_files = (DataFiles){&model->arena, .model_path = model->module.name};
+    model->module.find_data = model->file.pages ? data_files_find : NULL;
+    model->module.data_files = &model->data_files;
     if (model->file.pages && !model->file.is_mapped) {
         Bytes file = {l->bytes, l->length};
         model_file_shift(&model->file, module_misalignment(&model->module, file));
@@ -197,7 +201,8 @@ tenon_status tenon_model_copy_file(const tenon_model *model, void *buffer) {
 }
 
 tenon_status tenon_model_check_file(const tenon_model *model) {
-    return model_file_check(&model->main->file, model->main->module.name);
+    Status status = model_file_check(&model->main->file, model->main->module.name);
+    return status == TENON_OK ? data_files_check(&model->main->data_files) : status;
 }
 
 // ---- The end ----
@@ -226,6 +231,7 @@ void tenon_model_destroy(tenon_model *model) {
     shared_leave(model->shared);
     history_clear(&model->saved_history);
     arena_free(&model->bundle.arena);
+    data_files_close(&model->data_files);
     model_file_close(&model->file);
     arena_free(&model->arena);
     free(model);

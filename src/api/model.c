@@ -151,7 +151,30 @@ size_t tenon_model_input_count(const tenon_model *model) {
 
 const char *tenon_model_input_name(const tenon_model *model, size_t input) {
     const Variable *variable = input_variable(model, input);
+    if (tenon_model_input_port(model, input))
+        return tenon_model_input_port(model, input)->name;
     return variable ? variable->name : NULL;
+}
+
+const char *tenon_model_output_name(const tenon_model *model, size_t output) {
+    const Port *port = tenon_model_output_port(model, output);
+    return port ? port->name : NULL;
+}
+
+static size_t find_name(const tenon_model *model, const char *name,
+                        const char *(*name_of)(const tenon_model *model, size_t index)) {
+    for (size_t i = 0; name_of(model, i); i++)
+        if (!strcmp(name_of(model, i), name))
+            return i;
+    return SIZE_MAX;
+}
+
+size_t tenon_model_find_input(const tenon_model *model, const char *name) {
+    return find_name(model, name, tenon_model_input_name);
+}
+
+size_t tenon_model_find_output(const tenon_model *model, const char *name) {
+    return find_name(model, name, tenon_model_output_name);
 }
 
 const char *tenon_model_input_type(const tenon_model *model, size_t input) {

@@ -67,6 +67,8 @@ tenon_status tenon_options_set(tenon_options *options, tenon_option option, int6
         return set_count(&options->exact_shapes, value, 0, "the number of exact shapes");
     case TENON_OPTION_PLAN_LIMIT:
         return set_count(&options->plan_limit, value, 1, "the plan limit");
+    case TENON_OPTION_THREADS:
+        return set_count(&options->threads, value, 0, "the number of threads");
     case TENON_OPTION_PRECISION: return set_precision(&options->modes, value);
     }
     return set_error(TENON_ERROR_UNSUPPORTED, "this version of Tenon has no option number %d",

@@ -21,6 +21,7 @@ static atomic_int chosen_threads;
 static atomic_int default_threads; // 0 until it is needed
 static tenon_parallel_fn replacement;
 static void *replacement_context;
+static _Thread_local int own_threads;
 
 // ---- Settings ----
 
@@ -31,6 +32,12 @@ void tenon_set_thread_count(int count) {
 void tenon_set_parallel_for(tenon_parallel_fn parallel, void *context) {
     replacement = parallel;
     replacement_context = context;
+}
+
+int parallel_choose(int threads) {
+    int before = own_threads;
+    own_threads = (int)min_int(threads, MAX_THREADS);
+    return before;
 }
 
 // A forked child counts its CPUs again, because a server often gives each child CPUs of its own.
@@ -77,8 +84,8 @@ int pool_thread_count(void) {
 void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work) {
     // This comes first so that a malformed TENON_NUM_THREADS is warned of even when the host's
     // parallel-for is in use.
-    int threads = (int)min_int(pool_thread_count(), count);
-    if (replacement)
+    int threads = (int)min_int(own_threads ? own_threads : pool_thread_count(), count);
+    if (replacement && !own_threads)
         replacement(replacement_context, count, tasks, work);
     else
         run_on_pool(threads, count, tasks, work);

@@ -6,8 +6,12 @@
 // Covers [0, count) with calls to `tasks`. A caller that finds the pool busy runs them alone.
 void parallel_for(int64_t count, tenon_tasks_fn tasks, void *work);
 
-// The same on threads that end with the job, for loading. A server may load a model and then fork,
-// and PyTorch's pool hangs in the child if the parent has started it.
+// Has this thread's jobs run on that many threads of Tenon's own pool, or for 0 as the process's
+// settings say. Returns the choice that it replaces.
+int parallel_choose(int threads);
+
+// A parallel-for on threads that end with the job, for loading. A server may load a model and then
+// fork, and PyTorch's pool hangs in the child if the parent has started it.
 void parallel_for_once(int64_t count, tenon_tasks_fn tasks, void *work);
 
 // Waking threads takes a few microseconds, which this much work repays.

@@ -12,7 +12,7 @@ typedef struct BoundInput {
 } BoundInput;
 
 // What an ONNX file says of an input or an output.
-typedef struct Port {
+typedef struct tenon_port {
     const char *name;
     const char *type;                 // "tensor(float)", "seq(tensor(int64))"; or empty
     int64_t element_type;             // as ONNX numbers it
@@ -42,6 +42,13 @@ typedef struct Weight {
     Datum tensor;     // immortal
 } Weight;
 
+typedef struct Remark {
+    const char *key;
+    const char *value;
+} Remark;
+
+typedef ARRAY(Remark) Remarks;
+
 // All of it lives in the arena, but for tensors that point into the file's bytes.
 typedef struct Module {
     Arena *arena;
@@ -55,6 +62,12 @@ typedef struct Module {
     // Whether a custom operator neither writes an operand nor returns a view of it. May be NULL.
     bool (*only_reads)(void *context, const char *name, size_t position, const char *keyword);
     void *only_reads_context;
+    // Gives the bytes of a file beside the model, which last as long as the module. If it fails,
+    // its message starts with `who`. NULL for a model that is in no folder.
+    Bytes (*find_data)(void *data_files, Arena *scratch, const char *location, const char *who);
+    void *data_files;
+    Remarks metadata; // these two as in tenon_model_metadata
+    Remarks custom_metadata;
     // Where the caller wants it to run, and whether the caller has said so. A loader writes this
     // device into the Graph, but leaves the tensors on the CPU: see run/moves.c.
     Device device;

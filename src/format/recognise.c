@@ -64,10 +64,9 @@ size_t module_misalignment(Module *module, Bytes file) {
 
 static void read_zip(Module *module, Bytes file) {
     (void)file;
-    module_refuse(module,
-                  "this build of Tenon reads only Graph text; for .pt2 and TorchScript files, "
-                  "install minizip, zlib, libdeflate and Jansson and build with "
-                  "-DTENON_MODEL_FILES=ON");
+    module_refuse(module, "this build of Tenon reads only Graph text; for model files, "
+                          "install minizip, zlib, libdeflate, Jansson and nanopb and build with "
+                          "-DTENON_MODEL_FILES=ON");
 }
 
 void read_onnx(Module *module, Bytes file) {
@@ -95,6 +94,7 @@ static const Signature SIGNATURES[] = {
      "this is TorchScript as a mobile flatbuffer, whose bytecode Tenon does not read; save it with "
      "torch.jit.save, or without _use_flatbuffer"},
     {4, "TFL3", "this is a TensorFlow Lite model, which Tenon does not read; " SAVE_THE_MODEL},
+    {4, "ORTM", "this is in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {0, "\177ELF",
      "this is native code, such as AOTInductor makes, which Tenon never runs; save "
      "the model with torch.export.save instead"},
@@ -137,10 +137,10 @@ static const char *describe_other(Bytes file) {
         return describe_pickle(file);
     if (!memchr(file.data, 0, (size_t)min_int((int64_t)file.length, START_BYTES)))
         return NULL;
-    return has_at(file, 257, "ustar")
-               ? COMPRESSED
-               : "this is not Graph text, a .pt2 file or a TorchScript file; save the model with "
-                 "torch.export.save or torch.jit.save";
+    return has_at(file, 257, "ustar") ? COMPRESSED
+                                      : "this is not Graph text, nor a .pt2, TorchScript or ONNX "
+                                        "file; save the model with "
+                                        "torch.export.save or torch.jit.save";
 }
 
 void module_read(Module *module, const char *bytes, size_t length) {

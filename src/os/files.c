@@ -45,6 +45,11 @@ int path_regular_facts(File directory, const char *path, FileFacts *facts) {
     return facts->is_directory ? EISDIR : ESPIPE;
 }
 
+int path_resolve(const char *path, char real[REAL_PATH_BYTES]) {
+    _Static_assert(REAL_PATH_BYTES >= PATH_MAX, "realpath may write that much");
+    return realpath(path, real) ? 0 : errno;
+}
+
 // Only the last step's error counts: one that exists may lie in a directory that is not writable.
 int path_make_directories(File directory, const char *path) {
     char prefix[PATH_MAX];

@@ -32,6 +32,9 @@ typedef enum OpenMode {
 int path_open(File directory, const char *path, OpenMode mode, File *file);
 // Fails for what is not a regular file: with EISDIR for a directory, and otherwise with ESPIPE.
 int path_regular_facts(File directory, const char *path, FileFacts *facts);
+// The absolute path of what exists, with no symbolic link, "." or ".." in it.
+enum { REAL_PATH_BYTES = 4096 };
+int path_resolve(const char *path, char real[REAL_PATH_BYTES]);
 // As `mkdir -p`, but only their owner can enter them. It is no error if something else has the
 // name.
 int path_make_directories(File directory, const char *path);

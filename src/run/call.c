@@ -1,4 +1,5 @@
 // A call: find a plan for the current step or make one, run it, and go on from where it ends.
+#include "base/parallel.h"
 #include "os/process.h"
 #include "run/events.h"
 #include "run/plans.h"
@@ -35,7 +36,8 @@ static Status begin_call(tenon_instance *instance) {
     if (model->method->state != NONE)
         datum_assign(frame_place(instance, model->method->state), &instance->owner->state);
     instance->modes = model->main->options.modes;
-    Status status = model->main->file.is_mapped ? tenon_model_check_file(model) : TENON_OK;
+    bool is_mapped = model->main->file.is_mapped || model->main->data_files.mapped_count;
+    Status status = is_mapped ? tenon_model_check_file(model) : TENON_OK;
     return status == TENON_OK && instance->wanted_modes
                ? instance_find_modes(instance, instance->wanted_modes)
                : status;
@@ -131,7 +133,11 @@ Status instance_call(tenon_instance *instance, const Inspector *inspector) {
     instance->owner->is_running = true;
     double start = instance->profile ? monotonic_seconds() : 0;
     Calling calling = {instance, inspector};
+    int threads = instance->model->main->options.threads;
+    int threads_before = threads ? parallel_choose(threads) : 0;
     Status status = inspector ? attempt(run_inspected, &calling) : run_regions(&calling);
+    if (threads)
+        parallel_choose(threads_before);
     if (instance->profile)
         instance->add_time(instance->profile, NULL, monotonic_seconds() - start);
     bool has_results = status == TENON_OK && (!inspector || inspector->leaves_results);

@@ -5,7 +5,7 @@
 
 #include "base/stats.h"
 #include "format/module.h"
-#include "run/file.h"
+#include "run/data_files.h"
 #include "run/link/originals.h"
 #include "run/link/plan.h"
 #include "run/link/shared.h"
@@ -21,6 +21,7 @@ struct tenon_options {
     DType default_float;
     int exact_shapes; // NONE until it is set, or the environment is read
     int plan_limit;
+    int threads; // or 0, for those of the process
     Modes modes; // those that the precision decides, whatever an instance is given
     tenon_reads_fn only_reads;
     void *only_reads_context;
@@ -51,6 +52,7 @@ struct tenon_model {
     ARRAY(tenon_model *) methods;
     Shared *shared;
     ModelFile file;
+    DataFiles data_files;
     Originals originals;      // which the shared lock guards
     ARRAY(Datum) gpu_weights; // the memory that moved constants use
     Bundle bundle;

@@ -1,8 +1,8 @@
 """Writes the fuzzers' first inputs:  seeds.py DIRECTORY COMMAND READER...
 
 Each reader gets a folder of files, and a dictionary of the words in them. Models are those that the
-tests of the readers load, so a feature that has a test has a seed. COMMAND is the `tenon` that
-writes bundles; it must be of the fuzzers' own build.
+tests of the readers load, so a feature that has a test has a seed. ONNX's are from its own tests.
+COMMAND is the `tenon` that writes bundles; it must be of the fuzzers' own build.
 """
 
 import collections
@@ -111,6 +111,29 @@ def graphs():
     return [path.read_bytes() for path in paths] + loaded_by(TESTS["graph"])
 
 
+def onnx_models():
+    """Two of ONNX's node tests for each set of operators, and a model with external data."""
+    from onnx import TensorProto, helper
+    from onnx.backend.test.loader import load_model_tests
+
+    by_operators = collections.defaultdict(list)
+    for test in load_model_tests(kind="node"):
+        operators = frozenset(node.op_type for node in test.model.graph.node)
+        by_operators[operators].append(test.model.SerializeToString())
+    yield from (model for models in by_operators.values() for model in models[:2])
+    weight = TensorProto(name="w", dims=[2], data_type=1, data_location=TensorProto.EXTERNAL)
+    weight.external_data.add(key="location", value="weights")
+    weight.external_data.add(key="offset", value="8")
+    nodes = [helper.make_node("Twice", ["x"], ["y"], domain="own", by=2.0)]
+    body = [helper.make_node("Add", ["a", "a"], ["b"])]
+    function = helper.make_function("own", "Twice", ["a"], ["b"], body, [], ["by"])
+    x, y = ([helper.make_tensor_value_info(name, 1, ["rows", 2])] for name in "xy")
+    for weights in [], [weight], [helper.make_tensor("w", TensorProto.INT4, [3], [1, 2, 3])]:
+        model = helper.make_model(helper.make_graph(nodes, "g", x, y, weights), functions=[function])
+        helper.set_model_props(model, {"key": "value"})
+        yield model.SerializeToString()
+
+
 def arrays():
     codes = ["?", "u1", "i1", "<i2", ">i4", "<i8", ">f2", "<f4", ">f8", "c8", "U2", "i1,i1"]
     shapes = [(), (0,), (3,), (2, 3), (1,) * 12]
@@ -145,6 +168,7 @@ def main(directory, command, readers):
         "pt2": lambda: archives(TESTS["pt2"]),
         "torchscript": scripts,
         "pickle": scripts,
+        "onnx": onnx_models,
         "npy": arrays,
         "bundle": lambda: bundles(command, directory / "bundle.tenon"),
     }

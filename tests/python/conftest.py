@@ -11,6 +11,7 @@ fusion/          what is fused, planned and generated, and the programs that try
 jit/             tenon.jit
 backend/         torch.compile, and freezing by every way in
 files/           Graph text, .pt2 files and TorchScript files
+onnx_files/      ONNX files, and tenon.onnx
 quantised/       torchao's weights and PT2E's operators, by every way in
 whole_models/    inference, generation and training
 architectures/   the models of `make architectures`
@@ -34,6 +35,8 @@ from pytorch_versions import publish_torchscript
 
 # No test sees what an earlier run compiled. Those that want a disk cache make their own.
 os.environ["TENON_CACHE_MIB"] = "0"
+# Unless this is set before it loads, ONNX Runtime sends telemetry to Microsoft.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 publish_torchscript()
 
 

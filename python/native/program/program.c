@@ -232,8 +232,7 @@ static PyObject *program_input_names(PyObject *self, PyObject *Py_UNUSED(unused)
     if (!names)
         return NULL;
     for (size_t i = 0; i < program->input_count; i++) {
-        PyObject *name =
-            PyUnicode_FromString(tenon_model_input_name(program->model, program->inputs[i]));
+        PyObject *name = decode(tenon_model_input_name(program->model, program->inputs[i]));
         if (!name || PyList_SetItem(names, (Py_ssize_t)i, name) < 0)
             return discard(names);
     }
@@ -260,8 +259,11 @@ static PyMethodDef program_methods[] = {
     {"describe", program_describe, METH_NOARGS, NULL},
     {"file_content", program_file_content, METH_NOARGS, NULL},
     {"forget_plans", program_forget_plans, METH_NOARGS, NULL},
+    {"has_data_files", program_has_data_files, METH_NOARGS, NULL},
     {"input_names", program_input_names, METH_NOARGS, NULL},
+    {"metadata", program_metadata, METH_O, NULL},
     {"method", program_method, METH_VARARGS, NULL},
+    {"ports", program_ports, METH_O, NULL},
     {"save_bundle", program_save_bundle, METH_VARARGS, NULL},
     {"text", program_text, METH_NOARGS, NULL},
     {"training", program_training, METH_NOARGS, NULL},

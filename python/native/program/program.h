@@ -97,3 +97,9 @@ typedef struct Timing {
 bool timing_begin(Timing *timing, tenon_instance *instance);
 void timing_end(const Timing *timing, tenon_instance *instance);
 PyObject *profile_calls(PyObject *module, PyObject *arguments);
+
+// ---- What an ONNX file says of itself (ports.c) ----
+
+PyObject *program_ports(PyObject *self, PyObject *are_outputs);
+PyObject *program_metadata(PyObject *self, PyObject *is_custom);
+PyObject *program_has_data_files(PyObject *self, PyObject *unused);

@@ -11,7 +11,7 @@ from tenon._native import Program
 _INT_MAX = 2**31 - 1
 # The numbers of `tenon_option`.
 _STRICT, _FUSE, _DEFAULT_DTYPE, _EXACT_SHAPES, _FREEZE, _MAP_FILE, _DEVICE = 0, 1, 3, 4, 6, 7, 8
-_PRECISION, _EVAL = 9, 10
+_PRECISION, _EVAL, _THREADS = 9, 10, 11
 # In the order of `tenon_precision`.
 _PRECISIONS = (None, "highest", "high", "medium")
 
@@ -74,6 +74,7 @@ def make_program(
     mmap: bool = False,
     eval: bool = False,
     device: int | None = None,
+    threads: int = 0,
 ) -> Program:
     """`content` is Graph text, a file's bytes, or None to load the file called `name`. `frozen` has
     the tensors for the inputs that become constants. With `freeze_constants`, those and the
@@ -87,6 +88,7 @@ def make_program(
         _FREEZE: freeze_constants,
         _MAP_FILE: mmap,
         _EVAL: eval,
+        _THREADS: threads,
         _PRECISION: _PRECISIONS.index(options.precision),
     }
     if options.exact_shapes is not None:

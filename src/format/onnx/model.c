@@ -136,6 +136,36 @@ static IntArray read_outputs(OnnxReader *r, Bytes graph, IntArray values) {
     return results;
 }
 
+// ---- Metadata ----
+
+// Nothing depends on such a text, so a NUL in it is no error, and only ends it.
+static const char *remark_text(const OnnxReader *r, Bytes message, uint32_t number) {
+    Bytes text = field_message(r, find_field(r, message, number));
+    return text.length ? arena_string(r->module->arena, text.data, text.length) : "";
+}
+
+static void read_metadata(OnnxReader *r, Bytes model, Bytes graph) {
+    enum { PRODUCER = 2, PRODUCER_VERSION, DOMAIN, VERSION, DOCUMENTATION, CUSTOM = 14 };
+    enum { GRAPH_NAME = 2, GRAPH_DOCUMENTATION = 10, KEY = 1, VALUE = 2 };
+    Module *module = r->module;
+    int64_t version = field_int(r, find_field(r, model, VERSION));
+    const Remark standard[] = {
+        {"producer_name", remark_text(r, model, PRODUCER)},
+        {"producer_version", remark_text(r, model, PRODUCER_VERSION)},
+        {"domain", remark_text(r, model, DOMAIN)},
+        {"model_version", version ? arena_print(module->arena, "%" PRId64, version) : ""},
+        {"doc_string", remark_text(r, model, DOCUMENTATION)},
+        {"graph_name", remark_text(r, graph, GRAPH_NAME)},
+        {"graph_doc_string", remark_text(r, graph, GRAPH_DOCUMENTATION)}};
+    for (int i = 0; i < COUNT_OF(standard); i++)
+        if (*standard[i].value)
+            PUSH(module->arena, module->metadata, standard[i]);
+    EACH_NUMBERED (entry, r, model, CUSTOM)
+        PUSH(module->arena, module->custom_metadata,
+             (Remark){remark_text(r, field_message(r, entry), KEY),
+                      remark_text(r, entry.bytes, VALUE)});
+}
+
 // ---- The whole ----
 
 typedef struct Reading {
@@ -160,6 +190,7 @@ static void read_model(void *context) {
                 arena_print(r->module->arena, "ONNX opset %" PRId64, opset->version);
     EACH_NUMBERED (field, r, reading->file, MODEL_FUNCTION)
         onnx_add_function(r, field_message(r, field));
+    read_metadata(r, reading->file, graph);
     onnx_read_weights(r, &scope, graph);
     read_inputs(r, &scope, graph);
     method_end(r->m, read_outputs(r, graph, onnx_read_body(r, &scope, graph)));
@@ -169,6 +200,7 @@ void read_onnx(Module *module, Bytes file) {
     Arena scratch = {0};
     Reading reading = {{module, &scratch, .m = method_begin(module, "forward")}, file};
     reading.reader.m->graph->is_onnx = true;
+    reading.reader.allowance = ONNX_FREE_COPIES + ONNX_COPIES_PER_BYTE * file.length;
     Status status = attempt(read_model, &reading);
     arena_free(&scratch);
     must(status);

@@ -17,6 +17,10 @@ enum {
     ONNX_MAX_DEPTH = 64,
     // How many nodes a model may have once its functions are inlined.
     ONNX_MAX_NODES = 1 << 20,
+    // Copies of weights may take this many bytes for each in the files, which is what an int64 that
+    // is listed as one byte needs, and this many besides, for the constants of inlined functions.
+    ONNX_COPIES_PER_BYTE = 8,
+    ONNX_FREE_COPIES = 256 << 20,
 };
 
 typedef struct Opset {
@@ -33,6 +37,8 @@ typedef struct OnnxReader {
     ARRAY(Bytes) functions;
     Table function_names; // "domain::name:overload"
     Table nibbles;        // the variables of 4-bit weights
+    Table data_files;     // the addresses of those that have been seen
+    size_t allowance;     // how many more bytes the copies of weights may take
     int node_count;
     int waiting; // nodes whose inputs are being read out of order
 } OnnxReader;

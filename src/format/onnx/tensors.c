@@ -4,7 +4,9 @@
 
 #include "ops/onnx/dtypes.h"
 
+#include <ctype.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The fields of a TensorProto.
@@ -16,11 +18,20 @@ enum {
     TENSOR_INT64S = 7,
     TENSOR_RAW = 9,
     TENSOR_DOUBLES = 10,
+    TENSOR_EXTERNAL = 13,
     TENSOR_LOCATION = 14
 };
 
 // Less than a page could not be given back once it is packed, so it may as well be aligned.
 enum { SMALLEST_IN_PLACE = 4096 };
+
+// Many weights may name the same external bytes, and each call of a function repeats its constants.
+static void allow_copy(OnnxReader *r, size_t bytes) {
+    if (bytes > r->allowance)
+        onnx_refuse(r, "the model repeats weights that would take over %d times its size in memory",
+                    ONNX_COPIES_PER_BYTE);
+    r->allowance -= bytes;
+}
 
 static Layout read_sizes(OnnxReader *r, Bytes message, uint32_t field, const char *name) {
     Numbers sizes = find_numbers(r, message, field, VARINT);
@@ -50,14 +61,64 @@ static Bytes listed_elements(OnnxReader *r, Bytes tensor, DType dtype) {
         return last.bytes;
     Numbers numbers = find_numbers(r, tensor, field, encoding);
     size_t size = (size_t)dtype_size(dtype_part(dtype));
+    allow_copy(r, (size_t)numbers.count * size);
     char *elements = arena_alloc(r->module->arena, (size_t)numbers.count * size);
     for (int i = 0; i < numbers.count; i++)
         memcpy(elements + (size_t)i * size, &numbers.items[i], size);
     return (Bytes){elements, (size_t)numbers.count * size};
 }
 
+// ---- External data ----
+
+static const char *external_entry(const OnnxReader *r, Bytes tensor, const char *key) {
+    enum { KEY = 1, VALUE = 2 };
+    const char *value = "";
+    EACH_NUMBERED (entry, r, tensor, TENSOR_EXTERNAL)
+        if (!strcmp(find_string(r, field_message(r, entry), KEY), key))
+            value = find_string(r, entry.bytes, VALUE);
+    return value;
+}
+
+// One that is too large to hold becomes the largest, which no file has room for.
+static size_t external_count(const OnnxReader *r, Bytes tensor, const char *name, const char *key,
+                             size_t otherwise) {
+    const char *text = external_entry(r, tensor, key);
+    char *end;
+    size_t count = strtoull(text, &end, 10);
+    if (*text && (!isdigit((unsigned char)*text) || *end))
+        onnx_malformed(r, "the %s of '%s' is '%.40s', which is no count of bytes", key, name, text);
+    return *text ? count : otherwise;
+}
+
+static Bytes external_elements(OnnxReader *r, Bytes tensor, const char *name, size_t wanted) {
+    const Module *module = r->module;
+    const char *location = external_entry(r, tensor, "location");
+    size_t offset = external_count(r, tensor, name, "offset", 0);
+    size_t length = external_count(r, tensor, name, "length", wanted);
+    if (!*location)
+        onnx_malformed(r, "'%s' is external data, but names no file", name);
+    const char *said = arena_print(r->arena, "'%.200s' is in the file '%.200s'", name, location);
+    if (!module->find_data)
+        onnx_refuse(r, "%s, but a model from memory has no folder; load it by its path", said);
+    const char *who =
+        arena_print(r->arena, "%s: %s", r->m->place ? r->m->place : module->name, said);
+    Bytes file = module->find_data(module->data_files, r->arena, location, who);
+    if (offset > file.length || length > file.length - offset)
+        onnx_malformed(r,
+                       "%s, with %zu bytes from byte %zu on, but that has only %zu and may be "
+                       "truncated; download, copy or save it again",
+                       said, length, offset, file.length);
+    int *seen = table_place(r->arena, &r->data_files, (const void *)&file.data, sizeof file.data);
+    r->allowance += *seen == NONE ? ONNX_COPIES_PER_BYTE * file.length : 0;
+    *seen = 0;
+    return (Bytes){file.data + offset, length};
+}
+
+// ---- Constants ----
+
 // Each gets a byte. The low half of a pair comes first.
 static Datum from_nibbles(OnnxReader *r, Bytes pairs, DType dtype, const Layout *layout) {
+    allow_copy(r, 2 * pairs.length);
     Datum tensor = datum_constant_tensor(r->module->arena, dtype, layout);
     for (int64_t i = 0, count = layout_count(layout); i < count; i++) {
         int nibble = (uint8_t)pairs.data[i / 2] >> (i % 2 * 4) & 15;
@@ -71,6 +132,7 @@ static Datum from_bytes(OnnxReader *r, Bytes bytes, DType dtype, const Layout *l
         TensorObject in_place = {.data = (char *)bytes.data, .dtype = dtype, .layout = *layout};
         return datum_constant_alias(r->module->arena, &in_place);
     }
+    allow_copy(r, bytes.length);
     Datum tensor = datum_constant_tensor(r->module->arena, dtype, layout);
     if (bytes.length)
         memcpy(tensor.tensor->data, bytes.data, bytes.length);
@@ -92,9 +154,11 @@ static Datum read_tensor(OnnxReader *r, Bytes tensor, const char *name) {
     Field raw = find_field(r, tensor, TENSOR_RAW);
     size_t wanted = span_bytes(dtype, &layout);
     wanted = has_nibbles(r, tensor) ? (wanted + 1) / 2 : wanted;
+    Bytes bytes = field_message(r, raw);
     if (field_int(r, find_field(r, tensor, TENSOR_LOCATION)))
-        onnx_refuse(r, "'%s' is in an external file", name);
-    Bytes bytes = raw.number ? field_message(r, raw) : listed_elements(r, tensor, dtype);
+        bytes = external_elements(r, tensor, name, wanted);
+    else if (!raw.number)
+        bytes = listed_elements(r, tensor, dtype);
     if (bytes.length != wanted)
         onnx_malformed(r, "the sizes of '%s' call for %zu bytes, but it has %zu", name, wanted,
                        bytes.length);

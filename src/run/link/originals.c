@@ -173,13 +173,17 @@ void originals_replace(Originals *o, Bytes range, const Substitute *substitute) 
 
 // ---- Wanting bytes ----
 
+static void note_reading(Originals *o, Bytes range) {
+    int64_t offset = (int64_t)offset_of(o, range.data);
+    o->first_read = (size_t)(o->last_read ? min_int((int64_t)o->first_read, offset) : offset);
+    o->last_read = (size_t)max_int((int64_t)o->last_read, offset + (int64_t)range.length);
+}
+
 void originals_restore(Originals *o, Bytes range) {
     o->bytes_read += is_in_file(o, range) ? range.length : 0;
-    if (o->is_mapped && is_in_file(o, range)) {
-        int64_t offset = (int64_t)offset_of(o, range.data);
-        o->first_read = (size_t)(o->last_read ? min_int((int64_t)o->first_read, offset) : offset);
-        o->last_read = (size_t)max_int((int64_t)o->last_read, offset + (int64_t)range.length);
-    }
+    for (Originals *file = o; file; file = file->next)
+        if (file->is_mapped && is_in_file(file, range))
+            note_reading(file, range);
     Pages pages = pages_touched(o, range);
     for (size_t page = pages.first; page < pages.end; page++)
         if (o->pages[page])
@@ -239,8 +243,9 @@ static void drop_what_was_read(Originals *o) {
 void originals_settle(Originals *o) {
     if (o->readers)
         return;
-    if (o->last_read)
-        drop_what_was_read(o);
+    for (Originals *file = o; file; file = file->next)
+        if (file->last_read)
+            drop_what_was_read(file);
     while (o->due) {
         Replacement *r = o->due;
         Pages pages = pages_within(o, r->range);

@@ -26,6 +26,7 @@ typedef struct Originals {
     struct Replacement *due;    // a list of those whose pages are to go away
     size_t first_read;          // of a mapped file: what has been read since it was last dropped
     size_t last_read;
+    struct Originals *next; // a further file of the model, which is mapped; or NULL
 } Originals;
 
 // Any of these may unwind, except for originals_close and originals_settle.

@@ -83,8 +83,8 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" 
     [
         (b"", "empty", "save it again"),
         (LFS_POINTER, "Git LFS pointer", "git lfs pull"),
-        (b"\x08\x08\x12\x07pytorch\x1a\x052.3.1", "ONNX", "torch.export.save"),
-        (b"\x08\x0a\x3a\x00", "ONNX", "torch.export.save"),
+        (b"\x08\x08\x12\x07pytorch\x1a\x052.3.1", "ONNX file has no graph", "save it again"),
+        (b"\x14\0\0\0ORTM", "ONNX Runtime's own format", ".onnx"),
         (pickle.dumps({"a": 1}), "Python pickle", "torch.export.save"),
         (gzip.compress(b"graph", mtime=0), "compressed", "unpack it"),
         (b"<!DOCTYPE html>\n<html>", "web page", "raw file"),
