@@ -38,7 +38,7 @@ conformance-cuda: package
 
 # ONNX's own tests of its operators, or those that match: make onnx-tests ARGS="--verbose resize"
 onnx-tests: package
-	@TENON_CACHE_MIB=0 .venv/bin/python tests/python/support/onnx_node_tests.py $(ARGS)
+	@TENON_CACHE_MIB=0 .venv/bin/python tests/python/onnx_files/node_tests.py $(ARGS)
 
 # Small models of many architectures, each run from a file: make architectures ARGS="vits fnet"
 architectures: package

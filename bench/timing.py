@@ -67,6 +67,22 @@ def medians_in_turn(
     return {name: statistics.median(samples[name]) for name in names}
 
 
+def total_in_turn(
+    contenders: Mapping[str, Callable[[Any], Any]], requests: Sequence[Any], turn: int
+) -> dict[str, float]:
+    """The seconds that each contender takes for all the requests, which it meets only once, `turn`
+    at a time. Each turn but the first begins by repeating the last request, off the clock."""
+    totals = dict.fromkeys(contenders, 0.0)
+    with without_collection(), _core_reserved():
+        for first in range(0, len(requests), turn):
+            for name, serve in contenders.items():
+                _wait_for_idle_threads()
+                if first:
+                    serve(requests[first - 1])
+                totals[name] += sum(_time(serve, [x], 1) for x in requests[first : first + turn])
+    return totals
+
+
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
     gc.disable()

@@ -65,7 +65,8 @@ static void fill_element(Filling *f, const tenon_value *number) {
     if (dtype == TENON_INT64) // a double would round it
         ((int64_t *)tenon_value_data(f->tensor))[f->next++] = whole;
     else
-        tensor_set_number(f->tensor, f->next++, is_whole ? (double)whole : tenon_value_float(number));
+        tensor_set_number(f->tensor, f->next++,
+                          is_whole ? (double)whole : tenon_value_float(number));
 }
 
 static void fill(Filling *f, const tenon_value *value, int dim) {

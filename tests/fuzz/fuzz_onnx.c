@@ -1,12 +1,10 @@
 // ONNX files. Most changes to a protocol buffer break the lengths of the messages around them, so
-// three times in four only one field is changed, and those lengths are written anew.
+// mostly only one field is changed, and those lengths are written anew.
 #include "mutate.h"
 
 #include <pb_decode.h>
-#include <stdlib.h>
-#include <string.h>
 
-enum { MOST_FIELDS = 256, ROOM_TO_GROW = 64, DEEPEST = 16 };
+enum { MOST_FIELDS = 256, DEEPEST = 16 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (size && data[0] == 0x08) // other formats have fuzzers of their own
@@ -45,12 +43,6 @@ static int find_spans(Bytes message, Span *spans) {
     return count;
 }
 
-static Bytes mutate_bytes(Arena *arena, Bytes old) {
-    char *bytes = arena_alloc(arena, old.length + ROOM_TO_GROW);
-    memcpy(bytes, old.data, old.length);
-    return (Bytes){bytes, LLVMFuzzerMutate((uint8_t *)bytes, old.length, old.length + ROOM_TO_GROW)};
-}
-
 static void append_varint(Text *text, size_t number) {
     for (; number > 127; number >>= 7)
         text_append(text, &(uint8_t){(uint8_t)(number | 128)}, 1);
@@ -61,10 +53,10 @@ static void append_varint(Text *text, size_t number) {
 static Bytes mutate_message(Arena *arena, Bytes old, int depth) {
     Span spans[MOST_FIELDS];
     int count = depth < DEEPEST ? find_spans(old, spans) : 0;
-    if (!count || random() % 8 == 0)
+    if (!count || !random_below(8))
         return mutate_bytes(arena, old);
-    Span span = spans[random() % count];
-    long choice = random() % 16;
+    Span span = spans[random_below((size_t)count)];
+    size_t choice = random_below(16);
     Text text = {.arena = arena};
     text_append(&text, old.data, choice == 1 ? span.end : span.tag);
     if (choice > 1) {

@@ -129,7 +129,9 @@ def onnx_models():
     function = helper.make_function("own", "Twice", ["a"], ["b"], body, [], ["by"])
     x, y = ([helper.make_tensor_value_info(name, 1, ["rows", 2])] for name in "xy")
     for weights in [], [weight], [helper.make_tensor("w", TensorProto.INT4, [3], [1, 2, 3])]:
-        model = helper.make_model(helper.make_graph(nodes, "g", x, y, weights), functions=[function])
+        model = helper.make_model(
+            helper.make_graph(nodes, "g", x, y, weights), functions=[function]
+        )
         helper.set_model_props(model, {"key": "value"})
         yield model.SerializeToString()
 
