@@ -255,7 +255,8 @@ static void plan_and_save_history(void *context) {
 
 // The draft, the prologue's temporaries and LLVM's have been freed, but malloc keeps their memory.
 // The next plan would have to fault that in again, so it is returned only after slow work, and for
-// a large file, whose process is judged by its size.
+// a large file, whose process is judged by its size. A large draft counts only in a first plan:
+// where a second is made, more will follow.
 static void trim_after_planning(Originals *originals, size_t draft_bytes, bool has_compiled) {
     bool was_slow = has_compiled || draft_bytes + originals->bytes_read >= WORTH_TRIMMING;
     if (was_slow && originals->length >= WORTH_TRIMMING)
@@ -275,7 +276,7 @@ Plan *make_plan(RegionCall call, bool is_redo, bool is_first) {
         size_t draft_bytes = arena.total;
         arena_free(&arena);
         if (status == TENON_OK) {
-            trim_after_planning(&model->main->originals, draft_bytes,
+            trim_after_planning(&model->main->originals, is_first ? draft_bytes : 0,
                                 tenon_stat("kernels_compiled") > compiled);
             p.plan->is_redo = is_redo;
             return p.plan;

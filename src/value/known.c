@@ -64,9 +64,11 @@ static Prim element_of_cat(Search *s, const PrimNode *cat, int64_t position) {
     return element_of(s, cat->operands[piece], within * cat->length + position % cat->length);
 }
 
-// Floats are left to kernels, which add them up more exactly.
+// Floats are left to kernels, which add them up more exactly, and so are long runs.
 static Prim total_of(Search *s, const PrimNode *node, int64_t first, int64_t last) {
-    Prim total = dtype_is_float(node->dtype) ? NONE : element_of(s, node->operands[0], first);
+    if (dtype_is_float(node->dtype) || last - first >= MOST_FOLDED)
+        return NONE;
+    Prim total = element_of(s, node->operands[0], first);
     for (int64_t i = first + 1; i <= last; i++) {
         Prim next = total == NONE ? NONE : element_of(s, node->operands[0], i);
         if (next == NONE)
