@@ -128,6 +128,14 @@ static Convolution checked_operands(Builder *b, Convolution v) {
     return v;
 }
 
+void require_kernel_shape(Builder *b, const Call *c, const Tensor *weight) {
+    Ints taps = ints_argument(b, c, "kernel_shape");
+    if (taps.count &&
+        (taps.count != rank_of(weight) - 2 ||
+         memcmp(taps.items, sizes_of(weight) + 2, (size_t)taps.count * sizeof(int64_t)) != 0))
+        invalid("kernel_shape does not suit a weight of sizes %s", shape_text(b, weight));
+}
+
 Tensor *convolve_by_attributes(Builder *b, const Call *c, Tensor *x, Tensor *weight, Tensor *bias) {
     Convolution v =
         checked_operands(b, (Convolution){.image = x,
@@ -135,14 +143,11 @@ Tensor *convolve_by_attributes(Builder *b, const Call *c, Tensor *x, Tensor *wei
                                           .bias = bias,
                                           .is_transposed = is_operator(c, "ConvTranspose"),
                                           .groups = int_argument(b, c, "group")});
-    for (int d = 0; d < v.dims; d++) {
-        if (ints_argument(b, c, "kernel_shape").count &&
-            list_setting(b, c, "kernel_shape", v.dims, d, 1) != taps_of(&v, d))
-            invalid("kernel_shape does not suit a weight of sizes %s", shape_text(b, weight));
+    require_kernel_shape(b, c, weight);
+    for (int d = 0; d < v.dims; d++)
         v.sweeps[d] = v.is_transposed
                           ? read_transposed_sweep(b, c, &v, d)
                           : read_sweep(b, c, v.dims, d, sizes_of(x)[2 + d], taps_of(&v, d));
-    }
     return present_convolved(b, convolve_by_best_route(b, &v), x->dtype, false);
 }
 

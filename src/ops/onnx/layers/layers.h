@@ -22,6 +22,8 @@ int64_t list_setting(Builder *b, const Call *c, const char *name, int count, int
 // The windows of `taps` along dimension `d` of `dims`, which has this size. It reads
 // SLIDING_ATTRIBUTES, and `auto_pad` and `ceil_mode` if the row has them.
 Sweep read_sweep(Builder *b, const Call *c, int dims, int d, int64_t size, int64_t taps);
+// Fails if the attribute `kernel_shape` is given, and differs from the weight's taps.
+void require_kernel_shape(Builder *b, const Call *c, const Tensor *weight);
 // What Conv gives for these operands, by the CONVOLUTION_ATTRIBUTES of `c`. They have one dtype,
 // which may be int32, and the bias may be NULL. The padding is zeros.
 Tensor *convolve_by_attributes(Builder *b, const Call *c, Tensor *x, Tensor *weight, Tensor *bias);

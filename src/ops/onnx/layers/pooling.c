@@ -82,7 +82,9 @@ static Value lower_max_pool(Builder *b, const Call *c) {
 static Tensor *lower_max_unpool(Builder *b, const Call *c) {
     Tensor *x = operand(c, "X");
     Tensor *indices = operand(c, "I");
-    int rank = spatial_rank(b, x);
+    int rank = rank_of(x) - 2;
+    if (rank < 1)
+        invalid("the input must have at least 3 dimensions, but has sizes %s", shape_text(b, x));
     require_sizes(b, "I", indices, *layout_of(x));
     require_index_dtype(indices);
     Layout sizes = *layout_of(x);
@@ -107,7 +109,9 @@ static Tensor *lower_max_unpool(Builder *b, const Call *c) {
 
 // ---- Averages and norms ----
 
-// How many elements each window counts along one dimension, which is a sum of ones.
+// How many elements each window counts along one dimension, which is a sum of ones. What hangs over
+// the padding with `ceil_mode` is not counted. That is so in PyTorch, where such windows come from,
+// and in ONNX Runtime, though not in ONNX's reference. PyTorch has no dilated ones to go by.
 static Tensor *counted(Builder *b, const Tensor *like, const PaddedPool *p, int d,
                        bool counts_padding) {
     Windows w = p->pool.along[d];
@@ -117,6 +121,8 @@ static Tensor *counted(Builder *b, const Tensor *like, const PaddedPool *p, int 
     }
     if (!w.padding && (w.count - 1) * w.stride + span_of(&w) <= w.input)
         return size_constant(b, like, w.length);
+    if (counts_padding && w.dilation > 1)
+        unsupported("the divisor of a dilated window that hangs over the padding is not defined");
     Tensor *ones = copy_as(b, constant(b, like, 1), checked_layout(1, &w.input));
     return placed_at(b, window_sums(b, ones, &(Pool){1, {w}}), 2 + d, rank_of(like));
 }
