@@ -77,29 +77,41 @@ static void keep(Kept *kept, Box box, int64_t index) {
     kept->indices[kept->count++] = index;
 }
 
-// The setting is the threshold.
-static void run_nms(const BuiltinCall *call) {
-    const TensorObject *boxes = call->operands[0]->tensor;
-    int64_t count = boxes->layout.sizes[0];
-    int64_t fours = count / LANES + 1;
+size_t suppression_bytes(int64_t count) {
     size_t each = sizeof(Box) + sizeof(int64_t) + 2 * sizeof(Entry);
-    Kept kept = {
-        .outlines = builtin_scratch(call, (size_t)fours * sizeof(Outlines) + (size_t)count * each)};
-    kept.boxes = (Box *)(kept.outlines + fours);
+    return (size_t)(count / LANES + 1) * sizeof(Outlines) + (size_t)count * each;
+}
+
+Ints unsuppressed(const TensorObject *boxes, const TensorObject *scores, double threshold,
+                  int64_t most, void *scratch) {
+    int64_t count = boxes->layout.sizes[0];
+    Kept kept = {.outlines = scratch};
+    kept.boxes = (Box *)(kept.outlines + count / LANES + 1);
     kept.indices = (int64_t *)(kept.boxes + count);
-    const Entry *order = sort_row(call->operands[1]->tensor, true, (Entry *)(kept.indices + count));
+    const Entry *order = sort_row(scores, true, (Entry *)(kept.indices + count));
     for (int64_t i = 0; i < count; i++) {
+        if (kept.count == most)
+            break;
         Box box;
         for (int d = 0; d < 2; d++) {
             box.low[d] = number_in_row(boxes, order[i].index, d);
             box.high[d] = number_in_row(boxes, order[i].index, 2 + d);
         }
-        if (!is_suppressed(&kept, boxes->dtype, box, float_of_setting(call->settings[0])))
+        if (!is_suppressed(&kept, boxes->dtype, box, threshold))
             keep(&kept, box, order[i].index);
     }
+    return (Ints){kept.indices, (int)kept.count};
+}
+
+// The setting is the threshold.
+static void run_nms(const BuiltinCall *call) {
+    const TensorObject *boxes = call->operands[0]->tensor;
+    Ints kept =
+        unsuppressed(boxes, call->operands[1]->tensor, float_of_setting(call->settings[0]),
+                     INT32_MAX, builtin_scratch(call, suppression_bytes(boxes->layout.sizes[0])));
     TensorObject *result = builtin_result(call, 0, TENON_INT64, &(Layout){1, {kept.count}, {1}});
-    for (int64_t i = 0; i < kept.count; i++)
-        ((int64_t *)result->data)[i] = kept.indices[i];
+    for (int i = 0; i < kept.count; i++)
+        ((int64_t *)result->data)[i] = kept.items[i];
 }
 
 static Value lower_nms(Builder *b, const Call *c) {

@@ -35,3 +35,9 @@ static inline int64_t float_setting(Builder *b, const Tensor *number) {
 static inline double float_of_setting(int64_t setting) {
     return (Scalar){.i64 = setting}.f64;
 }
+
+// Non-maximum suppression of boxes [count, 4], whose lower corners come first. Gives the indices of
+// at most `most`, from the best score down. They lie in `scratch`, which has suppression_bytes.
+Ints unsuppressed(const TensorObject *boxes, const TensorObject *scores, double threshold,
+                  int64_t most, void *scratch);
+size_t suppression_bytes(int64_t count);

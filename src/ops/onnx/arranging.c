@@ -2,6 +2,7 @@
 #include "ops/onnx/onnx.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 // ---- Padding ----
 
@@ -53,14 +54,15 @@ static Tensor *padded(Builder *b, Tensor *input, int64_t *before, int64_t *after
     Tensor *x = as_computed(b, input);
     for (int d = 0; d < rank_of(x); d++) {
         int64_t size = sizes_of(x)[d];
-        if (max_int(before[d], after[d]) > MAX_ELEMENTS || min_int(before[d], after[d]) < -size ||
-            before[d] + after[d] < -size)
+        if (max_int(before[d], after[d]) > MAX_ELEMENTS ||
+            min_int(before[d], after[d]) < -MAX_ELEMENTS || before[d] + after[d] < -size)
             invalid("pads of %" PRId64 " and %" PRId64 " do not fit a size of %" PRId64, before[d],
                     after[d], size);
-        x = narrow(b, x, d, max_int(-before[d], 0),
-                   size + min_int(before[d], 0) + min_int(after[d], 0));
-        before[d] = max_int(before[d], 0);
-        after[d] = max_int(after[d], 0);
+        int64_t whole = size + before[d] + after[d];
+        int64_t kept = max_int(size + min_int(before[d], 0) + min_int(after[d], 0), 0);
+        x = narrow(b, x, d, kept ? max_int(-before[d], 0) : 0, kept);
+        before[d] = kept ? max_int(before[d], 0) : 0;
+        after[d] = whole - kept - before[d];
     }
     if (border == BORDER_CONSTANT)
         return pad(b, x, before, after,
@@ -151,12 +153,91 @@ static Tensor *lower_bit_cast(Builder *b, const Call *c) {
     return is_plain ? cast(b, x, dtype) : bitcast(b, x, dtype);
 }
 
+// A group of codes is one number in base `radix`, which takes `width` bits. Digits and bits both
+// go from the least significant on.
+typedef struct Packing {
+    int64_t radix;
+    int64_t group;
+    int64_t width;
+} Packing;
+
+static Packing read_packing(Builder *b, const Call *c) {
+    int64_t bits = int_argument_or(b, c, "bits", 1);
+    bool is_plain = is_given(c, "bits");
+    if (is_plain == is_given(c, "radix") || is_plain == is_given(c, "group_size") || bits < 1 ||
+        bits > 8)
+        invalid("there must be either from 1 to 8 bits, or a radix and a group_size");
+    Packing p = {int_argument_or(b, c, "radix", (int64_t)1 << bits),
+                 int_argument_or(b, c, "group_size", 1), 0};
+    double rough = pow((double)p.radix, (double)p.group);
+    if (p.radix < 2 || p.radix > 256 || p.group < 1 || rough >= 0x1p63)
+        invalid("the radix must be from 2 to 256, and a group must fit in an int64");
+    uint64_t limit = 1;
+    for (int64_t i = 0; i < p.group; i++)
+        limit *= (uint64_t)p.radix;
+    p.width = 64 - __builtin_clzll(limit - 1);
+    return p;
+}
+
+static Tensor *place_values(Builder *b, const Tensor *x, int64_t radix, int64_t digits) {
+    return binary(b, OP_POW, int_constant(b, x, radix), iota(b, digits, 0, 1));
+}
+
+// Each `digits` elements of a row become one number. The row is first filled up with zeros.
+static Tensor *from_digits(Builder *b, Tensor *x, int64_t radix, int64_t digits) {
+    int last = rank_of(x) - 1;
+    Layout sizes = resized(x, last, divide_up(sizes_of(x)[last], digits));
+    int64_t after[MAX_RANK] = {0};
+    after[last] = sizes.sizes[last] * digits - sizes_of(x)[last];
+    add_dimension(&sizes, digits, 1);
+    x = reshape(b, pad(b, x, (int64_t[MAX_RANK]){0}, after, constant(b, x, 0)), sizes);
+    return reduce(b, OP_ADD, binary(b, OP_MUL, x, place_values(b, x, radix, digits)),
+                  DIM_BIT(last + 1), DROP_DIMS);
+}
+
+// The reverse, which keeps the first `count` digits of each row.
+static Tensor *to_digits(Builder *b, Tensor *x, int64_t radix, int64_t digits, int64_t count) {
+    int last = rank_of(x) - 1;
+    Tensor *y = binary(b, OP_DIV, unsqueeze(b, x, last + 1), place_values(b, x, radix, digits));
+    y = reshape(b, with_constant(b, OP_REM, y, (double)radix),
+                resized(x, last, sizes_of(x)[last] * digits));
+    return narrow(b, y, last, 0, count);
+}
+
+static Tensor *lower_packing(Builder *b, const Call *c) {
+    Tensor *x = operand(c, "X");
+    Packing p = read_packing(b, c);
+    int dim = axis_of(b, c, "axis", x);
+    int last = rank_of(x) - 1;
+    if (x->dtype != TENON_UINT8 || type_argument(b, c, "output_type?", x->dtype) != x->dtype)
+        invalid("codes and words must be uint8");
+    Ints counts = is_given(c, "count?") ? ints_argument(b, c, "count?")
+                                        : (Ints){(int64_t[]){sizes_of(x)[dim]}, 1};
+    if (counts.count != 1 || counts.items[0] < 0 || counts.items[0] > MAX_ELEMENTS)
+        invalid("there must be one count, from 0 to 2^48");
+    int64_t bits = divide_up(counts.items[0], p.group) * p.width;
+    x = cast(b, transpose(b, x, dim, last), TENON_INT64);
+    if (is_operator(c, "Pack"))
+        x = from_digits(b, to_digits(b, from_digits(b, x, p.radix, p.group), 2, p.width, bits), 2,
+                        8);
+    else if (sizes_of(x)[last] == divide_up(bits, 8))
+        x = to_digits(b, from_digits(b, to_digits(b, x, 2, 8, bits), 2, p.width), p.radix, p.group,
+                      counts.items[0]);
+    else
+        invalid("%" PRId64 " codes take %" PRId64 " bytes", counts.items[0], divide_up(bits, 8));
+    return finish(b, transpose(b, x, dim, last), TENON_UINT8);
+}
+
+#define PACKED "*, int axis=-1, int? bits=None, int? radix=None, int? group_size=None"
+
 // clang-format off
 const Operator ONNX_ARRANGING_OPERATORS[] = {
     {"onnx::Pad(aliased Tensor data, Ints pads, Operand? constant_value|value=None, Ints? axes=None, *, str mode='constant')", .lower = lower_pad},
     {"onnx::CenterCropPad(aliased Tensor input_data, Tensor shape, *, int[]? axes=None)", .lower = lower_center_crop_pad},
     {"onnx::SpaceToDepth|onnx::DepthToSpace(aliased Tensor input, *, int blocksize, str mode='DCR')", .lower = lower_blocks},
     {"onnx::BitCast(aliased Tensor input, *, int to)", .lower = lower_bit_cast},
+    {"onnx::Pack(Tensor X, " PACKED ", int output_type=2)", .lower = lower_packing},
+    {"onnx::Unpack(Tensor X, Tensor count, " PACKED ")", .lower = lower_packing},
     {0},
 };
 // clang-format on

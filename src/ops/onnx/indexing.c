@@ -4,9 +4,7 @@
 
 #include "ops/tensor/selection.h"
 
-static Tensor *positions_in(Builder *b, Tensor *indices, const Tensor *x, int dim) {
-    return checked_index(b, indices, sizes_of(x)[dim], WRAP_NEGATIVE, TENON_ERROR_INDEX);
-}
+#include <string.h>
 
 // ---- An index for each element ----
 
@@ -14,7 +12,8 @@ static Selection select_elements(Builder *b, const Call *c, Tensor *x) {
     Tensor *indices = operand(c, "indices");
     int dim = axis_of(b, c, "axis?", x);
     require_index_within(b, indices, x, dim);
-    return select_along(x, dim, positions_in(b, indices, x, dim));
+    return select_along(
+        x, dim, checked_index(b, indices, sizes_of(x)[dim], WRAP_NEGATIVE, TENON_ERROR_INDEX));
 }
 
 // ---- A tuple of indices for each slice ----
@@ -25,9 +24,7 @@ static Selection select_by_tuples(Builder *b, Tensor *x, Tensor *indices, int64_
     require_index_dtype(indices);
     bool fits = batches >= 0 && batches <= last && sizes_of(indices)[last] >= 1 &&
                 batches + sizes_of(indices)[last] <= rank_of(x);
-    for (int d = 0; d < (fits ? batches : 0); d++)
-        fits = sizes_of(x)[d] == sizes_of(indices)[d];
-    if (!fits)
+    if (!fits || memcmp(sizes_of(x), sizes_of(indices), (size_t)batches * sizeof(int64_t)) != 0)
         invalid("indices of sizes %s do not fit data of sizes %s", shape_text(b, indices),
                 shape_text(b, x));
     Values items = {0};
@@ -52,18 +49,34 @@ static Tensor *lower_gather(Builder *b, const Call *c) {
     return read_selection(b, selection, checked_layout(selection.base.rank, selection.base.sizes));
 }
 
+// A copy of x, with `updates` written to the elements that the call selects.
+static Tensor *scattered(Builder *b, const Call *c, Tensor *x, Tensor *updates, Op op) {
+    x = finish(b, x, x->dtype);
+    Selection selection = selection_in(b, c, x);
+    expect_sizes(b, operand(c, "updates"), "the updates", selection.base.rank,
+                 selection.base.sizes);
+    write_selection(b, selection, updates, op);
+    return x;
+}
+
+// The data's own element counts in a mean, and that of integers is rounded down.
 static Tensor *lower_scatter(Builder *b, const Call *c) {
     static const Op REDUCTIONS[] = {OP_COPY, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
+    Tensor *x = operand(c, "data");
     Tensor *updates = operand(c, "updates");
-    Tensor *x = finish(b, operand(c, "data"), operand(c, "data")->dtype);
-    Selection selection = selection_in(b, c, x);
+    int reduction = choice_argument(c, "reduction", "none add mul max min mean");
     require_one_dtype(x, updates);
-    if (!layout_same_sizes(layout_of(updates), &selection.base))
-        invalid("the updates must have sizes %s, but have %s", sizes_text(b, &selection.base),
-                shape_text(b, updates));
-    write_selection(b, selection, updates,
-                    REDUCTIONS[choice_argument(c, "reduction", "none add mul max min")]);
-    return x;
+    if (reduction < COUNT_OF(REDUCTIONS))
+        return scattered(b, c, x, updates, REDUCTIONS[reduction]);
+    bool is_float = dtype_is_float(x->dtype);
+    DType wide = is_float ? TENON_FLOAT64 : TENON_INT64;
+    Tensor *sums = scattered(b, c, cast(b, x, wide), cast(b, updates, wide), OP_ADD);
+    Tensor *one = constant(b, sums, 1);
+    Tensor *counts = scattered(b, c, expand(b, one, *layout_of(x)), one, OP_ADD);
+    return cast(b,
+                APPLY(b, c, is_float ? "aten::div" : "aten::floor_divide", tensor_value(sums),
+                      tensor_value(counts)),
+                x->dtype);
 }
 
 // ---- Sequences of a batch ----

@@ -23,10 +23,12 @@ static Tensor *transformed(Builder *b, const Call *c, const char *name, Tensor *
     return dtype_is_complex(y->dtype) ? as_real(b, y) : unsqueeze(b, y, rank_of(y));
 }
 
+// Like a small product, a small transform is rounded only once.
 static Tensor *widened_signal(Builder *b, Tensor *x) {
     if (rank_of(x) < 2 || size_from_end(x, 1) < 1 || size_from_end(x, 1) > 2)
         invalid("a signal's last size must be 1 or 2, but its sizes are %s", shape_text(b, x));
-    return widen(b, require_float(x));
+    bool is_small = (double)count_of(x) * log2((double)count_of(x) + 1) <= FEW_MULTIPLICATIONS;
+    return cast(b, x, policy_sum_dtype(&b->prims, widen(b, require_float(x))->dtype, is_small));
 }
 
 static Tensor *lower_dft(Builder *b, const Call *c) {
@@ -60,7 +62,7 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
     if (window) {
         expect_sizes(b, window, "the window", 1, &length);
         require_one_dtype(signal, window);
-        frames = binary(b, OP_MUL, frames, widen(b, window));
+        frames = binary(b, OP_MUL, frames, cast(b, window, x->dtype));
     }
     const char *name = int_argument(b, c, "onesided") ? "aten::fft_rfft" : "aten::fft_fft";
     return cast(b, transformed(b, c, name, transpose(b, frames, 2, 3), length, 2), signal->dtype);
@@ -74,9 +76,15 @@ static Tensor *counted(Builder *b, int64_t count, int dim, int rank) {
 
 // Each is a sum of cosines.
 static Tensor *lower_window(Builder *b, const Call *c) {
-    static const double WEIGHTS[][3] = {
-        {0.5, -0.5, 0}, {25 / 46., -21 / 46., 0}, {0.42, -0.5, 0.08}};
-    const double *weights = WEIGHTS[name_has(c, "Hamming") + 2 * name_has(c, "Blackman")];
+    double weights[] = {0.5, -0.5, 0};
+    if (is_operator(c, "BlackmanWindow")) {
+        weights[0] = 0.42;
+        weights[2] = 0.08;
+    } else if (is_operator(c, "HammingWindow")) {
+        bool is_old = opset_of(c) < 29;
+        weights[0] = is_old ? 25 / 46. : float_argument(b, c, "alpha?");
+        weights[1] = is_old ? -21 / 46. : -float_argument(b, c, "beta?");
+    }
     int64_t size = positive_argument(b, c, "size");
     Tensor *angle = with_size(b, OP_DIV, with_constant(b, OP_MUL, counted(b, size, 0, 1), 2 * M_PI),
                               size - !int_argument(b, c, "periodic"));
@@ -123,7 +131,8 @@ static Tensor *lower_mel_weights(Builder *b, const Call *c) {
 const Operator ONNX_SIGNAL_OPERATORS[] = {
     {"onnx::DFT(Tensor input, Tensor? dft_length=None, Ints? axis=None, *, int inverse=0, int onesided=0)", .lower = lower_dft},
     {"onnx::STFT(Tensor signal, Tensor frame_step, Tensor? window=None, Tensor? frame_length=None, *, int onesided=1)", .lower = lower_stft},
-    {"onnx::HannWindow|onnx::HammingWindow|onnx::BlackmanWindow(Tensor size, *, int output_datatype=1, int periodic=1)", .lower = lower_window},
+    {"onnx::HannWindow|onnx::BlackmanWindow(Tensor size, *, int output_datatype=1, int periodic=1)", .lower = lower_window},
+    {"onnx::HammingWindow(Tensor size, *, int output_datatype=1, int periodic=1, float alpha=54e-2, float beta=46e-2)", .lower = lower_window},
     {"onnx::MelWeightMatrix(Tensor num_mel_bins, Tensor dft_length, Tensor sample_rate, Tensor lower_edge_hertz, Tensor upper_edge_hertz, *, int output_datatype=1)", .lower = lower_mel_weights},
     {0},
 };

@@ -26,7 +26,7 @@
 #include "graph/graph.h"
 #include "ops/algebra/algebra.h"
 
-enum { MAX_PARAMETERS = 20 };
+enum { MAX_PARAMETERS = 26 };
 
 // A pointwise rule has the table do all but the arithmetic. It promotes the Tensor and Operand
 // arguments to a common dtype, widens 16-bit floats, converts Scalar and float arguments to match,
@@ -140,7 +140,7 @@ extern const Operator SOLVE_OPERATORS[], FACTOR_OPERATORS[], SPECTRUM_OPERATORS[
     DISTRIBUTION_OPERATORS[], RANK_OPERATORS[];
 extern const Operator BESSEL_OPERATORS[], ITERATED_OPERATORS[], ARRANGING_OPERATORS[],
     PRODUCT_OPERATORS[], GRID_OPERATORS[];
-extern const Operator ONNX_ARRANGING_OPERATORS[];
+extern const Operator ONNX_ARRANGING_OPERATORS[], ONNX_MICROSOFT_ATTENTION_OPERATORS[];
 extern const Operator ONNX_STRUCTURE_OPERATORS[], ONNX_SHAPE_OPERATORS[],
     ONNX_ARITHMETIC_OPERATORS[], ONNX_REDUCTION_OPERATORS[], ONNX_ACTIVATION_OPERATORS[],
     ONNX_INDEXING_OPERATORS[], ONNX_SELECTION_OPERATORS[], ONNX_SIGNAL_OPERATORS[],
