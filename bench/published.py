@@ -45,7 +45,7 @@ def rapidocr_folders() -> list[Path]:
 
 
 def locate(source: str, name: str) -> str:
-    """A source is a repository of Hugging Face, `name==version` on PyPI, or an installed package."""
+    """A source is a Hugging Face repository, `name==version` on PyPI, or an installed package."""
     if "/" in source:
         return str(huggingface_hub.hf_hub_download(source, name))
     if "==" in source:
@@ -85,10 +85,9 @@ def _phonemes() -> list[Array]:
 
 
 def _hello() -> list[Array]:
-    """The phonemes of "Hello world." A voice has a style for each count of them."""
+    """The phonemes of "Hello world." The voice is made up."""
     ids = [50, 83, 54, 156, 57, 135, 16, 65, 156, 87, 158, 54, 46, 4]
-    styles = np.fromfile(locate(KOKORO, "voices/af.bin"), np.float32).reshape(-1, 1, 256)
-    return [np.array([[0, *ids, 0]]), styles[len(ids)], np.ones(1, np.float32)]
+    return [np.array([[0, *ids, 0]]), _normal(1, 256, scale=0.1), np.ones(1, np.float32)]
 
 
 def _spectrum(sound: Array) -> Array:
@@ -176,7 +175,6 @@ def checker(file: File, open_peer: Callable[[str], Any]) -> Callable[[Any, list[
 def main() -> None:
     rapidocr_folders()
     for file in [*FILES, KOKORO_INT8]:
-        file.inputs()
         for member in filter(None, [file.member, file.original]):
             locate(file.source, member)
 
