@@ -52,7 +52,8 @@ bool involves_complex(Builder *b, const Call *c) {
             if (is_complex(*operand))
                 return true;
     }
-    return c->row->rule == PLAIN && asks_for_complex(b, c);
+    // ONNX numbers its types in another way.
+    return c->row->rule == PLAIN && !b->is_onnx && asks_for_complex(b, c);
 }
 
 // ---- The row again, for real operands ----

@@ -1,4 +1,4 @@
-// ONNX's losses, which are PyTorch's.
+// ONNX's losses, which end in PyTorch's negative log likelihood.
 #include "ops/onnx/onnx.h"
 
 #include "ops/tensor/selection.h"

@@ -10,7 +10,7 @@
 // The queries follow the past, or are the last of the keys that are not padding.
 static void mask_by_places(Builder *b, const Call *c, Heads *h) {
     Tensor *past = operand(c, "past_key");
-    Tensor *first = size_value(b, past ? sizes_of(past)[2] : 0).tensor;
+    Tensor *first = past ? size_value(b, sizes_of(past)[2]).tensor : NULL;
     if (is_given(c, "nonpad_kv_seqlen")) {
         Tensor *lengths = per_sample(b, operand(c, "nonpad_kv_seqlen"), h->query);
         apply_mask(b, h, binary(b, OP_LT, key_places(b, h), lengths));
@@ -20,8 +20,7 @@ static void mask_by_places(Builder *b, const Call *c, Heads *h) {
     int64_t right = int_argument(b, c, "right_window_size");
     if (min_int(left, right) < -1)
         invalid("the size of a window must be -1 or more");
-    apply_window(b, h, query_places(b, h, first), left,
-                 int_argument(b, c, "is_causal") ? 0 : right);
+    apply_window(b, h, first, left, int_argument(b, c, "is_causal") ? 0 : right);
 }
 
 // The softmax is never less exact than float32, whatever `softmax_precision` allows.
@@ -39,7 +38,7 @@ static Value lower_attention(Builder *b, const Call *c) {
                after_past(b, operand(c, "past_value"), split_heads(b, operand(c, "V"), shared)),
                .softcap = float_argument(b, c, "softcap")};
     h.scale = is_given(c, "scale") ? float_argument(b, c, "scale") : 0;
-    if (is_given(c, "scale") && h.scale == 0)
+    if (is_given(c, "scale") && h.scale == 0) // which Heads would take for the usual one
         h.query = zeros(b, query, row_major_like(h.query));
     apply_mask(b, &h, operand(c, "attn_mask"));
     mask_by_places(b, c, &h);

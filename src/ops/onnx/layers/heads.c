@@ -86,7 +86,8 @@ Tensor *key_places(Builder *b, const Heads *h) {
 }
 
 Tensor *query_places(Builder *b, const Heads *h, Tensor *first) {
-    return binary(b, OP_ADD, iota(b, sizes_of(h->query)[2], 2, 4), first);
+    Tensor *places = iota(b, sizes_of(h->query)[2], 2, 4);
+    return first ? binary(b, OP_ADD, places, first) : places;
 }
 
 void apply_mask(Builder *b, Heads *h, Tensor *mask) {
@@ -109,15 +110,18 @@ void apply_mask(Builder *b, Heads *h, Tensor *mask) {
     *known = *known ? binary(b, is_bool ? OP_AND : OP_ADD, *known, mask) : mask;
 }
 
-void apply_window(Builder *b, Heads *h, Tensor *places, int64_t left, int64_t right) {
+static Tensor *moved(Builder *b, Tensor *places, int64_t distance) {
+    distance = max_int(min_int(distance, MAX_ELEMENTS), -MAX_ELEMENTS);
+    return distance ? binary(b, OP_ADD, places, int_constant(b, places, distance)) : places;
+}
+
+void apply_window(Builder *b, Heads *h, Tensor *first, int64_t left, int64_t right) {
+    Tensor *keys = key_places(b, h);
+    Tensor *queries = query_places(b, h, first);
     if (left >= 0)
-        apply_mask(b, h,
-                   binary(b, OP_LE, with_size(b, OP_SUB, places, min_int(left, MAX_ELEMENTS)),
-                          key_places(b, h)));
+        apply_mask(b, h, binary(b, OP_LE, moved(b, queries, -left), keys));
     if (right >= 0)
-        apply_mask(b, h,
-                   binary(b, OP_LE, key_places(b, h),
-                          with_size(b, OP_ADD, places, min_int(right, MAX_ELEMENTS))));
+        apply_mask(b, h, binary(b, OP_LE, keys, moved(b, queries, right)));
 }
 
 // ---- Attention ----

@@ -30,13 +30,13 @@ typedef struct Heads {
 
 // Each of these broadcasts to the scores, [samples, heads, queries, keys].
 Tensor *key_places(Builder *b, const Heads *h);
-// The queries' places among the keys. `first` is that of the first query.
+// The queries' places among the keys. `first` is that of the first query; NULL stands for 0.
 Tensor *query_places(Builder *b, const Heads *h, Tensor *first);
 // A mask of bools says which keys are seen, and any other is added to the bias. One that is too
 // short hides the last keys. NULL does nothing.
 void apply_mask(Builder *b, Heads *h, Tensor *mask);
 // Each query sees at most so many keys on either side of its own place. A negative bound is none.
-void apply_window(Builder *b, Heads *h, Tensor *places, int64_t left, int64_t right);
+void apply_window(Builder *b, Heads *h, Tensor *first, int64_t left, int64_t right);
 
 enum { STAGE_PRODUCTS, STAGE_CAPPED, STAGE_MASKED, STAGE_WEIGHTS, STAGE_COUNT };
 

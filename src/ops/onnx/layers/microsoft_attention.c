@@ -54,9 +54,9 @@ static Tensor *attend_after(Builder *b, const Call *c, Heads *h, Tensor *past_ke
     apply_mask(b, h, operand(c, "attention_bias"));
     if (mask)
         apply_mask(b, h, zero_where(b, unpadded_keys(b, h, mask), operand(c, "mask_filter_value")));
-    Tensor *first = size_value(b, past_key ? sizes_of(past_key)[2] : 0).tensor;
+    Tensor *first = past_key ? size_value(b, sizes_of(past_key)[2]).tensor : NULL;
     if (int_argument(b, c, "unidirectional") && sizes_of(h->query)[2] > 1)
-        apply_window(b, h, query_places(b, h, first), -1, 0);
+        apply_window(b, h, first, -1, 0);
     return merge_heads(b, cast(b, attend_heads(b, h).output, h->query->dtype));
 }
 
@@ -136,6 +136,16 @@ static Tensor *cached(Builder *b, Tensor *past, Tensor *x, Tensor *first, int64_
     return cache;
 }
 
+// A prompt counts on from the first of the position ids, and ignores the rest.
+static Tensor *rotary_positions(Builder *b, const Call *c, const Heads *h, Tensor *first,
+                                bool is_prompt) {
+    Tensor *ids = operand(c, "position_ids");
+    if (ids && !(is_prompt && count_of(ids)))
+        return ids;
+    first = ids ? cast(b, narrow(b, flatten(b, ids), 0, 0, 1), TENON_INT64) : first;
+    return drop_dims(b, query_places(b, h, first), DIM_BIT(1) | DIM_BIT(3));
+}
+
 // Rotates the new tokens, and puts them in the caches. Gives the place of each sample's first. A
 // prompt starts at 0, and may end in padding. The total decides only that, and the caches' size.
 static Tensor *fill_caches(Builder *b, const Call *c, Heads *h, Tensor *lengths) {
@@ -153,9 +163,7 @@ static Tensor *fill_caches(Builder *b, const Call *c, Heads *h, Tensor *lengths)
     Tensor *first = is_prompt ? zeros(b, lengths, row_major_like(lengths))
                               : with_size(b, OP_SUB, lengths, tokens);
     if (int_argument(b, c, "do_rotary")) {
-        Tensor *positions = operand(c, "position_ids");
-        positions = positions ? positions
-                              : drop_dims(b, query_places(b, h, first), DIM_BIT(1) | DIM_BIT(3));
+        Tensor *positions = rotary_positions(b, c, h, first, is_prompt);
         h->query = rotated(b, c, h->query, positions, int_argument(b, c, "rotary_interleaved"));
         h->key = rotated(b, c, h->key, positions, int_argument(b, c, "rotary_interleaved"));
     }
@@ -192,8 +200,7 @@ static Value lower_group_query_attention(Builder *b, const Call *c) {
     h.softcap = float_argument(b, c, "softcap");
     apply_mask(b, &h, operand(c, "attention_bias"));
     apply_mask(b, &h, binary(b, OP_LT, key_places(b, &h), lengths));
-    apply_window(b, &h, query_places(b, &h, first), max_int(window, 0) - 1,
-                 int_argument(b, c, "causal") ? 0 : -1);
+    apply_window(b, &h, first, max_int(window, 0) - 1, int_argument(b, c, "causal") ? 0 : -1);
     Stages s = attend_heads(b, &h);
     return RESULTS(b, c, merge_heads(b, cast(b, with_sinks(b, c, &s), h.query->dtype)), h.key,
                    h.value);
