@@ -88,7 +88,8 @@ def model_files(tmp_path_factory):
         torch.export.save(program, folder / name)
     torch.jit.script(Activation()).save(folder / "model.pt")
     torch.jit.script(Embedding()).save(folder / "decoder.pt")
-    shutil.copy(speech.model_file("jit"), folder)
+    for suffix in "jit", "onnx":
+        shutil.copy(speech.model_file(suffix), folder)
     # `from_pretrained` takes a folder of a model's name before it asks the hub.
     for part in language_models.model(), language_models.tokenizer():
         part.save_pretrained(folder / "HuggingFaceTB" / "SmolLM2-135M-Instruct")
