@@ -52,6 +52,10 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
     Tensor *signal = operand(c, "signal");
     Tensor *window = operand(c, "window");
     Tensor *x = widened_signal(b, rank_of(signal) == 2 ? unsqueeze(b, signal, 2) : signal);
+    // In float32, some bins of a constant signal cancel to exactly zero. Vocoders take a phase as
+    // atan(imaginary / real), which would then be NaN for every silence.
+    if (x->dtype == TENON_FLOAT32 && b->prims.traits_of(b->prims.device)->has_cheap_float64)
+        x = cast(b, x, TENON_FLOAT64);
     int64_t length = window ? count_of(window) : sizes_of(x)[1];
     length = is_given(c, "frame_length") ? positive_argument(b, c, "frame_length") : length;
     if (rank_of(x) != 3 || length < 1 || length > sizes_of(x)[1])
