@@ -41,8 +41,24 @@ static Tensor *present(Builder *b, const Call *c, Tensor *y, DType dtype) {
     return present_like(b, cast(b, y, dtype), operand(c, "X"), row_major_like(y));
 }
 
-static Tensor *window_sums(Builder *b, Tensor *x, const Pool *pool) {
-    return combine_windows(b, OP_ADD, windows_of(b, x, pool, constant(b, x, 0)), pool);
+// Windows that overlap much are combined one dimension at a time: 5 + 5 steps in place of 25.
+static Tensor *combined(Builder *b, Op op, Tensor *x, const Pool *pool) {
+    enum { MANY_OVERLAPS = 8 };
+    Tensor *fill = identity_of(b, op, x->dtype);
+    double overlaps = 1;
+    for (int d = 0; d < pool->rank; d++)
+        overlaps *= (double)pool->along[d].length / (double)pool->along[d].stride;
+    if (overlaps < MANY_OVERLAPS)
+        return combine_windows(b, op, windows_of(b, x, pool, fill), pool);
+    for (int d = 0; d < pool->rank; d++) {
+        Pool one = {.rank = pool->rank};
+        for (int i = 0; i < pool->rank; i++) {
+            int64_t size = size_from_end(x, pool->rank - i);
+            one.along[i] = i == d ? pool->along[d] : (Windows){size, size, 1, 1, .dilation = 1};
+        }
+        x = combine_windows(b, op, windows_of(b, x, &one, fill), &one);
+    }
+    return x;
 }
 
 // ---- Maxima ----
@@ -68,11 +84,11 @@ static Value lower_max_pool(Builder *b, const Call *c) {
         refuse_dtype(input->dtype);
     Pool pool = read_pool(b, c, input).pool;
     Tensor *x = widen(b, as_computed(b, input));
-    Tensor *windows = windows_of(b, x, &pool, identity_of(b, OP_MAX, x->dtype));
-    Tensor *maxima = combine_windows(b, OP_MAX, windows, &pool);
+    Tensor *maxima = combined(b, OP_MAX, x, &pool);
     Tensor *y = present(b, c, maxima, input->dtype);
     if (!wants_output(c, 1))
         return RESULTS(b, c, y);
+    Tensor *windows = windows_of(b, x, &pool, identity_of(b, OP_MAX, x->dtype));
     Tensor *positions = in_whole_input(b, positions_of_maxima(b, maxima, windows, &pool), x,
                                        int_argument(b, c, "storage_order"));
     return RESULTS(b, c, y, present(b, c, positions, TENON_INT64));
@@ -124,12 +140,12 @@ static Tensor *counted(Builder *b, const Tensor *like, const PaddedPool *p, int 
     if (counts_padding && w.dilation > 1)
         unsupported("the divisor of a dilated window that hangs over the padding is not defined");
     Tensor *ones = copy_as(b, constant(b, like, 1), checked_layout(1, &w.input));
-    return placed_at(b, window_sums(b, ones, &(Pool){1, {w}}), 2 + d, rank_of(like));
+    return placed_at(b, combined(b, OP_ADD, ones, &(Pool){1, {w}}), 2 + d, rank_of(like));
 }
 
 Tensor *average_by_attributes(Builder *b, const Call *c, Tensor *input) {
     PaddedPool p = read_pool(b, c, input);
-    Tensor *sums = window_sums(b, widen(b, as_computed(b, input)), &p.pool);
+    Tensor *sums = combined(b, OP_ADD, widen(b, as_computed(b, input)), &p.pool);
     Tensor *divisor = constant(b, sums, 1);
     for (int d = 0; d < p.pool.rank; d++)
         divisor = binary(b, OP_MUL, divisor,
@@ -157,7 +173,7 @@ static Tensor *lower_lp_pool(Builder *b, const Call *c) {
     x = APPLY(b, c, "aten::pow", tensor_value(x), int_value(b, p));
     if (has_parameter(c, "kernel_shape")) {
         Pool pool = read_pool(b, c, input).pool;
-        x = window_sums(b, x, &pool);
+        x = combined(b, OP_ADD, x, &pool);
     } else {
         x = reduce_in_order(b, OP_ADD, x, spatial_dims(b, x));
     }

@@ -19,6 +19,8 @@ typedef enum Transform {
 
 // Up to this many taps are added elementwise, so that the work fuses with its neighbours.
 enum { FEW_TAPS = 4 };
+// Below this, float32 can still tell apart sixteenths of an element.
+enum { FINE_IN_FLOAT32 = 1 << 20 };
 
 typedef struct Axis {
     int dim;
@@ -60,15 +62,15 @@ static int64_t whole_size(double size) {
     return (int64_t)size;
 }
 
-// The product is rounded to float32, like the scale, so that 10 times 0.7 is 7.
+// The product is rounded like the scale, so that 10 times 0.7 is 7. A crop has no say in the size,
+// as in ONNX's reference and its inference of shapes.
 static void scale_axis(Axis *axis, double scale) {
-    enum { EXACT_IN_FLOAT32 = 1 << 24 };
     if (!(scale > 0))
         invalid("a scale must be positive, but is %g", scale);
-    double size = (double)axis->input * (axis->end - axis->start) * scale;
+    double size = (double)axis->input * scale;
     axis->up = scale;
     axis->down = 1;
-    axis->output = whole_size(fabs(size) < EXACT_IN_FLOAT32 ? (float)size : size);
+    axis->output = whole_size(size < FINE_IN_FLOAT32 ? (float)size : size);
 }
 
 // All take the least of the scales, or the greatest.
@@ -139,12 +141,17 @@ static Line line_of(const Axis *axis, Transform transform) {
     return centres;
 }
 
-// A column, with a row for each element of the output.
+// A column, with a row for each element of the output. A scale is a float32, so 4 over "four
+// thirds" falls just short of 3. Rounding such a quotient to float32 too gives the element that was
+// meant.
 static Tensor *places_of(Builder *b, const Axis *axis, Transform transform) {
     Line line = line_of(axis, transform);
     Tensor *i = cast(b, iota(b, axis->output, 0, 2), TENON_FLOAT64);
     i = with_constant(b, OP_MUL, with_constant(b, OP_ADD, i, line.lead), line.times);
-    return with_constant(b, OP_ADD, with_constant(b, OP_DIV, i, line.over), line.shift);
+    i = with_constant(b, OP_DIV, i, line.over);
+    if (line.over != floor(line.over) && axis->input < FINE_IN_FLOAT32)
+        i = cast(b, cast(b, i, TENON_FLOAT32), TENON_FLOAT64);
+    return with_constant(b, OP_ADD, i, line.shift);
 }
 
 static Tensor *along_axis(Builder *b, Tensor *column, const Tensor *x, const Axis *axis) {
