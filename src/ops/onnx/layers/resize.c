@@ -141,14 +141,21 @@ static Line line_of(const Axis *axis, Transform transform) {
     return centres;
 }
 
+// A whole number may have come from a size, and kernels that get it as an argument serve other
+// shapes.
+static Tensor *with_term(Builder *b, Op op, Tensor *x, double term) {
+    bool is_whole = term == floor(term) && fabs(term) <= (double)MAX_ELEMENTS;
+    return is_whole ? with_size(b, op, x, (int64_t)term) : with_constant(b, op, x, term);
+}
+
 // A column, with a row for each element of the output. A scale is a float32, so 4 over "four
 // thirds" falls just short of 3. Rounding such a quotient to float32 too gives the element that was
 // meant.
 static Tensor *places_of(Builder *b, const Axis *axis, Transform transform) {
     Line line = line_of(axis, transform);
     Tensor *i = cast(b, iota(b, axis->output, 0, 2), TENON_FLOAT64);
-    i = with_constant(b, OP_MUL, with_constant(b, OP_ADD, i, line.lead), line.times);
-    i = with_constant(b, OP_DIV, i, line.over);
+    i = with_term(b, OP_MUL, with_constant(b, OP_ADD, i, line.lead), line.times);
+    i = with_term(b, OP_DIV, i, line.over);
     if (line.over != floor(line.over) && axis->input < FINE_IN_FLOAT32)
         i = cast(b, cast(b, i, TENON_FLOAT32), TENON_FLOAT64);
     return with_constant(b, OP_ADD, i, line.shift);
