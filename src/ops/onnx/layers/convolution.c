@@ -48,11 +48,11 @@ static Sweep given_sweep(Builder *b, const Call *c, int dims, int d, int64_t siz
         invalid("the kernel is empty");
     if (max_int(size, taps) > INT32_MAX)
         unsupported("the input or the kernel has a size that does not fit 32 bits");
-    Sweep sweep = {.stride = list_setting(b, c, "strides", dims, d, 1),
+    Sweep sweep = {.stride = list_setting(b, c, "strides?", dims, d, 1),
                    .dilation = list_setting(b, c, "dilations?", dims, d, 1)};
     if (auto_pad_argument(c) == NOT_SET) {
-        sweep.before = list_setting(b, c, "pads", 2 * dims, d, 0);
-        sweep.after = list_setting(b, c, "pads", 2 * dims, dims + d, 0);
+        sweep.before = list_setting(b, c, "pads?", 2 * dims, d, 0);
+        sweep.after = list_setting(b, c, "pads?", 2 * dims, dims + d, 0);
     }
     return sweep;
 }

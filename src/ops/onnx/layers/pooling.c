@@ -13,9 +13,9 @@ typedef struct PaddedPool {
 } PaddedPool;
 
 static int64_t kernel_size(Builder *b, const Call *c, int rank, int d) {
-    if (!ints_argument(b, c, "kernel_shape").count)
+    if (!ints_argument(b, c, "kernel_shape?").count)
         invalid("kernel_shape is empty");
-    return list_setting(b, c, "kernel_shape", rank, d, 1);
+    return list_setting(b, c, "kernel_shape?", rank, d, 1);
 }
 
 static int64_t span_of(const Windows *w) {
@@ -149,7 +149,7 @@ Tensor *average_by_attributes(Builder *b, const Call *c, Tensor *input) {
     Tensor *divisor = constant(b, sums, 1);
     for (int d = 0; d < p.pool.rank; d++)
         divisor = binary(b, OP_MUL, divisor,
-                         counted(b, sums, &p, d, int_argument(b, c, "count_include_pad")));
+                         counted(b, sums, &p, d, int_argument_or(b, c, "count_include_pad?", 0)));
     Tensor *y = cast(b, binary(b, OP_DIV, sums, divisor), input->dtype);
     return present_like(b, y, input, row_major_like(y));
 }

@@ -5,8 +5,6 @@
 #include "ops/onnx/layers/layers.h"
 #include "ops/tensor/selection.h"
 
-#include <inttypes.h>
-
 enum { RNN_GATES = 1, GRU_GATES = 3, LSTM_GATES = 4, MOST_ACTIVATIONS = 3 };
 typedef enum Direction { FORWARD, REVERSE, BOTH } Direction;
 
