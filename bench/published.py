@@ -62,6 +62,14 @@ def sentences(rows: int, tokens: int) -> list[Array]:
     return [ids, np.ones_like(ids), np.zeros_like(ids)]
 
 
+def _batch() -> list[Array]:
+    return sentences(4, 48)
+
+
+def _chunk() -> list[Array]:
+    return [_normal(1, 576, scale=0.1), _normal(2, 1, 128, scale=0.1), np.array(16000)]
+
+
 def page(*lines: str) -> Array:
     """A picture of 480 by 640 with these lines of text, in bytes."""
     from PIL import Image, ImageDraw
@@ -109,12 +117,12 @@ class File(NamedTuple):
 
 
 FILES = [
-    File("minilm", MINILM, "onnx/model.onnx", lambda: sentences(4, 48)),
+    File("minilm", MINILM, "onnx/model.onnx", _batch),
     File(
         "minilm_int8",
         MINILM,
         "onnx/model_quantized.onnx",
-        lambda: sentences(4, 48),
+        _batch,
         "onnx/model.onnx",
     ),
     File(
@@ -127,7 +135,7 @@ FILES = [
         "silero_vad",
         "silero-vad",
         "silero_vad/data/silero_vad.onnx",
-        lambda: [_normal(1, 576, scale=0.1), _normal(2, 1, 128, scale=0.1), np.array(16000)],
+        _chunk,
     ),
     File(
         "piper",
@@ -145,7 +153,7 @@ def feed_of(session: Any, inputs: Sequence[Array]) -> dict[str, Array]:
     return {port.name: x for port, x in zip(session.get_inputs(), inputs, strict=True)}
 
 
-def _relative_error(actual: Array, wanted: Array) -> float:
+def relative_error(actual: Array, wanted: Array) -> float:
     assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), actual.shape
     return float(np.linalg.norm(actual.astype(np.float64) - wanted) / np.linalg.norm(wanted))
 
@@ -161,12 +169,12 @@ def checker(file: File, open_peer: Callable[[str], Any]) -> Callable[[Any, list[
         wanted, allowed = theirs, [TOLERANCE] * len(theirs)
         if original:
             wanted = list(map(file.compared, original.run(None, feed)))
-            errors = map(_relative_error, map(file.compared, theirs), wanted)
+            errors = map(relative_error, map(file.compared, theirs), wanted)
             allowed = [ALLOWED_NARROW_RATIO * error for error in errors]
         # The first call compiles; the second takes the path that is timed.
         for _ in range(2):
             for ours, target, limit in zip(session.run(None, feed), wanted, allowed, strict=True):
-                error = _relative_error(file.compared(ours), target)
+                error = relative_error(file.compared(ours), target)
                 assert error <= limit, f"the error is {error:.3g}, but may be only {limit:.3g}"
 
     return check

@@ -1,6 +1,7 @@
 """Published files, and two packages that were written for ONNX Runtime. `make test-long` downloads
 them first."""
 
+import onnx
 import onnxruntime
 import pytest
 
@@ -23,6 +24,22 @@ sys.modules["onnxruntime"] = importlib.import_module(sys.argv[1])
 def test_a_file_agrees_with_onnx_runtime(file):
     check = published.checker(file, onnxruntime.InferenceSession)
     check(tenon.onnx.InferenceSession(file.path()), file.inputs())
+
+
+def test_kokoro_in_float32_agrees_sample_by_sample():
+    """Its vocoder reads the phases of an STFT even in bins that hold only rounding errors, which
+    differ between any two runtimes. So Tenon is given ONNX Runtime's result of that one node."""
+    file = published.KOKORO_INT8
+    model = onnx.load(published.locate(file.source, file.original))
+    (stft,) = (node for node in model.graph.node if node.op_type == "STFT")
+    model.graph.output.add(name=(name := stft.output[0]))
+    peer = onnxruntime.InferenceSession(model.SerializeToString())
+    feed = published.feed_of(peer, file.inputs())
+    expected, feed[name] = peer.run(None, feed)
+    model.graph.node.remove(stft)
+    model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None))
+    sound, _ = tenon.onnx.InferenceSession(model.SerializeToString()).run(None, feed)
+    assert published.relative_error(sound, expected) <= published.TOLERANCE
 
 
 def on_both(code, *arguments):
