@@ -175,10 +175,22 @@ static Affine less_zero(Search *s, const PrimNode *node) {
     return (Affine){a.codes, range.low || range.high ? zero : NONE, NONE};
 }
 
+// Whether each value serves several elements. They need not be neighbours: a transpose may follow.
+static bool is_shared(Search *s, Prim prim) {
+    const PrimNode *node = prim_node(s->g, prim);
+    while (node->kind == PRIM_VIEW || is_op(node, OP_CAST)) {
+        const PrimNode *source = prim_node(s->g, node->operands[0]);
+        if (source->count < node->count)
+            return true;
+        node = source;
+    }
+    return affine_run(s->r, prim) != 1;
+}
+
 static Affine times_scale(Search *s, const PrimNode *node) {
     for (int i = 0; i < 2; i++) {
         Prim scale = node->operands[1 - i];
-        Affine a = affine_run(s->r, scale) == 1 ? NOT_AFFINE : search(s, node->operands[i]);
+        Affine a = is_shared(s, scale) ? search(s, node->operands[i]) : NOT_AFFINE;
         if (a.codes == NONE || a.scale != NONE)
             continue;
         a.scale =
