@@ -248,8 +248,11 @@ static Ref compute_apply(Lowering *l, const PrimNode *node, Index at) {
     for (int i = 0; i < node->operand_count; i++)
         instr.operands[i] = element(l, node->operands[i], at);
     const Instr *first = kernel_instr(l->k, instr.operands[0]);
-    if (node->nibbles && first->kind == INSTR_LOAD && l->k->accesses.items[first->index].is_frozen)
-        l->k->accesses.items[first->index].nibbles = node->nibbles;
+    Access *access = first->kind == INSTR_LOAD ? &l->k->accesses.items[first->index] : NULL;
+    if (node->is_reduced && access && access->is_frozen) {
+        access->is_reduced = true;
+        access->nibbles = node->nibbles;
+    }
     return kernel_add(l->k, instr);
 }
 

@@ -279,8 +279,8 @@ void kernel_skeleton(const Kernel *k, Text *bytes) {
     APPEND_ARRAY(bytes, k->buffers);
     APPEND_ARRAY(bytes, k->scalars);
     EACH (const Access, access, k->accesses) {
-        int numbers[] = {access->buffer, access->offset, access->is_frozen, (int)access->nibbles,
-                         access->is_padded};
+        int numbers[] = {access->buffer,       access->offset,     access->is_frozen,
+                         (int)access->nibbles, access->is_reduced, access->is_padded};
         text_append(bytes, numbers, sizeof numbers);
         text_append(bytes, access->strides, (size_t)k->axis_count * sizeof access->strides[0]);
     }

@@ -54,6 +54,7 @@ typedef struct Access {
     // then have it rearranged once, before any launch. An int, so that the struct has no padding.
     int is_frozen;
     Nibbles nibbles; // of such a constant, which may then be packed two to a byte
+    int is_reduced;  // such a constant is within LARGEST_REDUCED
     // Its contiguous axis is followed by room for a whole vector, which a store may overwrite.
     int is_padded;
 } Access;

@@ -107,6 +107,7 @@ typedef struct PrimNode {
     // (fuse/factors/quantised.h). If it is a cast, `nibbles` says whether its operand fits 4 bits.
     bool is_decoding;
     Nibbles nibbles;
+    bool is_reduced; // likewise, whether it is within LARGEST_REDUCED
     LookupPart lookup;
     bool is_scatter; // these two are as in Update
     bool keeps_order;

@@ -30,7 +30,7 @@ Kernel *chunk_kernel(const Chunking *c, int member, BandKernel *kernel) {
     Kernel *k = kernel_copy(c->arena, kernel->k);
     int rows = member_row_axis(kernel->member);
     EACH (Access, access, k->accesses) {
-        access->is_frozen = false;
+        access->is_frozen = access->is_reduced = false;
         access->nibbles = NIBBLES_NONE;
         access->is_padded = kernel->local_at.items[access->buffer] != NONE;
         if (access->is_padded && rows != NONE)

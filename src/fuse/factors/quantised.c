@@ -104,11 +104,6 @@ static Affine without_plain_zero(Recogniser *r, Affine a) {
 
 // ---- Decoding ----
 
-static Nibbles nibbles_of(const Recogniser *r, Prim integers) {
-    Range range = affine_range(r, integers);
-    return is_frozen(r->g, integers) ? nibbles_for(range.low, range.high) : NIBBLES_NONE;
-}
-
 static Prim decoding_step(PrimGraph *g, PrimNode step, Prim a, Prim b) {
     if (prim_is_uniform(g, a))
         return prim_apply(g, step.op, step.dtype, (Prim[MAX_ARITY]){a, b});
@@ -119,7 +114,12 @@ static Prim decoding_step(PrimGraph *g, PrimNode step, Prim a, Prim b) {
 }
 
 static Prim widened(Recogniser *r, Prim integers, DType dtype) {
-    PrimNode step = {PRIM_APPLY, OP_CAST, dtype, .nibbles = nibbles_of(r, integers)};
+    PrimNode step = {PRIM_APPLY, OP_CAST, .dtype = dtype};
+    if (is_frozen(r->g, integers)) {
+        Range range = affine_range(r, integers);
+        step.nibbles = nibbles_for(range.low, range.high);
+        step.is_reduced = fmax(-range.low, range.high) <= LARGEST_REDUCED;
+    }
     return decoding_step(r->g, step, integers, NONE);
 }
 

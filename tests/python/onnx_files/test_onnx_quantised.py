@@ -111,6 +111,16 @@ def test_integer_products_are_exact(left, right, are_frozen):
     assert_same(got, (a.astype("int32") - inputs["az"]) @ (b.astype("int32") - weights["bz"]))
 
 
+@pytest.mark.parametrize("rows", [1, 13])
+@pytest.mark.parametrize("length", [7, 256])
+@pytest.mark.parametrize("largest", [64, 65])
+def test_reduced_weights_do_not_saturate(largest, length, rows):
+    a, b = codes("uint8", rows, length), codes("int8", length, 70) // 2
+    a[0], b[:, 0], b[:, 1] = 255, largest, -largest
+    got = run([node("MatMulInteger", ["a", "b"], ["y"])], {"a": a}, {"b": b})
+    assert_same(got, a.astype("int32") @ b)
+
+
 def test_a_vector_of_zero_points_goes_with_the_rows():
     a, b, zero = codes("uint8", 5, 5), codes("int8", 5), codes("uint8", 5)
     got = run([node("MatMulInteger", ["a", "b", "z"], ["y"])], {"a": a, "b": b, "z": zero})

@@ -91,6 +91,7 @@ static void find_parts(const Kernel *k, const Machine *machine, Tiling *t) {
     t->group_axes = count_group_axes(k, t);
     t->is_frozen = can_pack_once(k, machine, t);
     t->nibbles = t->is_frozen ? kernel_access(k, t->loads[CODES])->nibbles : NIBBLES_NONE;
+    t->is_reduced = t->is_frozen && kernel_access(k, t->loads[CODES])->is_reduced;
 }
 
 // The largest magnitude of a code less its zero point.
@@ -147,7 +148,8 @@ static bool can_use_dot(const Kernel *k, Tiling *t) {
         return true;
     if (dot->has_outliers)
         return t->is_frozen && sums == TENON_INT32 && !has_parts(t) && !t->nibbles &&
-               rows == dot->rows && columns == dot->columns && repays_outliers(k, t);
+               rows == dot->rows && columns == dot->columns &&
+               (t->is_reduced || repays_outliers(k, t));
     t->flips_rows = rows != dot->rows;
     if (t->flips_rows && has_zeros) // the padding of a step would not count as nothing
         return false;
@@ -318,7 +320,7 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
         cycles +=
             row_blocks * (double)columns * depth *
             (t->dot ? PLAIN_PACKING_CYCLES : packing_cycles(k, t, t->loads[CODES], t->column_axis));
-    if (!t->packs_rows && !is_contiguous_along(k, t->row_factor, kernel_inner_axes(k)))
+    if (!t->packs_rows && !is_contiguous_along(k, load_of(k, t->row_factor), kernel_inner_axes(k)))
         cycles += tiles * depth * LINE_CYCLES;
     if (t->packs_rows)
         cycles +=
@@ -365,7 +367,8 @@ static bool must_pack_rows(const Kernel *k, const Tiling *t) {
     Ref load = load_of(k, t->row_factor);
     if (!t->dot || load == NONE)
         return load != t->row_factor;
-    return t->matrix_dot || t->dot->has_outliers || !lies_in_whole_steps(k, t, load);
+    return t->matrix_dot || (t->dot->has_outliers && !t->is_reduced) ||
+           !lies_in_whole_steps(k, t, load);
 }
 
 // Whether the rows lie in runs of half a slab, in the order that the depth will have once it is
