@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper, load_from_string
+from onnx import TensorProto, helper, load_from_string, shape_inference
+from onnxruntime import quantization
 
 import tenon
 from onnx_models import (
@@ -180,7 +181,8 @@ GEOMETRIES = [
 def test_integer_convolutions_are_exact(dtype, image, kernel, attributes):
     inputs = {"x": codes("uint8", *image), "xz": np.array(77, "uint8")}
     weights = {"w": codes(dtype, *kernel), "wz": codes(dtype, kernel[0])}
-    got = run([node("ConvInteger", ["x", "w", "xz", "wz"], ["y"], **attributes)], inputs, weights)
+    nodes = [node("ConvInteger", ["x", "w", "xz", "wz"], ["y"], **attributes)]
+    got = run(nodes, inputs, weights)
     steps = {
         "x": inputs["x"] - np.float32(77),
         "w": (weights["w"].T - weights["wz"].astype("float32")).T,
@@ -304,6 +306,53 @@ def test_softmax(opset):
     weights = {"xs": scales(), "xz": np.uint8(9), "ys": np.float32(1 / 256), "yz": np.uint8(0)}
     nodes = [microsoft("QLinearSoftmax", X + Y, axis=1, opset=opset)]
     assert_near(nodes, {"x": codes("uint8", 20, 3, 4)}, weights)
+
+
+# ---- Whole models ----
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, *inputs):
+        self.left = iter(inputs)
+
+    def get_next(self):
+        return next(self.left, None)
+
+
+@pytest.mark.parametrize("style", ["QDQ", "QOperator", "dynamic"])
+def test_what_the_quantiser_makes_runs_on_integers(style, tmp_path):
+    nodes = [
+        node("Conv", ["x", "k", "kb"], ["image"], pads=[1, 1, 1, 1]),
+        node("Relu", ["image"], ["positive"]),
+        node("MatMul", ["positive", "w"], ["rows"]),
+        node("Flatten", ["rows"], ["flat"], axis=3),
+        node("Gemm", ["flat", "g", "gb"], ["y"], transB=1),
+    ]
+    inputs = {"x": normal(1, 8, 6, 32)}
+    weights = {"k": normal(16, 8, 3, 3), "kb": normal(16), "w": normal(32, 24)}
+    weights |= {"g": normal(20, 24), "gb": normal(20)}
+    plain = model_of(nodes, inputs, weights=weights)
+    source, path = shape_inference.infer_shapes(load_from_string(plain)), tmp_path / "model.onnx"
+    if style == "dynamic":
+        quantization.quantize_dynamic(source, path, per_channel=True, reduce_range=True)
+    else:
+        form = quantization.QuantFormat[style]
+        quantization.quantize_static(
+            source, path, Samples(inputs), form, per_channel=True, reduce_range=True
+        )
+    loaded = tenon.load(path)
+    (exact,), (theirs,) = second_opinion(plain, inputs), second_opinion(path.read_bytes(), inputs)
+    error = np.linalg.norm(loaded(inputs["x"]) - exact)
+    assert error <= 1.05 * np.linalg.norm(theirs - exact)
+    assert tenon.explain(loaded, inputs["x"], kernels=True).count("int32 = reduce fma") == 3
+
+
+def test_packed_weights_stay_packed():
+    weights = {"b": codes("uint8", 256, 16, 16), "s": scales(256, 16)}
+    nodes = [microsoft("MatMulNBits", [*"xbs"], K=512, N=256, block_size=32)]
+    x = normal(1, 512)
+    loaded = check(nodes, {"x": x}, weights=weights, tolerance=1e-4)
+    assert "frozen 4-bit" in tenon.explain(loaded, x, kernels=True)
 
 
 # ---- Bad input ----
