@@ -156,7 +156,9 @@ static Tensor *places_of(Builder *b, const Axis *axis, Transform transform) {
     Tensor *i = cast(b, iota(b, axis->output, 0, 2), TENON_FLOAT64);
     i = with_term(b, OP_MUL, with_constant(b, OP_ADD, i, line.lead), line.times);
     i = with_term(b, OP_DIV, i, line.over);
-    if (line.over != floor(line.over) && axis->input < FINE_IN_FLOAT32)
+    // The symmetric shift is not rounded, and the two must still cancel at the centre.
+    if (line.over != floor(line.over) && transform != HALF_PIXEL_SYMMETRIC &&
+        axis->input < FINE_IN_FLOAT32)
         i = cast(b, cast(b, i, TENON_FLOAT32), TENON_FLOAT64);
     return with_constant(b, OP_ADD, i, line.shift);
 }
