@@ -100,6 +100,11 @@ def test_a_scale_is_meant_as_it_was_before_rounding():
     check(*one_node("Resize", normal(1, 1, 10, 10), [floats(), floats(1, 1, 0.7, 0.9)]))
 
 
+def test_a_symmetric_resize_keeps_its_ties():
+    attributes = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": "ceil"}
+    check(*one_node("Resize", normal(1, 1, 3, 5), [floats(), floats(1, 1, 1.5, 2)], **attributes))
+
+
 def test_interpolated_integers_are_rounded_and_saturate():
     x = (normal(1, 1, 4, 4) > 0).astype("uint8") * 255
     check_by_reference(*one_node("Resize", x, [floats(), floats(1, 1, 2, 2)], mode="cubic"))

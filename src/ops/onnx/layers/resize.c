@@ -129,7 +129,8 @@ static Line line_of(const Axis *axis, Transform transform) {
     Line centres = {0.5, axis->down, axis->up, -0.5};
     switch (transform) {
     case HALF_PIXEL: break;
-    case HALF_PIXEL_SYMMETRIC: centres.shift += (input - output * axis->down / axis->up) / 2; break;
+    case HALF_PIXEL_SYMMETRIC:
+        return (Line){(1 - output) / 2, axis->down, axis->up, (input - 1) / 2};
     case PYTORCH_HALF_PIXEL: return output > 1 ? centres : (Line){.over = 1};
     case ASYMMETRIC: return (Line){0, axis->down, axis->up, 0};
     case HALF_PIXEL_FOR_NEAREST: return (Line){0.5, axis->down, axis->up, 0};
@@ -156,9 +157,7 @@ static Tensor *places_of(Builder *b, const Axis *axis, Transform transform) {
     Tensor *i = cast(b, iota(b, axis->output, 0, 2), TENON_FLOAT64);
     i = with_term(b, OP_MUL, with_constant(b, OP_ADD, i, line.lead), line.times);
     i = with_term(b, OP_DIV, i, line.over);
-    // The symmetric shift is not rounded, and the two must still cancel at the centre.
-    if (line.over != floor(line.over) && transform != HALF_PIXEL_SYMMETRIC &&
-        axis->input < FINE_IN_FLOAT32)
+    if (line.over != floor(line.over) && axis->input < FINE_IN_FLOAT32)
         i = cast(b, cast(b, i, TENON_FLOAT32), TENON_FLOAT64);
     return with_constant(b, OP_ADD, i, line.shift);
 }
