@@ -125,8 +125,8 @@ static Tensor *lower_quantise(Builder *b, const Call *c) {
                 dtype_name(scaling.zero->dtype));
     if (!dtype_is_byte(dtype) && dtype != TENON_INT16)
         unsupported("Tenon does not quantise to %s", dtype_name(dtype));
-    DType precision =
-        type_argument(b, c, "precision", opset_of(c) < 23 ? TENON_FLOAT32 : scaling.scale->dtype);
+    DType precision = type_argument(b, c, "precision",
+                                    opset_of(c) < 23 ? TENON_FLOAT32 : operand(c, "scale")->dtype);
     if (!dtype_is_float(precision))
         invalid("precision must be a type of float, but is %s", dtype_name(precision));
     Tensor *steps =
@@ -137,7 +137,7 @@ static Tensor *lower_quantise(Builder *b, const Call *c) {
 static Tensor *lower_dequantise(Builder *b, const Call *c) {
     Tensor *x = operand(c, "x");
     Scaling scaling = read_scaling(b, c, x);
-    DType dtype = type_argument(b, c, "output_dtype", scaling.scale->dtype);
+    DType dtype = type_argument(b, c, "output_dtype", operand(c, "scale")->dtype);
     if (!dtype_is_integer(x->dtype) || x->dtype == TENON_INT64 || !dtype_is_float(dtype))
         invalid("%s cannot be dequantised to %s", dtype_name(x->dtype), dtype_name(dtype));
     return cast(b, to_values(b, x, scaling), dtype);

@@ -5,7 +5,7 @@
 //
 // So the few that do not are taken out of the packed rows, and listed as *outliers*, which a second
 // microkernel multiplies one at a time. The sums are exact for any bytes; only the speed depends on
-// them.
+// them. Weights within LARGEST_REDUCED cannot saturate with any bytes, so they need none of this.
 #pragma once
 
 #include <stdint.h>
