@@ -315,6 +315,8 @@ static void read_nodes(OnnxReader *r, OnnxScope *scope, Bytes message, uint32_t 
         if (++r->node_count > ONNX_MAX_NODES)
             onnx_refuse(r, "the model has more than %d nodes, with its functions inlined",
                         ONNX_MAX_NODES);
+        // A node takes several times its bytes in the Graph.
+        onnx_allow_copy(r, scope->call ? 4 * field.bytes.length : 0);
         EACH_NUMBERED (output, r, field_message(r, field), NODE_OUTPUT)
             *name_place(r->arena, &scope->producers, field_string(r, output)) = scope->nodes.count;
         PUSH(r->arena, scope->nodes, field.bytes);

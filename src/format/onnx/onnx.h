@@ -83,6 +83,10 @@ Numbers find_numbers(const OnnxReader *r, Bytes message, uint32_t number, Encodi
 
 // ---- tensors.c ----
 
+// Many weights may name the same external bytes, and each call of a function repeats its nodes.
+// This fails before such copies take much more memory than the files do.
+void onnx_allow_copy(OnnxReader *r, size_t bytes);
+
 // A TensorProto, or a SparseTensorProto, as the variable of a constant. `name` labels it.
 int onnx_tensor(OnnxReader *r, Bytes tensor, const char *name);
 int onnx_sparse_tensor(OnnxReader *r, Bytes sparse, const char *name);

@@ -25,11 +25,12 @@ enum {
 // Less than a page could not be given back once it is packed, so it may as well be aligned.
 enum { SMALLEST_IN_PLACE = 4096 };
 
-// Many weights may name the same external bytes, and each call of a function repeats its constants.
-static void allow_copy(OnnxReader *r, size_t bytes) {
+void onnx_allow_copy(OnnxReader *r, size_t bytes) {
     if (bytes > r->allowance)
-        onnx_refuse(r, "the model repeats weights that would take over %d times its size in memory",
-                    ONNX_COPIES_PER_BYTE);
+        onnx_refuse(
+            r,
+            "the model repeats weights or nodes that would take over %d times its size in memory",
+            ONNX_COPIES_PER_BYTE);
     r->allowance -= bytes;
 }
 
@@ -61,7 +62,7 @@ static Bytes listed_elements(OnnxReader *r, Bytes tensor, DType dtype) {
         return last.bytes;
     Numbers numbers = find_numbers(r, tensor, field, encoding);
     size_t size = (size_t)dtype_size(dtype_part(dtype));
-    allow_copy(r, (size_t)numbers.count * size);
+    onnx_allow_copy(r, (size_t)numbers.count * size);
     char *elements = arena_alloc(r->module->arena, (size_t)numbers.count * size);
     for (int i = 0; i < numbers.count; i++)
         memcpy(elements + (size_t)i * size, &numbers.items[i], size);
@@ -118,7 +119,7 @@ static Bytes external_elements(OnnxReader *r, Bytes tensor, const char *name, si
 
 // Each gets a byte. The low half of a pair comes first.
 static Datum from_nibbles(OnnxReader *r, Bytes pairs, DType dtype, const Layout *layout) {
-    allow_copy(r, 2 * pairs.length);
+    onnx_allow_copy(r, 2 * pairs.length);
     Datum tensor = datum_constant_tensor(r->module->arena, dtype, layout);
     for (int64_t i = 0, count = layout_count(layout); i < count; i++) {
         int nibble = (uint8_t)pairs.data[i / 2] >> (i % 2 * 4) & 15;
@@ -132,7 +133,7 @@ static Datum from_bytes(OnnxReader *r, Bytes bytes, DType dtype, const Layout *l
         TensorObject in_place = {.data = (char *)bytes.data, .dtype = dtype, .layout = *layout};
         return datum_constant_alias(r->module->arena, &in_place);
     }
-    allow_copy(r, bytes.length);
+    onnx_allow_copy(r, bytes.length);
     Datum tensor = datum_constant_tensor(r->module->arena, dtype, layout);
     if (bytes.length)
         memcpy(tensor.tensor->data, bytes.data, bytes.length);

@@ -164,6 +164,7 @@ def repeated_constant():
         (lambda: model_of(chain(1100)[::-1], X), "more than 1000 nodes in a row"),
         (lambda: file_of(field(1, b"") * ((1 << 20) + 1)), "more than 1048576 nodes"),
         (repeated_constant, "repeats weights"),
+        (lambda: doubling(12, [node("Neg", ["a"], ["b"], long="x" * (1 << 20))]), "or nodes"),
     ],
 )
 def test_limits(make, message):
