@@ -15,7 +15,7 @@ TAKES_CALL = re.compile(
     r"^(static )?\w[\w *]*?(\w+)\([^;{]*Call \*c\b[^;{]*\{(.*?)^\}", re.M | re.S
 )
 PASSES_CALL = re.compile(r"(\w+)\(\s*(?:b,\s+)?c[,)]")
-NAME = re.compile(r'(?<!name_has\()\bc,\s+"([\w|?]+)"')
+NAME = re.compile(r'(?<!name_has\()(?<!is_operator\()\bc,\s+"([\w|?]+)"')
 NAME_PART = re.compile(r'name_has\(c, "(\w+)"')
 ROW = re.compile(r'\{\s*((?:"[^"]*"\s*)+),([^{}]*)\}')
 ARITIES = {"unary": 1, "binary": 2, "ternary": 3}
@@ -90,6 +90,14 @@ def test_each_part_of_a_name_that_a_lowering_asks_for_tells_its_operators_apart(
             answers[function, part] |= {part in name for name in schema.split("(")[0].split("|")}
     assert len(answers) > 20
     assert [question for question, found in answers.items() if len(found) < 2] == []
+
+
+def test_each_onnx_operator_that_a_lowering_asks_for_has_a_row(rows):
+    known = {name.split(":")[-1] for row in rows for name in row[1].split("(")[0].split("|")}
+    text = "".join(source.read_text() for source in SOURCES)
+    asked = set(re.findall(r'is_operator\(c, "(\w+)"', text))
+    assert len(asked) > 20
+    assert asked <= known
 
 
 def test_a_row_has_the_operands_that_its_lowering_takes(rows):
