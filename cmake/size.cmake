@@ -3,8 +3,9 @@ include(CheckCSourceCompiles)
 
 # Readers, passes over Graphs, lowerings and reports run once for a file or a plan, and never in a
 # warm call. So they are compiled for size, except where they loop over a tensor's elements.
+# The table and its algebra are not either: they are most of the time that a new shape costs.
 function(compile_cold_code_for_size)
-  set(lowerings algebra complex gradient image language nn onnx pointwise quantised table tensor)
+  set(lowerings complex gradient image language nn onnx pointwise quantised tensor)
   list(JOIN lowerings "|" lowerings)
   set(cold ${ARGN})
   list(FILTER cold INCLUDE REGEX "/src/(explain|format|graph|passes|ops/(${lowerings}))/")
