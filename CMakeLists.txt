@@ -92,6 +92,8 @@ drop_unwind_tables(tenon_objects)
 
 add_library(tenon_shared SHARED)
 target_link_libraries(tenon_shared PRIVATE tenon_objects)
+# nanopb is a static library, whose names would be exported too.
+target_link_options(tenon_shared PRIVATE LINKER:--exclude-libs,ALL)
 pack_relocations(tenon_shared)
 set_target_properties(tenon_shared PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} EXPORT_NAME tenon)
