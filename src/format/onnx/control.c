@@ -85,6 +85,32 @@ static void begin_loop(Control c, Loop *loop, IntArray initial) {
         PUSH(c.r->arena, loop->carried, method_block_parameter(m));
 }
 
+static int count_among(IntArray variables, int variable) {
+    int count = 0;
+    EACH (const int, each, variables)
+        count += *each == variable;
+    return count;
+}
+
+// A carried sequence that the body only adds to is copied once, and then grows in place. A copy in
+// each turn would need a plan for each length. Nodes go to the block around the loop.
+static void append_in_place(Control c, Loop *loop, IntArray results) {
+    IntArray uses = {0};
+    append_variables(c.r->arena, &uses, results);
+    EACH (Node *, node, loop->block.nodes)
+        node_collect_uses(c.r->arena, *node, &uses);
+    for (int i = 0; i < loop->initial.count; i++) {
+        Node *insert = graph_producer(c.r->m->graph, results.items[i]);
+        if (!insert || !node_is(insert, "onnx::SequenceInsert") || insert->inputs.count != 2 ||
+            insert->inputs.items[0] != loop->carried.items[i] ||
+            count_among(uses, loop->carried.items[i]) != 1 ||
+            count_among(uses, results.items[i]) != 1)
+            continue;
+        insert->kind = "aten::append";
+        loop->initial.items[i] = APPLY(c.r, "aten::list", loop->initial.items[i]);
+    }
+}
+
 // `results` are the body's. `first` and `next` say whether there is a turn. Gives the last values
 // of those that are carried.
 static IntArray end_loop(Control c, Loop *loop, IntArray results, int trips, int first, int next) {
@@ -95,6 +121,7 @@ static IntArray end_loop(Control c, Loop *loop, IntArray results, int trips, int
     PUSH(arena, loop->block.results, next);
     append_variables(arena, &loop->block.results, part_of(results, 0, loop->initial.count));
     m->block = c.scope->block;
+    append_in_place(c, loop, results);
     IntArray inputs = {0};
     append_variables(c.r->arena, &inputs, VARIABLES(trips, first));
     append_variables(c.r->arena, &inputs, loop->initial);

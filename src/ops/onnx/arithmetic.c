@@ -35,6 +35,13 @@ static Tensor *lower_unary(Builder *b, const Call *c) {
     return APPLY(b, c, torch_name(b, c), argument(c, "X"));
 }
 
+// Unlike PyTorch's, it keeps a NaN.
+static Tensor *lower_sign(Builder *b, const Call *c) {
+    Value x = argument(c, "X");
+    return APPLY(b, c, "aten::where", tensor_value(APPLY(b, c, "aten::isnan", x)), x,
+                 tensor_value(lower_unary(b, c)));
+}
+
 static Tensor *combine(Builder *b, const Call *c, Value x, Value y) {
     require_one_dtype(x.tensor, y.tensor);
     return APPLY(b, c, torch_name(b, c), x, y);
@@ -123,9 +130,10 @@ static Tensor *lower_clip(Builder *b, const Call *c) {
 
 // clang-format off
 const Operator ONNX_ARITHMETIC_OPERATORS[] = {
-    {"onnx::Abs" O "Neg" O "Sign" O "Ceil" O "Floor" O "Round" O "Reciprocal" O "Sqrt" O "Exp" O "Expm1" O "Log" O "Log1p" O "Erf"
+    {"onnx::Abs" O "Neg" O "Ceil" O "Floor" O "Round" O "Reciprocal" O "Sqrt" O "Exp" O "Expm1" O "Log" O "Log1p" O "Erf"
      O "Sin" O "Cos" O "Tan" O "Asin" O "Acos" O "Atan" O "Sinh" O "Cosh" O "Tanh" O "Asinh" O "Acosh" O "Atanh"
      O "Relu" O "Sigmoid" O "HardSwish" O "Mish" O "IsNaN" O "Not" O "BitwiseNot(aliased Tensor X)", .lower = lower_unary},
+    {"onnx::Sign(Tensor X)", .lower = lower_sign},
     {"onnx::Add" O "Sub" O "Mul" O "And" O "Or" O "Xor" O "BitwiseAnd" O "BitwiseOr" O "BitwiseXor" O "Equal" O "Greater" O "GreaterOrEqual"
      O "Less" O "LessOrEqual" O "MatMul(Tensor A, Tensor B)", .lower = lower_binary},
     {"onnx::Sum" O "Mean" O "Max" O "Min(items_aliased Tensor[] inputs)", .lower = lower_many},

@@ -53,7 +53,7 @@ static Tensor *lower_range(Builder *b, const Call *c) {
         cast(b, binary(b, OP_SUB, cast(b, bounds[1].items[0].tensor, exact), start), TENON_FLOAT64);
     double length = decide_float(
         b, unary(b, OP_CEIL, binary(b, OP_DIV, distance, cast(b, delta, TENON_FLOAT64))));
-    if (!(fabs(length) <= (double)MAX_ELEMENTS))
+    if (!isfinite(length) || length > (double)MAX_ELEMENTS)
         invalid("start, limit and delta do not make a range");
     Tensor *steps = cast(b, iota(b, (int64_t)fmax(length, 0), 0, 1), exact);
     return finish(b, binary(b, OP_ADD, binary(b, OP_MUL, steps, delta), start), dtype);
@@ -178,11 +178,17 @@ static Value lower_split(Builder *b, const Call *c) {
 
 // ---- Copies ----
 
+// As in ONNX Runtime, a piece that adds nothing need not fit. A loop without a turn gives such.
 static Tensor *lower_concat(Builder *b, const Call *c) {
     Values pieces = items_argument(b, c, "inputs");
-    EACH (const Value, piece, pieces)
+    Value kept = sequence_value(b, TENON_KIND_LIST);
+    EACH (const Value, piece, pieces) {
         require_one_dtype(piece->tensor, pieces.items[0].tensor);
-    return APPLY(b, c, "aten::cat", argument(c, "inputs"), argument(c, "axis"));
+        if (sizes_of(piece->tensor)[axis_of(b, c, "axis", piece->tensor)])
+            list_append(b, kept.list, *piece);
+    }
+    return APPLY(b, c, "aten::cat", kept.list->items.count ? kept : argument(c, "inputs"),
+                 argument(c, "axis"));
 }
 
 static Tensor *lower_tile(Builder *b, const Call *c) {

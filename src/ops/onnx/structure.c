@@ -179,6 +179,8 @@ static Value lower_split(Builder *b, const Call *c) {
         return apply_named(b, c, "aten::unbind", 2, (Value[]){x, axis});
     Ints sizes = ints_argument(b, c, "split");
     bool is_list = is_given(c, "split") && rank_of(operand(c, "split"));
+    if (!is_list && rank_of(x.tensor) && !sizes_of(x.tensor)[axis_of(b, c, "axis", x.tensor)])
+        return sequence_value(b, TENON_KIND_LIST);
     Value cuts = is_list ? ints_value(b, sizes.items, sizes.count)
                          : int_value(b, sizes.count ? sizes.items[0] : 1);
     return apply_named(b, c, "aten::split", 3, (Value[]){x, cuts, axis});
