@@ -4,7 +4,8 @@
 
 #include <string.h>
 
-enum { ATTRIBUTE_INT = 3, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_INTS = 8, GRAPH_OUTPUT = 12 };
+enum { ATTRIBUTE_INT = 3, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_INTS = 8 };
+enum { GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
 
 #define APPLY(r, kind, ...) method_apply((r)->m, kind, VARIABLES(__VA_ARGS__))
 
@@ -136,13 +137,23 @@ static int always(Control c) {
     return method_constant(c.r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = true}, NULL);
 }
 
+// What the body says of one of its inputs or outputs.
+static Port declared(Control c, const Loop *loop, uint32_t number, int place) {
+    EACH_NUMBERED (port, c.r, loop->body, number)
+        if (!place--)
+            return onnx_read_port(c.r, field_message(c.r, port));
+    return (Port){0};
+}
+
+// As in ONNX Runtime, a body that declares its counter or condition a vector gets it as one.
+static int as_declared(Control c, const Loop *loop, int place, int single) {
+    return declared(c, loop, GRAPH_INPUT, place).rank == 1 ? APPLY(c.r, "aten::flatten", single)
+                                                           : single;
+}
+
 // The body's own declaration gives the dtype and sizes, in case there is no turn.
 static int stacked(Control c, const Loop *loop, int list, int64_t axis) {
-    int place = 0;
-    Port port = {0};
-    EACH_NUMBERED (output, c.r, loop->body, GRAPH_OUTPUT)
-        if (place++ == loop->initial.count + list)
-            port = onnx_read_port(c.r, field_message(c.r, output));
+    Port port = declared(c, loop, GRAPH_OUTPUT, loop->initial.count + list);
     return APPLY(c.r, "onnx::_stack", loop->lists.items[list], method_int(c.r->m, axis),
                  method_int(c.r->m, port.element_type), onnx_port_sizes(c.r, &port));
 }
@@ -165,6 +176,8 @@ static IntArray read_loop(Control c) {
     IntArray inputs = {0};
     PUSH(c.r->arena, inputs, APPLY(c.r, "prim::NumToTensor", loop.counter));
     append_variables(c.r->arena, &inputs, loop.carried);
+    for (int i = 0; i < 2; i++)
+        inputs.items[i] = as_declared(c, &loop, i, inputs.items[i]);
     IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
     bool is_counted = !is_conditional && input_or_none(c, 0) != method_none(m);
     int next = is_counted ? always(c) : APPLY(c.r, "onnx::_truth", results.items[0]);

@@ -81,6 +81,8 @@ static Tensor *lower_position(Builder *b, const Call *c) {
 }
 
 static Tensor *one_at_greatest(Builder *b, const Call *c, Tensor *x, int dim) {
+    if (!count_of(x))
+        return finish(b, x, x->dtype);
     Tensor *place =
         APPLY(b, c, "aten::argmax", tensor_value(x), int_value(b, dim), bool_value(b, true));
     return finish(b, binary(b, OP_EQ, place, iota(b, sizes_of(x)[dim], dim, rank_of(x))), x->dtype);

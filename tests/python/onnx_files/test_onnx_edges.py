@@ -37,6 +37,25 @@ def test_a_piece_that_adds_nothing_need_not_fit(sizes):
     check([node("Concat", ["a", "b"], ["y"], axis=0)], {"a": normal(*sizes), "b": normal(2, 3)})
 
 
+def test_hardmax_of_nothing():
+    check([node("Hardmax", ["x"], ["y"])], {"x": normal(2, 0)})
+
+
+@pytest.mark.parametrize("turns", [3, 40])
+def test_a_body_may_declare_its_counter_and_condition_vectors(turns):
+    model = parsed("""
+        (int64 n, bool go) => (int64[?, 1] y, bool[?, 1] z) {
+            y, z = Loop(n, go) <body = turn (int64[1] i, bool[1] c)
+                => (bool[1] d, int64[1] counter, bool[1] condition) {
+                d = Identity(c)
+                counter = Identity(i)
+                condition = Not(c)
+            }>
+        }""")
+    got = load(model)(np.array(turns), np.array(True))
+    assert_same(list(got), [np.arange(turns).reshape(-1, 1), np.zeros((turns, 1), bool)])
+
+
 def collecting_loop(looked_at):
     """The body appends to a sequence, and gives the length of one of the sequences in its reach."""
     return parsed(f"""
