@@ -140,18 +140,26 @@ static Tensor *slice_along(Builder *b, Tensor *x, int dim, int64_t start, int64_
     return is_reversed && count > 1 ? flip(b, part, DIM_BIT(dim)) : part;
 }
 
+// With a positive step, a window whose start changes from call to call needs only one plan.
 static Tensor *lower_slice(Builder *b, const Call *c) {
     Tensor *x = operand(c, "data");
-    Ints starts = ints_argument(b, c, "starts");
-    Ints ends = ints_argument(b, c, "ends");
+    Values starts = numbers_argument(b, c, "starts");
+    Values ends = numbers_argument(b, c, "ends");
     Ints axes = ints_argument(b, c, "axes");
     Ints steps = ints_argument(b, c, "steps");
     if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
         (steps.count && steps.count != starts.count) || starts.count > rank_of(x))
         invalid("starts, ends, axes and steps must have one length, of at most %d", rank_of(x));
-    for (int i = 0; i < starts.count; i++)
-        x = slice_along(b, x, axes.count ? wrap_dim(axes.items[i], rank_of(x)) : i, starts.items[i],
-                        ends.items[i], steps.count ? steps.items[i] : 1);
+    for (int i = 0; i < starts.count; i++) {
+        int dim = axes.count ? wrap_dim(axes.items[i], rank_of(x)) : i;
+        int64_t step = steps.count ? steps.items[i] : 1;
+        if (step > 0 && !is_fixed(b, starts.items[i].tensor))
+            x = APPLY(b, c, "aten::slice", tensor_value(x), int_value(b, dim), starts.items[i],
+                      ends.items[i], int_value(b, step));
+        else
+            x = slice_along(b, x, dim, decide_int(b, starts.items[i].tensor),
+                            decide_int(b, ends.items[i].tensor), step);
+    }
     return x;
 }
 

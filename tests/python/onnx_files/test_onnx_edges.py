@@ -97,3 +97,12 @@ def test_small_inputs_may_change_in_place_between_calls():
     for start, end, step in (2, 6, 1), (8, -(2**63), -2), (-3, 2**63 - 1, 1), (5, 2, 1):
         inputs["start"][0], inputs["end"][0], inputs["step"][0] = start, end, step
         assert_same(results_of(loaded, inputs), [inputs["x"][start:end:step]])
+
+
+def test_a_window_that_moves_is_traced_once():
+    x, bounds = normal(50), {"start": ints(0), "end": ints(4)}
+    loaded = check([node("Slice", ["x", *bounds], ["y"])], bounds, weights={"x": x})
+    before = tenon.stats()["traces"]
+    for start in 1, 7, 46, -50, -9:
+        assert_same(loaded(ints(start), ints(start + 4)), x[start : start + 4])
+    assert tenon.stats()["traces"] == before
