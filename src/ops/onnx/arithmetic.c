@@ -2,6 +2,7 @@
 // another name.
 #include "ops/onnx/onnx.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -115,12 +116,16 @@ static Tensor *lower_is_infinite(Builder *b, const Call *c) {
         with_constant(b, OP_EQ, x, int_argument(b, c, "detect_negative") ? -INFINITY : NAN));
 }
 
-// The upper bound wins where the two cross.
+// The upper bound wins where the two cross. As attributes, their defaults are float32's limits.
 static Tensor *lower_clip(Builder *b, const Call *c) {
     Tensor *x = operand(c, "input");
     Tensor *low = operand(c, "min");
     Tensor *high = operand(c, "max");
     Tensor *y = widen(b, x);
+    if (opset_of(c) < 11 && dtype_is_float(x->dtype)) {
+        low = low ? low : float_value(b, -FLT_MAX).tensor;
+        high = high ? high : float_value(b, FLT_MAX).tensor;
+    }
     y = low ? binary(b, OP_MAX, y, cast(b, as_single(b, low), y->dtype)) : y;
     y = high ? binary(b, OP_MIN, y, cast(b, as_single(b, high), y->dtype)) : y;
     return cast(b, y, x->dtype);

@@ -122,3 +122,9 @@ def test_operands_that_do_not_fit_are_named(only, weight, message):
     loaded = load(model_of([node(only, ["x", "w"], ["y"])], {"x": X}, weights={"w": weight}))
     with pytest.raises((RuntimeError, IndexError, ValueError), match=message):
         loaded(X)
+
+
+@pytest.mark.parametrize("opset", [7, 10])
+def test_an_old_clip_has_finite_bounds_by_default(opset):
+    x = np.array([np.inf, -np.inf, 1], "float32")
+    check([node("Clip", ["x"], ["y"])], {"x": x}, opset=opset)
