@@ -30,7 +30,7 @@ OPERANDS = {
     "spectra": lambda: torch.randn(3001, 201, dtype=torch.complex64).T,
     "filters": lambda: torch.rand(80, 201),
     "classes": lambda: torch.randint(100, (500_000,)),
-    "experts": _real(32, 768, 1024),
+    "experts": lambda: torch.randn(32, 768, 1024) / 1024**0.5,  # as a layer scales its weights
     **{f"tokens{rows}": _real(rows, 1024) for rows in (8, 64, 1024)},
     **{f"ends{rows}": _ends(rows, 32) for rows in (8, 64, 1024)},
 }

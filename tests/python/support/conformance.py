@@ -204,7 +204,7 @@ def with_gradients(function, wanted):
 
 def compiled_afresh(function, backend, strict=False):
     torch.compiler.reset()
-    options = {"strict": True} if strict else None
+    options = {"strict": True} if strict and backend == "tenon" else None
     return torch.compile(function, backend=backend, fullgraph=strict, options=options)
 
 
@@ -243,8 +243,10 @@ def try_gradients(info, function, given):
             check(compiled_afresh(function, "tenon", strict=True))
             return AGREES
         except Exception as error:
-            cannot_capture = type(error).__module__ == "torch._dynamo.exc"
-            if "strict" not in str(error) and not cannot_capture:
+            # As one graph, PyTorch cannot capture some operators, and fails to run others.
+            if "strict" not in str(error) and passes(
+                check, compiled_afresh(function, "aot_eager", strict=True)
+            ):
                 raise
         check(compiled_afresh(function, "tenon"))
         return REFUSED
