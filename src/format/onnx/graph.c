@@ -4,6 +4,7 @@
 
 #include "graph/names.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
@@ -120,6 +121,7 @@ static int variable_of(OnnxReader *r, OnnxScope *scope, const char *name) {
     for (; scope; scope = scope->outer) {
         int producer = name_find(&scope->producers, name);
         if (name_find(&scope->variables, name) == NONE && producer != NONE) {
+            assert(scope->progress.items);
             if (scope->progress.items[producer] == BEING_READ)
                 onnx_malformed(r, "the graph has a cycle: '%s' is computed from itself", name);
             if (++r->waiting > MOST_WAITING)
