@@ -1,11 +1,12 @@
 // Autocast for the CPU, in an export that has not been decomposed. Its casts are not in the graph:
-// PyTorch makes them as it runs each operator within `wrap_with_autocast`.
+// PyTorch makes them as it runs each operator within `wrap_with_autocast`, or within the caller's
+// own autocast block (autocast.h).
 //
 // Eager has three lists of operators: those whose float operands become 16-bit, those whose
 // operands become float32, and those whose operands take the widest of their dtypes. In each case
 // that dtype is also the result's, which the file records. So one rule serves for all three lists:
 // an operator's float operands are cast to the dtype of its first result.
-#include "format/pt2/pt2.h"
+#include "format/pt2/autocast.h"
 
 #include "graph/names.h"
 
@@ -46,9 +47,18 @@ static bool casts_operands(Reader *r, const char *path) {
            starts_with(name, "linalg_");
 }
 
-// Autocast changes no other dtype. `name` may be NULL.
-static bool is_eligible(const Reader *r, const Scope *scope, const char *name, DType *dtype) {
-    const json_t *meta = json_object_get(json_object_get(scope->graph, "tensor_values"), name);
+// The TensorMeta of a graph's tensor. NULL if there is none, or if the name is NULL.
+static const json_t *meta_named(const json_t *graph, const char *name) {
+    return json_object_get(json_object_get(graph, "tensor_values"), name);
+}
+
+// The same for a tensor as a node's argument or output spells it.
+static const json_t *meta_of(const json_t *graph, const json_t *tensor) {
+    return meta_named(graph, json_string_value(json_object_get(tensor, "name")));
+}
+
+// Autocast changes no other dtype.
+static bool is_eligible(const Reader *r, const json_t *meta, DType *dtype) {
     return pt2_find_dtype(r, meta, dtype) &&
            (*dtype == TENON_FLOAT32 || dtype_is_narrow_float(*dtype));
 }
@@ -60,18 +70,87 @@ Scope pt2_scope_of_operands(Reader *r, const Scope *scope, const json_t *node, c
     if (!inner.casts)
         return inner;
     const json_t *first = json_array_get(pt2_array(r, node, "outputs"), 0);
-    const json_t *name = json_object_get(json_object_get(first, "as_tensor"), "name");
-    if (!is_eligible(r, scope, json_string_value(name), &inner.cast_dtype))
+    const json_t *result = meta_of(scope->graph, json_object_get(first, "as_tensor"));
+    if (!is_eligible(r, result, &inner.cast_dtype))
         inner.cast_dtype = TENON_FLOAT32;
     return inner;
 }
 
 int pt2_autocast(Reader *r, const Scope *scope, const char *name, int variable) {
     DType dtype;
-    if (!scope->casts || !is_eligible(r, scope, name, &dtype) || dtype == scope->cast_dtype)
+    if (!scope->casts || !is_eligible(r, meta_named(scope->graph, name), &dtype) ||
+        dtype == scope->cast_dtype)
         return variable;
     Operands operands = {.keywords.arena = r->arena};
     pt2_add_operand(r, &operands, NULL, variable);
     pt2_add_operand(r, &operands, "dtype", method_int(r->m, scope->cast_dtype));
     return pt2_call(r, "aten._to_copy.default", operands, 1).items[0];
+}
+
+// ---- Autocast around the whole export ----
+
+static bool is_on_cpu(const json_t *meta) {
+    const char *type = json_string_value(json_object_get(json_object_get(meta, "device"), "type"));
+    return type && !strcmp(type, "cpu");
+}
+
+// A set of dtypes, as bits. It is empty for a tensor that autocast for the CPU leaves alone.
+static unsigned dtype_set(const Reader *r, const json_t *meta, size_t least_rank) {
+    DType dtype;
+    bool counts = is_eligible(r, meta, &dtype) && is_on_cpu(meta) &&
+                  json_array_size(json_object_get(meta, "sizes")) >= least_rank;
+    return counts ? 1U << dtype : 0;
+}
+
+// Of a tensor, or of a list of them.
+static unsigned dtypes_in(const Reader *r, const json_t *graph, const json_t *argument,
+                          size_t least_rank) {
+    unsigned set = dtype_set(r, meta_of(graph, json_object_get(argument, "as_tensor")), least_rank);
+    EACH_JSON (tensor, json_object_get(argument, "as_tensors"))
+        set |= dtype_set(r, meta_of(graph, tensor), least_rank);
+    return set;
+}
+
+// Whether the result has a dtype that only a cast explains: one that no operand has, or a 16-bit
+// one although a main operand has another. Without autocast too, a mask or a tensor with no
+// dimensions may be wider than the result, and so may either operand of some losses.
+static bool shows_cast(Reader *r, const json_t *graph, const json_t *node, const char *path) {
+    enum { MAIN_OPERANDS = 2 };
+    const json_t *first = json_array_get(json_object_get(node, "outputs"), 0);
+    unsigned result = dtypes_in(r, graph, first, 0), of_all = 0, of_main = 0;
+    EACH_JSON (input, json_object_get(node, "inputs")) {
+        const char *name = json_string_value(json_object_get(input, "name"));
+        const json_t *argument = json_object_get(input, "arg");
+        if (name && strstr(name, "dtype") && !json_object_get(argument, "as_none"))
+            return false;
+        of_all |= dtypes_in(r, graph, argument, 0);
+        of_main |= input_index < MAIN_OPERANDS ? dtypes_in(r, graph, argument, 1) : 0;
+    }
+    bool is_loss = strstr(path, "loss") || strstr(path, "entropy");
+    bool is_narrowed = result != 1U << TENON_FLOAT32 && of_main & ~result && !is_loss;
+    return result && of_all && (!(of_all & result) || is_narrowed) && casts_operands(r, path);
+}
+
+// This runs before the nodes are read, and leaves it to that to refuse a malformed one.
+static bool graph_shows_cast(Reader *r, const json_t *graph, int depth) {
+    EACH_JSON (node, depth <= PT2_MAX_DEPTH ? json_object_get(graph, "nodes") : NULL) {
+        const char *target = json_string_value(json_object_get(node, "target"));
+        const char *path = target ? after_prefix(target, "torch.ops.") : NULL;
+        // Casts within the model's own blocks say nothing of what was around the export.
+        if (!path || !strcmp(path, "higher_order.wrap_with_autocast"))
+            continue;
+        if (shows_cast(r, graph, node, path))
+            return true;
+        EACH_JSON (input, json_object_get(node, "inputs")) {
+            const json_t *nested = json_object_get(json_object_get(input, "arg"), "as_graph");
+            if (graph_shows_cast(r, json_object_get(nested, "graph"), depth + 1))
+                return true;
+        }
+    }
+    return false;
+}
+
+// A layer with one of torchao's weights may mix dtypes by itself.
+bool pt2_was_exported_under_autocast(Reader *r) {
+    return !r->subclasses.count && graph_shows_cast(r, r->graph, 0);
 }

@@ -2,6 +2,7 @@
 // inlined, within a prim::If or a prim::Loop where it runs conditionally.
 #include "format/pt2/subclasses.h"
 
+#include "format/pt2/autocast.h"
 #include "format/pt2/positional.h"
 #include "graph/names.h"
 #include "graph/text/parse.h"
@@ -191,7 +192,7 @@ static size_t infer_positional(Reader *r, const json_t *inputs, const char *path
     return (size_t)count_positional(&r->rows, kind, names.items, names.count);
 }
 
-// The place of the first input that is given by name. So are all after it.
+// The place of the first input that is given by name. All those after it are given by name too.
 static size_t first_named(Reader *r, const json_t *node, const char *path) {
     enum { BY_KEYWORD = 2 };
     const json_t *inputs = pt2_array(r, node, "inputs");
@@ -461,6 +462,8 @@ static void read_node(Reader *r, Scope *scope, const json_t *node) {
 }
 
 IntArray pt2_read_nodes(Reader *r, Scope *scope, const json_t *graph) {
+    if (graph == r->graph)
+        scope->autocasts = pt2_was_exported_under_autocast(r);
     pt2_find_names_read(r, scope, graph);
     EACH_JSON (node, pt2_array(r, graph, "nodes"))
         read_node(r, scope, node);

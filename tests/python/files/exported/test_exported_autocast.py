@@ -111,3 +111,48 @@ def test_layers(make, call):
     original = call(layer, x)
     widened.remove()
     assert_as_accurate(tenon.load(file, strict=True)(x), oracle(file)(x), original)
+
+
+def widens_in_a_block(self, x):
+    narrow = F.linear(x, self.weight).relu()
+    with torch.autocast("cpu", enabled=False):
+        wide = narrow.float() @ x
+    return narrow, wide, narrow.float()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    "forward",
+    [
+        widens_in_a_block,
+        lambda self, x: F.linear(x, self.weight),
+        lambda self, x: F.linear(x.bfloat16(), self.weight),
+        lambda self, x: F.mse_loss(x.bfloat16(), x.bfloat16().T),
+        lambda self, x: torch.einsum("ij,jk->ik", x, x),
+        torch.no_grad()(lambda self, x: x @ x),
+    ],
+    ids=["block", "linear", "narrow input", "loss", "list", "nested"],
+)
+def test_an_export_that_was_made_under_autocast_keeps_its_casts(forward, dtype):
+    module, x = module_of(forward, weight=randn(4, 4)), randn(4, 4)
+    with torch.autocast("cpu", dtype):
+        file, expected = saved(module, x), module(x)
+        torch.testing.assert_close(tenon.load(file, strict=True)(x), expected)
+    torch.testing.assert_close(tenon.load(file, strict=True)(x), expected)
+
+
+def test_mixed_dtypes_alone_do_not_turn_autocast_on():
+    def forward(self, x, mask):
+        narrow = x.bfloat16()
+        with torch.autocast("cpu"):
+            product = x @ x
+        return (
+            (product, torch.cat([narrow, x]), narrow.prod(dtype=torch.float32)),
+            F.binary_cross_entropy_with_logits(x, narrow.sigmoid()),
+            F.scaled_dot_product_attention(narrow, narrow, narrow, mask),
+        )
+
+    # Autocast would round this mask to one value.
+    args = randn(1, 2, 4, 4), 4096 + torch.arange(4.0).expand(4, 4).contiguous()
+    actual = tenon.load(saved(forward, *args), strict=True)(*args)
+    torch.testing.assert_close(actual[-1], forward(None, *args)[-1], rtol=0, atol=0.05)
