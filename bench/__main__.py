@@ -87,11 +87,11 @@ def kernel_tables(options: argparse.Namespace) -> Iterator[Table]:
         rows, columns = workloads.SIZES[size]
         cases = [kernel_case(name, size) for name in options.kernels or workloads.KERNELS]
         title, label = f"{size} ({rows} x {columns})", f"kernels, {rows} x {columns}"
-        yield Table(title, cases, peers, printing.kernel_table, label=label)
+        yield Table(title, cases, peers, printing.speedup_table, label=label)
         if size == "memory":
             title, label = f"{title}, with huge pages for all", "the same, huge pages for all"
             yield Table(
-                title, cases, peers, printing.kernel_table, variables=HUGE_PAGES, label=label
+                title, cases, peers, printing.speedup_table, variables=HUGE_PAGES, label=label
             )
 
 
@@ -222,7 +222,7 @@ def streaming_tables(options: argparse.Namespace) -> Iterator[Table]:
 
 def onnx_tables(options: argparse.Namespace) -> Iterator[Table]:
     peers = [peer for peer in options.peers if peer == onnx_files.PEER]
-    cases, table = chosen_rows(options, onnx_files.CASES), onnx_files.table
+    cases, table = chosen_rows(options, onnx_files.CASES), printing.speedup_table
     if cases:
         yield Table("published ONNX files", cases, peers, table, onnx_files.measure)
     if encoders := [case for case in cases if case.name in onnx_files.ENCODERS]:

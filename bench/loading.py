@@ -24,7 +24,7 @@ _SCRIPT = r"""
 import json, re, sys, time, numpy, tenon
 path, way, tokens = sys.argv[1:]
 start, cpu_start = time.perf_counter(), time.process_time()
-model = tenon.load(path, **{"mmap": True} if way == "mapped" else {})
+model = tenon.load(path, mmap=way == "mapped")
 loaded, cpu = time.perf_counter(), time.process_time() - cpu_start
 model(numpy.ones((1, int(tokens)), numpy.int64))
 end = time.perf_counter()

@@ -56,7 +56,7 @@ def describe_run(rounds: int) -> str:
     )
 
 
-def kernel_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
+def speedup_table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     return times_table(title, rows, [*peers, TENON], {"speed-up": peers})
 
 
@@ -83,7 +83,7 @@ def times_table(
     lines = [["", *contenders, *columns, "launches"]]
     for row in rows:
         times = [time_cell(row, name) for name in contenders]
-        speedups = [f"{x:.2f}x" if (x := row.speedup(*pair)) else "" for pair in columns.values()]
+        speedups = [ratio_cell(row.speedup(*pair)) for pair in columns.values()]
         launches = "" if row.launches is None else str(row.launches)
         lines.append([row.name, *times, *speedups, launches])
     means = [geomean(rows, *pair) for pair in columns.values()]
@@ -99,6 +99,10 @@ def time_cell(row: Row, contender: str) -> str:
     if contender in row.seconds:
         return duration(row.seconds[contender])
     return "cannot run" if contender in PEERS else "FAILED"
+
+
+def ratio_cell(ratio: float | None) -> str:
+    return f"{ratio:.2f}x" if ratio else ""
 
 
 def geomean(rows: Sequence[Row], peers: Iterable[str], ours: str = TENON) -> str:

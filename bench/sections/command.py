@@ -77,9 +77,7 @@ def measure(case: Case, peers: Sequence[str], rounds: int) -> Row:
 def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     (row,) = rows
     lines = [[row.name, "time", "speed-up"]]
-    theirs = [row.seconds[name] for name in peers if name in row.seconds]
     for name in [*peers, TENON, TENON_COLD]:
-        seconds = row.seconds.get(name)
-        speedup = f"{min(theirs) / seconds:.2f}x" if theirs and seconds else ""
+        speedup = printing.ratio_cell(row.speedup(peers, name))
         lines.append([name, printing.time_cell(row, name), speedup])
     return printing.section(title, lines, printing.notes(rows))

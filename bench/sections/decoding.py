@@ -118,12 +118,11 @@ def table(title: str, rows: Sequence[DecodingRow], peers: Sequence[str]) -> str:
     headings = [each for name in names for each in (f"{name}, tokens/s", "MiB", "of bandwidth")]
     lines = [["", *headings, "speed-up", "bandwidth", "launches"]]
     for row in rows:
-        speedup = row.speedup()
         lines.append(
             [
                 row.name,
                 *(cell for name in names for cell in _cells(row, name)),
-                f"{speedup:.2f}x" if speedup else "",
+                printing.ratio_cell(row.speedup()),
                 f"{row.bytes[READING] / row.seconds[READING] / 1e9:.1f} GB/s",
                 str(row.launches or ""),
             ]

@@ -107,7 +107,7 @@ def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     contenders = [*peers, TENON, TENON_STARTING]
     lines = [["", *contenders, "speed-up"]]
     for row in rows:
-        speedup = f"{x:.2f}x" if (x := row.speedup()) else ""
+        speedup = printing.ratio_cell(row.speedup())
         lines.append([row.name, *(printing.time_cell(row, name) for name in contenders), speedup])
     blanks = [""] * len(contenders)
     lines += [

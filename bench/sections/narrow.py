@@ -76,5 +76,4 @@ def inaccuracies(rows: Sequence[NarrowRow]) -> Iterator[str]:
 
 
 def table(title: str, rows: Sequence[NarrowRow], peers: Sequence[str]) -> str:
-    times = printing.times_table(title, rows, [*peers, TENON], {"speed-up": peers})
-    return "\n\n".join([times, *inaccuracies(rows)])
+    return "\n\n".join([printing.speedup_table(title, rows, peers), *inaccuracies(rows)])

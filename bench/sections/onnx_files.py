@@ -14,7 +14,7 @@ import torch
 
 import tenon.onnx
 
-from .. import printing, published
+from .. import published
 from ..measure import TENON, Row, count_launches, noting_error
 from ..peers import open_onnx_session
 from ..published import File, feed_of
@@ -104,7 +104,3 @@ def measure_start(case: File, peers: Sequence[str], rounds: int) -> Row:
         medians_in_turn(modules, 1, seconds_of)
         row.seconds = medians_in_turn(modules, rounds, seconds_of)
     return row
-
-
-def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
-    return printing.times_table(title, rows, [*peers, TENON], {"speed-up": peers})

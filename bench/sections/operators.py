@@ -7,7 +7,7 @@ import torch
 import torchvision
 
 from .. import printing
-from ..measure import TENON, Case, Row
+from ..measure import Case, Row
 from ..operators import common, detection, linear_algebra, signals
 from ..peers import Arguments, Function
 
@@ -46,4 +46,4 @@ FAMILIES = [
 def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     """The slowest first."""
     ordered = sorted(rows, key=lambda row: row.speedup() or 0)
-    return printing.times_table(title, ordered, [*peers, TENON], {"speed-up": peers})
+    return printing.speedup_table(title, ordered, peers)

@@ -134,6 +134,6 @@ def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     for row in rows:
         lines.append([row.name, printing.time_cell(row, EAGER)])
         for name in TENON, AGAIN:
-            speedup = row.speedup(ours=name)
-            lines[-1] += [printing.time_cell(row, name), f"{speedup:.2f}x" if speedup else ""]
+            speedup = printing.ratio_cell(row.speedup(ours=name))
+            lines[-1] += [printing.time_cell(row, name), speedup]
     return printing.section(title, lines, printing.notes(rows))

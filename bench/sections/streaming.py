@@ -151,8 +151,7 @@ def table(title: str, rows: Sequence[Row], peers: Sequence[str]) -> str:
     lines = [["", "beside", "its time", TENON, "speed-up"]]
     for row in rows:
         other = next((name for name in row.seconds if name != TENON), None)
-        speedup = row.speedup([other] if other else [])
         theirs = printing.time_cell(row, other) if other else ""
-        ratio = f"{speedup:.2f}x" if speedup else ""
+        ratio = printing.ratio_cell(row.speedup([other] if other else []))
         lines.append([row.name, other or "", theirs, printing.time_cell(row, TENON), ratio])
     return printing.section(title, lines, printing.notes(rows))
