@@ -66,7 +66,8 @@ def takes_fixed_cache(model: Any) -> bool:
 
 
 def buffers_in(cache: Any) -> list[torch.Tensor] | None:
-    """Those of a default cache that has all the tokens so far, and would have the next too."""
+    """The keys and values of a default cache. None for any other kind, and for one with a sliding
+    window that has dropped a token, or would with the next."""
     if type(cache) is not cache_utils.DynamicCache or cache.offloading:
         return None
     found = []

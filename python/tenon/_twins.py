@@ -42,7 +42,7 @@ _LAYERS = ("linear", "conv", "embedding", "matmul", "mm", "bmm", "addmm", "einsu
 
 
 class Twins:
-    """Those of one module and its submodules, which are made as they are asked for."""
+    """The twins of one module and its submodules, which are made as they are asked for."""
 
     def __init__(self, root: JitFunction, call_root: Callable[..., Any]) -> None:
         self.root = root

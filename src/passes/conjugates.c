@@ -1,5 +1,6 @@
-// Finds the conjugate views for which a copy will do. The two differ only if the memory is written
-// afterwards, or if the caller gets both sides.
+// Finds the conjugate views, such as `x.conj()` or `x.mH`, for which a copy will do. A view and a
+// copy differ only if the memory is written afterwards, or if the caller gets both the conjugate
+// and some other view of that memory.
 #include "passes/plain.h"
 
 #include "graph/names.h"

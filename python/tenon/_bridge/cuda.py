@@ -69,7 +69,8 @@ class Generators:
         self._saved: list[tuple[torch.Generator, torch.Tensor]] = []
 
     def save(self) -> None:
-        """Only the first call after CUDA's start does anything."""
+        """Also moves each offset away from 0, for `were_seeded`. Only the first call after CUDA's
+        start does anything."""
         if self._saved or not torch.cuda.is_initialized():
             return
         for generator in torch.cuda.default_generators:

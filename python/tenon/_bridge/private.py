@@ -100,7 +100,7 @@ OpOverload = _ops.OpOverload
 HigherOrderOperator = _ops.HigherOrderOperator
 OPERATOR_CLASSES = _ops.OperatorBase, _ops.OpOverloadPacket
 schema_of: Callable[[OpOverload], torch.FunctionSchema] = operator.attrgetter("_schema")
-# "add" for `aten.add.Tensor`, and "Tensor".
+# "add" for `aten.add.Tensor`.
 name_of: Callable[[OpOverload], str] = operator.attrgetter("_opname")
 schemas_named = _C._jit_get_schemas_for_operator
 parse_schema = _C.parse_schema

@@ -51,10 +51,11 @@ class Follower:
         self.refusal: RuntimeError | None = None
         # The refusal for an operator's error, in case the code goes on after it.
         self.caught_error: RuntimeError | None = None
-        # Whether the user's code has a `try`, and where it first exchanged work with a thread.
+        # Whether the user's code has a `try`.
         self.may_catch = False
         # Whether it may turn the interceptor off.
         self.hides_functions = False
+        # The refusal for the first place where it exchanged work with another thread.
         self.exchange: RuntimeError | None = None
         # Whether Python's debugger has been at work. It keeps the variables that it shows.
         self.is_debugged = _is_debugger(sys.gettrace())
@@ -191,7 +192,8 @@ class Follower:
         role = self._codes[id(code)][1]
         if role is Role.SKIPPED or (role is not Role.FOLLOWED and self.is_quiet):
             return
-        # Such as the context managers with which PyTorch hands a call to the interceptor.
+        # A context manager is followed only if followed code enters it. That leaves out those with
+        # which PyTorch hands a call to the interceptor.
         if (
             role is Role.FOLLOWED
             and code.co_filename == _CONTEXTLIB

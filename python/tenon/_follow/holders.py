@@ -56,7 +56,7 @@ class Holder:
         # The keys where each call may find another object of the same type, since the code was
         # given a stand-in for it.
         self.loose: set[Any] = set()
-        # Whether it may have read them all, and whether it may have changed any.
+        # Whether the code may have read all the keys, and whether it may have changed any of them.
         self.is_whole = False
         self.is_open = False
         # Whether it belongs to PyTorch or to Python itself. Those keep caches, and the flags that a

@@ -49,17 +49,21 @@ class State:
         # For each function that uses `is`, the ids of the tensors that it may compare.
         self.compared: dict[object, dict[int, None]] = collections.defaultdict(dict)
         self.holders: dict[tuple[int, type], Holder] = {}
+        # By the id of an object, the watch on its class and its `__dict__`.
         self.classes: dict[int, Watch] = {}
+        # By a built-in function and its arguments, what it gave: see `watch_answer`.
         self.answers: dict[tuple[Any, ...], Any] = {}
         # By the id of an object, those that hold it for good: tuples, partials and the like.
         self.fixed_in: dict[int, set[int]] = collections.defaultdict(set)
         # The ids of the objects for which no other will do, whatever it holds.
         self.identified: set[int] = set()
+        # The ids of those for which the code was given a decoy.
         self.decoyed: set[int] = set()
         # The ids of the known tensors that reached a function of PyTorch's.
         self.used_tensors: set[int] = set()
         # By id, the weights of torchao's whose attributes are followed.
         self.quantised: dict[int, Known] = {}
+        # By a tensor's id and the name of an attribute that the code read, it and the value.
         self.tensor_attributes: dict[tuple[int, Any], tuple[torch.Tensor, Any]] = {}
         # By id, each input tensor with the items that its `__dict__` had.
         self.tensor_dicts: dict[int, tuple[torch.Tensor, Any]] = {}

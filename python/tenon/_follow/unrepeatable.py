@@ -137,7 +137,7 @@ def _example_of(value: Any) -> Any:
 
 
 class _MetTensor(Exception):
-    pass
+    """An operand is a tensor, so the unrepeatable value would reach an operator."""
 
 
 class Unrepeatable:

@@ -17,4 +17,5 @@ shapes          does so for sizes, and writes down what the code decides from th
 positions       indexes with such numbers
 control_flow    records `cond`, `while_loop` and the like
 layers          keeps PyTorch's transformer layers on the paths that they take in eager
+quantise        replaces the one method of torch.ao's that a capture would refuse
 """

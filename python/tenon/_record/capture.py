@@ -54,7 +54,7 @@ class _NeedsSizes(CaptureError):
 
 
 class _UsesDecoy(CaptureError):
-    pass
+    """The code has touched a decoy, and must run again with the object that it stood for."""
 
 
 def capture(

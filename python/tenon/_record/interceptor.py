@@ -247,7 +247,7 @@ class Interceptor(TorchFunctionMode):
             reason = "uses in Python a shape that depends on a tensor's data"
             tensors.pin_causes(tensors_in(args[:1]), reason)
         elif type(function) is types.FunctionType and name not in _IGNORE_SIZES:
-            tensors.fix_shapes(tensors_in(operands), None)
+            tensors.fix_shapes(tensors_in(operands))
         elif any(map(quantised.is_quantised, operands)):
             for tensor in tensors_in(operands):
                 self._shapes.expect_layout(tensor)

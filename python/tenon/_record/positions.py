@@ -70,7 +70,7 @@ def assign(recorder: Recorder, tensor: torch.Tensor, index: Any, value: Any) -> 
         tensor[index] = value
         return
     if not is_shaped or type(index) is list or any(map(_is_flag, parts)):
-        recorder.tensors.fix_shapes([tensor, value], None)
+        recorder.tensors.fix_shapes([tensor, value])
         tensor[index] = value
         return
     view = tensor[index] if all(map(_gives_view, parts)) else None

@@ -159,7 +159,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
     def _decomposes(self, operator: OpOverload, args: Any, kwargs: dict[str, Any]) -> bool:
         args, kwargs = map_leaves(example_of, (args, kwargs))
         can_be_done = decomposes(operator, args, kwargs, allows_writes=True)
-        return can_be_done and self.tensors.fix_shapes([args, list(kwargs.values())], None)
+        return can_be_done and self.tensors.fix_shapes([args, list(kwargs.values())])
 
     def record(self, operator: OpOverload, *args: Any, **kwargs: Any) -> Any:
         """For the interceptor, whose arguments may be stand-ins."""
@@ -298,7 +298,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
         elif {*formats} - {torch.preserve_format} or not _KEEP_FOR_ANY_SIZES.match(
             private.name_of(operator)
         ):
-            self.tensors.fix_shapes(map_leaves(pinned, arguments), None)
+            self.tensors.fix_shapes(map_leaves(pinned, arguments))
 
     def _run(self, operator: OpOverload, args: Any, kwargs: Any, is_constant: bool) -> Any:
         try:
@@ -354,7 +354,7 @@ class Recorder(private.DispatchModeWithoutDynamo):
     def _check_query(self, operator: OpOverload, inputs: list[Any], is_constant: bool) -> None:
         """Python is about to receive a number, which the recording would keep for ever."""
         is_metadata = private.name_of(operator) in _METADATA_QUERIES
-        if not is_constant and not (is_metadata and self.tensors.fix_shapes(inputs, None)):
+        if not is_constant and not (is_metadata and self.tensors.fix_shapes(inputs)):
             raise self.refuse(cannot_capture(f"reads a tensor's data into Python ({operator})"))
 
     def _prepare_writes(self, operator: OpOverload, arguments: list[Any]) -> list[torch.Tensor]:

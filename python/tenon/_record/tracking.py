@@ -144,11 +144,11 @@ class Tensors:
     def note_shape_depends_on(self, tensor: torch.Tensor, size: Expression) -> None:
         self._tracked[id(tensor)].shaped_by |= {size}
 
-    def fix_shapes(self, tensors: Any, reason: str | None) -> bool:
-        """Makes the tensors' layouts the same in every call. Returns what `pin_causes` does."""
+    def fix_shapes(self, tensors: Any) -> bool:
+        """Makes the tensors' layouts the same in every call. False if one depends on data."""
         for tensor in tensors_in(tensors) if self.shapes.vary else ():
             self.shapes.expect_layout(tensor)
-        return self.pin_causes(tensors, reason)
+        return self.pin_causes(tensors, None)
 
     def pin_causes(self, tensors: Any, reason: str | None) -> bool:
         """Pins the numbers that decide the tensors' shapes. One that depends on data cannot be
@@ -169,7 +169,7 @@ class Tensors:
             if base is not None and self._memories.find(base) is memory:
                 offset = torch.Tensor.storage_offset
                 self.follower.state.watch_tensor_attribute(base, offset, offset(base))
-        return not memory.has_positions and self.fix_shapes([tensor], None)
+        return not memory.has_positions and self.fix_shapes([tensor])
 
     def watch_requires_grad(self, tensor: torch.Tensor) -> None:
         state = self.follower.state

@@ -151,15 +151,17 @@ static int as_declared(Control c, const Loop *loop, int place, int single) {
                                                            : single;
 }
 
-// The body's own declaration gives the dtype and sizes, in case there is no turn.
+// One of the collected lists, as a tensor. If there was no turn, only the body's declaration of
+// that output tells the dtype and sizes.
 static int stacked(Control c, const Loop *loop, int list, int64_t axis) {
     Port port = declared(c, loop, GRAPH_OUTPUT, loop->initial.count + list);
     return APPLY(c.r, "onnx::_stack", loop->lists.items[list], method_int(c.r->m, axis),
                  method_int(c.r->m, port.element_type), onnx_port_sizes(c.r, &port));
 }
 
-// The condition is carried too, since the body gets it as a tensor. Without one, the body's is
-// ignored.
+// Loop(trip count, condition, carried...), of which the first two may be left out. The condition is
+// carried too, since the body gets it as a tensor. A loop that has only a trip count ignores the
+// condition that its body gives.
 static IntArray read_loop(Control c) {
     MethodBuilder *m = c.r->m;
     bool is_conditional = input_or_none(c, 1) != method_none(m);
@@ -187,7 +189,8 @@ static IntArray read_loop(Control c) {
     return part_of(outputs, 1, INT32_MAX);
 }
 
-// One of a list that has a number for each input or output, and by default zeros.
+// Scan's axes and directions are attributes with a number for each scanned input, or each output.
+// This gives the one at `place`, or 0 if the attribute is left out.
 static int64_t setting(Control c, const char *name, int place) {
     Bytes attribute = onnx_attribute(c.r, c.scope, c.node->message, name);
     Numbers numbers = find_numbers(c.r, attribute, ATTRIBUTE_INTS, VARINT);
@@ -235,7 +238,8 @@ static IntArray read_scan(Control c) {
     return outputs;
 }
 
-// Of the inputs after the first, a sequence gives its items, and a tensor itself.
+// The body runs once for each item of the first input. Any other sequence gives it its own item at
+// that place, and a tensor is passed whole.
 static IntArray read_sequence_map(Control c) {
     int trips = APPLY(c.r, "onnx::_length", input_or_none(c, 0));
     Loop loop;

@@ -43,7 +43,7 @@ enum {
     FUNCTION_DEFAULT = 11,
     FUNCTION_OVERLOAD = 13
 };
-enum { VALUE_NAME = 1, TENSOR_NAME = 8 };
+enum { VALUE_NAME = 1, TENSOR_NAME = 8, SPARSE_VALUES = 1 };
 
 // The kinds of attribute.
 enum {
@@ -54,8 +54,7 @@ enum {
     IS_FLOATS = 6,
     IS_INTS,
     IS_STRINGS,
-    IS_SPARSE = 11,
-    IS_TYPE = 13
+    IS_SPARSE = 11
 };
 
 // How far a node has been read.
@@ -105,6 +104,13 @@ static int64_t version_of(const OnnxReader *r, const OnnxScope *scope, const cha
 // ---- Names ----
 
 static void read_node(OnnxReader *r, OnnxScope *scope, int place);
+
+// A scope for a graph within `outer`, whose nodes go to `block`.
+static OnnxScope inner_scope(const OnnxReader *r, OnnxScope *outer, Block *block) {
+    if (outer->depth == ONNX_MAX_DEPTH)
+        onnx_refuse(r, "graphs and calls of functions nest more than %d deep", ONNX_MAX_DEPTH);
+    return (OnnxScope){outer, block, outer->opsets, .call = outer->call, .depth = outer->depth + 1};
+}
 
 void onnx_define(OnnxReader *r, OnnxScope *scope, const char *name, int variable) {
     int *known = name_place(r->arena, &scope->variables, name);
@@ -185,8 +191,8 @@ static int list_of_strings(OnnxReader *r, Bytes attribute) {
     return method_apply(r->m, "prim::ListConstruct", items);
 }
 
-// A graph or a type becomes None. Only operators that Tenon lacks get this far with one that
-// counts.
+// Gives the variable of an attribute's value. A graph or a type becomes None: control.c has taken
+// the operators whose graphs Tenon runs, and no operator that it has needs a type.
 static int read_attribute(OnnxReader *r, Bytes attribute, const char *label) {
     switch (field_int(r, find_field(r, attribute, ATTRIBUTE_KIND))) {
     case IS_FLOAT:
@@ -219,7 +225,8 @@ static const char *as_word(Arena *arena, const char *text) {
     return word;
 }
 
-// No domain can stand for PyTorch's operators, nor a type for those that only the loader adds.
+// "onnx::Conv", or "onnx_my_domain::Thing". A file must not be able to call PyTorch's operators, so
+// no domain gives "aten"; nor the loader's own, whose names start with "_".
 static const char *kind_of(const OnnxReader *r, const OnnxNode *node) {
     const char *space = *node->domain ? as_word(r->arena, node->domain) : "";
     const char *type = as_word(r->arena, node->type);
@@ -243,8 +250,9 @@ static const Node *first_producer(const OnnxReader *r, IntArray inputs, const ch
     return producer && node_is(producer, kind) && producer->inputs.count ? producer : NULL;
 }
 
-// Pieces fuse as they are. Only Log(ReduceSum(Exp(x))) is put together, since its rounded pieces
-// lose all that is small beside the greatest term. NULL for any other node.
+// Exporters write some of PyTorch's operators as several nodes. Those fuse as they are, so this
+// puts together only Log(ReduceSum(Exp(x))), and for accuracy: once its pieces are rounded, all
+// that is small beside the greatest term is lost. Gives the new node, or NULL for any other.
 static const Node *as_one_operator(OnnxReader *r, const OnnxNode *node) {
     bool is_log = !*node->domain && !strcmp(node->type, "Log") && node->inputs.count == 1;
     const Node *sum = is_log ? first_producer(r, node->inputs, "onnx::ReduceSum") : NULL;
@@ -283,7 +291,7 @@ static IntArray call_operator(OnnxReader *r, const OnnxScope *scope, const OnnxN
         PUSH(r->arena, operands, read_attribute(r, attribute, label));
         text_print(&keywords, "%s%s", keywords.length ? " " : "", name);
     }
-    // Such a constant is a weight like any other.
+    // A Constant that holds a tensor needs no node: it is a weight like any other.
     if (!*node->domain && !strcmp(node->type, "Constant") && operands.count == 1 &&
         is_listed(" value sparse_value ", text_string(&keywords)))
         return operands;
@@ -331,7 +339,7 @@ static void read_nodes(OnnxReader *r, OnnxScope *scope, Bytes message, uint32_t 
 
 static IntArray inline_function(OnnxReader *r, OnnxScope *caller, const OnnxNode *node,
                                 Bytes function) {
-    OnnxScope scope = onnx_inner_scope(r, caller, caller->block);
+    OnnxScope scope = inner_scope(r, caller, caller->block);
     Opsets own = onnx_read_opsets(r, function, FUNCTION_OPSET);
     scope.outer = NULL;
     scope.opsets = own.count ? own : caller->opsets;
@@ -413,12 +421,6 @@ static void read_node(OnnxReader *r, OnnxScope *scope, int place) {
 
 // ---- Graphs ----
 
-OnnxScope onnx_inner_scope(const OnnxReader *r, OnnxScope *outer, Block *block) {
-    if (outer->depth == ONNX_MAX_DEPTH)
-        onnx_refuse(r, "graphs and calls of functions nest more than %d deep", ONNX_MAX_DEPTH);
-    return (OnnxScope){outer, block, outer->opsets, .call = outer->call, .depth = outer->depth + 1};
-}
-
 // An old file lists its weights among its inputs too.
 static void define_inputs(OnnxReader *r, OnnxScope *scope, Bytes graph, IntArray inputs) {
     int count = 0;
@@ -441,7 +443,8 @@ void onnx_read_weights(OnnxReader *r, OnnxScope *scope, Bytes graph) {
         bool is_dense = field.number == GRAPH_WEIGHT;
         Bytes tensor = field_message(r, field);
         const char *name = find_string(
-            r, is_dense ? tensor : field_message(r, find_field(r, tensor, 1)), TENSOR_NAME);
+            r, is_dense ? tensor : field_message(r, find_field(r, tensor, SPARSE_VALUES)),
+            TENSOR_NAME);
         onnx_define(r, scope, name, (is_dense ? onnx_tensor : onnx_sparse_tensor)(r, tensor, name));
     }
 }
@@ -456,7 +459,7 @@ IntArray onnx_read_body(OnnxReader *r, OnnxScope *scope, Bytes graph) {
 }
 
 IntArray onnx_read_graph(OnnxReader *r, OnnxScope *outer, Bytes graph, IntArray inputs) {
-    OnnxScope scope = onnx_inner_scope(r, outer, r->m->block);
+    OnnxScope scope = inner_scope(r, outer, r->m->block);
     onnx_read_weights(r, &scope, graph);
     define_inputs(r, &scope, graph, inputs);
     return onnx_read_body(r, &scope, graph);

@@ -36,8 +36,8 @@ typedef struct OnnxReader {
     MethodBuilder *m;
     ARRAY(Bytes) functions;
     Table function_names; // "domain::name:overload"
-    Table nibbles;        // the variables of 4-bit weights
-    Table data_files;     // the addresses of those that have been seen
+    Table nibbles;        // the variables of 4-bit weights, whose elements each got a byte
+    Table data_files;     // of external weights: the addresses of those met so far
     size_t allowance;     // how many more bytes the copies of weights may take
     int node_count;
     int waiting; // nodes whose inputs are being read out of order
@@ -116,8 +116,6 @@ typedef struct OnnxNode {
     int output_count;
 } OnnxNode;
 
-// A scope for a graph within `outer`, whose nodes go to `block`.
-OnnxScope onnx_inner_scope(const OnnxReader *r, OnnxScope *outer, Block *block);
 // Defines a graph's weights.
 void onnx_read_weights(OnnxReader *r, OnnxScope *scope, Bytes graph);
 // Adds its nodes, once its weights and inputs are defined, and gives its outputs.

@@ -22,7 +22,8 @@ enum {
     TENSOR_LOCATION = 14
 };
 
-// Less than a page could not be given back once it is packed, so it may as well be aligned.
+// A weight in the file's own pages lets those be given back once it is packed. One smaller than a
+// page gains nothing by that, so it is copied to aligned memory.
 enum { SMALLEST_IN_PLACE = 4096 };
 
 void onnx_allow_copy(OnnxReader *r, size_t bytes) {
@@ -80,7 +81,7 @@ static const char *external_entry(const OnnxReader *r, Bytes tensor, const char 
     return value;
 }
 
-// One that is too large to hold becomes the largest, which no file has room for.
+// The "offset" or the "length". One that overflows becomes SIZE_MAX, which no file has room for.
 static size_t external_count(const OnnxReader *r, Bytes tensor, const char *name, const char *key,
                              size_t otherwise) {
     const char *text = external_entry(r, tensor, key);
@@ -117,7 +118,7 @@ static Bytes external_elements(OnnxReader *r, Bytes tensor, const char *name, si
 
 // ---- Constants ----
 
-// Each gets a byte. The low half of a pair comes first.
+// Gives each 4-bit element a byte of its own. In the file, the low half of a byte comes first.
 static Datum from_nibbles(OnnxReader *r, Bytes pairs, DType dtype, const Layout *layout) {
     onnx_allow_copy(r, 2 * pairs.length);
     Datum tensor = datum_constant_tensor(r->module->arena, dtype, layout);
