@@ -138,14 +138,14 @@ const Operator ONNX_ACTIVATION_OPERATORS[] = {
     {"onnx::Softsign|onnx::Softplus(Tensor X)", PROMOTE, ONLY_FLOAT, .lower = lower_named},
     {"onnx::LeakyRelu|onnx::Elu|onnx::ThresholdedRelu(Tensor X, *, float? alpha=None)", PROMOTE, ONLY_FLOAT, .lower = lower_named},
     {"onnx::HardSigmoid(Tensor X, *, float? alpha=None, float? beta=None)", PROMOTE, ONLY_FLOAT, .lower = lower_named},
-    {"onnx::Selu(Tensor X, *, float alpha=16732631921768188e-16, float gamma=10507010221481323e-16)", PROMOTE, ONLY_FLOAT, .ternary = lower_selu},
+    {"onnx::Selu(Tensor X, *, float alpha=1.6732631921768188, float gamma=1.0507010221481323)", PROMOTE, ONLY_FLOAT, .ternary = lower_selu},
     {"onnx::Celu(Tensor X, *, float alpha=1)", .lower = lower_celu},
     {"onnx::PRelu(Tensor X, Tensor slope)", PROMOTE, NO_BOOL, .lower = lower_prelu},
     {"onnx::Swish(Tensor X, *, float alpha=1)", PROMOTE, ONLY_FLOAT, .lower = lower_smooth_step},
     {"onnx::Gelu(Tensor X, *, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_smooth_step},
     {"onnx::SwiGLU(Tensor A, Tensor B, *, float alpha=1)", PROMOTE, ONLY_FLOAT, .lower = lower_smooth_step},
     {"onnx::GeGLU(Tensor A, Tensor B, *, str approximate='none')", PROMOTE, ONLY_FLOAT, .lower = lower_smooth_step},
-    {"onnx::Shrink(Tensor input, *, Number bias=0, Number lambd=5e-1)", PROMOTE, NO_BOOL, .lower = lower_shrink},
+    {"onnx::Shrink(Tensor input, *, Number bias=0, Number lambd=0.5)", PROMOTE, NO_BOOL, .lower = lower_shrink},
     {0},
 };
 // clang-format on

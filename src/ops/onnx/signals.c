@@ -136,7 +136,7 @@ const Operator ONNX_SIGNAL_OPERATORS[] = {
     {"onnx::DFT(Tensor input, Tensor? dft_length=None, Ints? axis=None, *, int inverse=0, int onesided=0)", .lower = lower_dft},
     {"onnx::STFT(Tensor signal, Tensor frame_step, Tensor? window=None, Tensor? frame_length=None, *, int onesided=1)", .lower = lower_stft},
     {"onnx::HannWindow|onnx::BlackmanWindow(Tensor size, *, int output_datatype=1, int periodic=1)", .lower = lower_window},
-    {"onnx::HammingWindow(Tensor size, *, int output_datatype=1, int periodic=1, float alpha=54e-2, float beta=46e-2)", .lower = lower_window},
+    {"onnx::HammingWindow(Tensor size, *, int output_datatype=1, int periodic=1, float alpha=0.54, float beta=0.46)", .lower = lower_window},
     {"onnx::MelWeightMatrix(Tensor num_mel_bins, Tensor dft_length, Tensor sample_rate, Tensor lower_edge_hertz, Tensor upper_edge_hertz, *, int output_datatype=1)", .lower = lower_mel_weights},
     {0},
 };

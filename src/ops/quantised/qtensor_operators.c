@@ -269,7 +269,7 @@ const Operator QTENSOR_OPERATORS[] = {
     {Q "relu6(written aliased Quantised qx, bool inplace=False)", .lower_value = lower_relu6},
     {Q "instance_norm(Quantised qx|input, " AFFINE "float eps, " OUTPUT ")", .lower_value = lower_channel_norm},
     {Q "batch_norm|" Q "batch_norm1d|" Q "batch_norm2d|" Q "batch_norm3d|" Q "batch_norm_relu|" Q "batch_norm1d_relu|" Q "batch_norm2d_relu|" Q "batch_norm3d_relu(Quantised qx, " AFFINE "Tensor mean, Tensor var, float eps, " OUTPUT ")", .lower_value = lower_channel_norm},
-    {Q "dropout(aliased Quantised self, " OUTPUT ", Scalar p=5e-1, bool training=False)", .lower_value = lower_dropout},
+    {Q "dropout(aliased Quantised self, " OUTPUT ", Scalar p=0.5, bool training=False)", .lower_value = lower_dropout},
     {0},
 };
 // clang-format on

@@ -3,6 +3,7 @@
 #include "ops/table/schema.h"
 
 #include "graph/names.h"
+#include "graph/text/decimal.h"
 #include "ops/table/operator.h"
 
 #include <assert.h>
@@ -88,8 +89,7 @@ static const char *parse_marks(const char *text, unsigned *effects) {
     return text;
 }
 
-// Floats are written as digits and a power of ten, as in 1e-5, which no locale reads otherwise. A
-// list has spaces between its items.
+// As in Python, except that a list has spaces between its items, and no commas.
 static Datum parse_default(Arena *arena, const char *text) {
     if (!strcmp(text, "None"))
         return (Datum){0};
@@ -104,9 +104,11 @@ static Datum parse_default(Arena *arena, const char *text) {
             list.list->items[i] = parse_default(arena, items.items[i]);
         return list;
     }
-    if (strchr(text, 'e'))
-        return (Datum){TENON_KIND_FLOAT, .scalar.f64 = strtod(text, NULL)};
-    return (Datum){TENON_KIND_INT, .scalar.i64 = strtoll(text, NULL, 10)};
+    char *end;
+    int64_t whole = strtoll(text, &end, 10);
+    if (*end)
+        return (Datum){TENON_KIND_FLOAT, .scalar.f64 = decimal_read(text)};
+    return (Datum){TENON_KIND_INT, .scalar.i64 = whole};
 }
 
 // "int? dim|axis=None"

@@ -240,7 +240,7 @@ static Value lower_rrelu(Builder *b, const Call *c) {
 
 #define GENERATOR "Generator? generator=None)"
 #define SLOPES                                                                                     \
-    "Number lower=125e-3, Number upper=3333333333333333e-16, bool training=False, " GENERATOR
+    "Number lower=0.125, Number upper=0.3333333333333333, bool training=False, " GENERATOR
 
 // clang-format off
 const Operator DISTRIBUTION_OPERATORS[] = {

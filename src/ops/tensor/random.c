@@ -237,7 +237,7 @@ const Operator RANDOM_OPERATORS[] = {
     {"normal_(written aliased Tensor self, float mean=0, float std=1, " DRAWN ")", .lower = lower_normal_in_place},
     {"bernoulli(Tensor self, " DRAWN ")", .lower = lower_bernoulli},
     {"bernoulli(Tensor self, Operand p, " DRAWN ")", .lower = lower_bernoulli},
-    {"bernoulli_(written aliased Tensor self, Operand p=5e-1, " DRAWN ")", .binary = lower_bernoulli_in_place},
+    {"bernoulli_(written aliased Tensor self, Operand p=0.5, " DRAWN ")", .binary = lower_bernoulli_in_place},
     {"randint(int high, int[] size, *, " INDEX_OPTIONS, .lower = lower_randint},
     {"randint(int low, int high, int[] size, *, " INDEX_OPTIONS, .lower = lower_randint},
     {"randint_like(Tensor self, int high, *, " FORMATTED_OPTIONS, .lower = lower_randint},

@@ -273,6 +273,7 @@ X, OTHER, Y = ["x", "xs", "xz"], ["b", "bs", "bz"], ["ys", "yz"]
         ("Mul", X + OTHER + Y, {}),
         ("Sigmoid", X + Y, {}),
         ("LeakyRelu", X + Y, {"alpha": 0.2}),
+        ("LeakyRelu", X + Y, {}),
         ("Concat", Y + X + OTHER, {"axis": 1}),
         ("GlobalAveragePool", X + Y, {}),
         ("GlobalAveragePool", X + Y, {"channels_last": 1}),

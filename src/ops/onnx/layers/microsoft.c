@@ -152,7 +152,7 @@ static Tensor *lower_fused_gemm(Builder *b, const Call *c) {
 const Operator ONNX_MICROSOFT_OPERATORS[] = {
     {"microsoft::Gelu(Tensor X)", .lower = lower_gelu},
     {"microsoft::BiasGelu|microsoft::FastGelu(Tensor X, Tensor? bias=None)", .lower = lower_gelu},
-    {"microsoft::QuickGelu(Tensor X, *, float alpha=1702e-3)", PROMOTE, ONLY_FLOAT, .binary = lower_quick_gelu},
+    {"microsoft::QuickGelu(Tensor X, *, float alpha=1.702)", PROMOTE, ONLY_FLOAT, .binary = lower_quick_gelu},
     {"onnx::SimplifiedLayerNormalization(Tensor X, Tensor scale, *, int axis=-1, float epsilon=1e-5, int stash_type=1)", PLAIN, SOME, .lower_value = lower_simplified_norm},
     {"microsoft::SkipLayerNormalization(Tensor input, Tensor skip, Tensor gamma, Tensor? beta=None, Tensor? bias=None, *, float epsilon=1e-12)", PLAIN, SOME, .lower_value = lower_skip_norm},
     {"microsoft::SkipSimplifiedLayerNormalization(Tensor input, Tensor skip, Tensor gamma, Tensor? bias=None, *, float epsilon=1e-12)", PLAIN, SOME, .lower_value = lower_skip_norm},

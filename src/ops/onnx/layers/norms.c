@@ -172,10 +172,10 @@ static Tensor *lower_mean_variance_norm(Builder *b, const Call *c) {
 const Operator ONNX_NORM_OPERATORS[] = {
     {"onnx::LayerNormalization(Tensor X, Tensor Scale, Tensor? B=None, *, int axis=-1, int stash_type=1, " EPSILON ")", PLAIN, SOME, .lower_value = lower_layer_norm},
     {"onnx::RMSNormalization(Tensor X, Tensor scale, *, int axis=-1, int stash_type=1, " EPSILON ")", .lower = lower_rms_norm},
-    {"onnx::BatchNormalization(Tensor X, Tensor scale, Tensor B, Tensor input_mean, Tensor input_var, *, float momentum=9e-1, int spatial=1, int training_mode=0, " EPSILON ")", PLAIN, SOME, .lower_value = lower_batch_norm},
+    {"onnx::BatchNormalization(Tensor X, Tensor scale, Tensor B, Tensor input_mean, Tensor input_var, *, float momentum=0.9, int spatial=1, int training_mode=0, " EPSILON ")", PLAIN, SOME, .lower_value = lower_batch_norm},
     {"onnx::InstanceNormalization(Tensor input, Tensor scale, Tensor B, *, " EPSILON ")", .lower = lower_group_norm},
     {"onnx::GroupNormalization(Tensor X, Tensor scale, Tensor bias, *, int num_groups, int stash_type=1, " EPSILON ")", .lower = lower_group_norm},
-    {"onnx::LRN(Tensor X, *, int size, float alpha=1e-4, float beta=75e-2, float bias=1)", .lower = lower_local_response_norm},
+    {"onnx::LRN(Tensor X, *, int size, float alpha=1e-4, float beta=0.75, float bias=1)", .lower = lower_local_response_norm},
     {"onnx::LpNormalization(Tensor input, *, int axis=-1, int p=2)", .lower = lower_lp_norm},
     {"onnx::MeanVarianceNormalization(Tensor X, *, int[] axes=[0 2 3], float epsilon=1e-9)", .lower = lower_mean_variance_norm},
     {0},

@@ -314,7 +314,7 @@ static Tensor *lower_resize(Builder *b, const Call *c) {
 const Operator ONNX_RESIZE_OPERATORS[] = {
     {"onnx::Resize|onnx::Upsample(Tensor X, Tensor? roi=None, Floats? scales=None, Tensor? sizes=None, *, str mode='nearest', int[]? axes=None, "
      "str coordinate_transformation_mode='half_pixel', str nearest_mode='round_prefer_floor', str keep_aspect_ratio_policy='stretch', "
-     "float cubic_coeff_a=-75e-2, int antialias=0, int exclude_outside=0, float extrapolation_value=0)", .lower = lower_resize},
+     "float cubic_coeff_a=-0.75, int antialias=0, int exclude_outside=0, float extrapolation_value=0)", .lower = lower_resize},
     {0},
 };
 // clang-format on
