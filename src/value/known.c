@@ -4,6 +4,7 @@
 enum {
     // Enough for a few operations on each element of the longest list of sizes or pads.
     STEPS_PER_ELEMENT = 48,
+    // That list is the pads, with two for each dimension.
     MOST_FOLDED = 2 * MAX_RANK,
     // Reading a larger constant could mean unpacking a weight.
     LARGEST_READ = 1 << 12
@@ -140,8 +141,11 @@ Tensor *tensor_of_elements(Builder *b, const Prim *elements, const Layout *layou
         b, are_equal ? elements[0] : prim_cat(&b->prims, elements, sizes, count, 1, 1), layout);
 }
 
-// Several floats are more likely a small weight, which a kernel would rather load than choose from.
 Tensor *folded(Builder *b, Tensor *x) {
+    if (!b->is_onnx)
+        return x;
+    // Several floats are more likely a small weight, which a kernel would rather load than choose
+    // from.
     int64_t most = dtype_is_float(x->dtype) ? 1 : MOST_FOLDED;
     if (!count_of(x) || count_of(x) > most || prim_is_uniform(&b->prims, x->storage->version) ||
         x->storage->source != NONE)

@@ -16,5 +16,9 @@ const Prim *known_elements(Builder *b, const Tensor *x, Knowledge knowledge);
 const Prim *needed_elements(Builder *b, const Tensor *x);
 // A row-major tensor of these uniform primitives.
 Tensor *tensor_of_elements(Builder *b, const Prim *elements, const Layout *layout);
-// x, or if it is small and its elements are fixed, a tensor that is made of just those.
+// If x may be a shape, because it is small and its elements are fixed, a tensor that is made of
+// just those elements. Otherwise x. Every operator's results and every check pass through this.
+//
+// Only an ONNX graph has shapes in tensors. In any other, folding would just give short inputs
+// other kernels than long ones, so nothing is folded.
 Tensor *folded(Builder *b, Tensor *x);

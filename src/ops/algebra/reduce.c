@@ -150,9 +150,7 @@ Tensor *average(Builder *b, Tensor *x, DimSet dims) {
 
 void require_none(Builder *b, Tensor *failed, Status status, const char *message) {
     Tensor *any = reduce(b, OP_MAX, failed, all_dims(failed), DROP_DIMS);
-    // Folding keeps ONNX's shapes out of kernels. Elsewhere it would only give short inputs other
-    // kernels than long ones.
-    Prim truth = (b->is_onnx ? folded(b, any) : any)->storage->version;
+    Prim truth = folded(b, any)->storage->version;
     if (prim_is_uniform(&b->prims, truth)) {
         if (decide(b, truth).truth)
             fail(status, "%s", message);

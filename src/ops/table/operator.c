@@ -335,7 +335,7 @@ Values operator_apply(Builder *b, const Overloads *overloads, const Node *node, 
         PUSH(b->arena, results, result);
     if (call.row->flags & SOME)
         results.count = (int)min_int(results.count, node->outputs.count);
-    for (int i = 0; i < (b->is_onnx ? results.count : 0); i++)
+    for (int i = 0; i < results.count; i++)
         if (results.items[i].kind == TENON_KIND_TENSOR)
             results.items[i].tensor = folded(b, results.items[i].tensor);
     if (results.count != node->outputs.count)
