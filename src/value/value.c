@@ -30,6 +30,10 @@ Value int_value(Builder *b, int64_t number) {
     return number_value(b, TENON_KIND_INT, (Scalar){.i64 = number});
 }
 
+Value float_value(Builder *b, double number) {
+    return number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = number});
+}
+
 Value size_value(Builder *b, int64_t size) {
     return tensor_value(tensor_number(b, prim_size(&b->prims, size)));
 }

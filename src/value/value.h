@@ -40,6 +40,7 @@ Value tensor_value(Tensor *x);
 Value number_value(Builder *b, Kind kind, Scalar number);
 Value bool_value(Builder *b, bool truth);
 Value int_value(Builder *b, int64_t number);
+Value float_value(Builder *b, double number);
 // An int that came from a shape. Kernels get it as an argument, so that other shapes can share
 // them.
 Value size_value(Builder *b, int64_t size);

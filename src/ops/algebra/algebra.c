@@ -36,6 +36,11 @@ Tensor *numbered(Builder *b, Layout sizes) {
     return reshape(b, iota(b, layout_count(&sizes), 0, 1), sizes);
 }
 
+Tensor *diagonal_numbers(Builder *b, const Tensor *x) {
+    Tensor *rows = iota(b, size_from_end(x, 2), 0, 2);
+    return binary(b, OP_SUB, iota(b, size_from_end(x, 1), 1, 2), rows);
+}
+
 // There are MAX_ARITY operands, of which those that the operation does not take are NULL.
 static Tensor *apply(Builder *b, Op op, DType dtype, Tensor *const *operands, Layout layout) {
     Prim elements[MAX_ARITY] = {0};
@@ -78,6 +83,10 @@ Tensor *one_minus(Builder *b, Tensor *x) {
 
 Tensor *reciprocal(Builder *b, Tensor *x) {
     return binary(b, OP_DIV, constant(b, x, 1), x);
+}
+
+Tensor *squared(Builder *b, Tensor *x) {
+    return binary(b, OP_MUL, x, x);
 }
 
 Tensor *is_positive(Builder *b, Tensor *x) {
@@ -139,6 +148,14 @@ Tensor *cast(Builder *b, Tensor *x, DType dtype) {
 
 Tensor *bitcast(Builder *b, Tensor *x, DType dtype) {
     return elementwise(b, OP_BITCAST, dtype, (Tensor *[MAX_ARITY]){x});
+}
+
+Tensor *unpack_codes(Builder *b, Tensor *bytes, int bits) {
+    int rank = rank_of(bytes);
+    Tensor *shifts = with_constant(b, OP_MUL, iota(b, 8 / bits, rank, rank + 1), bits);
+    Tensor *shifted = binary(b, OP_SHR, unsqueeze(b, bytes, rank), cast(b, shifts, bytes->dtype));
+    return reshape(b, with_constant(b, OP_AND, shifted, (1 << bits) - 1),
+                   resized(bytes, rank - 1, 8 / bits * size_from_end(bytes, 1)));
 }
 
 Tensor *widen(Builder *b, Tensor *x) {
@@ -256,6 +273,10 @@ Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length) {
     Layout layout = *layout_of(x);
     layout.sizes[dim] = length;
     return tensor_view(b, x, &layout, start * layout.strides[dim]);
+}
+
+Tensor *row_at(Builder *b, Tensor *x, int64_t index) {
+    return x ? drop_dims(b, narrow(b, x, 0, index, 1), DIM_BIT(0)) : NULL;
 }
 
 Tensor *reshape(Builder *b, Tensor *x, Layout sizes) {

@@ -24,6 +24,8 @@ Tensor *identity_of(Builder *b, Op op, DType dtype);
 Tensor *iota(Builder *b, int64_t size, int dim, int rank);
 // A tensor of these sizes, in which each element is its own position in row-major order.
 Tensor *numbered(Builder *b, Layout sizes);
+// For each place of x's matrices, its column less its row. It is zero on the diagonal.
+Tensor *diagonal_numbers(Builder *b, const Tensor *x);
 
 Tensor *unary(Builder *b, Op op, Tensor *x);
 Tensor *binary(Builder *b, Op op, Tensor *x, Tensor *y);
@@ -32,6 +34,7 @@ Tensor *with_constant(Builder *b, Op op, Tensor *x, double number);
 Tensor *with_size(Builder *b, Op op, Tensor *x, int64_t size);
 Tensor *one_minus(Builder *b, Tensor *x);
 Tensor *reciprocal(Builder *b, Tensor *x);
+Tensor *squared(Builder *b, Tensor *x);
 // These three are false for a NaN. Both bounds count as between.
 Tensor *is_positive(Builder *b, Tensor *x);
 Tensor *is_at_least(Builder *b, Tensor *x, double number);
@@ -48,6 +51,9 @@ Tensor *multiply_add(Builder *b, Tensor *x, Tensor *y, Tensor *z);
 // x itself, if it has the dtype.
 Tensor *cast(Builder *b, Tensor *x, DType dtype);
 Tensor *bitcast(Builder *b, Tensor *x, DType dtype);
+// Each byte along the last dimension becomes one for each of its codes of so many bits. The lowest
+// bits come first.
+Tensor *unpack_codes(Builder *b, Tensor *bytes, int bits);
 // To float32, if x is a 16-bit float.
 Tensor *widen(Builder *b, Tensor *x);
 // The values that dtype would hold, widened for more arithmetic.
@@ -149,6 +155,8 @@ Tensor *insert_dim(Builder *b, Tensor *x, int dim, int64_t size);
 Tensor *placed_at(Builder *b, Tensor *x, int place, int rank);
 Tensor *drop_dims(Builder *b, Tensor *x, DimSet dims);
 Tensor *narrow(Builder *b, Tensor *x, int dim, int64_t start, int64_t length);
+// x[index], without the first dimension. A NULL stays so.
+Tensor *row_at(Builder *b, Tensor *x, int64_t index);
 // A view if there is one, or else a copy.
 Tensor *reshape(Builder *b, Tensor *x, Layout sizes);
 Tensor *flatten(Builder *b, Tensor *x);

@@ -43,6 +43,21 @@ Value use_builtin(Builder *b, const Call *c, Builtin builtin, const char *reason
 // Makes a result a tensor whose elements are yet to be set.
 TensorObject *builtin_result(const BuiltinCall *call, int index, DType dtype, const Layout *layout);
 
+// Memory that lasts until the builtin returns. It takes the place of the last result.
+static inline void *builtin_scratch(const BuiltinCall *call, size_t bytes) {
+    Layout words = {1, {divide_up((int64_t)bytes, sizeof(int64_t))}, {1}};
+    return builtin_result(call, BUILTIN_RESULTS - 1, TENON_INT64, &words)->data;
+}
+
+// Settings are ints, so a float goes as its bits.
+static inline int64_t setting_of_float(double number) {
+    return (Scalar){.f64 = number}.i64;
+}
+
+static inline double float_of_setting(int64_t setting) {
+    return (Scalar){.i64 = setting}.f64;
+}
+
 // The only element of x as a number of this dtype: bool, int64 or float64. Unlike `tensor_item`, it
 // takes a tensor that the lowering itself has computed, or one on a GPU.
 Tensor *read_number(Builder *b, Tensor *x, DType dtype);

@@ -37,9 +37,3 @@ static inline uint64_t key_at(DType dtype, const char *data, int64_t offset) {
 Entry *sort_entries(Entry *entries, Entry *spare, int64_t count);
 // The same for the elements of a vector. `entries` has room for them twice over.
 const Entry *sort_row(const TensorObject *row, bool is_descending, Entry *entries);
-
-// Memory that lasts until the builtin returns. It takes the place of the last result.
-static inline void *builtin_scratch(const BuiltinCall *call, size_t bytes) {
-    Layout words = {1, {divide_up((int64_t)bytes, sizeof(int64_t))}, {1}};
-    return builtin_result(call, BUILTIN_RESULTS - 1, TENON_INT64, &words)->data;
-}

@@ -127,7 +127,8 @@ static Value lower_nms(Builder *b, const Call *c) {
     if (scores->dtype != boxes->dtype && !follows_cuda(b))
         invalid("the boxes are %s, but the scores are %s", dtype_name(boxes->dtype),
                 dtype_name(scores->dtype));
-    Builtin nms = {run_nms, .settings = {float_setting(b, operand(c, "iou_threshold"))}};
+    Builtin nms = {run_nms,
+                   .settings = {setting_of_float(decide_float(b, operand(c, "iou_threshold")))}};
     return use_builtin(b, c, nms, "the size of its result depends on values");
 }
 

@@ -27,15 +27,6 @@ static inline double rounded(DType dtype, double number) {
     return scalar_to_double(dtype, scalar_from_double(dtype, number));
 }
 
-// A float argument as one of a builtin's settings, and back.
-static inline int64_t float_setting(Builder *b, const Tensor *number) {
-    return (Scalar){.f64 = decide_float(b, number)}.i64;
-}
-
-static inline double float_of_setting(int64_t setting) {
-    return (Scalar){.i64 = setting}.f64;
-}
-
 // Non-maximum suppression of boxes [count, 4], whose lower corners come first. Gives the indices of
 // at most `most`, from the best score down. They lie in `scratch`, which has suppression_bytes.
 Ints unsuppressed(const TensorObject *boxes, const TensorObject *scores, double threshold,

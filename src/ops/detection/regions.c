@@ -313,8 +313,9 @@ static Value lower_pooling(Builder *b, const Call *c) {
                 sizes_text(b, &bins));
     bool is_aligned = form == (INTERPOLATES | OWN_CHANNELS) || bool_argument(b, c, "aligned?");
     Builtin pool = {run_pooling,
-                    .settings = {float_setting(b, operand(c, "spatial_scale")), grid[0], grid[1],
-                                 int_argument_or(b, c, "sampling_ratio?", 0), is_aligned, form},
+                    .settings = {setting_of_float(decide_float(b, operand(c, "spatial_scale"))),
+                                 grid[0], grid[1], int_argument_or(b, c, "sampling_ratio?", 0),
+                                 is_aligned, form},
                     .result_count = c->row->flags & MANY ? 2 : 1};
     return use_builtin(b, c, pool, "the work for each box depends on its size");
 }

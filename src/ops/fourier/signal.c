@@ -17,8 +17,7 @@ static Tensor *sum_of_cosines(Builder *b, Tensor *share, Tensor *a, Tensor *firs
 }
 
 static Tensor *number_or(Builder *b, Tensor *given, double otherwise) {
-    return given ? cast(b, given, TENON_FLOAT64)
-                 : number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = otherwise}).tensor;
+    return given ? cast(b, given, TENON_FLOAT64) : float_value(b, otherwise).tensor;
 }
 
 static Tensor *bessel_i0(Builder *b, const Call *c, Tensor *x) {
@@ -136,7 +135,7 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
         is_given(c, "onesided") ? bool_argument(b, c, "onesided") : !dtype_is_complex(x->dtype);
     if (is_halved && dtype_is_complex(x->dtype))
         invalid("cannot have onesided output if the window or the input is complex");
-    Value dims = sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, 2)}, 1);
+    Value dims = list_of_int(b, 2);
     Value scaling = int_value(b, bool_argument(b, c, "normalized"));
     x = APPLY(b, c, dtype_is_complex(x->dtype) ? "aten::_fft_c2c" : "aten::_fft_r2c",
               tensor_value(x), dims, scaling,

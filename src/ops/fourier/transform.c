@@ -66,7 +66,7 @@ static Value tensor_or_none(Tensor *x) {
 static Tensor *transform_lines(Builder *b, Tensor *x, LineForm form, Job job) {
     Tensor *roots = roots_at(b, iota(b, job.length, 0, 1), job.length, FORWARD, x->dtype);
     Builtin lines = {run_lines, .settings = {job.dim, form, job.direction == INVERSE}};
-    Value scale = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = job.scale});
+    Value scale = float_value(b, job.scale);
     Values results = CALL_BUILTIN(b, lines, "a Fourier transform is not fused", tensor_value(x),
                                   tensor_value(roots), scale, tensor_or_none(job.before),
                                   tensor_or_none(job.after));

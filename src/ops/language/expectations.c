@@ -25,19 +25,13 @@ static Value lower_expect_each(Builder *b, const Call *c) {
     return (Value){0};
 }
 
-static Value lower_commit(Builder *b, const Call *c) {
-    (void)b;
-    (void)c;
-    return (Value){0};
-}
-
 // clang-format off
 const Operator EXPECTATION_OPERATORS[] = {
     {"python::expect(bool found, bool expected)", .lower_value = lower_expect},
     // A negative number expects nothing of its item.
     {"python::expect(int[] found, int[] expected)", .lower_value = lower_expect_each},
     // It comes before the first operator with an effect, or else at the end.
-    {"python::commit()", .lower_value = lower_commit},
+    {"python::commit()", .lower_value = lower_none},
     {0},
 };
 // clang-format on

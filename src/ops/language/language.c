@@ -13,7 +13,7 @@ Value lower_self(Builder *b, const Call *c) {
     return argument(c, "self");
 }
 
-static Value lower_none(Builder *b, const Call *c) {
+Value lower_none(Builder *b, const Call *c) {
     (void)b;
     (void)c;
     return (Value){0};

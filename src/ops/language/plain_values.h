@@ -24,3 +24,5 @@ Value answer_equality(Builder *b, const Call *c, bool equal);
 
 // Gives back the argument `self`.
 Value lower_self(Builder *b, const Call *c);
+// Does nothing, and gives None.
+Value lower_none(Builder *b, const Call *c);

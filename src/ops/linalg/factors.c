@@ -125,7 +125,7 @@ static Value lower_geqrf(Builder *b, const Call *c) {
 }
 
 static Reflectors reflectors_of(Builder *b, Tensor *vectors, Tensor *taus) {
-    require_dtype_of(require_matrices(b, vectors), taus);
+    require_same_dtype(require_matrices(b, vectors), taus);
     if (!has_batch_of(vectors, taus, 1) ||
         size_from_end(taus, 1) > min_int(row_count(vectors), column_count(vectors)))
         invalid(
@@ -146,7 +146,7 @@ static Tensor *lower_householder_product(Builder *b, Tensor *vectors, Tensor *ta
 // x Q is the transpose of Q' x'.
 static Tensor *lower_ormqr(Builder *b, const Call *c) {
     Reflectors q = reflectors_of(b, operand(c, "self"), operand(c, "input2"));
-    Tensor *given = require_dtype_of(q.vectors, require_matrix_shape(b, operand(c, "input3")));
+    Tensor *given = require_same_dtype(q.vectors, require_matrix_shape(b, operand(c, "input3")));
     bool is_right = !bool_argument(b, c, "left");
     Tensor *x = transposed_if(b, is_right, given);
     if (!has_batch_of(q.vectors, x, 2) || row_count(x) != row_count(q.vectors))

@@ -28,13 +28,6 @@ Tensor *require_squares(Builder *b, Tensor *a) {
     return require_matrices(b, require_square_shape(b, a));
 }
 
-Tensor *require_dtype_of(const Tensor *a, Tensor *other) {
-    if (other->dtype != a->dtype)
-        invalid("the operands must have the same dtype, but have %s and %s", dtype_name(a->dtype),
-                dtype_name(other->dtype));
-    return other;
-}
-
 Tensor *require_pivots(Builder *b, const Tensor *factors, Tensor *pivots) {
     if (pivots->dtype != TENON_INT32)
         invalid("the pivots must be int32, but are %s", dtype_name(pivots->dtype));
@@ -64,11 +57,6 @@ Tensor *transposed_matrices(Builder *b, Tensor *a) {
 
 Tensor *transposed_if(Builder *b, bool transposes, Tensor *a) {
     return transposes ? transposed_matrices(b, a) : a;
-}
-
-Tensor *diagonal_numbers(Builder *b, const Tensor *a) {
-    Tensor *columns = iota(b, column_count(a), 1, 2);
-    return binary(b, OP_SUB, columns, iota(b, row_count(a), 0, 2));
 }
 
 Tensor *in_order(Builder *b, Tensor *x, MatrixOrder order) {

@@ -19,7 +19,6 @@ Tensor *require_square_shape(Builder *b, Tensor *a);
 // Of float32 or float64.
 Tensor *require_matrices(Builder *b, Tensor *a);
 Tensor *require_squares(Builder *b, Tensor *a);
-Tensor *require_dtype_of(const Tensor *a, Tensor *other);
 Tensor *require_pivots(Builder *b, const Tensor *factors, Tensor *pivots);
 
 // ---- Shapes and views ----
@@ -31,8 +30,6 @@ bool has_batch_of(const Tensor *a, const Tensor *x, int own_dims);
 // a, with each matrix transposed.
 Tensor *transposed_matrices(Builder *b, Tensor *a);
 Tensor *transposed_if(Builder *b, bool transposes, Tensor *a);
-// For each place of a's matrices, its column less its row. It is zero on the diagonal.
-Tensor *diagonal_numbers(Builder *b, const Tensor *a);
 // x itself if its last two dimensions lie in this order, in a dense layout. Otherwise a copy.
 Tensor *in_order(Builder *b, Tensor *x, MatrixOrder order);
 // What eager gives in place of a result that was not asked for: a vector of no elements.

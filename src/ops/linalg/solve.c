@@ -7,7 +7,7 @@
 // the first case, and that of its transpose in the second.
 static Solution solve_either_side(Builder *b, System system, bool is_left) {
     Tensor *a = require_squares(b, system.a);
-    Tensor *given = require_dtype_of(a, require_matrix_shape(b, system.sides));
+    Tensor *given = require_same_dtype(a, require_matrix_shape(b, system.sides));
     if ((is_left ? row_count(given) : column_count(given)) != row_count(a))
         invalid("incompatible shapes of A and B for the equation %s = B: %s and %s",
                 is_left ? "AX" : "XA", shape_text(b, a), shape_text(b, given));

@@ -101,10 +101,6 @@ static Tensor *is_significant(Builder *b, Tensor *values, Tensor *absolute, Tens
     return binary(b, OP_LT, unsqueeze(b, least, rank_of(least)), sizes);
 }
 
-static Tensor *float64_number(Builder *b, double number) {
-    return constant(b, identity_of(b, OP_ADD, TENON_FLOAT64), number);
-}
-
 // What rounding alone could make of a zero, as a share of the greatest value.
 static double usual_cutoff(const Tensor *a) {
     return epsilon_of(a->dtype) * (double)max_int(row_count(a), column_count(a));
@@ -114,8 +110,8 @@ static double usual_cutoff(const Tensor *a) {
 static Tensor *passes_tolerances(Builder *b, const Call *c, const Tensor *a, Tensor *values) {
     Tensor *absolute = operand(c, "atol|tol?");
     Tensor *relative = operand(c, "rtol|rcond?");
-    absolute = absolute ? cast(b, absolute, TENON_FLOAT64) : float64_number(b, 0);
-    Tensor *usual = float64_number(b, has_parameter(c, "tol") ? 0 : usual_cutoff(a));
+    absolute = absolute ? cast(b, absolute, TENON_FLOAT64) : float_value(b, 0).tensor;
+    Tensor *usual = float_value(b, has_parameter(c, "tol") ? 0 : usual_cutoff(a)).tensor;
     relative = relative ? cast(b, relative, TENON_FLOAT64)
                         : zero_where(b, is_positive(b, absolute), usual);
     return is_significant(b, values, absolute, relative);
@@ -190,8 +186,8 @@ static LeastSquares fit_by_qr(Builder *b, Tensor *a, Tensor *given, double cutof
 static LeastSquares fit_by_svd(Builder *b, Tensor *a, Tensor *given, double cutoff) {
     Spectrum svd = decompose_singular(b, a, THIN_VECTORS);
     Tensor *counts =
-        is_significant(b, svd.values, float64_number(b, 0),
-                       float64_number(b, cutoff < 0 ? epsilon_of(a->dtype) / 2 : cutoff));
+        is_significant(b, svd.values, float_value(b, 0).tensor,
+                       float_value(b, cutoff < 0 ? epsilon_of(a->dtype) / 2 : cutoff).tensor);
     LeastSquares found = {.rank = count_along_last(b, counts), svd.values};
     int64_t extra = row_count(a) - column_count(a);
     bool has_residuals = extra > 0;
@@ -212,7 +208,7 @@ static LeastSquares fit_by_svd(Builder *b, Tensor *a, Tensor *given, double cuto
 
 static Value lower_lstsq(Builder *b, const Call *c) {
     Tensor *a = require_matrices(b, operand(c, "self"));
-    Tensor *given = require_dtype_of(a, operand(c, "b"));
+    Tensor *given = require_same_dtype(a, operand(c, "b"));
     bool has_vectors = rank_of(given) == rank_of(a) - 1;
     Tensor *sides = has_vectors ? unsqueeze(b, given, rank_of(given)) : given;
     if (rank_of(sides) != rank_of(a) || row_count(sides) != row_count(a))

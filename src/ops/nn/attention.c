@@ -51,10 +51,9 @@ Tensor *attention_scores(Builder *b, const Attention *a, double few) {
     return a->is_causal ? hide_later_keys(b, scores) : scores;
 }
 
-// None of these is rounded to 16 bits.
+// Neither is rounded to 16 bits.
 typedef struct Attended {
     Tensor *output;
-    Tensor *weights;
     Tensor *log_total; // of each query's exponentials
 } Attended;
 
@@ -67,7 +66,7 @@ static Attended attention(Builder *b, const Attention *a) {
     Tensor *output = matrix_product(b, weights, cast(b, a->value, weights->dtype));
     log_total = drop_dims(b, log_total, row);
     DType dtype = widen(b, a->query)->dtype;
-    return (Attended){cast(b, output, dtype), cast(b, weights, dtype), cast(b, log_total, dtype)};
+    return (Attended){cast(b, output, dtype), cast(b, log_total, dtype)};
 }
 
 Tensor *for_each_head(Builder *b, Tensor *x, const Tensor *query) {

@@ -241,10 +241,6 @@ static Value lower_cell_after_products(Builder *b, const Call *c) {
 
 // ---- Layers ----
 
-static Tensor *row(Builder *b, Tensor *x, int64_t index) {
-    return x ? drop_dims(b, narrow(b, x, 0, index, 1), DIM_BIT(0)) : NULL;
-}
-
 // The input is [steps, samples, features]. Each step writes its row of the output, so that no
 // kernel has to gather the rows afterwards.
 static State run_cell(Builder *b, const Cell *cell, Tensor *input, State state, bool backwards,
@@ -254,8 +250,8 @@ static State run_cell(Builder *b, const Cell *cell, Tensor *input, State state, 
     int64_t steps = sizes_of(input)[0];
     for (int64_t i = 0; i < steps; i++) {
         int64_t time = backwards ? steps - 1 - i : i;
-        state = advance(b, cell, row(b, from_inputs, time), state);
-        tensor_write(b, row(b, output, time), state.hidden);
+        state = advance(b, cell, row_at(b, from_inputs, time), state);
+        tensor_write(b, row_at(b, output, time), state.hidden);
     }
     return (State){state.hidden, state.cell ? cast(b, state.cell, input->dtype) : NULL};
 }
@@ -398,7 +394,7 @@ static Value lower_layers(Builder *b, const Call *c) {
         for (int direction = 0; direction < s.directions; direction++) {
             int i = layer * s.directions + direction;
             Cell cell = cell_of(b, &s, i);
-            State first = {row(b, s.first.hidden, i), row(b, s.first.cell, i)};
+            State first = {row_at(b, s.first.hidden, i), row_at(b, s.first.cell, i)};
             Tensor *own = narrow(b, output, rank_of(x) - 1, direction * width, width);
             State last = starts.count ? run_packed_cell(b, &cell, x, starts, first, direction, own)
                                       : run_cell(b, &cell, x, first, direction, own);

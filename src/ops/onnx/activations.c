@@ -100,7 +100,7 @@ static Tensor *lower_celu(Builder *b, const Call *c) {
 static Tensor *lower_prelu(Builder *b, const Call *c) {
     Tensor *x = argument(c, "X").tensor;
     Tensor *slope = argument(c, "slope").tensor;
-    require_one_dtype(x, slope);
+    require_same_dtype(x, slope);
     if (!broadcasts_to(b, slope, x))
         invalid("a slope of sizes %s does not broadcast to the input's %s", shape_text(b, slope),
                 shape_text(b, x));
@@ -116,7 +116,7 @@ static Tensor *lower_smooth_step(Builder *b, const Call *c) {
     Tensor *values = operand(c, "B?");
     if (!values)
         return y;
-    require_one_dtype(argument(c, "X|A").tensor, argument(c, "B?").tensor);
+    require_same_dtype(argument(c, "X|A").tensor, argument(c, "B?").tensor);
     if (!same_sizes(x, values))
         invalid("A and B must have the same sizes, but have %s and %s", shape_text(b, x),
                 shape_text(b, values));

@@ -63,14 +63,6 @@ Value ints_value(Builder *b, const int64_t *items, int count) {
     return list;
 }
 
-Value float_value(Builder *b, double number) {
-    return number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = number});
-}
-
-Value value_or_none(Tensor *x) {
-    return x ? tensor_value(x) : (Value){0};
-}
-
 Tensor *as_single(Builder *b, Tensor *x) {
     if (count_of(x) != 1)
         invalid("expected one element, but got a tensor of sizes %s", shape_text(b, x));
@@ -87,14 +79,7 @@ Tensor *vector_of_sizes(Builder *b, const int64_t *sizes, int count) {
     return tensor_of_elements(b, elements, &(Layout){1, {count}, {1}});
 }
 
-void expect_sizes(Builder *b, const Tensor *x, const char *what, int rank, const int64_t *sizes) {
-    if (rank_of(x) != rank || memcmp(sizes_of(x), sizes, (size_t)rank * sizeof *sizes) != 0)
-        invalid("%s must have sizes %s, but has %s", what, ints_text(b, sizes, rank),
-                shape_text(b, x));
-}
-
-void require_one_dtype(const Tensor *x, const Tensor *y) {
-    if (x->dtype != y->dtype)
-        invalid("the operands must have one type, but are %s and %s", dtype_name(x->dtype),
-                dtype_name(y->dtype));
+void require_sizes(Builder *b, const char *name, const Tensor *x, Layout sizes) {
+    if (x && !layout_same_sizes(layout_of(x), &sizes))
+        invalid("%s must have sizes %s, but has %s", name, sizes_text(b, &sizes), shape_text(b, x));
 }

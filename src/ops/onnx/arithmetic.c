@@ -44,7 +44,7 @@ static Tensor *lower_sign(Builder *b, const Call *c) {
 }
 
 static Tensor *combine(Builder *b, const Call *c, Value x, Value y) {
-    require_one_dtype(x.tensor, y.tensor);
+    require_same_dtype(x.tensor, y.tensor);
     return APPLY(b, c, torch_name(b, c), x, y);
 }
 
@@ -65,7 +65,7 @@ static Tensor *lower_many(Builder *b, const Call *c) {
 
 // A quotient of integers is rounded towards zero.
 static Tensor *lower_divide(Builder *b, const Call *c) {
-    require_one_dtype(operand(c, "A"), operand(c, "B"));
+    require_same_dtype(operand(c, "A"), operand(c, "B"));
     Value mode = dtype_is_integer(operand(c, "A")->dtype)
                      ? (Value){TENON_KIND_STRING, .string = "trunc"}
                      : (Value){0};
@@ -73,7 +73,7 @@ static Tensor *lower_divide(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_mod(Builder *b, const Call *c) {
-    require_one_dtype(operand(c, "A"), operand(c, "B"));
+    require_same_dtype(operand(c, "A"), operand(c, "B"));
     return APPLY(b, c, int_argument(b, c, "fmod") ? "aten::fmod" : "aten::remainder",
                  argument(c, "A"), argument(c, "B"));
 }
@@ -96,14 +96,14 @@ static Tensor *lower_pow(Builder *b, const Call *c) {
 
 // A count of the type's width or more shifts every bit out.
 static Tensor *lower_shift(Builder *b, const Call *c) {
-    require_one_dtype(operand(c, "X"), operand(c, "Y"));
+    require_same_dtype(operand(c, "X"), operand(c, "Y"));
     bool is_right = choice_argument(c, "direction", "LEFT RIGHT");
     return APPLY(b, c, is_right ? "aten::bitwise_right_shift" : "aten::bitwise_left_shift",
                  argument(c, "X"), argument(c, "Y"));
 }
 
 static Tensor *lower_where(Builder *b, const Call *c) {
-    require_one_dtype(operand(c, "X"), operand(c, "Y"));
+    require_same_dtype(operand(c, "X"), operand(c, "Y"));
     return APPLY(b, c, "aten::where", argument(c, "condition"), argument(c, "X"), argument(c, "Y"));
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/element/dtype.h"
 
-enum { ONNX_FLOAT = 1, ONNX_UINT4 = 21, ONNX_INT4 = 22 };
+enum { ONNX_UINT4 = 21, ONNX_INT4 = 22 };
 
 // "float", as in "tensor(float)". Any number has some name.
 const char *onnx_type_name(int64_t type);

@@ -53,8 +53,7 @@ static Tensor *lower_gather(Builder *b, const Call *c) {
 static Tensor *scattered(Builder *b, const Call *c, Tensor *x, Tensor *updates, Op op) {
     x = finish(b, x, x->dtype);
     Selection selection = selection_in(b, c, x);
-    expect_sizes(b, operand(c, "updates"), "the updates", selection.base.rank,
-                 selection.base.sizes);
+    require_sizes(b, "the updates", operand(c, "updates"), selection.base);
     write_selection(b, selection, updates, op);
     return x;
 }
@@ -65,7 +64,7 @@ static Tensor *lower_scatter(Builder *b, const Call *c) {
     Tensor *x = operand(c, "data");
     Tensor *updates = operand(c, "updates");
     int reduction = choice_argument(c, "reduction", "none add mul max min mean");
-    require_one_dtype(x, updates);
+    require_same_dtype(x, updates);
     if (reduction < COUNT_OF(REDUCTIONS))
         return scattered(b, c, x, updates, REDUCTIONS[reduction]);
     bool is_float = dtype_is_float(x->dtype);
@@ -84,7 +83,7 @@ static Tensor *lower_scatter(Builder *b, const Call *c) {
 // A vector with an element for each sample, as it broadcasts against x.
 static Tensor *by_sample(Builder *b, Tensor *vector, const Tensor *x, int dim) {
     require_index_dtype(vector);
-    expect_sizes(b, vector, "the vector for the batch", 1, &sizes_of(x)[dim]);
+    require_sizes(b, "the vector for the batch", vector, (Layout){1, .sizes = {sizes_of(x)[dim]}});
     return placed_at(b, cast(b, vector, TENON_INT64), dim, rank_of(x));
 }
 
@@ -93,7 +92,7 @@ static Tensor *lower_tensor_scatter(Builder *b, const Call *c) {
     Tensor *starts = operand(c, "write_indices");
     Tensor *x = finish(b, operand(c, "past_cache"), operand(c, "past_cache")->dtype);
     int dim = axis_of(b, c, "axis", x);
-    require_one_dtype(x, update);
+    require_same_dtype(x, update);
     if (!dim || rank_of(update) != rank_of(x) || sizes_of(update)[dim] > sizes_of(x)[dim] ||
         !same_sizes(narrow(b, x, dim, 0, sizes_of(update)[dim]), update))
         invalid("an update of sizes %s does not fit a cache of sizes %s along dimension %d",
@@ -130,7 +129,7 @@ static Tensor *lower_one_hot(Builder *b, const Call *c) {
     Tensor *values = operand(c, "values");
     double depth = float_argument(b, c, "depth");
     int dim = dim_argument(b, c, "axis", rank_of(indices) + 1);
-    expect_sizes(b, values, "values", 1, (int64_t[]){2});
+    require_sizes(b, "values", values, (Layout){1, .sizes = {2}});
     if (!(depth >= 1 && depth <= (double)MAX_ELEMENTS))
         invalid("the depth must be positive, and at most 2^48");
     indices =
@@ -139,19 +138,13 @@ static Tensor *lower_one_hot(Builder *b, const Call *c) {
     return where(b, is_on, narrow(b, values, 0, 1, 1), narrow(b, values, 0, 0, 1));
 }
 
-// How far each element of x's matrices is above the main diagonal.
-static Tensor *diagonals_of(Builder *b, const Tensor *x) {
-    return binary(b, OP_SUB, iota(b, size_from_end(x, 1), 1, 2),
-                  iota(b, size_from_end(x, 2), 0, 2));
-}
-
 static Tensor *lower_trilu(Builder *b, const Call *c) {
     Tensor *x = operand(c, "input");
     if (rank_of(x) < 2)
         invalid("the input must have at least 2 dimensions");
     Tensor *k = cast(b, as_single(b, is_given(c, "k") ? operand(c, "k") : int_value(b, 0).tensor),
                      TENON_INT64);
-    Tensor *diagonals = diagonals_of(b, x);
+    Tensor *diagonals = diagonal_numbers(b, x);
     return only_where(b,
                       int_argument(b, c, "upper") ? binary(b, OP_LE, k, diagonals)
                                                   : binary(b, OP_LE, diagonals, k),
@@ -162,7 +155,7 @@ static Tensor *lower_eye_like(Builder *b, const Call *c) {
     Tensor *x = operand(c, "input");
     if (rank_of(x) != 2)
         invalid("the input must have 2 dimensions");
-    return finish(b, binary(b, OP_EQ, diagonals_of(b, x), operand(c, "k")),
+    return finish(b, binary(b, OP_EQ, diagonal_numbers(b, x), operand(c, "k")),
                   type_argument(b, c, "dtype", x->dtype));
 }
 

@@ -40,15 +40,11 @@ int axis_of(Builder *b, const Call *c, const char *name, const Tensor *x);
 // The place of a string attribute among these words, which spaces separate. Fails for any other.
 int choice_argument(const Call *c, const char *name, const char *choices);
 
-// Operands for APPLY.
+// A list of ints that came from shapes, as an operand for APPLY.
 Value ints_value(Builder *b, const int64_t *items, int count);
-Value float_value(Builder *b, double number);
-Value value_or_none(Tensor *x);
 // The only element of x as a number, if it is known now. Otherwise x, without its dimensions.
 Tensor *as_single(Builder *b, Tensor *x);
 // A vector of int64 that came from shapes.
 Tensor *vector_of_sizes(Builder *b, const int64_t *sizes, int count);
-// Fails unless x has these sizes. `what` names it in the message.
-void expect_sizes(Builder *b, const Tensor *x, const char *what, int rank, const int64_t *sizes);
-// Fails unless the two have one dtype, as ONNX asks of nearly all operands.
-void require_one_dtype(const Tensor *x, const Tensor *y);
+// Fails unless x has these sizes, with a message that calls it `name`. A NULL passes.
+void require_sizes(Builder *b, const char *name, const Tensor *x, Layout sizes);

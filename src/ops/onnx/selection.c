@@ -154,8 +154,8 @@ static Tensor *lower_suppression(Builder *b, const Call *c) {
     Tensor *scores = operand(c, "scores");
     if (rank_of(scores) != 3 || scores->dtype != TENON_FLOAT32 || boxes->dtype != TENON_FLOAT32)
         invalid("the boxes and the scores must be float32, and have 3 dimensions");
-    expect_sizes(b, boxes, "the boxes", 3,
-                 (int64_t[]){sizes_of(scores)[0], sizes_of(scores)[2], 4});
+    require_sizes(b, "the boxes", boxes,
+                  (Layout){3, .sizes = {sizes_of(scores)[0], sizes_of(scores)[2], 4}});
     bool has_least = has_number(c, "score_threshold");
     double most = has_number(c, "max_output_boxes_per_class")
                       ? float_argument(b, c, "max_output_boxes_per_class")
@@ -165,8 +165,8 @@ static Tensor *lower_suppression(Builder *b, const Call *c) {
     if (!(overlap >= 0 && overlap <= 1))
         invalid("iou_threshold must be from 0 to 1, but is %g", overlap);
     Builtin suppression = {run_suppression, .settings = {(int64_t)fmin(fmax(most, 0), INT32_MAX),
-                                                         (Scalar){.f64 = overlap}.i64,
-                                                         (Scalar){.f64 = least}.i64, has_least}};
+                                                         setting_of_float(overlap),
+                                                         setting_of_float(least), has_least}};
     boxes = ordered_corners(b, boxes, int_argument(b, c, "center_point_box"));
     return CALL_BUILTIN(b, suppression, "the size of its result depends on values",
                         tensor_value(boxes), tensor_value(finish(b, scores, scores->dtype)))

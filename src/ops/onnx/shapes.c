@@ -191,7 +191,7 @@ static Tensor *lower_concat(Builder *b, const Call *c) {
     Values pieces = items_argument(b, c, "inputs");
     Value kept = sequence_value(b, TENON_KIND_LIST);
     EACH (const Value, piece, pieces) {
-        require_one_dtype(piece->tensor, pieces.items[0].tensor);
+        require_same_dtype(piece->tensor, pieces.items[0].tensor);
         if (sizes_of(piece->tensor)[axis_of(b, c, "axis", piece->tensor)])
             list_append(b, kept.list, *piece);
     }

@@ -64,8 +64,8 @@ static Tensor *lower_stft(Builder *b, const Call *c) {
         APPLY(b, c, "aten::unfold", tensor_value(x), int_value(b, 1), size_value(b, length),
               size_value(b, positive_argument(b, c, "frame_step")));
     if (window) {
-        expect_sizes(b, window, "the window", 1, &length);
-        require_one_dtype(signal, window);
+        require_sizes(b, "the window", window, (Layout){1, .sizes = {length}});
+        require_same_dtype(signal, window);
         frames = binary(b, OP_MUL, frames, cast(b, window, x->dtype));
     }
     const char *name = int_argument(b, c, "onesided") ? "aten::fft_rfft" : "aten::fft_fft";

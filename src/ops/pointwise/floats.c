@@ -88,7 +88,7 @@ static Tensor *lower_ldexp(Builder *b, const Call *c) {
             layout = layout_like(x);
         return finish_as(b, scale_exactly(b, widen(b, x), n), x->dtype, layout);
     }
-    Value two = number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = 2});
+    Value two = float_value(b, 2);
     if (dtype_is_float(x->dtype) && x->dtype != TENON_FLOAT32)
         two = tensor_value(finish(b, two.tensor, x->dtype));
     Tensor *power = APPLY(b, c, "aten::pow", two, argument(c, "other"));

@@ -114,9 +114,8 @@ static Tensor *lower_triangle(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
     if (rank_of(x) < 2)
         invalid("the input must have at least 2 dimensions, but has %d", rank_of(x));
-    const int64_t *matrix = &sizes_of(x)[rank_of(x) - 2];
     Tensor *edge = operand(c, "diagonal");
-    Tensor *diagonal = binary(b, OP_SUB, iota(b, matrix[1], 1, 2), iota(b, matrix[0], 0, 2));
+    Tensor *diagonal = diagonal_numbers(b, x);
     Tensor *is_kept =
         name_has(c, "tril") ? binary(b, OP_LE, diagonal, edge) : binary(b, OP_LE, edge, diagonal);
     return finish(b, only_where(b, is_kept, x), x->dtype);

@@ -21,10 +21,6 @@ void refuse_narrow_floats(const Call *c) {
         refuse_dtype(c->dtype);
 }
 
-static Tensor *square(Builder *b, Tensor *x) {
-    return binary(b, OP_MUL, x, x);
-}
-
 static Tensor *is_whole(Builder *b, Tensor *x) {
     return binary(b, OP_EQ, x, unary(b, OP_FLOOR, x));
 }
@@ -46,7 +42,7 @@ static Tensor *inverse_power(Builder *b, Tensor *x, Exponent e) {
     Tensor *factor = reciprocal(b, x);
     for (int64_t left = e.whole; left; left /= 2) {
         power = left % 2 ? binary(b, OP_MUL, power, factor) : power;
-        factor = square(b, factor);
+        factor = squared(b, factor);
     }
     return power;
 }
@@ -70,7 +66,7 @@ static Tensor *zeta_of_positive(Builder *b, Exponent e, Tensor *q) {
         rest = multiply_add(b, rising, constant(b, q, BERNOULLI[j - 1] / tgamma(2 * j + 1)), rest);
         Tensor *factors = binary(b, OP_MUL, with_constant(b, OP_ADD, e.s, 2 * j - 1),
                                  with_constant(b, OP_ADD, e.s, 2 * j));
-        rising = binary(b, OP_MUL, rising, binary(b, OP_MUL, factors, square(b, inverse)));
+        rising = binary(b, OP_MUL, rising, binary(b, OP_MUL, factors, squared(b, inverse)));
     }
     Tensor *power = inverse_power(b, w, e);
     // Where the power has vanished, `rest` may have overflowed. An infinite q gives NaN, as in
@@ -131,9 +127,9 @@ static Tensor *trigamma(Builder *b, Tensor *x) {
     Tensor *inverse = reciprocal(b, with_constant(b, OP_ADD, z, 2));
     Tensor *y = binary(b, OP_MUL, inverse, evaluate_fit(b, &TRIGAMMA, inverse));
     for (int k = 1; k >= 0; k--)
-        y = binary(b, OP_ADD, y, reciprocal(b, square(b, with_constant(b, OP_ADD, z, k))));
+        y = binary(b, OP_ADD, y, reciprocal(b, squared(b, with_constant(b, OP_ADD, z, k))));
     Tensor *sine = unary(b, OP_SIN, with_constant(b, OP_MUL, x, M_PI));
-    Tensor *poles = binary(b, OP_DIV, constant(b, x, M_PI * M_PI), square(b, sine));
+    Tensor *poles = binary(b, OP_DIV, constant(b, x, M_PI * M_PI), squared(b, sine));
     return where(b, is_reflected, binary(b, OP_SUB, poles, y), y);
 }
 
@@ -177,9 +173,10 @@ static Tensor *lower_erfcx(Builder *b, const Call *c) {
     refuse_narrow_floats(c);
     Tensor *x = with_constant(b, OP_MAX, operand(c, "self"), OVERFLOWS);
     Tensor *y = scaled_erfc(b, unary(b, OP_ABS, x));
-    Tensor *lost = multiply_add(b, x, x, unary(b, OP_NEG, square(b, x)));
+    Tensor *lost = multiply_add(b, x, x, unary(b, OP_NEG, squared(b, x)));
     Tensor *twice = with_constant(b, OP_MUL, with_constant(b, OP_ADD, lost, 1), 2);
-    Tensor *reflected = multiply_add(b, unary(b, OP_EXP, square(b, x)), twice, unary(b, OP_NEG, y));
+    Tensor *reflected =
+        multiply_add(b, unary(b, OP_EXP, squared(b, x)), twice, unary(b, OP_NEG, y));
     return where(b, with_constant(b, OP_LT, x, 0), reflected, y);
 }
 

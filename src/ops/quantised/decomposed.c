@@ -220,7 +220,7 @@ static Value lower_choose_for_tokens(Builder *b, const Call *c) {
     if (codes_dtype(b, c) != TENON_INT8)
         invalid("scales for tokens can only be chosen for int8 codes");
     Tensor *magnitudes = unary_step(b, c, "aten::abs", require_float(operand(c, "input")));
-    Value last = sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, -1)}, 1);
+    Value last = list_of_int(b, -1);
     Tensor *peaks = APPLY(b, c, "aten::amax", tensor_value(magnitudes), last, bool_value(b, true));
     if (peaks->dtype == TENON_FLOAT16)
         peaks = widen(b, peaks);

@@ -110,8 +110,7 @@ Coding given_coding(Builder *b, DType dtype, Tensor *scale, Tensor *zero) {
 }
 
 Coding fixed_coding(Builder *b, DType dtype, double scale, int64_t zero) {
-    return (Coding){dtype, number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = scale}).tensor,
-                    int_value(b, zero).tensor};
+    return (Coding){dtype, float_value(b, scale).tensor, int_value(b, zero).tensor};
 }
 
 static Tensor *extreme_with_zero(Builder *b, Op op, Tensor *x) {

@@ -173,15 +173,6 @@ static Tensor *rows_at(Builder *b, const Call *c, Tensor *table, Tensor *indices
     return APPLY(b, c, "aten::embedding", tensor_value(table), tensor_value(indices));
 }
 
-// The low half of a byte is the earlier code.
-static Tensor *split_bytes(Builder *b, Tensor *bytes) {
-    int rank = rank_of(bytes);
-    Tensor *shifts = with_constant(b, OP_MUL, iota(b, 2, rank, rank + 1), 4);
-    Tensor *shifted = binary(b, OP_SHR, unsqueeze(b, bytes, rank), cast(b, shifts, bytes->dtype));
-    return reshape(b, with_constant(b, OP_AND, shifted, 15),
-                   resized(bytes, rank - 1, 2 * size_from_end(bytes, 1)));
-}
-
 // Eager keeps each row's scale, and the value of its code 0. With four bits these are float16.
 static Tensor *lower_embedding(Builder *b, const Call *c) {
     const Value *packed = packed_items(b, argument(c, "weight"), EMBEDDING_ITEMS);
@@ -198,7 +189,7 @@ static Tensor *lower_embedding(Builder *b, const Call *c) {
     Tensor *zero = cast(b, rows_at(b, c, table.coding.zero, indices), TENON_FLOAT32);
     DType kept = bits == 4 ? TENON_FLOAT16 : TENON_FLOAT32;
     Tensor *offset = round_to(b, unary(b, OP_NEG, binary(b, OP_MUL, zero, scale)), kept);
-    codes = cast(b, bits == 4 ? split_bytes(b, codes) : codes, TENON_FLOAT32);
+    codes = cast(b, bits == 4 ? unpack_codes(b, codes, bits) : codes, TENON_FLOAT32);
     return finish(b, multiply_add(b, codes, round_to(b, scale, kept), offset), TENON_FLOAT32);
 }
 

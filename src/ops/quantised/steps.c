@@ -17,7 +17,7 @@ Tensor *python_int(Builder *b, int64_t number) {
 }
 
 Tensor *python_float(Builder *b, double number) {
-    return number_value(b, TENON_KIND_FLOAT, (Scalar){.f64 = number}).tensor;
+    return float_value(b, number).tensor;
 }
 
 // ---- Ranges of codes ----

@@ -211,6 +211,10 @@ Value sequence_of(Builder *b, Kind kind, const Value *items, int count) {
     return sequence;
 }
 
+Value list_of_int(Builder *b, int64_t number) {
+    return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
+}
+
 Value results_of(Builder *b, const Call *c, int count, Tensor *const *tensors) {
     if (!(c->row->flags & (MANY | SOME)))
         return tensor_value(tensors[0]);

@@ -45,6 +45,13 @@ Tensor *require_float(Tensor *x) {
     return x;
 }
 
+Tensor *require_same_dtype(const Tensor *x, Tensor *other) {
+    if (other->dtype != x->dtype)
+        invalid("the operands must have the same dtype, but are %s and %s", dtype_name(x->dtype),
+                dtype_name(other->dtype));
+    return other;
+}
+
 void require_no_dims(const Tensor *value) {
     if (rank_of(value))
         invalid("the value must have no dimensions, but has %d", rank_of(value));

@@ -196,6 +196,8 @@ DType result_type(const Builder *b, Tensor *const *operands, int count);
 // host still gets to try, in case its version has gained the kernel.
 _Noreturn void refuse_dtype(DType dtype);
 Tensor *require_float(Tensor *x);
+// Fails unless `other` has x's dtype, and gives it back.
+Tensor *require_same_dtype(const Tensor *x, Tensor *other);
 // A number as eager keeps it in a variable of the common dtype: checked, rounded, and then widened.
 Tensor *in_common_dtype(Builder *b, const Call *c, Tensor *number);
 // Some of the CPU's kernels keep their numbers and steps in the common dtype, where CUDA's widen a
@@ -293,10 +295,12 @@ bool name_has(const Call *c, const char *part);
 // How many dimensions the operator's name says that it works on: the 2 of "aten::max_pool2d".
 int named_rank(const Call *c);
 
-// ---- Making results (arguments.c) ----
+// ---- Making results, and operands for APPLY (arguments.c) ----
 
 Value sequence_of(Builder *b, Kind kind, const Value *items, int count);
-// A tuple of the tensors if the row is MANY, and otherwise only the first. A NULL becomes None.
+Value list_of_int(Builder *b, int64_t number);
+// A tuple of the tensors if the row is MANY or SOME, and otherwise only the first. A NULL becomes
+// None.
 Value results_of(Builder *b, const Call *c, int count, Tensor *const *tensors);
 #define RESULTS(b, c, ...)                                                                         \
     results_of(b, c, (int)(sizeof((Tensor *[]){__VA_ARGS__}) / sizeof(Tensor *)),                  \

@@ -4,10 +4,6 @@
 
 #include <stdlib.h>
 
-static Value list_of_int(Builder *b, int64_t number) {
-    return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
-}
-
 static void require_dims(const Tensor *x, int least) {
     if (rank_of(x) < least)
         invalid("the input must have at least %d dimensions, but has %d", least, rank_of(x));

@@ -5,10 +5,6 @@
 
 #include <math.h>
 
-static Value list_of_int(Builder *b, int64_t number) {
-    return sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, number)}, 1);
-}
-
 // ---- Moving elements ----
 
 static Tensor *lower_channel_shuffle(Builder *b, const Call *c) {
@@ -142,10 +138,7 @@ static Tensor *lower_fma(Builder *b, const Call *c) {
 // Integers are compared as floats, unless they are equal.
 static Tensor *lower_isclose(Builder *b, const Call *c) {
     Tensor *x = operand(c, "self");
-    Tensor *y = operand(c, "other");
-    if (x->dtype != y->dtype)
-        invalid("the operands must have one dtype, but have %s and %s", dtype_name(x->dtype),
-                dtype_name(y->dtype));
+    Tensor *y = require_same_dtype(x, operand(c, "other"));
     DType dtype = dtype_is_float(x->dtype) ? x->dtype : b->default_float;
     Layout layout = elementwise_layout(b, (Tensor *[]){x, y}, 2);
     Tensor *is_close = binary(b, OP_EQ, widen(b, x), widen(b, y));

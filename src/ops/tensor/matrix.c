@@ -7,12 +7,6 @@ static void require_rank(const Tensor *x, int rank, const char *name) {
                 rank_of(x));
 }
 
-static void require_same_dtype(const Tensor *x, const Tensor *y) {
-    if (x->dtype != y->dtype)
-        invalid("the operands must have the same dtype, but are %s and %s",
-                dtype_torch_name(x->dtype), dtype_torch_name(y->dtype));
-}
-
 // A vector stands for a row on the left and a column on the right, and that dimension then goes.
 static Tensor *product_of(Builder *b, Tensor *x, Tensor *y) {
     if (!rank_of(x) || !rank_of(y))

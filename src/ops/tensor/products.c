@@ -5,12 +5,6 @@ static Tensor *of_pair(Builder *b, const Call *c, const char *name, Tensor *x, T
     return APPLY(b, c, name, tensor_value(x), tensor_value(y));
 }
 
-static void require_one_dtype(const Tensor *x, const Tensor *y) {
-    if (x->dtype != y->dtype)
-        invalid("the operands must have one dtype, but have %s and %s", dtype_name(x->dtype),
-                dtype_name(y->dtype));
-}
-
 // Each dimension of the result is one of x's, and within that, one of y's.
 static Tensor *lower_kron(Builder *b, const Call *c) {
     Tensor *pair[] = {operand(c, "self"), operand(c, "other")};
@@ -57,7 +51,7 @@ static Tensor *as_matrix(Builder *b, Tensor *x, Ints dims, Layout *result) {
 static Tensor *lower_tensordot(Builder *b, const Call *c) {
     Tensor *pair[] = {operand(c, "self"), operand(c, "other")};
     Ints dims[] = {ints_argument(b, c, "dims_self"), ints_argument(b, c, "dims_other")};
-    require_one_dtype(pair[0], pair[1]);
+    require_same_dtype(pair[0], pair[1]);
     if (dims[0].count != dims[1].count)
         invalid("the two lists of dimensions must have one length");
     for (int i = 0; i < dims[0].count; i++) {
@@ -90,14 +84,14 @@ static Tensor *lower_inner(Builder *b, const Call *c) {
         return of_pair(b, c, "aten::mul", x, y);
     if (size_from_end(x, 1) != size_from_end(y, 1))
         invalid("sizes %s and %s must end alike", shape_text(b, x), shape_text(b, y));
-    Value last = sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, -1)}, 1);
+    Value last = list_of_int(b, -1);
     return APPLY(b, c, "aten::tensordot", tensor_value(x), tensor_value(y), last, last);
 }
 
 static Tensor *lower_vecdot(Builder *b, const Call *c) {
     Tensor *x = operand(c, "x");
     Tensor *y = operand(c, "y");
-    require_one_dtype(x, y);
+    require_same_dtype(x, y);
     if (!dtype_is_float(x->dtype))
         invalid("the operands must be floats, but are %s", dtype_name(x->dtype));
     if (rank_of(x) == 1 && rank_of(y) == 1)
@@ -137,8 +131,8 @@ static Tensor *lower_bilinear(Builder *b, const Call *c) {
         sizes_of(x)[last] != sizes_of(weight)[1] || sizes_of(y)[last] != sizes_of(weight)[2])
         invalid("inputs of sizes %s and %s do not fit a weight of sizes %s", shape_text(b, x),
                 shape_text(b, y), shape_text(b, weight));
-    require_one_dtype(x, y);
-    require_one_dtype(x, weight);
+    require_same_dtype(x, y);
+    require_same_dtype(x, weight);
     if (!dtype_is_float(x->dtype) || (bias && (bias->dtype != x->dtype || rank_of(bias) != 1 ||
                                                count_of(bias) != sizes_of(weight)[0])))
         unsupported("the operands are not floats, or the bias is not one for each output");
@@ -168,7 +162,7 @@ static Tensor *lower_cross(Builder *b, const Call *c) {
         sizes_of(y)[dim] != 3)
         invalid("sizes %s and %s must have one rank, and 3 along the dimension", shape_text(b, x),
                 shape_text(b, y));
-    require_one_dtype(x, y);
+    require_same_dtype(x, y);
     if (x->dtype == TENON_BOOL)
         refuse_dtype(x->dtype);
     Tensor *parts[3];

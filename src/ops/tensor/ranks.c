@@ -179,9 +179,8 @@ static Value lower_mode(Builder *b, const Call *c) {
     Values sorted = sort_rows(b, c, rows);
     Tensor *values = widen(b, sorted.items[0].tensor);
     Tensor *places = iota(b, size_from_end(rows, 1), dim, dim + 1);
-    Tensor *earlier = APPLY(b, c, "aten::roll", tensor_value(values),
-                            sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, 1)}, 1),
-                            sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, dim)}, 1));
+    Tensor *earlier =
+        APPLY(b, c, "aten::roll", tensor_value(values), list_of_int(b, 1), list_of_int(b, dim));
     Tensor *starts = scan(b, OP_MAX, only_where(b, binary(b, OP_NE, values, earlier), places), dim);
     Tensor *end = APPLY(b, c, "aten::argmax", tensor_value(binary(b, OP_SUB, places, starts)),
                         int_value(b, dim), bool_value(b, true));

@@ -23,7 +23,7 @@ static Tensor *destination(Builder *b, const Call *c, MemoryFormat format) {
     return x;
 }
 
-static void require_same_dtype(const Tensor *x, const Tensor *source) {
+static void require_source_dtype(const Tensor *x, const Tensor *source) {
     if (x->dtype != source->dtype)
         invalid("the source and the destination must have one dtype, but have %s and %s",
                 dtype_name(source->dtype), dtype_name(x->dtype));
@@ -104,7 +104,7 @@ static Tensor *lower_index_put(Builder *b, const Call *c) {
     if (!broadcasts_to(b, values, tensor_view(b, x, &selection.base, 0)))
         invalid("shape mismatch: values of sizes %s cannot be broadcast to sizes %s",
                 shape_text(b, values), sizes_text(b, &layout));
-    require_same_dtype(x, values);
+    require_source_dtype(x, values);
     write_selection(b, selection, values, accumulates ? OP_ADD : OP_COPY);
     return x;
 }
@@ -122,7 +122,7 @@ static void check_slices(Builder *b, const Call *c, int dim, Status miscount) {
         fail(TENON_ERROR_INDEX, "a source with no dimensions takes exactly one index");
     if (rank_of(source) != rank_of(x))
         unsupported("the source and the destination differ in their number of dimensions");
-    require_same_dtype(x, source);
+    require_source_dtype(x, source);
     if (!same_sizes(drop_dims(b, x, DIM_BIT(dim)), drop_dims(b, source, DIM_BIT(dim))))
         invalid("sizes %s and %s must match except in dimension %d", shape_text(b, x),
                 shape_text(b, source), dim);
@@ -203,9 +203,8 @@ static Tensor *lower_embedding_renorm(Builder *b, const Call *c) {
     Tensor *index = checked_index(b, flatten(b, operand(c, "indices")), sizes_of(table)[0],
                                   WRAP_NEGATIVE, TENON_ERROR_INDEX);
     Tensor *rows = take(b, table, 0, index);
-    Tensor *norms =
-        APPLY(b, c, "aten::norm", tensor_value(rows), argument(c, "norm_type"),
-              sequence_of(b, TENON_KIND_LIST, (Value[]){int_value(b, 1)}, 1), bool_value(b, true));
+    Tensor *norms = APPLY(b, c, "aten::norm", tensor_value(rows), argument(c, "norm_type"),
+                          list_of_int(b, 1), bool_value(b, true));
     Tensor *limit = cast(b, operand(c, "max_norm"), rows->dtype);
     Tensor *scale = binary(b, OP_DIV, limit, with_constant(b, OP_ADD, norms, 1e-7));
     rows = where(b, binary(b, OP_LT, limit, norms), binary(b, OP_MUL, rows, scale), rows);
@@ -246,7 +245,7 @@ static Tensor *scatter(Builder *b, const Call *c, Combination how) {
     Tensor *index = operand(c, "index");
     Tensor *source = operand(c, "src");
     if (!source->is_number)
-        require_same_dtype(result, source);
+        require_source_dtype(result, source);
     if (!count_of(index))
         return result;
     // CUDA combines bools only by adding.
@@ -285,7 +284,7 @@ static Tensor *lower_put(Builder *b, const Call *c) {
     Tensor *source = flatten(b, operand(c, "source"));
     Tensor *x = destination(b, c, FORMAT_PRESERVE);
     require_int64(index, TENON_ERROR_INVALID);
-    require_same_dtype(x, source);
+    require_source_dtype(x, source);
     if (count_of(index) != count_of(source))
         fail(TENON_ERROR_INDEX, "the source must have an element for each index");
     Tensor *flat = flatten(b, x);

@@ -366,7 +366,7 @@ def test_packed_weights_stay_packed():
         (node("DequantizeLinear", ["q", "s3"], ["y"], axis=2), "out of range"),
         (node("DequantizeLinear", ["q", "x"], ["y"], block_size=2), r"of sizes \[4, 4\]"),
         (node("DequantizeLinear", ["q", "x"], ["y"], block_size=-1), "must be positive"),
-        (node("DequantizeLinear", ["q", "s", "signed"], ["y"]), "one type"),
+        (node("DequantizeLinear", ["q", "s", "signed"], ["y"]), "same dtype"),
         (node("DequantizeLinear", ["x", "s"], ["y"]), "cannot be dequantised"),
         (node("QuantizeLinear", ["x", "s", "signed"], ["y"], output_dtype=2), "the zero point is"),
         (node("QuantizeLinear", ["x", "s"], ["y"], output_dtype=TensorProto.INT4), "int4"),

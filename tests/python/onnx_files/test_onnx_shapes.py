@@ -115,7 +115,7 @@ def test_the_logarithm_of_a_total_keeps_small_terms():
         ("Reshape", [5, -1], "node 'y'.*Reshape"),
         ("Gather", [2], "out of (range|bounds)"),
         ("Expand", [3, 6, 8], "node 'y'.*Expand"),
-        ("Add", [1], "must have one type"),
+        ("Add", [1], "the same dtype"),
     ],
 )
 def test_operands_that_do_not_fit_are_named(only, weight, message):

@@ -198,8 +198,7 @@ static int fit_one(const Job *job) {
     }
     double scale = factor_into_range(greatest);
     multiply_lines(f.a, scale);
-    int64_t rank =
-        reduce_longest_first(&f, (Scalar){.bits = (uint64_t)job->settings[FIT_CUTOFF]}.f64);
+    int64_t rank = reduce_longest_first(&f, float_of_setting(job->settings[FIT_CUTOFF]));
     set_diagonal(f.a, f.diagonal, rank);
     Lines x = lines_between(f.x, 0, f.a.count);
     if (rank == x.count)
@@ -232,10 +231,10 @@ static void run_fit(const BuiltinCall *call) {
 }
 
 Fit fit_least_squares(Builder *b, Tensor *a, Tensor *sides, double cutoff, bool needs_full_rank) {
-    Builtin fit = {run_fit,
-                   .settings = {needs_full_rank ? NOT_OF_FULL_RANK : NO_CONVERGENCE,
-                                (int64_t)(Scalar){.f64 = cutoff}.bits},
-                   .result_count = 2};
+    Builtin fit = {
+        run_fit,
+        .settings = {needs_full_rank ? NOT_OF_FULL_RANK : NO_CONVERGENCE, setting_of_float(cutoff)},
+        .result_count = 2};
     Fit found;
     call_on_batch(b, fit, (Tensor *[JOB_OPERANDS]){a, sides},
                   (Tensor * *[]){&found.x, &found.rank});

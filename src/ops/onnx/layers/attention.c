@@ -155,7 +155,7 @@ static Value lower_linear_attention(Builder *b, const Call *c) {
                     tokens, MOST_LINEAR_TOKENS);
     Layout sizes = resized(r.value, 2, sizes_of(r.key)[3]);
     Tensor *state = past ? cast(b, past, TENON_FLOAT32) : zeros(b, r.key, sizes);
-    expect_sizes(b, state, "past_state", 4, sizes.sizes);
+    require_sizes(b, "past_state", state, sizes);
     // The first of each is empty, and gives the sizes even if there are no tokens.
     Tensor **outputs = NEW(b->arena, Tensor *, tokens + 1);
     Tensor **states = NEW(b->arena, Tensor *, tokens + 1);

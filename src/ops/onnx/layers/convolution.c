@@ -5,11 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-void require_sizes(Builder *b, const char *name, const Tensor *x, Layout sizes) {
-    if (x && !layout_same_sizes(layout_of(x), &sizes))
-        invalid("%s must have sizes %s, but has %s", name, sizes_text(b, &sizes), shape_text(b, x));
-}
-
 // ---- Geometry ----
 
 typedef enum AutoPad { NOT_SET, VALID, SAME_UPPER, SAME_LOWER } AutoPad;
@@ -111,8 +106,8 @@ static Sweep read_transposed_sweep(Builder *b, const Call *c, const Convolution 
 static Convolution checked_operands(Builder *b, Convolution v) {
     const int64_t *weight = sizes_of(v.weight);
     v.dims = spatial_rank(b, v.image);
-    require_one_dtype(v.image, v.weight);
-    require_one_dtype(v.image, v.bias ? v.bias : v.image);
+    require_same_dtype(v.image, v.weight);
+    require_same_dtype(v.image, v.bias ? v.bias : v.image);
     int64_t channels = sizes_of(v.image)[1];
     if (rank_of(v.weight) != rank_of(v.image) || v.groups < 1 || weight[0] % v.groups ||
         channels % v.groups ||
@@ -174,7 +169,7 @@ static Value lower_causal_conv(Builder *b, const Call *c) {
     Layout history = resized(x, 2, (taps - 1) * v.sweeps[0].dilation);
     Tensor *past = is_given(c, "past_state") ? operand(c, "past_state") : zeros(b, x, history);
     require_sizes(b, "past_state", past, history);
-    require_one_dtype(x, past);
+    require_same_dtype(x, past);
     v.image = join_row_major(b, (Tensor *[]){past, x}, 2, 2);
     Tensor *present = finish(b, narrow(b, v.image, 2, length, history.sizes[2]), x->dtype);
     Tensor *y = convolve_by_best_route(b, &v);

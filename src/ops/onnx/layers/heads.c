@@ -26,15 +26,14 @@ Tensor *merge_heads(Builder *b, Tensor *x) {
 Tensor *after_past(Builder *b, Tensor *past, Tensor *x) {
     if (!past)
         return x;
-    require_one_dtype(past, x);
-    expect_sizes(b, past, "the past", 4,
-                 resized(x, 2, rank_of(past) == 4 ? sizes_of(past)[2] : 0).sizes);
+    require_same_dtype(past, x);
+    require_sizes(b, "the past", past, resized(x, 2, rank_of(past) == 4 ? sizes_of(past)[2] : 0));
     return join_row_major(b, (Tensor *[]){past, x}, 2, 2);
 }
 
 Tensor *per_sample(Builder *b, Tensor *vector, const Tensor *x) {
     require_index_dtype(vector);
-    expect_sizes(b, flatten(b, vector), "the lengths", 1, sizes_of(x));
+    require_sizes(b, "the lengths", flatten(b, vector), (Layout){1, .sizes = {sizes_of(x)[0]}});
     return placed_at(b, cast(b, flatten(b, vector), TENON_INT64), 0, rank_of(x));
 }
 
@@ -44,7 +43,7 @@ Tensor *per_sample(Builder *b, Tensor *vector, const Tensor *x) {
 static Tensor *by_token(Builder *b, Tensor *cache, Tensor *positions, const Tensor *x) {
     if (!cache || rank_of(cache) != (positions ? 2 : 3))
         invalid("each cache must have 2 dimensions, or 3 if there are no positions");
-    require_one_dtype(cache, x);
+    require_same_dtype(x, cache);
     if (positions)
         cache = take(
             b, cache, 0,
@@ -60,7 +59,7 @@ static Tensor *by_token(Builder *b, Tensor *cache, Tensor *positions, const Tens
 Tensor *rotated(Builder *b, const Call *c, Tensor *x, Tensor *positions, bool is_interleaved) {
     Tensor *cosines = by_token(b, operand(c, "cos_cache"), positions, x);
     Tensor *sines = by_token(b, operand(c, "sin_cache"), positions, x);
-    expect_sizes(b, sines, "the sines", 4, sizes_of(cosines));
+    require_sizes(b, "the sines", sines, *layout_of(cosines));
     int64_t count = sizes_of(sines)[3];
     Tensor *turned = narrow(b, x, 3, 0, 2 * count);
     int dim = is_interleaved ? 4 : 3; // along which a pair lies
@@ -128,11 +127,11 @@ void apply_window(Builder *b, Heads *h, Tensor *first, int64_t left, int64_t rig
 
 static Tensor *scaled_products(Builder *b, const Heads *h) {
     const int64_t *keys = sizes_of(h->key);
-    require_one_dtype(h->query, h->key);
-    expect_sizes(b, h->key, "the keys' heads", 4,
-                 (int64_t[]){sizes_of(h->query)[0], keys[1], keys[2], sizes_of(h->query)[3]});
-    expect_sizes(b, h->value, "the values' heads", 4,
-                 resized(h->key, 3, sizes_of(h->value)[3]).sizes);
+    require_same_dtype(h->query, h->key);
+    require_sizes(
+        b, "the keys' heads", h->key,
+        (Layout){4, .sizes = {sizes_of(h->query)[0], keys[1], keys[2], sizes_of(h->query)[3]}});
+    require_sizes(b, "the values' heads", h->value, resized(h->key, 3, sizes_of(h->value)[3]));
     Attention a = {h->query, for_each_head(b, h->key, h->query),
                    .scale = h->scale != 0 ? float_value(b, h->scale).tensor : NULL};
     return attention_scores(b, &a, FEW_MULTIPLICATIONS);

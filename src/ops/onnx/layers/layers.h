@@ -4,9 +4,6 @@
 #include "ops/image/convolution.h"
 #include "ops/onnx/onnx.h"
 
-// Fails unless x has these sizes. NULL passes.
-void require_sizes(Builder *b, const char *name, const Tensor *x, Layout sizes);
-
 // ---- Sliding windows (convolution.c) ----
 
 #define SLIDING_ATTRIBUTES "int[]? strides=None, int[]? pads=None, int[]? dilations=None"

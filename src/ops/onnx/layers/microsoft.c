@@ -10,7 +10,7 @@
 static Tensor *plus(Builder *b, Tensor *x, Tensor *y) {
     if (!y)
         return x;
-    require_one_dtype(x, widen(b, y));
+    require_same_dtype(x, widen(b, y));
     if (!broadcasts_to(b, y, x))
         invalid("sizes %s do not broadcast to %s", shape_text(b, y), shape_text(b, x));
     return binary(b, OP_ADD, x, widen(b, y));
@@ -85,7 +85,7 @@ static Value lower_embed_norm(Builder *b, const Call *c) {
     if (is_given(c, "segment_ids"))
         sum = plus(b, sum, embedded(b, operand(c, "segment_embedding"), operand(c, "segment_ids")));
     mask = mask ? mask : zeros(b, ids, row_major_like(ids));
-    expect_sizes(b, mask, "the mask", 2, sizes_of(ids));
+    require_sizes(b, "the mask", mask, *layout_of(ids));
     Tensor *counts = reduce(b, OP_ADD, cast(b, with_constant(b, OP_EQ, mask, 1), TENON_INT64),
                             DIM_BIT(1), DROP_DIMS);
     return RESULTS(b, c, cast(b, normalised(b, c, sum, 2).output, words->dtype),

@@ -75,17 +75,15 @@ static Value lower_attention(Builder *b, const Call *c) {
     int64_t third = sizes_of(weights)[1] / 3;
     Heads h = unpacked(b, x, widths.count ? widths.items : (int64_t[]){third, third, third}, heads,
                        heads);
-    Tensor *y =
-        attend_after(b, c, &h, past ? drop_dims(b, narrow(b, past, 0, 0, 1), DIM_BIT(0)) : NULL,
-                     past ? drop_dims(b, narrow(b, past, 0, 1, 1), DIM_BIT(0)) : NULL);
+    Tensor *y = attend_after(b, c, &h, row_at(b, past, 0), row_at(b, past, 1));
     if (!wants_output(c, 1))
         return RESULTS(b, c, y);
-    expect_sizes(b, h.value, "the present values", 4, sizes_of(h.key));
+    require_sizes(b, "the present values", h.value, *layout_of(h.key));
     return RESULTS(b, c, y, stack(b, (Tensor *[]){h.key, h.value}, 2));
 }
 
 static Tensor *biased(Builder *b, Tensor *x, Tensor *bias) {
-    require_one_dtype(x, bias);
+    require_same_dtype(x, bias);
     return cast(b, binary(b, OP_ADD, widen(b, x), widen(b, bias)), x->dtype);
 }
 
@@ -152,8 +150,8 @@ static Tensor *fill_caches(Builder *b, const Call *c, Heads *h, Tensor *lengths)
     Tensor *past = operand(c, "past_key");
     Values totals = numbers_argument(b, c, "total_sequence_length");
     int64_t tokens = sizes_of(h->query)[2];
-    expect_sizes(b, h->key, "the keys' heads", 4, resized(h->query, 1, sizes_of(h->key)[1]).sizes);
-    expect_sizes(b, h->value, "the values' heads", 4, sizes_of(h->key));
+    require_sizes(b, "the keys' heads", h->key, resized(h->query, 1, sizes_of(h->key)[1]));
+    require_sizes(b, "the values' heads", h->value, *layout_of(h->key));
     if (totals.count != 1 || !past != !is_given(c, "past_value") ||
         (past && (rank_of(past) != 4 || !same_sizes(past, operand(c, "past_value")))))
         invalid("there must be one total, and past keys and values of the same 4 sizes, or none");
@@ -179,7 +177,7 @@ static Tensor *with_sinks(Builder *b, const Call *c, const Stages *s) {
         return s->output;
     Tensor *excess = s->log_total;
     if (sinks) {
-        expect_sizes(b, sinks, "head_sink", 1, &sizes_of(excess)[1]);
+        require_sizes(b, "head_sink", sinks, (Layout){1, .sizes = {sizes_of(excess)[1]}});
         excess = binary(b, OP_SUB, excess, placed_at(b, cast(b, sinks, excess->dtype), 1, 4));
     }
     return binary(b, OP_MUL, s->output, cast(b, unary(b, OP_SIGMOID, excess), s->output->dtype));

@@ -5,10 +5,6 @@
 
 #include <inttypes.h>
 
-static Tensor *square(Builder *b, Tensor *x) {
-    return binary(b, OP_MUL, x, x);
-}
-
 // ---- Along the last dimensions ----
 
 static DimSet dims_from_axis(Builder *b, const Call *c, const Tensor *x) {
@@ -38,7 +34,7 @@ static Value lower_layer_norm(Builder *b, const Call *c) {
 static Tensor *lower_rms_norm(Builder *b, const Call *c) {
     Tensor *x = widen(b, require_float(operand(c, "X")));
     Tensor *scale = operand(c, "scale");
-    Tensor *mean_square = average(b, square(b, x), dims_from_axis(b, c, x));
+    Tensor *mean_square = average(b, squared(b, x), dims_from_axis(b, c, x));
     Tensor *y = binary(b, OP_MUL, x, inverse_root(b, mean_square, operand(c, "epsilon")));
     return finish(b, binary(b, OP_MUL, y, broadcasting(b, scale, x)), scale->dtype);
 }
@@ -84,7 +80,7 @@ static Value lower_batch_norm(Builder *b, const Call *c) {
     if (measures) {
         DimSet dims = int_argument(b, c, "spatial") ? all_dims(x) & ~DIM_BIT(1) : DIM_BIT(0);
         mean = average(b, x, dims);
-        variance = average(b, square(b, binary(b, OP_SUB, x, mean)), dims);
+        variance = average(b, squared(b, binary(b, OP_SUB, x, mean)), dims);
     }
     Tensor *scale = binary(b, OP_MUL, inverse_root(b, variance, operand(c, "epsilon")),
                            channel_parameter(b, c, "scale", x));
@@ -128,7 +124,7 @@ static Tensor *lower_local_response_norm(Builder *b, const Call *c) {
     int64_t before[MAX_RANK] = {0, min_int((size - 1) / 2, channels)};
     int64_t after[MAX_RANK] = {0, min_int(size / 2, channels)};
     Tensor *x = widen(b, as_computed(b, input));
-    Tensor *squares = pad(b, square(b, x), before, after, constant(b, x, 0));
+    Tensor *squares = pad(b, squared(b, x), before, after, constant(b, x, 0));
     Layout windows = *layout_of(narrow(b, squares, 1, 0, channels));
     add_dimension(&windows, before[1] + 1 + after[1], windows.strides[1]);
     Tensor *sums =
@@ -150,7 +146,7 @@ static Tensor *lower_lp_norm(Builder *b, const Call *c) {
         invalid("p must be 1 or 2, and the input must have a dimension");
     DimSet dims = DIM_BIT(dim_argument(b, c, "axis", rank_of(input)));
     Tensor *x = widen(b, input);
-    Tensor *norm = reduce(b, OP_ADD, p == 1 ? unary(b, OP_ABS, x) : square(b, x), dims, KEEP_DIMS);
+    Tensor *norm = reduce(b, OP_ADD, p == 1 ? unary(b, OP_ABS, x) : squared(b, x), dims, KEEP_DIMS);
     norm = p == 1 ? norm : unary(b, OP_SQRT, norm);
     return finish(b, zero_where(b, with_constant(b, OP_EQ, norm, 0), binary(b, OP_DIV, x, norm)),
                   input->dtype);
@@ -161,7 +157,7 @@ static Tensor *lower_mean_variance_norm(Builder *b, const Call *c) {
     DimSet dims = dims_argument(b, c, "axes", rank_of(input));
     Tensor *x = widen(b, input);
     x = binary(b, OP_SUB, x, average(b, x, dims));
-    Tensor *deviation = unary(b, OP_SQRT, average(b, square(b, x), dims));
+    Tensor *deviation = unary(b, OP_SQRT, average(b, squared(b, x), dims));
     deviation = binary(b, OP_ADD, deviation, cast(b, operand(c, "epsilon"), x->dtype));
     return finish(b, binary(b, OP_DIV, x, deviation), input->dtype);
 }

@@ -25,7 +25,7 @@ static Tensor *lower_gemm(Builder *b, const Call *c) {
     double beta = float_argument(b, c, "beta");
     if (!addend || beta == 0)
         return finish(b, y, x->dtype);
-    require_one_dtype(x, addend);
+    require_same_dtype(x, addend);
     if (!broadcasts_to(b, addend, y))
         invalid("a C of sizes %s does not broadcast to the product's %s", shape_text(b, addend),
                 shape_text(b, y));
@@ -63,8 +63,8 @@ static Tensor *lower_grouped_product(Builder *b, const Call *c) {
         checked_layout(3, (int64_t[]){sizes_of(groups)[0], sizes_of(groups)[1], sizes[2]});
     require_sizes(b, "the input", x, (Layout){2, .sizes = {result.sizes[0], sizes[1]}});
     require_sizes(b, "the bias", bias, (Layout){2, .sizes = {sizes[0], sizes[2]}});
-    require_one_dtype(x, matrices);
-    require_one_dtype(x, bias ? bias : x);
+    require_same_dtype(x, matrices);
+    require_same_dtype(x, bias ? bias : x);
     require_index_dtype(groups);
     if (!layout_count(&result))
         return zeros(b, x, result);
@@ -77,7 +77,7 @@ static Tensor *lower_grouped_product(Builder *b, const Call *c) {
 static Tensor *lower_einsum(Builder *b, const Call *c) {
     Values factors = items_argument(b, c, "Inputs");
     EACH (const Value, factor, factors)
-        require_one_dtype(factor->tensor, factors.items[0].tensor);
+        require_same_dtype(factor->tensor, factors.items[0].tensor);
     Tensor *y = APPLY(b, c, "aten::einsum", argument(c, "equation"), argument(c, "Inputs"));
     return cast(b, y, factors.items[0].tensor->dtype);
 }

@@ -32,10 +32,6 @@ typedef struct Layer {
 
 // ---- One step ----
 
-static Tensor *row(Builder *b, Tensor *x, int64_t index) {
-    return x ? drop_dims(b, narrow(b, x, 0, index, 1), DIM_BIT(0)) : NULL;
-}
-
 // Gates lie side by side along `dim`. NULL stays so.
 static Tensor *gates_of(Builder *b, const Layer *l, Tensor *all, int dim, int first, int count) {
     return all ? narrow(b, all, dim, first * l->width, count * l->width) : NULL;
@@ -45,9 +41,10 @@ static Tensor *gates_of(Builder *b, const Layer *l, Tensor *all, int dim, int fi
 static Tensor *project(Builder *b, const Layer *l, Tensor *x, bool is_hidden, int first,
                        int count) {
     const Call *c = l->call;
-    Tensor *weight = row(b, is_hidden ? l->weights.of_hidden : l->weights.of_input, l->direction);
+    Tensor *weight =
+        row_at(b, is_hidden ? l->weights.of_hidden : l->weights.of_input, l->direction);
     weight = gates_of(b, l, weight, 0, first, count);
-    Tensor *bias = gates_of(b, l, row(b, operand(c, "B"), l->direction), 0,
+    Tensor *bias = gates_of(b, l, row_at(b, operand(c, "B"), l->direction), 0,
                             first + (is_hidden ? l->gate_count : 0), count);
     Tensor *y = l->weights.multiply ? l->weights.multiply(b, c, x, weight, is_hidden, l->direction)
                                     : linear(b, cast(b, x, weight->dtype), weight, NULL);
@@ -73,7 +70,7 @@ static Tensor *gate_input(Builder *b, const Layer *l, Tensor *const from[2], int
 static Tensor *peeping_gate(Builder *b, const Layer *l, Tensor *const from[2], int gate,
                             Tensor *cell) {
     const Call *c = l->call;
-    Tensor *peephole = gates_of(b, l, row(b, operand(c, "P?"), l->direction), 0, gate, 1);
+    Tensor *peephole = gates_of(b, l, row_at(b, operand(c, "P?"), l->direction), 0, gate, 1);
     Tensor *x = gate_input(b, l, from, gate);
     return open_gate(b, l, 0, peephole ? multiply_add(b, cell, widen(b, peephole), x) : x);
 }
@@ -150,7 +147,7 @@ static Tensor *in_other_layout(Builder *b, const Call *c, Tensor *x) {
 
 static void expect(Builder *b, const Layer *l, const char *name, Tensor *x, Layout sizes) {
     require_sizes(b, name, x, sizes);
-    require_one_dtype(l->input, x ? x : l->input);
+    require_same_dtype(l->input, x ? x : l->input);
 }
 
 static Layer read_layer(Builder *b, const Call *c, RecurrentWeights weights, int gate_count) {
@@ -167,8 +164,8 @@ static Layer read_layer(Builder *b, const Call *c, RecurrentWeights weights, int
                   (Layout){3, .sizes = {l.directions, gates, sizes_of(l.input)[2]}});
     require_sizes(b, "R", weights.of_hidden, (Layout){3, .sizes = {l.directions, gates, l.width}});
     if (!weights.multiply) {
-        require_one_dtype(l.input, weights.of_input);
-        require_one_dtype(l.input, weights.of_hidden);
+        require_same_dtype(l.input, weights.of_input);
+        require_same_dtype(l.input, weights.of_hidden);
     }
     expect(b, &l, "B", operand(c, "B"), (Layout){2, .sizes = {l.directions, 2 * gates}});
     expect(b, &l, "P", operand(c, "P?"), (Layout){2, .sizes = {l.directions, 3 * l.width}});
@@ -180,7 +177,7 @@ static Tensor *initial_state(Builder *b, const Layer *l, const char *name, Tenso
     Layout sizes = checked_layout(3, (int64_t[]){l->directions, sizes_of(l->input)[1], l->width});
     Tensor *all = given ? in_other_layout(b, l->call, given) : zeros(b, l->input, sizes);
     expect(b, l, name, all, sizes);
-    return widen(b, row(b, all, l->direction));
+    return widen(b, row_at(b, all, l->direction));
 }
 
 // A column, or NULL if every sample takes all the steps.
@@ -217,14 +214,14 @@ static State run_direction(Builder *b, const Layer *l, bool backwards, Tensor *o
     int64_t steps = count_of(output) ? sizes_of(output)[0] : 0;
     for (int64_t i = 0; i < steps; i++) {
         int64_t time = backwards ? steps - 1 - i : i;
-        State next = step(b, l, row(b, from_inputs, time), state);
+        State next = step(b, l, row_at(b, from_inputs, time), state);
         Tensor *shown = next.hidden;
         if (lengths) {
             Tensor *is_running = binary(b, OP_LT, size_constant(b, lengths, time), lengths);
             shown = only_where(b, is_running, shown);
             next = only_where_running(b, is_running, next, state);
         }
-        tensor_write(b, row(b, output, time), cast(b, shown, output->dtype));
+        tensor_write(b, row_at(b, output, time), cast(b, shown, output->dtype));
         state = next;
     }
     // A sample without steps has no last output.

@@ -46,7 +46,7 @@ static Tensor *lower_affine_grid(Builder *b, const Call *c) {
 // ---- Regions of interest ----
 
 static void check_regions(Builder *b, Tensor *x, Tensor *boxes, int64_t columns) {
-    require_one_dtype(require_float(x), boxes);
+    require_same_dtype(require_float(x), boxes);
     if (rank_of(x) != 4)
         invalid("the input must be a batch of images, but has sizes %s", shape_text(b, x));
     require_sizes(b, "rois", boxes,

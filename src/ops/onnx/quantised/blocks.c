@@ -13,18 +13,13 @@ static int bits_argument(Builder *b, const Call *c) {
     return (int)bits;
 }
 
-// A byte for each code along the last dimension. The lowest bits come first.
+// A byte for each code along the last dimension.
 static Tensor *unpacked(Builder *b, Tensor *bytes, int bits) {
     int rank = rank_of(bytes);
     if (bytes->dtype != TENON_UINT8 || !rank || rank == MAX_RANK)
         invalid("packed codes must be uint8 with 1 to %d dimensions, but are %s of sizes %s",
                 MAX_RANK - 1, dtype_name(bytes->dtype), shape_text(b, bytes));
-    if (bits == 8)
-        return bytes;
-    Tensor *shifts = with_constant(b, OP_MUL, iota(b, 8 / bits, rank, rank + 1), bits);
-    Tensor *shifted = binary(b, OP_SHR, unsqueeze(b, bytes, rank), cast(b, shifts, TENON_UINT8));
-    return reshape(b, with_constant(b, OP_AND, shifted, (1 << bits) - 1),
-                   resized(bytes, rank - 1, 8 / bits * size_from_end(bytes, 1)));
+    return bits == 8 ? bytes : unpack_codes(b, bytes, bits);
 }
 
 // Packed zero points have a whole number of bytes in each row. Without any, it is the middle code.
@@ -81,7 +76,7 @@ static Tensor *lower_product(Builder *b, const Call *c) {
         unsupported("Tenon has neither g_idx nor weights that are packed for a GPU");
     if (!rank_of(x) || size_from_end(x, 1) != length)
         invalid("K is %" PRId64 ", but A has sizes %s", length, shape_text(b, x));
-    require_one_dtype(x, operand(c, "scales"));
+    require_same_dtype(x, operand(c, "scales"));
     Tensor *weights = block_weights(b, c, length);
     int64_t after[MAX_RANK] = {0};
     after[rank_of(x) - 1] = sizes_of(weights)[1] - length;
@@ -90,7 +85,7 @@ static Tensor *lower_product(Builder *b, const Call *c) {
         rows = pad(b, rows, (int64_t[MAX_RANK]){0}, after, constant(b, rows, 0));
     Tensor *bias = operand(c, "bias");
     if (bias) {
-        require_one_dtype(x, bias);
+        require_same_dtype(x, bias);
         bias =
             flatten(b, as_rows(b, cast(b, bias, TENON_FLOAT32), "bias", 1, sizes_of(weights)[0]));
     }

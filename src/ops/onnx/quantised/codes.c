@@ -86,7 +86,7 @@ Tensor *to_steps(Builder *b, Tensor *codes, Tensor *zero) {
     Tensor *steps = cast(b, codes, TENON_INT32);
     if (!zero)
         return steps;
-    require_one_dtype(codes, zero);
+    require_same_dtype(codes, zero);
     return binary(b, OP_SUB, steps, cast(b, zero, TENON_INT32));
 }
 

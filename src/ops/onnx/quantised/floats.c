@@ -14,7 +14,7 @@ static Tensor *input_values(Builder *b, const Call *c) {
 static Tensor *result_codes(Builder *b, const Call *c, Tensor *values, const Tensor *like) {
     Scaling scaling = whole_scaling(b, operand(c, "y_scale"), operand(c, "y_zero_point"));
     if (scaling.zero)
-        require_one_dtype(like, scaling.zero);
+        require_same_dtype(like, scaling.zero);
     return values_to_codes(b, values, scaling, like->dtype);
 }
 
@@ -27,7 +27,7 @@ static Tensor *lower_pointwise(Builder *b, const Call *c) {
 }
 
 static Tensor *lower_pair(Builder *b, const Call *c) {
-    require_one_dtype(operand(c, "X"), operand(c, "B"));
+    require_same_dtype(operand(c, "X"), operand(c, "B"));
     Value x = tensor_value(input_values(b, c));
     Value other = tensor_value(
         values_of_codes(b, operand(c, "B"), operand(c, "b_scale"), operand(c, "b_zero_point")));
@@ -59,7 +59,7 @@ static Tensor *lower_concat(Builder *b, const Call *c) {
     for (int i = 2; i < inputs.count; i += 3) {
         const Value *piece = &inputs.items[i];
         Tensor *values = values_of_codes(b, piece[0].tensor, piece[1].tensor, piece[2].tensor);
-        require_one_dtype(piece[0].tensor, result.zero);
+        require_same_dtype(piece[0].tensor, result.zero);
         list_append(b, pieces.list,
                     tensor_value(values_to_codes(b, values, result, result.zero->dtype)));
     }

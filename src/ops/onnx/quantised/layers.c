@@ -32,7 +32,7 @@ static Tensor *for_direction(Builder *b, Tensor *part, const Tensor *weights, in
     if (!rank_of(part) || sizes_of(part)[0] != sizes_of(weights)[0])
         invalid("scales or zero points of sizes %s do not fit weights of sizes %s",
                 shape_text(b, part), shape_text(b, weights));
-    return drop_dims(b, narrow(b, part, 0, direction, 1), DIM_BIT(0));
+    return row_at(b, part, direction);
 }
 
 static Tensor *multiply(Builder *b, const Call *c, Tensor *x, Tensor *weight, bool is_hidden,

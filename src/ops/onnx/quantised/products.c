@@ -65,7 +65,7 @@ static Tensor *unit_of(Builder *b, Factor left, Factor right) {
 static Tensor *with_addend(Builder *b, Tensor *product, Tensor *addend) {
     if (!addend)
         return product;
-    require_one_dtype(product, addend);
+    require_same_dtype(product, addend);
     if (!broadcasts_to(b, addend, product))
         invalid("a bias of sizes %s does not broadcast to the product's %s", shape_text(b, addend),
                 shape_text(b, product));
