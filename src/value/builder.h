@@ -94,14 +94,16 @@ typedef struct Builder {
     tenon_modes rounding_modes;      // the one of each kind that the operator being traced obeys
     Restorer restorer;
     DType default_float;
-    bool uses_keywords;     // as the Graph says
-    bool has_qtensors;      // likewise
-    bool is_onnx;           // likewise
+    // These three are copied from the Graph, and graph.h explains them.
+    bool uses_keywords;
+    bool has_qtensors;
+    bool is_onnx;
+
     bool has_host;          // to which steps may be handed
     bool inputs_overlap;    // as in TraceRequest
-    bool freezes;           // the Graph's constants
+    bool freezes;           // the Graph's constants never change, so work on them may be done once
     bool may_be_redone;     // it takes, or could take, a shortcut that suits only some calls
-    int64_t walked;         // see spend_on_walk
+    int64_t walked;         // items of nested values so far: see spend_on_walk (value.h)
     struct RowFinder *rows; // of the operators that lowerings apply; made when first needed
     Carry carry;            // of the operator being traced
     // Before a lowering gives up, it may set one of these to say what should happen instead.

@@ -22,7 +22,7 @@ typedef struct Tensor {
     Prim shifts[MAX_SHIFTS]; // the run-time position for each of the view's shifts
     bool is_number;          // it is an int, a float or a bool, and not a tensor with no dimensions
     int source;              // if it is that source itself, and not a view of it; or NONE
-    int live_out;
+    int live_out;            // see trace/live_outs.h
 } Tensor;
 
 static inline const Layout *layout_of(const Tensor *x) {

@@ -29,7 +29,7 @@ typedef struct List {
     int source; // or NONE
     bool is_closed;
     const ListObject *constant; // of the Graph, if it is one
-    int live_out;
+    int live_out;               // see trace/live_outs.h
 } List;
 
 // Reads a variable of the running call, or a constant of the Graph.
@@ -67,4 +67,5 @@ void spend_on_walk(Builder *b, int depth);
 int64_t decide_int(Builder *b, const Tensor *number);
 double decide_float(Builder *b, const Tensor *number);
 bool decide_truth(Builder *b, const Tensor *number);
+// Whether it has one value in every call of the plan, so that deciding on it adds no guard.
 bool is_fixed(const Builder *b, const Tensor *number);

@@ -1,3 +1,4 @@
+// Hands a builtin its operands as dense arrays of one layout, and shares those among the threads.
 #include "ops/builtin/elementwise.h"
 
 #include "base/parallel.h"

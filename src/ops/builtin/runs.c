@@ -1,3 +1,4 @@
+// Steps from one run to the next, and finds the elements of a run that are not zero.
 #include "ops/builtin/runs.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
-// Results whose sizes depend on the values of a tensor. These are plain C (builtin.h),
-// on one thread, so a host is left to do them if there is one.
+// Results whose sizes depend on the values of a tensor. These are plain C (builtin.h) on one
+// thread, so a host is left to do them if there is one.
 #include "ops/builtin/builtin.h"
 #include "ops/builtin/runs.h"
 #include "ops/tensor/selection.h"

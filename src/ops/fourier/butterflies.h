@@ -1,5 +1,6 @@
 // The transform of one vector of lines (lines.h), for either precision. The file that includes this
-// has defined `Real`, `Vector`, LANES and TRANSFORM, and the three shuffles.
+// has defined the types `Real`, `Vector` and `Unaligned`, LANES, the name TRANSFORM, and the
+// shuffles of lanes: see float32.c.
 #pragma once
 
 #include "os/cpus.h"
@@ -25,7 +26,7 @@ typedef struct Root {
 #define PLUS_I(x, y) ((Element){(x).re - (y).im, (x).im + (y).re})
 #define MINUS_I(x, y) ((Element){(x).re + (y).im, (x).im - (y).re})
 
-// ---- Butterflies. Each replaces x[0], x[apart], ... by their own small transform ----
+// ---- Butterflies. Each sets y to the small transform of x[0], x[apart], ... ----
 
 INLINED void butterfly_2(Element *x, int64_t apart, Element *y) {
     y[0] = SUM(x[0], x[apart]);

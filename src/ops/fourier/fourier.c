@@ -204,7 +204,7 @@ static void fit_lengths(Builder *b, const Call *c, Request *r, Ints lengths, boo
     }
 }
 
-// The name says it all: i for the inverse, r for a real signal, and h for a real spectrum.
+// In an operator's name, i stands for the inverse, r for a real signal, and h for a real spectrum.
 static Tensor *lower_transform(Builder *b, const Call *c) {
     Request r = {operand(c, "self"), .direction = name_has(c, "_i") ? INVERSE : FORWARD};
     bool gives_real = name_has(c, "irfft") || name_has(c, "_hfft");

@@ -20,8 +20,8 @@ Tensor *with_length(Builder *b, Tensor *x, int dim, int64_t length) {
     return join_row_major(b, (Tensor *[]){x, zeros(b, x, margin)}, 2, dim);
 }
 
-// exp(-2 pi i k / n) for int64 k, or its conjugate. A cosine is taken as a sine, after the angle
-// has been brought within a quarter turn as an integer. So the roots on the axes are exact.
+// The sine of `quarters` / n quarter turns. The angle is first brought within a quarter turn of
+// zero as an integer, so the sines of whole quarter turns are exact.
 static Tensor *sine_of_turn(Builder *b, Tensor *quarters, int64_t n) {
     quarters = with_size(b, OP_REM, with_size(b, OP_ADD, quarters, 3 * n), 4 * n);
     quarters = with_size(b, OP_SUB, unary(b, OP_ABS, with_size(b, OP_SUB, quarters, 2 * n)), n);
@@ -29,6 +29,7 @@ static Tensor *sine_of_turn(Builder *b, Tensor *quarters, int64_t n) {
     return unary(b, OP_SIN, with_constant(b, OP_MUL, share, M_PI / 2));
 }
 
+// exp(-2 pi i k / n) for int64 k, or for INVERSE its conjugate.
 static Tensor *roots_at(Builder *b, Tensor *k, int64_t n, Direction direction, DType dtype) {
     Tensor *quarters = with_constant(b, OP_MUL, k, 4);
     Tensor *cosine = sine_of_turn(b, with_size(b, OP_ADD, quarters, n), n);

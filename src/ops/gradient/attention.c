@@ -44,8 +44,8 @@ static Value lower_tiled_attention(Builder *b, const Call *c) {
     Tensor *weights = unary(b, OP_EXP, binary(b, OP_SUB, scores, unsqueeze(b, log_total, WIDTH)));
     Tensor *expected =
         reduce(b, OP_ADD, binary(b, OP_MUL, d_output, output), DIM_BIT(WIDTH), KEEP_DIMS);
-    // Of a reduction and a product, the later one gets the kernel of their user. A chain wants the
-    // product to.
+    // `d_scores` needs that reduction and this product, and shares a kernel with the one that is
+    // made last. The kernels can run as a chain only if that is the product, so keep this order.
     Tensor *d_weights = matrix_product(b, d_output, transposed(b, a.value));
     Tensor *d_scores = binary(b, OP_MUL, weights, binary(b, OP_SUB, d_weights, expected));
     Tensor *gradients[] = {apply_scale(b, &a, matrix_product(b, d_scores, a.key)),

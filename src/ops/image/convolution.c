@@ -239,8 +239,8 @@ static bool cudnn_can_keep_channels_last(const Convolution *v) {
     return can;
 }
 
-// Eager keeps channels last if either operand has them so, but the CPU in three dimensions not for
-// sure.
+// Eager keeps the channels last if either operand has them so. For volumes on the CPU, only some of
+// its routes do.
 bool result_has_channels_last(Builder *b, const Convolution *v) {
     // On CUDA only cuDNN does.
     if (follows_cuda(b) && !cudnn_can_keep_channels_last(v))

@@ -15,10 +15,12 @@ typedef struct Sweep {
     int64_t outputs;
 } Sweep;
 
+// convolve_by_best_route changes the weight to a view of [groups, outputs, taps..., channels],
+// which is its second form.
 typedef struct Convolution {
     int dims;
     Tensor *image;  // [samples, channels, ...]
-    Tensor *weight; // as the operator has it, and then [groups, outputs, taps..., channels]
+    Tensor *weight; // as the operator has it, or in its second form
     Tensor *bias;
     bool is_transposed;
     int64_t groups;

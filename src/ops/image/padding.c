@@ -1,5 +1,5 @@
-// Padding. Along each dimension the result is a few pieces side by side: a number, or
-// views of the input.
+// Padding. Along each dimension the result is a few pieces side by side, each of which is a number
+// or a view of the input.
 #include "ops/table/table.h"
 
 #include <inttypes.h>

@@ -198,8 +198,8 @@ Tensor *present_pooled(Builder *b, const Call *c, Tensor *result) {
 
 // ---- Maxima ----
 
-// Eager takes the last NaN of a window, or else the first of
-// the greatest. One minimum finds either, as a NaN counts for the complement of its position.
+// Eager takes the last NaN of a window, or else the first of its greatest elements. One minimum
+// finds either: a greatest element counts as its position p, and a NaN as ~p, which is negative.
 Tensor *positions_of_maxima(Builder *b, Tensor *maxima, Tensor *windows, const Pool *pool) {
     Layout plane = {.rank = pool->rank};
     for (int i = 0; i < pool->rank; i++) {

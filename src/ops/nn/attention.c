@@ -1,6 +1,5 @@
 // Attention is two products with a softmax between them, exactly as people write it by hand. The
-// three kernels then run as one (fuse/chains/chain.h), so the scores are never all in
-// memory.
+// three kernels then run as one (fuse/chains/chain.h), so the scores are never all in memory.
 #include "ops/nn/attention.h"
 
 #include <inttypes.h>

@@ -98,7 +98,8 @@ typedef struct Cell {
     bool reduces_range;
 } Cell;
 
-// A lone cell always reduces the range. That of a layer says whether it does.
+// A cell by itself always quantises with `reduce_range`. For a layer's, cell_of then reads the
+// flag.
 static Cell packed_cell(Builder *b, const Recurrence *recurrence, Value for_input,
                         Value for_hidden) {
     PackedLinear input = packed_linear_of(b, for_input);
@@ -322,11 +323,11 @@ typedef struct Stack {
     bool has_projections;
     int directions;
     int cell_count;
-    bool is_packed; // each parameter is a whole cell
+    bool is_quantised; // then each parameter is a whole cell's packed weights
 } Stack;
 
 static int parameters_per_cell(const Stack *s) {
-    if (s->is_packed)
+    if (s->is_quantised)
         return 1;
     return (s->has_biases ? 4 : 2) + s->has_projections;
 }
@@ -337,7 +338,7 @@ static Stack read_stack(Builder *b, const Call *c) {
                items_argument(b, c, "params"),
                bool_argument(b, c, "has_biases"),
                .directions = bool_argument(b, c, "bidirectional") ? 2 : 1,
-               .is_packed = name_has(c, "quantized")};
+               .is_quantised = name_has(c, "quantized")};
     expect_rank("the input", operand(c, "input|data"), has_parameter(c, "data") ? 2 : 3);
     expect_rank("the hidden state", s.first.hidden, 3);
     expect_rank("the cell state", s.first.cell, 3);
@@ -354,7 +355,7 @@ static Stack read_stack(Builder *b, const Call *c) {
 }
 
 static Cell cell_of(Builder *b, const Stack *s, int index) {
-    if (s->is_packed) {
+    if (s->is_quantised) {
         const Value *parts = packed_items(b, s->parameters.items[index], CELL_ITEMS);
         Cell cell = packed_cell(b, s->recurrence, parts[CELL_INPUT], parts[CELL_HIDDEN]);
         cell.reduces_range = parts[CELL_REDUCES_RANGE].kind == TENON_KIND_BOOL &&

@@ -24,11 +24,10 @@ static const char ON_STEPS[] =
 
 // These work on values. The result has the coding of the first operand, but see result_coding.
 static const char ON_VALUES[] =
-    " _upsample_nearest_exact2d _upsample_nearest_exact3d cat clamp concat concatenate "
-    "constant_pad_nd dropout dropout_ feature_dropout feature_dropout_ gelu gelu_ hardsigmoid "
-    "hardtanh hardtanh_ leaky_relu leaky_relu_ max_pool1d pad reflection_pad1d reflection_pad2d "
-    "relu relu6 "
-    "relu6_ relu_ sigmoid stack tanh threshold upsample_nearest2d upsample_nearest3d ";
+    " _upsample_nearest_exact2d _upsample_nearest_exact3d cat clamp concat concatenate"
+    " constant_pad_nd dropout dropout_ feature_dropout feature_dropout_ gelu gelu_ hardsigmoid"
+    " hardtanh hardtanh_ leaky_relu leaky_relu_ max_pool1d pad reflection_pad1d reflection_pad2d"
+    " relu relu6 relu6_ relu_ sigmoid stack tanh threshold upsample_nearest2d upsample_nearest3d ";
 
 // These take any value as it is.
 static const char ON_ANY_VALUE[] =

@@ -9,10 +9,13 @@
 //
 // The objects in which PyTorch packs a layer's weights are tuples too, which the loader makes:
 //
-//     linear        (weight, bias)       the weight is a qtensor, or float32 that stands for
-//     float16 convolution   (weight, bias, stride, padding, dilation, transposed, output padding,
-//     groups) embedding     (weight, bits)       with four bits, each of the weight's bytes is two
-//     codes cell          (linear for the input, linear for the hidden state, reduce_range)
+//     linear       (weight, bias)
+//     convolution  (weight, bias, stride, padding, dilation, transposed, output padding, groups)
+//     embedding    (weight, bits)
+//     cell         (linear for the input, linear for the hidden state, reduce_range)
+//
+// Each weight is a qtensor, except that a linear layer's may be float32 that stands for float16. In
+// an embedding of four bits, each of the weight's bytes is two codes.
 //
 // A file's code can build any tuple, so lowerings check these as they read them.
 #pragma once

@@ -13,10 +13,10 @@
 //     Ints   Floats (a number, a list or a tensor of them)
 //     Quantised   Packed (the tuples of quantised/qtensor_tuples.h)
 //
-// and a `?` after one admits None. Names and defaults are PyTorch's; where its overloads differ, a
-// parameter has several names. The parameters after a `*` are keyword-only: a model file always
-// names them, while Graph text names nothing and passes every argument. So `prod(x, 1)` gives a
-// dimension if it comes from a file, and a dtype if it comes from text.
+// and a `?` after one admits None. Names and defaults are PyTorch's, or ONNX's; where overloads
+// differ, a parameter has several names. The parameters after a `*` are keyword-only: a model file
+// always names them, while Graph text names nothing and passes every argument. So `prod(x, 1)`
+// gives a dimension if it comes from a file, and a dtype if it comes from text.
 //
 // Marks before a type say what the operator may do to that operand besides reading it, as in
 // `reshape(aliased Tensor self, int[] shape)`. effects.h explains them. The forms that end in `_`
@@ -51,7 +51,7 @@ enum {
     CHECKED = 1 << 4,
     // The first two operands change places: in choosing strides, and wherever the lowering says.
     REVERSED = 1 << 5,
-    // The result is row-major, whatever the operands are.
+    // The result is row-major, whatever the operands are. A PLAIN lowering must see to that itself.
     ROW_MAJOR = 1 << 6,
     // A PLAIN row has an in-place form too, which writes the result.
     IN_PLACE = 1 << 7,
@@ -69,18 +69,17 @@ enum {
     // A PLAIN row has an in-place form, in which the lowering itself writes: see Call.is_in_place.
     OWN_IN_PLACE = 1 << 13,
 
+    // The lowering knows complex operands. Other rows get them only as ops/complex/rules.c says.
+    TAKES_COMPLEX = 1 << 14,
+    // As MANY, but the node may have fewer outputs than the tuple has items, and takes the first.
+    SOME = 1 << 15,
     // The rest are ways in which many operators differ on CUDA: see follows_cuda.
     // The first operand must be a float.
-    FLOATS_ON_CUDA = 1 << 14,
+    FLOATS_ON_CUDA = 1 << 16,
     // Every result is row-major, whatever the lowering gives.
-    ROW_MAJOR_ON_CUDA = 1 << 15,
+    ROW_MAJOR_ON_CUDA = 1 << 17,
     // No scalar is rounded to a 16-bit common dtype, whichever operand it is.
-    EXACT_ON_CUDA = 1 << 16,
-
-    // The lowering knows complex operands. Other rows get them only as ops/complex/rules.c says.
-    TAKES_COMPLEX = 1 << 17,
-    // The lowering returns a tuple, of which the node's outputs are the first items.
-    SOME = 1 << 18
+    EXACT_ON_CUDA = 1 << 18
 };
 
 // One use of an operator. A lowering reads its arguments by name: see below.
@@ -114,42 +113,55 @@ typedef struct Operator {
     Value (*lower_value)(Builder *b, const Call *c);
 } Operator;
 
-// Each ends in a row without a schema.
-extern const Operator COMPLEX_OPERATORS[], FOURIER_OPERATORS[], SIGNAL_OPERATORS[];
-extern const Operator HISTOGRAM_OPERATORS[], GROUPED_OPERATORS[];
-extern const Operator RANDOM_OPERATORS[], DROPOUT_OPERATORS[];
-extern const Operator QTENSOR_OPERATORS[], QTENSOR_LAYER_OPERATORS[];
+// The families of each folder. Each ends in a row without a schema.
+// builtin/
+extern const Operator SORT_OPERATORS[], SEARCH_OPERATORS[], UNIQUE_OPERATORS[];
+// tensor/
+extern const Operator HISTOGRAM_OPERATORS[], REDUCTION_OPERATORS[], VIEW_OPERATORS[],
+    SLICE_OPERATORS[], COPY_OPERATORS[], JOINING_OPERATORS[], CREATION_OPERATORS[],
+    INDEXING_OPERATORS[], SCATTER_OPERATORS[], CUMULATIVE_OPERATORS[], MATRIX_OPERATORS[],
+    EINSUM_OPERATORS[], COMPOSITE_OPERATORS[], RANDOM_OPERATORS[], ARRANGING_OPERATORS[],
+    PRODUCT_OPERATORS[], DISTRIBUTION_OPERATORS[], RANK_OPERATORS[];
+// pointwise/
 extern const Operator ARITHMETIC_OPERATORS[], LOGIC_OPERATORS[], ACTIVATION_OPERATORS[],
-    VIEW_OPERATORS[], SLICE_OPERATORS[], COPY_OPERATORS[], JOINING_OPERATORS[],
-    CREATION_OPERATORS[], CONVOLUTION_OPERATORS[], ATTENTION_OPERATORS[], REDUCTION_OPERATORS[],
-    MATRIX_OPERATORS[], NORMALISATION_OPERATORS[], BATCH_NORM_OPERATORS[], INDEXING_OPERATORS[],
-    LOSS_OPERATORS[], SCATTER_OPERATORS[], BAG_OPERATORS[], CUMULATIVE_OPERATORS[],
-    RECURRENT_OPERATORS[], TRANSFORMER_OPERATORS[], POOLING_OPERATORS[], PADDING_OPERATORS[],
-    UPSAMPLE_OPERATORS[], LIST_OPERATORS[], DICT_OPERATORS[], STRING_OPERATORS[],
-    NUMBER_OPERATORS[], QUERY_OPERATORS[], LANGUAGE_OPERATORS[], SORT_OPERATORS[],
-    SEARCH_OPERATORS[], EINSUM_OPERATORS[], SAMPLING_OPERATORS[], COMPOSITE_OPERATORS[],
-    PYTHON_NUMBER_OPERATORS[], EXPECTATION_OPERATORS[];
+    FLOAT_OPERATORS[], SPECIAL_OPERATORS[], POLYNOMIAL_OPERATORS[], BESSEL_OPERATORS[],
+    ITERATED_OPERATORS[];
+// nn/
+extern const Operator GROUPED_OPERATORS[], ATTENTION_OPERATORS[], LOSS_OPERATORS[], BAG_OPERATORS[],
+    NORMALISATION_OPERATORS[], BATCH_NORM_OPERATORS[], RECURRENT_OPERATORS[],
+    TRANSFORMER_OPERATORS[], DROPOUT_OPERATORS[], PACKED_SEQUENCE_OPERATORS[];
+// image/
+extern const Operator CONVOLUTION_OPERATORS[], UPSAMPLE_OPERATORS[], PADDING_OPERATORS[],
+    POOLING_OPERATORS[], GRID_OPERATORS[], PATCH_OPERATORS[], SHUFFLE_OPERATORS[];
+// gradient/
 extern const Operator ACTIVATION_BACKWARD_OPERATORS[], NORM_BACKWARD_OPERATORS[],
     LOSS_BACKWARD_OPERATORS[], INDEXING_BACKWARD_OPERATORS[], ATTENTION_BACKWARD_OPERATORS[],
-    POOLING_BACKWARD_OPERATORS[], CONVOLUTION_BACKWARD_OPERATORS[], UPSAMPLE_BACKWARD_OPERATORS[],
-    FLOAT_OPERATORS[];
-extern const Operator AFFINE_OPERATORS[], DECOMPOSED_OPERATORS[];
+    CONVOLUTION_BACKWARD_OPERATORS[], POOLING_BACKWARD_OPERATORS[], UPSAMPLE_BACKWARD_OPERATORS[];
+// complex/
+extern const Operator COMPLEX_OPERATORS[];
+// fourier/
+extern const Operator FOURIER_OPERATORS[], SIGNAL_OPERATORS[];
+// linalg/
 extern const Operator SOLVE_OPERATORS[], FACTOR_OPERATORS[], SPECTRUM_OPERATORS[],
-    MATRIX_FUNCTION_OPERATORS[], BOX_OPERATORS[], REGION_OPERATORS[], DEFORMABLE_OPERATORS[],
-    UNIQUE_OPERATORS[], PACKED_SEQUENCE_OPERATORS[], SPECIAL_OPERATORS[], POLYNOMIAL_OPERATORS[],
-    DISTRIBUTION_OPERATORS[], RANK_OPERATORS[];
-extern const Operator BESSEL_OPERATORS[], ITERATED_OPERATORS[], ARRANGING_OPERATORS[],
-    PRODUCT_OPERATORS[], GRID_OPERATORS[];
-extern const Operator ONNX_ARRANGING_OPERATORS[], ONNX_MICROSOFT_ATTENTION_OPERATORS[];
+    MATRIX_FUNCTION_OPERATORS[];
+// detection/
+extern const Operator BOX_OPERATORS[], REGION_OPERATORS[], DEFORMABLE_OPERATORS[];
+// language/
+extern const Operator NUMBER_OPERATORS[], PYTHON_NUMBER_OPERATORS[], EXPECTATION_OPERATORS[],
+    LIST_OPERATORS[], DICT_OPERATORS[], STRING_OPERATORS[], QUERY_OPERATORS[], LANGUAGE_OPERATORS[];
+// quantised/
+extern const Operator QTENSOR_OPERATORS[], QTENSOR_LAYER_OPERATORS[], AFFINE_OPERATORS[],
+    DECOMPOSED_OPERATORS[];
+// onnx/
 extern const Operator ONNX_STRUCTURE_OPERATORS[], ONNX_SHAPE_OPERATORS[],
     ONNX_ARITHMETIC_OPERATORS[], ONNX_REDUCTION_OPERATORS[], ONNX_ACTIVATION_OPERATORS[],
-    ONNX_INDEXING_OPERATORS[], ONNX_SELECTION_OPERATORS[], ONNX_SIGNAL_OPERATORS[],
-    ONNX_LOSS_OPERATORS[], ONNX_RANDOM_OPERATORS[], ONNX_CONVOLUTION_OPERATORS[],
-    ONNX_POOLING_OPERATORS[], ONNX_RESIZE_OPERATORS[], ONNX_SAMPLING_OPERATORS[],
-    ONNX_NORM_OPERATORS[], ONNX_RECURRENT_OPERATORS[], ONNX_PRODUCT_OPERATORS[],
-    ONNX_ATTENTION_OPERATORS[], ONNX_MICROSOFT_OPERATORS[], ONNX_CODE_OPERATORS[],
-    ONNX_QUANTISED_PRODUCT_OPERATORS[], ONNX_BLOCK_OPERATORS[], ONNX_QUANTISED_FLOAT_OPERATORS[],
-    ONNX_QUANTISED_LAYER_OPERATORS[];
+    ONNX_INDEXING_OPERATORS[], ONNX_ARRANGING_OPERATORS[], ONNX_SELECTION_OPERATORS[],
+    ONNX_SIGNAL_OPERATORS[], ONNX_LOSS_OPERATORS[], ONNX_RANDOM_OPERATORS[],
+    ONNX_CONVOLUTION_OPERATORS[], ONNX_POOLING_OPERATORS[], ONNX_RESIZE_OPERATORS[],
+    ONNX_SAMPLING_OPERATORS[], ONNX_NORM_OPERATORS[], ONNX_RECURRENT_OPERATORS[],
+    ONNX_PRODUCT_OPERATORS[], ONNX_ATTENTION_OPERATORS[], ONNX_MICROSOFT_ATTENTION_OPERATORS[],
+    ONNX_MICROSOFT_OPERATORS[], ONNX_CODE_OPERATORS[], ONNX_QUANTISED_PRODUCT_OPERATORS[],
+    ONNX_BLOCK_OPERATORS[], ONNX_QUANTISED_FLOAT_OPERATORS[], ONNX_QUANTISED_LAYER_OPERATORS[];
 
 typedef struct OperatorFamily {
     const Operator *rows;
@@ -172,11 +184,11 @@ static inline bool follows_cuda(const Builder *b) {
     return b->prims.device != TENON_CPU;
 }
 
-// Another operator that has one result, as part of the lowering of `c`.
-Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments);
 // What the row of `c` gives for its arguments, before any write in place.
 Value lower_row(Builder *b, Call *c);
-// The same as apply_named, with the arguments written out, for one that gives a tensor.
+// Applies another operator, as part of the lowering of `c`. Several results come as a tuple.
+Value apply_named(Builder *b, const Call *c, const char *name, int count, Value *arguments);
+// The same with the arguments written out, for an operator that gives one tensor.
 #define APPLY(b, c, name, ...)                                                                     \
     apply_named(b, c, name, (int)(sizeof((Value[]){__VA_ARGS__}) / sizeof(Value)),                 \
                 (Value[]){__VA_ARGS__})                                                            \

@@ -38,7 +38,7 @@ static Value lower_attention(Builder *b, const Call *c) {
                after_past(b, operand(c, "past_value"), split_heads(b, operand(c, "V"), shared)),
                .softcap = float_argument(b, c, "softcap")};
     h.scale = is_given(c, "scale") ? float_argument(b, c, "scale") : 0;
-    if (is_given(c, "scale") && h.scale == 0) // which Heads would take for the usual one
+    if (is_given(c, "scale") && h.scale == 0) // to Heads, a scale of 0 means the default
         h.query = zeros(b, query, row_major_like(h.query));
     apply_mask(b, &h, operand(c, "attn_mask"));
     mask_by_places(b, c, &h);

@@ -32,7 +32,9 @@ static Tensor *unpadded_keys(Builder *b, const Heads *h, Tensor *mask) {
     int rank = rank_of(mask);
     if (rank == 2 || rank == 3) {
         mask = is_positive(b, unsqueeze(b, rank == 2 ? unsqueeze(b, mask, 1) : mask, 1));
-        return binary(b, OP_AND, mask, is_at_least(b, key_places(b, h), 0)); // one flag serves all
+        // A single flag stands for all the keys. Spread it, or apply_mask would take it as too
+        // short.
+        return binary(b, OP_AND, mask, is_at_least(b, key_places(b, h), 0));
     }
     if (rank != 1 || (count_of(mask) != samples && count_of(mask) != 2 * samples))
         unsupported("a mask of sizes %s is not lowered", shape_text(b, mask));
@@ -87,7 +89,7 @@ static Tensor *biased(Builder *b, Tensor *x, Tensor *bias) {
     return cast(b, binary(b, OP_ADD, widen(b, x), widen(b, bias)), x->dtype);
 }
 
-// Keys and values that come as heads have had their bias.
+// Keys and values that come with 4 dimensions are from a cache, and already include their bias.
 static Value lower_multi_head_attention(Builder *b, const Call *c) {
     int64_t heads = int_argument(b, c, "num_heads");
     Heads h = apart(b, c, heads);

@@ -92,7 +92,7 @@ static Tensor *lower_columns_to_image(Builder *b, const Call *c) {
 }
 
 // clang-format off
-const Operator SAMPLING_OPERATORS[] = {
+const Operator PATCH_OPERATORS[] = {
     {"im2col(Tensor self, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_image_to_columns},
     {"col2im(Tensor self, int[] output_size, int[] kernel_size, int[] dilation, int[] padding, int[] stride)", .lower = lower_columns_to_image},
     {0},
