@@ -2,8 +2,6 @@
 // region that is kept by primitive, and between regions by variable.
 #include "explain/picture.h"
 
-#include <string.h>
-
 enum { SHOWN_OPERATORS = 12 };
 
 // The first boxes are the Graph's parameters, which are drawn only once an arrow needs them.

@@ -249,10 +249,8 @@ static Ref compute_apply(Lowering *l, const PrimNode *node, Index at) {
         instr.operands[i] = element(l, node->operands[i], at);
     const Instr *first = kernel_instr(l->k, instr.operands[0]);
     Access *access = first->kind == INSTR_LOAD ? &l->k->accesses.items[first->index] : NULL;
-    if (node->is_reduced && access && access->is_frozen) {
-        access->is_reduced = true;
-        access->nibbles = node->nibbles;
-    }
+    if (node->code_range && access && access->is_frozen)
+        access->fit = fit_for(node->code_range->low, node->code_range->high);
     return kernel_add(l->k, instr);
 }
 

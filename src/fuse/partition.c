@@ -66,7 +66,7 @@ static bool same_rows(Partitioner *p, Demand a, Demand b) {
 static bool is_nearly_a_load(const Partitioner *p, const PrimNode *node) {
     if (node->is_decoding)
         return true;
-    if (node->kind == PRIM_APPLY && node->op == OP_CAST) {
+    if (node_applies(node, OP_CAST)) {
         DType from = prim_dtype(p->g, node->operands[0]);
         if (node->dtype == TENON_FLOAT32)
             return dtype_is_narrow_float(from);

@@ -3,6 +3,13 @@
 
 #include <assert.h>
 
+Fit fit_for(double least, double greatest) {
+    Nibbles nibbles = nibbles_for(least, greatest);
+    if (nibbles)
+        return nibbles == NIBBLES_SIGNED ? FITS_SIGNED_NIBBLE : FITS_UNSIGNED_NIBBLE;
+    return least >= -LARGEST_REDUCED && greatest <= LARGEST_REDUCED ? FITS_REDUCED : FITS_DTYPE;
+}
+
 Kernel *kernel_create(Arena *arena) {
     Kernel *k = NEW(arena, Kernel, 1);
     k->arena = arena;
@@ -279,8 +286,8 @@ void kernel_skeleton(const Kernel *k, Text *bytes) {
     APPEND_ARRAY(bytes, k->buffers);
     APPEND_ARRAY(bytes, k->scalars);
     EACH (const Access, access, k->accesses) {
-        int numbers[] = {access->buffer,       access->offset,     access->is_frozen,
-                         (int)access->nibbles, access->is_reduced, access->is_padded};
+        int numbers[] = {access->buffer, access->offset, access->is_frozen, (int)access->fit,
+                         access->is_padded};
         text_append(bytes, numbers, sizeof numbers);
         text_append(bytes, access->strides, (size_t)k->axis_count * sizeof access->strides[0]);
     }

@@ -45,18 +45,33 @@ typedef struct Slot {
     int64_t most; // of a passed extent: a bound that code may rely on, or 0
 } Slot;
 
+// How small the integers of a constant are, such as the codes of quantised weights. A target may
+// pack or multiply small ones in a faster way. Only these few ranges are told apart, so that layers
+// with different weights still share their kernels.
+typedef enum Fit {
+    FITS_DTYPE,   // nothing more is known
+    FITS_REDUCED, // none exceeds LARGEST_REDUCED in magnitude, as is true of the next two as well
+    FITS_SIGNED_NIBBLE,
+    FITS_UNSIGNED_NIBBLE
+} Fit;
+
+static inline Nibbles fit_nibbles(Fit fit) {
+    if (fit == FITS_SIGNED_NIBBLE)
+        return NIBBLES_SIGNED;
+    return fit == FITS_UNSIGNED_NIBBLE ? NIBBLES_UNSIGNED : NIBBLES_NONE;
+}
+
 // The element at buffer[offset + sum of axis * strides[axis]]. The numbers are slots.
 typedef struct Access {
     int buffer;
     int offset;
     int strides[MAX_AXES];
     // Set for a constant, such as a weight, that no other access of the kernel reads. A target may
-    // then have it rearranged once, before any launch. An int, so that the struct has no padding.
-    int is_frozen;
-    Nibbles nibbles; // of such a constant, which may then be packed two to a byte
-    int is_reduced;  // such a constant is within LARGEST_REDUCED
+    // then have it rearranged once, before any launch.
+    bool is_frozen;
+    Fit fit; // of such a constant
     // Its contiguous axis is followed by room for a whole vector, which a store may overwrite.
-    int is_padded;
+    bool is_padded;
 } Access;
 
 // An instruction, by its index. Operands come before their users.
@@ -136,6 +151,9 @@ typedef union Argument {
     void *pointer;
     Scalar scalar;
 } Argument;
+
+// The narrowest that holds all the integers from `least` to `greatest`.
+Fit fit_for(double least, double greatest);
 
 Kernel *kernel_create(Arena *arena);
 // A kernel with the same axes, slots, arguments and accesses, and no instructions.
@@ -222,13 +240,6 @@ int kernel_slot_argument(const Kernel *k, int slot);
 
 // Sets the arguments of the passed slots to their values.
 void kernel_pass_slots(const Kernel *k, Argument *arguments);
-
-// Its value in a launch. With no arguments, the value that it had when the kernel was made.
-static inline int64_t kernel_slot_value(const Kernel *k, const Argument *arguments, int slot) {
-    Slot own = k->slots.items[slot];
-    return own.pinned || !arguments ? own.value
-                                    : arguments[kernel_slot_argument(k, slot)].scalar.i64;
-}
 
 // By instruction, whether `wanted` is computed from it, or if `wanted` is NONE, whether any store
 // is. The value of `given`, which may be NONE, is at hand, so it does not need its operands.

@@ -30,7 +30,7 @@ static void print_access(const Kernel *k, const Instr *instr, Text *text) {
     const Access *access = &k->accesses.items[instr->index];
     const char *plus = "";
     text_print(text, "%s%sb%d[", access->is_frozen ? "frozen " : "",
-               access->nibbles ? "4-bit " : "", access->buffer);
+               fit_nibbles(access->fit) ? "4-bit " : "", access->buffer);
     for (int axis = 0; axis < k->axis_count; axis++) {
         if (access->strides[axis] == SLOT_ZERO)
             continue;

@@ -150,8 +150,7 @@ static int copy_access(Slicer *s, const Instr *instr) {
     Access access = new_access(s, instr->dtype, supply_of(s, whole));
     // A target may pack a frozen buffer for a slice only if that slice does the whole contraction.
     access.is_frozen = whole->is_frozen && s->request->given == NONE && s->request->wanted == NONE;
-    access.nibbles = access.is_frozen ? whole->nibbles : NIBBLES_NONE;
-    access.is_reduced = access.is_frozen && whole->is_reduced;
+    access.fit = access.is_frozen ? whole->fit : FITS_DTYPE;
     access.is_padded = whole->is_padded;
     for (int axis = 0; axis < s->whole->axis_count; axis++)
         if (s->axes[axis] != NONE)

@@ -202,8 +202,7 @@ bool prim_widens(const PrimGraph *g, Prim prim) {
     const PrimNode *node = prim_node(g, prim);
     while (node->kind == PRIM_VIEW)
         node = prim_node(g, node->operands[0]);
-    return node->kind == PRIM_APPLY && node->op == OP_CAST &&
-           dtype_is_narrow_float(prim_dtype(g, node->operands[0]));
+    return node_applies(node, OP_CAST) && dtype_is_narrow_float(prim_dtype(g, node->operands[0]));
 }
 
 static bool leads_to_bytes(const PrimGraph *g, Prim prim, int *steps) {
@@ -255,6 +254,12 @@ static Prim add_with_view(PrimGraph *g, PrimNode node, const Prim *shifts) {
     return node.kind == PRIM_UPDATE ? append(g, node) : intern(g, node);
 }
 
+// Whether it is a cat of two pieces whose elements alternate, as a complex tensor's parts do.
+static bool joins_pairs(const PrimNode *node) {
+    return node->kind == PRIM_CAT && node->operand_count == 2 && node->length == 1 &&
+           node->ends[0] == 1 && node->ends[1] == 2;
+}
+
 // If the view takes only even elements, or only odd ones, makes it count in pairs.
 static bool count_in_pairs(View *view) {
     View half = *view;
@@ -280,7 +285,7 @@ Prim prim_view(PrimGraph *g, Prim source, const View *view, const Prim *shifts) 
         return source;
     if (!prim_is_memory(g, source) && picks_everything(&merged, from->count))
         return source;
-    if (prim_joins_pairs(from) && !from->boundary && count_in_pairs(&merged))
+    if (joins_pairs(from) && !from->boundary && count_in_pairs(&merged))
         return prim_view(g, from->operands[view->offset % 2], &merged, shifts);
     // Reading what was just written need not wait for memory.
     if (from->kind == PRIM_UPDATE && !from->boundary && !from->is_scatter) {
@@ -420,4 +425,12 @@ void prim_mark_operands(const PrimGraph *g, bool *marked) {
         if (marked[prim])
             for (int i = 0; i < prim_node(g, prim)->operand_count; i++)
                 marked[prim_node(g, prim)->operands[i]] = true;
+}
+
+const bool *prim_live(const PrimGraph *g, IntArray roots) {
+    bool *is_live = NEW(g->arena, bool, g->nodes.count);
+    EACH (const Prim, root, roots)
+        is_live[*root] = true;
+    prim_mark_operands(g, is_live);
+    return is_live;
 }

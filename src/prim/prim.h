@@ -104,10 +104,10 @@ typedef struct PrimNode {
     bool is_table; // it is frozen, and as worth keeping as a weight, though it is made from none
     bool is_reordering; // a view made by prim_reorder
     // A step from a quantised factor's codes to its values, which only the contraction may take
-    // (fuse/factors/quantised.h). If it is a cast, `nibbles` says whether its operand fits 4 bits.
+    // (fuse/factors/quantised.h).
     bool is_decoding;
-    Nibbles nibbles;
-    bool is_reduced; // likewise, whether it is within LARGEST_REDUCED
+    // If that step converts frozen integers, the least and the greatest of them. Otherwise NULL.
+    const Range *code_range;
     LookupPart lookup;
     bool is_scatter; // these two are as in Update
     bool keeps_order;
@@ -171,14 +171,12 @@ static inline const Traits *node_traits(const PrimGraph *g, const PrimNode *node
     return g->traits_of(node->device);
 }
 
-static inline int64_t node_bytes(const PrimNode *node) {
-    return node->count * dtype_size(node->dtype);
+static inline bool node_applies(const PrimNode *node, Op op) {
+    return node->kind == PRIM_APPLY && node->op == op;
 }
 
-// Whether it is a cat of two pieces whose elements alternate, as a complex tensor's parts do.
-static inline bool prim_joins_pairs(const PrimNode *node) {
-    return node->kind == PRIM_CAT && node->operand_count == 2 && node->length == 1 &&
-           node->ends[0] == 1 && node->ends[1] == 2;
+static inline int64_t node_bytes(const PrimNode *node) {
+    return node->count * dtype_size(node->dtype);
 }
 
 // Along the joined dimension of a cat.
@@ -270,6 +268,8 @@ Prim prim_guard(const PrimNode *node);
 
 // Extends `marked`, which is by primitive, to all that the marked ones are computed from.
 void prim_mark_operands(const PrimGraph *g, bool *marked);
+// By primitive, whether it is a root, or some root is computed from it.
+const bool *prim_live(const PrimGraph *g, IntArray roots);
 
 // The order in which a lowering makes its primitives depends on the C compiler, and many of them
 // are dead. So dumps list only what the wanted ones need, each after its operands, and number them

@@ -175,7 +175,7 @@ static Prim simplify_cast(PrimGraph *g, DType dtype, Prim a) {
     if (plain != a)
         return prim_apply(g, OP_CAST, dtype, &plain);
     const PrimNode *node = prim_node(g, a);
-    bool undoes_widening = node->kind == PRIM_APPLY && node->op == OP_CAST &&
+    bool undoes_widening = node_applies(node, OP_CAST) &&
                            prim_dtype(g, node->operands[0]) == dtype &&
                            dtype_is_float(dtype) == dtype_is_float(node->dtype) &&
                            dtype_size(dtype) < dtype_size(node->dtype);

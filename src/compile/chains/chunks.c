@@ -30,8 +30,8 @@ Kernel *chunk_kernel(const Chunking *c, int member, BandKernel *kernel) {
     Kernel *k = kernel_copy(c->arena, kernel->k);
     int rows = member_row_axis(kernel->member);
     EACH (Access, access, k->accesses) {
-        access->is_frozen = access->is_reduced = false;
-        access->nibbles = NIBBLES_NONE;
+        access->is_frozen = false;
+        access->fit = FITS_DTYPE;
         access->is_padded = kernel->local_at.items[access->buffer] != NONE;
         if (access->is_padded && rows != NONE)
             access->strides[rows] = kernel_add_slot(k, c->pitch);

@@ -9,10 +9,6 @@ enum { LONGEST_SPELLING = 24, MOST_STEPS = 400 };
 
 static const Affine NOT_AFFINE = {NONE, NONE, NONE};
 
-static bool is_op(const PrimNode *node, Op op) {
-    return node->kind == PRIM_APPLY && node->op == op;
-}
-
 // The same view as this one, of something else.
 static Prim viewed_like(PrimGraph *g, PrimNode view, Prim source) {
     return source == NONE ? NONE : prim_view(g, source, view.view, prim_shifts(&view));
@@ -35,9 +31,10 @@ static Range range_within(const Recogniser *r, Prim prim, int *steps) {
     const PrimNode *node = prim_node(r->g, prim);
     if (node->kind == PRIM_INPUT && node->is_frozen && dtype_is_integer(node->dtype))
         return r->input_range(r->context, node->source);
-    bool is_followed = node->kind == PRIM_VIEW || node->kind == PRIM_CAT || is_op(node, OP_CAST) ||
-                       (dtype_is_integer(node->dtype) &&
-                        (is_op(node, OP_AND) || is_op(node, OP_SHR) || is_op(node, OP_SUB)));
+    bool is_followed =
+        node->kind == PRIM_VIEW || node->kind == PRIM_CAT || node_applies(node, OP_CAST) ||
+        (dtype_is_integer(node->dtype) &&
+         (node_applies(node, OP_AND) || node_applies(node, OP_SHR) || node_applies(node, OP_SUB)));
     if (!is_followed || ++*steps > MOST_STEPS)
         return node->range;
     Range a = range_within(r, node->operands[0], steps);
@@ -155,7 +152,7 @@ static Prim integers_behind(Search *s, Prim prim) {
         return NONE;
     if (node.kind == PRIM_VIEW && !prim_is_memory(s->g, node.operands[0]))
         return viewed_like(s->g, node, integers_behind(s, node.operands[0]));
-    return is_op(&node, OP_CAST) ? integers_behind(s, node.operands[0]) : NONE;
+    return node_applies(&node, OP_CAST) ? integers_behind(s, node.operands[0]) : NONE;
 }
 
 static Prim to_float32(PrimGraph *g, Prim prim) {
@@ -178,7 +175,7 @@ static Affine less_zero(Search *s, const PrimNode *node) {
 // Whether each value serves several elements. They need not be neighbours: a transpose may follow.
 static bool is_shared(Search *s, Prim prim) {
     const PrimNode *node = prim_node(s->g, prim);
-    while (node->kind == PRIM_VIEW || is_op(node, OP_CAST)) {
+    while (node->kind == PRIM_VIEW || node_applies(node, OP_CAST)) {
         const PrimNode *source = prim_node(s->g, node->operands[0]);
         if (source->count < node->count)
             return true;
@@ -251,11 +248,12 @@ static bool is_rounded(const Search *s, const PrimNode *node, Affine a) {
 
 static Affine through_arithmetic(Search *s, const PrimNode *node) {
     bool is_float = dtype_is_float(node->dtype);
-    if (is_op(node, OP_CAST) && (is_float || dtype_is_integer(prim_dtype(s->g, node->operands[0]))))
+    if (node_applies(node, OP_CAST) &&
+        (is_float || dtype_is_integer(prim_dtype(s->g, node->operands[0]))))
         return search(s, node->operands[0]);
-    if (is_op(node, OP_SUB))
+    if (node_applies(node, OP_SUB))
         return less_zero(s, node);
-    return is_op(node, OP_MUL) && is_float ? times_scale(s, node) : NOT_AFFINE;
+    return node_applies(node, OP_MUL) && is_float ? times_scale(s, node) : NOT_AFFINE;
 }
 
 // The graph grows meanwhile, so the node is a copy.
@@ -274,7 +272,7 @@ static Affine search(Search *s, Prim prim) {
     }
     if (node.kind == PRIM_CAT)
         return joined(s, node);
-    if (is_op(&node, OP_COPY)) { // it asks for the elements in this order in memory
+    if (node_applies(&node, OP_COPY)) { // it asks for the elements in this order in memory
         Affine a = search(s, node.operands[0]);
         a.codes = a.codes == NONE ? NONE : prim_copy(s->g, a.codes, node.count);
         return a;

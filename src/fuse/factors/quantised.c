@@ -2,8 +2,6 @@
 // factors that turn out not to be quantised is dead, and costs nothing further.
 #include "fuse/factors/quantised.h"
 
-#include <math.h>
-
 // A contraction that is being rewritten.
 typedef struct Product {
     Recogniser *r;
@@ -28,10 +26,6 @@ static Prim integer(PrimGraph *g, DType dtype, int64_t value) {
     return prim_constant(g, dtype, scalar_from_int(dtype, value));
 }
 
-static bool is_cast(const PrimNode *node) {
-    return node->kind == PRIM_APPLY && node->op == OP_CAST;
-}
-
 static bool is_frozen(const PrimGraph *g, Prim prim) {
     return prim == NONE || prim_node(g, prim)->is_frozen;
 }
@@ -49,9 +43,9 @@ static Prim flipped(PrimGraph *g, Prim codes) {
 
 static Prim made_unsigned(PrimGraph *g, Prim codes) {
     const PrimNode *node = prim_node(g, codes);
-    if (node->kind == PRIM_APPLY && node->op == OP_BITCAST) {
+    if (node_applies(node, OP_BITCAST)) {
         const PrimNode *bits = prim_node(g, node->operands[0]);
-        if (bits->kind == PRIM_APPLY && bits->op == OP_XOR && bits->dtype == TENON_UINT8 &&
+        if (node_applies(bits, OP_XOR) && bits->dtype == TENON_UINT8 &&
             bits->operands[1] == integer(g, TENON_UINT8, 128))
             return prim_node(g, prim_node(g, codes)->operands[0])->operands[0];
     }
@@ -62,27 +56,17 @@ static Prim made_unsigned(PrimGraph *g, Prim codes) {
 // form, it is then the only one that is stored. If none does, the two flips cancel in the code.
 static Prim through_unsigned(PrimGraph *g, Prim prim) {
     const PrimNode *node = prim_node(g, prim);
-    bool is_quantising = is_cast(node) && node->dtype == TENON_INT8 && !node->is_frozen &&
-                         node->count != UNIFORM && dtype_is_float(prim_dtype(g, node->operands[0]));
+    bool is_quantising = node_applies(node, OP_CAST) && node->dtype == TENON_INT8 &&
+                         !node->is_frozen && node->count != UNIFORM &&
+                         dtype_is_float(prim_dtype(g, node->operands[0]));
     return is_quantising ? flipped(g, flipped(g, prim)) : prim;
 }
 
-static Affine with_unsigned_codes(PrimGraph *g, Affine a) {
-    if (prim_dtype(g, a.codes) == TENON_UINT8)
-        return a;
-    Prim shift = integer(g, TENON_INT32, 128);
-    a.codes = affine_change_source(g, a.codes, made_unsigned);
-    a.zero = a.zero == NONE ? shift : apply(g, OP_ADD, cast(g, TENON_INT32, a.zero), shift);
-    return a;
-}
-
-// Small codes, such as those of four bits, suit either kind as they are.
-static Affine with_signed_codes(Recogniser *r, Affine a) {
-    PrimGraph *g = r->g;
-    if (prim_dtype(g, a.codes) == TENON_INT8 || affine_range(r, a.codes).high <= INT8_MAX)
-        return a;
-    Prim shift = integer(g, TENON_INT32, -128);
-    a.codes = affine_change_source(g, a.codes, flipped);
+// The same tensor, with unsigned codes if they were signed, and signed ones if they were not.
+static Affine with_other_sign(PrimGraph *g, Affine a) {
+    bool is_signed = prim_dtype(g, a.codes) == TENON_INT8;
+    Prim shift = integer(g, TENON_INT32, is_signed ? 128 : -128);
+    a.codes = affine_change_source(g, a.codes, is_signed ? made_unsigned : flipped);
     a.zero = a.zero == NONE ? shift : apply(g, OP_ADD, cast(g, TENON_INT32, a.zero), shift);
     return a;
 }
@@ -117,8 +101,7 @@ static Prim widened(Recogniser *r, Prim integers, DType dtype) {
     PrimNode step = {PRIM_APPLY, OP_CAST, .dtype = dtype};
     if (is_frozen(r->g, integers)) {
         Range range = affine_range(r, integers);
-        step.nibbles = nibbles_for(range.low, range.high);
-        step.is_reduced = fmax(-range.low, range.high) <= LARGEST_REDUCED;
+        step.code_range = arena_copy(r->g->arena, &range, sizeof range);
     }
     return decoding_step(r->g, step, integers, NONE);
 }
@@ -256,7 +239,7 @@ static bool fits_int32(const Product *p) {
 static Affine affine_factor(Product *p, int side) {
     Prim factor = p->node.operands[side];
     const PrimNode *node = prim_node(p->g, factor);
-    if (node->dtype == TENON_FLOAT64 && p->kept_as != TENON_FLOAT64 && is_cast(node))
+    if (node->dtype == TENON_FLOAT64 && p->kept_as != TENON_FLOAT64 && node_applies(node, OP_CAST))
         factor = node->operands[0];
     DType dtype = prim_dtype(p->g, factor);
     if (dtype != TENON_FLOAT32 && dtype != TENON_INT32)
@@ -272,11 +255,14 @@ static Prim rewritten(Product *p) {
     p->right = affine_factor(p, RIGHT);
     if (p->left.codes != NONE && p->right.codes != NONE && is_same_along_sums(p, p->left)) {
         bool is_whole = is_same_along_sums(p, p->right) && fits_int32(p);
-        if (is_whole && is_frozen(g, p->right.codes))
-            p->right = with_signed_codes(p->r, p->right);
+        // Small codes, such as those of four bits, suit either sign as they are.
+        if (is_whole && is_frozen(g, p->right.codes) &&
+            affine_range(p->r, p->right.codes).high > INT8_MAX)
+            p->right = with_other_sign(g, p->right);
         // A zero point costs a sum over the weights, which is free only if they are frozen.
-        if (is_frozen(g, p->right.codes) && prim_dtype(g, p->right.codes) == TENON_INT8)
-            p->left = with_unsigned_codes(g, p->left);
+        if (is_frozen(g, p->right.codes) && prim_dtype(g, p->right.codes) == TENON_INT8 &&
+            prim_dtype(g, p->left.codes) == TENON_INT8)
+            p->left = with_other_sign(g, p->left);
         if (is_whole)
             return in_integers(p);
         if (p->node.dtype == TENON_FLOAT32)
@@ -323,8 +309,8 @@ static const DType *find_precisions(const PrimGraph *g, IntArray roots, const bo
         for (int i = 0; i < node->operand_count; i++) {
             Prim operand = node->operands[i];
             const PrimNode *source = prim_node(g, operand);
-            bool passes_on =
-                dtype_is_float(node->dtype) && (is_cast(node) || node->origin == source->origin);
+            bool passes_on = dtype_is_float(node->dtype) &&
+                             (node_applies(node, OP_CAST) || node->origin == source->origin);
             DType wanted = passes_on ? kept_as[prim] : source->dtype;
             kept_as[operand] = promote_types(kept_as[operand], wanted);
         }
@@ -336,10 +322,7 @@ const Prim *rewrite_quantised(PrimGraph *g, IntArray roots, InputRange input_ran
                               const void *context) {
     Arena *arena = g->arena;
     const PrimGraph old = *g;
-    bool *is_live = NEW(arena, bool, old.nodes.count);
-    EACH (const Prim, root, roots)
-        is_live[*root] = true;
-    prim_mark_operands(&old, is_live);
+    const bool *is_live = prim_live(&old, roots);
     if (!may_have_any(&old, is_live))
         return NULL;
     const DType *kept_as = find_precisions(&old, roots, is_live);

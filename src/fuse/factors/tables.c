@@ -46,8 +46,7 @@ static void find_factors(Rewriter *r, const PrimGraph *old, const bool *is_live)
     r->is_factor = NEW(old->arena, bool, sources);
     for (Prim prim = old->nodes.count - 1; prim >= 0; prim--) {
         const PrimNode *node = prim_node(old, prim);
-        bool passes = node->kind == PRIM_VIEW || node->is_decoding ||
-                      (node->kind == PRIM_APPLY && node->op == OP_CAST);
+        bool passes = node->kind == PRIM_VIEW || node->is_decoding || node_applies(node, OP_CAST);
         if (node->kind == PRIM_INPUT)
             r->is_factor[node->source] |= leads_to_product[prim];
         if (node->kind == PRIM_CONTRACT ? is_live[prim]
@@ -113,10 +112,7 @@ const Prim *rewrite_tables(PrimGraph *g, IntArray roots, bool marks_lookups, Inp
         has_any |= gathers_rows(&old, node);
     if (!has_any)
         return NULL;
-    bool *is_live = NEW(old.arena, bool, old.nodes.count);
-    EACH (const Prim, root, roots)
-        is_live[*root] = true;
-    prim_mark_operands(&old, is_live);
+    const bool *is_live = prim_live(&old, roots);
     Rewriter r = {g, marks_lookups, input_range, .context = context};
     find_factors(&r, &old, is_live);
     has_any = false;

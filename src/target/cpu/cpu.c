@@ -11,7 +11,6 @@
 #include "target/cpu/tuning.h"
 #include "target/limits.h"
 
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 

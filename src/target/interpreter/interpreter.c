@@ -244,8 +244,10 @@ static void run(void *context) {
     in->registers = NEW(&in->arena, Register, k->instrs.count);
     in->expanded = NEW(&in->arena, Register, MAX_OPERANDS);
     in->slots = NEW(&in->arena, int64_t, k->slots.count);
+    const Argument *passed = in->arguments + kernel_slot_argument(k, 0);
     for (int slot = 0; slot < k->slots.count; slot++)
-        in->slots[slot] = kernel_slot_value(k, in->arguments, slot);
+        in->slots[slot] =
+            kernel_is_pinned(k, slot) ? k->slots.items[slot].value : (passed++)->scalar.i64;
 
     Stages stages = kernel_stages(&in->arena, k);
     IntArray *steps = NEW(&in->arena, IntArray, stages.list.count);

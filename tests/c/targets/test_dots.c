@@ -60,8 +60,10 @@ typedef struct Case {
 
 static Access access_with(Case *c, int buffer, const int64_t *strides) {
     bool is_frozen = buffer >= RIGHT && !c->scheme.is_live;
+    int lowest = nibbles_lowest(c->scheme.nibbles);
+    bool is_nibble = c->scheme.nibbles && (buffer == RIGHT || buffer == ZERO);
     Access access = {buffer, .is_frozen = is_frozen,
-                     .nibbles = buffer == RIGHT || buffer == ZERO ? c->scheme.nibbles : 0};
+                     .fit = is_nibble ? fit_for(lowest, lowest + 15) : FITS_DTYPE};
     c->counts[buffer] = 1;
     for (int axis = 0; axis < AXES; axis++) {
         access.strides[axis] = kernel_add_slot(c->k, c->extents[axis] > 1 ? strides[axis] : 0);

@@ -155,7 +155,7 @@ static Register call_expansion(Writer *w, const Dot *dot, const Register *operan
                        typed(w, operands[0]), typed(w, operands[1]), typed(w, operands[2]));
 }
 
-Register write_paired_sums(Writer *w, Register x) {
+Register write_float_pair_sums(Writer *w, Register x) {
     return plain_neighbours_sums(w, x, 2);
 }
 
@@ -163,7 +163,7 @@ Register write_dot(Writer *w, const Dot *dot, Register sums, Register row, Regis
     if (intrinsic_of(w->machine, dot)) {
         Register pairs = {NULL, TENON_INT16, 2 * sums.lanes};
         Register result = write_instruction(w, dot, dot->has_outliers ? pairs : sums, row, columns);
-        result = dot->has_outliers ? write_pairs_sums(w, result) : result;
+        result = dot->has_outliers ? write_int16_pair_sums(w, result) : result;
         return dot->takes_sums ? result : kept_apart(w, write_binary(w, OP_ADD, sums, result));
     }
     if (w->machine->spells_out)
@@ -172,7 +172,7 @@ Register write_dot(Writer *w, const Dot *dot, Register sums, Register row, Regis
 }
 
 // The first line of the table does this in one instruction, given a row of ones.
-Register write_pairs_sums(Writer *w, Register x) {
+Register write_int16_pair_sums(Writer *w, Register x) {
     if (!intrinsic_of(w->machine, DOTS))
         return plain_neighbours_sums(w, write_cast(w, TENON_INT32, x), 2);
     Register ones = splat(w, constant_of(w, x.dtype, (Scalar){.bits = 1}), x.lanes);

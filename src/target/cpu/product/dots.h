@@ -52,9 +52,9 @@ bool machine_has_dot(const Machine *machine, const Dot *dot);
 // Gives the new sums. Each operand is one whole vector of the instruction's type for it.
 Register write_dot(Writer *w, const Dot *dot, Register sums, Register row, Register columns);
 // Adds up each two neighbouring lanes of int16, as an int32.
-Register write_pairs_sums(Writer *w, Register x);
+Register write_int16_pair_sums(Writer *w, Register x);
 // The same for floats.
-Register write_paired_sums(Writer *w, Register x);
+Register write_float_pair_sums(Writer *w, Register x);
 // A 16-bit float, or an integer, as a wider dtype.
 Register write_widened(Writer *w, DType dtype, Register x);
 // The same bits as a vector of another dtype.

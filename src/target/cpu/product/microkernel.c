@@ -264,8 +264,8 @@ static void write_steps_by_halves(const TileWriter *t, Register first, int count
                                          nibble_of(w, row, half), columns);
         }
         Register high =
-            write_binary(w, OP_SHL, write_pairs_sums(w, halves[1]), number(w, TENON_INT32, 4));
-        Register both = write_binary(w, OP_ADD, write_pairs_sums(w, halves[0]), high);
+            write_binary(w, OP_SHL, write_int16_pair_sums(w, halves[1]), number(w, TENON_INT32, 4));
+        Register both = write_binary(w, OP_ADD, write_int16_pair_sums(w, halves[0]), high);
         Location sum = sum_at(t, i / t->shape.vectors, i % t->shape.vectors);
         write_store(w, sum, write_binary(w, OP_ADD, write_load(w, sum), both));
     }
@@ -374,9 +374,9 @@ static Register new_total(const TileWriter *t, int row, int vector, Register ear
     if (counts_excess(t))
         sum = write_binary(w, OP_SUB, sum, write_load(w, sum_at(t, row, t->shape.vectors)));
     if (t->dot && sum.dtype == TENON_INT16)
-        sum = write_pairs_sums(w, sum);
+        sum = write_int16_pair_sums(w, sum);
     if (is_paired(t))
-        sum = write_paired_sums(w, sum);
+        sum = write_float_pair_sums(w, sum);
     sum = write_cast(w, t->shape.dtype, sum);
     bool is_scaled = t->dot && t->shape.dtypes[SCALES] != NONE;
     Register scale = is_scaled ? load_scales(t, vector) : (Register){0};

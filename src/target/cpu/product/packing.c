@@ -71,23 +71,6 @@ static size_t covered_bytes(const Packing *p) {
 
 // ---- Unpacking ----
 
-// With a constant `bytes`, each copy is one instruction.
-static inline void spread_each(char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                               int64_t count, size_t bytes) {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_stride, from + i * from_stride, bytes);
-}
-
-static void spread(char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                   int64_t count, int64_t bytes) {
-    if (bytes == 2)
-        spread_each(to, to_stride, from, from_stride, count, 2);
-    else if (bytes == 4)
-        spread_each(to, to_stride, from, from_stride, count, 4);
-    else
-        spread_each(to, to_stride, from, from_stride, count, (size_t)bytes);
-}
-
 static void split_nibbles(const Head *head, const char *step, char *bytes) {
     int lowest = nibbles_lowest((Nibbles)head->nibbles);
     int64_t vector = head->lanes * head->step_points;
@@ -112,8 +95,8 @@ static const char *empty_step(const Head *head, const char *step, Dimension colu
     const char *from = head->nibbles ? bytes : step;
     int64_t together = points.stride == size ? points.extent : 1;
     for (int64_t point = 0; point < points.extent; point += together)
-        spread(to + point * points.stride, columns.stride, from + point * size, column_bytes,
-               columns.extent, together * size);
+        copy_strided(to + point * points.stride, columns.stride, from + point * size, column_bytes,
+                     columns.extent, together * size);
     return step + head->columns * column_bytes / (head->nibbles ? 2 : 1);
 }
 
@@ -183,7 +166,7 @@ static void unpack_row(Bytes layout, const void *packed, int64_t row, void *buff
     if (!head.nibbles) {
         int64_t steps = length / column_bytes;
         const char *first = panel + column * column_bytes;
-        spread(to, column_bytes, first, step_bytes, steps, column_bytes);
+        copy_strided(to, column_bytes, first, step_bytes, steps, column_bytes);
         if (length % column_bytes)
             memcpy(to + steps * column_bytes, first + steps * step_bytes,
                    (size_t)(length % column_bytes));

@@ -3,27 +3,6 @@
 
 #include <string.h>
 
-// With a constant `bytes`, each copy is one instruction.
-static inline void copy_each(char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                             int64_t count, size_t bytes) {
-    for (int64_t i = 0; i < count; i++)
-        memcpy(to + i * to_stride, from + i * from_stride, bytes);
-}
-
-static void copy_columns(char *to, int64_t to_stride, const char *from, int64_t from_stride,
-                         int64_t count, int64_t bytes) {
-    if (bytes == to_stride && bytes == from_stride)
-        memcpy(to, from, (size_t)(count * bytes));
-    else if (bytes == 1)
-        copy_each(to, to_stride, from, from_stride, count, 1);
-    else if (bytes == 2)
-        copy_each(to, to_stride, from, from_stride, count, 2);
-    else if (bytes == 4)
-        copy_each(to, to_stride, from, from_stride, count, 4);
-    else
-        copy_each(to, to_stride, from, from_stride, count, (size_t)bytes);
-}
-
 static void gather_step(const Panels *p, const char *source, int64_t columns, int64_t points,
                         char *step) {
     int64_t size = dtype_size(p->dtype);
@@ -33,7 +12,7 @@ static void gather_step(const Panels *p, const char *source, int64_t columns, in
         memset(step, 0, (size_t)(p->columns * column_bytes));
     int64_t together = stride == size ? points : 1;
     for (int64_t point = 0; point < points; point += together)
-        copy_columns(step + point * size, column_bytes, source + point * stride,
+        copy_strided(step + point * size, column_bytes, source + point * stride,
                      p->strides[p->column_axis], columns, together * size);
 }
 

@@ -11,6 +11,8 @@
 #include "base/datum/layout.h"
 #include "kernel/kernel.h"
 
+#include <string.h>
+
 enum { LONGEST_STEP_BYTES = 256 }; // of nibbles, at a byte for each
 
 // How one load of a kernel is laid out: a factor's codes, its zero points or its scales.
@@ -35,6 +37,28 @@ static inline int64_t steps_within(IntArray depth, int step_points, const int64_
     for (int i = 0; i < depth.count; i++)
         steps *= divide_up(sides[depth.items[i]], i == depth.count - 1 ? step_points : 1);
     return steps;
+}
+
+// With a constant `bytes`, each copy is one instruction.
+static inline void copy_each(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                             int64_t count, size_t bytes) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, bytes);
+}
+
+// Copies `count` pieces of `bytes` each. The strides count bytes.
+static inline void copy_strided(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                                int64_t count, int64_t bytes) {
+    if (bytes == to_stride && bytes == from_stride)
+        memcpy(to, from, (size_t)(count * bytes));
+    else if (bytes == 1)
+        copy_each(to, to_stride, from, from_stride, count, 1);
+    else if (bytes == 2)
+        copy_each(to, to_stride, from, from_stride, count, 2);
+    else if (bytes == 4)
+        copy_each(to, to_stride, from, from_stride, count, 4);
+    else
+        copy_each(to, to_stride, from, from_stride, count, (size_t)bytes);
 }
 
 // Fills one panel from a box with these sides, whose first element is at `source`.

@@ -115,6 +115,11 @@ static void fetch(Run *r, uintptr_t start, int64_t tiles, int64_t stride, int64_
     r->own[TILE_PREFETCH_STEP].scalar.i64 = step;
 }
 
+// A microkernel always asks for some line (microkernel.c), so it gets one that is at hand.
+static void fetch_nothing(Run *r) {
+    fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+}
+
 // A panel whose columns lie side by side, and whose steps are this many bytes apart.
 static void fetch_by_steps(Run *r, uintptr_t start, int64_t step_bytes) {
     fetch(r, start, STEPS_AT_ONCE, r->steps / STEPS_AT_ONCE * step_bytes, step_bytes);
@@ -125,7 +130,7 @@ static void fetch_unpacked(Run *r, PanelPlace next) {
     const Tiled *t = r->t;
     const Tile *tile = r->tile;
     if (!t->can_fetch_columns) {
-        fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+        fetch_nothing(r);
         return;
     }
     int64_t columns = next.column - tile->box.start[t->tiling.column_axis];
@@ -148,7 +153,7 @@ static void use_frozen_panels(Run *r, int64_t column) {
             r->own[TILE_PANELS + part].pointer =
                 r->frozen[part] + panel * t->parts[part].panel_bytes;
     if (tiling_is_wide(&t->tiling)) {
-        fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+        fetch_nothing(r);
         return;
     }
     PanelPlace next = next_panel(r, column);
@@ -160,7 +165,7 @@ static void use_frozen_panels(Run *r, int64_t column) {
     r->own[TILE_SUMS].pointer = r->scratch + t->panels_at;
     cpu_call(t->decoder, r->own, 0, 1);
     r->own[TILE_PANELS].pointer = r->scratch + t->panels_at;
-    fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+    fetch_nothing(r);
 }
 
 static void use_columns_in_place(Run *r, int64_t done) {
@@ -170,7 +175,7 @@ static void use_columns_in_place(Run *r, int64_t done) {
         first + done * t->column_bytes + r->tile->inner_done * t->point_bytes;
     r->own[TILE_PANEL_STRIDES].scalar.i64 = t->panel * t->column_bytes;
     r->own[TILE_STEP_STRIDE].scalar.i64 = t->point_bytes / t->column_bytes;
-    fetch(r, (uintptr_t)r->scratch, 0, 0, 0);
+    fetch_nothing(r);
 }
 
 static void use_live_panels(Run *r, int64_t column, int64_t width) {

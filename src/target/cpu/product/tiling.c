@@ -90,8 +90,9 @@ static void find_parts(const Kernel *k, const Machine *machine, Tiling *t) {
     t->loads[CODES] = load_of(k, factor);
     t->group_axes = count_group_axes(k, t);
     t->is_frozen = can_pack_once(k, machine, t);
-    t->nibbles = t->is_frozen ? kernel_access(k, t->loads[CODES])->nibbles : NIBBLES_NONE;
-    t->is_reduced = t->is_frozen && kernel_access(k, t->loads[CODES])->is_reduced;
+    Fit fit = t->is_frozen ? kernel_access(k, t->loads[CODES])->fit : FITS_DTYPE;
+    t->nibbles = fit_nibbles(fit);
+    t->has_small_codes = fit != FITS_DTYPE;
 }
 
 // The largest magnitude of a code less its zero point.
@@ -102,7 +103,7 @@ static int largest_column(const Kernel *k, const Tiling *t) {
         return ANY;
     if (t->loads[ZEROS] == NONE)
         return (int)max_int(-lowest, lowest + SPAN);
-    Nibbles zeros = kernel_access(k, t->loads[ZEROS])->nibbles;
+    Nibbles zeros = fit_nibbles(kernel_access(k, t->loads[ZEROS])->fit);
     return zeros ? SPAN + abs(lowest - nibbles_lowest(zeros)) : ANY;
 }
 
@@ -149,7 +150,7 @@ static bool can_use_dot(const Kernel *k, Tiling *t) {
     if (dot->has_outliers)
         return t->is_frozen && sums == TENON_INT32 && !has_parts(t) && !t->nibbles &&
                rows == dot->rows && columns == dot->columns &&
-               (t->is_reduced || repays_outliers(k, t));
+               (t->has_small_codes || repays_outliers(k, t));
     t->flips_rows = rows != dot->rows;
     if (t->flips_rows && has_zeros) // the padding of a step would not count as nothing
         return false;
@@ -367,7 +368,7 @@ static bool must_pack_rows(const Kernel *k, const Tiling *t) {
     Ref load = load_of(k, t->row_factor);
     if (!t->dot || load == NONE)
         return load != t->row_factor;
-    return t->matrix_dot || (t->dot->has_outliers && !t->is_reduced) ||
+    return t->matrix_dot || (t->dot->has_outliers && !t->has_small_codes) ||
            !lies_in_whole_steps(k, t, load);
 }
 

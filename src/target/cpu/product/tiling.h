@@ -26,7 +26,7 @@ typedef struct Tiling {
     // are NONE too if it has another form.
     Ref loads[PARTS];
     Nibbles nibbles;
-    bool is_reduced;       // the codes are so small that no instruction saturates
+    bool has_small_codes;  // within LARGEST_REDUCED, so that no instruction saturates
     const Dot *dot;        // or NULL
     const Dot *matrix_dot; // that takes most of the steps from `dot`; or NULL
     const Dot *split_dot;  // that multiplies float32 in pieces (split.h); or NULL
@@ -65,7 +65,7 @@ static inline bool tiling_is_wide(const Tiling *t) {
 
 // A wide tile has another way not to saturate (microkernel.c).
 static inline bool tiling_has_outliers(const Tiling *t) {
-    return t->dot && t->dot->has_outliers && !t->is_reduced && !tiling_is_wide(t);
+    return t->dot && t->dot->has_outliers && !t->has_small_codes && !tiling_is_wide(t);
 }
 
 // A block may get one more row, for what an offset in the others adds to the sums.
