@@ -16,7 +16,9 @@ typedef enum Sizing {
 typedef struct Widener {
     int exact_shapes; // that a site may meet before its sizes count as varying
     int method;
-    const int *site_steps; // by step of the method, what its kernels' sites have for it; or NULL
+    // By step, a name that its sites have in place of its number (`sites`, in trace/program.h); or
+    // NULL.
+    const int *site_steps;
     History *history;
     bool adds_to_history;
     const History *saved; // by an earlier process; or NULL

@@ -1,9 +1,9 @@
 // A group: the stores that one kernel will do, and the loops that it needs for them.
 //
 // It starts as one flat loop, say v < 1536. An index that uses the digit v / 32 (index.h) *cuts*
-// the loop at 32, and the stretches between cuts become the kernel's axes: here v / 32 < 48 and v %
-// 32 < 32. Cuts at 32 and 48 do not *agree*, because neither divides the other. Only the first is
-// then made, and the kernel finds the other digit by dividing at run time.
+// the loop at 32, and the stretches between cuts become the kernel's axes: here v / 32 < 48 and
+// v % 32 < 32. Cuts at 32 and 48 do not *agree*, because neither divides the other. Only the first
+// is then made, and the kernel finds the other digit by dividing at run time.
 //
 // If the group computes a reduction, the digits that number its results are the group's *rows*.
 // They become the outer axes, and the other digits inner ones.

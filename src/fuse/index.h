@@ -3,8 +3,8 @@
 // A group starts as one flat loop, with a variable v. A *digit* of v is v / divisor % extent, as
 // the tens of a decimal number are v / 10 % 10. An *index* is a constant plus multiples of digits.
 //
-// A view takes an index apart by its sizes, and puts it together again by its strides. Say that v <
-// 1536, and a view has sizes [48, 32] and strides [1, 48]. Its element v lies at
+// A view takes an index apart by its sizes, and puts it together again by its strides. Say that
+// v < 1536, and a view has sizes [48, 32] and strides [1, 48]. Its element v lies at
 //
 //     (v / 32 % 48) * 1 + (v % 32) * 48
 //

@@ -149,7 +149,8 @@ static Reason reason_to_store(Partitioner *p, Prim prim) {
         if (reason != REASON_NONE)
             return reason;
     }
-    // Every layer may ask for one mask, broadcast over the heads. What it is a view of is smaller.
+    // A primitive with very many demands is stored, unless it is a broadcast. Every layer may ask
+    // for one mask, repeated for each head, and it is better to store the mask than its repeats.
     bool is_broadcast =
         node->kind == PRIM_VIEW && prim_node(p->g, node->operands[0])->count < node->count;
     bool repeated =

@@ -9,7 +9,8 @@ typedef struct Jammer {
     Table loads; // by LoadKey
 } Jammer;
 
-// Accesses name slots, and equal numbers do not share one.
+// Two accesses to one element may name different slots that hold equal numbers. So loads are
+// compared by the values of their slots.
 typedef struct LoadKey {
     int64_t buffer;
     int64_t offset;

@@ -161,6 +161,7 @@ Kernel *kernel_create_like(Arena *arena, const Kernel *kernel);
 // A copy in which every instruction has the same place.
 Kernel *kernel_copy(Arena *arena, const Kernel *kernel);
 
+// These return the new slot or axis. The first slot is pinned, and the second passed.
 int kernel_add_slot(Kernel *k, int64_t value);
 int kernel_add_passed_slot(Kernel *k, int64_t value, int64_t most);
 int kernel_add_axis(Kernel *k, int64_t extent, bool outer);
@@ -186,6 +187,7 @@ Ref kernel_load(Kernel *k, const Access *access, Ref shift, Ref guard);
 Ref kernel_reduce(Kernel *k, Op op, Ref value, AxisSet over);
 Ref kernel_contract(Kernel *k, Ref a, Ref b, AxisSet over, int longest_run);
 void kernel_store(Kernel *k, const Access *access, Ref shift, Ref value);
+// A store that combines the value with what is there by `op`, as a scatter does.
 void kernel_combine(Kernel *k, Op op, const Access *access, Ref shift, Ref value, Ref guard);
 
 static inline const Instr *kernel_instr(const Kernel *k, Ref ref) {

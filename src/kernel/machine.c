@@ -82,7 +82,7 @@ bool machine_is_x86(const Machine *machine) {
     return !strncmp(machine->triple, "x86_64", strlen("x86_64"));
 }
 
-// A larger one is shared between cores.
+// A second-level cache that is larger than LARGEST is shared between cores.
 int64_t machine_cache_bytes(void) {
     enum { LARGEST = 2 << 20 };
     static _Atomic int64_t known;

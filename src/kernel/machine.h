@@ -17,8 +17,8 @@ typedef struct Machine {
     bool rounds_to_bfloat16;
     unsigned extensions;  // as in os/cpus.h
     const char *features; // LLVM's names for those, or NULL
-    // For tests on a CPU that lacks them: plain operations stand for the instructions that Tenon
-    // names.
+    // For tests. An instruction that Tenon would ask for by name, such as a dot instruction, is
+    // written as plain operations instead. Code that needs it can then run on any CPU.
     bool spells_out;
     bool has_inline_library; // a maths function that is called costs no more than one written out
 } Machine;
@@ -47,5 +47,5 @@ const Machine *machine_native(void);
 // Blocks and bands are sized for one core's second-level cache. Their sizes end up in routines, so
 // a bundle, which must serve any CPU of a level, goes by a small one.
 enum { BUNDLED_CACHE_BYTES = 512 << 10 };
-// That of this CPU.
+// The size of that cache on this CPU.
 int64_t machine_cache_bytes(void);

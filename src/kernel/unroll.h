@@ -9,10 +9,11 @@
 // of the next. An axis whose extent is passed is never written out.
 int64_t unrollable_terms(const Kernel *kernel, int64_t most);
 Kernel *kernel_unroll(Arena *arena, const Kernel *kernel, int64_t most);
-// How many running sums that makes of so many terms.
+// Written-out terms are added up in a few independent running sums. This says how many.
 int64_t unrolled_chains(int64_t terms);
 
-// jam.c: makes each step along an outer axis do a few of its points. Those of a convolution share
-// their weights and most of their windows, which are then loaded once.
+// jam.c: *jamming* makes each step along an outer axis do `count` of its points. Neighbouring
+// points of a convolution share their weights and most of their windows, which are then loaded
+// once. The first function gives the largest count that is possible, up to `most`.
 int jammable_points(const Kernel *kernel, int axis, int most);
 Kernel *kernel_jam(Arena *arena, const Kernel *kernel, int axis, int count);

@@ -97,7 +97,7 @@ void prim_mark_table(PrimGraph *g, Prim prim) {
     g->nodes.items[prim].is_table = true;
 }
 
-// A GPU's threads have no vectors to fill.
+// It does not apply to a GPU, whose threads need not load whole vectors.
 void prim_want_own_order(PrimGraph *g, Prim prim) {
     PrimNode *node = &g->nodes.items[prim];
     node->wants_own_order = !node_traits(g, node)->has_many_threads;

@@ -74,8 +74,8 @@ typedef struct Range {
     bool maybe_nan;
 } Range;
 
-// A primitive's part in a lookup (fuse/factors/tables.h). Both parts are stored by kernels that do
-// not use them.
+// A primitive's part in a lookup (fuse/factors/tables.h). The indices and the rows are both stored,
+// so that one kernel does nothing but copy the rows, and the linker can replace it.
 typedef enum LookupPart { LOOKUP_NONE, LOOKUP_INDICES, LOOKUP_ROWS } LookupPart;
 
 typedef struct PrimNode {
@@ -99,9 +99,13 @@ typedef struct PrimNode {
     Range range;
     Device device;  // that of its operands too, unless they are uniform. A uniform one is the CPU's
     bool is_frozen; // it is the same in every call: no operand comes from an argument
-    // It is made from many loads, which are whole vectors only if it is computed in its own order.
+    // Each element takes many loads, as in a depthwise convolution. Those are whole vectors only if
+    // neighbouring lanes compute neighbouring elements. So it is stored for a user that goes
+    // through it in another order.
     bool wants_own_order;
-    bool is_table; // it is frozen, and as worth keeping as a weight, though it is made from none
+    // Usually only what is made from weights is computed once and kept. This asks the same for a
+    // table that is made from none, such as the roots of a Fourier transform.
+    bool is_table;
     bool is_reordering; // a view made by prim_reorder
     // A step from a quantised factor's codes to its values, which only the contraction may take
     // (fuse/factors/quantised.h).
@@ -195,6 +199,7 @@ Prim prim_size(PrimGraph *g, int64_t size);
 // A PRIM_SIZE of any dtype.
 Prim prim_fixed(PrimGraph *g, DType dtype, Scalar value);
 Prim prim_scalar(PrimGraph *g, DType dtype, int source, Scalar value);
+// A PRIM_SCALAR that each call reads from a tensor's memory.
 Prim prim_element(PrimGraph *g, DType dtype, int source, int64_t offset, Scalar value);
 Prim prim_input(PrimGraph *g, Device device, DType dtype, int source, int64_t count,
                 bool is_frozen);
@@ -215,7 +220,7 @@ Prim prim_contract(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64
 // The products that such a contraction would sum, with the `length` of each sum together.
 Prim prim_products(PrimGraph *g, Prim left, Prim right, Contraction sizes, int64_t length);
 
-// These always make a new primitive.
+// These always make a new primitive, as prim_input and prim_update do.
 Prim prim_seed(PrimGraph *g);
 Prim prim_copy(PrimGraph *g, Prim source, int64_t count);
 Prim prim_check(PrimGraph *g, Prim failed, Status status, const char *message);

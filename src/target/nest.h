@@ -12,7 +12,8 @@
 // |---------------------------------|---------------|----------------|---------------------------|
 // | a product on a CPU              | rows, columns | pack, multiply | the epilogue              |
 // | a product on a GPU              | one tile      |                | copy, a library, epilogue |
-// | a chain (steps/windows.h)       | rows          |                | each kernel in turn       |
+// | a chain of whole rows           | rows          |                | each kernel in turn       |
+// | a rolling one (steps/windows.h) | rows          | each kernel    |                           |
 // | attention (steps/online.h)      | queries       | four kernels   | the epilogue              |
 // | its gradient (steps/gradient.h) | heads         | five products  | three epilogues           |
 //

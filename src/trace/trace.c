@@ -152,7 +152,8 @@ static bool handle_failure(Tracer *t, Status status, Checkpoint before) {
         return stop(t, EXIT_CONTINUE, "it needs the value of a tensor");
     if (status == TENON_ERROR_UNSUPPORTED || status == TENON_ERROR_TYPE)
         return hand_to_host(t, status, tenon_last_error());
-    // Python might catch the error, or word it better. It can be asked until an effect has run.
+    // The Python code that this Graph was recorded from might catch the error, or word it better.
+    // Until an effect has run, a misfit can still give the call back to that code.
     if (status != TENON_ERROR_MEMORY && t->request->start <= t->program->commit)
         status = TENON_ERROR_MISFIT;
     // Before this error, eager would have done the region's writes, or failed at one of its checks.

@@ -12,7 +12,7 @@ enum { SCORING, WEIGHING, SUMMING };
 
 // ---- Steps ----
 
-// Of one of the numbers that each row has.
+// An access to a local that has one number for each row of the band, such as its peak.
 static Access for_rows(const Online *o, BandKernel *kernel, Kernel *k, size_t at) {
     return add_local_rows(kernel, k, o->dtype, at, member_row_axis(kernel->member), 1, NONE);
 }

@@ -24,9 +24,9 @@ typedef struct BandKernel {
     const char *role;        // ends its name, for profilers; or NULL
     ARRAY(int64_t) local_at; // as in SliceRequest
     AxisSet whole_in_locals; // the same
-    AxisSet unused;
-    int chunk_axis; // which follows the nest's inner axis, or NONE
-    bool is_ragged; // along that axis, even where the chunks divide it
+    AxisSet unused;          // axes that the slice leaves out
+    int chunk_axis;          // which follows the nest's inner axis, or NONE
+    bool is_ragged;          // along that axis, even where the chunks divide it
 } BandKernel;
 
 // A member's kernel, widened or not.
@@ -36,11 +36,11 @@ static inline const Kernel *banded_kernel(const Banding *b, int member) {
 
 // Gives the nest its outer axes, for bands whose longest rows have this many bytes.
 void choose_bands(Banding *b, int64_t row_bytes, bool is_masked);
-// The passed buffers must have their places.
+// A member's kernel as it is. `passed_at` must have been filled in.
 BandKernel band_kernel(const Banding *b, int member);
-// Schedules a step's slice, and makes it the last of one of the nest's lists. The second slices
-// too.
+// Schedules a step's slice, and makes it the last of one of the nest's lists.
 void add_scheduled_step(Banding *b, int list, NestStep step, const char *role);
+// The same, after slicing the kernel to one band.
 void add_band_step(Banding *b, int list, const BandKernel *kernel);
 
 // All the steps of each other kind of chain, from the file of that name.

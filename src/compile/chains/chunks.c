@@ -1,3 +1,5 @@
+// The keys become the nest's inner axis, and each member's passed buffers shrink to locals of one
+// band by one chunk.
 #include "compile/chains/chunks.h"
 
 #include "fuse/tuning.h"

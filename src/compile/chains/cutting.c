@@ -17,17 +17,17 @@ enum {
     // about this many at the edge of its tiles.
     BLOCK_ROWS = 192,
     WASTED_ROWS = 1,
-    // Bytes that move in a cycle: to a shared cache and back; to memory and back; of weights that
-    // are packed already, and so can be fetched during the arithmetic; and of those that are not.
+    // The BY_ constants are the bytes that move in a cycle. A stored buffer goes to a shared cache
+    // and back, or if it is larger than that cache, to memory and back.
     SHARED_CACHE_BYTES = 8 << 20,
     BY_CACHE = 8,
     BY_MEMORY = 4,
     // A buffer this large counts for more than its time, so that working memory stays small.
     HUGE_BYTES = 24 << 20,
     BY_HUGE = 1,
-    BY_FROZEN = 32,
-    BY_LIVE = 8,
-    BY_COPY = 32,
+    BY_FROZEN = 32, // weights that are packed already, and so are fetched during the arithmetic
+    BY_LIVE = 8,    // weights that each band must pack
+    BY_COPY = 32,   // what a window keeps from one band for the next
     PRODUCTS_A_CYCLE = 24,
     INSTRUCTIONS_A_CYCLE = 16 // counting each lane
 };
@@ -79,7 +79,7 @@ static bool can_cut(const Kernel *k, IntArray accesses, const Roller *roller, in
     return true;
 }
 
-// With all the axes that could be cut, from the longest stride down.
+// Cuts the kernel along as many outer axes as it can, from the longest stride down.
 static Roller deepest_roller(const Kernel *k, IntArray accesses) {
     Roller roller = {k, .rows = 1};
     Ref last = accesses.items[accesses.count - 1];
@@ -97,7 +97,8 @@ static Roller deepest_roller(const Kernel *k, IntArray accesses) {
     return roller;
 }
 
-// Of one point of the cut axes. Accesses that move alike are taken together.
+// Notes which elements of a window an access reaches in the roller's first row. Accesses that move
+// alike from row to row share one footprint.
 static void add_footprint(Arena *arena, Roller *roller, const Lowered *lowered, Ref ref,
                           int window) {
     const Kernel *k = lowered->kernel;
@@ -197,6 +198,9 @@ static Shared shared_factor(const Roller *roller) {
     return shared;
 }
 
+// What bands cost one member: entering it for each, the rows that threads repeat or wait for, and
+// more passes over a product's other factor. `fresh` is the rows that it makes in a thread's first
+// band, and `spills` says that the windows and the weights do not fit in the cache together.
 static double member_cycles(const Roller *roller, int64_t bands, Stretch fresh, bool spills) {
     Shared shared = shared_factor(roller);
     double own = kernel_cycles(roller->k);
@@ -214,7 +218,7 @@ static double member_cycles(const Roller *roller, int64_t bands, Stretch fresh, 
            (spills || is_live ? more_passes * shared.cycles : 0);
 }
 
-// It goes by one band from the middle.
+// The `cycles` of a cutting, estimated from one band in the middle.
 static double cutting_cycles(const Cutter *c, const Cutting *cutting) {
     const Rolling *r = &cutting->rolling;
     Stretch *rows = c->stretches;

@@ -49,8 +49,9 @@ static bool can_roll(const Grower *w, int launch) {
            (group->kind == GROUP_PLAIN || group->kind == GROUP_CONTRACTION);
 }
 
-// It must store nothing else, since some of its rows are done twice. And it waits for the chain's
-// last kernel, so nothing may write to what it reads in the meantime.
+// Whether the launch that writes a buffer can join the chain that reads it. It must store nothing
+// else, since some of its rows are done twice. And it waits for the chain's last kernel, so nothing
+// may write to what it reads in the meantime.
 static bool can_fill_window(const Grower *w, int launch, Prim buffer) {
     const Lowered *lowered = chain_last(&w->launches.items[launch]);
     EACH (const Store, store, lowered->group->stores)

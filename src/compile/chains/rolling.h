@@ -15,11 +15,11 @@ typedef struct Cutting {
     double cycles; // that it spends beyond those of its kernels, or INFINITY if it cannot be done
 } Cutting;
 
-// The cheapest. `g` has the passed buffers, and the cache is one core's second level.
+// The cheapest way. `g` has the passed buffers, and the cache is one core's second level.
 Cutting best_cutting(Arena *arena, const PrimGraph *g, const Chain *chain, int64_t cache_bytes);
 // What it costs to store so many bytes whole, and to load them again.
 double storing_cycles(int64_t bytes, int64_t cache_bytes);
-// Roughly those of a kernel's arithmetic.
+// Roughly the cycles of a kernel's arithmetic.
 double kernel_cycles(const Kernel *k);
 // The last member's rows in one band.
 Stretch band_rows(const Cutting *cutting, int64_t band);

@@ -38,7 +38,9 @@ static bool conflict(const Finder *f, const Lowered *a, const Lowered *b, Prim b
     return writers == 1 || (writers && prim_is_memory(f->g, buffer));
 }
 
-// Members take turns, so none may use what another writes, unless that is passed.
+// Whether a member can run at the turn `place` instead of its own. It must not move past a kernel
+// that it conflicts with. Members take turns band by band, so it must not conflict with one of them
+// either, except over what is passed.
 static bool can_move(const Finder *f, const Chain *chain, int kernel, int place) {
     const Lowered *own = &f->kernels[kernel];
     EACH (const Store, store, own->group->stores)
@@ -237,6 +239,8 @@ static int64_t stored_row_length(const Kernel *k) {
     return 0;
 }
 
+// A member that makes what is passed must have just the queries and the keys for its matrix's axes.
+// Any other must sum what is passed, over one of the two.
 static bool suits_gradient(const Chain *chain, int number) {
     const Member *member = &chain->members.items[number];
     const Kernel *k = member->lowered->kernel;
@@ -279,7 +283,8 @@ static Chain chain_of_one(const Finder *f, int kernel) {
     return chain;
 }
 
-// It runs at the turn of its last member that can have all the others with it.
+// Grows a chain from its first kernel. All the members must then run at one place in the order,
+// which is the latest member's turn to which the others can move. False if there is no such chain.
 static bool try_chain(const Finder *f, int first, bool (*grow)(const Finder *, Chain *)) {
     Chain chain = chain_of_one(f, first);
     if (!grow(f, &chain))

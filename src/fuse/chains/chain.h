@@ -23,7 +23,7 @@ typedef enum ChainKind {
     CHAIN_OF_ROWS,   // each band takes its rows whole
     CHAIN_ATTENTION, // a product, a softmax and a product, which take the keys chunk by chunk
     CHAIN_GRADIENT,  // of attention: a product for each passed buffer, and then those that sum them
-    CHAIN_ROLLING    // it needs only its members and what they pass
+    CHAIN_ROLLING    // any kernels (compile/chains/rolling.h). It has no rows or softmax
 } ChainKind;
 
 // The kernels of one launch. Most chains are one kernel, which needs none of the other fields.
@@ -49,7 +49,7 @@ Chains find_chains(Arena *arena, const Partition *partition, const Lowered *kern
 // Given the members, what they pass and the rows, this works out the rest. False if the members
 // cannot run band by band.
 bool chain_find_rows(const PrimGraph *g, Chain *chain);
-// Then this finds each member's axis along those rows. False if one has none.
+// After that, this finds the `key_axis` of each member. False if one has none.
 bool chain_find_keys(const PrimGraph *g, Chain *chain);
 
 // Its place in `passed`, or NONE.

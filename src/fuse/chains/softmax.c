@@ -33,9 +33,11 @@ typedef struct Copier {
     const Softmax *s;
     const Kernel *from;
     Kernel *k;
-    Ref *moved;           // NONE until it is copied, or something is put in its place
-    bool *needs_products; // these two are by instruction of `from`
-    bool adds_mask;       // so a product that is not finite would show through it
+    // These two are by instruction of `from`.
+    Ref *moved; // NONE until it is copied, or something is put in its place
+    bool *needs_products;
+    // A mask is added to the scores, so a product that is not finite would show through it.
+    bool adds_mask;
 } Copier;
 
 static Copier copier_for(Arena *arena, const Softmax *s, const Kernel *from) {
@@ -86,7 +88,8 @@ static Ref is_positive_and_finite(Copier *c, Ref ref) {
     return both(c, is_positive, kernel_binary(c->k, OP_LT, ref, like(c, ref, INFINITY)));
 }
 
-// Where `ref` is not sure to be -inf, for all that can be said without the products.
+// Builds a bool that is false where `ref` is sure to be -inf, whatever the products are. For the
+// scores, that is the mask.
 static Ref may_be_seen(Copier *c, Ref ref) {
     const Kernel *k = c->s->k;
     const Ref *operands = kernel_instr(k, ref)->operands;
@@ -145,6 +148,7 @@ static Ref divisor_of(const Kernel *k, Ref ref) {
     return is_reciprocal ? operand_of(k, second, 1) : NONE;
 }
 
+// Finds the load of the products and the store of the weights. There must be one of each.
 static bool find_ends(Softmax *s, int products) {
     int loads = 0;
     int reductions = 0;
@@ -163,6 +167,7 @@ static bool find_ends(Softmax *s, int products) {
     return loads == 1 && reductions == 2 && stores == 1;
 }
 
+// Works back from that store, and matches each step of the formula in softmax.h.
 static bool find_middle(Softmax *s) {
     const Kernel *k = s->k;
     s->weights = unconverted(k, operand_of(k, s->store, VALUE));

@@ -70,7 +70,8 @@ double affine_largest_integer(const Recogniser *r, Affine a) {
     return fmax(codes.high - zero.low, zero.high - codes.low);
 }
 
-// The index has no digit below the run.
+// Follows the index through views and arithmetic. If its lowest digit is then v / n, the element
+// stays the same for n points of the loop.
 static int64_t run_at(Recogniser *r, Prim prim, Index at, int *steps) {
     const PrimNode *node = prim_node(r->g, prim);
     int64_t run = 0;

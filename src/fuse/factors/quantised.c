@@ -41,6 +41,7 @@ static Prim flipped(PrimGraph *g, Prim codes) {
     return prim_apply(g, OP_BITCAST, dtype == TENON_INT8 ? TENON_UINT8 : TENON_INT8, &bits);
 }
 
+// The same as `flipped`, but it undoes an earlier flip rather than add a second.
 static Prim made_unsigned(PrimGraph *g, Prim codes) {
     const PrimNode *node = prim_node(g, codes);
     if (node_applies(node, OP_BITCAST)) {
@@ -165,7 +166,8 @@ static Prim excess(const Product *p, int side, Prim zero, Prim other_terms) {
     return apply(p->g, OP_MUL, for_each_result(p, 1 - side, sums), for_each_result(p, side, zero));
 }
 
-// An infinite scale becomes NaN, which is what it makes of a sum when it is applied to each term.
+// Applied to each term, an infinite scale would make the sum NaN. So the scale that is applied to
+// the sum is s - (s - s), which is s unless that is infinite.
 static Prim scale_of_sums(const Product *p, int side, Prim scale) {
     scale = for_each_sum(p, side, scale);
     return apply(p->g, OP_SUB, scale, apply(p->g, OP_SUB, scale, scale));
@@ -211,7 +213,9 @@ static Prim in_integers(const Product *p) {
     return scaled(p, sums, left.scale, right.scale);
 }
 
-// A target may sum each group in integers (target/cpu/product/dots.h).
+// For weights with a scale for each group of terms. The product decodes them, so only the left
+// factor's zero point and scale come out of the sum. A target may still sum each group in integers
+// (target/cpu/product/dots.h).
 static Prim in_groups(const Product *p) {
     Prim extra =
         p->left.zero == NONE ? NONE : excess(p, LEFT, p->left.zero, decoded(p->r, p->right));

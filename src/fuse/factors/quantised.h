@@ -5,8 +5,8 @@
 //   - If both factors are, it multiplies their codes. Whatever is the same along a sum comes out of
 //     it, and is applied to the result instead:
 //
-//         sum((a - za) * sa * (w - zw) * sw) = (sum(a * w) - za * sum(w - zw) - zw * sum(a)) * sa *
-//         sw
+//         sum((a - za) * sa * (w - zw) * sw)
+//             = (sum(a * w) - za * sum(w - zw) - zw * sum(a)) * sa * sw
 //
 //     The sums are of integers, and exact. Where the weights have a scale for each group of a sum's
 //     terms, that cannot come out, and the product decodes them as in the first case.

@@ -65,7 +65,8 @@ Ref maths_exp(const Maths *m, Ref x) {
 // Where the result is subnormal, 2^n is kept normal by this many more powers of two.
 enum { HEADROOM = 64 };
 
-// Those are taken from the polynomial, so one power of two is enough. At the clamp it is 0.
+// The result cannot overflow, so one power of two is enough if it is raised by HEADROOM, and the
+// polynomial lowered by as much. At the clamp that power is 0.
 Ref maths_exp_of_negative(const Maths *m, Ref x) {
     int bias = m->bias + HEADROOM;
     Reduced reduced = reduce(m, at_least(m, x, number(m, -bias * M_LN2)), bias);

@@ -98,8 +98,8 @@ enum {
     STREAMED_ROWS = 32 * TILE_ROWS, // enough to hide bringing a panel from memory
     REPACKED_ROWS = 16 * TILE_ROWS, // rows are packed for each block, so it should be a wide one
     PACKED_ROWS = 64 * TILE_ROWS,   // enough to repay packing it
-    DECODED_ROWS =
-        3 * TILE_ROWS,  // from here on, it is cheaper to decode a panel once for all the tiles
+    // From here on, it is cheaper to decode a panel once for all the tiles.
+    DECODED_ROWS = 3 * TILE_ROWS,
     OUTLIERS_SIDE = 64, // the columns, and the depth, from which outliers.h repays its work
     SEARCHED_ROWS = 10 * TILE_ROWS, // each block searches its rows again, so should be wider still
     SEARCHED_COLUMNS = 256,

@@ -22,7 +22,8 @@ const Gpu *gpu_of(Device device);
 // 90 for "sm_90".
 int architecture_of(const Machine *machine);
 
-// Makes the GPU's context current, until gpu_leave is given what this set. That passes a status on.
+// Makes the GPU's context current, until gpu_leave is given what this set. gpu_leave returns
+// `status` if that is a failure, and then records no message of its own.
 Status gpu_enter(const Gpu *gpu, bool *has_switched);
 Status gpu_leave(bool has_switched, Status status);
 

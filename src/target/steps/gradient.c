@@ -1,3 +1,5 @@
+// These loops are plain C. They move a copy of the nest's Tile from band to band, and run the steps
+// ON_REQUEST on it.
 #include "target/steps/gradient.h"
 
 #include <string.h>

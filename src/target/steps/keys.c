@@ -1,3 +1,5 @@
+// The mask runs on a few keys at a time, from each end of a chunk, until it finds one that is seen.
+// Unseen keys between two seen ones are not left out.
 #include "target/steps/keys.h"
 
 #include <string.h>

@@ -1,3 +1,5 @@
+// Each band is first planned backwards, from the rows that the last kernel must make to those that
+// the first must. The windows are then moved, and the kernels run forwards.
 #include "target/steps/windows.h"
 
 #include "os/pages.h"

@@ -30,8 +30,8 @@ typedef struct Dot {
     // It does many rows and steps at once (matrix.h), and leaves the last few steps to the
     // instruction that has the same types.
     bool is_matrix;
-    bool has_outliers; // it would saturate for some rows, from which those are taken first
-                       // (outliers.h)
+    // It would saturate for some bytes of the rows, which are taken out first (outliers.h).
+    bool has_outliers;
     // It is two plain multiply-adds, for columns that fill just one vector. Each column takes two
     // lanes, and a row's two points are broadcast at once, so there are half as many loads.
     bool is_paired;

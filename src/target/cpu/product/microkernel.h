@@ -21,8 +21,7 @@ typedef struct TileShape {
     int group;         // TILE_GROUP, if that is short and always the same; or else 0
     int is_dense;      // each step follows the last, so the depth offsets need not be read
     int dot;           // its place in DOTS, or NONE for plain multiply-adds
-    int dtypes[PARTS]; // of the panels, which are widened in registers; NONE if there is no such
-                       // part
+    int dtypes[PARTS]; // of the panels, which are widened in registers; NONE for a missing part
     int streams;       // it has few rows, and reads frozen panels straight from memory
     int is_in_place;   // its panels are parts of a matrix, whose steps are TILE_STEP_STRIDE apart
     int is_sparse;     // it has no rows: its tasks are the Outliers at TILE_ROW_FACTOR (outliers.h)

@@ -365,6 +365,8 @@ static void use_extra_row(const Run *r, int64_t rows, bool adds) {
     }
 }
 
+// If the rows have too many outliers, they are packed again and multiplied in two passes, each with
+// one byte of every pair cleared. That cannot saturate, and needs no offset.
 static void multiply_with_outliers(Run *r, int64_t rows) {
     const Tiled *t = r->t;
     PackedRows packed = {(uint8_t *)r->scratch + t->rows_at, rows, t->row_bytes,

@@ -83,6 +83,7 @@ static bool can_pack_once(const Kernel *k, const Machine *machine, const Tiling 
     return can;
 }
 
+// Matches the column factor against (codes - zero) * scale.
 static void find_parts(const Kernel *k, const Machine *machine, Tiling *t) {
     Ref factor = t->column_factor;
     t->loads[SCALES] = take_part(k, &factor, OP_MUL);
@@ -330,6 +331,8 @@ static double estimate_cycles(const Kernel *k, const Tiling *t) {
     return batches * cycles;
 }
 
+// ---- The tile ----
+
 // Sums of integers are exact, so their runs need only keep them from overflowing. A lane of int16
 // gains two products in each step.
 static int choose_run(const Kernel *k, const Tiling *t) {
@@ -419,6 +422,8 @@ static void choose_tile(const Kernel *k, const Machine *machine, Tiling *t) {
     t->split_dot = find_split_dot(k, machine, t);
 }
 
+// ---- Storing sums with no epilogue ----
+
 // The kernel's only store, if that is of the sums as they are.
 static Ref store_of_sums(const Kernel *k, const Tiling *t) {
     Ref found = NONE;
@@ -468,6 +473,8 @@ static Ref find_direct_store(const Kernel *k, const Tiling *t) {
     bool can = (is_whole || kernel_access(k, store)->is_padded) && suits_rows_of_sums(k, t, store);
     return can ? store : NONE;
 }
+
+// ---- The search ----
 
 Tiling adapt_tiling(Arena *arena, const Kernel *k, const Tiling *like) {
     Tiling t = *like;

@@ -35,11 +35,10 @@ typedef struct Tiling {
     // The instruction wants the rows with the other sign, so they are moved by 128 as they are
     // packed. One more row, of 128s alone, gives the sums that this adds to each column.
     bool flips_rows;
-    bool decodes_first; // each frozen panel is decoded into scratch memory, and multiplied from
-                        // there
-    bool is_in_place;   // the columns are not packed at all
-    // The store that is all of the epilogue, if the microkernels can do it themselves; or else
-    // NONE.
+    // Each frozen panel is decoded into scratch memory, and multiplied from there.
+    bool decodes_first;
+    bool is_in_place; // the columns are not packed at all
+    // The store that is all of the epilogue, if the microkernels can do it themselves; or NONE.
     Ref direct_store;
     int group_axes; // how many of the depth's innermost axes share a zero point and a scale
 

@@ -84,7 +84,8 @@ static int find_across(const Kernel *k, int lane_axis) {
     return NONE;
 }
 
-// Its sum may yet be written out (kernel/unroll.h), which leaves no inner loop.
+// Whether the kernel is a short sum of products, which is what kernel_expand makes of a short
+// contraction. Such a sum may yet be written out (kernel/unroll.h), which leaves no inner loop.
 static bool was_short_contraction(const Kernel *k) {
     if (kernel_points(k, kernel_inner_axes(k)) > SHORT_SUM)
         return false;
