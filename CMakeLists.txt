@@ -7,6 +7,7 @@ option(TENON_MODEL_FILES
 option(TENON_KERNEL_FILES "Keep kernels on disk and in bundles (needs xxhash.h)" ON)
 option(TENON_TESTS "Build the C tests (needs cmocka)" OFF)
 option(TENON_FUZZ "Build the fuzzers with libFuzzer (needs clang)" OFF)
+set(TENON_PARTS "" CACHE PATH "What packaging/parts.sh gathers for a self-contained package")
 set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -43,7 +44,9 @@ find_package(Threads REQUIRED)
 set(system_libraries -lm ${CMAKE_THREAD_LIBS_INIT} -l${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-if(TENON_MODEL_FILES)
+if(TENON_PARTS)
+  include(cmake/parts.cmake)
+elseif(TENON_MODEL_FILES)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(FILES minizip zlib libdeflate jansson)
   if(NOT FILES_FOUND)
@@ -87,7 +90,7 @@ compile_cold_code_for_size(${sources})
 
 add_library(tenon_objects OBJECT ${sources} ${CMAKE_CURRENT_BINARY_DIR}/build_name.c)
 target_include_directories(tenon_objects PUBLIC include PRIVATE src)
-target_link_libraries(tenon_objects PUBLIC ${system_libraries})
+target_link_libraries(tenon_objects PUBLIC ${linked_in} ${system_libraries})
 drop_unwind_tables(tenon_objects)
 
 add_library(tenon_shared SHARED)
@@ -101,10 +104,10 @@ set_target_properties(tenon_shared PROPERTIES
 # Inner names such as `cast` and `reduce` would clash with a program's own. So the static library is
 # one object, in which only the API is global.
 add_custom_command(OUTPUT tenon.o
-  COMMAND ${CMAKE_LINKER} -r -o tenon.o $<TARGET_OBJECTS:tenon_objects>
-  COMMAND ${CMAKE_OBJCOPY} --localize-hidden tenon.o
-  DEPENDS tenon_objects $<TARGET_OBJECTS:tenon_objects>
-  COMMAND_EXPAND_LISTS)
+  COMMAND ${CMAKE_LINKER} -r -o tenon.o $<TARGET_OBJECTS:tenon_objects> ${linked_in}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden --wildcard --keep-global-symbol=tenon_* tenon.o
+  DEPENDS tenon_objects $<TARGET_OBJECTS:tenon_objects> ${linked_in}
+  COMMAND_EXPAND_LISTS VERBATIM)
 add_library(tenon_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenon.o)
 set_target_properties(tenon_static PROPERTIES EXPORT_NAME static)
 target_link_libraries(tenon_static PRIVATE ${system_libraries})

@@ -8,7 +8,7 @@ ARGS ?=
 
 .PHONY: all demo test test-cuda test-long test-aarch64 sanitize sanitize-threads lint format
 .PHONY: ulp conformance test-programs fuzz gpu-check test-cuda-long bench examples clean venv package
-.PHONY: conformance-cuda wheel test-install test-pytorch architectures onnx-tests
+.PHONY: conformance-cuda wheel archive test-install test-pytorch architectures onnx-tests
 .NOTPARALLEL:
 
 all:
@@ -64,8 +64,9 @@ test-long: package
 	@.venv/bin/python -m bench.published
 	@TENON_COMMAND=$(BUILD)/tenon HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -m long
 
-# The wheel, and the last commit by way of git, each installed and used in a fresh environment.
-test-install: wheel
+# The wheel and the archive for ARCH, and the last commit by way of git, each used as a user would.
+test-install: all package wheel archive
+	@scripts/install.sh bare-root $(filter aarch64,$(ARCH))
 	@scripts/test_install.sh
 
 # The Python tests with the oldest and the newest PyTorch, or with others: make test-pytorch ARGS=2.11
@@ -145,11 +146,7 @@ package: venv
 	@.venv/bin/pip install --quiet --no-build-isolation --no-deps \
 		--config-settings cmake.define.TENON_WERROR=$(WERROR) --editable .
 
-# The sdist, and a wheel built from that. pip's cache would take a new sdist for the last one.
-wheel: venv
-	@echo "Building the sdist and the wheel"
-	@rm -rf dist
-	@.venv/bin/python -c 'import scikit_build_core.build as b; b.build_sdist("dist")' >/dev/null
-	@.venv/bin/pip wheel --quiet --no-build-isolation --no-deps --no-cache-dir --wheel-dir dist \
-		--config-settings cmake.define.TENON_WERROR=$(WERROR) dist/*.tar.gz
-	@du -h dist/*
+# The self-contained packages, in dist/, for this CPU or for another: make wheel ARCH=aarch64
+wheel archive:
+	@scripts/install.sh packages
+	@packaging/build.sh $@

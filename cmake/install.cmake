@@ -8,6 +8,15 @@ install(TARGETS tenon_shared tenon_static EXPORT tenon
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/tenon.h TYPE INCLUDE)
 
+if(TENON_PARTS)
+  install(PROGRAMS ${code_generator} TYPE LIB)
+  install(FILES LICENSE ${licences} DESTINATION ${CMAKE_INSTALL_DOCDIR})
+  # libtenon.so finds the code generator beside itself. A program with the static library in it
+  # needs a search path, which CMake makes of its link directories.
+  set_target_properties(tenon PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+  target_link_directories(tenon_static INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>)
+endif()
+
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
 install(EXPORT tenon NAMESPACE tenon:: FILE tenonConfig.cmake DESTINATION ${package_directory})
 write_basic_package_version_file(tenonConfigVersion.cmake COMPATIBILITY SameMajorVersion)

@@ -16,3 +16,9 @@ install(TARGETS tenon_python LIBRARY DESTINATION tenon COMPONENT python)
 # package, it also looks for libraries in the environment's lib, where conda puts libLLVM.
 set_target_properties(tenon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS tenon RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+
+if(TENON_PARTS)
+  install(PROGRAMS ${code_generator} DESTINATION tenon COMPONENT python)
+  install(FILES ${licences} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)
+  target_sources(tenon PRIVATE command.c)
+endif()

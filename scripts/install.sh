@@ -2,6 +2,7 @@
 # Installs the Debian packages that are missing for each need named, and is silent if none is.
 #
 #     scripts/install.sh [build] [c-tests] [python] [tested-llvm] [aarch64] [fuzz]
+#                        [packages] [bare-root]
 #
 # It looks for the tools rather than for their packages, so any system that has them passes.
 # shellcheck source=scripts/common.sh
@@ -22,6 +23,10 @@ have_header() {
 
 have_package() {
     pkg-config --exists "$1" &>/dev/null
+}
+
+have_venv() {
+    "$PYTHON" -c 'import venv, ensurepip' &>/dev/null
 }
 
 have_python_headers() {
@@ -47,7 +52,7 @@ check_build() {
 }
 
 check_python() {
-    "$PYTHON" -c 'import venv, ensurepip' &>/dev/null || missing+=(python3-venv ca-certificates)
+    have_venv || missing+=(python3-venv ca-certificates)
     have_python_headers || missing+=(python3-dev)
     # Inductor, which the tests and the benchmark compare with, compiles C++. So does the stand-in
     # for CUDA's libraries.
@@ -58,6 +63,15 @@ check_python() {
     have dot || missing+=(graphviz)
     # It stands in for old CPUs.
     is_aarch64 || have qemu-x86_64 || missing+=(qemu-user)
+}
+
+# packaging/parts.sh downloads the compiler and the libraries, and installs none of them.
+check_packages() {
+    have cmake || missing+=(cmake)
+    have ninja || missing+=(ninja-build)
+    have dpkg-source || missing+=(dpkg-dev)
+    [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || missing+=(debian-archive-keyring)
+    have_venv || missing+=(python3-venv ca-certificates)
 }
 
 check_tested_llvm() {
@@ -155,6 +169,8 @@ for need in "$@"; do
     tested-llvm) check_tested_llvm ;;
     aarch64) check_aarch64 ;;
     fuzz) check_fuzz ;;
+    packages) check_packages ;;
+    bare-root) have bwrap || missing+=(bubblewrap) ;;
     *) echo "$0: unknown need '$need'" >&2 && exit 2 ;;
     esac
 done

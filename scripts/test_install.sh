@@ -1,43 +1,22 @@
 #!/usr/bin/env bash
-# Installs the wheel in dist/, and then the last commit from git, each into a fresh environment. In
-# each it runs scripts/use_installed.py as a user would, from outside the checkout.
-# shellcheck source=scripts/common.sh
-source "$(dirname "$0")/common.sh"
+# Runs tests/install on the wheel and the archive for ARCH, which are in dist/. Any arguments are
+# pytest's.
+# shellcheck source=packaging/common.sh
+source "$(dirname "$0")/../packaging/common.sh"
 
-root=$PWD
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-
-# Nothing but the environment may supply Tenon, and nothing but its compiler the kernels.
-unset PYTHONPATH MYPYPATH
-export TENON_CACHE_MIB=0
-
-site_packages() {
-    "$1" -c 'import sysconfig; print(sysconfig.get_path("platlib"))'
+# Newer than the Python that the wheel is built with, which it must serve as well.
+python_from_conda() {
+    from_conda "$1" --platform "linux-$CONDA_ARCH" --no-pyc "${@:2}"
 }
+fetch "$DOWNLOADS/$ARCH/python" python_from_conda python=3.13 libstdcxx
 
-# Links all that .venv has but Tenon, to save downloading PyTorch again.
-mkdir "$work/borrowed"
-find "$(site_packages .venv/bin/python)" -mindepth 1 -maxdepth 1 ! -iname '*tenon*' \
-    -exec ln --symbolic --target-directory "$work/borrowed" {} +
+wheels_from_pypi() {
+    "$TOOLS/bin/pip" download --quiet --dest "$1" --only-binary :all: --python-version 3.13 \
+        --platform "$PLATFORM" "${@:2}"
+}
+fetch "$DOWNLOADS/$ARCH/wheels" wheels_from_pypi "$(grep '^numpy==' requirements-dev.txt)"
 
-# check NAME REQUIREMENT
-check() (
-    heading "pip install $2"
-    mkdir "$work/$1"
-    cd "$work/$1"
-    "$root/.venv/bin/python" -m venv environment
-    PATH=$PWD/environment/bin:$PATH
-    pip install --quiet --disable-pip-version-check "$2"
-    cp "$root"/tests/models/running.pt* "$root/scripts/use_installed.py" .
-
-    python use_installed.py numpy
-    echo "$work/borrowed" >"$(site_packages python)/borrowed.pth"
-    python use_installed.py torch
-    "$root/.venv/bin/mypy" --strict --python-executable "$(command -v python)" \
-        --cache-dir "$work/mypy" use_installed.py
-)
-
-check wheel "$root"/dist/*.whl
-check git "git+file://$root@$(git rev-parse HEAD)"
-heading "Both installs work, in $SECONDS s"
+# Nothing but the packages may supply Tenon.
+unset PYTHONPATH MYPYPATH TENON_LLVM CMAKE_TOOLCHAIN_FILE
+export ARCH DOWNLOADS PLATFORM
+run_pytest tests/install "$@"

@@ -1,4 +1,4 @@
-"""A user's script, which test_install.sh runs and type-checks in a fresh environment.
+"""A user's script, which tests/install runs and type-checks in a fresh environment.
 
 python use_installed.py numpy    before PyTorch is there, beside the files of tests/models
 python use_installed.py torch

@@ -2,6 +2,7 @@
 #include "base/library.h"
 
 #include "base/status.h"
+#include "os/files.h"
 #include "os/libraries.h"
 
 #include <stdlib.h>
@@ -26,9 +27,32 @@ tenon_status tenon_add_library_directory(const char *path) {
 }
 
 static bool open_with(Library *library, void *(*open)(const char *), const char *name) {
-    snprintf(library->path, sizeof library->path, "%s", name);
     library->handle = open(name);
+    const char *file = library->handle ? library_file(library->handle) : NULL;
+    snprintf(library->path, sizeof library->path, "%s", file ? file : name);
+    if (library->handle)
+        *library->failure = '\0';
     return library->handle;
+}
+
+static bool open_in(Library *library, const char *directory, const char *name) {
+    char path[sizeof library->path];
+    FileFacts facts;
+    if (snprintf(path, sizeof path, "%s/%s", directory, name) < 0 ||
+        path_regular_facts(CURRENT_DIRECTORY, path, &facts) != 0)
+        return false;
+    if (!open_with(library, library_open, path))
+        snprintf(library->failure, sizeof library->failure, "%s cannot be opened (%s)", name,
+                 library_error());
+    return library->handle;
+}
+
+bool library_is_out_of_reach(Library *library, const char *title) {
+    if (!program_is_static())
+        return false;
+    snprintf(library->failure, sizeof library->failure, "a fully static program cannot open %s",
+             title);
+    return true;
 }
 
 bool library_from_variable(Library *library, const char *variable) {
@@ -45,14 +69,16 @@ bool library_from_process(Library *library, const char *name) {
     return open_with(library, library_open_if_loaded, name);
 }
 
+bool library_from_beside_tenon(Library *library, const char *name) {
+    char directory[FILENAME_MAX];
+    return own_directory(directory) && open_in(library, directory, name);
+}
+
 bool library_from_directories(Library *library, const char *name) {
     if (open_with(library, library_open, name))
         return true;
-    for (int i = 0; i < directory_count; i++) {
-        char path[sizeof library->path];
-        if (snprintf(path, sizeof path, "%s/%s", directories[i], name) > 0 &&
-            open_with(library, library_open, path))
+    for (int i = 0; i < directory_count; i++)
+        if (open_in(library, directories[i], name))
             return true;
-    }
     return false;
 }

@@ -85,9 +85,11 @@ const char *cpu_level(void) {
 }
 
 unsigned cpu_extensions(void) {
+    // HWCAP2_I8MM and HWCAP2_BF16, which the old headers that the wheel is built with lack.
+    enum { I8MM = 1 << 13, BF16 = 1 << 14 };
     return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? HAS_DOT_PRODUCT : 0) |
-           (getauxval(AT_HWCAP2) & HWCAP2_I8MM ? HAS_I8MM : 0) |
-           (getauxval(AT_HWCAP2) & HWCAP2_BF16 ? HAS_ARM_BF16 : 0);
+           (getauxval(AT_HWCAP2) & I8MM ? HAS_I8MM : 0) |
+           (getauxval(AT_HWCAP2) & BF16 ? HAS_ARM_BF16 : 0);
 }
 #else
 #error "Tenon runs on x86-64 and aarch64"

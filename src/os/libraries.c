@@ -5,9 +5,36 @@
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+// Any other program names its loader in a header.
+bool program_is_static(void) {
+    const ElfW(Phdr) *headers = (const ElfW(Phdr) *)getauxval(AT_PHDR);
+    for (size_t i = 0; i < getauxval(AT_PHNUM); i++)
+        if (headers[i].p_type == PT_INTERP)
+            return false;
+    return true;
+}
+
+bool own_directory(char directory[FILENAME_MAX]) {
+    static const char WITHIN_TENON = 0;
+    Dl_info info;
+    struct link_map *map = NULL;
+    if (!dladdr1(&WITHIN_TENON, &info, (void **)&map, RTLD_DL_LINKMAP))
+        return false;
+    // A library's name may be relative to a directory that the process has left. Its origin is not.
+    if (*map->l_name)
+        return dlinfo(map, RTLD_DI_ORIGIN, directory) == 0;
+    ssize_t length = readlink("/proc/self/exe", directory, FILENAME_MAX);
+    char *slash = length > 0 ? memrchr(directory, '/', (size_t)length) : NULL;
+    if (slash)
+        *slash = '\0';
+    return slash;
+}
 
 void *library_open(const char *name) {
-    return dlopen(name, RTLD_LAZY | RTLD_LOCAL);
+    return program_is_static() ? NULL : dlopen(name, RTLD_LAZY | RTLD_LOCAL);
 }
 
 const char *library_error(void) {
@@ -15,7 +42,7 @@ const char *library_error(void) {
 }
 
 void *library_open_if_loaded(const char *name) {
-    return dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
+    return program_is_static() ? NULL : dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
 }
 
 const char *library_file(void *library) {

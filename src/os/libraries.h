@@ -2,6 +2,13 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
+
+// Whether the program is fully static. It then opens nothing, since a library would bring a second
+// C library with it, which crashes as soon as it meets the first one's threads or locale.
+bool program_is_static(void);
+// The directory of the shared library or the program that Tenon is part of. False if it is unknown.
+bool own_directory(char directory[FILENAME_MAX]);
 
 // Takes a path, or a name to seek in the system's places. NULL if it fails, and then library_error
 // says why.

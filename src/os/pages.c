@@ -57,11 +57,8 @@ void pages_drop(void *pages, size_t bytes) {
 // Linux frees a part of a huge page only once memory is short, unless that page has been split.
 // Calling a part of it cold splits it.
 static void split_huge_page(char *page) {
-#ifdef MADV_COLD
-    (void)madvise(page, page_bytes(), MADV_COLD);
-#else
-    (void)page;
-#endif
+    enum { COLD = 20 }; // MADV_COLD, which the old headers that the wheel is built with lack
+    (void)madvise(page, page_bytes(), COLD);
 }
 
 bool pages_give_back(void *pages, size_t bytes) {

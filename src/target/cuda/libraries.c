@@ -46,14 +46,12 @@ static bool open_newest(CudaLibrary *l, int newest, int oldest,
 
 // One that the process has already, such as PyTorch's, comes before a newer one.
 static void find_library(CudaLibrary *l, int newest, int oldest) {
-    if (!library_from_variable(&l->file, l->variable) &&
+    if (!library_is_out_of_reach(&l->file, l->title) &&
+        !library_from_variable(&l->file, l->variable) &&
         !open_newest(l, newest, oldest, library_from_process) &&
         !open_newest(l, newest, oldest, library_from_directories))
         snprintf(l->file.failure, sizeof l->file.failure, "%s was not found (%s%d%s). %s", l->title,
                  l->stem, newest, newest > oldest ? " or older" : "", l->remedy);
-    const char *path = l->file.handle ? library_file(l->file.handle) : NULL;
-    if (path)
-        snprintf(l->file.path, sizeof l->file.path, "%s", path);
 }
 
 static void find_function(Library *file, const char *name, void *pointer) {

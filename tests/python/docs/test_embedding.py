@@ -1,14 +1,16 @@
 """The installed library, as a C program outside the checkout uses it."""
 
+import json
 import re
 import shlex
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
 import torch
 
-from commands import CC, COMMAND, ROOT, run
+from commands import CC, COMMAND, GELU, ROOT, gelu_tanh, run
 
 PROJECT = """cmake_minimum_required(VERSION 3.20)
 project(embedding C)
@@ -80,6 +82,63 @@ def test_find_package(prefix, source, tmp_path, assert_runs_models):
     for name in ("tenon", "static"):
         assert needs_the_shared_library(build / f"with_{name}") == (name == "tenon")
         assert_runs_models(build / f"with_{name}")
+
+
+@pytest.fixture(scope="module")
+def fully_static(libraries, tmp_path_factory):
+    """Runs GELU in a program that was linked with -static, and checks any result."""
+    folder = tmp_path_factory.mktemp("static")
+    query = ["pkg-config", "--cflags", "--libs", "--static", "tenon"]
+    flags = shlex.split(run(*query, PKG_CONFIG_PATH=str(libraries / "pkgconfig")))
+    run(CC, "-static", ROOT / "tests/install/client.c", *flags, "-o", folder / "client")
+    x = torch.randn(4, 8)
+    np.save(folder / "x.npy", x)
+
+    def client(*options, status=0, **environment):
+        words = [folder / "client", GELU, folder / "x.npy", folder / "y.npy", *options]
+        environment["TENON_CACHE_MIB"] = "0"
+        done = subprocess.run(words, env=environment, capture_output=True, text=True, check=False)
+        assert done.returncode == status, done.stderr
+        if status == 0:
+            torch.testing.assert_close([torch.tensor(np.load(folder / "y.npy"))], gelu_tanh(x))
+        return done
+
+    return client
+
+
+@pytest.mark.parametrize("environment", [{}, {"TENON_LLVM": "libLLVM.so.19.1"}])
+def test_a_fully_static_program_says_why_it_has_no_llvm(fully_static, environment):
+    reason = "a fully static program cannot open LLVM. Give it a bundle"
+    done = fully_static(**environment)
+    assert reason in done.stderr and json.loads(done.stdout)["interpreted_launches"]
+    assert reason in fully_static("strict", status=1, **environment).stderr
+
+
+def test_a_fully_static_program_says_why_it_has_no_gpu(fully_static):
+    reason = "a fully static program cannot open the CUDA driver"
+    assert reason in fully_static("cuda", status=1).stderr
+
+
+def test_a_fully_static_program_runs_a_bundle(fully_static, tmp_path):
+    run(COMMAND, "compile", GELU, "--input", "f32:4x8", "-o", tmp_path / "gelu.tenon")
+    done = fully_static("strict", f"bundle={tmp_path}/gelu.tenon")
+    assert json.loads(done.stdout)["kernels_loaded"] and not done.stderr
+
+
+def code_generator(command, **environment):
+    return re.search(r"code generator: (.*)", run(command, "info", **environment))[1]
+
+
+def test_a_code_generator_beside_tenon_comes_before_the_systems(tmp_path):
+    """Any LLVM serves under that name. `make test-install` has the real one."""
+    command, own = shutil.copy(COMMAND, tmp_path), tmp_path / "libtenon-llvm.so"
+    system = code_generator(command, TENON_LLVM="")
+    own.write_text("damaged")
+    assert code_generator(command, TENON_LLVM="") == system
+    own.unlink()
+    own.symlink_to(system)
+    assert code_generator(command, TENON_LLVM="") == str(own)
+    assert code_generator(command, TENON_LLVM=system) == system
 
 
 def test_the_command_is_installed(prefix):

@@ -1,86 +1,90 @@
-// Finds libLLVM, takes the few functions of its C API that are needed, and compiles with them. Each
+// Finds an LLVM, takes the few functions of its C API that are needed, and compiles with them. Each
 // compilation has its own LLVM context, so threads do not wait for each other.
 #include "target/cpu/llvm/llvm.h"
 
 #include "base/library.h"
 #include "os/libraries.h"
 #include "os/locks.h"
+#include "target/cpu/llvm/interface.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { OLDEST_LLVM = 15, NEWEST_LLVM = 40 };
 
+// The code generator of the wheel and the archive. Every build looks for it, but only those expect
+// to find it.
+#define OWN_LLVM "libtenon-llvm.so"
+#ifndef COMES_WITH_LLVM
+#define COMES_WITH_LLVM false
+#endif
+
 // Constants of LLVM's C API.
 enum { RETURN_STATUS = 2, OPTIMISE_DEFAULT = 2, RELOCATE_PIC = 2, CODE_MODEL_SMALL = 3 };
-
-// The emitter keeps accumulators in memory and leaves constants unfolded; these two passes see to
-// both. Nothing more is needed, and the full pipeline would double the compile time.
-#define PASSES "function(sroa,early-cse)"
-
-// Every handle of LLVM's is a pointer.
-#define FOR_LLVM_FUNCTIONS(X)                                                                      \
-    X(void *, ContextCreate, void)                                                                 \
-    X(void, ContextDispose, void *)                                                                \
-    X(void *, CreateMemoryBufferWithMemoryRange, const char *, size_t, const char *, int)          \
-    X(int, ParseIRInContext, void *, void *, void **, char **)                                     \
-    X(int, VerifyModule, void *, int, char **)                                                     \
-    X(void, SetTarget, void *, const char *)                                                       \
-    X(void, DisposeMessage, char *)                                                                \
-    X(int, GetTargetFromTriple, const char *, void **, char **)                                    \
-    X(void *, CreateTargetMachine, void *, const char *, const char *, const char *, int, int,     \
-      int)                                                                                         \
-    X(void, DisposeTargetMachine, void *)                                                          \
-    X(void *, CreatePassBuilderOptions, void)                                                      \
-    X(void, DisposePassBuilderOptions, void *)                                                     \
-    X(void *, RunPasses, void *, const char *, void *, void *)                                     \
-    X(void, ConsumeError, void *)                                                                  \
-    X(int, TargetMachineEmitToMemoryBuffer, void *, void *, int, char **, void **)                 \
-    X(const char *, GetBufferStart, void *)                                                        \
-    X(size_t, GetBufferSize, void *)                                                               \
-    X(void, DisposeMemoryBuffer, void *)
 
 #define DECLARE_FUNCTION(Result, name, ...) Result (*name)(__VA_ARGS__);
 static struct { FOR_LLVM_FUNCTIONS(DECLARE_FUNCTION) } llvm;
 
 static Library library;
 
+// What to do if the library cannot be used.
+static const char *remedy =
+    COMES_WITH_LLVM ? "Tenon comes with " OWN_LLVM ": install Tenon again, or copy that file to "
+                      "the folder of libtenon.so, or of the program that has libtenon.a in it"
+                    : "Install LLVM 15 or later (on Debian: apt install libllvm19)";
+
 // ---- Opening ----
 
-static void open_library(void) {
+static bool open_system_llvm(void) {
     // What comes before and after the version: in Debian until 17, everywhere from 18, and in conda
     // until 17.
     static const char *const NAMES[][2] = {
         {"libLLVM-", ".so.1"}, {"libLLVM.so.", ".1"}, {"libLLVM-", ".so"}};
-    if (library_from_variable(&library, "TENON_LLVM"))
-        return;
     for (int version = NEWEST_LLVM; version >= OLDEST_LLVM; version--) {
         for (int i = 0; i < COUNT_OF(NAMES); i++) {
             char name[64];
             snprintf(name, sizeof name, "%s%d%s", NAMES[i][0], version, NAMES[i][1]);
             if (library_from_directories(&library, name))
-                return;
+                return true;
         }
     }
-    snprintf(library.failure, sizeof library.failure, "LLVM was not found");
+    return false;
+}
+
+static void open_library(void) {
+    if (library_is_out_of_reach(&library, "LLVM")) {
+        remedy = "Give it a bundle, or link it without -static";
+    } else if (library_from_variable(&library, "TENON_LLVM")) {
+        if (COMES_WITH_LLVM)
+            remedy = "Unset TENON_LLVM to use Tenon's own code generator";
+    } else if (!library_from_beside_tenon(&library, OWN_LLVM) &&
+               !library_from_directories(&library, OWN_LLVM) && !open_system_llvm() &&
+               !*library.failure) {
+        snprintf(library.failure, sizeof library.failure, "LLVM was not found");
+    }
+}
+
+static bool look_up(const char *name, void *pointer) {
+    void *(*own_function)(const char *);
+    if (!library_function(library.handle, "tenon_llvm_function", (void *)&own_function))
+        return library_function(library.handle, name, pointer);
+    void *address = own_function(name);
+    memcpy(pointer, (const void *)&address, sizeof address);
+    return address;
 }
 
 static void find_function(const char *name, void *pointer) {
-    if (!*library.failure && !library_function(library.handle, name, pointer))
+    if (!*library.failure && !look_up(name, pointer))
         snprintf(library.failure, sizeof library.failure, "%s is not a usable LLVM: it lacks %s",
                  library.path, name);
 }
 
-// A library may have been built without the other architecture.
 static void initialise_targets(void) {
-    static const char *const TARGETS[] = {"X86", "AArch64"};
-    static const char *const PARTS[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter"};
-    for (int i = 0; i < COUNT_OF(TARGETS) * COUNT_OF(PARTS); i++) {
-        char name[64];
-        snprintf(name, sizeof name, "LLVMInitialize%s%s", TARGETS[i / COUNT_OF(PARTS)],
-                 PARTS[i % COUNT_OF(PARTS)]);
+#define NAME_OF(name) "LLVM" #name,
+    static const char *const NAMES[] = {FOR_LLVM_INITIALISERS(NAME_OF)};
+    for (int i = 0; i < COUNT_OF(NAMES); i++) {
         void (*initialise)(void);
-        if (library_function(library.handle, name, (void *)&initialise))
+        if (look_up(NAMES[i], (void *)&initialise))
             initialise();
     }
 }
@@ -89,9 +93,6 @@ static void open_once(void) {
     open_library();
 #define FIND_FUNCTION(Result, name, ...) find_function("LLVM" #name, (void *)&llvm.name);
     FOR_LLVM_FUNCTIONS(FIND_FUNCTION)
-    // LLVM cannot tell its version before 16, but this function came with 15.
-    void (*since_15)(void);
-    find_function("LLVMPointerTypeInContext", (void *)&since_15);
     if (!*library.failure)
         initialise_targets();
 }
@@ -102,9 +103,7 @@ Status llvm_open(const char **path) {
     *path = library.path;
     if (!*library.failure)
         return TENON_OK;
-    return set_error(TENON_ERROR_UNSUPPORTED,
-                     "%s. Install LLVM %d or later (on Debian: apt install libllvm19)",
-                     library.failure, OLDEST_LLVM);
+    return set_error(TENON_ERROR_UNSUPPORTED, "%s. %s", library.failure, remedy);
 }
 
 // ---- Compiling ----
@@ -130,7 +129,7 @@ static void check(Compilation *c, bool failed, const char *doing) {
 
 static void run_passes(Compilation *c, void *module) {
     void *options = llvm.CreatePassBuilderOptions();
-    void *error = llvm.RunPasses(module, PASSES, c->target_machine, options);
+    void *error = llvm.RunPasses(module, LLVM_PASSES, c->target_machine, options);
     llvm.DisposePassBuilderOptions(options);
     if (error)
         llvm.ConsumeError(error);

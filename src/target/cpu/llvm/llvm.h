@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "kernel/machine.h"
 
-// Opens the library that TENON_LLVM names, or else the newest from version 15 on, and gives its
-// path. The outcome of the first call stands.
+// Opens the library that TENON_LLVM names, or else Tenon's own, or else the system's newest from
+// version 15 on, and gives its path. The outcome of the first call stands.
 Status llvm_open(const char **path);
 
 // Numbered as LLVMCodeGenFileType.
