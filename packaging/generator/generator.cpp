@@ -1,7 +1,8 @@
 // Tenon's own code generator: a table of the functions of LLVM's C API that Tenon calls.
 //
-// All are LLVM's but those that run passes. Its LLVMRunPasses can run any pass by name, and so would
-// link them all, which is a third of the size. The one here has just the two that Tenon asks for.
+// All are LLVM's but those that run passes. Its LLVMRunPasses can run any pass by name, and so
+// would link them all, which makes the library half as large again. The one here has just the two
+// that Tenon asks for.
 extern "C" {
 #include "target/cpu/llvm/interface.h"
 }
@@ -28,7 +29,8 @@ LLVMPassBuilderOptionsRef LLVMCreatePassBuilderOptions() {
     return nullptr;
 }
 
-void LLVMDisposePassBuilderOptions(LLVMPassBuilderOptionsRef) {}
+void LLVMDisposePassBuilderOptions(LLVMPassBuilderOptionsRef) {
+}
 
 LLVMErrorRef LLVMRunPasses(LLVMModuleRef module, const char *passes, LLVMTargetMachineRef handle,
                            LLVMPassBuilderOptionsRef) {

@@ -4,7 +4,7 @@
 #include <sys/random.h>
 
 // Lets libstdc++ count references without atomics. False is always safe.
-char __libc_single_threaded = 0;
+char __libc_single_threaded = 0; // NOLINT(bugprone-reserved-identifier): the name is glibc's
 
 // For the names of temporary files, which a compilation to memory does not make.
 uint32_t arc4random(void) {
