@@ -1,6 +1,7 @@
 // Messages and exit statuses.
 #include "errors.h"
 
+#include "progress.h"
 #include "text.h"
 
 #include <stdarg.h>
@@ -10,14 +11,20 @@
 
 enum { EXIT_USAGE = 2 };
 
-static void complain(const char *format, va_list arguments) {
+void say(const char *prefix, const char *message) {
     // Keeps the two streams in order when they go to one file.
     fflush(stdout);
-    fputs("tenon: ", stderr);
+    progress_suspend();
+    fputs(prefix, stderr);
+    text_print_lines(stderr, message);
+    fputc('\n', stderr);
+    progress_resume();
+}
+
+static void complain(const char *format, va_list arguments) {
     char *message;
     bool is_formatted = vasprintf(&message, format, arguments) >= 0;
-    text_print_lines(stderr, is_formatted ? message : "out of memory");
-    fputc('\n', stderr);
+    say("tenon: ", is_formatted ? message : "out of memory");
     if (is_formatted)
         free(message);
 }
@@ -30,6 +37,7 @@ void warn(const char *format, ...) {
 }
 
 void die(const char *format, ...) {
+    progress_end();
     va_list arguments;
     va_start(arguments, format);
     complain(format, arguments);
@@ -38,6 +46,7 @@ void die(const char *format, ...) {
 }
 
 void die_of_usage(const char *format, ...) {
+    progress_end();
     va_list arguments;
     va_start(arguments, format);
     complain(format, arguments);

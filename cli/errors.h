@@ -10,7 +10,8 @@ _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2))
 // Exits with status 2, pointing to --help: the command line itself is wrong.
 _Noreturn void die_of_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// Says something on standard error, and goes on.
+// These say something on standard error, and go on.
+void say(const char *prefix, const char *message);
 void warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // Dies with the library's message, unless the status is TENON_OK.

@@ -105,9 +105,7 @@ static void perform(const Command *command, int count, char **words) {
 // As the library's own logging does, but for text that may quote a file.
 static void print_log(void *context, tenon_log_level level, const char *message) {
     (void)context;
-    fputs(level == TENON_LOG_WARNING ? "tenon: warning: " : "", stderr);
-    text_print_lines(stderr, message);
-    fputc('\n', stderr);
+    say(level == TENON_LOG_WARNING ? "tenon: warning: " : "", message);
 }
 
 int main(int argc, char **argv) {

@@ -2,6 +2,7 @@
 #include "program.h"
 
 #include "errors.h"
+#include "progress.h"
 #include "text.h"
 
 #include <stdio.h>
@@ -65,7 +66,9 @@ Program program_open(const Request *request, Mode mode) {
         program.device = parse_device(request->device);
         check(tenon_options_set(options, TENON_OPTION_DEVICE, program.device));
     }
+    progress_begin("loading the model", 1);
     check(tenon_model_load(request->file, options, &program.file));
+    progress_end();
     tenon_options_destroy(options);
     program.model = choose_method(program.file, program.path, program.call);
     if (request->bundle && mode == requested_mode(request))

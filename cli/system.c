@@ -1,11 +1,16 @@
+// The library's account of this machine, the clock, files, the terminal and a thread.
 #include "system.h"
 
 #include "errors.h"
 
 #include <errno.h>
 #include <libgen.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -81,4 +86,82 @@ void make_directories(const char *directory) {
         path[end] = directory[end];
     }
     free(path);
+}
+
+// ---- The terminal ----
+
+// This fails for a terminal that does not control the process, which has no background either.
+static bool is_in_background(void) {
+    pid_t foreground = tcgetpgrp(STDERR_FILENO);
+    return foreground > 0 && foreground != getpgrp();
+}
+
+int terminal_columns(void) {
+    enum { USUAL_COLUMNS = 80 };
+    const char *type = getenv("TERM");
+    struct winsize size;
+    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0 || is_in_background() ||
+        (type && strcmp(type, "dumb") == 0))
+        return 0;
+    return size.ws_col ? size.ws_col : USUAL_COLUMNS;
+}
+
+static const char *last_words;
+
+// The signal has its default action again by now.
+static void write_last_words(int signal_number) {
+    if (!is_in_background())
+        (void)!write(STDERR_FILENO, last_words, strlen(last_words));
+    raise(signal_number);
+}
+
+void write_when_interrupted(const char *text) {
+    static const int SIGNALS[] = {SIGINT, SIGTERM};
+    last_words = text;
+    for (size_t i = 0; i < sizeof SIGNALS / sizeof *SIGNALS; i++) {
+        struct sigaction old, new = {.sa_handler = write_last_words, .sa_flags = (int)SA_RESETHAND};
+        if (sigaction(SIGNALS[i], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(SIGNALS[i], &new, NULL);
+    }
+}
+
+// ---- The ticker ----
+
+static struct {
+    void (*tick)(void);
+    double seconds;
+    bool is_running;
+    pthread_t thread;
+    sem_t stop;
+} ticker;
+
+static bool is_stopped_within(double seconds) {
+    enum { BILLION = 1000000000 };
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    int64_t nanoseconds = end.tv_nsec + (int64_t)(seconds * BILLION);
+    end = (struct timespec){end.tv_sec + nanoseconds / BILLION, nanoseconds % BILLION};
+    return sem_timedwait(&ticker.stop, &end) == 0;
+}
+
+static void *keep_ticking(void *unused) {
+    while (!is_stopped_within(ticker.seconds))
+        ticker.tick();
+    return unused;
+}
+
+void ticker_start(void (*tick)(void), double seconds) {
+    ticker.tick = tick;
+    ticker.seconds = seconds;
+    ticker.is_running = sem_init(&ticker.stop, 0, 0) == 0 &&
+                        pthread_create(&ticker.thread, NULL, keep_ticking, NULL) == 0;
+}
+
+void ticker_stop(void) {
+    if (!ticker.is_running)
+        return;
+    sem_post(&ticker.stop);
+    pthread_join(ticker.thread, NULL);
+    sem_destroy(&ticker.stop);
+    ticker.is_running = false;
 }

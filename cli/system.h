@@ -19,3 +19,14 @@ bool is_same_file(const char *path, const char *other);
 intmax_t file_bytes(const char *path);
 void check_can_create(const char *path);
 void make_directories(const char *directory);
+
+// The width of the terminal on standard error. 0 if there is none, if it cannot erase a line, or if
+// the command is running in its background.
+int terminal_columns(void);
+// From now on, a signal that ends the command first writes this to that terminal.
+void write_when_interrupted(const char *text);
+
+// Calls `tick` on a thread of its own every so many seconds, until it is stopped. There is one
+// ticker. If no thread can be had, it never ticks.
+void ticker_start(void (*tick)(void), double seconds);
+void ticker_stop(void);

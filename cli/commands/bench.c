@@ -16,6 +16,7 @@
 #include "errors.h"
 #include "inputs/inputs.h"
 #include "program.h"
+#include "progress.h"
 #include "system.h"
 #include "text.h"
 #include "values.h"
@@ -40,6 +41,7 @@ enum { FUSED, UNFUSED, CONTENDERS };
 
 typedef struct Contender {
     const char *name;
+    const char *doing; // in a cold call, for the line of progress
     Program program;
     const tenon_value *inputs; // never written: each program gets copies
     bool writes_inputs;
@@ -91,10 +93,12 @@ static tenon_status call_cold(void *context, const tenon_value *inputs) {
     int64_t interpreted_launches = tenon_stat("interpreted_launches");
     contender->seeds = 0;
     tenon_instance_set_seeder(instance, next_seed, contender);
+    progress_begin(contender->doing, 1);
     double start = now();
     tenon_status status = when_finished(tenon_instance_run(instance));
     tenon_instance_set_seeder(instance, NULL, NULL);
     contender->cold_seconds += now() - start;
+    progress_end();
     contender->launches = tenon_stat("kernel_launches") - launches;
     contender->interpreted_launches = tenon_stat("interpreted_launches") - interpreted_launches;
     for (size_t i = 0; i < tenon_value_count(inputs); i++)
@@ -155,7 +159,7 @@ static void call_again(Contender *contenders, int count) {
 static void check_all(const Request *request, Contender *contenders, int count) {
     Contender *fused = contenders;
     Contender *last = &contenders[count - 1];
-    Contender interpreted = {.name = "the interpreter"};
+    Contender interpreted = {"the interpreter", .doing = "checking with the interpreter"};
     bool interprets = !is_too_large_to_interpret(last);
     if (interprets)
         interpreted.program = program_open(request, MODE_UNFUSED_INTERPRETED);
@@ -210,14 +214,18 @@ static void choose_calls_per_round(Contender *contender) {
 }
 
 static void race(Contender *contenders, int count, int rounds) {
+    progress_begin_timing("timing rounds", (size_t)rounds);
     for (int i = 0; i < count; i++) {
         contenders[i].seconds_per_call = resize(NULL, (size_t)rounds, sizeof(double));
         choose_calls_per_round(&contenders[i]);
     }
-    for (int round = 0; round < rounds; round++)
+    for (int round = 0; round < rounds; round++) {
         for (int i = 0; i < count; i++)
             contenders[i].seconds_per_call[round] =
                 time_round(&contenders[i]) / contenders[i].calls_per_round;
+        progress_advance();
+    }
+    progress_end();
 }
 
 static int by_size(const void *a, const void *b) {
@@ -267,8 +275,12 @@ static void print_profile(Contender *contender, int rounds) {
     char *table;
     check(tenon_profile_create(&profile));
     tenon_instance_set_profile(contender->program.instance, profile);
-    for (int round = 0; round < rounds; round++)
+    progress_begin_timing("timing each kernel", (size_t)rounds);
+    for (int round = 0; round < rounds; round++) {
         time_round(contender);
+        progress_advance();
+    }
+    progress_end();
     tenon_instance_set_profile(contender->program.instance, NULL);
     check(tenon_profile_print(profile, (int64_t)rounds * contender->calls_per_round, &table));
     puts("\nwhere a fused call's time goes (means):");
@@ -289,8 +301,9 @@ static void remark_on_training(const tenon_model *model) {
 
 void command_bench(const Request *request) {
     Contender contenders[CONTENDERS] = {
-        [FUSED] = {.name = "fused", .program = program_open(request, MODE_FUSED)},
-        [UNFUSED] = {.name = "one kernel per operator"},
+        [FUSED] = {"fused", "compiling and running, fused",
+                   .program = program_open(request, MODE_FUSED)},
+        [UNFUSED] = {"one kernel per operator", .doing = "compiling and running, unfused"},
     };
     if (!request->eval)
         remark_on_training(contenders[FUSED].program.model);

@@ -7,6 +7,7 @@
 #include "errors.h"
 #include "inputs/inputs.h"
 #include "program.h"
+#include "progress.h"
 #include "system.h"
 #include "text.h"
 
@@ -163,10 +164,12 @@ static void print_tally(const Program *program, const Ranges *ranges, const Tall
 static void add_sizes(Compilation *c) {
     Ranges ranges = inputs_find_ranges(&c->program);
     Tally tally = {0};
-    ranges_begin(&ranges);
-    do
+    progress_begin("compiling", ranges_begin(&ranges));
+    do {
         add_size(c, &ranges, &tally);
-    while (ranges_advance(&ranges));
+        progress_advance();
+    } while (ranges_advance(&ranges));
+    progress_end();
     if (tally.refused == tally.tried)
         die("the model refuses every size that was tried (%zu), such as %s: %s", tally.tried,
             tally.first_refused, tally.reason);

@@ -3,6 +3,7 @@
 #include "errors.h"
 #include "inputs/inputs.h"
 #include "program.h"
+#include "progress.h"
 #include "text.h"
 #include "values.h"
 
@@ -19,7 +20,11 @@ static tenon_status explain(void *context, const tenon_value *inputs) {
     program_bind(&e->program, inputs);
     tenon_text_free(e->text);
     e->text = NULL;
-    return when_finished(tenon_instance_explain(e->program.instance, e->detail, &e->text));
+    progress_begin("compiling and running", 1);
+    tenon_status status =
+        when_finished(tenon_instance_explain(e->program.instance, e->detail, &e->text));
+    progress_end();
+    return status;
 }
 
 void command_explain(const Request *request) {

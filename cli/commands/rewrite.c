@@ -69,8 +69,8 @@ void command_rewrite(const Request *request) {
     fputs(rewritten, stdout);
     // An unchanged graph is a success, but seldom what was meant.
     if (!filter.accepted)
-        fprintf(stderr, "tenon: nothing was replaced: %s\n",
-                filter.refused ? "--constant refused every match" : "the pattern does not match");
+        warn("nothing was replaced: %s",
+             filter.refused ? "--constant refused every match" : "the pattern does not match");
     tenon_text_free(rewritten);
     free(replacement);
     free(pattern);

@@ -7,6 +7,7 @@
 #include "errors.h"
 #include "inputs/inputs.h"
 #include "program.h"
+#include "progress.h"
 #include "system.h"
 #include "text.h"
 #include "values.h"
@@ -207,7 +208,10 @@ static void deliver(Destination *destination, const tenon_value *value, const Pl
 
 static tenon_status run(void *program, const tenon_value *inputs) {
     program_bind(program, inputs);
-    return when_finished(tenon_instance_run(((Program *)program)->instance));
+    progress_begin("compiling and running", 1);
+    tenon_status status = when_finished(tenon_instance_run(((Program *)program)->instance));
+    progress_end();
+    return status;
 }
 
 void command_run(const Request *request) {

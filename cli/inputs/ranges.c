@@ -66,24 +66,26 @@ static int64_t size_after(int64_t size, Span span, Density density) {
     return span.last;
 }
 
-static bool is_sparse_enough(const Ranges *ranges, Density density) {
+// 0 if there are too many.
+static size_t count_combinations(const Ranges *ranges, Density density) {
     size_t combinations = 1;
     for (size_t i = 0; i < ranges->count; i++) {
         Span span = ranges->items[i].span;
         size_t sizes = 1;
         for (int64_t size = span.first; size < span.last; size = size_after(size, span, density))
             if (combinations * ++sizes > MOST_COMBINATIONS)
-                return false;
+                return 0;
         combinations *= sizes;
     }
-    return true;
+    return combinations;
 }
 
-void ranges_begin(Ranges *ranges) {
+size_t ranges_begin(Ranges *ranges) {
     for (size_t i = 0; i < sizeof DENSITIES / sizeof *DENSITIES; i++) {
         ranges->density = i;
-        if (is_sparse_enough(ranges, DENSITIES[i]))
-            return;
+        size_t combinations = count_combinations(ranges, DENSITIES[i]);
+        if (combinations)
+            return combinations;
     }
     die("%zu ranges that move apart have too many combinations, even for a sample; write those "
         "that move together alike, or divide them among calls with --and",

@@ -29,8 +29,9 @@ typedef struct Ranges {
 // The span's present size. One that is new to the ranges joins them, at its lower end.
 int64_t ranges_size(Ranges *ranges, Span span);
 
-// Settles which sizes are visited: all, or a sample if they have too many combinations.
-void ranges_begin(Ranges *ranges);
+// Settles which sizes are visited: all, or a sample if they have too many combinations. Gives
+// the number of combinations that the walk has.
+size_t ranges_begin(Ranges *ranges);
 // Goes to the next combination in ascending order. After the last it goes back, and gives false.
 bool ranges_advance(Ranges *ranges);
 
