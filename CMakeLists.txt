@@ -63,7 +63,8 @@ elseif(TENON_MODEL_FILES)
   include_directories(SYSTEM ${FILES_INCLUDE_DIRS})
   add_compile_definitions(TENON_MODEL_FILES)
 else()
-  list(FILTER sources EXCLUDE REGEX "/src/format/(archive|pickle|onnx/|pt2/|torchscript/)")
+  list(FILTER sources EXCLUDE REGEX
+       "/src/format/(archive|json|named_tensors|pickle|onnx/|pt2/|torchscript/)")
 endif()
 
 if(TENON_KERNEL_FILES)

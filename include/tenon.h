@@ -196,6 +196,11 @@ TENON_API bool tenon_value_was_written(const tenon_value *value);
  * saved as float32. Only a tensor on the CPU can be saved. */
 TENON_API tenon_status tenon_value_load_npy(tenon_value *value, const char *path);
 TENON_API tenon_status tenon_value_save_npy(const tenon_value *value, const char *path);
+/* Loads a .npy, .npz or safetensors file, whichever the content is. The first gives a tensor. The
+ * others give a dict of their tensors by name, or if `name` is not NULL, that tensor alone. A name
+ * that the file lacks is TENON_ERROR_INDEX. */
+TENON_API tenon_status tenon_value_load_tensors(tenon_value *value, const char *path,
+                                                const char *name);
 
 /* ---- Options ---- */
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Fuzzes readers one after another, under AddressSanitizer and UBSan.
 #
-#     scripts/fuzz.sh [SECONDS] [graph] [torchscript] [pickle] [pt2] [onnx] [npy] [bundle]
+#     scripts/fuzz.sh [SECONDS] [graph] [torchscript] [pickle] [pt2] [onnx] [npy] [npz]
+#                     [safetensors] [bundle]
 #
 # The default is all of them, for 600 seconds each. $BUILD/fuzz/runs has each reader's log and
 # findings, and the inputs from which its next run goes on. To repeat a finding, give its file to
@@ -20,7 +21,7 @@ for word in "$@"; do
         echo "$0: '$word' is neither a reader nor a number of seconds" >&2 && exit 2
     fi
 done
-((${#readers[@]})) || readers=(graph torchscript pickle pt2 onnx npy bundle)
+((${#readers[@]})) || readers=(graph torchscript pickle pt2 onnx npy npz safetensors bundle)
 
 # Debug keeps the asserts.
 build=$BUILD/fuzz

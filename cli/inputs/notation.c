@@ -193,7 +193,7 @@ static void read_file(const Reader *reader, tenon_value *value, const char *path
         die("input %%%s: '%s' is not a file, a number, true, false, None, a list such as [1,2] or "
             "a made-up tensor such as f32:4x8",
             reader->name, path);
-    check_input(reader, tenon_value_load_npy(value, path));
+    check_input(reader, tenon_value_load_tensors(value, path, NULL));
 }
 
 bool wants_strings(const char *type) {

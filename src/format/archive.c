@@ -42,6 +42,7 @@ struct Archive {
     Bytes file;
     ARRAY(Entry) entries;
     Table by_name;
+    const char *root;
     Archive *outermost; // itself, unless it is an entry of another
     size_t allocated;   // by the outermost and all within it
     bool swapped;       // its numbers have the other byte order
@@ -119,8 +120,8 @@ static void check_packing(const Archive *archive, const char *name, const unz_fi
         (info->compression_method != ZIP_UNCOMPRESSED && info->compression_method != Z_DEFLATED))
         module_refuse(
             archive->module,
-            "the entry %s is %s; use the file as PyTorch wrote it, or zip it again plainly", name,
-            encrypted ? "encrypted" : "compressed with something other than deflate");
+            "the entry %s is %s; use the file as it was first written, or zip it again plainly",
+            name, encrypted ? "encrypted" : "compressed with something other than deflate");
     if (info->compression_method == ZIP_UNCOMPRESSED &&
         info->compressed_size != info->uncompressed_size)
         damaged_entry(archive, name, "has two different sizes");
@@ -139,6 +140,9 @@ static void list_entry(Archive *archive, unzFile zip) {
     if (info.size_filename > MAX_NAME_BYTES)
         damaged(archive, arena_print(archive->module->arena,
                                      "an entry's name has more than %d bytes", MAX_NAME_BYTES));
+    // The format asks for '/', but some of Windows' own tools write its separator.
+    for (char *at = name; (at = strchr(at, '\\')); at++)
+        *at = '/';
     if (is_clutter(name))
         return;
     check_packing(archive, name, &info);
@@ -193,18 +197,20 @@ static void list_entries(void *context) {
     }
 }
 
-// The length of the folder that holds everything, or 0: the oldest .pt2 files have none.
-static size_t root_length(const Archive *archive) {
+// The innermost folder that holds everything. The oldest .pt2 files have none, and one that
+// was unzipped into a folder and zipped again has two.
+static const char *find_root(const Archive *archive) {
     const char *first = archive->entries.count ? archive->entries.items[0].name : "";
-    size_t length = strcspn(first, "/") + 1;
+    size_t length = strlen(first);
     EACH (const Entry, entry, archive->entries)
-        if (!first[length - 1] || strncmp(entry->name, first, length) != 0)
-            return 0;
-    return length;
+        while (length && (first[length - 1] != '/' || strncmp(entry->name, first, length) != 0))
+            length--;
+    return arena_string(archive->module->arena, first, length);
 }
 
 static void index_entries(Archive *archive) {
-    size_t root = root_length(archive);
+    archive->root = find_root(archive);
+    size_t root = strlen(archive->root);
     for (int i = 0; i < archive->entries.count; i++) {
         const char *name = archive->entries.items[i].name += root;
         *name_place(archive->module->arena, &archive->by_name, name) = i;
@@ -293,6 +299,10 @@ size_t archive_misalignment(Module *module, Bytes file) {
 
 int archive_count(const Archive *archive) {
     return archive->entries.count;
+}
+
+const char *archive_root(const Archive *archive) {
+    return archive->root;
 }
 
 const char *archive_name(const Archive *archive, int entry) {

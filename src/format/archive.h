@@ -1,4 +1,4 @@
-// The zip container of .pt2 and TorchScript files, and the tensors in it.
+// The zip container of .pt2, TorchScript and .npz files, and the tensors in it.
 #pragma once
 
 #include "format/module.h"
@@ -13,7 +13,8 @@ size_t archive_misalignment(Module *module, Bytes file);
 // An entry that is a zip file itself. What it inflates counts towards the outer file's limit.
 Archive *archive_open_entry(Archive *archive, const char *name);
 
-// Names are those below the archive's root folder.
+// The folder that holds all the entries, with its '/', or else "". Names are those below it.
+const char *archive_root(const Archive *archive);
 int archive_count(const Archive *archive);
 const char *archive_name(const Archive *archive, int entry);
 bool archive_has(const Archive *archive, const char *name);

@@ -4,15 +4,12 @@
 //     {'descr': '<f4', 'fortran_order': False, 'shape': (4, 8), }
 //
 // Version 1 gives its length in two bytes, and 2 in four; 3 lets it be UTF-8, which matters only to
-// the field names of records. Reading and writing each run in one `attempt`, whose caller owns the
-// open file.
-#include "format/module.h"
+// the field names of records.
+#include "format/tensor_files.h"
 
 #include "graph/names.h"
-#include "os/files.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,12 +40,6 @@ static const struct {
 
 static const char NATIVE_ORDER = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? '>' : '<';
 
-// `doing` has just failed, and set errno.
-static Status set_file_error(const char *doing, const char *path) {
-    return set_error(errno == ENOMEM ? TENON_ERROR_MEMORY : TENON_ERROR_IO, "cannot %s %s: %s",
-                     doing, path, strerror(errno));
-}
-
 // ---- The header ----
 
 typedef struct Header {
@@ -61,10 +52,9 @@ typedef struct Header {
 
 typedef struct Reader {
     const char *path;
-    FILE *file;
-    Arena arena;
+    Source *source;
+    Arena *arena;
     const char *at; // in the header's text
-    Datum tensor;
 } Reader;
 
 static _Noreturn void malformed(const Reader *reader, const char *expected) {
@@ -86,7 +76,7 @@ static bool accept(Reader *reader, const char *token) {
 
 static void expect(Reader *reader, const char *token) {
     if (!accept(reader, token))
-        malformed(reader, arena_print(&reader->arena, "'%s'", token));
+        malformed(reader, arena_print(reader->arena, "'%s'", token));
 }
 
 // Steps over the comma after an item, which only the last may lack.
@@ -102,7 +92,7 @@ static const char *parse_string(Reader *reader) {
     if (!end)
         malformed(reader, "a quoted string");
     reader->at = end + 1;
-    return arena_string(&reader->arena, start, (size_t)(end - start));
+    return arena_string(reader->arena, start, (size_t)(end - start));
 }
 
 static void parse_code(Reader *reader, Header *header) {
@@ -199,28 +189,15 @@ static Layout header_layout(const Reader *reader, const Header *header) {
 
 // ---- Reading ----
 
-static size_t read_some(const Reader *reader, void *data, size_t bytes) {
-    size_t got = bytes ? fread(data, 1, bytes, reader->file) : 0;
-    if (ferror(reader->file))
-        must(set_file_error("read", reader->path));
-    return got;
-}
-
 static void read_header_bytes(const Reader *reader, void *data, size_t bytes) {
-    if (read_some(reader, data, bytes) < bytes)
+    if (source_read(reader->source, data, bytes) < bytes)
         fail(TENON_ERROR_SYNTAX, "%s: the file is truncated: it ends inside its .npy header",
              reader->path);
 }
 
 static void read_magic(const Reader *reader) {
     char magic[MAGIC_BYTES] = {0};
-    if (read_some(reader, magic, sizeof magic) == 0)
-        fail(TENON_ERROR_SYNTAX, "%s: the file is empty", reader->path);
-    if (memcmp(magic, "PK", 2) == 0)
-        fail(TENON_ERROR_SYNTAX,
-             "%s: this is a zip archive, as numpy.savez (.npz) and torch.save write; save each "
-             "array as a .npy file with numpy.save",
-             reader->path);
+    source_read(reader->source, magic, sizeof magic);
     if (memcmp(magic, MAGIC, sizeof magic) != 0)
         fail(TENON_ERROR_SYNTAX, "%s: this is not a .npy file; write one with numpy.save",
              reader->path);
@@ -246,7 +223,7 @@ static size_t read_header_length(const Reader *reader) {
 static Header read_header(Reader *reader) {
     read_magic(reader);
     size_t length = read_header_length(reader);
-    char *text = arena_alloc(&reader->arena, length + 1);
+    char *text = arena_alloc(reader->arena, length + 1);
     read_header_bytes(reader, text, length);
     reader->at = text;
     return parse_header(reader);
@@ -262,7 +239,7 @@ static void require_bytes(const Reader *reader, size_t present, size_t promised)
 // NumPy would read the first array and ignore the rest, which hides a wrong shape or dtype.
 static void require_end(const Reader *reader, size_t promised) {
     char extra;
-    if (read_some(reader, &extra, 1))
+    if (source_read(reader->source, &extra, 1))
         fail(TENON_ERROR_SYNTAX,
              "%s: more follows the %zu bytes of data that the header promises; a .npy file must "
              "hold one array",
@@ -286,34 +263,21 @@ void normalise_elements(char *data, size_t bytes, DType dtype, bool is_swapped) 
     }
 }
 
-static void read_tensor(void *context) {
-    Reader *reader = context;
+void read_npy(Arena *arena, Source *source, Datum *tensor) {
+    Reader *reader = &(Reader){source->name, source, arena, NULL};
     Header header = read_header(reader);
     DType dtype = header_dtype(reader, &header);
     Layout layout = header_layout(reader, &header);
     size_t bytes = (size_t)(layout_count(&layout) * dtype_size(dtype));
     // A short file is refused before its header can claim memory. A pipe has no size to ask for.
     size_t present;
-    if (stream_bytes_left(reader->file, &present))
+    if (source_bytes_left(source, &present))
         require_bytes(reader, present, bytes);
-    must(tenon_value_set_empty(&reader->tensor, dtype, layout.rank, layout.sizes, layout.strides));
-    char *data = tenon_value_data(&reader->tensor);
-    require_bytes(reader, read_some(reader, data, bytes), bytes);
+    must(tenon_value_set_empty(tensor, dtype, layout.rank, layout.sizes, layout.strides));
+    char *data = tenon_value_data(tensor);
+    require_bytes(reader, source_read(reader->source, data, bytes), bytes);
     require_end(reader, bytes);
     normalise_elements(data, bytes, dtype, header.code[0] == (NATIVE_ORDER == '<' ? '>' : '<'));
-}
-
-tenon_status tenon_value_load_npy(tenon_value *value, const char *path) {
-    Reader reader = {.path = path, .file = fopen(path, "rbe")};
-    if (!reader.file)
-        return set_file_error("open", path);
-    Status status = attempt(read_tensor, &reader);
-    if (status == TENON_OK)
-        tenon_value_assign(value, &reader.tensor);
-    tenon_value_set_none(&reader.tensor);
-    arena_free(&reader.arena);
-    fclose(reader.file);
-    return status;
 }
 
 // ---- Writing ----

@@ -91,3 +91,29 @@ void try_model(const void *data, size_t size) {
         require_refusal(status, "the input");
     tenon_model_destroy(model);
 }
+
+// ---- Tensors ----
+
+void try_tensors(const void *data, size_t size) {
+    enum { MOST_PICKED = 4 };
+    Datum all = {0}, one = {0};
+    const char *path = file_of(data, size);
+    Status status = tenon_value_load_tensors(&all, path, NULL);
+    if (status != TENON_OK)
+        require_refusal(status, path);
+    for (size_t i = 0; tenon_value_key(&all, i); i++) {
+        const TensorObject *tensor = tenon_value_item(&all, i)->tensor;
+        touch(tensor);
+        if (i >= MOST_PICKED)
+            continue;
+        const char *name = tenon_value_string(tenon_value_key(&all, i));
+        require(tenon_value_load_tensors(&one, path, name) == TENON_OK, "to load a tensor by name");
+        size_t bytes = span_bytes(tensor->dtype, &tensor->layout);
+        require(tensor->dtype == one.tensor->dtype &&
+                    layout_equal(&tensor->layout, &one.tensor->layout) &&
+                    (!bytes || !memcmp(tensor->data, one.tensor->data, bytes)),
+                "the same tensor by its name");
+    }
+    datum_clear(&one);
+    datum_clear(&all);
+}

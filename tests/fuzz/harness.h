@@ -18,3 +18,5 @@ const char *file_of(const void *data, size_t size);
 
 // Loads a model, and uses all that a caller can see of it without running it.
 void try_model(const void *data, size_t size);
+// Loads a file of tensors, as a whole and by each name in it.
+void try_tensors(const void *data, size_t size);

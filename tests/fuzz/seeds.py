@@ -22,6 +22,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import tenon
@@ -145,6 +146,21 @@ def arrays():
         yield file.getvalue()
 
 
+def array_archives():
+    contents = [{}, {"x": np.arange(3)}, {"a/b": np.ones((2, 3), "f2").T, "a/c": True, "d": "text"}]
+    for save, named in itertools.product([np.savez, np.savez_compressed], contents):
+        for by_position in [], [0.5, np.ones(0, ">i4")]:
+            save(file := io.BytesIO(), *by_position, **named)
+            yield file.getvalue()
+
+
+def safetensors_files():
+    dtypes = [torch.bool, torch.int64, torch.bfloat16, torch.complex64, torch.uint16]
+    for dtype, shape in itertools.product(dtypes, [(), (0, 2), (2, 3)]):
+        tensors = {"x": torch.ones(shape, dtype=dtype), "y": torch.ones(2)}
+        yield safetensors.torch.save(tensors, {"format": "pt"})
+
+
 def bundles(command, path):
     for rows, cpus in itertools.product(["4", "2..9"], [[], ["--cpu", "v2,aarch64"]]):
         inputs = ["--input", f"f32:{rows}x32"] * 2
@@ -172,6 +188,8 @@ def main(directory, command, readers):
         "pickle": scripts,
         "onnx": onnx_models,
         "npy": arrays,
+        "npz": array_archives,
+        "safetensors": safetensors_files,
         "bundle": lambda: bundles(command, directory / "bundle.tenon"),
     }
     for reader in readers:

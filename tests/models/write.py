@@ -1,7 +1,7 @@
 """Writes the model files beside it.
 
-`running.pt2` and `running.pt` are for the C tests, which have no PyTorch. Run with PyTorch 2.5 to
-2.8, it writes only the files of that release, which the Python tests' own PyTorch cannot.
+`running.*` and `inputs.*` are for the C tests, which have no PyTorch. Run with PyTorch 2.5 to 2.8,
+it writes only the files of that release, which the Python tests' own PyTorch cannot.
 
 Entries are deflated, so that reading them uses zlib too.
 """
@@ -110,9 +110,19 @@ def write_running():
     write("running.pt", torch.jit.save, torch.jit.script(Running()))
 
 
+def write_inputs():
+    import numpy as np
+    import safetensors.numpy
+
+    arrays = {"x": np.ones((3, 24), "float32"), "n": np.array(2)}
+    np.savez_compressed(Path(__file__).with_name("inputs.npz"), **arrays)
+    safetensors.numpy.save_file(arrays, Path(__file__).with_name("inputs.safetensors"))
+
+
 if __name__ == "__main__":
     release = ".".join(torch.__version__.split(".")[:2])
     if release in OLDER_RELEASES:
         write_older(release)
     else:
         write_running()
+        write_inputs()

@@ -1,13 +1,8 @@
-// Parses JSON into the reader's arena.
-//
-// Jansson does not survive a failed allocation: its lexer drops the character that it had no room
-// for, and may then read past its buffer. So while it parses for Tenon it allocates from an
-// arena, which unwinds instead of returning NULL. Its allocator belongs to the whole process, and
-// is replaced only meanwhile, by one that passes other threads' requests on.
+// Parses the JSON of a .pt2 file, within limits, and with the numbers that only Python writes.
 #include "format/pt2/pt2.h"
 
+#include "format/json.h"
 #include "graph/names.h"
-#include "os/locks.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,45 +10,6 @@
 
 // A node is about 2 KB of text and 50 values, and a large language model has 10,000 nodes.
 enum { MAX_JSON_BYTES = 512 << 20, MAX_JSON_VALUES = 20000000 };
-
-// ---- Jansson's memory ----
-
-static struct {
-    int users;
-    json_malloc_t allocate;
-    json_free_t release;
-} replaced;
-
-static _Thread_local Arena *parsing_into;
-
-static void *allocate(size_t bytes) {
-    return parsing_into ? arena_alloc(parsing_into, bytes) : replaced.allocate(bytes);
-}
-
-static void release(void *memory) {
-    if (!parsing_into)
-        replaced.release(memory);
-}
-
-static void replace_allocator(Arena *arena) {
-    lock_briefly(&replaced);
-    if (!replaced.users++) {
-        json_get_alloc_funcs(&replaced.allocate, &replaced.release);
-        json_set_alloc_funcs(allocate, release);
-    }
-    unlock_briefly(&replaced);
-    parsing_into = arena;
-}
-
-static void restore_allocator(void) {
-    parsing_into = NULL;
-    lock_briefly(&replaced);
-    if (!--replaced.users)
-        json_set_alloc_funcs(replaced.allocate, replaced.release);
-    unlock_briefly(&replaced);
-}
-
-// ---- Documents ----
 
 // Jansson takes about 200 bytes for a value, which 3 bytes of text can spell. Commas and brackets
 // in strings are counted too, so this errs upwards.
@@ -65,12 +21,6 @@ static bool is_too_large(Bytes text) {
         values += text.data[i] == ',' || text.data[i] == '[' || text.data[i] == '{';
     return values > MAX_JSON_VALUES;
 }
-
-typedef struct Parsing {
-    Bytes text;
-    json_t *document;
-    json_error_t error;
-} Parsing;
 
 // The length of a float that JSON lacks but Python writes, as in the files of PyTorch 2.6 and
 // older. 0 for any other text.
@@ -117,18 +67,14 @@ static Bytes quote_unreadable_numbers(Arena *arena, Bytes text) {
     return text_bytes(&quoted);
 }
 
-static json_t *load(Bytes text, json_error_t *error) {
-    return json_loadb(text.data ? text.data : "", text.length, JSON_DECODE_ANY, error);
-}
-
-static void parse(void *context) {
-    Parsing *p = context;
-    p->document = load(p->text, &p->error);
-    if (p->document)
-        return;
-    enum json_error_code why = json_error_code(&p->error);
-    if (why == json_error_numeric_overflow || why == json_error_invalid_syntax)
-        p->document = load(quote_unreadable_numbers(parsing_into, p->text), &p->error);
+static const json_t *parse(Arena *arena, Bytes text, json_error_t *error) {
+    const json_t *document = parse_json(arena, text, error);
+    if (document)
+        return document;
+    enum json_error_code why = json_error_code(error);
+    return why == json_error_numeric_overflow || why == json_error_invalid_syntax
+               ? parse_json(arena, quote_unreadable_numbers(arena, text), error)
+               : NULL;
 }
 
 const json_t *pt2_parse(Reader *r, Bytes text, const char *what) {
@@ -138,14 +84,11 @@ const json_t *pt2_parse(Reader *r, Bytes text, const char *what) {
                    "parts, or with its loops as while_loop",
                    what ? what : "a container's description", MAX_JSON_BYTES >> 20,
                    MAX_JSON_VALUES);
-    Parsing p = {.text = text};
-    replace_allocator(r->arena);
-    Status status = attempt(parse, &p);
-    restore_allocator();
-    must(status);
-    if (!p.document && what)
-        pt2_malformed(r, "%s is not JSON (at byte %d, %s)", what, p.error.position, p.error.text);
-    return p.document;
+    json_error_t error;
+    const json_t *document = parse(r->arena, text, &error);
+    if (!document && what)
+        pt2_malformed(r, "%s is not JSON (at byte %d, %s)", what, error.position, error.text);
+    return document;
 }
 
 const json_t *pt2_parse_entry(Reader *r, const char *entry) {

@@ -238,6 +238,28 @@ static void with_arrays(void **state) {
     remove(path);
 }
 
+#ifdef TENON_MODEL_FILES
+static void fail_each_while_loading(const char *path) {
+    int n = 0;
+    for (bool was_reached = true; was_reached;) {
+        tenon_value *loaded = NULL;
+        assert_ok(tenon_value_create(&loaded));
+        countdown = ++n;
+        tenon_status status = tenon_value_load_tensors(loaded, path, NULL);
+        was_reached = check_status(status, n);
+        assert_int_equal(tenon_value_count(loaded), status == TENON_OK ? 2 : 0);
+        tenon_value_destroy(loaded);
+    }
+    assert_true(n > 3);
+}
+
+static void with_named_tensors(void **state) {
+    (void)state;
+    fail_each_while_loading("tests/models/inputs.npz");
+    fail_each_while_loading("tests/models/inputs.safetensors");
+}
+#endif
+
 int main(int count, char **arguments) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(with_the_interpreter),
@@ -247,6 +269,7 @@ int main(int count, char **arguments) {
 #ifdef TENON_MODEL_FILES
         cmocka_unit_test(with_an_export),
         cmocka_unit_test(with_torchscript),
+        cmocka_unit_test(with_named_tensors),
         cmocka_unit_test(long_with_files_and_generated_code),
 #endif
     };

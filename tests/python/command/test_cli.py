@@ -339,8 +339,6 @@ def test_a_bad_file_or_value(words, cause):
 
 
 def test_arrays_that_tenon_cannot_take():
-    np.savez("arrays.npz", x=np.ones(3))
-    assert ".npz" in refusal("run", GELU, "--input", "arrays.npz")
     assert "unsigned" in refusal("run", GELU, *inputs(np.ones(3, np.uint32)))
 
 

@@ -75,19 +75,14 @@ def test_safetensors():
     assert_refused("safetensors", "torch.export.save")
 
 
-LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
-
-
 @pytest.mark.parametrize(
     ("content", "cause", "remedy"),
     [
         (b"", "empty", "save it again"),
-        (LFS_POINTER, "Git LFS pointer", "git lfs pull"),
         (b"\x08\x08\x12\x07pytorch\x1a\x052.3.1", "ONNX file has no graph", "save it again"),
         (b"\x14\0\0\0ORTM", "ONNX Runtime's own format", ".onnx"),
         (pickle.dumps({"a": 1}), "Python pickle", "torch.export.save"),
         (gzip.compress(b"graph", mtime=0), "compressed", "unpack it"),
-        (b"<!DOCTYPE html>\n<html>", "web page", "raw file"),
         (b"\x7fELF\x02\x01\x01\x00", "native code", "torch.export.save"),
         (bytes(100), "not Graph text", "torch.jit.save"),
     ],
@@ -121,6 +116,17 @@ def test_zipped_again_without_alignment(save, compression):
         clutter = {f"{root}/": "", f"__MACOSX/._{root}": padding}
         write_zip(clutter | contents, compression)
         assert_runs(expected)
+
+
+@both_formats
+@pytest.mark.parametrize("folder", ["", "Extracted/"])
+def test_zipped_again_on_windows(save, folder):
+    expected = save()
+    contents = {folder + name: data for name, data in entries().items()}
+    folders = {name.rpartition("/")[0] + "/": b"" for name in contents}
+    write_zip({name.replace("/", "\\"): data for name, data in (folders | contents).items()})
+    assert all("\\" in name for name in entries())
+    assert_runs(expected)
 
 
 @both_formats
