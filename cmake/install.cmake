@@ -11,16 +11,13 @@ install(FILES include/tenon.h TYPE INCLUDE)
 if(TENON_PARTS)
   install(PROGRAMS ${code_generator} TYPE LIB)
   install(FILES LICENSE ${licences} DESTINATION ${CMAKE_INSTALL_DOCDIR})
-  # libtenon.so finds the code generator beside itself. A program with the static library in it
-  # needs a search path, which CMake makes of its link directories.
-  set_target_properties(tenon PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
-  target_link_directories(tenon_static INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_LIBDIR}>)
 endif()
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/tenon)
-install(EXPORT tenon NAMESPACE tenon:: FILE tenonConfig.cmake DESTINATION ${package_directory})
+install(EXPORT tenon NAMESPACE tenon:: FILE tenonTargets.cmake DESTINATION ${package_directory})
 write_basic_package_version_file(tenonConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/tenonConfigVersion.cmake DESTINATION ${package_directory})
+install(FILES cmake/tenonConfig.cmake ${PROJECT_BINARY_DIR}/tenonConfigVersion.cmake
+  DESTINATION ${package_directory})
 
 file(RELATIVE_PATH headers_from_libraries
   ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 static const char *const PACKAGE_PATTERNS[] = {
     "../lib*/python3*/*-packages/tenon", // an environment, the system, or pip's --user
@@ -26,7 +27,9 @@ static void quote_directory(const char *file, char *pattern) {
 __attribute__((constructor)) static void find_package(void) {
     char command[PATH_MAX];
     char directory[2 * PATH_MAX];
-    if (!realpath("/proc/self/exe", command))
+    // A chroot may have no /proc.
+    if (!realpath("/proc/self/exe", command) &&
+        !realpath((const char *)getauxval(AT_EXECFN), command))
         return;
     quote_directory(command, directory);
     for (size_t i = 0; i < sizeof PACKAGE_PATTERNS / sizeof *PACKAGE_PATTERNS; i++) {

@@ -71,7 +71,11 @@ bool library_from_process(Library *library, const char *name) {
 
 bool library_from_beside_tenon(Library *library, const char *name) {
     char directory[FILENAME_MAX];
-    return own_directory(directory) && open_in(library, directory, name);
+    char libraries[FILENAME_MAX + 8];
+    if (!own_directory(directory))
+        return false;
+    snprintf(libraries, sizeof libraries, "%s/../lib", directory);
+    return open_in(library, directory, name) || open_in(library, libraries, name);
 }
 
 bool library_from_directories(Library *library, const char *name) {

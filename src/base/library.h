@@ -20,7 +20,7 @@ bool library_from_variable(Library *library, const char *variable);
 // These return whether they opened it. A file that is there but will not open sets the failure,
 // until another does. They look:
 // - among the libraries that the process has loaded;
-// - in the directory of the shared library or the program that Tenon is part of;
+// - in the directory of the shared library or the program that Tenon is part of, and in ../lib;
 // - in the system's places, then in those given to tenon_add_library_directory.
 bool library_from_process(Library *library, const char *name);
 bool library_from_beside_tenon(Library *library, const char *name);

@@ -4,9 +4,9 @@
 #include <limits.h>
 #include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
-#include <unistd.h>
 
 // Any other program names its loader in a header.
 bool program_is_static(void) {
@@ -26,11 +26,12 @@ bool own_directory(char directory[FILENAME_MAX]) {
     // A library's name may be relative to a directory that the process has left. Its origin is not.
     if (*map->l_name)
         return dlinfo(map, RTLD_DI_ORIGIN, directory) == 0;
-    ssize_t length = readlink("/proc/self/exe", directory, FILENAME_MAX);
-    char *slash = length > 0 ? memrchr(directory, '/', (size_t)length) : NULL;
-    if (slash)
-        *slash = '\0';
-    return slash;
+    // Anyone could link a setuid program into a directory of their own. A chroot may have no /proc.
+    if (getauxval(AT_SECURE) || (!realpath("/proc/self/exe", directory) &&
+                                 !realpath((const char *)getauxval(AT_EXECFN), directory)))
+        return false;
+    *strrchr(directory, '/') = '\0';
+    return true;
 }
 
 void *library_open(const char *name) {

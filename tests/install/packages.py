@@ -52,14 +52,14 @@ def on_this_machine(*words, status=0, **environment):
     return run_under(runner, words, status, environment)
 
 
-def in_bare_root(scratch, *words, status=0, **environment):
+def in_bare_root(scratch, *words, status=0, has_proc=True, **environment):
     """With no library but the oldest glibc's, and no other file but Python, wheels and `scratch`.
 
     An emulated program is not confined, but the machine has no libraries that it could load.
     """
     if IS_EMULATED:
         return run_under([*QEMU, OLD_GLIBC], words, status, environment)
-    runner = ["bwrap", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+    runner = ["bwrap", *["--proc", "/proc"] * has_proc, "--dev", "/dev", "--tmpfs", "/tmp"]
     runner += ["--ro-bind", OLD_GLIBC / "lib64", "/lib64", "--bind", scratch, scratch]
     for folder in (BARE_PYTHON.parents[1], DOWNLOADS / ARCH / "wheels", WHEEL):
         runner += ["--ro-bind", folder, folder]

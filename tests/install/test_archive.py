@@ -32,10 +32,7 @@ SYSTEM_CC = f"{ARCH}-linux-gnu-gcc" if IS_EMULATED else CC
 PROJECT = f"""cmake_minimum_required(VERSION 3.20)
 project(client C)
 find_package(tenon 0.1 REQUIRED)
-foreach(library tenon static)
-  add_executable(with_${{library}} "{CLIENT}")
-  target_link_libraries(with_${{library}} PRIVATE tenon::${{library}})
-endforeach()
+add_executable(client "{CLIENT}")
 """
 
 
@@ -118,14 +115,48 @@ def test_pkg_config(static, system, link, prefix, run_model):
         assert_compiled(run_model(runner, program, name=name))
 
 
-def test_find_package(bare, prefix, run_model, tmp_path):
-    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
-    build = tmp_path / "build"
-    flags = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_C_COMPILER={OLD_CC}"]
-    run("cmake", "-S", tmp_path, "-B", build, "-G", "Ninja", *flags)
-    run("cmake", "--build", build)
-    for name in ("tenon", "static"):
-        assert_compiled(run_model(bare, build / f"with_{name}"))
+@pytest.fixture
+def build_with_cmake(prefix, tmp_path):
+    def program(compiler, libraries, options="", *flags):
+        lines = f"target_link_libraries(client PRIVATE {libraries})\n"
+        lines += f"target_link_options(client PRIVATE {options})\n"
+        (tmp_path / "CMakeLists.txt").write_text(PROJECT + lines)
+        flags = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_C_COMPILER={compiler}", *flags]
+        run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-G", "Ninja", *flags)
+        run("cmake", "--build", tmp_path / "build")
+        return tmp_path / "build" / "client"
+
+    return program
+
+
+@pytest.mark.parametrize("library", ["tenon::tenon", "tenon::static"])
+def test_find_package(library, bare, build_with_cmake, run_model):
+    assert_compiled(run_model(bare, build_with_cmake(OLD_CC, library)))
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        ["tenon::static", "-static"],
+        ["tenon::static", "-static-pie"],
+        ["tenon::static -static-pie"],
+        ["tenon::static", "", "-DCMAKE_EXE_LINKER_FLAGS=-static-pie"],
+    ],
+    ids=" ".join,
+)
+def test_a_fully_static_program_from_cmake(way, bare, build_with_cmake, run_model):
+    assert "fully static" in run_model(bare, build_with_cmake(SYSTEM_CC, *way))["warnings"]
+
+
+def test_the_command_needs_no_proc(bare, prefix):
+    found = generator_of(bare(prefix / "bin" / "tenon", "info", has_proc=False))
+    assert Path(found).samefile(prefix / "lib" / GENERATOR)
+
+
+def test_a_damaged_generator_is_named(bare, prefix, tmp_path):
+    command = shutil.copy(prefix / "bin" / "tenon", tmp_path)
+    (tmp_path / GENERATOR).write_text("damaged")
+    assert f"{GENERATOR} cannot be opened" in generator_of(bare(command, "info"))
 
 
 def test_a_program_with_the_static_library_is_told_what_to_copy(bare, link, prefix, run_model):

@@ -163,11 +163,13 @@ def test_a_wrong_variable_is_named(run_model):
     assert found["interpreted_launches"] and "Unset TENON_LLVM" in warning and "apt" not in warning
 
 
-def test_the_command_finds_the_package(bare, environment, package, models, tmp_path):
+@pytest.mark.parametrize("has_proc", [True, False])
+def test_the_command_finds_the_package(has_proc, bare, environment, package, models, tmp_path):
     """Even by way of a link, which is how pipx installs it."""
     command = tmp_path / "tenon"
     command.symlink_to(environment / "bin" / "tenon")
-    assert Path(generator_of(bare(command, "info"))).samefile(package / GENERATOR)
+    found = generator_of(bare(command, "info", has_proc=has_proc))
+    assert Path(found).samefile(package / GENERATOR)
     flags = ["--strict", "--input", models / "x.npy", "--output", tmp_path]
     bare(command, "run", models / "net.onnx", *flags)
     assert_right(tmp_path / "0.npy", models)
