@@ -114,6 +114,7 @@ format: venv
 	@scripts/lint.sh --format
 	@scripts/build.sh $(BUILD) operator_list
 	@$(BUILD)/operator_list >docs/operator-list.md
+	@.venv/bin/python -m bench.chart >docs/speed.svg
 
 bench: all package
 	@scripts/venv.sh bench

@@ -269,7 +269,8 @@ def main() -> int:
     if len(compared) > 1:
         print(printing.summary(compared))
     if options.chart:
-        drawn = {table.label: rows for table, _, rows in runs[0] if table.label}
+        ratios = {table.label: [x.speedup() or 0 for x in rows] for table, _, rows in runs[0]}
+        drawn = {label: values for label, values in ratios.items() if label and all(values)}
         machine = f"{printing.describe_cpu()}; threads: {options.threads[0]}"
         options.chart.write_text(chart.draw(drawn, machine))
     return 1 if any(row.failed for rows in results.values() for row in rows) else 0

@@ -4,7 +4,6 @@
 #include "text.h"
 #include "values.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 enum { MOST_DIMENSIONS = 12 };
@@ -12,31 +11,10 @@ enum { MOST_DIMENSIONS = 12 };
 // ---- Describing ----
 
 void describe_port(char **text, const tenon_port *port) {
-    tenon_dtype dtype;
-    const char *type = tenon_port_type(port);
-    bool is_tensor = *type == 't' && tenon_port_dtype(port, &dtype);
-    text_append(text, "%s%s%s", tenon_port_name(port), *type ? " : " : "",
-                is_tensor ? tenon_dtype_name(dtype) : type);
-    if (tenon_port_rank(port) < 0)
-        return;
-    text_append(text, "[");
-    for (int dim = 0; dim < tenon_port_rank(port); dim++) {
-        const char *name = tenon_port_size_name(port, dim);
-        text_append(text, "%s", dim ? ", " : "");
-        if (tenon_port_size(port, dim) < 0)
-            text_append(text, "%s", name ? name : "?");
-        else
-            text_append(text, "%" PRId64, tenon_port_size(port, dim));
-    }
-    text_append(text, "]");
-}
-
-void describe_input(char **text, const tenon_model *model, size_t input) {
-    if (tenon_model_input_port(model, input))
-        describe_port(text, tenon_model_input_port(model, input));
-    else
-        text_append(text, "%%%s : %s", tenon_model_input_name(model, input),
-                    tenon_model_input_type(model, input));
+    char *line;
+    check(tenon_port_print(port, &line));
+    text_append(text, "%s", line);
+    tenon_text_free(line);
 }
 
 // ---- Numbers as tensors ----
@@ -84,8 +62,10 @@ static void fill(Filling *f, const tenon_value *value, int dim) {
 void fit_to_port(tenon_value *value, const tenon_port *port) {
     tenon_dtype dtype;
     tenon_kind kind = tenon_value_kind(value);
-    if (!port || strstr(tenon_port_type(port), "seq(") || !tenon_port_dtype(port, &dtype) ||
-        real_dtype(dtype) != dtype || kind == TENON_KIND_TENSOR || kind == TENON_KIND_NONE)
+    const char *type = tenon_port_type(port);
+    if (!type || !strstr(type, "tensor(") || strstr(type, "seq(") ||
+        !tenon_port_dtype(port, &dtype) || real_dtype(dtype) != dtype ||
+        kind == TENON_KIND_TENSOR || kind == TENON_KIND_NONE)
         return;
     int64_t sizes[MOST_DIMENSIONS];
     int rank = 0;

@@ -5,8 +5,6 @@
 
 // Adds "mask : int64[batch, 128, ?]" to a text, as text_append does.
 void describe_port(char **text, const tenon_port *port);
-// The same for an input of any format.
-void describe_input(char **text, const tenon_model *model, size_t input);
 
 // ONNX has no plain numbers. So where the port takes a tensor, this turns a number or nested lists
 // of numbers into one. It does nothing for NULL.

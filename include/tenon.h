@@ -14,10 +14,13 @@
  *
  * These rules hold for every declaration whose own comment, or section, does not say otherwise.
  *
- * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
- * Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass to its
+ * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why. It gives
+ *   TENON_ERROR_TYPE for a NULL that it needs, so a lookup's answer may be passed on unchecked. The
+ *   other functions on values and ports take NULL too: it reads as None, and setting it does
+ * nothing. Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass
+ * to its
  *   `_destroy`; after a failure it is NULL. Any other pointer that Tenon gives is borrowed from the
- *   object that was asked, and is not freed. Pointers passed in are not NULL, and are not kept.
+ *   object that was asked, and is not freed. Other pointers passed in are not NULL. None is kept.
  * Threads: a model may be shared; an instance and its values belong to one thread at a time.
  *   Functions that take no object may be called from any thread. A callback must return normally.
  * Growth: types are opaque and enumerations only gain members, so give switches a default. */
@@ -48,9 +51,10 @@ typedef enum tenon_status {
     TENON_ERROR_HOST = 7,          /* one of the caller's callbacks failed */
     TENON_ERROR_IO = 8,
     TENON_ERROR_MEMORY = 9,
-    TENON_ERROR_DEVICE = 10, /* a GPU is missing, or its driver failed */
-    TENON_ERROR_MISFIT = 11, /* a Graph that was recorded from Python is not for these sizes */
-    TENON_ERROR_MATRIX = 12  /* a matrix is singular, or otherwise has no answer; LinAlgError */
+    TENON_ERROR_DEVICE = 10,   /* a GPU is missing, or its driver failed */
+    TENON_ERROR_MISFIT = 11,   /* a Graph that was recorded from Python is not for these sizes */
+    TENON_ERROR_MATRIX = 12,   /* a matrix is singular, or otherwise has no answer; LinAlgError */
+    TENON_ERROR_CANCELLED = 13 /* a run was cancelled, or passed its time limit */
 } tenon_status;
 
 /* The message of this thread's latest failure. Valid until the thread's next call into Tenon. */
@@ -367,13 +371,8 @@ TENON_API int tenon_model_input_example(const tenon_model *model, size_t input, 
 /* The argument that the model was exported with, or NULL if the file does not say: its containers,
  * keys and numbers, and tensors that have a dtype and sizes but no data. */
 TENON_API const tenon_value *tenon_model_input_outline(const tenon_model *model, size_t input);
-/* How many results a run has. Each may be a container. */
+/* How many results a run has. Each may be a container, whose contents the ports describe. */
 TENON_API size_t tenon_model_output_count(const tenon_model *model);
-/* Only an ONNX file names its outputs. For any other, this is NULL. */
-TENON_API const char *tenon_model_output_name(const tenon_model *model, size_t output);
-/* The index for a name, or SIZE_MAX, for which tenon_instance_argument and _result give NULL. */
-TENON_API size_t tenon_model_find_input(const tenon_model *model, const char *name);
-TENON_API size_t tenon_model_find_output(const tenon_model *model, const char *name);
 /* Whether the method reads or changes the state that each instance has. */
 TENON_API bool tenon_model_uses_state(const tenon_model *model);
 /* The distinct operators of the method, in order of first use, and whether Tenon has each. Names
@@ -384,22 +383,43 @@ TENON_API bool tenon_has_operator(const char *name);
 /* The model as Graph text. Free it with tenon_text_free. */
 TENON_API tenon_status tenon_model_print(const tenon_model *model, char **text);
 
-/* What an ONNX file says of an input or an output. It and its strings live as long as the model. */
+/* A port describes one tensor or number among a method's inputs or outputs, before any run. Where
+ * the file tells what a container holds, each of its items has a port, with a name such as
+ * "batch.ids" or "past.0". A result's keys or fields are their own names, and other results are
+ * called "output", or "output.0" and so on. A port and its strings live as long as the model. */
 typedef struct tenon_port tenon_port;
 
-/* NULL for an index out of range, or another format. */
-TENON_API const tenon_port *tenon_model_input_port(const tenon_model *model, size_t input);
-TENON_API const tenon_port *tenon_model_output_port(const tenon_model *model, size_t output);
+/* In order, and NULL after the last or for an unknown name. If the file has only an example of the
+ * inputs, the first question about an output traces that, as tenon_instance_check does. */
+TENON_API const tenon_port *tenon_model_input_port(const tenon_model *model, size_t index);
+TENON_API const tenon_port *tenon_model_output_port(const tenon_model *model, size_t index);
+TENON_API const tenon_port *tenon_model_find_input(const tenon_model *model, const char *name);
+TENON_API const tenon_port *tenon_model_find_output(const tenon_model *model, const char *name);
+
+/* These take NULL as a port of which nothing is known. */
 TENON_API const char *tenon_port_name(const tenon_port *port);
-/* As ONNX spells it: "tensor(float)", "seq(tensor(int64))". An output may leave it unsaid, as "".
- */
+/* The index of the argument or the result that it is, or that holds it. */
+TENON_API size_t tenon_port_position(const tenon_port *port);
+/* TENON_KIND_OPAQUE if that is open, as for an optional tensor. */
+TENON_API tenon_kind tenon_port_kind(const tenon_port *port);
+/* As the format spells it: "Tensor", "int[]", "seq(tensor(int64))". ONNX may leave it empty. */
 TENON_API const char *tenon_port_type(const tenon_port *port);
-/* The dtype of its tensors. False if the type is unsaid. */
+/* The value of an input that is not set, or of an output that is a constant; or NULL. */
+TENON_API const tenon_value *tenon_port_default(const tenon_port *port);
+/* False if the dtype is not known. */
 TENON_API bool tenon_port_dtype(const tenon_port *port, tenon_dtype *dtype);
-/* -1 for a rank or a size that the file leaves open. Such a size may have a name; else NULL. */
+/* -1 for a rank or a size that is open. Such a size may have a name, such as "batch" or "2*s0", and
+ * equal names mean equal sizes. Its range includes both ends, and is at most 0 to INT64_MAX. */
 TENON_API int tenon_port_rank(const tenon_port *port);
 TENON_API int64_t tenon_port_size(const tenon_port *port, int dim);
 TENON_API const char *tenon_port_size_name(const tenon_port *port, int dim);
+TENON_API int64_t tenon_port_least_size(const tenon_port *port, int dim);
+TENON_API int64_t tenon_port_most_size(const tenon_port *port, int dim);
+/* Whether the dtype and sizes are only those of one call, as in traced TorchScript and Graph text,
+ * so that others may run too. */
+TENON_API bool tenon_port_is_example(const tenon_port *port);
+/* "ids : int64[s0: 1..64, 128]". Free it with tenon_text_free. */
+TENON_API tenon_status tenon_port_print(const tenon_port *port, char **text);
 
 typedef enum tenon_metadata {
     /* Those that are set of "producer_name", "producer_version", "domain", "model_version",
@@ -408,9 +428,14 @@ typedef enum tenon_metadata {
     TENON_METADATA_CUSTOM = 1 /* with the author's own keys */
 } tenon_metadata;
 
-/* Gives the value of an entry of an ONNX file's metadata, and sets its key. NULL after the last. */
+/* Gives the value of an entry of the file's metadata, and sets its key. NULL after the last. */
 TENON_API const char *tenon_model_metadata(const tenon_model *model, tenon_metadata kind,
                                            size_t index, const char **key);
+/* The name of one of the `extra_files` that were saved with the model. NULL after the last. */
+TENON_API const char *tenon_model_extra_file_name(const tenon_model *model, size_t index);
+/* Its bytes, which are followed by a NUL and live as long as the model. */
+TENON_API tenon_status tenon_model_extra_file(const tenon_model *model, const char *name,
+                                              const char **data, size_t *length);
 /* The path of one of the files that hold an ONNX model's external data. NULL after the last. */
 TENON_API const char *tenon_model_data_file(const tenon_model *model, size_t index);
 
@@ -460,19 +485,42 @@ TENON_API tenon_status tenon_instance_copy_state(tenon_instance *instance,
 /* Where to set an input, or NULL if there is no such input. It stays set between runs, and lives
  * as long as the instance. A method that keeps a tensor in its state holds it after the run. */
 TENON_API tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input);
+/* The same by the name of a port, or of a container of ports. It makes the containers around the
+ * place, unless they are there, and the place lasts until one of those is set. */
+TENON_API tenon_value *tenon_instance_input(tenon_instance *instance, const char *name);
 /* Runs the model, compiling first if the arguments' types, sizes or strides are new. A run that
  * fails may have written to arguments, buffers and state. A callback cannot run it again. */
 TENON_API tenon_status tenon_instance_run(tenon_instance *instance);
 /* An output of the latest run, or NULL. It is dropped by the next run, or by setting it to None. */
 TENON_API tenon_value *tenon_instance_result(tenon_instance *instance, size_t output);
+/* The same by the name of a port, or of a container of ports. */
+TENON_API tenon_value *tenon_instance_output(tenon_instance *instance, const char *name);
 
-/* Has each later run leave a result in the caller's tensor, which must have its dtype and sizes.
- * The index counts the tensors of all outputs in order, those within containers too. Kernels write
- * straight into it if it has the result's strides and overlaps no argument; otherwise the result is
- * copied there, which on a GPU needs both to be dense with the same strides. Buffers must not
- * overlap each other. The instance holds the tensor until NULL or None takes its place. */
+/* Has each later run leave a result in the caller's tensor, which must have its dtype. The index
+ * counts the tensors of all outputs in order, those within containers too. The tensor has the
+ * result's sizes; or it is row-major and larger, in each dimension or as a vector, and the result
+ * is then row-major at its start. Kernels write straight into it if it has the result's strides and
+ * overlaps no argument; otherwise the result is copied there, which on a GPU needs both to be dense
+ * with the same strides. Buffers must not overlap each other. The instance holds the tensor until
+ * NULL or None takes its place. */
 TENON_API tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
                                                  const tenon_value *tensor);
+
+/* Makes the instance's present run, or else its next one, end with TENON_ERROR_CANCELLED. Any
+ * thread may call this, and so may a signal's handler. The run ends before its next kernel or its
+ * loop's next turn, as one that fails does, and the instance stays usable. Its other methods count
+ * too. */
+TENON_API void tenon_instance_cancel(tenon_instance *instance);
+/* Withdraws a cancellation that came too late for the run that it was meant for. */
+TENON_API void tenon_instance_uncancel(tenon_instance *instance);
+/* Cancels each later run that long after it began. Compiling counts, but is never cut short, so a
+ * repeated call gets further. 0, the default, is no limit. */
+TENON_API tenon_status tenon_instance_set_time_limit(tenon_instance *instance, double seconds);
+/* Whether to cancel the run. It is asked before each kernel and each turn, so it must be quick. */
+typedef bool (*tenon_cancel_fn)(void *context);
+/* NULL stops the asking. */
+TENON_API void tenon_instance_set_canceller(tenon_instance *instance, tenon_cancel_fn cancels,
+                                            void *context);
 
 /* Join any of these with |. */
 typedef unsigned tenon_detail;

@@ -19,32 +19,34 @@ static void print_line(const char *before, const char *name, const char *after) 
     puts(after);
 }
 
-static void print_inputs(const tenon_model *model) {
-    printf("inputs: %zu\n", tenon_model_input_count(model));
-    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
-        const tenon_value *outline = tenon_model_input_outline(model, i);
+static void print_ports(const tenon_model *model, const char *heading,
+                        const tenon_port *(*port_at)(const tenon_model *, size_t)) {
+    size_t count = 0;
+    while (port_at(model, count))
+        count++;
+    printf("%s: %zu\n", heading, count);
+    for (size_t i = 0; i < count; i++) {
         char *line = NULL;
-        describe_input(&line, model, i);
+        describe_port(&line, port_at(model, i));
         print_escaped("  %s", line);
         free(line);
-        if (tenon_model_input_default(model, i)) {
+        if (tenon_port_default(port_at(model, i))) {
             fputs(" = ", stdout);
-            value_print(tenon_model_input_default(model, i));
-        } else if (outline && tenon_value_kind(outline) != TENON_KIND_TENSOR) {
-            fputs(", such as ", stdout);
-            value_print(outline);
+            value_print(tenon_port_default(port_at(model, i)));
         }
         putchar('\n');
     }
 }
 
-static void print_outputs(const tenon_model *model) {
-    printf("outputs: %zu\n", tenon_model_output_count(model));
-    for (size_t i = 0; tenon_model_output_port(model, i); i++) {
-        char *line = NULL;
-        describe_port(&line, tenon_model_output_port(model, i));
-        print_line("  ", line, "");
-        free(line);
+static void print_extra_files(const tenon_model *file) {
+    const char *name, *data;
+    size_t length;
+    for (size_t i = 0; (name = tenon_model_extra_file_name(file, i)); i++) {
+        if (tenon_model_extra_file(file, name, &data, &length) == TENON_OK)
+            print_escaped("extra file: %s, %zu byte%s", name, length, plural(length));
+        else
+            print_escaped("extra file: %s, which cannot be read: %s", name, tenon_last_error());
+        putchar('\n');
     }
 }
 
@@ -151,8 +153,8 @@ static void print_check_of_call(Program program) {
 
 static void describe_method(Program program) {
     const tenon_model *method = program.model;
-    print_inputs(method);
-    print_outputs(method);
+    print_ports(method, "inputs", tenon_model_input_port);
+    print_ports(method, "outputs", tenon_model_output_port);
     print_operators(method, "operators that Tenon has", true);
     print_operators(method, "operators that Tenon lacks", false);
     if (print_obstacles(method))
@@ -191,6 +193,7 @@ static void describe_module(Program chosen) {
     print_metadata(chosen.file, TENON_METADATA_CUSTOM);
     for (size_t i = 0; tenon_model_data_file(chosen.file, i); i++)
         print_line("external data: ", tenon_model_data_file(chosen.file, i), "");
+    print_extra_files(chosen.file);
     print_weights(chosen.file);
     printf("mode: %s\n", describe_mode(chosen.file));
     for (size_t i = 0; i < tenon_model_method_count(chosen.file); i++) {

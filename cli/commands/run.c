@@ -226,7 +226,8 @@ void command_run(const Request *request) {
     Place whole = {0};
     for (size_t i = 0; i < count; i++) {
         Place place = count == 1 ? whole : (Place){&whole, i, .depth = 1};
-        place.name = tenon_model_output_name(program.model, i);
+        if (!strncmp(tenon_model_format(program.model), "ONNX", strlen("ONNX")))
+            place.name = tenon_port_name(tenon_model_output_port(program.model, i));
         deliver(&destination, tenon_instance_result(program.instance, i), &place);
     }
     program_close(&program);

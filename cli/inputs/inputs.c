@@ -21,9 +21,9 @@ static const Integers INTEGERS[] = {{1, 3}, {0, 1}, {0, 0}};
 
 static const char *list_inputs(const tenon_model *model) {
     char *names = copy_text("");
-    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
+    for (size_t i = 0; tenon_model_input_port(model, i); i++) {
         text_append(&names, "\n  ");
-        describe_input(&names, model, i);
+        describe_port(&names, tenon_model_input_port(model, i));
     }
     return names;
 }
@@ -120,7 +120,7 @@ static void make_up_input(Reader *reader, tenon_value *value, const tenon_model 
         tenon_value_set_bool(value, true);
     else if (reader->type[strlen(reader->type) - 1] == '?')
         tenon_value_set_none(value);
-    else if (tenon_model_input_port(model, input))
+    else if (!strncmp(tenon_model_format(model), "ONNX", strlen("ONNX")))
         die("cannot make up input '%s', because the file leaves sizes open; give each input with "
             "--input, such as --input f32:4x8. It takes:%s",
             reader->name, list_inputs(model));

@@ -6,6 +6,7 @@
 #include <string.h>
 
 static PyObject *syntax_error;
+static PyObject *cancelled_error;
 PyObject *gradient_needed;
 PyObject *misfit;
 
@@ -125,6 +126,7 @@ static PyObject *exception_type(tenon_status status) {
     case TENON_ERROR_MEMORY: return PyExc_MemoryError;
     case TENON_ERROR_MISFIT: return misfit;
     case TENON_ERROR_MATRIX: return matrix_error();
+    case TENON_ERROR_CANCELLED: return cancelled_error;
     default: return PyExc_RuntimeError;
     }
 }
@@ -208,6 +210,8 @@ static PyObject *add_library_directory(PyObject *Py_UNUSED(module), PyObject *pa
 
 static PyMethodDef functions[] = {
     {"collect_explanations", program_collect_explanations, METH_VARARGS, NULL},
+    {"enter_cancellation", cancellation_enter, METH_VARARGS, NULL},
+    {"leave_cancellation", cancellation_leave, METH_O, NULL},
     {"connect_numpy", numpy_connect, METH_O, NULL},
     {"connect_torch", torch_connect, METH_VARARGS, NULL},
     {"profile", profile_calls, METH_VARARGS, NULL},
@@ -254,6 +258,10 @@ static bool fill(PyObject *module) {
                 PyErr_NewException("tenon._native.GradientNeeded", PyExc_RuntimeError, NULL))) &&
            (misfit = add(module, "Misfit",
                          PyErr_NewException("tenon._native.Misfit", PyExc_RuntimeError, NULL))) &&
+           (cancelled_error = add(module, "CancelledError",
+                                  PyErr_NewExceptionWithDoc("tenon.CancelledError",
+                                                            "A Cancellation has ended the call.",
+                                                            PyExc_RuntimeError, NULL))) &&
            (syntax_error = add(module, "GraphSyntaxError",
                                PyErr_NewExceptionWithDoc("tenon.GraphSyntaxError",
                                                          "Graph text or a model file is malformed.",

@@ -29,22 +29,28 @@ from typing import TYPE_CHECKING
 
 from tenon import _native
 from tenon._core import locks
+from tenon._core.cancellation import Cancellation
 from tenon._core.errors import CaptureError
+from tenon._core.ports import Dimension, Port
 from tenon._explain import explain
 from tenon._graph import Graph, load, parse
-from tenon._native import GraphSyntaxError
+from tenon._native import CancelledError, GraphSyntaxError
 from tenon._profile import Profile, ProfileRow, profile
 from tenon._rewrite import MatchedValue, rewrite
 from tenon._wrap import jit
 
 __all__ = [
+    "Cancellation",
+    "CancelledError",
     "CaptureError",
     "ContextFullError",
     "Conversation",
     "Decoder",
+    "Dimension",
     "Graph",
     "GraphSyntaxError",
     "MatchedValue",
+    "Port",
     "Profile",
     "ProfileRow",
     "explain",

@@ -7,12 +7,13 @@ import stat
 import sys
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from tenon._core import locks
 from tenon._core.errors import no_gradients
 from tenon._core.guards import Watch, arrange_arguments
+from tenon._core.ports import ExtraFiles, Port, read_ports
 from tenon._core.program import Options
 from tenon._core.trees import leaves
 from tenon._native import Binding, Dispatcher, Program, State
@@ -107,14 +108,29 @@ class _Model:
         self.graphs: weakref.WeakSet[Graph] = weakref.WeakSet()
 
 
+# These attributes of a Graph give way to a file's own method of the same name.
+_DESCRIPTIONS: dict[str, Callable[[Program], object]] = {
+    "inputs": lambda program: {port.name: port for port in read_ports(program, False)},
+    "outputs": lambda program: {port.name: port for port in read_ports(program, True)},
+    "metadata": lambda program: program.metadata(False) | program.metadata(True),
+    "extra_files": ExtraFiles,
+}
+
+
 class Graph(Dispatcher):
     """A graph, or a method of a model file, whose other methods are then its attributes.
 
     It takes PyTorch tensors or NumPy arrays, by position or by name, and returns the same kind of
     array. `str` gives its Graph text. `copy.deepcopy` gives a model with a state of its own.
+    `inputs`, `outputs`, `metadata` and `extra_files` describe it before any call.
     """
 
     __module__ = "tenon"
+
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    metadata: dict[str, str]
+    extra_files: Mapping[str, bytes]
 
     def __init__(
         self,
@@ -191,11 +207,6 @@ class Graph(Dispatcher):
         ]
 
     @property
-    def output_names(self) -> list[str]:
-        """In the order of the results. Only an ONNX file has any."""
-        return [port[0] for port in self._program.ports(True)]
-
-    @property
     def method_names(self) -> list[str]:
         return list(self._file.methods)
 
@@ -215,7 +226,7 @@ class Graph(Dispatcher):
 
     def _bind_each(self, calls: Mapping[str, _Calls]) -> Iterator[tuple[Binding, tuple[Any, ...]]]:
         for name, examples in calls.items():
-            method = self.__getattr__(name)
+            method = self._find_method(name)
             for args in examples:
                 if not isinstance(args, tuple):
                     raise TypeError(
@@ -223,10 +234,15 @@ class Graph(Dispatcher):
                     )
                 yield method._bind(args, {}, True), args
 
-    def __getattr__(self, name: str) -> "Graph":
+    def __getattr__(self, name: str) -> Any:
         # Python and PyTorch look for special names, which a file must not be able to answer.
         if name == "_file" or name.startswith("__"):
             raise AttributeError(name)
+        if name in _DESCRIPTIONS and name not in self._file.methods:
+            return _DESCRIPTIONS[name](self._program)
+        return self._find_method(name)
+
+    def _find_method(self, name: str) -> "Graph":
         if name not in self._file.methods:
             raise AttributeError(
                 f"{self._file.name} has no method {name!r}; it has {self.method_names}"
@@ -235,7 +251,7 @@ class Graph(Dispatcher):
         return method
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *self._file.methods})
+        return sorted({*super().__dir__(), *_DESCRIPTIONS, *self._file.methods})
 
     def __str__(self) -> str:
         return self._program.text()

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenon._core import arrays  # noqa: F401  (it connects the extension to NumPy)
+from tenon._core.cancellation import Cancellation
+from tenon._core.ports import Dimension, Port, read_ports
 from tenon._core.program import Host, Options, make_program
 from tenon._native import Binding
 from tenon._program import FLOAT32
@@ -92,11 +94,24 @@ class SessionOptions:
 
 @dataclass(slots=True)
 class RunOptions:
-    """These have no effect."""
+    """Setting `terminate`, from any thread, makes the runs that have these options raise
+    `tenon.CancelledError` until it is unset. The others have no effect."""
 
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     logid: str = ""
+    _cancellation: Cancellation = field(default_factory=Cancellation, repr=False)
+
+    @property
+    def terminate(self) -> bool:
+        return self._cancellation.cancelled
+
+    @terminate.setter
+    def terminate(self, wanted: bool) -> None:
+        if wanted:
+            self._cancellation.cancel()
+        elif self.terminate:
+            self._cancellation = Cancellation()
 
 
 class NodeArg(NamedTuple):
@@ -139,9 +154,9 @@ class InferenceSession:
         if not (kind := self._program.describe()[0]).startswith("ONNX"):
             raise ValueError(f"{name} is {kind}, not ONNX; open it with tenon.load")
         self.set_providers(providers)
-        self._inputs = self._program.ports(False)
-        self._input_names = [port[0] for port in self._inputs]
-        self._output_places = {port[0]: i for i, port in enumerate(self._program.ports(True))}
+        self._inputs, self._outputs = (read_ports(self._program, x) for x in (False, True))
+        self._input_names = [port.name for port in self._inputs]
+        self._output_places = {port.name: i for i, port in enumerate(self._outputs)}
         count = len(self._inputs)
         self._call = Binding(self._program, count, tuple(range(count)), True)
 
@@ -160,7 +175,11 @@ class InferenceSession:
             arguments.append(value)
         if not len(arguments) == len(input_feed) == len(self._input_names):
             arguments = self._convert(input_feed)
-        results = self._call(*arguments)
+        if run_options is None:
+            results = self._call(*arguments)
+        else:
+            with run_options._cancellation:
+                results = self._call(*arguments)
         results = list(results) if type(results) is tuple else [results]
         if not output_names:
             return results
@@ -177,7 +196,8 @@ class InferenceSession:
         if unknown := [name for name in feed if name not in self._input_names]:
             raise ValueError(f"the model has no input {unknown[0]!r}; it has {self._input_names}")
         arguments = []
-        for name, kind, _, dtype in self._inputs:
+        for port in self._inputs:
+            name, kind, dtype = port.name, port.type, port.dtype
             value = feed.get(name)
             if value is None and not kind.startswith("optional"):
                 raise ValueError(f"the feed lacks the input {name!r}")
@@ -188,10 +208,10 @@ class InferenceSession:
         return arguments
 
     def get_inputs(self) -> list[NodeArg]:
-        return [NodeArg(*port[:3]) for port in self._program.ports(False)]
+        return [_node_arg(port) for port in self._inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg(*port[:3]) for port in self._program.ports(True)]
+        return [_node_arg(port) for port in self._outputs]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """There are none: a weight is a constant, even if the file lists it among its inputs."""
@@ -225,6 +245,11 @@ class InferenceSession:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InferenceSession, (self._source, self._options)
+
+
+def _node_arg(port: Port) -> NodeArg:
+    shape = [size.name if isinstance(size, Dimension) else size for size in port.shape or ()]
+    return NodeArg(port.name, port.type, shape)
 
 
 def _array(value: Any, dtype: str | None) -> Any:

@@ -11,5 +11,12 @@ void options_read_environment(tenon_options *options);
 // For a model that was loaded with TENON_OPTION_EVAL. This unwinds.
 void warn_of_fixed_training(const tenon_model *model);
 
+// An instance for Tenon's own use: the model may still be set up as before its first.
+Status instance_create_unseen(tenon_model *model, tenon_instance **instance);
+
+// Fills in what the output ports lack, by rehearsing a call with the example of each input. It does
+// so once, and any thread may call it. Whatever it cannot find out stays unknown.
+void describe_outputs_by_example(tenon_model *model);
+
 // `what` can be done only before the model's first instance.
 Status model_check_unused(const tenon_model *model, const char *what);

@@ -17,6 +17,8 @@ struct tenon_bundle {
 // ---- Making ----
 
 tenon_status tenon_bundle_create(const tenon_model *model, tenon_bundle **bundle) {
+    CLEAR_ANSWER(bundle);
+    NOT_NULL(model, bundle);
     *bundle = calloc(1, sizeof **bundle);
     if (!*bundle)
         return set_out_of_memory(sizeof **bundle);
@@ -57,6 +59,7 @@ static void add_machine(void *context) {
 }
 
 tenon_status tenon_bundle_add_cpu(tenon_bundle *bundle, const char *level) {
+    NOT_NULL(bundle, level);
     if (!machine_named(level))
         return set_error(TENON_ERROR_INVALID, "\"%s\" is not a CPU level; they are %s", level,
                          MACHINE_NAMES);
@@ -93,6 +96,7 @@ static Status add_own_cpu(tenon_bundle *bundle) {
 }
 
 tenon_status tenon_bundle_add_call(tenon_bundle *bundle, tenon_instance *instance) {
+    NOT_NULL(bundle, instance);
     if (instance->model->main != bundle->model)
         return set_error(TENON_ERROR_INVALID, "the bundle was made for another model");
     if (!bundle->machines.count && !machine_native()->cpu)
@@ -120,6 +124,7 @@ static void save(void *context) {
 }
 
 tenon_status tenon_bundle_save(tenon_bundle *bundle, const char *path) {
+    NOT_NULL(bundle, path);
     if (!bundle->has_calls)
         return set_error(TENON_ERROR_INVALID, "%s: no call has been added to the bundle", path);
     Saving s = {bundle, .path = path};
@@ -190,10 +195,14 @@ static Status use_bundle(tenon_model *model, const char *path, const Bytes *cont
 }
 
 tenon_status tenon_model_use_bundle(tenon_model *model, const char *path) {
+    NOT_NULL(model, path);
     return use_bundle(model, path, NULL);
 }
 
 tenon_status tenon_model_use_bundle_memory(tenon_model *model, const void *data, size_t length,
                                            const char *name) {
+    NOT_NULL(model, name);
+    if (length)
+        NOT_NULL(data);
     return use_bundle(model, name, &(Bytes){data, length});
 }

@@ -1,4 +1,6 @@
 // Making and destroying instances, and all that tenon.h can set on one.
+#include "api/api.h"
+
 #include "run/plans.h"
 
 #include <stdlib.h>
@@ -7,7 +9,6 @@ static void set_up_state(tenon_instance *instance) {
     const tenon_model *main = instance->model->main;
     instance->methods = NEW(&instance->arena, tenon_instance *, main->methods.count);
     instance->methods[instance->model->method_index] = instance;
-    instance->seed = first_seed();
     must(tenon_model_check_file(main));
     if (main->module.state.count)
         must(model_copy_state(main, &instance->state));
@@ -61,7 +62,6 @@ static Status create(tenon_model *model, tenon_instance *owner, tenon_instance *
     tally_open(&(*instance)->tally);
     (*instance)->model = model;
     (*instance)->owner = owner ? owner : *instance;
-    model->main->has_had_instance = true;
     Status status = attempt(set_up, *instance);
     if (status != TENON_OK) {
         destroy(*instance);
@@ -70,8 +70,18 @@ static Status create(tenon_model *model, tenon_instance *owner, tenon_instance *
     return status;
 }
 
-tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance) {
+Status instance_create_unseen(tenon_model *model, tenon_instance **instance) {
     return create(model, NULL, instance);
+}
+
+tenon_status tenon_instance_create(tenon_model *model, tenon_instance **instance) {
+    CLEAR_ANSWER(instance);
+    NOT_NULL(model, instance);
+    model->main->has_had_instance = true;
+    Status status = create(model, NULL, instance);
+    if (*instance)
+        (*instance)->seed = first_seed();
+    return status;
 }
 
 void tenon_instance_destroy(tenon_instance *instance) {
@@ -93,8 +103,9 @@ void tenon_instance_trim(tenon_instance *instance) {
 
 tenon_status tenon_instance_method(tenon_instance *instance, const char *name,
                                    tenon_instance **method) {
+    CLEAR_ANSWER(method);
+    NOT_NULL(instance, name, method);
     tenon_model *model = tenon_model_find_method(instance->model, name);
-    *method = NULL;
     if (!model)
         return set_error(TENON_ERROR_INVALID, "%s: there is no method \"%s\"",
                          instance->model->graph->name, name);
@@ -109,6 +120,7 @@ tenon_value *tenon_instance_state(tenon_instance *instance) {
 }
 
 tenon_status tenon_instance_copy_state(tenon_instance *instance, const tenon_instance *other) {
+    NOT_NULL(instance, other);
     const char *name = instance->model->graph->name;
     if (instance->model->main != other->model->main)
         return set_error(TENON_ERROR_INVALID, "%s: the state to copy is another model's", name);
@@ -151,6 +163,7 @@ void tenon_instance_set_observer(tenon_instance *instance, tenon_observe_fn obse
 
 tenon_status tenon_instance_set_stream(tenon_instance *instance, tenon_device device,
                                        void *stream) {
+    NOT_NULL(instance);
     if (device == TENON_CPU || !device_exists(device))
         return set_error(TENON_ERROR_INVALID,
                          "only a CUDA device has streams, not device number %d", (int)device);
@@ -184,5 +197,6 @@ void tenon_instance_set_seeder(tenon_instance *instance, tenon_seed_fn seed, voi
 }
 
 tenon_status tenon_instance_run(tenon_instance *instance) {
+    NOT_NULL(instance);
     return instance_call(instance, NULL);
 }

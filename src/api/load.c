@@ -22,6 +22,7 @@ static void set_up_method(tenon_model *model, tenon_model *main, const Method *m
     model->serial = serial++;
     model->main = main;
     model->method = method;
+    model->describing = (Mutex)MUTEX_INITIALISER;
     if (dump_wanted("graph")) {
         Text text = {.arena = arena};
         graph_print(graph, &text);
@@ -115,7 +116,7 @@ static void load(void *context) {
     l->read(&model->module, l->bytes, l->length);
     // A file is mapped so that weights can stay in it. Graph text has none that could, so it is
     // copied and the mapping is closed.
-    if (model->file.is_mapped && !strcmp(model->module.format, "Graph text")) {
+    if (model->file.is_mapped && module_is_text(&model->module)) {
         const char *text = arena_copy(&model->arena, l->bytes, l->length);
         model_file_close(&model->file);
         model->file = (ModelFile){text, .length = l->length};
@@ -132,7 +133,6 @@ static void load(void *context) {
 }
 
 static Status create(Loading loading, const tenon_options *options, tenon_model **model) {
-    *model = NULL;
     loading.model = calloc(1, sizeof(tenon_model));
     if (!loading.model)
         return set_out_of_memory(sizeof(tenon_model));
@@ -148,17 +148,27 @@ static Status create(Loading loading, const tenon_options *options, tenon_model 
 
 tenon_status tenon_model_parse(const char *text, size_t length, const char *name,
                                const tenon_options *options, tenon_model **model) {
+    CLEAR_ANSWER(model);
+    NOT_NULL(model);
+    if (length)
+        NOT_NULL(text);
     return create((Loading){NULL, name ? name : "graph", module_read_text, text, length, false},
                   options, model);
 }
 
 tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
                                      const tenon_options *options, tenon_model **model) {
+    CLEAR_ANSWER(model);
+    NOT_NULL(model);
+    if (length)
+        NOT_NULL(data);
     return create((Loading){NULL, name ? name : "model", module_read, data, length, false}, options,
                   model);
 }
 
 tenon_status tenon_model_load(const char *path, const tenon_options *options, tenon_model **model) {
+    CLEAR_ANSWER(model);
+    NOT_NULL(path, model);
     return create((Loading){NULL, path, module_read, .name_is_path = true}, options, model);
 }
 
@@ -194,6 +204,9 @@ static void copy_file(void *context) {
 }
 
 tenon_status tenon_model_copy_file(const tenon_model *model, void *buffer) {
+    NOT_NULL(model);
+    if (tenon_model_file_size(model))
+        NOT_NULL(buffer);
     Status status = tenon_model_check_file(model);
     return status == TENON_OK
                ? shared_attempt(model->main->shared, copy_file, &(Copying){model->main, buffer})
@@ -201,6 +214,7 @@ tenon_status tenon_model_copy_file(const tenon_model *model, void *buffer) {
 }
 
 tenon_status tenon_model_check_file(const tenon_model *model) {
+    NOT_NULL(model);
     Status status = model_file_check(&model->main->file, model->main->module.name);
     return status == TENON_OK ? data_files_check(&model->main->data_files) : status;
 }

@@ -40,6 +40,7 @@ static void freeze(void *context) {
 }
 
 tenon_status tenon_model_freeze_input(tenon_model *model, size_t input, const tenon_value *tensor) {
+    NOT_NULL(model, tensor);
     const Variable *variable = input_variable(model, input);
     const char *name = model->graph->name;
     if (!variable)
@@ -57,6 +58,7 @@ tenon_status tenon_model_freeze_input(tenon_model *model, size_t input, const te
 }
 
 tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *other) {
+    NOT_NULL(model, other);
     Status status = model_check_unused(model, "constants can be shared");
     if (status == TENON_OK) {
         Shared *own = model->main->shared;
@@ -68,6 +70,9 @@ tenon_status tenon_model_share_constants(tenon_model *model, const tenon_model *
 
 tenon_status tenon_model_register_operator(tenon_model *model, const char *name, tenon_host_fn run,
                                            void *context) {
+    NOT_NULL(model, name);
+    if (!run)
+        return refuse_null(__func__, "run", 0);
     Status status = model_check_unused(model, "an operator can be registered");
     if (status != TENON_OK)
         return status;
@@ -149,32 +154,12 @@ size_t tenon_model_input_count(const tenon_model *model) {
     return (size_t)model->method->defaults.count;
 }
 
+// An ONNX file's names may have any character, which a variable's may not.
 const char *tenon_model_input_name(const tenon_model *model, size_t input) {
     const Variable *variable = input_variable(model, input);
-    if (tenon_model_input_port(model, input))
-        return tenon_model_input_port(model, input)->name;
+    if (variable && model->graph->is_onnx)
+        return model->method->inputs.wholes.items[input]->name;
     return variable ? variable->name : NULL;
-}
-
-const char *tenon_model_output_name(const tenon_model *model, size_t output) {
-    const Port *port = tenon_model_output_port(model, output);
-    return port ? port->name : NULL;
-}
-
-static size_t find_name(const tenon_model *model, const char *name,
-                        const char *(*name_of)(const tenon_model *model, size_t index)) {
-    for (size_t i = 0; name_of(model, i); i++)
-        if (!strcmp(name_of(model, i), name))
-            return i;
-    return SIZE_MAX;
-}
-
-size_t tenon_model_find_input(const tenon_model *model, const char *name) {
-    return find_name(model, name, tenon_model_input_name);
-}
-
-size_t tenon_model_find_output(const tenon_model *model, const char *name) {
-    return find_name(model, name, tenon_model_output_name);
 }
 
 const char *tenon_model_input_type(const tenon_model *model, size_t input) {
@@ -223,5 +208,6 @@ static void print_model(Text *text, const void *model) {
 }
 
 tenon_status tenon_model_print(const tenon_model *model, char **text) {
+    NOT_NULL(model, text);
     return text_produce(print_model, model, text);
 }

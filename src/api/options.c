@@ -15,6 +15,7 @@ const tenon_options DEFAULT_OPTIONS = {.fuse = true,
                                        .plan_limit = PLAN_LIMIT};
 
 tenon_status tenon_options_create(tenon_options **options) {
+    NOT_NULL(options);
     *options = malloc(sizeof **options);
     if (!*options)
         return set_out_of_memory(sizeof **options);
@@ -46,6 +47,7 @@ static Status set_precision(Modes *modes, int64_t precision) {
 }
 
 tenon_status tenon_options_set(tenon_options *options, tenon_option option, int64_t value) {
+    NOT_NULL(options);
     switch (option) {
     case TENON_OPTION_STRICT: options->strict = value; return TENON_OK;
     case TENON_OPTION_FUSE: options->fuse = value; return TENON_OK;

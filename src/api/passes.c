@@ -46,6 +46,9 @@ static void answer(void *context) {
 
 tenon_status tenon_operator_effects(const char *name, const tenon_kind *kinds, int count,
                                     unsigned *effects) {
+    NOT_NULL(name);
+    if (count > 0)
+        NOT_NULL(kinds, effects);
     if (!name || count < 0)
         return set_error(TENON_ERROR_TYPE, "expected an operator's name and a count of operands");
     Question question = {.name = name, .kinds = kinds, .count = count};
@@ -82,6 +85,7 @@ static void restore_writes(Text *text, const void *context) {
 }
 
 tenon_status tenon_restore_writes(const char *graph, bool results_may_alias, char **text) {
+    NOT_NULL(graph, text);
     Request request = {graph, .options.results_may_alias = results_may_alias};
     return text_produce(restore_writes, &request, text);
 }
@@ -97,6 +101,7 @@ static void rewrite(Text *text, const void *context) {
 
 tenon_status tenon_rewrite(const char *graph, const char *pattern, const char *replacement,
                            tenon_filter_fn filter, void *context, char **text) {
+    NOT_NULL(graph, pattern, replacement, text);
     Request request = {graph, pattern, replacement, .hooks = {filter, context}};
     return text_produce(rewrite, &request, text);
 }

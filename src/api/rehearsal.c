@@ -23,21 +23,29 @@ typedef struct Rehearsal {
     Plan plan;
     int step;        // where the current region starts
     int first_guess; // the step from which zeros have stood for results, or NONE
+    int64_t bytes_left;
     bool has_kernels;
+    bool wants_results; // which are then left in its instance
     tenon_verdict verdict;
     Text *text;
 } Rehearsal;
 
+// The context counts down the bytes that it may still give.
 static tenon_status allocate_zeros(void *context, tenon_value *tensor, tenon_device device,
                                    tenon_dtype dtype, int rank, const int64_t *sizes,
                                    const int64_t *strides) {
-    (void)context;
+    int64_t *bytes_left = context;
     if (device != TENON_CPU)
         return set_error(TENON_ERROR_UNSUPPORTED, "a check does not use a GPU");
     Status status = tenon_value_set_empty(tensor, dtype, rank, sizes, strides);
-    if (status == TENON_OK && tenon_value_count(tensor))
-        memset(tensor->tensor->data, 0, span_bytes(dtype, &tensor->tensor->layout));
-    return status;
+    if (status != TENON_OK || !tenon_value_count(tensor))
+        return status;
+    size_t bytes = span_bytes(dtype, &tensor->tensor->layout);
+    *bytes_left -= (int64_t)bytes;
+    if (*bytes_left < 0)
+        return set_error(TENON_ERROR_UNSUPPORTED, "the tensors are too large to be checked");
+    memset(tensor->tensor->data, 0, bytes);
+    return TENON_OK;
 }
 
 // ---- Verdicts ----
@@ -101,10 +109,12 @@ static bool rehearse_region(Rehearsal *r) {
     forget_plan(r);
     Status status = shared_attempt(r->instance->model->main->shared, plan_without_launches, r);
     if (status != TENON_OK) {
-        conclude_failure(r, status);
+        conclude_failure(r, add_mismatches(r->instance, status));
     } else if (r->plan.exit == EXIT_RETURN) {
-        conclude(r, r->first_guess == NONE ? TENON_VERDICT_RUNS : TENON_VERDICT_PROBABLY_RUNS,
-                 NULL);
+        bool has_ended = !r->wants_results || run_plan(r) == TENON_OK;
+        tenon_verdict runs =
+            r->first_guess == NONE ? TENON_VERDICT_RUNS : TENON_VERDICT_PROBABLY_RUNS;
+        conclude(r, has_ended ? runs : TENON_VERDICT_UNKNOWN, NULL);
     } else if (r->plan.exit == EXIT_HOST) {
         give_up(r, r->plan.end, "its results are those of a registered function");
     } else {
@@ -139,23 +149,93 @@ static bool rehearse_regions(void *context, tenon_instance *instance, int step, 
 static void rehearse(Text *text, const void *context) {
     Rehearsal *r = *(Rehearsal *const *)context;
     r->text = text;
-    must(tenon_instance_create(r->original->model, &r->instance));
+    must(instance_create_unseen(r->original->model, &r->instance));
     must(tenon_instance_copy_state(r->instance, r->original));
     for (size_t i = 0; i < tenon_model_input_count(r->instance->model); i++)
         must(instance_deep_copy(r->instance, &r->instance->arguments[i], &r->original->arguments[i],
                                 NONE));
-    tenon_instance_set_allocator(r->instance, allocate_zeros, NULL);
-    Status status =
-        instance_call(r->instance, &(Inspector){.before_plan = rehearse_regions, .context = r});
+    tenon_instance_set_allocator(r->instance, allocate_zeros, &r->bytes_left);
+    Status status = instance_call(
+        r->instance, &(Inspector){rehearse_regions, NULL, r, .leaves_results = r->wants_results});
     if (status != TENON_OK)
         conclude_failure(r, status);
 }
 
 tenon_status tenon_instance_check(tenon_instance *instance, tenon_verdict *verdict, char **text) {
-    Rehearsal r = {instance, .first_guess = NONE, .verdict = TENON_VERDICT_UNKNOWN};
+    NOT_NULL(instance, verdict, text);
+    Rehearsal r = {instance, .first_guess = NONE, .bytes_left = INT64_MAX,
+                   .verdict = TENON_VERDICT_UNKNOWN};
     Status status = text_produce(rehearse, &(Rehearsal *){&r}, text);
     forget_plan(&r);
     tenon_instance_destroy(r.instance);
     *verdict = r.verdict;
     return status;
+}
+
+// ---- Describing outputs ----
+
+// False unless every leaf has a default, or is a tensor with an example.
+static bool set_example_arguments(Rehearsal *r) {
+    tenon_instance *instance = r->original;
+    EACH (Port *const, leaf, instance->model->method->inputs.leaves) {
+        const Port *port = *leaf;
+        if (port->default_value)
+            continue;
+        if (!port->is_example || port->rank == NONE)
+            return false;
+        int64_t sizes[MAX_RANK];
+        for (int d = 0; d < port->rank; d++)
+            sizes[d] = port->ranges[d].least;
+        if (allocate_zeros(&r->bytes_left, tenon_instance_input(instance, port->name), TENON_CPU,
+                           port->dtype, port->rank, sizes, NULL) != TENON_OK)
+            return false;
+    }
+    return true;
+}
+
+// Sizes that may follow from guessed values are left open.
+static void copy_examples(void *context) {
+    const Rehearsal *r = context;
+    tenon_model *model = r->instance->model;
+    EACH (Port *const, leaf, model->method->outputs.leaves) {
+        const Datum *result = port_among(*leaf, r->instance->results);
+        if (!result || result->kind != TENON_KIND_TENSOR || (*leaf)->rank != NONE)
+            continue;
+        port_set_example(&model->main->arena, *leaf, result->tensor->dtype,
+                         &result->tensor->layout);
+        if (r->verdict != TENON_VERDICT_RUNS)
+            port_set_rank(&model->main->arena, *leaf, (*leaf)->rank);
+    }
+}
+
+static bool lacks_shapes(const Ports *ports) {
+    EACH (Port *const, leaf, ports->leaves)
+        if ((*leaf)->rank == NONE &&
+            ((*leaf)->kind == TENON_KIND_TENSOR || (*leaf)->kind == TENON_KIND_OPAQUE))
+            return true;
+    return false;
+}
+
+static void describe_by_example(tenon_model *model) {
+    enum { MOST_BYTES = 1 << 30 }; // a file may claim an example of any size
+    Rehearsal r = {.first_guess = NONE, .bytes_left = MOST_BYTES, .wants_results = true};
+    char *text = NULL;
+    if (instance_create_unseen(model, &r.original) == TENON_OK && set_example_arguments(&r) &&
+        text_produce(rehearse, &(Rehearsal *){&r}, &text) == TENON_OK &&
+        (r.verdict == TENON_VERDICT_RUNS || r.verdict == TENON_VERDICT_PROBABLY_RUNS))
+        shared_attempt(model->main->shared, copy_examples, &r);
+    tenon_text_free(text);
+    tenon_instance_destroy(r.instance);
+    tenon_instance_destroy(r.original);
+    forget_plan(&r);
+}
+
+void describe_outputs_by_example(tenon_model *model) {
+    delay_forks();
+    mutex_lock(&model->describing);
+    if (!model->has_described_outputs && lacks_shapes(&model->method->outputs))
+        describe_by_example(model);
+    model->has_described_outputs = true;
+    mutex_unlock(&model->describing);
+    allow_forks();
 }

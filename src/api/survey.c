@@ -51,6 +51,7 @@ static void survey(Text *text, const void *context) {
 }
 
 tenon_status tenon_model_check(const tenon_model *model, tenon_verdict *verdict, char **text) {
+    NOT_NULL(model, verdict, text);
     *verdict = TENON_VERDICT_UNKNOWN;
     return text_produce(survey, &(Survey){model, verdict}, text);
 }

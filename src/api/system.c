@@ -33,6 +33,7 @@ static void describe_system(Text *text, const void *unused) {
 }
 
 tenon_status tenon_describe_system(char **text) {
+    NOT_NULL(text);
     return text_produce(describe_system, NULL, text);
 }
 

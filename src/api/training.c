@@ -55,6 +55,7 @@ static void print_training_node(Text *text, const void *module) {
 }
 
 tenon_status tenon_model_training(const tenon_model *model, tenon_training *training) {
+    NOT_NULL(model, training);
     const Module *module = &model->main->module;
     char *node = NULL;
     Status status =

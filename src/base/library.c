@@ -14,6 +14,7 @@ static char directories[MAX_DIRECTORIES][FILENAME_MAX];
 static int directory_count;
 
 tenon_status tenon_add_library_directory(const char *path) {
+    NOT_NULL(path);
     for (int i = 0; i < directory_count; i++)
         if (!strcmp(directories[i], path))
             return TENON_OK;

@@ -15,12 +15,14 @@ enum { MESSAGE_BYTES = 2048 };
 static _Thread_local jmp_buf *landing;
 static _Thread_local Status thrown;
 static _Thread_local char message[MESSAGE_BYTES];
+static _Thread_local bool is_about_lookup;
 
 // An argument may be the last message, so the new one is not printed straight over it.
 static void record(const char *format, va_list arguments) {
     char printed[MESSAGE_BYTES];
     vsnprintf(printed, sizeof printed, format, arguments);
     memcpy(message, printed, strlen(printed) + 1);
+    is_about_lookup = false;
 }
 
 static _Noreturn void unwind(Status status) {
@@ -68,6 +70,23 @@ Status set_error(Status status, const char *format, ...) {
     record(format, arguments);
     va_end(arguments);
     return status;
+}
+
+void note_failed_lookup(void) {
+    is_about_lookup = true;
+}
+
+Status refuse_null(const char *function, const char *names, size_t index) {
+    for (size_t i = 0; i < index; i++)
+        names = strchr(names, ' ') + 1;
+    int length = (int)strcspn(names, ",");
+    if (is_about_lookup)
+        return set_error(TENON_ERROR_TYPE, "%s: `%.*s` is NULL. The last lookup by name failed: %s",
+                         function, length, names, message);
+    return set_error(TENON_ERROR_TYPE,
+                     "%s: `%.*s` is NULL, as after a failure, or a lookup of an index or a name "
+                     "that is not there",
+                     function, length, names);
 }
 
 Status set_out_of_memory(size_t bytes) {

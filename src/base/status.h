@@ -25,5 +25,22 @@ void must(Status status);
 // Records the message and returns the status. An argument may be tenon_last_error().
 Status set_error(Status status, const char *format, ...) PRINTF_LIKE(2);
 
+// For a function of tenon.h: returns an error if any of these pointers is NULL.
+#define NOT_NULL(...)                                                                              \
+    do {                                                                                           \
+        const void *const given_[] = {__VA_ARGS__};                                                \
+        for (size_t i_ = 0; i_ < sizeof given_ / sizeof *given_; i_++)                             \
+            if (!given_[i_])                                                                       \
+                return refuse_null(__func__, #__VA_ARGS__, i_);                                    \
+    } while (0)
+
+// What such a function makes is NULL after a failure, this one too.
+#define CLEAR_ANSWER(place) ((place) ? (void)(*(place) = NULL) : (void)0)
+
+// `names` has commas between the names of the arguments that were checked.
+__attribute__((cold)) Status refuse_null(const char *function, const char *names, size_t index);
+// Marks the last message as the reason why a lookup gave NULL, so that refuse_null repeats it.
+void note_failed_lookup(void);
+
 Status set_out_of_memory(size_t bytes);
 _Noreturn void fail_out_of_memory(size_t bytes);

@@ -120,6 +120,7 @@ static Status add_time(tenon_profile *profile, const tenon_event *event, double 
 // ---- Profiles ----
 
 tenon_status tenon_profile_create(tenon_profile **profile) {
+    NOT_NULL(profile);
     *profile = calloc(1, sizeof **profile);
     return *profile ? TENON_OK : set_out_of_memory(sizeof **profile);
 }
@@ -221,6 +222,7 @@ static void print_profile(Text *text, const void *context) {
 }
 
 tenon_status tenon_profile_print(tenon_profile *profile, int64_t calls, char **text) {
+    NOT_NULL(profile, text);
     *text = NULL;
     if (calls < 1)
         return set_error(TENON_ERROR_INVALID, "a profile is printed for at least one call");

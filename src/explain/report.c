@@ -346,6 +346,7 @@ static void explain(void *context) {
 }
 
 tenon_status tenon_instance_explain(tenon_instance *instance, tenon_detail detail, char **text) {
+    NOT_NULL(instance, text);
     Report report = {instance, instance->model->program, .detail = detail};
     report.text.arena = &report.arena;
     Status status = attempt(explain, &report);

@@ -372,6 +372,18 @@ Bytes archive_read(Archive *archive, const char *name) {
     return (Bytes){entry->data, entry->length};
 }
 
+void archive_list_extra_files(Archive *archive, const char *folder) {
+    Module *module = archive->module;
+    module->archive = archive;
+    module->read_entry = archive_read;
+    for (int i = 0; i < archive_count(archive); i++) {
+        const char *name = after_prefix(archive_name(archive, i), folder);
+        if (name && *name && name[strlen(name) - 1] != '/')
+            PUSH(module->arena, module->extra_files,
+                 (ExtraFile){name, .entry = archive_name(archive, i)});
+    }
+}
+
 // If the entry has a checksum, that has covered the bytes of the inner entries already.
 Archive *archive_open_entry(Archive *archive, const char *name) {
     const Entry *outer = read_entry(archive, name);

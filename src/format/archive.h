@@ -25,6 +25,9 @@ const char *archive_find(const Archive *archive, const char *start, const char *
 // have the right checksum. There is no final NUL.
 Bytes archive_read(Archive *archive, const char *name);
 
+// Offers the entries below a folder as the module's extra files.
+void archive_list_extra_files(Archive *archive, const char *folder);
+
 // An immortal tensor in the entry's memory, `offset` elements in. Tensors of one entry and dtype
 // have the same base. Fails if it would reach outside the entry. `label` names it in messages.
 Datum archive_tensor(Archive *archive, const char *name, DType dtype, int rank,

@@ -67,3 +67,19 @@ const json_t *parse_json(Arena *arena, Bytes text, json_error_t *error) {
     with_json_arena(arena, parse, &parsing);
     return parsing.document;
 }
+
+typedef struct Printing {
+    const json_t *value;
+    const char *text;
+} Printing;
+
+static void print(void *context) {
+    Printing *p = context;
+    p->text = json_dumps(p->value, JSON_ENCODE_ANY);
+}
+
+const char *print_json(Arena *arena, const json_t *value) {
+    Printing printing = {.value = value};
+    with_json_arena(arena, print, &printing);
+    return printing.text;
+}

@@ -188,6 +188,8 @@ void method_end(MethodBuilder *m, IntArray results) {
     PUSH(arena, m->module->methods, m->method);
 }
 
+static const char TEXT_FORMAT[] = "Graph text";
+
 void module_read_text(Module *module, const char *text, size_t length) {
     Method *method = NEW(module->arena, Method, 1);
     *method =
@@ -198,6 +200,11 @@ void module_read_text(Module *module, const char *text, size_t length) {
     graph_note_conjugates(method->graph);
     for (int i = 0; i < method->graph->body.parameters.count; i++)
         PUSH(module->arena, method->defaults, NULL);
-    module->format = "Graph text";
+    method_find_ports(method);
+    module->format = TEXT_FORMAT;
     PUSH(module->arena, module->methods, method);
+}
+
+bool module_is_text(const Module *module) {
+    return module->format == TEXT_FORMAT;
 }

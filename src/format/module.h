@@ -3,6 +3,7 @@
 // a method may change lives in one list, the state, of which each instance has a copy.
 #pragma once
 
+#include "format/ports.h"
 #include "passes/edit.h"
 #include "passes/effects.h"
 
@@ -11,16 +12,6 @@ typedef struct BoundInput {
     Datum value; // immortal
 } BoundInput;
 
-// What an ONNX file says of an input or an output.
-typedef struct tenon_port {
-    const char *name;
-    const char *type;                 // "tensor(float)", "seq(tensor(int64))"; or empty
-    int64_t element_type;             // as ONNX numbers it
-    int rank;                         // or NONE
-    int64_t sizes[MAX_RANK];          // NONE for an open one
-    const char *size_names[MAX_RANK]; // of open ones, or NULL
-} Port;
-
 // The Graph's parameters are the caller's inputs, then the state if the method uses it, and then
 // the inputs that are bound to constants.
 typedef struct Method {
@@ -28,8 +19,9 @@ typedef struct Method {
     Graph *graph;
     ARRAY(const Datum *) defaults; // for each of the caller's inputs; NULL where there is none
     ARRAY(const Datum *) outlines; // likewise, as in tenon_model_input_outline; or empty
-    ARRAY(Port) inputs;            // these two are empty but for ONNX
-    ARRAY(Port) outputs;
+    const Type *result_type;       // as TorchScript declares it; or NULL
+    Ports inputs;
+    Ports outputs;
     int state; // a variable, or NONE
     ARRAY(BoundInput) bound;
     // An int given for a float becomes one, as in a file that PyTorch loads. In Graph text it stays
@@ -48,6 +40,13 @@ typedef struct Remark {
 } Remark;
 
 typedef ARRAY(Remark) Remarks;
+
+// A file that the author has saved with the model, such as its labels.
+typedef struct ExtraFile {
+    const char *name;
+    const char *entry; // of the archive
+    Bytes content;     // once it has been asked for
+} ExtraFile;
 
 // All of it lives in the arena, but for tensors that point into the file's bytes.
 typedef struct Module {
@@ -68,6 +67,9 @@ typedef struct Module {
     void *data_files;
     Remarks metadata; // these two as in tenon_model_metadata
     Remarks custom_metadata;
+    ARRAY(ExtraFile) extra_files;
+    struct Archive *archive; // that has those, which are read only when they are asked for
+    Bytes (*read_entry)(struct Archive *archive, const char *name);
     // Where the caller wants it to run, and whether the caller has said so. A loader writes this
     // device into the Graph, but leaves the tensors on the CPU: see run/moves.c.
     Device device;
@@ -87,6 +89,8 @@ void module_read(Module *module, const char *bytes, size_t length);
 void read_onnx(Module *module, Bytes file);
 // The same for Graph text alone, which is not kept.
 void module_read_text(Module *module, const char *text, size_t length);
+
+bool module_is_text(const Module *module);
 
 // As PyTorch aligns the entries of its zip files.
 enum { WEIGHT_ALIGNMENT = 64 };
@@ -143,6 +147,9 @@ int method_apply(MethodBuilder *m, const char *kind, IntArray inputs);
 void method_rebind(MethodBuilder *m,
                    Node *(*computes)(MethodBuilder *m, BoundInput bound, const void *context),
                    const void *context);
+
+// For a finished method whose reader makes no ports (graph_ports.c).
+void method_find_ports(Method *method);
 
 // Verifies the Graph, and adds the method to the module.
 void method_end(MethodBuilder *m, IntArray results);

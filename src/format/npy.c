@@ -349,6 +349,7 @@ static void write_tensor(void *context) {
 }
 
 tenon_status tenon_value_save_npy(const tenon_value *value, const char *path) {
+    NOT_NULL(value, path);
     if (value->kind != TENON_KIND_TENSOR)
         return set_error(TENON_ERROR_TYPE, "%s: a .npy file holds a tensor, not %s", path,
                          kind_name(value->kind));

@@ -112,9 +112,11 @@ static Status load_into(Datum *value, const char *path, Loading loading) {
 }
 
 tenon_status tenon_value_load_npy(tenon_value *value, const char *path) {
+    NOT_NULL(value, path);
     return load_into(value, path, (Loading){.takes_only_npy = true});
 }
 
 tenon_status tenon_value_load_tensors(tenon_value *value, const char *path, const char *name) {
+    NOT_NULL(value, path);
     return load_into(value, path, (Loading){.wanted = name});
 }

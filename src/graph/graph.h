@@ -30,7 +30,8 @@ typedef struct Type {
     const char *text;          // in today's spelling
     const struct Type **items; // one for a list or an optional; those of a tuple or a generic
     int item_count;
-    bool has_dtype; // for a tensor: "Float(...)" rather than "Tensor"
+    const char **fields; // the name of each item of a NamedTuple; or NULL
+    bool has_dtype;      // for a tensor: "Float(...)" rather than "Tensor"
     DType dtype;
     const Layout *layout; // for a tensor whose sizes are all known, or else NULL
     int depth;            // of the nesting below this type

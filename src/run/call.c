@@ -1,6 +1,7 @@
 // A call: find a plan for the current step or make one, run it, and go on from where it ends.
 #include "base/parallel.h"
 #include "os/process.h"
+#include "run/cancel.h"
 #include "run/events.h"
 #include "run/plans.h"
 
@@ -92,6 +93,9 @@ static Status run_regions(const Calling *c) {
     int step = 0;
     while (step != NONE && status == TENON_OK) {
         const Plan *plan = NULL;
+        status = check_cancelled(c->instance);
+        if (status != TENON_OK)
+            break;
         if (c->inspector)
             plan = find_inspected_plan(c, step, is_redo);
         else
@@ -131,7 +135,8 @@ Status instance_call(tenon_instance *instance, const Inspector *inspector) {
     if (instance->owner->is_running)
         return set_error(TENON_ERROR_INVALID, "the instance is already running; use another one");
     instance->owner->is_running = true;
-    double start = instance->profile ? monotonic_seconds() : 0;
+    if (instance->profile || instance->time_limit > 0)
+        instance->start = monotonic_seconds();
     Calling calling = {instance, inspector};
     int threads = instance->model->main->options.threads;
     int threads_before = threads ? parallel_choose(threads) : 0;
@@ -139,11 +144,13 @@ Status instance_call(tenon_instance *instance, const Inspector *inspector) {
     if (threads)
         parallel_choose(threads_before);
     if (instance->profile)
-        instance->add_time(instance->profile, NULL, monotonic_seconds() - start);
+        instance->add_time(instance->profile, NULL, monotonic_seconds() - instance->start);
     bool has_results = status == TENON_OK && (!inspector || inspector->leaves_results);
     if (has_results)
         take_results(instance);
     drop_frame(instance);
     instance->owner->is_running = false;
+    if (status != TENON_OK)
+        return add_mismatches(instance, status);
     return has_results && instance->output_count ? fill_outputs(instance) : status;
 }

@@ -37,6 +37,8 @@ static Status make_tensor(tenon_instance *instance, const LiveOut *live_out, Dat
     if (!buffer)
         return instance_allocate(instance, datum, live_out->device, live_out->dtype, layout->rank,
                                  layout->sizes, layout->strides);
+    if (!layout_equal(&buffer->tensor->layout, layout))
+        return datum_set_view(datum, buffer->tensor, layout, 0);
     datum_assign(datum, buffer);
     return TENON_OK;
 }

@@ -37,6 +37,11 @@ static bool still_uses(const Datum *datum, Vacated vacated, int depth) {
 tenon_status tenon_host_call_update_tensor(tenon_host_call *call, tenon_value *argument, int rank,
                                            const int64_t *sizes, const int64_t *strides,
                                            void *data) {
+    NOT_NULL(call, argument);
+    if (rank > 0)
+        NOT_NULL(sizes);
+    if (sizes_have_elements(rank, sizes))
+        NOT_NULL(data);
     if (argument->kind != TENON_KIND_TENSOR || datum_is_constant(argument))
         return set_error(TENON_ERROR_TYPE, "only a tensor that is not a constant can be resized");
     const tenon_instance *instance = call->instance;

@@ -3,6 +3,7 @@
 
 #include "base/stats.h"
 #include "os/pages.h"
+#include "run/cancel.h"
 
 #include <stdlib.h>
 
@@ -115,6 +116,8 @@ static Status run_each(tenon_instance *instance, const Plan *plan, const DeviceM
         const Launch *launch = &plan->launches.items[launched++];
         status = has_events ? run_as_event(instance, launch, &devices[launch->device])
                             : run_launch(workspace, launch, &devices[launch->device]);
+        if (status == TENON_OK && launched < plan->launches.count)
+            status = check_cancelled(instance);
     }
     tally_add(&instance->tally, launched);
     return status;

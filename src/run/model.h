@@ -44,6 +44,8 @@ struct tenon_model {
     Shortcuts *shortcuts; // for each step: those not known to fail. The shared lock guards them
     Datum *frozen;        // by input: the caller's tensor, held for the constant that uses it
     IntArray live_inputs; // the others
+    Mutex describing;     // see describe_outputs_by_example
+    bool has_described_outputs;
 
     // Only the main model has these.
     Arena arena;
@@ -128,6 +130,11 @@ struct tenon_instance {
     tenon_profile *profile;
     // Adds time to the profile: that of an event, or with NULL of a whole call.
     Status (*add_time)(tenon_profile *profile, const tenon_event *event, double seconds);
+    tenon_cancel_fn cancels;
+    void *cancel_context;
+    double time_limit;         // or 0
+    double start;              // of the running call, if it has a time limit or a profile
+    _Atomic bool is_cancelled; // the owner's counts
     bool is_running;
 };
 
@@ -226,7 +233,7 @@ Status run_launches(tenon_instance *instance, const Plan *plan);
 // Whether the buffers that the caller has supplied for results overlap nothing in the frame.
 // Kernels may then store straight into them.
 bool outputs_are_clear(const tenon_instance *instance);
-// The caller's buffer, if the live-out can be made in it. The buffers must be clear.
+// The caller's buffer, if the live-out can be made at its start. The buffers must be clear.
 const Datum *direct_output(const tenon_instance *instance, const LiveOut *live_out);
 // After a run: copies the results that were not made in their buffers.
 Status fill_outputs(tenon_instance *instance);
@@ -245,6 +252,13 @@ Status run_on_host(tenon_instance *instance, const Plan *plan);
 Status run_builtin(tenon_instance *instance, const Plan *plan);
 // After either has done a step: drops the inputs that no later step needs.
 void release_inputs(tenon_instance *instance, int step);
+
+// ---- mismatches.c ----
+
+enum { MOST_PORTS_SHOWN = 8 }; // in one message
+
+// For a call that has failed: adds the arguments that are unlike their ports to the message.
+Status add_mismatches(tenon_instance *instance, Status status);
 
 // ---- arguments.c ----
 

@@ -21,8 +21,8 @@ static void release_reservation(void *owned) {
 
 static Status reserve_like(Datum *to, Device device, const TensorObject *like) {
     const Layout *layout = &like->layout;
-    Status status = tenon_value_set_tensor(to, like->dtype, layout->rank, layout->sizes,
-                                           layout->strides, NULL, NULL, NULL);
+    Status status =
+        datum_set_unplaced(to, like->dtype, layout->rank, layout->sizes, layout->strides);
     if (status != TENON_OK)
         return status;
     Reservation *r = calloc(1, sizeof *r);
@@ -71,6 +71,7 @@ static Status clone_on_device(void *device, Datum *to, const TensorObject *from)
 }
 
 tenon_status tenon_value_copy(tenon_value *value, const tenon_value *other, tenon_device device) {
+    NOT_NULL(value, other);
     if (!device_exists(device))
         return set_error(TENON_ERROR_UNSUPPORTED, "Tenon has no device number %d", (int)device);
     Status status = open_device(device);

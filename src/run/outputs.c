@@ -26,6 +26,7 @@ static int overlapped_output(const tenon_instance *instance, const TensorObject 
 
 tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
                                        const tenon_value *tensor) {
+    NOT_NULL(instance);
     enum { MOST_OUTPUTS = 1 << 20 };
     tensor = tensor ? tensor : &(Datum){0};
     if (index >= MOST_OUTPUTS)
@@ -57,6 +58,21 @@ tenon_status tenon_instance_set_output(tenon_instance *instance, size_t index,
 
 // ---- In a call ----
 
+// Gives the layout that a result of these sizes has in the buffer, or false if it does not fit.
+// Having enough elements is not enough, or a buffer with its sizes in the wrong order would pass.
+static bool layout_in_buffer(const Layout *buffer, const Layout *result, Layout *layout) {
+    if (layout_same_sizes(buffer, result)) {
+        *layout = *buffer;
+        return true;
+    }
+    bool fits = buffer->rank == result->rank;
+    for (int d = 0; d < result->rank; d++)
+        fits = fits && buffer->sizes[d] >= result->sizes[d];
+    fits |= buffer->rank == 1 && buffer->sizes[0] >= layout_count(result);
+    *layout = layout_row_major(result->rank, result->sizes);
+    return fits && layout_is_contiguous(buffer);
+}
+
 static bool reaches_an_output(const tenon_instance *instance, const Datum *value, int depth) {
     if (value->kind == TENON_KIND_TENSOR)
         return overlapped_output(instance, value->tensor, NONE) != NONE;
@@ -79,9 +95,11 @@ const Datum *direct_output(const tenon_instance *instance, const LiveOut *live_o
     if (!live_out->output || live_out->output > instance->output_count)
         return NULL;
     const Datum *buffer = &instance->outputs[live_out->output - 1];
+    Layout layout;
     bool fits = buffer->kind == TENON_KIND_TENSOR && buffer->tensor->dtype == live_out->dtype &&
                 buffer->tensor->device == live_out->device &&
-                layout_equal(&buffer->tensor->layout, &live_out->view->layout);
+                layout_in_buffer(&buffer->tensor->layout, &live_out->view->layout, &layout) &&
+                layout_equal(&layout, &live_out->view->layout);
     return fits ? buffer : NULL;
 }
 
@@ -95,14 +113,26 @@ typedef struct Filling {
     Arena arena;     // for a message
 } Filling;
 
-// `buffer` is NULL where the caller supplied none.
+// `buffer` is the part of the caller's that the result is to fill, or all of one that it does not
+// fit. It is NULL where the caller supplied none.
 typedef void (*Visit)(Filling *f, const TensorObject *result, const TensorObject *buffer);
 
 static void visit_tensors(Filling *f, const Datum *value, Visit visit, int depth) {
     if (value->kind == TENON_KIND_TENSOR) {
         bool supplied = f->next < f->instance->output_count &&
                         f->instance->outputs[f->next].kind == TENON_KIND_TENSOR;
-        visit(f, value->tensor, supplied ? f->instance->outputs[f->next].tensor : NULL);
+        const TensorObject *buffer = supplied ? f->instance->outputs[f->next].tensor : NULL;
+        TensorObject part;
+        Layout layout;
+        if (buffer && buffer != value->tensor &&
+            layout_in_buffer(&buffer->layout, &value->tensor->layout, &layout)) {
+            part = (TensorObject){.data = buffer->data,
+                                  .device = buffer->device,
+                                  .dtype = buffer->dtype,
+                                  .layout = layout};
+            buffer = &part;
+        }
+        visit(f, value->tensor, buffer);
         f->next++;
     }
     if (!kind_has_items(value->kind) || depth >= MAX_NESTING)
@@ -128,7 +158,8 @@ static void check_result(Filling *f, const TensorObject *result, const TensorObj
     if (buffer && (buffer->dtype != result->dtype || buffer->device != result->device ||
                    !layout_same_sizes(&buffer->layout, &result->layout)))
         fail(TENON_ERROR_INVALID, "%s: the buffer for result %d is %s, but the result is %s",
-             f->instance->model->graph->name, f->next, describe(&f->arena, buffer),
+             f->instance->model->graph->name, f->next,
+             describe(&f->arena, f->instance->outputs[f->next].tensor),
              describe(&f->arena, result));
     if (buffer && buffer->device != TENON_CPU &&
         !(layout_equal(&buffer->layout, &result->layout) && layout_is_dense(&buffer->layout)))
@@ -171,10 +202,11 @@ static void check_and_copy(void *context) {
 }
 
 static void count_direct(Filling *f, const TensorObject *result, const TensorObject *buffer) {
-    f->direct += result == buffer;
+    f->direct += buffer && (result == buffer ||
+                            (result->dtype == buffer->dtype && is_in_place(result, buffer)));
 }
 
-// Whether the results' tensors are the very buffers, which leaves nothing to check.
+// Whether the results' tensors all lie in their buffers, which leaves nothing to check.
 static bool are_all_direct(tenon_instance *instance) {
     Filling f = {.instance = instance};
     for (int i = 0; i < instance->model->graph->body.results.count; i++)

@@ -35,7 +35,7 @@ target_link_options(test_module PRIVATE LINKER:--wrap=module_read)
 target_link_options(test_originals PRIVATE
   LINKER:--wrap=module_read,--wrap=malloc,--wrap=pages_map,--wrap=pages_reopen)
 
-foreach(example decode embed graph_text)
+foreach(example decode embed graph_text serve)
   add_executable(${example} ${PROJECT_SOURCE_DIR}/examples/${example}.c)
   target_link_libraries(${example} PRIVATE tenon_static)
 endforeach()

@@ -259,6 +259,8 @@ static PyMethodDef program_methods[] = {
     {"describe", program_describe, METH_NOARGS, NULL},
     {"file_content", program_file_content, METH_NOARGS, NULL},
     {"forget_plans", program_forget_plans, METH_NOARGS, NULL},
+    {"extra_file", program_extra_file, METH_O, NULL},
+    {"extra_file_names", program_extra_file_names, METH_NOARGS, NULL},
     {"has_data_files", program_has_data_files, METH_NOARGS, NULL},
     {"input_names", program_input_names, METH_NOARGS, NULL},
     {"metadata", program_metadata, METH_O, NULL},

@@ -26,6 +26,7 @@ typedef struct Worker {
     struct Program *program;
     tenon_instance *instance;
     const Framework *framework; // of the run in progress
+    double next_look;           // when that is to look for signals; 0 until it first asks
 } Worker;
 
 enum { SHORT_CALLS = 32 };
@@ -98,8 +99,17 @@ bool timing_begin(Timing *timing, tenon_instance *instance);
 void timing_end(const Timing *timing, tenon_instance *instance);
 PyObject *profile_calls(PyObject *module, PyObject *arguments);
 
-// ---- What an ONNX file says of itself (ports.c) ----
+// ---- Cancelling (cancel.c) ----
+
+// A tenon_cancel_fn for a Worker. Called with or without the GIL.
+bool worker_cancels(void *context);
+PyObject *cancellation_enter(PyObject *module, PyObject *arguments);
+PyObject *cancellation_leave(PyObject *module, PyObject *owner);
+
+// ---- What a model says of itself (ports.c) ----
 
 PyObject *program_ports(PyObject *self, PyObject *are_outputs);
 PyObject *program_metadata(PyObject *self, PyObject *is_custom);
+PyObject *program_extra_file_names(PyObject *self, PyObject *unused);
+PyObject *program_extra_file(PyObject *self, PyObject *name);
 PyObject *program_has_data_files(PyObject *self, PyObject *unused);

@@ -56,6 +56,7 @@ static tenon_status draw_seed(void *context, uint64_t *seed) {
 }
 
 static void connect_worker(Worker *worker) {
+    tenon_instance_set_canceller(worker->instance, worker_cancels, worker);
     tenon_instance_set_seeder(worker->instance, draw_seed, worker);
     tenon_instance_set_allocator(worker->instance, allocate_result, worker);
     tenon_instance_set_stream_finder(worker->instance, find_stream, worker);
@@ -328,7 +329,7 @@ static PyObject *work(const Worker *worker, const Run *run) {
 }
 
 static PyObject *run_on_state(Program *program, const Run *run) {
-    Worker worker = {NULL, program, state_enter(program->state, program->model), run->framework};
+    Worker worker = {NULL, program, state_enter(program->state, program->model), run->framework, 0};
     if (!worker.instance)
         return NULL;
     connect_worker(&worker);
@@ -345,6 +346,7 @@ PyObject *program_run(Program *program, const Run *run) {
     if (!worker)
         return NULL;
     worker->framework = run->framework;
+    worker->next_look = 0;
     PyObject *results = work(worker, run);
     worker->next = program->idle;
     program->idle = worker;

@@ -54,6 +54,7 @@ void datum_drop(Datum datum) {
 }
 
 tenon_status tenon_value_create(tenon_value **value) {
+    NOT_NULL(value);
     *value = calloc(1, sizeof **value);
     return *value ? TENON_OK : set_out_of_memory(sizeof **value);
 }
@@ -65,26 +66,34 @@ void tenon_value_destroy(tenon_value *value) {
 }
 
 void tenon_value_assign(tenon_value *value, const tenon_value *other) {
-    datum_assign(value, other);
+    if (value)
+        datum_assign(value, other ? other : &(Datum){0});
 }
 
 void tenon_value_set_none(tenon_value *value) {
-    datum_clear(value);
+    if (value)
+        datum_clear(value);
 }
 
 void tenon_value_set_bool(tenon_value *value, bool truth) {
-    datum_replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
+    if (value)
+        datum_replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
 }
 
 void tenon_value_set_int(tenon_value *value, int64_t number) {
-    datum_replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+    if (value)
+        datum_replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
 }
 
 void tenon_value_set_float(tenon_value *value, double number) {
-    datum_replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
+    if (value)
+        datum_replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
 }
 
 tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {
+    NOT_NULL(value);
+    if (length)
+        NOT_NULL(text);
     StringObject *string = block_take(string_bytes(length));
     if (!string)
         return set_out_of_memory(length);
@@ -98,6 +107,7 @@ tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t
 }
 
 tenon_status tenon_value_set_opaque(tenon_value *value, void *handle, tenon_release_fn release) {
+    NOT_NULL(value);
     Object *object = block_take(sizeof *object);
     if (!object)
         return set_out_of_memory(sizeof *object);
@@ -122,14 +132,17 @@ Status datum_set_container(Datum *value, Kind kind, size_t count) {
 }
 
 tenon_status tenon_value_set_list(tenon_value *value, size_t count) {
+    NOT_NULL(value);
     return datum_set_container(value, TENON_KIND_LIST, count);
 }
 
 tenon_status tenon_value_set_tuple(tenon_value *value, size_t count) {
+    NOT_NULL(value);
     return datum_set_container(value, TENON_KIND_TUPLE, count);
 }
 
 tenon_status tenon_value_set_complex(tenon_value *value, double real, double imaginary) {
+    NOT_NULL(value);
     Status status = datum_set_container(value, TENON_KIND_COMPLEX, 2);
     if (status == TENON_OK) {
         tenon_value_set_float(&value->list->items[0], real);
@@ -139,6 +152,7 @@ tenon_status tenon_value_set_complex(tenon_value *value, double real, double ima
 }
 
 tenon_status tenon_value_set_dict(tenon_value *value, size_t count) {
+    NOT_NULL(value);
     return datum_set_container(value, TENON_KIND_DICT, count < INT_MAX ? 2 * count : count);
 }
 
@@ -212,13 +226,27 @@ static inline Status set_checked_tensor(Datum *value, DType dtype, int rank, con
 tenon_status tenon_value_set_tensor(tenon_value *value, tenon_dtype dtype, int rank,
                                     const int64_t *sizes, const int64_t *strides, void *data,
                                     void *handle, tenon_release_fn release) {
+    NOT_NULL(value);
+    if (rank > 0)
+        NOT_NULL(sizes);
     Status status = check_tensor(dtype, rank, sizes, strides);
+    if (status == TENON_OK && !data && sizes_have_elements(rank, sizes))
+        NOT_NULL(data);
     return status == TENON_OK
                ? set_checked_tensor(value, dtype, rank, sizes, strides, data, handle, release)
                : status;
 }
 
+Status datum_set_unplaced(Datum *value, DType dtype, int rank, const int64_t *sizes,
+                          const int64_t *strides) {
+    Status status = check_tensor(dtype, rank, sizes, strides);
+    return status == TENON_OK
+               ? set_checked_tensor(value, dtype, rank, sizes, strides, NULL, NULL, NULL)
+               : status;
+}
+
 tenon_status tenon_value_set_device(tenon_value *tensor, tenon_device device) {
+    NOT_NULL(tensor);
     if (!device_exists(device))
         return set_error(TENON_ERROR_UNSUPPORTED, "Tenon has no device number %d", (int)device);
     if (tensor->kind != TENON_KIND_TENSOR || tensor->object->references != 1 ||
@@ -231,6 +259,9 @@ tenon_status tenon_value_set_device(tenon_value *tensor, tenon_device device) {
 
 tenon_status tenon_value_set_empty(tenon_value *value, tenon_dtype dtype, int rank,
                                    const int64_t *sizes, const int64_t *strides) {
+    NOT_NULL(value);
+    if (rank > 0)
+        NOT_NULL(sizes);
     Status status = check_tensor(dtype, rank, sizes, strides);
     if (status != TENON_OK)
         return status;

@@ -135,6 +135,9 @@ Datum datum_constant_tensor(Arena *arena, DType dtype, const Layout *layout);
 // A constant with the memory and handle of a tensor that the caller keeps alive.
 Datum datum_constant_alias(Arena *arena, const TensorObject *tensor);
 
+// A tensor that has no data yet, for an allocator to complete.
+Status datum_set_unplaced(Datum *value, DType dtype, int rank, const int64_t *sizes,
+                          const int64_t *strides);
 // Sets `view` to a tensor in the memory of `of`, starting `offset` elements after it.
 Status datum_set_view(Datum *view, TensorObject *of, const Layout *layout, int64_t offset);
 // The same with another dtype, in whose elements `offset` counts.

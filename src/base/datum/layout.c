@@ -74,6 +74,13 @@ Layout layout_coalesce(const Layout *layout) {
     return merged;
 }
 
+bool sizes_have_elements(int rank, const int64_t *sizes) {
+    for (int d = 0; d < rank; d++)
+        if (!sizes[d])
+            return false;
+    return true;
+}
+
 int64_t layout_count(const Layout *layout) {
     int64_t count = 1;
     for (int d = 0; d < layout->rank; d++)

@@ -54,6 +54,7 @@ void layout_memory_order(const Layout *layout, int *order);
 // The same elements in the same order, with the fewest dimensions.
 Layout layout_coalesce(const Layout *layout);
 
+bool sizes_have_elements(int rank, const int64_t *sizes);
 int64_t layout_count(const Layout *layout);
 // From the first element to just past the last.
 static inline int64_t layout_span(const Layout *layout) {

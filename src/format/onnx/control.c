@@ -138,25 +138,26 @@ static int always(Control c) {
 }
 
 // What the body says of one of its inputs or outputs.
-static Port declared(Control c, const Loop *loop, uint32_t number, int place) {
+static OnnxPort declared(Control c, const Loop *loop, uint32_t number, int place) {
     EACH_NUMBERED (port, c.r, loop->body, number)
         if (!place--)
             return onnx_read_port(c.r, field_message(c.r, port));
-    return (Port){0};
+    return (OnnxPort){0};
 }
 
 // As in ONNX Runtime, a body that declares its counter or condition a vector gets it as one.
 static int as_declared(Control c, const Loop *loop, int place, int single) {
-    return declared(c, loop, GRAPH_INPUT, place).rank == 1 ? APPLY(c.r, "aten::flatten", single)
-                                                           : single;
+    return declared(c, loop, GRAPH_INPUT, place).port.rank == 1
+               ? APPLY(c.r, "aten::flatten", single)
+               : single;
 }
 
 // One of the collected lists, as a tensor. If there was no turn, only the body's declaration of
 // that output tells the dtype and sizes.
 static int stacked(Control c, const Loop *loop, int list, int64_t axis) {
-    Port port = declared(c, loop, GRAPH_OUTPUT, loop->initial.count + list);
+    OnnxPort item = declared(c, loop, GRAPH_OUTPUT, loop->initial.count + list);
     return APPLY(c.r, "onnx::_stack", loop->lists.items[list], method_int(c.r->m, axis),
-                 method_int(c.r->m, port.element_type), onnx_port_sizes(c.r, &port));
+                 method_int(c.r->m, item.element_type), onnx_port_sizes(c.r, &item.port));
 }
 
 // Loop(trip count, condition, carried...), of which the first two may be left out. The condition is

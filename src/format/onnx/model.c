@@ -24,20 +24,23 @@ enum {
 
 // Some exporters write an open size as -1, or as 0 beside a name.
 static void read_shape(OnnxReader *r, Bytes shape, Port *port) {
+    SizeRange ranges[MAX_RANK];
     port->rank = 0;
     EACH_NUMBERED (field, r, shape, SHAPE_DIMENSION) {
         if (port->rank == MAX_RANK)
             onnx_refuse(r, "'%s' has more than %d dimensions", port->name, MAX_RANK);
         Field size = find_field(r, field_message(r, field), DIMENSION_SIZE);
         const char *name = find_string(r, field.bytes, DIMENSION_NAME);
-        port->size_names[port->rank] = *name ? arena_print(r->module->arena, "%s", name) : NULL;
-        port->sizes[port->rank++] =
-            size.number && !*name ? max_int(field_int(r, size), NONE) : NONE;
+        int64_t fixed = size.number && !*name ? field_int(r, size) : NONE;
+        ranges[port->rank] = fixed >= 0 ? (SizeRange){fixed, fixed, NULL} : ANY_SIZE;
+        ranges[port->rank++].name = *name ? arena_print(r->module->arena, "%s", name) : NULL;
     }
+    port->ranges = arena_copy(r->module->arena, ranges, (size_t)port->rank * sizeof *ranges);
 }
 
 // Gives ONNX's spelling of the type, such as "seq(tensor(float))".
-static const char *read_type(OnnxReader *r, Bytes type, Port *port, int depth) {
+static const char *read_type(OnnxReader *r, Bytes type, OnnxPort *read, int depth) {
+    Port *port = &read->port;
     Arena *arena = r->module->arena;
     if (depth > ONNX_MAX_DEPTH)
         onnx_refuse(r, "the type of '%s' nests more than %d deep", port->name, ONNX_MAX_DEPTH);
@@ -49,21 +52,25 @@ static const char *read_type(OnnxReader *r, Bytes type, Port *port, int depth) {
         if (field.number != TYPE_OF_TENSOR)
             return arena_print(arena, "%s(%s)",
                                field.number == TYPE_OF_SEQUENCE ? "seq" : "optional",
-                               read_type(r, field_message(r, element), port, depth + 1));
+                               read_type(r, field_message(r, element), read, depth + 1));
         Field shape = find_field(r, field.bytes, TENSOR_SHAPE);
-        port->element_type = field_int(r, element);
+        read->element_type = field_int(r, element);
+        port->has_dtype = onnx_find_dtype(read->element_type, &port->dtype);
         if (shape.number)
             read_shape(r, field_message(r, shape), port);
-        return arena_print(arena, "tensor(%s)", onnx_type_name(port->element_type));
+        return arena_print(arena, "tensor(%s)", onnx_type_name(read->element_type));
     }
     return type.length ? "map or sparse tensor" : "";
 }
 
-Port onnx_read_port(OnnxReader *r, Bytes value) {
-    Port port = {arena_print(r->module->arena, "%s", find_string(r, value, VALUE_NAME)),
-                 .rank = NONE};
-    port.type = read_type(r, field_message(r, find_field(r, value, VALUE_TYPE)), &port, 0);
-    return port;
+OnnxPort onnx_read_port(OnnxReader *r, Bytes value) {
+    OnnxPort read = {
+        .port = {arena_print(r->module->arena, "%s", find_string(r, value, VALUE_NAME)),
+                 .kind = TENON_KIND_OPAQUE, .rank = NONE}};
+    read.port.type = read_type(r, field_message(r, find_field(r, value, VALUE_TYPE)), &read, 0);
+    if (starts_with(read.port.type, "tensor") || starts_with(read.port.type, "seq"))
+        read.port.kind = *read.port.type == 't' ? TENON_KIND_TENSOR : TENON_KIND_LIST;
+    return read;
 }
 
 int onnx_port_sizes(OnnxReader *r, const Port *port) {
@@ -71,23 +78,24 @@ int onnx_port_sizes(OnnxReader *r, const Port *port) {
         return method_none(r->m);
     Datum sizes = datum_constant_sequence(r->module->arena, TENON_KIND_LIST, port->rank);
     for (int d = 0; d < port->rank; d++)
-        tenon_value_set_int(&sizes.list->items[d], port->sizes[d]);
+        tenon_value_set_int(&sizes.list->items[d], tenon_port_size(port, d));
     return method_constant(r->m, sizes, NULL);
 }
 
 // An output may leave its type unsaid.
-static Port checked_port(OnnxReader *r, Bytes value, const char *role) {
-    Port port = onnx_read_port(r, value);
-    if ((*port.type || *role == 'i') && !onnx_find_dtype(port.element_type, &(DType){0}))
-        onnx_refuse(r, "the %s '%s' has the type %s, which Tenon lacks", role, port.name,
-                    *port.type ? port.type : "undefined");
+static Port *add_port(OnnxReader *r, Ports *ports, Port read, const char *role) {
+    if ((*read.type || *role == 'i') && !read.has_dtype)
+        onnx_refuse(r, "the %s '%s' has the type %s, which Tenon lacks", role, read.name,
+                    *read.type ? read.type : "undefined");
+    Port *port = ports_add(r->module->arena, ports, NULL);
+    read.index = port->index;
+    *port = read;
     return port;
 }
 
 // As Graph text spells it.
 static const char *type_text(const OnnxReader *r, const Port *port) {
-    DType dtype = TENON_FLOAT32;
-    onnx_find_dtype(port->element_type, &dtype);
+    DType dtype = port->dtype;
     if (!starts_with(port->type, "tensor")) {
         const char *item = strstr(port->type, "seq(") ? "Tensor[]" : "Tensor";
         return starts_with(port->type, "optional") ? arena_print(r->arena, "%s?", item) : item;
@@ -97,7 +105,8 @@ static const char *type_text(const OnnxReader *r, const Port *port) {
     Text text = {.arena = r->arena};
     for (int d = 0; d < port->rank; d++) {
         text_print(&text, "%s", d ? ", " : "");
-        text_print(&text, port->sizes[d] == NONE ? "*" : "%" PRId64, port->sizes[d]);
+        int64_t size = tenon_port_size(port, d);
+        text_print(&text, size == NONE ? "*" : "%" PRId64, size);
     }
     return arena_print(r->arena, "%s(%s)", dtype_torch_name(dtype), text_string(&text));
 }
@@ -111,28 +120,31 @@ static void read_inputs(OnnxReader *r, OnnxScope *scope, Bytes graph) {
         if (weight != NONE &&
             (!m->graph->body.parameters.count || weight < m->graph->body.parameters.items[0]))
             continue;
-        Port port = checked_port(r, field.bytes, "input");
-        bool is_optional = starts_with(port.type, "optional");
+        OnnxPort read = onnx_read_port(r, field.bytes);
+        Port *port = add_port(r, &m->method->inputs, read.port, "input");
+        bool is_optional = starts_with(port->type, "optional");
         int input =
-            method_input(m, port.name, type_text(r, &port), is_optional ? &(Datum){0} : NULL);
-        PUSH(r->module->arena, m->method->inputs, port);
-        onnx_define(r, scope, port.name, input);
-        m->place = arena_print(r->module->arena, "%s: input '%.200s'", r->module->name, port.name);
+            method_input(m, port->name, type_text(r, port), is_optional ? &(Datum){0} : NULL);
+        port->default_value = m->method->defaults.items[port->index];
+        onnx_define(r, scope, port->name, input);
+        m->place = arena_print(r->module->arena, "%s: input '%.200s'", r->module->name, port->name);
         method_node(m, "onnx::_input",
-                    VARIABLES(input, method_int(m, port.element_type), onnx_port_sizes(r, &port)),
+                    VARIABLES(input, method_int(m, read.element_type), onnx_port_sizes(r, port)),
                     0);
         m->place = NULL;
     }
+    ports_finish(r->module->arena, &m->method->inputs);
 }
 
 static IntArray read_outputs(OnnxReader *r, Bytes graph, IntArray values) {
     IntArray results = {0};
     EACH_NUMBERED (field, r, graph, GRAPH_OUTPUT) {
-        PUSH(r->module->arena, r->m->method->outputs,
-             checked_port(r, field_message(r, field), "output"));
+        add_port(r, &r->m->method->outputs, onnx_read_port(r, field_message(r, field)).port,
+                 "output");
         PUSH(r->arena, results,
              method_apply(r->m, "onnx::_output", VARIABLES(values.items[results.count])));
     }
+    ports_finish(r->module->arena, &r->m->method->outputs);
     return results;
 }
 

@@ -135,7 +135,12 @@ bool onnx_read_control(OnnxReader *r, OnnxScope *scope, const OnnxNode *node, In
 
 // ---- model.c ----
 
-// From a ValueInfoProto.
-Port onnx_read_port(OnnxReader *r, Bytes value);
+// What a ValueInfoProto says.
+typedef struct OnnxPort {
+    Port port;
+    int64_t element_type; // as ONNX numbers it
+} OnnxPort;
+
+OnnxPort onnx_read_port(OnnxReader *r, Bytes value);
 // A list with -1 for each open size, or None if not even the rank is said.
 int onnx_port_sizes(OnnxReader *r, const Port *port);

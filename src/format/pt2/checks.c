@@ -5,7 +5,6 @@
 
 #include "graph/names.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define WIDEN "export the model again with dynamic_shapes that allow this"
@@ -131,33 +130,15 @@ static void check_tensor(Checker *c, const Input *input) {
 
 // ---- What may vary ----
 
-// As sympy prints it, which is how the file names a range: "2*s0 - 1".
-static const char *spell(const Reader *r, Linear form) {
-    Text text = {.arena = r->arena};
-    if (form.scale != 1)
-        text_print(&text, "%" PRId64 "*", form.scale);
-    text_print(&text, "%s", form.symbol);
-    if (form.offset)
-        text_print(&text, " %c %" PRId64, form.offset < 0 ? '-' : '+', imaxabs(form.offset));
-    return text_string(&text);
-}
-
-// Export assumes that a size is at least 2, and may record that as if the user had asked for it.
-// Yet that is how a model is exported for batches of 1, so PyTorch lets such sizes pass. A symbol's
-// bound of 1 can only be the user's.
 static void check_range(Reader *r, const Quantity *q) {
-    const json_t *range =
-        json_object_get(pt2_object(r, r->program, "range_constraints"), spell(r, q->form));
-    const json_t *least = json_object_get(range, "min_val");
-    const json_t *most = json_object_get(range, "max_val");
-    bool is_symbol = q->form.scale == 1 && !q->form.offset;
-    if (json_integer_value(least) > 2 || (json_integer_value(least) == 1 && is_symbol))
+    SizeRange range = pt2_stated_range(r, q->form);
+    if (range.least)
         require_that(
-            r, q->variable, "aten::ge", method_int(r->m, json_integer_value(least)),
+            r, q->variable, "aten::ge", method_int(r->m, range.least),
             arena_print(r->arena, "%s is {}, but the export allows at least {}; " WIDEN, q->what));
-    if (json_is_integer(most))
+    if (range.most < INT64_MAX)
         require_that(
-            r, q->variable, "aten::le", method_int(r->m, json_integer_value(most)),
+            r, q->variable, "aten::le", method_int(r->m, range.most),
             arena_print(r->arena, "%s is {}, but the export allows at most {}; " WIDEN, q->what));
 }
 
@@ -180,7 +161,7 @@ static void solve(Checker *c, const Quantity *q) {
         pt2_require(r, APPLY(r, "aten::eq", left, method_int(r->m, 0)),
                     arena_print(r->arena,
                                 "%s is {}, but the export allows only %s for a whole %s; " WIDEN,
-                                q->what, spell(r, form), form.symbol),
+                                q->what, pt2_spell(r, form), form.symbol),
                     VARIABLES(q->variable));
         value = APPLY(r, "aten::floordiv", value, scale);
     }

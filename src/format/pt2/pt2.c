@@ -123,6 +123,7 @@ static int mutated_by(Reader *r, const Scope *scope, Choice spec) {
 // buffers and inputs that the model wrote.
 typedef struct Outputs {
     IntArray results;
+    ARRAY(const json_t *) arguments; // the file's, for each result
     IntArray targets;
     IntArray new_values; // one for each target
 } Outputs;
@@ -137,6 +138,7 @@ static Outputs sort_outputs(Reader *r, const Scope *scope, const json_t *specs, 
         int target = mutated_by(r, scope, pt2_choice(r, spec));
         if (target == NONE) {
             PUSH(r->arena, outputs.results, given.items[spec_index]);
+            PUSH(r->arena, outputs.arguments, json_object_get(pt2_choice(r, spec).value, "arg"));
         } else {
             PUSH(r->arena, outputs.targets, target);
             PUSH(r->arena, outputs.new_values, given.items[spec_index]);
@@ -193,9 +195,11 @@ static void read_program(void *context) {
     uint8_t *changes = pt2_find_changes(r, outputs.targets);
     if (outputs.targets.count)
         write_back(r, outputs);
-    int result = pt2_build_result(r, signature, outputs.results);
+    int result = pt2_build_result(r, signature, outputs.results, outputs.arguments.items);
     pt2_move_to_state(r, changes);
     method_end(r->m, VARIABLES(result));
+    pt2_read_metadata(r, graph_module);
+    archive_list_extra_files(r->archive, r->name ? "extra/" : "extra_files/");
 }
 
 void read_exported(Module *module, Archive *archive) {

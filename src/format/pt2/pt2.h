@@ -9,6 +9,7 @@
 //     pickled_weights.c  weights as PyTorch 2.8 and older save them
 //     subclasses.h       weights that torchao has quantised
 //     signature.c        nested arguments and results
+//     ports.c            what the file says of each of their leaves, and of itself
 //     checks.c           what the export demands of its inputs
 //     expression.c       the arithmetic on sizes in which those demands are written
 //     graph.c            nodes, and nested graphs
@@ -181,7 +182,9 @@ void pt2_read_pickled_weights(Reader *r, const json_t *input_specs);
 
 // Declares the method's inputs and unpacks them. `leaves` has the graph's spec for each leaf.
 void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const *leaves, int count);
-int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves);
+// `arguments` has the graph's Argument for each leaf.
+int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves,
+                     const json_t *const *arguments);
 // The input that is an item of another, by its key, index or field; with NONE, an argument by name.
 int pt2_find_item(Reader *r, int container, const char *key);
 
@@ -209,6 +212,15 @@ typedef struct Linear {
 
 // The symbol is NULL unless the expression has this form, with a positive scale.
 Linear pt2_linear_form(Reader *r, const char *text);
+
+// ---- ports.c ----
+
+// As sympy prints it, which is how the file names a range: "2*s0 - 1".
+const char *pt2_spell(const Reader *r, Linear form);
+// The range that the file has under just that name, as far as a call must keep to it.
+SizeRange pt2_stated_range(const Reader *r, Linear form);
+void pt2_describe_leaf(Reader *r, Port *port, const Input *leaf);
+void pt2_read_metadata(Reader *r, const json_t *graph_module);
 
 // ---- graph.c ----
 

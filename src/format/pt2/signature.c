@@ -243,6 +243,21 @@ static bool outline(const Reader *r, const Tree *tree, Datum *value) {
     return true;
 }
 
+// ---- Ports ----
+
+static void describe_tree(Reader *r, Port *port, const Tree *tree) {
+    if (!tree->kind) {
+        pt2_describe_leaf(r, port, &tree->leaf);
+        return;
+    }
+    port->kind = tree->kind;
+    port->type = kind_name(tree->kind);
+    for (int i = 0; i < tree->items.count; i++) {
+        Datum key = tree->keys ? key_value(r, json_array_get(tree->keys, (size_t)i)) : (Datum){0};
+        describe_tree(r, port_add_item(r->module->arena, port, key), &tree->items.items[i]);
+    }
+}
+
 // ---- Unpacking arguments ----
 
 static const char *path_of(const Reader *r, int container, const char *key) {
@@ -327,6 +342,9 @@ static void add_argument(Reader *r, const Tree *tree, const char *name) {
     const char *type = spell_type(r, tree, arena_print(r->arena, "the input '%s'", label));
     PUSH(r->module->arena, r->m->method->outlines, outline(r, tree, example) ? example : NULL);
     int variable = method_input(r->m, name, type, is_all_baked(tree) ? example : NULL);
+    Port *port = ports_add(r->module->arena, &r->m->method->inputs, name);
+    describe_tree(r, port, tree);
+    port->default_value = r->m->method->defaults.items[port->index];
     add_path(r, NONE, name);
     unpack(r, tree, label, variable);
 }
@@ -351,9 +369,28 @@ void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const 
     }
     EACH_JSON (key, named->keys)
         add_argument(r, &named->items.items[key_index], key_text(r, key));
+    ports_finish(r->module->arena, &r->m->method->inputs);
 }
 
 // ---- The result ----
+
+// As describe_leaves. The model runs without this, so what the file lacks only stays unknown.
+static const json_t *const *describe_results(Reader *r, Tree *tree,
+                                             const json_t *const *arguments) {
+    if (!tree->kind) {
+        const json_t *name = json_object_get(json_object_get(*arguments, "as_tensor"), "name");
+        tree->leaf.meta =
+            json_object_get(json_object_get(r->graph, "tensor_values"), json_string_value(name));
+        tree->leaf.symint = json_object_get(*arguments, "as_sym_int");
+        Datum *value = NEW(r->arena, Datum, 1);
+        if (json_object_size(*arguments) == 1 && pt2_constant(r, pt2_choice(r, *arguments), value))
+            tree->leaf.baked = value;
+        return arguments + 1;
+    }
+    EACH (Tree, item, tree->items)
+        arguments = describe_results(r, item, arguments);
+    return arguments;
+}
 
 static int pack(Reader *r, const Tree *tree, const int **leaf) {
     if (!tree->kind)
@@ -375,8 +412,13 @@ static int pack(Reader *r, const Tree *tree, const int **leaf) {
     return method_apply(r->m, CONSTRUCTORS[tree->kind], items);
 }
 
-int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves) {
+int pt2_build_result(Reader *r, const json_t *signature, IntArray leaves,
+                     const json_t *const *arguments) {
     Tree tree = read_spec(r, signature, "out_spec", leaves.count);
+    Ports *outputs = &r->m->method->outputs;
+    describe_results(r, &tree, arguments);
+    describe_tree(r, ports_add(r->module->arena, outputs, NULL), &tree);
+    ports_finish(r->module->arena, outputs);
     const int *next = leaves.items;
     return pack(r, &tree, &next);
 }

@@ -319,7 +319,7 @@ static void parse_function(Parser *p, Class *class, int column) {
         PUSH(p->arena, function->parameters, parameter);
     }
     if (scan_accept(p->s, "->"))
-        parse_expression(p);
+        function->result_type = parse_expression(p);
     function->start = *p->s;
     function->column = column;
     do

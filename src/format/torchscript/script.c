@@ -140,6 +140,7 @@ static void compile_body(void *context) {
     Script *s = job->s;
     const char *name = job->function->name;
     Terms inputs = begin_method(s, job->function);
+    declare_result(s, job->function);
     if (s->restorations.count)
         run_restorations(s);
     exit_interrupted_blocks(s);
@@ -209,4 +210,7 @@ void read_torchscript(Module *module, Archive *archive) {
         plan_for_interruptions(s);
     } while (s->is_stale);
     read_traced_inputs(s);
+    EACH (Method *const, method, module->methods)
+        method_find_ports(*method);
+    archive_list_extra_files(archive, "extra/");
 }

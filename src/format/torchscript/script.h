@@ -375,3 +375,4 @@ Term dtype_with_declared_type(Script *s, Term data);
 const char *spell_type(Script *s, const Tree *type);
 // Adds the function's parameters after the first to the method, as its inputs.
 Terms declare_inputs(Script *s, const Function *function);
+void declare_result(Script *s, const Function *function);

@@ -1,4 +1,4 @@
-// The inputs of a TorchScript method: their types, as Graph text spells them, and their defaults.
+// The signature of a TorchScript method: its types, as Graph text spells them, and its defaults.
 #include "format/torchscript/script.h"
 
 #include "graph/names.h"
@@ -82,6 +82,13 @@ static Datum default_value(Script *s, const Tree *tree) {
     for (int i = 0; i < tree->items.count; i++)
         container.list->items[i] = default_value(s, tree->items.items[i]);
     return container;
+}
+
+void declare_result(Script *s, const Function *function) {
+    const char *text =
+        function->result_type ? spell(s, function->result_type, &(Origins){0}) : "Any";
+    Scanner scanner = scanner_open(s->arena, text, strlen(text), s->module->name);
+    s->m->method->result_type = parse_type(&scanner);
 }
 
 Terms declare_inputs(Script *s, const Function *function) {

@@ -51,6 +51,7 @@ typedef struct Function {
     const char *name;
     const char *title; // "Linear.forward"
     Declarations parameters;
+    const Tree *result_type; // or NULL
     int column;
     // Bodies are parsed when they are first called, so that one which cannot be stops no other.
     Scanner start;

@@ -239,12 +239,14 @@ static const Type *parse_arguments(Scanner *scanner, const char *name, TypeKind 
     bool has_fields = strcmp(name, "NamedTuple") == 0;
     bool stays_square = is_square && strcmp(name, "Future") == 0;
     ARRAY(const Type *) items = {0};
+    ARRAY(const char *) fields = {0};
     Text text = {.arena = scanner->arena};
     text_print(&text, "%s%s", name, stays_square ? "[" : "(");
     while (scan_item(scanner, items.count, is_square ? "]" : ")")) {
         text_print(&text, "%s", items.count ? ", " : "");
         if (has_fields) {
-            text_print(&text, "%s : ", scan_word(scanner, "a field's name"));
+            PUSH(scanner->arena, fields, scan_word(scanner, "a field's name"));
+            text_print(&text, "%s : ", fields.items[items.count]);
             scan_expect(scanner, ":");
         }
         PUSH(scanner->arena, items, parse_nested_type(scanner, depth + 1));
@@ -253,9 +255,11 @@ static const Type *parse_arguments(Scanner *scanner, const char *name, TypeKind 
     text_print(&text, "%s", stays_square ? "]" : ")");
     if ((kind == TYPE_LIST || kind == TYPE_OPTIONAL) && items.count != 1)
         scan_fail(scanner, start, "expected one type for %s, found %d", name, items.count);
-    if (kind == TYPE_OTHER || has_fields)
-        return new_type(scanner->arena, kind, text_string(&text), items.items, items.count);
-    return type_compound(scanner->arena, kind, items.items, items.count);
+    if (kind != TYPE_OTHER && !has_fields)
+        return type_compound(scanner->arena, kind, items.items, items.count);
+    Type *type = new_type(scanner->arena, kind, text_string(&text), items.items, items.count);
+    type->fields = fields.items;
+    return type;
 }
 
 static const Type *parse_named_type(Scanner *scanner, int depth) {

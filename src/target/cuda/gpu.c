@@ -190,7 +190,7 @@ static Status allocate_on_device(Allocation *allocation, size_t bytes) {
 
 Status gpu_allocate(const Queue *queue, Datum *tensor, DType dtype, int rank, const int64_t *sizes,
                     const int64_t *strides) {
-    Status status = tenon_value_set_tensor(tensor, dtype, rank, sizes, strides, NULL, NULL, NULL);
+    Status status = datum_set_unplaced(tensor, dtype, rank, sizes, strides);
     Allocation *allocation = status == TENON_OK ? calloc(1, sizeof *allocation) : NULL;
     if (!allocation)
         return status == TENON_OK ? set_out_of_memory(sizeof *allocation) : status;

@@ -53,6 +53,44 @@ static void other_strides_get_a_copy_and_their_gaps_stay(void **state) {
     run_close(run);
 }
 
+static void a_larger_buffer_has_the_result_at_its_start(void **state) {
+    (void)state;
+    const int64_t sizes[][2] = {{3, 3}, {9}};
+    for (int rank = 2; rank > 0; rank--) {
+        float buffer[] = {-1, -1, -1, -1, -1, -1, -1, -1, -1};
+        Run run = run_open(PLUS_TRANSPOSE);
+        assert_ok(supply(run, 0, buffer, rank, sizes[2 - rank], NULL));
+        bind_counting(run, 0, SIZES(2, 2));
+        assert_int_equal(run_counting(run), 1);
+        assert_ptr_equal(result_floats(run, 0), buffer);
+        assert_int_equal(tenon_value_count(tenon_instance_result(run.instance, 0)), 4);
+        assert_floats(buffer, 0, 5, 4, 9, -1, -1, -1, -1, -1);
+        bind_counting(run, 0, SIZES(3, 3));
+        run_counting(run);
+        assert_floats(buffer, 0, 7, 14, 5, 12, 19, 10, 17, 24);
+        bind_counting(run, 0, SIZES(0, 0));
+        run_counting(run);
+        bind_counting(run, 0, SIZES(4, 4));
+        assert_run_fails(run, TENON_ERROR_INVALID, "but the result is float32 [4, 4]");
+        assert_floats(buffer, 0, 7, 14, 5, 12, 19, 10, 17, 24);
+        run_close(run);
+    }
+}
+
+static void a_larger_buffer_is_row_major_whatever_the_result_is(void **state) {
+    (void)state;
+    float buffer[] = {-1, -1, -1, -1, -1, -1, -1};
+    Run run = run_open("graph(%x : Tensor):\n"
+                       "  %t : Tensor = aten::t(%x)\n"
+                       "  %y : Tensor = aten::add(%t, %t)\n"
+                       "  return (%y)\n");
+    bind_counting(run, 0, SIZES(2, 3));
+    assert_ok(supply(run, 0, buffer, SIZES(7), NULL));
+    run_counting(run);
+    assert_floats(buffer, 0, 6, 2, 8, 4, 10, -1);
+    run_close(run);
+}
+
 static void a_buffer_may_be_an_argument(void **state) {
     (void)state;
     Run run = run_open(PLUS_TRANSPOSE);
@@ -128,8 +166,12 @@ static void unsuitable_buffers_are_refused(void **state) {
     float buffer[8] = {0};
     Run run = run_open(PLUS_TRANSPOSE);
     bind_counting(run, 0, SIZES(2, 2));
-    assert_ok(supply(run, 0, buffer, SIZES(4), NULL));
-    assert_run_fails(run, TENON_ERROR_INVALID, "float32 [4], but the result is float32 [2, 2]");
+    assert_ok(supply(run, 0, buffer, SIZES(3), NULL));
+    assert_run_fails(run, TENON_ERROR_INVALID, "float32 [3], but the result is float32 [2, 2]");
+    assert_ok(supply(run, 0, buffer, SIZES(2, 3), (int64_t[]){1, 2}));
+    assert_run_fails(run, TENON_ERROR_INVALID, "float32 [2, 3], but the result is float32 [2, 2]");
+    assert_ok(supply(run, 0, buffer, SIZES(4, 1), NULL));
+    assert_run_fails(run, TENON_ERROR_INVALID, "float32 [4, 1], but the result is float32 [2, 2]");
     assert_floats(buffer, 0, 0, 0, 0);
     assert_int_equal(supply(run, 1, buffer + 3, SIZES(4), NULL), TENON_ERROR_INVALID);
     assert_contains(tenon_last_error(), "overlap");
@@ -151,6 +193,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_kernel_writes_straight_into_a_buffer_that_fits),
         cmocka_unit_test(other_strides_get_a_copy_and_their_gaps_stay),
+        cmocka_unit_test(a_larger_buffer_has_the_result_at_its_start),
+        cmocka_unit_test(a_larger_buffer_is_row_major_whatever_the_result_is),
         cmocka_unit_test(a_buffer_may_be_an_argument),
         cmocka_unit_test(the_index_counts_tensors_within_containers),
         cmocka_unit_test(a_result_that_is_another_s_buffer_is_read_before_it_is_written),

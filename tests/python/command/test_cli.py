@@ -238,7 +238,7 @@ def test_info_describes_the_system():
 
 def test_info_describes_a_model():
     has, lacks = tenon("info", model(UNKNOWN_OPERATOR)).stdout.split("operators that Tenon lacks")
-    assert has.startswith("inputs: 1\n  %x : Float(4")
+    assert has.startswith("inputs: 1\n  x : Tensor, such as float32[4]\n")
     assert "outputs: 1\n" in has
     assert "aten::relu" in has
     assert lacks == (
@@ -360,7 +360,7 @@ def test_malformed_text(text, message):
 def test_the_wrong_number_of_inputs(count):
     message = refusal("run", model(SCALE), *inputs(*["f32:4"] * count))
     assert f"takes 2 inputs, but --input was given {count} time" in message
-    assert "%p : float" in message
+    assert "\n  p : float" in message
 
 
 @pytest.mark.parametrize(

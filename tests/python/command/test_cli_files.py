@@ -23,9 +23,7 @@ def test_info_lists_weights_methods_and_defaults():
     text = tenon("info", path).stdout
     assert text.startswith("format: TorchScript ")
     assert "  weight : float32[3]\n" in text
-    assert (
-        "method: forward (uses state)\ninputs: 2\n  %x : Tensor\n  %scale : float = 2.0\n" in text
-    )
+    assert "method: forward (uses state)\ninputs: 2\n  x : Tensor\n  scale : float = 2.0\n" in text
     assert "method: weights\n" in text
     assert re.findall("method: (.*)", tenon("info", path, "--method", "weights").stdout) == [
         "weights"

@@ -173,7 +173,7 @@ def test_limits(make, message):
 
 
 def test_nesting_below_the_limit():
-    assert load(nested_graphs(64)).output_names == []
+    assert load(nested_graphs(64)).outputs == {}
 
 
 def test_memory_is_linear_in_the_file():

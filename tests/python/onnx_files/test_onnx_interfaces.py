@@ -39,7 +39,7 @@ def path():
 
 def test_load_takes_the_names_as_the_file_spells_them(path):
     model = tenon.load(path.read_bytes())
-    assert (model.input_names, model.output_names) == (list(FEED), ["minus", "twice"])
+    assert (model.input_names, list(model.outputs)) == (list(FEED), ["minus", "twice"])
     for results in model(X, COUNT), model(**FEED), model(X, **{"count.1": COUNT}):
         assert_same(list(results), [-X, np.array(10)])
 
@@ -149,14 +149,14 @@ int main(void) {
     const char *key;
     if (tenon_model_load("model.onnx", NULL, &model))
         return 1;
-    size_t output = tenon_model_find_output(model, "minus");
-    const tenon_port *port = tenon_model_output_port(model, output);
+    const tenon_port *port = tenon_model_find_output(model, "minus");
+    size_t count = tenon_port_position(tenon_model_find_input(model, "count.1"));
     const char *value = tenon_model_metadata(model, TENON_METADATA_STANDARD, 0, &key);
     printf("%s %d %s %d %d %zu %s=%s", tenon_port_type(port), tenon_port_rank(port),
            tenon_port_size_name(port, 0), (int)tenon_port_size(port, 1),
-           (int)tenon_port_size(port, 2), tenon_model_find_input(model, "count.1"), key, value);
+           (int)tenon_port_size(port, 2), count, key, value);
     return !tenon_port_dtype(port, &dtype) || dtype != TENON_FLOAT32 ||
-           tenon_model_input_port(model, tenon_model_find_input(model, "minus")) ||
+           tenon_model_find_input(model, "minus") ||
            tenon_port_size_name(port, 3) || tenon_model_data_file(model, 0);
 }
 """)
