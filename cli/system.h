@@ -13,6 +13,7 @@ double now(void);
 
 bool file_exists(const char *path);
 bool is_directory(const char *path);
+bool is_regular_file(const char *path); // not a pipe, say
 bool is_same_file(const char *path, const char *other);
 
 // These die if they fail.

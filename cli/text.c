@@ -63,6 +63,19 @@ void text_append(char **text, const char *format, ...) {
     va_end(arguments);
 }
 
+char *text_new(const char *format, ...) {
+    char *text = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    append_formatted(&text, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+const char *text_after(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : NULL;
+}
+
 bool equal(const char *a, const char *b) {
     return strcmp(a, b) == 0;
 }

@@ -13,5 +13,9 @@ void text_print_lines(FILE *stream, const char *text);
 
 // Adds to a text from malloc, which may start as NULL. The caller frees it.
 void text_append(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// The same for a new text.
+char *text_new(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 bool equal(const char *a, const char *b);
+// The rest of the text, or NULL if it does not start so.
+const char *text_after(const char *text, const char *start);

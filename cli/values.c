@@ -7,9 +7,11 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 // C11 has no 16-bit floats. A bfloat16 is the upper half of a float32; a float16 is laid out so:
 enum { HALF_SIGN = 0x8000, HALF_FRACTION_BITS = 10, HALF_SPECIAL_EXPONENT = 31, HALF_BIAS = 15 };
+enum { BFLOAT_FRACTION_BITS = 7, BFLOAT_BIAS = 127 };
 
 typedef union FloatBits {
     float number;
@@ -30,12 +32,17 @@ static double from_float16(uint16_t bits) {
 }
 
 // The leading one of a normal number's significand carries into the exponent, and a subnormal has
-// none, so one formula serves both.
-static uint16_t to_float16(double number) {
-    int exponent = ilogb(fmax(fabs(number), ldexp(1, 1 - HALF_BIAS)));
-    int significand = (int)ldexp(fabs(number), HALF_FRACTION_BITS - exponent);
-    int magnitude = ((exponent + HALF_BIAS - 1) << HALF_FRACTION_BITS) + significand;
-    return (uint16_t)(number < 0 ? magnitude | HALF_SIGN : magnitude);
+// none, so one formula serves both. It serves both formats too, which differ only in these numbers.
+static uint16_t to_16_bits(double number, int fraction_bits, int bias) {
+    int infinity = (2 * bias + 1) << fraction_bits;
+    int sign = signbit(number) ? HALF_SIGN : 0;
+    if (isnan(number))
+        return (uint16_t)(infinity | 1 << (fraction_bits - 1));
+    if (fabs(number) >= ldexp(1, bias + 1))
+        return (uint16_t)(sign | infinity);
+    int exponent = ilogb(fmax(fabs(number), ldexp(1, 1 - bias)));
+    int significand = (int)nearbyint(ldexp(fabs(number), fraction_bits - exponent));
+    return (uint16_t)(sign | (((exponent + bias - 1) << fraction_bits) + significand));
 }
 
 static size_t offset_of(const tenon_value *tensor, size_t position) {
@@ -102,8 +109,12 @@ double tensor_number(const tenon_value *tensor, size_t position) {
 void tensor_set_number(tenon_value *tensor, size_t position, double number) {
     void *place = element(tensor, position);
     switch (real_dtype(tenon_value_dtype(tensor))) {
-    case TENON_FLOAT16: *(uint16_t *)place = to_float16(number); break;
-    case TENON_BFLOAT16: *(uint16_t *)place = (FloatBits){(float)number}.bits >> 16; break;
+    case TENON_FLOAT16:
+        *(uint16_t *)place = to_16_bits(number, HALF_FRACTION_BITS, HALF_BIAS);
+        break;
+    case TENON_BFLOAT16:
+        *(uint16_t *)place = to_16_bits(number, BFLOAT_FRACTION_BITS, BFLOAT_BIAS);
+        break;
     case TENON_FLOAT32: *(float *)place = (float)number; break;
     case TENON_FLOAT64: *(double *)place = number; break;
     case TENON_INT8: *(int8_t *)place = (int8_t)number; break;
@@ -118,6 +129,12 @@ tenon_value *value_new(void) {
     tenon_value *value;
     check(tenon_value_create(&value));
     return value;
+}
+
+bool is_number(const tenon_value *value) {
+    tenon_kind kind = tenon_value_kind(value);
+    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT ||
+           kind == TENON_KIND_COMPLEX;
 }
 
 tenon_value *tensor_on_cpu(const tenon_value *tensor) {
@@ -142,11 +159,18 @@ void value_copy_outside(tenon_value *copy, const tenon_value *original) {
         tenon_value_assign(tenon_value_key(copy, i), tenon_value_key(original, i));
 }
 
-static void print_tensor_type(const tenon_value *tensor) {
-    printf("%s[", tenon_dtype_name(tenon_value_dtype(tensor)));
+void describe_tensor(char **text, const tenon_value *tensor) {
+    text_append(text, "%s[", tenon_dtype_name(tenon_value_dtype(tensor)));
     for (int d = 0; d < tenon_value_rank(tensor); d++)
-        printf("%s%" PRId64, d ? ", " : "", tenon_value_sizes(tensor)[d]);
-    putchar(']');
+        text_append(text, "%s%" PRId64, d ? ", " : "", tenon_value_sizes(tensor)[d]);
+    text_append(text, "]");
+}
+
+static void print_tensor_type(const tenon_value *tensor) {
+    char *text = NULL;
+    describe_tensor(&text, tensor);
+    fputs(text, stdout);
+    free(text);
 }
 
 static void print_items(const tenon_value *container, const char *brackets) {

@@ -125,7 +125,7 @@ static void check_against(const Contender *reference, const Contender *contender
     for (size_t i = 0; i < tenon_model_input_count(model); i++)
         if (!compare_values(comparison, tenon_instance_argument(actual, i),
                             tenon_instance_argument(expected, i)))
-            die("input %%%s after the run (%s) disagrees with %s: %s",
+            die("input '%s' after the run (%s) disagrees with %s: %s",
                 tenon_model_input_name(model, i), contender->name, reference->name,
                 comparison->mismatch);
 }

@@ -1,6 +1,8 @@
 // `tenon rewrite`: applies one rule to Graph text, and prints the result.
 #include "commands/commands.h"
 #include "errors.h"
+#include "system.h"
+#include "text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -13,6 +15,14 @@ typedef struct Filter {
     size_t accepted;
     size_t refused;
 } Filter;
+
+// Loading it tells what else it is.
+static _Noreturn void refuse_other_file(const char *path) {
+    tenon_model *model;
+    if (is_regular_file(path))
+        check(tenon_model_load(path, NULL, &model));
+    die("%s is not Graph text in UTF-8, which is all that 'rewrite' takes", path);
+}
 
 // The caller frees the text.
 static char *read_text(const char *path) {
@@ -28,7 +38,7 @@ static char *read_text(const char *path) {
     if (length < 0)
         die("%s is empty", path);
     if (text[length - 1] == '\0')
-        die("%s is not Graph text in UTF-8: it has a NUL byte", path);
+        refuse_other_file(path);
     fclose(file);
     return text;
 }
@@ -36,7 +46,7 @@ static char *read_text(const char *path) {
 static bool is_constant(Filter *filter, const tenon_match *match, const char *name) {
     const char *bare = name[0] == '%' ? name + 1 : name;
     for (size_t i = 0; i < tenon_match_count(match); i++) {
-        if (strcmp(tenon_match_name(match, i), bare) == 0) {
+        if (equal(tenon_match_name(match, i), bare)) {
             const tenon_value *constant = tenon_match_constant(match, i);
             return constant && tenon_value_kind(constant) != TENON_KIND_NONE;
         }

@@ -89,12 +89,6 @@ static void print_contents(const tenon_value *tensor) {
         fputs(" ...", stdout);
 }
 
-static bool is_number(const tenon_value *value) {
-    tenon_kind kind = tenon_value_kind(value);
-    return kind == TENON_KIND_BOOL || kind == TENON_KIND_INT || kind == TENON_KIND_FLOAT ||
-           kind == TENON_KIND_COMPLEX;
-}
-
 // Such a list, a shape for instance, is one result rather than one for each number.
 static bool is_list_of_numbers(const tenon_value *value) {
     if (tenon_value_kind(value) != TENON_KIND_LIST || tenon_value_count(value) == 0)

@@ -1,14 +1,14 @@
-// Matches each --input to an input of the model, by position or by name, and fills in the rest.
+// Makes the values of a call's inputs: those that were given, defaults, and made-up ones.
 #include "inputs/inputs.h"
 
 #include "errors.h"
+#include "inputs/fit.h"
+#include "inputs/match.h"
 #include "inputs/notation.h"
 #include "ports.h"
-#include "system.h"
 #include "text.h"
 #include "values.h"
 
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,79 +17,7 @@
 // indices into all but the shortest dimensions. Zero, the last, is an index into any.
 static const Integers INTEGERS[] = {{1, 3}, {0, 1}, {0, 0}};
 
-// ---- Matching ----
-
-static const char *list_inputs(const tenon_model *model) {
-    char *names = copy_text("");
-    for (size_t i = 0; tenon_model_input_port(model, i); i++) {
-        text_append(&names, "\n  ");
-        describe_port(&names, tenon_model_input_port(model, i));
-    }
-    return names;
-}
-
-static _Noreturn void refuse_count(const Program *program) {
-    size_t wanted = tenon_model_input_count(program->model);
-    size_t given = program->call->inputs.count;
-    die("%s takes %zu input%s, but --input was given %zu time%s%s", program->path, wanted,
-        plural(wanted), given, plural(given), list_inputs(program->model));
-}
-
-// The length of NAME in "NAME=VALUE", or 0. If a file has that whole name, the word means the file.
-// An ONNX file's names may hold any character.
-static size_t name_length(const tenon_model *model, const char *word) {
-    size_t length = 0;
-    for (size_t i = 0; i < tenon_model_input_count(model); i++) {
-        const char *known = tenon_model_input_name(model, i);
-        if (!strncmp(word, known, strlen(known)) && word[strlen(known)] == '=')
-            length = strlen(known);
-    }
-    for (unsigned char next; (next = (unsigned char)word[length]); length++)
-        if (next < 0x80 && !isalnum(next) && !strchr("_.-", next))
-            break;
-    return word[length] == '=' && !file_exists(word) ? length : 0;
-}
-
-// "x" also names %x.1, where there is no %x. Gives the count of inputs if none has the name.
-static size_t find_input(const tenon_model *model, const char *name, size_t length) {
-    size_t count = tenon_model_input_count(model);
-    size_t found = count;
-    if (!length)
-        return count;
-    for (size_t i = 0; i < count; i++) {
-        const char *known = tenon_model_input_name(model, i);
-        if (strncmp(known, name, length) == 0 &&
-            (!known[length] || (known[length] == '.' && found == count)))
-            found = i;
-    }
-    return found;
-}
-
-// Sets the text of each input that was given. Gives the number that were given by position.
-static size_t match(const Program *program, const char **texts) {
-    const tenon_model *model = program->model;
-    size_t count = tenon_model_input_count(model);
-    size_t next = 0;
-    for (size_t i = 0; i < program->call->inputs.count; i++) {
-        const char *word = program->call->inputs.items[i];
-        size_t length = name_length(model, word);
-        size_t input = find_input(model, word, length);
-        bool is_named = input < count;
-        if (!is_named && length &&
-            !(next < count && wants_strings(tenon_model_input_type(model, next))))
-            die("%s has no input called '%.*s'; it takes:%s", program->path, (int)length, word,
-                list_inputs(model));
-        input = is_named ? input : next++;
-        if (input >= count)
-            refuse_count(program);
-        if (texts[input])
-            die("input %%%s was given twice", tenon_model_input_name(model, input));
-        texts[input] = is_named ? word + length + 1 : word;
-    }
-    return next;
-}
-
-// ---- Filling in ----
+// ---- Making up ----
 
 static void fill_in_tensors(Reader *reader, tenon_value *value, const tenon_value *outline) {
     if (tenon_value_kind(outline) == TENON_KIND_TENSOR)
@@ -101,69 +29,140 @@ static void fill_in_tensors(Reader *reader, tenon_value *value, const tenon_valu
         fill_in_tensors(reader, tenon_value_item(value, i), tenon_value_item(outline, i));
 }
 
-static void make_up_input(Reader *reader, tenon_value *value, const tenon_model *model,
-                          size_t input) {
+// An open size becomes 1, or the lowest that is allowed if that is more.
+static bool make_up_for_shape(Reader *reader, tenon_value *value, const tenon_port *port) {
     tenon_dtype dtype;
-    const int64_t *sizes;
-    int rank = tenon_model_input_example(model, input, &dtype, &sizes);
-    if (tenon_model_input_outline(model, input))
-        fill_in_tensors(reader, value, tenon_model_input_outline(model, input));
-    else if (rank >= 0)
-        make_up_tensor(reader, value, dtype, rank, sizes);
-    else if (equal(reader->type, "float") || equal(reader->type, "Scalar"))
-        tenon_value_set_float(value, 0.5);
-    else if (equal(reader->type, "complex"))
-        check(tenon_value_set_complex(value, 0.5, 0.5));
-    else if (equal(reader->type, "int"))
-        tenon_value_set_int(value, 1);
-    else if (equal(reader->type, "bool"))
-        tenon_value_set_bool(value, true);
-    else if (reader->type[strlen(reader->type) - 1] == '?')
-        tenon_value_set_none(value);
-    else if (!strncmp(tenon_model_format(model), "ONNX", strlen("ONNX")))
-        die("cannot make up input '%s', because the file leaves sizes open; give each input with "
-            "--input, such as --input f32:4x8. It takes:%s",
-            reader->name, list_inputs(model));
-    else
-        die("cannot make up input %%%s, because its type, %s, gives no example; give each input "
-            "with --input, such as --input f32:4x8",
-            reader->name, reader->type);
+    int rank = tenon_port_rank(port);
+    if (tenon_port_kind(port) != TENON_KIND_TENSOR || rank < 0 || !tenon_port_dtype(port, &dtype))
+        return false;
+    int64_t *sizes = resize(NULL, (size_t)rank, sizeof *sizes);
+    for (int d = 0; d < rank; d++) {
+        bool is_open = tenon_port_size(port, d) < 0;
+        sizes[d] = is_open && !tenon_port_least_size(port, d) ? 1 : tenon_port_least_size(port, d);
+        reader->chose_sizes |= is_open;
+    }
+    make_up_tensor(reader, value, dtype, rank, sizes);
+    free(sizes);
+    return true;
 }
 
-// Makes a tuple of all the inputs. Missing ones are made up only if none was given by position,
-// since too few of those are more likely a slip.
+static void make_up(Reader *reader, tenon_value *value, const tenon_port *port) {
+    const char *type = reader->type;
+    if (make_up_for_shape(reader, value, port))
+        return;
+    if (equal(type, "float") || equal(type, "Scalar"))
+        tenon_value_set_float(value, 0.5);
+    else if (equal(type, "complex"))
+        check(tenon_value_set_complex(value, 0.5, 0.5));
+    else if (equal(type, "int"))
+        tenon_value_set_int(value, 1);
+    else if (equal(type, "bool"))
+        tenon_value_set_bool(value, true);
+    else if (*type && type[strlen(type) - 1] == '?')
+        tenon_value_set_none(value);
+    else
+        die("cannot make up input '%s', because its type, %s, gives no example; give each input "
+            "with --input, such as --input f32:4x8",
+            reader->name, type);
+}
+
+// ---- Collecting ----
+
+// The instance's arguments are where the inputs are put together, since it knows their containers.
+static tenon_value *place_for(const Program *program, Target target, Reader *reader) {
+    const tenon_port *port = tenon_model_input_port(program->model, target.first);
+    size_t input = tenon_port_position(port);
+    reader->name =
+        target.count > 1 ? tenon_model_input_name(program->model, input) : tenon_port_name(port);
+    reader->type = type_of_target(program->model, target);
+    tenon_value *place = target.is_whole ? tenon_instance_argument(program->instance, input)
+                                         : tenon_instance_input(program->instance, reader->name);
+    if (!place)
+        die("%s", tenon_last_error());
+    return place;
+}
+
+static void set_given(const Program *program, Given given, Reader *reader) {
+    tenon_value *place = place_for(program, given.target, reader);
+    if (given.text)
+        read_value(reader, place, given.text);
+    else
+        check(tenon_value_copy(place, given.value, TENON_CPU));
+    if (given.target.count == 1)
+        fit_to_port(place, tenon_model_input_port(program->model, given.target.first));
+    else if (!tenon_value_item(place, 0))
+        die("input '%s' is a container, so give its items in brackets, by name or in one file; "
+            "%s takes:%s",
+            reader->name, program->path, list_inputs(program->model));
+}
+
+// Starts an input from its default, or if it may be made up, from the file's example. Gives whether
+// it has a value then.
+static bool start_input(const Program *program, size_t input, bool makes_up, Reader *reader) {
+    tenon_value *place = place_for(program, ports_of_input(program->model, input), reader);
+    const tenon_value *standard = tenon_model_input_default(program->model, input);
+    const tenon_value *outline = tenon_model_input_outline(program->model, input);
+    if (standard)
+        check(tenon_value_copy(place, standard, TENON_CPU));
+    else if (makes_up && outline)
+        fill_in_tensors(reader, place, outline);
+    else
+        tenon_value_set_none(place);
+    return standard || (makes_up && outline);
+}
+
+static void set_input(const Matching *matching, size_t input, bool makes_up, Reader *reader) {
+    const Program *program = matching->program;
+    Target all = ports_of_input(program->model, input);
+    if (matching->given[all.first].target.is_whole) {
+        set_given(program, matching->given[all.first], reader);
+        return;
+    }
+    bool has_value = start_input(program, input, makes_up, reader);
+    for (size_t i = all.first; i < all.first + all.count; i++) {
+        const tenon_port *port = tenon_model_input_port(program->model, i);
+        Target one = {i, 1, false};
+        if (matching->given[i].target.count)
+            set_given(program, matching->given[i], reader);
+        else if (has_value)
+            continue;
+        else if (tenon_port_default(port))
+            check(tenon_value_copy(place_for(program, one, reader), tenon_port_default(port),
+                                   TENON_CPU));
+        else if (makes_up)
+            make_up(reader, place_for(program, one, reader), port);
+        else
+            refuse_missing(matching, port);
+    }
+}
+
+// Makes a tuple of all the inputs.
 static tenon_value *collect(const Program *program, Missing missing, Reader *reader) {
-    const tenon_model *model = program->model;
-    size_t count = tenon_model_input_count(model);
-    const char **texts = memset(resize(NULL, count, sizeof *texts), 0, count * sizeof *texts);
-    bool makes_up = match(program, texts) == 0 && missing == MISSING_IS_MADE_UP;
+    size_t count = tenon_model_input_count(program->model);
+    Matching matching = match_inputs(program);
+    bool makes_up = matching.is_all_by_name && missing == MISSING_IS_MADE_UP;
     tenon_value *inputs = value_new();
     check(tenon_value_set_tuple(inputs, count));
     for (size_t i = 0; i < count; i++) {
-        tenon_value *input = tenon_value_item(inputs, i);
-        reader->name = tenon_model_input_name(model, i);
-        reader->type = tenon_model_input_type(model, i);
-        if (texts[i])
-            read_value(reader, input, texts[i]);
-        else if (tenon_model_input_default(model, i))
-            check(tenon_value_copy(input, tenon_model_input_default(model, i), TENON_CPU));
-        else if (makes_up)
-            make_up_input(reader, input, model, i);
-        else
-            refuse_count(program);
-        fit_to_port(input, tenon_model_input_port(model, i));
+        set_input(&matching, i, makes_up, reader);
+        tenon_value_assign(tenon_value_item(inputs, i),
+                           tenon_instance_argument(program->instance, i));
     }
-    free(texts);
+    matching_free(&matching);
     return inputs;
 }
 
-static void inputs_print(const Program *program, const char *heading, const tenon_value *inputs) {
+static void inputs_print(const Program *program, const char *heading, const tenon_value *inputs,
+                         const Reader *reader) {
     printf("%s%s:%s", program->remark, heading, tenon_value_count(inputs) ? "" : " none");
     for (size_t i = 0; i < tenon_value_count(inputs); i++) {
         print_escaped("%s %s = ", i ? "," : "", tenon_model_input_name(program->model, i));
         value_print(tenon_value_item(inputs, i));
     }
     putchar('\n');
+    if (reader->chose_sizes)
+        warn("the file leaves sizes open, so the smallest were taken; choose others with --input, "
+             "such as --input f32:4x8");
 }
 
 // ---- Trying ----
@@ -181,7 +180,7 @@ static Outcome try_integers(Program *program, Missing missing, Ranges *ranges, T
         Reader reader = reader_for(INTEGERS[i], ranges);
         tenon_value *inputs = collect(program, missing, &reader);
         if (i == 0 && missing == MISSING_IS_MADE_UP && !ranges)
-            inputs_print(program, "inputs", inputs);
+            inputs_print(program, "inputs", inputs, &reader);
         tenon_status status = trial(context, inputs);
         if (status == TENON_OK) {
             if (i > 0 && !ranges)
@@ -227,7 +226,7 @@ bool inputs_are_known(const tenon_model *model) {
 tenon_value *inputs_choose(const Program *program, const char *heading) {
     Reader reader = reader_for(INTEGERS[0], NULL);
     tenon_value *inputs = collect(program, MISSING_IS_MADE_UP, &reader);
-    inputs_print(program, heading, inputs);
+    inputs_print(program, heading, inputs, &reader);
     return inputs;
 }
 
@@ -236,7 +235,7 @@ Ranges inputs_find_ranges(const Program *program) {
     Reader reader = reader_for(INTEGERS[0], &ranges);
     tenon_value *inputs = collect(program, MISSING_IS_MADE_UP, &reader);
     if (!ranges.count)
-        inputs_print(program, "inputs", inputs);
+        inputs_print(program, "inputs", inputs, &reader);
     tenon_value_destroy(inputs);
     return ranges;
 }

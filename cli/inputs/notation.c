@@ -1,8 +1,9 @@
 // Turns the text of each --input into a value:
 //
-//     value = "None" | "true" | "false" | number | range | dtype ":" [ size { "x" size } ] | path
+//     value = "None" | "true" | "false" | number | range | dtype ":" [ size { "x" size } ] | file
 //           | '"' text '"' | "[" [ value { "," value } ] "]" | "(" [ value { "," value } ] ")"
 //           | "{" [ key "=" value { "," key "=" value } ] "}"
+//     file  = path [ ":" name ]
 //     size  = integer | range
 //     range = integer ".." integer [ "@" integer ]
 //
@@ -11,7 +12,7 @@
 #include "inputs/notation.h"
 
 #include "errors.h"
-#include "system.h"
+#include "inputs/files.h"
 #include "text.h"
 #include "values.h"
 
@@ -41,10 +42,10 @@ static const struct {
 
 static void check_input(const Reader *reader, tenon_status status) {
     if (status != TENON_OK)
-        die("input %%%s: %s", reader->name, tenon_last_error());
+        die("input '%s': %s", reader->name, tenon_last_error());
 }
 
-// Floats lie in [-2, 2), where the usual activations bend.
+// Floats lie between -2 and 2, where the usual activations bend.
 static double make_up_element(Reader *reader, const tenon_value *tensor) {
     double uniform = erand48(reader->seed);
     if (tensor_is_floating(tensor))
@@ -91,11 +92,11 @@ static const char *scan_range(const char *text, Span *span) {
 
 static int64_t present_size(const Reader *reader, Span span) {
     if (!reader->ranges)
-        die_of_usage("input %%%s: %" PRId64 "..%" PRId64 " is a range, which only 'compile' takes; "
+        die_of_usage("input '%s': %" PRId64 "..%" PRId64 " is a range, which only 'compile' takes; "
                      "give one number",
                      reader->name, span.first, span.last);
     if (span.first > span.last)
-        die("input %%%s: the range %" PRId64 "..%" PRId64 " is empty; put its lower end first",
+        die("input '%s': the range %" PRId64 "..%" PRId64 " is empty; put its lower end first",
             reader->name, span.first, span.last);
     return ranges_size(reader->ranges, span);
 }
@@ -136,7 +137,7 @@ static bool read_made_up_tensor(Reader *reader, tenon_value *value, const char *
         int64_t *sizes = resize(NULL, strlen(text), sizeof *sizes);
         int rank = read_sizes(reader, text + length, sizes);
         if (rank < 0)
-            die("input %%%s: cannot read the sizes in '%s'; write them as in %s%s", reader->name,
+            die("input '%s': cannot read the sizes in '%s'; write them as in %s%s", reader->name,
                 text, DTYPES[i].prefix,
                 reader->ranges && strstr(text, "..") ? "1x1..512" : "1x3x224x224");
         make_up_tensor(reader, value, DTYPES[i].dtype, rank, sizes);
@@ -152,7 +153,7 @@ static bool read_number(const Reader *reader, tenon_value *value, const char *te
     int64_t integer = strtoll(text, &end, 10);
     if (end != text && !*end) {
         if (errno == ERANGE)
-            die("input %%%s: %s does not fit in an int of 64 bits", reader->name, text);
+            die("input '%s': %s does not fit in an int of 64 bits", reader->name, text);
         tenon_value_set_int(value, integer);
         return true;
     }
@@ -188,18 +189,31 @@ static bool read_keyword(tenon_value *value, const char *text) {
     return true;
 }
 
-static void read_file(const Reader *reader, tenon_value *value, const char *path) {
-    if (!strstr(path, ".npy") && !file_exists(path))
-        die("input %%%s: '%s' is not a file, a number, true, false, None, a list such as [1,2] or "
+// Where one tensor is wanted, a file of named ones must have only that.
+static void read_file(const Reader *reader, tenon_value *value, const char *text) {
+    if (!file_is_named(text) && !strstr(text, ".np") && !strstr(text, ".safetensors"))
+        die("input '%s': '%s' is not a file, a number, true, false, None, a list such as [1,2] or "
             "a made-up tensor such as f32:4x8",
-            reader->name, path);
-    check_input(reader, tenon_value_load_tensors(value, path, NULL));
+            reader->name, text);
+    const tenon_value *loaded = file_read(text);
+    if (tenon_value_kind(loaded) == TENON_KIND_DICT && !strstr(reader->type, "Dict(")) {
+        if (tenon_value_count(loaded) != 1) {
+            char *contents = NULL;
+            describe_file(&contents, text, loaded);
+            die("input '%s': pick one tensor, as %s:TENSOR%s", reader->name, text, contents);
+        }
+        loaded = tenon_value_item(loaded, 0);
+    }
+    check_input(reader, tenon_value_copy(value, loaded, TENON_CPU));
+}
+
+bool is_made_of(const char *type, const char *item) {
+    const char *rest = text_after(type, item);
+    return rest && (!*rest || strchr("[?", *rest));
 }
 
 bool wants_strings(const char *type) {
-    size_t length = strcspn(type, "[?");
-    return (length == strlen("str") && strncmp(type, "str", length) == 0) ||
-           (length == strlen("Device") && strncmp(type, "Device", length) == 0);
+    return is_made_of(type, "str") || is_made_of(type, "Device");
 }
 
 static bool read_quoted(tenon_value *value, const char *text) {
@@ -210,13 +224,32 @@ static bool read_quoted(tenon_value *value, const char *text) {
     return is_quoted;
 }
 
+static bool read_literal(Reader *reader, tenon_value *value, const char *text) {
+    return read_keyword(value, text) || read_number(reader, value, text) ||
+           read_complex(value, text) || read_range(reader, value, text) ||
+           read_quoted(value, text) || read_made_up_tensor(reader, value, text);
+}
+
 static void read_word(Reader *reader, tenon_value *value, const char *text) {
     if (wants_strings(reader->type) && !(strchr(reader->type, '?') && equal(text, "None")))
         check(tenon_value_set_string(value, text, strlen(text)));
-    else if (!read_keyword(value, text) && !read_number(reader, value, text) &&
-             !read_complex(value, text) && !read_range(reader, value, text) &&
-             !read_quoted(value, text) && !read_made_up_tensor(reader, value, text))
+    else if (!read_literal(reader, value, text))
         read_file(reader, value, text);
+}
+
+static bool is_container(const char *text) {
+    return text[0] && strchr("[({", text[0]);
+}
+
+bool is_file(const char *text) {
+    if (is_container(text) || !file_is_named(text))
+        return false;
+    Ranges ranges = {0};
+    tenon_value *unused = value_new();
+    bool is_literal = read_literal(&(Reader){text, .ranges = &ranges}, unused, text);
+    tenon_value_destroy(unused);
+    free(ranges.items);
+    return !is_literal;
 }
 
 // The comma or closing bracket that ends the item at `text`, or else the end of the text.
@@ -229,7 +262,7 @@ static const char *item_end(const Reader *reader, const char *text) {
         text = closing_quote ? closing_quote : text;
         depth += (strchr("[({", *text) != NULL) - (strchr("])}", *text) != NULL);
         if (depth > DEEPEST_NESTING)
-            die("input %%%s: brackets nest more than %d deep", reader->name, DEEPEST_NESTING);
+            die("input '%s': brackets nest more than %d deep", reader->name, DEEPEST_NESTING);
     }
     return text;
 }
@@ -250,7 +283,7 @@ static size_t count_items(const Reader *reader, const char *text) {
         count++;
     }
     if (!equal(at, closer))
-        die("input %%%s: '%s' should end with the '%s' that closes it", reader->name, text, closer);
+        die("input '%s': '%s' should end with the '%s' that closes it", reader->name, text, closer);
     return count;
 }
 
@@ -260,9 +293,7 @@ static char *trimmed(const char *start, const char *end) {
         start++;
     while (end > start && end[-1] == ' ')
         end--;
-    char *text = NULL;
-    text_append(&text, "%.*s", (int)(end - start), start);
-    return text;
+    return text_new("%.*s", (int)(end - start), start);
 }
 
 // A key is a string unless it is a number. Gives the start of the value that follows it.
@@ -271,7 +302,7 @@ static const char *read_key(const Reader *reader, tenon_value *key, const char *
     const char *closing_quote = *start == '"' ? strchr(start + 1, '"') : NULL;
     const char *sign = strchr(closing_quote ? closing_quote : start, '=');
     if (!sign || sign >= end)
-        die("input %%%s: '%.*s' has no key; write a dict as {a=x.npy,b=3}", reader->name,
+        die("input '%s': '%.*s' has no key; write a dict as {a=x.npy,b=3}", reader->name,
             (int)(end - start), start);
     char *text = trimmed(start, sign);
     if (!read_quoted(key, text) &&
@@ -303,7 +334,7 @@ static void read_container(Reader *reader, tenon_value *value, const char *text)
 
 void read_value(Reader *reader, tenon_value *value, const char *text) {
     bool is_one_string = wants_strings(reader->type) && !strchr(reader->type, '[');
-    if (!is_one_string && text[0] && strchr("[({", text[0]))
+    if (!is_one_string && is_container(text))
         read_container(reader, value, text);
     else
         read_word(reader, value, text);

@@ -176,9 +176,17 @@ static bool found_own_list(Bytes file, unzFile zip) {
            !memcmp(file.data + position, record, sizeof record);
 }
 
+// Such a file is only the record that ends a list, which minizip does not look for at the start.
+static bool has_no_entries(Bytes file) {
+    static const char record[22] = {'P', 'K', 5, 6};
+    return bytes_equal(file, (Bytes){record, sizeof record});
+}
+
 static void list_entries(void *context) {
     Listing *l = context;
     unz_global_info64 all = {0};
+    if (has_no_entries(l->archive->file))
+        return;
     if (!l->zip)
         truncated(l->archive);
     unzGetGlobalInfo64(l->zip, &all);

@@ -198,7 +198,7 @@ def test_explain_names_the_operators_and_can_add_kernels():
 
 def test_inputs_are_made_up_only_from_examples():
     assert tenon("explain", model(SCALE)).stdout.startswith("inputs: x = float32[4, 8], p = 0.5\n")
-    assert "cannot make up input %a" in refusal("explain", model(MULTIPLY))
+    assert "cannot make up input 'a'" in refusal("explain", model(MULTIPLY))
 
 
 @pytest.mark.parametrize("graph", sorted(EXAMPLES.glob("*.ir")), ids=lambda path: path.stem)

@@ -42,7 +42,7 @@ def test_methods_defaults_and_inputs_by_name():
     ("words", "message"),
     [
         (["f32:4", "q=1"], "has no input called 'q'"),
-        (["f32:4", "x=f32:4"], "input %x was given twice"),
+        (["f32:4", "x=f32:4"], "input 'x' was given twice"),
         (["p=1"], "takes 2 inputs, but --input was given 1 time"),
         (["{a}", "1"], "'a' has no key"),
         (["{a=1", "1"], "should end with the '}'"),

@@ -89,6 +89,11 @@ def test_an_input_in_place_of_the_model(save):
     assert "this is a NumPy" in message and "give the model first" in message
 
 
+def test_rewrite_names_a_file_too():
+    Path("file").write_text(TEXT, encoding="utf-16")
+    assert "UTF-16 text" in refusal("rewrite", GELU, "--pattern", GELU, "--replacement", "file")
+
+
 def test_text_that_starts_like_a_picture_is_still_text():
     Path("file").write_text("BM is no graph, but it is text")
     assert "file:1:1: " in refusal("info", "file")

@@ -104,7 +104,7 @@ def test_the_command_takes_and_saves_numbers(text):
 
 def test_the_command_shows_compares_and_refuses_numbers():
     torch.jit.script(Rotate()).save("model.pt")
-    assert "%z : complex = 1+2j\n" in commands.tenon("info", "model.pt").stdout
+    assert "  z : complex = 1+2j\n" in commands.tenon("info", "model.pt").stdout
     report = commands.tenon("bench", "model.pt", *inputs("c64:4x8"), "--rounds", "1").stdout
     assert "checked: 34 values" in report
     assert "'1 2j' is not a file" in commands.refusal("run", "model.pt", *inputs(X, "1 2j"))

@@ -127,7 +127,7 @@ def test_the_command(path):
     assert "  character: a ...\n" in info and "runs: yes" in info
     assert "kernel" in command("explain", path, "--input", "in/x:0=f32:2x3x4").stdout
     assert "fused" in command("bench", path, *given, "--rounds", "1").stdout
-    assert "in/x:0 : float32[rows, 3, ?]" in refusal("explain", path)
+    assert "in/x:0 = float32[1, 3, 1], count.1 = int64[]" in command("explain", path).stdout
     assert "is no int64" in refusal("run", path, "--input", "f32:1x3x1", "--input", "0.5")
     assert "differ in length" in refusal("run", path, "--input", "[[1],[]]", "--input", "1")
 
