@@ -132,6 +132,15 @@ static bool is_clutter(const char *name) {
     return !*name || name[strlen(name) - 1] == '/' || !strncmp(name, "__MACOSX/", 9);
 }
 
+// The format asks for '/', but some of Windows' own tools write backslashes. In a name that has a
+// '/', a backslash is a character like any other.
+static void mend_separators(char *name) {
+    if (strchr(name, '/'))
+        return;
+    for (char *at = name; (at = strchr(at, '\\')); at++)
+        *at = '/';
+}
+
 static void list_entry(Archive *archive, unzFile zip) {
     unz_file_info64 info;
     char name[MAX_NAME_BYTES + 1];
@@ -140,9 +149,7 @@ static void list_entry(Archive *archive, unzFile zip) {
     if (info.size_filename > MAX_NAME_BYTES)
         damaged(archive, arena_print(archive->module->arena,
                                      "an entry's name has more than %d bytes", MAX_NAME_BYTES));
-    // The format asks for '/', but some of Windows' own tools write its separator.
-    for (char *at = name; (at = strchr(at, '\\')); at++)
-        *at = '/';
+    mend_separators(name);
     if (is_clutter(name))
         return;
     check_packing(archive, name, &info);
