@@ -30,7 +30,7 @@ static const char HELP[] =
     "      Print the graph with each match replaced. --constant keeps only the matches\n"
     "      in which the pattern's %NAME is a constant other than None.\n"
     "  tenon info [MODEL] [--input VALUE...]\n"
-    "      Describe this machine, or a model's mode, methods, inputs, weights and operators.\n"
+    "      Describe this machine, or a model's methods, inputs, outputs, weights and operators.\n"
     "      Say whether each method will run, without compiling or running it.\n"
     "  tenon --help | --version\n"
     "\n"

@@ -220,7 +220,7 @@ void command_run(const Request *request) {
     Place whole = {0};
     for (size_t i = 0; i < count; i++) {
         Place place = count == 1 ? whole : (Place){&whole, i, .depth = 1};
-        if (!strncmp(tenon_model_format(program.model), "ONNX", strlen("ONNX")))
+        if (text_after(tenon_model_format(program.model), "ONNX"))
             place.name = tenon_port_name(tenon_model_output_port(program.model, i));
         deliver(&destination, tenon_instance_result(program.instance, i), &place);
     }

@@ -68,7 +68,7 @@ static void make_up(Reader *reader, tenon_value *value, const tenon_port *port) 
 
 // ---- Collecting ----
 
-// The instance's arguments are where the inputs are put together, since it knows their containers.
+// The instance makes the containers around a place. The reader learns whose place it is.
 static tenon_value *place_for(const Program *program, Target target, Reader *reader) {
     const tenon_port *port = tenon_model_input_port(program->model, target.first);
     size_t input = tenon_port_position(port);

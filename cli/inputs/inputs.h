@@ -1,4 +1,5 @@
-// The inputs of a model: read from the command line, or made up.
+// The inputs of a model: read from the command line, or made up. They are put together in the
+// arguments of the program's instance, so it must have one.
 #pragma once
 
 #include "inputs/ranges.h"

@@ -131,11 +131,11 @@ static int read_sizes(const Reader *reader, const char *text, int64_t *sizes) {
 
 static bool read_made_up_tensor(Reader *reader, tenon_value *value, const char *text) {
     for (size_t i = 0; i < sizeof DTYPES / sizeof *DTYPES; i++) {
-        size_t length = strlen(DTYPES[i].prefix);
-        if (strncmp(text, DTYPES[i].prefix, length) != 0)
+        const char *rest = text_after(text, DTYPES[i].prefix);
+        if (!rest)
             continue;
         int64_t *sizes = resize(NULL, strlen(text), sizeof *sizes);
-        int rank = read_sizes(reader, text + length, sizes);
+        int rank = read_sizes(reader, rest, sizes);
         if (rank < 0)
             die("input '%s': cannot read the sizes in '%s'; write them as in %s%s", reader->name,
                 text, DTYPES[i].prefix,
