@@ -65,7 +65,7 @@ test-long: package
 	@TENON_COMMAND=$(BUILD)/tenon HF_HUB_OFFLINE=1 .venv/bin/python -m pytest -m long
 
 # The wheel and the archive for ARCH, and the last commit by way of git, each used as a user would.
-test-install: all package wheel archive
+test-install: all venv wheel archive
 	@scripts/install.sh bare-root $(filter aarch64,$(ARCH))
 	@scripts/test_install.sh
 

@@ -23,7 +23,7 @@ from packages import (
     generator_of,
 )
 
-from commands import COMMAND, run
+from commands import COMMAND, refusal, run
 
 PIP = [DOWNLOADS / "python" / "bin" / "pip", "install", "--quiet", "--no-index", "--no-compile"]
 
@@ -144,7 +144,9 @@ tenon.load(model).save_bundle(bundle, [(np.load(x),)], cpus=cpus)
     model, x = models / "net.pt2", models / "x.npy"
     python(code, model, x, tmp_path / "arm", "aarch64")
     python(code, model, x, tmp_path / "both", "aarch64", "x86-64-v2")
-    assert b"aarch64" in (tmp_path / "arm").read_bytes()
+    assert "aarch64" in refusal(
+        "run", model, "--input", x, "--strict", "--bundle", tmp_path / "arm"
+    )
     flags = ["--strict", "--bundle", tmp_path / "both", "--output", tmp_path]
     run(COMMAND, "run", model, "--input", x, *flags, TENON_LLVM="/none", TENON_CACHE_MIB="0")
     assert_right(tmp_path / "0.npy", models)
