@@ -113,3 +113,9 @@ const char *arena_print(Arena *arena, const char *format, ...) {
     va_end(arguments);
     return text_string(&text);
 }
+
+const char *arena_print_ints(Arena *arena, const int64_t *numbers, int count) {
+    Text text = {.arena = arena};
+    text_print_ints(&text, numbers, count);
+    return text_string(&text);
+}

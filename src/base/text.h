@@ -43,3 +43,4 @@ Status text_produce(void (*write)(Text *text, const void *context), const void *
                     char **out);
 
 const char *arena_print(Arena *arena, const char *format, ...) PRINTF_LIKE(2);
+const char *arena_print_ints(Arena *arena, const int64_t *numbers, int count);

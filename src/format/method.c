@@ -5,6 +5,7 @@
 #include "graph/text/parse.h"
 #include "passes/plain.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 void module_refuse(const Module *module, const char *format, ...) {
@@ -39,6 +40,18 @@ MethodBuilder *method_begin(Module *module, const char *name) {
 }
 
 // ---- Variables ----
+
+const char *spell_tensor_type(Arena *arena, DType dtype, const Layout *layout) {
+    Text sizes = {.arena = arena};
+    for (int d = 0; d < layout->rank; d++) {
+        text_print(&sizes, "%s", d ? ", " : "");
+        if (layout->sizes[d] < 0)
+            text_print(&sizes, "*");
+        else
+            text_print(&sizes, "%" PRId64, layout->sizes[d]);
+    }
+    return arena_print(arena, "%s(%s)", dtype_torch_name(dtype), text_string(&sizes));
+}
 
 // Any character that Graph text cannot have in a name becomes `_`.
 static int add_parameter(MethodBuilder *m, const char *name, const Type *type) {
@@ -88,6 +101,32 @@ int method_apply(MethodBuilder *m, const char *kind, IntArray inputs) {
     return node_add_output(m->graph, method_node(m, kind, inputs, 0));
 }
 
+// ---- Loops ----
+
+MethodLoop *method_begin_loop(MethodBuilder *m, IntArray initial) {
+    MethodLoop *loop = NEW(m->graph->arena, MethodLoop, 1);
+    *loop = (MethodLoop){m->block, .initial = initial};
+    m->block = &loop->body;
+    loop->index = method_block_parameter(m);
+    for (int i = 0; i < initial.count; i++)
+        PUSH(m->graph->arena, loop->carried, method_block_parameter(m));
+    return loop;
+}
+
+IntArray method_end_loop(MethodBuilder *m, MethodLoop *loop, int trips, int starts, int goes_on,
+                         IntArray next) {
+    Arena *arena = m->graph->arena;
+    PUSH(arena, loop->body.results, goes_on);
+    append_variables(arena, &loop->body.results, next);
+    m->block = loop->outer;
+    IntArray inputs = {0};
+    append_variables(arena, &inputs, VARIABLES(trips, starts));
+    append_variables(arena, &inputs, loop->initial);
+    Node *node = method_node(m, "prim::Loop", inputs, loop->initial.count);
+    PUSH(arena, node->blocks, loop->body);
+    return node->outputs;
+}
+
 // ---- Constants ----
 
 static int add_constant(MethodBuilder *m, Datum value, const char *name) {
@@ -109,6 +148,10 @@ int method_constant(MethodBuilder *m, Datum value, const char *name) {
 
 int method_none(MethodBuilder *m) {
     return method_constant(m, (Datum){0}, NULL);
+}
+
+int method_bool(MethodBuilder *m, bool truth) {
+    return method_constant(m, (Datum){TENON_KIND_BOOL, .scalar.bits = truth}, NULL);
 }
 
 int method_int(MethodBuilder *m, int64_t number) {

@@ -124,6 +124,9 @@ typedef struct MethodBuilder {
     Table known; // constants
 } MethodBuilder;
 
+// "Float(4, *)", as Graph text spells it. A negative size is open.
+const char *spell_tensor_type(Arena *arena, DType dtype, const Layout *layout);
+
 MethodBuilder *method_begin(Module *module, const char *name);
 // These give variables. A name may be any text. A type is spelled as in Graph text.
 int method_input(MethodBuilder *m, const char *name, const char *type, const Datum *default_value);
@@ -132,6 +135,7 @@ int method_state(MethodBuilder *m);
 // NULL; anything else becomes a prim::Constant.
 int method_constant(MethodBuilder *m, Datum value, const char *name);
 int method_none(MethodBuilder *m);
+int method_bool(MethodBuilder *m, bool truth);
 int method_int(MethodBuilder *m, int64_t number);
 int method_string(MethodBuilder *m, const char *text);
 // A parameter of the current block, as a loop's has.
@@ -141,6 +145,22 @@ int method_block_parameter(MethodBuilder *m);
 Node *method_node(MethodBuilder *m, const char *kind, IntArray inputs, int output_count);
 // The output of a new node that has one.
 int method_apply(MethodBuilder *m, const char *kind, IntArray inputs);
+
+// A prim::Loop that is being built. It carries some values from each turn to the next.
+typedef struct MethodLoop {
+    Block *outer;
+    Block body;
+    IntArray initial; // what the first turn finds
+    int index;        // counts the turns
+    IntArray carried; // what a turn finds
+} MethodLoop;
+
+// From here until method_end_loop, nodes go into the loop's body.
+MethodLoop *method_begin_loop(MethodBuilder *m, IntArray initial);
+// There are at most `trips` turns. `starts` says whether there is a first, and `goes_on` whether a
+// turn is followed by another, which finds `next`. Gives what the last turn handed on.
+IntArray method_end_loop(MethodBuilder *m, MethodLoop *loop, int trips, int starts, int goes_on,
+                         IntArray next);
 
 // Calls `computes` on each bound input. Where that adds nodes and returns the last, the input is no
 // longer bound, and becomes the output of that node. The nodes go before all but the constants.

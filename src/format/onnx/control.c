@@ -4,9 +4,6 @@
 
 #include <string.h>
 
-enum { ATTRIBUTE_INT = 3, ATTRIBUTE_GRAPH = 6, ATTRIBUTE_INTS = 8 };
-enum { GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
-
 #define APPLY(r, kind, ...) method_apply((r)->m, kind, VARIABLES(__VA_ARGS__))
 
 typedef struct Control {
@@ -58,20 +55,17 @@ static IntArray read_if(Control c) {
 
 // ---- Loops ----
 
-// Each kind of loop carries some values from one turn to the next, and collects others in lists.
+// Beside the values that it carries, each kind of loop collects its body's other outputs in lists.
 typedef struct Loop {
     Bytes body;
-    Block block;
-    IntArray initial;
-    int counter;
-    IntArray carried; // as a turn finds them
     IntArray lists;
+    MethodLoop *turns;
 } Loop;
 
-// Nodes go to the loop's block from here on.
+// Nodes go into the loop from here on.
 static void begin_loop(Control c, Loop *loop, IntArray initial) {
     MethodBuilder *m = c.r->m;
-    *loop = (Loop){graph_named(c, "body"), .initial = initial};
+    *loop = (Loop){.body = graph_named(c, "body")};
     int outputs = 0;
     EACH_NUMBERED (output, c.r, loop->body, GRAPH_OUTPUT)
         outputs++;
@@ -80,10 +74,7 @@ static void begin_loop(Control c, Loop *loop, IntArray initial) {
                        initial.count);
     for (int i = initial.count; i < outputs; i++)
         PUSH(c.r->arena, loop->lists, method_apply(m, "prim::ListConstruct", (IntArray){0}));
-    m->block = &loop->block;
-    loop->counter = method_block_parameter(m);
-    for (int i = 0; i < initial.count; i++)
-        PUSH(c.r->arena, loop->carried, method_block_parameter(m));
+    loop->turns = method_begin_loop(m, initial);
 }
 
 static int count_among(IntArray variables, int variable) {
@@ -95,10 +86,11 @@ static int count_among(IntArray variables, int variable) {
 
 // A carried sequence that the body only adds to is copied once, and then grows in place. A copy in
 // each turn would need a plan for each length. Nodes go to the block around the loop.
-static void append_in_place(Control c, Loop *loop, IntArray results) {
+static void append_in_place(Control c, MethodLoop *loop, IntArray results) {
+    c.r->m->block = loop->outer;
     IntArray uses = {0};
     append_variables(c.r->arena, &uses, results);
-    EACH (Node *, node, loop->block.nodes)
+    EACH (Node *, node, loop->body.nodes)
         node_collect_uses(c.r->arena, *node, &uses);
     for (int i = 0; i < loop->initial.count; i++) {
         Node *insert = graph_producer(c.r->m->graph, results.items[i]);
@@ -115,26 +107,15 @@ static void append_in_place(Control c, Loop *loop, IntArray results) {
 // `results` are the body's. `first` and `next` say whether there is a turn. Gives the last values
 // of those that are carried.
 static IntArray end_loop(Control c, Loop *loop, IntArray results, int trips, int first, int next) {
-    MethodBuilder *m = c.r->m;
-    Arena *arena = c.r->module->arena;
+    int carries = loop->turns->initial.count;
     for (int i = 0; i < loop->lists.count; i++)
-        APPLY(c.r, "aten::append", loop->lists.items[i], results.items[loop->initial.count + i]);
-    PUSH(arena, loop->block.results, next);
-    append_variables(arena, &loop->block.results, part_of(results, 0, loop->initial.count));
-    m->block = c.scope->block;
-    append_in_place(c, loop, results);
-    IntArray inputs = {0};
-    append_variables(c.r->arena, &inputs, VARIABLES(trips, first));
-    append_variables(c.r->arena, &inputs, loop->initial);
-    Node *node = method_node(m, "prim::Loop", inputs, loop->initial.count);
-    PUSH(arena, node->blocks, loop->block);
+        APPLY(c.r, "aten::append", loop->lists.items[i], results.items[carries + i]);
+    append_in_place(c, loop->turns, results);
     IntArray outputs = {0};
-    append_variables(c.r->arena, &outputs, node->outputs);
+    append_variables(
+        c.r->arena, &outputs,
+        method_end_loop(c.r->m, loop->turns, trips, first, next, part_of(results, 0, carries)));
     return outputs;
-}
-
-static int always(Control c) {
-    return method_constant(c.r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = true}, NULL);
 }
 
 // What the body says of one of its inputs or outputs.
@@ -155,7 +136,7 @@ static int as_declared(Control c, const Loop *loop, int place, int single) {
 // One of the collected lists, as a tensor. If there was no turn, only the body's declaration of
 // that output tells the dtype and sizes.
 static int stacked(Control c, const Loop *loop, int list, int64_t axis) {
-    OnnxPort item = declared(c, loop, GRAPH_OUTPUT, loop->initial.count + list);
+    OnnxPort item = declared(c, loop, GRAPH_OUTPUT, loop->turns->initial.count + list);
     return APPLY(c.r, "onnx::_stack", loop->lists.items[list], method_int(c.r->m, axis),
                  method_int(c.r->m, item.element_type), onnx_port_sizes(c.r, &item.port));
 }
@@ -171,19 +152,20 @@ static IntArray read_loop(Control c) {
                     : APPLY(c.r, "onnx::_count", input_or_none(c, 0));
     IntArray initial = {0};
     PUSH(c.r->arena, initial,
-         is_conditional ? input_or_none(c, 1) : APPLY(c.r, "prim::NumToTensor", always(c)));
+         is_conditional ? input_or_none(c, 1)
+                        : APPLY(c.r, "prim::NumToTensor", method_bool(m, true)));
     append_variables(c.r->arena, &initial, part_of(c.node->inputs, 2, INT32_MAX));
     int first = APPLY(c.r, "onnx::_truth", initial.items[0]);
     Loop loop;
     begin_loop(c, &loop, initial);
     IntArray inputs = {0};
-    PUSH(c.r->arena, inputs, APPLY(c.r, "prim::NumToTensor", loop.counter));
-    append_variables(c.r->arena, &inputs, loop.carried);
+    PUSH(c.r->arena, inputs, APPLY(c.r, "prim::NumToTensor", loop.turns->index));
+    append_variables(c.r->arena, &inputs, loop.turns->carried);
     for (int i = 0; i < 2; i++)
         inputs.items[i] = as_declared(c, &loop, i, inputs.items[i]);
     IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
     bool is_counted = !is_conditional && input_or_none(c, 0) != method_none(m);
-    int next = is_counted ? always(c) : APPLY(c.r, "onnx::_truth", results.items[0]);
+    int next = is_counted ? method_bool(m, true) : APPLY(c.r, "onnx::_truth", results.items[0]);
     IntArray outputs = end_loop(c, &loop, results, trips, first, next);
     for (int i = 0; i < loop.lists.count; i++)
         PUSH(c.r->arena, outputs, stacked(c, &loop, i, 0));
@@ -225,11 +207,13 @@ static IntArray read_scan(Control c) {
     Loop loop;
     begin_loop(c, &loop, part_of(c.node->inputs, 0, states));
     IntArray inputs = {0};
-    append_variables(c.r->arena, &inputs, loop.carried);
+    append_variables(c.r->arena, &inputs, loop.turns->carried);
     EACH (const int, x, rows)
-        PUSH(c.r->arena, inputs, APPLY(c.r, "aten::select", *x, method_int(m, 0), loop.counter));
+        PUSH(c.r->arena, inputs,
+             APPLY(c.r, "aten::select", *x, method_int(m, 0), loop.turns->index));
     IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
-    IntArray outputs = end_loop(c, &loop, results, trips, always(c), always(c));
+    int always = method_bool(m, true);
+    IntArray outputs = end_loop(c, &loop, results, trips, always, always);
     for (int i = 0; i < loop.lists.count; i++) {
         int64_t axis = setting(c, "scan_output_axes", i);
         PUSH(c.r->arena, outputs,
@@ -247,9 +231,10 @@ static IntArray read_sequence_map(Control c) {
     begin_loop(c, &loop, (IntArray){0});
     IntArray inputs = {0};
     EACH (const int, input, c.node->inputs)
-        PUSH(c.r->arena, inputs, APPLY(c.r, "onnx::_item", *input, loop.counter));
+        PUSH(c.r->arena, inputs, APPLY(c.r, "onnx::_item", *input, loop.turns->index));
     IntArray results = onnx_read_graph(c.r, c.scope, loop.body, inputs);
-    end_loop(c, &loop, results, trips, always(c), always(c));
+    int always = method_bool(c.r->m, true);
+    end_loop(c, &loop, results, trips, always, always);
     return loop.lists;
 }
 

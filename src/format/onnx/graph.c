@@ -10,7 +10,6 @@
 #include <string.h>
 
 // The fields of the messages.
-enum { GRAPH_NODE = 1, GRAPH_WEIGHT = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_SPARSE = 15 };
 enum {
     NODE_INPUT = 1,
     NODE_OUTPUT = 2,
@@ -19,19 +18,6 @@ enum {
     NODE_ATTRIBUTE = 5,
     NODE_DOMAIN = 7,
     NODE_OVERLOAD = 8
-};
-enum {
-    ATTRIBUTE_NAME = 1,
-    ATTRIBUTE_FLOAT = 2,
-    ATTRIBUTE_INT = 3,
-    ATTRIBUTE_STRING = 4,
-    ATTRIBUTE_TENSOR = 5,
-    ATTRIBUTE_FLOATS = 7,
-    ATTRIBUTE_INTS = 8,
-    ATTRIBUTE_STRINGS = 9,
-    ATTRIBUTE_KIND = 20,
-    ATTRIBUTE_REFERENCE = 21,
-    ATTRIBUTE_SPARSE = 22
 };
 enum {
     FUNCTION_NAME = 1,
@@ -43,7 +29,7 @@ enum {
     FUNCTION_DEFAULT = 11,
     FUNCTION_OVERLOAD = 13
 };
-enum { VALUE_NAME = 1, TENSOR_NAME = 8, SPARSE_VALUES = 1 };
+enum { TENSOR_NAME = 8, SPARSE_VALUES = 1 };
 
 // The kinds of attribute.
 enum {

@@ -9,8 +9,6 @@
 
 // The fields of the messages.
 enum { MODEL_GRAPH = 7, MODEL_OPSET = 8, MODEL_FUNCTION = 25 };
-enum { GRAPH_INPUT = 11, GRAPH_OUTPUT = 12 };
-enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
 enum { TYPE_OF_TENSOR = 1, TYPE_OF_SEQUENCE = 4, TYPE_OF_OPTIONAL = 9 };
 enum {
     ELEMENT_TYPE = 1,
@@ -102,13 +100,10 @@ static const char *type_text(const OnnxReader *r, const Port *port) {
     }
     if (port->rank == NONE)
         return arena_print(r->arena, "%sTensor", dtype_torch_name(dtype));
-    Text text = {.arena = r->arena};
-    for (int d = 0; d < port->rank; d++) {
-        text_print(&text, "%s", d ? ", " : "");
-        int64_t size = tenon_port_size(port, d);
-        text_print(&text, size == NONE ? "*" : "%" PRId64, size);
-    }
-    return arena_print(r->arena, "%s(%s)", dtype_torch_name(dtype), text_string(&text));
+    Layout layout = {.rank = port->rank};
+    for (int d = 0; d < port->rank; d++)
+        layout.sizes[d] = tenon_port_size(port, d);
+    return spell_tensor_type(r->arena, dtype, &layout);
 }
 
 // An old file lists its weights among its inputs too.

@@ -23,6 +23,25 @@ enum {
     ONNX_FREE_COPIES = 256 << 20,
 };
 
+// The numbers that onnx.proto gives to the fields of a GraphProto, a ValueInfoProto and an
+// AttributeProto. Those of other messages are in the one file that reads each.
+enum { GRAPH_NODE = 1, GRAPH_WEIGHT = 5, GRAPH_INPUT = 11, GRAPH_OUTPUT = 12, GRAPH_SPARSE = 15 };
+enum { VALUE_NAME = 1, VALUE_TYPE = 2 };
+enum {
+    ATTRIBUTE_NAME = 1,
+    ATTRIBUTE_FLOAT = 2,
+    ATTRIBUTE_INT = 3,
+    ATTRIBUTE_STRING = 4,
+    ATTRIBUTE_TENSOR = 5,
+    ATTRIBUTE_GRAPH = 6,
+    ATTRIBUTE_FLOATS = 7,
+    ATTRIBUTE_INTS = 8,
+    ATTRIBUTE_STRINGS = 9,
+    ATTRIBUTE_KIND = 20,
+    ATTRIBUTE_REFERENCE = 21,
+    ATTRIBUTE_SPARSE = 22
+};
+
 typedef struct Opset {
     const char *domain; // "" for ONNX's own
     int64_t version;

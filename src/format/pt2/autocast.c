@@ -1,12 +1,12 @@
 // Autocast for the CPU, in an export that has not been decomposed. Its casts are not in the graph:
 // PyTorch makes them as it runs each operator within `wrap_with_autocast`, or within the caller's
-// own autocast block (autocast.h).
+// own autocast block.
 //
 // Eager has three lists of operators: those whose float operands become 16-bit, those whose
 // operands become float32, and those whose operands take the widest of their dtypes. In each case
 // that dtype is also the result's, which the file records. So one rule serves for all three lists:
 // an operator's float operands are cast to the dtype of its first result.
-#include "format/pt2/autocast.h"
+#include "format/pt2/pt2.h"
 
 #include "graph/names.h"
 

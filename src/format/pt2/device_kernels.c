@@ -96,8 +96,7 @@ static Operands read_operands(Reader *r, const Scope *scope, const json_t *node,
     }
     // The kernels let several heads share keys without being told.
     if (!strcmp(kernel->plain, ATTENTION))
-        pt2_add_operand(r, &operands, "enable_gqa",
-                        method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL));
+        pt2_add_operand(r, &operands, "enable_gqa", method_bool(r->m, true));
     return operands;
 }
 

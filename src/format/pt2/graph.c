@@ -2,7 +2,6 @@
 // inlined, within a prim::If or a prim::Loop where it runs conditionally.
 #include "format/pt2/subclasses.h"
 
-#include "format/pt2/autocast.h"
 #include "format/pt2/positional.h"
 #include "graph/names.h"
 #include "graph/text/parse.h"

@@ -3,44 +3,6 @@
 // it is the tracer that decides whether to unroll.
 #include "format/pt2/pt2.h"
 
-// ---- Building a loop ----
-
-typedef struct Loop {
-    Block *outer;
-    Block iteration;
-    IntArray initial;
-    int index;
-    IntArray carried; // the values that an iteration starts with
-} Loop;
-
-// Until end_loop, nodes go into the loop.
-static Loop *begin_loop(Reader *r, IntArray initial) {
-    Loop *loop = NEW(r->arena, Loop, 1);
-    *loop = (Loop){r->m->block, .initial = initial};
-    r->m->block = &loop->iteration;
-    loop->index = method_block_parameter(r->m);
-    for (int i = 0; i < initial.count; i++)
-        PUSH(r->arena, loop->carried, method_block_parameter(r->m));
-    return loop;
-}
-
-static int always(Reader *r) {
-    return method_constant(r->m, (Datum){TENON_KIND_BOOL, .scalar.bits = 1}, NULL);
-}
-
-// `next` is what an iteration hands on. Gives what the last one did.
-static IntArray end_loop(Reader *r, Loop *loop, int trips, int goes_on, IntArray next) {
-    Arena *arena = r->module->arena;
-    PUSH(arena, loop->iteration.results, goes_on);
-    append_variables(arena, &loop->iteration.results, next);
-    r->m->block = loop->outer;
-    IntArray inputs = VARIABLES(trips, always(r));
-    append_variables(r->arena, &inputs, loop->initial);
-    Node *node = method_node(r->m, "prim::Loop", inputs, loop->initial.count);
-    PUSH(arena, node->blocks, loop->iteration);
-    return node->outputs;
-}
-
 static IntArray joined(Reader *r, IntArray first, IntArray second) {
     IntArray all = {0};
     append_variables(r->arena, &all, first);
@@ -57,7 +19,7 @@ static IntArray list_argument(Reader *r, const Scope *scope, const json_t *node,
 // while_loop(test, body, carried, others). An iteration tests, and runs the body if the test held.
 IntArray pt2_read_while_loop(Reader *r, const Scope *scope, const json_t *node) {
     IntArray others = list_argument(r, scope, node, 3);
-    Loop *loop = begin_loop(r, list_argument(r, scope, node, 2));
+    MethodLoop *loop = method_begin_loop(r->m, list_argument(r, scope, node, 2));
     IntArray operands = joined(r, loop->carried, others);
     IntArray tested = pt2_inline_graph(r, scope, pt2_argument(r, node, 0), operands);
     if (tested.count != 1)
@@ -67,7 +29,8 @@ IntArray pt2_read_while_loop(Reader *r, const Scope *scope, const json_t *node) 
     Block skip = {0};
     append_variables(r->module->arena, &skip.results, loop->carried);
     IntArray next = pt2_branch(r, goes_on, body, skip);
-    return end_loop(r, loop, method_int(r->m, INT64_MAX), goes_on, next);
+    int trips = method_int(r->m, INT64_MAX);
+    return method_end_loop(r->m, loop, trips, method_bool(r->m, true), goes_on, next);
 }
 
 // ---- scan and map ----
@@ -112,7 +75,7 @@ static IntArray scan_rows(Reader *r, const Scope *scope, Scan scan, int length) 
     for (size_t i = (size_t)carries; i < json_array_size(outputs); i++)
         PUSH(r->arena, lists, method_apply(r->m, "prim::ListConstruct", (IntArray){0}));
 
-    Loop *loop = begin_loop(r, scan.initial);
+    MethodLoop *loop = method_begin_loop(r->m, scan.initial);
     IntArray rows = {0};
     EACH (const int, sequence, scan.sequences)
         PUSH(r->arena, rows, APPLY(r, "aten::select", *sequence, method_int(r->m, 0), loop->index));
@@ -122,7 +85,9 @@ static IntArray scan_rows(Reader *r, const Scope *scope, Scan scan, int length) 
         pt2_malformed(r, "a scan carries %d values, but its graph gives %d", carries, given.count);
     for (int i = 0; i < lists.count; i++)
         APPLY(r, "aten::append", lists.items[i], given.items[carries + i]);
-    IntArray last = end_loop(r, loop, length, always(r), (IntArray){given.items, carries, carries});
+    int always = method_bool(r->m, true);
+    IntArray last = method_end_loop(r->m, loop, length, always, always,
+                                    (IntArray){given.items, carries, carries});
 
     IntArray stacks = {0};
     for (int i = 0; i < lists.count; i++) {
@@ -252,7 +217,7 @@ IntArray pt2_read_associative_scan(Reader *r, const Scope *scope, const json_t *
     EACH (int, sequence, sequences)
         *sequence = APPLY(r, "aten::contiguous", *sequence);
 
-    Loop *loop = begin_loop(r, sequences);
+    MethodLoop *loop = method_begin_loop(r->m, sequences);
     Step step = step_at(r, loop->index, levels, steps);
     int stride = APPLY(r, "aten::mul", step.gap, two);
     int start = APPLY(r, "aten::sub", step.first, step.gap);
@@ -270,5 +235,6 @@ IntArray pt2_read_associative_scan(Reader *r, const Scope *scope, const json_t *
     for (int i = 0; i < next.count; i++)
         next.items[i] = APPLY(r, "aten::slice_scatter", loop->carried.items[i], next.items[i], zero,
                               step.first, none, stride);
-    return end_loop(r, loop, steps, always(r), next);
+    int always = method_bool(r->m, true);
+    return method_end_loop(r->m, loop, steps, always, always, next);
 }

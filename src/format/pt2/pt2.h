@@ -262,6 +262,11 @@ IntArray pt2_read_associative_scan(Reader *r, const Scope *scope, const json_t *
 
 // ---- autocast.c ----
 
+// A model may be exported inside `with torch.autocast("cpu")`. No node of its graph says so, and
+// PyTorch leaves it to the caller to turn autocast on again. But the file records the dtype of
+// every tensor, and those show it: a `linear` of float32 operands, say, has a bfloat16 result.
+// Call this once the weights have been read.
+bool pt2_was_exported_under_autocast(Reader *r);
 // The scope in which to read the operands of this operator, so that they are cast as eager's are.
 Scope pt2_scope_of_operands(Reader *r, const Scope *scope, const json_t *node, const char *path);
 // The variable of this name, or its cast if the scope asks for one.

@@ -4,7 +4,6 @@
 
 #include "graph/names.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 typedef struct Tree {
@@ -158,18 +157,6 @@ static TensorObject outline_tensor(const Reader *r, const json_t *meta, const ch
     return tensor;
 }
 
-static const char *spell_tensor_type(const Reader *r, TensorObject tensor) {
-    Text sizes = {.arena = r->arena};
-    for (int d = 0; d < tensor.layout.rank; d++) {
-        text_print(&sizes, "%s", d ? ", " : "");
-        if (tensor.layout.sizes[d] < 0)
-            text_print(&sizes, "*");
-        else
-            text_print(&sizes, "%" PRId64, tensor.layout.sizes[d]);
-    }
-    return arena_print(r->arena, "%s(%s)", dtype_torch_name(tensor.dtype), text_string(&sizes));
-}
-
 static const char *spell_type(Reader *r, const Tree *tree, const char *label);
 
 static const char *spell_dict_type(Reader *r, const Tree *tree, const char *label) {
@@ -194,8 +181,10 @@ static const char *spell_type(Reader *r, const Tree *tree, const char *label) {
         return "int";
     if (tree->leaf.baked)
         return tree->leaf.baked->kind ? kind_name(tree->leaf.baked->kind) : "Any";
-    if (tree->leaf.meta)
-        return spell_tensor_type(r, outline_tensor(r, tree->leaf.meta, label));
+    if (tree->leaf.meta) {
+        TensorObject tensor = outline_tensor(r, tree->leaf.meta, label);
+        return spell_tensor_type(r->arena, tensor.dtype, &tensor.layout);
+    }
     EACH (const Tree, item, tree->items)
         text_print(&text, "%s%s", text.length ? ", " : "", spell_type(r, item, label));
     return arena_print(r->arena, "(%s)", text_string(&text));

@@ -70,12 +70,6 @@ static const char *spelling(const Reader *r, const Pickled *value) {
     return value && value->kind == TENON_KIND_STRING ? value->datum.string->text : "?";
 }
 
-static const char *sizes_text(const Reader *r, const int64_t *sizes, int rank) {
-    Text text = {.arena = r->arena};
-    text_print_ints(&text, sizes, rank);
-    return text_string(&text);
-}
-
 // ---- Schemes ----
 
 static const char *read_mapping(const Reader *r, const Subclass *weight, const Pickled *member) {
@@ -154,7 +148,7 @@ static void check_codes(const Reader *r, Subclass *weight, const json_t *meta) {
         fits = fits && pt2_int(r, size, "as_int") == codes->layout.sizes[size_index];
     if (!fits)
         refuse(r, weight, "has codes of sizes %s, which are not its own",
-               sizes_text(r, codes->layout.sizes, codes->layout.rank));
+               arena_print_ints(r->arena, codes->layout.sizes, codes->layout.rank));
 }
 
 // Gives how many blocks there are along each dimension.
@@ -172,8 +166,8 @@ static Layout read_blocks(const Reader *r, Subclass *weight, const Pickled *bloc
     }
     if (!fits)
         refuse(r, weight, "of sizes %s cannot be cut into blocks of sizes %s",
-               sizes_text(r, weight->sizes.sizes, grid.rank),
-               sizes_text(r, weight->block, grid.rank));
+               arena_print_ints(r->arena, weight->sizes.sizes, grid.rank),
+               arena_print_ints(r->arena, weight->block, grid.rank));
     return grid;
 }
 
@@ -195,8 +189,8 @@ static void check_one_for_each_block(const Reader *r, const Subclass *weight, In
     Layout wanted = without_ones(grid);
     if (!layout_same_sizes(&found, &wanted))
         refuse(r, weight, "has a %s of sizes %s, but its blocks need %s", INNER_NAMES[inner],
-               sizes_text(r, numbers->layout.sizes, numbers->layout.rank),
-               sizes_text(r, grid->sizes, grid->rank));
+               arena_print_ints(r->arena, numbers->layout.sizes, numbers->layout.rank),
+               arena_print_ints(r->arena, grid->sizes, grid->rank));
 }
 
 // ---- The whole ----

@@ -5,9 +5,7 @@
 #include <inttypes.h>
 
 const char *ints_text(Builder *b, const int64_t *ints, int count) {
-    Text text = {.arena = b->arena};
-    text_print_ints(&text, ints, count);
-    return text_string(&text);
+    return arena_print_ints(b->arena, ints, count);
 }
 
 const char *sizes_text(Builder *b, const Layout *layout) {
