@@ -16,6 +16,7 @@ import numpy as np
 
 from tenon._core import arrays  # noqa: F401  (it connects the extension to NumPy)
 from tenon._core.cancellation import Cancellation
+from tenon._core.origins import callers_stack_level
 from tenon._core.ports import Dimension, Port, read_ports
 from tenon._core.program import Host, Options, make_program
 from tenon._native import Binding
@@ -241,7 +242,8 @@ class InferenceSession:
         """A session runs on the CPU, and warns if any other provider is asked for."""
         names = [x if isinstance(x, str) else x[0] for x in providers or ()]
         if others := [name for name in names if name != _CPU]:
-            warnings.warn(f"tenon.onnx runs on the CPU, not on {', '.join(others)}", stacklevel=3)
+            message = f"tenon.onnx runs on the CPU, not on {', '.join(others)}"
+            warnings.warn(message, stacklevel=callers_stack_level())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return InferenceSession, (self._source, self._options)

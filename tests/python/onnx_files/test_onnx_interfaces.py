@@ -94,6 +94,9 @@ def test_other_providers_and_formats(path):
     with pytest.warns(UserWarning, match="not on CUDAExecutionProvider"):
         session = tenon.onnx.InferenceSession(path, providers=[("CUDAExecutionProvider", {})])
     assert session.get_providers() == tenon.onnx.get_available_providers()
+    with pytest.warns(UserWarning, match="not on CUDAExecutionProvider") as caught:
+        session.set_providers(["CUDAExecutionProvider"])
+    assert caught[0].filename == __file__
     with pytest.raises(ValueError, match="Graph text, not ONNX"):
         tenon.onnx.InferenceSession(b"graph(%x : Tensor):\n  return (%x)\n")
     with pytest.raises(FileNotFoundError):
