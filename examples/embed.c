@@ -1,4 +1,4 @@
-// Runs a .pt2 or TorchScript file on .npy inputs, and prints the largest element of each result.
+// Runs a model file on .npy inputs, and prints the largest element of each result.
 //
 //     cc embed.c $(pkg-config --cflags --libs tenon) -o embed && ./embed resnet.pt2 image.npy
 #include <tenon.h>

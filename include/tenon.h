@@ -1,4 +1,5 @@
-/* Tenon: a fusing tensor compiler and runtime for PyTorch programs. This is the whole public API.
+/* Tenon: a fusing tensor compiler and runtime for PyTorch programs and ONNX files. This is the
+ * whole public API.
  *
  *     tenon_model_load("model.pt2", NULL, &model);
  *     tenon_instance_create(model, &instance);
@@ -14,15 +15,19 @@
  *
  * These rules hold for every declaration whose own comment, or section, does not say otherwise.
  *
- * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why. It gives
- *   TENON_ERROR_TYPE for a NULL that it needs, so a lookup's answer may be passed on unchecked. The
- *   other functions on values and ports take NULL too: it reads as None, and setting it does
- * nothing. Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass
- * to its
- *   `_destroy`; after a failure it is NULL. Any other pointer that Tenon gives is borrowed from the
- *   object that was asked, and is not freed. Other pointers passed in are not NULL. None is kept.
+ * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
+ *
+ * NULL: such a function gives TENON_ERROR_TYPE for a NULL that it needs, so a lookup's answer may
+ * be passed on unchecked. The other functions on values and ports take NULL too: it reads as None,
+ * and setting it does nothing. No other pointer that is passed in may be NULL.
+ *
+ * Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass to its
+ * `_destroy`; after a failure it is NULL. Any other pointer that Tenon gives is borrowed from the
+ * object that was asked, and is not freed. Tenon keeps no pointer that is passed in.
+ *
  * Threads: a model may be shared; an instance and its values belong to one thread at a time.
- *   Functions that take no object may be called from any thread. A callback must return normally.
+ * Functions that take no object may be called from any thread. A callback must return normally.
+ *
  * Growth: types are opaque and enumerations only gain members, so give switches a default. */
 #ifndef TENON_H
 #define TENON_H
@@ -290,8 +295,8 @@ TENON_API tenon_status tenon_model_load(const char *path, const tenon_options *o
 TENON_API tenon_status tenon_model_load_memory(const void *data, size_t length, const char *name,
                                                const tenon_options *options, tenon_model **model);
 /* The bytes that tenon_model_load read, which live as long as the model. NULL for a model that was
- * made in another way, or if memory runs out. From then on, no packed weight replaces its original.
- */
+ * made in another way, or if memory runs out. Tenon usually frees a weight's bytes once it has
+ * packed them for a kernel. After this call the whole file stays in memory. */
 TENON_API const void *tenon_model_file_content(const tenon_model *model, size_t *length);
 /* Copies those bytes instead, which costs the model no memory. Their number may be 0. */
 TENON_API size_t tenon_model_file_size(const tenon_model *model);

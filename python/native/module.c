@@ -1,4 +1,5 @@
-// The module's table of contents, and the library's errors, warnings and counts in Python's terms.
+// The module's table of contents; the library's errors, warnings and counts in Python's terms; and
+// the small helpers that all the folders use.
 #include "dispatch/dispatch.h"
 
 #include <stdio.h>
@@ -48,6 +49,12 @@ PyObject *discard(PyObject *container) {
 int put_item(PyObject *dict, PyObject *key, PyObject *item) {
     int result = key && item ? PyDict_SetItem(dict, key, item) : -1;
     Py_XDECREF(key);
+    Py_XDECREF(item);
+    return result;
+}
+
+int append_item(PyObject *list, PyObject *item) {
+    int result = item ? PyList_Append(list, item) : -1;
     Py_XDECREF(item);
     return result;
 }

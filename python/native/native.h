@@ -21,6 +21,7 @@
 
 // The exception for a tensor that requires grad, which a Dispatcher catches.
 extern PyObject *gradient_needed;
+// That for TENON_ERROR_MISFIT, after which a Dispatcher captures the call again.
 extern PyObject *misfit;
 
 // Raises the exception for a status, unless a callback has already raised one. Returns -1.
@@ -49,6 +50,8 @@ int read_index(PyObject *number, size_t count, size_t *index);
 PyObject *discard(PyObject *container);
 // Takes both references, either of which may be NULL after a failure.
 int put_item(PyObject *dict, PyObject *key, PyObject *item);
+// Takes the item's reference in the same way.
+int append_item(PyObject *list, PyObject *item);
 // The last step of a destructor.
 void free_object(PyObject *object);
 

@@ -8,7 +8,7 @@ from tenon._core import locks
 from tenon._core.program import Host, Options, make_program
 from tenon._native import Program
 
-FLOAT32 = 6
+FLOAT32 = 6  # as tenon.h numbers it
 
 # What scripted code asks about PyTorch's modes. None applies to arrays, so PyTorch is not imported.
 _MODES_OF_ARRAYS: dict[str, Callable[..., Any]] = {

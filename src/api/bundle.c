@@ -177,7 +177,8 @@ static void open_bundle(void *context) {
     o->model->bundle_machine = machine;
 }
 
-// A later release cannot use this one's code, and a program that names a bundle must go on working.
+// A bundle that does not suit is only a warning, unless the model is strict. Every bundle stops
+// suiting when Tenon is upgraded, and a program that names one must go on working.
 static Status use_bundle(tenon_model *model, const char *path, const Bytes *content) {
     Opening o = {model->main, path, .content = content};
     Status status = model_check_unused(model, "a bundle can be given");

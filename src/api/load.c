@@ -73,7 +73,8 @@ static size_t shift_of(const ModelFile *file) {
     return (size_t)(file->bytes - (const char *)file->pages);
 }
 
-// Instances copy the state and pass the defaults without a word to the linker, so those are kept.
+// A weight's pages may go away unless the linker knows that a run reads them. It does not see
+// instances copy the state or pass the defaults, so those are kept from the start.
 static void open_originals(tenon_model *model) {
     Originals *originals = &model->originals;
     const Module *module = &model->module;

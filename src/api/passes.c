@@ -49,8 +49,8 @@ tenon_status tenon_operator_effects(const char *name, const tenon_kind *kinds, i
     NOT_NULL(name);
     if (count > 0)
         NOT_NULL(kinds, effects);
-    if (!name || count < 0)
-        return set_error(TENON_ERROR_TYPE, "expected an operator's name and a count of operands");
+    if (count < 0)
+        return set_error(TENON_ERROR_TYPE, "%s cannot have %d operands", name, count);
     Question question = {.name = name, .kinds = kinds, .count = count};
     question.effects = effects;
     Status status = attempt(answer, &question);
@@ -71,8 +71,6 @@ typedef struct Request {
 } Request;
 
 static Graph *parse(Arena *arena, const char *text, const char *name) {
-    if (!text)
-        fail(TENON_ERROR_TYPE, "%s: expected Graph text, found NULL", name);
     return graph_parse(arena, text, strlen(text), name);
 }
 

@@ -17,7 +17,8 @@ const char *cpu_level(void);
 // The size of the second-level cache, or at most 0 if the system does not say.
 long cpu_cache_bytes(void);
 
-// Extensions that have dot instructions, and are part of no level.
+// Extensions with dot instructions, which multiply narrow numbers and add the products. The levels
+// above do not imply them.
 enum {
     HAS_AVX_VNNI = 1,
     HAS_AVX512_VNNI = 2,

@@ -25,14 +25,14 @@ int pages_make_executable(void *pages, size_t bytes);
 // Does nothing for NULL.
 void pages_unmap(void *pages, size_t bytes);
 
-// ---- Doing without mapped pages. Each range starts a page ----
+// ---- Doing without mapped pages. Each range starts at the start of a page ----
 
 size_t page_bytes(void);
 // Frees their memory. A file's pages are read again when they are touched, and others become zeros.
 void pages_drop(void *pages, size_t bytes);
 // Drops them, and makes touching them end the process. If it cannot, it changes nothing.
 bool pages_give_back(void *pages, size_t bytes);
-// Undoes that, but for the contents.
+// Makes them readable and writable again. What they held is lost.
 bool pages_reopen(void *pages, size_t bytes);
 // Keeps the system from filling in what is dropped, as it would to make a huge page.
 void pages_avoid_huge(void *pages, size_t bytes);

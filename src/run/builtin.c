@@ -24,7 +24,9 @@ static Device device_within(const Datum *operand) {
     return device;
 }
 
-// A weight of an ONNX file may lie at any address.
+// A weight of an ONNX file may lie at any address, and is then copied in each call. Keeping the
+// copy would double its memory for little gain: ONNX's operators give a weight to a builtin only
+// to sort, search or transform all of it. A gather from one is a kernel, which takes any address.
 static bool is_aligned(const Datum *operand) {
     const TensorObject *x = operand->kind == TENON_KIND_TENSOR ? operand->tensor : NULL;
     return !x || (uintptr_t)x->data % (size_t)dtype_size(dtype_part(x->dtype)) == 0;

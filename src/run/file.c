@@ -19,8 +19,8 @@ static void check_reading(const char *path, int error) {
         fail(TENON_ERROR_IO, "%s: %s", path, strerror(error));
 }
 
-// For what has no size to ask for, such as a pipe. Neither text nor a zip file starts with a zero
-// byte, so reading stops at once then: /dev/zero would never end.
+// For what has no size to ask for, such as a pipe. No format starts with a zero byte, so
+// reading stops at once after one: /dev/zero would never end.
 static void read_stream(ModelFile *file, Arena *arena, const char *path) {
     Text all = {.arena = arena};
     char chunk[1 << 16];

@@ -18,7 +18,8 @@ typedef struct ModelFile {
 
 // Only an ordinary file can be mapped. Call model_file_close even if this fails.
 void model_file_open(ModelFile *file, Arena *arena, const char *path, bool maps);
-// Moves a copy's bytes on within its pages, by less than WEIGHT_ALIGNMENT.
+// Moves a copy's bytes on within its pages, by less than WEIGHT_ALIGNMENT. This aligns the weights
+// of a file in which they are all off by the same distance.
 void model_file_shift(ModelFile *file, size_t distance);
 // Fails if the bytes are no longer those that were opened. Reading them could then end the process.
 Status model_file_check(const ModelFile *file, const char *name);

@@ -134,7 +134,7 @@ struct tenon_instance {
     void *cancel_context;
     double time_limit;         // or 0
     double start;              // of the running call, if it has a time limit or a profile
-    _Atomic bool is_cancelled; // the owner's counts
+    _Atomic bool is_cancelled; // of the owner only, for all its methods
     bool is_running;
 };
 
@@ -248,10 +248,13 @@ static inline bool instance_has_host(const tenon_instance *instance) {
 
 // Has the host run the step at which the plan ends.
 Status run_on_host(tenon_instance *instance, const Plan *plan);
-// Runs the builtin at which it ends.
-Status run_builtin(tenon_instance *instance, const Plan *plan);
-// After either has done a step: drops the inputs that no later step needs.
+// After the host or a builtin has done a step: drops the inputs that no later step needs.
 void release_inputs(tenon_instance *instance, int step);
+
+// ---- builtin.c ----
+
+// Runs the builtin at which the plan ends.
+Status run_builtin(tenon_instance *instance, const Plan *plan);
 
 // ---- mismatches.c ----
 

@@ -6,7 +6,7 @@
 #include "run/strategy.h"
 
 enum {
-    MAX_TRIES = 4,
+    MAX_TRIES = 4, // at making a plan that matches its own call: see search_or_make
     // A method's plans may take this much, except that each step keeps a few whatever their size.
     MOST_BYTES = 64 << 20,
     FEWEST_PLANS = 8
@@ -107,7 +107,7 @@ static void make_unless_listed(void *context) {
         return;
     Plan *plan = make_plan((RegionCall){s->instance, s->step, s->inputs_overlap}, s->is_redo,
                            !s->has_others);
-    plan->holders = 2;
+    plan->holders = 2; // the list and the instance
     lock_briefly(model);
     plan->next = model->plans[s->step];
     model->plans[s->step] = plan;

@@ -17,6 +17,7 @@ Status plans_find(tenon_instance *instance, int step, bool is_redo, const Plan *
 void plans_pin(tenon_instance *instance, int step);
 void plans_unpin(tenon_model *model);
 
-// Any thread may do this for a model, at any time.
+// Empties the model's lists. Any thread may do this, at any time.
 void plans_forget(tenon_model *model);
+// Drops the instance's references to the plans that it used last.
 void plans_let_go(tenon_instance *instance);

@@ -224,7 +224,7 @@ tenon_status host_run(const Program *program, const Framework *framework, tenon_
     return status;
 }
 
-// A loader cannot be stopped from here, and no is always a safe answer.
+// An exception cannot stop the loader from here, so it counts as false, which is always safe.
 bool host_only_reads(void *context, const char *name, size_t position, const char *keyword) {
     PyGILState_STATE state = PyGILState_Ensure();
     int answer =

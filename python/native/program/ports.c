@@ -3,13 +3,6 @@
 
 #include <string.h>
 
-// Takes the item, which may be NULL after a failure.
-static int append(PyObject *list, PyObject *item) {
-    int result = item ? PyList_Append(list, item) : -1;
-    Py_XDECREF(item);
-    return result;
-}
-
 static PyObject *describe_size(const tenon_port *port, int dim) {
     const char *name = tenon_port_size_name(port, dim);
     int64_t most = tenon_port_most_size(port, dim);
@@ -23,7 +16,7 @@ static PyObject *describe_shape(const tenon_port *port) {
     if (!shape)
         return NULL;
     for (int dim = 0; dim < tenon_port_rank(port); dim++)
-        if (append(shape, describe_size(port, dim)) < 0)
+        if (append_item(shape, describe_size(port, dim)) < 0)
             return discard(shape);
     return shape;
 }
@@ -50,7 +43,7 @@ PyObject *program_ports(PyObject *self, PyObject *are_outputs) {
     if (!ports)
         return NULL;
     for (size_t i = 0; port(model, i); i++)
-        if (append(ports, describe_port(port(model, i))) < 0)
+        if (append_item(ports, describe_port(port(model, i))) < 0)
             return discard(ports);
     return ports;
 }
@@ -74,8 +67,8 @@ PyObject *program_extra_file_names(PyObject *self, PyObject *Py_UNUSED(unused)) 
     if (!names)
         return NULL;
     for (size_t i = 0; (name = tenon_model_extra_file_name(((Program *)self)->model, i)); i++)
-        if (append(names, PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape")) <
-            0)
+        if (append_item(
+                names, PyUnicode_DecodeUTF8(name, (Py_ssize_t)strlen(name), "surrogateescape")) < 0)
             return discard(names);
     return names;
 }

@@ -65,9 +65,7 @@ static PyObject *list_rows(tenon_profile *profile, tenon_grouping grouping) {
             Py_BuildValue("NNNNLd", decode(tenon_row_name(row)), decode(tenon_row_operator(row)),
                           decode(tenon_row_place(row)), PyBool_FromLong(tenon_row_is_host(row)),
                           (long long)tenon_row_count(row), tenon_row_seconds(row));
-        bool is_added = item && PyList_Append(rows, item) == 0;
-        Py_XDECREF(item);
-        if (!is_added)
+        if (append_item(rows, item) < 0)
             return discard(rows);
     }
     return rows;

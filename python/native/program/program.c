@@ -7,7 +7,7 @@ PyObject *program_type;
 
 // ---- Construction ----
 
-// Python's errors count as the host's.
+// If Python raises an exception, the status is TENON_ERROR_HOST.
 static tenon_status read_model(Program *program, PyObject *content, const char *name,
                                const tenon_options *options) {
     const char *text = NULL;

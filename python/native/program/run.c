@@ -234,12 +234,7 @@ static int execute(const Worker *worker, const Run *run, const Estimate *estimat
         timing_end(&timing, worker->instance);
     if (status != TENON_OK)
         return raise_status(status);
-    if (!explains)
-        return 0;
-    PyObject *explanation = take_text(text);
-    int result = explanation ? PyList_Append(explanations, explanation) : -1;
-    Py_XDECREF(explanation);
-    return result;
+    return explains ? append_item(explanations, take_text(text)) : 0;
 }
 
 static PyObject *convert_results(const Worker *worker, const Run *run) {

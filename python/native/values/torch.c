@@ -144,7 +144,7 @@ static Reading read_plain_tensor(PyObject *tensor, Array *array) {
     if (!array->data && !array_is_empty(array)) // autograd's zero tensors have no memory
         return READ_OPAQUE;
     int negated = is_negated(tensor);
-    if (!negated && packed.code == DLPACK_COMPLEX) // then half of the memory may be
+    if (!negated && packed.code == DLPACK_COMPLEX) // DLPack drops the bit for conjugates too
         negated = take_truth(PyObject_CallMethod(tensor, "is_conj", NULL));
     if (negated < 0)
         return READ_FAILED;
@@ -466,7 +466,7 @@ static void find_shims(const char *library_name, PyObject *sample, PyObject *sam
     if (shims.settings)
         shims.float32_precision =
             dlsym(library, "_ZNK2at7Context16float32PrecisionENS_14Float32BackendENS_9Float32OpE");
-    // Nor is an object's layout stable, so that is checked on a sample.
+    // `held_tensor` assumes a layout that PyTorch may change, so it is checked on a sample.
     if (*held_tensor(sample) == PyLong_AsVoidPtr(sample_address))
         shims.is_negated = dlsym(library, "_ZN2at6native6is_negERKNS_6TensorE");
     void *cuda_library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);

@@ -1,4 +1,4 @@
-"""What every front end shares: options, and turning Graph text into a Program."""
+"""What every front end shares: options, and turning Graph text or a file into a Program."""
 
 import functools
 import os

@@ -31,7 +31,8 @@ class Description:
 
 
 def read_description(path: str | os.PathLike[str]) -> tuple[Description, bytes | None]:
-    """Also gives the tokeniser, if there is one."""
+    """Also gives the tokeniser, if there is one. It does not use `Graph.extra_files`, so that the
+    wrong file is refused before its weights are read."""
     try:
         with zipfile.ZipFile(path) as archive:
             entries = {name.partition("/extra/")[2]: name for name in archive.namelist()}

@@ -27,7 +27,7 @@ static inline int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
-// The greatest one. Every number divides 0.
+// The greatest common divisor. That of a and 0 is a.
 static inline int64_t common_divisor(int64_t a, int64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }

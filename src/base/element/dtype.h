@@ -29,8 +29,8 @@ static inline int nibbles_lowest(Nibbles nibbles) {
     return nibbles == NIBBLES_SIGNED ? -8 : 0;
 }
 
-// Quantisers may *reduce* the range of weights to this magnitude, so that two of their products
-// with any bytes add up within 16 bits.
+// Some quantisers keep weights within this magnitude, which they call a *reduced* range. The sum of
+// two products of such weights with any bytes then fits in 16 bits.
 enum { LARGEST_REDUCED = 64 };
 
 bool dtype_exists(int64_t number);

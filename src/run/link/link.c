@@ -87,7 +87,8 @@ static void keep_source(const Linker *l, int source) {
     keep_constant(l, l->draft->region->builder.sources.items[source].constant);
 }
 
-// Nothing follows a weight once it is in the frame, or in the hands of the host.
+// Once a weight is in the frame, or in the hands of the host or the caller, the linker cannot tell
+// who will read it. So its original must stay in memory for good.
 static void keep_what_escapes(const Linker *l) {
     const Region *region = l->draft->region;
     const Program *program = l->draft->request.program;
@@ -221,8 +222,8 @@ static void add_launches(Linker *l) {
     }
 }
 
-// A buffer with a limit is checked after the last launch that stores to it. A chain checks what it
-// passes.
+// A buffer with a limit is checked after the last launch that stores to it. One that only passes
+// between a chain's kernels never exists whole, so the chain checks it.
 static void add_limits(Linker *l) {
     bool *is_checked = NEW(l->scratch, bool, l->draft->g->nodes.count);
     for (int i = l->draft->launches.count - 1; i >= 0; i--) {

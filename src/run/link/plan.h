@@ -59,7 +59,7 @@ typedef struct LimitedBuffer {
 typedef struct Launch {
     const Target *target;
     const Code *code;
-    int device; // its place among the plan's
+    int device; // its place among the plan's devices
     bool is_interpreted;
     ARRAY(Place) arguments;
     // These are read as soon as the launch has run, and may end the run.
@@ -85,7 +85,7 @@ typedef struct Plan {
     Arena arena;
     int64_t serial; // unlike its address, no later plan has it
     size_t bytes;   // that it keeps alive, other than what all shapes share
-    // These four are the only ones that change, and are run/plans.c's.
+    // Only these four change once the plan is made. run/plans.c keeps its lists with them.
     struct Plan *next;
     struct Plan *next_pinned;
     bool is_pinned;
@@ -118,7 +118,7 @@ typedef struct Plan {
     ARRAY(LiveOut) live_outs;
     ARRAY(Assignment) assignments;
     Exit exit;
-    int end;
+    int end;         // the step at which the region ends
     Builtin builtin; // for EXIT_BUILTIN
     Status refusal;  // for EXIT_HOST: the error if no host takes the step
     const char *refusal_message;

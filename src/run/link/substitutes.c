@@ -113,7 +113,7 @@ void substitute_deflated(Originals *o, Bytes text) {
 }
 
 #else
-// Such a build reads no format that has a document.
+// Only a .pt2 file has such text, and this build cannot read one.
 void substitute_deflated(Originals *o, Bytes text) {
     (void)o, (void)text;
 }

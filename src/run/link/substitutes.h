@@ -26,5 +26,5 @@ typedef struct WeightPiece {
 void substitute_packed(Arena *scratch, Originals *o, const Packed *packed, const char *weight);
 // For a weight that was first copied, perhaps with others.
 void substitute_piece(Arena *scratch, Originals *o, const Packed *packed, WeightPiece piece);
-// For text that is read only if the whole file is asked for.
+// For text, such as a graph's JSON, that after loading is read only if the whole file is asked for.
 void substitute_deflated(Originals *o, Bytes text);
