@@ -1,8 +1,10 @@
 """Writes .pt2 files, and compares Tenon with the module that PyTorch loads from them."""
 
 import copy
+import functools
 import io
 import json
+import operator
 import warnings
 import zipfile
 
@@ -97,3 +99,31 @@ def edited(file, entry, edit):
     document = json.loads(entries[entry])
     edit(document)
     return zipped(entries | {entry: json.dumps(document)})
+
+
+def _places_in(value):
+    """Each (container, key) of a JSON document."""
+    if not isinstance(value, list | dict):
+        return
+    for key in range(len(value)) if isinstance(value, list) else value:
+        yield value, key
+        yield from _places_in(value[key])
+
+
+def outcomes_of_damage(file, entry, damages, under=()):
+    """Loads the file with each damage in place of each field of one entry's JSON, or of the part
+    that the keys `under` lead to. Returns which of "loaded" and "refused" came about."""
+    entries = entries_of(file)
+    document = json.loads(entries[entry])
+    outcomes = set()
+    for container, key in list(_places_in(functools.reduce(operator.getitem, under, document))):
+        original = container[key]
+        for damage in damages:
+            container[key] = damage
+            try:
+                tenon.load(zipped(entries | {entry: json.dumps(document)}), strict=True)
+                outcomes.add("loaded")
+            except (NotImplementedError, ValueError, SyntaxError):
+                outcomes.add("refused")
+        container[key] = original
+    return outcomes

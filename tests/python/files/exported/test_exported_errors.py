@@ -1,7 +1,5 @@
 """Inputs that break an export's constraints, and .pt2 files that Tenon cannot read."""
 
-import copy
-import json
 import math
 import re
 
@@ -20,6 +18,7 @@ from exported_files import (
     edited,
     entries_of,
     module_of,
+    outcomes_of_damage,
     saved,
     saved_if_possible,
     zipped,
@@ -300,15 +299,6 @@ def test_decomposing_is_the_remedy():
     assert "run_decompositions()" in refusal(file)
 
 
-def places_in(value):
-    """Each (container, key) of a JSON document."""
-    if not isinstance(value, list | dict):
-        return
-    for key in range(len(value)) if isinstance(value, list) else value:
-        yield value, key
-        yield from places_in(value[key])
-
-
 @pytest.mark.parametrize("entry", [PROGRAM, WEIGHTS])
 def test_no_damaged_field_crashes(entry):
     def forward(self, batch, count):
@@ -318,17 +308,5 @@ def test_no_damaged_field_crashes(entry):
     shapes = {"x": {0: 2 * Dim("n")}}, None
     module = module_of(forward, cache=randn(3, 2))
     file = saved(module, {"x": randn(4, 2)}, 2, dynamic_shapes=shapes, decomposed=True)
-    entries = entries_of(file)
-    document = json.loads(entries[entry])
-    outcomes = set()
-    for container, key in list(places_in(document)):
-        original = container[key]
-        for damage in (None, -(2**63), "", {"as_int": 2**62}):
-            container[key] = copy.copy(damage)
-            try:
-                tenon.load(zipped(entries | {entry: json.dumps(document)}), strict=True)
-                outcomes.add("loaded")
-            except (NotImplementedError, ValueError, SyntaxError):
-                outcomes.add("refused")
-        container[key] = original
-    assert outcomes == {"loaded", "refused"}
+    damages = None, -(2**63), "", {"as_int": 2**62}
+    assert outcomes_of_damage(file, entry, damages) == {"loaded", "refused"}

@@ -1,12 +1,9 @@
 """`scan`, `map` and `associative_scan` in .pt2 files."""
 
-import copy
 import functools
-import json
 
 import pytest
 import torch
-from test_exported_errors import places_in
 from torch import nn, randn
 from torch._higher_order_ops import associative_scan, scan
 from torch._higher_order_ops import map as map_rows
@@ -14,7 +11,7 @@ from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 import tenon
-from exported_files import PROGRAM, Both, entries_of, module_of, saved, zipped
+from exported_files import PROGRAM, Both, module_of, outcomes_of_damage, saved
 from oracle import counting, environment
 
 LENGTH = Dim("length", max=5000)
@@ -148,17 +145,6 @@ def test_no_damaged_loop_crashes():
         _, rows = scan(lambda c, row: (c + row, c * row), x[0].clone(), x)
         return map_rows(lambda row: row + 1, associative_scan(torch.add, rows, dim=0))
 
-    entries = entries_of(saved(forward, randn(3, 2)))
-    document = json.loads(entries[PROGRAM])
-    outcomes = set()
-    for container, key in list(places_in(document["graph_module"]["graph"]["nodes"])):
-        original = container[key]
-        for damage in (None, [], {"as_int": 2}, {"as_tensors": []}, {"as_none": True}):
-            container[key] = copy.copy(damage)
-            try:
-                tenon.load(zipped(entries | {PROGRAM: json.dumps(document)}), strict=True)
-                outcomes.add("loaded")
-            except (NotImplementedError, ValueError, SyntaxError):
-                outcomes.add("refused")
-        container[key] = original
-    assert outcomes == {"loaded", "refused"}
+    file, nodes = saved(forward, randn(3, 2)), ("graph_module", "graph", "nodes")
+    damages = None, [], {"as_int": 2}, {"as_tensors": []}, {"as_none": True}
+    assert outcomes_of_damage(file, PROGRAM, damages, under=nodes) == {"loaded", "refused"}
