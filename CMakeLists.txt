@@ -109,7 +109,11 @@ add_custom_command(OUTPUT tenon.o
   COMMAND ${CMAKE_OBJCOPY} --localize-hidden --wildcard --keep-global-symbol=tenon_* tenon.o
   DEPENDS tenon_objects $<TARGET_OBJECTS:tenon_objects> ${linked_in}
   COMMAND_EXPAND_LISTS VERBATIM)
-add_library(tenon_static STATIC ${CMAKE_CURRENT_BINARY_DIR}/tenon.o)
+# `make package` passes the one from its main build, so that the sources are compiled only once.
+if(NOT TENON_OBJECT)
+  set(TENON_OBJECT ${CMAKE_CURRENT_BINARY_DIR}/tenon.o)
+endif()
+add_library(tenon_static STATIC ${TENON_OBJECT})
 set_target_properties(tenon_static PROPERTIES EXPORT_NAME static)
 target_link_libraries(tenon_static PRIVATE ${system_libraries})
 
