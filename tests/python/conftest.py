@@ -1,11 +1,8 @@
 """What every Python test gets: a fixed seed, no disk cache, and the option --device.
 
 operators/       each family of operators, against eager
-detection/       torchvision's operators on boxes, and unique
-sequences/       packed sequences
 signals/, linalg/, experts/, detection/, sequences/, rarer_operators/
                  the same for the families beyond a network's own
-architectures/   what `make architectures` runs
 table/           the operator table as a whole: schemas, errors, and what is left to PyTorch
 fusion/          what is fused, planned and generated, and the programs that try to break that
 jit/             tenon.jit
@@ -23,6 +20,7 @@ gpu_check/       what runs these tests for `make gpu-check`, and keeps their res
 support/         helpers, which any test may import by their bare names
 """
 
+import gc
 import os
 
 import pytest
@@ -38,6 +36,8 @@ os.environ["TENON_CACHE_MIB"] = "0"
 # Unless this is set before it loads, ONNX Runtime sends telemetry to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 publish_torchscript()
+# Tracing makes millions of objects. At the default of 700, the collector mostly finds them alive.
+gc.set_threshold(30_000)
 
 
 def pytest_addoption(parser):
@@ -53,9 +53,19 @@ def pytest_configure(config):
         on_device.device = config.option.device
 
 
+@pytest.fixture(autouse=True, scope="module")
+def survivors_frozen():
+    """What outlives a file of tests is mostly PyTorch's own. Hiding it from the collector saves
+    nearly a second in every full collection."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    """For each kind of device that is missing, `torch.manual_seed` formats a traceback."""
+    seed = torch.manual_seed if torch.cuda.is_available() else torch.default_generator.manual_seed
+    seed(0)
 
 
 @pytest.fixture(params=["cpu", "interpreter"])

@@ -7,6 +7,7 @@ captured. They must then work without `strict`, or under torch.compile. Anything
 import argparse
 import collections
 import functools
+import gc
 import random
 import re
 import sys
@@ -20,7 +21,7 @@ import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.testing._internal.common_utils import noncontiguous_like
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 import tenon
 from agreement import assert_agrees, in_float64
@@ -60,7 +61,7 @@ def as_function(info, sample):
         first, args, kwargs = tree_unflatten(
             [given.get(*item) for item in enumerate(parts)], structure
         )
-        result = tree_map_only(torch.Tensor, _dense, info.op(first, *args, **kwargs))
+        result = tree_map(_dense, info.op(first, *args, **kwargs))
         return without_order_of_ties(info.name, result, (first, *args), kwargs)
 
     return function, [parts[place] for place in places]
@@ -70,8 +71,9 @@ def with_gaps(tensors):
     return [noncontiguous_like(x) if x.layout == torch.strided else x for x in tensors]
 
 
-def _dense(tensor):
-    return tensor if tensor.layout == torch.strided else tensor.to_dense()
+def _dense(value):
+    is_sparse = isinstance(value, torch.Tensor) and value.layout != torch.strided
+    return value.to_dense() if is_sparse else value
 
 
 def _is_size(value):
@@ -347,9 +349,10 @@ def main():
     options = parser.parse_args()
     ways = [way for way in options.ways if way not in options.without]
     is_wrong = False
-    with ProcessPoolExecutor(
-        options.jobs, get_context("spawn"), torch.set_num_threads, (1,)
-    ) as pool:
+    # The database is slow to import and for the collector to walk, so workers inherit it frozen.
+    torch.set_num_threads(1)
+    gc.freeze()
+    with ProcessPoolExecutor(options.jobs, get_context("fork")) as pool:
         for way in ways:
             names = collections.defaultdict(list)
             chance = random.Random(way)
