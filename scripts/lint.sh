@@ -16,6 +16,9 @@ if [[ ${1:-} == --format ]]; then
     exit
 fi
 
+# The clang-tidy in .venv/bin is a Python script that starts this one, once for each file.
+PATH=$(python -c 'import clang_tidy; print(clang_tidy.__path__[0])')/data/bin:$PATH
+
 # tidy PATTERN [FLAG...] checks the files that match. One set of compiler flags serves them all, so
 # nothing has to be built first. Asserts stay on, because they tell the analyser what cannot happen.
 # Headers are checked where they are included. The analyser has a tenth of its default budget for

@@ -8,6 +8,13 @@ add_library(test_support STATIC ${support})
 target_include_directories(test_support PUBLIC support ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC tenon_objects ${CMOCKA})
 
+# The interpreter is the tests' second opinion. Unoptimised, it takes much of a sanitized run.
+if(TENON_SANITIZE)
+  file(GLOB interpreter ${PROJECT_SOURCE_DIR}/src/target/interpreter/*.c)
+  set_property(SOURCE ${interpreter} TARGET_DIRECTORY tenon_objects
+    APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
+
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
