@@ -6,7 +6,7 @@ export WERROR ?= OFF
 # Flags for the benchmark: make bench ARGS="--kernels swiglu --sizes cache"
 ARGS ?=
 
-.PHONY: all demo test test-cuda test-long test-aarch64 sanitize sanitize-threads lint format
+.PHONY: all demo test test-llvm test-cuda test-long test-aarch64 sanitize sanitize-threads lint format
 .PHONY: ulp conformance test-programs fuzz gpu-check test-cuda-long bench examples clean venv package
 .PHONY: conformance-cuda wheel archive test-install test-pytorch architectures onnx-tests
 .NOTPARALLEL:
@@ -20,6 +20,11 @@ demo: all
 
 test: package
 	@scripts/test.sh
+
+# The C tests again, with each tested LLVM but the one that Tenon picks.
+test-llvm:
+	@scripts/install.sh build c-tests tested-llvm
+	@scripts/test_llvm.sh
 
 # The CUDA target, compiled by NVRTC and run on a stand-in for the driver. It needs no GPU.
 test-cuda: package
@@ -141,10 +146,13 @@ venv:
 	@scripts/install.sh build c-tests python
 	@scripts/venv.sh
 
-# Tenon itself in .venv. Only what has changed is compiled again.
+# Tenon itself in .venv, around the library in $(BUILD). Only what has changed is compiled again.
 package: venv
+	@scripts/build.sh $(BUILD) tenon_static -DCMAKE_BUILD_TYPE=Release
 	@echo "Building the Python package"
 	@.venv/bin/pip install --quiet --no-build-isolation --no-deps \
+		--config-settings build-dir=$(BUILD)/package \
+		--config-settings "cmake.define.TENON_OBJECT=$(abspath $(BUILD))/tenon.o" \
 		--config-settings cmake.define.TENON_WERROR=$(WERROR) --editable .
 
 # The self-contained packages, in dist/, for this CPU or for another: make wheel ARCH=aarch64

@@ -43,8 +43,11 @@ heading() {
 }
 
 # Runs pytest in .venv, or in $TEST_VENV. Offline, so that a test cannot come to depend on a model hub.
+# Other tests share the cores, so OpenMP's idle threads must not spin. Bytecode is kept, or each of
+# the hundreds of child processes would compile the package again.
 run_pytest() {
     TENON_COMMAND=$(realpath "$BUILD/tenon") HF_HUB_OFFLINE=1 \
+        OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE='' \
         "${TEST_VENV:-.venv}/bin/python" -m pytest "$@"
 }
 
