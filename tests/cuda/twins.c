@@ -1,5 +1,6 @@
 #include "twins.h"
 
+#include "base/datum/datum.h"
 #include "base/element/dtype.h"
 
 #include <math.h>
@@ -46,7 +47,7 @@ static void release(void *address) {
 
 void set_on_device(tenon_value *value, tenon_device device, tenon_dtype dtype, int rank,
                    const int64_t *sizes, const int64_t *strides, int skew) {
-    assert_ok(tenon_value_set_tensor(value, dtype, rank, sizes, strides, NULL, NULL, NULL));
+    assert_ok(datum_set_unplaced(value, dtype, rank, sizes, strides));
     size_t skipped = (size_t)skew * tenon_dtype_size(dtype);
     size_t bytes = skipped + bytes_spanned(value);
     if (bytes) {
