@@ -108,6 +108,9 @@ const Datum *graph_constant_of(const Graph *graph, int variable, Kind kind) {
 }
 
 const char *node_describe(Arena *arena, const Graph *graph, const Node *node) {
+    // The reader of ONNX adds operators of its own, whose names would mean nothing to a user.
+    if (node->place && starts_with(node->kind, "onnx::_"))
+        return node->place;
     if (node->place)
         return arena_print(arena, "%s: %s", node->place, node->kind);
     return arena_print(arena, "%s:%d:%d: %s", graph->name, node->line, node->column, node->kind);

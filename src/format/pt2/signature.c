@@ -284,6 +284,19 @@ static int check_absent(Reader *r, const Tree *tree, int variable) {
     return present;
 }
 
+// The type of an argument itself is checked as a call begins, but not what it holds.
+static void check_kind(Reader *r, const Tree *tree, int variable) {
+    bool is_dict = tree->kind == TENON_KIND_DICT;
+    const char *sequence = is_dict ? "dict" : "list, tuple";
+    Node *test = method_node(r->m, "prim::isinstance", VARIABLES(variable), 1);
+    node_add_attribute(r->m->graph, test, "types",
+                       arena_print(r->module->arena, "[%s]", tree->kind ? sequence : "Tensor"));
+    pt2_require(r, test->outputs.items[0],
+                arena_print(r->arena, "it is not a %s, as it was in the export's example",
+                            kind_name(tree->kind ? tree->kind : TENON_KIND_TENSOR)),
+                (IntArray){0});
+}
+
 static void check_length(Reader *r, const Tree *tree, int variable) {
     int length = APPLY(r, "aten::len", variable);
     int allowed = method_int(r->m, tree->items.count);
@@ -301,11 +314,14 @@ static void unpack(Reader *r, const Tree *tree, const char *label, int variable)
     input.label = label;
     input.variable = variable;
     PUSH(r->arena, r->inputs, input);
+    const char *place = r->m->place = pt2_input_place(r, &input);
+    bool is_item = graph_producer(r->m->graph, variable);
+    if (tree->kind == TENON_KIND_DICT || (is_item && (tree->kind || input.meta)))
+        check_kind(r, tree, variable);
     if (!tree->kind) {
         PUSH(r->arena, r->leaves, self);
         return;
     }
-    const char *place = r->m->place = pt2_input_place(r, &input);
     check_length(r, tree, variable);
     for (int i = 0; i < tree->items.count; i++) {
         const json_t *key = json_array_get(tree->keys, (size_t)i);

@@ -125,6 +125,19 @@ def test_a_wrong_input_is_shown_beside_the_expected_one(exported, traced):
         tenon.load(traced)(torch.ones(3, 2), {"weight": torch.ones(3, 4)})
 
 
+@pytest.mark.parametrize(
+    ("batch", "complaint"),
+    [
+        (torch.ones(2), "input batch: it is not a dict"),
+        ([1, 2], "input batch: it is not a dict"),
+        ({"mask": 1, "free": torch.ones(1)}, r"input batch\['mask'\]: it is not a Tensor"),
+    ],
+)
+def test_a_wrong_kind_within_an_argument_is_named(exported, batch, complaint):
+    with pytest.raises(RuntimeError, match=rf"(?s){complaint}.*batch.mask: expected bool"):
+        tenon.load(exported)(torch.ones(2, 5), batch)
+
+
 def test_a_traced_file_has_its_example_and_what_follows_from_it(traced):
     model, launches = tenon.load(traced), tenon.stats()["kernel_launches"]
     assert shapes_of(model.inputs) == {
