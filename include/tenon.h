@@ -18,8 +18,8 @@
  * Errors: a function that can fail returns a tenon_status, and tenon_last_error says why.
  *
  * NULL: such a function gives TENON_ERROR_TYPE for a NULL that it needs, so a lookup's answer may
- * be passed on unchecked. The other functions on values and ports take NULL too: it reads as None,
- * and setting it does nothing. No other pointer that is passed in may be NULL.
+ * be passed straight on. The getters of values and ports take NULL too, as None or as unknown. No
+ * other pointer that is passed in may be NULL.
  *
  * Ownership: what a `_create`, `_load` or `_parse` function makes is the caller's, to pass to its
  * `_destroy`; after a failure it is NULL. Any other pointer that Tenon gives is borrowed from the
@@ -124,11 +124,11 @@ typedef void (*tenon_release_fn)(void *handle);
 TENON_API tenon_status tenon_value_create(tenon_value **value);
 TENON_API void tenon_value_destroy(tenon_value *value);
 
-/* These hold a plain number or nothing, and cannot fail. */
-TENON_API void tenon_value_set_none(tenon_value *value);
-TENON_API void tenon_value_set_bool(tenon_value *value, bool truth);
-TENON_API void tenon_value_set_int(tenon_value *value, int64_t number);
-TENON_API void tenon_value_set_float(tenon_value *value, double number);
+/* These hold a plain number or nothing, and fail only for NULL. */
+TENON_API tenon_status tenon_value_set_none(tenon_value *value);
+TENON_API tenon_status tenon_value_set_bool(tenon_value *value, bool truth);
+TENON_API tenon_status tenon_value_set_int(tenon_value *value, int64_t number);
+TENON_API tenon_status tenon_value_set_float(tenon_value *value, double number);
 /* tenon_value_item gives the two parts again. */
 TENON_API tenon_status tenon_value_set_complex(tenon_value *value, double real, double imaginary);
 /* Copies the text. */
@@ -155,7 +155,7 @@ TENON_API tenon_status tenon_value_set_dict(tenon_value *value, size_t count);
 TENON_API tenon_status tenon_value_set_opaque(tenon_value *value, void *handle,
                                               tenon_release_fn release);
 /* Makes `value` hold the same object as `other`. This keeps a result past the next run. */
-TENON_API void tenon_value_assign(tenon_value *value, const tenon_value *other);
+TENON_API tenon_status tenon_value_assign(tenon_value *value, const tenon_value *other);
 /* Makes `value` hold a copy of `other`, which may be the same place, with all its tensors in
  * Tenon's memory on `device`. This waits for all the work of the GPUs that it touches, and so does
  * freeing a copy on one. It may fail with what a kernel has found, as tenon_synchronize does. */
@@ -421,7 +421,7 @@ TENON_API const char *tenon_port_size_name(const tenon_port *port, int dim);
 TENON_API int64_t tenon_port_least_size(const tenon_port *port, int dim);
 TENON_API int64_t tenon_port_most_size(const tenon_port *port, int dim);
 /* Whether the dtype and sizes are only those of one call, as in traced TorchScript and Graph text,
- * so that others may run too. */
+ * so that others may run too. The range of each size is then open. */
 TENON_API bool tenon_port_is_example(const tenon_port *port);
 /* "ids : int64[s0: 1..64, 128]". Free it with tenon_text_free. */
 TENON_API tenon_status tenon_port_print(const tenon_port *port, char **text);

@@ -49,7 +49,17 @@ PORTABLE_HEADER = re.compile(
     r"|(elf|getopt|jansson|libdeflate|minizip/\w+|pb_decode|sanitizer/\w+|xxhash|zlib)\.h"
 )
 
-SOURCE_FOLDERS = ["bench", "cli", "examples", "python", "scripts", "src", "tests", "tools"]
+SOURCE_FOLDERS = [
+    "bench",
+    "cli",
+    "examples",
+    "packaging",
+    "python",
+    "scripts",
+    "src",
+    "tests",
+    "tools",
+]
 SOURCE_SUFFIXES = {".c", ".cpp", ".h", ".hpp", ".py", ".pyi", ".sh"}
 MOST_FILES_IN_A_FOLDER = 24
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 static PyObject *syntax_error;
-static PyObject *cancelled_error;
+PyObject *cancelled_error;
 PyObject *gradient_needed;
 PyObject *misfit;
 

@@ -23,6 +23,7 @@
 extern PyObject *gradient_needed;
 // That for TENON_ERROR_MISFIT, after which a Dispatcher captures the call again.
 extern PyObject *misfit;
+extern PyObject *cancelled_error;
 
 // Raises the exception for a status, unless a callback has already raised one. Returns -1.
 int raise_status(tenon_status status);

@@ -199,7 +199,7 @@ class Conversation:
     def _add(self, tokens: list[int]) -> Any:
         self._decoder._check_room(len(self._tokens) + len(tokens))
         for start in range(0, len(tokens), _MOST_TOKENS_AT_ONCE):
-            part, used = tokens[start : start + _MOST_TOKENS_AT_ONCE], len(self._tokens)
+            part, used = tokens[start : start + _MOST_TOKENS_AT_ONCE], len(self._tokens) + start
             logits, _ = self._decoder.graph(np.array([part]), np.array(used), self._cache)
-            self._tokens += part
+        self._tokens += tokens  # all of them, or none if a call was interrupted
         return logits

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 version: str
 
-_Size = tuple[str | None, int, int | None]
+_Size = int | tuple[str | None, int, int | None]
 
 class CancelledError(RuntimeError): ...
 class GraphSyntaxError(ValueError): ...

@@ -15,6 +15,9 @@ void warn_of_fixed_training(const tenon_model *model);
 // freeze inputs, give a bundle or register operators.
 Status instance_create_unseen(tenon_model *model, tenon_instance **instance);
 
+// Where to set an input, within containers that are made if need be. NULL if memory runs out.
+Datum *instance_make_place(tenon_instance *instance, const Port *port);
+
 // Fills in what the output ports lack, by rehearsing a call with the example of each input. It does
 // so once, and any thread may call it. Whatever it cannot find out stays unknown.
 void describe_outputs_by_example(tenon_model *model);

@@ -137,11 +137,16 @@ tenon_status tenon_instance_copy_state(tenon_instance *instance, const tenon_ins
 }
 
 tenon_value *tenon_instance_argument(tenon_instance *instance, size_t input) {
-    return input < tenon_model_input_count(instance->model) ? &instance->arguments[input] : NULL;
+    if (instance && input < tenon_model_input_count(instance->model))
+        return &instance->arguments[input];
+    note_failed_lookup(false);
+    return NULL;
 }
 
 tenon_value *tenon_instance_result(tenon_instance *instance, size_t output) {
-    return output < tenon_model_output_count(instance->model) ? &instance->results[output] : NULL;
+    return instance && output < tenon_model_output_count(instance->model)
+               ? &instance->results[output]
+               : NULL;
 }
 
 void tenon_instance_set_allocator(tenon_instance *instance, tenon_allocate_fn allocate,

@@ -88,11 +88,11 @@ const char *tenon_port_size_name(const tenon_port *port, int dim) {
 }
 
 int64_t tenon_port_least_size(const tenon_port *port, int dim) {
-    return range_of(port, dim).least;
+    return tenon_port_is_example(port) ? ANY_SIZE.least : range_of(port, dim).least;
 }
 
 int64_t tenon_port_most_size(const tenon_port *port, int dim) {
-    return range_of(port, dim).most;
+    return tenon_port_is_example(port) ? ANY_SIZE.most : range_of(port, dim).most;
 }
 
 bool tenon_port_is_example(const tenon_port *port) {
@@ -121,7 +121,7 @@ static Datum *refuse_name(const tenon_model *model, const Ports *ports, const ch
                   ports->leaves.items[i]->name);
     if (ports->leaves.count > MOST_PORTS_SHOWN)
         set_error(TENON_ERROR_INDEX, "%s and more", tenon_last_error());
-    note_failed_lookup();
+    note_failed_lookup(true);
     return NULL;
 }
 
@@ -152,10 +152,10 @@ static Status make_own(Datum *container) {
     return status;
 }
 
-static Datum *make_place(tenon_instance *instance, const Port *port) {
+Datum *instance_make_place(tenon_instance *instance, const Port *port) {
     if (!port->container)
         return &instance->arguments[port->index];
-    Datum *container = make_place(instance, port->container);
+    Datum *container = instance_make_place(instance, port->container);
     Status status = container ? TENON_OK : TENON_ERROR_MEMORY;
     if (container && !port_within(port, container))
         status = make_container(container, port->container);
@@ -169,10 +169,11 @@ tenon_value *tenon_instance_input(tenon_instance *instance, const char *name) {
         return NULL;
     const Ports *inputs = &instance->model->method->inputs;
     const Port *port = ports_find(inputs, name);
-    Datum *place =
-        port ? make_place(instance, port) : refuse_name(instance->model, inputs, "input", name);
+    if (!port)
+        return refuse_name(instance->model, inputs, "input", name);
+    Datum *place = instance_make_place(instance, port);
     if (!place)
-        note_failed_lookup();
+        note_failed_lookup(true);
     return place;
 }
 

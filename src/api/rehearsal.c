@@ -25,7 +25,8 @@ typedef struct Rehearsal {
     int first_guess; // the step from which zeros have stood for results, or NONE
     int64_t bytes_left;
     bool has_kernels;
-    bool wants_results; // which are then left in its instance
+    bool has_read_elements; // of any tensor, an argument too, so they may have decided sizes
+    bool wants_results;     // which are then left in its instance
     tenon_verdict verdict;
     Text *text;
 } Rehearsal;
@@ -94,7 +95,17 @@ static void forget_plan(Rehearsal *r) {
     r->plan = (Plan){0};
 }
 
+static bool reads_elements(const Plan *plan) {
+    EACH (const ScalarStep, step, plan->scalar_steps) {
+        const Source *source = step->source == NONE ? NULL : &plan->sources.items[step->source];
+        if (source && source->kind == TENON_KIND_TENSOR && !source->constant)
+            return true;
+    }
+    return plan->exit != EXIT_RETURN;
+}
+
 static Status run_plan(Rehearsal *r) {
+    r->has_read_elements |= reads_elements(&r->plan);
     Status status = workspace_reserve(&r->instance->workspace, &r->plan);
     if (status == TENON_OK && !plan_matches(r->instance, &r->plan))
         status = set_error(TENON_ERROR_INVALID, "an argument changed while it was read");
@@ -186,14 +197,14 @@ static bool set_example_arguments(Rehearsal *r) {
         int64_t sizes[MAX_RANK];
         for (int d = 0; d < port->rank; d++)
             sizes[d] = port->ranges[d].least;
-        if (allocate_zeros(&r->bytes_left, tenon_instance_input(instance, port->name), TENON_CPU,
+        if (allocate_zeros(&r->bytes_left, instance_make_place(instance, port), TENON_CPU,
                            port->dtype, port->rank, sizes, NULL) != TENON_OK)
             return false;
     }
     return true;
 }
 
-// Sizes that may follow from guessed values are left open.
+// The example has only sizes, so those that may follow from its zeros are left open.
 static void copy_examples(void *context) {
     const Rehearsal *r = context;
     tenon_model *model = r->instance->model;
@@ -203,7 +214,7 @@ static void copy_examples(void *context) {
             continue;
         port_set_example(&model->main->arena, *leaf, result->tensor->dtype,
                          &result->tensor->layout);
-        if (r->verdict != TENON_VERDICT_RUNS)
+        if (r->has_read_elements)
             port_set_rank(&model->main->arena, *leaf, (*leaf)->rank);
     }
 }

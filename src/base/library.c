@@ -70,13 +70,38 @@ bool library_from_process(Library *library, const char *name) {
     return open_with(library, library_open_if_loaded, name);
 }
 
+static bool find_facts(const char *path, OpenMode mode, FileFacts *facts) {
+    File file;
+    bool found = !path_open(CURRENT_DIRECTORY, path, mode, &file) && !file_facts(file, facts);
+    file_close(file);
+    return found;
+}
+
+static bool is_trusted(const char *path, OpenMode mode, int64_t installer) {
+    FileFacts facts;
+    return find_facts(path, mode, &facts) &&
+           (facts.is_own || facts.owner == 0 || facts.owner == installer);
+}
+
+// Nobody has named this place, and for a program in /tmp/build it is /tmp/lib, which anyone can
+// make. So it must belong to this user, to root, or to whoever installed Tenon.
+static bool open_unnamed(Library *library, const char *directory, const char *name,
+                         int64_t installer) {
+    char path[FILENAME_MAX + 64];
+    snprintf(path, sizeof path, "%s/%s", directory, name);
+    return is_trusted(directory, OPEN_DIRECTORY, installer) &&
+           is_trusted(path, OPEN_TO_READ_AT_ONCE, installer) && open_in(library, directory, name);
+}
+
 bool library_from_beside_tenon(Library *library, const char *name) {
     char directory[FILENAME_MAX];
     char libraries[FILENAME_MAX + 8];
-    if (!own_directory(directory))
+    FileFacts own;
+    if (!own_directory(directory) || !find_facts(directory, OPEN_DIRECTORY, &own))
         return false;
     snprintf(libraries, sizeof libraries, "%s/../lib", directory);
-    return open_in(library, directory, name) || open_in(library, libraries, name);
+    return open_unnamed(library, directory, name, own.owner) ||
+           open_unnamed(library, libraries, name, own.owner);
 }
 
 bool library_from_directories(Library *library, const char *name) {

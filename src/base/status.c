@@ -72,8 +72,8 @@ Status set_error(Status status, const char *format, ...) {
     return status;
 }
 
-void note_failed_lookup(void) {
-    is_about_lookup = true;
+void note_failed_lookup(bool is_explained) {
+    is_about_lookup = is_explained;
 }
 
 Status refuse_null(const char *function, const char *names, size_t index) {

@@ -39,8 +39,9 @@ Status set_error(Status status, const char *format, ...) PRINTF_LIKE(2);
 
 // `names` has commas between the names of the arguments that were checked.
 __attribute__((cold)) Status refuse_null(const char *function, const char *names, size_t index);
-// Marks the last message as the reason why a lookup gave NULL, so that refuse_null repeats it.
-void note_failed_lookup(void);
+// Says whether the last message is the reason why a lookup gave NULL. If so, refuse_null repeats
+// it.
+void note_failed_lookup(bool is_explained);
 
 Status set_out_of_memory(size_t bytes);
 _Noreturn void fail_out_of_memory(size_t bytes);

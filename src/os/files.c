@@ -23,6 +23,7 @@ static FileFacts facts_of(const struct stat *status) {
                        .is_directory = S_ISDIR(status->st_mode),
                        .others_can_write = status->st_mode & (S_IWGRP | S_IWOTH),
                        .is_own = status->st_uid == geteuid(),
+                       .owner = status->st_uid,
                        .bytes = status->st_size,
                        .modified = status->st_mtim};
 }

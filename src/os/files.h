@@ -16,6 +16,7 @@ typedef struct FileFacts {
     bool is_directory;
     bool is_own; // it belongs to the user of this process
     bool others_can_write;
+    int64_t owner; // 0 for root
     int64_t bytes;
     struct timespec modified;
 } FileFacts;

@@ -14,7 +14,7 @@ typedef struct Comparison {
     ARRAY(int64_t) sizes;
 } Comparison;
 
-// The first dimension that has a name gives the size of all that do.
+// The first dimension that has a name, and is within its range, gives the size of all that do.
 static bool agrees_with_namesakes(Comparison *c, const char *name, int64_t size) {
     int *place = name_place(&c->arena, &c->size_places, name);
     if (*place == NONE) {
@@ -29,10 +29,14 @@ static bool fits(Comparison *c, const Port *port, const TensorObject *tensor) {
     if (port->rank != NONE && port->rank != layout->rank)
         return false;
     bool agrees = !port->has_dtype || port->dtype == tensor->dtype;
+    // An example's sizes are no rule, so they explain only an operator's refusal of its operands.
+    if (port->is_example && (c->status == TENON_ERROR_UNSUPPORTED || c->status == TENON_ERROR_HOST))
+        return agrees;
     for (int d = 0; d < port->rank; d++) {
         SizeRange range = port->ranges[d];
-        agrees &= layout->sizes[d] >= range.least && layout->sizes[d] <= range.most;
-        agrees &= !range.name || agrees_with_namesakes(c, range.name, layout->sizes[d]);
+        int64_t size = layout->sizes[d];
+        agrees &= size >= range.least && size <= range.most &&
+                  (!range.name || agrees_with_namesakes(c, range.name, size));
     }
     return agrees;
 }
@@ -70,8 +74,9 @@ static void compare(void *context) {
 
 // Graph text stands for a function, whose errors are to be eager's own.
 Status add_mismatches(tenon_instance *instance, Status status) {
-    bool may_be_inputs =
-        status == TENON_ERROR_INVALID || status == TENON_ERROR_TYPE || status == TENON_ERROR_INDEX;
+    bool may_be_inputs = status == TENON_ERROR_INVALID || status == TENON_ERROR_TYPE ||
+                         status == TENON_ERROR_INDEX || status == TENON_ERROR_UNSUPPORTED ||
+                         status == TENON_ERROR_HOST;
     if (!may_be_inputs || module_is_text(&instance->model->main->module))
         return status;
     Comparison comparison = {instance, .status = status};

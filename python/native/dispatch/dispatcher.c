@@ -180,6 +180,7 @@ static Binding *choose(PyObject *self, Call *call, const Misfits *misfits, bool 
 
 // Takes the reference to the binding. Gives NULL with no exception if that is a misfit.
 static PyObject *run(PyObject *self, Call *call, Binding *binding, bool is_new, Misfits *misfits) {
+    unsigned cancelled_before = binding->reviews_errors ? cancelled_runs : 0;
     PyObject *result = binding_run(binding, &call->operands, call->modes.grad);
     binding_leave(binding, call);
     if (!result && binding->for_any_sizes && PyErr_ExceptionMatches(misfit)) {
@@ -193,7 +194,8 @@ static PyObject *run(PyObject *self, Call *call, Binding *binding, bool is_new, 
     if (!result)
         torch_restore_grad_mode(call->modes.grad);
     // For a new binding, the Python code has just run on this data, so running it again is no use.
-    if (!result && !is_new && binding->reviews_errors)
+    // Nor would it meet a cancellation.
+    if (!result && !is_new && binding->reviews_errors && cancelled_runs == cancelled_before)
         result = call_with_error(self, "_review_error", call);
     // The next call with these sizes will come straight here.
     if (result && misfits->count > 0 && binding->for_any_sizes && binding->is_reusable &&

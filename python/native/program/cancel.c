@@ -3,8 +3,9 @@
 
 #include <math.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
+
+_Thread_local unsigned cancelled_runs;
 
 // ---- Cancellations ----
 
@@ -19,9 +20,7 @@ typedef struct Scope {
 static _Thread_local Scope *innermost;
 
 static double seconds_on(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    return 1e-9 * (double)nanoseconds_on(clock);
 }
 
 PyObject *cancellation_enter(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -61,6 +60,13 @@ static bool is_scope_cancelled(void) {
             (scope->deadline < INFINITY && seconds_on(CLOCK_MONOTONIC) >= scope->deadline))
             return true;
     return false;
+}
+
+int check_cancellation(void) {
+    if (!is_scope_cancelled())
+        return PyErr_CheckSignals();
+    PyErr_SetString(cancelled_error, "the call was cancelled while it waited for its turn");
+    return -1;
 }
 
 // ---- Signals ----

@@ -4,6 +4,8 @@
 #include <string.h>
 
 static PyObject *describe_size(const tenon_port *port, int dim) {
+    if (tenon_port_size(port, dim) >= 0)
+        return PyLong_FromLongLong(tenon_port_size(port, dim));
     const char *name = tenon_port_size_name(port, dim);
     int64_t most = tenon_port_most_size(port, dim);
     return Py_BuildValue("NLN", name ? decode(name) : Py_NewRef(Py_None),

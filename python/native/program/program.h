@@ -3,6 +3,14 @@
 
 #include "../values/values.h"
 
+#include <time.h>
+
+static inline int64_t nanoseconds_on(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+}
+
 // ---- Giving memory back (trim.c) ----
 
 // A part of each object that tenon.trim visits.
@@ -103,6 +111,10 @@ PyObject *profile_calls(PyObject *module, PyObject *arguments);
 
 // A tenon_cancel_fn for a Worker. Called with or without the GIL.
 bool worker_cancels(void *context);
+// For a thread that has the GIL and is waiting: -1, with an exception, if it is to stop.
+int check_cancellation(void);
+// How many of this thread's runs have been cancelled, or ended by a signal's handler.
+extern _Thread_local unsigned cancelled_runs;
 PyObject *cancellation_enter(PyObject *module, PyObject *arguments);
 PyObject *cancellation_leave(PyObject *module, PyObject *owner);
 

@@ -3,7 +3,7 @@
 // State's instance, for which it waits.
 #include "program.h"
 
-#include <time.h>
+#include <string.h>
 
 // While tenon.explain is running on this thread, the list that receives each run's explanation.
 static _Thread_local PyObject *explanations;
@@ -128,12 +128,6 @@ static uint64_t *find_short_call(ShortCalls *calls, uint64_t fingerprint) {
     return NULL;
 }
 
-static int64_t nanoseconds_on(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
-}
-
 // With `text`, explains the run too. That compiles, so it is never short.
 static tenon_status run_without_gil(tenon_instance *instance, char **text) {
     PyThreadState *thread = PyEval_SaveThread();
@@ -221,6 +215,20 @@ static int add_to_bundle(const Worker *worker, tenon_bundle *bundle) {
     return check_status(status);
 }
 
+// The host's exception is the one that is raised. What Tenon's own message says after its first
+// line is about the arguments, and becomes a note.
+static void note_wrong_arguments(void) {
+    const char *rest = strchr(tenon_last_error(), '\n');
+    if (!rest || !PyErr_Occurred())
+        return;
+    PyObject *type, *exception, *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyObject *note = decode(rest + 1);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    Py_XDECREF(note ? PyObject_CallMethod(exception, "add_note", "N", note) : NULL);
+    PyErr_Restore(type, exception, traceback);
+}
+
 static int execute(const Worker *worker, const Run *run, const Estimate *estimate) {
     torch_follow_thread_count();
     if (run->bundle)
@@ -232,6 +240,10 @@ static int execute(const Worker *worker, const Run *run, const Estimate *estimat
     tenon_status status = run_instance(worker, estimate, explains ? &text : NULL);
     if (is_timed)
         timing_end(&timing, worker->instance);
+    if (status == TENON_ERROR_HOST)
+        note_wrong_arguments();
+    if (status == TENON_ERROR_CANCELLED)
+        cancelled_runs++;
     if (status != TENON_OK)
         return raise_status(status);
     return explains ? append_item(explanations, take_text(text)) : 0;

@@ -72,9 +72,14 @@ static int lock(State *state) {
                         "copy.deepcopy of it");
         return -1;
     }
-    if (!PyThread_acquire_lock(state->lock, NOWAIT_LOCK)) {
+    enum { MICROSECONDS_BETWEEN_LOOKS = 10 * 1000 };
+    bool has_lock = PyThread_acquire_lock(state->lock, NOWAIT_LOCK);
+    while (!has_lock) {
+        if (check_cancellation() < 0)
+            return -1;
         PyThreadState *saved = PyEval_SaveThread();
-        PyThread_acquire_lock(state->lock, WAIT_LOCK);
+        has_lock = PyThread_acquire_lock_timed(state->lock, MICROSECONDS_BETWEEN_LOOKS, false) ==
+                   PY_LOCK_ACQUIRED;
         PyEval_RestoreThread(saved);
     }
     state->holder = thread;

@@ -37,14 +37,14 @@ class Port:
         return self.text
 
 
-def _size(name: str | None, least: int, most: int | None) -> int | Dimension:
-    return least if least == most else Dimension(name, least, most)
+def _size(size: int | tuple[str | None, int, int | None]) -> int | Dimension:
+    return size if isinstance(size, int) else Dimension(*size)
 
 
 def read_ports(program: Program, are_outputs: bool) -> list[Port]:
     ports = []
     for name, kind, dtype, sizes, is_example, text in program.ports(are_outputs):
-        shape = None if sizes is None else tuple(_size(*size) for size in sizes)
+        shape = None if sizes is None else tuple(map(_size, sizes))
         ports.append(Port(name, kind, dtype, shape, is_example, text))
     return ports
 

@@ -20,6 +20,7 @@ import torch
 from tenon._bridge import cuda, quantised, tensors
 from tenon._bridge.freeze import Freezer
 from tenon._bridge.writer import GraphWriter
+from tenon._core import interrupts
 from tenon._core.errors import CaptureError, cannot_capture
 from tenon._core.guards import Slot, Source, Steps, all_of, constant_of
 from tenon._core.locks import locks_for
@@ -192,7 +193,16 @@ class _Capture:
     # ---- Running the code ----
 
     def run(self, has_written: bool = False) -> Any:
-        """Returns the code's result, with everything else as it was before."""
+        """Returns the code's result, with everything else as it was before. Ctrl-C must not stop
+        that from being put back."""
+        with interrupts.held_except_within(self._call_code.__code__):
+            return self._run(has_written)
+
+    def _call_code(self) -> Any:
+        args, kwargs = self._arguments
+        return self._callee(*args, **kwargs)
+
+    def _run(self, has_written: bool) -> Any:
         self._recorder.has_written = has_written
         self._stand_ins.allows_decoys &= not has_written
         try:
@@ -224,12 +234,11 @@ class _Capture:
         return result
 
     def _run_with_modes(self) -> Any:
-        args, kwargs = self._arguments
         recorder = self._recorder
         with _capturing(recorder.cuda_generators):
             random_state, modes = torch.get_rng_state(), _modes()
             with Interceptor(recorder, self._stand_ins), recorder:
-                result = self._follower.run(lambda: self._callee(*args, **kwargs))
+                result = self._follower.run(self._call_code)
             recorder.check_seed()
             if self._follower.exchange and recorder.undo.misses_writes():
                 raise self._follower.exchange

@@ -65,29 +65,34 @@ void tenon_value_destroy(tenon_value *value) {
     free(value);
 }
 
-void tenon_value_assign(tenon_value *value, const tenon_value *other) {
-    if (value)
-        datum_assign(value, other ? other : &(Datum){0});
+tenon_status tenon_value_assign(tenon_value *value, const tenon_value *other) {
+    NOT_NULL(value, other);
+    datum_assign(value, other);
+    return TENON_OK;
 }
 
-void tenon_value_set_none(tenon_value *value) {
-    if (value)
-        datum_clear(value);
+tenon_status tenon_value_set_none(tenon_value *value) {
+    NOT_NULL(value);
+    datum_clear(value);
+    return TENON_OK;
 }
 
-void tenon_value_set_bool(tenon_value *value, bool truth) {
-    if (value)
-        datum_replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
+tenon_status tenon_value_set_bool(tenon_value *value, bool truth) {
+    NOT_NULL(value);
+    datum_replace(value, (Datum){TENON_KIND_BOOL, .scalar.bits = truth});
+    return TENON_OK;
 }
 
-void tenon_value_set_int(tenon_value *value, int64_t number) {
-    if (value)
-        datum_replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+tenon_status tenon_value_set_int(tenon_value *value, int64_t number) {
+    NOT_NULL(value);
+    datum_replace(value, (Datum){TENON_KIND_INT, .scalar.i64 = number});
+    return TENON_OK;
 }
 
-void tenon_value_set_float(tenon_value *value, double number) {
-    if (value)
-        datum_replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
+tenon_status tenon_value_set_float(tenon_value *value, double number) {
+    NOT_NULL(value);
+    datum_replace(value, (Datum){TENON_KIND_FLOAT, .scalar.f64 = number});
+    return TENON_OK;
 }
 
 tenon_status tenon_value_set_string(tenon_value *value, const char *text, size_t length) {

@@ -28,9 +28,11 @@ SizeRange pt2_stated_range(const Reader *r, Linear form) {
         json_object_get(pt2_object(r, r->program, "range_constraints"), pt2_spell(r, form));
     int64_t least = json_integer_value(json_object_get(range, "min_val"));
     const json_t *most = json_object_get(range, "max_val");
+    bool is_bounded =
+        json_is_integer(most) && json_integer_value(most) < INT64_MAX - 1; // export's own "none"
     bool is_symbol = form.scale == 1 && !form.offset;
     return (SizeRange){least > 2 || (least == 1 && is_symbol) ? least : 0,
-                       json_is_integer(most) ? json_integer_value(most) : INT64_MAX, NULL};
+                       is_bounded ? json_integer_value(most) : INT64_MAX, NULL};
 }
 
 static int64_t value_at(Linear form, int64_t symbol) {
@@ -59,11 +61,13 @@ static SizeRange read_range(Reader *r, const json_t *size) {
 
 // ---- Ports ----
 
-void pt2_describe_leaf(Reader *r, Port *port, const Input *leaf) {
+void pt2_describe_leaf(Reader *r, Port *port, const Input *leaf, Kind number) {
     if (leaf->meta)
         port->kind = TENON_KIND_TENSOR;
     else if (leaf->baked || leaf->symint)
         port->kind = leaf->baked ? leaf->baked->kind : TENON_KIND_INT;
+    else if (number)
+        port->kind = number;
     if (port->kind != TENON_KIND_OPAQUE)
         port->type = kind_name(port->kind);
     if (leaf->baked)

@@ -219,7 +219,8 @@ Linear pt2_linear_form(Reader *r, const char *text);
 const char *pt2_spell(const Reader *r, Linear form);
 // The range that the file has under just that name, as far as a call must keep to it.
 SizeRange pt2_stated_range(const Reader *r, Linear form);
-void pt2_describe_leaf(Reader *r, Port *port, const Input *leaf);
+// `number` is the kind of a result that is a computed number, and otherwise None.
+void pt2_describe_leaf(Reader *r, Port *port, const Input *leaf, Kind number);
 void pt2_read_metadata(Reader *r, const json_t *graph_module);
 
 // ---- graph.c ----

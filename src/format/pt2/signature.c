@@ -12,6 +12,7 @@ typedef struct Tree {
     const json_t *keys;   // of a dict, or the fields of a namedtuple
     const json_t *absent; // the fields of a dataclass that were None, and so are not items
     Input leaf;
+    Kind number;             // of a result that is a computed one
     const char *placeholder; // the graph's name for a leaf; or NULL
 } Tree;
 
@@ -236,7 +237,7 @@ static bool outline(const Reader *r, const Tree *tree, Datum *value) {
 
 static void describe_tree(Reader *r, Port *port, const Tree *tree) {
     if (!tree->kind) {
-        pt2_describe_leaf(r, port, &tree->leaf);
+        pt2_describe_leaf(r, port, &tree->leaf, tree->number);
         return;
     }
     port->kind = tree->kind;
@@ -386,7 +387,11 @@ static const json_t *const *describe_results(Reader *r, Tree *tree,
         const json_t *name = json_object_get(json_object_get(*arguments, "as_tensor"), "name");
         tree->leaf.meta =
             json_object_get(json_object_get(r->graph, "tensor_values"), json_string_value(name));
-        tree->leaf.symint = json_object_get(*arguments, "as_sym_int");
+        static const char *const TAGS[] = {[TENON_KIND_BOOL] = "as_sym_bool",
+                                           [TENON_KIND_INT] = "as_sym_int",
+                                           [TENON_KIND_FLOAT] = "as_sym_float"};
+        for (Kind kind = TENON_KIND_BOOL; kind <= TENON_KIND_FLOAT; kind++)
+            tree->number = json_object_get(*arguments, TAGS[kind]) ? kind : tree->number;
         Datum *value = NEW(r->arena, Datum, 1);
         if (json_object_size(*arguments) == 1 && pt2_constant(r, pt2_choice(r, *arguments), value))
             tree->leaf.baked = value;

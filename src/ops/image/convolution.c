@@ -217,8 +217,11 @@ static void check_channels(Builder *b, const Convolution *v) {
         invalid("the bias must have sizes [%" PRId64 "], but has %s", outputs,
                 shape_text(b, v->bias));
     DType dtype = v->image->dtype;
-    if (v->weight->dtype != dtype || (v->bias && v->bias->dtype != dtype) || !weight[1])
-        unsupported("the operands have different dtypes, or there are no channels");
+    if (v->weight->dtype != dtype || (v->bias && v->bias->dtype != dtype))
+        unsupported("the input is %s, but a weight or bias is %s", dtype_name(dtype),
+                    dtype_name(v->weight->dtype != dtype ? v->weight->dtype : v->bias->dtype));
+    if (!weight[1])
+        unsupported("there are no channels");
     if (!dtype_is_float(dtype) && dtype != TENON_INT64)
         unsupported("whether eager convolves this dtype depends on the route that it takes");
 }

@@ -70,11 +70,14 @@ static void values_are_found_by_name_within_containers(void **state) {
 static void a_failed_lookup_is_reported_by_the_setter(void **state) {
     (void)state;
     Run run = run_open(NESTED);
+    assert_int_equal(tenon_value_set_int(tenon_instance_input(run.instance, "z"), 1),
+                     TENON_ERROR_TYPE);
     assert_int_equal(set_floats(run, "y", SIZES(1), &(float){0}), TENON_ERROR_TYPE);
     assert_contains(tenon_last_error(), "has no input \"y\"; it has x, pair.0, pair.1");
-    assert_int_equal(tenon_value_set_list(tenon_instance_argument(run.instance, 9), 1),
+    assert_null(tenon_instance_input(run.instance, "optional"));
+    assert_int_equal(tenon_value_set_int(tenon_instance_argument(run.instance, 9), 1),
                      TENON_ERROR_TYPE);
-    assert_contains(tenon_last_error(), "tenon_value_set_list: `value` is NULL, as after");
+    assert_contains(tenon_last_error(), "tenon_value_set_int: `value` is NULL, as after");
     run_close(run);
 }
 

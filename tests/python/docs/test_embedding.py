@@ -1,6 +1,7 @@
 """The installed library, as a C program outside the checkout uses it."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -139,6 +140,18 @@ def test_a_code_generator_beside_tenon_comes_before_the_systems(tmp_path):
     own.symlink_to(system)
     assert code_generator(command, TENON_LLVM="") == str(own)
     assert code_generator(command, TENON_LLVM=system) == system
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_strangers_code_generator_is_not_opened(tmp_path):
+    for name in "build", "lib":
+        (tmp_path / name).mkdir()
+    command, planted = shutil.copy(COMMAND, tmp_path / "build"), tmp_path / "lib/libtenon-llvm.so"
+    system = code_generator(command, TENON_LLVM="")
+    planted.symlink_to(system)
+    assert code_generator(command, TENON_LLVM="").endswith("/lib/libtenon-llvm.so")
+    os.chown(planted.parent, 54321, -1)
+    assert code_generator(command, TENON_LLVM="") == system
 
 
 def test_the_command_is_installed(prefix):

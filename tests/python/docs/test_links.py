@@ -7,7 +7,7 @@ import pytest
 from commands import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-FOLDERS = "src|tests|bench|python|tools|scripts|examples|cli|include|docs"
+FOLDERS = "src|tests|bench|python|tools|scripts|examples|packaging|cli|include|docs"
 
 
 def prose(page):

@@ -104,6 +104,6 @@ def test_values_and_ports_may_be_null():
         if name.startswith(("tenon_value_", "tenon_port_")) and result != "tenon_status":
             found = calls_with_null(name, parameters, lambda kind, _: valid(kind) in OBJECTS)
             calls += [f"{call};" for call in found if "destroy" not in call]
-    assert len(calls) > 30
+    assert len(calls) > 25
     calls.append('printf("%d %p", tenon_value_kind(NULL), tenon_value_data(NULL));')
     assert output_of(calls) == "0 (nil)"

@@ -276,3 +276,20 @@ from tenon import *
 assert Decoder is tenon.Decoder and issubclass(ContextFullError, RuntimeError)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_interrupted_prompt_adds_none_of_its_tokens(decoder, monkeypatch):
+    monkeypatch.setattr("tenon._decoder._MOST_TOKENS_AT_ONCE", 4)
+    conversation, tokens, graph = decoder.conversation(), list(range(3, 13)), decoder.graph
+    expected, calls = decoder.conversation().add(tokens), itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return graph(*arguments)
+
+    monkeypatch.setattr(decoder, "graph", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        conversation.add(tokens)
+    assert conversation.tokens == ()
+    assert np.array_equal(conversation.add(tokens), expected)

@@ -149,6 +149,44 @@ def test_a_traced_file_has_its_example_and_what_follows_from_it(traced):
     assert tenon.stats()["kernel_launches"] == launches
 
 
+@pytest.mark.parametrize(
+    ("function", "second", "rank"),
+    [
+        (lambda x, mask: x[mask], torch.ones(4, 5) > 0, 1),
+        (lambda x, n: x[:n], torch.tensor(3), 2),
+        (lambda x, n: x.topk(n)[0], torch.tensor(3), 2),
+        (lambda x, n: torch.unique(x), torch.tensor(3), 1),
+    ],
+)
+def test_sizes_that_follow_from_elements_stay_open(function, second, rank):
+    module = type("Function", (nn.Module,), {"forward": lambda self, x, y: function(x, y)})()
+    torch.jit.trace(module, (torch.randn(4, 5), second)).save("traced.pt")
+    assert tenon.load("traced.pt").outputs["output"].shape == (Dimension(None, 0, None),) * rank
+
+
+def test_a_wrong_dtype_for_a_convolution_is_shown_whoever_refuses_it():
+    torch.jit.trace(nn.Conv2d(3, 4, 3), torch.ones(1, 3, 8, 8)).save("conv.pt")
+    for strict in True, False:
+        with pytest.raises(RuntimeError, match=r"float32\[1, 3, 8, 8\], given float64\[2, 3"):
+            tenon.load("conv.pt", strict=strict)(np.ones((2, 3, 8, 8)))
+
+
+def test_only_the_argument_that_is_out_of_range_is_blamed(exported):
+    with pytest.raises(RuntimeError, match=r"\n  x: .* given float32\[70, 5\]$"):
+        tenon.load(exported)(torch.ones(70, 5), arguments()[1])
+
+
+def test_results_that_depend_on_data():
+    class Counts(nn.Module):
+        def forward(self, x):
+            return x.unique(), x.sum().item()
+
+    program = torch.export.export(Counts(), (torch.ones(3),), dynamic_shapes=[{0: Dim.AUTO}])
+    torch.export.save(program, "counts.pt2")
+    distinct, total = tenon.load("counts.pt2").outputs.values()
+    assert distinct.shape[0].max is None and total.type == "float"
+
+
 def test_a_scripted_file_has_its_types():
     torch.jit.script(Scripted()).save("scripted.pt")
     model = tenon.load("scripted.pt")

@@ -1,7 +1,9 @@
 """Calls that end early: at Ctrl-C, at a deadline, or from another thread. Each would never end."""
 
+import contextlib
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -131,6 +133,71 @@ def test_compiled_functions_obey_it_too(wrap):
         with cancellation, pytest.raises(tenon.CancelledError):
             function(x)
         torch.testing.assert_close(function(x), x.sin() + 1)
+
+
+def test_a_cancelled_call_does_not_run_the_code_again(capsys):
+    class Tally(torch.nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            print("ran")
+            self.calls += 1
+            return x + 1
+
+    model, x = tenon.jit(Tally()), torch.ones(3)
+    for _ in range(4):
+        model(x)
+    capsys.readouterr()
+    with tenon.Cancellation(0), pytest.raises(tenon.CancelledError):
+        model(x)
+    assert capsys.readouterr().out == "" and model.calls == 4
+
+
+def test_waiting_for_a_models_state_can_be_cancelled(tmp_path):
+    torch.jit.script(Counter().eval()).save(tmp_path / "counter.pt")
+    model, first = tenon.load(tmp_path / "counter.pt"), tenon.Cancellation()
+
+    def hold():
+        with first, contextlib.suppress(tenon.CancelledError):
+            model(torch.zeros(2), ENDLESS)
+
+    launches, thread = tenon.stats()["kernel_launches"], threading.Thread(target=hold)
+    thread.start()
+    while tenon.stats()["kernel_launches"] == launches:
+        time.sleep(0.001)
+    with tenon.Cancellation(0.02), pytest.raises(tenon.CancelledError, match="waited"):
+        model(torch.zeros(2), 1)
+    first.cancel()
+    thread.join()
+
+
+@pytest.mark.parametrize("step", ["_call_code", "_take_changes", "_undo"])
+def test_ctrl_c_leaves_nothing_of_a_capture_behind(step, monkeypatch):
+    from tenon._record.capture import _Capture
+
+    class Tally(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            if step == "_call_code":
+                signal.raise_signal(signal.SIGINT)
+            return x * self.calls
+
+    def interrupted(*args, **kwargs):
+        signal.raise_signal(signal.SIGINT)
+        return original(*args, **kwargs)
+
+    module, original = Tally(), getattr(_Capture, step)
+    if step != "_call_code":
+        monkeypatch.setattr(_Capture, step, interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        tenon.jit(module)(torch.ones(2))
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert type(module.calls) is int and float(torch.ones(())) == 1
 
 
 def test_terminate_of_onnx_run_options():

@@ -50,6 +50,7 @@ def resident_mib():
 
 def report(**findings):
     """Ends the code: the test gets these, the stats, and what else the process saw."""
-    has_llvm = "libLLVM" in Path("/proc/self/maps").read_text()
+    maps = Path("/proc/self/maps").read_text()
+    has_llvm = "libLLVM" in maps or "libtenon-llvm" in maps
     facts = {"warnings": WARNINGS, "has_llvm": has_llvm, "has_torch": "torch" in sys.modules}
     print(json.dumps(tenon.stats() | facts | findings))

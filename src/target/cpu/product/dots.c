@@ -78,7 +78,7 @@ Register write_widened(Writer *w, DType dtype, Register x) {
 static Register plain_neighbours_sums(Writer *w, Register x, int count) {
     Register total = {0};
     for (int first = 0; first < count; first++) {
-        int picks[MAX_LANES];
+        int picks[MAX_LANES] = {0};
         for (int lane = 0; lane < x.lanes / count; lane++)
             picks[lane] = lane * count + first;
         Register part = shuffle(w, x, x, picks, x.lanes / count);
