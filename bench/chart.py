@@ -82,10 +82,12 @@ GROUPS = [
     Group("decoding in bfloat16, int8, int4 *", "Quantised and 16-bit models", "Over llama.cpp"),
     Group("a long prompt, and later tokens, in int4", "Generation", "Over it", slice(2)),
     Group("from opening that file to the first token", "Generation", "Over it", slice(2, None)),
-    Group("generate and encode of Hugging Face models", "Generation", "Speed-up"),
-    Group("ONNX files, a warm call", "ONNX files", "A warm call"),
-    Group("ONNX files, loading and the first result", "ONNX files", "Load and first result"),
-    Group("ONNX files, a sentence of a new length", "ONNX files", "A sentence of a new length"),
+    Group("Hugging Face generate and encode, over eager", "Generation", "Speed-up"),
+    Group("over ONNX Runtime: a warm call", "ONNX files", "A warm call"),
+    Group("over ONNX Runtime: loading, and a first result", "ONNX files", "Load and first result"),
+    Group(
+        "over ONNX Runtime: a sentence of a new length", "ONNX files", "A sentence of a new length"
+    ),
     Group("a step of training *", "Training", "Over eager|Over Inductor"),
 ]
 

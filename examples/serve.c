@@ -1,6 +1,7 @@
 // Serves a sentence embedding model, such as MiniLM as an ONNX or a .pt2 file, to many threads.
 //
 //     cc serve.c $(pkg-config --cflags --libs tenon) -pthread -lm -o serve
+//     export LD_LIBRARY_PATH=$(pkg-config --variable=libdir tenon)
 //     echo "101 7592 2088 102" | ./serve model.onnx
 //
 // Each line of standard input has one sentence's token ids, and gets a line with its embedding.
@@ -209,20 +210,27 @@ static void parse(const char *line, Request *request) {
     for (int64_t id; id = strtoll(line, &end, 10), end != line; line = end)
         if (request->length++ < server.most_tokens)
             request->ids[request->length - 1] = id;
-    if (line[strspn(line, " \t\r\n")] || !request->length || request->length > server.most_tokens)
+    if (line[strspn(line, " \t")] || !request->length || request->length > server.most_tokens)
         snprintf(request->error, sizeof request->error, "a line must have 1 to %d token ids",
                  (int)server.most_tokens);
 }
 
+// A line may end in \n, \r\n or \r.
 static void read_requests(void) {
-    char *line = NULL;
+    char *text = NULL;
     size_t capacity = 0;
-    while (getline(&line, &capacity, stdin) > 0) {
+    if (getdelim(&text, &capacity, '\0', stdin) < 0)
+        capacity = 0;
+    for (char *line = capacity ? text : ""; *line;) {
+        char *end = line + strcspn(line, "\r\n");
+        char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
+        *end = '\0';
         requests = realloc(requests, (request_count + 1) * sizeof *requests);
         require(requests, "out of memory");
         parse(line, &requests[request_count++]);
+        line = next;
     }
-    free(line);
+    free(text);
 }
 
 static void print_answer(const Request *request) {

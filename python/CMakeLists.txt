@@ -12,13 +12,14 @@ target_link_options(tenon_python PRIVATE LINKER:--exclude-libs,ALL)
 
 install(TARGETS tenon_python LIBRARY DESTINATION tenon COMPONENT python)
 
-# The native command goes where the environment's scripts do, so that it starts no Python. Like the
-# package, it also looks for libraries in the environment's lib, where conda puts libLLVM.
-set_target_properties(tenon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+# The native command goes where the environment's scripts do, so that it starts no Python.
 install(TARGETS tenon RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
 
 if(TENON_PARTS)
   install(PROGRAMS ${code_generator} DESTINATION tenon COMPONENT python)
   install(FILES ${licences} DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT python)
   target_sources(tenon PRIVATE command.c)
+else()
+  # Like the package, it also looks in the environment's lib, where conda puts libLLVM.
+  set_target_properties(tenon PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
 endif()

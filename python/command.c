@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 
 static const char *const PACKAGE_PATTERNS[] = {
     "../lib*/python3*/*-packages/tenon", // an environment, the system, or pip's --user
@@ -24,6 +25,12 @@ static void quote_directory(const char *file, char *pattern) {
     *pattern = '\0';
 }
 
+// A copy of the command in /tmp/tools would look in /tmp/lib, which anyone can make.
+static bool have_one_owner(const char *first, const char *second) {
+    struct stat a, b;
+    return !stat(first, &a) && !stat(second, &b) && a.st_uid == b.st_uid;
+}
+
 __attribute__((constructor)) static void find_package(void) {
     char command[PATH_MAX];
     char directory[2 * PATH_MAX];
@@ -36,9 +43,10 @@ __attribute__((constructor)) static void find_package(void) {
         char pattern[3 * PATH_MAX];
         snprintf(pattern, sizeof pattern, "%s/%s/libtenon-llvm.so", directory, PACKAGE_PATTERNS[i]);
         glob_t found;
-        if (glob(pattern, 0, NULL, &found) == 0) {
+        if (glob(pattern, 0, NULL, &found) == 0 && have_one_owner(found.gl_pathv[0], command)) {
             *strrchr(found.gl_pathv[0], '/') = '\0';
-            tenon_add_library_directory(found.gl_pathv[0]);
+            if (have_one_owner(found.gl_pathv[0], command))
+                tenon_add_library_directory(found.gl_pathv[0]);
         }
         globfree(&found);
     }

@@ -137,14 +137,17 @@ static bool print_obstacles(const tenon_model *method) {
     return verdict == TENON_VERDICT_FAILS;
 }
 
-static void print_check_of_call(Program program) {
+// Sizes that are only a guess may be the cause of a failure.
+static void print_check_of_call(Program program, bool guesses_sizes) {
     tenon_verdict verdict;
     char *text;
     check(tenon_instance_create(program.model, &program.instance));
     tenon_value *inputs = inputs_choose(&program, "checked with");
     program_bind(&program, inputs);
     check(tenon_instance_check(program.instance, &verdict, &text));
-    printf("runs: %s\n", describe_verdict(verdict));
+    bool fails = verdict == TENON_VERDICT_FAILS || verdict == TENON_VERDICT_PROBABLY_FAILS;
+    printf("runs: %s\n",
+           describe_verdict(fails && guesses_sizes ? TENON_VERDICT_UNKNOWN : verdict));
     print_indented(text);
     tenon_text_free(text);
     tenon_value_destroy(inputs);
@@ -160,7 +163,9 @@ static void describe_method(Program program) {
     if (print_obstacles(method))
         puts("runs: no");
     else if (program.call->inputs.count || inputs_are_known(method))
-        print_check_of_call(program);
+        print_check_of_call(program, false);
+    else if (inputs_have_shapes(method))
+        print_check_of_call(program, true);
     else
         puts("runs: unknown\n  the file has no example of its inputs; give them with --input");
 }

@@ -38,7 +38,8 @@ static bool make_up_for_shape(Reader *reader, tenon_value *value, const tenon_po
     int64_t *sizes = resize(NULL, (size_t)rank, sizeof *sizes);
     for (int d = 0; d < rank; d++) {
         bool is_open = tenon_port_size(port, d) < 0;
-        sizes[d] = is_open && !tenon_port_least_size(port, d) ? 1 : tenon_port_least_size(port, d);
+        int64_t least = tenon_port_least_size(port, d) ? tenon_port_least_size(port, d) : 1;
+        sizes[d] = is_open ? least : tenon_port_size(port, d);
         reader->chose_sizes |= is_open;
     }
     make_up_tensor(reader, value, dtype, rank, sizes);
@@ -220,6 +221,15 @@ bool inputs_are_known(const tenon_model *model) {
             !equal(tenon_model_input_type(model, i), "float"))
             return false;
     }
+    return true;
+}
+
+bool inputs_have_shapes(const tenon_model *model) {
+    const tenon_port *port;
+    for (size_t i = 0; (port = tenon_model_input_port(model, i)); i++)
+        if (!tenon_port_default(port) &&
+            (tenon_port_kind(port) != TENON_KIND_TENSOR || tenon_port_rank(port) < 0))
+            return false;
     return true;
 }
 

@@ -18,6 +18,8 @@ tenon_value *inputs_try(Program *program, Missing missing, Trial trial, void *co
 
 // Whether the file itself says what each input is: it has a default or an example, or is a float.
 bool inputs_are_known(const tenon_model *model);
+// Whether it has a default or a shape for each, in which sizes may be open.
+bool inputs_have_shapes(const tenon_model *model);
 // Finds the inputs as inputs_try does at first, and lists them after the heading.
 tenon_value *inputs_choose(const Program *program, const char *heading);
 

@@ -129,7 +129,8 @@ static void check_packing(const Archive *archive, const char *name, const unz_fi
 
 // Folders, and what macOS adds, are found in files that someone has zipped again.
 static bool is_clutter(const char *name) {
-    return !*name || name[strlen(name) - 1] == '/' || !strncmp(name, "__MACOSX/", 9);
+    const char *last = strrchr(name, '/') ? strrchr(name, '/') + 1 : name;
+    return !*last || starts_with(last, "._") || starts_with(name, "__MACOSX/");
 }
 
 // The format asks for '/', but some of Windows' own tools write backslashes. In a name that has a

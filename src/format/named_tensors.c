@@ -12,6 +12,7 @@
 #include "format/signatures.h"
 #include "graph/names.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // A tensor takes about a hundred bytes, and Jansson up to seventy times what it is given.
@@ -170,22 +171,36 @@ static void read_safetensors_header(Contents *c, Bytes file) {
     c->elements = (Bytes){text.data + length, file.length - LENGTH_BYTES - length};
 }
 
+static int compare_starts(const void *first, const void *second) {
+    const Bytes *a = first, *b = second;
+    return (a->data > b->data) - (a->data < b->data);
+}
+
 // The format allows no gaps and no overlaps. With those, a small file could fill any memory.
 static void list_safetensors(Contents *c, Bytes file) {
     read_safetensors_header(c, file);
     c->read = read_safetensor;
     size_t total = 0;
+    ARRAY(Bytes) parts = {0};
     json_t *header = (json_t *)c->header;
     for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
         const char *name = json_object_iter_key(at);
         if (strcmp(name, "__metadata__") == 0)
             continue;
-        total += elements_of(c, name).length;
+        Bytes elements = elements_of(c, name);
+        total += elements.length;
+        if (elements.length)
+            PUSH(c->arena, parts, elements);
         PUSH(c->arena, c->names, name);
     }
     if (total != c->elements.length)
         damaged(c, arena_print(c->arena, "its tensors have %zu bytes, but %zu follow its header",
                                total, c->elements.length));
+    if (parts.count)
+        qsort(parts.items, (size_t)parts.count, sizeof(Bytes), compare_starts);
+    for (int i = 1; i < parts.count; i++)
+        if (parts.items[i - 1].data + parts.items[i - 1].length != parts.items[i].data)
+            damaged(c, "two of its tensors overlap");
 }
 
 // ---- One tensor, or all ----

@@ -108,6 +108,8 @@ static void a_false_header_is_refused(void **state) {
         {"{" TENSOR("x", "F32", "[1]", "[0,4]") "}", "have 4 bytes, but 8 follow"},
         {"{" TENSOR("x", "F32", "[2]", "[0,8]") "," TENSOR("y", "F32", "[2]", "[0,8]") "}",
          "have 16 bytes, but 8 follow"},
+        {"{" TENSOR("x", "F32", "[1]", "[0,4]") "," TENSOR("y", "F32", "[1]", "[0,4]") "}",
+         "overlap"},
         {"{" TENSOR("x", "F32", "[3]", "[0,8]") "}", "not as many bytes"},
         {"{" TENSOR("x", "F32", "[-2]", "[0,8]") "}", "no proper \"shape\""},
         {"{" TENSOR("x", "F32", "[4294967296,4294967296]", "[0,8]") "}", "no proper \"shape\""},

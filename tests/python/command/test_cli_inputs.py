@@ -87,7 +87,7 @@ def test_the_only_tensor_serves_the_only_input():
 def test_zipped_again(folder, separator):
     with zipfile.ZipFile(write("clean.npz", a=A, b=B, alpha=3)) as clean:
         entries = {folder + name: clean.read(name) for name in clean.namelist()}
-    entries |= {folder + "desktop.ini": b"", "__MACOSX/._a.npy": b"\0"}
+    entries |= {folder + "desktop.ini": b"", "__MACOSX/._a.npy": b"\0", folder + "._b.npy": b"\0"}
     with zipfile.ZipFile("in.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in entries.items():
             archive.writestr(name.replace("/", separator), content)

@@ -1,5 +1,6 @@
 """examples/serve.c, which batches the requests of many threads."""
 
+import itertools
 import subprocess
 
 import numpy as np
@@ -32,7 +33,8 @@ def serve(tmp_path_factory):
     subprocess.run([CC, "-Wall", "-Werror", source, *flags, "-o", program], check=True)
 
     def answers(model, sentences):
-        text = "".join(f"{' '.join(map(str, ids))}\n" for ids in sentences)
+        ends = itertools.cycle(["\n", "\r\n", "\r", "\r\n"])
+        text = "".join(" ".join(map(str, ids)) + next(ends) for ids in sentences)
         done = subprocess.run([program, model], input=text, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()

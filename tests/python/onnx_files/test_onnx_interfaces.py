@@ -135,6 +135,16 @@ def test_the_command(path):
     assert "differ in length" in refusal("run", path, "--input", "[[1],[]]", "--input", "1")
 
 
+@pytest.mark.parametrize(("window", "verdict"), [(1, "yes"), (3, "unknown")])
+def test_info_tries_the_smallest_open_sizes(window, verdict):
+    port = helper.make_tensor_value_info
+    x, y = port("x", TensorProto.FLOAT, ["batch", 1, "length"]), port("y", TensorProto.FLOAT, None)
+    weight = helper.make_tensor("w", TensorProto.FLOAT, [1, 1, window], [1] * window)
+    graph = helper.make_graph([node("Conv", ["x", "w"], ["y"])], "g", [x], [y], [weight])
+    Path("open.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+    assert f"x = float32[1, 1, 1]\nruns: {verdict}" in command("info", "open.onnx").stdout
+
+
 def test_info_names_an_operator_that_tenon_lacks():
     Path("odd.onnx").write_bytes(model_of([node("Odd", ["x"], ["y"], name="first")], {"x": X}))
     info = command("info", "odd.onnx").stdout
