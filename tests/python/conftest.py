@@ -22,6 +22,7 @@ support/         helpers, which any test may import by their bare names
 
 import gc
 import os
+import signal
 
 import pytest
 import torch
@@ -36,6 +37,8 @@ os.environ["TENON_CACHE_MIB"] = "0"
 # Unless this is set before it loads, ONNX Runtime sends telemetry to Microsoft.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 publish_torchscript()
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Tracing makes millions of objects. At the default of 700, the collector mostly finds them alive.
 gc.set_threshold(30_000)
 
