@@ -67,7 +67,18 @@ static void print_and_parse(const tenon_model *model) {
     tenon_text_free(text);
 }
 
+static void print_ports(const tenon_model *model,
+                        const tenon_port *(*port_at)(const tenon_model *, size_t)) {
+    for (size_t i = 0; port_at(model, i); i++) {
+        char *text = NULL;
+        require(tenon_port_print(port_at(model, i), &text) == TENON_OK, "a port to print");
+        tenon_text_free(text);
+    }
+}
+
 static void use(tenon_model *model) {
+    print_ports(model, tenon_model_input_port);
+    print_ports(model, tenon_model_output_port);
     tenon_instance *instance = NULL;
     for (size_t i = 0; i < tenon_model_weight_count(model); i++)
         touch(tenon_model_weight(model, i)->tensor);
