@@ -218,7 +218,7 @@ static void check_channels(Builder *b, const Convolution *v) {
                 shape_text(b, v->bias));
     DType dtype = v->image->dtype;
     if (v->weight->dtype != dtype || (v->bias && v->bias->dtype != dtype))
-        unsupported("the input is %s, but a weight or bias is %s", dtype_name(dtype),
+        unsupported("the operands have different dtypes: %s and %s", dtype_name(dtype),
                     dtype_name(v->weight->dtype != dtype ? v->weight->dtype : v->bias->dtype));
     if (!weight[1])
         unsupported("there are no channels");
