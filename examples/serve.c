@@ -114,12 +114,14 @@ static tenon_status run_batch(Worker *w, Request **batch, int64_t rows) {
         w->ids[i] = w->mask[i] ? batch[i / tokens]->ids[i % tokens] : 0;
     }
     const int64_t sizes[] = {rows, tokens};
-    bool has_types = tenon_model_find_input(server.model, "token_type_ids");
-    tenon_status status;
-    if ((status = set_input(w, "input_ids", sizes, w->ids)) ||
-        (status = set_input(w, "attention_mask", sizes, w->mask)) ||
-        (has_types && (status = set_input(w, "token_type_ids", sizes, w->types))) ||
-        (status = tenon_instance_run(w->instance)))
+    tenon_status status = set_input(w, "input_ids", sizes, w->ids);
+    if (status == TENON_OK)
+        status = set_input(w, "attention_mask", sizes, w->mask);
+    if (status == TENON_OK && tenon_model_find_input(server.model, "token_type_ids"))
+        status = set_input(w, "token_type_ids", sizes, w->types);
+    if (status == TENON_OK)
+        status = tenon_instance_run(w->instance);
+    if (status != TENON_OK)
         return status;
     for (int64_t row = 0; row < rows; row++)
         pool(w->states + row * tokens * server.width, batch[row]);
@@ -225,8 +227,9 @@ static void read_requests(void) {
         char *end = line + strcspn(line, "\r\n");
         char *next = end + (*end != '\0') + (end[0] == '\r' && end[1] == '\n');
         *end = '\0';
-        requests = realloc(requests, (request_count + 1) * sizeof *requests);
-        require(requests, "out of memory");
+        Request *more = realloc(requests, (request_count + 1) * sizeof *requests);
+        require(more, "out of memory");
+        requests = more;
         parse(line, &requests[request_count++]);
         line = next;
     }

@@ -2,6 +2,8 @@
 // description; tests/python/command/test_cli.py exchanges files with NumPy itself.
 #include "tenon.h"
 
+#include "scratch.h"
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,21 +15,6 @@
 
 #define DICT(code, order, shape)                                                                   \
     "{'descr': '" code "', 'fortran_order': " order ", 'shape': " shape ", }"
-
-static char path[] = P_tmpdir "/tenon-npy-XXXXXX";
-static tenon_value *value;
-
-static int create_file_and_value(void **state) {
-    (void)state;
-    int descriptor = mkstemp(path);
-    return descriptor < 0 || close(descriptor) != 0 || tenon_value_create(&value) != TENON_OK;
-}
-
-static int remove_file_and_value(void **state) {
-    (void)state;
-    tenon_value_destroy(value);
-    return unlink(path);
-}
 
 static void write_raw(const char *mode, const void *data, size_t bytes) {
     FILE *file = fopen(path, mode);

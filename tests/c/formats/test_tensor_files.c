@@ -2,6 +2,8 @@
 // NumPy and safetensors themselves have written.
 #include "support.h"
 
+#include "scratch.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,21 +11,6 @@
 
 #define TENSOR(name, dtype, shape, offsets)                                                        \
     "\"" name "\":{\"dtype\":\"" dtype "\",\"shape\":" shape ",\"data_offsets\":" offsets "}"
-
-static char path[] = P_tmpdir "/tenon-tensors-XXXXXX";
-static tenon_value *value;
-
-static int create_file_and_value(void **state) {
-    (void)state;
-    int descriptor = mkstemp(path);
-    return descriptor < 0 || close(descriptor) != 0 || tenon_value_create(&value) != TENON_OK;
-}
-
-static int remove_file_and_value(void **state) {
-    (void)state;
-    tenon_value_destroy(value);
-    return unlink(path);
-}
 
 // The elements are the bytes 1 to 8.
 static void write_safetensors(const char *header) {
@@ -46,8 +33,8 @@ static void assert_refused(const char *name, tenon_status status, const char *ca
 
 static void a_npy_file_gives_its_tensor(void **state) {
     (void)state;
-    assert_ok(
-        tenon_value_set_tensor(value, TENON_INT8, SIZES(2), NULL, (int8_t[]){3, 4}, NULL, NULL));
+    int8_t data[] = {3, 4};
+    assert_ok(tenon_value_set_tensor(value, TENON_INT8, SIZES(2), NULL, data, NULL, NULL));
     assert_ok(tenon_value_save_npy(value, path));
     assert_refused("x", TENON_ERROR_INDEX, "no name");
     assert_ok(tenon_value_load_tensors(value, path, NULL));
