@@ -55,9 +55,14 @@ from_pypi() {
 from_debian() (
     mkdir -p "$1/src" "$1/apt/lists/partial"
     cd "$1/apt"
+    mirror=${DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
+    if [[ -z $mirror ]]; then
+        echo "apt knows no mirror of Debian. Run apt-get update, or set DEBIAN_MIRROR." >&2
+        exit 1
+    fi
     for kind in deb deb-src; do
         echo "$kind [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-            "${DEBIAN_MIRROR:-http://deb.debian.org/debian} bookworm main"
+            "$mirror bookworm main"
     done >sources.list
     apt=(apt-get -qq -o "APT::Architecture=$DEBIAN_ARCH" -o "APT::Architectures=$DEBIAN_ARCH"
         -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)" -o "Dir::Cache=$PWD"
