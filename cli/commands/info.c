@@ -64,9 +64,8 @@ static void print_metadata(const tenon_model *file, tenon_metadata kind) {
 
 // The reader of ONNX adds operators of its own, for inputs, outputs and the workings of loops.
 static bool is_in_file(const tenon_model *model, const char *name) {
-    bool is_onnx = !strncmp(tenon_model_format(model), "ONNX", strlen("ONNX"));
-    bool is_added = strstr(name, "::_") || !strncmp(name, "prim::", strlen("prim::")) ||
-                    !strncmp(name, "aten::", strlen("aten::"));
+    bool is_onnx = text_after(tenon_model_format(model), "ONNX");
+    bool is_added = strstr(name, "::_") || text_after(name, "prim::") || text_after(name, "aten::");
     return !is_onnx || !is_added;
 }
 

@@ -394,7 +394,7 @@ void archive_list_extra_files(Archive *archive, const char *folder) {
     module->read_entry = archive_read;
     for (int i = 0; i < archive_count(archive); i++) {
         const char *name = after_prefix(archive_name(archive, i), folder);
-        if (name && *name && name[strlen(name) - 1] != '/')
+        if (name)
             PUSH(module->arena, module->extra_files,
                  (ExtraFile){name, .entry = archive_name(archive, i)});
     }

@@ -16,7 +16,7 @@ typedef struct Clues {
 typedef struct Finder {
     Arena *arena;
     const Graph *graph;
-    int *uses; // by variable
+    const int *uses; // by variable
 } Finder;
 
 static Kind kind_of_type(const Type *type) {
@@ -37,17 +37,6 @@ static Kind kind_of_type(const Type *type) {
 }
 
 // ---- The nodes that make containers ----
-
-static void count_uses(const Block *block, int *uses) {
-    EACH (const int, result, block->results)
-        uses[*result]++;
-    EACH (Node *const, node, block->nodes) {
-        EACH (const int, input, (*node)->inputs)
-            uses[*input]++;
-        EACH (const Block, inner, (*node)->blocks)
-            count_uses(inner, uses);
-    }
-}
 
 // A list or a dict that is used elsewhere too may be changed there, so its maker tells nothing.
 static Clues clues_of(const Finder *f, int variable, const Type *declared) {
@@ -143,8 +132,7 @@ static const char *input_name(Arena *arena, const Table *stems, const char *vari
 
 void method_find_ports(Method *method) {
     const Graph *graph = method->graph;
-    Finder f = {graph->arena, graph, NEW(graph->arena, int, graph->variables.count)};
-    count_uses(&graph->body, f.uses);
+    Finder f = {graph->arena, graph, graph_count_uses(graph)};
     const Variable *variables = graph->variables.items;
     const int *inputs = graph->body.parameters.items;
     Table stems = {0}; // how many inputs have each

@@ -40,8 +40,9 @@ void port_set_example(Arena *arena, Port *port, DType dtype, const Layout *layou
     port->kind = TENON_KIND_TENSOR;
     port->has_dtype = port->is_example = true;
     port->dtype = dtype;
-    port_set_rank(arena, port, layout ? layout->rank : 0);
-    port->rank = layout ? layout->rank : NONE;
+    if (!layout)
+        return;
+    port_set_rank(arena, port, layout->rank);
     for (int d = 0; d < port->rank; d++)
         port->ranges[d] = (SizeRange){layout->sizes[d], layout->sizes[d], NULL};
 }

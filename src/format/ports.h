@@ -53,7 +53,7 @@ Port *port_add_item(Arena *arena, Port *container, Datum key);
 void ports_finish(Arena *arena, Ports *ports);
 
 void port_set_rank(Arena *arena, Port *port, int rank);
-// Takes the dtype and the sizes of a tensor as the port's example.
+// Takes the dtype and the sizes of a tensor as the port's example. `layout` may be NULL.
 void port_set_example(Arena *arena, Port *port, DType dtype, const Layout *layout);
 
 // A leaf, or a container around leaves. NULL if none has the name.

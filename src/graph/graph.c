@@ -76,12 +76,20 @@ void node_collect_uses(Arena *arena, const Node *node, IntArray *uses) {
         block_collect_uses(arena, block, uses);
 }
 
-bool *graph_find_used(const Graph *graph) {
-    bool *is_used = NEW(graph->arena, bool, graph->variables.count);
+int *graph_count_uses(const Graph *graph) {
+    int *counts = NEW(graph->arena, int, graph->variables.count);
     IntArray uses = {0};
     block_collect_uses(graph->arena, &graph->body, &uses);
     EACH (const int, use, uses)
-        is_used[*use] = true;
+        counts[*use]++;
+    return counts;
+}
+
+bool *graph_find_used(const Graph *graph) {
+    const int *counts = graph_count_uses(graph);
+    bool *is_used = NEW(graph->arena, bool, graph->variables.count);
+    for (int i = 0; i < graph->variables.count; i++)
+        is_used[i] = counts[i] > 0;
     return is_used;
 }
 

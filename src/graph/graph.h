@@ -107,7 +107,8 @@ const Datum *node_attribute(const Node *node, const char *name);
 const Node *block_find_node(const Block *block, bool (*fits)(const Node *));
 // Adds to `uses` the node's inputs, and every input and result within its blocks.
 void node_collect_uses(Arena *arena, const Node *node, IntArray *uses);
-// For each variable, whether it is an input of some node or a result of some block.
+// For each variable, how often it is an input of a node or a result of a block; and whether it is.
+int *graph_count_uses(const Graph *graph);
 bool *graph_find_used(const Graph *graph);
 void append_variables(Arena *arena, IntArray *to, IntArray variables);
 

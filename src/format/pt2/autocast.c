@@ -47,16 +47,6 @@ static bool casts_operands(Reader *r, const char *path) {
            starts_with(name, "linalg_");
 }
 
-// The TensorMeta of a graph's tensor. NULL if there is none, or if the name is NULL.
-static const json_t *meta_named(const json_t *graph, const char *name) {
-    return json_object_get(json_object_get(graph, "tensor_values"), name);
-}
-
-// The same for a tensor as a node's argument or output spells it.
-static const json_t *meta_of(const json_t *graph, const json_t *tensor) {
-    return meta_named(graph, json_string_value(json_object_get(tensor, "name")));
-}
-
 // Autocast changes no other dtype.
 static bool is_eligible(const Reader *r, const json_t *meta, DType *dtype) {
     return pt2_find_dtype(r, meta, dtype) &&
@@ -70,7 +60,7 @@ Scope pt2_scope_of_operands(Reader *r, const Scope *scope, const json_t *node, c
     if (!inner.casts)
         return inner;
     const json_t *first = json_array_get(pt2_array(r, node, "outputs"), 0);
-    const json_t *result = meta_of(scope->graph, json_object_get(first, "as_tensor"));
+    const json_t *result = pt2_meta_of(scope->graph, json_object_get(first, "as_tensor"));
     if (!is_eligible(r, result, &inner.cast_dtype))
         inner.cast_dtype = TENON_FLOAT32;
     return inner;
@@ -78,7 +68,7 @@ Scope pt2_scope_of_operands(Reader *r, const Scope *scope, const json_t *node, c
 
 int pt2_autocast(Reader *r, const Scope *scope, const char *name, int variable) {
     DType dtype;
-    if (!scope->casts || !is_eligible(r, meta_named(scope->graph, name), &dtype) ||
+    if (!scope->casts || !is_eligible(r, pt2_meta_named(scope->graph, name), &dtype) ||
         dtype == scope->cast_dtype)
         return variable;
     Operands operands = {.keywords.arena = r->arena};
@@ -105,9 +95,10 @@ static unsigned dtype_set(const Reader *r, const json_t *meta, size_t least_rank
 // Of a tensor, or of a list of them.
 static unsigned dtypes_in(const Reader *r, const json_t *graph, const json_t *argument,
                           size_t least_rank) {
-    unsigned set = dtype_set(r, meta_of(graph, json_object_get(argument, "as_tensor")), least_rank);
+    unsigned set =
+        dtype_set(r, pt2_meta_of(graph, json_object_get(argument, "as_tensor")), least_rank);
     EACH_JSON (tensor, json_object_get(argument, "as_tensors"))
-        set |= dtype_set(r, meta_of(graph, tensor), least_rank);
+        set |= dtype_set(r, pt2_meta_of(graph, tensor), least_rank);
     return set;
 }
 

@@ -114,8 +114,7 @@ static void define(Reader *r, Scope *scope, Choice argument, int variable) {
     *name_place(r->arena, &scope->variables, name) = variable;
     while (r->metas.count <= variable)
         PUSH(r->arena, r->metas, NULL);
-    r->metas.items[variable] =
-        json_object_get(json_object_get(scope->graph, "tensor_values"), name);
+    r->metas.items[variable] = pt2_meta_named(scope->graph, name);
 }
 
 void pt2_define(Reader *r, Scope *scope, const json_t *argument, int variable) {

@@ -117,6 +117,14 @@ bool pt2_holds_floats(const Reader *r, const json_t *meta) {
     return strstr(name, "float") || strstr(name, "complex");
 }
 
+const json_t *pt2_meta_named(const json_t *graph, const char *name) {
+    return json_object_get(json_object_get(graph, "tensor_values"), name);
+}
+
+const json_t *pt2_meta_of(const json_t *graph, const json_t *tensor) {
+    return pt2_meta_named(graph, json_string_value(json_object_get(tensor, "name")));
+}
+
 bool pt2_find_dtype(const Reader *r, const json_t *meta, DType *dtype) {
     const json_t *in_file = json_object_get(meta, "dtype");
     const Member *member = in_file ? find_member(r, DTYPES, in_file, "dtype") : NULL;

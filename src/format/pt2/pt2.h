@@ -139,6 +139,11 @@ bool pt2_is_wide(Choice argument);
 // Such an int as an operator uses it: rounded if it computes in floats, and otherwise wrapped.
 Datum pt2_wide_constant(const Reader *r, Choice argument, bool as_float);
 
+// The TensorMeta of a graph's tensor. NULL if there is none, or if the name is NULL.
+const json_t *pt2_meta_named(const json_t *graph, const char *name);
+// The same for a tensor as a node's argument or output spells it.
+const json_t *pt2_meta_of(const json_t *graph, const json_t *tensor);
+
 bool pt2_holds_floats(const Reader *r, const json_t *meta);
 // False if `meta` is NULL, or has a dtype that Tenon lacks.
 bool pt2_find_dtype(const Reader *r, const json_t *meta, DType *dtype);

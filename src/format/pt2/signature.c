@@ -384,9 +384,7 @@ void pt2_read_arguments(Reader *r, const json_t *signature, const json_t *const 
 static const json_t *const *describe_results(Reader *r, Tree *tree,
                                              const json_t *const *arguments) {
     if (!tree->kind) {
-        const json_t *name = json_object_get(json_object_get(*arguments, "as_tensor"), "name");
-        tree->leaf.meta =
-            json_object_get(json_object_get(r->graph, "tensor_values"), json_string_value(name));
+        tree->leaf.meta = pt2_meta_of(r->graph, json_object_get(*arguments, "as_tensor"));
         static const char *const TAGS[] = {[TENON_KIND_BOOL] = "as_sym_bool",
                                            [TENON_KIND_INT] = "as_sym_int",
                                            [TENON_KIND_FLOAT] = "as_sym_float"};
